@@ -1,0 +1,1 @@
+"""A Vulkan tensor runtime: Graph -> Plan -> tensors."""

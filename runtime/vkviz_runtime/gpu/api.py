@@ -1,0 +1,39 @@
+"""Load Vulkan, and turn its failures into ours."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from vkviz_runtime.errors import DeviceLostError, SetupError
+from vkviz_runtime.gpu.advice import INSTALL_DRIVER
+
+try:
+    import vulkan as vk
+except OSError as error:
+    raise SetupError(f"the Vulkan loader is not installed; {INSTALL_DRIVER}") from error
+
+__all__ = ["Handle", "checked", "ffi", "lib", "translated_errors", "vk"]
+
+Handle = Any
+ffi = vk.ffi
+lib = vk.lib  # the bare functions: recording through them is five times as fast as through the wrappers
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except vk.VkErrorDeviceLost as error:
+        raise DeviceLostError("the Vulkan device was lost") from error
+    except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory) as error:
+        raise SetupError("the Vulkan device is out of memory; try smaller shapes or --precision fp16") from error
+    except vk.VkErrorIncompatibleDriver as error:
+        raise SetupError(f"no Vulkan driver was found; {INSTALL_DRIVER}") from error
+    except (vk.VkError, vk.VkException) as error:
+        raise SetupError(f"the Vulkan driver failed with {type(error).__name__}") from error
+
+
+def checked(function: Callable[..., int], *arguments: Any) -> None:
+    """Call a bare function that returns a VkResult."""
+    if status := function(*arguments):
+        raise vk.exception_codes[status]

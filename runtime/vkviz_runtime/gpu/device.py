@@ -1,0 +1,114 @@
+"""A logical device with one queue, and the objects made on it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
+from vkviz_runtime.gpu.instance import BYTE_STORAGE, Instance, PhysicalDevice
+
+_WAIT_SLICE_NS = 100_000_000  # short enough for Ctrl+C to get through
+
+_WORK_STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+_WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+_ACCESSES = _WRITES | vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+
+
+class Barrier:
+    """A barrier over all memory, built once."""
+
+    def __init__(self, after_stages: int, after: int, before_stages: int, before: int) -> None:
+        self._memory = vk.VkMemoryBarrier(srcAccessMask=after, dstAccessMask=before)
+        self._arguments = (after_stages, before_stages, 0, 1, ffi.addressof(self._memory), 0, ffi.NULL, 0, ffi.NULL)
+
+    def record(self, commands: Handle) -> None:
+        lib.vkCmdPipelineBarrier(commands, *self._arguments)
+
+
+_AFTER_EARLIER_SUBMITS = Barrier(_WORK_STAGES, _WRITES, _WORK_STAGES, _ACCESSES)
+_BEFORE_HOST_READS = Barrier(_WORK_STAGES, _WRITES, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
+
+
+class Device:
+    def __init__(self, instance: Instance, physical: PhysicalDevice, cleanup: ExitStack) -> None:
+        self.instance = instance
+        self.physical = physical
+        self.live_objects = 0
+        self.handle = _create_device(physical)
+        cleanup.callback(vk.vkDestroyDevice, self.handle, None)
+        self._queue = vk.vkGetDeviceQueue(self.handle, physical.queue_family, 0)
+        self._fence = ffi.new("VkFence[]", [self.create("Fence", vk.VkFenceCreateInfo(), cleanup)])
+        pool_info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=physical.queue_family)
+        self._pool = self.create("CommandPool", pool_info, cleanup)
+        self._submitted = ffi.new("VkCommandBuffer[1]")
+        self._submit_info = vk.VkSubmitInfo(commandBufferCount=1, pCommandBuffers=self._submitted)
+
+    def create(self, kind: str, info: Any, owner: ExitStack) -> Handle:
+        """vkCreate<kind>, destroyed when `owner` closes."""
+        return self.adopt(getattr(vk, f"vkCreate{kind}")(self.handle, info, None), f"vkDestroy{kind}", owner)
+
+    def adopt(self, handle: Handle, destroy: str, owner: ExitStack) -> Handle:
+        def release() -> None:
+            getattr(lib, destroy)(self.handle, handle, ffi.NULL)
+            self.live_objects -= 1
+
+        self.live_objects += 1
+        owner.callback(release)
+        return handle
+
+    def label(self, handle: Handle, object_type: int, name: str) -> None:
+        """Name an object in the validation layer's messages."""
+        if self.instance.validates:
+            number = int(ffi.cast("uint64_t", handle))
+            info = vk.VkDebugUtilsObjectNameInfoEXT(objectType=object_type, objectHandle=number, pObjectName=name)
+            self.instance.function("vkSetDebugUtilsObjectNameEXT")(self.handle, info)
+
+    @contextmanager
+    def recording(self, owner: ExitStack) -> Iterator[Handle]:
+        """A command buffer that sees all earlier work, and whose own the host sees."""
+        info = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
+        (commands,) = vk.vkAllocateCommandBuffers(self.handle, info)
+        owner.callback(vk.vkFreeCommandBuffers, self.handle, self._pool, 1, [commands])
+        vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+        _AFTER_EARLIER_SUBMITS.record(commands)
+        yield commands
+        _BEFORE_HOST_READS.record(commands)
+        vk.vkEndCommandBuffer(commands)
+
+    @contextmanager
+    def immediately(self) -> Iterator[Handle]:
+        """Record, submit, wait and forget."""
+        with ExitStack() as owner:
+            with self.recording(owner) as commands:
+                yield commands
+            self.submit(commands)
+
+    def submit(self, commands: Handle) -> None:
+        """Returns when the device has finished."""
+        self._submitted[0] = commands
+        checked(lib.vkQueueSubmit, self._queue, 1, ffi.addressof(self._submit_info), self._fence[0])
+        try:
+            while (status := lib.vkWaitForFences(self.handle, 1, self._fence, 1, _WAIT_SLICE_NS)) == vk.VK_TIMEOUT:
+                pass
+        except KeyboardInterrupt:  # nothing may be released or reused while the device still works on it
+            lib.vkQueueWaitIdle(self._queue)
+            raise
+        finally:
+            lib.vkResetFences(self.handle, 1, self._fence)
+        if status:
+            raise vk.exception_codes[status]
+        self.instance.raise_messages()
+
+
+def _create_device(physical: PhysicalDevice) -> Handle:
+    limits = physical.info.limits
+    byte_storage = vk.VkPhysicalDevice8BitStorageFeatures(storageBuffer8BitAccess=True) if limits.byte_buffers else None
+    half_storage = vk.VkPhysicalDevice16BitStorageFeatures(
+        pNext=byte_storage, storageBuffer16BitAccess=limits.half_buffers
+    )
+    extensions = physical.extensions & {BYTE_STORAGE, "VK_KHR_portability_subset"}
+    queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
+    info = vk.VkDeviceCreateInfo(
+        pNext=half_storage, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)
+    )
+    return vk.vkCreateDevice(physical.handle, info, None)

@@ -1,0 +1,177 @@
+"""The Vulkan instance, its optional validation, and the choice of a device."""
+
+import os
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from vkviz_runtime.errors import InputError, SetupError
+from vkviz_runtime.gpu.advice import INSTALL_DRIVER, INSTALL_VALIDATION
+from vkviz_runtime.gpu.api import Handle, ffi, translated_errors, vk
+from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.kernel.limits import Limits
+
+BYTE_STORAGE = "VK_KHR_8bit_storage"
+
+_API_VERSION = vk.VK_MAKE_VERSION(1, 1, 0)
+_VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
+_PORTABILITY = "VK_KHR_portability_enumeration"  # MoltenVK is listed only with it
+_KINDS = {  # best first
+    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete GPU",
+    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated GPU",
+    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "virtual GPU",
+    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "CPU",
+    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other",
+}
+_FIRST_MESA_WITH_ENDLESS_LOOPS = 26  # the oldest lavapipe that was seen to run them
+
+
+class ValidationError(AssertionError):
+    """The validation layer spoke, so vkviz itself has a fault."""
+
+
+class PhysicalDevice(NamedTuple):
+    handle: Handle
+    info: DeviceInfo
+    extensions: set[str]
+    queue_family: int
+    timestamp_bits: int
+    nanoseconds_per_tick: float
+    uniform_alignment: int
+
+
+class Instance:
+    """With VKVIZ_VALIDATE=1 in the environment, the validation layer checks every call, synchronisation included."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.validates = os.environ.get("VKVIZ_VALIDATE") == "1"
+        self._messages: list[str] = []
+        available = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
+        extensions = [_PORTABILITY] if _PORTABILITY in available else []
+        flags = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if extensions else 0
+        features = None
+        if self.validates:
+            if _VALIDATION_LAYER not in {each.layerName for each in vk.vkEnumerateInstanceLayerProperties()}:
+                raise SetupError(f"VKVIZ_VALIDATE needs the validation layer; {INSTALL_VALIDATION}")
+            extensions += ["VK_EXT_debug_utils", "VK_EXT_validation_features"]
+            features = vk.VkValidationFeaturesEXT(
+                pEnabledValidationFeatures=[vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
+            )
+        application = vk.VkApplicationInfo(pApplicationName="vkviz", apiVersion=_API_VERSION)
+        info = vk.VkInstanceCreateInfo(
+            pNext=features,
+            flags=flags,
+            pApplicationInfo=application,
+            ppEnabledLayerNames=[_VALIDATION_LAYER] if self.validates else [],
+            ppEnabledExtensionNames=extensions,
+        )
+        self.handle = vk.vkCreateInstance(info, None)
+        cleanup.callback(vk.vkDestroyInstance, self.handle, None)
+        if self.validates:
+            self._listen(cleanup)
+
+    def function(self, name: str) -> Any:
+        return vk.vkGetInstanceProcAddr(self.handle, name)
+
+    def raise_messages(self) -> None:
+        if self._messages:
+            messages, self._messages = self._messages, []
+            raise ValidationError("\n".join(messages))
+
+    def devices(self) -> list[PhysicalDevice]:
+        try:
+            handles = vk.vkEnumeratePhysicalDevices(self.handle)
+        except vk.VkErrorInitializationFailed:  # drivers are installed, but none found its hardware
+            handles = []
+        found = [_describe(number, handle) for number, handle in enumerate(handles)]
+        if not any(found):
+            raise SetupError(f"no device supports Vulkan 1.1 compute; {INSTALL_DRIVER}")
+        return [device for device in found if device]
+
+    def _listen(self, cleanup: ExitStack) -> None:
+        def hear(_severity: int, _kind: int, data: Any, _user: Any) -> int:
+            self._messages.append(ffi.string(data.pMessage).decode(errors="replace"))
+            return 0
+
+        self._messenger_info = vk.VkDebugUtilsMessengerCreateInfoEXT(  # it keeps the callback alive
+            messageSeverity=vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT
+            | vk.VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+            messageType=vk.VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT
+            | vk.VK_DEBUG_UTILS_MESSAGE_TYPE_PERFORMANCE_BIT_EXT,
+            pfnUserCallback=hear,
+        )
+        messenger = self.function("vkCreateDebugUtilsMessengerEXT")(self.handle, self._messenger_info, None)
+        cleanup.callback(self.function("vkDestroyDebugUtilsMessengerEXT"), self.handle, messenger, None)
+
+
+def list_devices() -> list[DeviceInfo]:
+    """Best first."""
+    with translated_errors(), ExitStack() as cleanup:
+        return [device.info for device in sorted(Instance(cleanup).devices(), key=_rank)]
+
+
+def choose(devices: list[PhysicalDevice], wanted: str | int | None) -> PhysicalDevice:
+    """By number, by a part of the name, or else the best."""
+    text = "" if wanted is None else str(wanted).lower().replace("lavapipe", "llvmpipe")
+    matches = [
+        each
+        for each in devices
+        if (each.info.number == int(text) if text.isdecimal() else text in each.info.name.lower())
+    ]
+    if not matches:
+        known = "; ".join(f"{each.info.number}: {each.info.name}" for each in devices)
+        raise InputError(f"no device matches {wanted!r}. The devices are {known}")
+    return min(matches, key=_rank)
+
+
+def _rank(device: PhysicalDevice) -> tuple[int, int]:
+    return list(_KINDS.values()).index(device.info.kind), -device.info.limits.memory_bytes
+
+
+def _describe(number: int, handle: Handle) -> PhysicalDevice | None:
+    properties = vk.vkGetPhysicalDeviceProperties(handle)
+    families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
+    family = next((index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+    if properties.apiVersion < _API_VERSION or family is None:
+        return None
+    extensions = {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
+    driver = vk.VkPhysicalDeviceDriverProperties()
+    subgroup = vk.VkPhysicalDeviceSubgroupProperties(pNext=driver if "VK_KHR_driver_properties" in extensions else None)
+    chain = vk.VkPhysicalDeviceProperties2(pNext=subgroup)
+    vk.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(chain))
+    version = properties.apiVersion
+    info = DeviceInfo(
+        number,
+        properties.deviceName,
+        _KINDS[properties.deviceType],
+        f"{vk.VK_VERSION_MAJOR(version)}.{vk.VK_VERSION_MINOR(version)}.{vk.VK_VERSION_PATCH(version)}",
+        ffi.string(driver.driverInfo).decode(errors="replace"),
+        subgroup.subgroupSize,
+        _limits(handle, properties, extensions),
+    )
+    limits = properties.limits
+    ticks = families[family].timestampValidBits, limits.timestampPeriod
+    return PhysicalDevice(handle, info, extensions, family, *ticks, limits.minUniformBufferOffsetAlignment)
+
+
+def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:
+    byte_storage = vk.VkPhysicalDevice8BitStorageFeatures()
+    half_storage = vk.VkPhysicalDevice16BitStorageFeatures(pNext=byte_storage if BYTE_STORAGE in extensions else None)
+    features = vk.VkPhysicalDeviceFeatures2(pNext=half_storage)
+    vk.vkGetPhysicalDeviceFeatures2(handle, ffi.addressof(features))
+    memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
+    heaps = [memory.memoryHeaps[index] for index in range(memory.memoryHeapCount)]
+    limits = properties.limits
+    ends_loops = (
+        properties.deviceName.startswith("llvmpipe")
+        and vk.VK_VERSION_MAJOR(properties.driverVersion) < _FIRST_MESA_WITH_ENDLESS_LOOPS
+    )
+    return Limits(
+        image_2d=limits.maxImageDimension2D,
+        image_3d=limits.maxImageDimension3D,
+        buffer_bytes=limits.maxStorageBufferRange,
+        invocations=min(limits.maxComputeWorkGroupInvocations, *list(limits.maxComputeWorkGroupSize)[:2]),
+        memory_bytes=max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
+        half_buffers=bool(half_storage.storageBuffer16BitAccess),
+        byte_buffers=bool(byte_storage.storageBuffer8BitAccess),
+        loop_iterations=65535 if ends_loops else None,
+    )

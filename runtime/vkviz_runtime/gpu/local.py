@@ -1,0 +1,90 @@
+"""The executor that calls Vulkan in this process."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from vkviz_runtime.gpu.api import translated_errors
+from vkviz_runtime.gpu.bound_program import BoundProgram
+from vkviz_runtime.gpu.device import Device
+from vkviz_runtime.gpu.instance import Instance, choose
+from vkviz_runtime.gpu.interface import Counts, Outcome
+from vkviz_runtime.gpu.memory import Allocator
+from vkviz_runtime.gpu.pipelines import Pipelines
+from vkviz_runtime.gpu.resources import Resources
+from vkviz_runtime.graph import Array
+from vkviz_runtime.kernel.program import Program, Resource
+
+_KEPT_PROGRAMS = 64
+
+
+class LocalExecutor:
+    def __init__(self, device: str | int | None = None) -> None:
+        self._programs: dict[int, BoundProgram] = {}  # by identity; the current one is last
+        self._recordings_closed = 0
+        with translated_errors(), ExitStack() as cleanup:
+            self._instance = Instance(cleanup)
+            self._device = Device(self._instance, choose(self._instance.devices(), device), cleanup)
+            self._allocator = Allocator(self._device, cleanup)
+            self._pipelines = Pipelines(self._device, cleanup)
+            self._resources = Resources(self._device, self._allocator, cleanup)
+            cleanup.callback(lambda: self._forget(list(self._programs)))
+            self._cleanup = cleanup.pop_all()
+        self.device = self._device.physical.info
+        self._released: set[str] = set()  # and not yet reported, which outlasts a load that fails
+
+    @translated_errors()
+    def load(self, program: Program) -> set[str]:
+        bound = self._programs.pop(program.identity, None)
+        if bound is None:
+            resources = self._resources
+            outgrown = resources.outgrown(program.resources)
+            users = [key for key, each in self._programs.items() if not outgrown.isdisjoint(each.program.resources)]
+            self._forget(users or list(self._programs)[:-_KEPT_PROGRAMS])
+            resources.release(outgrown)
+            self._released |= outgrown
+            resources.provide(program.resources)
+            pipelines = self._pipelines.for_dispatches(program.dispatches, resources.objects)
+            bound = BoundProgram(self._device, self._allocator, program, pipelines, resources.objects)
+        self._programs[program.identity] = bound
+        gone, self._released = self._released, set()
+        return gone
+
+    @translated_errors()
+    def write(self, contents: Mapping[str, Array]) -> None:
+        self._resources.write(contents)
+
+    @translated_errors()
+    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+        bound = next(reversed(self._programs.values()))
+        gpu_ms = bound.run(start, stop, timed) if start < stop else []
+        alarms = {}
+        for name, resource in bound.alarms.items():
+            alarm = self._resources.mapped(name, resource)
+            if alarm is not None and alarm[0]:
+                alarms[name] = int(alarm[1])
+                alarm.fill(0)
+        return Outcome(alarms, gpu_ms)
+
+    @translated_errors()
+    def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
+        return self._resources.read(regions)
+
+    def counts(self) -> Counts:
+        return Counts(
+            self._device.live_objects,
+            self._resources.created,
+            self._allocator.allocations,
+            len(self._pipelines),
+            self._resources.bytes_uploaded,
+            self._recordings_closed + sum(bound.recordings_made for bound in self._programs.values()),
+        )
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self._instance.raise_messages()
+
+    def _forget(self, identities: list[int]) -> None:
+        for identity in identities:
+            bound = self._programs.pop(identity)
+            self._recordings_closed += bound.recordings_made
+            bound.close()

@@ -1,0 +1,128 @@
+"""The executor in a child process, so that a driver's crash costs only the child."""
+
+import multiprocessing
+import pickle
+import signal
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from vkviz_runtime.errors import DeviceLostError
+from vkviz_runtime.gpu.interface import Counts, DeviceInfo, Outcome
+from vkviz_runtime.graph import Array
+from vkviz_runtime.kernel.program import Program, Resource
+
+_WINDOW_BYTES = 8 * 2**20
+_SMALL_ARRAY_BYTES = 2**15
+_SECONDS_TO_CLOSE = 5
+
+
+class _Channel:
+    """Messages go through a pipe, and their large arrays through a window of shared memory."""
+
+    def __init__(self, pipe: Connection, window: Any) -> None:
+        self._pipe = pipe
+        self._window = memoryview(window).cast("B")
+
+    def send(self, message: Any) -> None:
+        arrays: list[memoryview] = []
+
+        def goes_in_pipe(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes > _SMALL_ARRAY_BYTES:
+                arrays.append(buffer.raw())
+                return False
+            return True
+
+        body = pickle.dumps(message, protocol=5, buffer_callback=goes_in_pipe)
+        self._pipe.send((body, [array.nbytes for array in arrays]))
+        for piece in (piece for array in arrays for piece in _pieces(array)):
+            self._window[: len(piece)] = piece
+            self._pipe.send(None)
+            self._pipe.recv()
+
+    def receive(self) -> Any:
+        body, sizes = self._pipe.recv()
+        arrays = [memoryview(bytearray(size)) for size in sizes]
+        for piece in (piece for array in arrays for piece in _pieces(array)):
+            self._pipe.recv()
+            piece[:] = self._window[: len(piece)]
+            self._pipe.send(None)
+        return pickle.loads(body, buffers=arrays)
+
+
+def _pieces(array: memoryview) -> list[memoryview]:
+    return [array[start : start + _WINDOW_BYTES] for start in range(0, len(array), _WINDOW_BYTES)]
+
+
+class RemoteExecutor:
+    def __init__(self, device: str | int | None = None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, childs_pipe = context.Pipe()
+        window = context.RawArray("B", _WINDOW_BYTES)
+        self._channel = _Channel(self._pipe, window)
+        self.process = context.Process(target=_serve, args=(childs_pipe, window, device), name="vkviz-gpu", daemon=True)
+        self.process.start()
+        childs_pipe.close()
+        try:
+            self.device: DeviceInfo = self._call(None)
+        except BaseException:
+            self.close()
+            raise
+
+    def load(self, program: Program) -> set[str]:
+        return set(self._call("load", program))
+
+    def write(self, contents: Mapping[str, Array]) -> None:
+        self._call("write", contents)
+
+    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+        return Outcome(*self._call("run", start, stop, timed))
+
+    def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
+        return dict(self._call("read", regions))
+
+    def counts(self) -> Counts:
+        return Counts(*self._call("counts"))
+
+    def close(self) -> None:
+        self._pipe.close()
+        self.process.join(_SECONDS_TO_CLOSE)
+        self.process.kill()
+        self.process.join()
+
+    def _call(self, method: str | None, *arguments: Any) -> Any:
+        """None only listens, for the child's greeting."""
+        try:
+            if method is not None:
+                self._channel.send((method, arguments))
+            answer = self._channel.receive()
+        except (EOFError, OSError) as error:
+            self.process.join(_SECONDS_TO_CLOSE)
+            code = self.process.exitcode or 0
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise DeviceLostError(f"the Vulkan driver crashed ({cause})") from error
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _serve(pipe: Connection, window: Any, device: str | int | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl+C means
+    channel = _Channel(pipe, window)
+    try:
+        from vkviz_runtime.gpu.local import LocalExecutor
+
+        executor = LocalExecutor(device)
+    except Exception as error:
+        channel.send(error)
+        return
+    with closing(executor), suppress(EOFError, ConnectionError):
+        answer: Any = executor.device
+        while True:
+            channel.send(answer)
+            method, arguments = channel.receive()
+            try:
+                answer = getattr(executor, method)(*arguments)
+            except Exception as error:
+                answer = error

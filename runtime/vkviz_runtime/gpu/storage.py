@@ -1,0 +1,122 @@
+"""Buffers and images."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from vkviz_runtime.gpu.api import Handle, ffi, vk
+from vkviz_runtime.gpu.device import Device
+from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
+from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.program import Resource
+
+BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
+
+_FORMATS = {
+    DType.FLOAT32: vk.VK_FORMAT_R32G32B32A32_SFLOAT,
+    DType.FLOAT16: vk.VK_FORMAT_R16G16B16A16_SFLOAT,
+    DType.INT32: vk.VK_FORMAT_R32G32B32A32_SINT,
+    DType.INT8: vk.VK_FORMAT_R8G8B8A8_SINT,
+    DType.UINT8: vk.VK_FORMAT_R8G8B8A8_UINT,
+    DType.BOOL: vk.VK_FORMAT_R8G8B8A8_UINT,
+}
+_BUFFER_USAGE = (
+    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+)
+_IMAGE_USAGE = vk.VK_IMAGE_USAGE_STORAGE_BIT | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
+_WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
+_ONLY_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
+_GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a copy, so dispatches need no image barriers
+
+
+class Buffer:
+    descriptor_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+
+    def __init__(self, device: Device, allocator: Allocator, name: str, size: int, use: Use) -> None:
+        self.size = max(ceil_div(size, BUFFER_GRANULE), 1) * BUFFER_GRANULE
+        with ExitStack() as owner:
+            self.handle = device.create("Buffer", vk.VkBufferCreateInfo(size=self.size, usage=_BUFFER_USAGE), owner)
+            device.label(self.handle, vk.VK_OBJECT_TYPE_BUFFER, name)
+            requirements = vk.vkGetBufferMemoryRequirements(device.handle, self.handle)
+            memory, offset, self.mapped = allocator.allocate(requirements, use, False, owner)
+            vk.vkBindBufferMemory(device.handle, self.handle, memory, offset)
+            self.close = owner.pop_all().close
+        bindable = min(self.size, device.physical.info.limits.buffer_bytes)
+        self.descriptor = ("pBufferInfo", ffi.new("VkDescriptorBufferInfo*", (self.handle, 0, bindable)))
+
+    def record_copy(self, commands: Handle, staging: "Buffer", offset: int, region: Resource, *, upload: bool) -> None:
+        if upload:
+            vk.vkCmdCopyBuffer(commands, staging.handle, self.handle, 1, [vk.VkBufferCopy(offset, 0, region.nbytes)])
+        else:
+            vk.vkCmdCopyBuffer(commands, self.handle, staging.handle, 1, [vk.VkBufferCopy(0, offset, region.nbytes)])
+
+
+class Image:
+    descriptor_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
+    mapped = None
+
+    def __init__(self, device: Device, allocator: Allocator, name: str, resource: Resource) -> None:
+        is_flat = resource.storage is Storage.TEXTURE2D
+        info = vk.VkImageCreateInfo(
+            imageType=vk.VK_IMAGE_TYPE_2D if is_flat else vk.VK_IMAGE_TYPE_3D,
+            format=_FORMATS[resource.dtype],
+            extent=vk.VkExtent3D(*(max(extent, 1) for extent in resource.extents)),
+            mipLevels=1,
+            arrayLayers=1,
+            samples=vk.VK_SAMPLE_COUNT_1_BIT,
+            usage=_IMAGE_USAGE,
+        )
+        with ExitStack() as owner:
+            self.handle = device.create("Image", info, owner)
+            device.label(self.handle, vk.VK_OBJECT_TYPE_IMAGE, name)
+            requirements = vk.vkGetImageMemoryRequirements(device.handle, self.handle)
+            memory, offset, _ = allocator.allocate(requirements, DEVICE_ONLY, True, owner)
+            vk.vkBindImageMemory(device.handle, self.handle, memory, offset)
+            view_info = vk.VkImageViewCreateInfo(
+                image=self.handle,
+                viewType=vk.VK_IMAGE_VIEW_TYPE_2D if is_flat else vk.VK_IMAGE_VIEW_TYPE_3D,
+                format=info.format,
+                subresourceRange=_WHOLE_IMAGE,
+            )
+            view = device.create("ImageView", view_info, owner)
+            self.close = owner.pop_all().close
+        self.descriptor = ("pImageInfo", ffi.new("VkDescriptorImageInfo*", (ffi.NULL, view, _GENERAL)))
+
+    def record_copy(self, commands: Handle, staging: Buffer, offset: int, region: Resource, *, upload: bool) -> None:
+        extent = vk.VkExtent3D(*region.extents)
+        copies = [vk.VkBufferImageCopy(bufferOffset=offset, imageSubresource=_ONLY_LAYER, imageExtent=extent)]
+        layout = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL if upload else vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
+        _record_transition(commands, [self], _GENERAL, layout)
+        if upload:
+            vk.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, layout, 1, copies)
+        else:
+            vk.vkCmdCopyImageToBuffer(commands, self.handle, layout, staging.handle, 1, copies)
+        _record_transition(commands, [self], layout, _GENERAL)
+
+
+def make_usable(device: Device, images: Sequence[Image]) -> None:
+    """Move new images to the general layout."""
+    if images:
+        with device.immediately() as commands:
+            _record_transition(commands, images, vk.VK_IMAGE_LAYOUT_UNDEFINED, _GENERAL)
+
+
+def _record_transition(commands: Handle, images: Sequence[Image], old: int, new: int) -> None:
+    barriers = [
+        vk.VkImageMemoryBarrier(
+            srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
+            dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
+            oldLayout=old,
+            newLayout=new,
+            srcQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            dstQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            image=image.handle,
+            subresourceRange=_WHOLE_IMAGE,
+        )
+        for image in images
+    ]
+    stages = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
+    vk.vkCmdPipelineBarrier(commands, stages, stages, 0, 0, None, 0, None, len(barriers), barriers)

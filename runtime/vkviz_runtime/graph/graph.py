@@ -1,0 +1,140 @@
+"""An immutable graph in which every value is written once. It may be invalid: inference says where."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vkviz_runtime.graph.packing import Layout
+from vkviz_runtime.graph.types import DType, TensorSpec
+from vkviz_runtime.graph.weights import Weight
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An attribute, or an item of one, that is the content of a value: a size computed from the inputs, say."""
+
+    value: str
+
+
+class Format(NamedTuple):
+    """A file's choices for one value. None leaves the choice open."""
+
+    dtype: DType | None = None
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: str  # as the file spells it
+    kind: str | None  # the runtime's operator, or None if it has none for this node
+    inputs: tuple[str | None, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    refusal: str = ""  # why `kind` is None, where the operator's name alone is not the cause
+    place: str = ""  # the delegate or backend that the file assigns it to
+    module: str = ""
+    source_line: str = ""
+    position: tuple[int, ...] = ()  # in the file: a .pte's instruction, then the call within its delegate
+
+    @cached_property
+    def refs(self) -> tuple[str, ...]:
+        return tuple(ref.value for ref in _refs(tuple(self.attributes.values())))
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        return (*(name for name in self.inputs if name is not None), *self.refs)
+
+
+def _refs(attribute: Any) -> Iterator[Ref]:
+    if isinstance(attribute, Ref):
+        yield attribute
+    elif isinstance(attribute, tuple):
+        for item in attribute:
+            yield from _refs(item)
+
+
+class Dim(NamedTuple):
+    """A size that may differ between calls."""
+
+    name: str
+    default: int
+    lowest: int = 1
+    highest: int | None = None
+
+
+class Size(NamedTuple):
+    """An input's size along one dim, as `scale * dim + offset`."""
+
+    dim: str
+    scale: int = 1
+    offset: int = 0
+
+    def at(self, value: int) -> int:
+        return self.scale * value + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    name: str
+    spec: TensorSpec  # the caller's dtype, and the shape to use when none is asked for
+    sizes: Mapping[int, Size] = field(default_factory=dict)
+    bounded: bool = False  # the shape is an upper bound, and the file does not say which dims vary
+    example: Weight | None = None
+
+
+class Output(NamedTuple):
+    name: str
+    value: str
+    dtype: DType | None = None  # the caller's, where it differs from the value's
+
+
+class State(NamedTuple):
+    """A value that starts as `initial` and, after each whole call, takes the content of `update`."""
+
+    name: str
+    initial: Weight
+    update: str
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Input, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Output, ...]
+    constants: Mapping[str, Weight] = field(default_factory=dict)
+    states: tuple[State, ...] = ()
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    dims: tuple[Dim, ...] = ()
+    symbolic: frozenset[str] = frozenset()  # values that are plain numbers in the file, not tensors
+    static_values: frozenset[str] = frozenset()  # values whose shape the file says no dynamic dim changes
+    path: Path | None = None
+    method: str = ""
+    methods: tuple[str, ...] = ()
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def nodes_by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        consumers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for value in dict.fromkeys(node.reads):
+                consumers.setdefault(value, []).append(node)
+        return consumers
+
+    @cached_property
+    def fixed_values(self) -> frozenset[str]:
+        """The values that no input or state can change."""
+        fixed = set(self.constants)
+        for node in self.nodes:
+            if fixed.issuperset(node.reads):
+                fixed.update(node.outputs)
+        return frozenset(fixed)

@@ -1,0 +1,84 @@
+"""Element types, shapes and their limits."""
+
+import math
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkviz_runtime.errors import InputError
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 2**20  # shaders index with int32, and a last work group overshoots a little
+
+
+class DType(StrEnum):
+    """In order of promotion. The values are NumPy's names."""
+
+    BOOL = "bool"
+    UINT8 = "uint8"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @classmethod
+    def of(cls, array: Array) -> "DType":
+        try:
+            return cls(array.dtype.name)
+        except ValueError:
+            raise InputError(f"arrays of {array.dtype.name} are not supported; use one of {', '.join(cls)}") from None
+
+    @property
+    def is_float(self) -> bool:
+        return self.startswith("float")
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self).itemsize
+
+
+class TensorSpec(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorSpec":
+        return cls(array.shape, DType.of(array))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def convert(array: Array, dtype: DType, name: str) -> Array:
+    """`array` as `dtype`. Floats round; a whole number that would change is an error."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = array.astype(dtype)
+    if not dtype.is_float and (changed := converted != array).any():
+        raise InputError(f"{name} holds {array[changed].flat[0]}, which does not fit {dtype}")
+    return converted

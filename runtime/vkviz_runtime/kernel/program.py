@@ -1,0 +1,102 @@
+"""The executor's input: resources and dispatches, as plain data that knows no graph."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import count
+from typing import NamedTuple
+
+from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.graph.packing import LANES, Extents
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.tensor import Index, Tensor
+
+Parameter = int | float | Index
+
+
+class Role(StrEnum):
+    DEVICE = "device"
+    UPLOAD = "upload"  # the host writes it, shaders read it
+    DOWNLOAD = "download"  # shaders write it, the host reads it
+    ALARM = "alarm"  # a shader sets element 0 to report bad data, and element 1 to the offending value
+
+
+class Resource(NamedTuple):
+    storage: Storage
+    dtype: DType
+    extents: Extents  # texels; for a buffer (elements, 1, 1)
+    role: Role = Role.DEVICE
+
+    @classmethod
+    def holding(cls, tensor: Tensor, role: Role = Role.DEVICE) -> "Resource":
+        """The part of a resource that a tensor uses."""
+        extents = tensor.layout.extents(tensor.shape) if tensor.layout.is_texture else (tensor.numel, 1, 1)
+        return cls(tensor.layout.storage, tensor.stored, extents, role)
+
+    @property
+    def raw_shape(self) -> tuple[int, ...]:
+        return self.extents[:1] if self.storage is Storage.BUFFER else (*reversed(self.extents), LANES)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.raw_shape) * self.dtype.itemsize
+
+    @property
+    def kind(self) -> tuple[Storage, DType, Role]:
+        return self.storage, self.dtype, self.role
+
+    def holds(self, other: "Resource") -> bool:
+        return self.kind == other.kind and all(map(int.__ge__, self.extents, other.extents))
+
+    def grown_for(self, other: "Resource") -> "Resource":
+        x, y, z = map(max, self.extents, other.extents)
+        return self._replace(extents=(x, y, z))
+
+
+class Binding(NamedTuple):
+    name: str  # in the shader
+    resource: str
+    writes: bool
+
+
+class Shader(NamedTuple):
+    name: str
+    source: str
+
+
+class Phase(StrEnum):
+    """In running order."""
+
+    LOAD = "load"  # fed only by constants: runs once
+    RECALL = "recall"  # starts a call from the state that the last one left
+    INPUT = "input"
+    COMPUTE = "compute"
+    OUTPUT = "output"
+    COMMIT = "commit"  # keeps the new state
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dispatch:
+    node: str
+    op: str
+    phase: Phase
+    shader: Shader
+    bindings: tuple[Binding, ...]  # in set 0, in this order; the uniform block follows them
+    constants: Mapping[str, int]  # specialisation constants from id 3 on, after the local size
+    parameters: Mapping[str, Parameter]
+    uniform: bytes  # the parameters, laid out for the shader
+    global_size: Extents
+    local_size: Extents
+
+    @property
+    def groups(self) -> Extents:
+        x, y, z = map(ceil_div, self.global_size, self.local_size)
+        return x, y, z
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    resources: Mapping[str, Resource]
+    dispatches: tuple[Dispatch, ...]
+    identity: int = field(default_factory=count().__next__)  # survives the trip to another process

@@ -1,0 +1,162 @@
+"""Wrap a shader's body in the declarations and accessors that its tensors need.
+
+The text depends only on storage kinds, types and names. Axes and variants are specialisation constants, and sizes
+are parameters, so that neither a resize nor another packing needs the compiler.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from string import Template
+from typing import NamedTuple
+
+from vkviz_runtime import assets
+from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK
+from vkviz_runtime.graph.types import MAX_RANK
+from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
+from vkviz_runtime.kernel.program import Parameter, Shader
+from vkviz_runtime.kernel.tensor import Tensor, to_index
+
+
+@dataclass(slots=True)
+class Kernel:
+    """One use of a file in `shaders/`. It sees `HAS_x` for each tensor `x` that is not None."""
+
+    shader: str
+    writes: Mapping[str, Tensor | None]
+    reads: Mapping[str, Tensor | None]
+    grid: Grid | None = None  # by default, an invocation for each quad of the first tensor written
+    constants: Mapping[str, int] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    defines: Mapping[str, str] = field(default_factory=dict)
+
+    def operands(self) -> list[tuple[str, Tensor, bool]]:
+        """Name, tensor and whether it is written, in binding order."""
+        sides = ((self.writes, True), (self.reads, False))
+        return [(name, tensor, writes) for side, writes in sides for name, tensor in side.items() if tensor is not None]
+
+
+class Assembled(NamedTuple):
+    shader: Shader
+    constants: dict[str, int]
+    parameters: dict[str, Parameter]
+    uniform: bytes
+
+
+class _Glsl(NamedTuple):
+    """How GLSL spells one stored type."""
+
+    element: str
+    quad: str
+    wide: str  # the 32-bit type that it converts to and from
+    image_format: str
+    extension: str = ""
+
+
+_UINT8 = _Glsl("uint8_t", "u8vec4", "uint", "rgba8ui", "GL_EXT_shader_8bit_storage")
+_GLSL = {
+    DType.FLOAT32: _Glsl("float", "vec4", "float", "rgba32f"),
+    DType.FLOAT16: _Glsl("float16_t", "f16vec4", "float", "rgba16f", "GL_EXT_shader_16bit_storage"),
+    DType.INT32: _Glsl("int", "ivec4", "int", "rgba32i"),
+    DType.INT8: _Glsl("int8_t", "i8vec4", "int", "rgba8i", _UINT8.extension),
+    DType.UINT8: _UINT8,
+    DType.BOOL: _UINT8,
+}
+_PREFIXES = {"float": "", "int": "i", "uint": "u"}
+
+
+def assemble(kernel: Kernel) -> Assembled:
+    operands = kernel.operands()
+    rank = MAX_TEXTURE_RANK if all(tensor.rank <= MAX_TEXTURE_RANK for _, tensor, _ in operands) else MAX_RANK
+    constants = dict(kernel.constants)
+    parameters = dict(kernel.parameters)
+    for name, tensor, _ in operands:
+        tensor_constants, tensor_parameters = _describe(name, tensor._replace(name=""))
+        constants.update(tensor_constants)
+        parameters.update(tensor_parameters)
+    # Arrays come first, so that the scalars after them need no padding.
+    parameters = dict(sorted(parameters.items(), key=lambda item: not isinstance(item[1], tuple)))
+    source = _source(
+        kernel.shader,
+        rank,
+        tuple((name, tensor.layout.storage, tensor.stored, writes) for name, tensor, writes in operands),
+        tuple(kernel.defines.items()),
+        tuple((name, "bool" if isinstance(value, bool) else "int") for name, value in constants.items()),
+        tuple((name, _parameter_type(value)) for name, value in parameters.items()),
+    )
+    uniform = b"".join(_std140(value, rank) for value in parameters.values())
+    return Assembled(Shader(kernel.shader, source), constants, parameters, uniform)
+
+
+@lru_cache(maxsize=4096)
+def _describe(name: str, tensor: Tensor) -> tuple[dict[str, int], dict[str, Parameter]]:
+    """The constants and parameters that a tensor's accessors use."""
+    axis = tensor.vector_axis
+    constants: dict[str, int] = {f"{name}_PACKED": axis}
+    parameters: dict[str, Parameter] = {f"{name}_size": tensor.sizes}
+    if not tensor.layout.is_texture:
+        constants[f"{name}_ALIGNED"] = tensor.sizes[axis] % LANES == 0
+        constants[f"{name}_RANK"] = tensor.rank
+        parameters[f"{name}_stride"] = to_index(tensor.layout.strides(tensor.shape))
+    return constants, parameters
+
+
+def _parameter_type(value: Parameter) -> str:
+    return "Index" if isinstance(value, tuple) else "float" if isinstance(value, float) else "int"
+
+
+def _std140(value: Parameter, rank: int) -> bytes:
+    if isinstance(value, tuple):
+        return struct.pack("4i", *value[:rank]) if rank == MAX_TEXTURE_RANK else struct.pack("i12x" * rank, *value)
+    return struct.pack("f" if isinstance(value, float) else "i", value)  # a native "f" overflows to infinity
+
+
+@cache
+def _source(
+    shader: str,
+    rank: int,
+    operands: tuple[tuple[str, Storage, DType, bool], ...],
+    defines: tuple[tuple[str, str], ...],
+    constants: tuple[tuple[str, str], ...],
+    parameters: tuple[tuple[str, str], ...],
+) -> str:
+    extensions = {_GLSL[dtype].extension for _, storage, dtype, _ in operands if storage is Storage.BUFFER}
+    lines = ["#version 450", "#extension GL_EXT_control_flow_attributes : require"]
+    lines += [f"#extension {extension} : require" for extension in sorted(extensions - {""})]
+    lines += [f"#define RANK {rank}", f"#define GROUPS_PER_LINE {GROUPS_PER_LINE}", '#include "lib/index.glsl"', ""]
+    lines += ["layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;"]
+    lines += [
+        f"layout(constant_id = {number}) const {kind} {name} = {kind}(1);"
+        for number, (name, kind) in enumerate(constants, start=3)
+    ]
+    lines += ["", f"layout(binding = {len(operands)}) uniform Parameters {{"]
+    lines += [f"  {kind} {name};" for name, kind in parameters]
+    lines += ["};", ""]
+    lines += [_accessors(binding, *operand) for binding, operand in enumerate(operands)]
+    lines += [f"#define {name} {text}" for name, text in defines]
+    return "\n".join([*lines, "", _file(f"{shader}.glsl")])
+
+
+def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:
+    prefix = _PREFIXES[_GLSL[dtype].wide]
+    medium = "buffer" if storage is Storage.BUFFER else "texture"
+    parts = ["tensor", medium, f"{medium}_store"] if writes else ["tensor", medium, f"{medium}_load", "window"]
+    return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
+        _GLSL[dtype]._asdict(),
+        scalar="float" if dtype.is_float else "int",
+        vector="vec4" if dtype.is_float else "ivec4",
+        texel=f"{prefix}vec4",
+        image=f"{prefix}image",
+        x=name,
+        binding=binding,
+        access="writeonly" if writes else "readonly",
+        dims=2 if storage is Storage.TEXTURE2D else 3,
+        is_float=int(dtype.is_float),
+    )
+
+
+@cache
+def _file(name: str) -> str:
+    return (assets.folder("shaders") / name).read_text(encoding="utf-8")

@@ -1,0 +1,72 @@
+"""A tensor as a shader sees it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vkviz_runtime.graph import DType, Layout, Shape, TensorSpec
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import MAX_RANK, ceil_div
+
+Index = tuple[int, ...]  # MAX_RANK numbers, innermost first
+
+
+def to_index(per_dim: Iterable[int], fill: int = 0) -> Index:
+    """Numbers in PyTorch's order, as shaders take them."""
+    per_axis = tuple(per_dim)[::-1]
+    return per_axis + (fill,) * (MAX_RANK - len(per_axis))
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: DType
+    layout: Layout
+    stored: DType  # narrower than `dtype` for int64 or under half precision
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> Index:
+        return to_index(self.shape, fill=1)
+
+    def axis(self, dim: int) -> int:
+        """The shader's number for a dim, which may be negative."""
+        return -1 - dim if dim < 0 else max(self.rank - 1, 0) - dim
+
+    @property
+    def vector_axis(self) -> int:
+        """The axis along which four neighbours come in one load."""
+        packed = self.layout.packing.axis
+        sizes = self.sizes
+        if self.layout.is_texture or sizes[packed] != 1:
+            return packed
+        return next((axis for axis, size in enumerate(sizes) if size != 1), 0)
+
+    def quads(self, vector_axis: int) -> Index:
+        """The sizes, counted in fours along `vector_axis`."""
+        return tuple(ceil_div(size, LANES) if axis == vector_axis else size for axis, size in enumerate(self.sizes))
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether this is a buffer with its elements in NumPy's order."""
+        if self.layout.is_texture:
+            return False
+        packed = self.layout.packing.axis
+        return self.sizes[packed] == 1 or math.prod(self.sizes[:packed]) == 1
+
+    def viewed(self, shape: Shape) -> "Tensor":
+        """The same buffer, read as a row-major tensor of another shape."""
+        assert not self.layout.is_texture
+        assert math.prod(shape) == self.numel
+        return self._replace(shape=shape, layout=Layout())

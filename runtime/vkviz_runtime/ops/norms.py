@@ -1,0 +1,155 @@
+"""Norms that subtract a mean and divide by a deviation."""
+
+import math
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rows import Rows, merging, rows_of
+from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape
+
+
+@operator(
+    "layer_norm",
+    FLOATS,
+    Case((2, 5, 3, 37), (37,), (37,), shape=(37,)),
+    Case((3, 5, 6), None, (5, 6), shape=(5, 6), eps=1e-3),
+    Case(Operand((2, 3, 5, 7), 100, 104), (3, 5, 7), shape=(3, 5, 7)),
+)
+class LayerNorm(Operator):
+    """Normalise over the last dims, named by their `shape` or by the `first_dim`. Gives out, mean and rstd."""
+
+    shape: tuple[int, ...] | None = None
+    first_dim: int = -1
+    eps: float = 1e-5
+
+    def _dims(self, rank: int) -> range:
+        return range(self.first_dim % rank if self.shape is None else rank - len(self.shape), rank)
+
+    def infer(
+        self, x: TensorSpec, weight: TensorSpec | None = None, bias: TensorSpec | None = None
+    ) -> list[TensorSpec]:
+        require_float(x, weight, bias)
+        if self.shape is None:
+            require(-x.rank <= self.first_dim < x.rank, f"dim {self.first_dim} is out of range for rank {x.rank}")
+            for spec in filter(None, (weight, bias)):
+                require(broadcast(x.shape, spec.shape) == x.shape, f"{list(spec.shape)} is wider than the input")
+        else:
+            ends_so = self.shape and x.shape[-len(self.shape) :] == self.shape
+            require(ends_so, f"it normalises over {list(self.shape)}, which {list(x.shape)} does not end with")
+            require_shape("weight", weight, self.shape)
+            require_shape("bias", bias, self.shape)
+        dims = self._dims(x.rank)
+        per_row = x._replace(shape=x.shape[: dims.start] + (1,) * len(dims))
+        return [x, per_row, per_row]
+
+    def reference(self, x: Array, weight: Array | None = None, bias: Array | None = None) -> list[Array]:
+        mean, rstd = _moments(x, tuple(self._dims(x.ndim)), self.eps)
+        return [_affine((x - mean) * rstd, weight, bias), mean, rstd]
+
+    def lower(
+        self, to: Lowering, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: list[Tensor]
+    ) -> None:
+        result, mean, rstd = out
+        axes = range(len(self._dims(x.rank)))
+        rows = rows_of(result, axes, to.limits)
+        if rows.chunks > 1:
+            rows = rows_of(x, axes, to.limits)
+            per_row = _merged_statistics(to, x, rows, mean, rstd, self.eps)
+            to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_row, "weight": weight, "bias": bias}))
+            return
+        with to.staged(mean, unless=rows.can_store(mean)) as mean, to.staged(rstd, unless=rows.can_store(rstd)) as rstd:
+            writes, reads = {"out": result, "mean": mean, "rstd": rstd}, {"x": x, "weight": weight, "bias": bias}
+            to.run(rows.kernel("layer_norm", writes, reads, eps=float(self.eps)))
+
+
+@operator(
+    "group_norm",
+    FLOATS,
+    Case((2, 15, 3, 7), (15,), (15,), groups=3),
+    Case(Operand((3, 6, 11), 100, 104), None, (6,), groups=None, eps=1e-3),
+    Case((5, 14), (14,), groups=2),
+)
+class GroupNorm(Operator):
+    """Normalise each group of channels (dim 1), or each channel if `groups` is None. Gives out, mean and rstd."""
+
+    groups: int | None
+    eps: float = 1e-5
+
+    def _groups(self, shape: Shape) -> int:
+        return shape[1] if self.groups is None else self.groups
+
+    def infer(
+        self, x: TensorSpec, weight: TensorSpec | None = None, bias: TensorSpec | None = None
+    ) -> list[TensorSpec]:
+        require_float(x, weight, bias)
+        require(x.rank >= 2, f"it needs a batch and a channel dim, and got {list(x.shape)}")
+        batch, channels = x.shape[:2]
+        groups = self._groups(x.shape)
+        require(groups > 0 and channels % groups == 0, f"{channels} channels do not divide into {groups} groups")
+        require_shape("weight", weight, (channels,))
+        require_shape("bias", bias, (channels,))
+        per_group = x._replace(shape=(batch, groups))
+        return [x, per_group, per_group]
+
+    def reference(self, x: Array, weight: Array | None = None, bias: Array | None = None) -> list[Array]:
+        groups = self._groups(x.shape)
+        grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
+        mean, rstd = _moments(grouped, (2,), self.eps)
+        channels_last = np.moveaxis(((grouped - mean) * rstd).reshape(x.shape), 1, -1)
+        return [np.moveaxis(_affine(channels_last, weight, bias), -1, 1), mean[..., 0], rstd[..., 0]]
+
+    def lower(
+        self, to: Lowering, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: list[Tensor]
+    ) -> None:
+        result, mean, rstd = out
+        if mean.numel == 0:
+            return
+        # A texel may straddle two groups, so sums are taken for each channel and then merged for each group.
+        rows = rows_of(x, range(x.rank - 2), to.limits)
+        per_channel = _merged_statistics(to, x, rows, mean, rstd, self.eps, weight, bias)
+        to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_channel}))
+
+
+def _merged_statistics(
+    to: Lowering,
+    x: Tensor,
+    rows: Rows,
+    mean: Tensor,
+    rstd: Tensor,
+    eps: float,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> dict[str, Tensor]:
+    """Fill `mean` and `rstd`, each of which covers one or more of `rows`. Returns what norm_apply reads for a row."""
+    partials = rows.partials(to)
+    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, eps=float(eps)))
+    parts = partials.viewed((mean.numel, partials.numel // mean.numel))
+    per_row = {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
+    with to.staged(mean, unless=mean.is_row_major) as mean, to.staged(rstd, unless=rstd.is_row_major) as rstd:
+        results = {"mean": mean, "rstd": rstd, **per_row}
+        merge = merging(to, parts, passes=3).kernel(
+            "norm_merge",
+            {label: tensor.viewed((tensor.numel,)) for label, tensor in results.items()},
+            {"parts": parts, "weight": weight, "bias": bias},
+            eps=float(eps),
+            row_length=x.numel // mean.numel,
+            channels=math.prod(rows.kept_shape) // mean.numel,
+        )
+        to.run(merge)
+    return per_row
+
+
+def _moments(x: Array, dims: tuple[int, ...], eps: float) -> tuple[Array, Array]:
+    """The mean, which PyTorch makes 0 for an empty row, and the reciprocal deviation."""
+    count = math.prod(x.shape[dim] for dim in dims)
+    mean = x.sum(dims, keepdims=True) / max(count, 1)
+    return mean, 1 / np.sqrt(np.square(x - mean).sum(dims, keepdims=True) / count + eps)
+
+
+def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
+    return x * (1 if weight is None else weight) + (0 if bias is None else bias)

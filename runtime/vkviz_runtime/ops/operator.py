@@ -1,0 +1,73 @@
+"""What an operator declares, and the registry of all of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+
+from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+
+FLOATS = (DType.FLOAT32, DType.FLOAT16)
+NUMBERS = (*FLOATS, DType.INT32)
+ANY_TYPE = (*NUMBERS, DType.BOOL)
+
+
+class Operand(NamedTuple):
+    """An example input whose values must lie in [low, high), or whose type is fixed."""
+
+    shape: Shape
+    low: float = -4
+    high: float = 4
+    dtype: DType | None = None
+
+
+class Case:
+    """An example call. The tests run each in every storage, packing and type."""
+
+    def __init__(self, *operands: Shape | Operand | None, **attributes: Any) -> None:
+        self.operands = [each if each is None or isinstance(each, Operand) else Operand(each) for each in operands]
+        self.attributes = attributes
+
+
+class Operator(ABC):
+    """Its fields are its attributes. Each method takes the node's inputs in order, with None for one left out."""
+
+    kind: ClassVar[str]
+    dtypes: ClassVar[tuple[DType, ...]]
+    cases: ClassVar[Sequence[Case]]
+    reads_data: ClassVar[bool] = True  # false if the result follows from the inputs' shapes alone
+
+    @abstractmethod
+    def infer(self, *inputs: Any, **_: Any) -> TensorSpec | list[TensorSpec]:
+        """The shape rule, on TensorSpecs. Raises RejectedError with a reason."""
+
+    @abstractmethod
+    def reference(self, *inputs: Any, **_: Any) -> Array | list[Array]:
+        """The meaning, in NumPy with float64 for every float. It shares nothing with `lower`."""
+
+    @abstractmethod
+    def lower(self, *inputs: Any, **_: Any) -> None:
+        """`lower(to, *inputs, out=...)` asks a Lowering for the dispatches that fill `out`, on Tensors."""
+
+
+REGISTRY: dict[str, type[Operator]] = {}
+
+Declared = TypeVar("Declared", bound=Operator)
+Item = TypeVar("Item")
+
+
+@dataclass_transform(frozen_default=True)
+def operator(kind: str, dtypes: tuple[DType, ...], *cases: Case) -> Callable[[type[Declared]], type[Declared]]:
+    def register(declared: type[Declared]) -> type[Declared]:
+        if kind in REGISTRY:
+            raise ValueError(f"the operator {kind} is declared twice")
+        declared.kind, declared.dtypes, declared.cases = kind, dtypes, cases
+        REGISTRY[kind] = dataclass(frozen=True)(declared)
+        return declared
+
+    return register
+
+
+def listed(results: Item | list[Item]) -> list[Item]:
+    """An operator's results, whether it has one or several."""
+    return results if isinstance(results, list) else [results]

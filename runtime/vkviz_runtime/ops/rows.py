@@ -1,0 +1,103 @@
+"""Share out the rows of a reduction among work groups, for lib/rows.glsl."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from vkviz_runtime.graph import Shape
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import Grid, numbered_groups, power_of_two
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.program import Parameter
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import Lowering
+
+_USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
+_MOST_ITEMS = 8  # more would spill registers
+_ADJACENT = 8  # quads side by side in memory that make a whole cache line
+_MOST_LOCAL_Z = 64
+_WX = 1024
+
+
+class Rows(NamedTuple):
+    grid: Grid
+    constants: dict[str, int]
+    parameters: dict[str, Parameter]
+    vector_axis: int
+    chunks: int  # work groups for each row
+    kept_shape: Shape  # the tensor's, with 1 for each reduced dim
+
+    def kernel(
+        self,
+        shader: str,
+        writes: Mapping[str, Tensor | None],
+        reads: Mapping[str, Tensor | None],
+        constants: Mapping[str, int] | None = None,
+        defines: Mapping[str, str] | None = None,
+        **parameters: Parameter,
+    ) -> Kernel:
+        constants = {**self.constants, **(constants or {})}
+        return Kernel(shader, writes, reads, self.grid, constants, self.parameters | parameters, defines or {})
+
+    def can_store(self, per_row: Tensor) -> bool:
+        """Whether a worker can write its rows' results as whole texels."""
+        if not per_row.layout.is_texture or per_row.vector_axis == self.vector_axis:
+            return True
+        return per_row.sizes[per_row.vector_axis] == per_row.sizes[self.vector_axis] == 1
+
+    def partials(self, to: Lowering) -> Tensor:
+        return to.scratch("partials", (math.prod(self.kept_shape), LANES * self.chunks))
+
+
+def rows_of(tensor: Tensor, axes: Collection[int], limits: Limits, *, chunked: bool = True) -> Rows:
+    """Rows over `axes`, walked in the order in which `tensor` lies in memory."""
+    vector_axis = tensor.vector_axis
+    quads = tensor.quads(vector_axis)
+    kept = [axis for axis in range(tensor.rank) if axis not in axes]
+    row_count = math.prod(quads[axis] for axis in kept)
+    row_quads = math.prod(quads[axis] for axis in axes)
+    fastest = 0 if tensor.layout.is_texture else vector_axis
+    runs_along_row = next((axis for axis in (fastest, *range(tensor.rank)) if quads[axis] > 1), fastest) in axes
+
+    # Neighbouring invocations must read neighbouring memory: they share a row if it runs that way, else a column.
+    fewest_rows = 1 if runs_along_row else power_of_two(row_count, _ADJACENT)
+    workers = power_of_two(ceil_div(row_quads, _USUAL_ITEMS), limits.group_size // fewest_rows)
+    rows = power_of_two(row_count, limits.group_size // workers)
+    items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS) if chunked else 1
+    chunks = max(ceil_div(row_quads, workers * items), 1) if chunked else 1
+    workers_x = min(workers, _WX) if runs_along_row else ceil_div(workers, _MOST_LOCAL_Z)
+
+    return Rows(
+        numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers // workers_x)),
+        {
+            "REDUCED": _mask(axes),
+            "KEPT": _mask(kept),
+            "VECTOR_AXIS": vector_axis,
+            "FASTEST_AXIS": fastest,
+            "ITEMS": items,
+        },
+        {
+            "quad_counts": quads,
+            "vector_size": tensor.sizes[vector_axis],
+            "row_count": row_count,
+            "row_length": math.prod(tensor.sizes[axis] for axis in axes),
+            "quads_per_row": row_quads,
+            "chunks": chunks,
+        },
+        vector_axis,
+        chunks,
+        tuple(1 if tensor.axis(dim) in axes else size for dim, size in enumerate(tensor.shape)),
+    )
+
+
+def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:
+    """One group's worth of workers for each row of a [rows, 4 * parts] buffer, which they loop over `passes` times."""
+    rows = rows_of(parts, [0], to.limits, chunked=False)
+    to.require_loops(passes * ceil_div(parts.shape[1], LANES * rows.grid.local_size[0]))
+    return rows
+
+
+def _mask(axes: Collection[int]) -> int:
+    return sum(1 << axis for axis in axes)

@@ -1,0 +1,53 @@
+"""Softmax and log-softmax."""
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rows import merging, rows_of
+from vkviz_runtime.ops.rules import require_float, wrap_dim
+
+
+@operator(
+    "softmax",
+    FLOATS,
+    Case((3, 5, 2, 7), dim=0),
+    Case((2, 5, 3, 7), dim=1, log=True),
+    Case(Operand((37, 6), -300, -200), dim=0),
+    Case((3, 77), dim=-1, log=True),
+)
+class Softmax(Operator):
+    """exp(x) over its sum along a dim, or the logarithm of that."""
+
+    dim: int = -1
+    log: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require_float(x)
+        wrap_dim(self.dim, x.rank)
+        return x
+
+    def reference(self, x: Array) -> Array:
+        dim = self.dim if x.ndim else None
+        shifted = x - x.max(dim, keepdims=True, initial=-np.inf)
+        logs = shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+        return np.asarray(logs if self.log else np.exp(logs))
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        if out.numel == 0:
+            return
+        axes, form = [x.axis(self.dim)], {"LOG": self.log}
+        rows = rows_of(out, axes, to.limits)
+        if rows.chunks == 1:
+            to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))
+            return
+        rows = rows_of(x, axes, to.limits)
+        partials = rows.partials(to)
+        to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
+        per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "totals")}
+        flat = {label: tensor.viewed((tensor.numel,)) for label, tensor in per_row.items()}
+        to.run(merging(to, partials, passes=2).kernel("softmax_merge", flat, {"parts": partials}, form))
+        to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))

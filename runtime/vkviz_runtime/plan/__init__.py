@@ -1,0 +1,1 @@
+"""Graph -> Plan. Nothing here needs a device."""

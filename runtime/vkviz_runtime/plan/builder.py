@@ -1,0 +1,130 @@
+"""Collect the dispatches, uploads and resources that lowering asks for."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
+from vkviz_runtime.kernel.grid import one_per_quad
+from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
+from vkviz_runtime.kernel.source import Kernel, assemble
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import ROW_MAJOR, Lowering
+from vkviz_runtime.plan.placement import Placement
+from vkviz_runtime.plan.plan import Alarm, Upload
+
+
+class Builder(Lowering):
+    """Bindings name a tensor's owner: the tensor itself, or the one that it aliases."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self.limits = placement.limits
+        self.tensors: dict[str, Tensor] = {}
+        self.roles: dict[str, Role] = {}
+        self.owners: dict[str, str] = {}  # of aliases
+        self.uploads: dict[str, Upload] = {}  # offered; only those that a dispatch binds reach the plan
+        self.mutable: set[str] = set()  # uploaded at first, but not constant
+        self.loaded: set[str] = set()  # written once, at load
+        self.alarms: dict[str, Alarm] = {}
+        self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
+        self.begin("", "", Phase.LOAD)
+
+    def begin(self, node: str, op: str, phase: Phase) -> None:
+        """What follows belongs to this node."""
+        self._node, self._op, self._phase = node, op, phase
+
+    def add(self, tensor: Tensor, role: Role = Role.DEVICE) -> Tensor:
+        self.tensors[tensor.name] = tensor
+        self.roles[tensor.name] = role
+        return tensor
+
+    def offer(self, tensor: Tensor, read: Callable[[], Array], version: bytes | None = None) -> Tensor:
+        self.uploads[tensor.name] = Upload(tensor, read, version)
+        return self.add(tensor)
+
+    def owner(self, name: str) -> str:
+        return self.owners.get(name, name)
+
+    def run(self, kernel: Kernel) -> None:
+        operands = kernel.operands()
+        grid = kernel.grid or one_per_quad(operands[0][1], self.limits)
+        if 0 in grid.global_size:
+            return
+        for _, tensor, _ in operands:
+            self.placement.check_bindable(tensor)
+        bindings = tuple(Binding(name, self.owner(tensor.name), writes) for name, tensor, writes in operands)
+        if self._phase is Phase.LOAD:
+            self.loaded.update(binding.resource for binding in bindings if binding.writes)
+        shader, constants, parameters, uniform = assemble(kernel)
+        self.dispatches[self._phase].append(
+            Dispatch(self._node, self._op, self._phase, shader, bindings, constants, parameters, uniform, *grid)
+        )
+
+    def copy(self, source: Tensor, out: Tensor) -> None:
+        if self._phase is Phase.LOAD and (upload := self.upload_of(source)) and self.tensors[out.name] == out:
+            self.offer(out, upload.read, upload.version)  # the host packs it, so the device never holds both
+        else:
+            super().copy(source, out)
+
+    def scratch(self, label: str, shape: Shape, dtype: DType = DType.FLOAT32, layout: Layout = ROW_MAJOR) -> Tensor:
+        return self.add(self.placement.exactly(self._fresh_name(label), TensorSpec(shape, dtype), layout, dtype))
+
+    def alias(self, out: Tensor, source: Tensor) -> None:
+        self.owners[out.name] = self.owner(source.name)
+
+    def repacked(self, tensor: Tensor, layout: Layout) -> Tensor:
+        if tensor.layout == layout:
+            return tensor
+        name = self._derived_name(tensor, f"{layout.storage}-{layout.packing}")
+        if name in self.tensors:
+            return self.tensors[name]
+        copy = self.placement.exactly(name, tensor.spec, layout, tensor.stored)
+        if upload := self.upload_of(tensor):
+            return self.offer(copy, upload.read, upload.version)
+        phase = self._phase
+        self._phase = Phase.LOAD if self.owner(tensor.name) in self.loaded else phase
+        self.copy(tensor, self.add(copy))
+        self._phase = phase
+        return copy
+
+    def prepacked(self, tensor: Tensor, label: str, shape: Shape, rearrange: Callable[[Array], Array]) -> Tensor | None:
+        upload = self.upload_of(tensor)
+        if upload is None:
+            return None
+        spec = TensorSpec(shape, tensor.dtype)
+        packed = self.placement.exactly(self._derived_name(tensor, label), spec, ROW_MAJOR, tensor.stored)
+        return self.offer(packed, lambda: rearrange(upload.read()).reshape(shape), upload.version)
+
+    def constant(self, label: str, array: Array) -> Tensor:
+        spec = TensorSpec.of(array)
+        tensor = self.placement.exactly(self._fresh_name(label), spec, ROW_MAJOR, spec.dtype)
+        return self.offer(tensor, lambda: array, array.tobytes())
+
+    def alarm(self, message: str) -> Tensor:
+        alarm = self.add(self.scratch("alarm", (2,), DType.INT32), Role.ALARM)
+        self.alarms[alarm.name] = Alarm(self._node, self._op, message)
+        return alarm
+
+    def _fresh_name(self, label: str) -> str:
+        name, repeat = f"{self._node}#{label}", 1
+        while name in self.tensors:
+            repeat += 1
+            name = f"{self._node}#{label}{repeat}"
+        return name
+
+    def _derived_name(self, tensor: Tensor, label: str) -> str:
+        is_view = tensor != self.tensors[tensor.name]
+        return f"{tensor.name}#{label}" + (f"-as-{'x'.join(map(str, tensor.shape))}" if is_view else "")
+
+    def upload_of(self, tensor: Tensor) -> Upload | None:
+        """How the host would produce this tensor, if it is a constant or an alias or view of one."""
+        owner = self.owner(tensor.name)
+        upload = None if owner in self.mutable else self.uploads.get(owner)
+        if upload is None or (upload.tensor.shape, upload.tensor.layout) == (tensor.shape, tensor.layout):
+            return upload
+
+        def read() -> Array:
+            return tensor.layout.unpack(upload.tensor.layout.pack(np.asarray(upload.read())), tensor.shape)
+
+        return upload._replace(read=read)

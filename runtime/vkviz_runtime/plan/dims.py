@@ -1,0 +1,132 @@
+"""Which of the inputs' dims can vary, and which move together."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import Dim, Graph, Shape, Size
+from vkviz_runtime.plan.inference import infer, shaping_inputs
+
+_MOST_GROUPS_TRIED = 64  # for one dim; real models need a handful
+
+
+def shapes_at(graph: Graph, dims: Mapping[str, int]) -> dict[str, Shape]:
+    """The inputs' shapes with these dims set, and all else as the file has it."""
+    return {
+        each.name: tuple(
+            size.at(dims[size.dim]) if (size := each.sizes.get(dim)) and size.dim in dims else stated
+            for dim, stated in enumerate(each.spec.shape)
+        )
+        for each in graph.inputs
+    }
+
+
+def upper_bounds(graph: Graph) -> dict[str, Shape] | None:
+    """The largest shapes that the file allows, if it has dynamic dims and bounds them all."""
+    highest = {dim.name: dim.highest for dim in graph.dims if dim.highest is not None}
+    is_dynamic = graph.dims or any(each.bounded for each in graph.inputs)
+    return shapes_at(graph, highest) if is_dynamic and len(highest) == len(graph.dims) else None
+
+
+def with_discovered_dims(graph: Graph) -> Graph:
+    """For a file that states only upper bounds: find the dims by trying smaller shapes on the shape rules."""
+    if graph.dims or not any(each.bounded for each in graph.inputs):
+        return graph
+    search = _Search(graph)
+    dims: dict[_Slot, Dim] = {}
+    sizes: dict[_Slot, Size] = {}
+    for slot in sorted(search.slots, key=lambda each: each.bound):  # a multiple of a dim has the larger bound
+        if slot not in sizes and (group := search.group_of(slot, [each for each in search.slots if each not in sizes])):
+            dims[slot] = Dim(slot.name, slot.bound, 1, slot.bound)
+            sizes.update(group)
+    inputs = tuple(
+        dataclasses.replace(each, sizes={slot.dim: size for slot, size in sizes.items() if slot.input == each.name})
+        for each in graph.inputs
+    )
+    return dataclasses.replace(graph, inputs=inputs, dims=tuple(dims[slot] for slot in search.slots if slot in dims))
+
+
+class _Slot(NamedTuple):
+    input: str
+    dim: int
+    bound: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.input}.{self.dim}"
+
+
+_Group = dict[_Slot, Size]
+
+
+class _Search:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.bounds = shapes_at(graph, {})
+        self.shaping = {each.name: each.spec.dtype for each in graph.inputs if each.name in shaping_inputs(graph)}
+        slots = (
+            _Slot(each.name, dim, bound)
+            for each in graph.inputs
+            for dim, bound in enumerate(each.spec.shape)
+            if each.bounded and bound > 1
+        )
+        self.slots = list(slots)
+        self.at_bounds = self._inferred(self.bounds)
+
+    def group_of(self, slot: _Slot, free: list[_Slot]) -> _Group | None:
+        """The fewest slots that must shrink with this one for every node to accept it."""
+        others = [each for each in free if each != slot]
+        equals = {each: Size(slot.name) for each in [slot, *others] if each.bound == slot.bound}
+        if self._can_shrink(slot, equals):
+            alone = {slot: equals[slot]}
+            if len(equals) == 1 or self._can_shrink(slot, alone):
+                return alone
+            for other in list(equals)[1:]:
+                without = {each: size for each, size in equals.items() if each != other}
+                if self._can_shrink(slot, without):
+                    equals = without
+            return equals
+        groups = islice(_smaller_groups(slot, others), _MOST_GROUPS_TRIED)
+        return next((group for group in groups if self._can_shrink(slot, group)), None)
+
+    def _can_shrink(self, slot: _Slot, group: _Group) -> bool:
+        # Strides and patches admit only some sizes. A size of 1 proves nothing if there is another: it broadcasts.
+        smaller = {slot.bound // 2, *(slot.bound - step for step in (1, 2, 8, 32))}
+        values = sorted((value for value in smaller if value > 1), reverse=True) or [1]
+        return any(self._accepts({each: size.at(value) for each, size in group.items()}) for value in values)
+
+    def _accepts(self, sizes: Mapping[_Slot, int]) -> bool:
+        if min(sizes.values()) < 1:
+            return False
+        changed = {(slot.input, slot.dim): size for slot, size in sizes.items()}
+        shapes = {
+            name: tuple(changed.get((name, dim), bound) for dim, bound in enumerate(shape))
+            for name, shape in self.bounds.items()
+        }
+        inferred = self._inferred(shapes)
+        return inferred.keys() >= self.at_bounds.keys() and all(
+            inferred[name] == self.at_bounds[name] for name in self.graph.static_values if name in self.at_bounds
+        )
+
+    def _inferred(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        known = {name: np.zeros(shapes[name], dtype) for name, dtype in self.shaping.items()}
+        return {name: spec.shape for name, spec in infer(self.graph, shapes, known).specs.items()}
+
+
+def _smaller_groups(slot: _Slot, others: list[_Slot]) -> Iterator[_Group]:
+    """The slot alone, with one partner of another bound, then with ever more of the same bound."""
+    alone = {slot: Size(slot.name)}
+    equals = [each for each in others if each.bound == slot.bound]
+    if equals:
+        yield alone
+    for other in others:
+        if other.bound > slot.bound:
+            if other.bound % slot.bound == 0:
+                yield alone | {other: Size(slot.name, scale=other.bound // slot.bound)}
+            yield alone | {other: Size(slot.name, offset=other.bound - slot.bound)}
+    for count in range(1, len(equals)):
+        for partners in combinations(equals, count):
+            yield alone | dict.fromkeys(partners, alone[slot])

@@ -1,0 +1,160 @@
+"""Give each node its output specs, or a reason why it has none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from vkviz_runtime.errors import NodeError, RejectedError
+from vkviz_runtime.graph import Array, Format, Graph, Node, Ref, Shape, TensorSpec
+from vkviz_runtime.graph.types import MAX_ELEMENTS, MAX_RANK
+from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops.operator import listed
+
+MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
+
+
+@dataclass
+class Inference:
+    """A node that is in none of `operators`, `problems` and `waiting` comes after one that is in the last two."""
+
+    specs: dict[str, TensorSpec] = field(default_factory=dict)
+    given: frozenset[str] = frozenset()  # inputs, constants and states
+    operators: dict[str, Operator] = field(default_factory=dict)  # by node, with every Ref replaced
+    results: dict[str, TensorSpec | list[TensorSpec]] = field(default_factory=dict)  # by node, unnamed ones too
+    host_values: dict[str, Array] = field(default_factory=dict)
+    problems: dict[str, NodeError] = field(default_factory=dict)  # by node, in running order
+    waiting: dict[str, str] = field(default_factory=dict)  # node -> the value whose content its shape needs
+
+
+def infer(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array] | None = None) -> Inference:
+    """`known` holds the content of those inputs and device results that shapes depend on."""
+    inferrer = _Inferrer(graph, shapes, known or {})
+    for node in graph.nodes:
+        try:
+            inferrer.visit(node)
+        except RejectedError as error:
+            inferrer.result.problems[node.name] = NodeError(node.name, node.op, str(error))
+    return inferrer.result
+
+
+def evaluate(operator: Operator, inputs: list[Any], specs: list[TensorSpec]) -> list[Array]:
+    """An operator's reference results, with floats in float64 and every other type as inferred."""
+    with np.errstate(all="ignore"):
+        arrays = listed(operator.reference(*inputs))
+        return [widened(np.asarray(array), spec) for array, spec in zip(arrays, specs, strict=True)]
+
+
+def widened(array: Array, spec: TensorSpec) -> Array:
+    return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)
+
+
+@lru_cache(maxsize=8)
+def shape_arithmetic(graph: Graph) -> frozenset[str]:
+    """The values that attributes are computed from."""
+    wanted = set(graph.symbolic)
+    for node in reversed(graph.nodes):
+        wanted.update(node.refs)
+        if node.kind in REGISTRY and REGISTRY[node.kind].reads_data and not wanted.isdisjoint(node.outputs):
+            wanted.update(node.reads)
+    return frozenset(wanted)
+
+
+def shaping_inputs(graph: Graph) -> list[str]:
+    """The inputs whose content, and not only whose shape, decides other shapes."""
+    wanted = shape_arithmetic(graph)
+    return [
+        each.name
+        for each in graph.inputs
+        if each.name in wanted
+        and each.spec.numel <= MAX_HOST_ELEMENTS
+        and (not each.spec.dtype.is_float or any(each.name in node.refs for node in graph.consumers.get(each.name, ())))
+    ]
+
+
+class _Inferrer:
+    def __init__(self, graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> None:
+        self.graph = graph
+        self.known = known
+        self.wanted = shape_arithmetic(graph)
+        specs = {name: weight.spec for name, weight in graph.constants.items()}
+        specs.update((state.name, state.initial.spec) for state in graph.states)
+        specs.update((each.name, each.spec._replace(shape=shapes[each.name])) for each in graph.inputs)
+        self.result = Inference({name: self._as_declared(name, spec) for name, spec in specs.items()}, frozenset(specs))
+
+    def visit(self, node: Node) -> None:
+        result = self.result
+        if node.kind is None:
+            raise RejectedError(node.refusal or "vkviz has no such operator")
+        if not all(name in result.specs for name in node.reads):
+            return
+        for name in node.refs:
+            if not self._is_on_host(name):
+                if result.specs[name].numel > MAX_HOST_ELEMENTS:
+                    raise RejectedError(f"an attribute comes from {name}, which is too large: {result.specs[name]}")
+                result.waiting[node.name] = name
+                return
+        inputs = [None if name is None else result.specs[name] for name in node.inputs]
+        try:
+            operator = REGISTRY[node.kind](**{key: self._resolved(value) for key, value in node.attributes.items()})
+            inferred = operator.infer(*inputs)
+        except (TypeError, AttributeError, ValueError, OverflowError) as error:  # a damaged file can hold anything
+            raise RejectedError(f"its operands or attributes are not of the kind that it takes ({error})") from error
+        specs = listed(inferred)
+        _check_results(node, specs)
+        result.operators[node.name], result.results[node.name] = operator, inferred
+        result.specs.update(
+            (name, self._as_declared(name, spec)) for name, spec in zip(node.outputs, specs, strict=False)
+        )
+        if not operator.reads_data:
+            result.host_values.update(zip(node.outputs, evaluate(operator, inputs, specs), strict=False))
+        elif self._is_shape_arithmetic(node, specs):
+            arrays = [None if name is None else self._content(name) for name in node.inputs]
+            result.host_values.update(zip(node.outputs, evaluate(operator, arrays, specs), strict=False))
+
+    def _as_declared(self, name: str, spec: TensorSpec) -> TensorSpec:
+        dtype = self.graph.formats.get(name, Format()).dtype
+        return spec if dtype in (None, spec.dtype) or name in self.graph.symbolic else TensorSpec(spec.shape, dtype)
+
+    def _is_shape_arithmetic(self, node: Node, specs: list[TensorSpec]) -> bool:
+        return (
+            not self.wanted.isdisjoint(node.outputs)
+            and all(spec.numel <= MAX_HOST_ELEMENTS for spec in specs)
+            and all(self._is_on_host(name) for name in node.inputs if name is not None)
+        )
+
+    def _is_on_host(self, name: str) -> bool:
+        is_small_constant = name in self.graph.constants and self.result.specs[name].numel <= MAX_HOST_ELEMENTS
+        return is_small_constant or name in self.result.host_values or name in self.known
+
+    def _content(self, name: str) -> Array:
+        if name in self.result.host_values:
+            return self.result.host_values[name]
+        array = self.known[name] if name in self.known else self.graph.constants[name].read()
+        return widened(array, self.result.specs[name])
+
+    def _resolved(self, attribute: Any) -> Any:
+        if isinstance(attribute, Ref):
+            content = self._content(attribute.value)
+            return tuple(content.ravel().tolist()) if content.ndim else content.item()
+        if isinstance(attribute, tuple):
+            return tuple(map(self._resolved, attribute))
+        return attribute
+
+
+def _check_results(node: Node, specs: list[TensorSpec]) -> None:
+    if len(specs) < len(node.outputs):
+        raise RejectedError(f"the file expects {len(node.outputs)} results, and at this shape it has {len(specs)}")
+    for spec in specs:
+        check_size("its result", spec)
+
+
+def check_size(what: str, spec: TensorSpec) -> None:
+    if spec.rank > MAX_RANK:
+        raise RejectedError(f"{what} has {spec.rank} dims; the limit is {MAX_RANK}")
+    if max((spec.numel, *spec.shape)) > MAX_ELEMENTS:
+        raise RejectedError(f"{what} has shape {list(spec.shape)}; the limit is {MAX_ELEMENTS:,} elements")
+    if min(spec.shape, default=0) < 0:
+        raise RejectedError(f"{what} has a negative size: {list(spec.shape)}")

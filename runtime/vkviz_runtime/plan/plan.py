@@ -1,0 +1,108 @@
+"""A Plan: the program for one set of shapes, and where each tensor is in it."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from vkviz_runtime.errors import NodeError
+from vkviz_runtime.graph import Array, DType, Packing, Storage
+from vkviz_runtime.kernel.program import Dispatch, Phase, Program
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.inference import Inference
+
+_PHASES = list(Phase)
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+
+    @property
+    def dtype(self) -> DType:
+        return DType.FLOAT16 if self is Precision.FP16 else DType.FLOAT32
+
+
+class Options(NamedTuple):
+    """The user's overrides. None keeps the file's choice."""
+
+    precision: Precision | None = None
+    storage: Storage | None = None
+    packing: Packing | None = None
+    memory_budget: int | None = None  # bytes of intermediates to keep; by default a quarter of the device's memory
+
+
+class Upload(NamedTuple):
+    """A tensor that the host packs and copies to the device, unless `version` is there already."""
+
+    tensor: Tensor
+    read: Callable[[], Array]
+    version: bytes | None = None
+
+
+class Place(NamedTuple):
+    """A tensor is in `resource` once `ready` dispatches have run, and until more than `lasts` have."""
+
+    tensor: Tensor
+    resource: str | None  # None if no dispatch uses it
+    ready: int
+    lasts: int
+    upload: Upload | None  # for a tensor that comes from the host
+
+
+class Alarm(NamedTuple):
+    node: str
+    op: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    inference: Inference
+    program: Program
+    uploads: tuple[Upload, ...]
+    places: Mapping[str, Place]  # every value, and the scratch tensors
+    inputs: Mapping[str, Tensor]  # the staging buffer of each input that the device reads
+    outputs: Mapping[str, Tensor]  # and of each output that the device computes
+    spans: Mapping[str, range]  # the dispatches of each planned node
+    alarms: Mapping[str, Alarm]  # by resource
+    fallbacks: Mapping[str, str]  # tensors that are buffers because no texture fits, and why
+    problem: NodeError | None  # why the plan ends early,
+    waits_for: str | None  # or the value whose content the rest depends on
+
+    @property
+    def dispatches(self) -> tuple[Dispatch, ...]:
+        return self.program.dispatches
+
+    def start_of(self, phase: Phase) -> int:
+        return self._starts[phase]
+
+    def is_written(self, name: str, position: int) -> bool:
+        """Whether a tensor has its content once this many dispatches have run."""
+        if name in self.places:
+            return self.places[name].ready <= position
+        return name in self.inference.host_values or name in self.inference.given
+
+    def written_in(self, phase: Phase) -> set[str]:
+        return self._written[phase]
+
+    @cached_property
+    def _written(self) -> dict[Phase, set[str]]:
+        written: dict[Phase, set[str]] = {phase: set() for phase in Phase}
+        for dispatch in self.dispatches:
+            written[dispatch.phase].update(binding.resource for binding in dispatch.bindings if binding.writes)
+        return written
+
+    @cached_property
+    def _starts(self) -> dict[Phase, int]:
+        def order(dispatch: Dispatch) -> int:
+            return _PHASES.index(dispatch.phase)
+
+        return {phase: bisect_left(self.dispatches, place, key=order) for place, phase in enumerate(_PHASES)}
+
+    @cached_property
+    def shares_memory(self) -> bool:
+        """Whether some tensors are overwritten during a run, because keeping all would pass the budget."""
+        return any(place.lasts < len(self.dispatches) for place in self.places.values())

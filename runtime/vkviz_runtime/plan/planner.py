@@ -1,0 +1,190 @@
+"""Lower a graph's nodes in order, between the dispatches that move inputs, outputs and state."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from vkviz_runtime.errors import NodeError, RejectedError
+from vkviz_runtime.graph import DType, Graph, Input, Node, Output, State, TensorSpec
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.program import Dispatch, Phase, Program, Resource, Role
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import ROW_MAJOR
+from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.plan import memory
+from vkviz_runtime.plan.builder import Builder
+from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.plan.placement import Placement
+from vkviz_runtime.plan.plan import Options, Place, Plan
+
+
+def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limits, largest: Plan | None) -> Plan:
+    """Plans as far as it can. Resources get room for the `largest` plan too, so that a resize need not replace them."""
+    return _Planner(graph, inference, Placement(graph, options, limits), largest).plan()
+
+
+def kept_state(state: str) -> str:
+    """The tensor that carries a state from the end of one whole call to the start of the next."""
+    return f"{state}#kept"
+
+
+class _Planner:
+    def __init__(self, graph: Graph, inference: Inference, placement: Placement, largest: Plan | None) -> None:
+        self.graph = graph
+        self.inference = inference
+        self.placement = placement
+        self.largest = largest.places if largest else {}
+        self.to = Builder(placement)
+        self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
+        self.problem: NodeError | None = None
+        self.waits_for: str | None = None
+
+    def plan(self) -> Plan:
+        graph = self.graph
+        for state in graph.states:
+            self._recall(state)
+        outputs = {}
+        if all(map(self._try_lowering, graph.nodes)):
+            outputs = {each.name: self._download(each) for each in graph.outputs if not self._is_on_host(each.value)}
+            for state in graph.states:
+                with self._step(kept_state(state.name), "commit", Phase.COMMIT):
+                    self.to.copy(self._tensor(state.update), self.to.tensors[kept_state(state.name)])
+        inputs = {each.name: self._upload(each) for each in graph.inputs if each.name in self.to.tensors}
+        return self._finish(inputs, outputs)
+
+    def _try_lowering(self, node: Node) -> bool:
+        self.problem = self.inference.problems.get(node.name)
+        self.waits_for = self.inference.waiting.get(node.name)
+        if node.name not in self.inference.operators:
+            return False
+        try:
+            self._lower(node)
+        except NodeError as error:  # the device's limits
+            self.problem = error
+            for name in node.outputs:
+                self.to.tensors.pop(name, None)
+        return self.problem is None
+
+    @contextmanager
+    def _step(self, name: str, op: str, phase: Phase) -> Iterator[None]:
+        self.to.begin(name, op, phase)
+        start = len(self.to.dispatches[phase])
+        try:
+            yield
+        except RejectedError as error:
+            del self.to.dispatches[phase][start:]
+            raise NodeError(name, op, str(error)) from error
+        self.spans.setdefault(name, (phase, start, len(self.to.dispatches[phase])))
+
+    def _is_on_host(self, name: str) -> bool:
+        return name in self.inference.host_values or name in self.graph.constants
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self.to.tensors:
+            tensor = self.placement.value(name, self.inference.specs[name])
+            if name in self.graph.constants:
+                self.to.offer(tensor, self.graph.constants[name].read)
+            elif (content := self.inference.host_values.get(name)) is not None:
+                self.to.offer(tensor, partial(np.asarray, content), repr(content.shape).encode() + content.tobytes())
+            else:
+                self.to.add(tensor)
+        return self.to.tensors[name]
+
+    def _staging(self, name: str, spec: TensorSpec, role: Role) -> Tensor:
+        return self.to.add(self.placement.exactly(f"{name}#{role}", spec, ROW_MAJOR, spec.dtype), role)
+
+    def _upload(self, port: Input) -> Tensor:
+        with self._step(port.name, "upload", Phase.INPUT):
+            tensor = self._tensor(port.name)
+            staging = self._staging(port.name, TensorSpec(tensor.shape, port.spec.dtype), Role.UPLOAD)
+            self.to.copy(staging, tensor)
+        return staging
+
+    def _download(self, port: Output) -> Tensor:
+        with self._step(port.name, "download", Phase.OUTPUT):
+            tensor = self._tensor(port.value)
+            dtype = port.dtype or tensor.dtype
+            # The host rounds to half: a device may truncate instead.
+            spec = TensorSpec(tensor.shape, DType.FLOAT32 if dtype.is_float else dtype)
+            staging = self._staging(port.name, spec, Role.DOWNLOAD)
+            self.to.copy(tensor, staging)
+        return staging
+
+    def _recall(self, state: State) -> None:
+        with self._step(state.name, "recall", Phase.RECALL):
+            current = self.to.offer(self._tensor(state.name), state.initial.read)
+            kept = self.to.offer(current._replace(name=kept_state(state.name)), state.initial.read)
+            self.to.copy(kept, current)
+            self.to.mutable.update((current.name, kept.name))
+
+    def _lower(self, node: Node) -> None:
+        is_fixed = self.graph.fixed_values.issuperset(node.outputs)
+        with self._step(node.name, node.op, Phase.LOAD if is_fixed else Phase.COMPUTE):
+            if node.outputs and node.outputs[0] in self.inference.host_values:
+                return
+            inputs = [None if name is None else self._tensor(name) for name in node.inputs]
+            inferred = self.inference.results[node.name]
+            outputs = [self._tensor(name) for name in node.outputs]
+            outputs += [self.to.scratch("unused", *spec) for spec in listed(inferred)[len(outputs) :]]
+            operator = self.inference.operators[node.name]
+            operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
+
+    def _finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Plan:
+        to = self.to
+        dispatches: list[Dispatch] = []
+        starts = {}
+        for phase in Phase:
+            starts[phase] = len(dispatches)
+            dispatches += to.dispatches[phase]
+        spans = {name: range(starts[phase] + a, starts[phase] + b) for name, (phase, a, b) in self.spans.items()}
+
+        bound = dict.fromkeys(binding.resource for dispatch in dispatches for binding in dispatch.bindings)
+        written = {each.resource: at + 1 for at, step in enumerate(dispatches) for each in step.bindings if each.writes}
+        assignment = self._assign_memory(bound, dispatches)
+        if assignment.shared_as:
+            dispatches = [_rebound(dispatch, assignment.shared_as) for dispatch in dispatches]
+
+        places = {}
+        for name, tensor in to.tensors.items():
+            owner = to.owner(name)
+            producer = self.graph.producers.get(name)
+            ready = 0 if owner in to.uploads else written.get(owner, 0)
+            ready = max(ready, spans[producer.name].start) if producer and producer.name in spans else ready
+            resource = assignment.shared_as.get(owner, owner) if owner in bound else None
+            places[name] = Place(
+                tensor, resource, ready, assignment.lasts.get(owner, len(dispatches)), to.upload_of(tensor)
+            )
+        return Plan(
+            self.inference,
+            Program(assignment.resources, tuple(dispatches)),
+            tuple(upload for name, upload in to.uploads.items() if name in bound),
+            places,
+            inputs,
+            outputs,
+            spans,
+            to.alarms,
+            self.placement.fallbacks,
+            self.problem,
+            self.waits_for,
+        )
+
+    def _assign_memory(self, bound: Mapping[str, None], dispatches: list[Dispatch]) -> memory.Assignment:
+        to, placement = self.to, self.placement
+        needs, at_bounds = {}, {}
+        for name in bound:
+            tensor, role = to.tensors[name], to.roles[name]
+            need = needs[name] = at_bounds[name] = Resource.holding(tensor, role)
+            if (largest := self.largest.get(name)) and largest.tensor.layout.storage is need.storage:
+                at_bounds[name] = need.grown_for(Resource.holding(largest.tensor))
+        transient = {name for name in bound if to.roles[name] is Role.DEVICE} - to.uploads.keys() - to.loaded
+        budget = placement.options.memory_budget
+        budget = placement.limits.memory_bytes // 4 if budget is None else budget
+        return memory.assign(needs, at_bounds, transient, dispatches, budget)
+
+
+def _rebound(dispatch: Dispatch, shared_as: Mapping[str, str]) -> Dispatch:
+    bindings = (each._replace(resource=shared_as.get(each.resource, each.resource)) for each in dispatch.bindings)
+    return dataclasses.replace(dispatch, bindings=tuple(bindings))

@@ -1,0 +1,40 @@
+"""A graph's plans, each made once."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from vkviz_runtime.errors import NodeError
+from vkviz_runtime.graph import Array, Graph, Shape
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.plan.dims import upper_bounds
+from vkviz_runtime.plan.inference import infer
+from vkviz_runtime.plan.plan import Options, Plan
+from vkviz_runtime.plan.planner import make_plan
+
+_KEPT_PLANS = 64
+
+
+class Plans:
+    def __init__(self, graph: Graph, options: Options, limits: Limits) -> None:
+        self.graph = graph
+        self.options = options
+        self.limits = limits
+        self._plans: dict[object, Plan] = {}  # the most recently used is last
+        self._bounds = upper_bounds(graph)
+        self._largest: Plan | None = None
+
+    def get(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:
+        """`known` holds the content of the values that shapes depend on."""
+        key = tuple(shapes.items()), tuple((name, array.shape, array.tobytes()) for name, array in known.items())
+        plan = self._plans.pop(key, None) or self._make(shapes, known)
+        self._plans[key] = plan
+        if len(self._plans) > _KEPT_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+    def _make(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:
+        if self._bounds is not None and self._bounds != shapes:
+            bounds, self._bounds = self._bounds, None
+            with suppress(NodeError):  # bounds too large for the device: resources then grow as they are needed
+                self._largest = make_plan(self.graph, infer(self.graph, bounds, known), self.options, self.limits, None)
+        return make_plan(self.graph, infer(self.graph, shapes, known), self.options, self.limits, self._largest)

@@ -1,0 +1,63 @@
+"""What the device and the reference have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.graph import Array, Graph
+from vkviz_runtime.plan.plan import Plan
+
+
+class Runner(ABC):
+    device: DeviceInfo
+    plan: Plan
+    inputs: Mapping[str, Array]
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @abstractmethod
+    def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
+        """Go back to the start, with this plan and these inputs. The state stays as the current call found it."""
+
+    @abstractmethod
+    def advance_state(self) -> None:
+        """Begin a new call, from the state that the last whole one left."""
+
+    @abstractmethod
+    def seek(self, position: int) -> None:
+        """Make the tensors what they are after this many dispatches."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> dict[str, Array]:
+        """Tensors as they were when written."""
+
+    @abstractmethod
+    def finish(self, *, commit: bool) -> dict[str, Array]:
+        """Run to the end and return the outputs. With `commit`, the next call will start from the new state."""
+
+    @abstractmethod
+    def reset_state(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _on_host(self, name: str) -> Array:
+        """An input, a constant or a result of shape arithmetic."""
+        if name in self.graph.constants:
+            return self.graph.constants[name].read()
+        return self.inputs[name] if name in self.inputs else self.plan.inference.host_values[name]
+
+    def _as_outputs(self, computed: Mapping[str, Array]) -> dict[str, Array]:
+        """In the model's order and types."""
+        outputs = {}
+        for port in self.graph.outputs:
+            array = computed[port.name] if port.name in computed else np.array(self._on_host(port.value))
+            dtype = port.dtype or self.plan.inference.specs[port.value].dtype
+            if array.dtype != dtype:
+                with np.errstate(over="ignore"):
+                    array = array.astype(dtype)
+            outputs[port.name] = array
+        return outputs

@@ -1,0 +1,79 @@
+"""Run a graph in NumPy, with float64 for every float."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from vkviz_runtime.errors import InputError, NodeError, RejectedError
+from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.graph import Array, Graph, Node
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.plan.inference import evaluate, widened
+from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.runner.base import Runner
+
+REFERENCE = DeviceInfo(-1, "reference", "NumPy, float64", "", f"NumPy {np.__version__}", 0, Limits())
+
+
+class ReferenceRunner(Runner):
+    """A node is evaluated when one of its results is first asked for."""
+
+    device = REFERENCE
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.reset_state()
+
+    def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
+        self.plan, self.inputs = plan, inputs
+        self._forget()
+
+    def advance_state(self) -> None:
+        self._state = self._kept_state
+        self._forget()
+
+    def seek(self, position: int) -> None:
+        pass
+
+    def read(self, names: Sequence[str]) -> dict[str, Array]:
+        for name in names:
+            if name not in self.plan.inference.specs:
+                raise InputError(f"{name} exists only on a Vulkan device")
+            while name in self.graph.producers and name not in self._values:
+                self._evaluate(self.graph.nodes[self._evaluated])
+                self._evaluated += 1
+        return {name: np.array(self._value(name)) for name in names}
+
+    def finish(self, *, commit: bool) -> dict[str, Array]:
+        values = self.read([port.value for port in self.graph.outputs])
+        if commit:
+            updates = self.read([state.update for state in self.graph.states])
+            self._kept_state = {state.name: updates[state.update] for state in self.graph.states}
+        return self._as_outputs({port.name: values[port.value] for port in self.graph.outputs})
+
+    def reset_state(self) -> None:
+        self._state = self._kept_state = {state.name: state.initial.read() for state in self.graph.states}
+        self._forget()
+
+    def close(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self._values: dict[str, Array] = {}
+        self._evaluated = 0
+
+    def _value(self, name: str) -> Array:
+        if name in self._values:
+            return self._values[name]
+        array = self._state[name] if name in self._state else self._on_host(name)
+        return widened(array, self.plan.inference.specs[name])
+
+    def _evaluate(self, node: Node) -> None:
+        inference = self.plan.inference
+        inputs = [None if name is None else self._value(name) for name in node.inputs]
+        try:
+            results = evaluate(inference.operators[node.name], inputs, listed(inference.results[node.name]))
+        except RejectedError as error:
+            raise NodeError(node.name, node.op, str(error)) from error
+        self._values.update(zip(node.outputs, results, strict=False))

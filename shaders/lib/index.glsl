@@ -1,0 +1,81 @@
+// An Index has a number for each axis, innermost first: W, H, C, N, and so on.
+#if RANK == 4
+#define Index ivec4
+const Index ORIGIN = ivec4(0);
+#else
+#define Index int[RANK]
+const Index ORIGIN = Index(0, 0, 0, 0, 0, 0, 0, 0);
+#endif
+
+#define EACH_AXIS(axis) [[unroll]] for (int axis = 0; axis < RANK; ++axis)
+#define EACH_LANE(lane) [[unroll]] for (int lane = 0; lane < 4; ++lane)
+#define INFINITY uintBitsToFloat(0x7F800000u)
+#define NAN uintBitsToFloat(0x7FC00000u)
+
+const ivec4 LANES = ivec4(0, 1, 2, 3);
+
+int group_number() { return int(gl_WorkGroupID.y * GROUPS_PER_LINE + gl_WorkGroupID.x); }
+
+#define invocation_number() (group_number() * int(gl_WorkGroupSize.x) + int(gl_LocalInvocationID.x))
+
+bool has_axis(int axes, int axis) { return (axes >> axis & 1) == 1; }
+
+Index with_axis(Index at, int axis, int value) {
+  at[axis] = value;
+  return at;
+}
+
+Index along(int axis, int value) { return with_axis(ORIGIN, axis, value); }
+
+Index plus(Index a, Index b) {
+  EACH_AXIS(axis) a[axis] += b[axis];
+  return a;
+}
+
+int inner(Index a, Index b) {
+  int total = 0;
+  EACH_AXIS(axis) total += a[axis] * b[axis];
+  return total;
+}
+
+bool is_inside(Index at, Index size) {
+  bool inside = true;
+  EACH_AXIS(axis) inside = inside && uint(at[axis]) < uint(size[axis]);
+  return inside;
+}
+
+// The nearest index inside. Along an axis of size 1 that is 0, which is all that broadcasting takes.
+Index nearest(Index at, Index size) {
+  EACH_AXIS(axis) at[axis] = max(min(at[axis], size[axis] - 1), 0);
+  return at;
+}
+
+// The index with this number among `counts`, over the axes in the bit mask `axes`; `fastest` moves first.
+// The slowest axis takes what is left, so a number that is too large gives an index outside.
+Index unravel(int number, Index counts, int axes, int fastest) {
+  Index at = ORIGIN;
+  uint rest = uint(number);
+  [[unroll]] for (int turn = 0; turn < RANK; ++turn) {
+    int axis = turn == 0 ? fastest : turn <= fastest ? turn - 1 : turn;
+    if (!has_axis(axes, axis)) continue;
+    axes ^= 1 << axis;
+    uint count = uint(max(counts[axis], 1));
+    uint above = axes == 0 ? 0u : rest / count;
+    at[axis] = int(rest - above * count);
+    rest = above;
+  }
+  return at;
+}
+
+// The row-major number of an index.
+int ravel(Index at, Index size) {
+  int number = 0;
+  EACH_AXIS(turn) number = number * size[RANK - 1 - turn] + at[RANK - 1 - turn];
+  return number;
+}
+
+// Indexing a vector by a variable would send it through memory on some GPUs.
+#define PICK_LANE(quad, lane) (lane < 2 ? (lane == 0 ? quad.x : quad.y) : (lane == 2 ? quad.z : quad.w))
+float lane_of(vec4 quad, int lane) { return PICK_LANE(quad, lane); }
+int lane_of(ivec4 quad, int lane) { return PICK_LANE(quad, lane); }
+uint lane_of(uvec4 quad, int lane) { return PICK_LANE(quad, lane); }

@@ -1,0 +1,13 @@
+// Mean and variance, from sums of deviations from a `centre`: a first, rounded estimate of the mean.
+// The mean stays in two parts, centre + correction, so a mean that dwarfs the deviation costs no precision.
+struct Moments {
+  vec4 correction;
+  vec4 rstd;
+};
+
+Moments moments_of(vec4 count, vec4 sum, vec4 squares) {
+  vec4 correction = sum / max(count, 1.0);
+  vec4 variance = squares / count - correction * correction;
+  variance = mix(variance, vec4(0.0), lessThan(variance, vec4(0.0)));
+  return Moments(correction, inversesqrt(variance + eps));
+}

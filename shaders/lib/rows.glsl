@@ -1,0 +1,100 @@
+// Work groups that reduce rows. A row is all the elements that differ only along the axes in the mask REDUCED.
+//
+// Quads run along VECTOR_AXIS. If that axis is reduced, a quad's lanes belong to one row; otherwise they are four rows.
+// Local y picks the row, and local x and z the worker. A worker takes ITEMS quads; all workers together take a chunk.
+const int WORKERS_X = int(gl_WorkGroupSize.x);
+const int ROWS = int(gl_WorkGroupSize.y);
+const int WORKERS = WORKERS_X * int(gl_WorkGroupSize.z);
+const bool LANES_SHARE_ROW = (REDUCED >> VECTOR_AXIS & 1) == 1;
+const int LANES_EXCHANGED = LANES_SHARE_ROW ? 1 : 4;
+
+#define EACH_ITEM(item) [[unroll]] for (int item = 0; item < ITEMS; ++item)
+
+struct Worker {
+  int number;
+  int chunk;
+  bool has_row;  // the last group may have rows to spare, which must still reach every barrier
+  Index row;     // the row's first element
+};
+
+Worker find_worker() {
+  Worker worker;
+  worker.number = int(gl_LocalInvocationID.z) * WORKERS_X + int(gl_LocalInvocationID.x);
+  int block = int(uint(group_number()) / uint(chunks));
+  worker.chunk = group_number() - block * chunks;
+  int row = block * ROWS + int(gl_LocalInvocationID.y);
+  worker.has_row = row < row_count;
+  worker.row = unravel(min(row, row_count - 1), quad_counts, KEPT, FASTEST_AXIS);
+  worker.row[VECTOR_AXIS] *= 4;
+  return worker;
+}
+
+struct Item {
+  Index at;
+  bvec4 is_real;  // false for padding and past the row's end
+};
+
+Item find_item(Worker worker, int item) {
+  int quad = (worker.chunk * ITEMS + item) * WORKERS + worker.number;
+  Index within = unravel(quad, quad_counts, REDUCED, FASTEST_AXIS);
+  within[VECTOR_AXIS] *= 4;
+  Index at = plus(worker.row, within);
+  bool exists = worker.has_row && quad < quads_per_row;
+  return Item(at, lessThan(at[VECTOR_AXIS] + LANES, ivec4(exists ? vector_size : 0)));
+}
+
+// One worker of each row stores what belongs to the row as a whole.
+bool leads(Worker worker) { return worker.has_row && worker.number == 0; }
+
+shared int exchange[LANES_EXCHANGED * WORKERS * ROWS];
+
+int exchange_slot(int worker, int lane) {
+  int invocation = (worker / WORKERS_X * ROWS + int(gl_LocalInvocationID.y)) * WORKERS_X + worker % WORKERS_X;
+  return lane * WORKERS * ROWS + invocation;
+}
+
+// Defines `name(worker, quad)`, which combines the quads of a row's workers and gives each of them the result.
+// Shared memory carries it, four workers a step, so no subgroup size is assumed and the order is fixed.
+#define ROW_REDUCTION(name, T, T4, to_bits, from_bits, combine)                                  \
+  T4 name(Worker worker, T4 quad) {                                                              \
+    if (LANES_SHARE_ROW) quad.x = combine(combine(quad.x, quad.y), combine(quad.z, quad.w));     \
+    [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4) {                             \
+      int ways = min(4, WORKERS / stride);                                                       \
+      int first = worker.number & ~((ways - 1) * stride);                                        \
+      barrier();                                                                                 \
+      [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane)                              \
+        exchange[exchange_slot(worker.number, lane)] = to_bits(quad[lane]);                      \
+      barrier();                                                                                 \
+      [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {                            \
+        T result = from_bits(exchange[exchange_slot(first, lane)]);                              \
+        [[unroll]] for (int way = 1; way < 4; ++way)                                             \
+          if (way < ways) result = combine(result, from_bits(exchange[exchange_slot(first + way * stride, lane)])); \
+        quad[lane] = result;                                                                     \
+      }                                                                                          \
+    }                                                                                            \
+    return LANES_SHARE_ROW ? quad.xxxx : quad;                                                   \
+  }
+
+#define ADD(a, b) ((a) + (b))
+ROW_REDUCTION(row_sum, float, vec4, floatBitsToInt, intBitsToFloat, ADD)
+ROW_REDUCTION(row_max, float, vec4, floatBitsToInt, intBitsToFloat, max)
+
+#ifdef HAS_partials
+// A long row leaves four numbers for each chunk, in a [rows, 4 * chunks] buffer, for a second dispatch to merge.
+void store_partial(Worker worker, vec4 a, vec4 b, vec4 c, vec4 d) {
+  if (!leads(worker)) return;
+  Index kept_size = x_size;
+  EACH_AXIS(axis) if (has_axis(REDUCED, axis)) kept_size[axis] = 1;
+  [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {
+    Index row = with_axis(worker.row, VECTOR_AXIS, worker.row[VECTOR_AXIS] + lane);
+    Index at = with_axis(along(0, 4 * worker.chunk), 1, ravel(row, kept_size));
+    if (is_inside(row, kept_size)) store4_partials(at, 0, vec4(a[lane], b[lane], c[lane], d[lane]));
+  }
+}
+#endif
+
+#ifdef HAS_parts
+// For that second dispatch: the partial results that fall to this worker.
+#define EACH_PART(worker, part) for (int part = worker.number; part < quads_per_row; part += WORKERS)
+vec4 load_part(Worker worker, int part) { return load4_parts(with_axis(worker.row, 0, 4 * part), 0); }
+#endif

@@ -1,0 +1,21 @@
+// The peak and total of each long row, from those of its chunks.
+#include "lib/rows.glsl"
+#include "lib/softmax.glsl"
+
+void main() {
+  Worker worker = find_worker();
+  float peak = -INFINITY;
+  EACH_PART(worker, i) peak = max(peak, load_part(worker, i).x);
+  float shift = shift_for(row_max(worker, vec4(peak))).x;
+
+  float total = 0.0;
+  EACH_PART(worker, i) {
+    vec4 part = load_part(worker, i);
+    total += part.y * exp(part.x - shift);
+  }
+  total = row_sum(worker, vec4(total, 0.0, 0.0, 0.0)).x;
+
+  if (!leads(worker)) return;
+  store_shifts(along(0, worker.row[1]), shift);
+  store_totals(along(0, worker.row[1]), total);
+}

@@ -1,0 +1,163 @@
+"""Where GPUs and naive kernels part from PyTorch."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import vkviz
+from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, run_one
+from vkviz_runtime.graph import Layout, Packing, Storage
+
+SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 10, -33, 1e-20, np.inf, -np.inf, np.nan], np.float32)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def test_special_values_in_arithmetic():
+    calls = Calls()
+    names = [calls.add(kind, SPECIAL[:, None], SPECIAL)[0] for kind in ("add", "sub", "mul", "div", "pow", "minimum")]
+    got, expected = calls.run(), calls.run(device="reference")
+    for name in names:
+        with np.errstate(over="ignore"):
+            assert_close(got[name], expected[name].astype(np.float32), what=name)
+
+
+def test_pow_as_pytorch_gives_it():
+    base, exponent = np.float32([-2, 0, -2, -8, 0, 10]), np.float32([3, 0, -2, 0.5, -1, 2])
+    assert_close(run_one("pow", base, exponent), np.float32([-8, 1, 0.25, np.nan, np.inf, 100]), 1e-6)
+    np.testing.assert_array_equal(
+        run_one("pow", np.int32([-2, 0, 3, -1, 2]), np.int32([3, 0, 19, -3, -1])), [-8, 1, 3**19, -1, 0]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_rounded_division_is_exact_on_whole_numbers(dtype):
+    a, b = np.arange(-300, 300, dtype=dtype)[:, None], np.array([n for n in range(-50, 50) if n], dtype)
+    np.testing.assert_array_equal(run_one("div_floor", a, b), a // b)
+    np.testing.assert_array_equal(run_one("div_trunc", a, b), np.trunc(a.astype(float) / b))
+
+
+def test_floor_division_uses_the_true_quotient():
+    a, b = np.float32([1, 0.3, 1, -1, 0, 5, np.inf]), np.float32([0.1, 0.1, np.inf, np.inf, 0, 0, 2])
+    assert_close(run_one("div_floor", a, b), np.float32([9, 3, 0, -1, np.nan, np.inf, np.nan]), 0)
+
+
+@pytest.mark.parametrize("device", [None, "reference"])
+def test_integer_division_by_zero_names_the_node(device):
+    with pytest.raises(vkviz.NodeError, match=r"div_floor_0.*divided by zero"):
+        run_one("div_floor", np.int32([4, 5, 6]), np.int32([2, 0, 3]), device=device, as_inputs=True)
+
+
+def test_padding_lanes_are_not_divisors():
+    np.testing.assert_array_equal(run_one("div_trunc", np.int32([7, -7]), np.int32([2, 2]), layout=WIDTH), [3, -3])
+
+
+@pytest.mark.parametrize(
+    ("kind", "a", "b", "expected"),
+    [
+        ("add", np.int32([1, 2]), np.float32([0.5]), np.float32([1.5, 2.5])),
+        ("add", np.float16([1, 2]), np.float32(0.5), np.float16([1.5, 2.5])),
+        ("add", np.float16([1, 2]), np.float32([0.5]), np.float32([1.5, 2.5])),
+        ("mul", np.int32([1, 2]), np.float32(0.5), np.float32([0.5, 1])),
+        ("add", np.int32([1, 2]), np.int64(3), np.int32([4, 5])),
+        ("add", np.array([True, False]), np.int64(3), np.int64([4, 3])),
+        ("add", np.array([True, False]), np.array([True, False]), np.array([True, False])),
+        ("div", np.int32([1, 3]), np.int32([2]), np.float32([0.5, 1.5])),
+        ("add", np.uint8([200, 1]), np.uint8([100]), np.uint8([44, 101])),
+        ("add", np.uint8([200]), np.int8([100]), np.int16([300])),
+    ],
+)
+def test_type_promotion(kind, a, b, expected):
+    np.testing.assert_array_equal(run_one(kind, a, b, layout=WIDTH), expected, strict=True)
+
+
+@pytest.mark.parametrize("length", [12, 20_000])
+def test_softmax_of_extreme_logits(length):
+    x = np.tile(normal(length), (7, 1))
+    x[0] += 1e4
+    x[1] -= 1e4
+    x[2, : length * 3 // 4] = -np.inf
+    x[3] = -np.inf
+    x[4, 5] = np.inf
+    x[5, 5] = np.nan
+    x[6] *= 1e30
+    calls = Calls()
+    names = [calls.add("softmax", x, log=log, layout=layout)[0] for log in (False, True) for layout in (BUFFER, WIDTH)]
+    got = calls.check()
+    assert np.isnan(got[names[0]][3:6]).all()
+    assert_close(got[names[0]][:3].sum(-1), np.ones(3))
+
+
+@pytest.mark.parametrize("layout", [BUFFER, CHANNELS], ids=str)
+def test_norms_when_the_mean_dwarfs_the_deviation(layout):
+    x = 1e6 + normal(2, 6, 50, 70)
+    calls = Calls()
+    calls.add("group_norm", x, groups=2, layout=layout)
+    calls.add("layer_norm", x, shape=(70,), layout=layout)
+    calls.add("layer_norm", x, shape=(6, 50, 70), layout=layout)
+    calls.check(1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((1, 1, 5_000_003), BUFFER), ((1, 1, 1501, 2003), WIDTH)], ids=["buffer", "texture"]
+)
+def test_rows_of_millions(shape, layout):
+    x = 3 * normal(*shape) + 1
+    calls = Calls()
+    calls.add("layer_norm", x, shape=shape[2:], layout=layout)
+    calls.add("group_norm", x, groups=1, layout=layout)
+    calls.add("softmax", x.reshape(-1), log=True)
+    calls.check(1e-5)
+
+
+def test_long_rows_across_the_packed_dim():
+    x = normal(3001, 3, 5)
+    calls = Calls()
+    for layout in (BUFFER, CHANNELS, Layout(Storage.TEXTURE3D, Packing.HEIGHT)):
+        calls.add("softmax", x, dim=0, log=True, layout=layout)
+        calls.add("layer_norm", x.T, normal(3001), normal(3001), shape=(3001,), layout=layout)
+    calls.check()
+
+
+def test_more_work_groups_than_one_axis_takes():
+    x = np.arange(9_000_001, dtype=np.int32)[:, None]  # one element to an invocation
+    np.testing.assert_array_equal(run_one("slice", np.hstack([x, x, x]), starts=(1,), ends=(3,), dims=(1,))[:, 1:], x)
+
+
+def add_every_family(calls, x, random, layout):
+    def add(kind, *operands, **attributes):
+        mixed = [LAYOUTS[each] for each in random.integers(len(LAYOUTS), size=len(operands))]
+        calls.add(kind, *operands, layout=layout, operand_layouts=mixed, **attributes)
+
+    dim = int(random.integers(max(x.ndim, 1)))
+    add("softmax", x, dim=dim, log=bool(random.integers(2)))
+    add("sub", x, normal(*(size if random.integers(2) else 1 for size in x.shape[dim:])), alpha=0.5)
+    if x.ndim:
+        add("layer_norm", x, normal(*x.shape[dim:]), None, shape=x.shape[dim:])
+        add("split", x, dim=dim, size=2)
+        add("cat", x, x, dim=dim)
+    if x.ndim > 1:
+        groups = int(random.choice([n for n in range(1, 8) if x.shape[1] % n == 0]))
+        add("group_norm", x, normal(x.shape[1]), normal(x.shape[1], seed=1), groups=groups)
+
+
+@pytest.mark.parametrize("rank", range(9))
+def test_every_rank_with_mixed_packings(rank):
+    random = np.random.default_rng(rank)
+    calls = Calls()
+    for layout in random.permutation(len(LAYOUTS))[: 4 if rank <= 4 else 1]:
+        shape = random.integers(1, 7 if rank <= 4 else 4, rank)
+        add_every_family(calls, normal(*shape), random, LAYOUTS[layout])
+    calls.check()
+
+
+@pytest.mark.parametrize("layout", [BUFFER, CHANNELS], ids=str)
+def test_empty_tensors(layout):
+    random = np.random.default_rng(0)
+    calls = Calls()
+    for shape in {(0,), *itertools.permutations((0, 2, 3))}:
+        add_every_family(calls, normal(*shape), random, layout)
+    calls.check()

@@ -1,0 +1,139 @@
+"""What the device is asked to do, and what is left afterwards."""
+
+import dataclasses
+import os
+import signal
+
+import numpy as np
+import pytest
+
+import vkviz
+from support import CORPUS, LAYOUTS, Calls, arrays, assert_close
+from vkviz_runtime.errors import DeviceLostError
+from vkviz_runtime.gpu import compiler, instance
+from vkviz_runtime.gpu.local import LocalExecutor
+from vkviz_runtime.gpu.remote import RemoteExecutor
+from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.kernel.program import Program, Resource, Shader
+
+BLOCK = CORPUS / "first_block"
+
+
+@pytest.fixture
+def session():
+    with vkviz.Session(vkviz.load(BLOCK / "model.pte")) as opened:
+        yield opened
+
+
+def test_a_second_run_uploads_and_records_nothing(session):
+    inputs = arrays(BLOCK / "inputs.npz")
+    session.run(inputs)
+    before = session.runner.executor.counts()
+    session.run({name: -array for name, array in inputs.items()})
+    assert session.runner.executor.counts() == before
+    assert before.memory_allocations <= 4 < before.resources_created
+
+
+def test_a_resize_within_bounds_allocates_nothing(session):
+    session.run(arrays(BLOCK / "inputs.npz"))
+    before = session.runner.executor.counts()
+    for batch, height in [(1, 2), (5, 33), (3, 18), (2, 7)]:
+        session.resize({"input_0.0": batch, "input_0.2": height})
+    after = session.runner.executor.counts()
+    assert (after.resources_created, after.memory_allocations) == (before.resources_created, before.memory_allocations)
+
+
+def test_a_resize_needs_no_compiler(session, monkeypatch):
+    session.run(arrays(BLOCK / "inputs.npz"))
+    monkeypatch.setattr(compiler, "_read_cached", None)
+    assert_close(session.run(arrays(BLOCK / "inputs_b.npz"))["output_0"], arrays(BLOCK / "expected_b.npz")["output_0"])
+
+
+def test_close_releases_every_object(session):
+    session.run()
+    session.reset()
+    session.step()
+    session.runner.time_dispatches()
+    assert session.runner.executor.counts().live_objects > 50
+    session.close()
+    assert session.runner.executor.counts().live_objects == 0
+    with pytest.raises(vkviz.InputError, match="closed"):
+        session.run()
+
+
+def test_validation_catches_a_missing_barrier(session, monkeypatch):
+    if os.environ["VKVIZ_VALIDATE"] != "1":
+        pytest.skip("the validation layer is off")
+    monkeypatch.setattr("vkviz_runtime.gpu.bound_program._BETWEEN_DISPATCHES.record", lambda _: None)
+    with pytest.raises(instance.ValidationError, match="SYNC-HAZARD"):
+        session.run()
+
+
+def test_resources_keep_their_content_as_others_come_and_go():
+    random = np.random.default_rng(0)
+    executor, contents = LocalExecutor(), {}
+    for _ in range(40):
+        name, size = f"r{random.integers(8)}", int(random.integers(1, 600_000))
+        contents[name] = random.integers(0, 99, size, np.int32)
+        regions = {key: Resource(Storage.BUFFER, DType.INT32, (len(each), 1, 1)) for key, each in contents.items()}
+        assert executor.load(Program(regions, ())) <= {name}
+        executor.write({name: contents[name]})
+    for name, content in executor.read(regions).items():
+        np.testing.assert_array_equal(content, contents[name])
+    executor.close()
+
+
+def test_a_minimal_device_gives_the_same_results(monkeypatch):
+    real = instance._limits
+    minimum = {"invocations": 128, "image_3d": 256, "half_buffers": False, "byte_buffers": False}
+    monkeypatch.setattr(instance, "_limits", lambda *arguments: dataclasses.replace(real(*arguments), **minimum))
+    x = np.random.default_rng(0).standard_normal((3, 5, 300))
+    calls = Calls()
+    for layout in LAYOUTS[::4]:
+        calls.add("layer_norm", x.astype(np.float16), shape=(300,), layout=layout)
+        calls.add("add", x > 0, x > 1, layout=layout)
+    calls.check(2**-9)
+
+
+def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "cache_folder", lambda: tmp_path)
+    shader = Shader("nothing", "#version 450\nvoid main() {}")
+    spirv = compiler.compile_shaders([shader])
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-4])
+    assert compiler.compile_shaders([shader]) == spirv
+
+
+def test_large_arrays_cross_to_the_child_and_back():
+    content = np.arange(5_000_001, dtype=np.int32)
+    regions = {"x": Resource(Storage.BUFFER, DType.INT32, (len(content), 1, 1))}
+    executor = RemoteExecutor()
+    executor.load(Program(regions, ()))
+    executor.write({"x": content})
+    np.testing.assert_array_equal(executor.read(regions)["x"], content)
+    executor.close()
+    assert executor.process.exitcode == 0
+
+
+def test_an_isolated_session_replays_after_its_child_dies():
+    with vkviz.Session(vkviz.load(BLOCK / "model.pte"), isolated=True) as session:
+        session.run_to("softmax_0")
+        before = session.tensor("softmax_0")
+        os.kill(session.runner.executor.process.pid, signal.SIGKILL)
+        np.testing.assert_array_equal(session.tensor("softmax_0"), before)
+
+
+def test_a_dispatch_that_always_crashes_is_named(monkeypatch):
+    with vkviz.Session(vkviz.load(BLOCK / "model.pte"), isolated=True) as session:
+        fatal, real_run = session.plan.spans["softmax_0"].start, RemoteExecutor.run
+
+        def crashing_run(executor, start, stop, timed):
+            if start <= fatal < stop:
+                os.kill(executor.process.pid, signal.SIGKILL)
+            return real_run(executor, start, stop, timed)
+
+        monkeypatch.setattr(RemoteExecutor, "run", crashing_run)
+        with pytest.raises(DeviceLostError, match=r"crashed .* softmax_0, shader softmax"):
+            session.run()
+        session.run_to("native_group_norm_0")
+        assert np.isfinite(session.tensor("native_group_norm_0")).all()

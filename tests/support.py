@@ -1,0 +1,105 @@
+"""Small graphs for tests, and the comparison of a device with the reference."""
+
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import vkviz
+from vkviz.debug.agreement import agreement
+from vkviz_runtime.graph import Format, Graph, Input, Layout, Node, Output, Packing, Storage, TensorSpec, Weight
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.operator import listed
+
+DATA = Path(__file__).parent / "data"
+CORPUS = DATA / "corpus"
+LAYOUTS = [Layout(*pair) for pair in itertools.product(Storage, Packing)]
+BUFFER = Layout()
+CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)
+WIDTH = Layout(Storage.TEXTURE3D, Packing.WIDTH)
+
+
+def arrays(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def command(*arguments, **options):
+    arguments = [sys.executable, "-m", "vkviz", *map(str, arguments)]
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=300, check=False, **options)
+
+
+def assert_close(got, expected, tolerance=1e-4, what=""):
+    verdict = agreement(np.asarray(got), np.asarray(expected), tolerance, tolerance)
+    assert verdict.ok, f"{what} {verdict.complaint}"
+
+
+class Calls:
+    """Unconnected nodes in one graph, so that they share a device and one start of the compiler."""
+
+    def __init__(self):
+        self.nodes, self.constants, self.inputs, self.formats, self.labels = [], {}, {}, {}, {}
+
+    def add(self, kind, *operands, layout=BUFFER, operand_layouts=None, as_inputs=False, **attributes):
+        """Operands are arrays. Returns the names of the results."""
+        name = f"{kind}_{len(self.nodes)}"
+        names = [None if each is None else f"{name}.{number}" for number, each in enumerate(operands)]
+        specs = [None if each is None else TensorSpec.of(np.asarray(each)) for each in operands]
+        for key, array, chosen in zip(names, operands, operand_layouts or itertools.repeat(layout), strict=False):
+            if key is not None:
+                (self.inputs if as_inputs else self.constants)[key] = np.asarray(array)
+                self.formats[key] = Format(layout=chosen)
+        count = len(listed(REGISTRY[kind](**attributes).infer(*specs)))
+        results = [name, *(f"{name}:{number}" for number in range(1, count))]
+        self.nodes.append(Node(name, kind, kind, tuple(names), tuple(results), attributes))
+        self.formats.update(dict.fromkeys(results, Format(layout=layout)))
+        label = f"{kind} {attributes} of {[str(each) for each in specs]} into {layout} from {operand_layouts}:"
+        self.labels.update(dict.fromkeys(results, label))
+        return results
+
+    def graph(self, outputs=()):
+        return Graph(
+            tuple(Input(name, TensorSpec.of(array)) for name, array in self.inputs.items()),
+            tuple(self.nodes),
+            tuple(Output(f"output_{number}", name) for number, name in enumerate(outputs)),
+            {name: Weight.of(array) for name, array in self.constants.items()},
+            formats=self.formats,
+        )
+
+    def run(self, **options):
+        with vkviz.Session(self.graph(), **options) as session:
+            session.run(self.inputs)
+            results = session.tensors(list(self.labels))
+            if options.get("device") != "reference":
+                assert_clean_padding(session, self.labels)
+            return results
+
+    def check(self, tolerance=1e-4, **options):
+        """Returns the device's results, once they agree with the reference."""
+        got, expected = self.run(**options), self.run(device="reference")
+        for name, label in self.labels.items():
+            is_half = got[name].dtype == np.float16
+            assert_close(
+                got[name], expected[name], max(tolerance, 2**-9) if is_half else tolerance, f"{name} = {label}"
+            )
+        return got
+
+
+def assert_clean_padding(session, labels):
+    places = session.plan.places
+    textures = [
+        name for name in labels if name in places and places[name].resource and places[name].tensor.layout.is_texture
+    ]
+    for name, raw in session.runner.read_raw(textures).items():
+        tensor = places[name].tensor
+        is_padding = ~tensor.layout.pack(np.ones(tensor.shape, bool))
+        assert not raw[is_padding].any(), f"{labels[name]} left something in its padding"
+
+
+def run_one(kind, *operands, device=None, **keywords):
+    calls = Calls()
+    names = calls.add(kind, *operands, **keywords)
+    results = calls.run(device=device)
+    return results[names[0]] if len(names) == 1 else [results[name] for name in names]

@@ -1,0 +1,22 @@
+"""`vkviz [FILE]`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vkviz.cli.options import SessionOptions, with_session_options
+
+
+@with_session_options
+def open_app(
+    options: SessionOptions,
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A model file, or the name of a sample.")] = None,
+    screenshot: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Run the graph, save the window and exit.")
+    ] = None,
+) -> None:
+    """Open the app. This is the default command."""
+    from vkviz.gui.launch import launch
+
+    launch(file, options, screenshot)

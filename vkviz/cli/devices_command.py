@@ -1,0 +1,60 @@
+"""`devices`."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import typer
+
+from vkviz.cli.options import Json
+from vkviz.cli.printing import print_json
+from vkviz_runtime.errors import SetupError
+
+if TYPE_CHECKING:
+    from vkviz_runtime.gpu.interface import DeviceInfo
+
+
+def devices(as_json: Json = False) -> None:
+    """List the Vulkan devices and the compiler, and say how to install what is missing."""
+    from vkviz_runtime.gpu.compiler import cache_folder, find_compiler
+
+    found, compiler, missing = [], None, []
+    try:
+        from vkviz_runtime.gpu.instance import list_devices
+
+        found = list_devices()
+    except SetupError as error:
+        missing.append(str(error))
+    try:
+        compiler = find_compiler()
+    except SetupError as error:
+        missing.append(str(error))
+
+    if as_json:
+        described = [each._asdict() | {"limits": dataclasses.asdict(each.limits)} for each in found]
+        print_json({"devices": described, "compiler": compiler, "cache": str(cache_folder()), "missing": missing})
+    else:
+        for device in found:
+            _describe(device, is_default=device is found[0])
+        print("reference: NumPy in float64, with no GPU")
+        if compiler:
+            print(f"\nCompiler: {compiler}\nShader cache: {cache_folder()}")
+        for problem in missing:
+            print(f"\nMissing: {problem}")
+    if missing:
+        raise typer.Exit(3)
+
+
+def _describe(device: "DeviceInfo", is_default: bool) -> None:
+    limits = device.limits
+    narrow = [name for name, has in (("16-bit", limits.half_buffers), ("8-bit", limits.byte_buffers)) if has]
+    facts = {
+        "kind": f"{device.kind}, Vulkan {device.api_version}, {device.driver}",
+        "memory": f"{limits.memory_bytes / 2**30:.1f} GiB",
+        "largest buffer": f"{limits.buffer_bytes / 2**20:,.0f} MiB",
+        "largest texture": f"{limits.image_2d} (2D), {limits.image_3d} (3D) texels along an axis",
+        "work group": f"up to {limits.invocations} invocations, in subgroups of {device.subgroup_size}",
+        "narrow buffers": ", ".join(narrow) or "none",
+    }
+    print(f"{device.number}: {device.name}" + (" (default)" if is_default else ""))
+    for title, fact in facts.items():
+        print(f"   {title:16} {fact}")

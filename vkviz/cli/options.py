@@ -1,0 +1,102 @@
+"""The options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from vkviz_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A model file, or the name of a sample.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+StorageChoice = Annotated[str | None, typer.Option(metavar="buffer|texture3d|texture2d", help="Store every tensor so.")]
+PackingChoice = Annotated[str | None, typer.Option(metavar="width|height|channels", help="Pack every tensor so.")]
+
+
+@dataclass
+class SessionOptions:
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="IN.npz", help="Inputs by name or as input_0, ... Repeat it for a further call."),
+    ] = None
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZES", help="INPUT=1,17,64, or DIM=17 as `plan` lists them.")
+    ] = None
+    method: Annotated[str | None, typer.Option(metavar="NAME", help="The method of a .pte; forward by default.")] = None
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME|INDEX|reference", help="See `vkviz devices`; the best by default.")
+    ] = None
+    precision: Annotated[str | None, typer.Option(metavar="fp32|fp16", help="Store every float so.")] = None
+    storage: StorageChoice = None
+    packing: PackingChoice = None
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are made up without --inputs.")] = 0
+
+    def open(self, file: str, *, default_device: str | None = None, isolated: bool = False) -> "Session":
+        from vkviz.debug.session import Session
+        from vkviz.formats.loading import load
+
+        return Session(
+            load(file, self.method),
+            device=self.device or default_device,
+            precision=self.precision,
+            storage=self.storage,
+            packing=self.packing,
+            seed=self.seed,
+            isolated=isolated,
+        )
+
+    def calls(self, session: "Session") -> Iterator[None]:
+        """Give the session each call's inputs in turn."""
+        request = dict(map(_shape_request, self.shape or ()))
+        for path in self.inputs or [None]:
+            if path is not None:
+                session.set_input_file(path)
+            if request:
+                session.resize(request)
+            for note in session.notes():
+                print(f"vkviz: note: {note}", file=sys.stderr)
+            yield
+
+    def go_to_last_call(self, session: "Session") -> None:
+        """Make every call but the last, and leave the session at the start of that one."""
+        for number, _ in enumerate(self.calls(session), start=1):
+            if number < len(self.inputs or ()):
+                session.run()
+        session.next_call()
+
+
+def with_session_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's `options: SessionOptions` parameter to Typer as the separate options."""
+    fields = dataclasses.fields(SessionOptions)
+
+    @functools.wraps(command)
+    def flattened(**arguments: Any) -> None:
+        options = SessionOptions(**{field.name: arguments.pop(field.name) for field in fields})
+        command(options=options, **arguments)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [
+        each.replace(kind=keyword) for each in inspect.signature(command).parameters.values() if each.name != "options"
+    ]
+    shared = [inspect.Parameter(each.name, keyword, default=each.default, annotation=each.type) for each in fields]
+    flattened.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {each.name: each.annotation for each in own + shared}
+    return flattened
+
+
+def _shape_request(text: str) -> tuple[str, tuple[int, ...]]:
+    from vkviz.debug.shapes import parse_sizes
+
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        raise InputError(f"--shape takes INPUT=1,17,64 or DIM=17, not {text!r}")
+    return name.strip(), parse_sizes(sizes)

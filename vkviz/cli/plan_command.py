@@ -1,0 +1,89 @@
+"""`plan`."""
+
+from typing import TYPE_CHECKING, Any
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json, print_table, times
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+
+@with_session_options
+def plan(file: File, options: SessionOptions, as_json: Json = False) -> None:
+    """List the dispatches and tensors. It needs no GPU, unless --device names one to plan for."""
+    with options.open(file, default_device="reference") as session:
+        options.go_to_last_call(session)
+        report = _report(session)
+    if as_json:
+        print_json(report)
+    else:
+        _print_tables(report)
+
+
+def _report(session: "Session") -> dict[str, Any]:
+    from vkviz.debug.problems import unsupported_nodes, why_it_stops
+
+    graph, plan = session.graph, session.plan
+    return {
+        "dispatches": [
+            {
+                "node": each.node,
+                "op": each.op,
+                "shader": each.shader.name,
+                "global": each.global_size,
+                "local": each.local_size,
+                "phase": each.phase,
+            }
+            for each in plan.dispatches
+        ],
+        "uploads": [upload.tensor.name for upload in plan.uploads],
+        "tensors": [
+            {
+                "name": tensor.name,
+                "shape": tensor.shape,
+                "dtype": tensor.stored,
+                "storage": tensor.layout.storage,
+                "packing": tensor.layout.packing,
+                "fallback": plan.fallbacks.get(tensor.name),
+            }
+            for tensor in (plan.places[name].tensor for name in plan.inference.specs if name in plan.places)
+        ],
+        "dims": [
+            {"name": dim.name, "value": value, "min": dim.lowest, "max": dim.highest, "inputs": session.tied_to(dim)}
+            for dim, value in session.dims.items()
+        ],
+        # Shape arithmetic aside, the planner has no way to run a node on the host.
+        "host_nodes": [],
+        "unsupported": [
+            {"node": node.name, "op": node.op} for nodes in unsupported_nodes(graph).values() for node in nodes
+        ],
+        "stops": str(why_it_stops(graph, plan)) if plan.problem else None,
+    }
+
+
+def _print_tables(report: dict[str, Any]) -> None:
+    dispatches = (
+        [number, each["node"], each["op"], each["shader"], times(each["global"]), times(each["local"])]
+        for number, each in enumerate(report["dispatches"])
+    )
+    print_table(["#", "node", "op", "shader", "global", "local"], dispatches, right=["#"])
+    print()
+    tensors = (
+        [each["name"], list(each["shape"]), each["dtype"], each["storage"], each["packing"], _fallback_note(each)]
+        for each in report["tensors"]
+    )
+    print_table(["tensor", "shape", "dtype", "storage", "packing", ""], tensors)
+    if report["dims"]:
+        print()
+        dims = (
+            [each["name"], each["value"], f"{each['min']} to {each['max'] or 'any'}", ", ".join(each["inputs"])]
+            for each in report["dims"]
+        )
+        print_table(["dim", "size", "range", "moves"], dims, right=["size"])
+    if report["stops"]:
+        print(f"\nThe plan ends early: {report['stops']}")
+
+
+def _fallback_note(tensor: dict[str, Any]) -> str:
+    return f"not a texture: {tensor['fallback']}" if tensor["fallback"] else ""

@@ -1,0 +1,31 @@
+"""Standard output: tables for people, JSON for programs."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
+    """Aligned columns that are never cut or wrapped, so that grep finds whole names."""
+    lines = [list(header), *([_printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(header, line, widths, strict=True)
+        print(
+            "  ".join(
+                cell.rjust(width) if title in right else cell.ljust(width) for title, cell, width in cells
+            ).rstrip()
+        )
+
+
+def times(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _printable(text: str) -> str:
+    """Names come from model files, and must not carry terminal controls."""
+    return text if text.isprintable() else ascii(text)

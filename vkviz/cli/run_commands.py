@@ -1,0 +1,145 @@
+"""`run`, `dump` and `profile`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json, print_table, times
+from vkviz_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from vkviz.debug.agreement import Agreement
+    from vkviz_runtime.graph import Array
+
+Tolerance = Annotated[
+    float | None, typer.Option(min=0, metavar="X", help="For --expect; 1e-4 by default, or 2e-2 if any tensor is fp16.")
+]
+
+
+@with_session_options
+def run(
+    file: File,
+    options: SessionOptions,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")] = None,
+    expect: Annotated[
+        Path | None, typer.Option(metavar="EXPECTED.npz", help="Compare the last call's outputs with these.")
+    ] = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model and show its outputs."""
+    from vkviz.debug.agreement import compare_outputs, default_tolerance
+    from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
+
+    if output:
+        check_writable(output, sources=[*(options.inputs or ()), *([expect] if expect else [])])
+    expected = read_tensors(expect) if expect else None
+    with options.open(file) as session:
+        options.go_to_last_call(session)
+        outputs = session.outputs()
+        usual = default_tolerance(session.plan)
+        facts = session.facts()
+    if output:
+        write_tensors(output, outputs.items(), facts)
+    verdicts = {}
+    if expected:
+        tolerances = (usual if each is None else each for each in (atol, rtol))
+        verdicts = compare_outputs(session.graph, outputs, expected, *tolerances)
+    (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts)
+    if not all(verdict.ok for verdict in verdicts.values()):
+        raise typer.Exit(1)
+
+
+def _report_json(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
+    entries: list[dict[str, Any]] = []
+    for name, array in outputs.items():
+        entries.append({"name": name, "shape": array.shape, "dtype": array.dtype.name})
+        if verdict := verdicts.get(name):
+            error = verdict.max_error if math.isfinite(verdict.max_error) else None
+            entries[-1] |= {"max_error": error, "ok": verdict.ok, "complaint": verdict.complaint}
+    print_json({"device": device, "outputs": entries})
+
+
+def _report_table(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
+    from vkviz.debug.statistics import summarise
+
+    rows = []
+    for name, array in outputs.items():
+        summary, verdict = summarise(array), verdicts.get(name)
+        numbers = (f"{number:.6g}" for number in (summary.lowest, summary.highest, summary.mean))
+        judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"WRONG: {verdict.complaint}"] if verdict else []
+        rows.append([name, list(array.shape), array.dtype, *numbers, summary.oddities, *judged])
+    print(f"Ran on {device}")
+    header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]
+    print_table(header, rows, right=["min", "max", "mean", "error"])
+
+
+@with_session_options
+def dump(
+    file: File,
+    options: SessionOptions,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="A .npz, a .safetensors or a folder.")],
+    only: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only tensors with such a name.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Save every tensor: inputs, weights, intermediates and outputs."""
+    from vkviz.formats.tensor_files import check_writable
+
+    check_writable(output, sources=options.inputs or ())
+    with options.open(file) as session:
+        options.go_to_last_call(session)
+        try:
+            session.outputs()
+        except InputError:
+            if session.cursor > session.first_step:  # what came before the fault is what explains it
+                print(f"Saved the {len(session.dump(output, only or ()))} tensors before the fault", file=sys.stderr)
+            raise
+        names = session.dump(output, only or ())
+    if as_json:
+        print_json({"path": str(output), "tensors": names})
+    else:
+        print(f"Saved {len(names)} tensors to {output}")
+
+
+@with_session_options
+def profile(
+    file: File,
+    options: SessionOptions,
+    trace: Annotated[Path | None, typer.Option(metavar="OUT.json", help="Save a trace that Perfetto opens.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Time a whole call, and each dispatch on the device."""
+    from vkviz.debug import profiling
+
+    with options.open(file) as session:
+        options.go_to_last_call(session)
+        measured = profiling.profile(session)
+    if trace:
+        profiling.write_trace(trace, measured)
+    timed = measured.gpu_ms.items()
+    if as_json:
+        dispatches = [
+            {"node": each.node, "op": each.op, "shader": each.shader.name, "gpu_ms": ms} for each, ms in timed
+        ]
+        print_json({"device": session.device.name, "latency_ms": measured.latency_ms, "dispatches": dispatches})
+        return
+    total = sum(measured.gpu_ms.values())
+    rows = (
+        [
+            each.node,
+            each.shader.name,
+            times(each.global_size),
+            times(each.local_size),
+            f"{ms:.4f}",
+            f"{ms / (total or 1):.1%}",
+        ]
+        for each, ms in timed
+    )
+    print_table(["node", "shader", "global", "local", "ms", "share"], rows, right=["ms", "share"])
+    print(f"\n{session.device.name}: {total:.3f} ms in dispatches, each timed alone")
+    print(f"{measured.latency_ms:.3f} ms from inputs to outputs (median of {measured.runs} runs)")

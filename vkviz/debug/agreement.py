@@ -1,0 +1,61 @@
+"""How far outputs are from expected ones."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.formats.tensor_files import TensorFile
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array, DType, Graph
+from vkviz_runtime.plan.plan import Plan
+
+DEFAULT_TOLERANCE = 1e-4
+HALF_TOLERANCE = 2e-2
+
+
+class Agreement(NamedTuple):
+    max_error: float  # the largest |got - expected| / (1 + |expected|); infinite if shapes or NaNs differ
+    ok: bool
+    complaint: str = ""
+
+
+def default_tolerance(plan: Plan) -> float:
+    has_half = any(place.tensor.stored is DType.FLOAT16 for place in plan.places.values())
+    return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
+
+
+def compare_outputs(
+    graph: Graph, outputs: Mapping[str, Array], expected: TensorFile, atol: float, rtol: float
+) -> dict[str, Agreement]:
+    """The file must hold every output, as `output_0`, ... or under its name in the model."""
+    keys = {port.name: port.name if port.name in expected.arrays else port.value for port in graph.outputs}
+    if missing := [name for name, key in keys.items() if key not in expected.arrays]:
+        raise InputError(f"{expected.path} lacks {', '.join(missing)}; it holds {', '.join(list(expected.arrays)[:8])}")
+    if not expected.is_dump and (extra := expected.arrays.keys() - keys.values()):
+        raise InputError(f"{expected.path} holds {min(extra)}, which is not an output of the model")
+    if odd := [key for key in keys.values() if expected.arrays[key].dtype.kind not in "biuf"]:
+        raise InputError(f"{odd[0]} in {expected.path} does not hold numbers")
+    return {name: agreement(outputs[name], expected.arrays[key], atol, rtol) for name, key in keys.items()}
+
+
+def agreement(
+    got: Array, expected: Array, atol: float = DEFAULT_TOLERANCE, rtol: float = DEFAULT_TOLERANCE
+) -> Agreement:
+    """Elements agree within atol + rtol * |expected|. A NaN or an infinity agrees only with itself."""
+    if got.shape != expected.shape:
+        return Agreement(np.inf, False, f"has shape {list(got.shape)}, expected {list(expected.shape)}")
+    actual, wanted = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    with np.errstate(invalid="ignore"):
+        same = (actual == wanted) | (np.isnan(actual) & np.isnan(wanted))
+        errors = np.where(
+            same, 0, np.nan_to_num(np.abs(actual - wanted) / (1 + np.abs(wanted)), nan=np.inf, posinf=np.inf)
+        )
+    exact = expected.dtype.kind != "f"
+    wrong = ~(same if exact else np.isclose(actual, wanted, rtol, atol, equal_nan=True))
+    max_error = float(errors.max(initial=0))
+    if not wrong.any():
+        return Agreement(max_error, True)
+    worst = np.unravel_index(np.where(wrong, errors, -1).argmax(), errors.shape)
+    where = f"at {[int(index) for index in worst]} it is {got[worst]:.6g}, expected {expected[worst]:.6g}"
+    return Agreement(max_error, False, f"{int(wrong.sum()):,} of {wrong.size:,} elements differ; {where}")

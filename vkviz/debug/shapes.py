@@ -1,0 +1,120 @@
+"""Turn what the user asks for into input shapes, and check shapes against what the file states."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Graph, Input, Shape
+from vkviz_runtime.plan.inference import check_size
+
+ShapeRequest = Mapping[str, int | Sequence[int]]
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    names = list(known)
+    nearest = difflib.get_close_matches(name, names, n=1) if len(names) > 8 else []
+    listing = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+    hint = f"did you mean {nearest[0]}?" if nearest else f"there are {listing}" if names else "there are none"
+    return InputError(f"there is no {kind} named {name}; {hint}")
+
+
+def choice(options: type[Choice], value: str | None) -> Choice | None:
+    try:
+        return None if value is None else options(value.lower())
+    except ValueError:
+        raise unknown_name(options.__name__.lower(), str(value), options) from None
+
+
+def parse_sizes(text: str) -> Shape:
+    """Takes 2,5,3 and 2x5x3 and [2, 5, 3] alike."""
+    sizes = re.split(r"\s*[,x×]\s*|\s+", text.strip("[]() \t").removesuffix(","))
+    if sizes == [""]:
+        return ()
+    if not all(size.isdecimal() and len(size) < 20 for size in sizes):
+        raise InputError(f"{text!r} is not a shape; write whole numbers with commas, such as 2,5,3")
+    return tuple(map(int, sizes))
+
+
+def input_names(graph: Graph) -> dict[str, Input]:
+    """Each input under its own name, and as `input_0`, ... by position."""
+    return {f"input_{number}": each for number, each in enumerate(graph.inputs)} | {
+        each.name: each for each in graph.inputs
+    }
+
+
+def dim_values(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
+    values: dict[str, int] = {}
+    for each in graph.inputs:
+        for dim, size in each.sizes.items():
+            values.setdefault(size.dim, (shapes[each.name][dim] - size.offset) // size.scale)
+    return values
+
+
+def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) -> dict[str, Shape]:
+    """Keys are inputs, dims or `input.index`. Sizes that are tied to a changed one follow it, unless they are set too."""
+    inputs = input_names(graph)
+    dims: dict[str, int] = {}
+    exact: dict[tuple[str, int], int] = {}
+    for name, wanted in request.items():
+        sizes = tuple(wanted) if isinstance(wanted, Sequence) else (int(wanted),)
+        owner, _, index = name.rpartition(".")
+        if name in inputs:
+            _check_rank(inputs[name], sizes)
+            exact.update(((inputs[name].name, dim), size) for dim, size in enumerate(sizes))
+        elif len(sizes) != 1:
+            raise unknown_name("input", name, (each.name for each in graph.inputs))
+        elif any(dim.name == name for dim in graph.dims):
+            dims[name] = sizes[0]
+        elif owner in inputs and index.isdecimal() and int(index) < inputs[owner].spec.rank:
+            exact[inputs[owner].name, int(index)] = sizes[0]
+        else:
+            raise unknown_name("dim or input", name, [each.name for each in (*graph.dims, *graph.inputs)])
+    for (name, dim), size in exact.items():
+        if (tie := inputs[name].sizes.get(dim)) and size != shapes[name][dim]:
+            dims.setdefault(tie.dim, (size - tie.offset) // tie.scale)
+
+    def new_size(port: Input, dim: int, old: int) -> int:
+        tie = port.sizes.get(dim)
+        return exact.get((port.name, dim), tie.at(dims[tie.dim]) if tie and tie.dim in dims else old)
+
+    return {
+        port.name: tuple(new_size(port, dim, old) for dim, old in enumerate(shapes[port.name])) for port in graph.inputs
+    }
+
+
+def check_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
+    """Refuse another rank, and sizes beyond the file's bounds. The operators judge all else."""
+    highest = {dim.name: dim.highest for dim in graph.dims}
+    for port in graph.inputs:
+        shape = shapes[port.name]
+        _check_rank(port, shape)
+        check_size(port.name, port.spec._replace(shape=shape))
+        for dim, size in enumerate(shape):
+            tie = port.sizes.get(dim)
+            limit = highest[tie.dim] if tie else None
+            bound = port.spec.shape[dim] if port.bounded else tie.at(limit) if tie and limit is not None else size
+            if size > bound:
+                raise InputError(
+                    f"{port.name} has shape {list(shape)}, but the file allows at most {bound} along dim {dim}"
+                )
+
+
+def departures(graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
+    """Inputs whose fixed sizes were changed. vkviz runs them if the operators allow, but the model's runtime will not."""
+    return [
+        f"{port.name} is {list(shapes[port.name])}, but the file fixes it at {list(port.spec.shape)}"
+        for port in graph.inputs
+        if not port.bounded
+        and any(size != port.spec.shape[dim] and dim not in port.sizes for dim, size in enumerate(shapes[port.name]))
+    ]
+
+
+def _check_rank(port: Input, shape: Sequence[int]) -> None:
+    if len(shape) != port.spec.rank:
+        raise InputError(
+            f"{port.name} takes {port.spec.rank} dims, as in {list(port.spec.shape)}, and was given {list(shape)}"
+        )

@@ -1,0 +1,1 @@
+"""Read models, and read and write tensors."""

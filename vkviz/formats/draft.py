@@ -1,0 +1,138 @@
+"""A Graph under construction. Readers describe calls; this names them and keeps every value written once."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, Ref, State, Weight
+
+RESULT_TYPE = object()  # as an attribute: the dtype that the file states for the first result
+
+
+class UnsupportedError(Exception):
+    """vkviz knows the operator, but not with these arguments."""
+
+
+class Call(NamedTuple):
+    """A node in the runtime's terms. Operands are Refs, numbers or None."""
+
+    kind: str
+    operands: tuple[Any, ...]
+    attributes: dict[str, Any]
+    updates: tuple[Ref, ...] = ()  # operands that it changes in place; its last results are their new contents
+
+
+def call(kind: str, /, *operands: Any, **attributes: Any) -> Call:
+    return Call(kind, operands, attributes)
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.inputs: list[Input] = []
+        self.nodes: list[Node] = []
+        self.outputs: list[Output] = []
+        self.constants: dict[str, Weight] = {}
+        self.formats: dict[str, Format] = {}
+        self.symbolic: set[str] = set()
+        self.taken: set[str] = set()  # names that generated ones must avoid
+        self._counts: Counter[str] = Counter()
+        self._scalars: dict[str, str] = {}
+        self._latest: dict[str, str] = {}  # a value that was changed in place -> its successor
+
+    def new_name(self, stem: str) -> str:
+        while True:
+            name = f"{stem}_{self._counts[stem]}"
+            self._counts[stem] += 1
+            if name not in self.taken:
+                self.taken.add(name)
+                return name
+
+    def constant(self, weight: Weight, name: str | None = None) -> Ref:
+        name = name or self.new_name("constant")
+        self.constants[name] = weight
+        return Ref(name)
+
+    def output(self, value: Any, dtype: DType | None) -> None:
+        self.outputs.append(Output(f"output_{len(self.outputs)}", self.name_of(value), dtype))
+
+    def overwrite(self, old: Ref, new: Ref) -> None:
+        """From now on, reading `old` gives `new`. A constant that is overwritten is state."""
+        self._latest[self.name_of(old)] = new.value
+
+    def name_of(self, operand: Any) -> str:
+        if isinstance(operand, Ref):
+            name = operand.value
+            while name in self._latest:
+                name = self._latest[name]
+            return name
+        if not isinstance(operand, bool | int | float):
+            raise UnsupportedError(f"{operand!r} stands where a tensor or a number belongs")
+        if repr(operand) not in self._scalars:
+            with np.errstate(over="ignore"):
+                array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+            self._scalars[repr(operand)] = self.constant(Weight.of(array), self.new_name("scalar")).value
+        return self._scalars[repr(operand)]
+
+    def node(
+        self,
+        name: str,
+        op: str,
+        translate: Callable[[], Call] | None,
+        arguments: Any,
+        results: Sequence[Format],
+        output_names: Sequence[str] | None = None,
+        **details: Any,
+    ) -> list[Ref]:
+        """Add a node and return its results. One that cannot be translated stays, wired to its `arguments`."""
+        outputs = list(output_names or (_result_name(name, number) for number in range(len(results))))
+        self.formats.update(zip(outputs, results, strict=True))
+        try:
+            if translate is None:
+                raise UnsupportedError("")
+            translated = translate()
+            inputs = tuple(None if each is None else self.name_of(each) for each in translated.operands)
+            result_type = results[0].dtype if results else None
+            attributes = {key: self._attribute(value, result_type) for key, value in translated.attributes.items()}
+        except UnsupportedError as error:
+            wired = tuple(self.name_of(ref) for ref in refs_in(arguments))
+            self.nodes.append(Node(name, op, None, wired, tuple(outputs), refusal=str(error), **details))
+            return [Ref(output) for output in outputs]
+        updated = [_result_name(name, len(outputs) + number) for number in range(len(translated.updates))]
+        for old, new in zip(translated.updates, updated, strict=True):
+            self.formats[new] = self.formats.get(self.name_of(old), Format())
+            self.overwrite(old, Ref(new))
+        self.nodes.append(Node(name, op, translated.kind, inputs, (*outputs, *updated), attributes, **details))
+        return [Ref(output) for output in outputs]
+
+    def finish(self, **details: Any) -> Graph:
+        changed = [name for name in self.constants if name in self._latest]
+        states = tuple(State(name, self.constants.pop(name), self.name_of(Ref(name))) for name in changed)
+        return Graph(
+            tuple(self.inputs),
+            tuple(self.nodes),
+            tuple(self.outputs),
+            self.constants,
+            states,
+            self.formats,
+            symbolic=frozenset(self.symbolic),
+            **details,
+        )
+
+    def _attribute(self, value: Any, result_type: DType | None) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(self._attribute(item, result_type) for item in value)
+        if isinstance(value, Ref):
+            return Ref(self.name_of(value))
+        return result_type if value is RESULT_TYPE else value
+
+
+def refs_in(argument: Any) -> list[Ref]:
+    if isinstance(argument, list | tuple):
+        return [ref for item in argument for ref in refs_in(item)]
+    return [argument] if isinstance(argument, Ref) else []
+
+
+def _result_name(node: str, number: int) -> str:
+    return f"{node}:{number}" if number else node

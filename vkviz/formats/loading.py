@@ -1,0 +1,53 @@
+"""Open a model file or a sample."""
+
+import difflib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from vkviz.formats.samples import samples
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.plan.inference import check_size
+
+MODEL_SUFFIXES = (".pte", ".bpte")
+
+
+def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
+    """The graph of a model file, or of the sample with this name. Weights are mapped, not read."""
+    path = locate(file)
+    read = _reader(path)
+    mapped = MappedFile(path)
+    try:
+        graph = read(mapped, method)
+        for each in graph.inputs:
+            check_size(each.name, each.spec)
+    except InputError as error:
+        raise InputError(f"cannot open {path}: {error}") from error
+    except (ValueError, LookupError) as error:
+        detail = str(error) if isinstance(error, ValueError) else "it refers to an entry that it does not have"
+        raise InputError(f"cannot open {path}: the file is damaged ({detail})") from error
+    return graph
+
+
+def locate(file: str | os.PathLike[str]) -> Path:
+    path = Path(file).expanduser()
+    if path.is_file():
+        return path
+    if sample := samples().get(str(file)):
+        return sample.path
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a model file in it")
+    nearest = difflib.get_close_matches(str(file), samples(), n=1)
+    raise InputError(
+        f"there is no file or sample named {file}" + "".join(f"; did you mean {name}?" for name in nearest)
+    )
+
+
+def _reader(path: Path) -> Callable[[MappedFile, str | None], Graph]:
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        raise InputError(f"cannot open {path}: a model's name ends in {', '.join(MODEL_SUFFIXES)}")
+    from vkviz.formats.pte.method import read_pte
+
+    return read_pte

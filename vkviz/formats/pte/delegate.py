@@ -1,0 +1,94 @@
+"""The graph inside a Vulkan delegate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vkviz.formats.aten import AtenName
+from vkviz.formats.draft import Draft
+from vkviz.formats.pte import schema
+from vkviz.formats.pte.container import Bytes, Container
+from vkviz.formats.pte.flatbuffer import decode
+from vkviz.formats.stored import StoredType, stored_type
+from vkviz_runtime.graph import DType, Format, Layout, Packing, Ref, Storage
+
+BACKEND = "VulkanBackend"
+
+_DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
+_STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
+_PACKINGS = dict(enumerate(Packing))
+
+
+class VulkanDelegate:
+    def __init__(self, container: Container, blob: Bytes, draft: Draft) -> None:
+        self._container = container
+        self._draft = draft
+        self._raw_data = blob.part(0, 0)
+        if blob.has(b"VH00"):
+            graph_start, graph_size, data_start, data_size = blob.numbers("<IIIQ", 10)
+            blob, self._raw_data = blob.part(graph_start, graph_size), blob.rest(data_start if data_size else 0)
+        self.graph = decode(schema.VulkanGraph, blob.file.bytes, blob.span)
+        self._known: dict[int, Any] = {}
+
+    def input_formats(self) -> list[Format]:
+        return [self._format(index) for index in self.graph.inputs]
+
+    def add_nodes(self, inputs: Sequence[Any], place: str, instruction: int) -> list[Any]:
+        """Returns the delegate's outputs."""
+        self._known.update(zip(self.graph.inputs, inputs, strict=True))
+        for number, call in enumerate(self.graph.calls):
+            *argument_indices, result = call.args
+            arguments = [self._argument(index) for index in argument_indices]
+            content = self.graph.values[result].content
+            results = content.indices if isinstance(content, schema.ValueList) else (result,)
+            name = AtenName.parse(call.operator)
+            refs = self._draft.node(
+                self._draft.new_name(name.stem),
+                call.operator,
+                name.translator(arguments),
+                arguments,
+                [self._format(index) for index in results],
+                place=place,
+                position=(instruction, number),
+            )
+            for index, ref in zip(results, refs, strict=True):
+                self._known[index] = ref
+                if not isinstance(self.graph.values[index].content, schema.VulkanTensor):
+                    self._draft.symbolic.add(ref.value)
+        return [self._argument(index) for index in self.graph.outputs]
+
+    def _argument(self, index: int, in_list: bool = False) -> Any:
+        if index in self._known:
+            return self._known[index]
+        match self.graph.values[index].content:
+            case schema.Nothing() | None:
+                return None
+            case schema.ValueList(indices):
+                if in_list:
+                    raise ValueError("a list of values holds another")
+                return [self._argument(item, in_list=True) for item in indices]
+            case schema.VulkanTensor() as tensor:
+                self._known[index] = self._constant(index, tensor)
+                return self._known[index]
+            case content:
+                return content.value
+
+    def _constant(self, index: int, tensor: schema.VulkanTensor) -> Ref:
+        if tensor.constant < 0:
+            raise ValueError(f"value {index} of a Vulkan delegate is read before it is written")
+        where = self.graph.constants[tensor.constant]
+        if where.key:
+            return self._draft.constant(self._container.named_weight(where.key, _type_of(tensor), tensor.dims))
+        return self._draft.constant(self._raw_data.part(where.offset, where.size).weight(_type_of(tensor), tensor.dims))
+
+    def _format(self, index: int) -> Format:
+        tensor = self.graph.values[index].content
+        if not isinstance(tensor, schema.VulkanTensor):
+            return Format(DType.INT64)
+        # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
+        has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
+        packing = _PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
+        return Format(_type_of(tensor).dtype, Layout(_STORAGES[tensor.storage], packing))
+
+
+def _type_of(tensor: schema.VulkanTensor) -> StoredType:
+    return stored_type(_DATA_TYPES, tensor.data_type)

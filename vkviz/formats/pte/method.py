@@ -1,0 +1,267 @@
+"""One method of a program: kernel calls on the CPU and delegate calls, as one Graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vkviz.formats.aten import AtenName
+from vkviz.formats.draft import Call, Draft, UnsupportedError, call
+from vkviz.formats.pte import schema
+from vkviz.formats.pte.container import Bytes, Container, scalar_type
+from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Format, Graph, Input, Ref, Shape, TensorSpec, Weight
+from vkviz_runtime.graph.weights import MappedFile
+
+CPU = "CPU"
+
+_Address = tuple[int, int, int]
+
+
+def read_pte(file: MappedFile, method: str | None) -> Graph:
+    container = Container(file)
+    methods = {each.name: each for each in container.program.methods}
+    if not methods:
+        raise InputError("it has no methods")
+    name = method or ("forward" if "forward" in methods else next(iter(methods)))
+    if name not in methods:
+        raise InputError(f"it has no method {name!r}; its methods are {', '.join(methods)}")
+    reader = _MethodReader(container, methods[name])
+    reader.read()
+    return reader.draft.finish(
+        static_values=frozenset(reader.static), path=file.path, method=name, methods=tuple(methods)
+    )
+
+
+class _MethodReader:
+    def __init__(self, container: Container, method: schema.Method) -> None:
+        self.container = container
+        self.method = method
+        self.draft = Draft()
+        self.static: set[str] = set()
+        self.known: dict[int, Any] = {}
+        self.last_written: dict[_Address, tuple[Ref, Shape]] = {}
+        self.states: dict[_Address, tuple[Ref, Shape]] = {}
+        self.views: dict[tuple[str, Shape], Ref] = {}
+        self.wanted_by_delegates: dict[str, Format] = {}
+
+    def read(self) -> None:
+        examples = self._bundled_inputs()
+        for number, index in enumerate(self.method.inputs):
+            self._input(index, examples[number] if examples else None)
+        for chain in self.method.chains:
+            for number, instruction in enumerate(chain.instructions):
+                frames = chain.stack_traces[number].frames if number < len(chain.stack_traces) else ()
+                self._instruction(number, instruction, _source_line(frames))
+        for index in self.method.outputs:
+            if (value := self._argument(index)) is not None:
+                self.draft.output(value, self._format(index).dtype)
+        self._adopt_delegate_formats()
+
+    def _bundled_inputs(self) -> list[Weight]:
+        suites = self.container.bundle.suites if self.container.bundle else ()
+        cases = [case for suite in suites if suite.method == self.method.name for case in suite.cases]
+        return [self._bundled(value) for value in cases[0].inputs] if cases else []
+
+    def _bundled(self, value: schema.BundledValue) -> Weight:
+        content = value.content
+        if isinstance(content, schema.BundledTensor):
+            data = Bytes(self.container.file, content.data)
+            return data.weight(scalar_type(content.scalar_type), content.sizes, content.dim_order)
+        return Weight.of(np.asarray(content.value if content else 0))
+
+    def _input(self, index: int, example: Weight | None) -> None:
+        content = self.method.values[index].content
+        if isinstance(content, schema.Tensor):
+            spec, bounded = _spec_of(content), content.dynamism != 0
+        elif isinstance(content, schema.Integer | schema.Real | schema.Boolean):
+            example = example or Weight.of(np.asarray(content.value))
+            spec, bounded = example.spec, False
+        else:
+            return
+        name = self.draft.new_name("input")
+        self.draft.inputs.append(Input(name, spec, bounded=bounded, example=example))
+        self._write(index, Ref(name))
+
+    def _instruction(self, number: int, instruction: schema.Instruction, source_line: str) -> None:
+        details = {"position": (number,), "source_line": source_line}
+        match instruction.action:
+            case schema.KernelCall(operator, args):
+                self._kernel(self.method.operators[operator], args, details)
+            case schema.DelegateCall(delegate, args):
+                self._delegate(delegate, args, number)
+            case schema.Move(source, target):
+                self._write(target, self._argument(source))
+            case schema.JumpIfFalse(condition):
+                refusal = _refusing("branches and loops cannot be run")
+                self._node("jump_if_false", "JumpFalse", refusal, [self._argument(condition)], [], place=CPU, **details)
+
+    def _kernel(self, operator: schema.OperatorName, args: Sequence[int], details: dict[str, Any]) -> None:
+        op = f"{operator.name}.{operator.overload}".rstrip(".")
+        name = AtenName.parse(op)
+        *indices, returned = args
+        results = self._flattened(returned)
+        # An `out` overload lists its results after its arguments, and then once more as the return value.
+        while indices and not name.is_in_place and (last := self._flattened(indices[-1])) and set(last) <= set(results):
+            indices.pop()
+        arguments = [self._argument(index) for index in indices]
+        self._node(name.stem, op, name.translator(arguments), arguments, results, place=CPU, **details)
+
+    def _delegate(self, number: int, args: Sequence[int], instruction: int) -> None:
+        delegate = self.method.delegates[number]
+        place = f"{delegate.backend} {number}"
+        if delegate.backend != BACKEND:
+            reason = f"it is a delegate for {delegate.backend}, and only {BACKEND} can be run; export for Vulkan"
+            self._opaque(delegate.backend, args, reason, place, instruction)
+            return
+        vulkan = VulkanDelegate(self.container, self.container.blob(delegate.blob), self.draft)
+        taken, given = len(vulkan.graph.inputs), len(vulkan.graph.outputs)
+        if len(args) != taken + given:
+            cause = "a buffer is updated inside it" if len(args) < taken + given else "two outputs are the same tensor"
+            reason = (
+                f"the exporter wrote a faulty file: this delegate has {taken} input(s) and {given} output(s), "
+                f"but its call has {len(args)} arguments. That happens when {cause}"
+            )
+            self._opaque(delegate.backend, args, reason, place, instruction, inputs=taken)
+            return
+        inputs = [self._argument(index) for index in args[:taken]]
+        for value, wanted in zip(inputs, vulkan.input_formats(), strict=True):
+            if isinstance(value, Ref) and wanted.layout:
+                self.wanted_by_delegates.setdefault(value.value, wanted)
+        for index, value in zip(args[taken:], vulkan.add_nodes(inputs, place, instruction), strict=True):
+            self._write(index, value)
+
+    def _opaque(
+        self, backend: str, args: Sequence[int], reason: str, place: str, instruction: int, inputs: int | None = None
+    ) -> None:
+        if inputs is None:  # only the backend knows; outputs come last, and nothing has written them yet
+            inputs = max((at + 1 for at, index in enumerate(args[:-1]) if self._has_content(index)), default=0)
+        arguments = [self._argument(index) for index in args[:inputs]]
+        self._node(
+            "delegate", backend, _refusing(reason), arguments, args[inputs:], place=place, position=(instruction,)
+        )
+
+    def _node(
+        self,
+        stem: str,
+        op: str,
+        translate: Callable[[], Call] | None,
+        arguments: list[Any],
+        results: Sequence[int],
+        **details: Any,
+    ) -> None:
+        formats = [self._format(index) for index in results]
+        refs = self.draft.node(self.draft.new_name(stem), op, translate, arguments, formats, **details)
+        for index, ref in zip(results, refs, strict=True):
+            self._write(index, ref)
+
+    def _flattened(self, index: int) -> tuple[int, ...]:
+        content = self.method.values[index].content
+        return content.indices if isinstance(content, schema.ValueList) else (index,)
+
+    def _format(self, index: int) -> Format:
+        content = self.method.values[index].content
+        return Format(_spec_of(content).dtype) if isinstance(content, schema.Tensor) else Format()
+
+    def _has_content(self, index: int) -> bool:
+        content = self.method.values[index].content
+        return index in self.known or (isinstance(content, schema.Tensor) and content.allocation is None)
+
+    def _write(self, index: int, value: Any) -> None:
+        tensor = self.method.values[index].content
+        if isinstance(value, Ref) and not isinstance(tensor, schema.Tensor):
+            self.draft.symbolic.add(value.value)
+        elif isinstance(value, Ref) and isinstance(tensor, schema.Tensor):
+            if not tensor.dynamism:
+                self.static.add(value.value)
+            address = _address(tensor)
+            if address in self.states:
+                state, shape = self.states[address]
+                self.draft.overwrite(state, self._viewed(value, tensor.sizes, shape))
+                return
+            if address:
+                self.last_written[address] = value, tensor.sizes
+        self.known[index] = value
+
+    def _argument(self, index: int, in_list: bool = False) -> Any:
+        if index in self.known or index < 0:
+            return self.known.get(index)
+        match self.method.values[index].content:
+            case schema.Nothing() | None:
+                return None
+            case schema.ValueList(indices) | schema.IntegerList(indices):
+                if in_list:
+                    raise ValueError("a list of values holds another")
+                return [self._argument(item, in_list=True) for item in indices]
+            case schema.Tensor() as tensor:
+                return self._unwritten(index, tensor)
+            case content:
+                return content.value
+
+    def _unwritten(self, index: int, tensor: schema.Tensor) -> Ref:
+        """A constant, a state, or a reshape that the exporter left as two values at one address."""
+        address = _address(tensor)
+        if address is None:
+            constant = self.known[index] = self.draft.constant(self._weight(tensor))
+            return constant
+        if address not in self.last_written:
+            name = tensor.extras.name if tensor.extras and tensor.extras.name not in self.draft.taken else ""
+            state = self.draft.constant(self._weight(tensor), name or self.draft.new_name("state"))
+            self.draft.taken.add(state.value)
+            self.states[address] = self.last_written[address] = state, tensor.sizes
+        return self._viewed(*self.last_written[address], tensor.sizes)
+
+    def _viewed(self, source: Ref, shape: Shape, wanted: Shape) -> Ref:
+        if shape == wanted:
+            return source
+        key = self.draft.name_of(source), wanted
+        if key not in self.views:
+            name = self.draft.new_name("view")
+            (self.views[key],) = self.draft.node(
+                name, "memory.view", lambda: call("reshape", source, shape=wanted), [source], [Format()], place=CPU
+            )
+        return self.views[key]
+
+    def _weight(self, tensor: schema.Tensor) -> Weight:
+        layout = scalar_type(tensor.scalar_type), tensor.sizes, tensor.dim_order
+        if tensor.extras and tensor.extras.is_external:
+            return self.container.named_weight(tensor.extras.name, *layout)
+        if tensor.data_index and tensor.allocation:
+            pool = self.container.program.state_pools[tensor.extras.state_pool if tensor.extras else 0]
+            return self.container.in_pool(pool, tensor.data_index).weight(*layout)
+        if tensor.data_index:
+            return self.container.constant(tensor.data_index).weight(*layout)
+        if tensor.allocation is None and math.prod(tensor.sizes):
+            raise ValueError(f"a tensor of shape {list(tensor.sizes)} is read before it is written")
+        return Weight.zeros(_spec_of(tensor))
+
+    def _adopt_delegate_formats(self) -> None:
+        """An input or a CPU result is stored as the first delegate to read it wants, and as narrow if none else does."""
+        read_outside = {name for node in self.draft.nodes if node.place == CPU for name in node.reads}
+        read_outside.update(output.value for output in self.draft.outputs)
+        for name, wanted in self.wanted_by_delegates.items():
+            stated = self.draft.formats.get(name, Format())
+            if stated.layout is None:
+                self.draft.formats[name] = Format(stated.dtype, wanted.layout) if name in read_outside else wanted
+
+
+def _spec_of(tensor: schema.Tensor) -> TensorSpec:
+    return TensorSpec(tensor.sizes, scalar_type(tensor.scalar_type).dtype)
+
+
+def _address(tensor: schema.Tensor) -> _Address | None:
+    place = tensor.allocation
+    return (place.arena, place.offset_high, place.offset_low) if place and math.prod(tensor.sizes) else None
+
+
+def _refusing(reason: str) -> Callable[[], Call]:
+    def refuse() -> NoReturn:
+        raise UnsupportedError(reason)
+
+    return refuse
+
+
+def _source_line(frames: Sequence[schema.Frame]) -> str:
+    return f"{frames[-1].file}:{frames[-1].line}: {frames[-1].text.strip()}" if frames else ""

@@ -6,7 +6,7 @@ void store4_$x(Index at, int axis, $vector quad) {
 
 // Where this invocation's texel starts, in a dispatch with one invocation for each.
 bool own_quad_$x(out Index at) {
-  uvec3 texel = gl_GlobalInvocationID;
+  uvec3 texel = invocation_id();
   uint slices = uint(slices_$x());
   at = ORIGIN;
   at[0] = int(texel.x);

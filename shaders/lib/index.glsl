@@ -14,8 +14,10 @@ const Index ORIGIN = Index(0, 0, 0, 0, 0, 0, 0, 0);
 
 const ivec4 LANES = ivec4(0, 1, 2, 3);
 
-int group_number() { return int(gl_WorkGroupID.y * GROUPS_PER_LINE + gl_WorkGroupID.x); }
-
+// `mirror` is zero, or the last group's id in a dispatch that walks its tensors backwards.
+#define group_id() uvec3(abs(ivec3(mirror[0], mirror[1], mirror[2]) - ivec3(gl_WorkGroupID)))
+#define group_number() int(group_id().y * GROUPS_PER_LINE + group_id().x)
+#define invocation_id() (group_id() * gl_WorkGroupSize + gl_LocalInvocationID)
 #define invocation_number() (group_number() * int(gl_WorkGroupSize.x) + int(gl_LocalInvocationID.x))
 
 bool has_axis(int axes, int axis) { return (axes >> axis & 1) == 1; }

@@ -55,7 +55,7 @@ def dim_values(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
 
 
 def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) -> dict[str, Shape]:
-    """Keys are inputs, dims or `input.index`. Sizes that are tied to a changed one follow it, unless they are set too."""
+    """Keys are inputs, dims or `input.index`. Sizes tied to a changed one follow it, unless they are set too."""
     inputs = input_names(graph)
     dims: dict[str, int] = {}
     exact: dict[tuple[str, int], int] = {}
@@ -104,7 +104,7 @@ def check_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
 
 
 def departures(graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
-    """Inputs whose fixed sizes were changed. vkviz runs them if the operators allow, but the model's runtime will not."""
+    """Inputs whose fixed sizes were changed. vkviz runs them if it can, but the model's own runtime will not."""
     return [
         f"{port.name} is {list(shapes[port.name])}, but the file fixes it at {list(port.spec.shape)}"
         for port in graph.inputs

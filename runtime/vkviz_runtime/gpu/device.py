@@ -1,5 +1,6 @@
 """A logical device with one queue, and the objects made on it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
 from vkviz_runtime.gpu.instance import BYTE_STORAGE, Instance, PhysicalDevice
 
 _WAIT_SLICE_NS = 100_000_000  # short enough for Ctrl+C to get through
+_POLL_SECONDS = 0.005  # waking a sleeping thread takes a good part of a short run
 
 _WORK_STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -34,6 +36,9 @@ class Device:
         self.instance = instance
         self.physical = physical
         self.live_objects = 0
+        self._poll_seconds = (
+            0 if physical.info.kind == "CPU" else _POLL_SECONDS
+        )  # there, polling takes a core from the work
         self.handle = _create_device(physical)
         cleanup.callback(vk.vkDestroyDevice, self.handle, None)
         self._queue = vk.vkGetDeviceQueue(self.handle, physical.queue_family, 0)
@@ -87,9 +92,12 @@ class Device:
         """Returns when the device has finished."""
         self._submitted[0] = commands
         checked(lib.vkQueueSubmit, self._queue, 1, ffi.addressof(self._submit_info), self._fence[0])
+        poll_until = time.perf_counter() + self._poll_seconds
+        status = vk.VK_TIMEOUT
         try:
-            while (status := lib.vkWaitForFences(self.handle, 1, self._fence, 1, _WAIT_SLICE_NS)) == vk.VK_TIMEOUT:
-                pass
+            while status == vk.VK_TIMEOUT:
+                patience = 0 if time.perf_counter() < poll_until else _WAIT_SLICE_NS
+                status = lib.vkWaitForFences(self.handle, 1, self._fence, 1, patience)
         except KeyboardInterrupt:  # nothing may be released or reused while the device still works on it
             lib.vkQueueWaitIdle(self._queue)
             raise

@@ -9,12 +9,18 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
 
 GROUPS_PER_LINE = 32768  # a device need only take 65,535 groups along an axis; lib/index.glsl unfolds the lines
-_TILE_WIDTH = 32
+MOST_LOCAL_Z = 64
+_BRICK = (4, 8, 8)
 
 
 class Grid(NamedTuple):
     global_size: Extents
     local_size: Extents
+
+    @property
+    def groups(self) -> Extents:
+        x, y, z = map(ceil_div, self.global_size, self.local_size)
+        return x, y, z
 
 
 def power_of_two(at_least: int, at_most: int) -> int:
@@ -38,8 +44,11 @@ def one_per_quad(out: Tensor, limits: Limits) -> Grid:
     if not out.layout.is_texture:
         return numbered_invocations(math.prod(out.quads(out.vector_axis)), limits)
     extents = out.layout.extents(out.shape)
-    # Textures lie in memory as tiles, so a group spreads over a few rows before it grows wide.
-    size = limits.group_size
-    y = power_of_two(extents[1], size // power_of_two(extents[0], _TILE_WIDTH))
-    x = power_of_two(extents[0], size // y)
-    return Grid(extents, (x, y, power_of_two(extents[2], min(size // (x * y), 64))))
+    # Textures lie in memory as small bricks, so a group starts as a brick and grows only where the extents leave room.
+    local, room = [1, 1, 1], limits.group_size
+    for axis, most in (*enumerate(_BRICK), (0, room), (1, room), (2, MOST_LOCAL_Z)):
+        grown = max(power_of_two(extents[axis], min(most, local[axis] * room)), local[axis])
+        room //= grown // local[axis]
+        local[axis] = grown
+    x, y, z = local
+    return Grid(extents, (x, y, z))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.packing import LANES, Extents
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Index, Tensor
 
 Parameter = int | float | Index
@@ -91,8 +91,7 @@ class Dispatch:
 
     @property
     def groups(self) -> Extents:
-        x, y, z = map(ceil_div, self.global_size, self.local_size)
-        return x, y, z
+        return Grid(self.global_size, self.local_size).groups
 
 
 @dataclass(frozen=True, eq=False)

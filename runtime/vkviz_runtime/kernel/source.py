@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.graph import DType, Storage
-from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK
+from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK, Extents
 from vkviz_runtime.graph.types import MAX_RANK
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
 from vkviz_runtime.kernel.program import Parameter, Shader
@@ -67,11 +67,12 @@ _GLSL = {
 _PREFIXES = {"float": "", "int": "i", "uint": "u"}
 
 
-def assemble(kernel: Kernel) -> Assembled:
+def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
+    """`mirror` is for `group_id()` in lib/index.glsl."""
     operands = kernel.operands()
     rank = MAX_TEXTURE_RANK if all(tensor.rank <= MAX_TEXTURE_RANK for _, tensor, _ in operands) else MAX_RANK
     constants = dict(kernel.constants)
-    parameters = dict(kernel.parameters)
+    parameters = {"mirror": to_index(reversed(mirror)), **kernel.parameters}
     for name, tensor, _ in operands:
         tensor_constants, tensor_parameters = _describe(name, tensor._replace(name=""))
         constants.update(tensor_constants)

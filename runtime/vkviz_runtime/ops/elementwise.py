@@ -42,7 +42,7 @@ class Elementwise(Operator):
     def infer(self, *operands: TensorSpec) -> TensorSpec:
         require(len(operands) == self.arity, f"it takes {self.arity} operands, not {len(operands)}")
         dtype = self._computed_as(*operands)
-        for name, value in vars(self).items():
+        for name, value in self.attributes.items():
             require(dtype.is_float or value % 1 == 0, f"{name} = {value} is not whole, but the operands are {dtype}")
         return TensorSpec(broadcast(*(operand.shape for operand in operands)), dtype)
 
@@ -67,7 +67,7 @@ class Elementwise(Operator):
         to.run(kernel)
 
     def _parameters(self, in_floats: bool) -> dict[str, Parameter]:
-        return {name: float(value) if in_floats else int(value) for name, value in vars(self).items()}
+        return {name: float(value) if in_floats else int(value) for name, value in self.attributes.items()}
 
 
 def _flattened(out: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -91,7 +91,7 @@ def function(
     divides: bool = False,
     domain: tuple[float, float] = (-4, 4),
 ) -> type[Elementwise]:
-    """Declare one. `meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's."""
+    """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's."""
     parameters = inspect.signature(meaning).parameters.values()
     attributes = {each.name: each.default for each in parameters if each.default is not each.empty}
     arity = len(parameters) - len(attributes)

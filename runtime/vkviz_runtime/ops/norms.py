@@ -64,7 +64,7 @@ class LayerNorm(Operator):
             return
         with to.staged(mean, unless=rows.can_store(mean)) as mean, to.staged(rstd, unless=rows.can_store(rstd)) as rstd:
             writes, reads = {"out": result, "mean": mean, "rstd": rstd}, {"x": x, "weight": weight, "bias": bias}
-            to.run(rows.kernel("layer_norm", writes, reads, eps=float(self.eps)))
+            to.run(rows.kernel("layer_norm", writes, reads, eps=self.eps))
 
 
 @operator(
@@ -127,7 +127,7 @@ def _merged_statistics(
 ) -> dict[str, Tensor]:
     """Fill `mean` and `rstd`, each of which covers one or more of `rows`. Returns what norm_apply reads for a row."""
     partials = rows.partials(to)
-    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, eps=float(eps)))
+    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, eps=eps))
     parts = partials.viewed((mean.numel, partials.numel // mean.numel))
     per_row = {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
     with to.staged(mean, unless=mean.is_row_major) as mean, to.staged(rstd, unless=rstd.is_row_major) as rstd:
@@ -136,7 +136,7 @@ def _merged_statistics(
             "norm_merge",
             {label: tensor.viewed((tensor.numel,)) for label, tensor in results.items()},
             {"parts": parts, "weight": weight, "bias": bias},
-            eps=float(eps),
+            eps=eps,
             row_length=x.numel // mean.numel,
             channels=math.prod(rows.kept_shape) // mean.numel,
         )

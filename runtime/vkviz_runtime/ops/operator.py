@@ -1,10 +1,16 @@
 """What an operator declares, and the registry of all of them."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from functools import cache
+from types import NoneType
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform, get_args
 
+import msgspec
+
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
@@ -32,10 +38,15 @@ class Case:
 class Operator(ABC):
     """Its fields are its attributes. Each method takes the node's inputs in order, with None for one left out."""
 
+    __match_args__: ClassVar[tuple[str, ...]]  # the fields' names, which `dataclass` fills in
     kind: ClassVar[str]
     dtypes: ClassVar[tuple[DType, ...]]
     cases: ClassVar[Sequence[Case]]
     reads_data: ClassVar[bool] = True  # false if the result follows from the inputs' shapes alone
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__match_args__}
 
     @abstractmethod
     def infer(self, *inputs: Any, **_: Any) -> TensorSpec | list[TensorSpec]:
@@ -66,6 +77,32 @@ def operator(kind: str, dtypes: tuple[DType, ...], *cases: Case) -> Callable[[ty
         return declared
 
     return register
+
+
+def configured(kind: str, attributes: Mapping[str, Any]) -> Operator:
+    """The operator with these attributes. Files blur 1, 1.0 and True, so each is converted to its field's type."""
+    try:
+        return msgspec.convert(attributes, REGISTRY[kind], strict=False)
+    except msgspec.ValidationError as error:
+        raise RejectedError(f"an attribute is wrong: {error}") from error
+
+
+def check_operands(operator: Operator, operands: Sequence[TensorSpec | None]) -> None:
+    """Their number, and which are left out, against the signature of `infer`."""
+    required, may_be_none, takes_more = _operand_rule(type(operator))
+    if len(operands) < required or (len(operands) > len(may_be_none) and not takes_more):
+        raise RejectedError(f"it cannot take {len(operands)} operand(s)")
+    for number, operand in enumerate(operands):
+        if operand is None and not may_be_none[min(number, len(may_be_none) - 1)]:
+            raise RejectedError(f"its operand {number} is missing")
+
+
+@cache
+def _operand_rule(declared: type[Operator]) -> tuple[int, list[bool], bool]:
+    _, *parameters = inspect.signature(declared.infer).parameters.values()
+    named = [each for each in parameters if each.kind is not each.VAR_POSITIONAL]
+    required = sum(each.default is each.empty for each in named)
+    return required, [NoneType in get_args(each.annotation) for each in parameters], len(named) < len(parameters)
 
 
 def listed(results: Item | list[Item]) -> list[Item]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vkviz_runtime.graph import Shape
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.grid import Grid, numbered_groups, power_of_two
+from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, numbered_groups, power_of_two
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
@@ -17,8 +17,7 @@ from vkviz_runtime.ops.lowering import Lowering
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
 _MOST_ITEMS = 8  # more would spill registers
 _ADJACENT = 8  # quads side by side in memory that make a whole cache line
-_MOST_LOCAL_Z = 64
-_WX = 1024
+_TEXELS_ACROSS = 4  # a texture lies in bricks, which a few workers of several rows read best
 
 
 class Rows(NamedTuple):
@@ -67,7 +66,8 @@ def rows_of(tensor: Tensor, axes: Collection[int], limits: Limits, *, chunked: b
     rows = power_of_two(row_count, limits.group_size // workers)
     items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS) if chunked else 1
     chunks = max(ceil_div(row_quads, workers * items), 1) if chunked else 1
-    workers_x = min(workers, _WX) if runs_along_row else ceil_div(workers, _MOST_LOCAL_Z)
+    side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
+    workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
 
     return Rows(
         numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers // workers_x)),

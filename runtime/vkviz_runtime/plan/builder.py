@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
-from vkviz_runtime.kernel.grid import one_per_quad
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.kernel.grid import Grid, one_per_quad
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import ROW_MAJOR, Lowering
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Upload
+
+_OUTGROWS_CACHE_BYTES = 8 * 2**20
 
 
 class Builder(Lowering):
@@ -28,6 +31,7 @@ class Builder(Lowering):
         self.loaded: set[str] = set()  # written once, at load
         self.alarms: dict[str, Alarm] = {}
         self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
+        self._walked_backwards: dict[str, bool] = {}
         self.begin("", "", Phase.LOAD)
 
     def begin(self, node: str, op: str, phase: Phase) -> None:
@@ -56,7 +60,7 @@ class Builder(Lowering):
         bindings = tuple(Binding(name, self.owner(tensor.name), writes) for name, tensor, writes in operands)
         if self._phase is Phase.LOAD:
             self.loaded.update(binding.resource for binding in bindings if binding.writes)
-        shader, constants, parameters, uniform = assemble(kernel)
+        shader, constants, parameters, uniform = assemble(kernel, self._mirror(operands, grid))
         self.dispatches[self._phase].append(
             Dispatch(self._node, self._op, self._phase, shader, bindings, constants, parameters, uniform, *grid)
         )
@@ -105,6 +109,15 @@ class Builder(Lowering):
         alarm = self.add(self.scratch("alarm", (2,), DType.INT32), Role.ALARM)
         self.alarms[alarm.name] = Alarm(self._node, self._op, message)
         return alarm
+
+    def _mirror(self, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
+        """Start on a large input where the last dispatch ended: that end is still in the device's cache."""
+        large = [each for each in operands if each[1].numel * each[1].stored.itemsize >= _OUTGROWS_CACHE_BYTES]
+        walked = [self._walked_backwards.get(self.owner(tensor.name)) for _, tensor, writes in large if not writes]
+        backwards = False in walked
+        self._walked_backwards.update((self.owner(tensor.name), backwards) for _, tensor, _ in large)
+        x, y, z = (count - 1 if backwards else 0 for count in grid.groups)
+        return x, y, z
 
     def _fresh_name(self, label: str) -> str:
         name, repeat = f"{self._node}#{label}", 1

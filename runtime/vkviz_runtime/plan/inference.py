@@ -11,7 +11,7 @@ from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Array, Format, Graph, Node, Ref, Shape, TensorSpec
 from vkviz_runtime.graph.types import MAX_ELEMENTS, MAX_RANK
 from vkviz_runtime.ops import REGISTRY, Operator
-from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.ops.operator import check_operands, configured, listed
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
 
@@ -97,11 +97,9 @@ class _Inferrer:
                 result.waiting[node.name] = name
                 return
         inputs = [None if name is None else result.specs[name] for name in node.inputs]
-        try:
-            operator = REGISTRY[node.kind](**{key: self._resolved(value) for key, value in node.attributes.items()})
-            inferred = operator.infer(*inputs)
-        except (TypeError, AttributeError, ValueError, OverflowError) as error:  # a damaged file can hold anything
-            raise RejectedError(f"its operands or attributes are not of the kind that it takes ({error})") from error
+        operator = configured(node.kind, {key: self._resolved(value) for key, value in node.attributes.items()})
+        check_operands(operator, inputs)
+        inferred = operator.infer(*inputs)
         specs = listed(inferred)
         _check_results(node, specs)
         result.operators[node.name], result.results[node.name] = operator, inferred

@@ -48,11 +48,11 @@ class _Planner:
             self._recall(state)
         outputs = {}
         if all(map(self._try_lowering, graph.nodes)):
-            outputs = {each.name: self._download(each) for each in graph.outputs if not self._is_on_host(each.value)}
+            outputs = {each.name: self._download(each) for each in graph.outputs if self._needs_download(each)}
             for state in graph.states:
                 with self._step(kept_state(state.name), "commit", Phase.COMMIT):
                     self.to.copy(self._tensor(state.update), self.to.tensors[kept_state(state.name)])
-        inputs = {each.name: self._upload(each) for each in graph.inputs if each.name in self.to.tensors}
+        inputs = {each.name: self._upload(each) for each in graph.inputs if self._is_read(each)}
         return self._finish(inputs, outputs)
 
     def _try_lowering(self, node: Node) -> bool:
@@ -79,8 +79,12 @@ class _Planner:
             raise NodeError(name, op, str(error)) from error
         self.spans.setdefault(name, (phase, start, len(self.to.dispatches[phase])))
 
-    def _is_on_host(self, name: str) -> bool:
-        return name in self.inference.host_values or name in self.graph.constants
+    def _is_read(self, port: Input) -> bool:
+        return port.name in self.to.tensors and self.to.tensors[port.name].numel > 0
+
+    def _needs_download(self, port: Output) -> bool:
+        is_on_host = port.value in self.inference.host_values or port.value in self.graph.constants
+        return not is_on_host and self.inference.specs[port.value].numel > 0
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self.to.tensors:

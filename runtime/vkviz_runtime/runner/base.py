@@ -45,7 +45,9 @@ class Runner(ABC):
     def close(self) -> None: ...
 
     def _on_host(self, name: str) -> Array:
-        """An input, a constant or a result of shape arithmetic."""
+        """An input, a constant, a result of shape arithmetic, or an empty tensor."""
+        if not (spec := self.plan.inference.specs[name]).numel:
+            return np.empty(*spec)
         if name in self.graph.constants:
             return self.graph.constants[name].read()
         return self.inputs[name] if name in self.inputs else self.plan.inference.host_values[name]

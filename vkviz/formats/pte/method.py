@@ -238,7 +238,7 @@ class _MethodReader:
         return Weight.zeros(_spec_of(tensor))
 
     def _adopt_delegate_formats(self) -> None:
-        """An input or a CPU result is stored as the first delegate to read it wants, and as narrow if none else does."""
+        """Store an input or a CPU result as its first delegate wants it: in half too, if only delegates read it."""
         read_outside = {name for node in self.draft.nodes if node.place == CPU for name in node.reads}
         read_outside.update(output.value for output in self.draft.outputs)
         for name, wanted in self.wanted_by_delegates.items():

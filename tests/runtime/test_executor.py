@@ -52,8 +52,8 @@ def test_a_resize_needs_no_compiler(session, monkeypatch):
 def test_close_releases_every_object(session):
     session.run()
     session.reset()
+    session.runner.is_timing = True
     session.step()
-    session.runner.time_dispatches()
     assert session.runner.executor.counts().live_objects > 50
     session.close()
     assert session.runner.executor.counts().live_objects == 0

@@ -71,3 +71,12 @@ def test_the_files_choices_hold_unless_overridden():
     assert layouts() == ["texture3d, channels-packed", "buffer, width-packed"]
     assert layouts(packing="height") == ["texture3d, height-packed", "buffer, height-packed"]
     assert layouts(storage="buffer") == ["buffer, channels-packed", "buffer, width-packed"]
+
+
+def test_a_small_model_keeps_its_work_groups_through_a_drag():
+    session = vkviz.Session(vkviz.load("first_block"), device="reference")
+    choices = set()
+    for height in range(1, 34):
+        session.resize({"input_0.2": height})
+        choices.add(tuple(each.local_size for each in session.plan.dispatches))
+    assert len(choices) == 1

@@ -2,13 +2,14 @@
 
 import json
 import sys
+from collections.abc import Callable
 
 import typer
 
 from vkviz.cli import app_command, devices_command, pack_command, plan_command, run_commands
 from vkviz_runtime.errors import SetupError, VkvizError
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "open": app_command.open_app,
     "run": run_commands.run,
     "dump": run_commands.dump,

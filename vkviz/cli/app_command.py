@@ -17,6 +17,7 @@ def open_app(
     ] = None,
 ) -> None:
     """Open the app. This is the default command."""
+    from vkviz.formats.loading import load
     from vkviz.gui.launch import launch
 
-    launch(file, options, screenshot)
+    launch(load(file, options.method) if file else None, options.settings(), options.go_to_last_call, screenshot)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,38 +40,30 @@ class SessionOptions:
     packing: PackingChoice = None
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are made up without --inputs.")] = 0
 
-    def open(self, file: str, *, default_device: str | None = None, isolated: bool = False) -> "Session":
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("device", "precision", "storage", "packing", "seed")}
+
+    def open(self, file: str, *, default_device: str | None = None) -> "Session":
         from vkviz.debug.session import Session
         from vkviz.formats.loading import load
 
-        return Session(
-            load(file, self.method),
-            device=self.device or default_device,
-            precision=self.precision,
-            storage=self.storage,
-            packing=self.packing,
-            seed=self.seed,
-            isolated=isolated,
-        )
+        settings = self.settings()
+        settings["device"] = self.device or default_device
+        return Session(load(file, self.method), **settings)
 
-    def calls(self, session: "Session") -> Iterator[None]:
-        """Give the session each call's inputs in turn."""
+    def go_to_last_call(self, session: "Session") -> None:
+        """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
         request = dict(map(_shape_request, self.shape or ()))
-        for path in self.inputs or [None]:
+        for number, path in enumerate(self.inputs or [None]):
+            if number:
+                session.run()
             if path is not None:
                 session.set_input_file(path)
             if request:
                 session.resize(request)
+            session.next_call()
             for note in session.notes():
                 print(f"vkviz: note: {note}", file=sys.stderr)
-            yield
-
-    def go_to_last_call(self, session: "Session") -> None:
-        """Make every call but the last, and leave the session at the start of that one."""
-        for number, _ in enumerate(self.calls(session), start=1):
-            if number < len(self.inputs or ()):
-                session.run()
-        session.next_call()
 
 
 def with_session_options(command: Callable[..., None]) -> Callable[..., None]:

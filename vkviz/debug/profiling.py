@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vkviz.debug.session import Session
 from vkviz.formats.tensor_files import replacing
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.program import Dispatch, Phase
+from vkviz_runtime.kernel.program import Dispatch
 from vkviz_runtime.runner import DeviceRunner
 
 _FEWEST_RUNS = 3
@@ -25,26 +25,31 @@ class Profile(NamedTuple):
 
 def profile(session: Session, seconds: float = 1.0) -> Profile:
     """Medians over about `seconds` of runs, after a warm-up. State is not committed."""
+    runner = session.runner
+    if not isinstance(runner, DeviceRunner):
+        raise InputError("the reference has no dispatches to time; choose a Vulkan device")
     session.outputs()
-    inputs = dict(session.runner.inputs)
-    latencies: list[float] = []
-    while len(latencies) < _FEWEST_RUNS or (sum(latencies) < seconds and len(latencies) < _MOST_RUNS):
+    inputs = dict(runner.inputs)
+
+    def call() -> float:
         started = time.perf_counter()
         session.set_inputs(inputs)
         session.outputs()
-        latencies.append(time.perf_counter() - started)
-    return Profile(
-        statistics.median(latencies) * 1e3, len(latencies), time_dispatches(session, len(latencies) // 8 + 1)
-    )
+        return time.perf_counter() - started
 
-
-def time_dispatches(session: Session, runs: int = 1) -> dict[Dispatch, float]:
-    """The median milliseconds of each dispatch, uploads and downloads of a call included."""
-    if not isinstance(session.runner, DeviceRunner):
-        raise InputError("the reference has no dispatches to time; choose a Vulkan device")
-    plan = session.plan
-    samples = zip(*(session.runner.time_dispatches() for _ in range(runs)), strict=True)
-    return dict(zip(plan.dispatches[plan.start_of(Phase.INPUT) :], map(statistics.median, samples), strict=False))
+    was_timing, runner.is_timing = runner.is_timing, False
+    latencies: list[float] = []
+    while len(latencies) < _FEWEST_RUNS or (sum(latencies) < seconds and len(latencies) < _MOST_RUNS):
+        latencies.append(call())
+    runner.is_timing = True
+    samples = []
+    for _ in range(len(latencies) // 8 + 1):
+        call()
+        samples.append(runner.gpu_ms)
+    runner.is_timing = was_timing
+    dispatches = session.plan.dispatches
+    gpu_ms = {dispatches[index]: statistics.median(each[index] for each in samples) for index in samples[0]}
+    return Profile(statistics.median(latencies) * 1e3, len(latencies), gpu_ms)
 
 
 def write_trace(path: Path, measured: Profile) -> None:

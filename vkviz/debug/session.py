@@ -175,21 +175,28 @@ class Session:
     # Running
 
     def run(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
-        """One whole call, on these inputs or the current ones. Only this commits state, such as a KV cache."""
+        """One whole call, on these inputs or the current ones. It commits state, such as a KV cache."""
         self._check_open()
         if inputs is not None:
             self.set_inputs(inputs)
         self.next_call()
-        return self._finish(commit=True)
+        return self.outputs(commit=True)
 
     def next_call(self) -> None:
         """Go to the start of a new call, with the state that the last whole one left."""
         self.runner.advance_state()
         self.reset()
 
-    def outputs(self) -> dict[str, Array]:
-        """Run the current call to its end, without committing state."""
-        return self._finish(commit=False)
+    def outputs(self, *, commit: bool = False) -> dict[str, Array]:
+        """Run the current call to its end. With `commit`, the next call starts from the state that this one leaves."""
+        plan = self.plan
+        if plan.problem:
+            self.seek(len(plan.dispatches))
+            raise self._stop_error()
+        with self._stopping_at_faults():
+            outputs = self.runner.finish(commit=commit)
+        self._cursor = plan.start_of(Phase.OUTPUT)
+        return outputs
 
     def reset_state(self) -> None:
         self.runner.reset_state()
@@ -286,7 +293,7 @@ class Session:
         """Where this session's tensors come from."""
         precision, storage, packing, _ = self.options
         return {
-            "model": self.graph.path and self.graph.path.name,
+            "model": self.graph.path.name if self.graph.path else None,
             "method": self.graph.method,
             "device": self.device.name,
             "precision": precision,
@@ -338,7 +345,7 @@ class Session:
     @contextmanager
     def _keeping_place(self) -> Iterator[None]:
         started = self._plan is not None and self.cursor > self.first_step
-        last_node = self.plan.dispatches[self.cursor - 1].node if started and not self.at_end else None
+        last_node = self.plan.dispatches[self.cursor - 1].node if started and not self.at_end else ""
         yield
         if started:
             spans = self.plan.spans
@@ -352,16 +359,6 @@ class Session:
         except NodeError as error:
             self._cursor = self.plan.spans[error.node].start
             raise
-
-    def _finish(self, *, commit: bool) -> dict[str, Array]:
-        plan = self.plan
-        if plan.problem:
-            self.seek(len(plan.dispatches))
-            raise self._stop_error()
-        with self._stopping_at_faults():
-            outputs = self.runner.finish(commit=commit)
-        self._cursor = plan.start_of(Phase.OUTPUT)
-        return outputs
 
     def _stop_error(self) -> InputError:
         return why_it_stops(self.graph, self.plan)

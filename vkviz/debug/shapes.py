@@ -72,7 +72,7 @@ def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) ->
         elif owner in inputs and index.isdecimal() and int(index) < inputs[owner].spec.rank:
             exact[inputs[owner].name, int(index)] = sizes[0]
         else:
-            raise unknown_name("dim or input", name, [each.name for each in (*graph.dims, *graph.inputs)])
+            raise unknown_name("dim or input", name, [*(each.name for each in graph.dims), *inputs])
     for (name, dim), size in exact.items():
         if (tie := inputs[name].sizes.get(dim)) and size != shapes[name][dim]:
             dims.setdefault(tie.dim, (size - tie.offset) // tie.scale)

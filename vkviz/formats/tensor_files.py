@@ -39,11 +39,11 @@ def read_tensors(path: Path) -> TensorFile:
         elif path.suffix.lower() == ".npy":
             arrays, header = {"input_0": _read_npy(path)}, b""
         elif path.suffix.lower() == ".safetensors":
-            with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call, unused-ignore]
+            with safe_open(path, "numpy") as file:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 header = (file.metadata() or {}).get(_HEADER_KEY, "").encode()
         else:
-            with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
                 arrays = {name: np.asarray(archive[name]) for name in archive.files}
                 header = archive.zip.comment if archive.zip else b""
         return TensorFile(path, arrays, _is_dump(path, header))

@@ -120,7 +120,7 @@ class BoundProgram:
         written: set[str] = set()
         with ExitStack() as owner:
             with self._device.recording(owner) as commands:
-                timestamps = self._start_timing(commands, stop - start, owner) if timed else None
+                timestamps = self._start_timing(commands, range(start, stop), owner) if timed else None
                 for index in range(start, stop):
                     bindings = self.program.dispatches[index].bindings
                     hazard = any(
@@ -132,20 +132,25 @@ class BoundProgram:
                         written.clear()
                     for binding in bindings:
                         (written if binding.writes else read).add(binding.resource)
-                    self._record_dispatch(commands, index)
+                    self._record_dispatch(commands, index, self.program.dispatches[index].groups)
                     if timed:
                         lib.vkCmdWriteTimestamp(commands, _COMPUTE, timestamps, index - start + 1)
             return _Recording(commands, timestamps, owner.pop_all())
 
-    def _record_dispatch(self, commands: Handle, index: int) -> None:
+    def _record_dispatch(self, commands: Handle, index: int, groups: tuple[int, int, int]) -> None:
         pipeline, point = self._pipelines[index], vk.VK_PIPELINE_BIND_POINT_COMPUTE
         lib.vkCmdBindPipeline(commands, point, pipeline.handle)
         lib.vkCmdBindDescriptorSets(commands, point, pipeline.signature.layout, 0, 1, self._sets + index, 0, ffi.NULL)
-        lib.vkCmdDispatch(commands, *self.program.dispatches[index].groups)
+        lib.vkCmdDispatch(commands, *groups)
 
-    def _start_timing(self, commands: Handle, count: int, owner: ExitStack) -> Handle:
+    def _start_timing(self, commands: Handle, timed: range, owner: ExitStack) -> Handle:
         if not self._device.physical.timestamp_bits:
             raise SetupError("this device has no timestamps, so dispatches cannot be timed")
+        if self._device.physical.info.kind == "CPU":  # lavapipe compiles at a first dispatch, even an empty one
+            for index in timed:
+                self._record_dispatch(commands, index, (0, 0, 0))
+                _BETWEEN_DISPATCHES.record(commands)
+        count = len(timed)
         info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count + 1)
         timestamps = self._device.create("QueryPool", info, owner)
         lib.vkCmdResetQueryPool(commands, timestamps, 0, count + 1)

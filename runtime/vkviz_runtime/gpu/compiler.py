@@ -50,7 +50,7 @@ def _compile_batch(shaders: Sequence[Shader]) -> dict[Shader, bytes]:
         sources = [Path(folder, f"{number}-{shader.name}.comp") for number, shader in enumerate(shaders)]
         for source, shader in zip(sources, shaders, strict=True):
             source.write_text(shader.source, encoding="utf-8")
-        command = [find_compiler(), *_FLAGS, "-I", assets.folder("shaders"), *(source.name for source in sources)]
+        command = [find_compiler(), *_FLAGS, "-I", str(assets.folder("shaders")), *(source.name for source in sources)]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if result.returncode:
             raise SetupError(f"glslc failed:\n{result.stderr.strip()}")

@@ -34,6 +34,7 @@ class Counts(NamedTuple):
 
 class Executor(Protocol):
     device: DeviceInfo
+    devices: list[DeviceInfo]  # all that could have been chosen
 
     def load(self, program: Program) -> set[str]:
         """Make it the current program. Resources are kept by name; returns those that were dropped."""

@@ -23,13 +23,15 @@ class LocalExecutor:
         self._recordings_closed = 0
         with translated_errors(), ExitStack() as cleanup:
             self._instance = Instance(cleanup)
-            self._device = Device(self._instance, choose(self._instance.devices(), device), cleanup)
+            found = self._instance.devices()
+            self._device = Device(self._instance, choose(found, device), cleanup)
             self._allocator = Allocator(self._device, cleanup)
             self._pipelines = Pipelines(self._device, cleanup)
             self._resources = Resources(self._device, self._allocator, cleanup)
             cleanup.callback(lambda: self._forget(list(self._programs)))
             self._cleanup = cleanup.pop_all()
         self.device = self._device.physical.info
+        self.devices = [each.info for each in found]
         self._released: set[str] = set()  # and not yet reported, which outlasts a load that fails
 
     @translated_errors()

@@ -56,6 +56,9 @@ def _pieces(array: memoryview) -> list[memoryview]:
 
 
 class RemoteExecutor:
+    device: DeviceInfo
+    devices: list[DeviceInfo]
+
     def __init__(self, device: str | int | None = None) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_pipe = context.Pipe()
@@ -65,7 +68,7 @@ class RemoteExecutor:
         self.process.start()
         childs_pipe.close()
         try:
-            self.device: DeviceInfo = self._call(None)
+            self.device, self.devices = self._call(None)
         except BaseException:
             self.close()
             raise
@@ -118,7 +121,7 @@ def _serve(pipe: Connection, window: Any, device: str | int | None) -> None:
         channel.send(error)
         return
     with closing(executor), suppress(EOFError, ConnectionError):
-        answer: Any = executor.device
+        answer: Any = executor.device, executor.devices
         while True:
             channel.send(answer)
             method, arguments = channel.receive()

@@ -57,7 +57,8 @@ class Layout(NamedTuple):
 
     def texel(self, shape: Shape, index: Sequence[Position]) -> list[Position | int]:
         """[x, y, z, lane] of one element, or of arrays of indices."""
-        at: list[Position | int] = [*reversed(index), *[0] * (MAX_TEXTURE_RANK - len(index))]
+        at: list[Position | int] = [0] * MAX_TEXTURE_RANK
+        at[: len(index)] = index[::-1]
         packed = at[self.packing.axis]
         at[self.packing.axis] = packed // LANES
         return [at[0], at[1], at[3] * self._texels_per_axis(shape)[2] + at[2], packed % LANES]

@@ -39,11 +39,11 @@ def numbered_invocations(count: int, limits: Limits) -> Grid:
     return Grid((min(count, line), ceil_div(count, line), 1), (limits.group_size, 1, 1))
 
 
-def one_per_quad(out: Tensor, limits: Limits) -> Grid:
-    """An invocation for each texel, or for each four neighbours of a buffer."""
+def one_per_quad(out: Tensor, limits: Limits, typical: Tensor) -> Grid:
+    """An invocation for each texel, or for each four neighbours of a buffer, in groups that suit `typical`."""
     if not out.layout.is_texture:
         return numbered_invocations(math.prod(out.quads(out.vector_axis)), limits)
-    extents = out.layout.extents(out.shape)
+    extents = typical.layout.extents(typical.shape)
     # Textures lie in memory as small bricks, so a group starts as a brick and grows only where the extents leave room.
     local, room = [1, 1, 1], limits.group_size
     for axis, most in (*enumerate(_BRICK), (0, room), (1, room), (2, MOST_LOCAL_Z)):
@@ -51,4 +51,4 @@ def one_per_quad(out: Tensor, limits: Limits) -> Grid:
         room //= grown // local[axis]
         local[axis] = grown
     x, y, z = local
-    return Grid(extents, (x, y, z))
+    return Grid(out.layout.extents(out.shape), (x, y, z))

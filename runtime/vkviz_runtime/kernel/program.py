@@ -58,6 +58,7 @@ class Binding(NamedTuple):
     name: str  # in the shader
     resource: str
     writes: bool
+    tensor: str  # whose content the resource holds for this dispatch
 
 
 class Shader(NamedTuple):

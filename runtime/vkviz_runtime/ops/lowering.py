@@ -26,6 +26,10 @@ class Lowering(ABC):
         """A tensor for this node's own use. Half precision does not apply to it."""
 
     @abstractmethod
+    def typical(self, tensor: Tensor) -> Tensor:
+        """The tensor to choose a kernel's variant for. A small one keeps one choice through every resize."""
+
+    @abstractmethod
     def alias(self, out: Tensor, source: Tensor) -> None:
         """Let `out` share the storage of `source`, whose bytes are exactly its own."""
 

@@ -56,9 +56,9 @@ class LayerNorm(Operator):
     ) -> None:
         result, mean, rstd = out
         axes = range(len(self._dims(x.rank)))
-        rows = rows_of(result, axes, to.limits)
+        rows = rows_of(to, result, axes)
         if rows.chunks > 1:
-            rows = rows_of(x, axes, to.limits)
+            rows = rows_of(to, x, axes)
             per_row = _merged_statistics(to, x, rows, mean, rstd, self.eps)
             to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_row, "weight": weight, "bias": bias}))
             return
@@ -110,7 +110,7 @@ class GroupNorm(Operator):
         if mean.numel == 0:
             return
         # A texel may straddle two groups, so sums are taken for each channel and then merged for each group.
-        rows = rows_of(x, range(x.rank - 2), to.limits)
+        rows = rows_of(to, x, range(x.rank - 2))
         per_channel = _merged_statistics(to, x, rows, mean, rstd, self.eps, weight, bias)
         to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_channel}))
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from vkviz_runtime.graph import Shape
-from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, numbered_groups, power_of_two
 from vkviz_runtime.kernel.limits import Limits
@@ -50,33 +50,23 @@ class Rows(NamedTuple):
         return to.scratch("partials", (math.prod(self.kept_shape), LANES * self.chunks))
 
 
-def rows_of(tensor: Tensor, axes: Collection[int], limits: Limits, *, chunked: bool = True) -> Rows:
+def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: bool = True) -> Rows:
     """Rows over `axes`, walked in the order in which `tensor` lies in memory."""
-    vector_axis = tensor.vector_axis
-    quads = tensor.quads(vector_axis)
+    vector_axis, quads = tensor.vector_axis, tensor.quads(tensor.vector_axis)
     kept = [axis for axis in range(tensor.rank) if axis not in axes]
     row_count = math.prod(quads[axis] for axis in kept)
     row_quads = math.prod(quads[axis] for axis in axes)
     fastest = 0 if tensor.layout.is_texture else vector_axis
-    runs_along_row = next((axis for axis in (fastest, *range(tensor.rank)) if quads[axis] > 1), fastest) in axes
-
-    # Neighbouring invocations must read neighbouring memory: they share a row if it runs that way, else a column.
-    fewest_rows = 1 if runs_along_row else power_of_two(row_count, _ADJACENT)
-    workers = power_of_two(ceil_div(row_quads, _USUAL_ITEMS), limits.group_size // fewest_rows)
-    rows = power_of_two(row_count, limits.group_size // workers)
-    items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS) if chunked else 1
-    chunks = max(ceil_div(row_quads, workers * items), 1) if chunked else 1
-    side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
-    workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
-
+    (workers_x, rows, workers_z), items = _group_for(to.typical(tensor), axes, kept, fastest, to.limits)
+    chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
     return Rows(
-        numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers // workers_x)),
+        numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z)),
         {
             "REDUCED": _mask(axes),
             "KEPT": _mask(kept),
             "VECTOR_AXIS": vector_axis,
             "FASTEST_AXIS": fastest,
-            "ITEMS": items,
+            "ITEMS": items if chunked else 1,
         },
         {
             "quad_counts": quads,
@@ -92,9 +82,25 @@ def rows_of(tensor: Tensor, axes: Collection[int], limits: Limits, *, chunked: b
     )
 
 
+def _group_for(
+    tensor: Tensor, axes: Collection[int], kept: Collection[int], fastest: int, limits: Limits
+) -> tuple[Extents, int]:
+    """The local size, and the quads that each worker holds."""
+    quads = tensor.quads(tensor.vector_axis)
+    row_count, row_quads = (math.prod(quads[axis] for axis in each) for each in (kept, axes))
+    # Neighbouring invocations must read neighbouring memory: they share a row if it runs that way, else a column.
+    runs_along_row = next((axis for axis in (fastest, *range(tensor.rank)) if quads[axis] > 1), fastest) in axes
+    fewest_rows = 1 if runs_along_row else power_of_two(row_count, _ADJACENT)
+    workers = power_of_two(ceil_div(row_quads, _USUAL_ITEMS), limits.group_size // fewest_rows)
+    side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
+    workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
+    local_size = workers_x, power_of_two(row_count, limits.group_size // workers), workers // workers_x
+    return local_size, power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
+
+
 def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:
     """One group's worth of workers for each row of a [rows, 4 * parts] buffer, which they loop over `passes` times."""
-    rows = rows_of(parts, [0], to.limits, chunked=False)
+    rows = rows_of(to, parts, [0], chunked=False)
     to.require_loops(passes * ceil_div(parts.shape[1], LANES * rows.grid.local_size[0]))
     return rows
 

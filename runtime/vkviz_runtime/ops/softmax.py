@@ -40,11 +40,11 @@ class Softmax(Operator):
         if out.numel == 0:
             return
         axes, form = [x.axis(self.dim)], {"LOG": self.log}
-        rows = rows_of(out, axes, to.limits)
+        rows = rows_of(to, out, axes)
         if rows.chunks == 1:
             to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))
             return
-        rows = rows_of(x, axes, to.limits)
+        rows = rows_of(to, x, axes)
         partials = rows.partials(to)
         to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
         per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "totals")}

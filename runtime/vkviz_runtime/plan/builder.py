@@ -1,6 +1,6 @@
 """Collect the dispatches, uploads and resources that lowering asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,15 +12,17 @@ from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import ROW_MAJOR, Lowering
 from vkviz_runtime.plan.placement import Placement
-from vkviz_runtime.plan.plan import Alarm, Upload
+from vkviz_runtime.plan.plan import Alarm, Place, Upload
 
 _OUTGROWS_CACHE_BYTES = 8 * 2**20
+_SMALL_ELEMENTS = 2**17  # below this, making a new pipeline costs far more than a poor fit ever could
 
 
 class Builder(Lowering):
     """Bindings name a tensor's owner: the tensor itself, or the one that it aliases."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, largest: Mapping[str, Place]) -> None:
+        self.largest = largest
         self.placement = placement
         self.limits = placement.limits
         self.tensors: dict[str, Tensor] = {}
@@ -52,12 +54,14 @@ class Builder(Lowering):
 
     def run(self, kernel: Kernel) -> None:
         operands = kernel.operands()
-        grid = kernel.grid or one_per_quad(operands[0][1], self.limits)
+        grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]))
         if 0 in grid.global_size:
             return
         for _, tensor, _ in operands:
             self.placement.check_bindable(tensor)
-        bindings = tuple(Binding(name, self.owner(tensor.name), writes) for name, tensor, writes in operands)
+        bindings = tuple(
+            Binding(name, self.owner(tensor.name), writes, tensor.name) for name, tensor, writes in operands
+        )
         if self._phase is Phase.LOAD:
             self.loaded.update(binding.resource for binding in bindings if binding.writes)
         shader, constants, parameters, uniform = assemble(kernel, self._mirror(operands, grid))
@@ -73,6 +77,12 @@ class Builder(Lowering):
 
     def scratch(self, label: str, shape: Shape, dtype: DType = DType.FLOAT32, layout: Layout = ROW_MAJOR) -> Tensor:
         return self.add(self.placement.exactly(self._fresh_name(label), TensorSpec(shape, dtype), layout, dtype))
+
+    def typical(self, tensor: Tensor) -> Tensor:
+        largest = self.largest[tensor.name].tensor if tensor.name in self.largest else tensor
+        is_alike = (largest.layout, largest.vector_axis) == (tensor.layout, tensor.vector_axis)
+        covers = largest.rank == tensor.rank and all(map(int.__ge__, largest.shape, tensor.shape))
+        return largest if is_alike and covers and largest.numel <= _SMALL_ELEMENTS else tensor
 
     def alias(self, out: Tensor, source: Tensor) -> None:
         self.owners[out.name] = self.owner(source.name)

@@ -36,8 +36,7 @@ class _Planner:
         self.graph = graph
         self.inference = inference
         self.placement = placement
-        self.largest = largest.places if largest else {}
-        self.to = Builder(placement)
+        self.to = Builder(placement, largest.places if largest else {})
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
         self.problem: NodeError | None = None
         self.waits_for: str | None = None
@@ -181,7 +180,7 @@ class _Planner:
         for name in bound:
             tensor, role = to.tensors[name], to.roles[name]
             need = needs[name] = at_bounds[name] = Resource.holding(tensor, role)
-            if (largest := self.largest.get(name)) and largest.tensor.layout.storage is need.storage:
+            if (largest := to.largest.get(name)) and largest.tensor.layout.storage is need.storage:
                 at_bounds[name] = need.grown_for(Resource.holding(largest.tensor))
         transient = {name for name in bound if to.roles[name] is Role.DEVICE} - to.uploads.keys() - to.loaded
         budget = placement.options.memory_budget

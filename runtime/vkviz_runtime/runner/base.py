@@ -17,6 +17,8 @@ class Runner(ABC):
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.is_timing = False  # it puts a barrier after every dispatch
+        self.gpu_ms: dict[int, float] = {}  # for the dispatches that were timed since `use`
 
     @abstractmethod
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:

@@ -45,7 +45,7 @@ class DeviceRunner(Runner):
             staging.name: convert(inputs[name], staging.stored, name).reshape(-1)
             for name, staging in plan.inputs.items()
         }
-        self.plan, self.inputs, self._position = plan, inputs, None
+        self.plan, self.inputs, self._position, self.gpu_ms = plan, inputs, None, {}
 
     def advance_state(self) -> None:
         self._recall_due, self._position = self._has_state, None
@@ -66,17 +66,6 @@ class DeviceRunner(Runner):
 
     def finish(self, *, commit: bool) -> dict[str, Array]:
         return self._surviving(lambda: self._finish(commit))
-
-    def time_dispatches(self) -> list[float]:
-        """Milliseconds on the device for each dispatch from the inputs to the outputs."""
-        first, end = self.plan.start_of(Phase.INPUT), self.plan.start_of(Phase.COMMIT)
-
-        def timed_run() -> list[float]:
-            self._seek(first)
-            self._position = None
-            return self._run(first, end, timed=True)
-
-        return self._surviving(timed_run)
 
     def reset_state(self) -> None:
         for state in self.graph.states:
@@ -140,23 +129,25 @@ class DeviceRunner(Runner):
         self._run(start, position)
         self._position = position
 
-    def _run(self, start: int, stop: int, timed: bool = False) -> list[float]:
+    def _run(self, start: int, stop: int) -> None:
         if start >= stop:
-            return []
+            return
         if self._one_at_a_time and stop - start > 1:
-            return [ms for index in range(start, stop) for ms in self._run(index, index + 1, timed)]
+            for index in range(start, stop):
+                self._run(index, index + 1)
+            return
         self._suspect = start
-        outcome = self.executor.run(start, stop, timed)
+        outcome = self.executor.run(start, stop, self.is_timing)
         self._suspect = None
+        self.gpu_ms.update(enumerate(outcome.gpu_ms, start))
         for resource, alarm in self.plan.alarms.items():
             if resource in outcome.alarms:
                 raise NodeError(alarm.node, alarm.op, alarm.message.format(outcome.alarms[resource]))
-        return outcome.gpu_ms
 
     def _read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         first = self.plan.start_of(Phase.INPUT)
         waiting = sorted((self.plan.places[name] for name in names), key=lambda place: place.ready)
-        contents = {}
+        contents: dict[str, Array] = {}
         while waiting:
             self._prepare()
             assert self._position is not None

@@ -1,6 +1,5 @@
 """One method of a program: kernel calls on the CPU and delegate calls, as one Graph."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -233,7 +232,7 @@ class _MethodReader:
             return self.container.in_pool(pool, tensor.data_index).weight(*layout)
         if tensor.data_index:
             return self.container.constant(tensor.data_index).weight(*layout)
-        if tensor.allocation is None and math.prod(tensor.sizes):
+        if tensor.allocation is None and 0 not in tensor.sizes:
             raise ValueError(f"a tensor of shape {list(tensor.sizes)} is read before it is written")
         return Weight.zeros(_spec_of(tensor))
 
@@ -253,7 +252,7 @@ def _spec_of(tensor: schema.Tensor) -> TensorSpec:
 
 def _address(tensor: schema.Tensor) -> _Address | None:
     place = tensor.allocation
-    return (place.arena, place.offset_high, place.offset_low) if place and math.prod(tensor.sizes) else None
+    return (place.arena, place.offset_high, place.offset_low) if place and 0 not in tensor.sizes else None
 
 
 def _refusing(reason: str) -> Callable[[], Call]:

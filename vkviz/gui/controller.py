@@ -1,0 +1,259 @@
+"""Every action that the user can take. Each becomes a job for the worker, and its result a new state."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vkviz.debug.session import Session
+from vkviz.debug.shapes import ShapeRequest
+from vkviz.formats.loading import load
+from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
+from vkviz.gui.worker import Worker
+from vkviz.layout.layered import Drawing, layered
+from vkviz.layout.structure import structure
+from vkviz_runtime.errors import NodeError, SetupError, VkvizError
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.runner import DeviceRunner
+
+Action = Callable[[Session], object]
+
+
+class _Outcome(NamedTuple):
+    snapshot: Snapshot
+    selection: Selection | None  # None keeps the user's
+    view: TensorView | None
+    error: VkvizError | None
+
+
+class Controller:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        """`settings` are Session keywords, which hold for every file."""
+        self.state = State()
+        self.worker = Worker(self._show_error)
+        self.last_error: Exception | None = None
+        self._settings = settings
+        self._session: Session | None = None  # the worker's alone
+
+    def close(self) -> None:
+        if self._session and not self.worker.is_busy:  # a busy one's child process ends with this one
+            self._session.close()
+
+    # Files and settings
+
+    def open_file(self, file: str | Path, method: str | None = None) -> None:
+        self.worker.submit(f"Opening {Path(file).name}", lambda: load(file, method), self.open_graph, "open")
+
+    def open_graph(self, graph: Graph, prepare: Action = lambda _: None) -> None:
+        def work() -> tuple[Drawing, _Outcome]:
+            drawing = layered(structure(graph))
+            self._replace_session(graph, prepare)
+            first = next((each.name for each in graph.inputs), None)
+            return drawing, self._outcome(lambda _: None, lambda _: Selection(first, None, first))
+
+        def done(result: tuple[Drawing, _Outcome]) -> None:
+            self.state.drawing, outcome = result
+            self.state.breakpoints = frozenset()
+            self._apply(outcome)
+
+        self.worker.submit("Starting the device", work, done)
+
+    def choose_device(self, name: str) -> None:
+        def switch(old: Session) -> None:
+            inputs, cursor = old.runner.inputs, old.cursor
+
+            def carry_over(new: Session) -> None:
+                new.set_inputs(inputs)
+                new.seek(cursor)
+
+            self._replace_session(old.graph, carry_over, device=name)
+
+        self._act("Starting the device", switch)
+
+    def configure(self, **overrides: str | None) -> None:
+        def change(session: Session) -> None:
+            session.configure(**overrides)
+            self._settings |= overrides
+
+        self._act("Planning", change, "configure")
+
+    def resize(self, request: ShapeRequest) -> None:
+        self._act("Resizing", lambda session: session.resize(request), f"resize {sorted(request)}")
+
+    def load_inputs(self, path: Path) -> None:
+        self._act("Reading inputs", lambda session: session.set_input_file(path))
+
+    def export(self, path: Path) -> None:
+        saved: list[str] = []
+
+        def dump(session: Session) -> None:
+            session.seek(len(session.plan.dispatches))
+            saved.extend(session.dump(path))
+
+        self._act("Exporting", dump, success=lambda: f"Saved {len(saved)} tensors to {path}")
+
+    # Moving
+
+    def restart(self) -> None:
+        self._move(Session.reset)
+
+    def step(self) -> None:
+        self._move(Session.step)
+
+    def step_back(self) -> None:
+        self._move(Session.step_back)
+
+    def run(self) -> None:
+        breakpoints = set(self.state.breakpoints)
+
+        def resume(session: Session) -> None:
+            if session.at_end:
+                session.reset()
+            session.breakpoints = breakpoints
+            session.resume()
+
+        self._move(resume)
+
+    def run_to(self, node: str) -> None:
+        self._act("Running", lambda session: session.run_to(node))
+
+    def seek(self, cursor: int) -> None:
+        self._move(lambda session: session.seek(cursor))
+
+    def next_call(self) -> None:
+        def commit(session: Session) -> None:
+            session.outputs(commit=True)
+            session.next_call()
+
+        self._move(commit)
+
+    def reset_state(self) -> None:
+        self._move(Session.reset_state)
+
+    def toggle_breakpoint(self, node: str | None = None) -> None:
+        node = node or self.state.selection.node
+        if node and self.state.snapshot and node in self.state.snapshot.graph.nodes_by_name:
+            self.state.breakpoints ^= {node}
+
+    # Selecting
+
+    def select(self, selection: Selection) -> None:
+        self.state.selection = selection
+        if name := selection.tensor:
+            self.worker.submit("Reading", lambda: TensorView.of(self._open_session, name), self._show_view, "read")
+        else:
+            self.state.view = None
+
+    def select_node(self, name: str, tensor: str | None = None) -> None:
+        if snapshot := self.state.snapshot:
+            node, span = snapshot.graph.nodes_by_name.get(name), snapshot.plan.spans.get(name)
+            first_result = node.outputs[0] if node and node.outputs else None
+            self.select(Selection(name, span[-1] if span else None, tensor or first_result))
+
+    def select_dispatch(self, index: int) -> None:
+        if snapshot := self.state.snapshot:
+            self.select(_dispatch_selection(snapshot, index))
+
+    # On the worker
+
+    @property
+    def _open_session(self) -> Session:
+        assert self._session
+        return self._session
+
+    def _replace_session(self, graph: Graph, prepare: Action, **changes: Any) -> None:
+        settings = self._settings | changes
+        try:
+            session = Session(graph, isolated=True, **settings)
+        except SetupError as error:
+            if settings.get("device") is not None:
+                raise
+            settings["device"] = "reference"
+            session = Session(graph, **settings)
+            self.state.device_note = f"Running on the NumPy reference, as {error}"
+        session.runner.is_timing = True
+        try:
+            prepare(session)
+            Snapshot.of(session)
+        except BaseException:
+            session.close()
+            raise
+        if self._session:
+            self._session.close()
+        self._session, self._settings = session, settings
+        if isinstance(session.runner, DeviceRunner):
+            self.state.devices = tuple(each.name for each in session.runner.executor.devices)
+
+    def _outcome(self, action: Action, reselect: Callable[[Snapshot], Selection | None]) -> _Outcome:
+        """A failed action still gives the state that it left."""
+        error = view = None
+        try:
+            action(self._open_session)
+        except VkvizError as failure:
+            error = failure
+        snapshot = Snapshot.of(self._open_session)
+        selection = reselect(snapshot)
+        try:
+            if name := (selection or self.state.selection).tensor:
+                view = TensorView.of(self._open_session, name)
+        except VkvizError as failure:
+            error = error or failure
+        return _Outcome(snapshot, selection, view, error)
+
+    # On the main thread
+
+    def _act(
+        self, title: str, action: Action, tag: str | None = None, success: Callable[[], str] | None = None
+    ) -> None:
+        def done(outcome: _Outcome) -> None:
+            self._apply(outcome)
+            if success and not outcome.error:
+                self.state.message = Message(success())
+
+        if self.state.snapshot:
+            self.worker.submit(title, lambda: self._outcome(action, lambda _: None), done, tag)
+
+    def _move(self, action: Action) -> None:
+        """An action after which the selection follows the cursor."""
+        if self.state.snapshot:
+            self.worker.submit("Running", lambda: self._outcome(action, _last_written), self._apply)
+
+    def _apply(self, outcome: _Outcome) -> None:
+        state = self.state
+        if outcome.selection:
+            state.selection = outcome.selection
+        elif state.snapshot and state.snapshot.plan is not outcome.snapshot.plan:  # dispatches were renumbered
+            span = outcome.snapshot.plan.spans.get(state.selection.node or "")
+            state.selection = state.selection._replace(dispatch=span[-1] if span else None)
+        state.snapshot, state.message = outcome.snapshot, None
+        self._show_view(outcome.view)
+        if outcome.error:
+            self._show_error(outcome.error)
+
+    def _show_view(self, view: TensorView | None) -> None:
+        if view is None or view.name == self.state.selection.tensor:
+            self.state.view = view
+
+    def _show_error(self, error: Exception) -> None:
+        self.last_error = error
+        if not isinstance(error, VkvizError):
+            traceback.print_exception(error)
+        text = str(error) if isinstance(error, VkvizError) else f"Internal error: {error!r}"
+        self.state.message = Message(text, is_error=True, node=error.node if isinstance(error, NodeError) else None)
+
+
+def _dispatch_selection(snapshot: Snapshot, index: int) -> Selection:
+    dispatch = snapshot.plan.dispatches[index]
+    known = snapshot.plan.inference.specs
+    # The graph's own value says more than a staging copy of it; the reference has nothing else.
+    written = [each.tensor for each in dispatch.bindings if each.writes]
+    values = [name for name in written if name in known]
+    if not values and (snapshot.device == "reference" or index not in snapshot.steps):
+        values = [each.tensor for each in dispatch.bindings if each.tensor in known]
+    return Selection(dispatch.node, index, (values or written)[0])
+
+
+def _last_written(snapshot: Snapshot) -> Selection | None:
+    if snapshot.cursor > snapshot.steps.start:
+        return _dispatch_selection(snapshot, snapshot.cursor - 1)
+    return next((Selection(each.name, None, each.name) for each in snapshot.graph.inputs), None)

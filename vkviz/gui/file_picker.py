@@ -1,0 +1,115 @@
+"""A dialog that picks a file to read, or a path to write."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import theme, wording
+
+_SIZE = (640, 460)
+_MOST_LISTED = 2000
+
+
+class Request(NamedTuple):
+    title: str
+    suffixes: Sequence[str]
+    accept: Callable[[Path], None]
+    hint: str
+    new_name: str | None = None  # the suggested name, if the file is to be written
+
+
+class FilePicker:
+    def __init__(self) -> None:
+        self._folder = Path.cwd()
+        self._warned_of: Path | None = None
+        self._frames_until_focus = 0
+        with dpg.window(tag="picker", modal=True, show=False, no_docking=True, no_saved_settings=True, no_resize=True):
+            dpg.add_text(tag="picker.folder", color=theme.DIM)
+            dpg.add_child_window(tag="picker.list", height=-92)
+            dpg.add_input_text(tag="picker.name", width=-1, on_enter=True, auto_select_all=True, callback=self._submit)
+            dpg.add_text(tag="picker.hint")
+            with dpg.group(horizontal=True, indent=_SIZE[0] - 228):
+                dpg.add_button(label="Cancel", width=100, callback=self.close)
+                dpg.add_button(tag="picker.accept", width=100, callback=self._submit)
+        dpg.bind_item_theme("picker.accept", theme.ACCENTED)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(dpg.is_item_shown("picker"))
+
+    def ask(self, request: Request) -> None:
+        self._request, self._warned_of = request, None
+        corner = (
+            (dpg.get_viewport_client_width() - _SIZE[0]) // 2,
+            max((dpg.get_viewport_client_height() - _SIZE[1]) // 3, 0),
+        )
+        dpg.configure_item("picker", label=request.title, show=True, pos=corner, width=_SIZE[0], height=_SIZE[1])
+        self._enter(self._folder)
+
+    def close(self) -> None:
+        dpg.hide_item("picker")
+
+    def update(self) -> None:
+        # A field can take the focus only once its window has been drawn.
+        self._frames_until_focus -= 1
+        if self._frames_until_focus == 0:
+            dpg.focus_item("picker.name")
+
+    def _enter(self, folder: Path) -> None:
+        try:
+            entries = sorted(folder.iterdir(), key=lambda each: (not each.is_dir(), each.name.casefold()))
+        except OSError as error:
+            self._say(f"Cannot list {folder}: {error.strerror}", theme.FAULT)
+            return
+        self._folder = folder
+        wanted = (
+            each
+            for each in entries
+            if each.is_dir() or (each.is_file() and each.suffix.lower() in self._request.suffixes)
+        )
+        dpg.set_value("picker.folder", str(folder))
+        dpg.set_value("picker.name", self._request.new_name or "")
+        dpg.delete_item("picker.list", children_only=True)
+        self._add_entry("../", folder.parent)
+        for entry in [each for each in wanted if not each.name.startswith(".")][:_MOST_LISTED]:
+            size = "/" if entry.is_dir() else f"    ({wording.amount(entry.stat().st_size)})"
+            self._add_entry(entry.name + size, entry)
+        self._say(self._request.hint, theme.FAINT)
+
+    def _add_entry(self, label: str, path: Path) -> None:
+        dpg.add_selectable(
+            label=label, parent="picker.list", disable_popup_close=True, callback=partial(self._pick, path)
+        )
+
+    def _pick(self, path: Path) -> None:
+        if path.is_dir():
+            self._enter(path)
+            return
+        self._enter(self._folder)
+        dpg.set_value("picker.name", path.name)
+        if self._request.new_name is None:
+            self._submit()
+
+    def _submit(self) -> None:
+        typed = dpg.get_value("picker.name").strip().strip("'\"")  # file managers copy paths with quotes
+        path, is_saving = self._folder / Path(typed).expanduser(), self._request.new_name is not None
+        if path.is_dir():
+            self._enter(path.resolve())
+        elif not is_saving and not path.exists():
+            self._say(f"There is no file named {typed}.", theme.FAULT)
+        elif is_saving and path.exists() and path != self._warned_of:
+            self._say(f"{path.name} exists. Replace it?", theme.NEXT)
+            self._warned_of = path
+            dpg.set_item_label("picker.accept", "Replace")
+        else:
+            self._folder = path.parent if path.parent.is_dir() else self._folder
+            self.close()
+            self._request.accept(path)
+
+    def _say(self, text: str, colour: theme.Colour) -> None:
+        dpg.configure_item("picker.hint", default_value=text, color=colour)
+        dpg.set_item_label("picker.accept", "Open" if self._request.new_name is None else "Save")
+        self._frames_until_focus = 2

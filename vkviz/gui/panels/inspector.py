@@ -1,0 +1,132 @@
+"""All that is known of the selected node and dispatch."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import docking, theme, wording
+from vkviz.gui.canvas import shortened, text_width
+from vkviz.gui.controller import Controller
+from vkviz.gui.state import Selection, Snapshot
+from vkviz_runtime.graph import Node
+from vkviz_runtime.kernel.program import Dispatch
+
+
+class InspectorPanel:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._shown: tuple[Snapshot, Selection, int] | None = None
+        with docking.panel("Inspector"):
+            dpg.add_group(tag="inspector.content")
+
+    def update(self) -> None:
+        snapshot, selection = self._controller.state.snapshot, self._controller.state.selection
+        self._columns = int((dpg.get_item_rect_size("inspector")[0] - 34) / text_width("x"))
+        if not snapshot or self._shown == (snapshot, selection, self._columns):
+            return
+        self._shown = snapshot, selection, self._columns
+        dpg.delete_item("inspector.content", children_only=True)
+        with dpg.group(parent="inspector.content"):
+            if node := snapshot.graph.nodes_by_name.get(selection.node or ""):
+                self._describe_node(snapshot, node)
+            else:
+                self._describe_model(snapshot)
+            if selection.dispatch is not None:
+                self._describe_dispatch(snapshot, selection.dispatch)
+
+    def _describe_model(self, snapshot: Snapshot) -> None:
+        graph, plan = snapshot.graph, snapshot.plan
+        _title(graph.path.name if graph.path else "Graph", graph.method)
+        weights = sum(weight.spec.nbytes for weight in graph.constants.values())
+        memory = sum(resource.nbytes for resource in plan.program.resources.values())
+        counts = {"nodes": f"{len(graph.nodes):,}", "dispatches": f"{len(snapshot.steps):,}"}
+        _facts(counts | {"weights": wording.amount(weights), "on the device": wording.amount(memory)})
+        self._tensors(snapshot, "Inputs", ((each.name, each.name) for each in graph.inputs))
+        self._tensors(snapshot, "State", ((each.name, each.name) for each in graph.states))
+        self._tensors(snapshot, "Outputs", ((each.name, each.value) for each in graph.outputs))
+
+    def _describe_node(self, snapshot: Snapshot, node: Node) -> None:
+        _title(node.name, node.op)
+        if problem := snapshot.problem_at(node.name):
+            dpg.add_text(problem, color=theme.FAULT, wrap=0)
+        operator = snapshot.plan.inference.operators.get(node.name)
+        attributes = operator.attributes if operator else node.attributes
+        facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
+        _facts({"placed on": node.place, "module": node.module, "source": node.source_line} | facts)
+        self._tensors(snapshot, "Inputs", ((name, name) for name in node.reads))
+        self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
+
+    def _describe_dispatch(self, snapshot: Snapshot, index: int) -> None:
+        dispatch: Dispatch = snapshot.plan.dispatches[index]
+        _heading(f"Dispatch {index}")
+        milliseconds = snapshot.gpu_ms.get(index)
+        facts = {
+            "shader": f"{dispatch.shader.name}.glsl",
+            "global": wording.sizes(dispatch.global_size),
+            "local": wording.sizes(dispatch.local_size),
+            "groups": f"{wording.sizes(dispatch.groups)} = {math.prod(dispatch.groups):,}",
+            "time": "" if milliseconds is None else wording.duration(milliseconds),
+        }
+        _facts(facts)
+        bound = (
+            (f"{each.name} {'←' if not each.writes else '→'} {each.tensor}", each.tensor) for each in dispatch.bindings
+        )
+        self._tensors(snapshot, "Bindings", bound)
+
+    def _tensors(self, snapshot: Snapshot, heading: str, entries: Iterable[tuple[str, str]]) -> None:
+        """A row to click for each (label, tensor)."""
+        plan, selection = snapshot.plan, self._controller.state.selection
+        for number, (label, name) in enumerate(entries):
+            if not number:
+                _heading(heading)
+            spec = plan.places[name].tensor.spec if name in plan.places else plan.inference.specs.get(name)
+            shape = wording.sizes(spec.shape) if spec else "?"
+            room = max(self._columns - len(shape) - 1, 4)
+            row = dpg.add_selectable(
+                label=f"{shortened(label.replace('##', '#'), room):{room}} {shape}",
+                default_value=name == selection.tensor,
+                callback=partial(self._choose, name),
+            )
+            dpg.bind_item_font(row, theme.MONO)
+            with dpg.tooltip(row, delay=0.4):
+                stored = (
+                    f"\n{plan.places[name].tensor.stored} · {plan.places[name].tensor.layout}"
+                    if name in plan.places
+                    else ""
+                )
+                dpg.add_text(
+                    name + stored + (f"\nNot a texture: {plan.fallbacks[name]}" if name in plan.fallbacks else "")
+                )
+
+    def _choose(self, name: str) -> None:
+        self._shown = None
+        self._controller.select(self._controller.state.selection._replace(tensor=name))
+
+
+def _title(name: str, subtitle: str) -> None:
+    dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING)
+    dpg.add_text(subtitle, color=theme.DIM, wrap=0, show=bool(subtitle))
+
+
+def _heading(text: str) -> None:
+    dpg.add_separator()
+    dpg.add_text(text, color=theme.FAINT)
+
+
+def _facts(facts: Mapping[str, str]) -> None:
+    with dpg.table(header_row=False):
+        dpg.add_table_column(width_fixed=True)
+        dpg.add_table_column()
+        for label, text in facts.items():
+            if text:
+                with dpg.table_row():
+                    dpg.add_text(label, color=theme.DIM)
+                    dpg.add_text(text, wrap=0)
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_spelled, value))}]"
+    return wording.number(value, 7) if isinstance(value, float) else str(value)

@@ -1,0 +1,71 @@
+"""The start screen, which covers the panels until a model is open."""
+
+from collections.abc import Callable
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.formats.loading import MODEL_SUFFIXES
+from vkviz.formats.samples import Sample, samples
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz_runtime.graph.types import ceil_div
+
+_CARD = (296, 112)
+_GAP = 12
+_COLUMNS = 3
+_WIDTH = _COLUMNS * (_CARD[0] + _GAP) - _GAP
+_MENU_BAR = 23
+
+
+class StartScreen:
+    def __init__(self, controller: Controller, open_file: Callable[[], None]) -> None:
+        self._controller = controller
+        plain = {
+            "no_title_bar": True,
+            "no_resize": True,
+            "no_move": True,
+            "no_docking": True,
+            "no_saved_settings": True,
+        }
+        with dpg.window(tag="start", pos=(0, _MENU_BAR), **plain):
+            dpg.add_spacer(tag="start.margin")
+            with dpg.group(tag="start.content"):
+                dpg.bind_item_font(dpg.add_text("vkviz"), theme.TITLE)
+                dpg.add_text("Run a model on Vulkan one dispatch at a time, and see every tensor.", color=theme.DIM)
+                dpg.add_spacer(height=8)
+                with dpg.group(horizontal=True, horizontal_spacing=_GAP):
+                    dpg.add_button(label="Open a model…", tag="start.open", width=160, callback=lambda: open_file())
+                    dpg.add_text(f"Ctrl+O  ·  {'  '.join(MODEL_SUFFIXES)}", color=theme.FAINT)
+                dpg.add_text(tag="start.message", wrap=_WIDTH)
+                dpg.bind_item_font(dpg.add_text("Samples"), theme.HEADING)
+                listed = list(samples().values())
+                for first in range(0, len(listed), _COLUMNS):
+                    with dpg.group(horizontal=True, horizontal_spacing=_GAP):
+                        for sample in listed[first : first + _COLUMNS]:
+                            self._add_card(sample)
+                    dpg.add_spacer(height=0)
+        dpg.bind_item_theme("start", theme.FLUSH)
+        dpg.bind_item_theme("start.open", theme.ACCENTED)
+
+    def _add_card(self, sample: Sample) -> None:
+        tag = f"start.{sample.name}"
+        with dpg.child_window(tag=f"{tag}.card", width=_CARD[0], height=_CARD[1], no_scrollbar=True):
+            with dpg.group(horizontal=True):
+                dpg.add_button(label=sample.name, tag=tag, callback=partial(self._controller.open_file, sample.name))
+                dpg.add_text(sample.path.suffix, color=theme.FAINT)
+            dpg.add_text(sample.teaches, color=theme.DIM, wrap=_CARD[0] - 24)
+        dpg.bind_item_theme(f"{tag}.card", theme.CARD)
+
+    def update(self) -> None:
+        state, worker = self._controller.state, self._controller.worker
+        dpg.configure_item("start", show=state.snapshot is None)
+        if state.snapshot:
+            return
+        width, height = dpg.get_viewport_client_width(), dpg.get_viewport_client_height() - _MENU_BAR
+        dpg.configure_item("start", width=width, height=height)
+        dpg.configure_item("start.content", indent=max((width - _WIDTH) // 2, _GAP))
+        content_height = 190 + ceil_div(len(samples()), _COLUMNS) * (_CARD[1] + _GAP)
+        dpg.configure_item("start.margin", height=max((height - content_height) * 2 // 5, _GAP))
+        text = f"{worker.activity}…" if worker.is_busy else state.message.text if state.message else ""
+        dpg.configure_item("start.message", default_value=text, color=theme.NEXT if worker.is_busy else theme.FAULT)

@@ -1,0 +1,111 @@
+"""The bar along the top: files, stepping, and what to run on."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.formats.samples import samples
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.state import Snapshot
+from vkviz_runtime.graph import Packing, Storage
+from vkviz_runtime.plan.plan import Precision
+
+_AS_IN_FILE = "as in the file"
+_OVERRIDES = {"precision": (Precision, 128), "storage": (Storage, 116), "packing": (Packing, 116)}
+_SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
+
+
+class Toolbar:
+    def __init__(self, controller: Controller, open_file: Callable[[], None], export: Callable[[], None]) -> None:
+        self._controller = controller
+        self._shown: Snapshot | None = None
+        self._idle_at = time.monotonic()
+        with dpg.viewport_menu_bar():
+            with dpg.menu(label="File"):
+                dpg.add_menu_item(label="Open…", shortcut="Ctrl+O", callback=lambda: open_file())
+                dpg.add_menu_item(
+                    label="Export a dump…", shortcut="Ctrl+S", tag="toolbar.export", callback=lambda: export()
+                )
+                dpg.add_menu_item(label="Quit", shortcut="Ctrl+Q", callback=lambda: dpg.stop_dearpygui())
+            with dpg.menu(label="Samples"):
+                for name in samples():
+                    dpg.add_menu_item(label=name, callback=partial(controller.open_file, name))
+            dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
+            with dpg.group(horizontal=True, tag="toolbar.controls", show=False):
+                self._add_controls()
+            dpg.add_text(tag="toolbar.status", color=theme.DIM)
+
+    def _add_controls(self) -> None:
+        controller = self._controller
+        buttons = {
+            "restart": ("↺", "Back to the start (Shift+F5)", controller.restart),
+            "back": ("◀ Back", "Undo one dispatch (Shift+F10)", controller.step_back),
+            "step": ("Step ▶", "Run one dispatch (F10)", controller.step),
+            "run": ("Run ▶▶", "Run to the next breakpoint or the end (F5). F9 sets a breakpoint.", controller.run),
+            "next_call": (
+                "Next call",
+                "Finish this call, and start one from the state it leaves",
+                controller.next_call,
+            ),
+            "reset_state": (
+                "Reset state",
+                "Return to the initial state, such as an empty cache",
+                controller.reset_state,
+            ),
+        }
+        dpg.add_spacer(width=8)
+        for name, (label, tip, action) in buttons.items():
+            with dpg.tooltip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), delay=0.4):
+                dpg.add_text(tip)
+        dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
+        dpg.add_spacer(width=8)
+        dpg.add_combo(tag="toolbar.device", width=190, callback=lambda _, name: controller.choose_device(name))
+        for name, (choices, width) in _OVERRIDES.items():
+            dpg.add_combo(
+                [_AS_IN_FILE, *map(str, choices)], tag=f"toolbar.{name}", width=width, callback=self._configure
+            )
+        dpg.add_spacer(width=8)
+
+    def update(self) -> None:
+        snapshot, worker = self._controller.state.snapshot, self._controller.worker
+        if not worker.is_busy:
+            self._idle_at = time.monotonic()
+        if time.monotonic() - self._idle_at > _SECONDS_BEFORE_BUSY:
+            dpg.configure_item("toolbar.status", default_value=f"{worker.activity}…", color=theme.NEXT)
+        else:
+            progress = f"{snapshot.cursor - snapshot.steps.start} of {len(snapshot.steps)} run" if snapshot else ""
+            dpg.configure_item("toolbar.status", default_value=progress, color=theme.DIM)
+        dpg.configure_item("toolbar.export", enabled=snapshot is not None)
+        if snapshot and snapshot is not self._shown:
+            self._show(snapshot)
+
+    def _show(self, snapshot: Snapshot) -> None:
+        graph = snapshot.graph
+        if not self._shown or graph is not self._shown.graph:
+            dpg.set_viewport_title(f"{graph.path.name} - vkviz" if graph.path else "vkviz")
+            dpg.configure_item("toolbar.methods", show=len(graph.methods) > 1)
+            dpg.delete_item("toolbar.methods", children_only=True)
+            for method in graph.methods:
+                reopen = partial(self._controller.open_file, str(graph.path), method)
+                label = f"{method}  ✓" if method == graph.method else method
+                dpg.add_menu_item(label=label, parent="toolbar.methods", callback=reopen)
+        self._shown = snapshot
+        dpg.show_item("toolbar.controls")
+        for name in ("restart", "back"):
+            dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
+        dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
+        for name in ("next_call", "reset_state"):
+            dpg.configure_item(f"toolbar.{name}", show=bool(graph.states))
+        devices = [*self._controller.state.devices, "reference"]
+        dpg.configure_item("toolbar.device", items=devices, default_value=snapshot.device.partition(" (")[0])
+        for name in _OVERRIDES:
+            dpg.set_value(f"toolbar.{name}", str(getattr(snapshot.options, name) or f"file's {name}"))
+
+    def _configure(self) -> None:
+        chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}
+        self._controller.configure(
+            **{name: value if value in list(_OVERRIDES[name][0]) else None for name, value in chosen.items()}
+        )

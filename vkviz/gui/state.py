@@ -1,0 +1,89 @@
+"""What the panels draw from. The worker makes the immutable parts, so the window never touches the Session."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vkviz.debug.session import Session
+from vkviz.debug.statistics import Summary, summarise
+from vkviz.layout.layered import Drawing
+from vkviz_runtime.graph import Array, Dim, Graph, Shape
+from vkviz_runtime.kernel.program import Phase
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.plan import Options, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    graph: Graph
+    plan: Plan
+    cursor: int
+    shapes: dict[str, Shape]
+    dims: dict[Dim, int]
+    ties: dict[Dim, list[str]]
+    notes: list[str]
+    gpu_ms: dict[int, float]
+    device: str
+    options: Options
+
+    @classmethod
+    def of(cls, session: Session) -> "Snapshot":
+        plan, dims = session.plan, session.dims
+        ties = {dim: session.tied_to(dim) for dim in dims}
+        facts = session.shapes, dims, ties, session.notes(), dict(session.runner.gpu_ms)
+        return cls(session.graph, plan, session.cursor, *facts, session.device.name, session.options)
+
+    @property
+    def steps(self) -> range:
+        return range(self.plan.start_of(Phase.COMPUTE), self.plan.start_of(Phase.OUTPUT))
+
+    @property
+    def next_node(self) -> str | None:
+        return self.plan.dispatches[self.cursor].node if self.cursor in self.steps else None
+
+    def has_run(self, node: str) -> bool:
+        return node in self.plan.spans and self.plan.spans[node].stop <= self.cursor
+
+    def problem_at(self, node: str) -> str | None:
+        problem = self.plan.inference.problems.get(node, self.plan.problem)
+        return problem.reason if problem and problem.node == node else None
+
+
+@dataclass(frozen=True, eq=False)
+class TensorView:
+    name: str
+    array: Array | None  # None until it is written
+    summary: Summary | None
+    tensor: Tensor | None  # None if only the host has it
+
+    @classmethod
+    def of(cls, session: Session, name: str) -> "TensorView":
+        place = session.plan.places.get(name)
+        tensor = place.tensor if place and place.resource else None
+        if not session.is_written(name):
+            return cls(name, None, None, tensor)
+        array = session.tensor(name)
+        return cls(name, array, summarise(array), tensor)
+
+
+class Selection(NamedTuple):
+    node: str | None = None  # or an input, a state or an output
+    dispatch: int | None = None
+    tensor: str | None = None
+
+
+class Message(NamedTuple):
+    text: str
+    is_error: bool = False
+    node: str | None = None
+
+
+@dataclass
+class State:
+    snapshot: Snapshot | None = None
+    drawing: Drawing | None = None
+    view: TensorView | None = None
+    selection: Selection = Selection()  # noqa: RUF009
+    breakpoints: frozenset[str] = frozenset()
+    message: Message | None = None  # about the last action
+    device_note: str = ""
+    devices: tuple[str, ...] = ()

@@ -1,0 +1,26 @@
+"""How the app writes numbers."""
+
+from collections.abc import Iterable
+
+
+def sizes(numbers: Iterable[int]) -> str:
+    return "×".join(map(str, numbers)) or "scalar"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Whole numbers stay whole, as an index must not be rounded."""
+    return (
+        str(int(value)) if isinstance(value, int) else f"{value:.{digits}g}".replace("nan", "NaN").replace("inf", "Inf")
+    )
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds * 1e3:.1f} µs" if milliseconds < 1 else f"{milliseconds:.2f} ms"
+
+
+def amount(nbytes: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if nbytes < 1024:
+            return f"{nbytes:.0f} {unit}" if unit == "B" else f"{nbytes:.1f} {unit}"
+        nbytes /= 1024
+    return f"{nbytes:.2f} GiB"

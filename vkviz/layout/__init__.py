@@ -1,0 +1,1 @@
+"""Where to draw each node and edge of a graph."""

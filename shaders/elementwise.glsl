@@ -1,5 +1,6 @@
 // FORMULA on up to three broadcast operands a, b, c of type T.
 #include "lib/math.glsl"
+#include "lib/transcendental.glsl"
 #ifdef HAS_alarm
 #include "lib/alarm.glsl"
 #endif

@@ -1,4 +1,5 @@
 // Layer norm of rows that a work group holds in registers, so that x is read once.
+// RMS norm is the same with nothing subtracted.
 // A chunk of a longer row, or of a group norm's channel, leaves its count, centre and sums instead.
 #include "lib/affine.glsl"
 #include "lib/moments.glsl"
@@ -19,7 +20,7 @@ void main() {
 #else
   count = vec4(row_length);
 #endif
-  vec4 centre = row_sum(worker, total) / max(count, 1.0);
+  vec4 centre = CENTRED ? row_sum(worker, total) / max(count, 1.0) : vec4(0.0);
 
   vec4 sum = vec4(0.0), squares = vec4(0.0);
   EACH_ITEM(i) {
@@ -28,7 +29,7 @@ void main() {
     sum += values[i];
     squares += values[i] * values[i];
   }
-  sum = row_sum(worker, sum);
+  sum = CENTRED ? row_sum(worker, sum) : vec4(0.0);
   squares = row_sum(worker, squares);
 
 #ifdef HAS_partials
@@ -40,6 +41,9 @@ void main() {
     vec4 result = affine((values[i] - moments.correction) * moments.rstd, item.at, VECTOR_AXIS);
     if (item.is_real.x) store4_out(item.at, VECTOR_AXIS, result);
   }
+#endif
+
+#ifdef HAS_mean
   if (!leads(worker)) return;
   store4_mean(worker.row, VECTOR_AXIS, centre + moments.correction);
   store4_rstd(worker.row, VECTOR_AXIS, moments.rstd);

@@ -52,7 +52,7 @@ class Calls:
                 (self.inputs if as_inputs else self.constants)[key] = np.asarray(array)
                 self.formats[key] = Format(layout=chosen)
         count = len(listed(REGISTRY[kind](**attributes).infer(*specs)))
-        results = [name, *(f"{name}:{number}" for number in range(1, count))]
+        results = [f"{name}:{number}" if number else name for number in range(count)]
         self.nodes.append(Node(name, kind, kind, tuple(names), tuple(results), attributes))
         self.formats.update(dict.fromkeys(results, Format(layout=layout)))
         label = f"{kind} {attributes} of {[str(each) for each in specs]} into {layout} from {operand_layouts}:"

@@ -75,3 +75,19 @@ int power(int a, int b) {
   BY_SQUARING(int, a, b, 31)
   return product;
 }
+
+// The remainder with the sign of `a`. Each round takes off the 24 bits of the quotient that a float can hold.
+float remainder_trunc(float a, float b) {
+  if (b == 0.0 || !is_finite(a) || isnan(b)) return NAN;
+  float rest = abs(a), size = abs(b);
+  for (int turn = 0; turn < 8 && abs(rest) >= size; ++turn) rest = residual(rest, trunc(divide(rest, size)), size);
+  return with_sign_of(rest < 0.0 ? rest + size : rest, a);
+}
+
+int remainder_trunc(int a, int b) { return a - divide_trunc(a, b) * b; }
+int remainder_floor(int a, int b) { return a - divide_floor(a, b) * b; }
+
+float remainder_floor(float a, float b) {
+  float rest = remainder_trunc(a, b);
+  return rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest;
+}

@@ -79,16 +79,23 @@ int exchange_slot(int worker, int lane) {
 ROW_REDUCTION(row_sum, float, vec4, floatBitsToInt, intBitsToFloat, ADD)
 ROW_REDUCTION(row_max, float, vec4, floatBitsToInt, intBitsToFloat, max)
 
+#ifdef HAS_x
+// The row-major number of the row in this lane, among all rows, or -1 for a lane of padding.
+int row_number(Worker worker, int lane) {
+  Index kept_size = x_size;
+  EACH_AXIS(axis) if (has_axis(REDUCED, axis)) kept_size[axis] = 1;
+  Index row = with_axis(worker.row, VECTOR_AXIS, worker.row[VECTOR_AXIS] + lane);
+  return is_inside(row, kept_size) ? ravel(row, kept_size) : -1;
+}
+#endif
+
 #ifdef HAS_partials
 // A long row leaves four numbers for each chunk, in a [rows, 4 * chunks] buffer, for a second dispatch to merge.
 void store_partial(Worker worker, vec4 a, vec4 b, vec4 c, vec4 d) {
   if (!leads(worker)) return;
-  Index kept_size = x_size;
-  EACH_AXIS(axis) if (has_axis(REDUCED, axis)) kept_size[axis] = 1;
   [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {
-    Index row = with_axis(worker.row, VECTOR_AXIS, worker.row[VECTOR_AXIS] + lane);
-    Index at = with_axis(along(0, 4 * worker.chunk), 1, ravel(row, kept_size));
-    if (is_inside(row, kept_size)) store4_partials(at, 0, vec4(a[lane], b[lane], c[lane], d[lane]));
+    int row = row_number(worker, lane);
+    if (row >= 0) store4_partials(with_axis(along(0, 4 * worker.chunk), 1, row), 0, vec4(a[lane], b[lane], c[lane], d[lane]));
   }
 }
 #endif

@@ -18,7 +18,7 @@ def example(operand, dtype, random):
         return np.asarray(random.random(operand.shape) < 0.5)
     if dtype.is_float:
         return np.asarray(random.uniform(operand.low, operand.high, operand.shape), dtype)
-    return np.asarray(random.integers(np.ceil(operand.low), operand.high, operand.shape), dtype)
+    return np.asarray(random.integers(np.ceil(operand.low), np.ceil(operand.high), operand.shape), dtype)
 
 
 @pytest.mark.parametrize("kind", REGISTRY)

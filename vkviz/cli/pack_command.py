@@ -25,8 +25,8 @@ def pack(
     """Show where each element of a tensor lies."""
     from vkviz.debug.shapes import choice, parse_sizes
     from vkviz_runtime.graph import DType, Layout, Packing, Storage, TensorSpec
+    from vkviz_runtime.graph.types import check_size
     from vkviz_runtime.kernel.limits import Limits
-    from vkviz_runtime.plan.inference import check_size
 
     sizes = parse_sizes(shape)
     check_size("the tensor", TensorSpec(sizes, DType.FLOAT32))

@@ -70,7 +70,7 @@ def _print_tables(report: dict[str, Any]) -> None:
     print_table(["#", "node", "op", "shader", "global", "local"], dispatches, right=["#"])
     print()
     tensors = (
-        [each["name"], list(each["shape"]), each["dtype"], each["storage"], each["packing"], _fallback_note(each)]
+        [each["name"], list(each["shape"]), each["dtype"], each["storage"], each["packing"], each["fallback"] or ""]
         for each in report["tensors"]
     )
     print_table(["tensor", "shape", "dtype", "storage", "packing", ""], tensors)
@@ -83,7 +83,3 @@ def _print_tables(report: dict[str, Any]) -> None:
         print_table(["dim", "size", "range", "moves"], dims, right=["size"])
     if report["stops"]:
         print(f"\nThe plan ends early: {report['stops']}")
-
-
-def _fallback_note(tensor: dict[str, Any]) -> str:
-    return f"not a texture: {tensor['fallback']}" if tensor["fallback"] else ""

@@ -29,7 +29,10 @@ def compare_outputs(
     graph: Graph, outputs: Mapping[str, Array], expected: TensorFile, atol: float, rtol: float
 ) -> dict[str, Agreement]:
     """The file must hold every output, as `output_0`, ... or under its name in the model."""
-    keys = {port.name: port.name if port.name in expected.arrays else port.value for port in graph.outputs}
+    in_file = {graph.aliases.get(name, name): name for name in expected.arrays}
+    keys = {
+        port.name: port.name if port.name in expected.arrays else in_file.get(port.value, "") for port in graph.outputs
+    }
     if missing := [name for name, key in keys.items() if key not in expected.arrays]:
         raise InputError(f"{expected.path} lacks {', '.join(missing)}; it holds {', '.join(list(expected.arrays)[:8])}")
     if not expected.is_dump and (extra := expected.arrays.keys() - keys.values()):

@@ -1,16 +1,24 @@
 """Input arrays: the user's, made fit for the model, or seeded ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names, unknown_name
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, Input, Shape
+from vkviz_runtime.graph import Array, Graph, Input, Node, Shape
 from vkviz_runtime.graph.types import convert
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.write_view import is_view
+from vkviz_runtime.plan.inference import shaping_inputs
 
-_NEEDS_POSITIVE = {("pow", 0), ("div", 1), ("div_floor", 1), ("div_trunc", 1)}  # (operator, operand)
+# (operator, operand)
+_NEEDS_POSITIVE = {(kind, 0) for kind in ("pow", "pow_in_type", "log", "sqrt", "rsqrt", "reciprocal")} | {
+    (kind, 1) for kind in ("div", "div_floor", "div_trunc", "div_in_type")
+}
+_LOOKS_UP = {"index", "gather", "quantized_embedding"}
+_WRITES_AT = {"put", "index_put", "scatter"}
 
 
 def conformed(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -45,13 +53,27 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
     if port.example:
         return fitted(convert(port.example.read(), port.spec.dtype, port.name), shape)
     random = np.random.default_rng([seed, graph.inputs.index(port)])
-    if not port.spec.dtype.is_float:
-        return np.ones(shape, port.spec.dtype)
-    values = random.standard_normal(shape, np.float32)
-    uses = {
-        (node.kind, operand)
-        for node in graph.consumers.get(port.name, ())
-        for operand, name in enumerate(node.inputs)
-        if name == port.name
-    }
-    return np.asarray(np.abs(values) + 0.5 if uses & _NEEDS_POSITIVE else values, port.spec.dtype)
+    uses = list(_uses(graph, port.name))
+    if port.spec.dtype.is_float:
+        values = random.standard_normal(shape, np.float32)
+        must_be_positive = any((node.kind, operand) in _NEEDS_POSITIVE for node, operand in uses)
+        return np.asarray(np.abs(values) + 0.5 if must_be_positive else values, port.spec.dtype)
+    if port.name in shaping_inputs(graph):  # a position in a cache, most often
+        return np.zeros(shape, port.spec.dtype)
+    if shape and any(node.kind in _WRITES_AT and operand >= 2 for node, operand in uses):
+        return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype), shape).copy()
+    tables = [graph.constants.get(node.inputs[0] or "") for node, operand in uses if node.kind in _LOOKS_UP and operand]
+    if sizes := [table.spec.shape[0] for table in tables if table and table.spec.rank and table.spec.numel]:
+        return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype)
+    return np.full(shape, not tables, port.spec.dtype)  # a mask of ones hides nothing
+
+
+def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:
+    """Each node that reads the value, or a view or cast of it, and as which operand."""
+    waiting = [value]
+    while waiting:
+        name = waiting.pop()
+        for node in graph.consumers.get(name, ()):
+            yield from ((node, operand) for operand, read in enumerate(node.inputs) if read == name)
+            if node.kind and node.inputs[:1] == (name,) and (node.kind == "cast" or is_view(REGISTRY[node.kind])):
+                waiting += node.outputs

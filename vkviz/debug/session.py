@@ -307,8 +307,8 @@ class Session:
         for output in self.graph.outputs:
             if output.name == name:
                 return output.value
-        if (node := self.graph.nodes_by_name.get(name)) and node.outputs:
-            return node.outputs[0]
+        if name in self.graph.aliases:
+            return self.graph.aliases[name]
         raise unknown_name("tensor", name, self.plan.inference.specs)
 
     def _check_open(self) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Input, Shape
-from vkviz_runtime.plan.inference import check_size
+from vkviz_runtime.graph.types import check_size
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
 Choice = TypeVar("Choice", bound=StrEnum)

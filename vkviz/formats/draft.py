@@ -1,8 +1,8 @@
 """A Graph under construction. Readers describe calls; this names them and keeps every value written once."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,32 @@ def call(kind: str, /, *operands: Any, **attributes: Any) -> Call:
     return Call(kind, operands, attributes)
 
 
+Table = dict[str, Callable[..., Call]]
+
+
+def refuse_unless(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
+def refusing(reason: str) -> Callable[[], Call]:
+    """A translation that fails with this reason."""
+
+    def refuse() -> NoReturn:
+        raise UnsupportedError(reason)
+
+    return refuse
+
+
+def translate(row: Callable[..., Call], positional: Sequence[Any], named: Mapping[str, Any]) -> Call:
+    """A row takes only the arguments that it honours, so any other is refused here."""
+    try:
+        return row(*positional, **named)
+    except (TypeError, AttributeError, LookupError, ArithmeticError) as error:
+        detail = f"the value {error}" if isinstance(error, KeyError) else str(error).rpartition("() ")[2]
+        raise UnsupportedError(f"vkviz does not take these arguments: {detail}") from error
+
+
 class Draft:
     def __init__(self) -> None:
         self.inputs: list[Input] = []
@@ -36,6 +62,7 @@ class Draft:
         self.constants: dict[str, Weight] = {}
         self.formats: dict[str, Format] = {}
         self.symbolic: set[str] = set()
+        self.aliases: dict[str, str] = {}
         self.taken: set[str] = set()  # names that generated ones must avoid
         self._counts: Counter[str] = Counter()
         self._scalars: dict[str, str] = {}
@@ -48,6 +75,13 @@ class Draft:
             if name not in self.taken:
                 self.taken.add(name)
                 return name
+
+    def unique(self, name: str) -> str:
+        """The file's own name, unless something else has it."""
+        if name in self.taken:
+            return self.new_name(name)
+        self.taken.add(name)
+        return name
 
     def constant(self, weight: Weight, name: str | None = None) -> Ref:
         name = name or self.new_name("constant")
@@ -82,11 +116,11 @@ class Draft:
         translate: Callable[[], Call] | None,
         arguments: Any,
         results: Sequence[Format],
-        output_names: Sequence[str] | None = None,
         **details: Any,
     ) -> list[Ref]:
         """Add a node and return its results. One that cannot be translated stays, wired to its `arguments`."""
-        outputs = list(output_names or (_result_name(name, number) for number in range(len(results))))
+        outputs = [_result_name(name, number) for number in range(len(results))]
+        self.taken.update(outputs)
         self.formats.update(zip(outputs, results, strict=True))
         try:
             if translate is None:
@@ -116,6 +150,7 @@ class Draft:
             self.constants,
             states,
             self.formats,
+            aliases=self.aliases,
             symbolic=frozenset(self.symbolic),
             **details,
         )
@@ -124,7 +159,9 @@ class Draft:
         if isinstance(value, list | tuple):
             return tuple(self._attribute(item, result_type) for item in value)
         if isinstance(value, Ref):
-            return Ref(self.name_of(value))
+            return Ref(self.name_of(value), value.as_list)
+        if isinstance(value, dict):
+            return {key: self._attribute(item, result_type) for key, item in value.items()}
         return result_type if value is RESULT_TYPE else value
 
 

@@ -3,15 +3,18 @@
 import difflib
 import os
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from vkviz.formats.samples import samples
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
-from vkviz_runtime.plan.inference import check_size
 
-MODEL_SUFFIXES = (".pte", ".bpte")
+# Each reader is imported when it is needed: the onnx package alone takes a third of a second.
+_READERS = {".pte": "pte.method", ".bpte": "pte.method", ".pt2": "pt2.program", ".onnx": "onnx.model"}
+MODEL_SUFFIXES = tuple(_READERS)
 
 
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
@@ -25,7 +28,7 @@ def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
             check_size(each.name, each.spec)
     except InputError as error:
         raise InputError(f"cannot open {path}: {error}") from error
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, RecursionError) as error:
         detail = str(error) if isinstance(error, ValueError) else "it refers to an entry that it does not have"
         raise InputError(f"cannot open {path}: the file is damaged ({detail})") from error
     return graph
@@ -48,6 +51,7 @@ def locate(file: str | os.PathLike[str]) -> Path:
 def _reader(path: Path) -> Callable[[MappedFile, str | None], Graph]:
     if path.suffix.lower() not in MODEL_SUFFIXES:
         raise InputError(f"cannot open {path}: a model's name ends in {', '.join(MODEL_SUFFIXES)}")
-    from vkviz.formats.pte.method import read_pte
-
-    return read_pte
+    read: Callable[[MappedFile, str | None], Graph] = import_module(
+        f"vkviz.formats.{_READERS[path.suffix.lower()]}"
+    ).read
+    return read

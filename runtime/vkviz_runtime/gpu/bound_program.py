@@ -146,7 +146,7 @@ class BoundProgram:
     def _start_timing(self, commands: Handle, timed: range, owner: ExitStack) -> Handle:
         if not self._device.physical.timestamp_bits:
             raise SetupError("this device has no timestamps, so dispatches cannot be timed")
-        if self._device.physical.info.kind == "CPU":  # lavapipe compiles at a first dispatch, even an empty one
+        if self._device.physical.info.limits.is_cpu:  # lavapipe compiles at a first dispatch, even an empty one
             for index in timed:
                 self._record_dispatch(commands, index, (0, 0, 0))
                 _BETWEEN_DISPATCHES.record(commands)

@@ -37,7 +37,7 @@ class Device:
         self.physical = physical
         self.live_objects = 0
         self._poll_seconds = (
-            0 if physical.info.kind == "CPU" else _POLL_SECONDS
+            0 if physical.info.limits.is_cpu else _POLL_SECONDS
         )  # there, polling takes a core from the work
         self.handle = _create_device(physical)
         cleanup.callback(vk.vkDestroyDevice, self.handle, None)

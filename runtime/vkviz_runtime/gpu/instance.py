@@ -173,5 +173,6 @@ def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:
         memory_bytes=max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
         half_buffers=bool(half_storage.storageBuffer16BitAccess),
         byte_buffers=bool(byte_storage.storageBuffer8BitAccess),
+        is_cpu=properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
         loop_iterations=65535 if ends_loops else None,
     )

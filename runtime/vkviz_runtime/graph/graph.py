@@ -16,6 +16,10 @@ class Ref:
     """An attribute, or an item of one, that is the content of a value: a size computed from the inputs, say."""
 
     value: str
+    as_list: bool | None = None  # a list or one number; by default, as the value's rank suggests
+
+    def listed(self) -> "Ref":
+        return Ref(self.value, as_list=True)
 
 
 class Format(NamedTuple):
@@ -51,8 +55,8 @@ class Node:
 def _refs(attribute: Any) -> Iterator[Ref]:
     if isinstance(attribute, Ref):
         yield attribute
-    elif isinstance(attribute, tuple):
-        for item in attribute:
+    elif isinstance(attribute, tuple | dict):
+        for item in attribute.values() if isinstance(attribute, dict) else attribute:
             yield from _refs(item)
 
 
@@ -110,6 +114,7 @@ class Graph:
     dims: tuple[Dim, ...] = ()
     symbolic: frozenset[str] = frozenset()  # values that are plain numbers in the file, not tensors
     static_values: frozenset[str] = frozenset()  # values whose shape the file says no dynamic dim changes
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the file's own name for a tensor -> the value
     path: Path | None = None
     method: str = ""
     methods: tuple[str, ...] = ()

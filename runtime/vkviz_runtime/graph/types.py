@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, RejectedError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -67,6 +67,21 @@ class TensorSpec(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype} {list(self.shape)}"
+
+
+def value_range(dtype: DType) -> tuple[float, float]:
+    if dtype.is_float:
+        return -math.inf, math.inf
+    return (0, 1) if dtype is DType.BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def check_size(what: str, spec: TensorSpec) -> None:
+    if spec.rank > MAX_RANK:
+        raise RejectedError(f"{what} has {spec.rank} dims; the limit is {MAX_RANK}")
+    if max((spec.numel, *spec.shape)) > MAX_ELEMENTS:
+        raise RejectedError(f"{what} has shape {list(spec.shape)}; the limit is {MAX_ELEMENTS:,} elements")
+    if min(spec.shape, default=0) < 0:
+        raise RejectedError(f"{what} has a negative size: {list(spec.shape)}")
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

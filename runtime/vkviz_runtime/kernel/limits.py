@@ -19,6 +19,7 @@ class Limits:
     memory_bytes: int = 8 * 2**30
     half_buffers: bool = True
     byte_buffers: bool = True
+    is_cpu: bool = False  # lavapipe: a long shader takes long to compile, and few invocations run at once
     loop_iterations: int | None = None  # after this many in one invocation, the driver silently ends every loop
 
     @property

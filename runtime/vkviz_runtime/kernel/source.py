@@ -32,6 +32,13 @@ class Kernel:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
 
+    def extended(
+        self, shader: str, writes: Mapping[str, Tensor | None], reads: Mapping[str, Tensor | None], **constants: int
+    ) -> "Kernel":
+        """For shaders that share a library, and with it most of their arguments."""
+        more = {**writes, **self.writes}, {**self.reads, **reads}, self.grid, {**self.constants, **constants}
+        return Kernel(shader, *more, self.parameters, self.defines)
+
     def operands(self) -> list[tuple[str, Tensor, bool]]:
         """Name, tensor and whether it is written, in binding order."""
         sides = ((self.writes, True), (self.reads, False))

@@ -17,6 +17,15 @@ def to_index(per_dim: Iterable[int], fill: int = 0) -> Index:
     return per_axis + (fill,) * (MAX_RANK - len(per_axis))
 
 
+def nibbles(per_dim: Iterable[int]) -> int:
+    """An axis for each dim, as one specialisation constant."""
+    return sum(axis << 4 * place for place, axis in enumerate(to_index(per_dim)))
+
+
+def axis_mask(axes: Iterable[int]) -> int:
+    return sum(1 << axis for axis in axes)
+
+
 class Tensor(NamedTuple):
     name: str
     shape: Shape
@@ -35,6 +44,10 @@ class Tensor(NamedTuple):
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.stored.itemsize
 
     @property
     def sizes(self) -> Index:

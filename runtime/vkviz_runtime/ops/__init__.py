@@ -1,6 +1,11 @@
-"""The operators. Importing a family registers its members."""
+"""The operators. Importing a module registers those in it."""
 
-from vkviz_runtime.ops import elementwise, joining, norms, sizes, softmax, strided
+import importlib
+import pkgutil
+
 from vkviz_runtime.ops.operator import REGISTRY, Operator
 
-__all__ = ["REGISTRY", "Operator", "elementwise", "joining", "norms", "sizes", "softmax", "strided"]
+__all__ = ["REGISTRY", "Operator"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

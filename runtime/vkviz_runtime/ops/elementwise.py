@@ -1,4 +1,4 @@
-"""Functions of up to three broadcast operands. Each is one row: a GLSL formula and its NumPy meaning."""
+"""Operators that apply a formula to up to three broadcast operands. The formulas are in `functions`."""
 
 import inspect
 from collections.abc import Callable
@@ -12,11 +12,16 @@ from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rules import broadcast, promote, require
 
-# Shaders compute in 32 bits, so narrower results are brought into range before they are stored.
-NARROWING = {DType.BOOL: "({}) != 0", DType.UINT8: "int({}) & 255", DType.INT8: "bitfieldExtract(int({}), 0, 8)"}
+_NARROWING = {
+    DType.BOOL: "bool({})",
+    DType.UINT8: "int({}) & 255",
+    DType.INT8: "bitfieldExtract(int({}), 0, 8)",
+    DType.INT16: "bitfieldExtract(int({}), 0, 16)",
+}
+_INT32 = np.iinfo(np.int32)
 
 _DIVISION_BY_ZERO = "an integer is divided by zero"
 _EXAMPLE_SHAPES = [((2, 5, 3, 7), (5, 1, 7), (2, 1, 3, 1)), ((5, 7), (5, 7), ())]
@@ -25,6 +30,16 @@ _EXAMPLE_SHAPES = [((2, 5, 3, 7), (5, 1, 7), (2, 1, 3, 1)), ((5, 7), (5, 7), ())
 class Result(Enum):
     PROMOTED = auto()
     FLOAT = auto()  # whole numbers become floats first
+    WHOLE = auto()  # floats are refused
+    BOOL = auto()
+    FIRST = auto()  # the type of the first operand
+
+
+_USUAL_TYPES = {
+    Result.FLOAT: FLOATS,
+    Result.WHOLE: (DType.INT32, DType.BOOL),
+    Result.BOOL: (DType.FLOAT32, DType.INT32),
+}
 
 
 class Elementwise(Operator):
@@ -34,6 +49,8 @@ class Elementwise(Operator):
     arity: ClassVar[int]
     result: ClassVar[Result]
     divides: ClassVar[bool]
+    ceilings: ClassVar[str]  # the operands that are upper limits
+    floors: ClassVar[str]
 
     def _computed_as(self, *operands: TensorSpec) -> DType:
         dtype = promote(*operands)
@@ -44,6 +61,8 @@ class Elementwise(Operator):
         dtype = self._computed_as(*operands)
         for name, value in self.attributes.items():
             require(dtype.is_float or value % 1 == 0, f"{name} = {value} is not whole, but the operands are {dtype}")
+        require(self.result is not Result.WHOLE or not dtype.is_float, f"it takes integers or bools, not {dtype}")
+        dtype = {Result.BOOL: DType.BOOL, Result.FIRST: operands[0].dtype}.get(self.result, dtype)
         return TensorSpec(broadcast(*(operand.shape for operand in operands)), dtype)
 
     def reference(self, *operands: Array) -> Array:
@@ -54,20 +73,41 @@ class Elementwise(Operator):
 
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
         in_floats = self._computed_as(*(operand.spec for operand in operands)).is_float
-        formula = NARROWING.get(out.dtype, "{}").format(self.formula if in_floats else self.integer_formula)
         alarm = to.alarm(_DIVISION_BY_ZERO) if self.divides and not in_floats else None
-        out, *flat = _flattened(out, *operands)
-        kernel = Kernel(
-            "elementwise",
-            {"out": out, "alarm": alarm},
-            dict(zip("abc", flat, strict=False)),
-            parameters=self._parameters(in_floats),
-            defines={"T": "float" if in_floats else "int", "FORMULA": f"({formula})"},
-        )
-        to.run(kernel)
+        formula = self.formula if in_floats else self.integer_formula
+        named = {name: self._within_reach(to, name, each) for name, each in zip("abc", operands, strict=False)}
+        apply_formula(to, formula, in_floats, named, out, self._parameters(in_floats), alarm)
+
+    def _within_reach(self, to: Lowering, name: str, operand: Tensor) -> Tensor:
+        """A limit such as INT64_MAX means "none", and so does the device's largest integer."""
+        if operand.dtype is not DType.INT64 or name not in self.ceilings + self.floors:
+            return operand
+        low, high = (None, _INT32.max) if name in self.ceilings else (_INT32.min, None)
+        label = "ceiling" if name in self.ceilings else "floor"
+        return to.prepacked(operand, label, operand.shape, lambda array: np.asarray(array.clip(low, high))) or operand
 
     def _parameters(self, in_floats: bool) -> dict[str, Parameter]:
         return {name: float(value) if in_floats else int(value) for name, value in self.attributes.items()}
+
+
+def apply_formula(
+    to: Lowering,
+    formula: str,
+    in_floats: bool,
+    operands: dict[str, Tensor],
+    out: Tensor,
+    parameters: dict[str, Parameter],
+    alarm: Tensor | None = None,
+) -> None:
+    defines = {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
+    out, *flat = _flattened(out, *operands.values())
+    reads = dict(zip(operands, flat, strict=True))
+    to.run(Kernel("elementwise", {"out": out, "alarm": alarm}, reads, parameters=parameters, defines=defines))
+
+
+def narrowed(formula: str, dtype: DType) -> str:
+    """Shaders compute in 32 bits, so a narrower result is brought into range before it is stored."""
+    return _NARROWING.get(dtype, "{}").format(formula)
 
 
 def _flattened(out: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -87,10 +127,12 @@ def function(
     result: Result = Result.PROMOTED,
     *,
     integers: str | None = None,
-    dtypes: tuple[DType, ...] = NUMBERS,
+    dtypes: tuple[DType, ...] | None = None,
     divides: bool = False,
+    ceilings: str = "",
+    floors: str = "",
     domain: tuple[float, float] = (-4, 4),
-) -> type[Elementwise]:
+) -> Callable[..., Operator]:
     """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's."""
     parameters = inspect.signature(meaning).parameters.values()
     attributes = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -104,29 +146,11 @@ def function(
         "arity": arity,
         "result": result,
         "divides": divides,
+        "ceilings": ceilings,
+        "floors": floors,
         **attributes,
     }
     unusual = {name: 2 * value or 1 for name, value in attributes.items()}
     cases = [Case(*shapes[: arity - 1], Operand(shapes[arity - 1], *domain), **unusual) for shapes in _EXAMPLE_SHAPES]
     declared: type[Elementwise] = type(kind, (Elementwise,), namespace)
-    return operator(kind, dtypes, *cases)(declared)
-
-
-def _power(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
-        return np.asarray(a**b)
-    return np.where(b >= 0, a ** np.abs(b), np.where(np.abs(a) == 1, a ** (b & 1), 0))
-
-
-def _divide_trunc(a: Array, b: Array) -> Array:
-    return np.asarray(np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
-
-
-Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, dtypes=ANY_TYPE)
-Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b)
-Mul = function("mul", "a * b", lambda a, b: a * b, dtypes=ANY_TYPE)
-Div = function("div", "divide(a, b)", lambda a, b: a / b, Result.FLOAT, domain=(1, 4))
-function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, divides=True, domain=(1, 4))
-function("div_trunc", "trunc(divide(a, b))", _divide_trunc, integers="divide_trunc(a, b)", divides=True, domain=(1, 4))
-function("pow", "power(a, b)", _power, domain=(0, 4))
-function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), dtypes=ANY_TYPE)
+    return operator(kind, dtypes or _USUAL_TYPES.get(result, NUMBERS), *cases)(declared)

@@ -61,7 +61,8 @@ class Cat(Operator):
     def _joined(self, to: Lowering, batch: Sequence[Tensor], out: Tensor) -> Tensor:
         shape = self.infer(*(part.spec for part in batch)).shape
         joined = to.scratch("joined", shape, out.dtype, Layout(Storage.BUFFER, out.layout.packing))
-        return to.apply(self, *batch, out=joined)
+        self.lower(to, *batch, out=joined)
+        return joined
 
 
 def _counts(shape: Shape) -> bool:

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
+from vkviz_runtime.graph import Array, DType, Layout, Shape
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.operator import Operator
+from vkviz_runtime.ops.operator import Operator, listed
 
 ROW_MAJOR = Layout()
 
@@ -42,6 +42,10 @@ class Lowering(ABC):
         """A constant, rearranged on the host into a row-major buffer as it is uploaded. None for any other tensor."""
 
     @abstractmethod
+    def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:
+        """For dispatches that depend on nothing but `sources`: they run once if those are constant."""
+
+    @abstractmethod
     def constant(self, label: str, array: Array) -> Tensor:
         """A small table that the operator works out on the host."""
 
@@ -69,14 +73,30 @@ class Lowering(ABC):
         if target is not out:
             self.copy(target, out)
 
-    def apply(self, operator: Operator, *inputs: Tensor | None, out: Tensor | None = None) -> Tensor:
-        """Lower another operator with one result as a part of this node."""
-        if out is None:
-            spec = operator.infer(*(tensor and tensor.spec for tensor in inputs))
-            assert isinstance(spec, TensorSpec)
-            out = self.scratch(operator.kind, spec.shape, _at_least_single(spec.dtype))
-        operator.lower(self, *inputs, out=out)
-        return out
+    def apply(self, operator: Operator, *inputs: Tensor | None) -> list[Tensor]:
+        """Lower another operator as a part of this node, into scratch tensors."""
+        inferred = operator.infer(*(tensor and tensor.spec for tensor in inputs))
+        results = [self.scratch(operator.kind, shape, _at_least_single(dtype)) for shape, dtype in listed(inferred)]
+        operator.lower(self, *inputs, out=results if isinstance(inferred, list) else results[0])
+        return results
+
+    def rearranged(self, weight: Tensor, label: str, *steps: Operator) -> Tensor:
+        """A weight after these operators, which only move elements: on the host for a constant, else on the device."""
+        spec = weight.spec
+        for step in steps:
+            (spec,) = listed(step.infer(spec))
+
+        def on_host(array: Array) -> Array:
+            for step in steps:
+                (array,) = listed(step.reference(array))
+            return array
+
+        if packed := self.prepacked(weight, f"{label}-{'x'.join(map(str, spec.shape))}", spec.shape, on_host):
+            return packed
+        with self.at_load(weight):
+            for step in steps:
+                (weight,) = self.apply(step, weight)
+        return weight
 
     def require_loops(self, iterations: int) -> None:
         """Refuse what this driver would get wrong in silence."""

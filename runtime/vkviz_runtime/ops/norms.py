@@ -1,4 +1,4 @@
-"""Norms that subtract a mean and divide by a deviation."""
+"""Layer, RMS, group and batch norm."""
 
 import math
 
@@ -10,7 +10,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
-from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape
+from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape, wrap_dim
 
 
 @operator(
@@ -64,7 +64,7 @@ class LayerNorm(Operator):
             return
         with to.staged(mean, unless=rows.can_store(mean)) as mean, to.staged(rstd, unless=rows.can_store(rstd)) as rstd:
             writes, reads = {"out": result, "mean": mean, "rstd": rstd}, {"x": x, "weight": weight, "bias": bias}
-            to.run(rows.kernel("layer_norm", writes, reads, eps=self.eps))
+            to.run(rows.kernel("layer_norm", writes, reads, {"CENTRED": True}, eps=self.eps))
 
 
 @operator(
@@ -115,6 +115,65 @@ class GroupNorm(Operator):
         to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_channel}))
 
 
+@operator("rms_norm", FLOATS, Case((2, 5, 3, 37), (37,)), Case((5, 6), None, first_dim=0, eps=1e-3))
+class RmsNorm(Operator):
+    """Divide by the root of the mean square over the dims from `first_dim` on."""
+
+    first_dim: int = -1
+    eps: float = 1e-5
+
+    def infer(self, x: TensorSpec, weight: TensorSpec | None = None) -> TensorSpec:
+        return LayerNorm(first_dim=self.first_dim).infer(x, weight)[0]
+
+    def reference(self, x: Array, weight: Array | None = None) -> Array:
+        dims = tuple(range(wrap_dim(self.first_dim, x.ndim), x.ndim))
+        mean_square = np.square(x).sum(dims, keepdims=True) / math.prod(x.shape[dims[0] :])
+        return _affine(x / np.sqrt(mean_square + self.eps), weight, None)
+
+    def lower(self, to: Lowering, x: Tensor, weight: Tensor | None = None, *, out: Tensor) -> None:
+        axes = range(x.axis(self.first_dim) + 1)
+        rows = rows_of(to, out, axes)
+        if rows.chunks == 1:
+            reads = {"x": x, "weight": weight}
+            to.run(rows.kernel("layer_norm", {"out": out}, reads, {"CENTRED": False}, eps=self.eps))
+        elif out.numel:
+            rows = rows_of(to, x, axes)
+            mean, rstd = (to.scratch(label, rows.kept_shape) for label in ("mean", "rstd"))
+            per_row = _merged_statistics(to, x, rows, mean, rstd, self.eps, centred=False)
+            to.run(Kernel("norm_apply", {"out": out}, {"x": x, **per_row, "weight": weight}))
+
+
+@operator(
+    "batch_norm",
+    FLOATS,
+    Case((2, 5, 3, 7), (5,), (5,), (5,), Operand((5,), 0.5, 2)),
+    Case((3, 6), None, None, (6,), Operand((6,), 0.5, 2), eps=0.1),
+)
+class BatchNorm(Operator):
+    """Normalise each channel (dim 1) by a given mean and variance. Two empty results follow, as in PyTorch."""
+
+    eps: float = 1e-5
+
+    def infer(
+        self, x: TensorSpec, weight: TensorSpec | None, bias: TensorSpec | None, mean: TensorSpec, variance: TensorSpec
+    ) -> list[TensorSpec]:
+        require_float(x, weight, bias, mean, variance)
+        require(x.rank >= 2, f"it needs a batch and a channel dim, and got {list(x.shape)}")
+        for role, spec in (("weight", weight), ("bias", bias), ("mean", mean), ("variance", variance)):
+            require_shape(role, spec, x.shape[1:2])
+        return [x, *[x._replace(shape=(0,))] * 2]
+
+    def reference(
+        self, x: Array, weight: Array | None, bias: Array | None, mean: Array, variance: Array
+    ) -> list[Array]:
+        channels_last = _affine((np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + self.eps), weight, bias)
+        return [np.moveaxis(channels_last, -1, 1), np.empty(0), np.empty(0)]
+
+    def lower(self, to: Lowering, x: Tensor, *per_channel: Tensor | None, out: list[Tensor]) -> None:
+        reads = dict(zip(("x", "weight", "bias", "mean", "variance"), (x, *per_channel), strict=True))
+        to.run(Kernel("batch_norm", {"out": out[0]}, reads, None, {"CHANNEL_AXIS": x.axis(1)}, {"eps": self.eps}))
+
+
 def _merged_statistics(
     to: Lowering,
     x: Tensor,
@@ -124,10 +183,11 @@ def _merged_statistics(
     eps: float,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
+    centred: bool = True,
 ) -> dict[str, Tensor]:
     """Fill `mean` and `rstd`, each of which covers one or more of `rows`. Returns what norm_apply reads for a row."""
     partials = rows.partials(to)
-    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, eps=eps))
+    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, {"CENTRED": centred}, eps=eps))
     parts = partials.viewed((mean.numel, partials.numel // mean.numel))
     per_row = {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
     with to.staged(mean, unless=mean.is_row_major) as mean, to.staged(rstd, unless=rstd.is_row_major) as rstd:

@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform, get_args
 
 import msgspec
+import numpy as np
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
@@ -25,6 +26,14 @@ class Operand(NamedTuple):
     low: float = -4
     high: float = 4
     dtype: DType | None = None
+
+
+def indices(shape: Shape, low: int, high: int) -> Operand:
+    return Operand(shape, low, high, DType.INT64)
+
+
+def mask(*shape: int) -> Operand:
+    return Operand(shape, dtype=DType.BOOL)
 
 
 class Case:
@@ -73,7 +82,7 @@ def operator(kind: str, dtypes: tuple[DType, ...], *cases: Case) -> Callable[[ty
         if kind in REGISTRY:
             raise ValueError(f"the operator {kind} is declared twice")
         declared.kind, declared.dtypes, declared.cases = kind, dtypes, cases
-        REGISTRY[kind] = dataclass(frozen=True)(declared)
+        REGISTRY[kind] = dataclass(frozen=True, eq=False, repr=False)(declared)
         return declared
 
     return register
@@ -99,7 +108,8 @@ def check_operands(operator: Operator, operands: Sequence[TensorSpec | None]) ->
 
 @cache
 def _operand_rule(declared: type[Operator]) -> tuple[int, list[bool], bool]:
-    _, *parameters = inspect.signature(declared.infer).parameters.values()
+    signature = inspect.signature(getattr(declared, "compose", declared.infer))
+    parameters = [each for name, each in signature.parameters.items() if name not in ("self", "do")]
     named = [each for each in parameters if each.kind is not each.VAR_POSITIONAL]
     required = sum(each.default is each.empty for each in named)
     return required, [NoneType in get_args(each.annotation) for each in parameters], len(named) < len(parameters)
@@ -108,3 +118,14 @@ def _operand_rule(declared: type[Operator]) -> tuple[int, list[bool], bool]:
 def listed(results: Item | list[Item]) -> list[Item]:
     """An operator's results, whether it has one or several."""
     return results if isinstance(results, list) else [results]
+
+
+def evaluate(operator: Operator, inputs: list[Any], specs: list[TensorSpec]) -> list[Array]:
+    """An operator's reference results, with floats in float64 and every other type as inferred."""
+    with np.errstate(all="ignore"):
+        arrays = listed(operator.reference(*inputs))
+        return [widened(np.asarray(array), spec) for array, spec in zip(arrays, specs, strict=True)]
+
+
+def widened(array: Array, spec: TensorSpec) -> Array:
+    return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)

@@ -11,7 +11,7 @@ from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, numbered_groups, power
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.lowering import Lowering
 
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
@@ -62,8 +62,8 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
     return Rows(
         numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z)),
         {
-            "REDUCED": _mask(axes),
-            "KEPT": _mask(kept),
+            "REDUCED": axis_mask(axes),
+            "KEPT": axis_mask(kept),
             "VECTOR_AXIS": vector_axis,
             "FASTEST_AXIS": fastest,
             "ITEMS": items if chunked else 1,
@@ -103,7 +103,3 @@ def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:
     rows = rows_of(to, parts, [0], chunked=False)
     to.require_loops(passes * ceil_div(parts.shape[1], LANES * rows.grid.local_size[0]))
     return rows
-
-
-def _mask(axes: Collection[int]) -> int:
-    return sum(1 << axis for axis in axes)

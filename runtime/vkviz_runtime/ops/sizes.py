@@ -1,4 +1,4 @@
-"""Operators that turn shapes and attributes into numbers. The host computes them while it plans."""
+"""Operators that turn shapes and attributes into numbers, or only check them. The host computes them while it plans."""
 
 import numpy as np
 
@@ -32,3 +32,47 @@ class SizeOf(FromShapes):
 
     def reference(self, x: Array | TensorSpec) -> Array:
         return np.asarray(np.prod(x.shape, dtype=np.int64) if self.dim is None else x.shape[self.dim], np.int64)
+
+
+@operator("shape", ANY_TYPE, Case((2, 5, 3), start=1))
+class ShapeOf(FromShapes):
+    """The sizes of a range of dims."""
+
+    start: int = 0
+    end: int | None = None
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec((len(x.shape[self.start : self.end]),), DType.INT64)
+
+    def reference(self, x: Array | TensorSpec) -> Array:
+        return np.array(x.shape[self.start : self.end], np.int64)
+
+
+@operator("item", ANY_TYPE, Case(values=(5, 7, 9), index=-1))
+class Item(FromShapes):
+    """One number out of a tensor, for sizes to be computed from."""
+
+    values: tuple[bool | int | float, ...]
+    index: int = 0
+
+    def infer(self) -> TensorSpec:
+        require(-len(self.values) <= self.index < len(self.values), f"index {self.index} is out of range")
+        return TensorSpec.of(self.reference())
+
+    def reference(self) -> Array:
+        return np.asarray(self.values[self.index])
+
+
+@operator("assert", ANY_TYPE, Case((2, 3), holds=True))
+class Assert(FromShapes):
+    """A condition that the exporter relied on. It has no result."""
+
+    holds: bool = True
+    message: str = ""
+
+    def infer(self, *_: TensorSpec) -> list[TensorSpec]:
+        require(self.holds, f"the model's own assertion fails: {self.message}")
+        return []
+
+    def reference(self, *_: Array | TensorSpec) -> list[Array]:
+        return []

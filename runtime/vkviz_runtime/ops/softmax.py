@@ -24,6 +24,7 @@ class Softmax(Operator):
 
     dim: int = -1
     log: bool = False
+    safe: bool = False  # a row of nothing but -inf gives zeros, not NaN
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         require_float(x)
@@ -34,12 +35,14 @@ class Softmax(Operator):
         dim = self.dim if x.ndim else None
         shifted = x - x.max(dim, keepdims=True, initial=-np.inf)
         logs = shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+        if self.safe:
+            logs = np.where(np.isneginf(x).all(dim, keepdims=True), -np.inf, logs)
         return np.asarray(logs if self.log else np.exp(logs))
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         if out.numel == 0:
             return
-        axes, form = [x.axis(self.dim)], {"LOG": self.log}
+        axes, form = [x.axis(self.dim)], {"LOG": self.log, "SAFE": self.safe}
         rows = rows_of(to, out, axes)
         if rows.chunks == 1:
             to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))

@@ -8,11 +8,12 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, to_index
+from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
-from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
+from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
 
 
 class Walk(NamedTuple):
@@ -34,19 +35,24 @@ class View(NamedTuple):
         walks = [Walk(dim, each.start, each.step if len(each) > 1 else 1) for dim, each in enumerate(taken)]
         return cls(tuple(map(len, taken)), walks)
 
+    def for_shader(self) -> tuple[dict[str, int], dict[str, Parameter]]:
+        """The constants and parameters of lib/view.glsl."""
+        follows = nibbles(max(len(self.shape) - 1 - walk.follows, 0) for walk in self.walks)
+        starts, steps = to_index(walk.start for walk in self.walks), to_index(walk.step for walk in self.walks)
+        return {"FOLLOWS": follows}, {"start": starts, "step": steps}
+
 
 def copy_view(to: Lowering, x: Tensor, view: View, out: Tensor) -> None:
     if view == View.of_ranges(x.shape, {}):
         to.same_elements(x, out)
         return
-    follows = to_index(out.axis(walk.follows) for walk in view.walks)
-    steps = to_index(walk.step for walk in view.walks)
-    moved = [axis for axis in range(x.rank) if follows[axis] == out.vector_axis and steps[axis]]
-    constants = {
-        "FOLLOWS": sum(axis << 4 * place for place, axis in enumerate(follows)),
-        "RUN_AXIS": moved[0] if len(moved) == 1 and steps[moved[0]] == 1 else -1,
-    }
-    parameters = {"start": to_index(walk.start for walk in view.walks), "step": steps}
+    moving = [
+        (dim, walk.step)
+        for dim, walk in enumerate(view.walks)
+        if walk.step and out.axis(walk.follows) == out.vector_axis
+    ]
+    constants, parameters = view.for_shader()
+    constants["RUN_AXIS"] = x.axis(moving[0][0]) if [step for _, step in moving] == [1] else -1
     to.run(Kernel("strided_copy", {"out": out}, {"x": x}, constants=constants, parameters=parameters))
 
 
@@ -106,6 +112,7 @@ class Split(Operator):
     sizes: tuple[int, ...] | None = None
     size: int | None = None
     count: int | None = None
+    squeeze: bool = False  # drop the dim from pieces of size 1
 
     def _sizes(self, shape: Shape) -> list[int]:
         require(shape, "a scalar cannot be split")
@@ -123,19 +130,23 @@ class Split(Operator):
             size = ceil_div(total, count)
         return [max(min(size, total - piece * size), 0) for piece in range(count)]
 
-    def _views(self, shape: Shape) -> list[View]:
+    def views(self, shape: Shape) -> list[View]:
         sizes = self._sizes(shape)
         pieces = (range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True))
+        if self.squeeze:
+            require(set(sizes) <= {1}, "only pieces of size 1 can lose their dim")
+            return [Select(self.dim, index).view(shape) for index in range(len(sizes))]
         return [View.of_ranges(shape, {self.dim % len(shape): piece}) for piece in pieces]
 
     def infer(self, x: TensorSpec) -> list[TensorSpec]:
-        return [x._replace(shape=view.shape) for view in self._views(x.shape)]
+        return [x._replace(shape=view.shape) for view in self.views(x.shape)]
 
     def reference(self, x: Array) -> list[Array]:
-        return np.split(x, np.cumsum(self._sizes(x.shape))[:-1], self.dim)
+        pieces = np.split(x, np.cumsum(self._sizes(x.shape))[:-1], self.dim)
+        return [piece.squeeze(self.dim) for piece in pieces] if self.squeeze else pieces
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
-        for view, piece in zip(self._views(x.shape), out, strict=True):
+        for view, piece in zip(self.views(x.shape), out, strict=True):
             copy_view(to, x, view, piece)
 
 
@@ -148,3 +159,132 @@ class Copy(Strided):
 
     def reference(self, x: Array) -> Array:
         return x
+
+
+@operator("narrow", ANY_TYPE, Case((2, 9, 7), dim=1, start=-6, length=5))
+class Narrow(Strided):
+    """`length` positions along a dim, from `start`."""
+
+    dim: int
+    start: int
+    length: int
+
+    def view(self, shape: Shape) -> View:
+        require(shape, "a scalar cannot be narrowed")
+        dim = wrap_dim(self.dim, len(shape))
+        taken = range(shape[dim])[self.start :][: self.length]
+        require(len(taken) == self.length, f"{self.length} positions from {self.start} do not fit in {shape[dim]}")
+        return View.of_ranges(shape, {dim: taken})
+
+    def reference(self, x: Array) -> Array:
+        return x.take(np.arange(self.length) + self.start, self.dim)
+
+
+@operator("select", ANY_TYPE, Case((2, 5, 3, 7), dim=1, index=-2), Case((6, 5), dim=-1, index=3))
+class Select(Strided):
+    """One position along a dim, which is dropped."""
+
+    dim: int
+    index: int
+
+    def view(self, shape: Shape) -> View:
+        require(shape, "a scalar has no dim to select from")
+        dim = wrap_dim(self.dim, len(shape))
+        require(-shape[dim] <= self.index < shape[dim], f"index {self.index} is out of range for size {shape[dim]}")
+        walks = [Walk(each - (each > dim)) for each in range(len(shape))]
+        walks[dim] = Walk(0, self.index % shape[dim], 0)
+        return View(shape[:dim] + shape[dim + 1 :], walks)
+
+    def reference(self, x: Array) -> Array:
+        return np.take(x, self.index, self.dim)
+
+
+@operator(
+    "permute", ANY_TYPE, Case((2, 5, 3, 7), dims=(0, 2, 3, 1)), Case((6, 5)), Case((3, 5, 6), dims=(2, 0), to=(0, 1))
+)
+class Permute(Strided):
+    """Move `dims` to the places `to`, which are the first ones by default. With no dims, reverse them all."""
+
+    dims: tuple[int, ...] | None = None
+    to: tuple[int, ...] | None = None
+
+    def _moves(self, rank: int) -> dict[int, int]:
+        dims = wrap_dims(range(rank)[::-1] if self.dims is None else self.dims, rank)
+        places = wrap_dims(range(rank) if self.to is None else self.to, rank)
+        require(len(dims) == len(places), f"the dims {dims} do not fit a tensor of rank {rank}")
+        return dict(zip(dims, places, strict=True)) if rank else {}
+
+    def view(self, shape: Shape) -> View:
+        moves = self._moves(len(shape))
+        free = (place for place in range(len(shape)) if place not in moves.values())
+        places = [moves[dim] if dim in moves else next(free) for dim in range(len(shape))]
+        return View(tuple(shape[places.index(place)] for place in range(len(shape))), [Walk(place) for place in places])
+
+    def reference(self, x: Array) -> Array:
+        moves = self._moves(x.ndim)
+        return np.moveaxis(x, list(moves), list(moves.values()))
+
+
+@operator("transpose", ANY_TYPE, Case((2, 5, 7), dim0=0, dim1=-1))
+class Transpose(Strided):
+    """Swap two dims."""
+
+    dim0: int = -2
+    dim1: int = -1
+
+    def view(self, shape: Shape) -> View:
+        first, second = wrap_dim(self.dim0, len(shape)), wrap_dim(self.dim1, len(shape))
+        return (Copy() if first == second else Permute((first, second), (second, first))).view(shape)
+
+    def reference(self, x: Array) -> Array:
+        return x.swapaxes(self.dim0, self.dim1) if x.ndim else x
+
+
+@operator("expand", ANY_TYPE, Case((5, 1, 7), shape=(2, -1, 3, 7)), Case((5, 1), shape=(1, 6)))
+class Expand(Strided):
+    """Broadcast against a shape, in which -1 keeps a size."""
+
+    shape: tuple[int, ...]
+
+    def view(self, shape: Shape) -> View:
+        wide = broadcast(shape, tuple(1 if size == -1 else size for size in self.shape))
+        added = len(wide) - len(shape)
+        return View(wide, [Walk(added + dim, 0, int(size == wide[added + dim])) for dim, size in enumerate(shape)])
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(1 if size == -1 else size for size in self.shape)))
+
+
+@operator("flip", ANY_TYPE, Case((2, 5, 7), dims=(0, -1)))
+class Flip(Strided):
+    """Reverse the order along some dims."""
+
+    dims: tuple[int, ...]
+
+    def view(self, shape: Shape) -> View:
+        return View.of_ranges(
+            shape, {dim: range(shape[dim])[::-1] for dim in wrap_dims(self.dims, len(shape)) if shape}
+        )
+
+    def reference(self, x: Array) -> Array:
+        return np.flip(x, self.dims) if x.ndim else x
+
+
+@operator("diagonal", ANY_TYPE, Case((5, 2, 7), offset=1, dim0=0, dim1=2))
+class Diagonal(Strided):
+    """The elements whose positions along two dims differ by `offset`, as the last dim."""
+
+    offset: int = 0
+    dim0: int = 0
+    dim1: int = 1
+
+    def view(self, shape: Shape) -> View:
+        first, second = wrap_dims((self.dim0, self.dim1), len(shape))
+        starts = {first: max(-self.offset, 0), second: max(self.offset, 0)}
+        kept = [dim for dim in range(len(shape)) if dim not in starts]
+        length = max(min(shape[dim] - start for dim, start in starts.items()), 0)
+        walks = [Walk(len(kept), starts[dim]) if dim in starts else Walk(kept.index(dim)) for dim in range(len(shape))]
+        return View((*(shape[dim] for dim in kept), length), walks)
+
+    def reference(self, x: Array) -> Array:
+        return x.diagonal(self.offset, self.dim0, self.dim1)

@@ -1,6 +1,7 @@
 """Collect the dispatches, uploads and resources that lowering asks for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -96,10 +97,8 @@ class Builder(Lowering):
         copy = self.placement.exactly(name, tensor.spec, layout, tensor.stored)
         if upload := self.upload_of(tensor):
             return self.offer(copy, upload.read, upload.version)
-        phase = self._phase
-        self._phase = Phase.LOAD if self.owner(tensor.name) in self.loaded else phase
-        self.copy(tensor, self.add(copy))
-        self._phase = phase
+        with self.at_load(tensor):
+            self.copy(tensor, self.add(copy))
         return copy
 
     def prepacked(self, tensor: Tensor, label: str, shape: Shape, rearrange: Callable[[Array], Array]) -> Tensor | None:
@@ -109,6 +108,20 @@ class Builder(Lowering):
         spec = TensorSpec(shape, tensor.dtype)
         packed = self.placement.exactly(self._derived_name(tensor, label), spec, ROW_MAJOR, tensor.stored)
         return self.offer(packed, lambda: rearrange(upload.read()).reshape(shape), upload.version)
+
+    @contextmanager
+    def at_load(self, *sources: Tensor | None) -> Iterator[None]:
+        phase = self._phase
+        if all(self._is_constant(source) for source in sources if source):
+            self._phase = Phase.LOAD
+        try:
+            yield
+        finally:
+            self._phase = phase
+
+    def _is_constant(self, tensor: Tensor) -> bool:
+        upload = self.upload_of(tensor)
+        return upload.version is None if upload else self.owner(tensor.name) in self.loaded
 
     def constant(self, label: str, array: Array) -> Tensor:
         spec = TensorSpec.of(array)
@@ -122,7 +135,7 @@ class Builder(Lowering):
 
     def _mirror(self, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
         """Start on a large input where the last dispatch ended: that end is still in the device's cache."""
-        large = [each for each in operands if each[1].numel * each[1].stored.itemsize >= _OUTGROWS_CACHE_BYTES]
+        large = [each for each in operands if each[1].nbytes >= _OUTGROWS_CACHE_BYTES]
         walked = [self._walked_backwards.get(self.owner(tensor.name)) for _, tensor, writes in large if not writes]
         backwards = False in walked
         self._walked_backwards.update((self.owner(tensor.name), backwards) for _, tensor, _ in large)

@@ -1,6 +1,7 @@
 """Which of the inputs' dims can vary, and which move together."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from itertools import combinations, islice
 from typing import NamedTuple
@@ -75,6 +76,7 @@ class _Search:
         )
         self.slots = list(slots)
         self.at_bounds = self._inferred(self.bounds)
+        self.whole_lookups = self._whole_lookups(self.at_bounds)
 
     def group_of(self, slot: _Slot, free: list[_Slot]) -> _Group | None:
         """The fewest slots that must shrink with this one for every node to accept it."""
@@ -107,9 +109,22 @@ class _Search:
             for name, shape in self.bounds.items()
         }
         inferred = self._inferred(shapes)
-        return inferred.keys() >= self.at_bounds.keys() and all(
-            inferred[name] == self.at_bounds[name] for name in self.graph.static_values if name in self.at_bounds
-        )
+        if not inferred.keys() >= self.at_bounds.keys():
+            return False
+        moved = {name for name, shape in self.at_bounds.items() if inferred[name] != shape}
+        only_broadcasts = max(sizes.values()) == 1 and moved.isdisjoint(each.value for each in self.graph.outputs)
+        keeps_lookups = self._whole_lookups(inferred) >= self.whole_lookups
+        return moved.isdisjoint(self.graph.static_values) and keeps_lookups and not only_broadcasts
+
+    def _whole_lookups(self, shapes: Mapping[str, Shape]) -> set[tuple[str, int]]:
+        """Where a computed tensor has an index for each position of a dim, as a padding mask does: no rule ties them."""
+        return {
+            (node.name, dim)
+            for node in self.graph.nodes
+            if node.kind == "index" and node.outputs[0] in shapes and node.inputs[0] not in self.graph.fixed_values
+            for dim, positions in zip(node.attributes.get("dims", (0,)), node.inputs[1:], strict=False)
+            if math.prod(shapes[str(positions)]) == shapes[str(node.inputs[0])][dim]
+        }
 
     def _inferred(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
         known = {name: np.zeros(shapes[name], dtype) for name, dtype in self.shaping.items()}

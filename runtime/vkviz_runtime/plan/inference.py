@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Array, Format, Graph, Node, Ref, Shape, TensorSpec
-from vkviz_runtime.graph.types import MAX_ELEMENTS, MAX_RANK
+from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.ops import REGISTRY, Operator
-from vkviz_runtime.ops.operator import check_operands, configured, listed
+from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
 
@@ -38,17 +36,6 @@ def infer(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array] 
         except RejectedError as error:
             inferrer.result.problems[node.name] = NodeError(node.name, node.op, str(error))
     return inferrer.result
-
-
-def evaluate(operator: Operator, inputs: list[Any], specs: list[TensorSpec]) -> list[Array]:
-    """An operator's reference results, with floats in float64 and every other type as inferred."""
-    with np.errstate(all="ignore"):
-        arrays = listed(operator.reference(*inputs))
-        return [widened(np.asarray(array), spec) for array, spec in zip(arrays, specs, strict=True)]
-
-
-def widened(array: Array, spec: TensorSpec) -> Array:
-    return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)
 
 
 @lru_cache(maxsize=8)
@@ -97,7 +84,7 @@ class _Inferrer:
                 result.waiting[node.name] = name
                 return
         inputs = [None if name is None else result.specs[name] for name in node.inputs]
-        operator = configured(node.kind, {key: self._resolved(value) for key, value in node.attributes.items()})
+        operator = configured(node.kind, self._resolved(dict(node.attributes)))
         check_operands(operator, inputs)
         inferred = operator.infer(*inputs)
         specs = listed(inferred)
@@ -136,7 +123,13 @@ class _Inferrer:
     def _resolved(self, attribute: Any) -> Any:
         if isinstance(attribute, Ref):
             content = self._content(attribute.value)
-            return tuple(content.ravel().tolist()) if content.ndim else content.item()
+            if attribute.as_list or (attribute.as_list is None and content.ndim):
+                return tuple(content.ravel().tolist())
+            if content.size != 1:
+                raise RejectedError(f"{attribute.value} must be one number, and has shape {list(content.shape)}")
+            return content.item()
+        if isinstance(attribute, dict):
+            return {key: self._resolved(item) for key, item in attribute.items()}
         if isinstance(attribute, tuple):
             return tuple(map(self._resolved, attribute))
         return attribute
@@ -147,12 +140,3 @@ def _check_results(node: Node, specs: list[TensorSpec]) -> None:
         raise RejectedError(f"the file expects {len(node.outputs)} results, and at this shape it has {len(specs)}")
     for spec in specs:
         check_size("its result", spec)
-
-
-def check_size(what: str, spec: TensorSpec) -> None:
-    if spec.rank > MAX_RANK:
-        raise RejectedError(f"{what} has {spec.rank} dims; the limit is {MAX_RANK}")
-    if max((spec.numel, *spec.shape)) > MAX_ELEMENTS:
-        raise RejectedError(f"{what} has shape {list(spec.shape)}; the limit is {MAX_ELEMENTS:,} elements")
-    if min(spec.shape, default=0) < 0:
-        raise RejectedError(f"{what} has a negative size: {list(spec.shape)}")

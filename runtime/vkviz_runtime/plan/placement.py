@@ -1,11 +1,15 @@
 """Decide how each value is stored: the user's override, else the file's choice, else a buffer."""
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Format, Graph, Layout, Storage, TensorSpec
+from vkviz_runtime.graph import DType, Format, Graph, Layout, Packing, Storage, TensorSpec
+from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.plan.inference import check_size
 from vkviz_runtime.plan.plan import Options
+
+_LARGE_TEXTURES = [
+    Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D) for packing in Packing
+]
 
 
 class Placement:
@@ -19,19 +23,28 @@ class Placement:
         chosen = self.graph.formats.get(name, Format()).layout or Layout()
         layout = Layout(self.options.storage or chosen.storage, self.options.packing or chosen.packing)
         precision = self.options.precision
-        return self.exactly(name, spec, layout, precision.dtype if precision and spec.dtype.is_float else spec.dtype)
+        stored = precision.dtype if precision and spec.dtype.is_float else spec.dtype
+        tensor = self.exactly(name, spec, layout, stored)
+        if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes
+            for texture in _LARGE_TEXTURES:
+                if not self.limits.misfit(spec.shape, texture):
+                    self.fallbacks[name] = f"it is larger than a buffer may be, so it is a {texture.storage}"
+                    return self.exactly(name, spec, texture, stored)
+        return tensor
 
     def exactly(self, name: str, spec: TensorSpec, layout: Layout, stored: DType) -> Tensor:
         check_size(name, spec)
         if misfit := self.limits.misfit(spec.shape, layout):
-            self.fallbacks[name] = misfit
+            self.fallbacks[name] = f"it is a buffer, as {misfit}"
             layout = Layout(Storage.BUFFER, layout.packing)
         return Tensor(name, spec.shape, spec.dtype, layout, self.limits.stored(stored, layout))
 
+    def _is_too_large(self, tensor: Tensor) -> bool:
+        return not tensor.layout.is_texture and tensor.nbytes > self.limits.buffer_bytes
+
     def check_bindable(self, tensor: Tensor) -> None:
-        size = tensor.numel * tensor.stored.itemsize
-        if not tensor.layout.is_texture and size > self.limits.buffer_bytes:
+        if self._is_too_large(tensor):
             raise RejectedError(
-                f"{tensor.name} ({tensor.spec}) takes {size:,} bytes, "
+                f"{tensor.name} ({tensor.spec}) takes {tensor.nbytes:,} bytes, "
                 f"and this device's maxStorageBufferRange is {self.limits.buffer_bytes:,}"
             )

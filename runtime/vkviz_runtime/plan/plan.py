@@ -68,7 +68,7 @@ class Plan:
     outputs: Mapping[str, Tensor]  # and of each output that the device computes
     spans: Mapping[str, range]  # the dispatches of each planned node
     alarms: Mapping[str, Alarm]  # by resource
-    fallbacks: Mapping[str, str]  # tensors that are buffers because no texture fits, and why
+    fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them
     problem: NodeError | None  # why the plan ends early,
     waits_for: str | None  # or the value whose content the rest depends on
 

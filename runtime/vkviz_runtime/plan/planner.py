@@ -124,9 +124,9 @@ class _Planner:
             self.to.mutable.update((current.name, kept.name))
 
     def _lower(self, node: Node) -> None:
-        is_fixed = self.graph.fixed_values.issuperset(node.outputs)
+        is_fixed = self.graph.fixed_values.issuperset(node.reads)
         with self._step(node.name, node.op, Phase.LOAD if is_fixed else Phase.COMPUTE):
-            if node.outputs and node.outputs[0] in self.inference.host_values:
+            if not node.outputs or node.outputs[0] in self.inference.host_values:
                 return
             inputs = [None if name is None else self._tensor(name) for name in node.inputs]
             inferred = self.inference.results[node.name]

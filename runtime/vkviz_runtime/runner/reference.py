@@ -8,8 +8,7 @@ from vkviz_runtime.errors import InputError, NodeError, RejectedError
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Graph, Node
 from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.ops.operator import listed
-from vkviz_runtime.plan.inference import evaluate, widened
+from vkviz_runtime.ops.operator import evaluate, listed, widened
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
 
@@ -76,4 +75,5 @@ class ReferenceRunner(Runner):
             results = evaluate(inference.operators[node.name], inputs, listed(inference.results[node.name]))
         except RejectedError as error:
             raise NodeError(node.name, node.op, str(error)) from error
-        self._values.update(zip(node.outputs, results, strict=False))
+        for name, result in zip(node.outputs, results, strict=False):
+            self._values[name] = widened(result, inference.specs[name])

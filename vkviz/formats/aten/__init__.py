@@ -1,13 +1,20 @@
-"""PyTorch's operators in the runtime's terms. One table serves .pte and .pt2."""
+"""PyTorch's operators in the runtime's terms. One table serves .pte and .pt2.
 
-import inspect
+A row is a function with the operator's own signature that returns the runtime's call. Its key is the name, or
+`name.overload` where overloads differ. In-place and `_copy` forms share the plain one's row.
+"""
+
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from vkviz.formats.aten.table import ATEN
-from vkviz.formats.draft import Call, UnsupportedError
+from vkviz.formats.aten.arithmetic import ARITHMETIC
+from vkviz.formats.aten.layers import LAYERS
+from vkviz.formats.aten.movement import MOVEMENT
+from vkviz.formats.draft import Call, translate
+
+ATEN = ARITHMETIC | MOVEMENT | LAYERS
 
 _NAMESPACES = "aten|et_vk|llama|dim_order_ops|quantized_decomposed|torchao|executorch_prim|prims|_operator|math|torch"
 _SPELLING = re.compile(
@@ -41,12 +48,5 @@ class AtenName(NamedTuple):
         name = self.name[:-1] if self.is_in_place else self.name
         for key in (name, name.removesuffix("_copy")):
             if row := ATEN.get(f"{key}.{self.overload}") or ATEN.get(key):
-                return partial(_translate, row, positional, named or {})
+                return partial(translate, row, positional, named or {})
         return None
-
-
-def _translate(row: Callable[..., Call], positional: Sequence[Any], named: Mapping[str, Any]) -> Call:
-    try:
-        return row(*positional, **named)
-    except TypeError as error:
-        raise UnsupportedError(f"its arguments do not fit {inspect.signature(row)}") from error

@@ -1,12 +1,13 @@
 """One method of a program: kernel calls on the CPU and delegate calls, as one Graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.draft import Call, Draft, UnsupportedError, call
+from vkviz.formats.draft import Call, Draft, call, refusing
+from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
@@ -19,7 +20,7 @@ CPU = "CPU"
 _Address = tuple[int, int, int]
 
 
-def read_pte(file: MappedFile, method: str | None) -> Graph:
+def read(file: MappedFile, method: str | None) -> Graph:
     container = Container(file)
     methods = {each.name: each for each in container.program.methods}
     if not methods:
@@ -53,7 +54,9 @@ class _MethodReader:
         for chain in self.method.chains:
             for number, instruction in enumerate(chain.instructions):
                 frames = chain.stack_traces[number].frames if number < len(chain.stack_traces) else ()
-                self._instruction(number, instruction, _source_line(frames))
+                self._instruction(
+                    number, instruction, source_line([(each.file, each.line, each.text) for each in frames])
+                )
         for index in self.method.outputs:
             if (value := self._argument(index)) is not None:
                 self.draft.output(value, self._format(index).dtype)
@@ -84,8 +87,8 @@ class _MethodReader:
         self.draft.inputs.append(Input(name, spec, bounded=bounded, example=example))
         self._write(index, Ref(name))
 
-    def _instruction(self, number: int, instruction: schema.Instruction, source_line: str) -> None:
-        details = {"position": (number,), "source_line": source_line}
+    def _instruction(self, number: int, instruction: schema.Instruction, line: str) -> None:
+        details = {"position": (number,), "source_line": line}
         match instruction.action:
             case schema.KernelCall(operator, args):
                 self._kernel(self.method.operators[operator], args, details)
@@ -94,7 +97,7 @@ class _MethodReader:
             case schema.Move(source, target):
                 self._write(target, self._argument(source))
             case schema.JumpIfFalse(condition):
-                refusal = _refusing("branches and loops cannot be run")
+                refusal = refusing("branches and loops cannot be run")
                 self._node("jump_if_false", "JumpFalse", refusal, [self._argument(condition)], [], place=CPU, **details)
 
     def _kernel(self, operator: schema.OperatorName, args: Sequence[int], details: dict[str, Any]) -> None:
@@ -139,7 +142,7 @@ class _MethodReader:
             inputs = max((at + 1 for at, index in enumerate(args[:-1]) if self._has_content(index)), default=0)
         arguments = [self._argument(index) for index in args[:inputs]]
         self._node(
-            "delegate", backend, _refusing(reason), arguments, args[inputs:], place=place, position=(instruction,)
+            "delegate", backend, refusing(reason), arguments, args[inputs:], place=place, position=(instruction,)
         )
 
     def _node(
@@ -206,9 +209,8 @@ class _MethodReader:
             constant = self.known[index] = self.draft.constant(self._weight(tensor))
             return constant
         if address not in self.last_written:
-            name = tensor.extras.name if tensor.extras and tensor.extras.name not in self.draft.taken else ""
+            name = self.draft.unique(tensor.extras.name) if tensor.extras and tensor.extras.name else None
             state = self.draft.constant(self._weight(tensor), name or self.draft.new_name("state"))
-            self.draft.taken.add(state.value)
             self.states[address] = self.last_written[address] = state, tensor.sizes
         return self._viewed(*self.last_written[address], tensor.sizes)
 
@@ -253,14 +255,3 @@ def _spec_of(tensor: schema.Tensor) -> TensorSpec:
 def _address(tensor: schema.Tensor) -> _Address | None:
     place = tensor.allocation
     return (place.arena, place.offset_high, place.offset_low) if place and 0 not in tensor.sizes else None
-
-
-def _refusing(reason: str) -> Callable[[], Call]:
-    def refuse() -> NoReturn:
-        raise UnsupportedError(reason)
-
-    return refuse
-
-
-def _source_line(frames: Sequence[schema.Frame]) -> str:
-    return f"{frames[-1].file}:{frames[-1].line}: {frames[-1].text.strip()}" if frames else ""

@@ -97,7 +97,7 @@ class InspectorPanel:
                     else ""
                 )
                 dpg.add_text(
-                    name + stored + (f"\nNot a texture: {plan.fallbacks[name]}" if name in plan.fallbacks else "")
+                    name + stored + (f"\nNot as asked: {plan.fallbacks[name]}" if name in plan.fallbacks else "")
                 )
 
     def _choose(self, name: str) -> None:

@@ -1,0 +1,152 @@
+"""Attention, its cache, and rotary position embeddings."""
+
+import math
+
+import numpy as np
+
+from vkviz_runtime.graph import DType
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.functions import Add, Mul, MulAdd, Where
+from vkviz_runtime.ops.indexing import Index
+from vkviz_runtime.ops.joining import Cat
+from vkviz_runtime.ops.matmul import MatMul
+from vkviz_runtime.ops.operator import FLOATS, Case, mask, operator
+from vkviz_runtime.ops.rearranging import Triangle
+from vkviz_runtime.ops.rules import require
+from vkviz_runtime.ops.softmax import Softmax
+from vkviz_runtime.ops.strided import Slice, Split, Transpose
+from vkviz_runtime.ops.write_view import WriteView
+
+
+@operator(
+    "attention",
+    FLOATS,
+    Case((2, 4, 5, 6), (2, 2, 7, 6), (2, 2, 7, 3), causal=True),
+    Case((3, 5, 6), (3, 7, 6), (3, 7, 6), mask(5, 7), scale=0.2),
+)
+class Attention(Composite):
+    """softmax(q k' * scale + mask) v, on [..., heads, length, width]. Neighbouring heads may share keys and values."""
+
+    scale: float | None = None
+    causal: bool = False
+    start: int = 0  # the position of the first query among the keys
+
+    def compose(self, do: Steps, q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None = None) -> Shaped:
+        require(min(len(each.shape) for each in (q, k, v)) >= 2, "queries, keys and values need two dims or more")
+        k, v = (_for_each_head(do, q, each) for each in (k, v))
+        scale = max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale
+        added = mask if mask and mask.dtype.is_float else None
+        scores = do(MatMul(transpose_b=True, alpha=scale), q, k, added)
+        if mask and not added:
+            scores = do(Where(), mask, scores, do.number(-math.inf))
+        if self.causal:
+            scores = do(Triangle(self.start, upper=False, filler=-math.inf), scores)
+        return do(MatMul(), do(Softmax(safe=True), scores), v)
+
+
+def _for_each_head(do: Steps, q: Shaped, shared: Shaped) -> Shaped:
+    if min(len(q.shape), len(shared.shape)) < 3 or shared.shape[-3] in (1, q.shape[-3]) or q.shape[-3] == 1:
+        return shared
+    heads, had = q.shape[-3], shared.shape[-3]
+    require(had and heads % had == 0, f"{heads} query heads cannot share {had} key heads")
+    return do(Index((-3,)), shared, do.table((heads,), DType.INT32, lambda: np.arange(heads) // (heads // had)))
+
+
+def _check_room(cache: Shaped, start: int, count: int) -> None:
+    require(len(cache.shape) == 4, f"a cache has four dims, unlike {list(cache.shape)}")
+    require(
+        0 <= start <= cache.shape[1] - count,
+        f"positions {start} to {start + count - 1} do not fit a cache of {cache.shape[1]}",
+    )
+
+
+@operator("update_cache", FLOATS, Case((1, 3, 2, 5), (1, 9, 2, 5), start=4))
+class UpdateCache(Composite):
+    """A placeholder, and the [batch, length, heads, width] cache with new entries from `start`."""
+
+    start: int
+
+    def compose(self, do: Steps, entries: Shaped, cache: Shaped) -> list[Shaped]:
+        require(len(entries.shape) == 4, f"its entries need four dims, unlike {list(entries.shape)}")
+        _check_room(cache, self.start, entries.shape[1])
+        how = {"starts": (self.start,), "ends": (self.start + entries.shape[1],), "dims": (1,)}
+        return [do.table((1,), cache.dtype, lambda: 0), do(WriteView("slice", how), cache, entries)]
+
+
+@operator("cached_attention", FLOATS, Case((1, 3, 4, 5), (1, 9, 2, 5), (1, 9, 2, 5), start=4))
+class CachedAttention(Composite):
+    """Attention of [batch, length, heads, width] queries at `start` to the caches so far."""
+
+    start: int
+    scale: float | None = None
+    causal: bool = True
+
+    def compose(self, do: Steps, q: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None = None) -> Shaped:
+        require(len(q.shape) == 4, f"its queries need four dims, unlike {list(q.shape)}")
+        _check_room(keys, self.start, q.shape[1])
+        if self.causal or not mask:  # a mask says by itself how much of the cache counts
+            keys, values = (do(Slice((0,), (self.start + q.shape[1],), (1,)), each) for each in (keys, values))
+        mask = mask and do(Slice((0,), (keys.shape[1],), (-1,)), mask)
+        by_head = (do(Transpose(1, 2), each) for each in (q, keys, values))
+        return do(Transpose(1, 2), do(Attention(self.scale, self.causal, self.start), *by_head, mask))
+
+
+@operator("attention_with_cache", FLOATS, Case((1, 3, 4, 5), *[(1, 3, 2, 5)] * 2, *[(1, 9, 2, 5)] * 2, start=2))
+class AttentionWithCache(Composite):
+    """`update_cache` of keys and values, then `cached_attention`. Gives its result and both caches."""
+
+    start: int
+    scale: float | None = None
+    causal: bool = True
+
+    def compose(
+        self, do: Steps, q: Shaped, k: Shaped, v: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None = None
+    ) -> list[Shaped]:
+        caches = [do.all(UpdateCache(self.start), *pair)[1] for pair in ((k, keys), (v, values))]
+        return [do(CachedAttention(self.start, self.scale, self.causal), q, *caches, mask), *caches]
+
+
+@operator(
+    "rotary",
+    FLOATS,
+    Case((2, 5, 3, 6), (2, 5, 1, 6), (5, 3), (5, 3)),
+    Case((1, 3, 2, 6), (1, 3, 2, 6), (9, 4), (9, 4), halves=True, start=2),
+)
+class Rotary(Composite):
+    """Turn queries and keys [batch, length, heads, width] by each position's angles: in pairs, or by `halves`."""
+
+    halves: bool = False
+    start: int = 0
+
+    def compose(self, do: Steps, q: Shaped, k: Shaped, cos: Shaped, sin: Shaped) -> list[Shaped]:
+        require(len(q.shape) == len(k.shape) == 4, "queries and keys need four dims")
+        length = q.shape[1]
+        tables = (do.reshape(each, -1, 1, each.shape[-1]) for each in (cos, sin))
+        cos, sin = (do(Slice((self.start,), (self.start + length,)), each) for each in tables)
+        require(cos.shape[0] == length, f"its tables lack the positions {self.start} to {self.start + length - 1}")
+        return [_turned_halves(do, x, cos, sin) if self.halves else _turned_pairs(do, x, cos, sin) for x in (q, k)]
+
+
+@operator("rotary_interleaved", FLOATS, Case((2, 5, 6), (5, 3, 2)))
+class RotaryInterleaved(Composite):
+    """Turn the pairs of [batch, length, width] by a table of (cos, sin) pairs."""
+
+    def compose(self, do: Steps, x: Shaped, angles: Shaped) -> Shaped:
+        require(len(x.shape) == 3, f"it takes three dims, unlike {list(x.shape)}")
+        cos, sin = do.all(Split(-1, size=1, squeeze=True), do.reshape(angles, x.shape[1], -1, 2))
+        return _turned_pairs(do, x, cos, sin)
+
+
+def _turned_pairs(do: Steps, x: Shaped, cos: Shaped, sin: Shaped) -> Shaped:
+    real, imaginary = do.all(Split(-1, size=1), do.reshape(x, *x.shape[:-1], -1, 2))
+    cos, sin = (do.reshape(each, *each.shape, 1) for each in (cos, sin))
+    first = do(MulAdd(alpha=-1), do(Mul(), real, cos), imaginary, sin)
+    second = do(MulAdd(), do(Mul(), real, sin), imaginary, cos)
+    return do.reshape(do(Cat(-1), first, second), *x.shape)
+
+
+def _turned_halves(do: Steps, x: Shaped, cos: Shaped, sin: Shaped) -> Shaped:
+    half = cos.shape[-1] // 2
+    first, second, rest = do.all(Split(-1, sizes=(half, half, x.shape[-1] - 2 * half)), x)
+    swapped = do(Cat(-1), do(Mul(), second, do.number(-1)), first)
+    return do(Cat(-1), do(Add(), do(Mul(), do(Cat(-1), first, second), cos), do(Mul(), swapped, sin)), rest)

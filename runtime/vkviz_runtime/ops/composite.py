@@ -1,0 +1,110 @@
+"""Operators that are made of others. One recipe gives their shape rule, their reference and their lowering."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph.types import check_size
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import Operator, evaluate, listed
+from vkviz_runtime.ops.reshaping import Reshape
+
+
+class Shaped(Protocol):
+    """A spec, an array or a tensor, as the recipe is followed for one purpose or another."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+class Steps(ABC):
+    @abstractmethod
+    def all(self, operator: Operator, *operands: Any) -> list[Shaped]:
+        """The results of one step."""
+
+    @abstractmethod
+    def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
+        """Numbers worked out on the host. The shape rule does not ask for them."""
+
+    def at_load(self, *sources: Any) -> AbstractContextManager[None]:
+        """For steps that depend on nothing but `sources`: the device takes them once if those are constant."""
+        return nullcontext()
+
+    def __call__(self, operator: Operator, *operands: Shaped | None) -> Shaped:
+        return self.all(operator, *operands)[0]
+
+    def number(self, value: float) -> Shaped:
+        dtype = DType.FLOAT32 if isinstance(value, float) else DType.BOOL if isinstance(value, bool) else DType.INT64
+        return self.table((), dtype, lambda: value)
+
+    def reshape(self, x: Shaped, *shape: int) -> Shaped:
+        return x if x.shape == shape else self(Reshape(shape), x)
+
+
+class Composite(Operator):
+    @abstractmethod
+    def compose(self, *operands: Any, **_: Any) -> Shaped | list[Shaped]:
+        """`compose(do, *operands)` is the recipe. `do(operator, *operands)` takes a step."""
+
+    def infer(self, *operands: TensorSpec | None) -> TensorSpec | list[TensorSpec]:
+        results = self.compose(_OnSpecs(), *operands)
+        specs = [TensorSpec(each.shape, each.dtype) for each in listed(results)]
+        return specs if isinstance(results, list) else specs[0]
+
+    def reference(self, *operands: Array | None) -> list[Array]:
+        known = (None if array is None else _Known(*TensorSpec.of(array), array) for array in operands)
+        results: Any = self.compose(_OnArrays(), *known)
+        return [result.array for result in listed(results)]
+
+    def lower(self, to: Lowering, *operands: Tensor | None, out: Tensor | list[Tensor]) -> None:
+        results: Any = self.compose(_OnTensors(to), *operands)
+        for result, tensor in zip(listed(results), listed(out), strict=True):
+            to.same_elements(result, tensor)
+
+
+class _OnSpecs(Steps):
+    def all(self, operator: Operator, *operands: TensorSpec | None) -> list[Shaped]:
+        return [self.table(*spec, list) for spec in listed(operator.infer(*operands))]
+
+    def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
+        check_size("a step's result", TensorSpec(shape, dtype))
+        return TensorSpec(shape, dtype)
+
+
+class _Known(NamedTuple):
+    shape: Shape
+    dtype: DType
+    array: Array
+
+
+class _OnArrays(Steps):
+    def all(self, operator: Operator, *operands: _Known | None) -> list[Shaped]:
+        specs = listed(operator.infer(*(each and TensorSpec(each.shape, each.dtype) for each in operands)))
+        arrays = evaluate(operator, [each and each.array for each in operands], specs)
+        return [_Known(*spec, array) for spec, array in zip(specs, arrays, strict=True)]
+
+    def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
+        return _Known(shape, dtype, np.asarray(make(), np.float64 if dtype.is_float else dtype).reshape(shape))
+
+
+class _OnTensors(Steps):
+    def __init__(self, to: Lowering) -> None:
+        self._to = to
+
+    def all(self, operator: Operator, *operands: Tensor | None) -> list[Shaped]:
+        return list(self._to.apply(operator, *operands))
+
+    def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
+        with np.errstate(over="ignore"):
+            return self._to.constant("table", np.asarray(make(), dtype).reshape(shape))
+
+    def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:
+        return self._to.at_load(*sources)

@@ -1,0 +1,77 @@
+"""Tensors made from numbers."""
+
+import math
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph.types import value_range
+from vkviz_runtime.kernel.program import Parameter
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rules import require
+
+
+@operator(
+    "full",
+    ANY_TYPE,
+    Case((2, 5, 3, 7), value=3),
+    Case((), shape=(5, 7), value=-math.inf, dtype=DType.FLOAT32),
+)
+class Full(Operator):
+    """One value throughout. An operand lends its shape and its type, where those are not given."""
+
+    value: bool | int | float = 0
+    shape: tuple[int, ...] | None = None
+    dtype: DType | None = None
+
+    def infer(self, like: TensorSpec | None = None) -> TensorSpec:
+        like = like or TensorSpec((), DType.FLOAT32)
+        spec = TensorSpec(like.shape if self.shape is None else self.shape, self.dtype or like.dtype)
+        require(spec.dtype.is_float or math.isfinite(self.value), f"{self.value} does not fit {spec.dtype}")
+        return spec
+
+    def reference(self, like: Array | None = None) -> Array:
+        shape, dtype = self.infer(None if like is None else TensorSpec.of(like))
+        return np.full(shape, self.value).astype(np.float64 if dtype.is_float else dtype)
+
+    def lower(self, to: Lowering, like: Tensor | None = None, *, out: Tensor) -> None:
+        _fill(to, out, bool(self.value) if out.dtype is DType.BOOL else self.value, 0)
+
+
+@operator("arange", (DType.INT32,), Case(start=9, end=-14, step=-2), Case(start=0.5, end=3.0, step=0.25))
+class Arange(Operator):
+    """From `start` up to `end`. An operand lends its type, where that is not given."""
+
+    end: int | float
+    start: int | float = 0
+    step: int | float = 1
+    dtype: DType | None = None
+
+    def _shape(self) -> Shape:
+        require(self.step and math.isfinite(self.end - self.start + self.step), "its limits or its step are not usable")
+        return (max(math.ceil((self.end - self.start) / self.step), 0),)
+
+    def infer(self, like: TensorSpec | None = None) -> TensorSpec:
+        is_whole = isinstance(self.start + self.end + self.step, int)
+        return TensorSpec(
+            self._shape(), self.dtype or (like.dtype if like else DType.INT64 if is_whole else DType.FLOAT32)
+        )
+
+    def reference(self, like: Array | None = None) -> Array:
+        return self.start + self.step * np.arange(*self._shape())
+
+    def lower(self, to: Lowering, like: Tensor | None = None, *, out: Tensor) -> None:
+        _fill(to, out, self.start, self.step if out.numel > 1 else 0)
+
+
+def _fill(to: Lowering, out: Tensor, start: float, step: float) -> None:
+    parameters: dict[str, Parameter] = {"start": float(start), "step": float(step)}
+    if not out.dtype.is_float:
+        low, high = value_range(DType.INT32)
+        for value in (start, start + step * (out.sizes[0] - 1)):
+            require(low <= value <= high, f"{value} does not fit the device's 32-bit integers")
+        parameters = {"start": int(start), "step": int(step)} if step % 1 == 0 else parameters
+    to.run(Kernel("fill", {"out": out}, {}, parameters=parameters))

@@ -1,0 +1,96 @@
+"""Reading an image at given points."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.matmul import MatMul
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rules import require, require_float
+
+Padding = Literal["zeros", "border", "reflection"]  # in the shader's order
+
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_EXAMPLE = (2, 5, 6, 7), Operand((2, 3, 5, 2), -1.6, 1.6)
+
+
+@operator(
+    "grid_sample",
+    FLOATS,
+    Case(*_EXAMPLE),
+    Case(*_EXAMPLE, mode="nearest", padding="border", align_corners=True),
+    Case(*_EXAMPLE, mode="cubic", padding="reflection"),
+)
+class GridSample(Operator):
+    """x [n, c, h, w] at the (x, y) points of a grid [n, h, w, 2], which run from -1 to 1."""
+
+    mode: Literal["nearest", "linear", "cubic"] = "linear"
+    padding: Padding = "zeros"
+    align_corners: bool = False
+
+    def infer(self, x: TensorSpec, grid: TensorSpec) -> TensorSpec:
+        require_float(x, grid)
+        fits = x.rank == grid.rank == 4 and grid.shape[::3] == (x.shape[0], 2) and 0 not in x.shape[2:]
+        require(fits, f"a grid of shape {list(grid.shape)} does not fit a 2D image of shape {list(x.shape)}")
+        return x._replace(shape=x.shape[:2] + grid.shape[1:3])
+
+    def reference(self, x: Array, grid: Array) -> Array:
+        batch, result = np.arange(len(x))[:, None, None], np.zeros((*grid.shape[:3], x.shape[1]))
+        for row, row_weight in self._taps(grid[..., 1], x.shape[2]):
+            for column, column_weight in self._taps(grid[..., 0], x.shape[3]):
+                result += x[batch, :, row, column] * (row_weight * column_weight)[..., None]
+        return np.moveaxis(result, -1, 1)
+
+    def _taps(self, points: Array, size: int) -> list[tuple[Array, Array]]:
+        points = (points + 1) / 2 * (size - 1) if self.align_corners else ((points + 1) * size - 1) / 2
+        points = points if self.mode == "cubic" else self._padded(points, size)
+        below = np.floor(points)
+        t = points - below
+        if self.mode == "cubic":
+            weights = [-0.75 * t * (1 - t) ** 2, 1 + t * t * (1.25 * t - 2.25), 0, -0.75 * (1 - t) * t * t]
+            weights[2] = 1 - sum(weights)
+            taps = [(self._padded(below + step - 1, size).round(), weight) for step, weight in enumerate(weights)]
+        else:
+            taps = [(points.round(), 1)] if self.mode == "nearest" else [(below, 1 - t), (below + 1, t)]
+        return [
+            (np.nan_to_num(at).clip(0, size - 1).astype(int), weight * (at.clip(0, size - 1) == at))
+            for at, weight in taps
+        ]
+
+    def _padded(self, points: Array, size: int) -> Array:
+        if self.padding == "reflection":
+            low, span = (0, max(size - 1, 1)) if self.align_corners else (-0.5, size)
+            flips, rest = np.divmod(np.abs(points - low), span)
+            points = low + np.where(flips % 2, span - rest, rest)
+        return points if self.padding == "zeros" else points.clip(0, size - 1)
+
+    def lower(self, to: Lowering, x: Tensor, grid: Tensor, *, out: Tensor) -> None:
+        padding = get_args(Padding).index(self.padding)
+        constants = {"TAPS": _TAPS[self.mode], "PADDING": padding, "ALIGN_CORNERS": self.align_corners}
+        to.run(Kernel("grid_sample", {"out": out}, {"x": x, "grid": grid}, constants=constants))
+
+
+@operator("affine_grid", FLOATS, Case((2, 2, 3), shape=(2, 1, 5, 7)))
+class AffineGrid(Composite):
+    """The grid that affine maps make of an image of `shape`."""
+
+    shape: tuple[int, ...]
+    align_corners: bool = False
+
+    def compose(self, do: Steps, maps: Shaped) -> Shaped:
+        image = self.shape[2:]
+
+        def points() -> Array:
+            ends = (0 if size == 1 else 1 if self.align_corners else 1 - 1 / size for size in image)
+            grids = np.meshgrid(
+                *(np.linspace(-end, end, size) for end, size in zip(ends, image, strict=True)), indexing="ij"
+            )
+            return np.stack([*grids[::-1], np.ones(image)], -1)
+
+        corners = do.table((int(np.prod(image)), len(image) + 1), DType.FLOAT32, points)
+        return do.reshape(do(MatMul(transpose_b=True), corners, maps), -1, *image, len(image))

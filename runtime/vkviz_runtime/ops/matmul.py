@@ -1,0 +1,177 @@
+"""Matrix products."""
+
+import math
+import string
+from collections import Counter
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor, axis_mask
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.functions import Mul
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
+from vkviz_runtime.ops.reductions import Sum
+from vkviz_runtime.ops.reshaping import Reshape, reshape
+from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
+from vkviz_runtime.ops.strided import Diagonal, Permute
+from vkviz_runtime.ops.tiling import tiling
+
+
+@operator(
+    "matmul",
+    FLOATS,
+    Case((2, 1, 5, 37), (3, 37, 7)),
+    Case((35, 9), (70, 9), (70,), transpose_b=True),
+    Case((9, 6), (9, 5), (6, 1), transpose_a=True, alpha=0.5, beta=2),
+    Case((7,), (3, 7, 5)),
+)
+class MatMul(Operator):
+    """alpha * a @ b + beta * bias, with NumPy's rules for vectors and batches."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+    alpha: float = 1
+    beta: float = 1
+
+    def _as_matrices(self, a: Shape, b: Shape) -> tuple[Shape, Shape]:
+        """A vector is one row on the left and one column on the right, before any transposition."""
+        left = a if len(a) > 1 else (*a, 1) if self.transpose_a else (1, *a)
+        right = b if len(b) > 1 else (1, *b) if self.transpose_b else (*b, 1)
+        return left, right
+
+    def _sizes(self, a: Shape, b: Shape) -> tuple[Shape, int, int, int]:
+        """The batch, rows, columns and depth."""
+        require(a and b, "a scalar is no matrix")
+        left, right = self._as_matrices(a, b)
+        rows, depth = left[:-3:-1] if self.transpose_a else left[-2:]
+        inner, columns = right[:-3:-1] if self.transpose_b else right[-2:]
+        require(depth == inner, f"{list(a)} and {list(b)} cannot be multiplied: {depth} is not {inner}")
+        return broadcast(left[:-2], right[:-2]), rows, columns, depth
+
+    def infer(self, a: TensorSpec, b: TensorSpec, bias: TensorSpec | None = None) -> TensorSpec:
+        require_float(a, b, bias)
+        batch, rows, columns, _ = self._sizes(a.shape, b.shape)
+        shape = (*batch, *[rows][: a.rank - 1], *[columns][: b.rank - 1])
+        if bias:
+            require(broadcast(bias.shape, shape) == shape, f"its bias {list(bias.shape)} is wider than {list(shape)}")
+        return TensorSpec(shape, promote(a, b))
+
+    def reference(self, a: Array, b: Array, bias: Array | None = None) -> Array:
+        left = a.mT if self.transpose_a and a.ndim > 1 else a
+        product = self.alpha * (left @ (b.mT if self.transpose_b and b.ndim > 1 else b))
+        return np.asarray(product if bias is None or not self.beta else product + self.beta * bias)
+
+    def lower(self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
+        batch, rows, columns, depth = self._sizes(a.shape, b.shape)
+        if min(a.rank, b.rank) == 1:
+            self._lower_with_vectors(to, a, b, bias, out, (*batch, rows, columns))
+            return
+        is_shared = b.rank == 2 and not self.transpose_a and (bias is None or bias.rank <= 1)
+        if is_shared and batch and a.is_row_major and out.is_row_major:  # one tall matrix fills its tiles better
+            batch, rows = (), rows * math.prod(batch)
+            a, out = a.viewed((rows, depth)), out.viewed((rows, columns))
+        grid, constants, parameters = tiling(to, math.prod(batch), rows, columns, depth)
+        a_depth, b_depth = int(self.transpose_a), int(not self.transpose_b)
+        with to.staged(out, unless=not out.layout.is_texture or out.vector_axis < 2) as target:
+            constants |= {
+                "A_K": a_depth,
+                "B_K": b_depth,
+                "A_ALONG_K": a.vector_axis != 1 - a_depth,
+                "B_ALONG_K": b.vector_axis != 1 - b_depth,
+                "A_ROWS_ARE_RUNS": a_depth == 0,
+                "WRITES_ALONG_M": target.vector_axis == 1,
+                "BATCH_AXES": axis_mask(range(2, out.rank)),
+            }
+            parameters |= {"alpha": float(self.alpha), "beta": float(self.beta)}
+            reads = {"a": a, "b": b, "bias": bias if self.beta else None}
+            to.run(Kernel("matmul", {"out": target}, reads, grid, constants, parameters))
+
+    def _lower_with_vectors(
+        self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, shape: Shape
+    ) -> None:
+        shapes = self._as_matrices(a.shape, b.shape)
+        if bias and b.rank == 1:
+            (bias,) = to.apply(Reshape((*bias.shape, 1)), bias)
+        a, b = (x if x.rank > 1 else to.apply(Reshape(wide), x)[0] for x, wide in zip((a, b), shapes, strict=True))
+        product = to.scratch("product", shape)
+        self.lower(to, a, b, bias, out=product)
+        reshape(to, product, out)
+
+
+@operator(
+    "einsum",
+    FLOATS,
+    Case((2, 5, 3), (2, 3, 7), equation="b i k, b k j -> b j i"),
+    Case((2, 5, 5), (2, 1), (3,), equation="...ii,...i,j"),
+)
+class Einsum(Composite):
+    """Products summed over the labels that the result lacks."""
+
+    equation: str
+
+    def compose(self, do: Steps, *operands: Shaped) -> Shaped:
+        terms, wanted = self._labels([len(each.shape) for each in operands])
+        x, held = _without_repeats(do, operands[0], terms[0])
+        for number in range(1, len(operands)):
+            needed = set(wanted).union(*terms[number + 1 :])
+            x, held = _contracted(do, x, held, *_without_repeats(do, operands[number], terms[number]), needed)
+        x, held = _summed(do, x, held, set(wanted))
+        return do(Permute(tuple(map(held.index, wanted))), x)
+
+    def _labels(self, ranks: list[int]) -> tuple[list[str], str]:
+        """With a digit for each dim that an ellipsis stands for."""
+        left, arrow, right = self.equation.replace(" ", "").partition("->")
+        terms = left.split(",")
+        require(len(terms) == len(ranks), f"{self.equation!r} does not have {len(ranks)} operands")
+        spans = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+        digits = string.digits[: max(*spans, 0)]
+        terms = [term.replace("...", digits[len(digits) - span :]) for term, span in zip(terms, spans, strict=True)]
+        once = sorted(label for label, count in Counter("".join(terms)).items() if count == 1 and label.isalpha())
+        wanted = right.replace("...", digits) if arrow else digits + "".join(once)
+        fits = list(map(len, terms)) == ranks and set(wanted) <= set("".join(terms)) and len(set(wanted)) == len(wanted)
+        require(fits, f"{self.equation!r} does not fit operands of rank {ranks}")
+        return terms, wanted
+
+
+def _without_repeats(do: Steps, x: Shaped, labels: str) -> tuple[Shaped, str]:
+    while repeated := next((label for label in labels if labels.count(label) > 1), None):
+        first = labels.index(repeated)
+        x = do(Diagonal(0, first, labels.index(repeated, first + 1)), x)
+        labels = labels.replace(repeated, "", 2) + repeated
+    return x, labels
+
+
+def _summed(do: Steps, x: Shaped, labels: str, needed: set[str]) -> tuple[Shaped, str]:
+    dims = tuple(dim for dim, label in enumerate(labels) if label not in needed)
+    return do(Sum(dims), x) if dims else x, "".join(label for label in labels if label in needed)
+
+
+def _contracted(do: Steps, a: Shaped, left: str, b: Shaped, right: str, needed: set[str]) -> tuple[Shaped, str]:
+    sizes_a, sizes_b = dict(zip(left, a.shape, strict=True)), dict(zip(right, b.shape, strict=True))
+    shared = {label for label in left if label in right and (label in needed or sizes_a[label] == sizes_b[label])}
+    a, left = _summed(do, a, left, needed | shared)
+    b, right = _summed(do, b, right, needed | shared)
+    batch, depth = (
+        [label for label in left if label in shared and (label in needed) == kept] for kept in (True, False)
+    )
+    rows, columns = ([label for label in labels if label not in shared] for labels in (left, right))
+
+    def as_matrices(x: Shaped, labels: str, sizes: dict[str, int], own: list[str]) -> Shaped:
+        ordered = do(Permute(tuple(map(labels.index, [*batch, *own, *depth]))), x)
+        merged = (math.prod(sizes[label] for label in each) for each in (own, depth))
+        return do.reshape(ordered, *(sizes[label] for label in batch), *merged)
+
+    product = do(MatMul(transpose_b=True), as_matrices(a, left, sizes_a, rows), as_matrices(b, right, sizes_b, columns))
+    shape = (*product.shape[:-2], *(sizes_a[label] for label in rows), *(sizes_b[label] for label in columns))
+    return do.reshape(product, *shape), "".join([*batch, *rows, *columns])
+
+
+@operator("outer", FLOATS, Case((5,), (7,)))
+class Outer(Composite):
+    """Every element of one vector times every element of another."""
+
+    def compose(self, do: Steps, a: Shaped, b: Shaped) -> Shaped:
+        return do(Mul(), do.reshape(a, -1, 1), b)

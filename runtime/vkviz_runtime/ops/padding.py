@@ -1,0 +1,96 @@
+"""Padding, and the operators that are padding by another name."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
+
+Mode = Literal["constant", "reflect", "edge", "wrap"]  # in the shader's order
+
+
+@operator(
+    "pad",
+    ANY_TYPE,
+    Case((2, 5, 3, 7), (), pads=(1, 0, 2, 3, 1, -2), dims=(1, 2, 3)),
+    Case((5, 7), pads=(4, 9, 2, 3), mode="reflect"),
+    Case((3, 5, 7), pads=(2, 1), dims=(-1,), mode="edge"),
+    Case((5, 7), pads=(-1, 9, 7, 1), mode="wrap"),
+)
+class Pad(Operator):
+    """`pads` lists what to add before each of `dims`, then after each; less than 0 crops. An operand is the filler."""
+
+    pads: tuple[int, ...]
+    dims: tuple[int, ...] | None = None
+    mode: Mode = "constant"
+
+    def _margins(self, rank: int) -> list[tuple[int, int]]:
+        dims = wrap_dims(range(rank) if self.dims is None else self.dims, rank)
+        require(len(self.pads) == 2 * len(dims), f"it has {len(self.pads)} pads for {len(dims)} dims")
+        margins = dict(zip(dims, zip(self.pads, self.pads[len(dims) :], strict=False), strict=True))
+        return [margins.get(dim, (0, 0)) for dim in range(rank)]
+
+    def infer(self, x: TensorSpec, filler: TensorSpec | None = None) -> TensorSpec:
+        shape = tuple(size + sum(margin) for size, margin in zip(x.shape, self._margins(x.rank), strict=True))
+        require(self.mode == "constant" or x.numel or 0 in shape, f"an empty tensor has no {self.mode} padding")
+        require(filler is None or filler.numel == 1, "its filler must be one number")
+        return x._replace(shape=shape)
+
+    def reference(self, x: Array, filler: Array | None = None) -> Array:
+        margins = np.array(self._margins(x.ndim), int).reshape(-1, 2)
+        if not margins.any():
+            return x
+        if self.mode == "constant":
+            padded = np.pad(x, margins.clip(0), constant_values=0 if filler is None else filler.item())
+        else:
+            padded = np.pad(x, margins.clip(0), self.mode)
+        cuts = (-margins).clip(0)
+        return padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))]
+
+    def lower(self, to: Lowering, x: Tensor, filler: Tensor | None = None, *, out: Tensor) -> None:
+        margins = self._margins(x.rank)
+        padded = axis_mask(x.axis(dim) for dim, margin in enumerate(margins) if any(margin))
+        if not padded:
+            to.same_elements(x, out)
+            return
+        constants = {"MODE": get_args(Mode).index(self.mode), "PADDED": padded}
+        reads = {"x": x, "filler": filler if self.mode == "constant" else None}
+        to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": to_index(each for each, _ in margins)}))
+
+
+@operator("repeat", ANY_TYPE, Case((5, 3), repeats=(2, 1, 3)))
+class Repeat(Composite):
+    """Lay copies side by side along each of the last dims."""
+
+    repeats: tuple[int, ...]
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        require(min(self.repeats, default=0) >= 0, f"the repeats {list(self.repeats)} are negative")
+        x = do.reshape(x, *(1,) * (len(self.repeats) - len(x.shape)), *x.shape)
+        dims = range(-len(self.repeats), 0)
+        added = (x.shape[dim] * (self.repeats[dim] - 1) for dim in dims)
+        return do(Pad((*(0 for _ in dims), *added), tuple(dims), "wrap"), x)
+
+
+@operator("roll", ANY_TYPE, Case((2, 5, 7), shifts=(2, -10), dims=(1, 2)), Case((5, 7), shifts=(3,)))
+class Roll(Composite):
+    """Shift along some dims, or along the flattened tensor, and bring in at one end what leaves at the other."""
+
+    shifts: tuple[int, ...]
+    dims: tuple[int, ...] = ()
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        if not self.dims:
+            return do.reshape(do(Roll(self.shifts, (0,)), do.reshape(x, -1)), *x.shape)
+        require(len(self.shifts) == len(self.dims), "its shifts and dims differ in number")
+        totals = [0] * len(x.shape)
+        for shift, dim in zip(self.shifts, self.dims, strict=True):
+            totals[wrap_dim(dim, len(totals))] += shift
+        shifts = [total % max(size, 1) for total, size in zip(totals, x.shape, strict=True)]
+        return do(Pad((*shifts, *(-shift for shift in shifts)), mode="wrap"), x)

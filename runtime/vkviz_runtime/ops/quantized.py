@@ -1,0 +1,240 @@
+"""Quantised tensors and weights. A weight is turned into floats once, at load."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from vkviz_runtime.graph import DType, Shape
+from vkviz_runtime.graph.types import ceil_div, value_range
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.factories import Full
+from vkviz_runtime.ops.functions import (
+    Add,
+    BitAnd,
+    Cast,
+    Clamp,
+    Dequantize,
+    Div,
+    LessOrEqual,
+    Maximum,
+    Minimum,
+    Mul,
+    Neg,
+    Round,
+    ShiftRight,
+    Sub,
+    Where,
+)
+from vkviz_runtime.ops.indexing import Index
+from vkviz_runtime.ops.matmul import MatMul
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
+from vkviz_runtime.ops.rearranging import RepeatEach, Stack
+from vkviz_runtime.ops.reductions import Max, Min
+from vkviz_runtime.ops.rules import require, wrap_dim
+from vkviz_runtime.ops.strided import Slice, Transpose
+
+Granularity = Literal["tensor", "channel", "token", "block"]
+
+
+def _scales(*shape: int) -> Operand:
+    return Operand(shape, 0.1, 1)
+
+
+def _codes(*shape: int, dtype: DType = DType.INT8) -> Operand:
+    return Operand(shape, *value_range(dtype), dtype)
+
+
+@dataclass(frozen=True)
+class InBlocks(Composite):
+    """Each block of elements has its own scale and zero point."""
+
+    per: Granularity = "tensor"
+    dim: int = 0  # of the channels; or, if `block` has one number, of the blocks
+    block: tuple[int, ...] = ()  # its size along each dim
+
+    def _block(self, shape: Shape) -> Shape:
+        dim = wrap_dim(self.dim, len(shape)) if self.per in ("channel", "block") else len(shape) - 1
+        if self.per == "block":
+            block = (
+                self.block
+                if len(self.block) != 1
+                else tuple(self.block[0] if each == dim else 1 for each in range(len(shape)))
+            )
+            require(
+                len(block) == len(shape) and min(block, default=1) > 0,
+                f"blocks of {list(block)} do not fit {list(shape)}",
+            )
+            return block
+        if self.per == "tensor":
+            return tuple(max(size, 1) for size in shape)
+        return tuple(max(size, 1) if (each == dim) == (self.per == "token") else 1 for each, size in enumerate(shape))
+
+    def spread(self, do: Steps, numbers: Shaped | None, shape: Shape) -> Shaped:
+        """One number for each block, made to broadcast against the elements."""
+        if numbers is None or math.prod(numbers.shape) <= 1:
+            return do.reshape(numbers) if numbers and math.prod(numbers.shape) else do.number(0)
+        block = self._block(shape)
+        numbers = do.reshape(numbers, *map(ceil_div, shape, block))
+        for dim, (size, length) in enumerate(zip(shape, block, strict=True)):
+            if 1 < length < size:
+                numbers = do(Slice((0,), (size,), (dim,)), do(RepeatEach(length, dim), numbers))
+        return numbers
+
+
+@operator(
+    "quantize",
+    FLOATS,
+    Case((5, 8), _scales(5, 2), indices((5, 2), -3, 3), per="block", block=(1, 4), low=-8, high=7),
+    Case((2, 5, 7), _scales(5), per="channel", dim=1, dtype=DType.UINT8),
+)
+class Quantize(InBlocks):
+    """round(x / scale) + zero point, within [low, high]. The type is `dtype`, or the zero point's."""
+
+    dtype: DType | None = None
+    low: int | None = None
+    high: int | None = None
+    divides: bool = False  # PyTorch multiplies by the reciprocal, which can round the other way
+
+    def compose(self, do: Steps, x: Shaped, scales: Shaped, zeros: Shaped | None = None) -> Shaped:
+        dtype = self.dtype or (zeros.dtype if zeros else DType.UINT8)
+        require(not dtype.is_float, f"it cannot quantise to {dtype}")
+        scale, zero = self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape)
+        scaled = do(Div(), x, scale) if self.divides else do(Mul(), x, do(Div(), do.number(1.0), scale))
+        codes = do(Round(), do(Add(), scaled, zero)) if self.per == "token" else do(Add(), do(Round(), scaled), zero)
+        return do(
+            Cast(dtype), do(Clamp(), codes, *(do.number(float(each)) for each in _limits(dtype, self.low, self.high)))
+        )
+
+
+def _limits(dtype: DType, low: int | None, high: int | None) -> tuple[float, float]:
+    lowest, highest = value_range(dtype)
+    return lowest if low is None else low, highest if high is None else high
+
+
+@operator(
+    "dequantize_blocks",
+    FLOATS,
+    Case(_codes(5, 7), _scales(5, 2), _codes(5, 2), per="block", block=(4,), dim=1),
+    Case(_codes(2, 5, 7), _scales(2, 5, 1), per="token"),
+)
+class DequantizeBlocks(InBlocks):
+    """(x - zero point) * scale."""
+
+    def compose(self, do: Steps, x: Shaped, scales: Shaped, zeros: Shaped | None = None) -> Shaped:
+        result = do(Dequantize(), x, self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape))
+        return do(Cast(DType.FLOAT32), result) if result.dtype is DType.FLOAT64 else result
+
+
+@operator(
+    "choose_quantization",
+    (DType.FLOAT32,),
+    Case((5, 7), low=0, high=255),
+    Case((2, 5, 7), per="token", rule="nearest_end", keep=True),
+    Case((5, 8), per="block", block=(1, 4), rule="symmetric", low=-8, high=7),
+)
+class ChooseQuantization(InBlocks):
+    """The scale and zero point that fit each block's range, and 0, into [low, high]."""
+
+    rule: Literal["asymmetric", "nearest_end", "symmetric", "symmetric_unclipped"] = "asymmetric"
+    low: int = -128
+    high: int = 127
+    eps: float = 2**-23
+    keep: bool = False
+
+    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        block = self._block(x.shape)
+        counts = tuple(map(ceil_div, x.shape, block))
+        pairs = list(zip(counts, block, strict=True))
+        blocks = do.reshape(x, *(size for pair in pairs for size in pair))
+        within = tuple(range(1, 2 * len(pairs), 2))
+        least = do(Minimum(), do(Min(within), blocks), do.number(0.0))
+        most = do(Maximum(), do(Max(within), blocks), do.number(0.0))
+        scale = do(Maximum(), self._scale(do, least, most), do.number(self.eps))
+        zero = do(Cast(DType.INT64), self._zero(do, do(Div(), least, scale), do(Div(), most, scale)))
+        shape = counts if self.keep else (1,) if self.per == "tensor" else _unreduced(counts, x.shape, block)
+        return [do.reshape(each, *shape) for each in (scale, zero)]
+
+    def _scale(self, do: Steps, least: Shaped, most: Shaped) -> Shaped:
+        if self.rule == "symmetric_unclipped":
+            return do(Maximum(), do(Div(), least, do.number(self.low)), do(Div(), most, do.number(self.high)))
+        if self.rule == "symmetric":
+            return do(Div(), do(Maximum(), do(Neg(), least), most), do.number((self.high - self.low) / 2))
+        return do(Div(), do(Sub(), most, least), do.number(self.high - self.low))
+
+    def _zero(self, do: Steps, least: Shaped, most: Shaped) -> Shaped:
+        """`least` and `most` count steps of the scale."""
+        if self.rule.startswith("symmetric"):
+            return do(Full(int((self.high + self.low + 1) / 2)), least)
+        low, high = do.number(self.low), do.number(self.high)
+        if self.rule == "asymmetric":
+            return do(Clamp(), do(Sub(), low, do(Round(), least)), low, high)
+        from_top = do(LessOrEqual(), do(Add(), least, most), do.number(-self.low - self.high))
+        return do(Round(), do(Clamp(), do(Where(), from_top, do(Sub(), high, most), do(Sub(), low, least)), low, high))
+
+
+def _unreduced(counts: Shape, shape: Shape, block: Shape) -> Shape:
+    return tuple(
+        count for count, size, length in zip(counts, shape, block, strict=True) if length == 1 or length < size
+    )
+
+
+def _unpacked(do: Steps, packed: Shaped, bits: int, low_first: bool) -> Shaped:
+    """Signed codes. Four-bit ones come two to a byte, each 8 above its value."""
+    if bits == 8:
+        return packed
+    octets = do(Cast(DType.INT32), do(Cast(DType.UINT8), packed))
+    high, low = do(ShiftRight(), octets, do.number(4)), do(BitAnd(), octets, do.number(15))
+    pairs = do(Stack(-1), *((low, high) if low_first else (high, low)))
+    return do(Sub(), do.reshape(pairs, *packed.shape[:-1], 2 * packed.shape[-1]), do.number(8))
+
+
+def _in_groups(do: Steps, codes: Shaped, scales: Shaped, zeros: Shaped | None, group: int | None) -> Shaped:
+    """Rows of floats, from a scale for each row or for each group of its columns."""
+    groups = scales.shape[-1] if len(scales.shape) == len(codes.shape) else 1
+    group = group or ceil_div(codes.shape[-1], max(groups, 1))
+    return do(DequantizeBlocks("block", -1, (max(group, 1),)), codes, scales, zeros)
+
+
+@operator(
+    "quantized_linear",
+    FLOATS,
+    Case((2, 5, 7), _codes(6, 7), _scales(6)),
+    Case((5, 12), _codes(6, 8, dtype=DType.UINT8), _scales(3, 6), (6,), bits=4, group=4, low_first=True),
+)
+class QuantizedLinear(Composite):
+    """x @ weight' + bias, for an 8-bit or 4-bit weight. With a `group` size the scales are [groups, outputs]."""
+
+    bits: Literal[4, 8] = 8
+    group: int | None = None
+    low_first: bool = False
+
+    def compose(self, do: Steps, x: Shaped, packed: Shaped, scales: Shaped, bias: Shaped | None = None) -> Shaped:
+        require(x.shape and len(packed.shape) == 2, f"its weight must be a matrix, unlike {list(packed.shape)}")
+        with do.at_load(packed, scales):
+            codes = do(Slice((0,), (x.shape[-1],), (1,)), _unpacked(do, packed, self.bits, self.low_first))
+            by_row = do(
+                Slice((0,), (packed.shape[0],)), do(Transpose(), scales) if self.group else do.reshape(scales, -1)
+            )
+            weight = _in_groups(do, codes, by_row, None, self.group)
+        return do(Cast(x.dtype), do(MatMul(transpose_b=True), x, weight, bias))
+
+
+@operator(
+    "quantized_embedding",
+    FLOATS,
+    Case(_codes(9, 6, dtype=DType.UINT8), _scales(9, 3), None, indices((2, 5), 0, 9), bits=4),
+    Case(_codes(9, 6), _scales(9), _codes(9), indices((5,), 0, 9)),
+)
+class QuantizedEmbedding(Composite):
+    """Rows of an 8-bit or 4-bit table, which stays packed."""
+
+    bits: Literal[4, 8] = 8
+    low_first: bool = False
+
+    def compose(self, do: Steps, packed: Shaped, scales: Shaped, zeros: Shaped | None, positions: Shaped) -> Shaped:
+        def rows(table: Shaped) -> Shaped:
+            return do(Index(wraps=False), table, positions) if table.shape[:1] == packed.shape[:1] else table
+
+        return _in_groups(
+            do, _unpacked(do, rows(packed), self.bits, self.low_first), rows(scales), zeros and rows(zeros), None
+        )

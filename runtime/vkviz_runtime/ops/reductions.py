@@ -1,0 +1,228 @@
+"""Operators that turn each row into a number. A plain one is a row of a table."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph.types import value_range
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.elementwise import narrowed
+from vkviz_runtime.ops.functions import Add, Div, Exp, IsFinite, Log, Sqrt, Sub, Where
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.reshaping import Flatten
+from vkviz_runtime.ops.rows import rows_of
+from vkviz_runtime.ops.rules import require, require_float, wrap_dims
+
+
+class Fold(NamedTuple):
+    """GLSL: `term` turns an element `a` into a total, `combine` joins totals `a` and `b`, `result` finishes total `a`."""
+
+    combine: str = "a + b"
+    identity: float = 0
+    term: str = "a"
+    result: str = "a"
+
+
+_MAX, _MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
+
+
+def fold_rows(
+    to: Lowering, fold: Fold, x: Tensor, dims: list[int], out: Tensor, in_floats: bool, peaks: Tensor | None = None
+) -> None:
+    """A long row leaves a total for each chunk, and those are folded again."""
+    if not out.numel:
+        return
+    count, stride = math.prod(x.shape[dim] for dim in dims), math.prod(x.shape[dims[-1] + 1 :]) if dims else 1
+    word = ("float", "vec4", "floatBitsToInt", "intBitsToFloat") if in_floats else ("int", "ivec4", "int", "int")
+    identity = float(fold.identity) if in_floats else int(np.clip(fold.identity, *value_range(out.stored)))
+    axes, term = [x.axis(dim) for dim in dims], fold.term
+    with to.staged(out, unless=out.is_row_major) as target:
+        while True:
+            rows = rows_of(to, x, axes)
+            is_last = rows.chunks == 1
+            totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), _total_type(in_floats))
+            defines = dict(zip(("T", "T4", "TO_WORD", "FROM_WORD"), word, strict=True))
+            defines |= {
+                "COMBINE": fold.combine,
+                "TERM": term,
+                "RESULT": narrowed(fold.result, out.dtype) if is_last else "a",
+            }
+            writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x, "peaks": peaks}
+            to.run(
+                rows.kernel(
+                    "reduce", writes, reads, None, defines, identity=identity, count=count, position_stride=stride
+                )
+            )
+            if is_last:
+                return
+            x, axes, term, peaks = totals, [0], "a", None
+
+
+def _total_type(in_floats: bool) -> DType:
+    return DType.FLOAT32 if in_floats else DType.INT32
+
+
+class OverDims(Operator):
+    dims: tuple[int, ...] | None  # None is all of them; () is all too, unless `empty_is_none`
+    keep: bool
+    empty_is_none: bool
+
+    def reduced_dims(self, rank: int) -> list[int]:
+        if not self.dims:
+            return [] if self.empty_is_none else list(range(rank))
+        return sorted(wrap_dims(self.dims, rank))[:rank]
+
+    def reduced_shape(self, shape: Shape) -> Shape:
+        dims = self.reduced_dims(len(shape))
+        return tuple(1 if dim in dims else size for dim, size in enumerate(shape) if self.keep or dim not in dims)
+
+
+class Reduction(OverDims):
+    fold: ClassVar[Fold]
+    meaning: ClassVar[Callable[..., Any]]
+    result_type: ClassVar[Callable[[DType], DType]]
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec(self.reduced_shape(x.shape), type(self).result_type(x.dtype))
+
+    def reference(self, x: Array) -> Array:
+        return np.reshape(type(self).meaning(x, tuple(self.reduced_dims(x.ndim))), self.reduced_shape(x.shape))
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        in_floats = out.dtype.is_float or "float(" in self.fold.result
+        fold_rows(to, self.fold, x, self.reduced_dims(x.rank), out, in_floats)
+
+
+def _same(dtype: DType) -> DType:
+    return dtype
+
+
+def _wide(dtype: DType) -> DType:
+    return dtype if dtype.is_float or dtype is DType.INT32 else DType.INT64
+
+
+def _reduction(
+    kind: str,
+    fold: Fold,
+    meaning: Callable[[Array, tuple[int, ...]], Any],
+    result_type: Callable[[DType], DType] = _same,
+    dtypes: tuple[DType, ...] = NUMBERS,
+    low: float = -2,
+) -> Callable[..., Reduction]:
+    namespace = {
+        "__doc__": f"The {kind.replace('_', ' ')} over `dims`.",
+        "__annotations__": OverDims.__annotations__,
+        "dims": None,
+        "keep": False,
+        "empty_is_none": False,
+        "fold": fold,
+        "meaning": meaning,
+        "result_type": result_type,
+    }
+    cases = Case(Operand((2, 5, 3, 7), low, 2), dims=(1, 2)), Case(Operand((6, 11), low, 2), dims=(-1,), keep=True)
+    declared: type[Reduction] = type(kind, (Reduction,), namespace)
+    return operator(kind, dtypes, *cases)(declared)
+
+
+Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), _wide, ANY_TYPE)
+Mean = _reduction(
+    "mean", Fold(result="divide(float(a), float(count))"), lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims)
+)
+_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), _wide)
+Max = _reduction("max", _MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), dtypes=ANY_TYPE)
+Min = _reduction("min", _MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
+_reduction("any", Fold("a | b", 0, "bool(a)"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE)
+_reduction("all", Fold("a & b", 1, "bool(a)"), lambda x, dims: x.all(dims), lambda _: DType.BOOL, ANY_TYPE)
+_reduction("l1_norm", Fold(term="abs(a)"), lambda x, dims: abs(x).sum(dims))
+L2Norm = _reduction(
+    "l2_norm", Fold(term="T(a) * a", result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS
+)
+SumOfSquares = _reduction("sum_of_squares", Fold(term="T(a) * a"), lambda x, dims: (x * x).sum(dims))
+_reduction("log_of_sum", Fold(result="logarithm(float(a))"), lambda x, dims: np.log(x.sum(dims)), dtypes=FLOATS, low=0)
+
+
+@operator("log_sum_exp", FLOATS, Case(Operand((5, 3, 7), 90, 110), dims=(0, 2)))
+class LogSumExp(OverDims, Composite):
+    """log(sum(exp(x))) over `dims`, without overflow."""
+
+    dims: tuple[int, ...] | None = None
+    keep: bool = False
+    empty_is_none: bool = False
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        over = tuple(self.reduced_dims(len(x.shape))), True, True
+        peak = do(Max(*over), x)
+        shift = do(Where(), do(IsFinite(), peak), peak, do.number(0))
+        total = do(Sum(*over), do(Exp(), do(Sub(), x, shift)))
+        return do.reshape(do(Add(), do(Log(), total), shift), *self.reduced_shape(x.shape))
+
+
+@operator("variance", FLOATS, Case((5, 3, 7), dims=(1,), root=True), Case((5, 7), correction=0, keep=True))
+class Variance(OverDims, Composite):
+    """The variance, or its `root`, and the mean over `dims`."""
+
+    dims: tuple[int, ...] | None = None
+    keep: bool = False
+    empty_is_none: bool = False
+    correction: float = 1
+    root: bool = False
+
+    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        require_float(TensorSpec(x.shape, x.dtype))
+        dims = tuple(self.reduced_dims(len(x.shape)))
+        mean = do(Mean(dims, True, True), x)
+        freedom = float(max(math.prod(x.shape[dim] for dim in dims) - self.correction, 0))
+        spread = do(Div(), do(SumOfSquares(dims, self.keep, True), do(Sub(), x, mean)), do.number(freedom))
+        return [do(Sqrt(), spread) if self.root else spread, do.reshape(mean, *spread.shape)]
+
+
+@operator("position_of", NUMBERS, Case((5, 7), (5, 1), dim=1))
+class PositionOf(Operator):
+    """The first or last position along `dim` that holds its row's peak or a NaN: the second half of `extreme`."""
+
+    dim: int
+    last: bool = False
+
+    def infer(self, x: TensorSpec, peaks: TensorSpec) -> TensorSpec:
+        return TensorSpec(peaks.shape, DType.INT64)
+
+    def reference(self, x: Array, peaks: Array) -> Array:
+        found = (x == peaks) | np.isnan(x)
+        places = np.indices(x.shape)[self.dim]
+        pick, missing = (np.max, -1) if self.last else (np.min, value_range(DType.INT32)[1])
+        return np.asarray(pick(np.where(found, places, missing), self.dim, keepdims=True))
+
+    def lower(self, to: Lowering, x: Tensor, peaks: Tensor, *, out: Tensor) -> None:
+        fold = (_MAX._replace(identity=-1) if self.last else _MIN)._replace(term="is_peak ? position : identity")
+        fold_rows(to, fold, x, [self.dim % x.rank], out, in_floats=False, peaks=peaks)
+
+
+@operator(
+    "extreme",
+    NUMBERS,
+    Case((2, 5, 3, 7), dim=1, keep=True),
+    Case((6, 11), dim=-1, smallest=True, last=True, gives="position"),
+    Case((5, 7), gives="position"),
+)
+class Extreme(Composite):
+    """The largest or smallest along `dim`, or in the flattened tensor, and its first or `last` position."""
+
+    dim: int | None = None
+    keep: bool = False
+    smallest: bool = False
+    last: bool = False
+    gives: Literal["both", "position"] = "both"
+
+    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        dims = None if self.dim is None else (self.dim,)
+        shape = Max(dims, self.keep).reduced_shape(x.shape)
+        rows, dim = (do(Flatten(), x), 0) if self.dim is None or not x.shape else (x, self.dim)
+        require(rows.shape[dim], "an empty row has no largest or smallest element")
+        peaks = do((Min if self.smallest else Max)((dim,), True), rows)
+        position = do.reshape(do(PositionOf(dim, self.last), rows, peaks), *shape)
+        return [position] if self.gives == "position" else [do.reshape(peaks, *shape), position]

@@ -1,0 +1,111 @@
+"""Operators in which each result depends on a whole row: running totals and sorting."""
+
+import math
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import numbered_invocations
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rules import require, with_size, wrap_dim
+
+_BLOCK = 32
+
+
+def _around(tensor: Tensor, dim: int) -> Tensor:
+    """A row-major buffer as [outer, length, inner]."""
+    dim, shape = wrap_dim(dim, tensor.rank), tensor.shape or (1,)
+    return tensor.viewed((math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])))
+
+
+@operator(
+    "scan",
+    NUMBERS,
+    Case((2, 5, 3, 7), dim=1),
+    Case((3, 1100), dim=-1, exclusive=True, reverse=True),
+    Case(Operand((40, 3), 0.9, 1.1), product=True),
+)
+class Scan(Operator):
+    """Running sums, or products, along a dim."""
+
+    dim: int = 0
+    exclusive: bool = False
+    reverse: bool = False
+    product: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        wrap_dim(self.dim, x.rank)
+        return x if x.dtype.is_float or x.dtype is DType.INT32 else x._replace(dtype=DType.INT64)
+
+    def reference(self, x: Array) -> Array:
+        rows = np.moveaxis(np.atleast_1d(x), self.dim, -1)[..., :: -1 if self.reverse else 1]
+        started = np.concatenate([np.full((*rows.shape[:-1], 1), int(self.product)), rows], -1)
+        totals = started.cumprod(-1) if self.product else started.cumsum(-1)
+        totals = totals[..., :-1] if self.exclusive else totals[..., 1:]
+        return np.moveaxis(totals[..., :: -1 if self.reverse else 1], -1, self.dim).reshape(x.shape)
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        rows = _around(to.row_major(x), self.dim)
+        blocks = with_size(rows.shape, 1, ceil_div(rows.shape[1], _BLOCK))
+        grid = numbered_invocations(math.prod(blocks), to.limits)
+        form = {"BLOCK": _BLOCK, "PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
+        carried = None
+        if blocks[1] > 1:
+            totals = to.scratch("totals", blocks, DType.FLOAT32 if out.dtype.is_float else DType.INT32)
+            to.run(Kernel("scan", {"out": totals}, {"x": rows}, grid, form | {"TOTALS_ONLY": True}))
+            (carried,) = to.apply(Scan(1, exclusive=True, product=self.product), totals)
+        with to.staged(out, unless=out.is_row_major) as target:
+            writes, reads = {"out": target.viewed(rows.shape)}, {"x": rows, "carried": carried}
+            to.run(Kernel("scan", writes, reads, grid, form | {"TOTALS_ONLY": False}))
+
+
+@operator("top_k", NUMBERS, Case((2, 9, 3), dim=1, k=4), Case((5, 11), largest=False))
+class TopK(Operator):
+    """The `k` largest or smallest along a dim in order, or all of them, and their positions."""
+
+    k: int | None = None
+    dim: int = -1
+    largest: bool = True
+
+    def infer(self, x: TensorSpec) -> list[TensorSpec]:
+        require(x.rank, "a scalar has no order")
+        dim = wrap_dim(self.dim, x.rank)
+        k = x.shape[dim] if self.k is None else self.k
+        require(0 <= k <= x.shape[dim], f"it cannot take {k} of {x.shape[dim]} elements")
+        return [TensorSpec(with_size(x.shape, dim, k), dtype) for dtype in (x.dtype, DType.INT64)]
+
+    def reference(self, x: Array) -> list[Array]:
+        rows = np.moveaxis(x, self.dim, -1)
+        order = rows.argsort(stable=True)
+        if self.largest:  # equals still keep their order
+            order = rows.shape[-1] - 1 - rows[..., ::-1].argsort(stable=True)[..., ::-1]
+        positions = np.moveaxis(order[..., : self.k], -1, self.dim)
+        return [np.take_along_axis(x, positions, self.dim), positions]
+
+    def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
+        rows, (values, positions) = _around(to.row_major(x), self.dim), out
+        to.require_loops(ceil_div(rows.shape[1], LANES))
+        with (
+            to.staged(values, unless=values.is_row_major) as values,
+            to.staged(positions, unless=positions.is_row_major) as positions,
+        ):
+            writes = {"values": _around(values, self.dim), "indices": _around(positions, self.dim)}
+            grid = numbered_invocations(x.numel if values.numel else 0, to.limits)
+            to.run(Kernel("top_k", writes, {"x": rows}, grid, {"LARGEST": self.largest}))
+
+
+@operator("argsort", NUMBERS, Case((5, 11), dim=0))
+class Argsort(Composite):
+    """The positions that would sort a dim."""
+
+    dim: int = -1
+    largest: bool = False
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        return do.all(TopK(None, self.dim, self.largest), x)[1]

@@ -1,0 +1,82 @@
+"""The geometry of sliding windows, for convolution and pooling."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.program import Parameter
+from vkviz_runtime.kernel.tensor import to_index
+from vkviz_runtime.ops.rules import require
+
+SamePadding = Literal["upper", "lower"] | None  # which end gets the odd one, if padding is to keep the size
+
+
+class Window(NamedTuple):
+    """Each field has a number for each spatial dim."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape
+    after: Shape
+
+    @classmethod
+    def of(cls, kernel: Shape, stride: Shape, dilation: Shape, pads: Shape) -> "Window":
+        """One number stands for all dims. `pads` has one for both ends of each dim, or all starts and then all ends."""
+        count = len(kernel)
+        ends = (pads[:count], pads[count:]) if len(pads) == 2 * count else (per_dim("padding", pads, count),) * 2
+        window = cls(kernel, per_dim("stride", stride, count), per_dim("dilation", dilation, count), *ends)
+        require(count and min(*kernel, *window.stride, *window.dilation) > 0, "a kernel, stride or dilation is below 1")
+        return window
+
+    @property
+    def reach(self) -> Shape:
+        return tuple((size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True))
+
+    def padded_by(self, totals: Shape, odd_end: SamePadding) -> "Window":
+        before = tuple(total // 2 if odd_end == "upper" else total - total // 2 for total in totals)
+        return self._replace(before=before, after=tuple(map(int.__sub__, totals, before)))
+
+    def keeping_size(self, image: Shape, odd_end: SamePadding) -> "Window":
+        dims = zip(image, self.stride, self.reach, strict=True)
+        totals = tuple(max((ceil_div(size, step) - 1) * step + reach - size, 0) for size, step, reach in dims)
+        return self.padded_by(totals, odd_end) if odd_end else self
+
+    def positions(self, image: Shape, ceil: bool = False) -> Shape:
+        """How many windows fit. With `ceil` the last may hang over the end, if it starts inside."""
+        counts = []
+        for size, step, reach, before, after in zip(
+            image, self.stride, self.reach, self.before, self.after, strict=True
+        ):
+            room = size + before + after - reach
+            count = (ceil_div(room, step) if ceil else room // step) + 1
+            counts.append(count - (ceil and (count - 1) * step >= size + before))
+        require(min(counts) > 0, f"a window of {list(self.reach)} does not fit in {list(image)} with its padding")
+        return tuple(counts)
+
+    def for_shader(self) -> dict[str, Parameter]:
+        return {name: to_index(sizes) for name, sizes in self._asdict().items()} | {"taps": math.prod(self.kernel)}
+
+    def taps(self, counts: Shape) -> Iterator[tuple[Shape, tuple[Array, ...]]]:
+        """For the reference: each tap, and where it lies for each of `counts` windows, along each dim."""
+        for tap in np.ndindex(self.kernel):
+            dims = zip(counts, self.stride, tap, self.dilation, self.before, strict=True)
+            yield tap, tuple(np.arange(count) * step + at * gap - before for count, step, at, gap, before in dims)
+
+
+def per_dim(role: str, numbers: Shape, count: int) -> Shape:
+    require(len(numbers) in (1, count), f"its {role} {list(numbers)} does not fit {count} spatial dims")
+    return numbers * (count // len(numbers))
+
+
+def read_at(x: Array, places: tuple[Array, ...]) -> tuple[Array, Array]:
+    """For the reference: x on a grid of places over its last dims, and which of those are inside."""
+    grid, image = np.ix_(*places), x.shape[x.ndim - len(places) :]
+    inside = np.ones(tuple(map(len, places)), bool)
+    for place, size in zip(grid, image, strict=True):
+        inside &= (place >= 0) & (place < size)
+    return x[(..., *(place.clip(0, size - 1) for place, size in zip(grid, image, strict=True)))], inside

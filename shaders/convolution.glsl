@@ -1,0 +1,53 @@
+// Convolution as a matrix product whose left side is never stored. A row is an output pixel, a column an output
+// channel, a batch a group. The depth runs over the taps and, within each, over the group's channels in fours.
+// `weight` is prepacked as [groups, depth, columns]. The first SPATIAL axes are the image's.
+#include "lib/clamped.glsl"
+#include "lib/tile.glsl"
+
+const int CHANNEL_AXIS = SPATIAL;
+const int SPATIAL_AXES = (1 << SPATIAL) - 1;
+
+#define Row Index
+
+Index pixel_at(int m) { return unravel(m, out_size, SPATIAL_AXES | 2 << CHANNEL_AXIS, 0); }
+
+Row find_row(int group, int m) {
+  Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * group_channels);
+  EACH_AXIS(axis) if (axis < SPATIAL) at[axis] = TRANSPOSED ? at[axis] + before[axis] : at[axis] * stride[axis] - before[axis];
+  return at;
+}
+
+vec4 read_a(Row at, int k) {
+  int tap_depth = group_channels + 3 & ~3;
+  int tap_number = POINTWISE ? 0 : int(uint(k) / uint(tap_depth)), channel = k - tap_number * tap_depth;
+  Index tap = unravel(tap_number, kernel, SPATIAL_AXES, 0);
+  bool exists = k < depth;
+  EACH_AXIS(axis) {
+    if (axis >= SPATIAL) continue;
+    int position = at[axis] + (TRANSPOSED ? -tap[axis] : tap[axis]) * dilation[axis];
+    at[axis] = TRANSPOSED ? int(uint(position) / uint(stride[axis])) : position;
+    exists = exists && uint(at[axis]) < uint(x_size[axis]) && (!TRANSPOSED || at[axis] * stride[axis] == position);
+  }
+  at[CHANNEL_AXIS] += channel;
+  vec4 quad = WHOLE_QUADS ? load4_x(at, CHANNEL_AXIS) : window4_x(at, CHANNEL_AXIS);
+  return mix(vec4(0.0), quad, lessThan(channel + LANES, ivec4(exists ? group_channels : 0)));
+}
+
+vec4 read_b(int group, int k, int n) {
+  return k < depth ? load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0) : vec4(0.0);
+}
+
+void write(int group, int m, int n, vec4 sums) {
+  Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * columns + n);
+#ifdef HAS_bias
+  sums += window4_bias(along(0, at[CHANNEL_AXIS]), 0);
+#endif
+  sums = clamped(sums);
+#ifdef GROUPS_SHARE_QUADS
+  EACH_LANE(lane) if (n + lane < columns) store_out(plus(at, along(CHANNEL_AXIS, lane)), sums[lane]);
+#else
+  store4_out(at, CHANNEL_AXIS, sums);
+#endif
+}
+
+#include "lib/gemm.glsl"

@@ -1,0 +1,44 @@
+// Windows that slide over the first SPATIAL axes of x, for the four results of a quad at once.
+const int SPATIAL_AXES = (1 << SPATIAL) - 1;
+
+struct Tap {
+  x_T4 values;
+  bvec4 is_inside;  // x
+  bvec4 is_counted;  // x or its padding
+  ivec4 place;  // among the spatial positions of x
+};
+
+// The next index in a window, without a division.
+Index next_tap(Index tap) {
+  bool carries = true;
+  EACH_AXIS(axis) {
+    if (axis >= SPATIAL || !carries) continue;
+    carries = ++tap[axis] == kernel[axis];
+    if (carries) tap[axis] = 0;
+  }
+  return tap;
+}
+
+Tap load_tap(Index at, Index tap) {
+  ivec4 inside = ivec4(1), counted = ivec4(1), place = ivec4(0), along_quad;
+  int pitch = 1;
+  EACH_AXIS(axis) {
+    if (axis >= SPATIAL) continue;
+    ivec4 result = at[axis] + (axis == out_PACKED ? LANES : ivec4(0));
+    ivec4 position = result * stride[axis] - before[axis] + tap[axis] * dilation[axis], end = ivec4(x_size[axis]);
+    if (ADAPTIVE) {
+      position = result * x_size[axis] / out_size[axis] + tap[axis];
+      end = ((result + 1) * x_size[axis] + out_size[axis] - 1) / out_size[axis];
+    }
+    inside &= ivec4(lessThan(uvec4(position), uvec4(end)));
+    counted &= ivec4(lessThan(position, end + after[axis]));
+    place += position * pitch;
+    pitch *= x_size[axis];
+    at[axis] = position.x;
+    if (axis == out_PACKED) along_quad = position;
+  }
+  x_T4 values;
+  if (out_PACKED >= SPATIAL) values = load4_x(at, out_PACKED);
+  else EACH_LANE(lane) values[lane] = load_x(with_axis(at, out_PACKED, along_quad[lane]));
+  return Tap(values, bvec4(inside), bvec4(counted), place);
+}

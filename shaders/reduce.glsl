@@ -1,0 +1,36 @@
+// COMBINE over each row's TERMs, then RESULT. One number for each chunk of a row goes to a flat buffer.
+#include "lib/math.glsl"
+#include "lib/rows.glsl"
+#include "lib/transcendental.glsl"
+
+T combine(T a, T b) { return COMBINE; }
+ROW_REDUCTION(row_total, T, T4, TO_WORD, FROM_WORD, combine)
+
+void main() {
+  Worker worker = find_worker();
+  T4 totals = T4(identity);
+  EACH_ITEM(i) {
+    Item item = find_item(worker, i);
+    x_T4 quad = load4_x(item.at, VECTOR_AXIS);
+#ifdef HAS_peaks
+    peaks_T4 peaks = load4_peaks(item.at, VECTOR_AXIS);
+#endif
+    EACH_LANE(lane) {
+      x_T a = quad[lane];
+#ifdef HAS_peaks
+      // For argmax: the term is the position of an element that equals its row's peak.
+      int position = ravel(with_axis(item.at, VECTOR_AXIS, item.at[VECTOR_AXIS] + lane), x_size) / position_stride % row_length;
+      bool is_peak = a == peaks[lane] || isnan(float(a));
+#endif
+      if (item.is_real[lane]) totals[lane] = combine(totals[lane], T(TERM));
+    }
+  }
+  totals = row_total(worker, totals);
+
+  if (!leads(worker)) return;
+  [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {
+    int row = row_number(worker, lane);
+    T a = totals[lane];
+    if (row >= 0) store_out(along(0, row * chunks + worker.chunk), out_T(RESULT));
+  }
+}

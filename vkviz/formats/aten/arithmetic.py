@@ -1,0 +1,171 @@
+"""ATen's elementwise operators and reductions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from vkviz.formats.draft import RESULT_TYPE, Call, Table, UnsupportedError, call, refuse_unless
+
+_SAME_NAME = """
+    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh eq erf erfc
+    exp exp2 expm1 floor fmod ge gt hardswish le lerp log log10 log1p log2 log_sigmoid logical_and logical_not logical_or
+    logical_xor lt maximum minimum mish mul ne neg pow reciprocal relu remainder rsqrt sigmoid sign silu sin sinh sqrt
+    square tan tanh trunc where
+"""
+_OTHER_NAME = {
+    "__and__": "bitwise_and",
+    "__iand__": "bitwise_and",
+    "__or__": "bitwise_or",
+    "__ior__": "bitwise_or",
+    "__xor__": "bitwise_xor",
+    "__lshift__": "shift_left",
+    "__rshift__": "shift_right",
+    "bitwise_left_shift": "shift_left",
+    "bitwise_right_shift": "shift_right",
+    "_prelu_kernel": "prelu",
+    "clamp_max": "minimum",
+    "clamp_min": "maximum",
+    "floor_divide": "div_floor",
+    "hardsigmoid": "hardsigmoid",
+    "isfinite": "is_finite",
+    "isinf": "is_inf",
+    "isnan": "is_nan",
+    "multiply": "mul",
+    "prelu": "channel_prelu",
+    "special_erf": "erf",
+    "true_divide": "div",
+    # Python's own operators, on sizes
+    "and": "logical_and",
+    "or": "logical_or",
+    "floordiv": "div_floor",
+    "mod": "remainder",
+    "sym_max": "maximum",
+    "sym_min": "minimum",
+    "sym_not": "logical_not",
+    "sym_ite": "where",
+    "truediv": "div",
+}
+_SELU = {"alpha": 1.6732632423543772, "scale": 1.0507009873554805}
+_LARGEST_FLOAT = 3.4028234663852886e38
+
+
+def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Call:
+    refuse_unless(rounding_mode in (None, "floor", "trunc"), f"the rounding mode {rounding_mode!r} is unknown")
+    return call(f"div_{rounding_mode}" if rounding_mode else "div", a, b)
+
+
+def _clamp(x: Any, min: Any = None, max: Any = None) -> Call:
+    if min is None or max is None:
+        return call("minimum", x, max) if min is None else call("maximum", x, min)
+    return call("clamp", x, min, max)
+
+
+def _round(x: Any, decimals: int = 0) -> Call:
+    refuse_unless(not decimals, "it rounds to decimals")
+    return call("round", x)
+
+
+def _nan_to_num(x: Any, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Call:
+    high, low = _LARGEST_FLOAT if posinf is None else posinf, -_LARGEST_FLOAT if neginf is None else neginf
+    return call("nan_to_num", x, nan=nan or 0, high=high, low=low)
+
+
+def _dims(dim: Any) -> Any:
+    return dim if dim is None or isinstance(dim, list | tuple) else [dim]
+
+
+def _reducing(kind: str) -> Callable[..., Call]:
+    return lambda x, dim=None, keepdim=False, dtype=None: call(kind, x, dims=_dims(dim), keep=keepdim)
+
+
+def _of_all(kind: str) -> Callable[..., Call]:
+    """The overload without dims, in which a dtype comes second."""
+    return lambda x, dtype=None: call(kind, x)
+
+
+def _extreme(x: Any, dim: Any = None, keepdim: bool = False, *, kind: str) -> Call:
+    if dim is None or not isinstance(dim, int):
+        return call(kind, x) if dim is None else call(f"{kind}imum", x, dim)
+    return call("extreme", x, dim=dim, keep=keepdim, smallest=kind == "min")
+
+
+def _position(x: Any, dim: Any = None, keepdim: bool = False, *, smallest: bool) -> Call:
+    return call("extreme", x, dim=dim, keep=keepdim, smallest=smallest, gives="position")
+
+
+def _variance(
+    x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False, *, root: bool, unbiased: bool = True
+) -> Call:
+    """The older overloads have a bool, `unbiased`, where the newer has a correction."""
+    dim, correction = (None, dim) if isinstance(dim, bool) else (dim, correction)
+    freedom = float(unbiased if correction is None else correction)
+    return call("variance", x, dims=_dims(dim), keep=keepdim, correction=freedom, root=root)
+
+
+def _norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
+    if ord not in (None, 1, 2):
+        raise UnsupportedError(f"only the 1-norm and the 2-norm are supported, not {ord}")
+    return call("l1_norm" if ord == 1 else "l2_norm", x, dims=_dims(dim), keep=keepdim)
+
+
+def _sort(x: Any, *arguments: Any, dim: int = -1, descending: bool = False, stable: Any = None, kind: str) -> Call:
+    """Every sort here is stable."""
+    given = [each for each in arguments[-2:] if each is not None]
+    dim, descending = (*given, *(dim, descending)[len(given) :])
+    return call(kind, x, dim=dim, largest=descending)
+
+
+ARITHMETIC: Table = {
+    **{name: partial(call, name) for name in _SAME_NAME.split()},
+    **{name: partial(call, kind) for name, kind in _OTHER_NAME.items()},
+    "add": lambda a, b, alpha=1: call("add", a, b, alpha=alpha),
+    "sub": lambda a, b, alpha=1: call("sub", a, b, alpha=alpha),
+    "rsub": lambda a, b, alpha=1: call("rsub", a, b, alpha=alpha),
+    "div": _divide,
+    "addcmul": lambda a, b, c, value=1: call("mul_add", a, b, c, alpha=value),
+    "addcdiv": lambda a, b, c, value=1: call("div_add", a, b, c, alpha=value),
+    "round": _round,
+    "clamp": _clamp,
+    "clip": _clamp,
+    "nan_to_num": _nan_to_num,
+    "masked_fill": lambda x, mask, value: call("where", mask, value, x),
+    "hardtanh": lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
+    "relu6": lambda x: _clamp(x, 0, 6),
+    "leaky_relu": lambda x, negative_slope=0.01: call("leaky_relu", x, slope=negative_slope),
+    "threshold": lambda x, threshold, value: call("threshold", x, limit=threshold, value=value),
+    "hardshrink": lambda x, lambd=0.5: call("hardshrink", x, limit=lambd),
+    "softshrink": lambda x, lambd=0.5: call("softshrink", x, limit=lambd),
+    "elu": lambda x, alpha=1, scale=1, input_scale=1: call("elu", x, alpha=alpha, scale=scale, input_scale=input_scale),
+    "selu": lambda x: call("elu", x, **_SELU),
+    "celu": lambda x, alpha=1: call("elu", x, alpha=alpha, input_scale=1 / alpha if alpha else math.inf),
+    "gelu": lambda x, approximate="none": call({"none": "gelu", "tanh": "gelu_tanh"}[approximate], x),
+    "softplus": lambda x, beta=1, threshold=20: call("softplus", x, beta=beta, limit=threshold),
+    "glu": lambda x, dim=-1: call("glu", x, dim=dim),
+    "sym_float": lambda x: call("cast", x, dtype="float64"),
+    "sym_int": lambda x: call("cast", x, dtype="int64"),
+    "sym_sum": lambda terms: call("fold", *terms, by="sum"),
+    **{kind: _reducing(kind) for kind in ("sum", "mean", "prod", "any", "all")},
+    **{
+        f"{kind}.{overload}": _of_all(kind) for kind in ("sum", "mean", "prod") for overload in ("default", "dtype_out")
+    },
+    "prod.out": _of_all("prod"),
+    "amax": _reducing("max"),
+    "amin": _reducing("min"),
+    "logsumexp": _reducing("log_sum_exp"),
+    **{kind: partial(_extreme, kind=kind) for kind in ("max", "min")},
+    "argmax": partial(_position, smallest=False),
+    "argmin": partial(_position, smallest=True),
+    **{name: partial(_variance, root=name.startswith("std")) for name in ("var", "std", "var_mean", "std_mean")},
+    "linalg_vector_norm": _norm,
+    "norm": _norm,
+    "cumsum": lambda x, dim, dtype=None: call("scan", x, dim=dim),
+    "cumprod": lambda x, dim, dtype=None: call("scan", x, dim=dim, product=True),
+    "diff": lambda x, n=1, dim=-1, prepend=None, append=None: call("diff", x, prepend, append, order=n, dim=dim),
+    "topk": lambda x, k, dim=-1, largest=True, sorted=True: call("top_k", x, k=k, dim=dim, largest=largest),
+    "sort": partial(_sort, kind="top_k"),
+    "argsort": partial(_sort, kind="argsort"),
+    **dict.fromkeys(
+        ("to", "_to_copy", "_to_dim_order_copy", "type_as"), lambda x, *_, **__: call("cast", x, dtype=RESULT_TYPE)
+    ),
+}

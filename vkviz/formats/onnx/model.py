@@ -1,0 +1,191 @@
+"""An ONNX model as a Graph."""
+
+import ast
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import inliner, version_converter
+
+from vkviz.formats.draft import Call, Draft, refusing, translate
+from vkviz.formats.onnx.table import ONNX
+from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights
+from vkviz.formats.provenance import innermost_frame
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, TensorSpec, Weight
+from vkviz_runtime.graph.weights import MappedFile
+
+_OLDEST_OPSET = 11
+_CONVERTED_TO = 13
+_STANDARD = ("", "ai.onnx")
+_CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_LIBRARY_ERRORS = (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+def read(file: MappedFile, method: str | None) -> Graph:
+    if method:
+        raise InputError(f"it has no method {method!r}: an ONNX model has only one graph")
+    try:
+        model = parse_without_weights(file)
+    except DecodeError as error:
+        raise ValueError("it is not an ONNX model") from error
+    if not model.graph.output:
+        raise ValueError("it has no graph with outputs")
+    reader = _GraphReader(_expanded(_recent(model)), Weights(file))
+    try:
+        reader.read()
+    except (TypeError, AttributeError) as error:
+        raise ValueError(f"a field holds the wrong kind of value: {error}") from error
+    return reader.draft.finish(dims=tuple(reader.dims.values()), path=file.path)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=_OLDEST_OPSET)
+
+
+def _recent(model: onnx.ModelProto) -> onnx.ModelProto:
+    if _opset(model) >= _OLDEST_OPSET:
+        return model
+    try:
+        return version_converter.convert_version(model, _CONVERTED_TO)
+    except (*_LIBRARY_ERRORS, version_converter.ConvertError) as error:
+        raise InputError(
+            f"it uses opset {_opset(model)}, which the onnx package could not convert; "
+            f"export it with opset {_OLDEST_OPSET} or later"
+        ) from error
+
+
+def _expanded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With the bodies of its own functions, and of standard operators that have one and no row, in place of calls."""
+    try:
+        model = inliner.inline_local_functions(model) if model.functions else model
+    except _LIBRARY_ERRORS as error:
+        raise ValueError(f"its functions cannot be expanded: {error}") from error
+    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ONNX.keys() - {"Constant"}
+    if defined := [("", name) for name in unknown if _has_body(name)]:
+        with suppress(*_LIBRARY_ERRORS):  # they then stay, as unknown operators
+            typed = onnx.shape_inference.infer_shapes(model)
+            return inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+    return model
+
+
+def _has_body(name: str) -> bool:
+    schema: Any = isinstance(name, str) and onnx.defs.has(name) and onnx.defs.get_schema(name)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+class _GraphReader:
+    def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
+        self.graph = model.graph
+        self.opset = _opset(model)
+        self.weights = weights
+        self.draft = Draft()
+        self.dims: dict[str, Dim] = {}
+        self.known: dict[str, Ref] = {}
+
+    def read(self) -> None:
+        stored = {tensor.name for tensor in self.graph.initializer}
+        for port in self.graph.input:
+            if port.name not in stored:
+                self._input(port)
+        for tensor in self.graph.initializer:
+            self._constant(tensor.name, self.weights.of(tensor))
+        for node in self.graph.node:
+            self._node(node)
+        for port in self.graph.output:
+            code = port.type.tensor_type.elem_type
+            self.draft.output(self._value(port.name), element_type(code).dtype if code else None)
+
+    def _value(self, name: str) -> Ref:
+        if name not in self.known:
+            raise ValueError(f"{name} is read before any node writes it")
+        return self.known[name]
+
+    def _input(self, port: onnx.ValueInfoProto) -> None:
+        tensor = port.type.tensor_type
+        if not tensor.HasField("shape"):
+            raise InputError(f"its input {port.name} is not a tensor of known rank")
+        shape, sizes = [], {}
+        for dim, size in enumerate(tensor.shape.dim):
+            if size.HasField("dim_value") and size.dim_value >= 0:
+                shape.append(size.dim_value)
+                continue
+            name = size.dim_param if size.dim_param not in ("", "?") else f"{port.name}.{dim}"
+            shape.append(self.dims.setdefault(name, Dim(name, _usual_size(name, dim, len(tensor.shape.dim)))).default)
+            sizes[dim] = Size(name)
+        self.known[port.name] = Ref(self.draft.unique(port.name))
+        spec = TensorSpec(tuple(shape), element_type(tensor.elem_type).dtype)
+        self.draft.inputs.append(Input(self.known[port.name].value, spec, sizes))
+
+    def _constant(self, name: str, weight: Weight) -> None:
+        self.known[name] = self.draft.constant(weight, self.draft.unique(name))
+
+    def _node(self, node: onnx.NodeProto) -> None:
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        is_standard = node.domain in _STANDARD
+        if is_standard and node.op_type == "Constant" and (weight := _constant_in(attributes)):
+            self._constant(node.output[0], weight)
+            return
+        operands = [self._value(name) if name else None for name in node.input]
+        results = list(node.output)
+        while results and not results[-1]:
+            results.pop()
+        facts = {entry.key: entry.value for entry in node.metadata_props}
+        refs = self.draft.node(
+            self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type),
+            node.op_type if is_standard else f"{node.domain}.{node.op_type}",
+            self._translator(node.op_type, operands, attributes, len(results)) if is_standard else None,
+            operands,
+            [Format()] * len(results),
+            module=_module_path(facts.get("pkg.torch.onnx.name_scopes", ""), node.name),
+            source_line=innermost_frame(facts.get("pkg.torch.onnx.stack_trace", "")),
+        )
+        self.known.update(zip(results, refs, strict=True))
+        self.draft.aliases.update((name, ref.value) for name, ref in zip(results, refs, strict=True) if name)
+
+    def _translator(
+        self, op: str, operands: list[Ref | None], attributes: dict[str, Any], results: int
+    ) -> Callable[[], Call] | None:
+        if op not in ONNX:
+            return refusing("branches and loops cannot be run") if op in ("If", "Loop", "Scan") else None
+        context = {key: value for key, value in (("opset", self.opset), ("results", results)) if key in _takes(op)}
+        return partial(translate, ONNX[op], operands, attributes | context)
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return self.weights.of(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@cache
+def _takes(op: str) -> set[str]:
+    return set(inspect.signature(ONNX[op]).parameters)
+
+
+def _constant_in(attributes: dict[str, Any]) -> Weight | None:
+    for name, dtype in _CONSTANT_TYPES.items():
+        if name in attributes:
+            return Weight.of(np.asarray(attributes[name], dtype))
+    weight = attributes.get("value")
+    return weight if isinstance(weight, Weight) else None
+
+
+def _usual_size(name: str, dim: int, rank: int) -> int:
+    """A file gives no example, so this is a size that most models accept."""
+    if dim == 0 or "batch" in name.lower():
+        return 1
+    is_image = rank == 4 and not any(word in name.lower() for word in ("seq", "len", "past"))
+    return (3 if dim == 1 else 224) if is_image else 16
+
+
+def _module_path(scopes: str, node_name: str) -> str:
+    """PyTorch's newer exporter lists the modules, and then the node; its older one names a node by its path."""
+    with suppress(ValueError, SyntaxError, TypeError, LookupError, MemoryError):
+        return str(ast.literal_eval(scopes)[-2])
+    return node_name.strip("/").rpartition("/")[0].replace("/", ".")

@@ -1,0 +1,113 @@
+"""A model's weights, left where they are: in the file, or in files beside it."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Weight
+from vkviz_runtime.graph.weights import MappedFile
+
+_TYPES = {
+    **{getattr(TensorProto, name.upper()): name for name in ("bool", "uint8", "int8", "int16", "int32", "int64")},
+    TensorProto.FLOAT16: "float16",
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+    TensorProto.BFLOAT16: BFLOAT16,
+}
+_PATH_TO_WEIGHT_BYTES = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and tensor.raw_data
+_SMALL_BYTES = 1024  # these stay in the message, for the onnx package's own shape inference
+_VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+def element_type(code: int) -> StoredType:
+    return stored_type(_TYPES, code)
+
+
+def parse_without_weights(file: MappedFile) -> ModelProto:
+    """Protobuf would copy every weight. Each large one is instead made external, with the model as its data file."""
+    return ModelProto.FromString(_lightened(file.bytes, range(len(file.bytes)), _PATH_TO_WEIGHT_BYTES))
+
+
+def _lightened(data: memoryview, message: range, path: tuple[int, ...]) -> bytes:
+    kept: list[bytes | memoryview] = []
+    for number, whole, content in _fields(data, message):
+        if number != path[0] or len(content) <= _SMALL_BYTES:
+            kept.append(data[whole.start : whole.stop])
+        elif path[1:]:
+            inner = _lightened(data, content, path[1:])
+            kept += [_varint(number << 3 | _SIZED), _varint(len(inner)), inner]
+        else:
+            place = {"location": "", "offset": content.start, "length": len(content)}
+            entries = [{"key": key, "value": str(value)} for key, value in place.items()]
+            kept.append(TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries).SerializeToString())
+    return b"".join(kept)
+
+
+def _fields(data: memoryview, message: range) -> Iterator[tuple[int, range, range]]:
+    """Each field's number, all its bytes, and its content."""
+    at = message.start
+    while at < message.stop:
+        key, start = _read_varint(data, at)
+        if key & 7 in _FIXED_BYTES:
+            size = _FIXED_BYTES[key & 7]
+        elif key & 7 in (_VARINT, _SIZED):
+            size, start = _read_varint(data, start)
+            size = size if key & 7 == _SIZED else 0
+        else:
+            raise ValueError("it is not an ONNX model")
+        if start + size > message.stop:
+            raise ValueError("it is cut short, or is not an ONNX model")
+        yield key >> 3, range(at, start + size), range(start, start + size)
+        at = start + size
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    number = 0
+    for place, byte in enumerate(data[at : at + 10]):
+        number |= (byte & 127) << 7 * place
+        if byte < 128:
+            return number, at + place + 1
+    raise ValueError("it is cut short, or is not an ONNX model")
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+class Weights:
+    def __init__(self, file: MappedFile) -> None:
+        self._file = file
+        self._open = cache(self._open_beside)
+
+    def of(self, tensor: TensorProto) -> Weight:
+        stored, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return Weight.of(np.asarray(numpy_helper.to_array(tensor), stored.dtype))
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        start, needed = int(place.get("offset", 0)), int(np.prod(shape, dtype=object)) * stored.itemsize
+        source = partial(self._bytes, place["location"], start, needed)
+        return stored_weight(source, int(place.get("length", needed)), stored, shape)
+
+    def _bytes(self, location: str, start: int, size: int) -> memoryview:
+        data = self._open(location).bytes
+        if not 0 <= start <= len(data) - size:
+            raise InputError(f"{location} is too short for the weights of {self._file.path.name}")
+        return data[start : start + size]
+
+    def _open_beside(self, location: str) -> MappedFile:
+        if not location:
+            return self._file
+        relative, model = Path(location), self._file.path
+        path = model.parent / relative
+        # A link may lead where the model's own link does, as in a download cache, and nowhere else.
+        allowed = model.parent.resolve(), model.resolve().parent
+        if relative.anchor or ".." in relative.parts or not any(map(path.resolve().is_relative_to, allowed)):
+            raise InputError(f"{model.name} wants weights from {location!r}, which is outside its folder")
+        if not path.is_file():
+            raise InputError(f"{model.name} keeps its weights in {location}, which is not beside it")
+        return MappedFile(path)

@@ -1,0 +1,95 @@
+"""The zip file around a .pt2: its graphs, and where its weights are."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+import msgspec
+
+from vkviz.formats.pt2 import schema
+from vkviz.formats.pt2.sizes import hinted
+from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Weight
+from vkviz_runtime.graph.weights import MappedFile
+
+_TYPES = {
+    **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"], start=1)),
+    12: "bool",
+    13: BFLOAT16,
+}
+_LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which the data follows
+_LARGEST_JSON = 2**30
+_OLD_GRAPH = "serialized_exported_program.json"
+
+Decoded = TypeVar("Decoded")
+
+
+def scalar_type(code: int) -> StoredType:
+    return stored_type(_TYPES, code)
+
+
+class Archive:
+    def __init__(self, file: MappedFile) -> None:
+        self._file = file
+        try:
+            with zipfile.ZipFile(file.path) as archive:
+                entries = archive.infolist()
+        except (zipfile.BadZipFile, NotImplementedError) as error:
+            raise ValueError("it is not a whole zip archive") from error
+        # All lies in one folder, whose name varies.
+        self._entries = {each.filename.split("/", 1)[-1]: each for each in entries}
+        paths = map(PurePosixPath, self._entries)
+        self._graphs = {path.stem: str(path) for path in paths if path.match("models/*.json")}
+        self._graphs = self._graphs or ({"model": _OLD_GRAPH} if _OLD_GRAPH in self._entries else {})
+        if not self._graphs:
+            raise InputError("it holds no exported program; save one with torch.export.save")
+        if "byteorder" in self._entries and self._read("byteorder") != b"little":
+            raise InputError("it was saved on a big-endian machine")
+
+    @property
+    def models(self) -> list[str]:
+        return list(self._graphs)
+
+    def program(self, model: str) -> schema.Program:
+        return self._decoded(self._graphs[model], schema.Program)
+
+    def weights(self, model: str) -> dict[str, Weight]:
+        """Those that are stored as plain bytes."""
+        found = {}
+        for kind in ("weights", "constants"):
+            if (config := f"data/{kind}/{model}_{kind}_config.json") in self._entries:
+                for name, stored in self._decoded(config, schema.StoredTensors).config.items():
+                    if stored.tensor_meta and not stored.use_pickle:
+                        entry = f"data/{kind}/{stored.path_name}"
+                        found[name] = weight(
+                            partial(self._read, entry), self._entries[entry].file_size, stored.tensor_meta
+                        )
+        return found
+
+    def _decoded(self, entry: str, kind: type[Decoded]) -> Decoded:
+        if self._entries[entry].file_size > _LARGEST_JSON:
+            raise InputError(f"its {entry} is larger than the limit of {_LARGEST_JSON:,} bytes")
+        return msgspec.json.decode(self._read(entry), type=kind)
+
+    def _read(self, name: str) -> memoryview:
+        entry, data = self._entries[name], self._file.bytes
+        try:
+            if entry.compress_type != zipfile.ZIP_STORED:  # torch stores; someone has zipped it again
+                with zipfile.ZipFile(self._file.path) as archive:
+                    return memoryview(archive.read(entry))
+            start = entry.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data, entry.header_offset))
+        except (struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+            raise InputError(f"the entry {name} of {self._file.path.name} is damaged") from error
+        if start + entry.file_size > len(data):
+            raise InputError(f"the entry {name} of {self._file.path.name} is cut short")
+        return data[start : start + entry.file_size]
+
+
+def weight(source: Callable[[], memoryview], size: int | None, meta: schema.TensorMeta) -> Weight:
+    shape, strides = tuple(map(hinted, meta.sizes)), list(map(hinted, meta.strides))
+    return stored_weight(source, size, scalar_type(meta.dtype), shape, strides, hinted(meta.storage_offset))

@@ -1,0 +1,240 @@
+"""An exported program as a Graph."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import msgspec
+import numpy as np
+
+from vkviz.formats.aten import AtenName
+from vkviz.formats.draft import Call, Draft, call
+from vkviz.formats.provenance import innermost_frame
+from vkviz.formats.pt2 import schema
+from vkviz.formats.pt2.aliasing import Alias, Aliases
+from vkviz.formats.pt2.archive import Archive, scalar_type, weight
+from vkviz.formats.pt2.schema import untag
+from vkviz.formats.pt2.sizes import dim_of, hinted, tie_of
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Ref, TensorSpec, Weight
+from vkviz_runtime.graph.weights import MappedFile
+
+# These only set a mode that means nothing at inference, and call the body that they are given.
+_WRAPPERS = {"torch.ops.higher_order.wrap_with_set_grad_enabled", "torch.ops.higher_order.wrap_with_autocast"}
+_VIEWS = set(
+    """_unsafe_view alias as_strided broadcast_to chunk detach diagonal expand expand_as lift_fresh moveaxis movedim mT
+    narrow numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims t transpose unbind unflatten
+    unfold unsqueeze view view_as""".split()  # noqa: SIM905
+)
+_VIEWS_IF_POSSIBLE = {"reshape", "flatten", "reshape_as"}
+_SELF_IF_POSSIBLE = {"contiguous", "to", "type_as", "dropout", "feature_dropout"}
+
+
+def read(file: MappedFile, method: str | None) -> Graph:
+    archive = Archive(file)
+    model = method or ("model" if "model" in archive.models else archive.models[0])
+    if model not in archive.models:
+        raise InputError(f"it has no model {model!r}; its models are {', '.join(archive.models)}")
+    try:
+        reader = _ProgramReader(archive.program(model), archive.weights(model))
+        reader.read()
+    except (msgspec.DecodeError, TypeError, AttributeError, OverflowError) as error:
+        raise ValueError(f"its JSON is not an exported program: {error}") from error
+    methods = tuple(archive.models) if len(archive.models) > 1 else ()
+    return reader.draft.finish(
+        dims=tuple(reader.dims.values()), path=file.path, method=model * bool(methods), methods=methods
+    )
+
+
+class _Scope:
+    """The names of one graph body."""
+
+    def __init__(self, body: schema.Body) -> None:
+        self.body = body
+        self.known: dict[str, Any] = {}  # an Alias for a tensor, a Ref or a number for a size
+
+
+class _ProgramReader:
+    def __init__(self, program: schema.Program, weights: dict[str, Weight]) -> None:
+        self.program = program
+        self.weights = weights
+        self.draft = Draft()
+        self.aliases = Aliases(self.draft)
+        self.dims: dict[str, Dim] = {}
+        self.stored: dict[str, tuple[Ref, Alias]] = {}
+
+    def read(self) -> None:
+        module = self.program.graph_module
+        scope = _Scope(module.graph)
+        for argument, spec in zip(module.graph.inputs, module.signature.input_specs, strict=True):
+            self._input(scope, argument, *untag(spec))
+        results = self._run(scope)
+        for result, spec in zip(results, module.signature.output_specs, strict=True):
+            role, details = untag(spec)
+            if role == "user_output" and result is not None:
+                value = self._current(result)
+                self.draft.output(value, self.draft.formats.get(self.draft.name_of(value), Format()).dtype)
+            elif role in ("buffer_mutation", "parameter_mutation"):
+                target = self.stored[details.get("buffer_name") or details["parameter_name"]][1]
+                self.aliases.write(target, self._current(result), "output")
+        for first, alias in self.stored.values():
+            if (last := self.aliases.read(alias)) != first:
+                self.draft.overwrite(first, last)
+
+    def _input(self, scope: _Scope, argument: schema.Tagged, role: str, details: schema.Tagged) -> None:
+        if not (names := _names(argument)):
+            return
+        name, meta = names[0], scope.body.tensor_values.get(names[0])
+        if role == "user_input":
+            port = self._tensor_input(name, meta) if meta else self._size_input(name, scope.body)
+            self.draft.inputs.append(port)
+            scope.known[name] = Alias(Ref(port.name)) if meta else Ref(port.name)
+        elif meta:
+            key = next(value for field, value in details.items() if field.endswith("_name"))
+            stored = self.weights.get(key) or weight(partial(_pickled, key), None, meta)
+            ref = self.draft.constant(stored, self.draft.unique(key))
+            self.draft.aliases[name] = ref.value
+            scope.known[name] = Alias(ref)
+            self.stored[key] = ref, scope.known[name]
+
+    def _tensor_input(self, name: str, meta: schema.TensorMeta) -> Input:
+        shape = tuple(map(hinted, meta.sizes))
+        ties = {dim: tie for dim, size in enumerate(meta.sizes) if (tie := tie_of(size))}
+        for dim, tie in ties.items():
+            self.dims.setdefault(tie.dim, dim_of(tie, shape[dim], self.program.range_constraints))
+        return Input(self.draft.unique(name), TensorSpec(shape, scalar_type(meta.dtype).dtype), ties)
+
+    def _size_input(self, name: str, body: schema.Body) -> Input:
+        example = Weight.of(np.asarray(hinted(body.sym_int_values[name]), np.int64))
+        return Input(self.draft.unique(name), example.spec, example=example)
+
+    def _run(self, scope: _Scope) -> list[Any]:
+        for node in scope.body.nodes:
+            arguments = [(each, self._argument(scope, each.arg)) for each in node.inputs]
+            names = [name for output in node.outputs for name in _names(output)]
+            if node.target in _WRAPPERS:
+                results = self._inline([value for _, value in arguments])
+            else:
+                results = self._node(scope, node, arguments, names)
+            scope.known.update(zip(names, results, strict=False))
+        return [self._argument(scope, output) for output in scope.body.outputs]
+
+    def _inline(self, arguments: list[Any]) -> list[Any]:
+        at = [isinstance(each, schema.Body) for each in arguments].index(True)
+        scope = _Scope(arguments[at])
+        scope.known.update(zip((_names(each)[0] for each in scope.body.inputs), arguments[at + 1 :], strict=True))
+        return self._run(scope)
+
+    def _node(
+        self, scope: _Scope, node: schema.Node, arguments: list[tuple[schema.Argument, Any]], names: list[str]
+    ) -> Sequence[Any]:
+        op = node.target.removeprefix("torch.ops.")
+        aten, metas = AtenName.parse(op), [scope.body.tensor_values.get(name) for name in names]
+        positional = [self._current(value) for each, value in arguments if each.kind != 2]
+        named = {each.name: self._current(value) for each, value in arguments if each.kind == 2}
+        name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(aten.stem)
+        translation = aten.translator(positional, named)
+        refs = self.draft.node(
+            name,
+            op,
+            translation,
+            [positional, list(named.values())],
+            [Format(scalar_type(meta.dtype).dtype if meta else None) for meta in metas],
+            module=_module_path(node.metadata.get("nn_module_stack", "")),
+            source_line=innermost_frame(node.metadata.get("stack_trace", "")),
+        )
+        self.draft.aliases.update(
+            (alias, ref.value) for alias, ref in zip(names, refs, strict=True) if alias != ref.value
+        )
+        self.draft.symbolic.update(ref.value for ref, meta in zip(refs, metas, strict=True) if meta is None)
+        first = arguments[0][1] if arguments else None
+        if not (translation and self.draft.nodes[-1].kind and isinstance(first, Alias) and metas and metas[0]):
+            return [Alias(ref) if meta else ref for ref, meta in zip(refs, metas, strict=True)]
+        source = scope.body.tensor_values[_names(arguments[0][0].arg)[0]]
+        return self._results(aten, translation(), first, source, refs, metas[0])
+
+    def _results(
+        self,
+        aten: AtenName,
+        translated: Call,
+        first: Alias,
+        source: schema.TensorMeta,
+        refs: list[Ref],
+        result: schema.TensorMeta,
+    ) -> list[Alias]:
+        """Tensors that share the first operand's storage as they would in PyTorch."""
+        name = aten.name.removesuffix("_") if aten.is_in_place else aten.name
+        if name in _SELF_IF_POSSIBLE and (source.dtype, source.strides) == (result.dtype, result.strides):
+            return [self.aliases.view_of(first, refs[0], call("copy", None), 0, 1)]
+        if name in _VIEWS or (name in _VIEWS_IF_POSSIBLE and (_is_dense(source) or not _is_dense(result))):
+            return [self.aliases.view_of(first, ref, translated, piece, len(refs)) for piece, ref in enumerate(refs)]
+        if aten.is_in_place:
+            self.aliases.write(first, refs[0], refs[0].value)
+            return [first]
+        return list(map(Alias, refs))
+
+    def _current(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._current, value))
+        return self.aliases.read(value) if isinstance(value, Alias) else value
+
+    def _argument(self, scope: _Scope, tagged: schema.Tagged) -> Any:
+        tag, content = untag(tagged)
+        match tag:
+            case "as_tensor":
+                return scope.known[content["name"]]
+            case "as_name":
+                return scope.known[content]
+            case "as_tensors":
+                return [scope.known[each["name"]] for each in content]
+            case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
+                return self._argument(scope, content)
+            case "as_sym_ints" | "as_sym_bools" | "as_sym_floats" | "as_optional_tensors":
+                return [self._argument(scope, each) for each in content]
+            case "as_float":
+                return float(content)  # the infinities are strings
+            case "as_floats":
+                return list(map(float, content))
+            case "as_scalar_type":
+                return _dtype_argument(content)
+            case "as_graph":
+                return msgspec.convert(content["graph"], schema.Body)
+            case "as_none" | "as_device" | "as_layout" | "as_memory_format":
+                return None
+        return content
+
+
+def _names(tagged: schema.Tagged) -> list[str]:
+    tag, content = untag(tagged)
+    if tag in ("as_tensor", "as_tensors"):
+        return [each["name"] for each in (content if tag == "as_tensors" else [content])]
+    if tag.startswith("as_sym_"):
+        return [each["as_name"] for each in (content if isinstance(content, list) else [content]) if "as_name" in each]
+    return []
+
+
+def _dtype_argument(code: int) -> DType | None:
+    try:
+        return scalar_type(code).dtype
+    except InputError:  # such as a 4-bit type, which no tensor really has
+        return None
+
+
+def _is_dense(meta: schema.TensorMeta) -> bool:
+    shape = list(map(hinted, meta.sizes))
+    return all(size == 1 or hinted(meta.strides[dim]) == math.prod(shape[dim + 1 :]) for dim, size in enumerate(shape))
+
+
+def _module_path(stack: str) -> str:
+    """From `key,path,class` entries, of which the last is the innermost."""
+    paths = re.findall(r"(?:^|;)[^,;]*,([^,;]*),", stack)
+    return str(paths[-1]) if paths else ""
+
+
+def _pickled(name: str) -> NoReturn:
+    raise InputError(
+        f"the weight {name} is stored as a pickle, which vkviz never loads; "
+        "export with a current PyTorch, and with plain tensors instead of subclasses"
+    )

@@ -26,6 +26,9 @@ EXECUTORCH_ON_H100 = {
     "add": 1.28,
     "group_norm": 20.0,
     "split": 2.87,
+    "resnet50": 8.83,
+    "mobilenet_v2": 2.14,
+    "minilm": 2.71,
 }
 
 

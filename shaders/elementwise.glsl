@@ -23,7 +23,7 @@ out_T4 compute4(Index at) {
     T c = T(c4[lane]);
 #endif
 #ifdef HAS_alarm
-    if (b == 0) {
+    if (b == 0) {  // a divisor, or an assertion
       if (at[out_PACKED] + lane < out_size[out_PACKED]) raise_alarm(0);
       b = 1;
     }

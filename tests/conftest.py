@@ -6,4 +6,4 @@ os.environ.setdefault("VKVIZ_VALIDATE", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="run all cases where a seeded sample is the default")
-    parser.addoption("--architectures", metavar="FOLDER", help="also check the models of export_architectures.py")
+    parser.addoption("--exports", metavar="FOLDER", help="also check the models that exporting/export.py wrote there")

@@ -103,3 +103,16 @@ def run_one(kind, *operands, device=None, **keywords):
     names = calls.add(kind, *operands, **keywords)
     results = calls.run(device=device)
     return results[names[0]] if len(names) == 1 else [results[name] for name in names]
+
+
+def check_calls(session, folder, suffixes=("", "_b", "_call2"), tolerance=1e-4):
+    for suffix in suffixes:
+        if (folder / f"inputs{suffix}.npz").exists():
+            outputs, expected = (
+                session.run(arrays(folder / f"inputs{suffix}.npz")),
+                arrays(folder / f"expected{suffix}.npz"),
+            )
+            assert list(outputs) == list(expected)
+            for name, array in expected.items():
+                assert outputs[name].dtype == array.dtype
+                assert_close(outputs[name], array, tolerance, f"{name}{suffix} under {session.options}:")

@@ -1,5 +1,6 @@
-"""Every operator, in every storage, packing and type, against its reference."""
+"""Operator x storage x packing x type, against the reference. With --everything, the whole product."""
 
+import itertools
 import zlib
 
 import numpy as np
@@ -8,6 +9,11 @@ import pytest
 from support import LAYOUTS, Calls
 from vkviz_runtime.graph import DType
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.composite import Composite
+from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.ops.reductions import Reduction
+
+MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 
 
 def example(operand, dtype, random):
@@ -21,17 +27,35 @@ def example(operand, dtype, random):
     return np.asarray(random.integers(np.ceil(operand.low), np.ceil(operand.high), operand.shape), dtype)
 
 
+def combinations(declared, random, everything):
+    """Each costs lavapipe a compilation, so by default they are dealt out until every case, type and layout has come up.
+
+    Operators that are only a formula or a recipe reuse others' shaders, and make do with fewer layouts.
+    """
+    choices = declared.cases, declared.dtypes, [*LAYOUTS, MIXED]
+    if everything:
+        return itertools.product(*choices)
+    is_derived = issubclass(declared, Composite | Elementwise | Reduction) and declared.kind not in ("add", "sum")
+    count = max(len(declared.cases), len(declared.dtypes), 0 if is_derived else len(LAYOUTS) + 1)
+    return zip(*(itertools.islice(shuffled_rounds(each, random), count) for each in choices), strict=True)
+
+
+def shuffled_rounds(items, random):
+    while True:
+        yield from (items[index] for index in random.permutation(len(items)))
+
+
 @pytest.mark.parametrize("kind", REGISTRY)
-def test_operator_agrees_with_its_reference(kind):
+def test_operator_agrees_with_its_reference(kind, request):
     declared = REGISTRY[kind]
     assert declared.cases
     random = np.random.default_rng(zlib.crc32(kind.encode()))
     calls = Calls()
-    for dtype in declared.dtypes:
-        for case in declared.cases:
-            operands = [example(operand, dtype, random) for operand in case.operands]
-            for layout in LAYOUTS:
-                calls.add(kind, *operands, layout=layout, **case.attributes)
+    for case, dtype, layout in combinations(declared, random, request.config.getoption("everything")):
+        operands = [example(operand, dtype, random) for operand in case.operands]
+        if layout is MIXED:
             mixed = [LAYOUTS[each] for each in random.integers(len(LAYOUTS), size=len(operands) + 1)]
             calls.add(kind, *operands, layout=mixed.pop(), operand_layouts=mixed, as_inputs=True, **case.attributes)
+        else:
+            calls.add(kind, *operands, layout=layout, **case.attributes)
     calls.check()

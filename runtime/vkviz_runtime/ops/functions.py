@@ -9,6 +9,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import Result, apply_formula, function
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rules import require
 
 FLOAT, WHOLE, BOOL = Result.FLOAT, Result.WHOLE, Result.BOOL
 POSITIVE, UNIT = (1, 4), (-1, 1)
@@ -201,3 +202,24 @@ class Cast(Operator):
             to.same_elements(x, out)
         else:
             apply_formula(to, "a", x.dtype.is_float, {"a": x}, out, {})
+
+
+@operator("assert_elements", (DType.INT32,), Case(Operand((5, 7), 1, 4), message="none is 0"))
+class AssertElements(Operator):
+    """Stop the run unless every element is true. The device checks it, so the run need not pause."""
+
+    message: str = ""
+
+    @property
+    def _complaint(self) -> str:
+        return f"the model's own assertion fails: {self.message}"
+
+    def infer(self, holds: TensorSpec) -> TensorSpec:
+        return holds
+
+    def reference(self, holds: Array) -> Array:
+        require(holds.all(), self._complaint)
+        return holds
+
+    def lower(self, to: Lowering, holds: Tensor, *, out: Tensor) -> None:
+        apply_formula(to, "a", False, {"a": holds, "b": holds}, out, {}, to.alarm(self._complaint))

@@ -12,7 +12,7 @@ from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.kernel.grid import numbered_invocations
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.lowering import OFFENDER, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
 
@@ -55,7 +55,7 @@ class Indexing(Operator):
         for dim, each in zip(selection.indexed, positions, strict=True):
             wrong = (each >= x.shape[dim]) | (each < (-x.shape[dim] if self.wraps else 0))
             if wrong.any() and math.prod(selection.shape):
-                raise RejectedError(_complaint(x.shape, selection).format(each[wrong].flat[0]))
+                raise RejectedError(_complaint(x.shape, selection).replace(OFFENDER, str(each[wrong].flat[0])))
         return self.numpy_key(x.shape, positions)
 
     def _kernel(self, to: Lowering, x: Tensor, positions: Sequence[Tensor]) -> tuple[Kernel, Selection]:
@@ -77,7 +77,7 @@ class Indexing(Operator):
 
 def _complaint(shape: Shape, selection: Selection) -> str:
     sizes = " or ".join(f"dim {dim} of size {shape[dim]}" for dim in selection.indexed)
-    return f"index {{}} is out of range for {sizes}"
+    return f"index {OFFENDER} is out of range for {sizes}"
 
 
 class ByTensors(Indexing):

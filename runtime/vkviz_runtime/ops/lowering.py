@@ -12,6 +12,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.operator import Operator, listed
 
 ROW_MAJOR = Layout()
+OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
 
 
 class Lowering(ABC):
@@ -51,7 +52,7 @@ class Lowering(ABC):
 
     @abstractmethod
     def alarm(self, message: str) -> Tensor:
-        """A tensor for lib/alarm.glsl. If the shader raises it, the run fails with `message.format(offender)`."""
+        """A tensor for lib/alarm.glsl. If the shader raises it, the run fails with this message."""
 
     def copy(self, source: Tensor, out: Tensor) -> None:
         self.run(Kernel("copy", {"out": out}, {"x": source}))

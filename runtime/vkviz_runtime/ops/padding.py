@@ -21,7 +21,7 @@ Mode = Literal["constant", "reflect", "edge", "wrap"]  # in the shader's order
     Case((2, 5, 3, 7), (), pads=(1, 0, 2, 3, 1, -2), dims=(1, 2, 3)),
     Case((5, 7), pads=(4, 9, 2, 3), mode="reflect"),
     Case((3, 5, 7), pads=(2, 1), dims=(-1,), mode="edge"),
-    Case((5, 7), pads=(-1, 9, 7, 1), mode="wrap"),
+    Case((5, 7), pads=(-1, 9, 7, 1), mode="wrap", crops_first=True),
 )
 class Pad(Operator):
     """`pads` lists what to add before each of `dims`, then after each; less than 0 crops. An operand is the filler."""
@@ -29,6 +29,7 @@ class Pad(Operator):
     pads: tuple[int, ...]
     dims: tuple[int, ...] | None = None
     mode: Mode = "constant"
+    crops_first: bool = False  # so that what is cropped cannot come back as padding
 
     def _margins(self, rank: int) -> list[tuple[int, int]]:
         dims = wrap_dims(range(rank) if self.dims is None else self.dims, rank)
@@ -44,16 +45,21 @@ class Pad(Operator):
 
     def reference(self, x: Array, filler: Array | None = None) -> Array:
         margins = np.array(self._margins(x.ndim), int).reshape(-1, 2)
+        if self.crops_first:
+            x, margins = _cropped(x, margins), margins.clip(0)
         if not margins.any():
             return x
         if self.mode == "constant":
             padded = np.pad(x, margins.clip(0), constant_values=0 if filler is None else filler.item())
         else:
             padded = np.pad(x, margins.clip(0), self.mode)
-        cuts = (-margins).clip(0)
-        return padded[tuple(slice(a, size - b) for (a, b), size in zip(cuts, padded.shape, strict=True))]
+        return _cropped(padded, margins)
 
     def lower(self, to: Lowering, x: Tensor, filler: Tensor | None = None, *, out: Tensor) -> None:
+        if self.crops_first and self.mode != "constant" and min(self.pads, default=0) < 0:
+            (x,) = to.apply(Pad(tuple(min(each, 0) for each in self.pads), self.dims), x)
+            Pad(tuple(max(each, 0) for each in self.pads), self.dims, self.mode).lower(to, x, out=out)
+            return
         margins = self._margins(x.rank)
         padded = axis_mask(x.axis(dim) for dim, margin in enumerate(margins) if any(margin))
         if not padded:
@@ -62,6 +68,10 @@ class Pad(Operator):
         constants = {"MODE": get_args(Mode).index(self.mode), "PADDED": padded}
         reads = {"x": x, "filler": filler if self.mode == "constant" else None}
         to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": to_index(each for each, _ in margins)}))
+
+
+def _cropped(x: Array, margins: Array) -> Array:
+    return x[tuple(slice(a, size - b) for (a, b), size in zip((-margins).clip(0), x.shape, strict=True))]
 
 
 @operator("repeat", ANY_TYPE, Case((5, 3), repeats=(2, 1, 3)))

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import DType
+from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Arange, Full
 from vkviz_runtime.ops.functions import (
@@ -187,11 +187,15 @@ class Linspace(Composite):
 
 @operator("eye", (DType.FLOAT32,), Case(rows=5, columns=7))
 class Eye(Composite):
-    """Ones on the diagonal."""
+    """Ones on a diagonal. An operand lends its shape, and its type where that is not given."""
 
-    rows: int
-    columns: int
-    dtype: DType = DType.FLOAT32
+    rows: int = 0
+    columns: int = 0
+    diagonal: int = 0
+    dtype: DType | None = None
 
-    def compose(self, do: Steps) -> Shaped:
-        return do(Cast(self.dtype), do(Equal(), do.reshape(do(Arange(self.rows)), -1, 1), do(Arange(self.columns))))
+    def compose(self, do: Steps, like: Shaped | None = None) -> Shaped:
+        like = like or TensorSpec((self.rows, self.columns), DType.FLOAT32)
+        require(len(like.shape) == 2, f"it takes a matrix, unlike {list(like.shape)}")
+        ones_at = do.reshape(do(Arange(like.shape[0] + self.diagonal, self.diagonal)), like.shape[0], 1)
+        return do(Cast(self.dtype or like.dtype), do(Equal(), ones_at, do(Arange(like.shape[1]))))

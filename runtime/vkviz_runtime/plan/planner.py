@@ -126,13 +126,13 @@ class _Planner:
     def _lower(self, node: Node) -> None:
         is_fixed = self.graph.fixed_values.issuperset(node.reads)
         with self._step(node.name, node.op, Phase.LOAD if is_fixed else Phase.COMPUTE):
-            if not node.outputs or node.outputs[0] in self.inference.host_values:
+            operator = self.inference.operators[node.name]
+            if not operator.reads_data or not self.inference.host_values.keys().isdisjoint(node.outputs):
                 return
             inputs = [None if name is None else self._tensor(name) for name in node.inputs]
             inferred = self.inference.results[node.name]
             outputs = [self._tensor(name) for name in node.outputs]
             outputs += [self.to.scratch("unused", *spec) for spec in listed(inferred)[len(outputs) :]]
-            operator = self.inference.operators[node.name]
             operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
 
     def _finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Plan:

@@ -12,6 +12,7 @@ from vkviz_runtime.graph import Array, DType, Graph
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.kernel.program import Phase, Resource
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.lowering import OFFENDER
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.plan.planner import kept_state
 from vkviz_runtime.runner.base import Runner
@@ -142,7 +143,7 @@ class DeviceRunner(Runner):
         self.gpu_ms.update(enumerate(outcome.gpu_ms, start))
         for resource, alarm in self.plan.alarms.items():
             if resource in outcome.alarms:
-                raise NodeError(alarm.node, alarm.op, alarm.message.format(outcome.alarms[resource]))
+                raise NodeError(alarm.node, alarm.op, alarm.message.replace(OFFENDER, str(outcome.alarms[resource])))
 
     def _read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         first = self.plan.start_of(Phase.INPUT)

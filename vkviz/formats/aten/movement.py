@@ -36,7 +36,9 @@ def _writing(view: Call, values: Any) -> Call:
 def _pad(x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Call:
     """PyTorch lists a pair for each dim, from the last one backwards."""
     dims = [-1 - number for number in range(len(pad) // 2)]
-    return call("pad", x, value, pads=[*pad[::2], *pad[1::2]], dims=dims, mode=_PAD_MODES[mode])
+    return call(
+        "pad", x, value, pads=[*pad[::2], *pad[1::2]], dims=dims, mode=_PAD_MODES[mode], crops_first=mode == "circular"
+    )
 
 
 def _indexed(indices: Any) -> tuple[list[Any], list[int]]:
@@ -170,6 +172,7 @@ MOVEMENT: Table = {
     **dict.fromkeys(("item", "_local_scalar_dense"), lambda x: call("item", values=x.listed())),
     "select_as_symint": lambda x, dim, index: call("item", values=x.listed(), index=index),
     "_assert_scalar": lambda holds, message: call("assert", holds=holds, message=message),
+    "_assert_async": lambda holds, message="": call("assert_elements", holds, message=message),
     # These restate what shape inference has checked, or what the exporter alone needed to know.
     **dict.fromkeys(
         ("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"),

@@ -287,6 +287,9 @@ ONNX: Table = {
         "dequantize_blocks", *operands, **_blocks(axis, block_size)
     ),
     "Shape": lambda x, *, start=0, end=None: call("shape", x, start=start, end=end),
+    "EyeLike": lambda x, *, k=0, dtype=0: call(
+        "eye", x, diagonal=k, dtype=element_type(dtype).dtype if dtype else None
+    ),
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, end, step, *, stash_type=1: call(
         "arange", start, start=_one(start), end=_one(end), step=_one(step)
@@ -304,7 +307,7 @@ ONNX: Table = {
         "slice", x, starts=_list(starts), ends=_list(ends), dims=_list(dims), steps=_list(steps)
     ),
     "Pad": lambda x, pads, filler=None, dims=None, *, mode="constant": call(
-        "pad", x, filler, pads=_list(pads), dims=_list(dims), mode=mode
+        "pad", x, filler, pads=_list(pads), dims=_list(dims), mode=mode, crops_first=True
     ),
     "DepthToSpace": partial(_shuffle, False),
     "SpaceToDepth": partial(_shuffle, True),

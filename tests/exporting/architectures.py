@@ -1,22 +1,7 @@
-"""Export small models of many architectures as .pte, .pt2 and .onnx, with PyTorch's float64 answers.
+"""Small models of many architectures. Each entry gives a model, its inputs, and more inputs if they are dynamic."""
 
-    python scripts/export_architectures.py FOLDER [NAME ...]
-    scripts/test tests/formats/test_architectures.py --architectures FOLDER
-
-It needs torch, executorch, transformers, onnx and onnxscript, which vkviz itself never does.
-"""
-
-import copy
-import sys
-import zlib
-from pathlib import Path
-
-import numpy as np
 import torch
 import transformers as hf
-from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-from executorch.exir import to_edge_transform_and_lower
-from executorch.exir.dialects._ops import ops as exir_ops
 from torch import nn
 from torch.nn import functional as fn
 
@@ -229,65 +214,3 @@ ARCHITECTURES = {
         (torch.randn(2, 7, 12), torch.randn(2, 5, 12)),
     ),
 }
-
-
-@torch.no_grad()
-def randomise(model):
-    """Fresh models have zero biases and tiny weights, which would hide mistakes."""
-    for name, parameter in model.named_parameters():
-        if parameter.dim() > 1 and parameter[0].numel() > 1:
-            parameter.normal_(0, parameter[0].numel() ** -0.5)
-        else:
-            parameter.normal_(0 if "bias" in name else 1, 0.2)
-    return model.eval()
-
-
-def save_call(folder, suffix, model, inputs):
-    with torch.no_grad():
-        answers = copy.deepcopy(model).double()(*(x.double() if x.is_floating_point() else x for x in inputs))
-    answers = [
-        x.float() if x.is_floating_point() else x for x in (answers if isinstance(answers, tuple) else [answers])
-    ]
-    np.savez_compressed(folder / f"inputs{suffix}.npz", **{f"input_{i}": x.numpy() for i, x in enumerate(inputs)})
-    np.savez_compressed(folder / f"expected{suffix}.npz", **{f"output_{i}": x.numpy() for i, x in enumerate(answers)})
-
-
-def export(name, folder):
-    torch.manual_seed(zlib.crc32(name.encode()))
-    model, inputs, *more = ARCHITECTURES[name]()
-    randomise(model)
-    folder.mkdir(parents=True, exist_ok=True)
-    for suffix, each in zip(("", "_b"), (inputs, *more), strict=False):
-        save_call(folder, suffix, model, each)
-    length = torch.export.Dim("length", min=6, max=32)
-    dynamic = tuple({1: length} for _ in inputs) if more else None
-
-    def exported():
-        return torch.export.export(model, inputs, dynamic_shapes=dynamic)
-
-    def save_pte(path):
-        # The Vulkan exporter cannot write the -inf that attention compares with.
-        partitioner = VulkanPartitioner(operator_blocklist=[exir_ops.edge.aten.eq.Scalar])
-        path.write_bytes(to_edge_transform_and_lower(exported(), partitioner=[partitioner]).to_executorch().buffer)
-
-    writers = {
-        "pt2": lambda path: torch.export.save(exported(), path),
-        "onnx": lambda path: torch.onnx.export(
-            model, inputs, path, dynamic_shapes=dynamic, external_data=False, verbose=False
-        ),
-        "pte": save_pte,
-    }
-    for attention in ("as it comes", "eager"):
-        if attention == "eager" and isinstance(getattr(model, "model", None), hf.PreTrainedModel):
-            model.model.set_attn_implementation("eager")
-        for suffix, write in writers.items():
-            try:
-                if not (folder / f"model.{suffix}").exists():
-                    write(folder / f"model.{suffix}")
-            except Exception as error:  # an exporter's failure leaves the other formats usable
-                print(f"{name}, attention {attention}: no .{suffix}: {type(error).__name__}", flush=True)
-
-
-if __name__ == "__main__":
-    for architecture in sys.argv[2:] or ARCHITECTURES:
-        export(architecture, Path(sys.argv[1], architecture))

@@ -65,7 +65,7 @@ def reductions(_, x, y):
         *(x.var(), x.var(1, correction=0), x.std((0, 2), keepdim=True), x.logsumexp(1), x.norm(dim=1), x.norm(1, 2)),
         *(x.cumsum(1), (x > 0).cumsum(-1), *x.topk(2, 1), *x.topk(3, largest=False), *x.sort(1, descending=True)),
         *(x.argsort(), x.diff(dim=1), torch.einsum("abc,dc->adb", x, y), x @ y[0], y[:, 0].outer(y[0])),
-        *(torch.addmm(y[:, :1], y, y.T, beta=0.5, alpha=2), torch.baddbmm(x[..., :1], x, x.mT, beta=3)),
+        *(torch.addmm(y[:, :1], y, x[0, :4].reshape(7, 4), beta=0.5, alpha=2), torch.baddbmm(x[..., :1], x, x.mT, beta=3)),
     )
 
 
@@ -189,9 +189,9 @@ def quantisation(net, x, ids):
         decomposed.embedding_4bit.dtype(net.packed, net.groups, None, -8, 7, ids, dtype=torch.float32),
     ]
     for mapping in ("ASYMMETRIC", "SYMMETRIC", "SYMMETRIC_NO_CLIPPING_ERR"):
-        chosen = torchao.choose_qparams_affine(x, mapping, [1, 8], torch.int8, -8, 7, None, torch.float32, torch.int32)
-        blocks = torchao.quantize_affine(x, [1, 8], *chosen, torch.int8, -8, 7)
-        results += [*chosen, torchao.dequantize_affine(blocks, [1, 8], *chosen, torch.int8, -8, 7)]
+        chosen = torchao.choose_qparams_affine(x, mapping, [1, 8], torch.int8, -7, 7, None, torch.float32, torch.int32)
+        blocks = torchao.quantize_affine(x, [1, 8], *chosen, torch.int8, -7, 7)
+        results += [*chosen, torchao.dequantize_affine(blocks, [1, 8], *chosen, torch.int8, -7, 7)]
     return tuple(results)
 
 

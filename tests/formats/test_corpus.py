@@ -1,9 +1,10 @@
 """Files from the real exporters, against PyTorch's answers."""
 
+import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS, LAYOUTS, arrays, assert_close
+from support import CORPUS, LAYOUTS, arrays, assert_close, check_calls
 
 FAMILIES = ["layer_norm", "softmax", "binary_ops", "group_norm", "split", "first_block"]
 SPECIAL = {"fp16_overflow", "mutable_in_delegate", "small_fp16", "small_xnnpack"}  # as .pte

@@ -28,7 +28,7 @@ def example(operand, dtype, random):
 
 
 def combinations(declared, random, everything):
-    """Each costs lavapipe a compilation, so by default they are dealt out until every case, type and layout has come up.
+    """Each costs lavapipe a compilation, so by default they are dealt until each case, type and layout has come up.
 
     Operators that are only a formula or a recipe reuse others' shaders, and make do with fewer layouts.
     """

@@ -1,7 +1,9 @@
 """The Vulkan instance, its optional validation, and the choice of a device."""
 
 import os
+import weakref
 from contextlib import ExitStack
+from functools import cache
 from typing import Any, NamedTuple
 
 from vkviz_runtime.errors import InputError, SetupError
@@ -40,10 +42,8 @@ class PhysicalDevice(NamedTuple):
 
 
 class Instance:
-    """With VKVIZ_VALIDATE=1 in the environment, the validation layer checks every call, synchronisation included."""
-
-    def __init__(self, cleanup: ExitStack) -> None:
-        self.validates = os.environ.get("VKVIZ_VALIDATE") == "1"
+    def __init__(self, validates: bool) -> None:
+        self.validates = validates
         self._messages: list[str] = []
         available = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
         extensions = [_PORTABILITY] if _PORTABILITY in available else []
@@ -65,7 +65,9 @@ class Instance:
             ppEnabledExtensionNames=extensions,
         )
         self.handle = vk.vkCreateInstance(info, None)
+        cleanup = ExitStack()
         cleanup.callback(vk.vkDestroyInstance, self.handle, None)
+        weakref.finalize(self, cleanup.close)  # at exit, after the sessions that were left open
         if self.validates:
             self._listen(cleanup)
 
@@ -103,10 +105,19 @@ class Instance:
         cleanup.callback(self.function("vkDestroyDebugUtilsMessengerEXT"), self.handle, messenger, None)
 
 
+@cache
+def shared_instance() -> Instance:
+    """One for the process: each new instance loads the drivers again, and NVIDIA's fails to load after some dozens.
+
+    With VKVIZ_VALIDATE=1 in the environment, the validation layer checks every call, synchronisation included.
+    """
+    return Instance(validates=os.environ.get("VKVIZ_VALIDATE") == "1")
+
+
 def list_devices() -> list[DeviceInfo]:
     """Best first."""
-    with translated_errors(), ExitStack() as cleanup:
-        return [device.info for device in sorted(Instance(cleanup).devices(), key=_rank)]
+    with translated_errors():
+        return [device.info for device in sorted(shared_instance().devices(), key=_rank)]
 
 
 def choose(devices: list[PhysicalDevice], wanted: str | int | None) -> PhysicalDevice:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from vkviz_runtime.gpu.api import translated_errors
 from vkviz_runtime.gpu.bound_program import BoundProgram
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.instance import Instance, choose
+from vkviz_runtime.gpu.instance import choose, shared_instance
 from vkviz_runtime.gpu.interface import Counts, Outcome
 from vkviz_runtime.gpu.memory import Allocator
 from vkviz_runtime.gpu.pipelines import Pipelines
@@ -22,7 +22,7 @@ class LocalExecutor:
         self._programs: dict[int, BoundProgram] = {}  # by identity; the current one is last
         self._recordings_closed = 0
         with translated_errors(), ExitStack() as cleanup:
-            self._instance = Instance(cleanup)
+            self._instance = shared_instance()
             found = self._instance.devices()
             self._device = Device(self._instance, choose(found, device), cleanup)
             self._allocator = Allocator(self._device, cleanup)

@@ -16,7 +16,7 @@ from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rules import require, require_float, require_shape
 from vkviz_runtime.ops.strided import Permute
 from vkviz_runtime.ops.tiling import tiling
-from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at
+from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, trailing
 
 
 @operator(
@@ -88,11 +88,11 @@ class Convolution(Operator):
         result = np.zeros((len(grouped), *weights.shape[:2], *image))
         for tap, places in window.taps(given_image if self.transposed else image):
             values = grouped if self.transposed else np.where(*read_at(grouped, places)[::-1], 0)
-            flat = weights[(..., *tap)] @ values.reshape(*values.shape[:3], math.prod(values.shape[3:]))
+            flat = weights[trailing(tap)] @ values.reshape(*values.shape[:3], math.prod(values.shape[3:]))
             product = flat.reshape(*flat.shape[:3], *values.shape[3:])
             if self.transposed:
                 kept = [(place >= 0) & (place < size) for place, size in zip(places, image, strict=True)]
-                result[(..., *np.ix_(*map(np.compress, kept, places)))] += product[(..., *np.ix_(*kept))]
+                result[trailing(np.ix_(*map(np.compress, kept, places)))] += product[trailing(np.ix_(*kept))]
             else:
                 result += product
         result = result.reshape(*x.shape[: 1 - weight.ndim], math.prod(weights.shape[:2]), *image)

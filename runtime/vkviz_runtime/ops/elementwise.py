@@ -21,7 +21,7 @@ _NARROWING = {
     DType.INT8: "bitfieldExtract(int({}), 0, 8)",
     DType.INT16: "bitfieldExtract(int({}), 0, 16)",
 }
-_INT32 = np.iinfo(np.int32)
+_INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
 
 _DIVISION_BY_ZERO = "an integer is divided by zero"
 _EXAMPLE_SHAPES = [((2, 5, 3, 7), (5, 1, 7), (2, 1, 3, 1)), ((5, 7), (5, 7), ())]
@@ -82,7 +82,7 @@ class Elementwise(Operator):
         """A limit such as INT64_MAX means "none", and so does the device's largest integer."""
         if operand.dtype is not DType.INT64 or name not in self.ceilings + self.floors:
             return operand
-        low, high = (None, _INT32.max) if name in self.ceilings else (_INT32.min, None)
+        low, high = (_INT64.min, _INT32.max) if name in self.ceilings else (_INT32.min, _INT64.max)
         label = "ceiling" if name in self.ceilings else "floor"
         return to.prepacked(operand, label, operand.shape, lambda array: np.asarray(array.clip(low, high))) or operand
 

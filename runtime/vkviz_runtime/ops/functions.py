@@ -158,7 +158,7 @@ IsFinite = function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a)
 function(
     "is_inf",
     "isinf(float(a)) && (a > 0 ? positive : negative) != 0",
-    lambda a, positive=1, negative=1: np.isinf(a) & (np.where(a > 0, positive, negative) != 0),
+    lambda a, positive=1, negative=1: (np.isposinf(a) & bool(positive)) | (np.isneginf(a) & bool(negative)),
     BOOL,
 )
 function("logical_not", "a == 0", lambda a: a == 0, BOOL, dtypes=ANY_TYPE)

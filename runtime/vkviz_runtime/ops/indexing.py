@@ -114,7 +114,7 @@ class ByElement(Indexing):
         return Selection(spanned, [dim], follows, 0)
 
     def numpy_key(self, shape: Shape, positions: Sequence[Array]) -> tuple[Any, ...]:
-        key = list(np.indices(positions[0].shape, sparse=True))
+        key: list[Array] = list(np.indices(positions[0].shape, sparse=True))
         key[self.dim] = positions[0]
         return tuple(key)
 

@@ -20,7 +20,7 @@ from vkviz_runtime.ops.rules import require, require_float, wrap_dims
 
 
 class Fold(NamedTuple):
-    """GLSL: `term` turns an element `a` into a total, `combine` joins totals `a` and `b`, `result` finishes total `a`."""
+    """In GLSL: `term` makes a total of element `a`, `combine` joins totals `a` and `b`, `result` finishes `a`."""
 
     combine: str = "a + b"
     identity: float = 0

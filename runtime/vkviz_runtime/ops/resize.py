@@ -38,7 +38,8 @@ class Resample(Operator):
         return x._replace(shape=with_size(x.shape, self.dim, positions.shape[0]))
 
     def reference(self, x: Array, positions: Array, weights: Array) -> Array:
-        return np.moveaxis((np.moveaxis(x, self.dim, -1)[..., positions] * weights).sum(-1), -1, self.dim)
+        sums: Array = (np.moveaxis(x, self.dim, -1)[..., positions] * weights).sum(-1)
+        return np.moveaxis(sums, -1, self.dim)
 
     def lower(self, to: Lowering, x: Tensor, positions: Tensor, weights: Tensor, *, out: Tensor) -> None:
         to.require_loops(4 * positions.shape[1])
@@ -127,7 +128,7 @@ class Resize(Composite):
             return start * (had - 1) + results * (end - start) * (had - 1) / (size - 1)
         offset = 0.0 if self.coordinates == "asymmetric" else 0.5
         if self.single_precision:
-            return np.float32(results + offset) * np.float32(1 / scale) - np.float64(offset)
+            return np.asarray(np.multiply(results + offset, 1 / scale, dtype=np.float32), np.float64) - offset
         if self.coordinates == "pytorch_half_pixel" and size == 1:
             return results
         recentring = (had - size / scale) / 2 if self.coordinates == "half_pixel_symmetric" else 0

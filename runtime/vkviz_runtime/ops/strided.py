@@ -196,7 +196,7 @@ class Select(Strided):
         return View(shape[:dim] + shape[dim + 1 :], walks)
 
     def reference(self, x: Array) -> Array:
-        return np.take(x, self.index, self.dim)
+        return np.asarray(x.take(self.index, self.dim))
 
 
 @operator(

@@ -18,14 +18,14 @@ class _Tile(NamedTuple):
     quads_n: int
     depth: int
 
-    def count(self, rows: int, columns: int) -> int:
+    def needed(self, rows: int, columns: int) -> int:
         tall, wide = LANES * self.threads_m * self.quads_m, LANES * self.threads_n * self.quads_n
         return ceil_div(rows, tall) * ceil_div(columns, wide)
 
     def waste(self, rows: int, columns: int) -> float:
         """The sums computed for each one wanted."""
         area = LANES**2 * self.threads_m * self.quads_m * self.threads_n * self.quads_n
-        return self.count(rows, columns) * area / max(rows * columns, 1)
+        return self.needed(rows, columns) * area / max(rows * columns, 1)
 
 
 # Larger tiles reuse more of what they load. All fit in the 16 KiB of shared memory that every device has.
@@ -45,7 +45,7 @@ class Tiling(NamedTuple):
 def tiling(to: Lowering, batches: int, rows: int, columns: int, depth: int) -> Tiling:
     tile = _choose(to, batches, rows, columns, depth)
     to.require_loops(depth + ceil_div(depth, tile.depth) * 2)
-    grid = numbered_groups(batches * tile.count(rows, columns), (tile.threads_n, tile.threads_m, 1))
+    grid = numbered_groups(batches * tile.needed(rows, columns), (tile.threads_n, tile.threads_m, 1))
     unrolled = 1 if to.limits.is_cpu else tile.depth
     constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth, "UNROLLED": unrolled}
     return Tiling(grid, constants, {"rows": rows, "columns": columns, "depth": depth})
@@ -57,7 +57,7 @@ def _choose(to: Lowering, batches: int, rows: int, columns: int, depth: int) -> 
     if rows <= LANES * _FOR_FEW_ROWS.threads_m:
         return _FOR_FEW_ROWS
     for tile in _LARGE_FIRST:
-        fills_device = batches * tile.count(rows, columns) >= _GROUPS_TO_FILL_A_GPU
+        fills_device = batches * tile.needed(rows, columns) >= _GROUPS_TO_FILL_A_GPU
         if (
             fills_device
             and tile.waste(rows, columns) < 1.35

@@ -1,8 +1,8 @@
 """The geometry of sliding windows, for convolution and pooling."""
 
 import math
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -73,10 +73,15 @@ def per_dim(role: str, numbers: Shape, count: int) -> Shape:
     return numbers * (count // len(numbers))
 
 
+def trailing(key: Iterable[Any]) -> Any:
+    """A NumPy key for the last dims."""
+    return (..., *key)
+
+
 def read_at(x: Array, places: tuple[Array, ...]) -> tuple[Array, Array]:
     """For the reference: x on a grid of places over its last dims, and which of those are inside."""
     grid, image = np.ix_(*places), x.shape[x.ndim - len(places) :]
     inside = np.ones(tuple(map(len, places)), bool)
     for place, size in zip(grid, image, strict=True):
         inside &= (place >= 0) & (place < size)
-    return x[(..., *(place.clip(0, size - 1) for place, size in zip(grid, image, strict=True)))], inside
+    return x[trailing(place.clip(0, size - 1) for place, size in zip(grid, image, strict=True))], inside

@@ -117,7 +117,7 @@ class _Search:
         return moved.isdisjoint(self.graph.static_values) and keeps_lookups and not only_broadcasts
 
     def _whole_lookups(self, shapes: Mapping[str, Shape]) -> set[tuple[str, int]]:
-        """Where a computed tensor has an index for each position of a dim, as a padding mask does: no rule ties them."""
+        """Where a computed tensor, such as a mask, has an index for each position of a dim. No rule ties those."""
         return {
             (node.name, dim)
             for node in self.graph.nodes

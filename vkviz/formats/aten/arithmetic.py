@@ -9,9 +9,9 @@ from vkviz.formats.draft import RESULT_TYPE, Call, Table, UnsupportedError, call
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh eq erf erfc
-    exp exp2 expm1 floor fmod ge gt hardswish le lerp log log10 log1p log2 log_sigmoid logical_and logical_not logical_or
-    logical_xor lt maximum minimum mish mul ne neg pow reciprocal relu remainder rsqrt sigmoid sign silu sin sinh sqrt
-    square tan tanh trunc where
+    exp exp2 expm1 floor fmod ge gt hardswish le lerp log log10 log1p log2 log_sigmoid logical_and logical_not
+    logical_or logical_xor lt maximum minimum mish mul ne neg pow reciprocal relu remainder rsqrt sigmoid sign silu
+    sin sinh sqrt square tan tanh trunc where
 """
 _OTHER_NAME = {
     "__and__": "bitwise_and",
@@ -112,8 +112,7 @@ def _norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: A
 def _sort(x: Any, *arguments: Any, dim: int = -1, descending: bool = False, stable: Any = None, kind: str) -> Call:
     """Every sort here is stable."""
     given = [each for each in arguments[-2:] if each is not None]
-    dim, descending = (*given, *(dim, descending)[len(given) :])
-    return call(kind, x, dim=dim, largest=descending)
+    return call(kind, x, **{"dim": dim, "largest": descending} | dict(zip(("dim", "largest"), given, strict=False)))
 
 
 ARITHMETIC: Table = {

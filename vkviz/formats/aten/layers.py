@@ -99,7 +99,7 @@ def _upsample(count: int, name: str, x: Any, size: Any, *rest: Any) -> Call:
     """After the size come align_corners, except for nearest, and then a list of scales or one for each dim."""
     mode = _INTERPOLATIONS[name.strip("_").removeprefix("upsample_").partition(f"{count}d")[0].removesuffix("_exact")]
     align_corners, scales = (False, rest) if mode == "nearest" else (rest[0], rest[1:])
-    scales = scales[0] if scales and isinstance(scales[0], list | tuple) else scales
+    scales = tuple(scales[0]) if scales and isinstance(scales[0], list | tuple) else scales
     how: dict[str, Any] = {"coordinates": "align_corners" if align_corners else "half_pixel"}
     if mode == "nearest":
         is_exact = "exact" in name

@@ -30,7 +30,9 @@ def element_type(code: int) -> StoredType:
 
 def parse_without_weights(file: MappedFile) -> ModelProto:
     """Protobuf would copy every weight. Each large one is instead made external, with the model as its data file."""
-    return ModelProto.FromString(_lightened(file.bytes, range(len(file.bytes)), _PATH_TO_WEIGHT_BYTES))
+    model = ModelProto()
+    model.ParseFromString(_lightened(file.bytes, range(len(file.bytes)), _PATH_TO_WEIGHT_BYTES))
+    return model
 
 
 def _lightened(data: memoryview, message: range, path: tuple[int, ...]) -> bytes:

@@ -48,7 +48,7 @@ class Archive:
         self._graphs = self._graphs or ({"model": _OLD_GRAPH} if _OLD_GRAPH in self._entries else {})
         if not self._graphs:
             raise InputError("it holds no exported program; save one with torch.export.save")
-        if "byteorder" in self._entries and self._read("byteorder") != b"little":
+        if "byteorder" in self._entries and bytes(self._read("byteorder")) != b"little":
             raise InputError("it was saved on a big-endian machine")
 
     @property

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -129,7 +128,7 @@ class _ProgramReader:
 
     def _node(
         self, scope: _Scope, node: schema.Node, arguments: list[tuple[schema.Argument, Any]], names: list[str]
-    ) -> Sequence[Any]:
+    ) -> list[Any]:
         op = node.target.removeprefix("torch.ops.")
         aten, metas = AtenName.parse(op), [scope.body.tensor_values.get(name) for name in names]
         positional = [self._current(value) for each, value in arguments if each.kind != 2]

@@ -96,7 +96,7 @@ def test_profile(tmp_path):
 def test_devices_can_be_chosen_by_name_and_number():
     device = report("devices")["devices"][0]
     for choice in (device["number"], device["name"][:5].upper()):
-        assert report("run", "layer_norm", "--device", choice)["device"] == device["name"]
+        assert report("run", "first_block", "--device", choice)["device"] == device["name"]
 
 
 def test_a_static_model_at_another_shape_gets_a_note():

@@ -137,7 +137,7 @@ def test_integers_that_do_not_fit_the_device_are_refused():
 
 def test_seeded_inputs_repeat_and_are_valid():
     def outputs(seed):
-        return vkviz.Session(vkviz.load("binary_ops"), device="reference", seed=seed).run()
+        return vkviz.Session(vkviz.load(CORPUS / "binary_ops" / "model.pte"), device="reference", seed=seed).run()
 
     assert all(np.isfinite(array).all() for array in outputs(0).values())
     np.testing.assert_array_equal(outputs(0)["output_0"], outputs(0)["output_0"])

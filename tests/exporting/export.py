@@ -7,11 +7,14 @@ It needs torch, executorch, transformers, onnx and onnxscript, which vkviz and i
 """
 
 import copy
+import re
 import sys
+import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 import transformers as hf
 from architectures import ARCHITECTURES
@@ -42,6 +45,25 @@ def save_call(folder, suffix, model, inputs, precision):
     ]
     np.savez_compressed(folder / f"inputs{suffix}.npz", **{f"input_{i}": x.numpy() for i, x in enumerate(inputs)})
     np.savez_compressed(folder / f"expected{suffix}.npz", **{f"output_{i}": x.numpy() for i, x in enumerate(answers)})
+
+
+def without_folders(text):
+    return re.sub(r'(File \\?")[^"]*?/(?:site-packages/([^"]*)|([^"/]*))"', r'\1\2\3"', text)
+
+
+def drop_local_paths(path):
+    """Stack traces name the folders of the machine that exported."""
+    if path.suffix == ".onnx":
+        model = onnx.load(path)
+        for entry in (entry for node in model.graph.node for entry in node.metadata_props):
+            entry.value = without_folders(entry.value)
+        onnx.save(model, path)
+    elif path.suffix == ".pt2":
+        with zipfile.ZipFile(path) as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, data in entries.items():
+                archive.writestr(name, without_folders(data.decode()) if name.endswith(".json") else data)
 
 
 def export(name, folder):
@@ -80,6 +102,7 @@ def export(name, folder):
             try:
                 if not (folder / file).exists():
                     write(folder / file)
+                drop_local_paths(folder / file)
             except Exception as error:  # an exporter's failure leaves the other formats usable
                 print(f"{name}: no {file} with attention {attention}: {str(error)[:150]!r}", flush=True)
         if not isinstance(getattr(model, "model", None), hf.PreTrainedModel):

@@ -65,7 +65,10 @@ def reductions(_, x, y):
         *(x.var(), x.var(1, correction=0), x.std((0, 2), keepdim=True), x.logsumexp(1), x.norm(dim=1), x.norm(1, 2)),
         *(x.cumsum(1), (x > 0).cumsum(-1), *x.topk(2, 1), *x.topk(3, largest=False), *x.sort(1, descending=True)),
         *(x.argsort(), x.diff(dim=1), torch.einsum("abc,dc->adb", x, y), x @ y[0], y[:, 0].outer(y[0])),
-        *(torch.addmm(y[:, :1], y, x[0, :4].reshape(7, 4), beta=0.5, alpha=2), torch.baddbmm(x[..., :1], x, x.mT, beta=3)),
+        *(
+            torch.addmm(y[:, :1], y, x[0, :4].reshape(7, 4), beta=0.5, alpha=2),
+            torch.baddbmm(x[..., :1], x, x.mT, beta=3),
+        ),
     )
 
 

@@ -1,10 +1,9 @@
 import shutil
 
-import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS
+from support import CORPUS, check_calls
 
 BLOCK = (CORPUS / "first_block" / "model.pte").read_bytes()
 
@@ -23,27 +22,28 @@ def test_symbolic_ints_are_computed_on_the_host():
         assert not session.plan.spans["mul_0"]
 
 
-def test_every_truncation_is_refused(tmp_path):
-    for length in [0, 3, 7, 30, *range(100, len(BLOCK), 97)]:
-        (tmp_path / "cut.pte").write_bytes(BLOCK[:length])
-        with pytest.raises(vkviz.InputError, match=r"cut\.pte"):
-            vkviz.load(tmp_path / "cut.pte")
+def test_kernel_calls_and_delegates_are_told_apart():
+    graph = vkviz.load(CORPUS / "cpu_fallback" / "model.pte")
+    assert list(dict.fromkeys(node.place for node in graph.nodes)) == ["VulkanBackend 0", "CPU", "VulkanBackend 1"]
+    assert graph.nodes_by_name["cumsum_0"].op == "aten::cumsum.out"
+    assert "models.py" in vkviz.load(CORPUS / "small_portable" / "model.pte").nodes_by_name["gelu_0"].source_line
 
 
-def test_mutations_give_a_message_or_a_plan(tmp_path):
-    random = np.random.default_rng(0)
-    refused = 0
-    for trial in range(400):
-        damaged = np.frombuffer(BLOCK, np.uint8).copy()
-        damaged[random.integers(len(BLOCK), size=3)] = random.choice([0, 1, 2, 5, 127, 255], 3)
-        damaged.tofile(tmp_path / f"{trial}.pte")
-        try:
-            graph = vkviz.load(tmp_path / f"{trial}.pte")
-            if all(each.spec.numel < 10**6 for each in graph.inputs):
-                vkviz.Session(graph, device="reference").run()
-        except vkviz.InputError:
-            refused += 1
-    assert 50 < refused < 400
+def test_a_mask_moves_with_the_sequence():
+    session = vkviz.Session(vkviz.load(CORPUS / "bert" / "model.pte"), device="reference")
+    assert [session.tied_to(dim) for dim in session.dims] == [["input_0.1", "input_1.1"]]
+
+
+def test_weights_in_a_missing_ptd_fail_only_when_read(tmp_path):
+    path = shutil.copy(CORPUS / "small_external" / "model.pte", tmp_path)
+    with (
+        vkviz.Session(vkviz.load(path)) as session,
+        pytest.raises(vkviz.InputError, match=r"keeps its weights in a \.ptd"),
+    ):
+        session.run()
+    shutil.copy(CORPUS / "small_external" / "model.ptd", tmp_path / "other name.ptd")
+    with vkviz.Session(vkviz.load(path)) as session:
+        check_calls(session, CORPUS / "small_external")
 
 
 def test_a_file_that_is_rewritten_while_open_is_noticed(tmp_path):

@@ -76,7 +76,7 @@ def test_a_damaged_file_leaves_the_start_screen_usable(open_app, tmp_path):
     window.click("start.open")
     window.type("cut.pte")
     assert "the file is damaged" in window.text("start")
-    assert window.click("start.layer_norm")["shapes"]["input_0"] == [3, 5, 37]
+    assert window.click("start.fp16_overflow")["tensor"] == "input_0"
     window.quit()
 
 

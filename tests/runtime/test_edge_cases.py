@@ -1,5 +1,6 @@
 """Where GPUs and naive kernels part from PyTorch."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, run_one
 from vkviz_runtime.graph import Layout, Packing, Storage
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.elementwise import Elementwise
 
 SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 10, -33, 1e-20, np.inf, -np.inf, np.nan], np.float32)
 
@@ -161,3 +164,84 @@ def test_empty_tensors(layout):
     for shape in {(0,), *itertools.permutations((0, 2, 3))}:
         add_every_family(calls, normal(*shape), random, layout)
     calls.check()
+
+
+def test_special_values_in_every_function_of_one_operand():
+    values = np.concatenate(
+        [SPECIAL, np.float32([1e-5, -1e-5, 1.0001, 0.9999, 88, -88, 200, -200, 12345.678, 3e9, -3e38])]
+    )
+    calls = Calls()
+    for kind, declared in REGISTRY.items():
+        if issubclass(declared, Elementwise) and declared.arity == 1:
+            calls.add(kind, values)
+    got, expected = calls.run(), calls.run(device="reference")
+    for name, array in got.items():
+        with np.errstate(over="ignore"):
+            np.testing.assert_allclose(array, expected[name].astype(array.dtype), 2e-5, 1e-30, err_msg=name)
+
+
+def test_nan_passes_through_limits_reductions_and_windows():
+    x = normal(1, 4, 6, 6)
+    x[0, 1, 2, 3] = np.nan
+    calls = Calls()
+    names = [
+        calls.add("relu", x)[0],
+        calls.add("clamp", x, np.float32(-1), np.float32(1))[0],
+        calls.add("maximum", np.float32(9), x)[0],
+        calls.add("max", x, dims=(3,))[0],
+        calls.add("min", x, dims=(1,), layout=CHANNELS)[0],
+        calls.add("extreme", x, dim=2)[0],
+        calls.add("top_k", x, k=2)[0],
+        calls.add("max_pool", x, kernel=(2, 2), layout=CHANNELS)[0],
+        calls.add("convolution", x, normal(4, 1, 1, 1), groups=4, low=0.0, high=6.0)[0],
+        calls.add("convolution", x, normal(1, 4, 1, 1), low=0.0, high=6.0, layout=CHANNELS)[0],
+    ]
+    got = calls.check()
+    assert [np.isnan(got[name]).sum() for name in names] == [1] * len(names)
+
+
+def test_reductions_and_scans_of_millions():
+    x = normal(3_000_001)
+    calls = Calls()
+    calls.add("mean", x + 5)
+    calls.add("extreme", x, smallest=True)
+    calls.add("rms_norm", x)
+    calls.add("scan", (x > 0).astype(np.int32))
+    calls.check(1e-5)
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+@pytest.mark.parametrize(
+    ("batch", "rows", "depth", "columns"), [(1, 3, 5001, 70), (2, 130, 33, 129), (260, 127, 9, 125), (300, 64, 17, 60)]
+)
+def test_every_tile_size(limited, is_cpu, batch, rows, depth, columns):
+    limited(is_cpu=is_cpu)
+    calls = Calls()
+    calls.add("matmul", normal(batch, rows, depth), normal(depth, columns, seed=1) / depth**0.5, layout=WIDTH)
+    weight = normal(columns, 5, 1, 3, seed=1)
+    calls.add("convolution", normal(batch, 5, 1, rows), weight, normal(columns), pads=(0, 1), layout=CHANNELS)
+    calls.check()
+
+
+def test_a_loop_that_the_driver_would_cut_short_is_refused(limited):
+    limited(loop_iterations=1000)
+    with pytest.raises(vkviz.NodeError, match="this driver stops after 1,000"):
+        run_one("average_pool", normal(1, 40, 40), kernel=(40, 40))
+
+
+@pytest.mark.parametrize("kind", REGISTRY)
+def test_empty_batches_plan_or_are_rejected_with_a_reason(kind):
+    for case in REGISTRY[kind].cases:
+        shapes = [each and each.shape for each in case.operands]
+        if shapes and shapes[0]:
+            dtypes = [each and (each.dtype or REGISTRY[kind].dtypes[0]) for each in case.operands]
+            shapes[0] = (0, *shapes[0][1:])
+            calls = Calls()
+            with contextlib.suppress(vkviz.InputError):
+                operands = [dtype and np.zeros(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+                names = calls.add(kind, *operands, **case.attributes)
+                session = vkviz.Session(calls.graph(), device="reference")
+                session.run()
+                assert [session.tensor(name).shape for name in names] == [
+                    session.plan.inference.specs[name].shape for name in names
+                ]

@@ -1,6 +1,5 @@
 """What the device is asked to do, and what is left afterwards."""
 
-import dataclasses
 import os
 import signal
 
@@ -83,10 +82,8 @@ def test_resources_keep_their_content_as_others_come_and_go():
     executor.close()
 
 
-def test_a_minimal_device_gives_the_same_results(monkeypatch):
-    real = instance._limits
-    minimum = {"invocations": 128, "image_3d": 256, "half_buffers": False, "byte_buffers": False}
-    monkeypatch.setattr(instance, "_limits", lambda *arguments: dataclasses.replace(real(*arguments), **minimum))
+def test_a_minimal_device_gives_the_same_results(limited):
+    limited(invocations=128, image_3d=256, half_buffers=False, byte_buffers=False)
     x = np.random.default_rng(0).standard_normal((3, 5, 300))
     calls = Calls()
     for layout in LAYOUTS[::4]:

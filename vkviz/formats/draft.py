@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -128,7 +129,8 @@ class Draft:
             translated = translate()
             inputs = tuple(None if each is None else self.name_of(each) for each in translated.operands)
             result_type = results[0].dtype if results else None
-            attributes = {key: self._attribute(value, result_type) for key, value in translated.attributes.items()}
+            given = translated.attributes | self._prerequisites(name, op, translated, details)
+            attributes = {key: self._attribute(value, result_type) for key, value in given.items()}
         except UnsupportedError as error:
             wired = tuple(self.name_of(ref) for ref in refs_in(arguments))
             self.nodes.append(Node(name, op, None, wired, tuple(outputs), refusal=str(error), **details))
@@ -154,6 +156,16 @@ class Draft:
             symbolic=frozenset(self.symbolic),
             **details,
         )
+
+    def _prerequisites(self, name: str, op: str, translated: Call, details: dict[str, Any]) -> dict[str, Ref]:
+        """An attribute that is itself a call gets a node of its own, since the run must pause for its result."""
+        return {
+            key: self.node(
+                self.unique(f"{name}.{key}"), op, partial(lambda each: each, value), [], [Format()], **details
+            )[0]
+            for key, value in translated.attributes.items()
+            if isinstance(value, Call)
+        }
 
     def _attribute(self, value: Any, result_type: DType | None) -> Any:
         if isinstance(value, list | tuple):

@@ -3,12 +3,14 @@
 import difflib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 from vkviz.formats.samples import samples
+from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
 
@@ -31,6 +33,15 @@ def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
     except (ValueError, LookupError, RecursionError) as error:
         detail = str(error) if isinstance(error, ValueError) else "it refers to an entry that it does not have"
         raise InputError(f"cannot open {path}: the file is damaged ({detail})") from error
+    return _with_sample_inputs(graph)
+
+
+def _with_sample_inputs(graph: Graph) -> Graph:
+    for sample in samples().values():
+        if sample.path == graph.path and sample.inputs:
+            examples = map(Weight.of, read_tensors(sample.inputs).arrays.values())
+            inputs = (replace(port, example=each) for port, each in zip(graph.inputs, examples, strict=True))
+            return replace(graph, inputs=tuple(inputs))
     return graph
 
 

@@ -12,10 +12,16 @@ class Sample(NamedTuple):
     name: str
     path: Path
     teaches: str
+    inputs: Path | None  # where made-up ones would miss the point
 
 
 @cache
 def samples() -> dict[str, Sample]:
     folder = assets.folder("sample_graphs")
     index = tomllib.loads((folder / "samples.toml").read_text(encoding="utf-8"))
-    return {name: Sample(name, folder / entry["file"], entry["teaches"]) for name, entry in index.items()}
+    return {
+        name: Sample(
+            name, folder / entry["file"], entry["teaches"], folder / entry["inputs"] if "inputs" in entry else None
+        )
+        for name, entry in index.items()
+    }

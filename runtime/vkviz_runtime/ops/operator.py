@@ -128,4 +128,5 @@ def evaluate(operator: Operator, inputs: list[Any], specs: list[TensorSpec]) -> 
 
 
 def widened(array: Array, spec: TensorSpec) -> Array:
-    return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)

@@ -16,7 +16,7 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.reshaping import Flatten
 from vkviz_runtime.ops.rows import rows_of
-from vkviz_runtime.ops.rules import require, require_float, wrap_dims
+from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size, wrap_dim, wrap_dims
 
 
 class Fold(NamedTuple):
@@ -138,6 +138,7 @@ Max = _reduction("max", _MAX, lambda x, dims: x.max(dims, initial=value_range(DT
 Min = _reduction("min", _MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
 _reduction("any", Fold("a | b", 0, "bool(a)"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE)
 _reduction("all", Fold("a & b", 1, "bool(a)"), lambda x, dims: x.all(dims), lambda _: DType.BOOL, ANY_TYPE)
+_reduction("count_nonzero", Fold(term="bool(a)"), lambda x, dims: (x != 0).sum(dims), lambda _: DType.INT64, ANY_TYPE)
 _reduction("l1_norm", Fold(term="abs(a)"), lambda x, dims: abs(x).sum(dims))
 L2Norm = _reduction(
     "l2_norm", Fold(term="T(a) * a", result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS
@@ -189,6 +190,7 @@ class PositionOf(Operator):
     last: bool = False
 
     def infer(self, x: TensorSpec, peaks: TensorSpec) -> TensorSpec:
+        require_shape("peaks", peaks, with_size(x.shape, wrap_dim(self.dim, x.rank), 1))
         return TensorSpec(peaks.shape, DType.INT64)
 
     def reference(self, x: Array, peaks: Array) -> Array:

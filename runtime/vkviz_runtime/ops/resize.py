@@ -35,6 +35,8 @@ class Resample(Operator):
     dim: int
 
     def infer(self, x: TensorSpec, positions: TensorSpec, weights: TensorSpec) -> TensorSpec:
+        require(0 <= self.dim < x.rank and x.shape[self.dim], f"dim {self.dim} of {list(x.shape)} has no elements")
+        require(positions.rank == 2 and weights.shape == positions.shape, "its tables must be matrices of one shape")
         return x._replace(shape=with_size(x.shape, self.dim, positions.shape[0]))
 
     def reference(self, x: Array, positions: Array, weights: Array) -> Array:

@@ -216,7 +216,7 @@ def _as_stored(array: Array, tensor: Tensor) -> Array:
     if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-_LARGEST_HALF, _LARGEST_HALF), array)
-    return convert(np.asarray(array), tensor.stored, tensor.name)
+    return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
 
 
 def _logical(tensor: Tensor, raw: Array) -> Array:

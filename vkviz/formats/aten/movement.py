@@ -146,6 +146,7 @@ MOVEMENT: Table = {
     "index_add": _index_add,
     **dict.fromkeys(("scatter", "scatter_reduce"), _scatter),
     "scatter_add": lambda x, dim, index, values: _scatter(x, dim, index, values, "add"),
+    "nonzero": lambda x: call("nonzero", x, count=call("count_nonzero", x)),
     "one_hot": lambda x, num_classes=-1: call("one_hot", x, classes=num_classes),
     **_filled("zeros", 0),
     **_filled("ones", 1),

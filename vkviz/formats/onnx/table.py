@@ -314,6 +314,7 @@ ONNX: Table = {
     "Trilu": lambda x, k=None, *, upper=1: call("triangle", x, diagonal=_one(k, 0), upper=upper),
     "Gather": lambda x, positions, *, axis=0: call("index", x, positions, dims=[axis]),
     "GatherElements": lambda x, positions, *, axis=0: call("gather", x, positions, dim=axis, wraps=True),
+    "NonZero": lambda x: call("nonzero", x, count=call("count_nonzero", x), transposed=True),
     "GatherND": lambda x, tuples, *, batch_dims=0: call("gather_nd", x, tuples, batch_dims=batch_dims),
     "ScatterElements": lambda x, positions, values, *, axis=0, reduction="none": call(
         "scatter", x, values, positions, dim=axis, wraps=True, combine=_COMBINES[reduction]

@@ -1,0 +1,36 @@
+"""Further architectures, and zoos of operators, written by exporting/export.py with PyTorch's answers."""
+
+from pathlib import Path
+
+import pytest
+
+import vkviz
+from support import CORPUS, DATA, check_calls
+from vkviz.formats.aten import AtenName
+from vkviz.formats.loading import MODEL_SUFFIXES
+from vkviz.formats.onnx.table import ONNX
+
+NOT_YET = ("q8ta", "dq8ca", "fused_ce", "linear_dW", "backward", "requant", "adamw", "grid_priors", "getitem")
+
+
+def pytest_generate_tests(metafunc):
+    if "path" in metafunc.fixturenames:
+        folder = Path(metafunc.config.getoption("exports") or DATA / "exports")
+        paths = [path for path in sorted(folder.glob("*/*")) if path.suffix in MODEL_SUFFIXES]
+        metafunc.parametrize("path", paths, ids=[f"{path.parent.name}/{path.name}" for path in paths])
+
+
+def test_export(path):
+    graph = vkviz.load(path)
+    if any("faulty file" in node.refusal for node in graph.nodes):
+        pytest.skip("the exporter wrote a faulty file")
+    for device in ("reference", None):
+        with vkviz.Session(graph, device=device) as session:
+            check_calls(session, path.parent)
+
+
+def test_every_listed_operator_has_a_row():
+    names = (CORPUS / "executorch_vulkan_operators.txt").read_text().split()
+    wanted = [name for name in names if not any(word in name for word in NOT_YET)]
+    assert [name for name in wanted if AtenName.parse(name).translator([]) is None] == []
+    assert set((DATA / "onnx_operators.txt").read_text().split()) - ONNX.keys() == {"Constant"}

@@ -14,19 +14,25 @@ void main() {
   }
   peak = row_max(worker, peak);
 
-  vec4 total = vec4(0.0);
+  // A near-certain class has a log probability near 0, which survives only if the peak's own 1 is kept apart.
+  vec4 total = vec4(0.0), peaks = vec4(0.0);
   EACH_ITEM(i) {
     values[i] -= shift_for(peak);
-    total += exp(values[i]);
+    bvec4 is_peak = LOG ? equal(values[i], vec4(0.0)) : bvec4(false);
+    total += mix(exp(values[i]), vec4(0.0), is_peak);
+    peaks += vec4(is_peak);
   }
   total = row_sum(worker, total);
+  if (LOG) peaks = row_sum(worker, peaks);
 
 #ifdef HAS_partials
-  store_partial(worker, peak, total, vec4(0.0), vec4(0.0));
+  store_partial(worker, peak, total + peaks, vec4(0.0), vec4(0.0));
 #else
+  precise vec4 excess = (peaks - 1.0) + total;
+  vec4 by = normaliser(LANES_SHARE_ROW ? excess.xxxx : excess);
   EACH_ITEM(i) {
     Item item = find_item(worker, i);
-    if (item.is_real.x) store4_out(item.at, VECTOR_AXIS, softmax(values[i], total));
+    if (item.is_real.x) store4_out(item.at, VECTOR_AXIS, softmax(values[i], by));
   }
 #endif
 }

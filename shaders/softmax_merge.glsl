@@ -1,4 +1,4 @@
-// The peak and total of each long row, from those of its chunks.
+// The shift and normaliser of each long row, from the peaks and totals of its chunks.
 #include "lib/rows.glsl"
 #include "lib/softmax.glsl"
 
@@ -17,5 +17,5 @@ void main() {
 
   if (!leads(worker)) return;
   store_shifts(along(0, worker.row[1]), shift);
-  store_totals(along(0, worker.row[1]), total);
+  store_normalisers(along(0, worker.row[1]), normaliser(vec4(total - 1.0)).x);
 }

@@ -22,6 +22,7 @@ float residual(float a, float q, float b) {
 
 // Rounded to nearest. A GPU's own quotient may be 2.5 steps off, and so 21 / 7 may truncate to 2.
 float divide(float a, float b) {
+  if (abs(b) > 1e37) a *= 0.125, b *= 0.125;  // a GPU multiplies by 1 / b, which would be flushed to zero
   float q = a / b;
   precise float mended = q + residual(a, q, b) / b;
   return is_finite(mended) && q != 0.0 ? mended : q;

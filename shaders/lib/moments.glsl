@@ -8,6 +8,6 @@ struct Moments {
 Moments moments_of(vec4 count, vec4 sum, vec4 squares) {
   vec4 correction = sum / max(count, 1.0);
   vec4 variance = squares / count - correction * correction;
-  variance = mix(variance, vec4(0.0), lessThan(variance, vec4(0.0)));
-  return Moments(correction, mix(inversesqrt(variance + eps), vec4(NAN), equal(count, vec4(0.0))));
+  vec4 rstd = mix(inversesqrt(max(variance, 0.0) + eps), vec4(NAN), isnan(variance));
+  return Moments(correction, mix(rstd, vec4(NAN), equal(count, vec4(0.0))));
 }

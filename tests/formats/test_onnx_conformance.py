@@ -1,6 +1,7 @@
 """The onnx package's own node tests, through a Session on Vulkan. A seeded sample, or all with --everything."""
 
 import functools
+import itertools
 import warnings
 import zlib
 
@@ -15,18 +16,17 @@ CORE = set((DATA / "onnx_operators.txt").read_text().split())
 TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT32", "INT64", "BOOL")}
 ONE_IN = 8
 
-RANDOM = "it expects one particular stream of random numbers"
-REFUSED = {
-    "test_training_dropout": RANDOM,
-    "test_training_dropout_default": RANDOM,
-    "test_training_dropout_default_mask": RANDOM,
-    "test_training_dropout_mask": RANDOM,
-}
 DIFFERS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts what ceil_mode adds as padding, where PyTorch, whose exports rely on this operator, does not"
     ),
     "test_attention_4d_causal_fp16_expanded": "it allows two float16 steps, and rounding in another order takes more",
+    **{
+        f"test_logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}": (
+            "its graph stores a sum that rounds to 1 in the declared type, and expects that sum's exact logarithm"
+        )
+        for dtype, axis, version in itertools.product(("float16", "float32"), (0, 1, -1), ("", "_ver18"))
+    },
 }
 
 
@@ -47,7 +47,7 @@ def uses_only(case, operators):
 def pytest_generate_tests(metafunc):
     cases = [case for case in all_cases() if uses_only(case, CORE)]
     if not metafunc.config.getoption("everything"):
-        cases = [case for case in cases if zlib.crc32(case.name.encode()) % ONE_IN == 0 or case.name in REFUSED]
+        cases = [case for case in cases if zlib.crc32(case.name.encode()) % ONE_IN == 0]
     marks = {name: [pytest.mark.xfail(reason=reason, raises=AssertionError)] for name, reason in DIFFERS.items()}
     metafunc.parametrize("case", [pytest.param(case, id=case.name, marks=marks.get(case.name, [])) for case in cases])
 
@@ -67,8 +67,4 @@ def check(case, folder, **options):
 
 
 def test_node(case, tmp_path):
-    if case.name in REFUSED:
-        with pytest.raises(vkviz.NodeError, match="at random"):
-            check(case, tmp_path)
-    else:
-        check(case, tmp_path)
+    check(case, tmp_path)

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import vkviz
+from support import DATA, assert_close
 from vkviz import InputError
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 
@@ -54,3 +56,15 @@ def test_a_newer_dump_is_refused_by_version(tmp_path):
     write_tensors(tmp_path / "dump.npz", [], {"vkviz_dump": 99})
     with pytest.raises(InputError, match="version 99"):
         read_tensors(tmp_path / "dump.npz")
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "dumps").iterdir()), ids=lambda path: path.name)
+def test_a_stored_dump_of_every_version_opens_whole(path):
+    stored = read_tensors(path)
+    assert stored.is_dump
+    assert len(stored.arrays) == 5
+    with vkviz.Session(vkviz.load("first_block"), device="reference") as session:
+        session.set_input_file(path)
+        session.run()
+        for name, array in stored.arrays.items():
+            assert_close(session.tensor(name), array, what=name)

@@ -23,6 +23,7 @@ def plan(file: File, options: SessionOptions, as_json: Json = False) -> None:
 
 def _report(session: "Session") -> dict[str, Any]:
     from vkviz.debug.problems import unsupported_nodes, why_it_stops
+    from vkviz_runtime.plan.inference import host_nodes
 
     graph, plan = session.graph, session.plan
     return {
@@ -53,8 +54,7 @@ def _report(session: "Session") -> dict[str, Any]:
             {"name": dim.name, "value": value, "min": dim.lowest, "max": dim.highest, "inputs": session.tied_to(dim)}
             for dim, value in session.dims.items()
         ],
-        # Shape arithmetic aside, the planner has no way to run a node on the host.
-        "host_nodes": [],
+        "host_nodes": [{"node": node.name, "op": node.op} for node in host_nodes(graph, plan.inference)],
         "unsupported": [
             {"node": node.name, "op": node.op} for nodes in unsupported_nodes(graph).values() for node in nodes
         ],

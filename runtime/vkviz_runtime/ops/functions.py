@@ -143,7 +143,7 @@ function(
     lambda a, beta=1, limit=20: np.where(a * beta > limit, a, np.logaddexp(0, a * beta) / beta),
     FLOAT,
 )
-function("softsign", "a / (1.0 + abs(a))", lambda a: a / (1 + abs(a)), FLOAT)
+function("softsign", "divide(a, 1.0 + abs(a))", lambda a: a / (1 + abs(a)), FLOAT)
 function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.logaddexp(0, a)), FLOAT)
 
 # Comparisons and logic

@@ -146,17 +146,23 @@ class BatchNormOfBatch(Composite):
         return [do(BatchNorm(self.eps), x, weight, bias, mean, variance), *others]
 
 
-@operator("dropout", FLOATS, Case((5, 7), with_mask=True))
+@operator("dropout", FLOATS, Case((5, 7), with_mask=True), Case((5, 7), training=True, seed=1))
 class Dropout(Composite):
-    """At inference it keeps everything. Random dropping is refused."""
+    """At inference it keeps everything. In training it needs a seed, for NumPy's legacy generator."""
 
     ratio: float = 0.5
     training: bool = False
     with_mask: bool = False
+    seed: int | None = None
 
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
-        require(not (self.training and self.ratio), "it drops elements at random; export the model in eval mode")
-        return [x, do(Full(True, x.shape, DType.BOOL))] if self.with_mask else [x]
+        if not (self.training and self.ratio):
+            return [x, do(Full(True, x.shape, DType.BOOL))] if self.with_mask else [x]
+        require(self.seed is not None, "it drops elements at random; export the model in eval mode")
+        require(0 < self.ratio < 1, f"its ratio {self.ratio} is not between 0 and 1")
+        random = np.random.RandomState((self.seed or 0) % 2**32)
+        kept = do.table(x.shape, DType.BOOL, lambda: random.uniform(size=x.shape) >= self.ratio)
+        return [do(Mul(), do(Mul(), x, kept), do.number(1 / (1 - self.ratio))), kept]
 
 
 @operator("one_hot", (DType.INT32,), Case(indices((5, 3), 0, 7), classes=7))

@@ -50,7 +50,7 @@ class Softmax(Operator):
         rows = rows_of(to, x, axes)
         partials = rows.partials(to)
         to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
-        per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "totals")}
+        per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "normalisers")}
         flat = {label: tensor.viewed((tensor.numel,)) for label, tensor in per_row.items()}
         to.run(merging(to, partials, passes=2).kernel("softmax_merge", flat, {"parts": partials}, form))
         to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))

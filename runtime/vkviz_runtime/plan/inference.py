@@ -49,6 +49,13 @@ def shape_arithmetic(graph: Graph) -> frozenset[str]:
     return frozenset(wanted)
 
 
+def host_nodes(graph: Graph, inference: Inference) -> list[Node]:
+    """The nodes that the host computes although they are not shape arithmetic."""
+    computed = inference.host_values.keys() - shape_arithmetic(graph)
+    on_host = (node for node in graph.nodes if node.outputs and computed.issuperset(node.outputs))
+    return [node for node in on_host if inference.operators[node.name].reads_data]
+
+
 def shaping_inputs(graph: Graph) -> list[str]:
     """The inputs whose content, and not only whose shape, decides other shapes."""
     wanted = shape_arithmetic(graph)

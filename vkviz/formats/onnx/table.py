@@ -136,9 +136,17 @@ def _group_norm(*operands: Ref, num_groups: int, epsilon: float = 1e-5, stash_ty
 
 
 def _dropout(
-    x: Ref, given: Ref | None = None, training: Ref | None = None, *, ratio: float = 0.5, seed: int = 0, results: int
+    x: Ref,
+    given: Ref | None = None,
+    training: Ref | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int | None = None,
+    results: int,
 ) -> Call:
-    return call("dropout", x, ratio=_one(given, ratio), training=_one(training, False), with_mask=results > 1)
+    return call(
+        "dropout", x, ratio=_one(given, ratio), training=_one(training, False), with_mask=results > 1, seed=seed
+    )
 
 
 def _split(

@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     parser.addoption("--exports", metavar="FOLDER", help="also check the models that exporting/export.py wrote there")
 
 
+@pytest.fixture(autouse=True)
+def private_preferences(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
 @pytest.fixture
 def limited(monkeypatch):
     """Call it with fields of Limits, to make the real device claim less than it has."""

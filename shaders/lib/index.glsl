@@ -18,7 +18,8 @@ const ivec4 LANES = ivec4(0, 1, 2, 3);
 #define group_id() uvec3(abs(ivec3(mirror[0], mirror[1], mirror[2]) - ivec3(gl_WorkGroupID)))
 #define group_number() int(group_id().y * GROUPS_PER_LINE + group_id().x)
 #define invocation_id() (group_id() * gl_WorkGroupSize + gl_LocalInvocationID)
-#define invocation_number() (group_number() * int(gl_WorkGroupSize.x) + int(gl_LocalInvocationID.x))
+#define GROUP_SIZE int(gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z)
+#define invocation_number() (group_number() * GROUP_SIZE + int(gl_LocalInvocationIndex))
 
 bool has_axis(int axes, int axis) { return (axes >> axis & 1) == 1; }
 

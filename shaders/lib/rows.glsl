@@ -24,7 +24,7 @@ Worker find_worker() {
   worker.chunk = group_number() - block * chunks;
   int row = block * ROWS + int(gl_LocalInvocationID.y);
   worker.has_row = row < row_count;
-  worker.row = unravel(min(row, row_count - 1), quad_counts, KEPT, FASTEST_AXIS);
+  worker.row = unravel(row, quad_counts, KEPT, FASTEST_AXIS);
   worker.row[VECTOR_AXIS] *= 4;
   return worker;
 }

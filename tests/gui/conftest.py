@@ -42,7 +42,9 @@ class Window:
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition(seen := self.seen):
-            assert time.monotonic() < deadline, {key: value for key, value in seen.items() if key != "places"}
+            assert time.monotonic() < deadline, {
+                key: value for key, value in seen.items() if key not in ("places", "texts")
+            }
             time.sleep(0.02)
         return seen
 
@@ -57,13 +59,20 @@ class Window:
         subprocess.run(["xdotool", *map(str, words)], check=True)
         return self.settle()
 
-    def point(self, place, across=0.5):
+    def point(self, place, across=0.5, down=0.5):
         left, top, width, height = self.seen["places"][place]
-        return self.send("mousemove", round(left + across * width), round(top + height / 2))
+        return self.send("mousemove", round(left + across * width), round(top + down * height))
 
-    def click(self, place, *options):
+    def click(self, place, *options, button=1):
         self.point(place)
-        return self.send("click", *options, 1)
+        return self.send("click", *options, button)
+
+    def choose(self, combo, number):
+        """The entries of an open list lie one below the other."""
+        self.click(combo)
+        left, top, _, height = self.seen["places"][combo]
+        self.send("mousemove", round(left + 20), round(top + height + 15 + 21 * number))
+        return self.send("click", 1)
 
     def press(self, keys):
         """Modifiers are held for a few frames, as a hand would."""
@@ -82,6 +91,7 @@ class Window:
     def quit(self):
         subprocess.run(["xdotool", "keydown", "ctrl", "sleep", "0.3", "key", "q"], check=True)
         assert self.process.wait(PATIENCE) == 0
+        subprocess.run(["xdotool", "keyup", "ctrl"], check=True)
         assert not self._errors.read_text()
 
 

@@ -1,5 +1,6 @@
 """Run the real app, and after each frame write down what it shows and where, for a test in another process."""
 
+import itertools
 import json
 import sys
 from contextlib import closing
@@ -8,45 +9,64 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 import vkviz
-from vkviz.gui.launch import open_window
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.launch import show
+
+PANELS = "start", "picker", "findings", "inspector", "graph", "views", "dispatches", "guide", "shortcuts"
+MENUS = {"menu View": 65, "menu Compare": 125}  # the toolkit does not tell where they are
+CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
 
 
 def texts_in(item):
-    own = dpg.get_item_configuration(item).get("text") or (
-        dpg.get_item_type(item).endswith("mvText") and dpg.get_value(item)
-    )
+    if not dpg.is_item_shown(item):
+        return []
+    kind, settings = dpg.get_item_type(item), dpg.get_item_configuration(item)
+    own = dpg.get_value(item) if kind.endswith("mvText") else settings.get("text")
+    own = settings["label"] if kind.endswith("mvButton") else own
     children = [child for slot in dpg.get_item_children(item).values() for child in slot]
-    return [own] * bool(own) + [text for child in children if dpg.is_item_shown(child) for text in texts_in(child)]
+    return [own] * bool(own) + [text for child in children for text in texts_in(child)]
 
 
 def on_screen(canvas, point):
     left, top = dpg.get_item_rect_min(canvas.tag)
-    return [left + point[0], top + point[1], 0, 0]
+    return [left + point[0] * theme.scale, top + point[1] * theme.scale, 0, 0]
 
 
-def observe(app, frames):
+def sheet_canvases(views):
+    sides = views.work_groups.own, views.work_groups.theirs
+    grids = [canvas for side in sides for canvas in (side.elements, side.invocations)]
+    return [each for each in (views.tensor.slice, views.packing.texels, *grids, *views.linked.canvases) if each.sheet]
+
+
+def observe(app):
     state, view = app.controller.state, app.controller.state.view
     places = {
         tag: [*found["rect_min"], *found["rect_size"]]
         for tag in dpg.get_aliases()
         if dpg.does_item_exist(tag) and {"rect_min", "rect_size"} <= (found := dpg.get_item_state(tag)).keys()
     }
-    seen = {"frames": frames, "busy": app.controller.worker.is_busy, "places": places, "zoom": app.graph.zoom}
-    seen["texts"] = {
-        panel: texts_in(panel) for panel in ("start", "picker", "findings", "inspector", "tensor", "dispatches")
-    }
-    seen["picking"] = app.picker.is_open
-    if state.snapshot and app.graph._drawing is state.drawing:
+    for menu, left in MENUS.items():
+        places[menu] = [left, 10, 0, 0]
         places |= {
-            f"box {box.name}": on_screen(app.graph.canvas, app.graph.centre_of(box.name)) for box in state.drawing.boxes
+            dpg.get_item_alias(each): [left + 20, 30 + dpg.get_item_pos(each)[1], 0, 0]
+            for each in dpg.get_item_children(menu, 1)
         }
+    seen = {"busy": app.controller.is_busy, "places": places, "zoom": app.graph.view.zoom, "scale": theme.scale}
+    seen |= {"texts": {panel: texts_in(panel) for panel in PANELS}, "picking": app.picker.is_open}
+    if state.snapshot and app.graph.shown:
+        graph, boxes = app.graph.view, app.graph.shown.scene.drawing.boxes
+        places |= {f"box {box.name}": on_screen(graph.canvas, graph.centre_of(box.name)) for box in boxes}
         rows = range(min(len(app.dispatches.rows), 30))
         places |= {f"row {row}": on_screen(app.dispatches.canvas, app.dispatches.centre_of(row)) for row in rows}
-        if view and view.array is not None and min(app.tensor.slice._shape):
-            places["cell 2,3"] = on_screen(app.tensor.slice.canvas, app.tensor.slice.centre_of(2, 3))
+        for each, cell in itertools.product(sheet_canvases(app.views), CELLS):
+            places["{} {},{},{}".format(each.canvas.tag, *cell)] = on_screen(each.canvas, each.centre_of(cell))
         seen |= {
+            "boxes": [box.name for box in boxes],
+            "lit": {each.canvas.tag: each.lit_cells for each in sheet_canvases(app.views)},
             "steps": state.snapshot.cursor - state.snapshot.steps.start,
             "next": state.snapshot.next_node,
+            "node": state.selection.node,
             "shapes": state.snapshot.shapes,
             "device": state.snapshot.device,
             "tensor": view and view.name,
@@ -56,13 +76,17 @@ def observe(app, frames):
 
 
 def main(report, file=None):
-    with closing(open_window(file and vkviz.load(file), {}, lambda _: None)) as app:
-        frames = 0
-        while app.is_open:
-            app.frame(may_sleep=False)
-            frames += 1
-            Path(f"{report}.new").write_text(json.dumps(observe(app, frames)))
-            Path(f"{report}.new").replace(report)
+    frames = itertools.count(1)
+
+    def frame(app):
+        app.frame(may_sleep=False)
+        Path(f"{report}.new").write_text(json.dumps(observe(app) | {"frames": next(frames)}))
+        Path(f"{report}.new").replace(report)
+
+    with closing(Controller({})) as controller:
+        if file:
+            controller.open_graph(vkviz.load(file))
+        show(controller, (1280, 800), frame)
 
 
 if __name__ == "__main__":

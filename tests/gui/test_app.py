@@ -36,10 +36,10 @@ def test_step_resize_and_export(open_app, tmp_path):
             assert_close(array, reference.tensor(name), what=name)
 
     window.click("box softmax_0")
-    window.point("cell 2,3")
-    assert f"[0, 0, 2, 3] = {dump['softmax_0'][0, 0, 2, 3]:.7g} · texel (3, 2, 0) lane 0" in window.text("tensor")
+    window.point("tensor.canvas 0,2,3")
+    assert f"[0, 0, 2, 3] = {dump['softmax_0'][0, 0, 2, 3]:.7g}\ntexel (3, 2, 0) lane 0" in window.text("views")
     window.click("tensor.values")
-    assert f"{dump['softmax_0'][0, 0, 1, 2]:.5g}" in window.seen["texts"]["tensor"]
+    assert f"{dump['softmax_0'][0, 0, 1, 2]:.5g}" in window.seen["texts"]["views"]
     window.quit()
 
 
@@ -47,7 +47,7 @@ def test_sample_breakpoint_and_rejected_shape(open_app):
     window = open_app()
     window.click("start.first_block")
     window.click("box softmax_0")
-    assert "Not computed yet." in window.text("tensor")
+    assert "Not computed yet." in window.text("views")
     window.press("F9")
     assert window.press("F5")["next"] == "softmax_0"
 
@@ -86,7 +86,7 @@ def test_screenshot(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     with Image.open(tmp_path / "window.png") as picture:
         assert picture.size == (1280, 800)
-        red, green, _ = np.moveaxis(np.asarray(picture.convert("RGB"), int)[250:500, 850:1250], 2, 0)
+        red, green, _ = np.moveaxis(np.asarray(picture.convert("RGB"), int)[320:600, 850:1250], 2, 0)
     assert (green > red + 30).mean() > 0.5  # the heat map
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from vkviz.cli import app_command, devices_command, pack_command, plan_command, run_commands
+from vkviz.cli import app_command, devices_command, pack_command, plan_command, render_command, run_commands
 from vkviz_runtime.errors import SetupError, VkvizError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -15,6 +15,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "dump": run_commands.dump,
     "plan": plan_command.plan,
     "pack": pack_command.pack,
+    "render": render_command.render,
     "profile": run_commands.profile,
     "devices": devices_command.devices,
 }

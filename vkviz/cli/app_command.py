@@ -17,7 +17,6 @@ def open_app(
     ] = None,
 ) -> None:
     """Open the app. This is the default command."""
-    from vkviz.formats.loading import load
     from vkviz.gui.launch import launch
 
-    launch(load(file, options.method) if file else None, options.settings(), options.go_to_last_call, screenshot)
+    launch(options.load(file) if file else None, options.settings(), options.go_to_last_call, screenshot)

@@ -15,6 +15,7 @@ from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session
+    from vkviz_runtime.graph import Graph
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A model file, or the name of a sample.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -32,6 +33,9 @@ class SessionOptions:
         list[str] | None, typer.Option(metavar="NAME=SIZES", help="INPUT=1,17,64, or DIM=17 as `plan` lists them.")
     ] = None
     method: Annotated[str | None, typer.Option(metavar="NAME", help="The method of a .pte; forward by default.")] = None
+    source: Annotated[
+        Path | None, typer.Option(metavar="MODEL.pt2", help="Lends a .pte its module paths and source lines.")
+    ] = None
     device: Annotated[
         str | None, typer.Option(metavar="NAME|INDEX|reference", help="See `vkviz devices`; the best by default.")
     ] = None
@@ -43,13 +47,19 @@ class SessionOptions:
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("device", "precision", "storage", "packing", "seed")}
 
+    def load(self, file: str) -> "Graph":
+        from vkviz.debug.source_match import with_source
+        from vkviz.formats.loading import load
+
+        graph = load(file, self.method)
+        return with_source(graph, load(self.source)) if self.source else graph
+
     def open(self, file: str, *, default_device: str | None = None) -> "Session":
         from vkviz.debug.session import Session
-        from vkviz.formats.loading import load
 
         settings = self.settings()
         settings["device"] = self.device or default_device
-        return Session(load(file, self.method), **settings)
+        return Session(self.load(file), **settings)
 
     def go_to_last_call(self, session: "Session") -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""

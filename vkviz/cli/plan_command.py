@@ -1,6 +1,8 @@
 """`plan`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_table, times
@@ -10,11 +12,18 @@ if TYPE_CHECKING:
 
 
 @with_session_options
-def plan(file: File, options: SessionOptions, as_json: Json = False) -> None:
+def plan(
+    file: File,
+    options: SessionOptions,
+    executorch: Annotated[
+        bool, typer.Option("--executorch", help="List ExecuTorch 1.4.1's dispatches, where its rule is known.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """List the dispatches and tensors. It needs no GPU, unless --device names one to plan for."""
     with options.open(file, default_device="reference") as session:
         options.go_to_last_call(session)
-        report = _report(session)
+        report = _report(session) | (_executorch_report(session) if executorch else {})
     if as_json:
         print_json(report)
     else:
@@ -37,6 +46,10 @@ def _report(session: "Session") -> dict[str, Any]:
                 "phase": each.phase,
             }
             for each in plan.dispatches
+        ],
+        "nodes": [
+            {"node": node.name, "op": node.op, "place": node.place, "module": node.module, "source": node.source_line}
+            for node in graph.nodes
         ],
         "uploads": [upload.tensor.name for upload in plan.uploads],
         "tensors": [
@@ -62,12 +75,38 @@ def _report(session: "Session") -> dict[str, Any]:
     }
 
 
+def _executorch_report(session: "Session") -> dict[str, Any]:
+    from vkviz.debug.executorch_geometry import geometry
+    from vkviz_runtime.errors import RejectedError
+
+    dispatches, left_out = [], []
+    for node in session.graph.nodes:
+        named = {"node": node.name, "op": node.op}
+        try:
+            found = geometry(session.plan, node)
+        except RejectedError as error:
+            left_out.append(named | {"reason": f"ExecuTorch refuses it: {error}"})
+            continue
+        if found is None:
+            left_out.append(
+                named | {"reason": "it runs on the CPU" if node.place == "CPU" else "its rule is not known"}
+            )
+        for shader, (global_size, local_size), rule, *_ in found or ():
+            dispatches.append(named | {"shader": shader, "global": global_size, "local": local_size, "rule": rule})
+    return {"dispatches": dispatches, "left_out": left_out}
+
+
 def _print_tables(report: dict[str, Any]) -> None:
     dispatches = (
         [number, each["node"], each["op"], each["shader"], times(each["global"]), times(each["local"])]
         for number, each in enumerate(report["dispatches"])
     )
     print_table(["#", "node", "op", "shader", "global", "local"], dispatches, right=["#"])
+    if report.get("left_out"):
+        print()
+        print_table(
+            ["left out", "op", "as"], ([each["node"], each["op"], each["reason"]] for each in report["left_out"])
+        )
     print()
     tensors = (
         [each["name"], list(each["shape"]), each["dtype"], each["storage"], each["packing"], each["fallback"] or ""]

@@ -1,17 +1,22 @@
 """Input arrays: the user's, made fit for the model, or seeded ones."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names, unknown_name
+from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, Input, Node, Shape
+from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.write_view import is_view
 from vkviz_runtime.plan.inference import shaping_inputs
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+_IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 # (operator, operand)
 _NEEDS_POSITIVE = {(kind, 0) for kind in ("pow", "pow_in_type", "log", "sqrt", "rsqrt", "reciprocal")} | {
@@ -49,8 +54,8 @@ def fitted(array: Array, shape: Shape) -> Array:
 
 
 def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
-    """Values that the input's consumers accept: the file's example if it has one."""
-    if port.example:
+    """Values that the input's consumers accept. Seed 0 gives the file's example, if it has one."""
+    if port.example and not seed:
         return fitted(convert(port.example.read(), port.spec.dtype, port.name), shape)
     random = np.random.default_rng([seed, graph.inputs.index(port)])
     uses = list(_uses(graph, port.name))
@@ -66,6 +71,44 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
     if sizes := [table.spec.shape[0] for table in tables if table and table.spec.rank and table.spec.numel]:
         return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype)
     return np.full(shape, not tables, port.spec.dtype)  # a mask of ones hides nothing
+
+
+def ramp(spec: TensorSpec) -> Array:
+    """Each element's row-major number, so that it can be recognised wherever it ends up."""
+    numbers = np.arange(spec.numel).reshape(spec.shape)
+    with np.errstate(over="ignore"):
+        return np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers).astype(spec.dtype)
+
+
+def from_file(path: Path, name: str, position: int, spec: TensorSpec) -> Array:
+    """One input from a file of tensors, or from an image."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return _from_image(path, spec)
+    arrays = read_tensors(path).arrays
+    for key in (name, f"input_{position}", *(arrays if len(arrays) == 1 else ())):
+        if key in arrays:
+            return arrays[key]
+    raise InputError(f"{path.name} holds neither {name} nor input_{position}, but {', '.join(list(arrays)[:8])}")
+
+
+def _from_image(path: Path, spec: TensorSpec) -> Array:
+    """Scaled to the input's size. Floats run from 0 to 1, and integers to 255."""
+    from PIL import Image, ImageOps
+
+    shape = (1,) * (3 - spec.rank) + spec.shape
+    channels_last = shape[-3] not in _IMAGE_MODES and shape[-1] in _IMAGE_MODES
+    height, width, channels = shape[-3:] if channels_last else (*shape[-2:], shape[-3])
+    if channels not in _IMAGE_MODES or not spec.numel:
+        raise InputError(f"an image needs 1, 3 or 4 channels, which {list(spec.shape)} does not have")
+    try:
+        with Image.open(path) as stored:
+            upright = ImageOps.exif_transpose(stored)
+            upright = Image.fromarray(np.asarray(upright) / 257) if upright.mode.startswith("I;16") else upright
+            image = upright.convert(_IMAGE_MODES[channels]).resize((width, height))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read {path} as an image: {error}") from error
+    pixels = np.asarray(image).reshape(height, width, channels) / (255 if spec.dtype.is_float else 1)
+    return np.broadcast_to(pixels if channels_last else np.moveaxis(pixels, -1, 0), shape).reshape(spec.shape)
 
 
 def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:

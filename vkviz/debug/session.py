@@ -9,16 +9,28 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.inputs import conformed, fitted, seeded
 from vkviz.debug.problems import why_it_stops
-from vkviz.debug.shapes import ShapeRequest, check_shapes, choice, departures, dim_values, resized, unknown_name
+from vkviz.debug.progress import Progress
+from vkviz.debug.shapes import (
+    ShapeRequest,
+    check_shapes,
+    choice,
+    departures,
+    dim_values,
+    input_names,
+    resized,
+    unknown_name,
+)
 from vkviz.formats.loading import load
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Dim, Graph, Packing, Shape, Storage
+from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
+from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase
 from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
@@ -54,9 +66,8 @@ class Session:
             graph = load(graph.path, method)
         self.graph = graph
         self.breakpoints: set[str] = set()
-        options = Options(
-            choice(Precision, precision), choice(Storage, storage), choice(Packing, packing), memory_budget
-        )
+        self.calls_begun = 0  # it changes whenever the state may have
+        options = _options(precision, storage, packing, memory_budget)
         self._seed = seed
         self._shaping = shaping_inputs(graph)
         self._given: dict[str, Array] | None = None  # the user's arrays, which a resize crops or repeats
@@ -157,11 +168,36 @@ class Session:
         with self._keeping_place():
             self._adopt(self._made_up(shapes))
 
+    def set_input(self, name: str, array: ArrayLike) -> None:
+        """Replace one input, and run up to the same node again. Inputs that are tied to its shape follow it."""
+        shapes = resized(self._graph_with_dims, self.shapes, {name: np.shape(array)})
+        check_shapes(self.graph, shapes)
+        arrays = conformed(self.graph, self._made_up(shapes) | {input_names(self.graph)[name].name: array})
+        with self._keeping_place():
+            self._adopt(arrays)
+            self._given = arrays
+
+    # Overrides. Each keeps the inputs, the state and the place.
+
     def configure(self, *, precision: str | None, storage: str | None, packing: str | None) -> None:
-        """Replace the overrides, keeping the inputs and the place. State starts afresh, as its storage changes."""
-        options = self.options._replace(
-            precision=choice(Precision, precision), storage=choice(Storage, storage), packing=choice(Packing, packing)
-        )
+        """Override every tensor's precision, storage and packing. None is the file's choice."""
+        self._replan(_options(precision, storage, packing, self.options.memory_budget))
+
+    def set_layout(self, value: str, layout: Layout) -> None:
+        """Store one tensor so."""
+        self._replan(self.options._replace(layouts={**self.options.layouts, self._value_name(value): layout}))
+
+    def set_local_size(self, dispatch: int, local_size: Extents | None) -> None:
+        """Run one dispatch with this work group, or with None as planned."""
+        self._replan(self.with_local_size(dispatch, local_size))
+
+    def with_local_size(self, dispatch: int, local_size: Extents | None) -> Options:
+        node = self.plan.dispatches[dispatch].node
+        key = node, dispatch - self.plan.spans[node].start
+        others = {each: size for each, size in self.options.local_sizes.items() if each != key}
+        return self.options._replace(local_sizes=others | ({key: local_size} if local_size else {}))
+
+    def _replan(self, options: Options) -> None:
         previous = self._plans
         with self._keeping_place():
             self._plans = Plans(self.graph, options, self.device.limits)
@@ -170,7 +206,6 @@ class Session:
             except InputError:
                 self._plans = previous
                 raise
-            self.runner.reset_state()
 
     # Running
 
@@ -185,6 +220,7 @@ class Session:
     def next_call(self) -> None:
         """Go to the start of a new call, with the state that the last whole one left."""
         self.runner.advance_state()
+        self.calls_begun += 1
         self.reset()
 
     def outputs(self, *, commit: bool = False) -> dict[str, Array]:
@@ -200,6 +236,7 @@ class Session:
 
     def reset_state(self) -> None:
         self.runner.reset_state()
+        self.calls_begun += 1
         self.reset()
 
     def reset(self) -> None:
@@ -229,9 +266,12 @@ class Session:
 
     def resume(self) -> None:
         """Run until just before the next node in `breakpoints`, or to the end."""
+        self.seek(self.next_stop())
+
+    def next_stop(self) -> int:
         spans = self.plan.spans
         stops = [spans[node].start for node in self.breakpoints if node in spans and spans[node].start > self.cursor]
-        self.seek(min(stops, default=len(self.plan.dispatches)))
+        return min(stops, default=self.plan.start_of(Phase.OUTPUT))
 
     def seek(self, cursor: int) -> None:
         plan = self.plan
@@ -257,41 +297,38 @@ class Session:
     def is_written(self, value: str) -> bool:
         return self.plan.is_written(value, self.cursor)
 
-    def written(self, only: Sequence[str] = ()) -> Iterator[tuple[str, Array]]:
-        """Every tensor written so far, a few at a time, or those whose names match a pattern in `only`."""
-        specs = self.plan.inference.specs
-        values = {name: name for name in specs} | {
-            each.name: self._value_name(each.name) for each in self.graph.outputs
+    def written_names(self, only: Sequence[str] = ()) -> list[str]:
+        """Every tensor written so far, or those whose names match a pattern in `only`."""
+        everything = (*self.plan.inference.specs, *(each.name for each in self.graph.outputs))
+        names = [name for name in dict.fromkeys(everything) if self.is_written(self._value_name(name))]
+        matches = {
+            pattern: {*fnmatch.filter(names, pattern), self.graph.aliases.get(pattern, pattern)} for pattern in only
         }
-        names = [name for name, value in values.items() if self.is_written(value)]
-        for pattern in only:
-            if not any(fnmatch.fnmatchcase(name, pattern) or name == pattern for name in names):
+        for pattern, matched in matches.items():
+            if matched.isdisjoint(names):
                 raise unknown_name("tensor", pattern, names)
+        return [name for name in names if not only or any(name in matched for matched in matches.values())]
+
+    def written(self, only: Sequence[str] = ()) -> Iterator[tuple[str, Array]]:
+        """Those tensors, read a few at a time."""
         batch, size = [], 0
-        for name in names:
-            if not only or any(fnmatch.fnmatchcase(name, pattern) or name == pattern for pattern in only):
-                batch.append(name)
-                size += specs[values[name]].nbytes
+        for name in self.written_names(only):
+            batch.append(name)
+            size += self.plan.inference.specs[self._value_name(name)].nbytes
             if size > _READ_BATCH_BYTES:
                 yield from self.tensors(batch).items()
                 batch, size = [], 0
         yield from self.tensors(batch).items()
 
-    def dump(self, path: str | PathLike[str], only: Sequence[str] = ()) -> list[str]:
-        """Save `written(only)` to a .npz, a .safetensors or a folder of .npy files. Returns the names."""
-        names: list[str] = []
-
-        def counted() -> Iterator[tuple[str, Array]]:
-            for name, array in self.written(only):
-                names.append(name)
-                yield name, array
-
-        write_tensors(Path(path), counted(), self.facts())
+    def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
+        """Save them to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
+        names = self.written_names(only)
+        write_tensors(Path(path), (progress or Progress()).through(self.written(only), len(names)), self.facts())
         return names
 
     def facts(self) -> dict[str, str | None]:
         """Where this session's tensors come from."""
-        precision, storage, packing, _ = self.options
+        precision, storage, packing, *_ = self.options
         return {
             "model": self.graph.path.name if self.graph.path else None,
             "method": self.graph.method,
@@ -302,11 +339,11 @@ class Session:
         }
 
     def _value_name(self, name: str) -> str:
-        if name in self.plan.inference.specs or name in self.plan.places or name in self.graph.producers:
-            return name
         for output in self.graph.outputs:
             if output.name == name:
                 return output.value
+        if name in self.plan.inference.specs or name in self.plan.places or name in self.graph.producers:
+            return name
         if name in self.graph.aliases:
             return self.graph.aliases[name]
         raise unknown_name("tensor", name, self.plan.inference.specs)
@@ -362,3 +399,7 @@ class Session:
 
     def _stop_error(self) -> InputError:
         return why_it_stops(self.graph, self.plan)
+
+
+def _options(precision: str | None, storage: str | None, packing: str | None, memory_budget: int | None) -> Options:
+    return Options(choice(Precision, precision), choice(Storage, storage), choice(Packing, packing), memory_budget)

@@ -8,11 +8,20 @@ from typing import NamedTuple
 from vkviz_runtime import assets
 
 
+class Step(NamedTuple):
+    node: str
+    view: str
+    text: str
+    paint: str = "by value"
+
+
 class Sample(NamedTuple):
     name: str
     path: Path
     teaches: str
     inputs: Path | None  # where made-up ones would miss the point
+    guide: str  # the title of its tour, if it has one
+    steps: tuple[Step, ...]
 
 
 @cache
@@ -21,7 +30,12 @@ def samples() -> dict[str, Sample]:
     index = tomllib.loads((folder / "samples.toml").read_text(encoding="utf-8"))
     return {
         name: Sample(
-            name, folder / entry["file"], entry["teaches"], folder / entry["inputs"] if "inputs" in entry else None
+            name,
+            folder / entry["file"],
+            entry["teaches"],
+            folder / entry["inputs"] if "inputs" in entry else None,
+            entry.get("guide", ""),
+            tuple(Step(**step) for step in entry.get("steps", ())),
         )
         for name, entry in index.items()
     }

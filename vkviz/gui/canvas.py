@@ -1,14 +1,19 @@
 """A drawing surface that fills its window and knows the mouse."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
+import numpy as np
 
 from vkviz.gui import theme
-from vkviz.gui.theme import Colour
-
-Point = tuple[float, float]
+from vkviz.layout import palette
+from vkviz.layout.palette import Colour
+from vkviz.layout.scene import Point
+from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.types import ceil_div
 
 _CLICK_SLACK = 4  # pixels that a click may travel
 
@@ -22,12 +27,14 @@ class Mouse(NamedTuple):
     pressed_at: Point | None = None  # while the button is down
     clicked: bool = False
     double_clicked: bool = False
+    right_clicked: bool = False
 
 
 class Canvas:
-    def __init__(self, tag: str, window: str, margin: tuple[int, int] = (0, 0)) -> None:
-        """`margin` is the room to leave to the right and below."""
-        self.tag = dpg.add_drawlist(1, 1, tag=tag)
+    def __init__(self, tag: str, window: str, margin: tuple[int, int] = (0, 0), share: Point = (1, 1)) -> None:
+        """It takes `share` of the room to its right and below, less `margin`. Lengths are before the user's scale."""
+        self.tag = self._target = dpg.add_drawlist(1, 1, tag=tag)
+        self.share = share
         self.size = (1, 1)
         self._window, self._margin = window, margin
         self._drawn_for: object = None
@@ -43,10 +50,12 @@ class Canvas:
         left, top = dpg.get_item_rect_min(self.tag)
         self._fill_window(left, top)
         x, y = dpg.get_mouse_pos(local=False)
-        at, last = (x - left, y - top), self._last
+        at, last = ((x - left) / theme.scale, (y - top) / theme.scale), self._last
         wheel, self._wheel, self._last = self._wheel, 0, at
         is_over = dpg.is_item_hovered(self.tag)
-        mouse = Mouse(at, wheel) if is_over else Mouse()
+        mouse = (
+            Mouse(at, wheel, right_clicked=dpg.is_mouse_button_clicked(dpg.mvMouseButton_Right)) if is_over else Mouse()
+        )
         if is_over and dpg.is_mouse_button_clicked(dpg.mvMouseButton_Left):
             self._pressed_at, self._has_moved = at, False
             return mouse._replace(
@@ -69,46 +78,101 @@ class Canvas:
         dpg.delete_item(self.tag, children_only=True)
         return True
 
-    def box(self, low: Point, high: Point, fill: Colour, outline: Colour = theme.CLEAR, **style: float) -> None:
-        dpg.draw_rectangle(low, high, fill=fill, color=outline, parent=self.tag, **style)
+    def layer(self) -> int:
+        """A part on top, which can be cleared and drawn again alone."""
+        return int(dpg.add_draw_layer(parent=self.tag))
+
+    @contextmanager
+    def repainting(self, layer: int) -> Iterator[None]:
+        dpg.delete_item(layer, children_only=True)
+        self._target = layer
+        yield
+        self._target = self.tag
+
+    def box(self, low: Point, high: Point, fill: Colour, outline: Colour = palette.CLEAR, rounding: float = 0) -> None:
+        corners = _scaled((low, high))
+        dpg.draw_rectangle(*corners, fill=fill, color=outline, rounding=rounding * theme.scale, parent=self._target)
 
     def line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
-        dpg.draw_polyline(list(points), color=colour, thickness=thickness, parent=self.tag)
+        dpg.draw_polyline(list(_scaled(points)), color=colour, thickness=thickness * theme.scale, parent=self._target)
 
     def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None:
-        dpg.draw_triangle(a, b, c, color=colour, fill=colour, parent=self.tag)
+        dpg.draw_triangle(*_scaled((a, b, c)), color=colour, fill=colour, parent=self._target)
 
     def dot(self, centre: Point, radius: float, colour: Colour) -> None:
-        dpg.draw_circle(centre, radius, color=colour, fill=colour, parent=self.tag)
+        dpg.draw_circle(*_scaled([centre]), radius * theme.scale, color=colour, fill=colour, parent=self._target)
 
     def text(
-        self, at: Point, text: str, colour: Colour, size: int = theme.MONO_SIZE, align: float = 0, room: float = 1e9
+        self, at: Point, text: str, colour: Colour, size: float = palette.MONO_SIZE, align: float = 0, room: float = 1e9
     ) -> None:
-        """`at` is half-way up the text; `align` is 0 for its left end, 1 for its right. Long text loses its middle."""
-        text = shortened(text, int(room / text_width("x", size)))
-        corner = round(at[0] - align * text_width(text, size)), round(at[1] - size / 2)
-        dpg.bind_item_font(dpg.draw_text(corner, text, color=colour, size=size, parent=self.tag), theme.MONO)
+        """`at` is half-way up the text; `align` is 0 for its left end, 1 for its right. Long text is shortened."""
+        size = round(size)
+        text = palette.shortened(text, room / palette.text_width("x", size))
+        corner = theme.px(at[0] - align * palette.text_width(text, size)), theme.px(at[1] - size / 2)
+        item = dpg.draw_text(corner, text, color=colour, size=theme.px(size), parent=self._target)
+        dpg.bind_item_font(item, theme.MONO)
+
+    def picture(self, picture: "Picture", low: Point, high: Point) -> None:
+        dpg.draw_image(picture.texture, *_scaled((low, high)), uv_max=picture.used, parent=self._target)
+
+    def legend(self, left: float, y: float, entries: Iterable[tuple[Colour, str]]) -> float:
+        """As many entries as fit. Returns where they end."""
+        for colour, label in entries:
+            if left + 13 + palette.text_width(label, 12) <= self.size[0]:
+                self.box((left, y - 4), (left + 9, y + 5), colour)
+                self.text((left + 13, y), label, palette.DIM, 12)
+                left += 25 + palette.text_width(label, 12)
+        return left
 
     def notice(self, text: str) -> None:
-        self.text((self.size[0] / 2, self.size[1] / 2), text, theme.FAINT, align=0.5, room=self.size[0])
+        lines = textwrap.wrap(text, max(int(self.size[0] / palette.text_width("x")) - 4, 8))
+        for number, line in enumerate(lines):
+            y = self.size[1] / 2 + 18 * (number - len(lines) / 2)
+            self.text((self.size[0] / 2, y), line, palette.FAINT, align=0.5)
+
+    def tooltip(self, at: Point, lines: Sequence[str]) -> None:
+        width = min(max(palette.text_width(line, 13) for line in lines) + 16, self.size[0])
+        height = 17 * len(lines) + 8
+        left = max(min(at[0] + 14, self.size[0] - width), 0)
+        top = at[1] + 18 if at[1] + 18 + height < self.size[1] else max(at[1] - height - 8, 0)
+        self.box((left, top), (left + width, top + height), palette.PANEL, palette.EDGE, 4)
+        for number, line in enumerate(lines):
+            ink = palette.DIM if number else palette.TEXT
+            self.text((left + 8, top + 12 + 17 * number), line, ink, 13, room=width - 15)
 
     def _hear_wheel(self, _sender: int, steps: float) -> None:
         self._wheel += steps
 
     def _fill_window(self, left: float, top: float) -> None:
         (x, y), (width, height) = dpg.get_item_pos(self._window), dpg.get_item_rect_size(self._window)
-        size = max(int(x + width - left - self._margin[0]), 1), max(int(y + height - top - self._margin[1]), 1)
+        room = (x + width - left) / theme.scale - self._margin[0], (y + height - top) / theme.scale - self._margin[1]
+        size = max(int(room[0] * self.share[0]), 1), max(int(room[1] * self.share[1]), 1)
         if size != self.size and dpg.get_frame_count() > 1:  # in the first frame, nothing has a place yet
             self.size = size
-            dpg.configure_item(self.tag, width=size[0], height=size[1])
+            dpg.configure_item(self.tag, width=theme.px(size[0]), height=theme.px(size[1]))
 
 
-def text_width(text: str, size: int = theme.MONO_SIZE) -> float:
-    return len(text) * size * theme.CHARACTER_WIDTH
+class Picture:
+    """Pixels on the display's side. The texture only ever grows."""
+
+    def __init__(self) -> None:
+        self.texture = 0
+        self.used = (1.0, 1.0)
+        self._registry = dpg.add_texture_registry()
+        self._pixels = self._retired = np.zeros((0, 0, 4), np.float32)
+
+    def pixels(self, height: int, width: int) -> Array:
+        """RGBA in 0..1, to write into."""
+        if height > self._pixels.shape[0] or width > self._pixels.shape[1]:
+            if self.texture:
+                dpg.delete_item(self.texture)
+            self._retired = self._pixels  # the toolkit may read it for one more frame
+            tall, wide = (ceil_div(side, 64) * 64 for side in map(max, (height, width), self._pixels.shape))
+            self._pixels = np.zeros((tall, wide, 4), np.float32)
+            self.texture = dpg.add_raw_texture(wide, tall, self._pixels.reshape(-1), parent=self._registry)
+        self.used = width / self._pixels.shape[1], height / self._pixels.shape[0]
+        return self._pixels[:height, :width]
 
 
-def shortened(text: str, length: int) -> str:
-    if len(text) <= length:
-        return text
-    tail = max(length - 1, 0) // 2
-    return text[: max(length - 1 - tail, 0)] + "…" + text[len(text) - tail :]
+def _scaled(points: Sequence[Point]) -> Sequence[Point]:
+    return points if theme.scale == 1 else [(x * theme.scale, y * theme.scale) for x, y in points]

@@ -1,22 +1,30 @@
 """Every action that the user can take. Each becomes a job for the worker, and its result a new state."""
 
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from vkviz.debug.progress import CancelledError
+from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.loading import load
 from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.worker import Worker
-from vkviz.layout.layered import Drawing, layered
-from vkviz.layout.structure import structure
 from vkviz_runtime.errors import NodeError, SetupError, VkvizError
-from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph import Array, Graph, Layout
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.runner import DeviceRunner
 
 Action = Callable[[Session], object]
+Result = TypeVar("Result")
+
+_SECONDS_A_STRIDE = 0.1
 
 
 class _Outcome(NamedTuple):
@@ -30,33 +38,62 @@ class Controller:
     def __init__(self, settings: dict[str, Any]) -> None:
         """`settings` are Session keywords, which hold for every file."""
         self.state = State()
-        self.worker = Worker(self._show_error)
+        self.worker = Worker(self._show_error)  # for all that needs the session
+        self.layout_worker = Worker(self._show_error)
+        self.sheet_worker = Worker(self._show_error)
+        self.workers = self.worker, self.layout_worker, self.sheet_worker
         self.last_error: Exception | None = None
         self._settings = settings
         self._session: Session | None = None  # the worker's alone
 
+    @property
+    def is_busy(self) -> bool:
+        return any(worker.is_busy for worker in self.workers)
+
+    def cancel(self) -> None:
+        self.worker.progress.is_cancelled = True
+
     def close(self) -> None:
         if self._session and not self.worker.is_busy:  # a busy one's child process ends with this one
+            self.state.other_run.close()
             self._session.close()
 
     # Files and settings
 
-    def open_file(self, file: str | Path, method: str | None = None) -> None:
+    def open_file(self, file: str | Path, method: str | None = None, *, afresh: bool = False) -> None:
+        """With `afresh`, the file's own precision, storage and packing hold again."""
+        if afresh:
+            self._settings = {"device": self._settings.get("device")}
         self.worker.submit(f"Opening {Path(file).name}", lambda: load(file, method), self.open_graph, "open")
 
     def open_graph(self, graph: Graph, prepare: Action = lambda _: None) -> None:
-        def work() -> tuple[Drawing, _Outcome]:
-            drawing = layered(structure(graph))
+        def work() -> _Outcome:
             self._replace_session(graph, prepare)
-            first = next((each.name for each in graph.inputs), None)
-            return drawing, self._outcome(lambda _: None, lambda _: Selection(first, None, first))
+            return self._outcome(lambda _: None, _last_written)
 
-        def done(result: tuple[Drawing, _Outcome]) -> None:
-            self.state.drawing, outcome = result
-            self.state.breakpoints = frozenset()
+        def done(outcome: _Outcome) -> None:
+            self.state.breakpoints &= graph.nodes_by_name.keys() if self._shows(graph) else set()
+            self.state.selection, self.state.picked = Selection(), None
             self._apply(outcome)
 
         self.worker.submit("Starting the device", work, done)
+
+    def reload(self) -> None:
+        """Open the file again, at the same sizes and node where it still has them."""
+        if not (old := self.state.snapshot) or not (path := old.graph.path):
+            return
+
+        def carry_over(session: Session) -> None:
+            with suppress(VkvizError):
+                session.resize({dim.name: size for dim, size in old.dims.items() if size != dim.default})
+                if old.cursor > old.steps.start:
+                    session.run_to(old.plan.dispatches[old.cursor - 1].node)
+
+        reopen = partial(self.open_graph, prepare=carry_over)
+        self.worker.submit(f"Reloading {path.name}", lambda: load(path, old.graph.method), reopen, "open")
+
+    def _shows(self, graph: Graph) -> bool:
+        return self.state.snapshot is not None and self.state.snapshot.graph.path == graph.path
 
     def choose_device(self, name: str) -> None:
         def switch(old: Session) -> None:
@@ -83,12 +120,34 @@ class Controller:
     def load_inputs(self, path: Path) -> None:
         self._act("Reading inputs", lambda session: session.set_input_file(path))
 
+    def fill_input(self, name: str, make: Callable[[Session], Array]) -> None:
+        self._act("Filling", lambda session: session.set_input(name, make(session)))
+
+    def set_layout(self, tensor: str, layout: Layout) -> None:
+        self._act("Planning", lambda session: session.set_layout(tensor, layout))
+
+    def set_local_size(self, dispatch: int, local_size: Extents | None) -> None:
+        self._act("Planning", lambda session: session.set_local_size(dispatch, local_size))
+
+    def compare_with(self, open_run: Callable[[], Run]) -> None:
+        def done(run: Run) -> None:
+            self.worker.submit("Closing", self.state.other_run.close, lambda _: None)
+            self.state.other_run = run
+
+        self.worker.submit("Reading", open_run, done)
+
+    def save(self, path: Path, write: Callable[[], None]) -> None:
+        def done(_: None) -> None:
+            self.state.message = Message(f"Saved {path}")
+
+        self.layout_worker.submit("Saving", write, done)
+
     def export(self, path: Path) -> None:
         saved: list[str] = []
 
         def dump(session: Session) -> None:
-            session.seek(len(session.plan.dispatches))
-            saved.extend(session.dump(path))
+            self._stride_to(session.plan.start_of(Phase.OUTPUT))
+            saved.extend(session.dump(path, progress=self.worker.progress))
 
         self._act("Exporting", dump, success=lambda: f"Saved {len(saved)} tensors to {path}")
 
@@ -110,7 +169,7 @@ class Controller:
             if session.at_end:
                 session.reset()
             session.breakpoints = breakpoints
-            session.resume()
+            self._stride_to(session.next_stop())
 
         self._move(resume)
 
@@ -156,6 +215,19 @@ class Controller:
 
     # On the worker
 
+    def asking(self, snapshot: Snapshot, question: Callable[[Session], Result]) -> Callable[[], Result | None]:
+        """A job that gives None if the session has moved on from the snapshot."""
+        return lambda: question(self._open_session) if self._open_session.plan is snapshot.plan else None
+
+    def _stride_to(self, cursor: int) -> None:
+        """In strides that are short enough to cancel between."""
+        session, stride = self._open_session, 8
+        while session.cursor < cursor:
+            self.worker.progress.reach((session.cursor - session.first_step) / (cursor - session.first_step))
+            started = time.monotonic()
+            session.seek(min(session.cursor + stride, cursor))
+            stride = stride * 4 if time.monotonic() - started < _SECONDS_A_STRIDE else max(stride // 2, 1)
+
     @property
     def _open_session(self) -> Session:
         assert self._session
@@ -180,6 +252,7 @@ class Controller:
             raise
         if self._session:
             self._session.close()
+            self.state.other_run.close()
         self._session, self._settings = session, settings
         if isinstance(session.runner, DeviceRunner):
             self.state.devices = tuple(each.name for each in session.runner.executor.devices)
@@ -239,7 +312,9 @@ class Controller:
         if not isinstance(error, VkvizError):
             traceback.print_exception(error)
         text = str(error) if isinstance(error, VkvizError) else f"Internal error: {error!r}"
-        self.state.message = Message(text, is_error=True, node=error.node if isinstance(error, NodeError) else None)
+        self.state.message = Message(
+            text, not isinstance(error, CancelledError), error.node if isinstance(error, NodeError) else None
+        )
 
 
 def _dispatch_selection(snapshot: Snapshot, index: int) -> Selection:

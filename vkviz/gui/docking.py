@@ -7,8 +7,9 @@ import dearpygui.dearpygui as dpg
 
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
-_DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "tensor": 8, "dispatches": 9, "findings": 10}
+_DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
 _SHAPES_HEIGHT = 264
+_FINDINGS_HEIGHT = 84
 
 
 @contextmanager
@@ -28,9 +29,9 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
         yield tag
 
 
-def settings(width: int, height: int) -> str:
-    left, right, bottom = max(round(width * 0.19), 280), round(width * 0.375), round(height * 0.26)
-    top = height - bottom
+def settings(width: int, height: int, scale: float) -> str:
+    left, right, bottom = max(round(width * 0.17), round(260 * scale)), round(width * 0.405), round(height * 0.24)
+    middle, shapes, findings = width - left - right, round(_SHAPES_HEIGHT * scale), round(_FINDINGS_HEIGHT * scale)
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in _DOCK_OF.items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
@@ -40,14 +41,14 @@ def settings(width: int, height: int) -> str:
     docks = [
         f"DockSpace {_SPACE} Pos=0,0 Size={width},{height} Split=X\n",
         dock(1, 1, 0x08BD597D, (left, height), "Split=Y"),
-        dock(2, _DOCK_OF["shapes"], 1, (left, _SHAPES_HEIGHT)),
-        dock(2, _DOCK_OF["inspector"], 1, (left, height - _SHAPES_HEIGHT)),
-        dock(1, 2, 0x08BD597D, (width - left, height), "Split=Y"),
-        dock(2, 3, 2, (width - left, top), "Split=X"),
-        dock(3, _DOCK_OF["graph"], 3, (width - left - right, top), "CentralNode=1"),
-        dock(3, _DOCK_OF["tensor"], 3, (right, top)),
-        dock(2, 4, 2, (width - left, bottom), "Split=X"),
-        dock(3, _DOCK_OF["dispatches"], 4, (round((width - left) * 0.7), bottom)),
-        dock(3, _DOCK_OF["findings"], 4, (round((width - left) * 0.3), bottom)),
+        dock(2, _DOCK_OF["shapes"], 1, (left, shapes)),
+        dock(2, _DOCK_OF["inspector"], 1, (left, height - shapes)),
+        dock(1, 2, 0x08BD597D, (width - left, height), "Split=X"),
+        dock(2, 3, 2, (middle, height), "Split=Y"),
+        dock(3, _DOCK_OF["graph"], 3, (middle, height - bottom), "CentralNode=1"),
+        dock(3, _DOCK_OF["dispatches"], 3, (middle, bottom)),
+        dock(2, 4, 2, (right, height), "Split=Y"),
+        dock(3, _DOCK_OF["views"], 4, (right, height - findings)),
+        dock(3, _DOCK_OF["findings"], 4, (right, findings)),
     ]
     return "".join([*windows, "[Docking][Data]\n", *docks])

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme, wording
+from vkviz.gui import theme
+from vkviz.layout import palette, wording
+
+TENSOR_SUFFIXES = (".npz", ".safetensors")
 
 _SIZE = (640, 460)
 _MOST_LISTED = 2000
@@ -27,13 +30,13 @@ class FilePicker:
         self._warned_of: Path | None = None
         self._frames_until_focus = 0
         with dpg.window(tag="picker", modal=True, show=False, no_docking=True, no_saved_settings=True, no_resize=True):
-            dpg.add_text(tag="picker.folder", color=theme.DIM)
-            dpg.add_child_window(tag="picker.list", height=-92)
+            dpg.add_text(tag="picker.folder", color=palette.DIM)
+            dpg.add_child_window(tag="picker.list", height=theme.px(-92))
             dpg.add_input_text(tag="picker.name", width=-1, on_enter=True, auto_select_all=True, callback=self._submit)
             dpg.add_text(tag="picker.hint")
-            with dpg.group(horizontal=True, indent=_SIZE[0] - 228):
-                dpg.add_button(label="Cancel", width=100, callback=self.close)
-                dpg.add_button(tag="picker.accept", width=100, callback=self._submit)
+            with dpg.group(horizontal=True, indent=theme.px(_SIZE[0] - 228)):
+                dpg.add_button(label="Cancel", width=theme.px(100), callback=self.close)
+                dpg.add_button(tag="picker.accept", width=theme.px(100), callback=self._submit)
         dpg.bind_item_theme("picker.accept", theme.ACCENTED)
 
     @property
@@ -42,11 +45,12 @@ class FilePicker:
 
     def ask(self, request: Request) -> None:
         self._request, self._warned_of = request, None
+        width, height = map(theme.px, _SIZE)
         corner = (
-            (dpg.get_viewport_client_width() - _SIZE[0]) // 2,
-            max((dpg.get_viewport_client_height() - _SIZE[1]) // 3, 0),
+            (dpg.get_viewport_client_width() - width) // 2,
+            max((dpg.get_viewport_client_height() - height) // 3, 0),
         )
-        dpg.configure_item("picker", label=request.title, show=True, pos=corner, width=_SIZE[0], height=_SIZE[1])
+        dpg.configure_item("picker", label=request.title, show=True, pos=corner, width=width, height=height)
         self._enter(self._folder)
 
     def close(self) -> None:
@@ -62,7 +66,7 @@ class FilePicker:
         try:
             entries = sorted(folder.iterdir(), key=lambda each: (not each.is_dir(), each.name.casefold()))
         except OSError as error:
-            self._say(f"Cannot list {folder}: {error.strerror}", theme.FAULT)
+            self._say(f"Cannot list {folder}: {error.strerror}", palette.FAULT)
             return
         self._folder = folder
         wanted = (
@@ -77,7 +81,7 @@ class FilePicker:
         for entry in [each for each in wanted if not each.name.startswith(".")][:_MOST_LISTED]:
             size = "/" if entry.is_dir() else f"    ({wording.amount(entry.stat().st_size)})"
             self._add_entry(entry.name + size, entry)
-        self._say(self._request.hint, theme.FAINT)
+        self._say(self._request.hint, palette.FAINT)
 
     def _add_entry(self, label: str, path: Path) -> None:
         dpg.add_selectable(
@@ -99,9 +103,9 @@ class FilePicker:
         if path.is_dir():
             self._enter(path.resolve())
         elif not is_saving and not path.exists():
-            self._say(f"There is no file named {typed}.", theme.FAULT)
+            self._say(f"There is no file named {typed}.", palette.FAULT)
         elif is_saving and path.exists() and path != self._warned_of:
-            self._say(f"{path.name} exists. Replace it?", theme.NEXT)
+            self._say(f"{path.name} exists. Replace it?", palette.NEXT)
             self._warned_of = path
             dpg.set_item_label("picker.accept", "Replace")
         else:
@@ -109,7 +113,7 @@ class FilePicker:
             self.close()
             self._request.accept(path)
 
-    def _say(self, text: str, colour: theme.Colour) -> None:
+    def _say(self, text: str, colour: palette.Colour) -> None:
         dpg.configure_item("picker.hint", default_value=text, color=colour)
         dpg.set_item_label("picker.accept", "Open" if self._request.new_name is None else "Save")
         self._frames_until_focus = 2

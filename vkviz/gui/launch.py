@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from vkviz.formats.tensor_files import replacing
 from vkviz.gui.controller import Action, Controller
 from vkviz.gui.display import screen_size
+from vkviz.gui.preferences import Preferences
 from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.graph import Graph
 
 if TYPE_CHECKING:
     from vkviz.gui.app import App
 
-_PREFERRED_SIZE = (1600, 960)
+_PREFERRED_SIZE = (1920, 1080)
 _SECONDS_FOR_SCREENSHOT = 20
 _PNG_ENDING = b"IEND\xaeB`\x82"
 
@@ -24,33 +26,57 @@ def launch(graph: Graph | None, settings: dict[str, Any], prepare: Action, scree
     """`settings` are Session keywords, and `prepare` gives the first session its inputs."""
     if screenshot and screenshot.suffix.lower() != ".png":
         raise InputError(f"a screenshot's name ends in .png, unlike {screenshot}")
-    with closing(open_window(graph, settings, prepare)) as app:
-        if graph:
-            _settle(app)
-            if app.controller.state.snapshot is None and app.controller.last_error:
-                raise app.controller.last_error
-        if screenshot:
-            app.controller.run()
-            _settle(app)
-            _save_window(app, screenshot)
-            if app.controller.last_error:
-                raise app.controller.last_error
-        while app.is_open and not screenshot:
-            app.frame()
-
-
-def open_window(graph: Graph | None, settings: dict[str, Any], prepare: Action) -> "App":
     screen = screen_size() or _PREFERRED_SIZE
-    controller = Controller(settings)
-    if graph:
-        controller.open_graph(graph, prepare)  # the device starts while the window does
-    from vkviz.gui.app import App  # importing it needs the libraries that `screen_size` has just found
+    with closing(Controller(settings)) as controller:
+        if graph:
+            controller.open_graph(graph, prepare)  # the device starts while the window does
+        if screenshot:
+            _take_screenshot(controller, screen, screenshot)
+        else:
+            show(controller, screen)
 
-    return App(controller, (min(screen[0], _PREFERRED_SIZE[0]), min(screen[1], _PREFERRED_SIZE[1])))
+
+def show(controller: Controller, screen: tuple[int, int], frame: Callable[["App"], None] | None = None) -> None:
+    """Until the user quits."""
+    preferences = Preferences.load()
+    with closing(open_window(controller, screen, preferences)) as app:
+        _wait_for_first_file(app)
+        while app.is_open:
+            (frame or type(app).frame)(app)
+        preferences.panels = app.panel_settings() if app.menus.keeps_panels else ""
+    preferences.save()
+
+
+def open_window(controller: Controller, screen: tuple[int, int], preferences: Preferences) -> "App":
+    from vkviz.gui.app import App  # importing it needs the libraries that `screen_size` looks for
+
+    width, height = (
+        min(room, round(side * preferences.scale)) for room, side in zip(screen, _PREFERRED_SIZE, strict=True)
+    )
+    return App(controller, (width, height), preferences)
+
+
+def _wait_for_first_file(app: "App") -> None:
+    controller = app.controller
+    if controller.is_busy and not controller.state.snapshot:
+        while app.is_open and controller.worker.is_busy and not controller.state.snapshot:
+            app.frame()
+        if not controller.state.snapshot and controller.last_error:
+            raise controller.last_error
+
+
+def _take_screenshot(controller: Controller, screen: tuple[int, int], path: Path) -> None:
+    with closing(open_window(controller, screen, Preferences())) as app:
+        _wait_for_first_file(app)
+        controller.run()
+        _settle(app)
+        _save_window(app, path)
+        if controller.last_error:
+            raise controller.last_error
 
 
 def _settle(app: "App") -> None:
-    while app.is_open and (app.controller.worker.is_busy or not app.is_settled):
+    while app.is_open and (app.controller.is_busy or not app.is_settled):
         app.frame(may_sleep=False)
 
 

@@ -1,11 +1,11 @@
 """What the panels draw from. The worker makes the immutable parts, so the window never touches the Session."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
 from vkviz.debug.statistics import Summary, summarise
-from vkviz.layout.layered import Drawing
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.tensor import Tensor
@@ -71,6 +71,12 @@ class Selection(NamedTuple):
     tensor: str | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Elements:
+    tensor: str
+    indices: Array  # [count, rank]
+
+
 class Message(NamedTuple):
     text: str
     is_error: bool = False
@@ -80,10 +86,12 @@ class Message(NamedTuple):
 @dataclass
 class State:
     snapshot: Snapshot | None = None
-    drawing: Drawing | None = None
     view: TensorView | None = None
     selection: Selection = Selection()  # noqa: RUF009
     breakpoints: frozenset[str] = frozenset()
     message: Message | None = None  # about the last action
+    other_run: Run = field(default_factory=LiveRun)  # what errors and differences are measured against
+    picked: Elements | None = None
+    hovered: Elements | None = None
     device_note: str = ""
     devices: tuple[str, ...] = ()

@@ -1,12 +1,15 @@
-"""The one thread that does slow work, so that the window never waits."""
+"""Threads that do slow work, so that the window never waits."""
 
 import queue
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-_STACK_BYTES = 256 * 2**20  # the layout library recurses once for each rank
+from vkviz.debug.progress import Progress
+from vkviz_runtime.errors import VkvizError
+
+Result = TypeVar("Result")
 
 
 class _Job(NamedTuple):
@@ -23,9 +26,8 @@ class Worker:
         self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._outstanding = 0
         self.activity = ""
-        usual = threading.stack_size(_STACK_BYTES)
+        self.progress = Progress()  # of the running job
         threading.Thread(target=self._serve, name="vkviz-worker", daemon=True).start()
-        threading.stack_size(usual)
 
     @property
     def is_busy(self) -> bool:
@@ -48,8 +50,34 @@ class Worker:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
                 job = self._waiting.pop(next(iter(self._waiting)))
-            self.activity = job.title
+            self.activity, self.progress = job.title, Progress()
             try:
                 self._finished.put(partial(job.done, job.work()))
             except Exception as error:  # it is shown, and the window lives on
                 self._finished.put(partial(self._on_error, error))
+
+
+class Derived(Generic[Result]):
+    """What a view shows, worked out again whenever what it depends on changes. Until then, the last result stays."""
+
+    def __init__(self, worker: Worker, title: str) -> None:
+        self._worker, self._title = worker, title
+        self._key: object = None
+        self.result: Result | None = None
+        self.refusal = ""  # why there is no result
+
+    def follow(self, key: object, work: Callable[[], Result | None]) -> Result | None:
+        def attempt() -> tuple[Result | None, str]:
+            try:
+                return work(), ""
+            except VkvizError as error:
+                return None, str(error)
+
+        if key != self._key:
+            self._key = key
+            self._worker.submit(self._title, attempt, self._keep, f"derived {id(self)}")
+        return self.result
+
+    def _keep(self, outcome: tuple[Result | None, str]) -> None:
+        if outcome[0] is not None or outcome[1]:
+            self.result, self.refusal = outcome

@@ -1,42 +1,67 @@
 """A model as a networkx graph of the boxes to draw. Weights are folded into their consumers."""
 
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 import networkx as nx
 
-from vkviz_runtime.graph import Graph
+from vkviz.layout.blocks import Block
+from vkviz_runtime.graph import Graph, Node
 
 
 class BoxKind(Enum):
     INPUT = auto()
     STATE = auto()
     NODE = auto()
+    BLOCK = auto()
     OUTPUT = auto()
 
 
-class Box(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Box:
     kind: BoxKind
     name: str
+    title: str
     value: str | None  # the tensor that stands for it
+    nodes: tuple[Node, ...] = ()
+    place: str = ""  # the delegate that holds all of it
 
 
-def structure(graph: Graph) -> "nx.DiGraph[Box]":
-    """Boxes in running order. An edge has `is_size` if it carries only a number that shapes depend on."""
+def structure(graph: Graph, root: Block, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
+    """Boxes in running order. An edge has the `value` that it carries, and `is_size` if only shapes depend on that."""
     boxes: nx.DiGraph[Box] = nx.DiGraph()
-    sources = {each.name: Box(BoxKind.INPUT, each.name, each.name) for each in graph.inputs}
-    sources |= {each.name: Box(BoxKind.STATE, each.name, each.name) for each in graph.states}
+    sources = {each.name: Box(BoxKind.INPUT, each.name, each.name, each.name) for each in graph.inputs}
+    sources |= {each.name: Box(BoxKind.STATE, each.name, each.name, each.name) for each in graph.states}
     boxes.add_nodes_from(sources.values())
-    for node in graph.nodes:
-        box = Box(BoxKind.NODE, node.name, next(iter(node.outputs), None))
+    edges: dict[tuple[Box, Box], dict[str, object]] = {}
+    for box in _visible(root, folded):
         boxes.add_node(box)
-        for value in reversed(node.reads):  # attributes first, so that an operand from the same box wins
-            if value in sources:
-                boxes.add_edge(sources[value], box, is_size=value not in node.inputs or value in graph.symbolic)
-        sources.update(dict.fromkeys(node.outputs, box))
+        for node in box.nodes:
+            for value in node.reads:
+                source, is_size = sources.get(value, box), value not in node.inputs or value in graph.symbolic
+                if source is not box and edges.get((source, box), {"is_size": True})["is_size"]:
+                    edges[source, box] = {"value": value, "is_size": is_size}
+            for value in node.outputs:
+                sources[value] = box
     for port in graph.outputs:
-        box = Box(BoxKind.OUTPUT, port.name, port.value)
+        box = Box(BoxKind.OUTPUT, port.name, port.name, port.value)
         boxes.add_node(box)
         if port.value in sources:
-            boxes.add_edge(sources[port.value], box, is_size=False)
+            edges[sources[port.value], box] = {"value": port.value, "is_size": False}
+    boxes.add_edges_from((*ends, facts) for ends, facts in edges.items())
     return boxes
+
+
+def _visible(block: Block, folded: Collection[str]) -> Iterator[Box]:
+    for part in block.parts:
+        if isinstance(part, Node):
+            yield Box(BoxKind.NODE, part.name, part.name, next(iter(part.outputs), None), (part,), part.place)
+        elif part.name not in folded:
+            yield from _visible(part, folded)
+        else:
+            places = {node.place for node in part.nodes}
+            result = next((node.outputs[0] for node in reversed(part.nodes) if node.outputs), None)
+            yield Box(
+                BoxKind.BLOCK, part.name, part.title, result, part.nodes, places.pop() if len(places) == 1 else ""
+            )

@@ -27,6 +27,7 @@ class Format(NamedTuple):
 
     dtype: DType | None = None
     layout: Layout | None = None
+    memory_object: str | None = None  # values with the same one share memory in the model's own runtime
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,16 +33,20 @@ def numbered_groups(count: int, local_size: Extents) -> Grid:
     return Grid((min(count, GROUPS_PER_LINE) * x, ceil_div(count, GROUPS_PER_LINE) * y, z), local_size)
 
 
-def numbered_invocations(count: int, limits: Limits) -> Grid:
+def numbered_invocations(count: int, limits: Limits, local_size: Extents | None = None) -> Grid:
     """`count` invocations that find their work from `invocation_number()`."""
-    line = GROUPS_PER_LINE * limits.group_size
-    return Grid((min(count, line), ceil_div(count, line), 1), (limits.group_size, 1, 1))
+    local_size = local_size or (limits.group_size, 1, 1)
+    grid = numbered_groups(ceil_div(count, math.prod(local_size)), local_size)
+    is_one_line = grid.global_size[1:] == (1, 1)
+    return grid._replace(global_size=(count, 1, 1)) if is_one_line else grid
 
 
-def one_per_quad(out: Tensor, limits: Limits, typical: Tensor) -> Grid:
+def one_per_quad(out: Tensor, limits: Limits, typical: Tensor, local_size: Extents | None = None) -> Grid:
     """An invocation for each texel, or for each four neighbours of a buffer, in groups that suit `typical`."""
     if not out.layout.is_texture:
-        return numbered_invocations(math.prod(out.quads(out.vector_axis)), limits)
+        return numbered_invocations(math.prod(out.quads(out.vector_axis)), limits, local_size)
+    if local_size:
+        return Grid(out.layout.extents(out.shape), local_size)
     extents = typical.layout.extents(typical.shape)
     # Textures lie in memory as small bricks, so a group starts as a brick and grows only where the extents leave room.
     local, room = [1, 1, 1], limits.group_size

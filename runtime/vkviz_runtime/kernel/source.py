@@ -31,6 +31,7 @@ class Kernel:
     constants: Mapping[str, int] = field(default_factory=dict)
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
+    traced: str | None = None  # an operand whose accesses only note their invocation in the tensor `owners`
 
     def extended(
         self, shader: str, writes: Mapping[str, Tensor | None], reads: Mapping[str, Tensor | None], **constants: int
@@ -89,6 +90,7 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
     source = _source(
         kernel.shader,
         rank,
+        kernel.traced,
         tuple((name, tensor.layout.storage, tensor.stored, writes) for name, tensor, writes in operands),
         tuple(kernel.defines.items()),
         tuple((name, "bool" if isinstance(value, bool) else "int") for name, value in constants.items()),
@@ -125,6 +127,7 @@ def _std140(value: Parameter, rank: int) -> bytes:
 def _source(
     shader: str,
     rank: int,
+    traced: str | None,
     operands: tuple[tuple[str, Storage, DType, bool], ...],
     defines: tuple[tuple[str, str], ...],
     constants: tuple[tuple[str, str], ...],
@@ -143,6 +146,7 @@ def _source(
     lines += [f"  {kind} {name};" for name, kind in parameters]
     lines += ["};", ""]
     lines += [_accessors(binding, *operand) for binding, operand in enumerate(operands)]
+    lines += [Template(_file("access/traced.glsl")).substitute(x=traced)] if traced else []
     lines += [f"#define {name} {text}" for name, text in defines]
     return "\n".join([*lines, "", _file(f"{shader}.glsl")])
 

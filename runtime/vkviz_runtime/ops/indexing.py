@@ -9,7 +9,6 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.kernel.grid import numbered_invocations
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
 from vkviz_runtime.ops.lowering import OFFENDER, Lowering
@@ -163,7 +162,7 @@ class Scattering(Indexing):
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
             kernel, selection = self._kernel(to, x, positions)
-            kernel.grid = numbered_invocations(math.prod(selection.shape), to.limits)
+            kernel.grid = to.numbered(math.prod(selection.shape))
             kernel.parameters = {"scattered_size": to_index(selection.shape, fill=1)}
             if self.combine:
                 kernel.defines = {**kernel.defines, "COMBINE": _COMBINES[self.combine][0]}

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Shape
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.kernel.grid import Grid, numbered_invocations
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
@@ -25,6 +27,14 @@ class Lowering(ABC):
     @abstractmethod
     def scratch(self, label: str, shape: Shape, dtype: DType = DType.FLOAT32, layout: Layout = ROW_MAJOR) -> Tensor:
         """A tensor for this node's own use. Half precision does not apply to it."""
+
+    @property
+    @abstractmethod
+    def local_size(self) -> Extents | None:
+        """The user's choice for the next dispatch. A kernel that cannot work with it raises RejectedError."""
+
+    def numbered(self, invocations: int) -> Grid:
+        return numbered_invocations(invocations, self.limits, self.local_size)
 
     @abstractmethod
     def typical(self, tensor: Tensor) -> Tensor:

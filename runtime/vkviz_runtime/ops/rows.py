@@ -13,6 +13,7 @@ from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.rules import require
 
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
 _MOST_ITEMS = 8  # more would spill registers
@@ -58,6 +59,11 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
     row_quads = math.prod(quads[axis] for axis in axes)
     fastest = 0 if tensor.layout.is_texture else vector_axis
     (workers_x, rows, workers_z), items = _group_for(to.typical(tensor), axes, kept, fastest, to.limits)
+    if to.local_size:
+        workers_x, rows, workers_z = to.local_size
+        workers = workers_x * workers_z
+        require(workers & workers - 1 == 0, "the workers that share a row, local x times z, must be a power of two")
+        items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
     chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
     return Rows(
         numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z)),
@@ -101,5 +107,5 @@ def _group_for(
 def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:
     """One group's worth of workers for each row of a [rows, 4 * parts] buffer, which they loop over `passes` times."""
     rows = rows_of(to, parts, [0], chunked=False)
-    to.require_loops(passes * ceil_div(parts.shape[1], LANES * rows.grid.local_size[0]))
+    to.require_loops(passes * ceil_div(parts.shape[1], LANES * math.prod(rows.grid.local_size[::2])))
     return rows

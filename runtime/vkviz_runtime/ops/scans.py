@@ -7,7 +7,6 @@ import numpy as np
 from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.grid import numbered_invocations
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
@@ -53,16 +52,16 @@ class Scan(Operator):
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         rows = _around(to.row_major(x), self.dim)
         blocks = with_size(rows.shape, 1, ceil_div(rows.shape[1], _BLOCK))
-        grid = numbered_invocations(math.prod(blocks), to.limits)
+        count = math.prod(blocks)
         form = {"BLOCK": _BLOCK, "PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
         carried = None
         if blocks[1] > 1:
             totals = to.scratch("totals", blocks, DType.FLOAT32 if out.dtype.is_float else DType.INT32)
-            to.run(Kernel("scan", {"out": totals}, {"x": rows}, grid, form | {"TOTALS_ONLY": True}))
+            to.run(Kernel("scan", {"out": totals}, {"x": rows}, to.numbered(count), form | {"TOTALS_ONLY": True}))
             (carried,) = to.apply(Scan(1, exclusive=True, product=self.product), totals)
         with to.staged(out, unless=out.is_row_major) as target:
             writes, reads = {"out": target.viewed(rows.shape)}, {"x": rows, "carried": carried}
-            to.run(Kernel("scan", writes, reads, grid, form | {"TOTALS_ONLY": False}))
+            to.run(Kernel("scan", writes, reads, to.numbered(count), form | {"TOTALS_ONLY": False}))
 
 
 @operator("top_k", NUMBERS, Case((2, 9, 3), dim=1, k=4), Case((5, 11), largest=False))
@@ -96,7 +95,7 @@ class TopK(Operator):
             to.staged(positions, unless=positions.is_row_major) as positions,
         ):
             writes = {"values": _around(values, self.dim), "indices": _around(positions, self.dim)}
-            grid = numbered_invocations(x.numel if values.numel else 0, to.limits)
+            grid = to.numbered(x.numel if values.numel else 0)
             to.run(Kernel("top_k", writes, {"x": rows}, grid, {"LARGEST": self.largest}))
 
 

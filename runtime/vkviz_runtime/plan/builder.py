@@ -1,13 +1,15 @@
 """Collect the dispatches, uploads and resources that lowering asks for."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
 from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.kernel.grid import Grid, one_per_quad
+from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
@@ -34,12 +36,14 @@ class Builder(Lowering):
         self.loaded: set[str] = set()  # written once, at load
         self.alarms: dict[str, Alarm] = {}
         self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
+        self.kernels: dict[Dispatch, Kernel] = {}
         self._walked_backwards: dict[str, bool] = {}
         self.begin("", "", Phase.LOAD)
 
     def begin(self, node: str, op: str, phase: Phase) -> None:
         """What follows belongs to this node."""
         self._node, self._op, self._phase = node, op, phase
+        self._first_dispatch = len(self.dispatches[phase])
 
     def add(self, tensor: Tensor, role: Role = Role.DEVICE) -> Tensor:
         self.tensors[tensor.name] = tensor
@@ -55,7 +59,7 @@ class Builder(Lowering):
 
     def run(self, kernel: Kernel) -> None:
         operands = kernel.operands()
-        grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]))
+        grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
         for _, tensor, _ in operands:
@@ -66,9 +70,20 @@ class Builder(Lowering):
         if self._phase is Phase.LOAD:
             self.loaded.update(binding.resource for binding in bindings if binding.writes)
         shader, constants, parameters, uniform = assemble(kernel, self._mirror(operands, grid))
-        self.dispatches[self._phase].append(
-            Dispatch(self._node, self._op, self._phase, shader, bindings, constants, parameters, uniform, *grid)
-        )
+        dispatch = Dispatch(self._node, self._op, self._phase, shader, bindings, constants, parameters, uniform, *grid)
+        self.dispatches[self._phase].append(dispatch)
+        self.kernels[dispatch] = kernel
+
+    @property
+    def local_size(self) -> Extents | None:
+        number = len(self.dispatches[self._phase]) - self._first_dispatch
+        wanted = self.placement.options.local_sizes.get((self._node, number)) if self._phase is Phase.COMPUTE else None
+        if wanted and not (
+            min(wanted) > 0 and math.prod(wanted) <= self.limits.invocations and wanted[2] <= MOST_LOCAL_Z
+        ):
+            limits = f"1 to {self.limits.invocations} invocations, and at most {MOST_LOCAL_Z} along z"
+            raise RejectedError(f"a work group has {limits}, unlike {list(wanted)}")
+        return wanted
 
     def copy(self, source: Tensor, out: Tensor) -> None:
         if self._phase is Phase.LOAD and (upload := self.upload_of(source)) and self.tensors[out.name] == out:

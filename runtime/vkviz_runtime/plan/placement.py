@@ -22,7 +22,7 @@ class Placement:
     def value(self, name: str, spec: TensorSpec) -> Tensor:
         chosen = self.graph.formats.get(name, Format()).layout or Layout()
         layout = Layout(self.options.storage or chosen.storage, self.options.packing or chosen.packing)
-        precision = self.options.precision
+        layout, precision = self.options.layouts.get(name, layout), self.options.precision
         stored = precision.dtype if precision and spec.dtype.is_float else spec.dtype
         tensor = self.exactly(name, spec, layout, stored)
         if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes

@@ -5,11 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.errors import NodeError
-from vkviz_runtime.graph import Array, DType, Packing, Storage
+from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage
+from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program
+from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.inference import Inference
 
@@ -32,6 +35,8 @@ class Options(NamedTuple):
     storage: Storage | None = None
     packing: Packing | None = None
     memory_budget: int | None = None  # bytes of intermediates to keep; by default a quarter of the device's memory
+    layouts: Mapping[str, Layout] = MappingProxyType({})  # for single values, ahead of `storage` and `packing`
+    local_sizes: Mapping[tuple[str, int], Extents] = MappingProxyType({})  # by node, and dispatch within it
 
 
 class Upload(NamedTuple):
@@ -67,6 +72,8 @@ class Plan:
     inputs: Mapping[str, Tensor]  # the staging buffer of each input that the device reads
     outputs: Mapping[str, Tensor]  # and of each output that the device computes
     spans: Mapping[str, range]  # the dispatches of each planned node
+    kernels: tuple[Kernel, ...]  # what each dispatch was made from
+    largest_shapes: Mapping[str, Shape]  # at the file's upper bounds, unless the plan is at them
     alarms: Mapping[str, Alarm]  # by resource
     fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them
     problem: NodeError | None  # why the plan ends early,

@@ -146,6 +146,7 @@ class _Planner:
 
         bound = dict.fromkeys(binding.resource for dispatch in dispatches for binding in dispatch.bindings)
         written = {each.resource: at + 1 for at, step in enumerate(dispatches) for each in step.bindings if each.writes}
+        kernels = tuple(to.kernels[dispatch] for dispatch in dispatches)
         assignment = self._assign_memory(bound, dispatches)
         if assignment.shared_as:
             dispatches = [_rebound(dispatch, assignment.shared_as) for dispatch in dispatches]
@@ -168,6 +169,8 @@ class _Planner:
             inputs,
             outputs,
             spans,
+            kernels,
+            {name: place.tensor.shape for name, place in to.largest.items()},
             to.alarms,
             self.placement.fallbacks,
             self.problem,

@@ -1,5 +1,6 @@
 """Run a Plan on an executor: upload what is missing, and replay whatever is asked for."""
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -15,6 +16,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import OFFENDER
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.plan.planner import kept_state
+from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
 
 _UPLOAD_BATCH_BYTES = 16 * 2**20
@@ -27,13 +29,13 @@ class DeviceRunner(Runner):
     def __init__(self, graph: Graph, device: str | int | None = None, *, isolated: bool = False) -> None:
         """With `isolated`, Vulkan runs in a child process."""
         super().__init__(graph)
-        self._wanted_device, self._isolated = device, isolated
+        self._wanted_device, self.isolated = device, isolated
         self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
         self._one_at_a_time = False
         self._connect()
 
     def _connect(self) -> None:
-        self.executor = _open_executor(self._wanted_device, self._isolated)
+        self.executor = _open_executor(self._wanted_device, self.isolated)
         self.device = self.executor.device
         self._loaded: Plan | None = None
         self._resident: dict[str, tuple[Tensor, bytes | None]] = {}  # uploads, and results of the load phase
@@ -64,6 +66,29 @@ class DeviceRunner(Runner):
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         """The texels or buffer elements that these tensors use, as they lie on the device."""
         return self._surviving(lambda: self._read_raw(names))
+
+    def read_allocation(self, name: str) -> Array:
+        """As `read_raw`, with the room beyond the tensor's current size."""
+        self.read_raw([name])
+        resource = str(self.plan.places[name].resource)
+        return self.executor.read({resource: self.plan.program.resources[resource]})[resource]
+
+    def try_out(self, trial: Trial, runs: int = 1) -> tuple[float, dict[str, Array]]:
+        """The median milliseconds of a trial, and the tensors that it wrote. The plan's own stay as they are."""
+
+        def run() -> tuple[float, dict[str, Array]]:
+            self._seek(trial.position)
+            self._loaded = None
+            for name in self.executor.load(trial.program):
+                self._resident.pop(name, None)
+            self.executor.write({name: tensor.layout.pack(array) for name, (tensor, array) in trial.given.items()})
+            times = [sum(self.executor.run(0, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
+            raw = self.executor.read({name: Resource.holding(tensor) for name, tensor in trial.written.items()})
+            return statistics.median(times), {
+                each.name: _logical(each, raw[name]) for name, each in trial.written.items()
+            }
+
+        return self._surviving(run)
 
     def finish(self, *, commit: bool) -> dict[str, Array]:
         return self._surviving(lambda: self._finish(commit))
@@ -99,14 +124,25 @@ class DeviceRunner(Runner):
     def _load(self) -> None:
         plan, resident = self.plan, self._resident
         self._loaded = None
+        uploads = [self._with_state_carried(upload) for upload in plan.uploads] if self._has_state else plan.uploads
         for name in self.executor.load(plan.program) | (resident.keys() & plan.written_in(Phase.COMPUTE)):
             resident.pop(name, None)
-        self._upload([each for each in plan.uploads if resident.get(each.tensor.name) != (each.tensor, each.version)])
+        self._upload([each for each in uploads if resident.get(each.tensor.name) != (each.tensor, each.version)])
         results = {name: (plan.places[name].tensor, None) for name in plan.written_in(Phase.LOAD)}
         if not results.items() <= resident.items():
             self._run(0, plan.start_of(Phase.RECALL))
             resident.update(results)
         self._loaded = plan
+
+    def _with_state_carried(self, upload: Upload) -> Upload:
+        """A state that moves to another storage takes its content along."""
+        old, _ = self._resident.get(upload.tensor.name, (upload.tensor, None))
+        if old == upload.tensor or all(
+            old.name not in (each.name, kept_state(each.name)) for each in self.graph.states
+        ):
+            return upload
+        content = _logical(old, self.executor.read({old.name: Resource.holding(old)})[old.name])
+        return upload._replace(read=lambda: content)
 
     def _upload(self, uploads: list[Upload]) -> None:
         batch: dict[str, Array] = {}
@@ -221,4 +257,5 @@ def _as_stored(array: Array, tensor: Tensor) -> Array:
 
 def _logical(tensor: Tensor, raw: Array) -> Array:
     array = tensor.layout.unpack(raw, tensor.shape)
-    return array if tensor.stored is DType.FLOAT16 else array.astype(tensor.dtype, copy=False)
+    # Under another precision, the file's type would hide what the device holds.
+    return array if DType.FLOAT16 in (tensor.stored, tensor.dtype) else array.astype(tensor.dtype, copy=False)

@@ -19,7 +19,8 @@ _PACKINGS = dict(enumerate(Packing))
 
 
 class VulkanDelegate:
-    def __init__(self, container: Container, blob: Bytes, draft: Draft) -> None:
+    def __init__(self, container: Container, blob: Bytes, draft: Draft, place: str) -> None:
+        self._place = place
         self._container = container
         self._draft = draft
         self._raw_data = blob.part(0, 0)
@@ -32,7 +33,7 @@ class VulkanDelegate:
     def input_formats(self) -> list[Format]:
         return [self._format(index) for index in self.graph.inputs]
 
-    def add_nodes(self, inputs: Sequence[Any], place: str, instruction: int) -> list[Any]:
+    def add_nodes(self, inputs: Sequence[Any], instruction: int) -> list[Any]:
         """Returns the delegate's outputs."""
         self._known.update(zip(self.graph.inputs, inputs, strict=True))
         for number, call in enumerate(self.graph.calls):
@@ -47,7 +48,7 @@ class VulkanDelegate:
                 name.translator(arguments),
                 arguments,
                 [self._format(index) for index in results],
-                place=place,
+                place=self._place,
                 position=(instruction, number),
             )
             for index, ref in zip(results, refs, strict=True):
@@ -87,7 +88,8 @@ class VulkanDelegate:
         # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
         has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
         packing = _PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
-        return Format(_type_of(tensor).dtype, Layout(_STORAGES[tensor.storage], packing))
+        shared = f"{self._place}, object {tensor.memory_object}" if tensor.memory_object >= 0 else None
+        return Format(_type_of(tensor).dtype, Layout(_STORAGES[tensor.storage], packing), shared)
 
 
 def _type_of(tensor: schema.VulkanTensor) -> StoredType:

@@ -118,7 +118,7 @@ class _MethodReader:
             reason = f"it is a delegate for {delegate.backend}, and only {BACKEND} can be run; export for Vulkan"
             self._opaque(delegate.backend, args, reason, place, instruction)
             return
-        vulkan = VulkanDelegate(self.container, self.container.blob(delegate.blob), self.draft)
+        vulkan = VulkanDelegate(self.container, self.container.blob(delegate.blob), self.draft, place)
         taken, given = len(vulkan.graph.inputs), len(vulkan.graph.outputs)
         if len(args) != taken + given:
             cause = "a buffer is updated inside it" if len(args) < taken + given else "two outputs are the same tensor"
@@ -132,7 +132,7 @@ class _MethodReader:
         for value, wanted in zip(inputs, vulkan.input_formats(), strict=True):
             if isinstance(value, Ref) and wanted.layout:
                 self.wanted_by_delegates.setdefault(value.value, wanted)
-        for index, value in zip(args[taken:], vulkan.add_nodes(inputs, place, instruction), strict=True):
+        for index, value in zip(args[taken:], vulkan.add_nodes(inputs, instruction), strict=True):
             self._write(index, value)
 
     def _opaque(
@@ -245,7 +245,7 @@ class _MethodReader:
         for name, wanted in self.wanted_by_delegates.items():
             stated = self.draft.formats.get(name, Format())
             if stated.layout is None:
-                self.draft.formats[name] = Format(stated.dtype, wanted.layout) if name in read_outside else wanted
+                self.draft.formats[name] = wanted._replace(dtype=stated.dtype) if name in read_outside else wanted
 
 
 def _spec_of(tensor: schema.Tensor) -> TensorSpec:

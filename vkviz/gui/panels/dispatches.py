@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import docking, theme, wording
-from vkviz.gui.canvas import Canvas, Mouse, Point
+from vkviz.gui import docking, theme
+from vkviz.gui.canvas import Canvas, Mouse
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Selection, Snapshot
+from vkviz.layout import palette, wording
+from vkviz.layout.scene import Point
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload
 
@@ -106,52 +108,54 @@ class DispatchPanel:
     def _draw(self, snapshot: Snapshot, hovered: int | None) -> None:
         canvas, (width, height), first = self.canvas, self.canvas.size, int(self._top)
         selection = self._controller.state.selection
-        canvas.box((0, 0), (width, _ROW), theme.PANEL)
+        canvas.box((0, 0), (width, _ROW), palette.PANEL)
         self._draw_cells(
-            _ROW / 2, ["#", "dispatch of node", "shader", "global", "local", "time"], theme.FAINT, theme.FAINT
+            _ROW / 2, ["#", "dispatch of node", "shader", "global", "local", "time"], palette.FAINT, palette.FAINT
         )
         for number, row in enumerate(self.rows[first : first + self._page + 1], start=first):
             y = self.centre_of(number)[1]
             is_selected = row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.dispatch
             if is_selected or number == hovered:
                 canvas.box(
-                    (0, y - _ROW / 2), (width, y + _ROW / 2), theme.SELECTED_FILL if is_selected else theme.RAISED
+                    (0, y - _ROW / 2), (width, y + _ROW / 2), palette.SELECTED_FILL if is_selected else palette.RAISED
                 )
             if isinstance(row, _Fold):
                 canvas.text(
-                    (_GUTTER, y), f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size})", theme.DIM
+                    (_GUTTER, y), f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size})", palette.DIM
                 )
             elif isinstance(row, Upload):
                 cells = ["", row.tensor.name, "packed on host", wording.sizes(row.tensor.shape), "", ""]
-                self._draw_cells(y, cells, theme.DIM, theme.FAINT)
+                self._draw_cells(y, cells, palette.DIM, palette.FAINT)
             else:
                 self._draw_dispatch(snapshot, row, y)
         if len(self.rows) > self._page:
             track = height - _ROW
             length = max(track * self._page / len(self.rows), 16)
             top = _ROW + (track - length) * first / (len(self.rows) - self._page)
-            canvas.box((width - 9, top + 2), (width - 3, top + length - 2), theme.LINE, rounding=3)
+            canvas.box((width - 9, top + 2), (width - 3, top + length - 2), palette.LINE, rounding=3)
 
     def _draw_dispatch(self, snapshot: Snapshot, index: int, y: float) -> None:
         dispatch, has_run = snapshot.plan.dispatches[index], index < snapshot.cursor
         if index == snapshot.cursor and dispatch.phase is Phase.COMPUTE:
-            self.canvas.triangle((21, y - 5), (21, y + 5), (29, y), theme.NEXT)
+            self.canvas.triangle((21, y - 5), (21, y + 5), (29, y), palette.NEXT)
         elif has_run:
-            self.canvas.box((23, y - 7), (26, y + 7), theme.DONE)
+            self.canvas.box((23, y - 7), (26, y + 7), palette.DONE)
         if dispatch.node in self._controller.state.breakpoints and snapshot.plan.spans[dispatch.node].start == index:
-            self.canvas.dot((10, y), 4.5, theme.FAULT)
+            self.canvas.dot((10, y), 4.5, palette.FAULT)
         milliseconds = snapshot.gpu_ms.get(index)
         sizes = map(wording.sizes, (dispatch.global_size, dispatch.local_size))
         time = "" if milliseconds is None else wording.duration(milliseconds)
         cells = [str(index), dispatch.node, dispatch.shader.name, *sizes, time]
-        self._draw_cells(y, cells, theme.TEXT if has_run else theme.DIM, theme.DIM if has_run else theme.FAINT)
+        self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
 
-    def _draw_cells(self, y: float, cells: list[str], strong: theme.Colour, weak: theme.Colour) -> None:
+    def _draw_cells(self, y: float, cells: list[str], strong: palette.Colour, weak: palette.Colour) -> None:
         number, node, shader, global_size, local_size, time = cells
         right = min(self.canvas.size[0] - _SCROLLBAR - 6, 900)
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
-        self.canvas.text((_GUTTER + 42, y), node, strong, room=right - 400 - _GUTTER - 46)
-        self.canvas.text((right - 400, y), shader, weak, room=124)
-        self.canvas.text((right - 170, y), global_size, weak, align=1, room=104)
-        self.canvas.text((right - 86, y), local_size, weak, align=1)
+        has_shader = right > 600
+        self.canvas.text((_GUTTER + 42, y), node, strong, room=right - (384 if has_shader else 246) - _GUTTER - 46)
+        if has_shader:
+            self.canvas.text((right - 384, y), shader, weak, room=124)
+        self.canvas.text((right - 150, y), global_size, weak, align=1, room=94)
+        self.canvas.text((right - 78, y), local_size, weak, align=1)
         self.canvas.text((right, y), time, weak, align=1)

@@ -5,9 +5,10 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.problems import unsupported_nodes
-from vkviz.gui import docking, theme
+from vkviz.gui import docking
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Message, Snapshot, State
+from vkviz.layout import palette
 
 
 class FindingsPanel:
@@ -15,7 +16,6 @@ class FindingsPanel:
         self._controller = controller
         self._shown: tuple[Snapshot, Message | None] | None = None
         with docking.panel("Findings"):
-            dpg.bind_item_font(dpg.add_text("Findings"), theme.HEADING)
             dpg.add_group(tag="findings.content")
 
     def update(self) -> None:
@@ -28,13 +28,13 @@ class FindingsPanel:
             messages = _messages(state, state.snapshot)
             for text, is_error, node in messages:
                 with dpg.group(horizontal=True):
-                    dpg.add_text("●", color=theme.FAULT if is_error else theme.SELECTED)
+                    dpg.add_text("●", color=palette.FAULT if is_error else palette.SELECTED)
                     with dpg.group():
                         dpg.add_text(text, wrap=0)
                         if node:
                             dpg.add_button(label="Show the node", small=True, callback=partial(self._go_to, node))
             if not messages:
-                dpg.add_text("Every node accepts its inputs at these shapes.", color=theme.FAINT, wrap=0)
+                dpg.add_text("No findings: every node accepts its inputs at these shapes.", color=palette.FAINT, wrap=0)
 
     def _go_to(self, node: str) -> None:
         self._controller.select_node(node)

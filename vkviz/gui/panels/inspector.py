@@ -6,10 +6,11 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import docking, theme, wording
-from vkviz.gui.canvas import shortened, text_width
+from vkviz.gui import docking, theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Selection, Snapshot
+from vkviz.layout import palette, wording
+from vkviz.layout.palette import shortened, text_width
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch
 
@@ -23,7 +24,7 @@ class InspectorPanel:
 
     def update(self) -> None:
         snapshot, selection = self._controller.state.snapshot, self._controller.state.selection
-        self._columns = int((dpg.get_item_rect_size("inspector")[0] - 34) / text_width("x"))
+        self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / text_width("x"))
         if not snapshot or self._shown == (snapshot, selection, self._columns):
             return
         self._shown = snapshot, selection, self._columns
@@ -50,7 +51,7 @@ class InspectorPanel:
     def _describe_node(self, snapshot: Snapshot, node: Node) -> None:
         _title(node.name, node.op)
         if problem := snapshot.problem_at(node.name):
-            dpg.add_text(problem, color=theme.FAULT, wrap=0)
+            dpg.add_text(problem, color=palette.FAULT, wrap=0)
         operator = snapshot.plan.inference.operators.get(node.name)
         attributes = operator.attributes if operator else node.attributes
         facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
@@ -107,12 +108,12 @@ class InspectorPanel:
 
 def _title(name: str, subtitle: str) -> None:
     dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING)
-    dpg.add_text(subtitle, color=theme.DIM, wrap=0, show=bool(subtitle))
+    dpg.add_text(subtitle, color=palette.DIM, wrap=0, show=bool(subtitle))
 
 
 def _heading(text: str) -> None:
     dpg.add_separator()
-    dpg.add_text(text, color=theme.FAINT)
+    dpg.add_text(text, color=palette.FAINT)
 
 
 def _facts(facts: Mapping[str, str]) -> None:
@@ -122,7 +123,7 @@ def _facts(facts: Mapping[str, str]) -> None:
         for label, text in facts.items():
             if text:
                 with dpg.table_row():
-                    dpg.add_text(label, color=theme.DIM)
+                    dpg.add_text(label, color=palette.DIM)
                     dpg.add_text(text, wrap=0)
 
 

@@ -1,6 +1,5 @@
 """A slider for each dim that can vary, and each input's shape to type over."""
 
-from collections.abc import Callable
 from functools import partial
 
 import dearpygui.dearpygui as dpg
@@ -8,7 +7,11 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.shapes import parse_sizes
 from vkviz.gui import docking, theme
 from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.state import Message, Snapshot
+from vkviz.gui.widgets import with_tip
+from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Graph
 
@@ -16,9 +19,9 @@ _UNBOUNDED_REACH = 4  # times the default; a larger size can be typed
 
 
 class ShapesPanel:
-    def __init__(self, controller: Controller, choose_inputs: Callable[[], None]) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker) -> None:
         self._controller = controller
-        self._choose_inputs = choose_inputs
+        self._picker = picker
         self._graph: Graph | None = None
         with docking.panel("Shapes"):
             dpg.bind_item_font(dpg.add_text("Shapes"), theme.HEADING)
@@ -39,24 +42,32 @@ class ShapesPanel:
                 dpg.set_value(f"shapes.input{number}", ", ".join(map(str, shape)))
 
     def _build(self, snapshot: Snapshot) -> None:
+        for number in range(len(self._graph.inputs) if self._graph else 0):
+            dpg.delete_item(f"shapes.fill{number}.menu")
         self._graph = snapshot.graph
         dpg.delete_item("shapes.content", children_only=True)
         with dpg.group(parent="shapes.content"):
             for number, dim in enumerate(snapshot.dims):
                 self._add_slider(f"shapes.dim{number}", dim, snapshot.ties[dim])
             if not snapshot.dims:
-                dpg.add_text("The file fixes every size. Type a shape to try another.", color=theme.FAINT, wrap=0)
+                dpg.add_text("The file fixes every size. Type a shape to try another.", color=palette.FAINT, wrap=0)
             dpg.add_separator()
             with dpg.table(header_row=False):
                 dpg.add_table_column(init_width_or_weight=2)
                 dpg.add_table_column(init_width_or_weight=3)
-                for number, name in enumerate(snapshot.shapes):
+                dpg.add_table_column(width_fixed=True)
+                for number, port in enumerate(snapshot.graph.inputs):
                     with dpg.table_row():
-                        dpg.add_text(name, color=theme.DIM)
+                        with_tip(dpg.add_text(port.name, color=palette.DIM), port.name)
                         tag = f"shapes.input{number}"
-                        typed = partial(self._type_shape, name, tag)
+                        typed = partial(self._type_shape, port.name, tag)
                         dpg.add_input_text(tag=tag, width=-1, on_enter=True, auto_select_all=True, callback=typed)
-            dpg.add_button(label="Load inputs…", tag="shapes.load", width=-1, callback=lambda: self._choose_inputs())
+                        InputMenu(self._controller, self._picker, port, f"shapes.fill{number}")
+            dpg.add_button(label="Load inputs…", tag="shapes.load", width=-1, callback=self._ask_for_inputs)
+
+    def _ask_for_inputs(self) -> None:
+        hint = "Arrays by input name, or as input_0, input_1, ... Their shapes become the inputs' shapes."
+        self._picker.ask(Request("Load inputs", (*TENSOR_SUFFIXES, ".npy"), self._controller.load_inputs, hint))
 
     def _add_slider(self, tag: str, dim: Dim, tied: list[str]) -> None:
         highest = dim.highest or max(dim.default * _UNBOUNDED_REACH, 64)
@@ -64,7 +75,7 @@ class ShapesPanel:
             dpg.add_text(dim.name)
             if others := [name for name in tied if name != dim.name]:
                 more = f" +{len(others) - 1}" if len(others) > 1 else ""
-                dpg.add_text(f"with {others[0]}{more}", color=theme.FAINT)
+                dpg.add_text(f"with {others[0]}{more}", color=palette.FAINT)
         dpg.add_slider_int(
             tag=tag,
             width=-1,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
@@ -9,6 +10,8 @@ from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz.formats.samples import Sample, samples
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
+from vkviz.gui.widgets import with_tip
+from vkviz.layout import palette
 from vkviz_runtime.graph.types import ceil_div
 
 _CARD = (296, 112)
@@ -19,7 +22,13 @@ _MENU_BAR = 23
 
 
 class StartScreen:
-    def __init__(self, controller: Controller, open_file: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        open_file: Callable[[], None],
+        start_guide: Callable[[Sample], None],
+        recent: list[str],
+    ) -> None:
         self._controller = controller
         plain = {
             "no_title_bar": True,
@@ -28,33 +37,47 @@ class StartScreen:
             "no_docking": True,
             "no_saved_settings": True,
         }
-        with dpg.window(tag="start", pos=(0, _MENU_BAR), **plain):
+        with dpg.window(tag="start", pos=(0, theme.px(_MENU_BAR)), **plain):
             dpg.add_spacer(tag="start.margin")
             with dpg.group(tag="start.content"):
                 dpg.bind_item_font(dpg.add_text("vkviz"), theme.TITLE)
-                dpg.add_text("Run a model on Vulkan one dispatch at a time, and see every tensor.", color=theme.DIM)
+                dpg.add_text("Run a model on Vulkan one dispatch at a time, and see every tensor.", color=palette.DIM)
                 dpg.add_spacer(height=8)
                 with dpg.group(horizontal=True, horizontal_spacing=_GAP):
-                    dpg.add_button(label="Open a model…", tag="start.open", width=160, callback=lambda: open_file())
-                    dpg.add_text(f"Ctrl+O  ·  {'  '.join(MODEL_SUFFIXES)}", color=theme.FAINT)
-                dpg.add_text(tag="start.message", wrap=_WIDTH)
+                    dpg.add_button(
+                        label="Open a model…", tag="start.open", width=theme.px(160), callback=lambda: open_file()
+                    )
+                    dpg.add_text(f"Ctrl+O  ·  {'  '.join(MODEL_SUFFIXES)}", color=palette.FAINT)
+                with dpg.group(horizontal=True, horizontal_spacing=_GAP, show=bool(recent)):
+                    dpg.add_text("Recent", color=palette.DIM)
+                    for number, file in enumerate(recent[:4]):
+                        label = palette.shortened(Path(file).name, 26)
+                        reopen = partial(controller.open_file, file)
+                        with_tip(dpg.add_button(label=label, tag=f"start.recent{number}", callback=reopen), file)
+                dpg.add_text(tag="start.message", wrap=theme.px(_WIDTH))
                 dpg.bind_item_font(dpg.add_text("Samples"), theme.HEADING)
                 listed = list(samples().values())
                 for first in range(0, len(listed), _COLUMNS):
                     with dpg.group(horizontal=True, horizontal_spacing=_GAP):
                         for sample in listed[first : first + _COLUMNS]:
-                            self._add_card(sample)
+                            self._add_card(sample, start_guide)
                     dpg.add_spacer(height=0)
         dpg.bind_item_theme("start", theme.FLUSH)
         dpg.bind_item_theme("start.open", theme.ACCENTED)
 
-    def _add_card(self, sample: Sample) -> None:
+    def _add_card(self, sample: Sample, start_guide: Callable[[Sample], None]) -> None:
         tag = f"start.{sample.name}"
-        with dpg.child_window(tag=f"{tag}.card", width=_CARD[0], height=_CARD[1], no_scrollbar=True):
+        with dpg.child_window(
+            tag=f"{tag}.card", width=theme.px(_CARD[0]), height=theme.px(_CARD[1]), no_scrollbar=True
+        ):
             with dpg.group(horizontal=True):
                 dpg.add_button(label=sample.name, tag=tag, callback=partial(self._controller.open_file, sample.name))
-                dpg.add_text(sample.path.suffix, color=theme.FAINT)
-            dpg.add_text(sample.teaches, color=theme.DIM, wrap=_CARD[0] - 24)
+                dpg.add_text(sample.path.suffix, color=palette.FAINT)
+                if sample.guide:
+                    dpg.add_button(label="Guided tour", tag=f"{tag}.guide", callback=partial(start_guide, sample))
+                    with_tip(f"{tag}.guide", sample.guide)
+                    dpg.bind_item_theme(f"{tag}.guide", theme.ACCENTED)
+            dpg.add_text(sample.teaches, color=palette.DIM, wrap=theme.px(_CARD[0] - 24))
         dpg.bind_item_theme(f"{tag}.card", theme.CARD)
 
     def update(self) -> None:
@@ -62,10 +85,10 @@ class StartScreen:
         dpg.configure_item("start", show=state.snapshot is None)
         if state.snapshot:
             return
-        width, height = dpg.get_viewport_client_width(), dpg.get_viewport_client_height() - _MENU_BAR
+        width, height = dpg.get_viewport_client_width(), dpg.get_viewport_client_height() - theme.px(_MENU_BAR)
         dpg.configure_item("start", width=width, height=height)
-        dpg.configure_item("start.content", indent=max((width - _WIDTH) // 2, _GAP))
+        dpg.configure_item("start.content", indent=max((width - theme.px(_WIDTH)) // 2, _GAP))
         content_height = 190 + ceil_div(len(samples()), _COLUMNS) * (_CARD[1] + _GAP)
-        dpg.configure_item("start.margin", height=max((height - content_height) * 2 // 5, _GAP))
+        dpg.configure_item("start.margin", height=max((height - theme.px(content_height)) * 2 // 5, _GAP))
         text = f"{worker.activity}…" if worker.is_busy else state.message.text if state.message else ""
-        dpg.configure_item("start.message", default_value=text, color=theme.NEXT if worker.is_busy else theme.FAULT)
+        dpg.configure_item("start.message", default_value=text, color=palette.NEXT if worker.is_busy else palette.FAULT)

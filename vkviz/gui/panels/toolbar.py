@@ -6,37 +6,31 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.formats.samples import samples
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Snapshot
+from vkviz.gui.widgets import with_tip
+from vkviz.layout import palette
 from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
 
 _AS_IN_FILE = "as in the file"
-_OVERRIDES = {"precision": (Precision, 128), "storage": (Storage, 116), "packing": (Packing, 116)}
+_OVERRIDES = {"precision": (Precision, 100), "storage": (Storage, 100), "packing": (Packing, 96)}
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 
 class Toolbar:
-    def __init__(self, controller: Controller, open_file: Callable[[], None], export: Callable[[], None]) -> None:
+    def __init__(self, controller: Controller, add_menus: Callable[[], None]) -> None:
         self._controller = controller
         self._shown: Snapshot | None = None
         self._idle_at = time.monotonic()
         with dpg.viewport_menu_bar():
-            with dpg.menu(label="File"):
-                dpg.add_menu_item(label="Open…", shortcut="Ctrl+O", callback=lambda: open_file())
-                dpg.add_menu_item(
-                    label="Export a dump…", shortcut="Ctrl+S", tag="toolbar.export", callback=lambda: export()
-                )
-                dpg.add_menu_item(label="Quit", shortcut="Ctrl+Q", callback=lambda: dpg.stop_dearpygui())
-            with dpg.menu(label="Samples"):
-                for name in samples():
-                    dpg.add_menu_item(label=name, callback=partial(controller.open_file, name))
+            add_menus()
             dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
             with dpg.group(horizontal=True, tag="toolbar.controls", show=False):
                 self._add_controls()
-            dpg.add_text(tag="toolbar.status", color=theme.DIM)
+            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.cancel)
+            dpg.add_text(tag="toolbar.status", color=palette.DIM)
 
     def _add_controls(self) -> None:
         controller = self._controller
@@ -58,27 +52,34 @@ class Toolbar:
         }
         dpg.add_spacer(width=8)
         for name, (label, tip, action) in buttons.items():
-            with dpg.tooltip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), delay=0.4):
-                dpg.add_text(tip)
+            with_tip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), tip)
         dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
         dpg.add_spacer(width=8)
-        dpg.add_combo(tag="toolbar.device", width=190, callback=lambda _, name: controller.choose_device(name))
+        dpg.add_combo(
+            tag="toolbar.device", width=theme.px(130), callback=lambda _, name: controller.choose_device(name)
+        )
         for name, (choices, width) in _OVERRIDES.items():
             dpg.add_combo(
-                [_AS_IN_FILE, *map(str, choices)], tag=f"toolbar.{name}", width=width, callback=self._configure
+                [_AS_IN_FILE, *map(str, choices)],
+                tag=f"toolbar.{name}",
+                width=theme.px(width),
+                callback=self._configure,
             )
         dpg.add_spacer(width=8)
 
     def update(self) -> None:
-        snapshot, worker = self._controller.state.snapshot, self._controller.worker
-        if not worker.is_busy:
+        snapshot = self._controller.state.snapshot
+        if not (worker := next((each for each in self._controller.workers if each.is_busy), None)):
             self._idle_at = time.monotonic()
-        if time.monotonic() - self._idle_at > _SECONDS_BEFORE_BUSY:
-            dpg.configure_item("toolbar.status", default_value=f"{worker.activity}…", color=theme.NEXT)
+        share = None
+        if worker and time.monotonic() - self._idle_at > _SECONDS_BEFORE_BUSY:
+            share = worker.progress.share
+            text = f"{worker.activity}…" if share is None else f"{worker.activity} {share:.0%}"
+            dpg.configure_item("toolbar.status", default_value=text, color=palette.NEXT)
         else:
             progress = f"{snapshot.cursor - snapshot.steps.start} of {len(snapshot.steps)} run" if snapshot else ""
-            dpg.configure_item("toolbar.status", default_value=progress, color=theme.DIM)
-        dpg.configure_item("toolbar.export", enabled=snapshot is not None)
+            dpg.configure_item("toolbar.status", default_value=progress, color=palette.DIM)
+        dpg.configure_item("toolbar.cancel", show=share is not None)
         if snapshot and snapshot is not self._shown:
             self._show(snapshot)
 
@@ -102,7 +103,7 @@ class Toolbar:
         devices = [*self._controller.state.devices, "reference"]
         dpg.configure_item("toolbar.device", items=devices, default_value=snapshot.device.partition(" (")[0])
         for name in _OVERRIDES:
-            dpg.set_value(f"toolbar.{name}", str(getattr(snapshot.options, name) or f"file's {name}"))
+            dpg.set_value(f"toolbar.{name}", str(getattr(snapshot.options, name) or name))
 
     def _configure(self) -> None:
         chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}

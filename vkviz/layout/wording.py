@@ -1,4 +1,4 @@
-"""How the app writes numbers."""
+"""How drawings and the app write numbers."""
 
 from collections.abc import Iterable
 

@@ -1,0 +1,75 @@
+"""Main-thread CPU time of a frame while panning 50,000 nodes and zooming a 4096 x 4096 slice. It needs a display.
+
+"Own" leaves out the toolkit's rendering, which without a GPU is the software rasteriser's time.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import count, repeat
+from unittest.mock import patch
+
+import dearpygui.dearpygui as dpg
+import numpy as np
+
+from layout import transformer_like
+from vkviz.gui.app import App
+from vkviz.gui.canvas import Canvas, Mouse
+from vkviz.gui.controller import Controller
+from vkviz.gui.display import screen_size
+from vkviz.gui.launch import open_window
+from vkviz.gui.preferences import Preferences
+from vkviz_runtime.graph import DType, Graph, Input, Output, TensorSpec
+
+_FRAMES = 120
+
+
+@contextmanager
+def showing(graph: Graph) -> Iterator[App]:
+    with closing(Controller({"device": "reference"})) as controller:
+        controller.open_graph(graph)
+        with closing(open_window(controller, screen_size() or (1920, 1080), Preferences())) as app:
+            settle(app)
+            yield app
+
+
+def settle(app: App) -> None:
+    app.frame(may_sleep=False)
+    while app.controller.is_busy or not app.is_settled:
+        app.frame(may_sleep=False)
+
+
+def report(title: str, app: App, canvas: Canvas, mice: Iterable[Mouse]) -> None:
+    render, own, whole = dpg.render_dearpygui_frame, [], []
+
+    def timed_render() -> None:
+        own.append(time.thread_time() - start)
+        render()
+
+    with patch.object(dpg, "render_dearpygui_frame", timed_render), patch.object(canvas, "poll", iter(mice).__next__):
+        for _ in range(_FRAMES):
+            start = time.thread_time()
+            app.frame(may_sleep=False)
+            whole.append(time.thread_time() - start)
+    print(f"{title:32}", *(f"{1e3 * np.percentile(each, rank):9.1f}" for each in (own, whole) for rank in (50, 95)))
+
+
+def main() -> None:
+    print(f"{'ms':32}   own p50   own p95 whole p50 whole p95")
+    with showing(transformer_like(50000)) as app:
+        app.graph.folding.fold_all(False)
+        settle(app)
+        view = app.graph.view
+        for zoom in (1.0, 0.68, 0.4, 0.15, 0.02, None):
+            view.fit(zoom or 0)
+            drag = Mouse((300, 300), dragged=(0, -9 if zoom else -0.5), pressed_at=(300, 300))
+            report(f"pan at {view.zoom:.2%}", app, view.canvas, repeat(drag))
+    with showing(Graph((Input("x", TensorSpec((4096, 4096), DType.FLOAT32)),), (), (Output("y", "x"),), {})) as app:
+        canvas = app.views.tensor.slice.canvas
+        report(
+            "zoom a slice in and out", app, canvas, (Mouse((300, 200), (1, -1)[frame // 24 % 2]) for frame in count())
+        )
+
+
+if __name__ == "__main__":
+    main()

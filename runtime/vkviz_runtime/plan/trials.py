@@ -1,0 +1,81 @@
+"""Variants of a few dispatches, which read a plan's tensors and write private ones."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Layout
+from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource
+from vkviz_runtime.kernel.source import assemble
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.plan import Plan
+
+OWNERS = "owners"
+
+
+class Trial(NamedTuple):
+    position: int  # how many of the plan's dispatches must have run
+    program: Program
+    given: Mapping[str, tuple[Tensor, Array]]  # by resource: what to put there first
+    written: Mapping[str, Tensor]  # by resource: what to read back
+
+
+def node_trial(plan: Plan, variant: Plan, node: str) -> Trial:
+    """One node as another plan of the same graph runs it."""
+    dispatches = [variant.dispatches[index] for index in variant.spans[node]]
+    return _trial(
+        plan, plan.spans[node].start, dispatches, {name: each.tensor for name, each in variant.places.items()}
+    )
+
+
+def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
+    """The tensor that a dispatch's invocations share out: its result, or the input of a reduction."""
+    kernel = plan.kernels[index]
+    name, result, _ = kernel.operands()[0]
+    if "REDUCED" not in kernel.constants:
+        return name, result
+    source_name, source = next((name, tensor) for name, tensor, writes in kernel.operands() if not writes)
+    return (name, result) if source.shape == result.shape and kernel.shader != "reduce" else (source_name, source)
+
+
+def tracing_trial(plan: Plan, index: int) -> Trial:
+    """The dispatch's own shader, changed so that `OWNERS` shows which invocation has each element, or -1."""
+    kernel, dispatch = plan.kernels[index], plan.dispatches[index]
+    name, traced = traced_operand(plan, index)
+    owners = Tensor(OWNERS, (traced.numel,), DType.INT32, Layout(), DType.INT32)
+    defines = {key: text for key, text in kernel.defines.items() if (kernel.shader, key) != ("scatter", "COMBINE")}
+    kernel = dataclasses.replace(kernel, writes={**kernel.writes, OWNERS: owners}, traced=name, defines=defines)
+    mirror = dispatch.parameters["mirror"]
+    assert isinstance(mirror, tuple)
+    shader, constants, parameters, uniform = assemble(kernel, (mirror[0], mirror[1], mirror[2]))
+    bound = {each.name: each for each in (*dispatch.bindings, Binding(OWNERS, OWNERS, True, OWNERS))}
+    bindings = tuple(bound[operand] for operand, _, _ in kernel.operands())
+    variant = dataclasses.replace(
+        dispatch, shader=shader, constants=constants, parameters=parameters, uniform=uniform, bindings=bindings
+    )
+    tensors = {each.tensor: plan.places[each.tensor].tensor for each in dispatch.bindings} | {OWNERS: owners}
+    trial = _trial(plan, max(index, plan.start_of(Phase.INPUT)), [variant], tensors)
+    private = _private(OWNERS)
+    return trial._replace(given={private: (owners, np.full(owners.shape, -1, np.int32))}, written={private: owners})
+
+
+def _private(name: str) -> str:
+    return f"{name}#trial"
+
+
+def _trial(plan: Plan, position: int, dispatches: Sequence[Dispatch], tensors: Mapping[str, Tensor]) -> Trial:
+    private: dict[str, str] = {}  # the variant's resource -> its stand-in
+    written: dict[str, Tensor] = {}
+    resources = dict(plan.program.resources)
+
+    def rebound(binding: Binding) -> Binding:
+        if binding.writes:
+            name = private[binding.resource] = _private(binding.tensor)
+            written[name] = tensors[binding.tensor]
+            resources[name] = Resource.holding(written[name])
+        return binding._replace(resource=private.get(binding.resource) or str(plan.places[binding.tensor].resource))
+
+    variants = tuple(dataclasses.replace(each, bindings=tuple(map(rebound, each.bindings))) for each in dispatches)
+    return Trial(position, Program(resources, variants), {}, written)

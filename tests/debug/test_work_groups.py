@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+
+import vkviz
+from support import CHANNELS, DATA, Calls, assert_close
+from vkviz.debug.executorch_geometry import default_local_size, geometry
+from vkviz.debug.progress import CancelledError, Progress
+from vkviz.debug.work_groups import sweep_local_sizes, trace
+from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.graph import Layout, Packing, Storage
+
+RECORDED = json.loads((DATA / "work_groups.json").read_text())
+
+
+def test_executorchs_default_rule():
+    for case in RECORDED["default_local"]:
+        assert list(default_local_size(tuple(case["global"]))) == case["local"]
+
+
+def recorded_call(case):
+    calls, kind = Calls(), case["op"].split(".")[1].strip("_").removeprefix("native_").removesuffix("_with_sizes_copy")
+    attributes = {
+        "softmax": lambda: {"dim": case["dim"]},
+        "log_softmax": lambda: {"dim": case["dim"], "log": True},
+        "layer_norm": lambda: {"shape": tuple(case["normalized_shape"])},
+        "group_norm": lambda: {"groups": case["groups"]},
+        "split": lambda: {"sizes": tuple(case["split_sizes"]), "dim": case["dim"]},
+    }.get(kind, dict)()
+    layout = Layout(Storage(case["storage"]), Packing(case["layout"].removesuffix("_packed")))
+    operands = [np.zeros(shape, np.float32) for shape in case["inputs"]]
+    calls.add(kind.removeprefix("log_"), *operands, layout=layout, as_inputs=True, **attributes)
+    return calls.graph()
+
+
+@pytest.mark.parametrize("case", RECORDED["ops"], ids=lambda case: case["op"])
+def test_executorchs_geometry_is_as_recorded(case):
+    graph = recorded_call(case)
+    with vkviz.Session(graph, device="reference") as session:
+        plan = session.plan
+    if "error" in case:
+        with pytest.raises(RejectedError):
+            geometry(plan, graph.nodes[0])
+        return
+    found = geometry(plan, graph.nodes[0])
+    assert [list(map(list, each.grid)) for each in found] == [
+        [each["global"], each["local"]] for each in case["dispatches"]
+    ]
+    ownership = found[-1].ownership()
+    assert 0 <= ownership.owners.min() <= ownership.owners.max() < ownership.invocations
+
+
+def test_a_trace_finds_each_texel_with_the_invocation_at_its_position():
+    calls, shape = Calls(), (2, 6, 9, 11)
+    calls.add("abs", np.zeros(shape, np.float32), layout=CHANNELS, as_inputs=True)
+    with vkviz.Session(calls.graph()) as session:
+        ownership = trace(session, session.first_step)
+    for index in np.ndindex(shape):
+        group, invocation = ownership.ids(ownership.owners[index])
+        assert (np.multiply(group, ownership.grid.local_size) + invocation).tolist() == CHANNELS.texel(shape, index)[:3]
+    assert ownership.invocations - ownership.idle == 11 * 9 * 4
+
+
+@pytest.mark.parametrize("sample", ["first_block", "resnet", "llama", "llama_kv_cache", "linear_int4"])
+def test_every_shader_can_be_traced_and_leaves_the_results_alone(sample):
+    with vkviz.Session(vkviz.load(sample)) as session:
+        before = session.outputs()
+        for index in {each.shader.name: at for at, each in enumerate(session.plan.dispatches)}.values():
+            ownership = trace(session, index)
+            assert 0 <= ownership.owners.max() < ownership.invocations, session.plan.dispatches[index].shader.name
+        session.reset()
+        for name, array in session.outputs().items():
+            np.testing.assert_array_equal(array, before[name])
+
+
+@pytest.mark.parametrize(
+    ("sample", "shader"), [("softmax", "softmax"), ("first_block", "elementwise"), ("llama", "matmul")]
+)
+def test_no_local_size_changes_the_result(sample, shader):
+    with vkviz.Session(vkviz.load(sample)) as session:
+        before = session.run()
+        index = max(at for at, each in enumerate(session.plan.dispatches) if each.shader.name == shader)
+        tried = sweep_local_sizes(session, index, Progress())
+        assert len(tried) > 4
+        assert not any(each.changes_result for each in tried)
+        session.set_local_size(index, tried[-1].local_size)
+        assert session.plan.dispatches[index].local_size == tried[-1].local_size
+        with pytest.raises(InputError, match="4096"):
+            session.set_local_size(index, (4096, 1, 1))
+        for name, array in session.run().items():
+            assert_close(array, before[name])
+
+
+def test_a_sweep_can_be_cancelled():
+    progress = Progress()
+    progress.is_cancelled = True
+    with vkviz.Session(vkviz.load("softmax")) as session, pytest.raises(CancelledError):
+        sweep_local_sizes(session, session.first_step, progress)

@@ -1,0 +1,92 @@
+from xml.etree import ElementTree
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import vkviz
+from support import CORPUS, command
+from vkviz.layout import sugiyama
+from vkviz.layout.arrange import ARRANGEMENTS, arrange
+from vkviz.layout.blocks import find_blocks, folded_at_first
+from vkviz.layout.pictures import save_picture
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Look, Scene
+from vkviz.layout.search import find_nodes
+from vkviz.layout.structure import structure
+from vkviz_runtime.graph import DType, Graph, Input, Node, Output, TensorSpec
+
+
+def random_graph(seed):
+    random, values, nodes = np.random.default_rng(seed), ["x", "unused"], []
+    for number in range(random.integers(0, 120)):
+        reads = [values[max(len(values) - back, 0)] for back in random.geometric(0.2, 2)]
+        module = ".".join(map(str, random.integers(2, size=random.integers(4)))) * (seed % 2)
+        nodes.append(Node(f"n{number}", "add", "add", tuple(reads), (f"n{number}",), module=module))
+        values.append(f"n{number}")
+    inputs = tuple(Input(name, TensorSpec((2,), DType.FLOAT32)) for name in values[:2])
+    return Graph(inputs, tuple(nodes), (Output("y", values[-1]),), {})
+
+
+def assert_readable(drawing):
+    centres = Scene(drawing).centres
+    overlaps = (np.abs(centres[:, None] - centres) < (2 * HALF_WIDTH, 2 * HALF_HEIGHT)).all(2)
+    assert overlaps.sum() == len(centres)
+    if drawing.flow is not None:
+        along = centres[:, drawing.flow]
+        assert all(along[edge.source] < along[edge.target] for edge in drawing.edges if edge.bends is not None)
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS)
+def test_boxes_do_not_overlap_and_edges_follow_the_flow(arrangement):
+    for graph in (vkviz.load("bert"), vkviz.load("first_block"), *map(random_graph, range(4))):
+        assert_readable(arrange(structure(graph, find_blocks(graph)), arrangement))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_folding_keeps_each_node_once_and_makes_no_cycle(seed):
+    graph, random = random_graph(seed), np.random.default_rng(seed)
+    root = find_blocks(graph)
+    boxes = structure(graph, root, {block.name for block in root.inner() if random.random() < 0.5})
+    assert nx.is_directed_acyclic_graph(boxes)
+    assert sorted(node.name for box in boxes for node in box.nodes) == sorted(graph.nodes_by_name)
+
+
+def test_a_file_without_names_folds_by_its_repeats():
+    graph = vkviz.load(CORPUS / "llama" / "model.pte")
+    root = find_blocks(graph)
+    assert not any(node.module for node in graph.nodes)
+    assert len(structure(graph, root, folded_at_first(root))) < len(graph.nodes) / 2
+
+
+@pytest.mark.parametrize("query", ["5x10x33x13 norm", "[5, 10, 33, 13] ATEN.", "group_norm"])
+def test_search(query):
+    with vkviz.Session(vkviz.load("first_block"), device="reference") as session:
+        assert find_nodes(session.graph, session.plan, query) == ["native_group_norm_0"]
+
+
+def test_names_stay_text_in_an_svg(tmp_path):
+    name = "<script>&\"'\x01"
+    graph = Graph((Input(name, TensorSpec((2,), DType.FLOAT32)),), (), (Output("y", name),), {})
+    with vkviz.Session(graph, device="reference") as session:
+        save_picture(tmp_path / "a.svg", Scene(arrange(structure(graph, find_blocks(graph)))), Look(session.plan))
+    assert "<script>&\"'\ufffd" in [each.text for each in ElementTree.parse(tmp_path / "a.svg").iter()]
+
+
+def test_render_draws_each_node_with_its_result(tmp_path):
+    assert command("render", "first_block", "-o", tmp_path / "a.svg").returncode == 0
+    texts = {each.text for each in ElementTree.parse(tmp_path / "a.svg").iter()}
+    assert {"softmax_0", "5×5×33×13 f32 3d·C", "Vulkan 0"} <= texts
+    assert "prepack_0" not in texts
+
+
+def test_a_layout_survives_the_death_of_its_library():
+    graph = vkviz.load("bert")
+    boxes = structure(graph, find_blocks(graph))
+    polished = arrange(boxes)
+    sugiyama.child().kill()
+    assert_readable(arrange(boxes))
+    assert (
+        sum(len(edge.bends or ()) for edge in arrange(boxes).edges)
+        == sum(len(edge.bends or ()) for edge in polished.edges)
+        > 0
+    )

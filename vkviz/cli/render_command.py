@@ -1,0 +1,37 @@
+"""`render`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json
+
+
+@with_session_options
+def render(
+    file: File,
+    options: SessionOptions,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.svg", help="An .svg or a .png file.")],
+    layout: Annotated[str, typer.Option(metavar="NAME", help="top-down, left-right, spring, ...")] = "top-down",
+    fold: Annotated[bool, typer.Option(help="Fold blocks as the app does at first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Draw the graph to a file. It needs no window and no GPU."""
+    from vkviz.layout.arrange import arrange
+    from vkviz.layout.blocks import find_blocks, folded_at_first
+    from vkviz.layout.pictures import save_picture
+    from vkviz.layout.scene import Look, Scene
+    from vkviz.layout.structure import structure
+
+    with options.open(file, default_device="reference") as session:
+        options.go_to_last_call(session)
+        graph, plan = session.graph, session.plan
+    blocks = find_blocks(graph)
+    scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
+    save_picture(output, scene, Look(plan, faulty={scene.numbers[name] for name in plan.inference.problems}))
+    if as_json:
+        print_json({"path": str(output), "boxes": len(scene.centres)})
+    else:
+        print(f"Drew {len(scene.centres):,} boxes to {output}")

@@ -1,0 +1,138 @@
+"""Which invocation has which element, and what another local size would change."""
+
+import itertools
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
+from vkviz.debug.progress import Progress
+from vkviz.debug.session import Session
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.plan.planner import make_plan
+from vkviz_runtime.plan.trials import OWNERS, node_trial, traced_operand, tracing_trial
+from vkviz_runtime.runner import DeviceRunner
+
+_TIMED_RUNS = 5
+
+
+class Ownership:
+    """An invocation's serial counts through its group, and then through the groups, x first."""
+
+    def __init__(self, tensor: Tensor, grid: Grid, owners: Array, rule: str) -> None:
+        self.tensor = tensor
+        self.grid = grid
+        self.owners = owners  # a serial for each element, or -1
+        self.rule = rule
+        self.group_size = math.prod(grid.local_size)
+        self.invocations = math.prod(grid.groups) * self.group_size
+
+    @cached_property
+    def is_busy(self) -> Array:
+        busy = np.zeros(self.invocations + 1, bool)
+        busy[self.owners] = True
+        return busy[:-1]
+
+    @property
+    def idle(self) -> int:
+        return self.invocations - int(self.is_busy.sum())
+
+    def ids(self, serial: int) -> tuple[Extents, Extents]:
+        """gl_WorkGroupID and gl_LocalInvocationID."""
+        group, invocation = divmod(serial, self.group_size)
+        return _unravelled(group, self.grid.groups), _unravelled(invocation, self.grid.local_size)
+
+    def elements_of(self, serial: int) -> Array:
+        """[count, rank]"""
+        return np.argwhere(self.owners == serial)
+
+
+def _unravelled(number: int, sizes: Extents) -> Extents:
+    return number % sizes[0], number // sizes[0] % sizes[1], number // (sizes[0] * sizes[1])
+
+
+def _device_runner(session: Session) -> DeviceRunner:
+    if not isinstance(session.runner, DeviceRunner):
+        raise InputError("the reference has no work groups; choose a Vulkan device")
+    return session.runner
+
+
+def trace(session: Session, index: int) -> Ownership:
+    """Measured on the device, with the dispatch's own shader."""
+    plan, dispatch = session.plan, session.plan.dispatches[index]
+    _, seen_as = traced_operand(plan, index)
+    tensor = plan.places[seen_as.name].tensor
+    owners = _device_runner(session).try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
+    if seen_as != tensor:  # the shader sees the same storage under another shape
+        owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
+    return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, _rule(plan, index))
+
+
+def _rule(plan: Plan, index: int) -> str:
+    dispatch = plan.dispatches[index]
+    (x, y, z), constants = dispatch.local_size, dispatch.constants
+    if "REDUCED" in constants:
+        lanes = "" if constants["REDUCED"] >> constants["VECTOR_AXIS"] & 1 else " of four, one in each lane"
+        chunks = dispatch.parameters["chunks"]
+        spread = f" A row is spread over {chunks} groups." if chunks != 1 else ""
+        return f"{_count(x * z, 'worker')} to a row, and {_count(y, 'row')}{lanes} to a group.{spread}"
+    if "QUADS_M" in constants:
+        rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
+        return f"An invocation sums {rows} x {columns} results, and a group a tile of {rows * y} x {columns * x}."
+    if dispatch.shader.name in ("scan", "scatter", "top_k"):
+        return f"An invocation for each {'block of a row' if dispatch.shader.name == 'scan' else 'element'}."
+    is_texture = traced_operand(plan, index)[1].layout.is_texture
+    return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+class Tried(NamedTuple):
+    local_size: Extents
+    milliseconds: float  # of the whole node
+    max_error: float  # against the current local size
+    changes_result: bool  # by more than rounding
+
+
+def sweep_local_sizes(session: Session, index: int, progress: Progress) -> list[Tried]:
+    """The current size first, then the others that the kernel takes."""
+    runner, plan, dispatch = _device_runner(session), session.plan, session.plan.dispatches[index]
+    candidates = list(dict.fromkeys([dispatch.local_size, *_candidates(plan, index)]))
+    tried: list[Tried] = []
+    expected: dict[str, Array] = {}
+    for local_size in progress.through(candidates, len(candidates)):
+        options = session.with_local_size(index, local_size)
+        variant = make_plan(session.graph, plan.inference, options, session.device.limits, None)
+        if dispatch.node not in variant.spans:  # the kernel refuses this size
+            continue
+        milliseconds, written = runner.try_out(node_trial(plan, variant, dispatch.node), _TIMED_RUNS)
+        expected = expected or {name: array for name, array in written.items() if "#" not in name} or written
+        verdicts = [_within_rounding(written[name], array) for name, array in expected.items() if name in written]
+        worst = max((each.max_error for each in verdicts), default=0)
+        tried.append(Tried(local_size, milliseconds, worst, not all(each.ok for each in verdicts)))
+    return tried
+
+
+def _within_rounding(got: Array, expected: Array) -> Agreement:
+    tolerance = HALF_TOLERANCE if expected.dtype == np.float16 else DEFAULT_TOLERANCE
+    return agreement(got, expected, tolerance, tolerance)
+
+
+def _candidates(plan: Plan, index: int) -> list[Extents]:
+    constants = plan.dispatches[index].constants
+    if "REDUCED" in constants:
+        return [(workers, rows, 1) for workers, rows in itertools.product((1, 4, 16, 64), (1, 4, 16))]
+    if "QUADS_M" in constants:
+        return [(x, y, 1) for x, y in itertools.product((4, 8, 16), repeat=2)]
+    lines = [(count, 1, 1) for count in (8, 16, 32, 64, 128, 256, 512, 1024)]
+    bricks = [(8, 8, 1), (16, 4, 1), (32, 8, 1), (1, 64, 1), (4, 4, 4), (8, 4, 2), (4, 8, 8), (8, 8, 8)]
+    return lines[1::2] + bricks if traced_operand(plan, index)[1].layout.is_texture else lines

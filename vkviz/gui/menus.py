@@ -1,0 +1,145 @@
+"""The menus, and the commands in them."""
+
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.runs import LiveRun, StoredRun
+from vkviz.formats.loading import MODEL_SUFFIXES
+from vkviz.formats.samples import samples
+from vkviz.gui.commands import Command, add_menu_items
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.panels.guide import Guide
+from vkviz.gui.panels.views import VIEWS, ViewsPanel
+from vkviz.gui.preferences import SCALES, Preferences
+from vkviz.gui.state import Message
+from vkviz.layout.pictures import PICTURE_SUFFIXES
+
+
+class Menus:
+    def __init__(
+        self,
+        controller: Controller,
+        preferences: Preferences,
+        picker: FilePicker,
+        graph: GraphPanel,
+        views: ViewsPanel,
+        guide: Guide,
+    ) -> None:
+        self._controller, self._preferences, self._picker, self._graph, self._guide = (
+            controller,
+            preferences,
+            picker,
+            graph,
+            guide,
+        )
+        self._listed: object = ()
+        self.keeps_panels = True
+        show_views = (
+            Command("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
+            for number, name in enumerate(VIEWS, 1)
+        )
+        live_runs = {"The reference": None, "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
+        compare = (
+            Command("Compare", label, "", partial(controller.compare_with, partial(LiveRun, precision)))
+            for label, precision in live_runs.items()
+        )
+        self.commands = [
+            Command("File", "Open…", "Ctrl+O", self.ask_for_model),
+            Command("File", "Reload", "Ctrl+R", controller.reload),
+            Command("File", "Export a dump…", "Ctrl+S", self._ask_for_dump),
+            Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
+            Command("File", "Quit", "Ctrl+Q", dpg.stop_dearpygui),
+            Command("", "Run", "F5", controller.run),
+            Command("", "Back to the start", "Shift+F5", controller.restart),
+            Command("", "Step", "F10", controller.step),
+            Command("", "Step back", "Shift+F10", controller.step_back),
+            Command("", "Set or clear a breakpoint", "F9", controller.toggle_breakpoint),
+            Command("", "Cancel long work", "Escape", controller.cancel),
+            Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
+            Command("View", "Next match", "F3", graph.next_match),
+            Command("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),
+            Command("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
+            *show_views,
+            Command("View", "Reset the panels", "", self._reset_panels),
+            Command(
+                "View",
+                "Shortcuts",
+                "F1",
+                lambda: dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts")),
+            ),
+            *compare,
+            Command("Compare", "A dump…", "", self._ask_for_run),
+        ]
+
+    def add(self) -> None:
+        with dpg.menu(label="File", tag="menu File"):
+            add_menu_items(self.commands, "File")
+            dpg.add_menu(label="Recent", tag="menu Recent", before="menu Reload")
+            with dpg.menu(label="Samples", before="menu Reload"):
+                for name in samples():
+                    dpg.add_menu_item(label=name, callback=partial(self._controller.open_file, name))
+            with dpg.menu(label="Guided tours", before="menu Reload"):
+                for sample in (each for each in samples().values() if each.guide):
+                    dpg.add_menu_item(label=sample.guide, callback=partial(self._guide.start, sample))
+        with dpg.menu(label="View", tag="menu View"):
+            add_menu_items(self.commands, "View")
+            dpg.add_separator()
+            for scale in SCALES:
+                label = f"Scale {scale:.0%}" + "  ✓" * (scale == self._preferences.scale)
+                dpg.add_menu_item(label=label, tag=f"menu {scale:.0%}", callback=partial(self._rescale, scale))
+        with dpg.menu(label="Compare", tag="menu Compare"):
+            add_menu_items(self.commands, "Compare")
+
+    def update(self) -> None:
+        snapshot = self._controller.state.snapshot
+        if (path := snapshot.graph.path if snapshot else None) == self._listed:
+            return
+        self._listed = path
+        if path and path not in [each.path for each in samples().values()]:
+            self._preferences.remember(path)
+        dpg.configure_item("menu Recent", enabled=bool(self._preferences.recent))
+        dpg.delete_item("menu Recent", children_only=True)
+        for file in self._preferences.recent:
+            dpg.add_menu_item(label=file, parent="menu Recent", callback=partial(self._controller.open_file, file))
+
+    def ask_for_model(self) -> None:
+        self._picker.ask(
+            Request("Open a model", MODEL_SUFFIXES, self._controller.open_file, "Click a file, or type its path.")
+        )
+
+    def _ask_for_dump(self) -> None:
+        if stem := self._stem():
+            hint = "Runs to the end and saves every tensor: as .npz, .safetensors, or a new folder."
+            self._picker.ask(
+                Request("Export a dump", TENSOR_SUFFIXES, self._controller.export, hint, f"{stem}-dump.npz")
+            )
+
+    def _ask_for_picture(self) -> None:
+        if stem := self._stem():
+            hint = "The whole graph, folded and coloured as it is now: as .svg or .png."
+            self._picker.ask(
+                Request("Export the graph's picture", PICTURE_SUFFIXES, self._graph.export, hint, f"{stem}.svg")
+            )
+
+    def _ask_for_run(self) -> None:
+        def accept(path: Path) -> None:
+            self._controller.compare_with(partial(StoredRun, path))
+
+        self._picker.ask(Request("Compare with a dump", TENSOR_SUFFIXES, accept, "Its tensors are matched by name."))
+
+    def _stem(self) -> str | None:
+        snapshot = self._controller.state.snapshot
+        return (snapshot.graph.path.stem if snapshot.graph.path else "graph") if snapshot else None
+
+    def _rescale(self, scale: float) -> None:
+        self._preferences.scale = scale
+        self._reset_panels()
+
+    def _reset_panels(self) -> None:
+        # The toolkit reads its fonts and its panels' places once, and cannot make a second window.
+        self.keeps_panels = False
+        self._controller.state.message = Message("This takes effect when vkviz next starts.")

@@ -1,0 +1,61 @@
+"""A guided tour of a sample. Each step runs to a node and opens a view."""
+
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.formats.samples import Sample
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.panels.views import ViewsPanel
+from vkviz.layout import palette
+
+_WIDTH = 440
+
+
+class Guide:
+    def __init__(self, controller: Controller, graph: GraphPanel, views: ViewsPanel) -> None:
+        self._controller, self._graph, self._views = controller, graph, views
+        self._sample: Sample | None = None
+        self._wanted, self._shown = 0, -1
+        floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "no_focus_on_appearing": False}
+        with dpg.window(tag="guide", show=False, autosize=True, on_close=self._close, **floating):
+            dpg.add_text(tag="guide.text", wrap=theme.px(_WIDTH))
+            with dpg.group(horizontal=True):
+                dpg.add_button(label="Back", tag="guide.back", width=theme.px(80), callback=partial(self._turn, -1))
+                dpg.add_button(tag="guide.next", width=theme.px(80), callback=partial(self._turn, 1))
+                dpg.add_text(tag="guide.count", color=palette.FAINT)
+        dpg.bind_item_theme("guide", theme.FLOATING)
+        dpg.bind_item_theme("guide.next", theme.ACCENTED)
+
+    def start(self, sample: Sample) -> None:
+        self._sample, self._wanted, self._shown = sample, 0, -1
+        self._controller.open_file(sample.name, afresh=True)
+
+    def update(self) -> None:
+        sample, snapshot = self._sample, self._controller.state.snapshot
+        if not sample or self._controller.is_busy:
+            return
+        if not snapshot or snapshot.graph.path != sample.path or self._wanted == len(sample.steps):
+            self._close()
+        elif self._wanted != self._shown:
+            if self._shown < 0:
+                left, top = dpg.get_item_pos("dispatches")
+                dpg.configure_item("guide", label=sample.guide, show=True, pos=(left + 12, top - theme.px(30)))
+            self._shown, step = self._wanted, sample.steps[self._wanted]
+            dpg.set_value("guide.text", step.text)
+            dpg.set_value("guide.count", f"{self._shown + 1} of {len(sample.steps)}")
+            dpg.configure_item("guide.back", enabled=self._shown > 0)
+            dpg.set_item_label("guide.next", "Done" if step is sample.steps[-1] else "Next")
+            dpg.set_value("packing.paint", step.paint)
+            self._views.switch.choose(step.view)
+            self._controller.run_to(step.node)
+            self._graph.go_to(step.node)
+
+    def _turn(self, steps: int) -> None:
+        self._wanted = self._shown + steps
+
+    def _close(self) -> None:
+        self._sample = None
+        dpg.hide_item("guide")

@@ -1,0 +1,68 @@
+"""The ways to fill one input."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+import numpy as np
+
+from vkviz.debug.inputs import IMAGE_SUFFIXES, from_file, ramp, seeded
+from vkviz.debug.session import Session
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.widgets import with_tip
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array, Input, TensorSpec
+
+
+class InputMenu:
+    def __init__(self, controller: Controller, picker: FilePicker, port: Input, tag: str) -> None:
+        self._controller, self._picker, self._port, self._tag = controller, picker, port, tag
+        with dpg.popup(dpg.add_button(label="Fill", tag=tag), dpg.mvMouseButton_Left, tag=f"{tag}.menu"):
+            dpg.add_selectable(label="From a file or an image…", tag=f"{tag}.file", callback=self._ask_for_file)
+            dpg.add_selectable(label="A ramp: 0, 1, 2, …", tag=f"{tag}.ramp", callback=self._ramp)
+            typed = {"width": theme.px(100), "on_enter": True, "auto_select_all": True}
+            dpg.add_input_text(label="constant", tag=f"{tag}.constant", hint="1.5", callback=self._constant, **typed)
+            dpg.add_input_text(label="random seed", tag=f"{tag}.seed", hint="1", callback=self._seed, **typed)
+            with_tip(f"{tag}.seed", "Seed 0 gives the file's example, if it has one.")
+
+    def _spec(self, session: Session) -> TensorSpec:
+        return TensorSpec(session.shapes[self._port.name], self._port.spec.dtype)
+
+    def _ramp(self) -> None:
+        self._controller.fill_input(self._port.name, lambda session: ramp(self._spec(session)))
+
+    def _constant(self) -> None:
+        self._fill_typed("constant", lambda session, text: np.full(self._spec(session).shape, _number(text)))
+
+    def _seed(self) -> None:
+        def make(session: Session, text: str) -> Array:
+            if not text.isdecimal():
+                raise InputError(f"a seed is a whole number, unlike {text!r}")
+            return seeded(session.graph, self._port, self._spec(session).shape, int(text))
+
+        self._fill_typed("seed", make)
+
+    def _fill_typed(self, field: str, make: Callable[[Session, str], Array]) -> None:
+        text = dpg.get_value(f"{self._tag}.{field}").strip()
+        dpg.hide_item(f"{self._tag}.menu")
+        self._controller.fill_input(self._port.name, lambda session: make(session, text))
+
+    def _ask_for_file(self) -> None:
+        def read(path: Path, session: Session) -> Array:
+            return from_file(path, self._port.name, session.graph.inputs.index(self._port), self._spec(session))
+
+        def accept(path: Path) -> None:
+            self._controller.fill_input(self._port.name, partial(read, path))
+
+        hint = "An array brings its own shape. An image is scaled to the input's, with values from 0 to 1."
+        self._picker.ask(Request(f"Fill {self._port.name}", (*TENSOR_SUFFIXES, ".npy", *IMAGE_SUFFIXES), accept, hint))
+
+
+def _number(text: str) -> float:
+    try:
+        return int(text) if text.lstrip("-").isdecimal() and len(text) < 19 else float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a number; write one such as 1.5, -2 or nan") from None

@@ -1,0 +1,79 @@
+"""The panel that holds the views of the selection, one at a time."""
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import docking, theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import FilePicker
+from vkviz.gui.state import TensorView
+from vkviz.gui.views.linked import LinkedTab
+from vkviz.gui.views.memory import MemoryTab
+from vkviz.gui.views.packing import PackingTab
+from vkviz.gui.views.tensor import TensorTab
+from vkviz.gui.views.work_groups import WorkGroupTab
+from vkviz.gui.widgets import Switch, add_line, set_line
+from vkviz.layout import wording
+
+VIEWS = {
+    "Tensor": "The values (Ctrl+1)",
+    "Packing": "The texture or buffer as it lies on the device (Ctrl+2)",
+    "Work groups": "Which invocation has which element (Ctrl+3)",
+    "Linked": "Elements, lanes and invocations together (Ctrl+4)",
+    "Memory": "Lifetimes and the peak (Ctrl+5)",
+}
+
+
+class ViewsPanel:
+    def __init__(self, controller: Controller, picker: FilePicker) -> None:
+        self._controller = controller
+        with docking.panel("Views", scrolls=False) as window:
+            self.switch = Switch("views", VIEWS)
+            with dpg.group(tag="views.header"):
+                with dpg.group(horizontal=True):
+                    dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
+                    dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
+                add_line("views.facts")
+            with dpg.group(tag="view Tensor"):
+                self.tensor = TensorTab(controller, picker, window)
+            with dpg.group(tag="view Packing"):
+                self.packing = PackingTab(controller, window)
+            with dpg.group(tag="view Work groups"):
+                self.work_groups = WorkGroupTab(controller, window)
+            with dpg.group(tag="view Linked"):
+                self.linked = LinkedTab(controller, window)
+            with dpg.group(tag="view Memory"):
+                self.memory = MemoryTab(controller, window)
+        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.memory
+        self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
+        self._shown = ""
+
+    def update(self) -> None:
+        view, chosen = self._controller.state.view, self.switch.chosen
+        dpg.configure_item("views.header", show=view is not None and chosen != "Memory")
+        if view:
+            dpg.set_value("views.name", view.name)
+            set_line("views.facts", _facts(view))
+            dpg.configure_item("views.run_to", show=view.array is None and self._producer() is not None)
+        if chosen == self._shown:
+            self._updates[chosen]()
+        else:  # its canvases have no place until it has been drawn once
+            self._shown, self._controller.state.hovered = chosen, None
+            for name in VIEWS:
+                dpg.configure_item(f"view {name}", show=name == chosen)
+
+    def _producer(self) -> str | None:
+        state = self._controller.state
+        node = state.snapshot.graph.producers.get(state.selection.tensor or "") if state.snapshot else None
+        return node.name if node else state.selection.node
+
+    def _run_to_here(self) -> None:
+        if node := self._producer():
+            self._controller.run_to(node)
+
+
+def _facts(view: TensorView) -> str:
+    if tensor := view.tensor:
+        layout = tensor.layout
+        texels = f" ({wording.sizes(layout.extents(tensor.shape))} texels)" if layout.is_texture else ""
+        return f"{wording.sizes(tensor.shape)} · {tensor.stored} · {layout}{texels}"
+    return "" if view.array is None else f"{wording.sizes(view.array.shape)} · {view.array.dtype} · on the host"

@@ -1,0 +1,84 @@
+"""A dispatch from both sides: its elements by who has them, and its invocations by group."""
+
+import numpy as np
+
+from vkviz.debug.work_groups import Ownership
+from vkviz.gui.sheets import colours
+from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.gui.sheets.values import Cut, LogicalSheet, whereabouts
+from vkviz.layout import palette
+from vkviz_runtime.graph import Array
+
+_SHADES = 4
+
+
+def _codes(ownership: Ownership, serials: Array) -> Array:
+    """A hue for the group, which differs from its neighbours' along each axis, and a shade for the invocation."""
+    (across, down, _), (width, height, _) = ownership.grid.groups, ownership.grid.local_size
+    group, local = np.arange(ownership.invocations // ownership.group_size), np.arange(ownership.group_size)
+    hues = (group % across + 3 * (group // across % down) + 5 * (group // (across * down))) % colours.CATEGORY_COUNT
+    shades = (local % width + 2 * (local // width % height) + local // (width * height)) % _SHADES
+    by_serial = (hues[:, None] * _SHADES + shades + colours.FIRST_LEVEL).astype(np.uint8).reshape(-1)
+    return np.asarray(np.append(by_serial, np.uint8(colours.PADDING))[serials])
+
+
+def _ids(ownership: Ownership, serial: int) -> str:
+    group, invocation = ownership.ids(serial)
+    return f"group {group} invocation {invocation}".replace(", ", ",")
+
+
+class OwnerSheet(LogicalSheet):
+    legend = ((palette.CATEGORIES[0], "hue: group"), (palette.SELECTED_FILL, "shade: invocation"))
+
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership, cut = ownership, Cut.whole(ownership.tensor.shape)
+        codes = _codes(ownership, cut.of(ownership.owners))
+        super().__init__(ownership.tensor.name, cut, codes, colours.categories(_SHADES))
+
+    def describe(self, cell: Cell) -> list[str]:
+        index = self.cut.element(cell)
+        serial = int(self._ownership.owners[index])
+        owner = _ids(self._ownership, serial) if serial >= 0 else "not this dispatch's"
+        return [str(list(index)), whereabouts(self._ownership.tensor, index), owner]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        serial = self._ownership.owners[self.cut.element(cell)]
+        return "g{}·{}".format(*divmod(serial, self._ownership.group_size)) if serial >= 0 else ""
+
+
+class InvocationSheet(Sheet):
+    """A tile for each group: local x along its columns, y and then z along its rows."""
+
+    legend = ((palette.CATEGORIES[0], "busy"), (colours.MARKS[colours.PADDING], "idle"))
+
+    def __init__(self, ownership: Ownership) -> None:
+        self.ownership, (width, height, depth) = ownership, ownership.grid.local_size
+        width = 16 if height * depth == 1 and width % 16 == 0 else width  # a long line wraps
+        self._stack = -1, ownership.group_size // width, width
+        serials = np.where(ownership.is_busy, np.arange(ownership.invocations, dtype=np.int32), -1)
+        codes, tensor = _codes(ownership, serials).reshape(self._stack), ownership.tensor
+        super().__init__(tensor.name, tensor.shape, codes, colours.categories(_SHADES), ownership.grid.groups[0])
+        self._last: tuple[Cell, Array] | None = None
+
+    def _serial(self, cell: Cell) -> int:
+        return cell[0] * self.ownership.group_size + cell[1] * self._stack[2] + cell[2]
+
+    def elements_at(self, cell: Cell) -> Array:
+        if not self._last or self._last[0] != cell:
+            self._last = cell, self.ownership.elements_of(self._serial(cell))
+        return self._last[1]
+
+    def cells_of(self, indices: Array) -> Array:
+        serials = np.unique(self.ownership.owners[tuple(indices.T)])
+        return np.stack(np.unravel_index(serials[serials >= 0], (self.tiles, *self._stack[1:])), axis=1)
+
+    def describe(self, cell: Cell) -> list[str]:
+        elements = self.elements_at(cell)
+        share = f"{len(elements)} from {elements[0].tolist()}" if len(elements) else "idle: it has no element"
+        return [_ids(self.ownership, self._serial(cell)), share]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        return str(self._serial(cell) % self.ownership.group_size)
+
+    def title(self, tile: int) -> str:
+        return ",".join(map(str, self.ownership.ids(tile * self.ownership.group_size)[0]))

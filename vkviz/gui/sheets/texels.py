@@ -1,0 +1,128 @@
+"""A texture or a buffer as it lies on the device."""
+
+import math
+from enum import StrEnum
+
+import numpy as np
+
+from vkviz.debug.session import Session
+from vkviz.debug.statistics import summarise
+from vkviz.gui.sheets import colours
+from vkviz.gui.sheets.colours import ColourScale
+from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.gui.sheets.values import odd_values
+from vkviz.layout import palette, wording
+from vkviz.layout.palette import Colour
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.program import Resource
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.runner import DeviceRunner
+
+_PADDING, _UNUSED = -1, -2
+
+
+class Paint(StrEnum):
+    VALUE = "by value"
+    PACKED_DIM = "by packed dim"
+    INDEX = "by logical index"
+
+
+def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
+    place = session.plan.places.get(name)
+    if not isinstance(session.runner, DeviceRunner):
+        raise InputError("The reference packs nothing. Choose a Vulkan device.")
+    if not (place and place.resource and place.tensor.numel):
+        raise InputError(f"No shader reads or writes {name}, so it is not on the device.")
+    if not session.is_written(name):
+        raise InputError("Not computed yet.")
+    return TexelSheet(place.tensor, session.runner.read_allocation(name), paint)
+
+
+class TexelSheet(Sheet):
+    """A texture has a tile for each depth slice and four columns a texel. A buffer has rows of its fastest dim."""
+
+    def __init__(self, tensor: Tensor, allocation: Array, paint: Paint) -> None:
+        self.stored_as, self.allocated_bytes, self._paint = tensor, allocation.nbytes, paint
+        layout, used = tensor.layout, tuple(map(slice, Resource.holding(tensor).raw_shape))
+        numbers = np.full(allocation.shape, _UNUSED, np.int32)
+        numbers[used] = layout.pack(np.arange(1, tensor.numel + 1, dtype=np.int32).reshape(tensor.shape)) - 1
+        self._numbers, self._raw = self._tiled(numbers, _UNUSED), self._tiled(allocation, 0)
+        self.columns_together = LANES if layout.is_texture else 1
+        self._slices_a_batch = layout.extents(tensor.shape)[2] // tensor.sizes[3] if layout.is_texture else 1
+        codes, table = self._coloured()
+        for number, code, label in ((_PADDING, colours.PADDING, "padding"), (_UNUSED, colours.UNUSED, "spare")):
+            if (is_marked := self._numbers == number).any():
+                codes[is_marked] = code
+                self.legend += ((colours.MARKS[code], label),)
+        super().__init__(tensor.name, tensor.shape, codes, table, self._slices_a_batch)
+
+    def _tiled(self, raw: Array, fill: int) -> Array:
+        tensor = self.stored_as
+        if tensor.layout.is_texture:
+            return raw.reshape(*raw.shape[:2], -1)
+        sizes = [tensor.shape[dim] for dim in tensor.layout.dim_order(tensor.rank) if tensor.shape[dim] > 1]
+        tile = (1, 1, *sizes)[-2:]
+        missing = ceil_div(len(raw), math.prod(tile)) * math.prod(tile) - len(raw)
+        return np.pad(raw, (0, missing), constant_values=fill).reshape(-1, *tile)
+
+    def _coloured(self) -> tuple[Array, Array]:
+        tensor = self.stored_as
+        if self._paint is Paint.PACKED_DIM:
+            axis = tensor.layout.packing.axis
+            along = self._numbers // math.prod(tensor.sizes[:axis]) % tensor.sizes[axis]
+            count = min(tensor.sizes[axis], colours.CATEGORY_COUNT)
+            self.legend = tuple((palette.CATEGORIES[at], f"{'whc'[axis]}{at}") for at in range(count))
+            return (along % colours.CATEGORY_COUNT + colours.FIRST_LEVEL).astype(np.uint8), colours.categories()
+        if self._paint is Paint.INDEX:
+            self.scale = ColourScale(0, tensor.numel - 1)
+            return self.scale.codes(self._numbers), self.scale.table()
+        summary = summarise(self._raw[self._numbers >= 0])
+        self.scale, self.legend = ColourScale.for_values(summary), odd_values(summary)
+        return self.scale.codes(self._raw), self.scale.table()
+
+    def elements_at(self, cell: Cell) -> Array:
+        number = self._numbers[cell]
+        return (
+            np.array([np.unravel_index(number, self.shape)], int)
+            if number >= 0
+            else np.zeros((0, len(self.shape)), int)
+        )
+
+    def cells_of(self, indices: Array) -> Array:
+        layout, columns = self.stored_as.layout, list(indices.T)
+        if layout.is_texture:
+            x, y, z, lane, _ = np.broadcast_arrays(*layout.texel(self.shape, columns), np.zeros(len(indices)))
+            return np.stack([z, y, x * LANES + lane], axis=1)
+        offsets = np.broadcast_to(layout.offset(self.shape, columns), len(indices))
+        return np.stack(np.unravel_index(offsets, self._numbers.shape), axis=1)
+
+    def describe(self, cell: Cell) -> list[str]:
+        z, y, column = cell
+        where = f"offset {np.ravel_multi_index(cell, self._numbers.shape)}"
+        if self.stored_as.layout.is_texture:
+            where = f"texel ({column // LANES}, {y}, {z}) lane {column % LANES}"
+        if self._numbers[cell] == _UNUSED:
+            return [where, "spare: allocated, but beyond the current size"]
+        what = "padding" if self._numbers[cell] == _PADDING else self.elements_at(cell)[0].tolist()
+        return [where, f"{what} = {wording.number(self._raw[cell].item(), 7)}"]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        if self._paint is Paint.VALUE and self._numbers[cell] != _UNUSED:
+            return wording.number(self._raw[cell].item(), digits)
+        return ",".join(map(str, self.elements_at(cell).reshape(-1)))
+
+    def title(self, tile: int) -> str:
+        if not self.stored_as.layout.is_texture:
+            return f"@{tile * self.tile_size.prod()}"
+        return f"z{tile}" + (f" n{tile // self._slices_a_batch}" if self._has_batch(tile) else "")
+
+    def border(self, tile: int) -> Colour:
+        """Neighbouring batches differ."""
+        return (palette.DIM, palette.DONE)[tile // self._slices_a_batch % 2] if self._has_batch(tile) else palette.CLEAR
+
+    def _has_batch(self, tile: int) -> bool:
+        batches = self.stored_as.sizes[3]
+        return self.stored_as.layout.is_texture and batches > 1 and tile < batches * self._slices_a_batch

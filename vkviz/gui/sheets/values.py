@@ -1,0 +1,110 @@
+"""A tensor's elements in their logical places."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.statistics import Summary
+from vkviz.gui.sheets import colours
+from vkviz.gui.sheets.colours import ColourScale
+from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.layout import wording
+from vkviz.layout.palette import Colour
+from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.kernel.tensor import Tensor
+
+
+class Cut(NamedTuple):
+    """Two dims make a tile. The others either have a fixed position or count the tiles."""
+
+    shape: Shape
+    plane: tuple[int, ...]  # the dims along the rows and the columns
+    fixed: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def whole(cls, shape: Shape) -> "Cut":
+        by_preference = sorted(range(len(shape)), key=lambda dim: shape[dim] > 1)
+        return cls(shape, tuple(sorted(by_preference[-2:])))
+
+    @property
+    def tiled(self) -> list[int]:
+        return [dim for dim in range(len(self.shape)) if dim not in self.plane and dim not in dict(self.fixed)]
+
+    def of(self, array: Array) -> Array:
+        """[tiles, rows, columns]"""
+        fixed = dict(self.fixed)
+        kept = np.asarray(array.transpose([*fixed, *self.tiled, *self.plane])[tuple(fixed.values())])
+        return kept.reshape(-1, *(1, 1, *(self.shape[dim] for dim in self.plane))[-2:])
+
+    def element(self, cell: Cell) -> tuple[int, ...]:
+        positions = np.unravel_index(cell[0], [self.shape[dim] for dim in self.tiled])
+        at = dict(self.fixed) | dict(zip(self.tiled, map(int, positions), strict=True))
+        at |= zip(reversed(self.plane), reversed(cell), strict=False)
+        return tuple(at[dim] for dim in range(len(self.shape)))
+
+    def cells(self, indices: Array) -> Array:
+        for dim, position in self.fixed:
+            indices = indices[indices[:, dim] == position]
+        cells = np.zeros((len(indices), 3), int)
+        for dim in self.tiled:
+            cells[:, 0] = cells[:, 0] * self.shape[dim] + indices[:, dim]
+        cells[:, 3 - len(self.plane) :] = indices[:, self.plane]
+        return cells
+
+
+class LogicalSheet(Sheet):
+    def __init__(self, tensor: str, cut: Cut, codes: Array, table: Array) -> None:
+        spread = [cut.shape[dim] for dim in cut.tiled if cut.shape[dim] > 1]
+        super().__init__(tensor, cut.shape, codes, table, spread[-1] if len(spread) > 1 else 1)
+        self.cut = cut
+
+    def elements_at(self, cell: Cell) -> Array:
+        return np.array([self.cut.element(cell)], int)
+
+    def cells_of(self, indices: Array) -> Array:
+        return self.cut.cells(indices)
+
+    def title(self, tile: int) -> str:
+        index = self.cut.element((tile, 0, 0))
+        return ",".join(":" if dim in self.cut.plane else str(at) for dim, at in enumerate(index)).rstrip(",:")
+
+
+class ValueSheet(LogicalSheet):
+    def __init__(self, name: str, array: Array, summary: Summary, cut: Cut, stored_as: Tensor | None) -> None:
+        self.scale, self.legend = ColourScale.for_values(summary), odd_values(summary)
+        self.values, self._stored_as = cut.of(array), stored_as
+        super().__init__(name, cut, self.scale.codes(self.values), self.scale.table())
+
+    def describe(self, cell: Cell) -> list[str]:
+        index = self.cut.element(cell)
+        where = [whereabouts(self._stored_as, index)] if self._stored_as else []
+        return [f"{list(index)} = {self.printed(cell, 7)}", *where]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        return wording.number(self.values[cell].item(), digits)
+
+
+def odd_values(summary: Summary) -> tuple[tuple[Colour, str], ...]:
+    found = (
+        (colours.NAN, "NaN", summary.nans),
+        (colours.INFINITY, "Inf", summary.infinities),
+        (colours.SATURATED, "saturated", summary.saturated),
+    )
+    return tuple((colours.MARKS[code], label) for code, label, count in found if count)
+
+
+def whereabouts(tensor: Tensor, index: tuple[int, ...]) -> str:
+    if not tensor.layout.is_texture:
+        return f"offset {tensor.layout.offset(tensor.shape, index)}"
+    x, y, z, lane = tensor.layout.texel(tensor.shape, index)
+    return f"texel ({x}, {y}, {z}) lane {lane}"
+
+
+def histogram(array: Array, summary: Summary, bins: int) -> Array:
+    """Of the finite elements, between the lowest and the highest."""
+    if not math.isfinite(summary.highest - summary.lowest):
+        return np.zeros(bins, int)
+    finite = array[np.isfinite(array)].astype(np.float64)
+    shares = (finite - summary.lowest) / ((summary.highest - summary.lowest) or 1)
+    return np.bincount(np.minimum((shares * bins).astype(np.intp), bins - 1), minlength=bins)

@@ -1,0 +1,1 @@
+"""The views of the selection, which share one panel."""

@@ -1,0 +1,142 @@
+"""A camera on a scene, with a minimap."""
+
+import numpy as np
+
+from vkviz.gui.canvas import Canvas, Mouse, Picture
+from vkviz.layout import palette
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, READABLE_ZOOM, Look, Point, Scene
+from vkviz_runtime.graph import Array
+
+FOOTER = 22
+
+_HALF_BOX = np.array([HALF_WIDTH, HALF_HEIGHT])
+_MOST_DETAILED = 150  # boxes on screen; beyond it they are splashed into one picture
+_COARSENESS = 2  # screen pixels to one of that picture
+_MINIMAP = np.array([64, 128])
+
+
+class GraphCanvas:
+    def __init__(self, window: str) -> None:
+        self.canvas = Canvas("graph.canvas", window)
+        self.zoom = 1.0
+        self.origin = np.zeros(2)  # where the scene's zero is on the canvas
+        self._overview, self._minimap = Picture(), Picture()
+        self._coloured_for: object = None
+
+    def adopt(self, scene: Scene, anchor: str | None) -> None:
+        was_at = self.centre_of(anchor) if anchor else None
+        self.scene = scene
+        if was_at and anchor:
+            self.origin = self.origin + was_at - self.centre_of(anchor)
+        else:
+            self.fit(READABLE_ZOOM)
+
+    def centre_of(self, name: str) -> Point:
+        x, y = (self.scene.centres[self.scene.numbers[name]] * self.zoom + self.origin).tolist()
+        return x, y
+
+    def fit(self, smallest_zoom: float = 0.0) -> None:
+        """Show the whole graph, or its start if that would take less than `smallest_zoom`."""
+        size, low, high = self._size, self.scene.low, self.scene.high
+        self.zoom = max(float(min(*size / (high - low), 1.1)), smallest_zoom)
+        first = self.scene.centres[0] if len(self.scene.centres) else low
+        start = np.clip(size / 2 - first * self.zoom, size - high * self.zoom, -low * self.zoom)
+        self.origin = np.where((high - low) * self.zoom <= size + 1, (size - (low + high) * self.zoom) / 2, start)
+
+    def reveal(self, name: str) -> None:
+        centre, size = np.array(self.centre_of(name)), self._size
+        is_hidden = np.abs(centre - size / 2) > size / 2 - _HALF_BOX * self.zoom - (0, 8)
+        self.origin = self.origin + np.where(is_hidden, size / 2 - centre, 0)
+
+    def zoom_at(self, point: Point, zoom: float) -> None:
+        self.origin = point - (np.array(point) - self.origin) * zoom / self.zoom
+        self.zoom = zoom
+
+    def move(self, mouse: Mouse) -> int:
+        """Returns the box under the pointer, or -1."""
+        if mouse.pressed_at and mouse.at and self._is_on_minimap(mouse.pressed_at):
+            share = np.clip((mouse.at - self._minimap_corner) / self._minimap_size, 0, 1)
+            self.origin = self._size / 2 - (self.scene.low + share * (self.scene.high - self.scene.low)) * self.zoom
+            return -1
+        self.origin = self.origin + mouse.dragged
+        if not mouse.at or self._is_on_minimap(mouse.at):
+            return -1
+        if mouse.wheel:
+            self.zoom_at(mouse.at, min(max(self.zoom * 1.2**mouse.wheel, 1e-5), 3.0))
+        pointed, reach = (mouse.at - self.origin) / self.zoom, np.maximum(_HALF_BOX, 3 / self.zoom)
+        return int(next(iter(self.scene.within(pointed - reach, pointed + reach)), -1))
+
+    def draw(self, look: Look) -> None:
+        view = (np.stack([np.zeros(2), self._size]) - self.origin) / self.zoom
+        visible = self.scene.within(view[0] - _HALF_BOX, view[1] + _HALF_BOX)
+        self._colour(look)
+        if len(visible) <= _MOST_DETAILED:
+            self.scene.paint(self.canvas, look, self.zoom, self.origin, visible, view)
+        else:
+            width, height = (self._size // _COARSENESS).tolist()
+            scale, origin = np.full(2, self.zoom / _COARSENESS), self.origin / _COARSENESS
+            self._splash(self._overview.pixels(height, width), visible, scale, origin)
+            self.canvas.picture(self._overview, (0, 0), (width * _COARSENESS, height * _COARSENESS))
+        if self._has_minimap:
+            self._draw_minimap(view)
+
+    @property
+    def _size(self) -> Array:
+        return np.asarray(np.array(self.canvas.size) - (0, FOOTER))
+
+    def _colour(self, look: Look) -> None:
+        """The boxes' colours from afar, and the minimap, which change less often than the camera."""
+        key = self.scene, look.selected, id(look.tints), id(look.matches), id(look.faulty)
+        if key == self._coloured_for:
+            return
+        self._coloured_for, self._look = key, look  # it keeps those objects, and so their ids
+        self._colours = np.full((len(self.scene.centres), 4), (*palette.EDGE, 255), np.float32)
+        self._colours[list(look.tints), :3] = np.reshape([tint for tint, _ in look.tints.values()], (-1, 3))
+        self._is_marked = np.zeros(len(self._colours), bool)
+        selected = [look.selected] * (look.selected >= 0)
+        for numbers, colour in (
+            (look.matches, palette.CATEGORIES[4]),
+            (look.faulty, palette.FAULT),
+            (selected, palette.TEXT),
+        ):
+            self._colours[list(numbers), :3], self._is_marked[list(numbers)] = colour, True
+        self._colours /= 255
+        width, height = self._minimap_size.tolist()
+        scale = self._minimap_size / (self.scene.high - self.scene.low)
+        self._splash(self._minimap.pixels(height, width), np.arange(len(self._colours)), scale, -self.scene.low * scale)
+
+    def _splash(self, pixels: Array, numbers: Array, scale: Array, origin: Array) -> None:
+        """Marked boxes come last, so that they stay on top."""
+        numbers = np.concatenate([numbers, numbers[self._is_marked[numbers]]])
+        height, width = pixels.shape[:2]
+        across, down = np.maximum(2 * _HALF_BOX * scale, 1).astype(int).tolist()
+        xs, ys = ((self.scene.centres[numbers, axis] * scale[axis] + origin[axis]).astype(np.intp) for axis in (0, 1))
+        owners = np.full((height + 2 * down, width + 2 * across), -1, np.int32)
+        owners[np.clip(ys + down, 0, len(owners) - 1), np.clip(xs + across, 0, owners.shape[1] - 1)] = numbers
+        rows, columns = np.nonzero(owners >= 0)
+        ys = np.clip((rows - down * 3 // 2)[:, None, None] + np.arange(down)[:, None], 0, height - 1)
+        xs = np.clip((columns - across * 3 // 2)[:, None, None] + np.arange(across), 0, width - 1)
+        pixels[...] = 0
+        pixels[ys, xs] = self._colours[owners[rows, columns], None, None]
+
+    @property
+    def _has_minimap(self) -> bool:
+        return bool(((self.scene.high - self.scene.low) * self.zoom > self._size + 2).any())
+
+    @property
+    def _minimap_size(self) -> Array:
+        return _MINIMAP[::-1] if self.scene.drawing.flow == 0 else _MINIMAP
+
+    @property
+    def _minimap_corner(self) -> Array:
+        return np.asarray(self._size - self._minimap_size - 8)
+
+    def _is_on_minimap(self, point: Point) -> bool:
+        return self._has_minimap and bool((point >= self._minimap_corner).all())
+
+    def _draw_minimap(self, view: Array) -> None:
+        corner, size, scene = self._minimap_corner, self._minimap_size, self.scene
+        self.canvas.box((corner - 3).tolist(), (corner + size + 3).tolist(), palette.PANEL, palette.LINE, 3)
+        self.canvas.picture(self._minimap, corner.tolist(), (corner + size).tolist())
+        low, high = corner + np.clip((view - scene.low) / (scene.high - scene.low), 0, 1) * size
+        self.canvas.box((low - 1).tolist(), (high + 1).tolist(), (*palette.SELECTED, 36), palette.SELECTED)

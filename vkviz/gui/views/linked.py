@@ -1,0 +1,59 @@
+"""One tensor as elements, as lanes and as invocations. Pointing at any lights up the other two."""
+
+from functools import partial
+from typing import NamedTuple
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.session import Session
+from vkviz.debug.statistics import summarise
+from vkviz.debug.work_groups import trace
+from vkviz.gui.controller import Controller
+from vkviz.gui.sheets.invocations import InvocationSheet
+from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
+from vkviz.gui.sheets.values import Cut, ValueSheet
+from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.worker import Derived
+from vkviz.layout import palette
+
+_TITLES = "Elements", "Lanes", "Invocations"
+
+
+class _Sheets(NamedTuple):
+    elements: ValueSheet
+    lanes: TexelSheet
+    invocations: InvocationSheet | None
+
+
+class LinkedTab:
+    def __init__(self, controller: Controller, window: str) -> None:
+        self._controller = controller
+        self._sheets = Derived[_Sheets](controller.worker, "Tracing")
+        self.canvases = []
+        for title, height in zip(_TITLES, (0.32, 0.52, 1), strict=True):
+            dpg.add_text(title, tag=f"linked.{title}.title", color=palette.DIM)
+            self.canvases.append(SheetCanvas(f"linked.{title.lower()}", window, controller.state, (1, height)))
+
+    def update(self) -> None:
+        state, sheets = self._controller.state, None
+        notice = "Select a node, then point at an element, a lane or an invocation."
+        if state.snapshot and state.view:
+            work = partial(_sheets, state.view.name, state.selection.dispatch)
+            key = state.view, state.selection.dispatch
+            sheets, notice = (
+                self._sheets.follow(key, self._controller.asking(state.snapshot, work)),
+                self._sheets.refusal,
+            )
+        dpg.set_value("linked.Elements.title", f"Elements of {sheets.elements.tensor}" if sheets else "Elements")
+        notices = notice, "", "No dispatch is selected." if sheets else ""
+        for canvas, sheet, text in zip(self.canvases, sheets or (None,) * 3, notices, strict=True):
+            canvas.show(sheet, text)
+
+
+def _sheets(name: str, dispatch: int | None, session: Session) -> _Sheets:
+    """A dispatch brings the tensor that it shares out, which for a reduction is its input."""
+    ownership = None if dispatch is None else trace(session, dispatch)
+    name = ownership.tensor.name if ownership else name
+    lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
+    elements = ValueSheet(name, array, summarise(array), Cut.whole(array.shape), lanes.stored_as)
+    return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None)

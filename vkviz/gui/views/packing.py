@@ -1,0 +1,84 @@
+"""The selected tensor as the device stores it, and what each other layout would cost."""
+
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
+from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.widgets import with_tip
+from vkviz.gui.worker import Derived
+from vkviz.layout import palette, wording
+from vkviz_runtime.graph import Layout, Packing, Storage
+from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.kernel.program import Resource
+from vkviz_runtime.kernel.tensor import Tensor
+
+
+class PackingTab:
+    def __init__(self, controller: Controller, window: str) -> None:
+        self._controller = controller
+        self._tensor: Tensor | None = None
+        self._sheet = Derived[TexelSheet](controller.worker, "Reading the allocation")
+        with dpg.group(tag="packing.controls", show=False):
+            with dpg.table():
+                dpg.add_table_column(width_fixed=True, label="packed by")
+                for storage in Storage:
+                    dpg.add_table_column(label=storage)
+                for packing in Packing:
+                    with dpg.table_row():
+                        dpg.add_text(packing, color=palette.DIM)
+                        for layout in (Layout(storage, packing) for storage in Storage):
+                            dpg.add_button(tag=_tag(layout), width=-1, callback=partial(self._switch, layout))
+                            dpg.bind_item_font(_tag(layout), theme.MONO)
+            with dpg.group(horizontal=True):
+                dpg.add_combo(list(Paint), tag="packing.paint", default_value=Paint.VALUE, width=theme.px(150))
+                dpg.add_checkbox(label="switch the whole graph", tag="packing.everywhere")
+                with_tip("packing.everywhere", "Whether a click on a layout changes every tensor, or this one alone.")
+        self.texels = SheetCanvas("packing.canvas", window, controller.state)
+
+    def update(self) -> None:
+        snapshot, view = self._controller.state.snapshot, self._controller.state.view
+        if (tensor := view.tensor if view else None) != self._tensor:
+            self._offer_layouts(tensor)
+        if not (snapshot and view):
+            self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
+            return
+        paint = Paint(dpg.get_value("packing.paint"))
+        read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
+        self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)
+
+    def _offer_layouts(self, tensor: Tensor | None) -> None:
+        self._tensor = tensor
+        dpg.configure_item("packing.controls", show=tensor is not None)
+        for layout in (Layout(storage, packing) for storage in Storage for packing in Packing) if tensor else ():
+            assert tensor
+            cost = _cost(tensor._replace(layout=layout))
+            dpg.configure_item(_tag(layout), label=cost or "does not\n  fit", enabled=cost is not None)
+            dpg.bind_item_theme(_tag(layout), theme.ACCENTED if layout == tensor.layout else 0)
+
+    def _switch(self, layout: Layout) -> None:
+        snapshot = self._controller.state.snapshot
+        if snapshot and dpg.get_value("packing.everywhere"):
+            self._controller.configure(precision=snapshot.options.precision, **layout._asdict())
+        elif self._tensor:
+            self._controller.set_layout(self._tensor.name, layout)
+
+
+def _tag(layout: Layout) -> str:
+    return f"packing.{layout.storage}.{layout.packing}"
+
+
+def _cost(tensor: Tensor) -> str | None:
+    """Extents, bytes and the share of padding."""
+    if tensor.layout.is_texture and tensor.rank > MAX_TEXTURE_RANK:
+        return None
+    resource = Resource.holding(tensor)
+    if tensor.layout.storage is Storage.TEXTURE2D and resource.extents[2] > 1:
+        return None
+    extents = resource.extents[: {Storage.BUFFER: 1, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}[resource.storage]]
+    waste = 1 - tensor.nbytes / resource.nbytes if resource.nbytes else 0
+    lines = wording.sizes(extents), wording.amount(resource.nbytes) + f" {waste:.0%} pad" * (waste > 0)
+    return "\n".join(line.center(max(map(len, lines))) for line in lines)

@@ -1,0 +1,196 @@
+"""The selected tensor's values, or their difference from another Run."""
+
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import dearpygui.dearpygui as dpg
+import numpy as np
+
+from vkviz.debug.runs import Run
+from vkviz.debug.session import Session
+from vkviz.debug.statistics import Summary, summarise
+from vkviz.formats.tensor_files import replacing
+from vkviz.gui import theme
+from vkviz.gui.canvas import Canvas
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import FilePicker, Request
+from vkviz.gui.sheets.colours import ColourScale
+from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
+from vkviz.gui.state import TensorView
+from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
+from vkviz.gui.worker import Derived
+from vkviz.layout import palette, wording
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph.types import MAX_RANK
+
+_BINS = 96
+_MODES = {
+    "Slice": "One slice as a heat map. The wheel zooms down to numbers, and a double-click fits.",
+    "Grid": "Every slice side by side, such as all channels.",
+    "Values": "One slice as a table. The wheel scrolls, and with Shift sideways.",
+}
+
+
+class _Bars(NamedTuple):
+    counts: list[int]
+    summary: Summary
+
+
+class TensorTab:
+    def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+        self._controller, self._picker = controller, picker
+        self._view: TensorView | None = None
+        self._shape: Shape = ()
+        self._plane: tuple[int, ...] = ()  # the dims along the rows and the columns
+        self._position = [0] * MAX_RANK  # along each other dim
+        self._difference = Derived[TensorView](controller.worker, "Comparing")
+        self._sheet = Derived[ValueSheet](controller.sheet_worker, "Drawing")
+        self._bars = Derived[_Bars](controller.sheet_worker, "Counting")
+        add_line("tensor.summary")
+        add_line("tensor.oddities", palette.FAULT)
+        with dpg.group(tag="tensor.controls"):
+            with dpg.group(horizontal=True):
+                self._mode = Switch("tensor", _MODES, self._show_slicing)
+                with_tip(dpg.add_checkbox(tag="tensor.difference"), "The Compare menu chooses the other Run.")
+                with dpg.popup(dpg.add_button(label="Export", tag="tensor.export"), dpg.mvMouseButton_Left):
+                    for part in ("tensor", "slice"):
+                        export = partial(self._export, part)
+                        dpg.add_selectable(label=f"The {part}…", tag=f"tensor.export.{part}", callback=export)
+            self._add_slicing()
+        self.slice = SheetCanvas("tensor.canvas", window, controller.state, (1, 0.86))
+        self._histogram = Canvas("tensor.histogram", window, (10, 8))
+
+    def _add_slicing(self) -> None:
+        with dpg.group(horizontal=True, tag="tensor.plane"):
+            for side, label in enumerate(("Rows", "Columns")):
+                dpg.add_text(label, color=palette.DIM)
+                dpg.add_combo(tag=f"tensor.side{side}", width=theme.px(130), callback=partial(self._choose_dim, side))
+        for dim in range(MAX_RANK):
+            with dpg.group(horizontal=True, tag=f"tensor.dim{dim}"):
+                dpg.add_text(f"dim {dim}", color=palette.DIM)
+                dpg.add_slider_int(
+                    tag=f"tensor.slider{dim}", width=-1, clamped=True, callback=partial(self._slide, dim)
+                )
+
+    def update(self) -> None:
+        state = self._controller.state
+        view, notice = state.view, "Select a node or a dispatch to see its result."
+        has_values = view is not None and view.array is not None and view.array.size > 0
+        dpg.configure_item("tensor.controls", show=has_values)
+        dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 16)}")
+        if view and not has_values:
+            notice = "Not computed yet." if view.array is None else "This tensor has no elements."
+        elif view and state.snapshot and dpg.get_value("tensor.difference"):
+            subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
+            view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
+        if view is not self._view:
+            self._describe(view)
+        sheet = bars = None
+        if view and (array := view.array) is not None and array.size and (summary := view.summary):
+            cut, name, stored_as = self._cut(), view.name, view.tensor
+            sheet = self._sheet.follow((view, cut), lambda: ValueSheet(name, array, summary, cut, stored_as))
+            bars = self._bars.follow(view, lambda: _Bars(histogram(array, summary, _BINS).tolist(), summary))
+            notice = ""
+        self.slice.shows_table = self._mode.chosen == "Values"
+        self.slice.show(sheet, notice)
+        self._histogram.poll()
+        if self._histogram.needs_redraw(bars) and bars:
+            _draw_histogram(self._histogram, bars)
+
+    def _describe(self, view: TensorView | None) -> None:
+        self._view = view
+        summary = view.summary if view else None
+        numbers = dict(zip(("min", "max", "mean", "std"), summary or (), strict=False))
+        set_line("tensor.summary", "   ".join(f"{label} {wording.number(each, 5)}" for label, each in numbers.items()))
+        set_line("tensor.oddities", summary.oddities if summary else "")
+        if view and view.array is not None:
+            self._adopt_shape(view.array.shape)
+
+    def _adopt_shape(self, shape: Shape) -> None:
+        """A tensor of the same rank keeps the slice, so that stepping compares like with like."""
+        if len(shape) != len(self._shape) or any(shape[dim] == 1 for dim in self._plane):
+            self._plane = Cut.whole(shape).plane
+        self._shape = shape
+        self._show_slicing()
+
+    def _cut(self) -> Cut:
+        others = [] if self._mode.chosen == "Grid" else range(len(self._shape))
+        return Cut(
+            self._shape, self._plane, tuple((dim, self._position[dim]) for dim in others if dim not in self._plane)
+        )
+
+    def _show_slicing(self) -> None:
+        shape = self._shape
+        dpg.configure_item("tensor.plane", show=len(shape) > 2)
+        for side, dim in enumerate(self._plane):
+            dpg.configure_item(f"tensor.side{side}", items=self._dim_labels(), default_value=self._dim_labels()[dim])
+        for dim in range(MAX_RANK):
+            last = max(shape[dim] - 1, 0) if dim < len(shape) else 0
+            self._position[dim] = min(self._position[dim], last)
+            dpg.configure_item(f"tensor.dim{dim}", show=last > 0 and dim in dict(self._cut().fixed))
+            dpg.configure_item(f"tensor.slider{dim}", max_value=last, format=f"%d  (0 to {last})")
+            dpg.set_value(f"tensor.slider{dim}", self._position[dim])
+
+    def _dim_labels(self) -> list[str]:
+        return [f"dim {dim} ({size})" for dim, size in enumerate(self._shape)]
+
+    def _choose_dim(self, side: int) -> None:
+        chosen, plane = self._dim_labels().index(dpg.get_value(f"tensor.side{side}")), list(self._plane)
+        plane[1 - side] = plane[side] if plane[1 - side] == chosen else plane[1 - side]
+        plane[side] = chosen
+        self._plane = tuple(plane)
+        self._show_slicing()
+
+    def _slide(self, dim: int) -> None:
+        self._position[dim] = dpg.get_value(f"tensor.slider{dim}")
+
+    def _export(self, part: str) -> None:
+        if self._view and (array := self._view.array) is not None:
+            if part == "slice":
+                tiles = self._cut().of(array)
+                array = tiles[0] if len(tiles) == 1 else tiles
+
+            def accept(path: Path) -> None:
+                self._controller.save(path, partial(_save, path, array))
+
+            hint = "As .npy, or as .csv with a line for each row."
+            self._picker.ask(Request(f"Export the {part}", (".npy", ".csv"), accept, hint, f"{part}.npy"))
+
+
+def _save(path: Path, array: Array) -> None:
+    if path.suffix.lower() not in (".npy", ".csv"):
+        raise InputError(f"cannot write {path}: the name must end in .npy or .csv")
+    with replacing(path) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            np.save(file, array)
+        else:
+            np.savetxt(file, array.reshape(-1, (1, *array.shape)[-1]), fmt="%s", delimiter=",")
+
+
+def _difference(view: TensorView, run: Run, session: Session) -> TensorView:
+    own, other = view.array, run.tensor(session, view.name)
+    if own is None or other is None:
+        raise InputError(f"{run.title} has no tensor named {view.name}.")
+    if other.shape != own.shape:
+        raise InputError(f"In {run.title}, this tensor is {wording.sizes(other.shape)}.")
+    with np.errstate(invalid="ignore"):  # equal infinities do not differ
+        is_same = (own == other) | (np.isnan(own) & np.isnan(other))
+        difference = np.where(is_same, 0, np.subtract(own, other, dtype=np.float64))
+    return TensorView(view.name, difference, summarise(difference), view.tensor)
+
+
+def _draw_histogram(canvas: Canvas, bars: _Bars) -> None:
+    """Heights are logarithmic, so that a lone outlier shows."""
+    (width, height), (low, high, *_) = canvas.size, bars.summary
+    scale, floor, heights = ColourScale.for_values(bars.summary), height - 16, np.log1p(bars.counts)
+    for number in np.flatnonzero(heights).tolist():
+        value = low + (high - low) * (number + 0.5) / _BINS
+        colour = palette.along(scale.stops, (value - scale.low) / ((scale.high - scale.low) or 1))
+        top = floor - max(floor * heights[number] / heights.max(), 2)
+        corners = (width * number / _BINS, top), (width * (number + 1) / _BINS - 1, floor)
+        canvas.box(*corners, palette.mixed(colour, palette.TEXT, 0.15))
+    for align, label in ((0, wording.number(low)), (0.5, "histogram, log counts"), (1, wording.number(high))):
+        canvas.text((align * width, height - 7), label, palette.FAINT, 12, align)

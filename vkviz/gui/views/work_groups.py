@@ -1,0 +1,170 @@
+"""The selected dispatch's grid, ExecuTorch's for the same node, and the time at other local sizes."""
+
+from functools import partial
+from typing import NamedTuple
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.executorch_geometry import VERSION, geometry
+from vkviz.debug.session import Session
+from vkviz.debug.shapes import parse_sizes
+from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
+from vkviz.gui import theme
+from vkviz.gui.canvas import Canvas
+from vkviz.gui.controller import Controller
+from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
+from vkviz.gui.state import Message, Snapshot, State
+from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
+from vkviz.gui.worker import Derived
+from vkviz.layout import palette, wording
+from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.graph.packing import Extents
+
+_MODES = {
+    "Grid": "Left: each element in the colour of the invocation that has it. Right: the invocations, by group.",
+    "Sweep": "Time this node at other local sizes, and check its result at each.",
+}
+_NO_DISPATCH = "Select a dispatch, or a node that has one, to see its work groups."
+_BAR = 22
+
+
+class Sheets(NamedTuple):
+    elements: OwnerSheet
+    invocations: InvocationSheet
+
+    @classmethod
+    def of(cls, ownership: Ownership) -> "Sheets":
+        return cls(OwnerSheet(ownership), InvocationSheet(ownership))
+
+
+class _Side:
+    """One runtime's grid."""
+
+    def __init__(self, tag: str, window: str, state: State, height: float) -> None:
+        self._tag = tag
+        add_line(f"{tag}.facts", palette.TEXT)
+        add_line(f"{tag}.rule")
+        with dpg.group(horizontal=True):
+            self.elements = SheetCanvas(f"{tag}.elements", window, state, (0.5, height))
+            self.invocations = SheetCanvas(f"{tag}.invocations", window, state, (1, height))
+
+    def show(self, title: str, sheets: Sheets | None, notice: str) -> None:
+        ownership = sheets.invocations.ownership if sheets else None
+        set_line(f"{self._tag}.facts", f"{title}: {_facts(ownership)}" if ownership else title)
+        set_line(f"{self._tag}.rule", ownership.rule if ownership else "")
+        self.elements.show(sheets and sheets.elements, notice)
+        self.invocations.show(sheets and sheets.invocations)
+
+
+class WorkGroupTab:
+    def __init__(self, controller: Controller, window: str) -> None:
+        self._controller = controller
+        self._own = Derived[Sheets](controller.worker, "Tracing")
+        self._theirs = Derived[Sheets](controller.sheet_worker, "Drawing")
+        self._sweep = Derived[list[Tried]](controller.worker, "Sweeping")
+        with dpg.group(horizontal=True, tag="groups.controls"):
+            self._mode = Switch("groups", _MODES)
+            dpg.add_text("local", color=palette.DIM)
+            dpg.add_input_text(
+                tag="groups.local", width=theme.px(90), on_enter=True, auto_select_all=True, callback=self._type_size
+            )
+            with_tip(
+                "groups.local", "Type another local size, such as 8,8,1. An empty one returns to the planned size."
+            )
+            dpg.add_text(tag="groups.time", color=palette.DIM)
+        with dpg.group(tag="groups.grids"):
+            self.own = _Side("groups.own", window, controller.state, 0.42)
+            self.theirs = _Side("groups.theirs", window, controller.state, 1)
+        self.plot = Canvas("groups.plot", window, (10, 8))
+
+    def update(self) -> None:
+        controller, is_sweeping = self._controller, self._mode.chosen == "Sweep"
+        snapshot, index = controller.state.snapshot, controller.state.selection.dispatch
+        dpg.configure_item("groups.controls", show=index is not None)
+        dpg.configure_item("groups.grids", show=not is_sweeping or index is None)
+        dpg.configure_item("groups.plot", show=is_sweeping and index is not None)
+        if not snapshot or index is None:
+            self.own.show("", None, _NO_DISPATCH)
+            self.theirs.show("", None, "")
+            return
+        dispatch = snapshot.plan.dispatches[index]
+        if not dpg.is_item_active("groups.local"):
+            dpg.set_value("groups.local", ", ".join(map(str, dispatch.local_size)))
+        dpg.set_value("groups.time", wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else "")
+        if is_sweeping:
+            self._show_sweep(snapshot, index)
+            return
+        key = snapshot.plan, index
+        own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
+        self.own.show("vkviz", own, self._own.refusal)
+        theirs = self._theirs.follow(key, partial(_executorch_sheets, snapshot, dispatch.node))
+        self.theirs.show(VERSION, theirs, self._theirs.refusal)
+
+    def _type_size(self) -> None:
+        state = self._controller.state
+        try:
+            local_size = _local_size(dpg.get_value("groups.local"))
+        except InputError as error:
+            state.message = Message(str(error), is_error=True)
+            return
+        if state.selection.dispatch is not None:
+            self._controller.set_local_size(state.selection.dispatch, local_size)
+
+    def _show_sweep(self, snapshot: Snapshot, index: int) -> None:
+        def sweep(session: Session) -> list[Tried]:
+            return sweep_local_sizes(session, index, self._controller.worker.progress)
+
+        dispatch, mouse = snapshot.plan.dispatches[index], self.plot.poll()
+        key = snapshot.plan.inference, snapshot.device, snapshot.options[:3], dispatch.node, index
+        tried = self._sweep.follow(key, self._controller.asking(snapshot, sweep)) or []
+        pointed = int(mouse.at[1] // _BAR) - 1 if mouse.at else -1
+        if mouse.clicked and 0 <= pointed < len(tried):
+            self._controller.set_local_size(index, tried[pointed].local_size)
+        if self.plot.needs_redraw(tried, self._sweep.refusal, pointed, dispatch.local_size):
+            _draw_sweep(self.plot, tried, pointed, dispatch.local_size)
+            self.plot.notice(self._sweep.refusal)
+
+
+def _local_size(typed: str) -> Extents | None:
+    numbers = parse_sizes(typed)
+    if len(numbers) > 3 or not all(numbers):
+        raise InputError(f"a local size is up to three positive numbers, unlike {typed}")
+    x, y, z, *_ = *numbers, 1, 1, 1
+    return (x, y, z) if numbers else None
+
+
+def _facts(ownership: Ownership) -> str:
+    grid, idle = ownership.grid, ownership.idle
+    groups = f"{wording.sizes(grid.groups)} groups of {wording.sizes(grid.local_size)}"
+    return f"{groups}, {idle:,} of {ownership.invocations:,} idle ({idle / ownership.invocations:.0%})"
+
+
+def _executorch_sheets(snapshot: Snapshot, name: str) -> Sheets:
+    node = snapshot.graph.nodes_by_name.get(name)
+    try:
+        known = geometry(snapshot.plan, node) if node else None
+    except RejectedError as refusal:
+        raise InputError(f"It would refuse this node: {refusal}.") from None
+    if not known or not (ownership := known[-1].ownership()):
+        raise InputError("vkviz does not know its rule for this operator.")
+    return Sheets.of(ownership)
+
+
+def _draw_sweep(canvas: Canvas, tried: list[Tried], pointed: int, current: tuple[int, ...]) -> None:
+    if not tried:
+        return
+    width, times = canvas.size[0], [each.milliseconds for each in tried]
+    canvas.text((0, _BAR / 2), "The node's median time at each size. Click one to use it.", palette.FAINT, 12)
+    for number, each in enumerate(tried):
+        y, right = _BAR * (number + 1.5), 84 + (width - 260) * each.milliseconds / (max(times) or 1)
+        if number == pointed:
+            canvas.box((0, y - _BAR / 2), (width, y + _BAR / 2), palette.RAISED)
+        colour = palette.DONE if each.milliseconds == min(times) else palette.EDGE
+        colour = palette.FAULT if each.changes_result else palette.SELECTED if each.local_size == current else colour
+        canvas.text((76, y), wording.sizes(each.local_size), palette.TEXT, 13, align=1)
+        canvas.box((84, y - 7), (right, y + 7), colour)
+        error = f"  off by {wording.number(each.max_error, 2)}" if each.max_error else ""
+        canvas.text((right + 6, y), wording.duration(each.milliseconds) + error, palette.DIM, 12)
+    legend = (palette.SELECTED, "current"), (palette.DONE, "fastest"), (palette.FAULT, "changes the result")
+    canvas.legend(0, _BAR * (len(tried) + 2), legend)

@@ -1,0 +1,154 @@
+"""Blocks of nodes that can fold into one box: by module path, or by repeated structure where there are no names.
+
+A block is a run of neighbours in one running order, so folding it can never make a cycle.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise, takewhile
+
+import numpy as np
+
+from vkviz.formats.aten import AtenName
+from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.write_view import is_view
+
+_SMALLEST = 3  # nodes
+_MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
+_MOST_UNFOLDED = 70  # boxes, at first
+_PERIODS_TRIED = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    name: str  # unique in its graph
+    title: str
+    parts: "tuple[Block | Node, ...]"
+    nodes: tuple[Node, ...]
+
+    def inner(self) -> "Iterator[Block]":
+        for part in self.parts:
+            if isinstance(part, Block):
+                yield part
+                yield from part.inner()
+
+    def around(self, node: str) -> "list[Block]":
+        """The inner blocks that hold a node, outermost first."""
+        holders = (part for part in self.parts if isinstance(part, Block))
+        holder = next((part for part in holders if any(each.name == node for each in part.nodes)), None)
+        return [holder, *holder.around(node)] if holder else []
+
+
+def find_blocks(graph: Graph) -> Block:
+    nodes, names = _in_drawing_order(graph), Counter[str]()
+    parts = (
+        _by_module(nodes, _paths(nodes), 0, names) if any(node.module for node in nodes) else _by_repeats(nodes, names)
+    )
+    return Block("", "", tuple(parts), tuple(nodes))
+
+
+def folded_at_first(root: Block) -> frozenset[str]:
+    """Unfold level by level while the picture stays small."""
+    folded = {block.name for block in root.inner()}
+    level, boxes = [part for part in root.parts if isinstance(part, Block)], len(root.parts)
+    while level and (boxes := boxes + sum(len(block.parts) - 1 for block in level)) <= _MOST_UNFOLDED:
+        folded -= {block.name for block in level}
+        level = [part for block in level for part in block.parts if isinstance(part, Block)]
+    return frozenset(folded)
+
+
+def _in_drawing_order(graph: Graph) -> list[Node]:
+    """Work on constants moves from the front, where exporters gather it, to just before its first use.
+
+    Prepacking is part of a weight, and is left out like one.
+    """
+    places = {node.name: (number, 1) for number, node in enumerate(graph.nodes)}
+    for node in reversed(graph.nodes):
+        uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
+        if uses and graph.fixed_values.issuperset(node.outputs):
+            places[node.name] = min(uses), 0
+    drawn = (node for node in graph.nodes if places[node.name][1] or AtenName.parse(node.op).name != "prepack")
+    return sorted(drawn, key=lambda node: places[node.name])
+
+
+def _paths(nodes: Sequence[Node]) -> list[list[str]]:
+    """A node without a module takes what its neighbours on both sides have in common."""
+    paths = [node.module.split(".") if node.module else [] for node in nodes]
+    start = 0
+    for is_named, run in groupby(list(map(bool, paths))):
+        end = start + len(list(run))
+        if not is_named and start and end < len(paths):
+            shared = takewhile(lambda pair: pair[0] == pair[1], zip(paths[start - 1], paths[end], strict=False))
+            paths[start:end] = [[name for name, _ in shared]] * (end - start)
+        start = end
+    return paths
+
+
+def _block(title: str, parts: list[Block | Node], nodes: Sequence[Node], names: Counter[str]) -> Block:
+    names[title] += 1
+    return Block(f"{title} ({names[title]})", title, tuple(parts), tuple(nodes))
+
+
+def _by_module(nodes: Sequence[Node], paths: list[list[str]], depth: int, names: Counter[str]) -> list[Block | Node]:
+    parts: list[Block | Node] = []
+    for key, run in groupby(range(len(nodes)), lambda number: paths[number][depth : depth + 1]):
+        numbers = list(run)
+        own = slice(numbers[0], numbers[-1] + 1)
+        if not key or len(numbers) < _SMALLEST:
+            parts += nodes[own]
+            continue
+        inner = _by_module(nodes[own], paths[own], depth + 1, names)
+        # A module that holds one thing, or is the whole model, would only cost a click.
+        is_wrapper = len(inner) == 1 or len(numbers) == len(nodes)
+        parts += inner if is_wrapper else [_block(".".join(paths[own.start][: depth + 1]), inner, nodes[own], names)]
+    return parts
+
+
+def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[Block | Node]:
+    """Views and copies do not count, as exporters add them to one layer and not to the next."""
+    parts: list[Block | Node] = []
+    done = 0
+    views = {kind for kind, operator in REGISTRY.items() if is_view(operator)}
+    counted = [at for at, node in enumerate(nodes) if node.kind not in views]
+    for start, period, count in sorted(_repeats([nodes[at].op for at in counted])):
+        bounds = [counted[start], *(counted[start + period * (number + 1) - 1] + 1 for number in range(count))]
+        runs = (nodes[first:last] for first, last in pairwise(bounds))
+        repeated = [_block(f"block {names.total()}", list(run), run, names) for run in runs]
+        parts += [*nodes[done : bounds[0]], *_bundled(repeated, names)]
+        done = bounds[-1]
+    return [*parts, *nodes[done:]]
+
+
+def _bundled(blocks: list[Block], names: Counter[str]) -> list[Block]:
+    while len(blocks) > _MOST_PARTS:
+        runs = [blocks[start : start + _MOST_PARTS] for start in range(0, len(blocks), _MOST_PARTS)]
+        titles = [f"{run[0].title.partition('–')[0]}–{run[-1].title.split()[-1].rpartition('–')[2]}" for run in runs]
+        members = ([node for block in run for node in block.nodes] for run in runs)
+        blocks = [_block(title, list(run), held, names) for title, run, held in zip(titles, runs, members, strict=True)]
+    return blocks
+
+
+def _repeats(ops: list[str]) -> Iterator[tuple[int, int, int]]:
+    """(start, period, count) of runs that do not overlap, those that cover most first."""
+    codes = np.unique(ops, return_inverse=True)[1]
+    last_seen: dict[tuple[str, ...], int] = {}
+    distances = Counter[int]()
+    window: deque[str] = deque(maxlen=_SMALLEST)
+    for number, op in enumerate(ops):
+        window.append(op)
+        distances[number - last_seen.get(tuple(window), number)] += 1
+        last_seen[tuple(window)] = number
+    found = []
+    for period in [period for period, _ in distances.most_common(_PERIODS_TRIED) if period >= _SMALLEST]:
+        edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False)).reshape(-1, 2)
+        found += [
+            (start, period, (end - start) // period + 1)
+            for start, end in edges[np.diff(edges)[:, 0] >= period].tolist()
+        ]
+    taken = np.zeros(len(ops), bool)
+    for start, period, count in sorted(found, key=lambda run: (-run[1] * (run[2] - 1), run[1])):
+        if not taken[start : start + period * count].any():
+            taken[start : start + period * count] = True
+            yield start, period, count

@@ -1,0 +1,25 @@
+"""Find nodes by name, module, operator or shape."""
+
+import re
+
+from vkviz.layout import wording
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.plan.plan import Plan
+
+_BETWEEN_SIZES = re.compile(r"(?<=\d)\s*[x,]\s*(?=\d)")
+
+
+def find_nodes(graph: Graph, plan: Plan, query: str) -> list[str]:
+    """Those that have every word, in running order. A shape may be typed as 1x8x32 or [1, 8, 32]."""
+    words, specs = [word.strip("[]()") for word in _normal(query).split()], plan.inference.specs
+    found = []
+    for node in graph.nodes if words else ():
+        shapes = (wording.sizes(specs[name].shape) for name in node.outputs if name in specs)
+        text = _normal(" ".join([node.name, node.op, node.module, *shapes]))
+        if all(word in text for word in words):
+            found.append(node.name)
+    return found
+
+
+def _normal(text: str) -> str:
+    return _BETWEEN_SIZES.sub("×", text.casefold())

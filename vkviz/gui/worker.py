@@ -1,7 +1,9 @@
 """Threads that do slow work, so that the window never waits."""
 
+import math
 import queue
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,6 +12,8 @@ from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import VkvizError
 
 Result = TypeVar("Result")
+
+_SECONDS_STALE = 0.5
 
 
 class _Job(NamedTuple):
@@ -58,26 +62,39 @@ class Worker:
 
 
 class Derived(Generic[Result]):
-    """What a view shows, worked out again whenever what it depends on changes. Until then, the last result stays."""
+    """What a view shows, worked out again whenever what it depends on changes.
+
+    The last result stays for a moment, so that quick changes do not flicker, but not for long enough to mislead.
+    """
 
     def __init__(self, worker: Worker, title: str) -> None:
         self._worker, self._title = worker, title
         self._key: object = None
+        self._stale_since = math.inf
         self.result: Result | None = None
         self.refusal = ""  # why there is no result
 
+    @property
+    def is_current(self) -> bool:
+        return self._stale_since == math.inf
+
     def follow(self, key: object, work: Callable[[], Result | None]) -> Result | None:
+        """`work` gives None if it finds that its key is out of date."""
+
         def attempt() -> tuple[Result | None, str]:
             try:
                 return work(), ""
             except VkvizError as error:
                 return None, str(error)
 
-        if key != self._key:
-            self._key = key
-            self._worker.submit(self._title, attempt, self._keep, f"derived {id(self)}")
-        return self.result
+        def keep(outcome: tuple[Result | None, str]) -> None:
+            if outcome[0] is not None or outcome[1]:
+                self.result, self.refusal = outcome
+                self._stale_since = math.inf if key is self._key else time.monotonic()
 
-    def _keep(self, outcome: tuple[Result | None, str]) -> None:
-        if outcome[0] is not None or outcome[1]:
-            self.result, self.refusal = outcome
+        if key != self._key:
+            self._key, self._stale_since = key, min(self._stale_since, time.monotonic())
+            self._worker.submit(self._title, attempt, keep, f"derived {id(self)}")
+        if time.monotonic() - self._stale_since > _SECONDS_STALE:
+            self.result, self.refusal = None, f"{self._title}…"
+        return self.result

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -25,7 +25,8 @@ _FREE_FORM: dict[str, Callable[[Any], Any]] = {
 ARRANGEMENTS = (TOP_DOWN, LEFT_RIGHT, GENERATIONS, *_FREE_FORM)
 
 _LONGEST_ROUTED = 48  # ranks; each one that an edge spans costs a bend point, and they would outnumber the nodes
-_MOST_ROUTED_SIZES = 3
+_MOST_READERS = 5
+_BEND_WIDTH = 0.1  # of a box
 _MOST_FREE_FORM = 499  # boxes; those layouts take quadratic time, and from 500 on they need SciPy
 _PATIENCE_SECONDS = 20
 
@@ -65,13 +66,13 @@ def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawin
 
 
 def _widely_used(facts: dict[tuple[int, int], Any]) -> set[tuple[int, int]]:
-    """Edges that carry one size to many boxes. Routed, they would pull the real flow apart."""
-    readers = Counter(source for (source, _), each in facts.items() if each["is_size"])
-    return {ends for ends, each in facts.items() if each["is_size"] and readers[ends[0]] > _MOST_ROUTED_SIZES}
+    """Edges that carry a size or a mask to many boxes. Routed far, they would pull the real flow apart."""
+    readers = Counter(source for source, _ in facts)
+    return {ends for ends, each in facts.items() if readers[ends[0]] > (3 if each["is_size"] else _MOST_READERS)}
 
 
 def _layered(
-    size: int, edges: list[tuple[int, int]], unrouted: set[tuple[int, int]], polished: bool
+    size: int, edges: list[tuple[int, int]], widely_used: set[tuple[int, int]], polished: bool
 ) -> tuple[Array, Bends]:
     """Boxes are numbered in running order, and `edges` sorted by their source."""
     ranks = [0] * size
@@ -81,7 +82,7 @@ def _layered(
     for a, b in reversed(edges):  # a box sits just above its first consumer
         latest[a] = min(latest.get(a, size), latest.get(b, ranks[b]) - 1)
     ranks = [latest.get(number, rank) for number, rank in enumerate(ranks)]
-    short = [(a, b) for a, b in edges if ranks[b] - ranks[a] <= _LONGEST_ROUTED and (a, b) not in unrouted]
+    short = [(a, b) for a, b in edges if ranks[b] - ranks[a] <= (1 if (a, b) in widely_used else _LONGEST_ROUTED)]
     used = sorted({number for edge in short for number in edge})
     compact = {number: place for place, number in enumerate(used)}
     parts = (
@@ -103,22 +104,53 @@ def _side_by_side(size: int, parts: list[Part], used: list[int], ranks: list[int
             SPACING,
             -SPACING,
         )
+        paths = _paths(links, len(used))
+        sources = {bend: source for (source, _), path in paths.items() for bend in path}
+        points[:, 0] = _narrowed(points, np.array([sources.get(key, -1) for key in keys]))
         points += (left, min(ranks[used[key]] for key in keys if key < len(used))) - points.min(0)
         left = points[:, 0].max() + 1.2
         moved = dict(zip(keys, points.tolist(), strict=True))
         own = [key for key in keys if key < len(used)]
         centres[[used[key] for key in own]] = [moved[key] for key in own]
-        onwards = {a: b for a, b in links if a >= len(used)}
-        for source, reached in links:
-            path = []
-            while source < len(used) <= reached:
-                path.append(moved[reached])
-                reached = onwards[reached]
-            if source < len(used):
-                bends[used[source], used[reached]] = path
+        bends.update(((used[a], used[b]), [moved[key] for key in path]) for (a, b), path in paths.items())
     lone = np.flatnonzero(np.isnan(centres[:, 0]))
     centres[lone] = np.stack([np.full(len(lone), left), np.arange(len(lone))], axis=1)
     return centres, bends
+
+
+def _paths(links: list[tuple[int, int]], boxes: int) -> dict[tuple[int, int], list[int]]:
+    """The bend points of each edge."""
+    onwards, paths = {a: b for a, b in links if a >= boxes}, {}
+    for source, reached in links:
+        if source < boxes:
+            path = []
+            while reached >= boxes:
+                path.append(reached)
+                reached = onwards[reached]
+            paths[source, reached] = path
+    return paths
+
+
+def _narrowed(points: Array, sources: Array) -> Array:
+    """New x. The library gives a bend as much room as a box; here it gets little, and edges from one box share a line.
+
+    `sources` has the box that each bend's edge leaves, and -1 for a box.
+    """
+    xs, columns = np.unique(points[:, 0], return_inverse=True)
+    order = np.lexsort((columns, points[:, 1]))
+    a, b = (each[np.diff(points[order, 1]) == 0] for each in (order[:-1], order[1:]))
+    widths = np.where(sources < 0, 1, _BEND_WIDTH)
+    gaps = np.where((sources[a] == sources[b]) & (sources[a] >= 0), 0, (widths[a] + widths[b]) / 2)
+    needs: defaultdict[int, list[tuple[int, float]]] = defaultdict(list)
+    for before, column, gap in set(zip(columns[a].tolist(), columns[b].tolist(), gaps.tolist(), strict=True)):
+        needs[column].append((before, gap))
+    with_boxes = np.unique(columns[sources < 0]).tolist()
+    for before, column in pairwise(with_boxes):  # so that a box stays centred over two others
+        needs[column].append((before, min(xs[column] - xs[before], 0.5)))
+    places = np.zeros(len(xs))
+    for column in range(1, len(xs)):
+        places[column] = max([places[column - 1], *(places[before] + gap for before, gap in needs[column])])
+    return places[columns]
 
 
 def _free_form(structure: "nx.DiGraph[Box]", arrangement: str) -> Array:

@@ -62,14 +62,18 @@ def folded_at_first(root: Block) -> frozenset[str]:
 def _in_drawing_order(graph: Graph) -> list[Node]:
     """Work on constants moves from the front, where exporters gather it, to just before its first use.
 
-    Prepacking is part of a weight, and is left out like one.
+    Prepacking is part of a weight, and is left out like one. So are assertions, which have no result.
     """
     places = {node.name: (number, 1) for number, node in enumerate(graph.nodes)}
     for node in reversed(graph.nodes):
         uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
         if uses and graph.fixed_values.issuperset(node.outputs):
             places[node.name] = min(uses), 0
-    drawn = (node for node in graph.nodes if places[node.name][1] or AtenName.parse(node.op).name != "prepack")
+    drawn = (
+        node
+        for node in graph.nodes
+        if (node.outputs or node.kind is None) and (places[node.name][1] or AtenName.parse(node.op).name != "prepack")
+    )
     return sorted(drawn, key=lambda node: places[node.name])
 
 

@@ -47,6 +47,7 @@ class GraphPanel:
         self._colouring = Derived[tuple[Scene, Colouring]](controller.worker, "Measuring")
         self._found = Derived[list[str]](controller.sheet_worker, "Searching")
         self._look_of: object = None
+        self._wants_next_match = False
         with docking.panel("Graph", scrolls=False) as window:
             dpg.add_spacer(height=0)
             with dpg.group(horizontal=True, indent=theme.px(8)):
@@ -89,9 +90,7 @@ class GraphPanel:
                 canvas.tooltip(mouse.at, _explained(snapshot, scene.drawing.boxes[hovered]))
 
     def next_match(self) -> None:
-        found, selected = self._found.result or [], self._controller.state.selection.node
-        if found:
-            self.go_to(found[(found.index(selected) + 1) % len(found)] if selected in found else found[0])
+        self._wants_next_match = True
 
     def go_to(self, node: str) -> None:
         self._controller.select_node(node)
@@ -129,6 +128,10 @@ class GraphPanel:
         found = self._found.follow(
             query and (snapshot.plan, query), partial(find_nodes, snapshot.graph, snapshot.plan, query)
         )
+        if self._wants_next_match and self._found.is_current:
+            self._wants_next_match, selected = False, self._controller.state.selection.node
+            if found:
+                self.go_to(found[(found.index(selected) + 1) % len(found)] if selected in found else found[0])
         return found if query else None
 
     def _coloured(self, snapshot: Snapshot, scene: Scene) -> Colouring:
@@ -145,7 +148,7 @@ class GraphPanel:
         if chosen == _PLAIN:
             return _UNCOLOURED
         known = self._colouring.follow((snapshot, scene, chosen, other), controller.asking(snapshot, work))
-        return known[1] if known and known[0] is scene else _UNCOLOURED
+        return known[1] if known and known[0] is scene else Colouring({}, [(palette.LINE, self._colouring.refusal)])
 
     def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[str] | None) -> Look:
         state = self._controller.state
@@ -172,9 +175,7 @@ class GraphPanel:
         y, legend = height - FOOTER / 2, colouring.legend
         if found is not None:
             legend = [(palette.CATEGORIES[4], f"{len(found):,} found"), *legend]
-        if not legend or self._colouring.refusal:
-            legend = [(palette.LINE, self._colouring.refusal or "Run the graph to measure this.")]
-        if canvas.legend(10, y, legend) < width - 40:
+        if canvas.legend(10, y, legend or [(palette.LINE, "Run the graph to measure this.")]) < width - 40:
             canvas.text((width - 8, y), f"{self.view.zoom:.0%}", palette.FAINT, 12, align=1)
 
 

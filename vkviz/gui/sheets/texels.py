@@ -22,6 +22,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.runner import DeviceRunner
 
 _PADDING, _UNUSED = -1, -2
+_SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor
 
 
 class Paint(StrEnum):
@@ -45,15 +46,17 @@ class TexelSheet(Sheet):
     """A texture has a tile for each depth slice and four columns a texel. A buffer has rows of its fastest dim."""
 
     def __init__(self, tensor: Tensor, allocation: Array, paint: Paint) -> None:
-        self.stored_as, self.allocated_bytes, self._paint = tensor, allocation.nbytes, paint
+        self.stored_as, self._paint = tensor, paint
         layout, used = tensor.layout, tuple(map(slice, Resource.holding(tensor).raw_shape))
+        spare = f"spare, up to {wording.sizes(allocation.shape[2::-1])}"
+        allocation = allocation[tuple(slice(math.ceil(each.stop * _SHOWN_ROOM)) for each in used)]
         numbers = np.full(allocation.shape, _UNUSED, np.int32)
         numbers[used] = layout.pack(np.arange(1, tensor.numel + 1, dtype=np.int32).reshape(tensor.shape)) - 1
         self._numbers, self._raw = self._tiled(numbers, _UNUSED), self._tiled(allocation, 0)
         self.columns_together = LANES if layout.is_texture else 1
         self._slices_a_batch = layout.extents(tensor.shape)[2] // tensor.sizes[3] if layout.is_texture else 1
         codes, table = self._coloured()
-        for number, code, label in ((_PADDING, colours.PADDING, "padding"), (_UNUSED, colours.UNUSED, "spare")):
+        for number, code, label in ((_PADDING, colours.PADDING, "padding"), (_UNUSED, colours.UNUSED, spare)):
             if (is_marked := self._numbers == number).any():
                 codes[is_marked] = code
                 self.legend += ((colours.MARKS[code], label),)
@@ -65,6 +68,8 @@ class TexelSheet(Sheet):
             return raw.reshape(*raw.shape[:2], -1)
         sizes = [tensor.shape[dim] for dim in tensor.layout.dim_order(tensor.rank) if tensor.shape[dim] > 1]
         tile = (1, 1, *sizes)[-2:]
+        if len(sizes) < 3:  # spare rows join a lone tile
+            tile = ceil_div(len(raw), tile[1]), tile[1]
         missing = ceil_div(len(raw), math.prod(tile)) * math.prod(tile) - len(raw)
         return np.pad(raw, (0, missing), constant_values=fill).reshape(-1, *tile)
 

@@ -93,7 +93,7 @@ class TensorTab:
             cut, name, stored_as = self._cut(), view.name, view.tensor
             sheet = self._sheet.follow((view, cut), lambda: ValueSheet(name, array, summary, cut, stored_as))
             bars = self._bars.follow(view, lambda: _Bars(histogram(array, summary, _BINS).tolist(), summary))
-            notice = ""
+            notice = self._sheet.refusal
         self.slice.shows_table = self._mode.chosen == "Values"
         self.slice.show(sheet, notice)
         self._histogram.poll()

@@ -41,13 +41,16 @@ class Sheets(NamedTuple):
 class _Side:
     """One runtime's grid."""
 
-    def __init__(self, tag: str, window: str, state: State, height: float) -> None:
+    def __init__(self, tag: str, window: str, state: State) -> None:
         self._tag = tag
         add_line(f"{tag}.facts", palette.TEXT)
         add_line(f"{tag}.rule")
         with dpg.group(horizontal=True):
-            self.elements = SheetCanvas(f"{tag}.elements", window, state, (0.5, height))
-            self.invocations = SheetCanvas(f"{tag}.invocations", window, state, (1, height))
+            self.elements = SheetCanvas(f"{tag}.elements", window, state, (0.5, 1))
+            self.invocations = SheetCanvas(f"{tag}.invocations", window, state)
+
+    def take_height(self, share: float) -> None:
+        self.elements.canvas.share, self.invocations.canvas.share = (0.5, share), (1, share)
 
     def show(self, title: str, sheets: Sheets | None, notice: str) -> None:
         ownership = sheets.invocations.ownership if sheets else None
@@ -74,8 +77,8 @@ class WorkGroupTab:
             )
             dpg.add_text(tag="groups.time", color=palette.DIM)
         with dpg.group(tag="groups.grids"):
-            self.own = _Side("groups.own", window, controller.state, 0.42)
-            self.theirs = _Side("groups.theirs", window, controller.state, 1)
+            self.own = _Side("groups.own", window, controller.state)
+            self.theirs = _Side("groups.theirs", window, controller.state)
         self.plot = Canvas("groups.plot", window, (10, 8))
 
     def update(self) -> None:
@@ -87,6 +90,7 @@ class WorkGroupTab:
         if not snapshot or index is None:
             self.own.show("", None, _NO_DISPATCH)
             self.theirs.show("", None, "")
+            self.own.take_height(0.88)
             return
         dispatch = snapshot.plan.dispatches[index]
         if not dpg.is_item_active("groups.local"):
@@ -99,7 +103,8 @@ class WorkGroupTab:
         own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
         self.own.show("vkviz", own, self._own.refusal)
         theirs = self._theirs.follow(key, partial(_executorch_sheets, snapshot, dispatch.node))
-        self.theirs.show(VERSION, theirs, self._theirs.refusal)
+        self.theirs.show(VERSION if theirs else f"{VERSION}: {self._theirs.refusal}", theirs, "")
+        self.own.take_height(0.42 if theirs else 0.88)
 
     def _type_size(self) -> None:
         state = self._controller.state
@@ -145,9 +150,9 @@ def _executorch_sheets(snapshot: Snapshot, name: str) -> Sheets:
     try:
         known = geometry(snapshot.plan, node) if node else None
     except RejectedError as refusal:
-        raise InputError(f"It would refuse this node: {refusal}.") from None
+        raise InputError(f"it would refuse this node: {refusal}.") from None
     if not known or not (ownership := known[-1].ownership()):
-        raise InputError("vkviz does not know its rule for this operator.")
+        raise InputError("its rule for this operator is not known.")
     return Sheets.of(ownership)
 
 

@@ -4,8 +4,8 @@
 """
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
+from contextlib import closing
 from itertools import count, repeat
 from unittest.mock import patch
 
@@ -22,15 +22,6 @@ from vkviz.gui.preferences import Preferences
 from vkviz_runtime.graph import DType, Graph, Input, Output, TensorSpec
 
 _FRAMES = 120
-
-
-@contextmanager
-def showing(graph: Graph) -> Iterator[App]:
-    with closing(Controller({"device": "reference"})) as controller:
-        controller.open_graph(graph)
-        with closing(open_window(controller, screen_size() or (1920, 1080), Preferences())) as app:
-            settle(app)
-            yield app
 
 
 def settle(app: App) -> None:
@@ -54,21 +45,35 @@ def report(title: str, app: App, canvas: Canvas, mice: Iterable[Mouse]) -> None:
     print(f"{title:32}", *(f"{1e3 * np.percentile(each, rank):9.1f}" for each in (own, whole) for rank in (50, 95)))
 
 
+def pan(app: App) -> None:
+    app.controller.open_graph(transformer_like(50000))
+    settle(app)
+    app.graph.folding.fold_all(False)
+    settle(app)
+    view = app.graph.view
+    view.fit()
+    for zoom in (view.zoom, 0.02, 0.15, 0.4, 0.68, 1.0):
+        view.zoom_at(view.centre_of("abs_25000"), zoom)
+        drag = Mouse((300, 300), dragged=(0, -min(9, zoom * 2000)), pressed_at=(300, 300))
+        report(f"pan at {zoom:.2%}", app, view.canvas, repeat(drag))
+
+
+def zoom(app: App) -> None:
+    spec = TensorSpec((4096, 4096), DType.FLOAT32)
+    app.controller.open_graph(Graph((Input("x", spec),), (), (Output("y", "x"),), {}))
+    settle(app)
+    turns = (Mouse((300, 200), (1, -1)[frame // 24 % 2]) for frame in count())
+    report("zoom a slice in and out", app, app.views.tensor.slice.canvas, turns)
+
+
 def main() -> None:
     print(f"{'ms':32}   own p50   own p95 whole p50 whole p95")
-    with showing(transformer_like(50000)) as app:
-        app.graph.folding.fold_all(False)
-        settle(app)
-        view = app.graph.view
-        for zoom in (1.0, 0.68, 0.4, 0.15, 0.02, None):
-            view.fit(zoom or 0)
-            drag = Mouse((300, 300), dragged=(0, -9 if zoom else -0.5), pressed_at=(300, 300))
-            report(f"pan at {view.zoom:.2%}", app, view.canvas, repeat(drag))
-    with showing(Graph((Input("x", TensorSpec((4096, 4096), DType.FLOAT32)),), (), (Output("y", "x"),), {})) as app:
-        canvas = app.views.tensor.slice.canvas
-        report(
-            "zoom a slice in and out", app, canvas, (Mouse((300, 200), (1, -1)[frame // 24 % 2]) for frame in count())
-        )
+    with (
+        closing(Controller({"device": "reference"})) as controller,
+        closing(open_window(controller, screen_size() or (1920, 1080), Preferences())) as app,
+    ):
+        pan(app)
+        zoom(app)
 
 
 if __name__ == "__main__":

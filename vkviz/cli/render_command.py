@@ -30,7 +30,11 @@ def render(
         graph, plan = session.graph, session.plan
     blocks = find_blocks(graph)
     scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
-    save_picture(output, scene, Look(plan, faulty={scene.numbers[name] for name in plan.inference.problems}))
+    save_picture(
+        output,
+        scene,
+        Look(plan, faulty={scene.numbers[name] for name in scene.numbers.keys() & plan.inference.problems}),
+    )
     if as_json:
         print_json({"path": str(output), "boxes": len(scene.centres)})
     else:

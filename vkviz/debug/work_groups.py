@@ -12,7 +12,7 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Plan
@@ -79,10 +79,10 @@ def _rule(plan: Plan, index: int) -> str:
     dispatch = plan.dispatches[index]
     (x, y, z), constants = dispatch.local_size, dispatch.constants
     if "REDUCED" in constants:
-        lanes = "" if constants["REDUCED"] >> constants["VECTOR_AXIS"] & 1 else " of four, one in each lane"
+        rows = y if constants["REDUCED"] >> constants["VECTOR_AXIS"] & 1 else LANES * y  # each lane has its own
         chunks = dispatch.parameters["chunks"]
         spread = f" A row is spread over {chunks} groups." if chunks != 1 else ""
-        return f"{_count(x * z, 'worker')} to a row, and {_count(y, 'row')}{lanes} to a group.{spread}"
+        return f"{_count(x * z, 'worker')} to a row, and {_count(rows, 'row')} to a group.{spread}"
     if "QUADS_M" in constants:
         rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
         return f"An invocation sums {rows} x {columns} results, and a group a tile of {rows * y} x {columns * x}."

@@ -52,7 +52,7 @@ def add_shortcut_list(commands: Sequence[Command]) -> None:
     rows = {each.keys: each.label.rstrip("…") for each in commands if each.keys} | _POINTER
     floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "autosize": True}
     with (
-        dpg.window(tag="shortcuts", label="Shortcuts", show=False, pos=(theme.px(320), theme.px(50)), **floating),
+        dpg.window(tag="shortcuts", label="Shortcuts", show=False, pos=(theme.px(320), theme.px(28)), **floating),
         dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit),
     ):
         dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(140))

@@ -44,6 +44,7 @@ class Controller:
         self.workers = self.worker, self.layout_worker, self.sheet_worker
         self.last_error: Exception | None = None
         self._settings = settings
+        self._choices = 0
         self._session: Session | None = None  # the worker's alone
 
     @property
@@ -198,6 +199,7 @@ class Controller:
 
     def select(self, selection: Selection) -> None:
         self.state.selection = selection
+        self._choices += 1
         if name := selection.tensor:
             self.worker.submit("Reading", lambda: TensorView.of(self._open_session, name), self._show_view, "read")
         else:
@@ -205,9 +207,9 @@ class Controller:
 
     def select_node(self, name: str, tensor: str | None = None) -> None:
         if snapshot := self.state.snapshot:
-            node, span = snapshot.graph.nodes_by_name.get(name), snapshot.plan.spans.get(name)
-            first_result = node.outputs[0] if node and node.outputs else None
-            self.select(Selection(name, span[-1] if span else None, tensor or first_result))
+            node = snapshot.graph.nodes_by_name.get(name)
+            tensor = tensor or (node.outputs[0] if node and node.outputs else None)
+            self.select(Selection(name, _writer(snapshot, name, tensor), tensor))
 
     def select_dispatch(self, index: int) -> None:
         if snapshot := self.state.snapshot:
@@ -287,17 +289,23 @@ class Controller:
             self.worker.submit(title, lambda: self._outcome(action, lambda _: None), done, tag)
 
     def _move(self, action: Action) -> None:
-        """An action after which the selection follows the cursor."""
+        """An action after which the selection follows the cursor, unless the user has chosen another meanwhile."""
+        chosen = self._choices
+
+        def done(outcome: _Outcome) -> None:
+            self._apply(outcome if chosen == self._choices else outcome._replace(selection=None))
+
         if self.state.snapshot:
-            self.worker.submit("Running", lambda: self._outcome(action, _last_written), self._apply)
+            self.worker.submit("Running", lambda: self._outcome(action, _last_written), done)
 
     def _apply(self, outcome: _Outcome) -> None:
         state = self.state
         if outcome.selection:
             state.selection = outcome.selection
         elif state.snapshot and state.snapshot.plan is not outcome.snapshot.plan:  # dispatches were renumbered
-            span = outcome.snapshot.plan.spans.get(state.selection.node or "")
-            state.selection = state.selection._replace(dispatch=span[-1] if span else None)
+            state.selection = state.selection._replace(
+                dispatch=_renumbered(state.selection, state.snapshot, outcome.snapshot)
+            )
         state.snapshot, state.message = outcome.snapshot, None
         self._show_view(outcome.view)
         if outcome.error:
@@ -315,6 +323,20 @@ class Controller:
         self.state.message = Message(
             text, not isinstance(error, CancelledError), error.node if isinstance(error, NodeError) else None
         )
+
+
+def _writer(snapshot: Snapshot, node: str, tensor: str | None) -> int | None:
+    """The node's dispatch that writes the tensor, or else its last."""
+    span, dispatches = snapshot.plan.spans.get(node, range(0)), snapshot.plan.dispatches
+    writers = [at for at in span if any(each.writes and each.tensor == tensor for each in dispatches[at].bindings)]
+    return max(writers or span, default=None)
+
+
+def _renumbered(selection: Selection, old: Snapshot, new: Snapshot) -> int | None:
+    before, after = (each.plan.spans.get(selection.node or "", range(0)) for each in (old, new))
+    if selection.dispatch is not None and selection.dispatch in before and len(before) == len(after):
+        return after[before.index(selection.dispatch)]
+    return _writer(new, selection.node or "", selection.tensor)
 
 
 def _dispatch_selection(snapshot: Snapshot, index: int) -> Selection:

@@ -246,7 +246,7 @@ class _Painter:
             surface.box((low[0] + 4 * zoom, low[1] + 6 * zoom), (low[0] + 8 * zoom, high[1] - 6 * zoom), status)
         if zoom >= _LABELLED_ZOOM:
             x, room = x + 3 * zoom, 2 * reach_x - 20 * zoom
-            ink = palette.DIM if is_minor else palette.TEXT
+            ink = palette.DIM if is_minor and not tint else palette.TEXT
             surface.text((x, y - 7 * zoom * self.has_details), box.title, ink, max(14 * zoom, 10), 0.5, room)
             if self.has_details:
                 caption = note or _caption(look.plan, box)

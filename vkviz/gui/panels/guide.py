@@ -11,7 +11,7 @@ from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.layout import palette
 
-_WIDTH = 440
+_WIDTH = 456
 
 
 class Guide:
@@ -21,11 +21,11 @@ class Guide:
         self._wanted, self._shown = 0, -1
         floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "no_focus_on_appearing": False}
         with dpg.window(tag="guide", show=False, autosize=True, on_close=self._close, **floating):
-            dpg.add_text(tag="guide.text", wrap=theme.px(_WIDTH))
-            with dpg.group(horizontal=True):
+            with dpg.group(horizontal=True):  # above the text, so that the buttons stay under the pointer
                 dpg.add_button(label="Back", tag="guide.back", width=theme.px(80), callback=partial(self._turn, -1))
                 dpg.add_button(tag="guide.next", width=theme.px(80), callback=partial(self._turn, 1))
                 dpg.add_text(tag="guide.count", color=palette.FAINT)
+            dpg.add_text(tag="guide.text", wrap=theme.px(_WIDTH))
         dpg.bind_item_theme("guide", theme.FLOATING)
         dpg.bind_item_theme("guide.next", theme.ACCENTED)
 
@@ -42,7 +42,7 @@ class Guide:
         elif self._wanted != self._shown:
             if self._shown < 0:
                 left, top = dpg.get_item_pos("dispatches")
-                dpg.configure_item("guide", label=sample.guide, show=True, pos=(left + 12, top - theme.px(30)))
+                dpg.configure_item("guide", label=sample.guide, show=True, pos=(left + 12, top + 4))
             self._shown, step = self._wanted, sample.steps[self._wanted]
             dpg.set_value("guide.text", step.text)
             dpg.set_value("guide.count", f"{self._shown + 1} of {len(sample.steps)}")

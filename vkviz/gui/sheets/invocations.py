@@ -47,13 +47,14 @@ class OwnerSheet(LogicalSheet):
 
 
 class InvocationSheet(Sheet):
-    """A tile for each group: local x along its columns, y and then z along its rows."""
+    """A tile for each group: its invocations in reading order, x first."""
 
     legend = ((palette.CATEGORIES[0], "busy"), (colours.MARKS[colours.PADDING], "idle"))
 
     def __init__(self, ownership: Ownership) -> None:
-        self.ownership, (width, height, depth) = ownership, ownership.grid.local_size
-        width = 16 if height * depth == 1 and width % 16 == 0 else width  # a long line wraps
+        self.ownership = ownership
+        width = next((size for size in ownership.grid.local_size if size > 1), 1)
+        width = 16 if width % 16 == 0 and (width == ownership.group_size or width > 32) else width  # a long line wraps
         self._stack = -1, ownership.group_size // width, width
         serials = np.where(ownership.is_busy, np.arange(ownership.invocations, dtype=np.int32), -1)
         codes, tensor = _codes(ownership, serials).reshape(self._stack), ownership.tensor
@@ -74,7 +75,9 @@ class InvocationSheet(Sheet):
 
     def describe(self, cell: Cell) -> list[str]:
         elements = self.elements_at(cell)
-        share = f"{len(elements)} from {elements[0].tolist()}" if len(elements) else "idle: it has no element"
+        share = (
+            f"has {len(elements):,}, the first {elements[0].tolist()}" if len(elements) else "idle: it has no element"
+        )
         return [_ids(self.ownership, self._serial(cell)), share]
 
     def printed(self, cell: Cell, digits: int) -> str:

@@ -38,7 +38,10 @@ class GraphCanvas:
     def fit(self, smallest_zoom: float = 0.0) -> None:
         """Show the whole graph, or its start if that would take less than `smallest_zoom`."""
         size, low, high = self._size, self.scene.low, self.scene.high
-        self.zoom = max(float(min(*size / (high - low), 1.1)), smallest_zoom)
+        fitting = (size / (high - low)).tolist()
+        self.zoom = min(*fitting, 1.1)
+        if self.zoom < smallest_zoom:
+            self.zoom = max(min(max(fitting), 0.9), smallest_zoom)
         first = self.scene.centres[0] if len(self.scene.centres) else low
         start = np.clip(size / 2 - first * self.zoom, size - high * self.zoom, -low * self.zoom)
         self.origin = np.where((high - low) * self.zoom <= size + 1, (size - (low + high) * self.zoom) / 2, start)
@@ -46,7 +49,8 @@ class GraphCanvas:
     def reveal(self, name: str) -> None:
         centre, size = np.array(self.centre_of(name)), self._size
         is_hidden = np.abs(centre - size / 2) > size / 2 - _HALF_BOX * self.zoom - (0, 8)
-        self.origin = self.origin + np.where(is_hidden, size / 2 - centre, 0)
+        limits = np.sort([size - self.scene.high * self.zoom, -self.scene.low * self.zoom], axis=0)
+        self.origin = np.where(is_hidden, np.clip(self.origin + size / 2 - centre, *limits), self.origin)
 
     def zoom_at(self, point: Point, zoom: float) -> None:
         self.origin = point - (np.array(point) - self.origin) * zoom / self.zoom

@@ -151,3 +151,10 @@ def test_a_missing_compiler_exits_with_3(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert_fails(command("run", "first_block"), 3, "glslc is not installed")
+
+
+def test_plan_gives_executorchs_grid_and_what_it_would_refuse():
+    plan = json.loads(command("plan", "softmax", "--executorch", "--json").stdout)
+    (rows,) = (each for each in plan["dispatches"] if each["node"] == "softmax_4")
+    assert (rows["global"], rows["local"]) == ([1, 3, 1], [4, 4, 1])
+    assert "over the batch" in next(each["reason"] for each in plan["left_out"] if each["node"] == "softmax_0")

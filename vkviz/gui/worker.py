@@ -91,6 +91,8 @@ class Derived(Generic[Result]):
             if outcome[0] is not None or outcome[1]:
                 self.result, self.refusal = outcome
                 self._stale_since = math.inf if key is self._key else time.monotonic()
+            elif key is self._key:
+                self._key = None  # ask again, in case the state has come back to this key
 
         if key != self._key:
             self._key, self._stale_since = key, min(self._stale_since, time.monotonic())

@@ -20,6 +20,7 @@ HALF_WIDTH, HALF_HEIGHT = 98.0, 18.0
 READABLE_ZOOM = 0.68
 _PITCHES = {1: (214.0, 78.0), 0: (370.0, 62.0), None: (230.0, 74.0)}  # by the axis of flow
 _LABELLED_ZOOM = 0.4
+_CURVED_ZOOM = 0.25
 _CURVE = [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, 7)[:-1].tolist()]
 _STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
@@ -135,6 +136,8 @@ class _Painter:
             return [
                 (start[0] + (end[0] - start[0]) * t, start[1] + (end[1] - start[1]) * t) for t in (share, 1 - share)
             ]
+        if self.zoom < _CURVED_ZOOM:
+            return [start, *(self._at(self.scene.point(bend)) for bend in _turns(edge.bends or [])), end]
         # Worked out as (along the flow, across it).
         turn = 1 if self.flow == 0 else -1
         corners = [
@@ -258,6 +261,12 @@ class _Painter:
                     0.5,
                     room,
                 )
+
+
+def _turns(bends: list[Point]) -> list[Point]:
+    """Without those that lie on a straight stretch."""
+    inner = (b for a, b, c in zip(bends, bends[1:], bends[2:], strict=False) if a[0] != c[0] and a[1] != c[1])
+    return [bends[0], *inner, bends[-1]] if bends else []
 
 
 def describe(plan: Plan, value: str) -> str:

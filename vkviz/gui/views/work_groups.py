@@ -121,7 +121,7 @@ class WorkGroupTab:
             return sweep_local_sizes(session, index, self._controller.worker.progress)
 
         dispatch, mouse = snapshot.plan.dispatches[index], self.plot.poll()
-        key = snapshot.plan.inference, snapshot.device, snapshot.options[:3], dispatch.node, index
+        key = snapshot.plan.inference, snapshot.device, snapshot.options._replace(local_sizes={}), dispatch.node, index
         tried = self._sweep.follow(key, self._controller.asking(snapshot, sweep)) or []
         pointed = int(mouse.at[1] // _BAR) - 1 if mouse.at else -1
         if mouse.clicked and 0 <= pointed < len(tried):

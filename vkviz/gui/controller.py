@@ -13,6 +13,7 @@ from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.loading import load
+from vkviz.gui.selecting import dispatch_selection, last_written, renumbered, writer
 from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.worker import Worker
 from vkviz_runtime.errors import NodeError, SetupError, VkvizError
@@ -70,7 +71,7 @@ class Controller:
     def open_graph(self, graph: Graph, prepare: Action = lambda _: None) -> None:
         def work() -> _Outcome:
             self._replace_session(graph, prepare)
-            return self._outcome(lambda _: None, _last_written)
+            return self._outcome(lambda _: None, last_written)
 
         def done(outcome: _Outcome) -> None:
             self.state.breakpoints &= graph.nodes_by_name.keys() if self._shows(graph) else set()
@@ -209,11 +210,11 @@ class Controller:
         if snapshot := self.state.snapshot:
             node = snapshot.graph.nodes_by_name.get(name)
             tensor = tensor or (node.outputs[0] if node and node.outputs else None)
-            self.select(Selection(name, _writer(snapshot, name, tensor), tensor))
+            self.select(Selection(name, writer(snapshot, name, tensor), tensor))
 
     def select_dispatch(self, index: int) -> None:
         if snapshot := self.state.snapshot:
-            self.select(_dispatch_selection(snapshot, index))
+            self.select(dispatch_selection(snapshot, index))
 
     # On the worker
 
@@ -296,7 +297,7 @@ class Controller:
             self._apply(outcome if chosen == self._choices else outcome._replace(selection=None))
 
         if self.state.snapshot:
-            self.worker.submit("Running", lambda: self._outcome(action, _last_written), done)
+            self.worker.submit("Running", lambda: self._outcome(action, last_written), done)
 
     def _apply(self, outcome: _Outcome) -> None:
         state = self.state
@@ -304,7 +305,7 @@ class Controller:
             state.selection = outcome.selection
         elif state.snapshot and state.snapshot.plan is not outcome.snapshot.plan:  # dispatches were renumbered
             state.selection = state.selection._replace(
-                dispatch=_renumbered(state.selection, state.snapshot, outcome.snapshot)
+                dispatch=renumbered(state.selection, state.snapshot, outcome.snapshot)
             )
         state.snapshot, state.message = outcome.snapshot, None
         self._show_view(outcome.view)
@@ -323,34 +324,3 @@ class Controller:
         self.state.message = Message(
             text, not isinstance(error, CancelledError), error.node if isinstance(error, NodeError) else None
         )
-
-
-def _writer(snapshot: Snapshot, node: str, tensor: str | None) -> int | None:
-    """The node's dispatch that writes the tensor, or else its last."""
-    span, dispatches = snapshot.plan.spans.get(node, range(0)), snapshot.plan.dispatches
-    writers = [at for at in span if any(each.writes and each.tensor == tensor for each in dispatches[at].bindings)]
-    return max(writers or span, default=None)
-
-
-def _renumbered(selection: Selection, old: Snapshot, new: Snapshot) -> int | None:
-    before, after = (each.plan.spans.get(selection.node or "", range(0)) for each in (old, new))
-    if selection.dispatch is not None and selection.dispatch in before and len(before) == len(after):
-        return after[before.index(selection.dispatch)]
-    return _writer(new, selection.node or "", selection.tensor)
-
-
-def _dispatch_selection(snapshot: Snapshot, index: int) -> Selection:
-    dispatch = snapshot.plan.dispatches[index]
-    known = snapshot.plan.inference.specs
-    # The graph's own value says more than a staging copy of it; the reference has nothing else.
-    written = [each.tensor for each in dispatch.bindings if each.writes]
-    values = [name for name in written if name in known]
-    if not values and (snapshot.device == "reference" or index not in snapshot.steps):
-        values = [each.tensor for each in dispatch.bindings if each.tensor in known]
-    return Selection(dispatch.node, index, (values or written)[0])
-
-
-def _last_written(snapshot: Snapshot) -> Selection | None:
-    if snapshot.cursor > snapshot.steps.start:
-        return _dispatch_selection(snapshot, snapshot.cursor - 1)
-    return next((Selection(each.name, None, each.name) for each in snapshot.graph.inputs), None)

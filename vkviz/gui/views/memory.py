@@ -14,6 +14,7 @@ from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
 
 _LEFT, _CURVE_TOP, _LANES_TOP, _LEGEND = 116, 56, 170, 24
+_LANE_HEIGHTS = 18, 90  # the least, and the most on top of it
 _MOST_BARS = 2500
 _MOST_NAMED = 3
 
@@ -89,9 +90,11 @@ class MemoryTab:
 
     def _draw_lanes(self, use: MemoryUse, start: int, step: float, selected: str | None) -> None:
         canvas, peak = self.canvas, use.peak
-        pitch = min((canvas.size[1] - _LANES_TOP - _LEGEND) / len(use.lanes), 28)
-        for number, lane in enumerate(use.lanes):
-            top = _LANES_TOP + number * pitch
+        room, sizes = canvas.size[1] - _LANES_TOP - _LEGEND, np.array([lane.nbytes or 1 for lane in use.lanes])
+        least = min(room / len(sizes), _LANE_HEIGHTS[0])  # what is left over is shared by size
+        pitches = least + sizes * min((room - least * len(sizes)) / sizes.sum(), _LANE_HEIGHTS[1] / sizes.max())
+        tops = _LANES_TOP + pitches.cumsum() - pitches
+        for lane, top, pitch in zip(use.lanes, tops.tolist(), pitches.tolist(), strict=True):
             if pitch >= 11:
                 name = "" if lane.memory_object is None else f"#{lane.memory_object.split()[-1]} "
                 label = name + wording.amount(lane.nbytes)
@@ -102,7 +105,7 @@ class MemoryTab:
         for low, high, each, _ in heapq.nlargest(_MOST_BARS, self._bars, key=lambda bar: bar[1][0] - bar[0][0]):
             colour = palette.mixed(palette.PANEL, palette.CATEGORIES[1 if each.first <= peak <= each.last else 5], 0.6)
             canvas.box(low, high, colour, palette.TEXT if each.tensor == selected else palette.CLEAR)
-            if pitch >= 14 and high[0] - low[0] > 44:
+            if least >= 14 and high[0] - low[0] > 44:
                 canvas.text(
                     (low[0] + 4, (low[1] + high[1]) / 2), each.tensor, palette.TEXT, 12, 0, high[0] - low[0] - 6
                 )

@@ -28,6 +28,8 @@ def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
         graph = read(mapped, method)
         for each in graph.inputs:
             check_size(each.name, each.spec)
+        for state in graph.states:
+            check_size(state.name, state.initial.spec)
     except InputError as error:
         raise InputError(f"cannot open {path}: {error}") from error
     except (ValueError, LookupError, RecursionError) as error:

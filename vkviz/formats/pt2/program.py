@@ -91,7 +91,7 @@ class _ProgramReader:
             self.draft.inputs.append(port)
             scope.known[name] = Alias(Ref(port.name)) if meta else Ref(port.name)
         elif meta:
-            key = next(value for field, value in details.items() if field.endswith("_name"))
+            key, *_ = (value for field, value in details.items() if field.endswith("_name"))
             stored = self.weights.get(key) or weight(partial(_pickled, key), None, meta)
             ref = self.draft.constant(stored, self.draft.unique(key))
             self.draft.aliases[name] = ref.value

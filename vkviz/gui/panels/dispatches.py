@@ -152,10 +152,12 @@ class DispatchPanel:
         number, node, shader, global_size, local_size, time = cells
         right = min(self.canvas.size[0] - _SCROLLBAR - 6, 900)
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
-        has_shader = right > 600
-        self.canvas.text((_GUTTER + 42, y), node, strong, room=right - (384 if has_shader else 246) - _GUTTER - 46)
+        has_shader, has_sizes = right > 600, right > 440
+        taken = 384 if has_shader else 246 if has_sizes else 70
+        self.canvas.text((_GUTTER + 42, y), node, strong, room=right - taken - _GUTTER - 46)
         if has_shader:
             self.canvas.text((right - 384, y), shader, weak, room=124)
-        self.canvas.text((right - 150, y), global_size, weak, align=1, room=94)
-        self.canvas.text((right - 78, y), local_size, weak, align=1)
+        if has_sizes:
+            self.canvas.text((right - 150, y), global_size, weak, align=1, room=94)
+            self.canvas.text((right - 78, y), local_size, weak, align=1)
         self.canvas.text((right, y), time, weak, align=1)

@@ -94,7 +94,9 @@ class Draft:
 
     def overwrite(self, old: Ref, new: Ref) -> None:
         """From now on, reading `old` gives `new`. A constant that is overwritten is state."""
-        self._latest[self.name_of(old)] = new.value
+        before, after = self.name_of(old), self.name_of(new)
+        if before != after:  # or the names would chase each other for ever
+            self._latest[before] = after
 
     def name_of(self, operand: Any) -> str:
         if isinstance(operand, Ref):

@@ -42,6 +42,12 @@ def compare_outputs(
     return {name: agreement(outputs[name], expected.arrays[key], atol, rtol) for name, key in keys.items()}
 
 
+def is_same(a: Array, b: Array) -> Array:
+    """For each element. Two NaNs are the same."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray((a == b) | (np.isnan(a) & np.isnan(b)))
+
+
 def agreement(
     got: Array, expected: Array, atol: float = DEFAULT_TOLERANCE, rtol: float = DEFAULT_TOLERANCE
 ) -> Agreement:
@@ -49,8 +55,8 @@ def agreement(
     if got.shape != expected.shape:
         return Agreement(np.inf, False, f"has shape {list(got.shape)}, expected {list(expected.shape)}")
     actual, wanted = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    same = is_same(actual, wanted)
     with np.errstate(invalid="ignore"):
-        same = (actual == wanted) | (np.isnan(actual) & np.isnan(wanted))
         errors = np.where(
             same, 0, np.nan_to_num(np.abs(actual - wanted) / (1 + np.abs(wanted)), nan=np.inf, posinf=np.inf)
         )

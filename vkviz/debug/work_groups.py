@@ -40,7 +40,7 @@ class Ownership:
         busy[self.owners] = True
         return busy[:-1]
 
-    @property
+    @cached_property
     def idle(self) -> int:
         return self.invocations - int(self.is_busy.sum())
 

@@ -40,9 +40,6 @@ class Snapshot:
     def next_node(self) -> str | None:
         return self.plan.dispatches[self.cursor].node if self.cursor in self.steps else None
 
-    def has_run(self, node: str) -> bool:
-        return node in self.plan.spans and self.plan.spans[node].stop <= self.cursor
-
     def problem_at(self, node: str) -> str | None:
         problem = self.plan.inference.problems.get(node, self.plan.problem)
         return problem.reason if problem and problem.node == node else None

@@ -12,7 +12,7 @@ import numpy as np
 from vkviz.formats.tensor_files import replacing
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
-from vkviz.layout.scene import Look, Point, Scene, Surface
+from vkviz.layout.scene import Look, Point, Scene
 from vkviz_runtime.errors import InputError
 
 PICTURE_SUFFIXES = (".svg", ".png")
@@ -31,10 +31,9 @@ def save_picture(path: Path, scene: Scene, look: Look) -> None:
     zoom = 1.0 if is_svg else min(_PNG_ZOOM, (_MOST_PIXELS / size.prod()) ** 0.5, _LONGEST_SIDE / size.max())
     width, height = np.ceil(size * zoom).astype(int).tolist()
     surface = _Svg(width, height) if is_svg else _Png(width, height)
-    painted: Surface = surface
-    painted.box((0, 0), (width, height), palette.CANVAS)
+    surface.box((0, 0), (width, height), palette.CANVAS)
     scene.paint(
-        painted, look, zoom, -scene.low * zoom, np.arange(len(scene.centres)), np.stack([scene.low, scene.high])
+        surface, look, zoom, -scene.low * zoom, np.arange(len(scene.centres)), np.stack([scene.low, scene.high])
     )
     with replacing(path) as draft:
         surface.save(draft)

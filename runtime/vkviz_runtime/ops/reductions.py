@@ -45,7 +45,7 @@ def fold_rows(
         while True:
             rows = rows_of(to, x, axes)
             is_last = rows.chunks == 1
-            totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), _total_type(in_floats))
+            totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), total_type(in_floats))
             defines = dict(zip(("T", "T4", "TO_WORD", "FROM_WORD"), word, strict=True))
             defines |= {
                 "COMBINE": fold.combine,
@@ -63,7 +63,7 @@ def fold_rows(
             x, axes, term, peaks = totals, [0], "a", None
 
 
-def _total_type(in_floats: bool) -> DType:
+def total_type(in_floats: bool) -> DType:
     return DType.FLOAT32 if in_floats else DType.INT32
 
 
@@ -102,7 +102,7 @@ def _same(dtype: DType) -> DType:
     return dtype
 
 
-def _wide(dtype: DType) -> DType:
+def summed_type(dtype: DType) -> DType:
     return dtype if dtype.is_float or dtype is DType.INT32 else DType.INT64
 
 
@@ -129,11 +129,11 @@ def _reduction(
     return operator(kind, dtypes, *cases)(declared)
 
 
-Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), _wide, ANY_TYPE)
+Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), summed_type, ANY_TYPE)
 Mean = _reduction(
     "mean", Fold(result="divide(float(a), float(count))"), lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims)
 )
-_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), _wide)
+_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), summed_type)
 Max = _reduction("max", _MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), dtypes=ANY_TYPE)
 Min = _reduction("min", _MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
 _reduction("any", Fold("a | b", 0, "bool(a)"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE)

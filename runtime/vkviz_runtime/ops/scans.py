@@ -12,6 +12,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.reductions import summed_type, total_type
 from vkviz_runtime.ops.rules import require, with_size, wrap_dim
 
 _BLOCK = 32
@@ -40,7 +41,7 @@ class Scan(Operator):
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         wrap_dim(self.dim, x.rank)
-        return x if x.dtype.is_float or x.dtype is DType.INT32 else x._replace(dtype=DType.INT64)
+        return x._replace(dtype=summed_type(x.dtype))
 
     def reference(self, x: Array) -> Array:
         rows = np.moveaxis(np.atleast_1d(x), self.dim, -1)[..., :: -1 if self.reverse else 1]
@@ -56,7 +57,7 @@ class Scan(Operator):
         form = {"BLOCK": _BLOCK, "PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
         carried = None
         if blocks[1] > 1:
-            totals = to.scratch("totals", blocks, DType.FLOAT32 if out.dtype.is_float else DType.INT32)
+            totals = to.scratch("totals", blocks, total_type(out.dtype.is_float))
             to.run(Kernel("scan", {"out": totals}, {"x": rows}, to.numbered(count), form | {"TOTALS_ONLY": True}))
             (carried,) = to.apply(Scan(1, exclusive=True, product=self.product), totals)
         with to.staged(out, unless=out.is_row_major) as target:

@@ -32,12 +32,11 @@ class FindingsPanel:
                     with dpg.group():
                         dpg.add_text(text, wrap=0)
                         if node:
-                            dpg.add_button(label="Show the node", small=True, callback=partial(self._go_to, node))
+                            dpg.add_button(
+                                label="Show the node", small=True, callback=partial(self._controller.select_node, node)
+                            )
             if not messages:
                 dpg.add_text("No findings: every node accepts its inputs at these shapes.", color=palette.FAINT, wrap=0)
-
-    def _go_to(self, node: str) -> None:
-        self._controller.select_node(node)
 
 
 def _messages(state: State, snapshot: Snapshot) -> list[Message]:

@@ -84,7 +84,7 @@ class GraphPanel:
         colouring, found = self._coloured(snapshot, scene), self._search(snapshot)
         look = self._look(snapshot, scene, colouring, found)
         if canvas.needs_redraw(look, hovered, self.view.zoom, *self.view.origin):
-            self.view.draw(dataclasses.replace(look, hovered=hovered))
+            self.view.draw(look, hovered)
             self._draw_footer(colouring, found)
             if hovered >= 0 and mouse.at and not mouse.pressed_at:
                 canvas.tooltip(mouse.at, _explained(snapshot, scene.drawing.boxes[hovered]))

@@ -1,5 +1,7 @@
 """A camera on a scene, with a minimap."""
 
+import dataclasses
+
 import numpy as np
 
 from vkviz.gui.canvas import Canvas, Mouse, Picture
@@ -21,7 +23,7 @@ class GraphCanvas:
         self.zoom = 1.0
         self.origin = np.zeros(2)  # where the scene's zero is on the canvas
         self._overview, self._minimap = Picture(), Picture()
-        self._coloured_for: object = None
+        self._coloured_for: Look | None = None
 
     def adopt(self, scene: Scene, anchor: str | None) -> None:
         was_at = self.centre_of(anchor) if anchor else None
@@ -70,12 +72,14 @@ class GraphCanvas:
         pointed, reach = (mouse.at - self.origin) / self.zoom, np.maximum(_HALF_BOX, 3 / self.zoom)
         return int(next(iter(self.scene.within(pointed - reach, pointed + reach)), -1))
 
-    def draw(self, look: Look) -> None:
+    def draw(self, look: Look, hovered: int) -> None:
         view = (np.stack([np.zeros(2), self._size]) - self.origin) / self.zoom
         visible = self.scene.within(view[0] - _HALF_BOX, view[1] + _HALF_BOX)
         self._colour(look)
         if len(visible) <= _MOST_DETAILED:
-            self.scene.paint(self.canvas, look, self.zoom, self.origin, visible, view)
+            self.scene.paint(
+                self.canvas, dataclasses.replace(look, hovered=hovered), self.zoom, self.origin, visible, view
+            )
         else:
             width, height = (self._size // _COARSENESS).tolist()
             scale, origin = np.full(2, self.zoom / _COARSENESS), self.origin / _COARSENESS
@@ -90,10 +94,9 @@ class GraphCanvas:
 
     def _colour(self, look: Look) -> None:
         """The boxes' colours from afar, and the minimap, which change less often than the camera."""
-        key = self.scene, look.selected, id(look.tints), id(look.matches), id(look.faulty)
-        if key == self._coloured_for:
+        if look is self._coloured_for:
             return
-        self._coloured_for, self._look = key, look  # it keeps those objects, and so their ids
+        self._coloured_for = look
         self._colours = np.full((len(self.scene.centres), 4), (*palette.EDGE, 255), np.float32)
         self._colours[list(look.tints), :3] = np.reshape([tint for tint, _ in look.tints.values()], (-1, 3))
         self._is_marked = np.zeros(len(self._colours), bool)

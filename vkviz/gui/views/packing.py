@@ -53,8 +53,9 @@ class PackingTab:
     def _offer_layouts(self, tensor: Tensor | None) -> None:
         self._tensor = tensor
         dpg.configure_item("packing.controls", show=tensor is not None)
-        for layout in (Layout(storage, packing) for storage in Storage for packing in Packing) if tensor else ():
-            assert tensor
+        if tensor is None:
+            return
+        for layout in (Layout(storage, packing) for storage in Storage for packing in Packing):
             cost = _cost(tensor._replace(layout=layout))
             dpg.configure_item(_tag(layout), label=cost or "does not\n  fit", enabled=cost is not None)
             dpg.bind_item_theme(_tag(layout), theme.ACCENTED if layout == tensor.layout else 0)

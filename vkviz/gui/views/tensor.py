@@ -7,6 +7,7 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
+from vkviz.debug.agreement import is_same
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.statistics import Summary, summarise
@@ -177,8 +178,7 @@ def _difference(view: TensorView, run: Run, session: Session) -> TensorView:
     if other.shape != own.shape:
         raise InputError(f"In {run.title}, this tensor is {wording.sizes(other.shape)}.")
     with np.errstate(invalid="ignore"):  # equal infinities do not differ
-        is_same = (own == other) | (np.isnan(own) & np.isnan(other))
-        difference = np.where(is_same, 0, np.subtract(own, other, dtype=np.float64))
+        difference = np.where(is_same(own, other), 0, np.subtract(own, other, dtype=np.float64))
     return TensorView(view.name, difference, summarise(difference), view.tensor)
 
 

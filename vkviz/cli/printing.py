@@ -11,7 +11,7 @@ def print_json(report: dict[str, Any]) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
     """Aligned columns that are never cut or wrapped, so that grep finds whole names."""
-    lines = [list(header), *([_printable(str(cell)) for cell in row] for row in rows)]
+    lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(header, line, widths, strict=True)
@@ -26,6 +26,6 @@ def times(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from model files, and must not carry terminal controls."""
     return text if text.isprintable() else ascii(text)

@@ -1,6 +1,6 @@
 """What a model is, before any device is involved."""
 
-from vkviz_runtime.graph.graph import Dim, Format, Graph, Input, Node, Output, Ref, Size, State
+from vkviz_runtime.graph.graph import Dim, Format, Graph, Input, Node, Output, Ref, Size, State, UserShader
 from vkviz_runtime.graph.packing import Layout, Packing, Storage
 from vkviz_runtime.graph.types import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.weights import Weight
@@ -22,5 +22,6 @@ __all__ = [
     "State",
     "Storage",
     "TensorSpec",
+    "UserShader",
     "Weight",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from vkviz_runtime.graph.packing import Layout
@@ -30,6 +31,15 @@ class Format(NamedTuple):
     memory_object: str | None = None  # values with the same one share memory in the model's own runtime
 
 
+class UserShader(NamedTuple):
+    """A GLSL or SPIR-V file that runs in place of a node's own kernels."""
+
+    path: Path
+    # Uniforms, push constants and specialisation constants by name: numbers, or a fact such as "out.numel".
+    values: Mapping[str, float | str | tuple[float | str, ...]] = MappingProxyType({})
+    global_size: tuple[int | str, ...] | None = None  # by default the first result's elements, or its texels
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     name: str
@@ -43,6 +53,7 @@ class Node:
     module: str = ""
     source_line: str = ""
     position: tuple[int, ...] = ()  # in the file: a .pte's instruction, then the call within its delegate
+    shader: UserShader | None = None
 
     @cached_property
     def refs(self) -> tuple[str, ...]:

@@ -1,0 +1,48 @@
+"""How `compare`, `check` and `probe` show their findings."""
+
+import dataclasses
+import textwrap
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from vkviz.cli.printing import printable
+
+if TYPE_CHECKING:
+    from vkviz.debug.findings import Finding
+
+_WIDTH = 110
+
+
+class Threshold(StrEnum):
+    WARNING = "warning"
+    ERROR = "error"
+
+
+FailOn = Annotated[Threshold, typer.Option(help="The severity from which the exit status is 1.")]
+
+
+def findings_as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(finding) for finding in findings]
+
+
+def print_findings(findings: Sequence["Finding"]) -> None:
+    for finding in findings:
+        place = f" at {finding.node} ({finding.op})" if finding.node else ""
+        print(printable(f"{finding.severity}: {finding.kind}{place}"))
+        print_paragraph(finding.message, indent="  ")
+        if finding.advice:
+            print_paragraph(f"Try: {finding.advice}", indent="  ")
+        print()
+
+
+def print_paragraph(text: str, indent: str = "") -> None:
+    wrapper = textwrap.TextWrapper(_WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(printable(" ".join(text.split()))))
+
+
+def exit_for(findings: Sequence["Finding"], fail_on: Threshold) -> None:
+    if any(fail_on is Threshold.WARNING or finding.severity.value == fail_on.value for finding in findings):
+        raise typer.Exit(1)

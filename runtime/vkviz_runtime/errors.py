@@ -1,5 +1,8 @@
 """The failures that a user can cause or meet. Each message is complete without a traceback."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class VkvizError(Exception):
     pass
@@ -30,3 +33,11 @@ class SetupError(VkvizError):
 
 class DeviceLostError(SetupError):
     """The driver crashed or gave up on the device."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    names = list(known)
+    nearest = difflib.get_close_matches(name, names, n=1) if len(names) > 8 else []
+    listing = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+    hint = f"did you mean {nearest[0]}?" if nearest else f"there are {listing}" if names else "there are none"
+    return InputError(f"there is no {kind} named {name}; {hint}")

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkviz.debug.shapes import input_names, unknown_name
+from vkviz.debug.shapes import input_names
 from vkviz.formats.tensor_files import read_tensors
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.ops import REGISTRY

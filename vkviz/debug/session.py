@@ -23,11 +23,10 @@ from vkviz.debug.shapes import (
     dim_values,
     input_names,
     resized,
-    unknown_name,
 )
 from vkviz.formats.loading import load
 from vkviz.formats.tensor_files import read_tensors, write_tensors
-from vkviz_runtime.errors import InputError, NodeError
+from vkviz_runtime.errors import InputError, NodeError, unknown_name
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
 from vkviz_runtime.graph.packing import Extents

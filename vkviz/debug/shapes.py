@@ -1,25 +1,16 @@
 """Turn what the user asks for into input shapes, and check shapes against what the file states."""
 
-import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import TypeVar
 
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph, Input, Shape
 from vkviz_runtime.graph.types import check_size
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
 Choice = TypeVar("Choice", bound=StrEnum)
-
-
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    names = list(known)
-    nearest = difflib.get_close_matches(name, names, n=1) if len(names) > 8 else []
-    listing = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-    hint = f"did you mean {nearest[0]}?" if nearest else f"there are {listing}" if names else "there are none"
-    return InputError(f"there is no {kind} named {name}; {hint}")
 
 
 def choice(options: type[Choice], value: str | None) -> Choice | None:

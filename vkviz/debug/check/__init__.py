@@ -1,0 +1,1 @@
+"""What would fail on a device or in ExecuTorch, found without running anything."""

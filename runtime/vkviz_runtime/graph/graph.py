@@ -130,10 +130,18 @@ class Graph:
     path: Path | None = None
     method: str = ""
     methods: tuple[str, ...] = ()
+    precision: DType | None = None  # the type in which the file has every float stored
+    note: str = ""  # its author's own words
 
     @cached_property
     def producers(self) -> dict[str, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def values(self) -> tuple[str, ...]:
+        """The name of every input, constant, state and result."""
+        given = (*(each.name for each in self.inputs), *self.constants, *(each.name for each in self.states))
+        return (*given, *(value for node in self.nodes for value in node.outputs))
 
     @cached_property
     def nodes_by_name(self) -> dict[str, Node]:

@@ -27,28 +27,39 @@ class Weight:
         return cls(spec, lambda: np.zeros(spec.shape, spec.dtype))
 
 
-class MappedFile:
-    """A file's bytes, paged in on demand."""
+class HeldFile:
+    """A file that is kept open, so that it can be read after another has taken its name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._file = path.open("rb")
+            self.stream = path.open("rb")
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self.stream.close)
         self._opened_as = self._stamp()
-        if self._opened_as[0] == 0:
+        self.size = self._opened_as[0]
+        if self.size == 0:
             raise InputError(f"{path} is empty")
-        self._bytes = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
 
-    @property
-    def bytes(self) -> memoryview:
+    def check_unchanged(self) -> None:
         # A new export over the same file would mix two models, or end the process with a bus error.
         if self._stamp() != self._opened_as:
             raise InputError(f"{self.path} changed after it was opened; open it again")
-        return self._bytes
 
     def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
+        status = os.fstat(self.stream.fileno())
         return status.st_size, status.st_mtime_ns
+
+
+class MappedFile(HeldFile):
+    """A file's bytes, paged in on demand."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._bytes = memoryview(mmap.mmap(self.stream.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @property
+    def bytes(self) -> memoryview:
+        self.check_unchanged()
+        return self._bytes

@@ -49,7 +49,7 @@ def test_a_folder_with_other_files_is_not_touched(tmp_path):
 def test_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "objects.npz", input_0=np.array([{}]))
     with pytest.raises(InputError, match="Object arrays"):
-        read_tensors(tmp_path / "objects.npz")
+        read_tensors(tmp_path / "objects.npz").arrays["input_0"]
 
 
 def test_a_newer_dump_is_refused_by_version(tmp_path):

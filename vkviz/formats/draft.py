@@ -122,7 +122,7 @@ class Draft:
         **details: Any,
     ) -> list[Ref]:
         """Add a node and return its results. One that cannot be translated stays, wired to its `arguments`."""
-        outputs = [_result_name(name, number) for number in range(len(results))]
+        outputs = [result_name(name, number) for number in range(len(results))]
         self.taken.update(outputs)
         self.formats.update(zip(outputs, results, strict=True))
         try:
@@ -137,7 +137,7 @@ class Draft:
             wired = tuple(self.name_of(ref) for ref in refs_in(arguments))
             self.nodes.append(Node(name, op, None, wired, tuple(outputs), refusal=str(error), **details))
             return [Ref(output) for output in outputs]
-        updated = [_result_name(name, len(outputs) + number) for number in range(len(translated.updates))]
+        updated = [result_name(name, len(outputs) + number) for number in range(len(translated.updates))]
         for old, new in zip(translated.updates, updated, strict=True):
             self.formats[new] = self.formats.get(self.name_of(old), Format())
             self.overwrite(old, Ref(new))
@@ -185,5 +185,5 @@ def refs_in(argument: Any) -> list[Ref]:
     return [argument] if isinstance(argument, Ref) else []
 
 
-def _result_name(node: str, number: int) -> str:
+def result_name(node: str, number: int) -> str:
     return f"{node}:{number}" if number else node

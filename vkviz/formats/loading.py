@@ -1,31 +1,39 @@
-"""Open a model file or a sample."""
+"""Open a model file, a dump or a sample."""
 
 import difflib
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from vkviz.formats.containers import FOLDER_INDEX
 from vkviz.formats.samples import samples
-from vkviz.formats.tensor_files import read_tensors
+from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
 
 # Each reader is imported when it is needed: the onnx package alone takes a third of a second.
-_READERS = {".pte": "pte.method", ".bpte": "pte.method", ".pt2": "pt2.program", ".onnx": "onnx.model"}
+_READERS = {
+    ".pte": "pte.method",
+    ".bpte": "pte.method",
+    ".pt2": "pt2.program",
+    ".onnx": "onnx.model",
+    ".json": "graph_json",
+}
 MODEL_SUFFIXES = tuple(_READERS)
+OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
 
 
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
-    """The graph of a model file, or of the sample with this name. Weights are mapped, not read."""
+    """The graph of a model file or a dump, or of the sample with this name. Weights are not read yet."""
     path = locate(file)
     read = _reader(path)
-    mapped = MappedFile(path)
     try:
-        graph = read(mapped, method)
+        graph = read(method)
         for each in graph.inputs:
             check_size(each.name, each.spec)
         for state in graph.states:
@@ -49,7 +57,9 @@ def _with_sample_inputs(graph: Graph) -> Graph:
 
 def locate(file: str | os.PathLike[str]) -> Path:
     path = Path(file).expanduser()
-    if path.is_file():
+    if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:
+        return path.parent  # a file picker cannot choose a folder
+    if path.is_file() or (path / FOLDER_INDEX).is_file():
         return path
     if sample := samples().get(str(file)):
         return sample.path
@@ -61,10 +71,10 @@ def locate(file: str | os.PathLike[str]) -> Path:
     )
 
 
-def _reader(path: Path) -> Callable[[MappedFile, str | None], Graph]:
-    if path.suffix.lower() not in MODEL_SUFFIXES:
-        raise InputError(f"cannot open {path}: a model's name ends in {', '.join(MODEL_SUFFIXES)}")
-    read: Callable[[MappedFile, str | None], Graph] = import_module(
-        f"vkviz.formats.{_READERS[path.suffix.lower()]}"
-    ).read
-    return read
+def _reader(path: Path) -> Callable[[str | None], Graph]:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in DUMP_SUFFIXES:
+        return partial(import_module("vkviz.formats.dumps").read_dump, read_tensors(path))
+    if suffix not in MODEL_SUFFIXES:
+        raise InputError(f"cannot open {path}: the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
+    return partial(import_module(f"vkviz.formats.{_READERS[suffix]}").read, MappedFile(path))

@@ -4,87 +4,100 @@ import json
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
 
-import numpy as np
+import msgspec
 
+from vkviz.formats import containers
+from vkviz.formats.containers import FOLDER_INDEX, VERSION_KEY, Opened, Tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
 
-DUMP_VERSION = 1
-_FOLDER_INDEX = "vkviz.json"
-_HEADER_KEY = "vkviz"
+DUMP_VERSION = 2
+DUMP_SUFFIXES = (".npz", ".safetensors")
 
-Tensors = Iterable[tuple[str, Array]]
+_OPENERS: dict[str, Callable[[Path], Opened]] = {
+    ".npy": lambda path: Opened({"input_0": containers.open_npy(path)}),
+    ".safetensors": containers.open_safetensors,
+}
+_WRITERS = {".npz": containers.write_npz, ".safetensors": containers.write_safetensors}
+
+
+class _Arrays(Mapping[str, Array]):
+    """Each is read when it is asked for, and not kept, so the file may be larger than memory."""
+
+    def __init__(self, path: Path, readers: Mapping[str, Callable[[], Array]]) -> None:
+        self._path, self._readers = path, readers
+
+    def __getitem__(self, name: str) -> Array:
+        read = self._readers[name]
+        with _reading(self._path):
+            return read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
 
 
 class TensorFile(NamedTuple):
     path: Path
-    arrays: dict[str, Array]
-    is_dump: bool
+    arrays: Mapping[str, Array]
+    header: Mapping[str, Any]  # empty unless vkviz wrote the file
+
+    @property
+    def is_dump(self) -> bool:
+        return bool(self.header)
 
 
 def read_tensors(path: Path) -> TensorFile:
     """A lone .npy counts as `input_0`. Nothing is ever unpickled."""
-    from safetensors import SafetensorError, safe_open
+    with _reading(path):
+        opener = containers.open_folder if path.is_dir() else _OPENERS.get(path.suffix.lower(), containers.open_npz)
+        readers, text = opener(path)
+        header = json.loads(text) if containers.is_dump_header(text) else {}
+        if header:
+            check_version(path, "dump", msgspec.convert(header[VERSION_KEY], int), DUMP_VERSION)
+    return TensorFile(path, _Arrays(path, readers), header)
 
+
+def check_version(path: Path | str, kind: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{path} is a {kind} of version {version}, and this vkviz reads up to {newest}; upgrade it")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if path.is_dir():
-            arrays = {unquote(each.stem): _read_npy(each) for each in sorted(path.glob("*.npy"))}
-            header = (path / _FOLDER_INDEX).read_bytes() if (path / _FOLDER_INDEX).exists() else b""
-        elif path.suffix.lower() == ".npy":
-            arrays, header = {"input_0": _read_npy(path)}, b""
-        elif path.suffix.lower() == ".safetensors":
-            with safe_open(path, "numpy") as file:
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                header = (file.metadata() or {}).get(_HEADER_KEY, "").encode()
-        else:
-            with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                arrays = {name: np.asarray(archive[name]) for name in archive.files}
-                header = archive.zip.comment if archive.zip else b""
-        return TensorFile(path, arrays, _is_dump(path, header))
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, SafetensorError) as error:
+    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path} as tensors: {error}") from error
 
 
-def _read_npy(path: Path) -> Array:
-    with path.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
+def write_tensors(path: Path, tensors: Tensors, facts: Mapping[str, Any] | Callable[[], Mapping[str, Any]]) -> None:
+    """The suffix picks the format. Whatever was at `path` stays until the new one is whole.
 
-
-def _is_dump(path: Path, header: bytes) -> bool:
-    if not header.startswith(b'{"vkviz_dump"'):
-        return False
-    version = json.loads(header)["vkviz_dump"]
-    if version > DUMP_VERSION:
-        raise InputError(
-            f"{path} is a dump of version {version}, and this vkviz reads up to {DUMP_VERSION}; upgrade it"
-        )
-    return True
-
-
-def write_tensors(path: Path, tensors: Tensors, facts: Mapping[str, Any]) -> None:
-    """The suffix picks the format. Whatever was at `path` stays until the new one is whole."""
-    header = json.dumps({"vkviz_dump": DUMP_VERSION, **facts})
-    write = {".npz": _write_npz, ".safetensors": _write_safetensors}.get(path.suffix.lower(), _write_folder)
+    `facts` go into the header. A function is asked for them after the last tensor.
+    """
+    write = _WRITERS.get(path.suffix.lower(), containers.write_folder)
     check_writable(path)
     with replacing(path) as draft:
-        write(draft, tensors, header)
+        write(draft, tensors, lambda: {VERSION_KEY: DUMP_VERSION, **(facts() if callable(facts) else facts)})
 
 
 def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
     """Refuse a target before the work is done."""
-    if any(source.resolve() == path.resolve() for source in sources):
-        raise InputError(f"cannot write {path}: it is also being read, and would be lost")
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if path.suffix.lower() in (".npz", ".safetensors"):
+    check_place(path, sources)
+    if path.suffix.lower() in DUMP_SUFFIXES:
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
     elif not path.is_dir():
@@ -94,9 +107,16 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
         raise InputError(f"cannot write {path}: it holds files that are not of an earlier dump, such as {min(foreign)}")
 
 
+def check_place(path: Path, sources: Iterable[Path] = ()) -> None:
+    if any(source.resolve() == path.resolve() for source in sources):
+        raise InputError(f"cannot write {path}: it is also being read, and would be lost")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+
+
 def _files_of_dump(folder: Path) -> set[str]:
     try:
-        return {_FOLDER_INDEX, *json.loads((folder / _FOLDER_INDEX).read_bytes())["files"]}
+        return {FOLDER_INDEX, *json.loads((folder / FOLDER_INDEX).read_bytes())["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         return set()
 
@@ -105,45 +125,35 @@ def _files_of_dump(folder: Path) -> set[str]:
 def replacing(path: Path) -> Iterator[Path]:
     """A path beside the target, to write a file or folder at; it takes the target's place if all goes well."""
     target = path.resolve()
+    with scratch_beside(path) as scratch:
+        draft = scratch / "new"
+        yield draft
+        if not (target.is_dir() and draft.is_dir()):
+            draft.replace(target)
+        elif target == Path.cwd():  # it must stay the same folder, as a shell is in it
+            _refill(target, draft)
+        else:
+            target.rename(scratch / "old")
+            try:
+                draft.rename(target)
+            except BaseException:
+                (scratch / "old").rename(target)
+                raise
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A folder on the same file system, from which a rename is atomic."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".vkviz-", dir=target.parent) as scratch:
-            draft = Path(scratch, "new")
-            yield draft
-            if target.is_dir() and draft.is_dir():  # it stays the same folder, as a shell may be in it
-                stale = {each.name for each in target.iterdir()} - {each.name for each in draft.iterdir()}
-                for each in draft.iterdir():
-                    each.replace(target / each.name)
-                for name in stale:
-                    (target / name).unlink()
-            else:
-                draft.replace(target)
+        with tempfile.TemporaryDirectory(prefix=".vkviz-", dir=path.resolve().parent) as scratch:
+            yield Path(scratch)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def _write_npz(path: Path, tensors: Tensors, header: str) -> None:
-    with zipfile.ZipFile(path, "w") as archive:  # not np.savez, which wants every tensor in memory at once
-        archive.comment = header.encode()
-        for name, array in tensors:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
-
-def _write_safetensors(path: Path, tensors: Tensors, header: str) -> None:
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
-
-    try:
-        save_file({name: np.asarray(array, order="C") for name, array in tensors}, path, {_HEADER_KEY: header})
-    except SafetensorError as error:
-        raise OSError(str(error)) from error
-
-
-def _write_folder(path: Path, tensors: Tensors, header: str) -> None:
-    path.mkdir()
-    files = []
-    for name, array in tensors:
-        files.append(quote(name, safe="") + ".npy")  # a name cannot leave the folder, and is valid on Windows
-        with (path / files[-1]).open("xb") as file:
-            np.lib.format.write_array(file, array, allow_pickle=False)
-    (path / _FOLDER_INDEX).write_text(json.dumps(json.loads(header) | {"files": files}), encoding="utf-8")
+def _refill(folder: Path, source: Path) -> None:
+    """The index goes first and comes last, so that a mixture of two dumps never passes for one."""
+    for each in sorted(folder.iterdir(), key=lambda file: file.name != FOLDER_INDEX):
+        each.unlink()
+    for each in sorted(source.iterdir(), key=lambda file: file.name == FOLDER_INDEX):
+        each.rename(folder / each.name)

@@ -57,19 +57,19 @@ class Node:
 
     @cached_property
     def refs(self) -> tuple[str, ...]:
-        return tuple(ref.value for ref in _refs(tuple(self.attributes.values())))
+        return tuple(ref.value for ref in refs_within(tuple(self.attributes.values())))
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
         return (*(name for name in self.inputs if name is not None), *self.refs)
 
 
-def _refs(attribute: Any) -> Iterator[Ref]:
+def refs_within(attribute: Any) -> Iterator[Ref]:
     if isinstance(attribute, Ref):
         yield attribute
     elif isinstance(attribute, tuple | dict):
         for item in attribute.values() if isinstance(attribute, dict) else attribute:
-            yield from _refs(item)
+            yield from refs_within(item)
 
 
 class Dim(NamedTuple):

@@ -1,0 +1,200 @@
+"""A graph's own file, and those beside it."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from vkviz.formats import containers
+from vkviz.formats.graph_json import contents, text
+from vkviz.formats.graph_json.entries import MAX_FILE_BYTES, VERSION_KEY, TensorEntry
+from vkviz.formats.graph_json.reading import Surroundings, as_graph
+from vkviz.formats.graph_json.shader_files import shader_files
+from vkviz.formats.graph_json.writing import as_entries
+from vkviz.formats.tensor_files import check_place, read_tensors, scratch_beside
+from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
+from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph.weights import MappedFile
+
+_DIGEST_LENGTH = 12
+
+
+def read(file: MappedFile, method: str | None) -> Graph:
+    entry = text.as_graph_entry(text.decoded(file.bytes))
+    check_method(method, entry.method)
+    folder = file.path.resolve().parent
+
+    @cache
+    def arrays(path: Path) -> Mapping[str, Array]:
+        return read_tensors(path).arrays
+
+    def tensor(given: TensorEntry) -> Weight:
+        if not (location := given.file or entry.tensors):
+            raise InputError('"key" needs a "file", or "tensors" at the top of the graph')
+        if not (path := inside(folder, location)).is_file():
+            raise InputError(f"its content is in {location}, which is not beside the graph")
+        weight = contents.from_file(given, arrays(path), location)
+        return contents.Described(weight.spec, weight.read, given, path) if given.file else weight
+
+    return as_graph(entry, Surroundings(tensor, lambda location: inside(folder, location)), file.path)
+
+
+def check_method(wanted: str | None, held: str) -> None:
+    if wanted not in (None, held):
+        raise unknown_name("method", str(wanted), [held] if held else [])
+
+
+def inside(folder: Path, location: str) -> Path:
+    relative = PureWindowsPath(location)  # it takes either kind of slash
+    path = folder.joinpath(*relative.parts)
+    if relative.anchor or "\0" in location or not Path(os.path.realpath(path)).is_relative_to(folder):
+        raise InputError(f"{location!r} is outside the graph's folder; move the file into it")
+    return path
+
+
+def save_graph(graph: Graph, path: str | os.PathLike[str]) -> list[Path]:
+    """Returns the files that make up the graph, its own first. An older graph stays whole until the new one is."""
+    path = Path(path).expanduser()
+    check_savable(path)
+    target = path.resolve()
+    old_tensors = _tensors_file_of(target)
+    with scratch_beside(path) as scratch:
+        saving = _Saving(target, scratch)
+        saving.save(graph)
+    if old_tensors:
+        _discard(old_tensors)
+    return [path, *(path.resolve().parent / name for name in saving.beside)]
+
+
+def check_savable(path: Path) -> None:
+    """Refuse a target before the work is done."""
+    check_place(path)
+    if path.suffix.lower() != ".json" or path.is_dir():
+        raise InputError(f"cannot write {path}: a graph is a file whose name ends in .json")
+    if path.exists() and path.stat().st_size and not _mentions(path, VERSION_KEY):
+        raise InputError(f"cannot write {path}: it is not a vkviz graph, and would be lost")
+
+
+class _Saving:
+    """All is written in a scratch folder, and moved into place with the graph's own file last."""
+
+    def __init__(self, target: Path, scratch: Path) -> None:
+        self.target, self.scratch = target, scratch
+        self.folder = target.parent
+        self.weights: dict[str, Weight] = {}  # those that go into the tensors file
+        self.copies: dict[str, bytes] = {}  # of shaders
+        self.beside: dict[str, None] = {}
+        self.digest = hashlib.sha256()
+
+    def save(self, graph: Graph) -> None:
+        entry = as_entries(graph, self._tensor, cache(self._shader))
+        drafts = {}
+        if self.weights:
+            draft = self.scratch / "tensors"
+            containers.write_safetensors(draft, self._digested(self.weights.items()), lambda: {VERSION_KEY: "tensors"})
+            # Named after its content, it replaces nothing that the old graph, or anyone else, still needs.
+            entry.tensors = f"{self.target.stem}.{self.digest.hexdigest()[:_DIGEST_LENGTH]}.safetensors"
+            drafts[entry.tensors] = draft
+            self.beside[entry.tensors] = None
+        whole = text.encoded(entry)
+        self._check_opens(whole)
+        for number, (name, content) in enumerate([*self.copies.items(), (self.target.name, whole)]):
+            drafts[name] = self.scratch / str(number)
+            drafts[name].write_bytes(content)
+        for name, draft in drafts.items():
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(self.folder / name)
+
+    def _check_opens(self, whole: bytes) -> None:
+        def unread(entry: TensorEntry) -> Weight:
+            assert entry.shape is not None
+            assert entry.dtype
+            return Weight.zeros(TensorSpec(entry.shape, entry.dtype))
+
+        try:
+            as_graph(text.as_graph_entry(text.decoded(whole)), Surroundings(unread, Path), None)
+        except InputError as error:
+            raise InputError(f"cannot write {self.target}, as it would not open again: {error}") from error
+
+    def _tensor(self, name: str, weight: Weight) -> TensorEntry:
+        shape, dtype = weight.spec
+        if isinstance(weight, contents.Described) and weight.file and (location := self._location(weight.file)):
+            return TensorEntry(shape=shape, dtype=dtype, file=location, key=weight.entry.key)
+        if entry := contents.inline(weight):
+            return entry
+        self.weights[name] = weight
+        return TensorEntry(shape=shape, dtype=dtype, key=name)
+
+    def _digested(self, weights: Iterable[tuple[str, Weight]]) -> Iterator[tuple[str, Array]]:
+        for name, weight in weights:
+            array = np.asarray(convert(np.asarray(weight.read()), weight.spec.dtype, name), order="C")
+            self.digest.update(repr((name, str(weight.spec))).encode())
+            self.digest.update(array.reshape(-1).view(np.uint8).data)
+            yield name, array
+
+    def _location(self, path: Path) -> str | None:
+        """Of a file that is in the graph's folder already."""
+        if not (path.is_file() and path.resolve().is_relative_to(self.folder)):
+            return None
+        location = path.resolve().relative_to(self.folder).as_posix()
+        self.beside[location] = None
+        return location
+
+    def _shader(self, path: Path) -> str:
+        if location := self._location(path):
+            return location
+        files = shader_files(path)
+        if not files.contents:  # it is missing, and a run will say so
+            is_inside = path.resolve().is_relative_to(self.folder)
+            return path.resolve().relative_to(self.folder).as_posix() if is_inside else path.name
+        for number in itertools.count(1):
+            home = f"{self.target.stem}.shaders" + (f"-{number}" if number > 1 else "")
+            copies = {f"{home}/{name}": content for name, content in files.contents.items()}
+            if not (self.folder / home).is_file() and all(itertools.starmap(self._is_free, copies.items())):
+                break
+        self.copies |= copies
+        self.beside |= dict.fromkeys(copies)
+        return f"{home}/{files.main}"
+
+    def _is_free(self, name: str, content: bytes) -> bool:
+        """A copy that has been edited since is the user's work."""
+        path = self.folder / name
+        if self.copies.get(name, content) != content or not path.resolve().is_relative_to(self.folder):
+            return False
+        return not path.exists() or (path.is_file() and path.read_bytes() == content)
+
+
+def _tensors_file_of(graph_file: Path) -> Path | None:
+    """The one that an earlier save wrote for it."""
+    with suppress(OSError, InputError, ValueError, AttributeError):
+        name = text.decoded(graph_file.read_bytes()).get("tensors")
+        pattern = rf"{re.escape(graph_file.stem)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.safetensors"
+        if isinstance(name, str) and re.fullmatch(pattern, name):
+            return graph_file.with_name(name)
+    return None
+
+
+def _discard(tensors_file: Path) -> None:
+    """Unless a graph still names it: the new one, or a copy of the old. One that is open keeps its own handle."""
+    digest = tensors_file.suffixes[-2] + tensors_file.suffix
+    # A backup may have any suffix.
+    stem = tensors_file.name.removesuffix(digest)
+    with suppress(OSError):
+        others = (each for each in tensors_file.parent.iterdir() if ".json" in each.name.lower() or each.stem == stem)
+        if not any(_mentions(each, digest) for each in others if each.is_file()):
+            tensors_file.unlink()
+
+
+def _mentions(path: Path, word: str) -> bool:
+    with path.open("rb") as file:
+        start = file.read(MAX_FILE_BYTES)
+    return word.encode() in start.replace(b"\0", b"")  # as UTF-16 too

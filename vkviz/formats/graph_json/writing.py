@@ -1,0 +1,147 @@
+"""From a Graph to entries. Whatever reading would assume is left out."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vkviz.formats.draft import result_name
+from vkviz.formats.graph_json import contents
+from vkviz.formats.graph_json.attributes import to_json
+from vkviz.formats.graph_json.conventions import usual_results
+from vkviz.formats.graph_json.entries import (
+    GRAPH_VERSION,
+    PRECISIONS,
+    ConstantEntry,
+    DimEntry,
+    FormatEntry,
+    GraphEntry,
+    InputEntry,
+    NodeEntry,
+    OutputEntry,
+    ResultEntry,
+    ShaderEntry,
+    SizeEntry,
+    StateEntry,
+    TensorEntry,
+)
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, UserShader, Weight
+from vkviz_runtime.ops import REGISTRY
+
+TensorWriter = Callable[[str, Weight], TensorEntry]
+ShaderWriter = Callable[[Path], str]
+
+_NO_FORMAT = Format()
+
+
+def as_entries(graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> GraphEntry:
+    """`tensor` and `shader` say where a named weight and a shader file will be found."""
+    return _Writer(graph, tensor, shader).entry()
+
+
+class _Writer:
+    def __init__(self, graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> None:
+        self.graph, self.tensor, self.shader = graph, tensor, shader
+        self.aliases = defaultdict(list)
+        for alias, value in graph.aliases.items():
+            self.aliases[value].append(alias)
+        layouts = {graph.formats.get(name, _NO_FORMAT).layout for name in graph.values}
+        self.common_layout = layouts.pop() if len(layouts) == 1 else None
+        operands = {name for node in graph.nodes for name in node.inputs}
+        self.numbers = {
+            name: number
+            for name, weight in graph.constants.items()
+            if (number := contents.as_number(name, weight)) is not None and name in operands
+        }
+
+    def entry(self) -> GraphEntry:
+        graph, common = self.graph, self.common_layout
+        return GraphEntry(
+            GRAPH_VERSION,
+            note=graph.note,
+            method=graph.method,
+            precision=next((word for word, dtype in PRECISIONS.items() if dtype == graph.precision), None),
+            storage=common.storage if common else None,
+            packing=common.packing if common else None,
+            dims={dim.name: _dim(dim) for dim in graph.dims},
+            inputs=tuple(map(self._input, graph.inputs)),
+            constants=tuple(
+                ConstantEntry(name, **self._content(name, weight))
+                for name, weight in graph.constants.items()
+                if name not in self.numbers or self._format(name)
+            ),
+            states=tuple(
+                StateEntry(name, update, **self._content(name, first)) for name, first, update in graph.states
+            ),
+            nodes=tuple(map(self._node, graph.nodes)),
+            outputs=tuple(_output(number, each) for number, each in enumerate(graph.outputs)),
+        )
+
+    def _content(self, name: str, weight: Weight) -> dict[str, Any]:
+        return msgspec.structs.asdict(self.tensor(name, weight)) | {"format": self._format(name)}
+
+    def _format(self, name: str) -> FormatEntry | None:
+        entry = FormatEntry(**self._facts(name))
+        return None if entry == FormatEntry() else entry
+
+    def _facts(self, name: str) -> dict[str, Any]:
+        dtype, layout, memory_object = self.graph.formats.get(name, _NO_FORMAT)
+        return {
+            "dtype": dtype,
+            **(layout._asdict() if layout and not self.common_layout else {}),
+            "memory_object": memory_object,
+            "symbolic": name in self.graph.symbolic,
+            "static": name in self.graph.static_values,
+            "aliases": tuple(self.aliases.get(name, ())),
+        }
+
+    def _input(self, port: Input) -> InputEntry:
+        shape = (
+            _size(port.sizes[index]) if index in port.sizes else size for index, size in enumerate(port.spec.shape)
+        )
+        example = self.tensor(port.name, port.example) if port.example else None
+        if example and port.example and port.example.spec.dtype != port.spec.dtype:
+            example = msgspec.structs.replace(example, dtype=port.example.spec.dtype)
+        return InputEntry(port.name, tuple(shape), port.spec.dtype, port.bounded, example, self._format(port.name))
+
+    def _node(self, node: Node) -> NodeEntry:
+        kind = node.kind if node.kind in REGISTRY else None
+        results = tuple(
+            ResultEntry(name=None if name == result_name(node.name, number) else name, **self._facts(name))
+            for number, name in enumerate(node.outputs)
+        )
+        count = None if len(results) == usual_results(kind) else len(results)
+        return NodeEntry(
+            name=node.name,
+            op=kind,
+            inputs=tuple(name and self.numbers.get(name, name) for name in node.inputs),
+            attributes=to_json(node.attributes),
+            results=count if all(each == ResultEntry() for each in results) else results,
+            shader=self._shader(node.shader) if node.shader else None,
+            spelled=None if node.op == kind else node.op,
+            refusal=node.refusal,
+            place=node.place,
+            position=node.position,
+            module=node.module,
+            source_line=node.source_line,
+        )
+
+    def _shader(self, shader: UserShader) -> str | ShaderEntry:
+        path = self.shader(shader.path)
+        is_plain = not shader.values and shader.global_size is None
+        return path if is_plain else ShaderEntry(path, to_json(shader.values), shader.global_size)
+
+
+def _dim(dim: Dim) -> int | DimEntry:
+    return dim.default if dim == Dim(dim.name, dim.default) else DimEntry(dim.default, dim.lowest, dim.highest)
+
+
+def _size(size: Size) -> str | SizeEntry:
+    return size.dim if size == Size(size.dim) else SizeEntry(*size)
+
+
+def _output(number: int, port: Output) -> str | OutputEntry:
+    name = None if port.name == f"output_{number}" else port.name
+    return OutputEntry(name=name, value=port.value, dtype=port.dtype) if name or port.dtype else port.value

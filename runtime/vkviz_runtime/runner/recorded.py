@@ -1,0 +1,120 @@
+"""Serve the tensors of a call that was made elsewhere. Nothing is computed, so no device is needed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.graph import Array, Graph, Input
+from vkviz_runtime.graph.types import convert
+from vkviz_runtime.plan.inference import shaping_inputs
+from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.runner.base import Runner
+
+
+class RecordedRunner(Runner):
+    """`arrays` go by the names of values, of outputs or of the file's own tensors. Any of them may be missing."""
+
+    def __init__(self, graph: Graph, arrays: Mapping[str, Array], device: DeviceInfo, title: str = "") -> None:
+        super().__init__(graph)
+        self.device, self.title = device, title or f"the recording from {device.name}"
+        self._arrays = arrays
+        others = {**graph.aliases, **{port.name: port.value for port in graph.outputs}}
+        self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
+        self.inputs = _Inputs(self, graph)
+        # To plan with. An input that was not recorded has its shape and no content, and `inputs` refuses it.
+        self.planning_inputs = {port.name: self._for_planning(port) for port in graph.inputs}
+        self._first_plan: Plan | None = None
+        self._is_committed = False
+
+    def holds(self, name: str) -> bool:
+        return name in self._keys
+
+    def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
+        if inputs is not self.inputs and not all(self._is_recorded(port, inputs) for port in self.graph.inputs):
+            raise self._needs_device("other inputs or sizes")
+        first = self._first_plan = self._first_plan or plan
+        shared = first.places.keys() & plan.places.keys()
+        if any(first.places[name].tensor != plan.places[name].tensor for name in shared):
+            raise self._needs_device("another precision, storage or packing")
+        self.plan = plan
+
+    def advance_state(self) -> None:
+        if self._is_committed:
+            raise self._needs_device("a further call")
+
+    def seek(self, position: int) -> None:
+        pass
+
+    def read(self, names: Sequence[str]) -> dict[str, Array]:
+        return {name: self.recorded(name) if self.holds(name) else self._known(name) for name in names}
+
+    def recorded(self, name: str) -> Array:
+        if not self.holds(name):
+            raise InputError(f"{self.title} does not hold {name}")
+        return np.array(self._arrays[self._keys[name]])
+
+    def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
+        """The texels or buffer elements, packed again. What the padding held was not recorded, so it is zero."""
+        raw = {}
+        for name, array in self.read(names).items():
+            tensor = self.plan.places[name].tensor
+            if array.shape != tensor.shape:
+                raise InputError(f"{name} has shape {list(array.shape)} in {self.title}, not {list(tensor.shape)}")
+            raw[name] = tensor.layout.pack(convert(array, tensor.stored, name))
+        return raw
+
+    def read_allocation(self, name: str) -> Array:
+        return self.read_raw([name])[name]
+
+    def finish(self, *, commit: bool) -> dict[str, Array]:
+        keys = {port.name: port.name if self.holds(port.name) else port.value for port in self.graph.outputs}
+        arrays = self.read(list(keys.values()))
+        self._is_committed |= commit and bool(self.graph.states)
+        return self._as_outputs({name: arrays[key] for name, key in keys.items()})
+
+    def reset_state(self) -> None:
+        self._is_committed = False
+
+    def close(self) -> None:
+        """It holds no device."""
+
+    def _known(self, name: str) -> Array:
+        """What the graph itself tells."""
+        inference = self.plan.inference
+        is_empty = name in inference.specs and not inference.specs[name].numel
+        if is_empty or name in self.graph.constants or name in inference.host_values:
+            return np.array(self._on_host(name))
+        return self.recorded(name)
+
+    def _for_planning(self, port: Input) -> Array:
+        if self.holds(port.name) or port.name in shaping_inputs(self.graph):
+            return self.inputs[port.name]
+        return np.broadcast_to(np.zeros((), port.spec.dtype), (port.example or port).spec.shape)
+
+    def _is_recorded(self, port: Input, inputs: Mapping[str, Array]) -> bool:
+        given, recorded = inputs[port.name], self.planning_inputs[port.name]
+        return given is recorded or (self.holds(port.name) and np.array_equal(given, recorded, equal_nan=True))
+
+    def _needs_device(self, wish: str) -> InputError:
+        return InputError(f"{self.title} holds one call, as it ran; for {wish}, choose a device")
+
+
+class _Inputs(Mapping[str, Array]):
+    def __init__(self, runner: RecordedRunner, graph: Graph) -> None:
+        self._runner = runner
+        self._types = {port.name: port.spec.dtype for port in graph.inputs}
+
+    def __getitem__(self, name: str) -> Array:
+        dtype = self._types[name]
+        return convert(self._runner.recorded(name), dtype, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._types
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)

@@ -1,0 +1,73 @@
+"""Save a session as a dump, and show a dump as a session."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vkviz.debug.progress import Progress
+from vkviz.formats.dumps import DumpedGraph, write_dump
+from vkviz_runtime.graph import Array, Format, Graph, Layout, Weight
+from vkviz_runtime.plan.inference import shaping_inputs
+from vkviz_runtime.runner.recorded import RecordedRunner
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+
+def dump_session(
+    session: "Session", path: Path, only: Sequence[str] = (), progress: Progress | None = None
+) -> list[str]:
+    """Save the tensors written so far, with the graph and the device's facts. Returns their names."""
+    names = session.written_names(only)
+    places = session.plan.places
+    values = {port.name: port.value for port in session.graph.outputs}
+    return write_dump(
+        path,
+        as_run(session),
+        (progress or Progress()).through(session.written(only), len(names)),
+        session.facts(),
+        device=session.device,
+        placed={name: places[value].tensor for name in names if (value := values.get(name, name)) in places},
+        shaping=_shaping_values(session),
+        complete=False,
+    )
+
+
+def recorded_runner(graph: Graph) -> RecordedRunner | None:
+    """For the graph of a dump, as it was loaded."""
+    return RecordedRunner(graph, *graph.recording) if isinstance(graph, DumpedGraph) and graph.recording else None
+
+
+def as_run(session: "Session") -> Graph:
+    """The graph with the session's overrides as its own choices, and the current call's inputs and state."""
+    graph, options = session.graph, session.options
+    formats = dict(graph.formats)
+    for name in graph.values if options.storage or options.packing else ():
+        chosen = formats.get(name, Format())
+        storage, packing = chosen.layout or Layout()
+        formats[name] = chosen._replace(layout=Layout(options.storage or storage, options.packing or packing))
+    for name, layout in options.layouts.items():
+        formats[name] = formats.get(name, Format())._replace(layout=layout)
+    specs = session.plan.inference.specs
+    given = session.runner.inputs
+    inputs = (
+        dataclasses.replace(port, example=Weight(spec, partial(given.__getitem__, port.name)))
+        for port in graph.inputs
+        for spec in [port.spec._replace(shape=specs[port.name].shape)]
+    )
+    states = (
+        each._replace(initial=Weight(each.initial.spec, partial(session.tensor, each.name))) for each in graph.states
+    )
+    precision = options.precision.dtype if options.precision else graph.precision
+    return dataclasses.replace(graph, inputs=tuple(inputs), states=tuple(states), formats=formats, precision=precision)
+
+
+def _shaping_values(session: "Session") -> dict[str, Array]:
+    """The inputs and device results without whose content there is no plan."""
+    graph, inference = session.graph, session.plan.inference
+    planned = (node for node in graph.nodes if node.name in inference.operators)
+    awaited = {name for node in planned for name in node.refs} - inference.host_values.keys() - graph.constants.keys()
+    inputs = {name: session.runner.inputs[name] for name in shaping_inputs(graph)}
+    return inputs | session.runner.read(sorted(awaited - inputs.keys()))

@@ -1,0 +1,291 @@
+"""Collect calls into a Graph. Each is checked as it is made, so a mistake fails at its own line."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vkviz.formats.building.arguments import sorted_out, takes_list
+from vkviz.formats.building.value import Value, operator_named
+from vkviz.formats.draft import Draft, result_name
+from vkviz.formats.editing.tidying import check_free
+from vkviz.formats.graph_json import save_graph
+from vkviz.formats.graph_json.attributes import check_names, plain_attributes, to_json
+from vkviz.formats.graph_json.contents import made, number_name, number_weight
+from vkviz.formats.graph_json.conventions import check_dim, chosen_layout, ends_of, sized_input, usual_results
+from vkviz.formats.graph_json.entries import PRECISIONS, FormatEntry, GraphEntry, TensorEntry
+from vkviz.formats.graph_json.text import as_entry
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import (
+    Array,
+    Dim,
+    DType,
+    Format,
+    Graph,
+    Input,
+    Node,
+    Output,
+    Ref,
+    Size,
+    State,
+    TensorSpec,
+    UserShader,
+    Weight,
+)
+from vkviz_runtime.graph.types import convert
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.plan.inference import infer
+
+
+class GraphBuilder:
+    """Every operator is a method: `graph.where(mask, x, 0)`. `built()` gives the immutable graph."""
+
+    def __init__(self, *, precision: str | None = None, storage: str | None = None, packing: str | None = None) -> None:
+        choices = {"vkviz_graph": 1, "precision": precision, "storage": storage, "packing": packing}
+        self._choices = as_entry(choices, GraphEntry)
+        self._draft = Draft()
+        self._nodes: dict[str, Node] = {}
+        self._dims: dict[str, Dim] = {}
+        self._states: dict[str, State] = {}
+        self._specs: dict[str, TensorSpec] = {}  # at the dims' defaults; none for one that waits for data
+        self._known: dict[str, Array] = {}  # the results of shape arithmetic
+
+    # What is given
+
+    def dim(self, name: str, default: int = 16, min: int = 1, max: int | None = None) -> Dim:
+        """A size that may differ between calls."""
+        if name in self._dims:
+            raise InputError(f"there is a dim named {name} already")
+        self._dims[name] = check_dim(Dim(name, default, min, max))
+        return self._dims[name]
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int | str | Dim | Size] | None = None,
+        dtype: Any = None,
+        example: ArrayLike | None = None,
+    ) -> Value:
+        """A size is a number or a dim. A name that `dim` has not declared makes one of 16."""
+        weight = None if example is None else Weight.of(_array(example, dtype))
+        if shape is None and weight is None:
+            raise InputError(f"the input {name} needs a shape or an example")
+        sizes = [
+            each.name if isinstance(each, Dim) else each
+            for each in (weight.spec.shape if weight and shape is None else shape or ())
+        ]
+        for each in sizes:
+            if isinstance(each, str) and each not in self._dims:
+                self.dim(each)
+        port = sized_input(name, sizes, weight.spec.dtype if weight else _dtype(dtype or "float32"), self._dims, weight)
+        value = self._given(name, "input", (port.example or port).spec)
+        self._draft.inputs.append(port)
+        return value
+
+    def constant(self, data: ArrayLike, name: str | None = None, dtype: Any = None) -> Value:
+        """Floats are float32, unless they are float16 or `dtype` says otherwise."""
+        return self._constant(Weight.of(_array(data, dtype)), name)
+
+    def random(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Value:
+        """Takes `seed`, and `std` or `low` and `high`. By default each has a seed of its own."""
+        return self._made(name, shape, dtype, random={"seed": len(self._draft.constants), **how})
+
+    def ramp(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Value:
+        """Takes `start` and `step`."""
+        return self._made(name, shape, dtype, ramp=how or True)
+
+    def state(self, name: str, initial: ArrayLike, dtype: Any = None) -> Value:
+        """A value that is kept from call to call. `update` says what it becomes."""
+        weight = Weight.of(_array(initial, dtype))
+        value = self._given(name, "state", weight.spec)
+        self._states[name] = State(name, weight, name)
+        return value
+
+    def update(self, state: Value, value: Value) -> None:
+        if self._name_of(state) not in self._states:
+            raise InputError(f"{state.name} is no state")
+        if (spec := self.spec_of(value)) and spec.shape != state.shape:
+            raise InputError(f"{state.name} has shape {list(state.shape)}, and {value.name} has {list(spec.shape)}")
+        self._states[state.name] = self._states[state.name]._replace(update=self._name_of(value))
+
+    # Nodes
+
+    def __getattr__(self, kind: str) -> Callable[..., Value]:
+        return operator_named(self, kind)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *REGISTRY]
+
+    def call(
+        self,
+        kind: str,
+        /,
+        *arguments: Any,
+        name: str | None = None,
+        shader: str | os.PathLike[str] | UserShader | None = None,
+        **named: Any,
+    ) -> Value:
+        """Add a node. An operand is a Value, an array, a number or None, and an attribute may hold Values and dims."""
+        check_names(kind, {})
+        if (
+            arguments
+            and isinstance(arguments[0], list | tuple)
+            and any(isinstance(each, Value) for each in arguments[0])
+        ):
+            arguments = (*arguments[0], *arguments[1:])  # cat([a, b])
+        operands, given = sorted_out(kind, arguments, named)
+        attributes = plain_attributes(kind, {key: self._attribute(kind, key, value) for key, value in given.items()})
+        inputs = tuple(None if each is None else self._operand(each) for each in operands)
+        if name is not None:
+            check_free(name, self._draft.taken)
+        if shader is not None and not isinstance(shader, UserShader):
+            shader = UserShader(Path(shader).absolute())
+        node = self._inferred(
+            Node(name or self._draft.new_name(kind), kind, kind, inputs, (), attributes, shader=shader)
+        )
+        self._add(node)
+        return Value(self, node.name)
+
+    def results_of(self, value: Value) -> list[Value]:
+        if (node := self._nodes.get(value.name)) is None:
+            raise InputError(f"{value.name} is one tensor; only a node unpacks into its results")
+        return [Value(self, name) for name in node.outputs]
+
+    def result_of(self, value: Value, number: int) -> Value:
+        results = self.results_of(value)
+        if self.spec_of(value) is None and number >= len(results):  # a run will tell whether it has so many
+            names = tuple(result_name(value.name, each) for each in range(number + 1))
+            self._add(replace(self._nodes[value.name], outputs=names))
+        elif not 0 <= number < len(results):
+            raise InputError(f"{value.name} has {len(results)} result(s), and none numbered {number}")
+        return Value(self, result_name(value.name, number))
+
+    def spec_of(self, value: Value) -> TensorSpec | None:
+        return self._specs.get(value.name)
+
+    def store(self, value: Value, storage: str | None, packing: str | None, dtype: Any) -> None:
+        entry = as_entry({"storage": storage, "packing": packing}, FormatEntry)
+        layout = chosen_layout(entry.storage or self._choices.storage, entry.packing or self._choices.packing)
+        chosen = self._draft.formats[self._name_of(value)] = Format(None if dtype is None else _dtype(dtype), layout)
+        if chosen.dtype and value.name in self._specs:
+            self._specs[value.name] = self._specs[value.name]._replace(dtype=chosen.dtype)
+
+    # The result
+
+    def output(self, *values: Value) -> None:
+        """They are `output_0`, ... in order. With none marked, the outputs are the nodes that nothing reads."""
+        for value in values:
+            self._draft.output(Ref(self._name_of(value)), None)
+
+    def built(self) -> Graph:
+        """The graph so far. Building may go on."""
+        draft, choices, nodes = self._draft, self._choices, tuple(self._nodes.values())
+        states = tuple(self._states.values())
+        ends = (Output(f"output_{number}", name) for number, name in enumerate(ends_of(nodes, states)))
+        graph = Graph(tuple(draft.inputs), nodes, tuple(draft.outputs or ends), dict(draft.constants), states)
+        layout = chosen_layout(choices.storage, choices.packing)
+        return replace(
+            graph,
+            formats=dict.fromkeys(graph.values if layout else (), Format(layout=layout)) | draft.formats,
+            dims=tuple(self._dims.values()),
+            precision=PRECISIONS[choices.precision] if choices.precision else None,
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> list[Path]:
+        return save_graph(self.built(), path)
+
+    def _given(self, name: str | None, stem: str, spec: TensorSpec) -> Value:
+        if name is None:
+            name = self._draft.new_name(stem)
+        else:
+            check_free(name, self._draft.taken)
+            self._draft.taken.add(name)
+        self._specs[name] = spec
+        return Value(self, name)
+
+    def _constant(self, weight: Weight, name: str | None) -> Value:
+        value = self._given(name, "constant", weight.spec)
+        self._draft.constant(weight, value.name)
+        return value
+
+    def _made(self, name: str | None, shape: Sequence[int], dtype: Any, **recipe: Any) -> Value:
+        entry = as_entry(to_json({"shape": shape, **recipe}), TensorEntry)
+        entry.dtype = None if _dtype(dtype) is DType.FLOAT32 else _dtype(dtype)
+        return self._constant(made(entry), name)
+
+    def _name_of(self, value: Value) -> str:
+        if not isinstance(value, Value) or value.graph is not self:
+            raise InputError(f"{value!r} is no value of this graph")
+        if value.name in self._nodes and not self._nodes[value.name].outputs:
+            raise InputError(f"{value.name} has no result")
+        return value.name
+
+    def _operand(self, operand: Any) -> str:
+        if isinstance(operand, Value | Dim):
+            return self._name_of(self._size_of(operand) if isinstance(operand, Dim) else operand)
+        if not isinstance(operand, int | float | np.generic):
+            return self.constant(operand).name
+        number = operand.item() if isinstance(operand, np.generic) else operand
+        name = number_name(number)
+        return name if name in self._draft.constants else self._constant(number_weight(number), name).name
+
+    def _attribute(self, kind: str, key: str, value: Any) -> Any:
+        if isinstance(value, Value | Dim):
+            return Ref(self._operand(value), as_list=takes_list(kind, key) or None)
+        if isinstance(value, list | tuple):
+            return [Ref(self._operand(each)) if isinstance(each, Value | Dim) else each for each in value]
+        return _dtype(value) if key == "dtype" and value is not None else value
+
+    def _size_of(self, dim: Dim) -> Value:
+        for port in self._draft.inputs:
+            for index, size in port.sizes.items():
+                if size == Size(dim.name):
+                    return self.call("size", Value(self, port.name), dim=index)
+        raise InputError(f"no input has the dim {dim.name} yet")
+
+    def _inferred(self, node: Node) -> Node:
+        """With its results. It is inferred alone, so that building takes no longer as the graph grows."""
+        if not all(name in self._specs for name in node.reads):
+            return replace(node, outputs=(node.name,) * usual_results(node.kind))
+        constants: Mapping[str, Weight] = self._draft.constants
+        ports = tuple(Input(name, self._specs[name]) for name in node.reads if name not in constants)
+        formats = {name: self._draft.formats[name] for name in node.reads if name in self._draft.formats}
+        alone = Graph(
+            ports, (node,), (), {name: constants[name] for name in node.reads if name in constants}, (), formats
+        )
+        shapes = {each.name: each.spec.shape for each in ports}
+        inference = infer(alone, shapes, self._known)
+        if problem := inference.problems.get(node.name):
+            raise problem
+        if node.name not in inference.results:
+            return replace(node, outputs=(node.name,) * usual_results(node.kind))
+        specs = listed(inference.results[node.name])
+        node = replace(node, outputs=tuple(result_name(node.name, number) for number in range(len(specs))))
+        self._specs.update(zip(node.outputs, specs, strict=True))
+        if all(name in self._known for name in shapes) or not inference.operators[node.name].reads_data:
+            on_host = replace(alone, nodes=(node,), symbolic=frozenset(node.outputs))
+            self._known |= infer(on_host, shapes, self._known).host_values
+        return node
+
+    def _add(self, node: Node) -> None:
+        self._nodes[node.name] = node
+        self._draft.taken.update((node.name, *node.outputs))
+
+
+def _dtype(dtype: Any) -> DType:
+    """As NumPy names types, except that Python's float is float32."""
+    name = "float32" if dtype is float else dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return as_entry(str(name), DType)
+
+
+def _array(data: ArrayLike, dtype: Any) -> Array:
+    """A copy, so that the graph does not change with the caller's array."""
+    array = np.array(data, order="C")
+    own = DType.of(array)
+    usual = DType.FLOAT32 if own is DType.FLOAT64 else own
+    return convert(array, usual if dtype is None else _dtype(dtype), "the array")

@@ -1,0 +1,56 @@
+"""`cut`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json, printable
+from vkviz_runtime.errors import InputError
+
+
+@with_session_options
+def cut(
+    file: File,
+    options: SessionOptions,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="A graph .json, or a .pte.")],
+    first: Annotated[str | None, typer.Option("--from", metavar="NODE", help="The first node to keep.")] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="NODE", help="The last; --from by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Save a node, a range of nodes or the whole model as a graph of its own, with its real inputs."""
+    from vkviz.debug import cutting
+    from vkviz.debug.dumping import as_run
+    from vkviz.formats.graph_json.files import check_savable, save_graph
+    from vkviz.formats.loading import locate
+    from vkviz.formats.tensor_files import check_place
+
+    as_pte, is_whole = output.suffix.lower() == ".pte", first is None and last is None
+    if not as_pte and output.suffix.lower() != ".json":
+        raise InputError(f"cannot write {output}: name a .json or a .pte file")
+    check_place(output, sources=[locate(file)])
+    if not as_pte:
+        check_savable(output)
+    runs_nothing = is_whole and not as_pte and len(options.inputs or ()) < 2
+    with options.open(file, default_device="reference" if runs_nothing else None) as session:
+        options.go_to_last_call(session)
+        nodes = session.graph.nodes
+        if is_whole and not as_pte:
+            files = save_graph(as_run(session), output)
+        else:
+            if not nodes:
+                raise InputError(f"{file} has no nodes")
+            first, last = first or nodes[0].name, last or first or nodes[-1].name
+            nodes = cutting.nodes_between(session.graph, first, last)
+            if as_pte:
+                from vkviz.debug.probe.cut import cut_pte
+
+                files = cut_pte(session, first, last, output)
+            else:
+                files = save_graph(cutting.cut(session, first, last), output)
+    if as_json:
+        print_json({"path": str(output), "files": list(map(str, files)), "nodes": [node.name for node in nodes]})
+    else:
+        beside = f", with {', '.join(each.name for each in files[1:])}" if files[1:] else ""
+        print(printable(f"Saved {len(nodes)} node{'s' * (len(nodes) != 1)} to {output}{beside}"))

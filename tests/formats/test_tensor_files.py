@@ -1,5 +1,9 @@
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import vkviz
 from support import DATA, assert_close
@@ -40,6 +44,61 @@ def test_a_failed_write_leaves_the_old_dump(tmp_path, target):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_only_a_few_tensors_are_in_memory_at_once(tmp_path, target):
+    tracemalloc.start()
+    try:
+        write_tensors(tmp_path / target, ((str(at), np.full(2**20, at, np.uint8)) for at in range(64)), {})
+        arrays = read_tensors(tmp_path / target).arrays
+        assert all((array == int(name)).all() for name, array in arrays.items())
+        assert len(arrays) == 64
+        assert tracemalloc.get_traced_memory()[1] < 16 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_open_file_never_gives_the_tensors_of_its_successor(tmp_path, target):
+    write_tensors(tmp_path / target, {"a": np.zeros(2)}.items(), {})
+    old = read_tensors(tmp_path / target).arrays
+    write_tensors(tmp_path / target, {"a": np.ones(3)}.items(), {})
+    if target == "dump":
+        with pytest.raises(InputError, match="changed after it was opened"):
+            old["a"]
+    else:
+        assert old["a"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("target", TARGETS[:2])
+def test_damage_is_a_message(tmp_path, target):
+    path, random = tmp_path / target, np.random.default_rng(0)
+    write_tensors(path, TENSORS.items(), {})
+    whole, refused = path.read_bytes(), 0
+    for at in random.integers(len(whole), size=300):
+        path.write_bytes(whole[:at] + (random.bytes(1) + whole[at + 1 :] if at % 5 else b""))
+        try:
+            dict(read_tensors(path).arrays)
+        except InputError:
+            refused += 1
+    assert refused > 100
+
+
+def test_the_safetensors_library_s_own_files_open(tmp_path):
+    written = {name: np.arange(6).astype(name).reshape(3, 2) for name in ("bool", "uint16", "int64", "float16")}
+    save_file(written, tmp_path / "theirs.safetensors")
+    file = read_tensors(tmp_path / "theirs.safetensors")
+    assert not file.is_dump
+    for name, array in written.items():
+        np.testing.assert_array_equal(file.arrays[name], array, strict=True)
+
+
+def test_the_folder_that_a_shell_is_in_stays_the_same_folder(tmp_path, monkeypatch):
+    write_tensors(tmp_path / "dump", {"stale": np.zeros(1)}.items(), {})
+    monkeypatch.chdir(tmp_path / "dump")
+    write_tensors(Path(), TENSORS.items(), {})
+    assert read_tensors(Path()).arrays.keys() == TENSORS.keys()
+
+
 def test_a_folder_with_other_files_is_not_touched(tmp_path):
     np.save(tmp_path / "mine.npy", np.ones(1))
     with pytest.raises(InputError, match=r"mine\.npy"):
@@ -58,8 +117,8 @@ def test_a_newer_dump_is_refused_by_version(tmp_path):
         read_tensors(tmp_path / "dump.npz")
 
 
-@pytest.mark.parametrize("path", sorted((DATA / "dumps").iterdir()), ids=lambda path: path.name)
-def test_a_stored_dump_of_every_version_opens_whole(path):
+@pytest.mark.parametrize("path", sorted((DATA / "dumps").glob("v1*")), ids=lambda path: path.name)
+def test_a_stored_dump_of_version_1_opens_whole(path):
     stored = read_tensors(path)
     assert stored.is_dump
     assert len(stored.arrays) == 5

@@ -34,10 +34,11 @@ def run(
 ) -> None:
     """Run a model and show its outputs."""
     from vkviz.debug.agreement import compare_outputs, default_tolerance
+    from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
 
     if output:
-        check_writable(output, sources=[*(options.inputs or ()), *([expect] if expect else [])])
+        check_writable(output, sources=[locate(file), *(options.inputs or ()), *([expect] if expect else [])])
     expected = read_tensors(expect) if expect else None
     with options.open(file) as session:
         options.go_to_last_call(session)
@@ -87,10 +88,11 @@ def dump(
     only: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only tensors with such a name.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Save every tensor: inputs, weights, intermediates and outputs."""
+    """Save every tensor (inputs, weights, intermediates and outputs) with the graph, so that vkviz opens it alone."""
+    from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable
 
-    check_writable(output, sources=options.inputs or ())
+    check_writable(output, sources=[locate(file), *(options.inputs or ())])
     with options.open(file) as session:
         options.go_to_last_call(session)
         try:

@@ -1,6 +1,7 @@
 """Named tensors on disk: .npz, .safetensors, or a folder of .npy files."""
 
 import json
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -128,6 +129,7 @@ def replacing(path: Path) -> Iterator[Path]:
     with scratch_beside(path) as scratch:
         draft = scratch / "new"
         yield draft
+        keep_permissions(target, draft)
         if not (target.is_dir() and draft.is_dir()):
             draft.replace(target)
         elif target == Path.cwd():  # it must stay the same folder, as a shell is in it
@@ -149,6 +151,12 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             yield Path(scratch)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def keep_permissions(old: Path, new: Path) -> None:
+    """What was private stays so."""
+    if old.exists() and old.is_dir() == new.is_dir():
+        shutil.copymode(old, new)
 
 
 def _refill(folder: Path, source: Path) -> None:

@@ -17,13 +17,14 @@ from vkviz.formats.graph_json.entries import MAX_FILE_BYTES, VERSION_KEY, Tensor
 from vkviz.formats.graph_json.reading import Surroundings, as_graph
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
-from vkviz.formats.tensor_files import check_place, read_tensors, scratch_beside
+from vkviz.formats.tensor_files import check_place, keep_permissions, read_tensors, scratch_beside
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.graph.weights import MappedFile
 
 _DIGEST_LENGTH = 12
+_VERSION = re.compile(rb'"%b"\s*:\s*\d' % VERSION_KEY.encode())
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
@@ -78,7 +79,12 @@ def check_savable(path: Path) -> None:
     check_place(path)
     if path.suffix.lower() != ".json" or path.is_dir():
         raise InputError(f"cannot write {path}: a graph is a file whose name ends in .json")
-    if path.exists() and path.stat().st_size and not _mentions(path, VERSION_KEY):
+    try:
+        old = _text_of(path) if path.exists() else b""
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    # Not by reading it as one: a graph with a mistake in it may be saved over.
+    if old and (containers.is_dump_header(old) or not _VERSION.search(old)):
         raise InputError(f"cannot write {path}: it is not a vkviz graph, and would be lost")
 
 
@@ -112,6 +118,7 @@ class _Saving:
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            keep_permissions(self.target, draft)
             draft.replace(self.folder / name)
 
     def _check_opens(self, whole: bytes) -> None:
@@ -185,16 +192,14 @@ def _tensors_file_of(graph_file: Path) -> Path | None:
 
 def _discard(tensors_file: Path) -> None:
     """Unless a graph still names it: the new one, or a copy of the old. One that is open keeps its own handle."""
-    digest = tensors_file.suffixes[-2] + tensors_file.suffix
-    # A backup may have any suffix.
-    stem = tensors_file.name.removesuffix(digest)
+    stem, digest, _ = tensors_file.name.rsplit(".", 2)
     with suppress(OSError):
-        others = (each for each in tensors_file.parent.iterdir() if ".json" in each.name.lower() or each.stem == stem)
-        if not any(_mentions(each, digest) for each in others if each.is_file()):
+        graphs = (each for each in tensors_file.parent.iterdir() if ".json" in each.name.lower() or each.stem == stem)
+        if not any(digest.encode() in _text_of(each) for each in graphs if each.is_file()):
             tensors_file.unlink()
 
 
-def _mentions(path: Path, word: str) -> bool:
+def _text_of(path: Path) -> bytes:
+    """Good for finding ASCII words, in UTF-16 too."""
     with path.open("rb") as file:
-        start = file.read(MAX_FILE_BYTES)
-    return word.encode() in start.replace(b"\0", b"")  # as UTF-16 too
+        return file.read(MAX_FILE_BYTES).replace(b"\0", b"")

@@ -27,8 +27,8 @@ def decoded(text: bytes | memoryview) -> Any:
         msgspec.json.encode(document)  # refuses half of a surrogate pair, which nothing could print
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}, column {error.colno}: {_syntax_fault(error)}") from error
-    except UnicodeError as error:
-        raise InputError(f"its text is not valid Unicode ({error.reason}); save it as UTF-8") from error  # type: ignore[attr-defined]
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        raise InputError(f"its text is not valid Unicode ({error.reason}); save it as UTF-8") from error
     except RecursionError as error:
         raise InputError("its lists or objects are nested too deeply") from error
     return document
@@ -79,7 +79,7 @@ def _followed(document: Any, declared: Any, path: str) -> tuple[str, list[Any]]:
         elif index.isdecimal() and isinstance(document, list):
             document = document[int(index)]
             name = document.get("name") if isinstance(document, dict) else None
-            place += f"[{index}]" + (f" ({name})" if isinstance(name, str) else "")
+            place += f"[{index}]" + (f" ({name})" if name and isinstance(name, str) else "")
     return place.removeprefix("."), hints
 
 

@@ -5,47 +5,45 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
+from vkviz.formats.building.value import Value
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.ops import REGISTRY
 
 
 def sorted_out(kind: str, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Arguments past the operands are attributes in their declared order, as in `x.transpose(0, 1)`."""
-    names, takes_more = _operands(kind)
-    count = len(positional) if takes_more else len(names)
-    operands, extra = list(positional[:count]), positional[count:]
-    attributes = {key: value for key, value in named.items() if key not in names}
-    for index, name in enumerate(names):
-        if name in named:
-            if index < len(positional):
-                raise InputError(f"{kind} is given {name} twice")
-            operands += [None] * (index - len(operands)) + [named[name]]
-    declared, lists = REGISTRY[kind].__match_args__, _lists(kind)
-    if (
-        len(extra) > 1
-        and declared
-        and declared[0] in lists
-        and not any(isinstance(each, bool | list | tuple) for each in extra)
-    ):
-        extra = [tuple(extra)]  # x.reshape(2, 3)
+    names, declared = operand_names(kind)[0], REGISTRY[kind].__match_args__
+    operands, extra = _split(kind, positional)
+    is_spread = not any(isinstance(each, bool | list | tuple) for each in extra)
+    if len(extra) > 1 and is_spread and declared and takes_list(kind, declared[0]):
+        extra = [extra]  # x.reshape(2, 3)
     if len(extra) > len(declared):
         raise InputError(f"{kind} takes {', '.join([*names, *declared])}, and was given {len(positional)} arguments")
-    for name, value in zip(declared, extra, strict=False):
-        if name in attributes:
-            raise InputError(f"{kind} is given {name} twice")
-        attributes[name] = value
+    if twice := named.keys() & {*names[: len(operands)], *declared[: len(extra)]}:
+        raise InputError(f"{kind} is given {min(twice)} twice")
+    for index, name in enumerate(names):
+        if name in named:
+            operands += [None] * (index - len(operands)) + [named[name]]
+    attributes = dict(zip(declared, extra, strict=False)) | {key: named[key] for key in named if key not in names}
     return operands, {
-        key: (value,) if key in lists and isinstance(value, int | float) else value for key, value in attributes.items()
+        key: (value,) if takes_list(kind, key) and isinstance(value, int | float) else value
+        for key, value in attributes.items()
     }
 
 
-def takes_list(kind: str, attribute: str) -> bool:
-    return attribute in _lists(kind)
+def _split(kind: str, positional: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    names, takes_more = operand_names(kind)
+    count = len(positional) if takes_more else len(names)
+    if takes_more and positional and isinstance(positional[0], list | tuple) and not names:
+        return list(positional[0]), list(positional[1:])  # cat([a, b], 1)
+    if names[-1:] == ["like"] and not any(isinstance(each, Value) for each in positional[count - 1 : count]):
+        count -= 1  # arange(5), where 5 is no tensor to take the type from
+    return list(positional[:count]), list(positional[count:])
 
 
 @cache
-def _operands(kind: str) -> tuple[list[str], bool]:
-    """The names of those that have one, and whether any number may follow."""
+def operand_names(kind: str) -> tuple[list[str], bool]:
+    """Of those that have one, and whether any number of others may follow."""
     declared = REGISTRY[kind]
     if arity := getattr(declared, "arity", 0):
         return list("abc"[:arity]), False
@@ -56,7 +54,6 @@ def _operands(kind: str) -> tuple[list[str], bool]:
 
 
 @cache
-def _lists(kind: str) -> set[str]:
-    hints = get_type_hints(REGISTRY[kind])
-    fields = REGISTRY[kind].__match_args__
-    return {name for name in fields if any(get_origin(each) is tuple for each in (hints[name], *get_args(hints[name])))}
+def takes_list(kind: str, attribute: str) -> bool:
+    hint = get_type_hints(REGISTRY[kind]).get(attribute)
+    return any(get_origin(each) is tuple for each in (hint, *get_args(hint)))

@@ -1,7 +1,8 @@
 """Collect calls into a Graph. Each is checked as it is made, so a mistake fails at its own line."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.formats.building.arguments import sorted_out, takes_list
-from vkviz.formats.building.value import Value, operator_named
+from vkviz.formats.building.shapes import Shapes
+from vkviz.formats.building.value import Length, Value, operator_named
 from vkviz.formats.draft import Draft, result_name
 from vkviz.formats.editing.tidying import check_free
 from vkviz.formats.graph_json import save_graph
 from vkviz.formats.graph_json.attributes import check_names, plain_attributes, to_json
 from vkviz.formats.graph_json.contents import made, number_name, number_weight
-from vkviz.formats.graph_json.conventions import check_dim, chosen_layout, ends_of, sized_input, usual_results
-from vkviz.formats.graph_json.entries import PRECISIONS, FormatEntry, GraphEntry, TensorEntry
+from vkviz.formats.graph_json.conventions import check_dim, chosen_layout, ends_of, sized_input
+from vkviz.formats.graph_json.entries import (
+    GRAPH_VERSION,
+    PRECISIONS,
+    VERSION_KEY,
+    FormatEntry,
+    GraphEntry,
+    TensorEntry,
+)
 from vkviz.formats.graph_json.text import as_entry
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import (
@@ -26,7 +35,6 @@ from vkviz_runtime.graph import (
     DType,
     Format,
     Graph,
-    Input,
     Node,
     Output,
     Ref,
@@ -38,36 +46,33 @@ from vkviz_runtime.graph import (
 )
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.operator import listed
-from vkviz_runtime.plan.inference import infer
 
 
 class GraphBuilder:
     """Every operator is a method: `graph.where(mask, x, 0)`. `built()` gives the immutable graph."""
 
     def __init__(self, *, precision: str | None = None, storage: str | None = None, packing: str | None = None) -> None:
-        choices = {"vkviz_graph": 1, "precision": precision, "storage": storage, "packing": packing}
+        choices = {VERSION_KEY: GRAPH_VERSION, "precision": precision, "storage": storage, "packing": packing}
         self._choices = as_entry(choices, GraphEntry)
         self._draft = Draft()
         self._nodes: dict[str, Node] = {}
         self._dims: dict[str, Dim] = {}
         self._states: dict[str, State] = {}
-        self._specs: dict[str, TensorSpec] = {}  # at the dims' defaults; none for one that waits for data
-        self._known: dict[str, Array] = {}  # the results of shape arithmetic
+        self._shapes = Shapes(self._draft.constants, self._draft.formats)
 
     # What is given
 
-    def dim(self, name: str, default: int = 16, min: int = 1, max: int | None = None) -> Dim:
+    def dim(self, name: str, default: int = 16, min: int = 1, max: int | None = None) -> Length:
         """A size that may differ between calls."""
         if name in self._dims:
             raise InputError(f"there is a dim named {name} already")
         self._dims[name] = check_dim(Dim(name, default, min, max))
-        return self._dims[name]
+        return Length(self, Size(name))
 
     def input(
         self,
         name: str,
-        shape: Sequence[int | str | Dim | Size] | None = None,
+        shape: Sequence[int | str | Length] | None = None,
         dtype: Any = None,
         example: ArrayLike | None = None,
     ) -> Value:
@@ -75,10 +80,8 @@ class GraphBuilder:
         weight = None if example is None else Weight.of(_array(example, dtype))
         if shape is None and weight is None:
             raise InputError(f"the input {name} needs a shape or an example")
-        sizes = [
-            each.name if isinstance(each, Dim) else each
-            for each in (weight.spec.shape if weight and shape is None else shape or ())
-        ]
+        stated = weight.spec.shape if weight and shape is None else shape or ()
+        sizes = [each.size if isinstance(each, Length) else each for each in stated]
         for each in sizes:
             if isinstance(each, str) and each not in self._dims:
                 self.dim(each)
@@ -132,22 +135,11 @@ class GraphBuilder:
     ) -> Value:
         """Add a node. An operand is a Value, an array, a number or None, and an attribute may hold Values and dims."""
         check_names(kind, {})
-        if (
-            arguments
-            and isinstance(arguments[0], list | tuple)
-            and any(isinstance(each, Value) for each in arguments[0])
-        ):
-            arguments = (*arguments[0], *arguments[1:])  # cat([a, b])
-        operands, given = sorted_out(kind, arguments, named)
-        attributes = plain_attributes(kind, {key: self._attribute(kind, key, value) for key, value in given.items()})
-        inputs = tuple(None if each is None else self._operand(each) for each in operands)
-        if name is not None:
-            check_free(name, self._draft.taken)
-        if shader is not None and not isinstance(shader, UserShader):
-            shader = UserShader(Path(shader).absolute())
-        node = self._inferred(
-            Node(name or self._draft.new_name(kind), kind, kind, inputs, (), attributes, shader=shader)
-        )
+        with self._all_or_nothing():
+            node = self._node(kind, *sorted_out(kind, arguments, named), name)
+        if shader is not None:
+            own = shader if isinstance(shader, UserShader) else UserShader(Path(shader))
+            node = replace(node, shader=own._replace(path=own.path.absolute()))
         self._add(node)
         return Value(self, node.name)
 
@@ -166,14 +158,14 @@ class GraphBuilder:
         return Value(self, result_name(value.name, number))
 
     def spec_of(self, value: Value) -> TensorSpec | None:
-        return self._specs.get(value.name)
+        return self._shapes.specs.get(value.name)
 
     def store(self, value: Value, storage: str | None, packing: str | None, dtype: Any) -> None:
         entry = as_entry({"storage": storage, "packing": packing}, FormatEntry)
         layout = chosen_layout(entry.storage or self._choices.storage, entry.packing or self._choices.packing)
         chosen = self._draft.formats[self._name_of(value)] = Format(None if dtype is None else _dtype(dtype), layout)
-        if chosen.dtype and value.name in self._specs:
-            self._specs[value.name] = self._specs[value.name]._replace(dtype=chosen.dtype)
+        if chosen.dtype and value.name in self._shapes.specs:
+            self._shapes.specs[value.name] = self._shapes.specs[value.name]._replace(dtype=chosen.dtype)
 
     # The result
 
@@ -199,13 +191,32 @@ class GraphBuilder:
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
         return save_graph(self.built(), path)
 
+    def _node(self, kind: str, operands: Sequence[Any], given: Mapping[str, Any], name: str | None) -> Node:
+        attributes = plain_attributes(kind, {key: self._attribute(kind, key, value) for key, value in given.items()})
+        inputs = tuple(None if each is None else self._operand(each) for each in operands)
+        if name is not None:
+            check_free(name, self._draft.taken)
+        return self._shapes.with_results(Node(name or self._draft.new_name(kind), kind, kind, inputs, (), attributes))
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A call that fails takes back the constants and sizes that it made of its arguments."""
+        counts = [(held, len(held)) for held in (self._draft.constants, self._nodes)]
+        try:
+            yield
+        except InputError:
+            for held, count in counts:
+                while len(held) > count:
+                    self._draft.taken.discard(held.popitem()[0])
+            raise
+
     def _given(self, name: str | None, stem: str, spec: TensorSpec) -> Value:
         if name is None:
             name = self._draft.new_name(stem)
         else:
             check_free(name, self._draft.taken)
             self._draft.taken.add(name)
-        self._specs[name] = spec
+        self._shapes.specs[name] = spec
         return Value(self, name)
 
     def _constant(self, weight: Weight, name: str | None) -> Value:
@@ -226,8 +237,8 @@ class GraphBuilder:
         return value.name
 
     def _operand(self, operand: Any) -> str:
-        if isinstance(operand, Value | Dim):
-            return self._name_of(self._size_of(operand) if isinstance(operand, Dim) else operand)
+        if isinstance(operand, Value | Length):
+            return self._name_of(self._size_of(operand.size) if isinstance(operand, Length) else operand)
         if not isinstance(operand, int | float | np.generic):
             return self.constant(operand).name
         number = operand.item() if isinstance(operand, np.generic) else operand
@@ -235,42 +246,24 @@ class GraphBuilder:
         return name if name in self._draft.constants else self._constant(number_weight(number), name).name
 
     def _attribute(self, kind: str, key: str, value: Any) -> Any:
-        if isinstance(value, Value | Dim):
+        if isinstance(value, Value | Length):
             return Ref(self._operand(value), as_list=takes_list(kind, key) or None)
         if isinstance(value, list | tuple):
-            return [Ref(self._operand(each)) if isinstance(each, Value | Dim) else each for each in value]
+            return [Ref(self._operand(each)) if isinstance(each, Value | Length) else each for each in value]
         return _dtype(value) if key == "dtype" and value is not None else value
 
-    def _size_of(self, dim: Dim) -> Value:
+    def _size_of(self, wanted: Size) -> Value:
+        """Computed from an input that has the dim."""
         for port in self._draft.inputs:
             for index, size in port.sizes.items():
-                if size == Size(dim.name):
-                    return self.call("size", Value(self, port.name), dim=index)
-        raise InputError(f"no input has the dim {dim.name} yet")
-
-    def _inferred(self, node: Node) -> Node:
-        """With its results. It is inferred alone, so that building takes no longer as the graph grows."""
-        if not all(name in self._specs for name in node.reads):
-            return replace(node, outputs=(node.name,) * usual_results(node.kind))
-        constants: Mapping[str, Weight] = self._draft.constants
-        ports = tuple(Input(name, self._specs[name]) for name in node.reads if name not in constants)
-        formats = {name: self._draft.formats[name] for name in node.reads if name in self._draft.formats}
-        alone = Graph(
-            ports, (node,), (), {name: constants[name] for name in node.reads if name in constants}, (), formats
-        )
-        shapes = {each.name: each.spec.shape for each in ports}
-        inference = infer(alone, shapes, self._known)
-        if problem := inference.problems.get(node.name):
-            raise problem
-        if node.name not in inference.results:
-            return replace(node, outputs=(node.name,) * usual_results(node.kind))
-        specs = listed(inference.results[node.name])
-        node = replace(node, outputs=tuple(result_name(node.name, number) for number in range(len(specs))))
-        self._specs.update(zip(node.outputs, specs, strict=True))
-        if all(name in self._known for name in shapes) or not inference.operators[node.name].reads_data:
-            on_host = replace(alone, nodes=(node,), symbolic=frozenset(node.outputs))
-            self._known |= infer(on_host, shapes, self._known).host_values
-        return node
+                if size.dim == wanted.dim:
+                    value = self.call("size", Value(self, port.name), dim=index)
+                    steps = [("sub", size.offset, 0), ("div_floor", size.scale, 1)]
+                    steps += [("mul", wanted.scale, 1), ("add", wanted.offset, 0)]
+                    for kind, number, neutral in steps if size != wanted else ():
+                        value = value if number == neutral else self.call(kind, value, number)
+                    return value
+        raise InputError(f"no input has the dim {wanted.dim} yet")
 
     def _add(self, node: Node) -> None:
         self._nodes[node.name] = node

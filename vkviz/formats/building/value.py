@@ -1,13 +1,14 @@
 """A tensor of a graph under construction, with NumPy's operators."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import DType, Shape, TensorSpec
+from vkviz_runtime.graph import DType, Shape, Size, TensorSpec
 from vkviz_runtime.ops import REGISTRY
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Value:
             raise InputError(f"{self.name} has {self.ndim} dims, too few for this index")
         if ellipses:
             keys[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (self.ndim - taking)
-        lookups = [each for each in keys if not (each is None or isinstance(each, slice | int | np.integer))]
+        lookups = [each for each in keys if not (each is None or isinstance(each, slice | int | np.integer | Length))]
         if lookups and sum(not (each is None or isinstance(each, slice)) for each in keys) > 1:
             raise InputError("a tensor of positions can stand beside slices only; use `index` for more")
         result, dim = self, sum(each is not None for each in keys)
@@ -98,7 +99,7 @@ class Value:
             return call("unsqueeze", self, dims=dim)
         if isinstance(key, bool):
             raise InputError("true or false is no position")
-        if isinstance(key, int | np.integer):
+        if isinstance(key, int | np.integer | Length):
             return call("select", self, dim=dim, index=key)
         if not isinstance(key, slice):
             return call("index", self, key, dims=dim)
@@ -129,6 +130,32 @@ class Value:
     __eq__, __ne__ = _method("eq"), _method("ne")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _method("neg"), _method("abs"), _method("bitwise_not")
     __hash__ = object.__hash__
+
+
+@dataclass(frozen=True)
+class Length:
+    """A dynamic dim, or a multiple of one plus a number. It stands in an input's shape, or wherever a number may."""
+
+    graph: "GraphBuilder"
+    size: Size
+
+    def __add__(self, other: Any) -> "Length | Value":
+        if not isinstance(other, int):
+            return self.graph.call("add", self, other)
+        return Length(self.graph, self.size._replace(offset=self.size.offset + other))
+
+    def __mul__(self, other: Any) -> "Length | Value":
+        if not (isinstance(other, int) and other > 0):
+            return self.graph.call("mul", self, other)
+        return Length(self.graph, Size(self.size.dim, self.size.scale * other, self.size.offset * other))
+
+    def __sub__(self, other: Any) -> "Length | Value":
+        return self + -other if isinstance(other, int) else self.graph.call("sub", self, other)
+
+    def __floordiv__(self, other: Any) -> Value:
+        return self.graph.call("div_floor", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
 
 
 def operator_named(graph: "GraphBuilder", kind: str) -> Callable[..., Value]:

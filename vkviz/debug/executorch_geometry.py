@@ -1,34 +1,67 @@
 """The work groups that ExecuTorch 1.4.1's Vulkan runtime would dispatch, where its rule is known."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from vkviz.debug.work_groups import Ownership
 from vkviz.formats.aten import AtenName
-from vkviz_runtime.graph import Array, Node, Packing, Shape
-from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.graph import Array, Layout, Node, Packing, Shape, Storage
+from vkviz_runtime.graph.packing import LANES, Extents
+from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops import Operator
+from vkviz_runtime.ops.reductions import OverDims
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.ops.windows import per_dim
 from vkviz_runtime.plan.plan import Plan
 
 VERSION = "ExecuTorch 1.4.1"
+CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)
 
 _BINARY = {"add", "sub", "mul", "div", "div_floor", "div_trunc", "div_in_type", "pow", "pow_in_type", "minimum"}
-_DEFAULT_RULE = """
-    _native_batch_norm_legit_no_training _to_dim_order_copy abs arange avg_pool2d bitwise_and bitwise_not bitwise_or
+_DEFAULT_NAMES = """
+    _native_batch_norm_legit_no_training _to_dim_order_copy abs arange bitwise_and bitwise_not bitwise_or
     clamp constant_pad_nd cos embedding eq exp expand full full_like gather ge gelu grid_sampler_2d gt hardshrink
-    hardsigmoid hardswish hardtanh index index_select le leaky_relu logical_and logical_or lt max_pool2d
-    max_pool2d_with_indices neg ones ones_like permute pixel_shuffle relu relu6 repeat repeat_interleave round rsqrt
+    hardsigmoid hardswish hardtanh index index_select le leaky_relu logical_and logical_or lt
+    neg ones ones_like permute pixel_shuffle relu relu6 repeat repeat_interleave round rsqrt
     select sigmoid sin slice sqrt tan tanh upsample_bilinear2d upsample_nearest2d view where zeros zeros_like
+    reshape squeeze unsqueeze transpose
 """
-_SOFTMAX_WORKERS = _SOFTMAX_ROWS = 4
+_DEFAULT_RULE = frozenset(_DEFAULT_NAMES.split())  # ATen's names, or vkviz's own kinds
+_ROW_WORKERS = _ROWS = 4
 _NORM_WORKERS = 64
+_BUSY_INVOCATIONS = 4096  # a matrix product takes smaller tiles until it has this many
+_GEMM_CHANNELS = 128
+_JOINED_AT_ONCE = 3
 
 _Position = list[Array]  # a global invocation's x, y and z for each element
+
+
+class LayoutError(RejectedError):
+    """Another layout of this tensor would do."""
+
+    def __init__(self, reason: str, tensor: str) -> None:
+        super().__init__(reason)
+        self.tensor = tensor
+
+
+class Call(NamedTuple):
+    node: Node
+    operator: Operator
+    operands: Sequence[Tensor | None]
+    results: Sequence[Tensor]
+    at_load: Shape  # of the first result: some choices are made once, at the upper bounds
+
+    def operand(self, number: int) -> Tensor:
+        tensor = self.operands[number]
+        assert tensor
+        return tensor
 
 
 class Geometry(NamedTuple):
@@ -56,28 +89,27 @@ def geometry(plan: Plan, node: Node) -> list[Geometry] | None:
         return None
     if node.outputs[0] in plan.inference.host_values or AtenName.parse(node.op).name == "prepack":
         return []
+    operands = [plan.places[name].tensor if name and name in plan.places else None for name in node.inputs]
     results = [plan.places[name].tensor for name in node.outputs if name in plan.places]
-    found = _by_family(plan, node, results)
+    at_load = plan.largest_shapes.get(results[0].name, results[0].shape)
+    return dispatches(Call(node, plan.inference.operators[node.name], operands, results, at_load))
+
+
+def dispatches(call: Call) -> list[Geometry] | None:
+    """As `geometry`, with no plan."""
+    found = _by_family(call)
     return None if found is None else [each for each in found if 0 not in each.grid.global_size]
 
 
-def _by_family(plan: Plan, node: Node, results: list[Tensor]) -> list[Geometry] | None:
-    out, attributes = results[0], plan.inference.operators[node.name].attributes
-    if node.kind == "softmax":
-        at_load = plan.largest_shapes.get(out.name, out.shape)
-        return [_softmax(out, out.axis(attributes["dim"]), at_load)]
-    if node.kind == "layer_norm":
-        spans_one_dim = len(attributes["shape"]) == 1 if attributes["shape"] else out.axis(attributes["first_dim"]) == 0
-        require(spans_one_dim, "its layer norm takes one normalised dim only")
-        return [_layer_norm(out)]
-    if node.kind == "group_norm":
-        return _group_norm(out, attributes["groups"] or out.shape[1])
-    if node.kind == "split":
-        return [_default("split", piece) for piece in results]
-    if node.kind in _BINARY:
-        return [_default(f"binary_{node.kind.partition('_')[0]}", out)]
+def _by_family(call: Call) -> list[Geometry] | None:
+    node, out = call.node, call.results[0]
+    if family := _FAMILIES.get(str(node.kind)):
+        return family(call)
     name = AtenName.parse(node.op).name
-    return [_default(name.strip("_"), out)] if {name, name.removesuffix("_copy")} & {*_DEFAULT_RULE.split()} else None
+    if node.kind in _BINARY:
+        return [default_geometry(f"binary_{node.kind.partition('_')[0]}", out)]
+    is_default = not _DEFAULT_RULE.isdisjoint((name, name.removesuffix("_copy"), node.kind))
+    return [default_geometry(name.strip("_"), out)] if is_default else None
 
 
 def default_local_size(global_size: Extents) -> Extents:
@@ -99,7 +131,7 @@ def _texels(tensor: Tensor) -> _Position:
     return [np.asarray(each) for each in tensor.layout.texel(tensor.shape, _indices(tensor))[:3]]
 
 
-def _default(shader: str, out: Tensor, more: str = "") -> Geometry:
+def default_geometry(shader: str, out: Tensor, more: str = "") -> Geometry:
     if out.layout.is_texture:
         extents = out.layout.extents(out.shape)
         rule = f"An invocation for each texel, in groups of up to 64 shaped after the extents.{more}"
@@ -111,38 +143,61 @@ def _default(shader: str, out: Tensor, more: str = "") -> Geometry:
     return Geometry(shader, Grid((out.numel, 1, 1), (64, 1, 1)), "An invocation for each element.", out, offsets)
 
 
-def _softmax(out: Tensor, axis: int, at_load: Shape) -> Geometry:
-    require(axis < 3, "its softmax cannot run over the batch")
-    require(
-        axis < 2 or len(at_load) < 4 or at_load[0] == 1, "its softmax cannot run over the channels of several batches"
-    )
+def _require_layout(what: str, accepted: Sequence[Layout], *tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.layout not in accepted:
+            taken = " or ".join(f"({layout})" for layout in accepted)
+            raise LayoutError(f"its {what} takes only {taken}, and {tensor.name} is ({tensor.layout})", tensor.name)
+
+
+def _require_within_batch(what: str, axis: int, at_load: Shape) -> None:
+    require(axis < 3, f"its {what} cannot run over the batch")
+    is_one_batch = len(at_load) < 4 or at_load[0] == 1
+    require(axis < 2 or is_one_batch, f"its {what} cannot run over the channels of several batches")
+
+
+def _larger_other_axis(axis: int, extents: Extents) -> int:
+    return max((axis + 2) % 3, (axis + 1) % 3, key=extents.__getitem__)
+
+
+def _softmax(call: Call) -> list[Geometry]:
+    out, at_load = call.results[0], call.at_load
+    axis = out.axis(call.operator.attributes["dim"])
+    _require_within_batch("softmax", axis, at_load)
     width, height, channels, batch = out.sizes[:4]
     sizes, local = (
         list(out.layout.extents(out.shape) if out.layout.is_texture else (width, height, channels * batch)),
         [1, 1, 1],
     )
-    sizes[axis], local[axis] = 1, _SOFTMAX_WORKERS
-    rule = f"{_SOFTMAX_WORKERS} workers share a row, and a group has one row."
+    sizes[axis], local[axis] = 1, _ROW_WORKERS
+    rule = f"{_ROW_WORKERS} workers share a row, and a group has one row."
     if out.layout.is_texture:
-        local[max((axis + 2) % 3, (axis + 1) % 3, key=out.layout.extents(at_load).__getitem__)] = _SOFTMAX_ROWS
-        rule = (
-            f"{_SOFTMAX_WORKERS} workers share a row, and {_SOFTMAX_ROWS} rows a group. Each takes every fourth texel."
-        )
+        local[_larger_other_axis(axis, out.layout.extents(at_load))] = _ROWS
+        rule = f"{_ROW_WORKERS} workers share a row, and {_ROWS} rows a group. Each takes every fourth texel."
 
     def position() -> _Position:
         n, c, h, w = (np.asarray(each) for each in ([0] * 4 + _indices(out))[-4:])
         at = _texels(out) if out.layout.is_texture else [w, h, n * channels + c]
-        at[axis] = at[axis] % _SOFTMAX_WORKERS
+        at[axis] = at[axis] % _ROW_WORKERS
         return at
 
-    return Geometry(
-        "softmax", Grid((sizes[0], sizes[1], sizes[2]), (local[0], local[1], local[2])), rule, out, position
-    )
+    return [Geometry("softmax", _grid(sizes, local), rule, out, position)]
 
 
-def _layer_norm(out: Tensor) -> Geometry:
+def _grid(sizes: Sequence[int], local: Sequence[int]) -> Grid:
+    return Grid((sizes[0], sizes[1], sizes[2]), (local[0], local[1], local[2]))
+
+
+def _layer_norm(call: Call) -> list[Geometry]:
+    out, attributes = call.results[0], call.operator.attributes
+    spans_one_dim = len(attributes["shape"]) == 1 if attributes["shape"] else out.axis(attributes["first_dim"]) == 0
+    require(spans_one_dim, "its layer norm takes one normalised dim only")
     if out.layout.is_texture:
-        return _default("native_layer_norm", out, " Each group reduces its whole rows again.")
+        return [default_geometry("native_layer_norm", out, " Each group reduces its whole rows again.")]
+    return [_group_per_row("native_layer_norm", out)]
+
+
+def _group_per_row(shader: str, out: Tensor) -> Geometry:
     rows = math.prod(out.shape[:-1])
 
     def position() -> _Position:
@@ -150,14 +205,128 @@ def _layer_norm(out: Tensor) -> Geometry:
         return [_indices(out)[-1] % _NORM_WORKERS, row, np.asarray(0)]
 
     rule = f"{_NORM_WORKERS} workers share a row, and a group has one row."
-    return Geometry("native_layer_norm", Grid((1, rows, 1), (_NORM_WORKERS, 1, 1)), rule, out, position)
+    return Geometry(shader, Grid((1, rows, 1), (_NORM_WORKERS, 1, 1)), rule, out, position)
 
 
-def _group_norm(out: Tensor, groups: int) -> list[Geometry]:
-    takes_layout = out.layout.is_texture and out.layout.packing is Packing.CHANNELS
-    require(takes_layout, "its group norm takes channels-packed textures only")
+def _group_norm(call: Call) -> list[Geometry]:
+    out = call.results[0]
+    _require_layout("group norm", [CHANNELS], call.operand(0), out)
+    groups = call.operator.attributes["groups"] or out.shape[1]
     rule = f"{_NORM_WORKERS} workers share each mean and deviation."
     statistics = Geometry(
         "group_norm_reduce", Grid((out.shape[0] * groups, 1, 1), (1, _NORM_WORKERS, 1)), rule, out, None
     )
-    return [statistics, _default("group_norm", out, f" Before that, {rule}")]
+    return [statistics, default_geometry("group_norm", out, f" Before that, {rule}")]
+
+
+def _reduction(call: Call) -> list[Geometry]:
+    x, out, name = call.operand(0), call.results[0], str(call.node.kind)
+    assert isinstance(call.operator, OverDims)
+    axes = [x.axis(dim) for dim in call.operator.reduced_dims(x.rank)]
+    require(1 <= len(axes) <= 2, f"its {name} runs over one or two dims")
+    if axes == [0] and not x.layout.is_texture:
+        return [_group_per_row(f"{name}_per_row", x)._replace(position=None)]
+    for axis in axes:
+        _require_within_batch(name, axis, x.shape)
+    packings = [packing for packing in Packing if len(axes) == 1 or packing.axis not in axes]
+    _require_layout(f"{name} over these dims", [Layout(Storage.TEXTURE3D, each) for each in packings], x, out)
+    sizes, local = list(out.layout.extents(out.shape)), [1, 1, 1]
+    across = _larger_other_axis(axes[0], out.layout.extents(call.at_load)) if len(axes) == 1 else 3 - sum(axes)
+    sizes[axes[0]], local[axes[0]], local[across] = 1, _ROW_WORKERS, _ROWS
+    rule = f"{_ROW_WORKERS} workers share a result, and {_ROWS} results a group."
+    return [Geometry(name, _grid(sizes, local), rule, out, None)]
+
+
+def _on_channels(shader: str, call: Call) -> list[Geometry]:
+    _require_layout(shader.replace("_", " "), [CHANNELS], call.operand(0), call.results[0])
+    return [default_geometry(shader, call.results[0])]
+
+
+def _tiled(shader: str, out: Tensor, columns: int, rows: int, batch: int = 1, tile_rows: int = LANES) -> Geometry:
+    x, y = ceil_div(columns, LANES), ceil_div(rows, tile_rows)
+    local = (4, 16, 1) if x < 6 else (16, 4, 1) if y < 6 else (8, 8, 1)
+    rule = f"An invocation for each tile of {tile_rows} x {LANES} results."
+    return Geometry(shader, Grid((x, y, batch), local), rule, out, None)
+
+
+def _matmul(call: Call) -> list[Geometry]:
+    out = call.results[0]
+    _require_layout("matrix product", [Layout(), Layout(Storage.TEXTURE3D)], call.operand(0), out)
+    columns, rows, batch = *out.sizes[:2], math.prod(out.sizes[2:])
+    tiles = (_tiled("matmul", out, columns, rows, batch, tile_rows) for tile_rows in (4, 2))
+    busy = (each for each in tiles if math.prod(each.grid.global_size) >= _BUSY_INVOCATIONS)
+    return [next(busy, None) or _tiled("matmul", out, columns, rows, batch, 1)]
+
+
+def convolution_method(call: Call) -> str:
+    """Which shader takes a 2D convolution. On Mali, "gemm" takes those with few channels too."""
+    attributes, (channels, taken, *kernel) = call.operator.attributes, call.operand(1).shape
+    if attributes["transposed"]:
+        return "transposed"
+    if channels == attributes["groups"] and taken == 1:
+        return "depthwise"
+    if kernel == [1, 1]:
+        return "pointwise"
+    is_plain = attributes["groups"] == 1 and set(attributes["dilation"]) == {1}
+    return "gemm" if is_plain and channels >= _GEMM_CHANNELS else "direct"
+
+
+def _convolution(call: Call) -> list[Geometry] | None:
+    x, weight, out = call.operand(0), call.operand(1), call.results[0]
+    require(weight.rank <= 4, "it has no 3D convolution")
+    if weight.rank != 4 or x.rank != 4:
+        return None
+    _require_layout("convolution", [CHANNELS], x, out)
+    require(call.at_load[0] == 1, "its 2D convolution takes a batch of 1 only")
+    extents = width, height, _ = out.layout.extents(out.shape)
+    match convolution_method(call):
+        case "transposed":
+            return [default_geometry("conv_transpose2d", out)]
+        case "pointwise":
+            return [_tiled("conv2d_pw", out, out.shape[1], height * width)]
+        case "depthwise":
+            return [_depthwise(call)]
+        case "direct":
+            rows = math.gcd(height, 8)
+            grid = Grid(extents, (64 // rows, rows, 1))
+            return [Geometry("conv2d", grid, "An invocation for each texel.", out, lambda: _texels(out))]
+    return None  # its gemm works in strips, whose number and storage depend on the device
+
+
+def _depthwise(call: Call) -> Geometry:
+    out, attributes = call.results[0], call.operator.attributes
+    width, height, depth = out.layout.extents(out.shape)
+    sizes, rule = (width * height * depth, 1, 1), "An invocation for each texel."
+    if call.operand(1).shape[2:] in ((3, 3), (5, 5)):
+        sizes = (width * height, depth, 1)
+        if per_dim("stride", attributes["stride"], 2) == per_dim("dilation", attributes["dilation"], 2):
+            sizes, rule = (ceil_div(width, 4) * ceil_div(height, 2), depth, 1), "An invocation for 4 x 2 texels."
+    return Geometry("conv2d_dw", Grid(sizes, (64, 1, 1)), rule, out, None)
+
+
+def _cat(call: Call) -> list[Geometry]:
+    out, found = call.results[0], []
+    axis = out.axis(call.operator.attributes["dim"])
+    for first in range(0, len(call.operands), _JOINED_AT_ONCE):
+        sizes = list(out.sizes)
+        sizes[axis] = sum(each.sizes[axis] for each in call.operands[first : first + _JOINED_AT_ONCE] if each)
+        if out.layout.is_texture:
+            sizes[out.layout.packing.axis] = ceil_div(sizes[out.layout.packing.axis], LANES) + 1
+        rule = f"An invocation for each element or texel of up to {_JOINED_AT_ONCE} inputs, all in one line."
+        found.append(Geometry("concat", Grid((math.prod(sizes), 1, 1), (64, 1, 1)), rule, out, None))
+    return found
+
+
+_FAMILIES: dict[str, Callable[[Call], list[Geometry] | None]] = {
+    "softmax": _softmax,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "rms_norm": lambda call: [_group_per_row("rms_norm", call.results[0])._replace(position=None)],
+    "split": lambda call: [default_geometry("split", piece) for piece in call.results],
+    "cat": _cat,
+    "matmul": _matmul,
+    "convolution": _convolution,
+    "max_pool": partial(_on_channels, "max_pool"),
+    "average_pool": partial(_on_channels, "average_pool"),
+    **dict.fromkeys(("sum", "mean", "max", "min"), _reduction),
+}

@@ -8,6 +8,7 @@ from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container
 from vkviz.formats.pte.flatbuffer import decode
+from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
 from vkviz.formats.stored import StoredType, stored_type
 from vkviz_runtime.graph import DType, Format, Layout, Packing, Ref, Storage
 
@@ -29,6 +30,8 @@ class VulkanDelegate:
             blob, self._raw_data = blob.part(graph_start, graph_size), blob.rest(data_start if data_size else 0)
         self.graph = decode(schema.VulkanGraph, blob.file.bytes, blob.span)
         self._known: dict[int, Any] = {}
+        self._nodes: list[str] = []
+        self.stand_in: str | None = None  # the node that was added in place of its calls
 
     def input_formats(self) -> list[Format]:
         return [self._format(index) for index in self.graph.inputs]
@@ -39,11 +42,11 @@ class VulkanDelegate:
         for number, call in enumerate(self.graph.calls):
             *argument_indices, result = call.args
             arguments = [self._argument(index) for index in argument_indices]
-            content = self.graph.values[result].content
-            results = content.indices if isinstance(content, schema.ValueList) else (result,)
+            results = self._flattened(result)
             name = AtenName.parse(call.operator)
+            self._nodes.append(self._draft.new_name(name.stem))
             refs = self._draft.node(
-                self._draft.new_name(name.stem),
+                self._nodes[-1],
                 call.operator,
                 name.translator(arguments),
                 arguments,
@@ -56,6 +59,40 @@ class VulkanDelegate:
                 if not isinstance(self.graph.values[index].content, schema.VulkanTensor):
                     self._draft.symbolic.add(ref.value)
         return [self._argument(index) for index in self.graph.outputs]
+
+    def stated(self) -> StatedDelegate:
+        def listed(indices: Sequence[int]) -> list[Any]:
+            return [self._stated(index) for index in indices]
+
+        nodes = [self.stand_in] * len(self.graph.calls) if self.stand_in else self._nodes
+        calls = [
+            StatedCall(node, call.operator, listed(call.args[:-1]), listed(self._flattened(call.args[-1])))
+            for node, call in zip(nodes, self.graph.calls, strict=True)
+        ]
+        return StatedDelegate(self._place, listed(self.graph.inputs), calls, listed(self.graph.outputs), self.stand_in)
+
+    def _stated(self, index: int) -> Any:
+        known = self._known.get(index)
+        name = self._draft.name_of(known) if isinstance(known, Ref) else f"value {index}"
+        match self.graph.values[index].content:
+            case schema.Nothing() | None:
+                return None
+            case schema.ValueList(indices):
+                return [self._stated(item) for item in indices]
+            case schema.SymbolicInteger():
+                return StatedSize(name)
+            case schema.VulkanTensor() as tensor:
+                is_constant = tensor.constant >= 0
+                shared = None if is_constant or tensor.memory_object < 0 else tensor.memory_object
+                return StatedTensor(
+                    name, tensor.dims, _type_of(tensor).dtype, _layout_of(tensor), is_constant, shared, index
+                )
+            case content:
+                return content.value
+
+    def _flattened(self, index: int) -> Sequence[int]:
+        content = self.graph.values[index].content
+        return content.indices if isinstance(content, schema.ValueList) else (index,)
 
     def _argument(self, index: int, in_list: bool = False) -> Any:
         if index in self._known:
@@ -85,11 +122,15 @@ class VulkanDelegate:
         tensor = self.graph.values[index].content
         if not isinstance(tensor, schema.VulkanTensor):
             return Format(DType.INT64)
-        # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
-        has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
-        packing = _PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
         shared = f"{self._place}, object {tensor.memory_object}" if tensor.memory_object >= 0 else None
-        return Format(_type_of(tensor).dtype, Layout(_STORAGES[tensor.storage], packing), shared)
+        return Format(_type_of(tensor).dtype, _layout_of(tensor), shared)
+
+
+def _layout_of(tensor: schema.VulkanTensor) -> Layout:
+    # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
+    has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
+    packing = _PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
+    return Layout(_STORAGES[tensor.storage], packing)
 
 
 def _type_of(tensor: schema.VulkanTensor) -> StoredType:

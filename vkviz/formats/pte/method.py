@@ -11,6 +11,7 @@ from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
+from vkviz.formats.pte.stated import StatedMethod
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Format, Graph, Input, Ref, Shape, TensorSpec, Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -21,6 +22,15 @@ _Address = tuple[int, int, int]
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
+    return _read(file, method)[0]
+
+
+def read_stated(file: MappedFile, method: str | None) -> StatedMethod:
+    graph, reader = _read(file, method)
+    return StatedMethod(graph, [delegate.stated() for delegate in reader.delegates], reader.specs)
+
+
+def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]:
     container = Container(file)
     methods = {each.name: each for each in container.program.methods}
     if not methods:
@@ -30,9 +40,10 @@ def read(file: MappedFile, method: str | None) -> Graph:
         raise InputError(f"it has no method {name!r}; its methods are {', '.join(methods)}")
     reader = _MethodReader(container, methods[name])
     reader.read()
-    return reader.draft.finish(
+    graph = reader.draft.finish(
         static_values=frozenset(reader.static), path=file.path, method=name, methods=tuple(methods)
     )
+    return graph, reader
 
 
 class _MethodReader:
@@ -46,6 +57,8 @@ class _MethodReader:
         self.states: dict[_Address, tuple[Ref, Shape]] = {}
         self.views: dict[tuple[str, Shape], Ref] = {}
         self.wanted_by_delegates: dict[str, Format] = {}
+        self.delegates: list[VulkanDelegate] = []
+        self.specs: dict[str, TensorSpec] = {}
 
     def read(self) -> None:
         examples = self._bundled_inputs()
@@ -119,6 +132,7 @@ class _MethodReader:
             self._opaque(delegate.backend, args, reason, place, instruction)
             return
         vulkan = VulkanDelegate(self.container, self.container.blob(delegate.blob), self.draft, place)
+        self.delegates.append(vulkan)
         taken, given = len(vulkan.graph.inputs), len(vulkan.graph.outputs)
         if len(args) != taken + given:
             cause = "a buffer is updated inside it" if len(args) < taken + given else "two outputs are the same tensor"
@@ -127,6 +141,7 @@ class _MethodReader:
                 f"but its call has {len(args)} arguments. That happens when {cause}"
             )
             self._opaque(delegate.backend, args, reason, place, instruction, inputs=taken)
+            vulkan.stand_in = self.draft.nodes[-1].name
             return
         inputs = [self._argument(index) for index in args[:taken]]
         for value, wanted in zip(inputs, vulkan.input_formats(), strict=True):
@@ -176,6 +191,7 @@ class _MethodReader:
         if isinstance(value, Ref) and not isinstance(tensor, schema.Tensor):
             self.draft.symbolic.add(value.value)
         elif isinstance(value, Ref) and isinstance(tensor, schema.Tensor):
+            self.specs[value.value] = _spec_of(tensor)
             if not tensor.dynamism:
                 self.static.add(value.value)
             address = _address(tensor)

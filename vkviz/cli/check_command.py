@@ -1,0 +1,75 @@
+"""`check`."""
+
+import dataclasses
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+
+if TYPE_CHECKING:
+    from vkviz.debug.findings import Finding
+
+_MOST_NAMED = 8
+
+
+def _list_targets(is_asked: bool) -> None:
+    if not is_asked:
+        return
+    from vkviz.debug.check.targets import CREDIT, find_target, target_names
+
+    targets = {name: find_target(name) for name in target_names()}
+    print_table(["target", "device", "source"], ([name, each.name, each.source] for name, each in targets.items()))
+    print(f"\n{CREDIT}")
+    raise typer.Exit
+
+
+@with_session_options
+def check(
+    file: File,
+    options: SessionOptions,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_JSON", help="A built-in device, or a file from `vulkaninfo --json`.")
+    ] = None,
+    list_targets: Annotated[
+        bool, typer.Option("--list-targets", callback=_list_targets, is_eager=True, help="List the built-in devices.")
+    ] = False,
+    fail_on: FailOn = Threshold.ERROR,
+    as_json: Json = False,
+) -> None:
+    """Say what would fail on a device or in ExecuTorch 1.4.1, without running anything. It needs no GPU."""
+    from vkviz.debug import check as checks
+
+    device = None if target is None else checks.find_target(target)
+    with dataclasses.replace(options, device="reference").open(file) as session:
+        is_sized = bool(options.inputs or options.shape)
+        if is_sized:  # only the last call's shapes count, so none is made
+            dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
+        arguments = session.graph, device, session.options, session.shapes if is_sized else None
+    findings, covered = checks.check(*arguments), checks.coverage(*arguments)
+    if as_json:
+        print_json({"findings": findings_as_json(findings), "target": device and device.name, "coverage": covered})
+    else:
+        print_findings(_folded(findings))
+        errors = sum(finding.severity.value == Threshold.ERROR.value for finding in findings)
+        print_paragraph(f"{errors} error(s), {len(findings) - errors} warning(s). {covered}")
+    exit_for(findings, fail_on)
+
+
+def _folded(findings: list["Finding"]) -> list["Finding"]:
+    """Those that differ only in their node, as one."""
+    nodes = defaultdict(list)
+    for finding in findings:
+        nodes[dataclasses.replace(finding, node="", tensor=None)].append(finding.node)
+    return [
+        dataclasses.replace(shared, node=first, message=shared.message + _also_at(others))
+        for shared, (first, *others) in nodes.items()
+    ]
+
+
+def _also_at(nodes: list[str]) -> str:
+    rest = f" and {len(nodes) - _MOST_NAMED} more" if len(nodes) > _MOST_NAMED else ""
+    return f" The same at {', '.join(nodes[:_MOST_NAMED])}{rest}." if nodes else ""

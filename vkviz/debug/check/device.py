@@ -1,0 +1,143 @@
+"""Everything in a graph that a target cannot hold, dispatch or compute with."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from vkviz.debug.check.limits import Excess, dispatch_excesses, fitting_layouts, largest_fitting_shape, storage_excess
+from vkviz.debug.check.subject import Stored
+from vkviz.debug.check.targets import Target
+from vkviz.debug.check.weights import packed_weights
+from vkviz.debug.executorch_geometry import Call, Geometry, default_geometry, dispatches
+from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.formats.aten import AtenName
+from vkviz.formats.pte.stated import tensors_in
+from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.graph import DType, Layout
+from vkviz_runtime.kernel.tensor import Tensor
+
+_HALF_FEATURES = ("shaderFloat16", "storageBuffer16BitAccess")
+_BYTE_FEATURES = ("shaderInt8", "storageBuffer8BitAccess")
+
+_Blamed = tuple[str, str]  # a node or an input, and its operator
+
+
+def device_findings(stored: Stored, target: Target) -> list[Finding]:
+    judge = _Judge(stored, target)
+    found = [finding for call in stored.calls() for finding in judge.call(call)]
+    return list(dict.fromkeys([*found, *judge.missing_features()]))
+
+
+class _Judge:
+    def __init__(self, stored: Stored, target: Target) -> None:
+        subject = stored.subject
+        self.target = target
+        self.graph = subject.graph
+        self.is_program = subject.stated is not None
+        # What passes through a staging buffer, and a dispatch that converts it.
+        if subject.stated:
+            ports = tensors_in([[each.inputs, each.outputs] for each in subject.delegates])
+            arguments = tensors_in([call.arguments for each in subject.delegates for call in each.calls])
+            self.staged = {tensor.name for tensor in ports}
+            self.constants = frozenset(tensor.name for tensor in arguments if tensor.is_constant)
+        else:
+            self.staged = {each.name for each in self.graph.inputs} | {each.value for each in self.graph.outputs}
+            self.constants = self.graph.fixed_values
+        self.seen: set[tuple[str, Layout]] = set()
+        self.users: dict[tuple[str, ...], list[tuple[_Blamed, Tensor]]] = defaultdict(list)  # by the features needed
+
+    def call(self, call: Call) -> Iterator[Finding]:
+        node = call.node
+        blamed = node.name, node.op
+        is_prepack = AtenName.parse(node.op).name == "prepack"
+        for tensor in call.operands:
+            if tensor and tensor.name not in self.constants:
+                is_input = tensor.name not in self.graph.producers
+                yield from self._tensor(tensor, (tensor.name, "input") if is_input else blamed, tensor.name)
+        if not is_prepack:
+            yield from self._weights(call)
+        for tensor in call.results:
+            yield from self._tensor(tensor, blamed, "Its result", is_staged=is_prepack)
+        with suppress(RejectedError):  # there is no dispatch to judge, and the refusal is a finding of its own
+            for geometry in dispatches(call) or ():
+                yield from self._dispatch(geometry, blamed)
+
+    def _tensor(self, tensor: Tensor, blamed: _Blamed, what: str, is_staged: bool = False) -> Iterator[Finding]:
+        if (tensor.name, tensor.layout) in self.seen:
+            return
+        self.seen.add((tensor.name, tensor.layout))
+        is_staged = is_staged or tensor.name in self.staged
+        self._note_features(tensor, blamed, is_staged)
+        tensor = self._as_kept(tensor)
+        if excess := storage_excess(self.target, tensor):
+            message = f"{what}, {tensor.stored} {list(tensor.shape)}, {excess}"
+            yield Excess(message, self._storage_advice(tensor)).finding(*blamed, tensor.name)
+        if is_staged:
+            yield from self._dispatch(default_geometry("staging", tensor), blamed)
+            staging = tensor._replace(layout=Layout())
+            if not excess and (excess := storage_excess(self.target, staging)):
+                advice = f"a shape of at most {largest_fitting_shape(self.target, staging)}."
+                yield Excess(f"What carries {tensor.name} to or from the host {excess}", advice).finding(*blamed)
+
+    def _weights(self, call: Call) -> Iterator[Finding]:
+        blamed = call.node.name, call.node.op
+        for what, tensor, may_be_buffer in packed_weights(call, self.constants):
+            if may_be_buffer and storage_excess(self.target, tensor):
+                tensor = tensor._replace(layout=Layout())
+            self._note_features(tensor, blamed, is_staged=False)
+            if excess := storage_excess(self.target, self._as_kept(tensor)):
+                advice = "splitting the layer into smaller ones, or keeping it on the CPU."
+                yield Excess(f"{what} {excess}", advice).finding(*blamed, tensor.name)
+
+    def _dispatch(self, geometry: Geometry, blamed: _Blamed) -> Iterator[Finding]:
+        tensor = geometry.tensor
+        for excess in dispatch_excesses(self.target, geometry.grid.groups, geometry.grid.local_size):
+            is_per_element = not tensor.layout.is_texture and geometry.grid.global_size == (tensor.numel, 1, 1)
+            for texture in fitting_layouts(self.target, tensor) if is_per_element else ():
+                grid = default_geometry("", texture).grid
+                if not dispatch_excesses(self.target, grid.groups, grid.local_size):
+                    excess = excess._replace(advice=f"{excess.advice} As ({texture.layout}), all of it fits.")
+                    break
+            yield excess.finding(*blamed, tensor.name)
+
+    def _storage_advice(self, tensor: Tensor) -> str:
+        layouts = [other.layout for other in fitting_layouts(self.target, tensor)]
+        ways = [f"({layout})" if layout.is_texture else "a buffer" for layout in layouts]
+        if shape := largest_fitting_shape(self.target, tensor):
+            ways.append(f"a shape of at most {shape}")
+        advice = f"{', or '.join(ways) or 'splitting the tensor'}."
+        if self.is_program and tensor.layout.is_texture and (limit := self.target.image_3d):
+            advice += f' VulkanPartitioner({{"texture_limits": {(limit,) * 3}}}) makes the exporter keep to the limit.'
+        return advice
+
+    def _lacking(self, features: tuple[str, ...]) -> list[str]:
+        facts = self.target.facts
+        return [name for name in features if facts[name] is False]
+
+    def _as_kept(self, tensor: Tensor) -> Tensor:
+        is_widened = self.is_program and tensor.stored is DType.FLOAT16 and self._lacking(_HALF_FEATURES)
+        return tensor._replace(stored=DType.FLOAT32) if is_widened else tensor
+
+    def _note_features(self, tensor: Tensor, blamed: _Blamed, is_staged: bool) -> None:
+        is_buffer = not tensor.layout.is_texture
+        if tensor.stored is DType.FLOAT16 and (is_buffer or self.is_program):
+            self.users[_HALF_FEATURES].append((blamed, tensor))
+        elif tensor.stored.itemsize == 1 and (is_buffer or (is_staged and tensor.stored is DType.BOOL)):
+            self.users[_BYTE_FEATURES].append((blamed, tensor))
+
+    def missing_features(self) -> Iterator[Finding]:
+        for features, users in self.users.items():
+            if not (lacking := self._lacking(features)):
+                continue
+            (blamed, tensor), others = users[0], len(users) - 1
+            message = (
+                f"{tensor.name} is {tensor.stored}, which needs {' and '.join(lacking)}, and "
+                f"{self.target.name} does not guarantee that." + (f" So do {others} more tensor(s)." if others else "")
+            )
+            severity, advice = Severity.ERROR, "textures or float32, which need neither feature."
+            if features is _BYTE_FEATURES:
+                advice = 'int32 in its place. VulkanPartitioner({"skip_bool_tensors": True}) keeps bools on the CPU.'
+            elif self.is_program:
+                message += " ExecuTorch then keeps them as float32, in twice the memory."
+                severity, advice = Severity.WARNING, "an export without force_fp16, which gains nothing there."
+            yield Finding(Kind.LIMIT, severity, *blamed, message, advice, tensor.name)

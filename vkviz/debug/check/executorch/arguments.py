@@ -1,0 +1,186 @@
+"""Arguments that the runtime refuses, ignores or approximates, at any size."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
+from vkviz.debug.check.executorch.shaders import ARITHMETIC, CONVOLUTIONS, ORDERINGS, aten
+from vkviz.debug.check.subject import Subject
+from vkviz.debug.findings import Kind
+from vkviz.formats.pte.stated import StatedCall, StatedSize, tensors_in
+from vkviz_runtime.graph import DType
+from vkviz_runtime.graph.packing import LANES
+
+RULES = Rules()
+
+# By position. The runtime prepacks these, so each must be a constant; None is allowed where it says so.
+_WEIGHTS: dict[str, dict[int, str]] = {
+    **{op: {1: "weight", 2: "optional bias"} for op in (*CONVOLUTIONS, "aten.linear.default")},
+    "aten.native_layer_norm.default": {2: "weight", 3: "bias"},
+    "aten.native_group_norm.default": {1: "weight", 2: "bias"},
+    "aten._native_batch_norm_legit_no_training.default": {1: "weight", 2: "bias", 3: "mean", 4: "variance"},
+    "aten.embedding.default": {0: "table"},
+    "et_vk.rms_norm.default": {1: "weight"},
+}
+_POOLS = aten("avg_pool2d max_pool2d max_pool2d_with_indices")
+
+
+def is_symbolic(argument: Any) -> bool:
+    return isinstance(argument, StatedSize) or (isinstance(argument, list) and any(map(is_symbolic, argument)))
+
+
+@RULES.about(*_WEIGHTS)
+def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    for position, role in _WEIGHTS[call.op].items():
+        weight = call.arguments[position]
+        if weight is None and not role.startswith("optional"):
+            yield aborts(f"it needs a {role}, and has none")
+        elif weight is not None and not weight.is_constant:
+            yield aborts(f"its {role.split()[-1]} must be a constant of the delegate, and {weight.name} is not")
+
+
+@RULES.about("aten.div.Tensor_mode")
+def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, _divisor, mode = call.arguments
+    if x.dtype.is_float and mode != "floor":
+        yield wrong(f"it floors the quotient, although the rounding mode is {mode}")
+    elif not x.dtype.is_float:
+        yield caution("whole numbers are divided as GLSL does, which is undefined for negative ones")
+
+
+@RULES.about(*ARITHMETIC, *ORDERINGS, "aten.eq.Tensor", "aten.cat.default")
+def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    first, *others = tensors_in(call.arguments)
+    if call.op in ARITHMETIC or call.op == "aten.cat.default":
+        others += call.results
+    for other in others:
+        converts = other.layout.is_texture and other.dtype.is_float and first.dtype.is_float
+        if other.dtype != first.dtype and not converts:
+            reason = f"one shader takes the {first.dtype} {first.name} and the {other.dtype} {other.name} as one type"
+            yield wrong(reason, "casting the operands to one type in the model.")
+            return
+
+
+@RULES.about("aten.gelu.default")
+def _gelu(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if call.arguments[1] != "tanh":
+        reason = "GELU is always the tanh form, which is up to 5e-4 from the exact one"
+        yield caution(reason, 'approximate="tanh" in the model, so that both compute the same.')
+
+
+@RULES.about("aten.pow.Tensor_Tensor")
+def _power(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    reason = "a negative base gives NaN, even where the exponent is whole"
+    yield caution(reason, "a Python number as the exponent, which takes another shader.", Kind.NAN)
+
+
+@RULES.about("aten.exp.default")
+def _half_exponential(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    (out,) = call.results
+    if out.dtype is DType.FLOAT16:
+        outcome = "may stop at 65504, with no Inf to show it" if out.layout.is_texture else "becomes Inf"
+        reason = f"its result is float16, so for an input above 11.09 it {outcome}"
+        yield caution(reason, "`vkviz compare` on real inputs, or an export without force_fp16.", Kind.OVERFLOW)
+
+
+@RULES.about("aten.eq.Tensor")
+def _equality(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    yield caution("floats less than 1e-5 apart are equal, and an infinity is not equal to itself")
+
+
+@RULES.about("aten.native_group_norm.default")
+def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if len(call.arguments[0].shape) != 4:
+        yield wrong("its shader takes the channels from the third dim from the end, so it needs four dims")
+    reason = "the variance is E[x²] − E[x]², which loses all precision where the mean is large beside the deviation"
+    yield caution(reason, "subtracting a rough mean first, if a group's mean can reach 100 times its deviation.")
+
+
+@RULES.about("aten._native_batch_norm_legit_no_training.default")
+def _batch_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if (rank := len(call.arguments[0].shape)) != 4:
+        yield aborts(f"its batch norm takes four dims, not {rank}")
+
+
+@RULES.about("aten.gather.default")
+def _gather(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, dim = call.arguments[:2]
+    if dim < 0:
+        yield wrong(f"it does not wrap the dim {dim}", f"dim={dim + len(x.shape)} in the model.")
+
+
+@RULES.about(*aten("argmax argmin"))
+def _position(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, dim = call.arguments[:2]
+    if x.layout.is_texture or (dim or 0) % len(x.shape) != len(x.shape) - 1:
+        yield aborts(f"it runs only over the last dim of a buffer, and this is dim {dim} of a {x.layout.storage}")
+
+
+@RULES.about(*_POOLS)
+def _pool(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    names = ("kernel size", "stride", "padding", "dilation")[: 3 if call.op.startswith("aten.avg") else 4]
+    yield from _pairs(dict(zip(names, call.arguments[1:], strict=False)))
+
+
+def _pairs(named: dict[str, Any]) -> Iterator[Fault]:
+    for name, sizes in named.items():
+        if is_symbolic(sizes):
+            yield aborts(f"its {name} must be fixed, and follows a dynamic size")
+        elif len(sizes) != 2:
+            yield aborts(
+                f"its {name} must be two numbers, and is {list(sizes)}", f"a {name} for each dim in the model."
+            )
+
+
+@RULES.about(*CONVOLUTIONS)
+def _convolution(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, weight, _bias, stride, padding, dilation, transposed, _more, groups = call.arguments[:9]
+    given, taken, *kernel = weight.shape
+    is_depthwise = not transposed and given == groups and taken == 1
+    if len(kernel) == 1:
+        if x.layout.packing.axis == 1 and kernel == [1]:
+            if groups != 1:
+                yield aborts("a 1D convolution of size 1 cannot have groups")
+            elif (*stride, *padding) != (1, 0):
+                yield wrong("a 1D convolution of size 1 ignores its stride and padding")
+        return
+    if len(kernel) != 2:
+        return
+    yield from _pairs({"stride": stride, "padding": padding, "dilation": dilation})
+    if transposed and max(dilation) > 1:
+        yield aborts("a transposed convolution cannot be dilated")
+    elif is_depthwise:
+        if kernel not in ([3, 3], [5, 5]) and tuple(stride) != tuple(dilation):
+            yield aborts("a depthwise convolution whose stride is not its dilation has shaders for 3x3 and 5x5 only")
+    elif groups > 1 and (transposed or kernel == [1, 1]):
+        yield wrong(f"a {'transposed' if transposed else '1x1'} convolution ignores its {groups} groups")
+    elif groups > 1 and (taken % LANES or given // groups % LANES):
+        yield wrong(
+            f"a group must take and give multiples of 4 channels, and these take {taken} and give {given // groups}"
+        )
+
+
+@RULES.about(*aten("upsample_nearest2d.vec upsample_bilinear2d.vec"))
+def _upsample(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, size, *_align, scales = call.arguments
+    if is_symbolic(size):
+        yield aborts("its output size must be fixed, and follows a dynamic size", "scale_factor in place of size.")
+    elif scales and any(each * scale % 1 for each, scale in zip(x.shape[-2:], scales, strict=True)):
+        yield aborts(f"{list(x.shape[-2:])} scaled by {list(scales)} is not whole", "size in place of scale_factor.")
+
+
+@RULES.about("aten.constant_pad_nd.default")
+def _pad(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if is_symbolic(call.arguments[1]):
+        yield aborts("its padding must be fixed, and follows a dynamic size")
+
+
+@RULES.about("aten._to_copy.default")
+def _blit(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if is_blit(call) and not call.results[0].layout.is_texture:
+        yield aborts("it copies between floats only in textures, and this is a buffer", when="at the first call")
+
+
+def is_blit(call: StatedCall) -> bool:
+    before, after = call.arguments[0].dtype, call.results[0].dtype
+    return bool(before == after or (before.is_float and after.is_float))

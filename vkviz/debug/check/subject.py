@@ -1,0 +1,148 @@
+"""A graph as it is checked: its tensors at their largest, how they are stored, and which sizes vary."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from vkviz.debug.executorch_geometry import Call
+from vkviz.formats.pte.method import CPU, read_stated
+from vkviz.formats.pte.stated import StatedDelegate, StatedMethod, tensors_in
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Format, Graph, Input, Node, Shape, TensorSpec
+from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.dims import shapes_at, with_discovered_dims
+from vkviz_runtime.plan.inference import Inference, infer, shaping_inputs
+from vkviz_runtime.plan.placement import Placement
+from vkviz_runtime.plan.plan import Options
+
+_BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys.maxsize)
+_STEPS_DOWN = (1, 2, 8, 32)  # strides and patches admit only some sizes
+
+
+@lru_cache(maxsize=2)
+def subject_of(graph: Graph) -> "Subject":
+    return Subject(graph)
+
+
+class Subject:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.stated = _stated(graph)
+        self._bridged = _bridged(graph, self.stated) if self.stated else graph
+        self.largest = self.inferred(None)
+
+    @property
+    def delegates(self) -> list[StatedDelegate]:
+        return self.stated.delegates if self.stated else []
+
+    def inferred(self, shapes: Mapping[str, Shape] | None) -> Inference:
+        """At these inputs' shapes; by default, at the upper bounds."""
+        highest = {dim.name: dim.highest for dim in self.graph.dims if dim.highest is not None}
+        graph = self._bridged
+        shapes = {**shapes_at(graph, highest), **(shapes or {})}
+        shaping = shaping_inputs(graph)
+        known = {
+            each.name: np.zeros(shapes[each.name], each.spec.dtype) for each in graph.inputs if each.name in shaping
+        }
+        return infer(graph, shapes, known)
+
+    def shapes_of(self, value: str) -> set[Shape]:
+        """The largest, and what it becomes as each dynamic dim shrinks."""
+        return {each.specs[value].shape for each in (self.largest, *self._smaller) if value in each.specs}
+
+    def varying_dims(self, value: str) -> set[int]:
+        return {dim for dim, sizes in enumerate(zip(*self.shapes_of(value), strict=True)) if len(set(sizes)) > 1}
+
+    @cached_property
+    def _smaller(self) -> list[Inference]:
+        graph, found = with_discovered_dims(self._bridged), []
+        for dim in graph.dims:
+            sizes = (dim.default // 2, *(dim.default - step for step in _STEPS_DOWN))
+            tried = (self.inferred(shapes_at(graph, {dim.name: size})) for size in sizes if size >= dim.lowest)
+            if accepted := next((each for each in tried if each.specs.keys() >= self.largest.specs.keys()), None):
+                found.append(accepted)
+        return found
+
+
+class Stored:
+    """How the tensors lie on the GPU at one set of shapes. Nothing falls back to a buffer for being too large."""
+
+    def __init__(self, subject: Subject, options: Options, shapes: Mapping[str, Shape] | None = None) -> None:
+        self.subject = subject
+        self.inference = subject.largest if shapes is None else subject.inferred(shapes)
+        self._placement = Placement(subject.graph, options, _BOUNDLESS)
+        # A value that passes from one delegate to another may be stored differently in each.
+        self._by_delegate = {
+            each.place: Placement(dataclasses.replace(subject.graph, formats=_formats(each)), options, _BOUNDLESS)
+            for each in subject.delegates
+        }
+
+    def calls(self) -> Iterator[Call]:
+        """The nodes that run on the GPU, and whose shapes are known."""
+        for node in self.subject.graph.nodes:
+            if node.name in self.inference.operators and self._is_on_gpu(node):
+                operands = [None if name is None else self._tensor(name, node) for name in node.inputs]
+                results = [self._tensor(name, node) for name in node.outputs]
+                yield Call(node, self.inference.operators[node.name], operands, results, results[0].shape)
+
+    def is_chosen(self, value: str) -> bool:
+        """Whether its layout is the user's choice, and neither the exporter's nor a mere default."""
+        options = self._placement.options
+        is_overridden = options.storage or options.packing or value in options.layouts
+        is_written = not self.subject.stated and self.subject.graph.formats.get(value, Format()).layout
+        return bool(is_overridden or is_written)
+
+    def _is_on_gpu(self, node: Node) -> bool:
+        graph = self.subject.graph
+        if self.subject.stated:
+            return node.place != CPU and graph.symbolic.isdisjoint(node.outputs) and bool(node.outputs)
+        is_folded = bool(node.reads) and graph.fixed_values.issuperset(node.reads)
+        return bool(node.outputs) and not is_folded and self.inference.host_values.keys().isdisjoint(node.outputs)
+
+    def _tensor(self, name: str, node: Node) -> Tensor:
+        placement, spec = self._by_delegate.get(node.place, self._placement), self.inference.specs[name]
+        dtype = placement.graph.formats.get(name, Format()).dtype
+        return placement.value(name, TensorSpec(spec.shape, dtype or spec.dtype))
+
+
+def _formats(delegate: StatedDelegate) -> dict[str, Format]:
+    tensors = tensors_in([[call.arguments, call.results] for call in delegate.calls])
+    return {tensor.name: Format(tensor.dtype, tensor.layout) for tensor in tensors}
+
+
+def _stated(graph: Graph) -> StatedMethod | None:
+    """The .pte that this graph was read from, unless one of the two has changed since."""
+    if graph.path is None or graph.path.suffix.lower() not in (".pte", ".bpte") or not graph.path.is_file():
+        return None
+    try:
+        stated = read_stated(MappedFile(graph.path), graph.method)
+    except (ValueError, LookupError, RecursionError) as error:
+        raise InputError(f"cannot check {graph.path}: one of its Vulkan delegates is damaged") from error
+    ours, theirs = ([(node.name, node.op, node.inputs) for node in each.nodes] for each in (graph, stated.graph))
+    return stated if ours == theirs else None
+
+
+def _bridged(graph: Graph, stated: StatedMethod) -> Graph:
+    """With inputs in place of the nodes that vkviz has no shape rule for, so that inference gets past them."""
+    specs = {
+        tensor.name: TensorSpec(tensor.shape, tensor.dtype)
+        for delegate in stated.delegates
+        for call in delegate.calls
+        for tensor in tensors_in(call.results)
+    } | dict(stated.specs)
+    is_dynamic = any(each.bounded for each in graph.inputs)
+    gaps = [
+        Input(name, specs[name], bounded=is_dynamic and name not in graph.static_values)
+        for node in graph.nodes
+        for name in node.outputs
+        if node.kind is None and name in specs
+    ]
+    if not gaps:
+        return graph
+    nodes = tuple(node for node in graph.nodes if node.kind)
+    return dataclasses.replace(graph, inputs=(*graph.inputs, *gaps), nodes=nodes, dims=())

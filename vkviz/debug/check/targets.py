@@ -1,0 +1,147 @@
+"""The devices that a graph can be checked against: built in, or described by a JSON file."""
+
+import json
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import field
+
+from vkviz_runtime.errors import InputError, unknown_name
+
+CREDIT = "The numbers from vulkan.gpuinfo.org are by Sascha Willems and its contributors, under CC BY 4.0."
+_MOST_BYTES = 32 * 2**20  # a whole report takes about one
+
+_Limit = Annotated[int, msgspec.Meta(ge=1)]
+_Facts = dict[str, Any]  # by Vulkan's names
+
+
+class Target(msgspec.Struct, frozen=True):
+    """What a device guarantees. None is "not stated", which is never judged."""
+
+    name: str = field(name="deviceName")
+    source: str = ""
+    image_2d: _Limit | None = field(default=None, name="maxImageDimension2D")
+    image_3d: _Limit | None = field(default=None, name="maxImageDimension3D")
+    invocations: _Limit | None = field(default=None, name="maxComputeWorkGroupInvocations")
+    local_size: tuple[_Limit, _Limit, _Limit] | None = field(default=None, name="maxComputeWorkGroupSize")
+    groups: tuple[_Limit, _Limit, _Limit] | None = field(default=None, name="maxComputeWorkGroupCount")
+    shared_bytes: _Limit | None = field(default=None, name="maxComputeSharedMemorySize")
+    buffer_bytes: _Limit | None = field(default=None, name="maxStorageBufferRange")
+    push_bytes: _Limit | None = field(default=None, name="maxPushConstantsSize")
+    half_arithmetic: bool | None = field(default=None, name="shaderFloat16")
+    byte_arithmetic: bool | None = field(default=None, name="shaderInt8")
+    half_storage: bool | None = field(default=None, name="storageBuffer16BitAccess")
+    byte_storage: bool | None = field(default=None, name="storageBuffer8BitAccess")
+
+    @property
+    def facts(self) -> _Facts:
+        """Its limits and features, under Vulkan's names."""
+        return {each.encode_name: getattr(self, each.name) for each in _LIMITS_AND_FEATURES}
+
+
+_LIMITS_AND_FEATURES = [each for each in msgspec.structs.fields(Target) if each.default is None]
+_NAMES = {each.encode_name for each in _LIMITS_AND_FEATURES}
+
+
+def target_names() -> list[str]:
+    return list(_built_in())
+
+
+def find_target(name: str) -> Target:
+    """A built-in target, or a JSON file. `FILE#PROFILE` picks one of a file's several profiles."""
+    if target := _built_in().get("-".join(name.lower().replace("_", " ").split())):
+        return target
+    for file, profile in ((name, ""), name.rpartition("#")[::2]):
+        if (path := Path(file).expanduser()).is_file():
+            try:
+                return _read(path, profile)
+            except (InputError, OSError, msgspec.ValidationError) as error:
+                raise InputError(f"cannot use {path} as a target: {error}") from error
+    if Path(name).suffix.lower().startswith(".json"):
+        raise InputError(f"there is no file {name}")
+    raise unknown_name("target or file", name, _built_in())
+
+
+@cache
+def _built_in() -> dict[str, Target]:
+    table = tomllib.loads((files(__package__) / "targets.toml").read_text("utf-8"))
+    return {name: msgspec.convert(table.get(row.get("like", ""), {}) | row, Target) for name, row in table.items()}
+
+
+def _read(path: Path, profile: str) -> Target:
+    how = "`vulkaninfo --json` writes the right file, named VP_VULKANINFO_*.json"
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"it is larger than {_MOST_BYTES // 2**20} MiB; {how}")
+    try:
+        document = json.loads(path.read_bytes())
+        is_profiles = isinstance(document, dict) and isinstance(document.get("capabilities"), dict)
+        name, facts = _Profiles(document).described(profile) if is_profiles else ("", _facts_in(document))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"it is not JSON ({error}); {how}") from error
+    if not facts:
+        raise InputError(f"it states no Vulkan limit or feature; {how}")
+    device = next((str(value) for key, value in _members(document) if key == "deviceName"), "")
+    return msgspec.convert(facts | {"deviceName": name or device or path.stem, "source": path.name}, Target)
+
+
+def _members(item: Any) -> Iterator[tuple[str, Any]]:
+    """At any depth: each Vulkan version, and each tool, files the same member under another struct."""
+    if isinstance(item, dict):
+        if isinstance(item.get("name"), str) and "supported" in item:  # how gpuinfo.org lists an extension's features
+            yield item["name"], item["supported"]
+        yield from item.items()
+    for child in item.values() if isinstance(item, dict) else item if isinstance(item, list) else ():
+        yield from _members(child)
+
+
+def _facts_in(item: Any) -> _Facts:
+    found = {key: value for key, value in _members(item) if key in _NAMES and value is not None}
+    facts = msgspec.convert(found | {"deviceName": ""}, Target, strict=False).facts
+    return {key: facts[key] for key in found}
+
+
+def _merged(parts: Iterable[_Facts], pick: Callable[..., Any]) -> _Facts:
+    merged: _Facts = {}
+    for part in parts:
+        for key, value in part.items():
+            old: Any = merged.get(key, value)
+            merged[key] = tuple(map(pick, old, value)) if isinstance(value, tuple) else pick(old, value)
+    return merged
+
+
+class _Profile(msgspec.Struct):
+    label: str = ""
+    capabilities: list[str | list[str]] = []  # a nested list means "one of these"
+    profiles: list[str] = []  # inherited
+
+
+class _Profiles:
+    """A Vulkan Profiles file."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.blocks = document["capabilities"]
+        self.profiles = msgspec.convert(document.get("profiles", {}), dict[str, _Profile])
+
+    def described(self, name: str) -> tuple[str, _Facts]:
+        if not name and len(self.profiles) != 1:
+            listing = ", ".join(self.profiles) or "none"
+            raise InputError(f"it has {len(self.profiles)} profiles ({listing}); name one as FILE#PROFILE")
+        name = name or next(iter(self.profiles))
+        if name not in self.profiles:
+            raise unknown_name("profile", name, self.profiles)
+        names = [name]
+        for each in names:  # it grows. What another file's profile would add stays "not stated"
+            names += [base for base in self.profiles[each].profiles if base in self.profiles and base not in names]
+        choices = [entry for each in names for entry in self.profiles[each].capabilities]
+        is_one_device = len(self.profiles) == 1 and "deviceName" in dict(_members(self.blocks))
+        return "" if is_one_device else self.profiles[name].label or name, _merged(map(self._common, choices), max)
+
+    def _common(self, choice: str | list[str]) -> _Facts:
+        """What holds whichever of these blocks a device has."""
+        parts = [_facts_in(self.blocks.get(name)) for name in ([choice] if isinstance(choice, str) else choice)]
+        return {key: value for key, value in _merged(parts, min).items() if all(key in part for part in parts)}

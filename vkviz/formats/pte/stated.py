@@ -1,0 +1,49 @@
+"""What a .pte tells ExecuTorch's Vulkan runtime to do, word for word. A Graph keeps only what it means."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from vkviz_runtime.graph import DType, Graph, Layout, Shape, TensorSpec
+
+
+class StatedTensor(NamedTuple):
+    name: str  # the Graph's value, where it has one
+    shape: Shape  # the upper bound
+    dtype: DType
+    layout: Layout
+    is_constant: bool  # bytes in the delegate, which only an operator that prepacks them can read
+    memory_object: int | None
+    number: int  # among the delegate's values
+
+
+class StatedSize(NamedTuple):
+    """A symbolic int."""
+
+    name: str
+
+
+class StatedCall(NamedTuple):
+    node: str
+    op: str
+    arguments: list[Any]  # in the order of the operator's schema: tensors, sizes, plain data and lists of them
+    results: list[Any]
+
+
+class StatedDelegate(NamedTuple):
+    place: str
+    inputs: list[Any]
+    calls: list[StatedCall]
+    outputs: list[Any]
+    stand_in: str | None  # the one node that stands for all of it, if its call does not fit it
+
+
+class StatedMethod(NamedTuple):
+    graph: Graph
+    delegates: list[StatedDelegate]
+    specs: Mapping[str, TensorSpec]  # of the tensors that instructions write, at their upper bounds
+
+
+def tensors_in(argument: Any) -> list[StatedTensor]:
+    if isinstance(argument, list):
+        return [tensor for item in argument for tensor in tensors_in(item)]
+    return [argument] if isinstance(argument, StatedTensor) else []

@@ -82,6 +82,15 @@ def test_the_stored_graph_of_version_1_opens_whole(tmp_path):
     assert_same_graph(vkviz.load(tmp_path / "again.json"), graph)
 
 
+def test_the_operators_of_version_1_keep_their_attributes_and_defaults():
+    """Stored graphs and dumps name them, and leave defaults out."""
+    for line in (DATA / "graphs" / "v1_operators.txt").read_text().splitlines():
+        kind, *stated = line.split("\t")
+        fields = dataclasses.fields(REGISTRY[kind])
+        now = {each.name + ("" if each.default is dataclasses.MISSING else f"={each.default}") for each in fields}
+        assert now >= set(stated), kind
+
+
 def test_saving_keeps_what_was_written_by_hand_and_one_edit_changes_one_line(tmp_path):
     graph = vkviz.load(BY_HAND)
     assert save_graph(graph, tmp_path / "a.json") == [tmp_path / "a.json"]
@@ -168,6 +177,7 @@ MISTAKES = [
     (constant(data=["1"]), "must be numbers"),
     (constant(data=[1, 2, 3], shape=[2]), "shape [3], not [2]"),
     (constant(data=[300], dtype="uint8"), "does not fit uint8"),
+    (constant(file="w" * 5000), "cannot open"),
     (constant(file="missing.npy"), "not beside the graph"),
     (constant(file="../w.npy"), "outside the graph's folder"),
     (constant(file="..\\w.npy"), "outside the graph's folder"),

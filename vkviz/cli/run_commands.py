@@ -40,7 +40,7 @@ def run(
     if output:
         check_writable(output, sources=[locate(file), *(options.inputs or ()), *([expect] if expect else [])])
     expected = read_tensors(expect) if expect else None
-    with options.open(file) as session:
+    with options.open(file, live=True) as session:
         options.go_to_last_call(session)
         outputs = session.outputs()
         usual = default_tolerance(session.plan)
@@ -118,7 +118,7 @@ def profile(
     """Time a whole call, and each dispatch on the device."""
     from vkviz.debug import profiling
 
-    with options.open(file) as session:
+    with options.open(file, live=True) as session:
         options.go_to_last_call(session)
         measured = profiling.profile(session)
     if trace:

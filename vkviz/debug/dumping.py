@@ -61,7 +61,15 @@ def as_run(session: "Session") -> Graph:
         each._replace(initial=Weight(each.initial.spec, partial(session.tensor, each.name))) for each in graph.states
     )
     precision = options.precision.dtype if options.precision else graph.precision
-    return dataclasses.replace(graph, inputs=tuple(inputs), states=tuple(states), formats=formats, precision=precision)
+    edited = {name: Weight.of(array) for name, array in options.edits.items() if name in graph.constants}
+    return dataclasses.replace(
+        graph,
+        inputs=tuple(inputs),
+        constants={**graph.constants, **edited},
+        states=tuple(states),
+        formats=formats,
+        precision=precision,
+    )
 
 
 def _shaping_values(session: "Session") -> dict[str, Array]:

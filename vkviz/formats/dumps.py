@@ -5,10 +5,9 @@ import dataclasses
 import shutil
 import tempfile
 import uuid
-from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from vkviz.formats.tensor_files import TensorFile, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
+from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
 
@@ -142,13 +142,13 @@ def _embedded(graph: Graph) -> dict[str, Any]:
 
 def read_dump(file: TensorFile, method: str | None) -> DumpedGraph:
     if "graph" not in file.header:
-        made_by = "an earlier vkviz, or by `vkviz run`" if file.is_dump else "something else than `vkviz dump`"
+        made_by = "`vkviz run` or an earlier vkviz" if file.is_dump else "another program"
         raise InputError(f"it holds tensors and no graph, as it was made by {made_by}; it can serve as --inputs")
     header = text.as_entry(dict(file.header), _Header)
     entry = text.as_graph_entry(header.graph)
     check_method(method, entry.method)
-    shaping = {name: contents.made(each).read() for name, each in header.shaping.items()}
-    arrays = ChainMap[str, Array](shaping, file.arrays)  # type: ignore[arg-type]
+    readers: dict[str, Callable[[], Array]] = {name: partial(file.arrays.__getitem__, name) for name in file.arrays}
+    arrays = LazyArrays(readers | {name: contents.made(each).read for name, each in header.shaping.items()})
     title = file.path.resolve().name
 
     def tensor(given: TensorEntry) -> Weight:

@@ -38,7 +38,7 @@ def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
             check_size(each.name, each.spec)
         for state in graph.states:
             check_size(state.name, state.initial.spec)
-    except InputError as error:
+    except (InputError, OSError) as error:
         raise InputError(f"cannot open {path}: {error}") from error
     except (ValueError, LookupError, RecursionError) as error:
         detail = str(error) if isinstance(error, ValueError) else "it refers to an entry that it does not have"

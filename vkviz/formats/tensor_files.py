@@ -16,6 +16,7 @@ from vkviz.formats import containers
 from vkviz.formats.containers import FOLDER_INDEX, VERSION_KEY, Opened, Tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.weights import LazyArrays
 
 DUMP_VERSION = 2
 DUMP_SUFFIXES = (".npz", ".safetensors")
@@ -25,27 +26,6 @@ _OPENERS: dict[str, Callable[[Path], Opened]] = {
     ".safetensors": containers.open_safetensors,
 }
 _WRITERS = {".npz": containers.write_npz, ".safetensors": containers.write_safetensors}
-
-
-class _Arrays(Mapping[str, Array]):
-    """Each is read when it is asked for, and not kept, so the file may be larger than memory."""
-
-    def __init__(self, path: Path, readers: Mapping[str, Callable[[], Array]]) -> None:
-        self._path, self._readers = path, readers
-
-    def __getitem__(self, name: str) -> Array:
-        read = self._readers[name]
-        with _reading(self._path):
-            return read()
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
 
 
 class TensorFile(NamedTuple):
@@ -66,7 +46,7 @@ def read_tensors(path: Path) -> TensorFile:
         header = json.loads(text) if containers.is_dump_header(text) else {}
         if header:
             check_version(path, "dump", msgspec.convert(header[VERSION_KEY], int), DUMP_VERSION)
-    return TensorFile(path, _Arrays(path, readers), header)
+    return TensorFile(path, LazyArrays({name: _reading(path)(read) for name, read in readers.items()}), header)
 
 
 def check_version(path: Path | str, kind: str, version: int, newest: int) -> None:

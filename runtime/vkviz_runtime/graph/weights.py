@@ -3,7 +3,7 @@
 import mmap
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,25 @@ class Weight:
     @classmethod
     def zeros(cls, spec: TensorSpec) -> "Weight":
         return cls(spec, lambda: np.zeros(spec.shape, spec.dtype))
+
+
+class LazyArrays(Mapping[str, Array]):
+    """Each is read when it is asked for, and not kept, so together they may be larger than memory."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], Array]]) -> None:
+        self._readers = readers
+
+    def __getitem__(self, name: str) -> Array:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
 
 
 class HeldFile:

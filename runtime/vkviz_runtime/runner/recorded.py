@@ -1,6 +1,7 @@
 """Serve the tensors of a call that was made elsewhere. Nothing is computed, so no device is needed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Graph, Input
 from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
@@ -22,7 +24,7 @@ class RecordedRunner(Runner):
         self._arrays = arrays
         others = {**graph.aliases, **{port.name: port.value for port in graph.outputs}}
         self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
-        self.inputs = _Inputs(self, graph)
+        self.inputs = LazyArrays({port.name: partial(self._input, port) for port in graph.inputs})
         # To plan with. An input that was not recorded has its shape and no content, and `inputs` refuses it.
         self.planning_inputs = {port.name: self._for_planning(port) for port in graph.inputs}
         self._first_plan: Plan | None = None
@@ -34,6 +36,8 @@ class RecordedRunner(Runner):
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         if inputs is not self.inputs and not all(self._is_recorded(port, inputs) for port in self.graph.inputs):
             raise self._needs_device("other inputs or sizes")
+        if plan.options.edits:
+            raise self._needs_device("an edit")
         first = self._first_plan = self._first_plan or plan
         shared = first.places.keys() & plan.places.keys()
         if any(first.places[name].tensor != plan.places[name].tensor for name in shared):
@@ -49,6 +53,9 @@ class RecordedRunner(Runner):
 
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         return {name: self.recorded(name) if self.holds(name) else self._known(name) for name in names}
+
+    def _varying(self, position: int) -> list[str]:
+        return list(filter(self.holds, super()._varying(position)))
 
     def recorded(self, name: str) -> Array:
         if not self.holds(name):
@@ -88,6 +95,9 @@ class RecordedRunner(Runner):
             return np.array(self._on_host(name))
         return self.recorded(name)
 
+    def _input(self, port: Input) -> Array:
+        return convert(self.recorded(port.name), port.spec.dtype, port.name)
+
     def _for_planning(self, port: Input) -> Array:
         if self.holds(port.name) or port.name in shaping_inputs(self.graph):
             return self.inputs[port.name]
@@ -99,22 +109,3 @@ class RecordedRunner(Runner):
 
     def _needs_device(self, wish: str) -> InputError:
         return InputError(f"{self.title} holds one call, as it ran; for {wish}, choose a device")
-
-
-class _Inputs(Mapping[str, Array]):
-    def __init__(self, runner: RecordedRunner, graph: Graph) -> None:
-        self._runner = runner
-        self._types = {port.name: port.spec.dtype for port in graph.inputs}
-
-    def __getitem__(self, name: str) -> Array:
-        dtype = self._types[name]
-        return convert(self._runner.recorded(name), dtype, name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._types
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._types)
-
-    def __len__(self) -> int:
-        return len(self._types)

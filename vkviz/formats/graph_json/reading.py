@@ -33,18 +33,7 @@ from vkviz.formats.graph_json.entries import (
 )
 from vkviz.formats.ordering import in_running_order
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import (
-    Dim,
-    Format,
-    Graph,
-    Input,
-    Node,
-    Output,
-    Size,
-    State,
-    UserShader,
-    Weight,
-)
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
 from vkviz_runtime.graph.types import TensorSpec
 
 Item = TypeVar("Item")
@@ -103,21 +92,21 @@ class _Reader:
         everywhere = entry.storage or entry.packing
         formats = {name: self._format(each) for name, each in (self.values if everywhere else described).items()}
         return Graph(
-            tuple(inputs),
-            in_running_order(nodes),
-            self._outputs(nodes, states),
-            constants,
-            tuple(states),
-            formats,
-            tuple(self.dims.values()),
-            frozenset(name for name, each in described.items() if each.symbolic),
-            frozenset(name for name, each in described.items() if each.static),
-            {alias: name for name, each in described.items() for alias in each.aliases},
-            path,
-            entry.method,
-            (entry.method,) if entry.method else (),
-            PRECISIONS[entry.precision] if entry.precision else None,
-            entry.note,
+            inputs=tuple(inputs),
+            nodes=in_running_order(nodes),
+            outputs=self._outputs(nodes, states),
+            constants=constants,
+            states=tuple(states),
+            formats=formats,
+            dims=tuple(self.dims.values()),
+            symbolic=frozenset(name for name, each in described.items() if each.symbolic),
+            static_values=frozenset(name for name, each in described.items() if each.static),
+            aliases={alias: name for name, each in described.items() for alias in each.aliases},
+            path=path,
+            method=entry.method,
+            methods=(entry.method,) if entry.method else (),
+            precision=PRECISIONS[entry.precision] if entry.precision else None,
+            note=entry.note,
         )
 
     def _define(self, name: str, described: FormatEntry | None) -> str:
@@ -162,9 +151,9 @@ class _Reader:
         """For each node, one more than the highest n of any `node:n` that is read."""
         entry = self.entry
         outputs = (each if isinstance(each, str) else each.value for each in entry.outputs or ())
-        read = [*outputs, *(each.update for each in entry.states)]
+        read: list[object] = [*outputs, *(each.update for each in entry.states)]
         for node in entry.nodes:
-            read += node.inputs  # type: ignore[arg-type]
+            read += node.inputs
             if node.attributes:
                 read += _texts(node.attributes.values())
         counts: dict[str, int] = {}
@@ -226,7 +215,7 @@ class _Reader:
             entry = OutputEntry(value=entry) if isinstance(entry, str) else entry
             name = entry.name or f"output_{len(outputs)}"
             self._check_defined([entry.value])
-            if name in outputs or (name in self.values and name != entry.value):
+            if name in outputs or (entry.name in self.values and name != entry.value):
                 raise InputError(f"another value is named {name} too")
             outputs[name] = Output(name, entry.value, entry.dtype)
 

@@ -31,7 +31,7 @@ _DEFAULT_NAMES = """
     hardsigmoid hardswish hardtanh index index_select le leaky_relu logical_and logical_or lt
     neg ones ones_like permute pixel_shuffle relu relu6 repeat repeat_interleave round rsqrt
     select sigmoid sin slice sqrt tan tanh upsample_bilinear2d upsample_nearest2d view where zeros zeros_like
-    reshape squeeze unsqueeze transpose
+    prepack reshape squeeze unsqueeze transpose
 """
 _DEFAULT_RULE = frozenset(_DEFAULT_NAMES.split())  # ATen's names, or vkviz's own kinds
 _ROW_WORKERS = _ROWS = 4
@@ -106,6 +106,9 @@ def _by_family(call: Call) -> list[Geometry] | None:
     if family := _FAMILIES.get(str(node.kind)):
         return family(call)
     name = AtenName.parse(node.op).name
+    if name == "clone":  # from a texture to a buffer, it goes by the texture
+        x = call.operands[0]
+        return [default_geometry(name, x if x and x.layout.is_texture and not out.layout.is_texture else out)]
     if node.kind in _BINARY:
         return [default_geometry(f"binary_{node.kind.partition('_')[0]}", out)]
     is_default = not _DEFAULT_RULE.isdisjoint((name, name.removesuffix("_copy"), node.kind))

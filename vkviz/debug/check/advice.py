@@ -17,7 +17,7 @@ def blocklist_advice(op: str) -> str:
     """How to keep an operator, spelled as in a Vulkan delegate, on the CPU."""
     entries = _MADE_FROM.get(op, (op,))
     if not all(map(_EDGE_OPERATOR.fullmatch, entries)):  # a fused pattern is delegated before the blocklist is read
-        return 'keep its module on the CPU: export with VulkanPartitioner(nn_module_blocklist=["NAME"]).'
+        return 'keep its module on the CPU: export with VulkanPartitioner(nn_module_blocklist=["ClassName"]).'
     listed = ", ".join(f"exir_ops.edge.{entry}" for entry in entries)
     return (
         f"keep it on the CPU: export with VulkanPartitioner(operator_blocklist=[{listed}]), "

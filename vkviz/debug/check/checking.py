@@ -7,6 +7,7 @@ from vkviz.debug.check.advice import blocklist_advice
 from vkviz.debug.check.delegates import delegate_findings
 from vkviz.debug.check.device import device_findings
 from vkviz.debug.check.executorch import call_findings
+from vkviz.debug.check.executorch.cpu import missing_kernels
 from vkviz.debug.check.subject import Stored, Subject, subject_of
 from vkviz.debug.check.targets import Target
 from vkviz.debug.check.weights import UNKNOWN_PACKING
@@ -40,11 +41,14 @@ def check(
 
 
 def _in_executorch(subject: Subject) -> Iterator[Finding]:
+    if subject.stated is None:
+        return
+    yield from missing_kernels(subject.graph)
     for delegate in subject.delegates:
         yield from delegate_findings(delegate, subject.graph)
         for stated in delegate.calls:
             yield from call_findings(stated, subject)
-    for call in Stored(subject, _AS_THE_FILE_HAS_IT).calls() if subject.stated else ():
+    for call in Stored(subject, _AS_THE_FILE_HAS_IT).calls():
         if reason := _refusal(call):
             message, node = f"{VERSION} cannot run it: {reason}.", call.node
             yield Finding(Kind.UNSUPPORTED, Severity.ERROR, node.name, node.op, message, blocklist_advice(node.op))
@@ -100,7 +104,7 @@ def coverage(
     elif not subject.stated:
         left_out.append("ExecuTorch's known faults, which take a .pte as it was exported")
     if subject.stated and any(node.place == CPU for node in graph.nodes):
-        left_out.append("the operators that run on the CPU")
+        left_out.append("what CPU kernels do with their arguments")
     if target:
         covered.append(f"tensors and ExecuTorch's work groups against {target.name}, {_sizes(graph, shapes)}")
         left_out += _not_held_against(target, Stored(subject, options, shapes))

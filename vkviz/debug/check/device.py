@@ -132,7 +132,8 @@ class _Judge:
             (blamed, tensor), others = users[0], len(users) - 1
             message = (
                 f"{tensor.name} is {tensor.stored}, which needs {' and '.join(lacking)}, and "
-                f"{self.target.name} does not guarantee that." + (f" So do {others} more tensor(s)." if others else "")
+                f"{self.target.name} does not guarantee that."
+                + (f" {others} more tensor(s) need it too." if others else "")
             )
             severity, advice = Severity.ERROR, "textures or float32, which need neither feature."
             if features is _BYTE_FEATURES:

@@ -1,23 +1,19 @@
-"""What ExecuTorch 1.4.1's Vulkan runtime refuses or gets wrong, call by call. Another version needs its own tables."""
+"""What ExecuTorch 1.4.1 refuses or gets wrong, call by call. Another version needs tables of its own."""
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.advice import blocklist_advice
-from vkviz.debug.check.executorch import arguments, resizing, shaders
+from vkviz.debug.check.executorch import arguments, resizing, shaders, windows
 from vkviz.debug.check.executorch.faults import MALFORMED
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.findings import Finding
 from vkviz.formats.pte.stated import StatedCall
 
+_TABLES = (arguments.RULES, windows.RULES, resizing.RULES)
+
 
 def call_findings(call: StatedCall, subject: Subject) -> Iterator[Finding]:
     try:
-        faults = [*shaders.faults(call)] or [
-            *arguments.RULES.faults(call, subject),
-            *resizing.RULES.faults(call, subject),
-        ]
-    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError):
+        faults = [*shaders.faults(call)] or [fault for table in _TABLES for fault in table.faults(call, subject)]
+    except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError):  # rules unpack by the schema
         faults = [MALFORMED]
-    for fault in faults:
-        advice = fault.advice or blocklist_advice(call.op)
-        yield Finding(fault.kind, fault.severity, call.node, call.op, fault.message, advice)
+    return (fault.finding(call.node, call.op) for fault in faults)

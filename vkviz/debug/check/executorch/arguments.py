@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.shaders import ARITHMETIC, CONVOLUTIONS, ORDERINGS, aten
+from vkviz.debug.check.executorch.faults import ANY_OPERATOR, Fault, Rules, aborts, caution, wrong
+from vkviz.debug.check.executorch.shaders import ARITHMETIC, CONVOLUTIONS, ORDERINGS, REDUCTIONS, aten
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.findings import Kind
 from vkviz.formats.pte.stated import StatedCall, StatedSize, tensors_in
 from vkviz_runtime.graph import DType
-from vkviz_runtime.graph.packing import LANES
 
 RULES = Rules()
 
@@ -22,7 +21,11 @@ _WEIGHTS: dict[str, dict[int, str]] = {
     "aten.embedding.default": {0: "table"},
     "et_vk.rms_norm.default": {1: "weight"},
 }
-_POOLS = aten("avg_pool2d max_pool2d max_pool2d_with_indices")
+_READ_AS_INTEGERS = {
+    **dict.fromkeys(CONVOLUTIONS, (8,)),
+    **dict.fromkeys(("add", "sub", "mul", "floordiv"), (0, 1)),
+    "sdpa_with_kv_cache.default": (5,),
+}
 
 
 def is_symbolic(argument: Any) -> bool:
@@ -106,7 +109,7 @@ def _batch_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
 def _gather(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, dim = call.arguments[:2]
     if dim < 0:
-        yield wrong(f"it does not wrap the dim {dim}", f"dim={dim + len(x.shape)} in the model.")
+        yield wrong(f"it does not wrap the dim {dim:.0f}", f"dim={dim + len(x.shape):.0f} in the model.")
 
 
 @RULES.about(*aten("argmax argmin"))
@@ -116,57 +119,43 @@ def _position(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield aborts(f"it runs only over the last dim of a buffer, and this is dim {dim} of a {x.layout.storage}")
 
 
-@RULES.about(*_POOLS)
-def _pool(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    names = ("kernel size", "stride", "padding", "dilation")[: 3 if call.op.startswith("aten.avg") else 4]
-    yield from _pairs(dict(zip(names, call.arguments[1:], strict=False)))
+@RULES.about(*REDUCTIONS)
+def _reduction(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, dims = call.arguments[:2]
+    if dims == () or (dims is None and len(x.shape) != 1):
+        yield aborts("it needs to be told which dims to run over", "naming the dims in the model.")
 
 
-def _pairs(named: dict[str, Any]) -> Iterator[Fault]:
-    for name, sizes in named.items():
-        if is_symbolic(sizes):
-            yield aborts(f"its {name} must be fixed, and follows a dynamic size")
-        elif len(sizes) != 2:
-            yield aborts(
-                f"its {name} must be two numbers, and is {list(sizes)}", f"a {name} for each dim in the model."
-            )
+@RULES.about(*ARITHMETIC, *ORDERINGS, *aten("eq.Tensor permute permute_copy"))
+def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    (out,) = call.results
+    for x in tensors_in(call.arguments):
+        if not x.is_constant and x.layout != out.layout:
+            yield aborts(f"it takes only its result's layout, ({out.layout}), and {x.name} is ({x.layout})")
 
 
-@RULES.about(*CONVOLUTIONS)
-def _convolution(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    x, weight, _bias, stride, padding, dilation, transposed, _more, groups = call.arguments[:9]
-    given, taken, *kernel = weight.shape
-    is_depthwise = not transposed and given == groups and taken == 1
-    if len(kernel) == 1:
-        if x.layout.packing.axis == 1 and kernel == [1]:
-            if groups != 1:
-                yield aborts("a 1D convolution of size 1 cannot have groups")
-            elif (*stride, *padding) != (1, 0):
-                yield wrong("a 1D convolution of size 1 ignores its stride and padding")
-        return
-    if len(kernel) != 2:
-        return
-    yield from _pairs({"stride": stride, "padding": padding, "dilation": dilation})
-    if transposed and max(dilation) > 1:
-        yield aborts("a transposed convolution cannot be dilated")
-    elif is_depthwise:
-        if kernel not in ([3, 3], [5, 5]) and tuple(stride) != tuple(dilation):
-            yield aborts("a depthwise convolution whose stride is not its dilation has shaders for 3x3 and 5x5 only")
-    elif groups > 1 and (transposed or kernel == [1, 1]):
-        yield wrong(f"a {'transposed' if transposed else '1x1'} convolution ignores its {groups} groups")
-    elif groups > 1 and (taken % LANES or given // groups % LANES):
+@RULES.about("sdpa_with_kv_cache.default", "llama.custom_sdpa.default")
+def _cached_attention(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    query, *_operands, mask, dropout, is_causal, scale = call.arguments
+    if query.shape[:-3] not in ((), (1,)) or mask or dropout or is_causal is False or scale is not None:
+        yield aborts("it takes only causal attention on a batch of 1, with no mask, dropout or scale")
+    caches = {tensor.name for tensor in tensors_in(call.arguments[3:5]) if tensor.is_constant}
+    if any(state.update in caches and state.initial.read().any() for state in subject.graph.states):
         yield wrong(
-            f"a group must take and give multiples of 4 channels, and these take {taken} and give {given // groups}"
+            "the caches' content in the file is never uploaded", "filling the caches by a call, from position 0."
         )
 
 
-@RULES.about(*aten("upsample_nearest2d.vec upsample_bilinear2d.vec"))
-def _upsample(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    x, size, *_align, scales = call.arguments
-    if is_symbolic(size):
-        yield aborts("its output size must be fixed, and follows a dynamic size", "scale_factor in place of size.")
-    elif scales and any(each * scale % 1 for each, scale in zip(x.shape[-2:], scales, strict=True)):
-        yield aborts(f"{list(x.shape[-2:])} scaled by {list(scales)} is not whole", "size in place of scale_factor.")
+@RULES.about(ANY_OPERATOR)
+def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    """The exporter stores equal numbers once, so a 1 arrives as 1.0 if an earlier call has that."""
+    beside_sizes = [item for each in call.arguments if isinstance(each, list) and is_symbolic(each) for item in each]
+    if call.op == "aten.slice_copy.Tensor" and is_symbolic(call.arguments[2]):
+        beside_sizes.append(call.arguments[4])
+    strict = [call.arguments[position] for position in _READ_AS_INTEGERS.get(call.op, ())]
+    for number in dict.fromkeys(each for each in (*beside_sizes, *strict) if isinstance(each, float)):
+        reason = f"it needs the integer {number:.0f}, and the exporter wrote the {number} of an earlier call"
+        yield aborts(reason, f"writing that earlier {number} as {number:.0f} in the model.", when="on it")
 
 
 @RULES.about("aten.constant_pad_nd.default")

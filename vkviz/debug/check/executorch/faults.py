@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from vkviz.debug.check.advice import blocklist_advice
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.executorch_geometry import VERSION
-from vkviz.debug.findings import Kind, Severity
+from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.formats.pte.stated import StatedCall
 
 
@@ -15,6 +16,9 @@ class Fault(NamedTuple):
     severity: Severity
     message: str
     advice: str = ""  # by default, to keep the operator on the CPU
+
+    def finding(self, node: str, op: str) -> Finding:
+        return Finding(self.kind, self.severity, node, op, self.message, self.advice or blocklist_advice(op))
 
 
 MALFORMED = Fault(
@@ -35,6 +39,8 @@ def caution(reason: str, advice: str = "", kind: Kind = Kind.WRONG_VALUES) -> Fa
     return Fault(kind, Severity.WARNING, f"In {VERSION}, {reason}.", advice)
 
 
+ANY_OPERATOR = "*"
+
 Rule = Callable[[StatedCall, Subject], Iterator[Fault]]
 
 
@@ -51,5 +57,5 @@ class Rules:
         return register
 
     def faults(self, call: StatedCall, subject: Subject) -> Iterator[Fault]:
-        for rule in self._by_operator.get(call.op, ()):
+        for rule in (*self._by_operator[ANY_OPERATOR], *self._by_operator.get(call.op, ())):
             yield from rule(call, subject)

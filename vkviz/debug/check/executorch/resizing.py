@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from vkviz.debug.check.executorch.arguments import is_blit, is_symbolic
 from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, wrong
 from vkviz.debug.check.executorch.shaders import aten
+from vkviz.debug.check.executorch.windows import UPSAMPLINGS
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.executorch_geometry import CHANNELS, VERSION
 from vkviz.debug.findings import Kind, Severity
@@ -18,10 +19,10 @@ _RESIZED = "at any size but the largest"
 
 def _keeps_its_bound(call: StatedCall, subject: Subject, which: str = "this operator") -> Iterator[Fault]:
     for out in call.results:
-        if smaller := subject.shapes_of(out.name) - {out.shape} if subject.varying_dims(out.name) else None:
+        if len(shapes := subject.shapes_of(out.name)) > 1:
             message = (
                 f"{VERSION} never resizes {which}: its result stays {list(out.shape)} where it should be, say, "
-                f"{list(min(smaller))}. The model is wrong {_RESIZED}."
+                f"{list(min(shapes))}. The model is wrong {_RESIZED}."
             )
             yield Fault(Kind.WRONG_SHAPE, Severity.ERROR, message)
             return
@@ -63,20 +64,22 @@ def _permute(call: StatedCall, subject: Subject) -> Iterator[Fault]:
 @RULES.about("aten.slice_copy.Tensor")
 def _slice(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, dim, _start, end, _step = call.arguments
-    if isinstance(end, int) and end != _TO_THE_END and subject.varying_dims(x.name):
-        shortest = min(shape[dim] for shape in subject.shapes_of(x.name))
+    if isinstance(end, int | float) and end < _TO_THE_END and subject.varying_dims(x.name):
+        shortest = min(shape[int(dim)] for shape in subject.shapes_of(x.name))
         if end > shortest:
-            message = f"{VERSION} wraps the end {end} around a dim of {shortest} when it resizes, where it should stop."
+            message = (
+                f"{VERSION} wraps the end {end:.0f} around a dim of {shortest} when it resizes, where it should stop."
+            )
             yield Fault(Kind.WRONG_SHAPE, Severity.ERROR, message, "leaving the end of the slice open.")
 
 
 @RULES.about("aten.native_group_norm.default")
-def _group_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
-    if 0 in subject.varying_dims(call.arguments[0].name):
+def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if is_symbolic(call.arguments[3]):
         yield wrong("after the batch has grown, it computes statistics for only as many as the call before had")
 
 
-@RULES.about(*aten("upsample_nearest2d.vec upsample_bilinear2d.vec"))
+@RULES.about(*UPSAMPLINGS)
 def _upsample(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, size, *aligned, _scales = call.arguments
     if (size or any(aligned)) and not is_symbolic(size) and subject.varying_dims(x.name) & {2, 3}:

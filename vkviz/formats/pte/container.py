@@ -15,6 +15,8 @@ from vkviz_runtime.graph.weights import MappedFile
 
 PROGRAM_MAGIC = b"ET12"
 BUNDLE_MAGIC = b"BP08"
+SEGMENTS_MAGIC = b"eh00"
+BLOB_MAGIC = b"VH00"
 _DATA_MAGIC = b"FT01"
 
 _SCALAR_TYPES = {
@@ -58,7 +60,7 @@ def whole(file: MappedFile) -> Bytes:
 
 
 class Container:
-    def __init__(self, file: MappedFile) -> None:
+    def __init__(self, file: MappedFile, *, lossless: bool = False) -> None:
         self.file = file
         data = whole(file)
         self.bundle = decode(schema.Bundle, file.bytes, data.span) if data.has(BUNDLE_MAGIC) else None
@@ -66,10 +68,11 @@ class Container:
             data = Bytes(file, self.bundle.program)
         if not data.has(PROGRAM_MAGIC):
             raise InputError(f"it is not an ExecuTorch program: bytes 4 to 7 are not {PROGRAM_MAGIC.decode()}")
-        self.program = decode(schema.Program, file.bytes, data.span)
-        base = data.numbers("<Q", 24)[0] if data.has(b"eh00", at=8) else data.span.size
+        self.data = data
+        self.program = decode(schema.Program, file.bytes, data.span, lossless=lossless)
+        base = data.numbers("<Q", 24)[0] if data.has(SEGMENTS_MAGIC, at=8) else data.span.size
         self.segments = _segments(data, base, self.program.segments)
-        self._named = {entry.key: self.segments[entry.segment] for entry in self.program.named_data}
+        self.named = {entry.key: self.segments[entry.segment] for entry in self.program.named_data}
 
     def in_pool(self, pool: schema.Pool, index: int) -> Bytes:
         return self.segments[pool.segment].rest(pool.offsets[index])
@@ -85,19 +88,29 @@ class Container:
             return self.segments[place.index]
         return Bytes(self.file, self.program.inline_blobs[place.index].data)
 
+    def vulkan_blob(self, place: schema.BlobPlace) -> tuple[Bytes, Bytes]:
+        """A Vulkan delegate's graph, and the data of its constants that have no key."""
+        blob = self.blob(place)
+        if not blob.has(BLOB_MAGIC):
+            return blob, blob.part(0, 0)
+        graph_start, graph_size, data_start, data_size = blob.numbers("<IIIQ", 10)
+        return blob.part(graph_start, graph_size), blob.rest(data_start if data_size else 0)
+
+    def named_bytes(self, key: str) -> Bytes:
+        """From the program or a .ptd beside it."""
+        if data := self.named.get(key) or self.beside.get(key):
+            return data
+        path = self.file.path
+        raise InputError(f"{path.name} keeps its weights in a .ptd file, and none in {path.parent} holds {key!r}")
+
     def named_weight(self, key: str, stored: StoredType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
-        """From the program or a .ptd beside it. A missing one fails only when read, so the graph still opens."""
-        if data := self._named.get(key) or self._beside.get(key):
-            return data.weight(stored, shape, dim_order)
-
-        def missing() -> memoryview:
-            path = self.file.path
-            raise InputError(f"{path.name} keeps its weights in a .ptd file, and none in {path.parent} holds {key!r}")
-
-        return stored_weight(missing, None, stored, shape)
+        """A missing one fails only when read, so the graph still opens."""
+        if key in self.named or key in self.beside:
+            return self.named_bytes(key).weight(stored, shape, dim_order)
+        return stored_weight(lambda: self.named_bytes(key).view(), None, stored, shape)
 
     @cached_property
-    def _beside(self) -> dict[str, Bytes]:
+    def beside(self) -> dict[str, Bytes]:
         """A .pte does not name its .ptd. One of the same name is taken alone; other files must not disagree."""
         path = self.file.path
         candidates = sorted(each for each in path.parent.iterdir() if each.suffix.lower() == ".ptd")

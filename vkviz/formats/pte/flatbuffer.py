@@ -1,4 +1,4 @@
-"""Decode a flatbuffer into dataclasses, whose fields in order are the schema."""
+"""Decode and encode flatbuffers as dataclasses, whose fields in order are the schema."""
 
 import dataclasses
 import struct
@@ -7,6 +7,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
+import numpy as np
+from flatbuffers import Builder, number_types
 from flatbuffers.table import Table
 
 # The annotation is the `struct` code of the stored number.
@@ -19,7 +21,23 @@ U64 = Annotated[int, "Q"]
 F64 = Annotated[float, "d"]
 Flag = Annotated[bool, "?"]
 
+_NUMBER_TYPES = {
+    "b": number_types.Int8Flags,
+    "B": number_types.Uint8Flags,
+    "i": number_types.Int32Flags,
+    "I": number_types.Uint32Flags,
+    "q": number_types.Int64Flags,
+    "Q": number_types.Uint64Flags,
+    "d": number_types.Float64Flags,
+    "?": number_types.BoolFlags,
+}
+_FIRST_SLOT = 4  # a vtable begins with its own size and its table's
+
 Root = TypeVar("Root")
+
+
+class UnknownFieldError(ValueError):
+    """A table holds more than its schema, so encoding it again would lose something."""
 
 
 class Span(NamedTuple):
@@ -37,9 +55,9 @@ class Span(NamedTuple):
         return self.part(start, max(self.size - start, 0))
 
 
-def decode(schema: type[Root], file: memoryview, span: Span) -> Root:
-    """Raises ValueError if the bytes are not a whole flatbuffer."""
-    decoder = _Decoder(file, span)
+def decode(schema: type[Root], file: memoryview, span: Span, *, lossless: bool = False) -> Root:
+    """Raises ValueError if the bytes are not a whole flatbuffer or, with `lossless`, hold an unknown field."""
+    decoder = _Decoder(file, span, lossless)
     try:
         root: Root = decoder.table(schema, decoder.follow(0))
     except (struct.error, TypeError) as error:
@@ -47,9 +65,17 @@ def decode(schema: type[Root], file: memoryview, span: Span) -> Root:
     return root
 
 
+def encode(root: object, magic: bytes, file: memoryview) -> bytearray:
+    """`file` is what the Spans in it refer to."""
+    encoder = _Encoder(file)
+    encoder.builder.Finish(encoder.table(root), magic)
+    return bytearray(encoder.builder.Output())
+
+
 class _Decoder:
-    def __init__(self, file: memoryview, span: Span) -> None:
+    def __init__(self, file: memoryview, span: Span, lossless: bool) -> None:
         self.span = span
+        self.lossless = lossless
         self.data = file[span.start : span.start + span.size]
         # Tables can share children, so a small file could otherwise unfold without end.
         self.items_left = span.size
@@ -60,9 +86,14 @@ class _Decoder:
     def table(self, schema: Any, position: int) -> Any:
         table = Table(self.data, position)
         found = {}
-        for name, slot, read in _fields(schema):
+        for name, slot, read, _, _ in _fields(schema):
             if offset := table.Offset(slot):
                 found[name] = read(self, table, slot, position + offset)
+        if self.lossless:
+            vtable = position - struct.unpack_from("<i", self.data, position)[0]
+            for slot in range(_end_of_slots(schema), struct.unpack_from("<H", self.data, vtable)[0], 2):
+                if table.Offset(slot):
+                    raise UnknownFieldError(f"field {_id_of(slot)} of a {schema.__name__}")
         return schema(**found)
 
     def vector(self, position: int) -> tuple[int, int]:
@@ -98,22 +129,77 @@ class _Decoder:
         return self.table(members[tag - 1], self.follow(position))
 
 
+class _Encoder:
+    def __init__(self, file: memoryview) -> None:
+        self.file = file
+        self.builder = Builder()
+
+    def table(self, table: Any) -> int:
+        builder, schema = self.builder, table.__class__
+        present = [(each, value) for each in _fields(schema) if (value := getattr(table, each.name)) is not None]
+        # Empty lists are written too: ExecuTorch takes a missing one for damage.
+        children = {each.name: self.child(each, value) for each, value in present if not isinstance(value, int | float)}
+        builder.StartObject(_id_of(_end_of_slots(schema)))
+        for (name, slot, _, members, default), value in present:
+            if name not in children:
+                unwritten = None if isinstance(value, float) else default  # -0.0 equals the default
+                builder.PrependSlot(_NUMBER_TYPES[get_args(members[0])[1]], _id_of(slot), value, unwritten)
+                continue
+            builder.PrependUOffsetTRelativeSlot(_id_of(slot), children[name], 0)
+            if len(members) > 1:
+                builder.PrependUint8Slot(_id_of(slot) - 1, members.index(type(value)) + 1, 0)
+        return int(builder.EndObject())
+
+    def child(self, field: "_Field", value: Any) -> Any:
+        builder = self.builder
+        if isinstance(value, str):
+            return builder.CreateSharedString(value)
+        if isinstance(value, Span):
+            return builder.CreateByteVector(bytes(self.file[value.start : value.start + value.size]))
+        if not isinstance(value, tuple):
+            return self.table(value)
+        item = get_args(field.members[0])[0]
+        if get_origin(item) is Annotated:
+            return builder.CreateNumpyVector(np.array(value, get_args(item)[1]))
+        tables = [self.table(each) for each in value]
+        builder.StartVector(4, len(tables), 4)
+        for table in reversed(tables):
+            builder.PrependUOffsetTRelative(table)
+        return builder.EndVector()
+
+
 _Read = Callable[[_Decoder, Table, int, int], Any]
 
 
+class _Field(NamedTuple):
+    name: str
+    slot: int  # its place in the vtable
+    read: _Read
+    members: tuple[Any, ...]  # its type, or a union's types
+    default: Any
+
+
 @cache
-def _fields(schema: Any) -> list[tuple[str, int, _Read]]:
-    """Each field's name, its place in the vtable, and how to read it."""
+def _fields(schema: Any) -> list[_Field]:
     hints = get_type_hints(schema, include_extras=True)
     fields = []
-    slot = 4
+    slot = _FIRST_SLOT
     for field in dataclasses.fields(schema):
         members = _members(hints[field.name])
         if len(members) > 1:
             slot += 2  # a union's tag takes the slot before its table
-        fields.append((field.name, slot, _reader(members)))
+        fields.append(_Field(field.name, slot, _reader(members), members, field.default))
         slot += 2
     return fields
+
+
+@cache
+def _end_of_slots(schema: Any) -> int:
+    return max((field.slot + 2 for field in _fields(schema)), default=_FIRST_SLOT)
+
+
+def _id_of(slot: int) -> int:
+    return (slot - _FIRST_SLOT) // 2
 
 
 def _members(hint: Any) -> tuple[Any, ...]:

@@ -88,6 +88,12 @@ class Tensor:
     dynamism: I8 = 0
     extras: TensorExtras | None = None
 
+    @property
+    def address(self) -> tuple[int, int, int] | None:
+        """Where the memory plan puts it, if it has any elements."""
+        place = self.allocation
+        return (place.arena, place.offset_high, place.offset_low) if place and 0 not in self.sizes else None
+
 
 @dataclass
 class IntegerList:

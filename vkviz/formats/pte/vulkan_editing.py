@@ -1,0 +1,86 @@
+"""Edit the graph of a Vulkan delegate. Its values keep their indices."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from vkviz.formats.pte import schema
+from vkviz.formats.pte.wiring import PREPACK, referenced, unlisted
+from vkviz_runtime.graph import Shape
+
+OWN_MEMORY = NO_CONSTANT = -1
+FLOAT32 = 5
+_FLOAT16 = 4
+_SCALAR_TYPES = {0: 11, 1: 0, 2: 1, 3: 3, FLOAT32: 6, 6: 7, 7: 4}  # a delegate's number for a type -> the method's
+_BOUNDED = 1
+
+
+def carrier(tensor: schema.VulkanTensor) -> schema.Tensor:
+    """A tensor for the method, through which this one can be copied in or out."""
+    order = tuple(range(len(tensor.dims)))
+    return schema.Tensor(_SCALAR_TYPES[_staging_type(tensor)], 0, tensor.dims, order, dynamism=_BOUNDED)
+
+
+def _staging_type(tensor: schema.VulkanTensor) -> int:
+    return FLOAT32 if tensor.data_type == _FLOAT16 else tensor.data_type
+
+
+class VulkanEditor:
+    def __init__(self, graph: schema.VulkanGraph, positions: Iterable[int]) -> None:
+        """`positions` are those of the calls to keep."""
+        self._graph = graph
+        self._values = list(graph.values)
+        self._positions = set(positions)
+        self._makers = {index: at for at, call in enumerate(graph.calls) for index in self._results(call)}
+        self._fixed: set[int] = set()
+        self.used: set[int] = set()
+
+    @property
+    def calls(self) -> list[schema.VulkanCall]:
+        return [self._graph.calls[at] for at in sorted(self._positions)]
+
+    def has(self, index: int) -> bool:
+        """Whether a value is still to be had. A weight's upload is kept for whoever reads it."""
+        at = self._makers.get(index)
+        return at is None or at in self._positions or self._graph.calls[at].operator == PREPACK
+
+    def use(self, outputs: Collection[int]) -> None:
+        def arguments() -> set[int]:
+            return referenced(self._values, [*outputs, *(index for call in self.calls for index in call.args)])
+
+        self._positions.update(self._makers[index] for index in arguments() & self._makers.keys() if self.has(index))
+        self.used = arguments()
+
+    def expose(self, index: int, *, is_new: bool, own_memory: bool) -> None:
+        """Make a tensor fit to be an input or an output. A new one is copied through its `carrier`."""
+        tensor = self._values[index].content
+        assert isinstance(tensor, schema.VulkanTensor)
+        tensor = replace(tensor, staging_type=_staging_type(tensor)) if is_new else tensor
+        self._values[index] = schema.VulkanValue(replace(tensor, memory_object=OWN_MEMORY) if own_memory else tensor)
+
+    def fix(self, index: int, number: int) -> None:
+        self._values[index] = schema.VulkanValue(schema.SymbolicInteger(number))
+        self._fixed.add(index)
+
+    def finish(self, inputs: Sequence[int], outputs: Sequence[int], shapes: Mapping[int, Shape]) -> schema.VulkanGraph:
+        """Unused values are blanked, or they would still be allocated, and their weights loaded."""
+        shrunk = {
+            index: replace(tensor, dims=shapes[index])
+            for index in self.used & shapes.keys()
+            if isinstance(tensor := self._values[index].content, schema.VulkanTensor) and tensor.dims != shapes[index]
+        }
+        # ExecuTorch resizes a result only when an argument changes, which a fixed size never does.
+        if self._fixed and any(self._shrinks_by_itself(call, shrunk) for call in self.calls):
+            for index, tensor in shrunk.items():
+                self._values[index] = schema.VulkanValue(tensor)
+        blank = schema.VulkanValue(schema.Nothing())
+        values = tuple(value if index in self.used else blank for index, value in enumerate(self._values))
+        return replace(
+            self._graph, calls=tuple(self.calls), values=values, inputs=tuple(inputs), outputs=tuple(outputs)
+        )
+
+    def _shrinks_by_itself(self, call: schema.VulkanCall, shrunk: Mapping[int, object]) -> bool:
+        arguments = referenced(self._values, call.args[:-1])
+        return arguments.isdisjoint(shrunk) and any(index in shrunk for index in self._results(call))
+
+    def _results(self, call: schema.VulkanCall) -> Sequence[int]:
+        return unlisted(self._values, call.args[-1])

@@ -35,6 +35,18 @@ class DeviceLostError(SetupError):
     """The driver crashed or gave up on the device."""
 
 
+class DispatchLostError(DeviceLostError):
+    """The dispatch that did it is known."""
+
+    def __init__(self, message: str, node: str, op: str, is_hang: bool) -> None:
+        super().__init__(message)
+        self.node, self.op, self.is_hang = node, op, is_hang
+
+
+class HangError(DeviceLostError):
+    """A user's shader was still running when its time was up."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     nearest = difflib.get_close_matches(name, names, n=1) if len(names) > 8 else []

@@ -109,7 +109,7 @@ def test_a_static_model_at_another_shape_gets_a_note():
     ("arguments", "words"),
     [
         (["run", "first_blok"], "did you mean first_block?"),
-        (["run", BLOCK / "inputs.npz"], "a model's name ends in .pte"),
+        (["run", BLOCK / "inputs.npz"], "holds tensors and no graph"),
         (["run", "first_block", "--inputs", BLOCK / "model.pte"], "as tensors"),
         (["run", "first_block", "--inputs", "absent.npz"], "No such file"),
         (["run", "first_block", "--inputs", BLOCK / "expected.npz"], "no input named output_0"),

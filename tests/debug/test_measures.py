@@ -27,7 +27,7 @@ def test_tensors_that_share_memory_are_never_alive_together(sample):
 
 
 def test_range_and_error_point_at_the_overflow():
-    folder, fp32 = CORPUS / "fp16_overflow", LiveRun("fp32")
+    folder, fp32 = CORPUS / "fp16_overflow", LiveRun(precision="fp32")
     with vkviz.Session(vkviz.load(folder / "model.pte")) as session:
         session.run(arrays(folder / "inputs.npz"))
         ranges, errors = (measure(session, what, fp32, Progress()) for what in (Measure.RANGE, Measure.ERROR))

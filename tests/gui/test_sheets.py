@@ -5,14 +5,14 @@ import pytest
 
 import vkviz
 from support import LAYOUTS, Calls
-from vkviz.debug.statistics import summarise
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.texels import Paint, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
+from vkviz_runtime.graph.health import Health
 
 
 def sheet_of(values, cut=None):
-    return ValueSheet("x", values, summarise(values), cut or Cut.whole(values.shape), None)
+    return ValueSheet("x", values, Health.of(values), cut or Cut.whole(values.shape), None)
 
 
 @pytest.mark.parametrize("seed", range(30))

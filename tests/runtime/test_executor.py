@@ -9,10 +9,11 @@ import pytest
 import vkviz
 from support import CORPUS, LAYOUTS, Calls, arrays, assert_close
 from vkviz_runtime.errors import DeviceLostError
-from vkviz_runtime.gpu import compiler, instance
+from vkviz_runtime.gpu import instance
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.gpu.remote import RemoteExecutor
 from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.kernel import compiler
 from vkviz_runtime.kernel.program import Program, Resource, Shader
 
 BLOCK = CORPUS / "first_block"

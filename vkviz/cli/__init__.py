@@ -6,13 +6,28 @@ from collections.abc import Callable
 
 import typer
 
-from vkviz.cli import app_command, devices_command, pack_command, plan_command, render_command, run_commands
+from vkviz.cli import (
+    app_command,
+    check_command,
+    compare_command,
+    cut_command,
+    devices_command,
+    pack_command,
+    plan_command,
+    probe_command,
+    render_command,
+    run_commands,
+)
 from vkviz_runtime.errors import SetupError, VkvizError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "open": app_command.open_app,
     "run": run_commands.run,
     "dump": run_commands.dump,
+    "compare": compare_command.compare,
+    "check": check_command.check,
+    "probe": probe_command.probe,
+    "cut": cut_command.cut,
     "plan": plan_command.plan,
     "pack": pack_command.pack,
     "render": render_command.render,

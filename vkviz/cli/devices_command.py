@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def devices(as_json: Json = False) -> None:
     """List the Vulkan devices and the compiler, and say how to install what is missing."""
-    from vkviz_runtime.gpu.compiler import cache_folder, find_compiler
+    from vkviz_runtime.kernel.compiler import cache_folder, find_compiler
 
     found, compiler, missing = [], None, []
     try:

@@ -42,28 +42,52 @@ class SessionOptions:
     precision: Annotated[str | None, typer.Option(metavar="fp32|fp16", help="Store every float so.")] = None
     storage: StorageChoice = None
     packing: PackingChoice = None
+    shader: Annotated[
+        list[str] | None, typer.Option(metavar="NODE=FILE", help="Run your GLSL or SPIR-V in place of a node's.")
+    ] = None
+    bind: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NODE:]NAME=VALUE", help="For --shader: a uniform or constant, or `global`, as in n=out.numel."
+        ),
+    ] = None
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0.01, metavar="SECONDS", help="How long a shader of yours may run; 20 by default."),
+    ] = None
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are made up without --inputs.")] = 0
 
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("device", "precision", "storage", "packing", "seed")}
+        settings = {name: getattr(self, name) for name in ("device", "precision", "storage", "packing", "seed")}
+        return settings | ({"timeout": self.timeout} if self.timeout else {})
+
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """Those of `--shape` that are written DIM=2:128."""
+        return dict(_range_request(text) for text in self.shape or () if _is_range(text))
 
     def load(self, file: str) -> "Graph":
+        from vkviz.cli.shader_options import with_shader_options
         from vkviz.debug.source_match import with_source
         from vkviz.formats.loading import load
 
         graph = load(file, self.method)
-        return with_source(graph, load(self.source)) if self.source else graph
+        graph = with_source(graph, load(self.source)) if self.source else graph
+        return with_shader_options(graph, self.shader or (), self.bind or ()) if self.shader or self.bind else graph
 
-    def open(self, file: str, *, default_device: str | None = None) -> "Session":
+    def open(self, file: str, *, default_device: str | None = None, live: bool = False) -> "Session":
         from vkviz.debug.session import Session
 
-        settings = self.settings()
-        settings["device"] = self.device or default_device
-        return Session(self.load(file), **settings)
+        graph, settings = self.load(file), self.settings()
+        live = live or bool(self.inputs or self.shape)
+        if live or not getattr(graph, "recording", None):
+            settings["device"] = self.device or default_device
+        return Session(graph, live=live, **settings)
 
-    def go_to_last_call(self, session: "Session") -> None:
+    def go_to_last_call(self, session: "Session", *, takes_ranges: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
-        request = dict(map(_shape_request, self.shape or ()))
+        if self.ranges() and not takes_ranges:
+            raise InputError("a range of sizes is for --sweep; give one size here")
+        request = dict(_shape_request(text) for text in self.shape or () if not _is_range(text))
         for number, path in enumerate(self.inputs or [None]):
             if number:
                 session.run()
@@ -77,8 +101,9 @@ class SessionOptions:
 
 
 def with_session_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's `options: SessionOptions` parameter to Typer as the separate options."""
-    fields = dataclasses.fields(SessionOptions)
+    """Show a command's `options: SessionOptions` to Typer as the separate options, less any that it has itself."""
+    declared = inspect.signature(command).parameters
+    fields = [each for each in dataclasses.fields(SessionOptions) if each.name not in declared]
 
     @functools.wraps(command)
     def flattened(**arguments: Any) -> None:
@@ -86,13 +111,22 @@ def with_session_options(command: Callable[..., None]) -> Callable[..., None]:
         command(options=options, **arguments)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    own = [
-        each.replace(kind=keyword) for each in inspect.signature(command).parameters.values() if each.name != "options"
-    ]
+    own = [each.replace(kind=keyword) for each in declared.values() if each.name != "options"]
     shared = [inspect.Parameter(each.name, keyword, default=each.default, annotation=each.type) for each in fields]
     flattened.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
     flattened.__annotations__ = {each.name: each.annotation for each in own + shared}
     return flattened
+
+
+def _is_range(text: str) -> bool:
+    return ":" in text.rpartition("=")[2]
+
+
+def _range_request(text: str) -> tuple[str, tuple[int, int]]:
+    name, sizes = _shape_request(",".join(text.rsplit(":", 1)))
+    if len(sizes) != 2 or sizes[0] > sizes[1]:
+        raise InputError(f"a range runs from the smaller size to the larger, as in DIM=2:128, unlike {text!r}")
+    return name, (sizes[0], sizes[1])
 
 
 def _shape_request(text: str) -> tuple[str, tuple[int, ...]]:

@@ -67,14 +67,14 @@ def _report_json(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "
 
 
 def _report_table(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
-    from vkviz.debug.statistics import summarise
+    from vkviz_runtime.graph.health import Health
 
     rows = []
     for name, array in outputs.items():
-        summary, verdict = summarise(array), verdicts.get(name)
-        numbers = (f"{number:.6g}" for number in (summary.lowest, summary.highest, summary.mean))
+        health, verdict = Health.of(array), verdicts.get(name)
+        numbers = (f"{number:.6g}" for number in (health.lowest, health.highest, health.mean))
         judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"WRONG: {verdict.complaint}"] if verdict else []
-        rows.append([name, list(array.shape), array.dtype, *numbers, summary.oddities, *judged])
+        rows.append([name, list(array.shape), array.dtype, *numbers, health.oddities, *judged])
     print(f"Ran on {device}")
     header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]
     print_table(header, rows, right=["min", "max", "mean", "error"])

@@ -13,7 +13,8 @@ from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorS
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.write_view import is_view
-from vkviz_runtime.plan.inference import shaping_inputs
+from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
+from vkviz_runtime.plan.plan import Plan
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 _IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -42,6 +43,19 @@ def conformed(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
     if missing := [f"{each.name} ({each.spec})" for each in graph.inputs if each.name not in arrays]:
         raise InputError(f"the inputs lack {', '.join(missing)}")
     return {each.name: arrays[each.name] for each in graph.inputs}
+
+
+def as_edit(graph: Graph, plan: Plan, name: str, content: ArrayLike) -> Array:
+    """A private copy with the value's own shape and type."""
+    if name not in graph.producers and name not in graph.constants:
+        raise InputError(f"{name} is neither a result nor a constant; an input is changed with set_input")
+    if name not in plan.inference.specs or name in shape_arithmetic(graph) or name in plan.inference.host_values:
+        raise InputError(f"{name} cannot be edited, as it is worked out while planning")
+    spec, array = plan.inference.specs[name], np.asarray(content)
+    if array.dtype.kind not in "biuf" or (array.ndim and array.shape != spec.shape):
+        raise InputError(f"{name} is {spec}, and was given {array.dtype} {list(array.shape)}")
+    dtype = DType.FLOAT32 if spec.dtype is DType.FLOAT16 else spec.dtype  # it may be stored more precisely
+    return np.array(np.broadcast_to(convert(array, dtype, name), spec.shape))
 
 
 def fitted(array: Array, shape: Shape) -> Array:

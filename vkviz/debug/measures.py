@@ -7,8 +7,8 @@ from vkviz.debug.agreement import agreement
 from vkviz.debug.progress import Progress
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
-from vkviz.debug.statistics import summarise
 from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.program import Resource
 
 
@@ -42,8 +42,8 @@ def measure(session: Session, what: Measure, other: Run, progress: Progress) -> 
 
 
 def _magnitude(array: Array) -> float | None:
-    summary = summarise(array)
-    return math.inf if summary.oddities else max(-summary.lowest, summary.highest) if array.size else None
+    health = Health.of(array)
+    return math.inf if health.oddities else max(-health.lowest, health.highest) if array.size else None
 
 
 def _error(array: Array, counterpart: Array | None) -> float | None:

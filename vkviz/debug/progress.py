@@ -1,11 +1,14 @@
 """How long work tells of its progress, and learns that it is no longer wanted."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from vkviz_runtime.errors import VkvizError
 
 Item = TypeVar("Item")
+
+_SECONDS_A_STRIDE = 0.1
 
 
 class CancelledError(VkvizError):
@@ -28,3 +31,13 @@ class Progress:
         for done, item in enumerate(items):
             self.reach(done / max(count, 1))
             yield item
+
+    def strides(self, start: int, stop: int) -> Iterator[int]:
+        """Positions up to `stop`, spaced so that the work between two takes a moment."""
+        position, stride = start, 8
+        while position + stride < stop:
+            self.reach((position - start) / (stop - start))
+            position, began = position + stride, time.monotonic()
+            yield position
+            stride = stride * 4 if time.monotonic() - began < _SECONDS_A_STRIDE else max(stride // 2, 1)
+        yield stop

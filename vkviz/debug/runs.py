@@ -2,13 +2,26 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import closing, suppress
+from functools import partial
+from os import PathLike
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from vkviz.debug.agreement import agreement
+from vkviz.debug.compare.matching import by_likeness, by_name
+from vkviz.debug.compare.witness import Witness
 from vkviz.debug.session import Session
+from vkviz.debug.user_shaders import with_shaders
 from vkviz.formats.tensor_files import read_tensors
-from vkviz_runtime.graph import Array, Weight
+from vkviz_runtime.errors import InputError, NodeError
+from vkviz_runtime.graph import Array, Packing, Storage, Weight
+from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.plan.plan import Plan, Precision
 from vkviz_runtime.runner import DeviceRunner
+
+REFERENCE = "reference"
+_OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}
 
 
 class Run(Protocol):
@@ -17,33 +30,97 @@ class Run(Protocol):
     def tensor(self, session: Session, name: str) -> Array | None:
         """Its counterpart of one of the session's tensors, if it has one."""
 
+    def witness(self, session: Session) -> Witness | None:
+        """All of them, to be judged. None for the reference, which is the judge."""
+
     def close(self) -> None:
-        """Let go of a device. The next `tensor` takes it again."""
+        """Let go of a device. The next use takes it again."""
+
+
+def open_run(against: str | PathLike[str] | None) -> Run:
+    """A file of tensors, `reference`, or choices with commas between: `fp16`, `texture3d,channels`, `device=1`."""
+    text = REFERENCE if against is None else str(against)
+    if isinstance(against, PathLike) or (text != REFERENCE and Path(text).expanduser().is_file()):
+        return StoredRun(Path(text).expanduser())
+    choices = {}
+    for word in (each.strip() for each in text.split(",")):
+        name = next((name for name, options in _OVERRIDES.items() if word.lower() in list(options)), None)
+        if name or word == REFERENCE or word.startswith("device="):
+            choices[name or "device"] = word.removeprefix("device=")
+        elif Path(text).expanduser().exists():
+            return StoredRun(Path(text).expanduser())
+        else:
+            raise InputError(
+                f"there is no file named {text}, nor is it reference, fp32, fp16, a storage, a packing or device=NAME"
+            )
+    return LiveRun(**choices)
 
 
 class StoredRun:
+    """A dump, or any file of tensors."""
+
     def __init__(self, path: Path) -> None:
-        self.title = path.name
-        self._arrays = read_tensors(path).arrays
+        self.title, self._arrays = path.name, read_tensors(path).arrays
+        self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, str]] | None = None
+
+    def lend_inputs(self, session: Session) -> bool:
+        """Make the file's inputs the session's, unless that was given its own. Returns whether the file has them."""
+        keys, ports = by_name(session.graph, list(self._arrays))[0], session.graph.inputs
+        if not all(port.name in keys for port in ports):
+            return False
+        arrays = {port.name: self._numbers(keys[port.name]) for port in ports}
+        # A dump has them as the device did, which may be in half precision.
+        unlike = [name for name, own in session.inputs.items() if not agreement(arrays[name], own, 1e-7, 1e-3).ok]
+        if unlike and session.has_given_inputs:
+            raise InputError(f"{self.title} was made from another {unlike[0]}; give no inputs, and its own are used")
+        if unlike:
+            session.set_inputs(arrays)
+        return True
 
     def tensor(self, session: Session, name: str) -> Array | None:
-        graph = session.graph
-        others = [port.name for port in graph.outputs if port.value == name]
-        others += [alias for alias, value in graph.aliases.items() if value == name]
-        return next((self._arrays[key] for key in (name, *others) if key in self._arrays), None)
+        keys = self._keys(session)
+        return self._numbers(keys[name]) if name in keys else None
+
+    def witness(self, session: Session) -> Witness:
+        keys = self._keys(session)
+        if session.graph.producers.keys().isdisjoint(keys):
+            raise InputError(f"no tensor in {self.title} has the name, or the shape, of a result of this model")
+        tensors = LazyArrays({name: partial(self._numbers, key) for name, key in keys.items()})
+        return Witness(self.title, session.graph, session.plan, tensors)
+
+    def unmatched(self, session: Session) -> list[str]:
+        taken = {*self._keys(session).values(), *(port.name for port in session.graph.outputs)}
+        return [key for key in self._arrays if key not in taken]
 
     def close(self) -> None:
         """It holds no device."""
 
+    def _numbers(self, key: str) -> Array:
+        if (array := self._arrays[key]).dtype.kind not in "biuf":
+            raise InputError(f"{key} in {self.title} does not hold numbers")
+        return array
+
+    def _keys(self, session: Session) -> Mapping[str, str]:
+        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.runner.inputs:
+            keys, is_settled = by_name(session.graph, list(self._arrays))
+            if not is_settled:
+                rest = [key for key in self._arrays if key not in keys.values()]
+                with closing(LiveRun()) as truth:
+                    keys = (
+                        by_likeness(session.graph, self._arrays, rest, lambda name: truth.tensor(session, name)) | keys
+                    )
+            self._matched = session.plan, session.runner.inputs, keys
+        return self._matched[2]
+
 
 class LiveRun:
-    """The same call in a second session: on the reference, or at another precision."""
+    """The same call in a second session: on the reference, or with other choices of Session's keywords."""
 
-    def __init__(self, precision: str | None = None) -> None:
-        self.title = precision or "reference"
-        self._precision = precision
+    def __init__(self, **choices: str) -> None:
+        self._choices = choices or {"device": REFERENCE}
+        self.title = ", ".join(self._choices.values())
         self._twin: Session | None = None
-        self._follows: tuple[Mapping[str, Array], int] | None = None
+        self._follows: tuple[Mapping[str, Array], object] | None = None
 
     def tensor(self, session: Session, name: str) -> Array | None:
         twin = self._following(session)
@@ -53,28 +130,36 @@ class LiveRun:
             twin.run_to(node.name)
         return twin.tensor(name)
 
+    def witness(self, session: Session) -> Witness | None:
+        if self.title == REFERENCE:
+            return None
+        twin = self._following(session)
+        with suppress(NodeError):  # what came before it can still be judged
+            twin.seek(len(twin.plan.dispatches))
+        return Witness.of(twin, f"the run {'on' if 'device' in self._choices else 'with'} {self.title}")
+
     def close(self) -> None:
         if self._twin:
             self._twin.close()
         self._twin = self._follows = None
 
     def _following(self, session: Session) -> Session:
-        inputs = session.runner.inputs
-        if self._twin is None or self._follows is None or self._follows[1] != session.calls_begun:
+        inputs, call = session.runner.inputs, (session.graph, session.calls_begun, session.options[:3])
+        if self._twin is None or self._follows is None or self._follows[1] != call:
             self.close()
             self._twin = self._open_twin(session)
         if self._follows is None or self._follows[0] is not inputs:
             self._twin.set_inputs(inputs)
-        self._follows = inputs, session.calls_begun
+        self._follows = inputs, call
         return self._twin
 
     def _open_twin(self, session: Session) -> Session:
-        states = tuple(each._replace(initial=Weight.of(session.tensor(each.name))) for each in session.graph.states)
-        graph = dataclasses.replace(session.graph, states=states)
-        if self._precision is None or not isinstance(session.runner, DeviceRunner):
-            return Session(graph, device="reference")
-        _, storage, packing, *_ = session.options
-        device, isolated = session.device.number, session.runner.isolated
-        return Session(
-            graph, device=device, precision=self._precision, storage=storage, packing=packing, isolated=isolated
-        )
+        graph, runner = session.graph, session.runner
+        states = tuple(each._replace(initial=Weight.of(session.tensor(each.name))) for each in graph.states)
+        if self._choices.keys() != {"device"} or self.title == REFERENCE:  # a user's shader fits one storage and type
+            graph = with_shaders(graph, {node.name: None for node in graph.nodes if node.kind != "custom"})
+        settings: dict[str, Any] = dict(zip(_OVERRIDES, session.options, strict=False))
+        settings["device"] = session.device.number if isinstance(runner, DeviceRunner) else None
+        settings["isolated"] = isinstance(runner, DeviceRunner) and runner.isolated
+        settings.update(self._choices)
+        return Session(dataclasses.replace(graph, states=states), **settings)

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkviz.debug.inputs import conformed, fitted, seeded
+from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
+from vkviz.debug.dumping import dump_session, recorded_runner
+from vkviz.debug.findings import Finding
+from vkviz.debug.inputs import as_edit, conformed, fitted, seeded
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
 from vkviz.debug.shapes import (
@@ -24,18 +27,25 @@ from vkviz.debug.shapes import (
     input_names,
     resized,
 )
+from vkviz.debug.user_shaders import ShaderChoice, compiled_shaders, with_shaders
+from vkviz.formats.building import GraphBuilder
 from vkviz.formats.loading import load
-from vkviz.formats.tensor_files import read_tensors, write_tensors
-from vkviz_runtime.errors import InputError, NodeError, unknown_name
+from vkviz.formats.tensor_files import read_tensors
+from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase
 from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Options, Plan, Precision
 from vkviz_runtime.plan.plans import Plans
-from vkviz_runtime.runner import DeviceRunner, ReferenceRunner, Runner
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner, Runner
+from vkviz_runtime.runner.device import SHADER_TIMEOUT
+
+if TYPE_CHECKING:
+    from vkviz.debug.runs import Run
 
 _READ_BATCH_BYTES = 32 * 2**20
 
@@ -45,7 +55,7 @@ class Session:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | GraphBuilder,
         *,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
@@ -54,26 +64,35 @@ class Session:
         precision: str | None = None,
         storage: str | None = None,
         packing: str | None = None,
+        shader: Mapping[str, ShaderChoice] | None = None,
         seed: int = 0,
         memory_budget: int | None = None,
         isolated: bool = False,
+        live: bool = False,
+        timeout: float = SHADER_TIMEOUT,
     ) -> None:
         """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
+        graph = graph.built() if isinstance(graph, GraphBuilder) else graph
         if method not in (None, graph.method):
             if graph.path is None:
                 raise unknown_name("method", str(method), graph.methods)
             graph = load(graph.path, method)
-        self.graph = graph
-        self.breakpoints: set[str] = set()
+        self.graph = graph = with_shaders(graph, shader) if shader else graph
+        self.breakpoints: set[str | Condition] = set()  # a string is a node
         self.calls_begun = 0  # it changes whenever the state may have
-        options = _options(precision, storage, packing, memory_budget)
+        options = Options(*_choices(precision, storage, packing), memory_budget)
         self._seed = seed
         self._shaping = shaping_inputs(graph)
         self._given: dict[str, Array] | None = None  # the user's arrays, which a resize crops or repeats
         self._plan: Plan | None = None
         self._cursor = 0
-        self.runner: Runner = (
-            ReferenceRunner(graph) if device == "reference" else DeviceRunner(graph, device, isolated=isolated)
+        is_live = live or device is not None or any((inputs, shape, precision, storage, packing, seed))
+        if not (recording := None if is_live else recorded_runner(graph)):
+            options = options._replace(modules=compiled_shaders(graph, {}))
+        self.runner: Runner = recording or (
+            ReferenceRunner(graph)
+            if device == "reference"
+            else DeviceRunner(graph, device, isolated=isolated, timeout=timeout)
         )
         self._close = weakref.finalize(self, self.runner.close)
         self._plans = Plans(graph, options, self.device.limits)
@@ -127,7 +146,7 @@ class Session:
     @property
     def shapes(self) -> dict[str, Shape]:
         if self._plan:
-            return {name: array.shape for name, array in self.runner.inputs.items()}
+            return {each.name: self._plan.inference.specs[each.name].shape for each in self.graph.inputs}
         return {each.name: (each.example or each).spec.shape for each in self.graph.inputs}
 
     @property
@@ -141,6 +160,16 @@ class Session:
         inputs = self._graph_with_dims.inputs
         return [f"{each.name}.{index}" for each in inputs for index, size in each.sizes.items() if size.dim == dim.name]
 
+    @property
+    def inputs(self) -> Mapping[str, Array]:
+        _ = self.plan  # made-up ones come with the first plan
+        return self.runner.inputs
+
+    @property
+    def has_given_inputs(self) -> bool:
+        """False while they are made up."""
+        return self._given is not None
+
     def notes(self) -> list[str]:
         return departures(self.graph, self.shapes)
 
@@ -151,21 +180,21 @@ class Session:
     def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Use these arrays, whatever their shapes, and go to the start. If they are refused, nothing changes."""
         arrays = conformed(self.graph, inputs)
-        self._adopt(arrays)
+        self._adopt_unedited(arrays)
         self._given = arrays
 
     def set_input_file(self, path: str | PathLike[str]) -> None:
         """`set_inputs` from a .npz, .npy or .safetensors file, or from a dump."""
         file = read_tensors(Path(path))
         wanted = {each.name for each in self.graph.inputs} if file.is_dump else file.arrays
-        self.set_inputs({name: array for name, array in file.arrays.items() if name in wanted})
+        self.set_inputs({name: file.arrays[name] for name in file.arrays if name in wanted})
 
     def resize(self, shape: ShapeRequest) -> None:
         """Change dims or whole inputs, and run up to the same node again. If a node refuses, nothing changes."""
         shapes = resized(self._graph_with_dims, self.shapes, shape)
         check_shapes(self.graph, shapes)
         with self._keeping_place():
-            self._adopt(self._made_up(shapes))
+            self._adopt_unedited(self._made_up(shapes))
 
     def set_input(self, name: str, array: ArrayLike) -> None:
         """Replace one input, and run up to the same node again. Inputs that are tied to its shape follow it."""
@@ -173,14 +202,15 @@ class Session:
         check_shapes(self.graph, shapes)
         arrays = conformed(self.graph, self._made_up(shapes) | {input_names(self.graph)[name].name: array})
         with self._keeping_place():
-            self._adopt(arrays)
+            self._adopt_unedited(arrays)
             self._given = arrays
 
     # Overrides. Each keeps the inputs, the state and the place.
 
     def configure(self, *, precision: str | None, storage: str | None, packing: str | None) -> None:
         """Override every tensor's precision, storage and packing. None is the file's choice."""
-        self._replan(_options(precision, storage, packing, self.options.memory_budget))
+        budget, edits, modules = self.options.memory_budget, self.options.edits, self.options.modules
+        self._replan(Options(*_choices(precision, storage, packing), budget, edits=edits, modules=modules))
 
     def set_layout(self, value: str, layout: Layout) -> None:
         """Store one tensor so."""
@@ -196,15 +226,52 @@ class Session:
         others = {each: size for each, size in self.options.local_sizes.items() if each != key}
         return self.options._replace(local_sizes=others | ({key: local_size} if local_size else {}))
 
-    def _replan(self, options: Options) -> None:
-        previous = self._plans
+    def set_shader(self, node: str, shader: ShaderChoice | None) -> None:
+        """Run a GLSL or SPIR-V file in place of a node's kernels. If it is refused, nothing changes."""
+        graph = with_shaders(self.graph, {node: shader})
+        path = (chosen := graph.nodes_by_name[node].shader) and chosen.path
+        others = {each: module for each, module in self.options.modules.items() if each != path}
+        self._replan(self.options._replace(modules=compiled_shaders(graph, others)), graph)
+
+    def reload_shaders(self) -> None:
+        """Compile every shader's file again. If one is refused, the last good ones stay."""
+        self._replan(self.options._replace(modules=compiled_shaders(self.graph, {})))
+
+    def edit(self, name: str, array: ArrayLike) -> None:
+        """From now on a result or a constant holds this, until the inputs change or `undo_edits`."""
+        value = self._value_name(name)
+        edits = {**self.options.edits, value: as_edit(self.graph, self.plan, value, array)}
+        self._replan(self.options._replace(edits=edits))
+
+    def undo_edits(self) -> None:
+        self._replan(self.options._replace(edits={}))
+
+    def _replan(self, options: Options, graph: Graph | None = None) -> None:
+        arrays = dict(self.runner.inputs) if self._plan else self._made_up(self.shapes)
         with self._keeping_place():
-            self._plans = Plans(self.graph, options, self.device.limits)
-            try:
-                self._adopt(dict(self.runner.inputs) if self._plan else self._made_up(self.shapes))
-            except InputError:
-                self._plans = previous
-                raise
+            self._adopt_under(Plans(graph or self.graph, options, self.device.limits), arrays)
+
+    def _adopt_unedited(self, arrays: dict[str, Array]) -> None:
+        """An edit belongs to the call in which it was made."""
+        if self.options.edits:
+            self._adopt_under(Plans(self.graph, self.options._replace(edits={}), self.device.limits), arrays)
+        else:
+            self._adopt(arrays)
+
+    def _adopt_under(self, plans: Plans, arrays: dict[str, Array]) -> None:
+        previous = self._plans
+        try:
+            self._use_plans(plans)
+            self._adopt(arrays)
+        except InputError:
+            self._use_plans(previous)
+            raise
+
+    def _use_plans(self, plans: Plans) -> None:
+        old, new = self._plans.options, plans.options
+        if plans.graph is not self.graph or old.edits is not new.edits or old.modules is not new.modules:
+            self.runner.adopt(plans.graph)
+        self._plans, self.graph = plans, plans.graph
 
     # Running
 
@@ -263,21 +330,23 @@ class Session:
             )
         self.seek(self.plan.spans[node].stop)
 
-    def resume(self) -> None:
-        """Run until just before the next node in `breakpoints`, or to the end."""
-        self.seek(self.next_stop())
+    def resume(self, progress: Progress | None = None) -> Stop | None:
+        """Run to the next of `breakpoints`, which is returned, or to the end."""
+        return run_to_breakpoint(self, progress)
 
-    def next_stop(self) -> int:
-        spans = self.plan.spans
-        stops = [spans[node].start for node in self.breakpoints if node in spans and spans[node].start > self.cursor]
-        return min(stops, default=self.plan.start_of(Phase.OUTPUT))
+    def seek(self, cursor: int, progress: Progress | None = None) -> None:
+        """With `progress`, it goes in strides that are short enough to cancel between."""
+        cursor = min(max(cursor, self.first_step), self.plan.start_of(Phase.OUTPUT))
+        for stop in progress.strides(self.cursor, cursor) if progress else [cursor]:
+            with self._stopping_at_faults():
+                self.runner.seek(stop)
+            self._cursor = stop
 
-    def seek(self, cursor: int) -> None:
-        plan = self.plan
-        cursor = min(max(cursor, self.first_step), plan.start_of(Phase.OUTPUT))
-        with self._stopping_at_faults():
-            self.runner.seek(cursor)
-        self._cursor = cursor
+    def compare(self, against: "str | PathLike[str] | Run | None" = None) -> list[Finding]:
+        """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
+        from vkviz.debug.compare.comparing import compare  # it opens further sessions
+
+        return compare(self, against).findings
 
     # Tensors
 
@@ -292,6 +361,10 @@ class Session:
                 raise InputError(f"{name} has not been computed yet; call run, step or run_to first")
         arrays = self.runner.read(list(dict.fromkeys(values)))
         return {name: arrays[value] for name, value in zip(names, values, strict=True)}
+
+    def health(self) -> dict[str, Health]:
+        """Of the inputs and every result so far. A device measures it without sending the tensors back."""
+        return self.runner.health(self.cursor)
 
     def is_written(self, value: str) -> bool:
         return self.plan.is_written(value, self.cursor)
@@ -321,9 +394,7 @@ class Session:
 
     def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
         """Save them to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
-        names = self.written_names(only)
-        write_tensors(Path(path), (progress or Progress()).through(self.written(only), len(names)), self.facts())
-        return names
+        return dump_session(self, Path(path), only, progress)
 
     def facts(self) -> dict[str, str | None]:
         """Where this session's tensors come from."""
@@ -352,6 +423,8 @@ class Session:
             raise InputError("the session is closed")
 
     def _made_up(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        if isinstance(self.runner, RecordedRunner):
+            return {name: fitted(array, shapes[name]) for name, array in self.runner.planning_inputs.items()}
         if self._given is not None:
             return {name: fitted(array, shapes[name]) for name, array in self._given.items()}
         return {each.name: seeded(self.graph, each, shapes[each.name], self._seed) for each in self.graph.inputs}
@@ -392,7 +465,7 @@ class Session:
         """Bad data leaves the cursor before the node that found it, so that its inputs can be read."""
         try:
             yield
-        except NodeError as error:
+        except (NodeError, DispatchLostError) as error:
             self._cursor = self.plan.spans[error.node].start
             raise
 
@@ -400,5 +473,7 @@ class Session:
         return why_it_stops(self.graph, self.plan)
 
 
-def _options(precision: str | None, storage: str | None, packing: str | None, memory_budget: int | None) -> Options:
-    return Options(choice(Precision, precision), choice(Storage, storage), choice(Packing, packing), memory_budget)
+def _choices(
+    precision: str | None, storage: str | None, packing: str | None
+) -> tuple[Precision | None, Storage | None, Packing | None]:
+    return choice(Precision, precision), choice(Storage, storage), choice(Packing, packing)

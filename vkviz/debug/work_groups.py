@@ -2,23 +2,25 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
-from vkviz.debug.session import Session
-from vkviz_runtime.errors import InputError
+from vkviz.debug.shader_bench import ShaderBench, device_runner
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
-from vkviz_runtime.plan.trials import OWNERS, node_trial, traced_operand, tracing_trial
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.plan.trials import OWNERS, Trial, node_trial, traced_operand, tracing_trial
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
 
 _TIMED_RUNS = 5
 
@@ -26,7 +28,8 @@ _TIMED_RUNS = 5
 class Ownership:
     """An invocation's serial counts through its group, and then through the groups, x first."""
 
-    def __init__(self, tensor: Tensor, grid: Grid, owners: Array, rule: str) -> None:
+    def __init__(self, tensor: Tensor, grid: Grid, owners: Array, rule: str, by_group: bool = False) -> None:
+        self.by_group = by_group  # only the group is known, and its first invocation stands for it
         self.tensor = tensor
         self.grid = grid
         self.owners = owners  # a serial for each element, or -1
@@ -58,21 +61,26 @@ def _unravelled(number: int, sizes: Extents) -> Extents:
     return number % sizes[0], number // sizes[0] % sizes[1], number // (sizes[0] * sizes[1])
 
 
-def _device_runner(session: Session) -> DeviceRunner:
-    if not isinstance(session.runner, DeviceRunner):
-        raise InputError("the reference has no work groups; choose a Vulkan device")
-    return session.runner
-
-
-def trace(session: Session, index: int) -> Ownership:
+def trace(session: "Session", index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
     plan, dispatch = session.plan, session.plan.dispatches[index]
+    if dispatch.is_users:
+        return _trace_users(session, index)
     _, seen_as = traced_operand(plan, index)
     tensor = plan.places[seen_as.name].tensor
-    owners = _device_runner(session).try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
+    owners = device_runner(session).try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
     if seen_as != tensor:  # the shader sees the same storage under another shape
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, _rule(plan, index))
+
+
+def _trace_users(session: "Session", index: int) -> Ownership:
+    bench, dispatch = ShaderBench(session, index), session.plan.dispatches[index]
+    result = bench.results[0]
+    groups = result.elements(bench.writers()[result.tensor.name].groups)
+    owners = np.where(groups < 0, -1, groups * math.prod(dispatch.local_size))
+    rule = "Measured by running parts of the grid: the group that wrote each element."
+    return Ownership(result.tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
 
 
 def _rule(plan: Plan, index: int) -> str:
@@ -103,23 +111,38 @@ class Tried(NamedTuple):
     changes_result: bool  # by more than rounding
 
 
-def sweep_local_sizes(session: Session, index: int, progress: Progress) -> list[Tried]:
+def sweep_local_sizes(session: "Session", index: int, progress: Progress) -> list[Tried]:
     """The current size first, then the others that the kernel takes."""
-    runner, plan, dispatch = _device_runner(session), session.plan, session.plan.dispatches[index]
-    candidates = list(dict.fromkeys([dispatch.local_size, *_candidates(plan, index)]))
     tried: list[Tried] = []
     expected: dict[str, Array] = {}
-    for local_size in progress.through(candidates, len(candidates)):
-        options = session.with_local_size(index, local_size)
-        variant = make_plan(session.graph, plan.inference, options, session.device.limits, None)
-        if dispatch.node not in variant.spans:  # the kernel refuses this size
-            continue
-        milliseconds, written = runner.try_out(node_trial(plan, variant, dispatch.node), _TIMED_RUNS)
+    for local_size, trial in _trials(session, index, progress):
+        milliseconds, written = device_runner(session).try_out(trial, _TIMED_RUNS)
         expected = expected or {name: array for name, array in written.items() if "#" not in name} or written
         verdicts = [_within_rounding(written[name], array) for name, array in expected.items() if name in written]
         worst = max((each.max_error for each in verdicts), default=0)
         tried.append(Tried(local_size, milliseconds, worst, not all(each.ok for each in verdicts)))
     return tried
+
+
+def steady_local_sizes(session: "Session", index: int, runs: int) -> list[Extents]:
+    """The other local sizes at which a node gives the same bits in each of so many runs."""
+    runner, current = device_runner(session), session.plan.dispatches[index].local_size
+
+    def is_steady(trial: Trial) -> bool:
+        results = ([each.tobytes() for each in runner.try_out(trial)[1].values()] for _ in range(runs))
+        return all(a == b for a, b in itertools.pairwise(results))
+
+    return [size for size, trial in _trials(session, index, Progress()) if size != current and is_steady(trial)]
+
+
+def _trials(session: "Session", index: int, progress: Progress) -> Iterator[tuple[Extents, Trial]]:
+    plan, dispatch = session.plan, session.plan.dispatches[index]
+    candidates = list(dict.fromkeys([dispatch.local_size, *_candidates(plan, index)]))
+    for local_size in progress.through(candidates, len(candidates)):
+        options = session.with_local_size(index, local_size)
+        variant = make_plan(session.graph, plan.inference, options, session.device.limits, None)
+        if dispatch.node in variant.spans:  # or else the kernel refuses this size
+            yield local_size, node_trial(plan, variant, dispatch.node)
 
 
 def _within_rounding(got: Array, expected: Array) -> Agreement:

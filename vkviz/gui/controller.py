@@ -1,6 +1,5 @@
 """Every action that the user can take. Each becomes a job for the worker, and its result a new state."""
 
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from vkviz.debug.breakpoints import Condition
 from vkviz.debug.progress import CancelledError
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
@@ -24,8 +24,6 @@ from vkviz_runtime.runner import DeviceRunner
 
 Action = Callable[[Session], object]
 Result = TypeVar("Result")
-
-_SECONDS_A_STRIDE = 0.1
 
 
 class _Outcome(NamedTuple):
@@ -148,7 +146,7 @@ class Controller:
         saved: list[str] = []
 
         def dump(session: Session) -> None:
-            self._stride_to(session.plan.start_of(Phase.OUTPUT))
+            session.seek(session.plan.start_of(Phase.OUTPUT), self.worker.progress)
             saved.extend(session.dump(path, progress=self.worker.progress))
 
         self._act("Exporting", dump, success=lambda: f"Saved {len(saved)} tensors to {path}")
@@ -165,13 +163,13 @@ class Controller:
         self._move(Session.step_back)
 
     def run(self) -> None:
-        breakpoints = set(self.state.breakpoints)
+        breakpoints: set[str | Condition] = set(self.state.breakpoints)
 
         def resume(session: Session) -> None:
             if session.at_end:
                 session.reset()
             session.breakpoints = breakpoints
-            self._stride_to(session.next_stop())
+            session.resume(self.worker.progress)
 
         self._move(resume)
 
@@ -221,15 +219,6 @@ class Controller:
     def asking(self, snapshot: Snapshot, question: Callable[[Session], Result]) -> Callable[[], Result | None]:
         """A job that gives None if the session has moved on from the snapshot."""
         return lambda: question(self._open_session) if self._open_session.plan is snapshot.plan else None
-
-    def _stride_to(self, cursor: int) -> None:
-        """In strides that are short enough to cancel between."""
-        session, stride = self._open_session, 8
-        while session.cursor < cursor:
-            self.worker.progress.reach((session.cursor - session.first_step) / (cursor - session.first_step))
-            started = time.monotonic()
-            session.seek(min(session.cursor + stride, cursor))
-            stride = stride * 4 if time.monotonic() - started < _SECONDS_A_STRIDE else max(stride // 2, 1)
 
     @property
     def _open_session(self) -> Session:

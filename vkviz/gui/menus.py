@@ -5,8 +5,8 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.runs import LiveRun, StoredRun
-from vkviz.formats.loading import MODEL_SUFFIXES
+from vkviz.debug.runs import StoredRun, open_run
+from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
 from vkviz.gui.commands import Command, add_menu_items
 from vkviz.gui.controller import Controller
@@ -42,10 +42,10 @@ class Menus:
             Command("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
             for number, name in enumerate(VIEWS, 1)
         )
-        live_runs = {"The reference": None, "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
+        live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
         compare = (
-            Command("Compare", label, "", partial(controller.compare_with, partial(LiveRun, precision)))
-            for label, precision in live_runs.items()
+            Command("Compare", label, "", partial(controller.compare_with, partial(open_run, against)))
+            for label, against in live_runs.items()
         )
         self.commands = [
             Command("File", "Open…", "Ctrl+O", self.ask_for_model),
@@ -108,7 +108,7 @@ class Menus:
 
     def ask_for_model(self) -> None:
         self._picker.ask(
-            Request("Open a model", MODEL_SUFFIXES, self._controller.open_file, "Click a file, or type its path.")
+            Request("Open a model", OPENED_SUFFIXES, self._controller.open_file, "Click a file, or type its path.")
         )
 
     def _ask_for_dump(self) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
-from vkviz.debug.statistics import Summary, summarise
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Options, Plan
@@ -49,7 +49,7 @@ class Snapshot:
 class TensorView:
     name: str
     array: Array | None  # None until it is written
-    summary: Summary | None
+    health: Health | None
     tensor: Tensor | None  # None if only the host has it
 
     @classmethod
@@ -59,7 +59,7 @@ class TensorView:
         if not session.is_written(name):
             return cls(name, None, None, tensor)
         array = session.tensor(name)
-        return cls(name, array, summarise(array), tensor)
+        return cls(name, array, Health.of(array), tensor)
 
 
 class Selection(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from vkviz_runtime.advice import INSTALL_DRIVER
 from vkviz_runtime.errors import DeviceLostError, SetupError
-from vkviz_runtime.gpu.advice import INSTALL_DRIVER
 
 try:
     import vulkan as vk

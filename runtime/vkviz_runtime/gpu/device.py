@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
-from vkviz_runtime.gpu.instance import BYTE_STORAGE, Instance, PhysicalDevice
+from vkviz_runtime.gpu.features import EXTENSIONS, GUARDS, FeatureChain
+from vkviz_runtime.gpu.instance import Instance, PhysicalDevice
 
 _WAIT_SLICE_NS = 100_000_000  # short enough for Ctrl+C to get through
 _POLL_SECONDS = 0.005  # waking a sleeping thread takes a good part of a short run
@@ -32,19 +33,18 @@ _BEFORE_HOST_READS = Barrier(_WORK_STAGES, _WRITES, vk.VK_PIPELINE_STAGE_HOST_BI
 
 
 class Device:
-    def __init__(self, instance: Instance, physical: PhysicalDevice, cleanup: ExitStack) -> None:
+    def __init__(self, instance: Instance, physical: PhysicalDevice, guarded: bool, cleanup: ExitStack) -> None:
         self.instance = instance
         self.physical = physical
         self.live_objects = 0
-        self._poll_seconds = (
-            0 if physical.info.limits.is_cpu else _POLL_SECONDS
-        )  # there, polling takes a core from the work
-        self.handle = _create_device(physical)
+        self._poll_seconds = 0 if physical.info.limits.is_cpu else _POLL_SECONDS  # polling would take one of its cores
+        self.handle = _create_device(physical, guarded)
         cleanup.callback(vk.vkDestroyDevice, self.handle, None)
         self._queue = vk.vkGetDeviceQueue(self.handle, physical.queue_family, 0)
         self._fence = ffi.new("VkFence[]", [self.create("Fence", vk.VkFenceCreateInfo(), cleanup)])
         pool_info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=physical.queue_family)
         self._pool = self.create("CommandPool", pool_info, cleanup)
+        self.sampler = self.create("Sampler", vk.VkSamplerCreateInfo(), cleanup)  # the nearest texel
         self._submitted = ffi.new("VkCommandBuffer[1]")
         self._submit_info = vk.VkSubmitInfo(commandBufferCount=1, pCommandBuffers=self._submitted)
 
@@ -108,15 +108,12 @@ class Device:
         self.instance.raise_messages()
 
 
-def _create_device(physical: PhysicalDevice) -> Handle:
-    limits = physical.info.limits
-    byte_storage = vk.VkPhysicalDevice8BitStorageFeatures(storageBuffer8BitAccess=True) if limits.byte_buffers else None
-    half_storage = vk.VkPhysicalDevice16BitStorageFeatures(
-        pNext=byte_storage, storageBuffer16BitAccess=limits.half_buffers
-    )
-    extensions = physical.extensions & {BYTE_STORAGE, "VK_KHR_portability_subset"}
+def _create_device(physical: PhysicalDevice, guarded: bool) -> Handle:
+    offered = set(physical.info.limits.features or ())
+    features = FeatureChain(physical.extensions, offered if guarded else offered - GUARDS)
+    extensions = physical.extensions & {*EXTENSIONS, "VK_KHR_portability_subset"}
     queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
     info = vk.VkDeviceCreateInfo(
-        pNext=half_storage, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)
+        pNext=features.first, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)
     )
     return vk.vkCreateDevice(physical.handle, info, None)

@@ -6,13 +6,12 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
+from vkviz_runtime.advice import INSTALL_DRIVER, INSTALL_VALIDATION
 from vkviz_runtime.errors import InputError, SetupError
-from vkviz_runtime.gpu.advice import INSTALL_DRIVER, INSTALL_VALIDATION
 from vkviz_runtime.gpu.api import Handle, ffi, translated_errors, vk
+from vkviz_runtime.gpu.features import FeatureChain
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.kernel.limits import Limits
-
-BYTE_STORAGE = "VK_KHR_8bit_storage"
 
 _API_VERSION = vk.VK_MAKE_VERSION(1, 1, 0)
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
@@ -165,10 +164,7 @@ def _describe(number: int, handle: Handle) -> PhysicalDevice | None:
 
 
 def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:
-    byte_storage = vk.VkPhysicalDevice8BitStorageFeatures()
-    half_storage = vk.VkPhysicalDevice16BitStorageFeatures(pNext=byte_storage if BYTE_STORAGE in extensions else None)
-    features = vk.VkPhysicalDeviceFeatures2(pNext=half_storage)
-    vk.vkGetPhysicalDeviceFeatures2(handle, ffi.addressof(features))
+    features = FeatureChain(extensions).supported_by(handle)
     memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
     heaps = [memory.memoryHeaps[index] for index in range(memory.memoryHeapCount)]
     limits = properties.limits
@@ -182,8 +178,13 @@ def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:
         buffer_bytes=limits.maxStorageBufferRange,
         invocations=min(limits.maxComputeWorkGroupInvocations, *list(limits.maxComputeWorkGroupSize)[:2]),
         memory_bytes=max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
-        half_buffers=bool(half_storage.storageBuffer16BitAccess),
-        byte_buffers=bool(byte_storage.storageBuffer8BitAccess),
+        half_buffers="storageBuffer16BitAccess" in features,
+        byte_buffers="storageBuffer8BitAccess" in features,
         is_cpu=properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
         loop_iterations=65535 if ends_loops else None,
+        local_size=tuple(limits.maxComputeWorkGroupSize),
+        groups=tuple(limits.maxComputeWorkGroupCount),
+        shared_bytes=limits.maxComputeSharedMemorySize,
+        push_bytes=limits.maxPushConstantsSize,
+        features=features,
     )

@@ -18,13 +18,14 @@ _KEPT_PROGRAMS = 64
 
 
 class LocalExecutor:
-    def __init__(self, device: str | int | None = None) -> None:
+    def __init__(self, device: str | int | None = None, guarded: bool = False) -> None:
+        """With `guarded`, an access outside a resource is harmless."""
         self._programs: dict[int, BoundProgram] = {}  # by identity; the current one is last
         self._recordings_closed = 0
         with translated_errors(), ExitStack() as cleanup:
             self._instance = shared_instance()
             found = self._instance.devices()
-            self._device = Device(self._instance, choose(found, device), cleanup)
+            self._device = Device(self._instance, choose(found, device), guarded, cleanup)
             self._allocator = Allocator(self._device, cleanup)
             self._pipelines = Pipelines(self._device, cleanup)
             self._resources = Resources(self._device, self._allocator, cleanup)

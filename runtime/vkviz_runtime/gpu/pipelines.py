@@ -8,10 +8,12 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from vkviz_runtime.gpu.api import Handle, ffi, vk
-from vkviz_runtime.gpu.compiler import compile_shaders
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.storage import Buffer, Image
+from vkviz_runtime.kernel.compiler import compile_shaders
 from vkviz_runtime.kernel.program import Dispatch, Shader
+
+_DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the binding lacks
 
 
 class Signature(NamedTuple):
@@ -26,7 +28,20 @@ class Pipeline(NamedTuple):
 
 class _Variant(NamedTuple):
     shader: Shader
-    constants: tuple[int, ...]
+    specialisation: tuple[int, ...] | tuple[tuple[int, bytes], ...]
+    in_ranges: bool
+
+    @classmethod
+    def of(cls, dispatch: Dispatch) -> "_Variant":
+        given = dispatch.arguments.specialisation
+        values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
+        return cls(dispatch.shader, values, dispatch.group_ranges is not None)
+
+    def constants(self) -> list[tuple[int, bytes]]:
+        return [
+            each if isinstance(each, tuple) else (number, struct.pack("i", each))
+            for number, each in enumerate(self.specialisation)
+        ]
 
 
 class Pipelines:
@@ -34,16 +49,16 @@ class Pipelines:
         self._device = device
         self._owner = cleanup.enter_context(ExitStack())
         self._modules: dict[Shader, Handle] = {}
-        self._signatures: dict[tuple[int, ...], Signature] = {}
+        self._signatures: dict[object, Signature] = {}
         self._pipelines: dict[_Variant, Pipeline] = {}
 
     def __len__(self) -> int:
         return len(self._pipelines)
 
     def for_dispatches(self, dispatches: Sequence[Dispatch], objects: Mapping[str, Buffer | Image]) -> list[Pipeline]:
-        variants = [_Variant(each.shader, (*each.local_size, *each.constants.values())) for each in dispatches]
+        variants = [_Variant.of(each) for each in dispatches]
         missing = {
-            variant: self._signature(tuple(objects[binding.resource].descriptor_type for binding in dispatch.bindings))
+            variant: self._signature(dispatch, objects)
             for variant, dispatch in zip(variants, dispatches, strict=True)
             if variant not in self._pipelines
         }
@@ -62,28 +77,33 @@ class Pipelines:
                 self._pipelines[variant] = Pipeline(handle, missing[variant])
 
     def _create(self, variant: _Variant, signature: Signature) -> Handle:
-        words = struct.pack(f"{len(variant.constants)}i", *variant.constants)
-        entries = [vk.VkSpecializationMapEntry(number, 4 * number, 4) for number in range(len(variant.constants))]
+        words, entries = b"", []
+        for number, value in variant.constants():
+            entries.append(vk.VkSpecializationMapEntry(number, len(words), len(value)))
+            words += value
         # Each struct needs a name: one nested by value does not keep what it points to alive.
         specialisation = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=len(words), pData=ffi.from_buffer(words))
         stage = vk.VkPipelineShaderStageCreateInfo(
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=self._modules[variant.shader],
-            pName="main",
-            pSpecializationInfo=specialisation,
+            pName=variant.shader.entry_point,
+            pSpecializationInfo=specialisation if entries else None,
         )
-        info = vk.VkComputePipelineCreateInfo(stage=stage, layout=signature.layout)
+        flags = _DISPATCH_BASE if variant.in_ranges else 0
+        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=signature.layout)
         return vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
 
-    def _signature(self, tensor_types: tuple[int, ...]) -> Signature:
-        if tensor_types not in self._signatures:
-            bindings = [
-                vk.VkDescriptorSetLayoutBinding(number, kind, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT)
-                for number, kind in enumerate((*tensor_types, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER))
-            ]
+    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | Image]) -> Signature:
+        kinds = {each.number: objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
+        kinds |= dict.fromkeys(dispatch.arguments.uniforms, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
+        push_bytes, stage = len(dispatch.arguments.push), vk.VK_SHADER_STAGE_COMPUTE_BIT
+        key = *kinds.items(), push_bytes
+        if key not in self._signatures:
+            bindings = [vk.VkDescriptorSetLayoutBinding(number, kind, 1, stage) for number, kind in kinds.items()]
             set_info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
             set_layout = self._device.create("DescriptorSetLayout", set_info, self._owner)
-            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout])
+            pushed = [vk.VkPushConstantRange(stage, 0, push_bytes)] if push_bytes else None
+            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=pushed)
             layout = self._device.create("PipelineLayout", layout_info, self._owner)
-            self._signatures[tensor_types] = Signature(set_layout, layout)
-        return self._signatures[tensor_types]
+            self._signatures[key] = Signature(set_layout, layout)
+        return self._signatures[key]

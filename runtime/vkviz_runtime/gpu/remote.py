@@ -3,12 +3,15 @@
 import multiprocessing
 import pickle
 import signal
+import sys
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Any
 
-from vkviz_runtime.errors import DeviceLostError
+from vkviz_runtime.errors import DeviceLostError, HangError
 from vkviz_runtime.gpu.interface import Counts, DeviceInfo, Outcome
 from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.program import Program, Resource
@@ -59,13 +62,18 @@ class RemoteExecutor:
     device: DeviceInfo
     devices: list[DeviceInfo]
 
-    def __init__(self, device: str | int | None = None) -> None:
+    def __init__(self, device: str | int | None = None, guarded: bool = False, timeout: float | None = None) -> None:
+        """`timeout` is the seconds that a user's shader may run."""
+        self._timeout = timeout
+        self._users_dispatches: list[int] = []
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_pipe = context.Pipe()
         window = context.RawArray("B", _WINDOW_BYTES)
         self._channel = _Channel(self._pipe, window)
-        self.process = context.Process(target=_serve, args=(childs_pipe, window, device), name="vkviz-gpu", daemon=True)
-        self.process.start()
+        self.process = context.Process(
+            target=_serve, args=(childs_pipe, window, device, guarded), name="vkviz-gpu", daemon=True
+        )
+        _start(self.process)
         childs_pipe.close()
         try:
             self.device, self.devices = self._call(None)
@@ -74,13 +82,15 @@ class RemoteExecutor:
             raise
 
     def load(self, program: Program) -> set[str]:
+        self._users_dispatches = program.users_dispatches
         return set(self._call("load", program))
 
     def write(self, contents: Mapping[str, Array]) -> None:
         self._call("write", contents)
 
     def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
-        return Outcome(*self._call("run", start, stop, timed))
+        timeout = self._timeout if any(start <= index < stop for index in self._users_dispatches) else None
+        return Outcome(*self._call("run", start, stop, timed, timeout=timeout))
 
     def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
         return dict(self._call("read", regions))
@@ -94,11 +104,14 @@ class RemoteExecutor:
         self.process.kill()
         self.process.join()
 
-    def _call(self, method: str | None, *arguments: Any) -> Any:
+    def _call(self, method: str | None, *arguments: Any, timeout: float | None = None) -> Any:
         """None only listens, for the child's greeting."""
         try:
             if method is not None:
                 self._channel.send((method, arguments))
+            if not self._pipe.poll(timeout):
+                self.process.kill()
+                raise HangError(f"the shader had not finished after {timeout:g} s")
             answer = self._channel.receive()
         except (EOFError, OSError) as error:
             self.process.join(_SECONDS_TO_CLOSE)
@@ -110,13 +123,22 @@ class RemoteExecutor:
         return answer
 
 
-def _serve(pipe: Connection, window: Any, device: str | int | None) -> None:
+def _start(process: BaseProcess) -> None:
+    """The child must not import the user's script: unless that has a main guard, it would run all over again."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        process.start()
+    finally:
+        sys.modules["__main__"] = script
+
+
+def _serve(pipe: Connection, window: Any, device: str | int | None, guarded: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl+C means
     channel = _Channel(pipe, window)
     try:
         from vkviz_runtime.gpu.local import LocalExecutor
 
-        executor = LocalExecutor(device)
+        executor = LocalExecutor(device, guarded)
     except Exception as error:
         channel.send(error)
         return

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.program import Resource
+from vkviz_runtime.kernel.program import Binding, Resource
 
 BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
 
@@ -26,15 +27,24 @@ _BUFFER_USAGE = (
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
-_IMAGE_USAGE = vk.VK_IMAGE_USAGE_STORAGE_BIT | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
+_IMAGE_USAGE = (
+    vk.VK_IMAGE_USAGE_STORAGE_BIT
+    | vk.VK_IMAGE_USAGE_SAMPLED_BIT
+    | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
+)
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
 _ONLY_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a copy, so dispatches need no image barriers
 
 
-class Buffer:
-    descriptor_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+class Descriptor(NamedTuple):
+    kind: int
+    field: str  # of VkWriteDescriptorSet
+    info: Handle
 
+
+class Buffer:
     def __init__(self, device: Device, allocator: Allocator, name: str, size: int, use: Use) -> None:
         self.size = max(ceil_div(size, BUFFER_GRANULE), 1) * BUFFER_GRANULE
         with ExitStack() as owner:
@@ -45,7 +55,11 @@ class Buffer:
             vk.vkBindBufferMemory(device.handle, self.handle, memory, offset)
             self.close = owner.pop_all().close
         bindable = min(self.size, device.physical.info.limits.buffer_bytes)
-        self.descriptor = ("pBufferInfo", ffi.new("VkDescriptorBufferInfo*", (self.handle, 0, bindable)))
+        self._whole = ffi.new("VkDescriptorBufferInfo*", (self.handle, 0, bindable))
+
+    def descriptor(self, binding: Binding) -> Descriptor:
+        info = ffi.new("VkDescriptorBufferInfo*", (self.handle, *binding.part)) if binding.part else self._whole
+        return Descriptor(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "pBufferInfo", info)
 
     def record_copy(self, commands: Handle, staging: "Buffer", offset: int, region: Resource, *, upload: bool) -> None:
         if upload:
@@ -55,7 +69,6 @@ class Buffer:
 
 
 class Image:
-    descriptor_type = vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
     mapped = None
 
     def __init__(self, device: Device, allocator: Allocator, name: str, resource: Resource) -> None:
@@ -83,7 +96,11 @@ class Image:
             )
             view = device.create("ImageView", view_info, owner)
             self.close = owner.pop_all().close
-        self.descriptor = ("pImageInfo", ffi.new("VkDescriptorImageInfo*", (ffi.NULL, view, _GENERAL)))
+        self._info = ffi.new("VkDescriptorImageInfo*", (device.sampler, view, _GENERAL))
+
+    def descriptor(self, binding: Binding) -> Descriptor:
+        sampled, stored = vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
+        return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
 
     def record_copy(self, commands: Handle, staging: Buffer, offset: int, region: Resource, *, upload: bool) -> None:
         extent = vk.VkExtent3D(*region.extents)

@@ -1,9 +1,11 @@
 """What planning needs to know of a device."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkviz_runtime.graph import DType, Layout, Shape, Storage
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK, Extents
 
 _NARROWED = {DType.INT16: DType.INT32, DType.INT64: DType.INT32, DType.FLOAT64: DType.FLOAT32}
 
@@ -21,6 +23,11 @@ class Limits:
     byte_buffers: bool = True
     is_cpu: bool = False  # lavapipe: a long shader takes long to compile, and few invocations run at once
     loop_iterations: int | None = None  # after this many in one invocation, the driver silently ends every loop
+    local_size: Extents = (1024, 1024, 64)
+    groups: Extents = (2**31 - 1, 65535, 65535)
+    shared_bytes: int = 49152
+    push_bytes: int = 256
+    features: tuple[str, ...] | None = None  # for users' shaders; None stands for all
 
     @property
     def group_size(self) -> int:
@@ -34,6 +41,19 @@ class Limits:
             if dtype.itemsize == 1 and not self.byte_buffers:
                 return DType.INT32
         return _NARROWED.get(dtype, dtype)
+
+    def excess(self, groups: Extents, local: Extents, shared: int, push: int, features: Sequence[str]) -> str | None:
+        """The first need of a dispatch that the device cannot meet."""
+        needs: list[tuple[str, int, int]] = [
+            ("invocations in a group", math.prod(local), self.invocations),
+            *zip((f"invocations along {axis} of a group" for axis in "xyz"), local, self.local_size, strict=True),
+            *zip((f"groups along {axis}" for axis in "xyz"), groups, self.groups, strict=True),
+            ("bytes of shared memory", shared, self.shared_bytes),
+            ("bytes of push constants", push, self.push_bytes),
+        ]
+        excesses = (f"{need:,} {what}, and this device allows {limit:,}" for what, need, limit in needs if need > limit)
+        lacking = () if self.features is None else [each for each in features if each not in self.features]
+        return next(excesses, f"{lacking[0]}, which this device does not offer" if lacking else None)
 
     def misfit(self, shape: Shape, layout: Layout) -> str | None:
         """Why no texture of this layout can hold the shape, if none can."""

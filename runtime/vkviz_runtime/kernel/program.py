@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -59,11 +60,25 @@ class Binding(NamedTuple):
     resource: str
     writes: bool
     tensor: str  # whose content the resource holds for this dispatch
+    number: int  # in set 0
+    is_sampled: bool = False
+    part: tuple[int, int] | None = None  # of a buffer: its first byte, and how many
 
 
 class Shader(NamedTuple):
     name: str
     source: str
+    spirv: bytes | None = None  # a user's shader comes compiled
+    entry_point: str = "main"
+    shared_bytes: int = 0  # known for a user's shader only
+
+
+class Arguments(NamedTuple):
+    """A dispatch's constants and parameters, as the driver takes them."""
+
+    uniforms: Mapping[int, bytes]  # by binding
+    push: bytes = b""
+    specialisation: Mapping[int, bytes] | None = None  # by id; by default the local size and the constants, in order
 
 
 class Phase(StrEnum):
@@ -82,13 +97,18 @@ class Dispatch:
     node: str
     op: str
     phase: Phase
+    bindings: tuple[Binding, ...]
     shader: Shader
-    bindings: tuple[Binding, ...]  # in set 0, in this order; the uniform block follows them
-    constants: Mapping[str, int]  # specialisation constants from id 3 on, after the local size
+    constants: Mapping[str, int]  # specialisation constants
     parameters: Mapping[str, Parameter]
-    uniform: bytes  # the parameters, laid out for the shader
+    arguments: Arguments
     global_size: Extents
     local_size: Extents
+    group_ranges: tuple[tuple[Extents, Extents], ...] | None = None  # to run only these: each a first group and counts
+
+    @property
+    def is_users(self) -> bool:
+        return self.shader.spirv is not None
 
     @property
     def groups(self) -> Extents:
@@ -100,3 +120,7 @@ class Program:
     resources: Mapping[str, Resource]
     dispatches: tuple[Dispatch, ...]
     identity: int = field(default_factory=count().__next__)  # survives the trip to another process
+
+    @cached_property
+    def users_dispatches(self) -> list[int]:
+        return [index for index, each in enumerate(self.dispatches) if each.is_users]

@@ -16,7 +16,7 @@ from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK, Extents
 from vkviz_runtime.graph.types import MAX_RANK
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
-from vkviz_runtime.kernel.program import Parameter, Shader
+from vkviz_runtime.kernel.program import Arguments, Parameter, Shader
 from vkviz_runtime.kernel.tensor import Tensor, to_index
 
 
@@ -50,7 +50,7 @@ class Assembled(NamedTuple):
     shader: Shader
     constants: dict[str, int]
     parameters: dict[str, Parameter]
-    uniform: bytes
+    arguments: Arguments
 
 
 class _Glsl(NamedTuple):
@@ -64,7 +64,7 @@ class _Glsl(NamedTuple):
 
 
 _UINT8 = _Glsl("uint8_t", "u8vec4", "uint", "rgba8ui", "GL_EXT_shader_8bit_storage")
-_GLSL = {
+GLSL_TYPES = {
     DType.FLOAT32: _Glsl("float", "vec4", "float", "rgba32f"),
     DType.FLOAT16: _Glsl("float16_t", "f16vec4", "float", "rgba16f", "GL_EXT_shader_16bit_storage"),
     DType.INT32: _Glsl("int", "ivec4", "int", "rgba32i"),
@@ -97,7 +97,7 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
         tuple((name, _parameter_type(value)) for name, value in parameters.items()),
     )
     uniform = b"".join(_std140(value, rank) for value in parameters.values())
-    return Assembled(Shader(kernel.shader, source), constants, parameters, uniform)
+    return Assembled(Shader(kernel.shader, source), constants, parameters, Arguments({len(operands): uniform}))
 
 
 @lru_cache(maxsize=4096)
@@ -133,7 +133,7 @@ def _source(
     constants: tuple[tuple[str, str], ...],
     parameters: tuple[tuple[str, str], ...],
 ) -> str:
-    extensions = {_GLSL[dtype].extension for _, storage, dtype, _ in operands if storage is Storage.BUFFER}
+    extensions = {GLSL_TYPES[dtype].extension for _, storage, dtype, _ in operands if storage is Storage.BUFFER}
     lines = ["#version 450", "#extension GL_EXT_control_flow_attributes : require"]
     lines += [f"#extension {extension} : require" for extension in sorted(extensions - {""})]
     lines += [f"#define RANK {rank}", f"#define GROUPS_PER_LINE {GROUPS_PER_LINE}", '#include "lib/index.glsl"', ""]
@@ -152,11 +152,11 @@ def _source(
 
 
 def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:
-    prefix = _PREFIXES[_GLSL[dtype].wide]
+    prefix = _PREFIXES[GLSL_TYPES[dtype].wide]
     medium = "buffer" if storage is Storage.BUFFER else "texture"
     parts = ["tensor", medium, f"{medium}_store"] if writes else ["tensor", medium, f"{medium}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
-        _GLSL[dtype]._asdict(),
+        GLSL_TYPES[dtype]._asdict(),
         scalar="float" if dtype.is_float else "int",
         vector="vec4" if dtype.is_float else "ivec4",
         texel=f"{prefix}vec4",

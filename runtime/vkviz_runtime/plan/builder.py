@@ -1,7 +1,7 @@
 """Collect the dispatches, uploads and resources that lowering asks for."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,8 +11,9 @@ from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
-from vkviz_runtime.kernel.source import Kernel, assemble
+from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
 from vkviz_runtime.ops.lowering import ROW_MAJOR, Lowering
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Place, Upload
@@ -36,7 +37,7 @@ class Builder(Lowering):
         self.loaded: set[str] = set()  # written once, at load
         self.alarms: dict[str, Alarm] = {}
         self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
-        self.kernels: dict[Dispatch, Kernel] = {}
+        self.kernels: dict[Dispatch, Kernel | UserKernel] = {}
         self._walked_backwards: dict[str, bool] = {}
         self.begin("", "", Phase.LOAD)
 
@@ -62,15 +63,29 @@ class Builder(Lowering):
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
-        for _, tensor, _ in operands:
+        bindings = (
+            Binding(name, tensor.name, writes, tensor.name, number)
+            for number, (name, tensor, writes) in enumerate(operands)
+        )
+        self._add_dispatch(kernel, bindings, assemble(kernel, self._mirror(operands, grid)), grid)
+
+    def run_users(self, kernel: UserKernel) -> None:
+        assembled, grid = tie(kernel, self.limits)
+        if 0 not in grid.global_size and kernel.results[0].numel:
+            self._add_dispatch(kernel, kernel.bindings, assembled, grid)
+
+    def _add_dispatch(
+        self, kernel: Kernel | UserKernel, bindings: Iterable[Binding], assembled: Assembled, grid: Grid
+    ) -> None:
+        for _, tensor, _ in kernel.operands():
             self.placement.check_bindable(tensor)
-        bindings = tuple(
-            Binding(name, self.owner(tensor.name), writes, tensor.name) for name, tensor, writes in operands
+        bound = tuple(
+            each._replace(resource=self.owners[each.tensor]) if each.tensor in self.owners else each
+            for each in bindings
         )
         if self._phase is Phase.LOAD:
-            self.loaded.update(binding.resource for binding in bindings if binding.writes)
-        shader, constants, parameters, uniform = assemble(kernel, self._mirror(operands, grid))
-        dispatch = Dispatch(self._node, self._op, self._phase, shader, bindings, constants, parameters, uniform, *grid)
+            self.loaded.update(each.resource for each in bound if each.writes)
+        dispatch = Dispatch(self._node, self._op, self._phase, bound, *assembled, *grid)
         self.dispatches[self._phase].append(dispatch)
         self.kernels[dispatch] = kernel
 

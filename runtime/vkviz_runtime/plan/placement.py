@@ -23,7 +23,8 @@ class Placement:
         chosen = self.graph.formats.get(name, Format()).layout or Layout()
         layout = Layout(self.options.storage or chosen.storage, self.options.packing or chosen.packing)
         layout, precision = self.options.layouts.get(name, layout), self.options.precision
-        stored = precision.dtype if precision and spec.dtype.is_float else spec.dtype
+        floats = precision.dtype if precision else self.graph.precision
+        stored = floats if floats and spec.dtype.is_float else spec.dtype
         tensor = self.exactly(name, spec, layout, stored)
         if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes
             for texture in _LARGE_TEXTURES:

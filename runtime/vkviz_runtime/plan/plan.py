@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel
+from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.inference import Inference
 
 _PHASES = list(Phase)
@@ -37,6 +40,8 @@ class Options(NamedTuple):
     memory_budget: int | None = None  # bytes of intermediates to keep; by default a quarter of the device's memory
     layouts: Mapping[str, Layout] = MappingProxyType({})  # for single values, ahead of `storage` and `packing`
     local_sizes: Mapping[tuple[str, int], Extents] = MappingProxyType({})  # by node, and dispatch within it
+    edits: Mapping[str, Array] = MappingProxyType({})  # by value: what it holds in place of what it would
+    modules: Mapping[Path, UserModule] = MappingProxyType({})  # a node's shader runs only if its file is here
 
 
 class Upload(NamedTuple):
@@ -66,13 +71,14 @@ class Alarm(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Plan:
     inference: Inference
+    options: Options
     program: Program
     uploads: tuple[Upload, ...]
     places: Mapping[str, Place]  # every value, and the scratch tensors
     inputs: Mapping[str, Tensor]  # the staging buffer of each input that the device reads
     outputs: Mapping[str, Tensor]  # and of each output that the device computes
     spans: Mapping[str, range]  # the dispatches of each planned node
-    kernels: tuple[Kernel, ...]  # what each dispatch was made from
+    kernels: tuple[Kernel | UserKernel, ...]  # what each dispatch was made from
     largest_shapes: Mapping[str, Shape]  # at the file's upper bounds, unless the plan is at them
     alarms: Mapping[str, Alarm]  # by resource
     fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them

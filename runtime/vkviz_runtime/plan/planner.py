@@ -1,6 +1,7 @@
 """Lower a graph's nodes in order, between the dispatches that move inputs, outputs and state."""
 
 import dataclasses
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ from vkviz_runtime.graph import DType, Graph, Input, Node, Output, State, Tensor
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program, Resource, Role
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.ops.lowering import ROW_MAJOR
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan import memory
@@ -88,7 +90,9 @@ class _Planner:
     def _tensor(self, name: str) -> Tensor:
         if name not in self.to.tensors:
             tensor = self.placement.value(name, self.inference.specs[name])
-            if name in self.graph.constants:
+            if name in self.graph.constants and name in self.placement.options.edits:
+                self._edited(tensor, name)
+            elif name in self.graph.constants:
                 self.to.offer(tensor, self.graph.constants[name].read)
             elif (content := self.inference.host_values.get(name)) is not None:
                 self.to.offer(tensor, partial(np.asarray, content), repr(content.shape).encode() + content.tobytes())
@@ -126,14 +130,31 @@ class _Planner:
     def _lower(self, node: Node) -> None:
         is_fixed = self.graph.fixed_values.issuperset(node.reads)
         with self._step(node.name, node.op, Phase.LOAD if is_fixed else Phase.COMPUTE):
-            operator = self.inference.operators[node.name]
+            operator, options = self.inference.operators[node.name], self.placement.options
             if not operator.reads_data or not self.inference.host_values.keys().isdisjoint(node.outputs):
                 return
             inputs = [None if name is None else self._tensor(name) for name in node.inputs]
             inferred = self.inference.results[node.name]
-            outputs = [self._tensor(name) for name in node.outputs]
-            outputs += [self.to.scratch("unused", *spec) for spec in listed(inferred)[len(outputs) :]]
-            operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
+            outputs = [self._result(name) for name in node.outputs]
+            if node.shader and (module := options.modules.get(node.shader.path)):
+                given = [each for each in inputs if each]
+                self.to.run_users(
+                    UserKernel(module, node.shader, outputs, given, operator.attributes, self.to.local_size)
+                )
+            else:
+                outputs += [self.to.scratch("unused", *spec) for spec in listed(inferred)[len(outputs) :]]
+                operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
+            for name in filter(options.edits.__contains__, node.outputs):
+                self.to.copy(self._edited(self._tensor(name)._replace(name=f"{name}#edit"), name), self._tensor(name))
+
+    def _result(self, name: str) -> Tensor:
+        """What is computed for an edited value goes elsewhere, as it may be a view of another."""
+        tensor = self._tensor(name)
+        return self.to.add(tensor._replace(name=f"{name}#computed")) if name in self.placement.options.edits else tensor
+
+    def _edited(self, tensor: Tensor, name: str) -> Tensor:
+        content = self.placement.options.edits[name]
+        return self.to.offer(tensor, partial(np.asarray, content), hashlib.sha256(content.tobytes()).digest())
 
     def _finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Plan:
         to = self.to
@@ -163,6 +184,7 @@ class _Planner:
             )
         return Plan(
             self.inference,
+            self.placement.options,
             Program(assignment.resources, tuple(dispatches)),
             tuple(upload for name, upload in to.uploads.items() if name in bound),
             places,

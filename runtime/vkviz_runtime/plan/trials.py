@@ -8,8 +8,9 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Layout
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource
-from vkviz_runtime.kernel.source import assemble
+from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.plan.plan import Plan
 
 OWNERS = "owners"
@@ -34,7 +35,7 @@ def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
     """The tensor that a dispatch's invocations share out: its result, or the input of a reduction."""
     kernel = plan.kernels[index]
     name, result, _ = kernel.operands()[0]
-    if "REDUCED" not in kernel.constants:
+    if isinstance(kernel, UserKernel) or "REDUCED" not in kernel.constants:
         return name, result
     source_name, source = next((name, tensor) for name, tensor, writes in kernel.operands() if not writes)
     return (name, result) if source.shape == result.shape and kernel.shader != "reduce" else (source_name, source)
@@ -43,18 +44,17 @@ def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
 def tracing_trial(plan: Plan, index: int) -> Trial:
     """The dispatch's own shader, changed so that `OWNERS` shows which invocation has each element, or -1."""
     kernel, dispatch = plan.kernels[index], plan.dispatches[index]
+    assert isinstance(kernel, Kernel)
     name, traced = traced_operand(plan, index)
     owners = Tensor(OWNERS, (traced.numel,), DType.INT32, Layout(), DType.INT32)
     defines = {key: text for key, text in kernel.defines.items() if (kernel.shader, key) != ("scatter", "COMBINE")}
     kernel = dataclasses.replace(kernel, writes={**kernel.writes, OWNERS: owners}, traced=name, defines=defines)
     mirror = dispatch.parameters["mirror"]
     assert isinstance(mirror, tuple)
-    shader, constants, parameters, uniform = assemble(kernel, (mirror[0], mirror[1], mirror[2]))
-    bound = {each.name: each for each in (*dispatch.bindings, Binding(OWNERS, OWNERS, True, OWNERS))}
-    bindings = tuple(bound[operand] for operand, _, _ in kernel.operands())
-    variant = dataclasses.replace(
-        dispatch, shader=shader, constants=constants, parameters=parameters, uniform=uniform, bindings=bindings
-    )
+    assembled = assemble(kernel, (mirror[0], mirror[1], mirror[2]))
+    bound = {each.name: each for each in (*dispatch.bindings, Binding(OWNERS, OWNERS, True, OWNERS, 0))}
+    bindings = tuple(bound[operand]._replace(number=number) for number, (operand, _, _) in enumerate(kernel.operands()))
+    variant = dataclasses.replace(dispatch, bindings=bindings, **assembled._asdict())
     tensors = {each.tensor: plan.places[each.tensor].tensor for each in dispatch.bindings} | {OWNERS: owners}
     trial = _trial(plan, max(index, plan.start_of(Phase.INPUT)), [variant], tensors)
     private = _private(OWNERS)

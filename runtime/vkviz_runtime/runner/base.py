@@ -7,6 +7,7 @@ import numpy as np
 
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Graph
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.plan.plan import Plan
 
 
@@ -36,6 +37,17 @@ class Runner(ABC):
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         """Tensors as they were when written."""
 
+    def health(self, position: int) -> dict[str, Health]:
+        """Of the inputs, and of each result that is written once this many dispatches have run."""
+        return {name: Health.of(self.read([name])[name]) for name in self._varying(position)}
+
+    def adopt(self, graph: Graph) -> None:
+        """Go on with another graph, or with other shaders or edits. The state stays if the graph's is the same."""
+        has_same_state = graph.states == self.graph.states
+        self.graph = graph
+        if not has_same_state:
+            self.reset_state()
+
     @abstractmethod
     def finish(self, *, commit: bool) -> dict[str, Array]:
         """Run to the end and return the outputs. With `commit`, the next call will start from the new state."""
@@ -46,10 +58,16 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def _varying(self, position: int) -> list[str]:
+        plan, constants = self.plan, self.graph.constants
+        return [name for name in plan.inference.specs if name not in constants and plan.is_written(name, position)]
+
     def _on_host(self, name: str) -> Array:
         """An input, a constant, a result of shape arithmetic, or an empty tensor."""
         if not (spec := self.plan.inference.specs[name]).numel:
             return np.empty(*spec)
+        if name in self.plan.options.edits:
+            return self.plan.options.edits[name]
         if name in self.graph.constants:
             return self.graph.constants[name].read()
         return self.inputs[name] if name in self.inputs else self.plan.inference.host_values[name]

@@ -3,39 +3,49 @@
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import pairwise
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vkviz_runtime.errors import DeviceLostError, NodeError, SetupError
+from vkviz_runtime.errors import DeviceLostError, DispatchLostError, HangError, NodeError, SetupError
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array, DType, Graph
+from vkviz_runtime.graph.health import LARGEST_HALF, Health
 from vkviz_runtime.graph.types import convert
-from vkviz_runtime.kernel.program import Phase, Resource
+from vkviz_runtime.kernel.program import Phase, Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import OFFENDER
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.plan.planner import kept_state
+from vkviz_runtime.plan.survey import RESULTS, Survey
 from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
 
+SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
 _UPLOAD_BATCH_BYTES = 16 * 2**20
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 Result = TypeVar("Result")
 
 
 class DeviceRunner(Runner):
-    def __init__(self, graph: Graph, device: str | int | None = None, *, isolated: bool = False) -> None:
-        """With `isolated`, Vulkan runs in a child process."""
+    def __init__(
+        self, graph: Graph, device: str | int | None = None, *, isolated: bool = False, timeout: float = SHADER_TIMEOUT
+    ) -> None:
+        """With `isolated`, Vulkan runs in a child process. It always does once a node has a user's shader."""
         super().__init__(graph)
-        self._wanted_device, self.isolated = device, isolated
+        self._is_guarded = _has_shaders(graph)
+        self._wanted_device, self.isolated, self._timeout = device, isolated or self._is_guarded, timeout
         self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
         self._one_at_a_time = False
+        self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()
+        self._carried: dict[str, Array] = {}  # state on its way to another executor
         self._connect()
 
     def _connect(self) -> None:
-        self.executor = _open_executor(self._wanted_device, self.isolated)
+        self.executor = _open_executor(self._wanted_device, self.isolated, self._is_guarded, self._timeout)
         self.device = self.executor.device
         self._loaded: Plan | None = None
         self._resident: dict[str, tuple[Tensor, bytes | None]] = {}  # uploads, and results of the load phase
@@ -49,6 +59,25 @@ class DeviceRunner(Runner):
             for name, staging in plan.inputs.items()
         }
         self.plan, self.inputs, self._position, self.gpu_ms = plan, inputs, None, {}
+
+    def adopt(self, graph: Graph) -> None:
+        old = self.graph.constants
+        unchanged = {name for name, weight in graph.constants.items() if old.get(name) is weight}
+        kept = unchanged | {state.name for state in graph.states}
+        # Whatever was derived from a shader or an edit that is gone must be made again.
+        self._resident = {name: held for name, held in self._resident.items() if name.partition("#")[0] in kept}
+        self._loaded = self._position = None
+        super().adopt(graph)
+        if _has_shaders(graph) and not self._is_guarded:
+            self._move_to_guarded_executor()
+
+    def _move_to_guarded_executor(self) -> None:
+        names = [name for state in self.graph.states for name in (state.name, kept_state(state.name))]
+        self._carried = {name: self._held(name) for name in names if self._has_state}
+        progress = self._has_state, self._recall_due
+        self.isolated = self._is_guarded = True
+        self._restart()
+        self._has_state, self._recall_due = progress
 
     def advance_state(self) -> None:
         self._recall_due, self._position = self._has_state, None
@@ -73,20 +102,46 @@ class DeviceRunner(Runner):
         resource = str(self.plan.places[name].resource)
         return self.executor.read({resource: self.plan.program.resources[resource]})[resource]
 
+    def health(self, position: int) -> dict[str, Health]:
+        """Measured on the device, which sends back a few numbers for each tensor."""
+        if self.plan not in self._surveys:
+            self._surveys[self.plan], self._loaded = Survey(self.plan), None
+        survey = self._surveys[self.plan]
+
+        def measure() -> dict[str, Health]:
+            found: dict[str, Health] = {}
+            for stage in survey.stages(position):
+                self._reach(stage.position, stage.lasts)
+                self.executor.run(stage.dispatches.start, stage.dispatches.stop)
+                found |= survey.health(self.executor.read({RESULTS: survey.results})[RESULTS], stage.dispatches)
+            return found
+
+        on_host = self.read([name for name in self._varying(position) if name not in survey.names])
+        return self._surviving(measure) | {name: Health.of(array) for name, array in on_host.items()}
+
     def try_out(self, trial: Trial, runs: int = 1) -> tuple[float, dict[str, Array]]:
         """The median milliseconds of a trial, and the tensors that it wrote. The plan's own stay as they are."""
 
-        def run() -> tuple[float, dict[str, Array]]:
-            self._seek(trial.position)
-            self._loaded = None
-            for name in self.executor.load(trial.program):
-                self._resident.pop(name, None)
-            self.executor.write({name: tensor.layout.pack(array) for name, (tensor, array) in trial.given.items()})
-            times = [sum(self.executor.run(0, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
-            raw = self.executor.read({name: Resource.holding(tensor) for name, tensor in trial.written.items()})
+        def run(executor: Executor) -> tuple[float, dict[str, Array]]:
+            executor.write({name: tensor.layout.pack(array) for name, (tensor, array) in trial.given.items()})
+            times = [sum(executor.run(0, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
+            raw = executor.read({name: Resource.holding(tensor) for name, tensor in trial.written.items()})
             return statistics.median(times), {
                 each.name: _logical(each, raw[name]) for name, each in trial.written.items()
             }
+
+        return self.aside(trial.program, run, trial.position)
+
+    def aside(self, program: Program, work: Callable[[Executor], Result], position: int | None = None) -> Result:
+        """Lend the executor to another program, which must keep the plan's resources and write only its own."""
+
+        def run() -> Result:
+            if position is not None:
+                self._seek(position)
+            self._loaded = None
+            for name in self.executor.load(program):
+                self._resident.pop(name, None)
+            return work(self.executor)
 
         return self._surviving(run)
 
@@ -99,6 +154,7 @@ class DeviceRunner(Runner):
             self._resident.pop(kept_state(state.name), None)
         self._loaded = self._position = None
         self._has_state = self._recall_due = False
+        self._carried = {}
 
     def close(self) -> None:
         self.executor.close()
@@ -125,7 +181,8 @@ class DeviceRunner(Runner):
         plan, resident = self.plan, self._resident
         self._loaded = None
         uploads = [self._with_state_carried(upload) for upload in plan.uploads] if self._has_state else plan.uploads
-        for name in self.executor.load(plan.program) | (resident.keys() & plan.written_in(Phase.COMPUTE)):
+        program = self._surveys[plan].program if plan in self._surveys else plan.program
+        for name in self.executor.load(program) | (resident.keys() & plan.written_in(Phase.COMPUTE)):
             resident.pop(name, None)
         self._upload([each for each in uploads if resident.get(each.tensor.name) != (each.tensor, each.version)])
         results = {name: (plan.places[name].tensor, None) for name in plan.written_in(Phase.LOAD)}
@@ -136,20 +193,22 @@ class DeviceRunner(Runner):
 
     def _with_state_carried(self, upload: Upload) -> Upload:
         """A state that moves to another storage takes its content along."""
-        old, _ = self._resident.get(upload.tensor.name, (upload.tensor, None))
-        if old == upload.tensor or all(
-            old.name not in (each.name, kept_state(each.name)) for each in self.graph.states
-        ):
-            return upload
-        content = _logical(old, self.executor.read({old.name: Resource.holding(old)})[old.name])
-        return upload._replace(read=lambda: content)
+        name = upload.tensor.name
+        is_state = any(name in (each.name, kept_state(each.name)) for each in self.graph.states)
+        if is_state and self._resident.get(name, (upload.tensor,))[0] != upload.tensor:
+            self._carried[name] = self._held(name)
+        return upload._replace(read=partial(self._carried.pop, name)) if name in self._carried else upload
+
+    def _held(self, name: str) -> Array:
+        tensor, _ = self._resident[name]
+        return _logical(tensor, self.executor.read({name: Resource.holding(tensor)})[name])
 
     def _upload(self, uploads: list[Upload]) -> None:
         batch: dict[str, Array] = {}
         size = 0
         for count, upload in enumerate(uploads, start=1):
             tensor = upload.tensor
-            raw = batch[tensor.name] = tensor.layout.pack(_as_stored(upload.read(), tensor))
+            raw = batch[tensor.name] = tensor.layout.pack(as_stored(upload.read(), tensor))
             size += raw.nbytes
             if size >= _UPLOAD_BATCH_BYTES or count == len(uploads):
                 self.executor.write(batch)
@@ -169,10 +228,19 @@ class DeviceRunner(Runner):
     def _run(self, start: int, stop: int) -> None:
         if start >= stop:
             return
-        if self._one_at_a_time and stop - start > 1:
-            for index in range(start, stop):
-                self._run(index, index + 1)
+        users = [index for index in self.plan.program.users_dispatches if start <= index < stop]
+        if (users or self._one_at_a_time) and stop - start > 1:
+            cuts = (
+                range(start, stop + 1)
+                if self._one_at_a_time
+                else sorted({start, stop, *users, *(at + 1 for at in users)})
+            )
+            for bounds in pairwise(cuts):
+                self._run(*bounds)
             return
+        if users:  # or what a shader fails to write would show the right values of an earlier run
+            results = (each for each in self.plan.dispatches[start].bindings if each.writes)
+            self.executor.write({each.resource: blank(self.plan.places[each.tensor].tensor) for each in results})
         self._suspect = start
         outcome = self.executor.run(start, stop, self.is_timing)
         self._suspect = None
@@ -181,16 +249,19 @@ class DeviceRunner(Runner):
             if resource in outcome.alarms:
                 raise NodeError(alarm.node, alarm.op, alarm.message.replace(OFFENDER, str(outcome.alarms[resource])))
 
+    def _reach(self, earliest: int, latest: int) -> int:
+        """Move only if the device is not between these positions already."""
+        self._prepare()
+        assert self._position is not None
+        if not earliest <= self._position <= latest:
+            self._seek(max(earliest, self.plan.start_of(Phase.INPUT)))
+        return self._position
+
     def _read_raw(self, names: Sequence[str]) -> dict[str, Array]:
-        first = self.plan.start_of(Phase.INPUT)
         waiting = sorted((self.plan.places[name] for name in names), key=lambda place: place.ready)
         contents: dict[str, Array] = {}
         while waiting:
-            self._prepare()
-            assert self._position is not None
-            if not waiting[0].ready <= self._position <= waiting[0].lasts:
-                self._seek(max(waiting[0].ready, first))
-            position = self._position
+            position = self._reach(waiting[0].ready, waiting[0].lasts)
             now = [place for place in waiting if place.ready <= position <= place.lasts]
             waiting = [place for place in waiting if not place.ready <= position <= place.lasts]
             raw = self.executor.read({str(place.resource): Resource.holding(place.tensor) for place in now})
@@ -211,22 +282,25 @@ class DeviceRunner(Runner):
         try:
             return action()
         except DeviceLostError as error:
-            if self._restart():
-                raise DeviceLostError(f"{error}; the model's state is back to its initial value") from error
+            if isinstance(error, HangError) or self._has_state:
+                raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
+            self._restart()
         self._one_at_a_time = True
         try:
             return action()
         except DeviceLostError as error:
-            suspect = self._suspect
-            self._restart()
-            if suspect is None:
-                raise
-            culprit = self.plan.dispatches[suspect]
-            raise DeviceLostError(
-                f"{error} in dispatch {suspect}: {culprit.node}, shader {culprit.shader.name}"
-            ) from error
+            raise self._after_loss(error, is_located=True) from error
         finally:
             self._one_at_a_time = False
+
+    def _after_loss(self, error: DeviceLostError, is_located: bool) -> DeviceLostError:
+        suspect = self._suspect
+        state = "; the model's state is back to its initial value" if self._restart() else ""
+        if suspect is None or not (is_located or self.plan.dispatches[suspect].is_users):
+            return DeviceLostError(f"{error}{state}")
+        culprit = self.plan.dispatches[suspect]
+        message = f"{error} in dispatch {suspect}: {culprit.node}, shader {culprit.shader.name}{state}"
+        return DispatchLostError(message, culprit.node, culprit.op, isinstance(error, HangError))
 
     def _restart(self) -> bool:
         """Returns whether state from earlier calls was lost."""
@@ -237,21 +311,30 @@ class DeviceRunner(Runner):
         return had_state
 
 
-def _open_executor(device: str | int | None, isolated: bool) -> Executor:
+def _open_executor(device: str | int | None, isolated: bool, guarded: bool, timeout: float) -> Executor:
     # Imported late, so that all else works on a machine without Vulkan.
     if isolated:
         from vkviz_runtime.gpu.remote import RemoteExecutor
 
-        return RemoteExecutor(device)
+        return RemoteExecutor(device, guarded, timeout)
     from vkviz_runtime.gpu.local import LocalExecutor
 
     return LocalExecutor(device)
 
 
-def _as_stored(array: Array, tensor: Tensor) -> Array:
+def _has_shaders(graph: Graph) -> bool:
+    return any(node.shader for node in graph.nodes)
+
+
+def blank(tensor: Tensor) -> Array:
+    """The raw content of a tensor that nothing has written."""
+    return tensor.layout.pack(np.full(tensor.shape, np.nan if tensor.stored.is_float else 0, tensor.stored))
+
+
+def as_stored(array: Array, tensor: Tensor) -> Array:
     if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
-        array = np.where(np.isfinite(array), array.clip(-_LARGEST_HALF, _LARGEST_HALF), array)
+        array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
     return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
 
 

@@ -76,4 +76,4 @@ class ReferenceRunner(Runner):
         except RejectedError as error:
             raise NodeError(node.name, node.op, str(error)) from error
         for name, result in zip(node.outputs, results, strict=False):
-            self._values[name] = widened(result, inference.specs[name])
+            self._values[name] = widened(self.plan.options.edits.get(name, result), inference.specs[name])

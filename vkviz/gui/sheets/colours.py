@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.statistics import Summary, is_saturated
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.health import Health, is_saturated
 
 GAP, UNUSED, PADDING, FIRST_LEVEL = range(4)
 SATURATED, INFINITY, NAN = range(253, 256)
@@ -46,9 +46,9 @@ class ColourScale(NamedTuple):
     high: float
 
     @classmethod
-    def for_values(cls, summary: Summary) -> "ColourScale":
+    def for_values(cls, health: Health) -> "ColourScale":
         """Centred on zero if the values lie on both sides of it."""
-        low, high = np.nan_to_num([summary.lowest, summary.highest]).tolist()
+        low, high = np.nan_to_num([health.lowest, health.highest]).tolist()
         return cls(-max(-low, high), max(-low, high)) if low < 0 < high else cls(low, high)
 
     @property

@@ -6,7 +6,6 @@ from enum import StrEnum
 import numpy as np
 
 from vkviz.debug.session import Session
-from vkviz.debug.statistics import summarise
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
@@ -15,11 +14,12 @@ from vkviz.layout import palette, wording
 from vkviz.layout.palette import Colour
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 
 _PADDING, _UNUSED = -1, -2
 _SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor
@@ -33,7 +33,7 @@ class Paint(StrEnum):
 
 def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
     place = session.plan.places.get(name)
-    if not isinstance(session.runner, DeviceRunner):
+    if not isinstance(session.runner, DeviceRunner | RecordedRunner):
         raise InputError("The reference packs nothing. Choose a Vulkan device.")
     if not (place and place.resource and place.tensor.numel):
         raise InputError(f"No shader reads or writes {name}, so it is not on the device.")
@@ -84,8 +84,8 @@ class TexelSheet(Sheet):
         if self._paint is Paint.INDEX:
             self.scale = ColourScale(0, tensor.numel - 1)
             return self.scale.codes(self._numbers), self.scale.table()
-        summary = summarise(self._raw[self._numbers >= 0])
-        self.scale, self.legend = ColourScale.for_values(summary), odd_values(summary)
+        health = Health.of(self._raw[self._numbers >= 0])
+        self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
         return self.scale.codes(self._raw), self.scale.table()
 
     def elements_at(self, cell: Cell) -> Array:

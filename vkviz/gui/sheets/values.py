@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.statistics import Summary
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.layout import wording
 from vkviz.layout.palette import Colour
 from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.tensor import Tensor
 
 
@@ -71,8 +71,8 @@ class LogicalSheet(Sheet):
 
 
 class ValueSheet(LogicalSheet):
-    def __init__(self, name: str, array: Array, summary: Summary, cut: Cut, stored_as: Tensor | None) -> None:
-        self.scale, self.legend = ColourScale.for_values(summary), odd_values(summary)
+    def __init__(self, name: str, array: Array, health: Health, cut: Cut, stored_as: Tensor | None) -> None:
+        self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
         self.values, self._stored_as = cut.of(array), stored_as
         super().__init__(name, cut, self.scale.codes(self.values), self.scale.table())
 
@@ -85,11 +85,11 @@ class ValueSheet(LogicalSheet):
         return wording.number(self.values[cell].item(), digits)
 
 
-def odd_values(summary: Summary) -> tuple[tuple[Colour, str], ...]:
+def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:
     found = (
-        (colours.NAN, "NaN", summary.nans),
-        (colours.INFINITY, "Inf", summary.infinities),
-        (colours.SATURATED, "saturated", summary.saturated),
+        (colours.NAN, "NaN", health.nans),
+        (colours.INFINITY, "Inf", health.infinities),
+        (colours.SATURATED, "saturated", health.saturated),
     )
     return tuple((colours.MARKS[code], label) for code, label, count in found if count)
 
@@ -101,10 +101,10 @@ def whereabouts(tensor: Tensor, index: tuple[int, ...]) -> str:
     return f"texel ({x}, {y}, {z}) lane {lane}"
 
 
-def histogram(array: Array, summary: Summary, bins: int) -> Array:
+def histogram(array: Array, health: Health, bins: int) -> Array:
     """Of the finite elements, between the lowest and the highest."""
-    if not math.isfinite(summary.highest - summary.lowest):
+    if not math.isfinite(health.highest - health.lowest):
         return np.zeros(bins, int)
     finite = array[np.isfinite(array)].astype(np.float64)
-    shares = (finite - summary.lowest) / ((summary.highest - summary.lowest) or 1)
+    shares = (finite - health.lowest) / ((health.highest - health.lowest) or 1)
     return np.bincount(np.minimum((shares * bins).astype(np.intp), bins - 1), minlength=bins)

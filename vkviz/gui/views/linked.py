@@ -6,7 +6,6 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
-from vkviz.debug.statistics import summarise
 from vkviz.debug.work_groups import trace
 from vkviz.gui.controller import Controller
 from vkviz.gui.sheets.invocations import InvocationSheet
@@ -15,6 +14,7 @@ from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.worker import Derived
 from vkviz.layout import palette
+from vkviz_runtime.graph.health import Health
 
 _TITLES = "Elements", "Lanes", "Invocations"
 
@@ -55,5 +55,5 @@ def _sheets(name: str, dispatch: int | None, session: Session) -> _Sheets:
     ownership = None if dispatch is None else trace(session, dispatch)
     name = ownership.tensor.name if ownership else name
     lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
-    elements = ValueSheet(name, array, summarise(array), Cut.whole(array.shape), lanes.stored_as)
+    elements = ValueSheet(name, array, Health.of(array), Cut.whole(array.shape), lanes.stored_as)
     return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None)

@@ -10,7 +10,6 @@ import numpy as np
 from vkviz.debug.agreement import is_same
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
-from vkviz.debug.statistics import Summary, summarise
 from vkviz.formats.tensor_files import replacing
 from vkviz.gui import theme
 from vkviz.gui.canvas import Canvas
@@ -25,6 +24,7 @@ from vkviz.gui.worker import Derived
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.types import MAX_RANK
 
 _BINS = 96
@@ -37,7 +37,7 @@ _MODES = {
 
 class _Bars(NamedTuple):
     counts: list[int]
-    summary: Summary
+    health: Health
 
 
 class TensorTab:
@@ -90,10 +90,10 @@ class TensorTab:
         if view is not self._view:
             self._describe(view)
         sheet = bars = None
-        if view and (array := view.array) is not None and array.size and (summary := view.summary):
+        if view and (array := view.array) is not None and array.size and (health := view.health):
             cut, name, stored_as = self._cut(), view.name, view.tensor
-            sheet = self._sheet.follow((view, cut), lambda: ValueSheet(name, array, summary, cut, stored_as))
-            bars = self._bars.follow(view, lambda: _Bars(histogram(array, summary, _BINS).tolist(), summary))
+            sheet = self._sheet.follow((view, cut), lambda: ValueSheet(name, array, health, cut, stored_as))
+            bars = self._bars.follow(view, lambda: _Bars(histogram(array, health, _BINS).tolist(), health))
             notice = self._sheet.refusal
         self.slice.shows_table = self._mode.chosen == "Values"
         self.slice.show(sheet, notice)
@@ -103,10 +103,11 @@ class TensorTab:
 
     def _describe(self, view: TensorView | None) -> None:
         self._view = view
-        summary = view.summary if view else None
-        numbers = dict(zip(("min", "max", "mean", "std"), summary or (), strict=False))
+        health = view.health if view else None
+        numbers = dict(zip(("min", "max", "mean"), health or (), strict=False))
+        numbers |= {"zeros": health.zeros} if health and health.zeros else {}
         set_line("tensor.summary", "   ".join(f"{label} {wording.number(each, 5)}" for label, each in numbers.items()))
-        set_line("tensor.oddities", summary.oddities if summary else "")
+        set_line("tensor.oddities", health.oddities if health else "")
         if view and view.array is not None:
             self._adopt_shape(view.array.shape)
 
@@ -179,13 +180,13 @@ def _difference(view: TensorView, run: Run, session: Session) -> TensorView:
         raise InputError(f"In {run.title}, this tensor is {wording.sizes(other.shape)}.")
     with np.errstate(invalid="ignore"):  # equal infinities do not differ
         difference = np.where(is_same(own, other), 0, np.subtract(own, other, dtype=np.float64))
-    return TensorView(view.name, difference, summarise(difference), view.tensor)
+    return TensorView(view.name, difference, Health.of(difference), view.tensor)
 
 
 def _draw_histogram(canvas: Canvas, bars: _Bars) -> None:
     """Heights are logarithmic, so that a lone outlier shows."""
-    (width, height), (low, high, *_) = canvas.size, bars.summary
-    scale, floor, heights = ColourScale.for_values(bars.summary), height - 16, np.log1p(bars.counts)
+    (width, height), (low, high, *_) = canvas.size, bars.health
+    scale, floor, heights = ColourScale.for_values(bars.health), height - 16, np.log1p(bars.counts)
     for number in np.flatnonzero(heights).tolist():
         value = low + (high - low) * (number + 0.5) / _BINS
         colour = palette.along(scale.stops, (value - scale.low) / ((scale.high - scale.low) or 1))

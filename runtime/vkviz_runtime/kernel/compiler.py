@@ -14,11 +14,12 @@ from pathlib import Path
 import platformdirs
 
 from vkviz_runtime import assets
+from vkviz_runtime.advice import INSTALL_COMPILER
 from vkviz_runtime.errors import SetupError
-from vkviz_runtime.gpu.advice import INSTALL_COMPILER
 from vkviz_runtime.kernel.program import Shader
 
-_FLAGS = ("--target-env=vulkan1.1", "-c")
+TARGET = "--target-env=vulkan1.1"
+_FLAGS = (TARGET, "-c")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -34,7 +35,7 @@ def cache_folder() -> Path:
 
 
 def compile_shaders(shaders: Collection[Shader]) -> dict[Shader, bytes]:
-    found = {shader: spirv for shader in shaders if (spirv := _read_cached(shader))}
+    found = {shader: spirv for shader in shaders if (spirv := shader.spirv or _read_cached(shader))}
     missing = [shader for shader in shaders if shader not in found]
     if missing:
         # Most of glslc's time is its start, so each process takes as many shaders as it can.

@@ -1,0 +1,53 @@
+"""How ExecuTorch 1.4.1 sizes work groups and describes tensors to its shaders."""
+
+from vkviz_runtime.graph import Packing, Shape
+from vkviz_runtime.graph.packing import LANES, Extents
+from vkviz_runtime.graph.types import MAX_RANK
+from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
+
+SOFTMAX_WORKERS = SOFTMAX_ROWS = 4
+AXIS_MAP = (0, 1, 2, 2)  # the image axis of W, H and C, and the dim along which batches are stacked
+
+
+def default_local_size(global_size: Extents) -> Extents:
+    order = sorted(range(3), key=lambda axis: -global_size[axis])
+    _, middle, least = (global_size[axis] for axis in order)
+    sizes = (
+        (64, 1, 1) if middle == 1 else (8, min(4, middle), 2) if least > 1 else (32, 2, 1) if middle % 4 else (16, 4, 1)
+    )
+    # ExecuTorch applies the sorting permutation where it means the inverse, which shows if all three axes move.
+    x, y, z = (sizes[axis] for axis in order)
+    return x, y, z
+
+
+def softmax_row_axis(out: Tensor, axis: int, at_load: Shape) -> int:
+    """The axis along which the rows of one group lie in a texture."""
+    return max((axis + 2) % 3, (axis + 1) % 3, key=out.layout.extents(at_load).__getitem__)
+
+
+def softmax_grid(out: Tensor, axis: int, at_load: Shape) -> Grid:
+    width, height, channels, batch = out.sizes[:4]
+    sizes = list(out.layout.extents(out.shape) if out.layout.is_texture else (width, height, channels * batch))
+    local = [1, 1, 1]
+    sizes[axis], local[axis] = 1, SOFTMAX_WORKERS
+    if out.layout.is_texture:
+        local[softmax_row_axis(out, axis, at_load)] = SOFTMAX_ROWS
+    return Grid((sizes[0], sizes[1], sizes[2]), (local[0], local[1], local[2]))
+
+
+def axis_order(tensor: Tensor) -> tuple[int, ...]:
+    """A buffer's axes, fastest first."""
+    own = [tensor.axis(dim) for dim in reversed(tensor.layout.dim_order(tensor.rank))]
+    return (*own, *range(tensor.rank, MAX_RANK))
+
+
+def strides(tensor: Tensor) -> tuple[int, ...]:
+    return to_index(tensor.layout.strides(tensor.shape), fill=tensor.numel)
+
+
+def hashed_layout(tensor: Tensor) -> int:
+    packing, is_texture = tensor.layout.packing, tensor.layout.is_texture
+    order = AXIS_MAP if is_texture else axis_order(tensor)[:4]
+    outer = Packing.HEIGHT if packing is Packing.WIDTH else Packing.WIDTH
+    return nibbles(reversed((*order, packing.axis, outer.axis, LANES if is_texture else 1, 1)))

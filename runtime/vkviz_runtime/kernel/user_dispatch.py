@@ -1,0 +1,203 @@
+"""Tie a user's shader to a node's tensors. Whatever does not match is refused here, before a driver sees it."""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.errors import RejectedError, unknown_name
+from vkviz_runtime.graph import DType, Storage, UserShader
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel import executorch
+from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.program import Arguments, Binding, Parameter, Resource, Shader
+from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
+from vkviz_runtime.kernel.spirv.queries import with_answers
+from vkviz_runtime.kernel.spirv.reflection import Access, Field, Interface, Slot, shared_bytes
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
+from vkviz_runtime.kernel.user_values import Numbers, Values
+
+_DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
+_RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
+
+
+class UserKernel(NamedTuple):
+    """One use of a user's shader."""
+
+    module: UserModule
+    shader: UserShader
+    results: Sequence[Tensor]
+    inputs: Sequence[Tensor]
+    attributes: Mapping[str, Any]
+    local_size: Extents | None  # the user's choice
+
+    def operands(self) -> list[tuple[str, Tensor, bool]]:
+        """Name, tensor and whether it is written, for each binding that the shader uses."""
+        return [(each.name, self.tensors[each.number], each.writes) for each in self.bindings]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.results, *self.inputs]
+
+    @property
+    def bindings(self) -> list[Binding]:
+        slots = {slot.binding: slot for slot in self.module.interface.slots if slot.binding < len(self.tensors)}
+        return [
+            Binding(slot.name, name, number < len(self.results), name, number, slot.access is Access.SAMPLED)
+            for number, slot in sorted(slots.items())
+            for name in [self.tensors[number].name]
+        ]
+
+
+def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None = None) -> tuple[Assembled, Grid]:
+    """`extra` holds bindings that are vkviz's own."""
+    module, interface = kernel.module, kernel.module.interface
+    held = {slot.variable: (extra or {}).get(slot.binding) or _checked(kernel, slot) for slot in interface.slots}
+    if not any(slot.binding == 0 and slot.is_written for slot in interface.slots):
+        raise RejectedError(f"{module.path.name} never writes binding 0, the result. {_convention(kernel)}")
+    if shared := interface.uniforms.keys() & {slot.binding for slot in interface.slots}:
+        raise RejectedError(f"in {module.path.name}, a uniform block and a tensor share binding {min(shared)}")
+    values = Values(kernel.shader, _named_tensors(kernel), _attributes(kernel))
+    grid = _grid(kernel, values)
+    constants: dict[str, Any] = {
+        each.name: (values.of(each.name) or (each.default,))[0] for each in interface.constants
+    }
+    parameters: dict[str, Parameter] = {}
+    uniforms = {number: _packed(fields, values, parameters) for number, fields in interface.uniforms.items()}
+    push = _packed(interface.push, values, parameters)
+    _check_names(kernel, constants)
+    specialisation = {each.number: _number(each.name, each.code, constants[each.name]) for each in interface.constants}
+    local = zip(interface.local_ids, grid.local_size, strict=True)
+    specialisation |= {number: struct.pack("<I", size) for number, size in local if number is not None}
+    with refusing_damage(module.path):
+        integers = {number: int.from_bytes(data, "little") for number, data in specialisation.items()}
+        shared_size = shared_bytes(module.code, integers)
+        spirv = with_answers(module.code, held, grid.groups)
+    if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
+        raise RejectedError(f"{module.path.name} needs {excess}")
+    shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_size)
+    return Assembled(shader, constants, parameters, Arguments(uniforms, push, specialisation)), grid
+
+
+def _convention(kernel: UserKernel) -> str:
+    listed = ", ".join(f"{number} is {tensor.name}" for number, tensor in enumerate(kernel.tensors))
+    return f"Results come first and then inputs: {listed}"
+
+
+def _checked(kernel: UserKernel, slot: Slot) -> Resource:
+    where = f"in {kernel.module.path.name}, binding {slot.binding} ({slot.name})"
+    if slot.binding >= len(kernel.tensors):
+        raise RejectedError(f"{where} has no tensor. {_convention(kernel)}")
+    tensor = kernel.tensors[slot.binding]
+    if slot.is_written and slot.binding >= len(kernel.results):
+        raise RejectedError(f"{where} is written, but it is an input. {_convention(kernel)}")
+    if slot.dims != _DIMS[tensor.layout.storage]:
+        wanted = next(storage for storage, dims in _DIMS.items() if dims == slot.dims)
+        raise RejectedError(
+            f"{where} is a {f'{slot.dims}D ' if slot.dims else ''}{slot.access}, "
+            f"but {tensor.name} is a {tensor.layout.storage}; try --storage {wanted}"
+        )
+    glsl, stored = GLSL_TYPES[tensor.stored], np.dtype(DType.UINT8 if tensor.stored is DType.BOOL else tensor.stored)
+    if slot.dims:
+        fits = np.dtype(slot.element or "V").kind == stored.kind and slot.image_format in ("", glsl.image_format)
+    else:
+        fits = slot.element in ("", _RAW_WORDS) or np.dtype(slot.element) == stored
+    if not fits:
+        declared = slot.image_format or np.dtype(slot.element or "V").name
+        right = glsl.image_format if slot.dims else glsl.element
+        raise RejectedError(f"{where} holds {declared}, but {tensor.name} is stored as {tensor.stored} ({right})")
+    return Resource.holding(tensor)
+
+
+def _named_tensors(kernel: UserKernel) -> dict[str, Tensor]:
+    """By role, and by the names that the shader gives them, also without a prefix such as t_."""
+    names = {"out": kernel.results[0], **dict(zip(("in", "other"), kernel.inputs, strict=False))}
+    names |= {f"out{number}": each for number, each in enumerate(kernel.results) if number}
+    names |= {f"in{number}": each for number, each in enumerate(kernel.inputs)}
+    declared = {name: tensor for name, tensor, _ in kernel.operands() if name}
+    return {name.removeprefix("t_"): tensor for name, tensor in declared.items()} | declared | names
+
+
+def _attributes(kernel: UserKernel) -> dict[str, Any]:
+    """With the names that ExecuTorch's shaders have for them."""
+    attributes, out = {"alpha": 1, **kernel.attributes}, kernel.results[0]
+    if "eps" in attributes:
+        attributes["epsilon"] = attributes["eps"]
+    if isinstance(attributes.get("dim"), int):
+        axis = attributes["reduce_dim"] = out.axis(attributes["dim"])
+        attributes["group_dim"] = executorch.softmax_row_axis(out, axis, out.shape[-4:])
+    return attributes
+
+
+def _grid(kernel: UserKernel, values: Values) -> Grid:
+    interface, out = kernel.module.interface, kernel.results[0]
+    global_size = Resource.holding(out).extents
+    if kernel.shader.global_size is not None:
+        global_size = _extents(values.resolved(kernel.shader.global_size))
+    suggested = executorch.default_local_size(global_size)
+    if (
+        _is_executorchs_softmax(interface)
+        and (reduced := values.of("reduce_dim"))
+        and 0 <= reduced[0] < len(global_size)
+    ):
+        rows, suggested = executorch.softmax_grid(out, int(reduced[0]), out.shape)
+        global_size = global_size if kernel.shader.global_size else rows
+    is_open = interface.local_size == (1, 1, 1) and None not in interface.local_ids
+    wanted = kernel.local_size or (suggested if is_open else interface.local_size)
+    for axis, (size, own, number) in enumerate(zip(wanted, interface.local_size, interface.local_ids, strict=True)):
+        if size != own and number is None:
+            name = f"local_size_{'xyz'[axis]}"
+            raise RejectedError(f"{kernel.module.path.name} fixes {name} at {own}; declare {name}_id to vary it")
+    if min(wanted) < 1:
+        raise RejectedError(f"{kernel.module.path.name} has an empty work group")
+    return Grid(global_size, wanted)
+
+
+def _is_executorchs_softmax(interface: Interface) -> bool:
+    return None not in interface.local_ids and any(each.name == "reduce_dim" for each in interface.constants)
+
+
+def _extents(numbers: Numbers) -> Extents:
+    x, y, z, *rest = (*numbers, 1, 1, 1)
+    if not numbers or math.prod(rest) != 1 or any(not 0 <= each < 2**32 or each % 1 for each in numbers):
+        raise RejectedError(f"a global size is one to three whole numbers, unlike {list(numbers)}")
+    return int(x), int(y), int(z)
+
+
+def _packed(fields: Sequence[Field], values: Values, shown: dict[str, Parameter]) -> bytes:
+    block = bytearray(
+        ceil_div(max((max(each.offsets) + struct.calcsize(each.code) for each in fields), default=0), 4) * 4
+    )
+    for name, code, offsets, is_used in fields:
+        numbers = values.of(name)
+        if numbers is None and is_used:
+            raise RejectedError(f"the shader needs a value for {name}; give one, as in --bind {name}=out.numel")
+        if numbers is None:
+            continue
+        if len(numbers) < len(offsets):
+            raise RejectedError(f"{name} takes {len(offsets)} numbers, and has {len(numbers)}")
+        for offset, number in zip(offsets, numbers, strict=False):
+            block[offset : offset + struct.calcsize(code)] = _number(name, code, number)
+        shown[name] = numbers[: len(offsets)] if len(offsets) > 1 else numbers[0]  # type: ignore[assignment]
+    return bytes(block)
+
+
+def _number(name: str, code: str, number: float) -> bytes:
+    try:
+        return struct.pack(f"<{code}", int(number) if code not in "efd" and number % 1 == 0 else number)
+    except (struct.error, OverflowError):
+        raise RejectedError(f"{number} does not fit {name}, which is a {np.dtype(code).name}") from None
+
+
+def _check_names(kernel: UserKernel, constants: Mapping[str, Any]) -> None:
+    interface = kernel.module.interface
+    fields = (field.name for block in (*interface.uniforms.values(), interface.push) for field in block)
+    declared = [*constants, *fields]
+    for name in kernel.shader.values:
+        if name not in declared:
+            raise RejectedError(f"in {kernel.module.path.name}, {unknown_name('value', name, declared)}")

@@ -1,0 +1,107 @@
+"""A user's shader file, compiled and reflected."""
+
+import re
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from vkviz_runtime import assets
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.kernel.compiler import TARGET, find_compiler
+from vkviz_runtime.kernel.spirv.code import Code, Op, text_of
+from vkviz_runtime.kernel.spirv.reflection import Interface, reflect
+
+MOST_SHADER_BYTES = 16 * 2**20
+_SECONDS_TO_COMPILE = 60
+_DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)
+_VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version.*$", re.MULTILINE)
+
+
+class CompileError(InputError):
+    def __init__(self, file: Path, line: int | None, reason: str) -> None:
+        super().__init__(file, line, reason)
+        self.file, self.line, self.reason = file, line, reason
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class UserModule:
+    path: Path
+    source: str  # nothing for SPIR-V
+    files: tuple[Path, ...]  # it and all that it includes
+    code: Code
+    interface: Interface
+
+    @classmethod
+    def read(cls, path: Path) -> "UserModule":
+        try:
+            with path.open("rb") as file:
+                content = file.read(MOST_SHADER_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"cannot read the shader {path}: {error.strerror}") from error
+        if len(content) > MOST_SHADER_BYTES:
+            raise InputError(f"{path} is larger than a shader may be: {MOST_SHADER_BYTES:,} bytes")
+        if path.suffix.lower() == ".spv":
+            return cls._of(path, "", content)
+        if b"\0" in content:
+            raise InputError(f"{path} is not GLSL in UTF-8; save it so, or if it is SPIR-V, name it .spv")
+        return cls.compiled(path, content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
+
+    @classmethod
+    def compiled(cls, path: Path, source: str, preamble: str = "#define WATCH(x) (x)") -> "UserModule":
+        """As if `source` were in the file, with `preamble` after its version."""
+        version = _VERSION_LINE.search(source)
+        if version is None:
+            raise CompileError(path, 1, "it lacks a first line such as #version 450")
+        line = source.count("\n", 0, version.end()) + 2
+        text = f"{source[: version.end()]}\n{preamble}\n#line {line}{source[version.end() :]}"
+        return cls._of(path, source, _glslc(path, text))
+
+    @classmethod
+    def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
+        with refusing_damage(path):
+            code = Code(binary)
+            named = (Path(text_of(words[1:])) for words in code.by_op[Op.STRING]) if source else ()
+            included = [
+                each for each in named if each.is_absolute() and not each.is_relative_to(assets.folder("shaders"))
+            ]
+            return cls(path, source, (path, *included), code, reflect(code))
+
+
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, ArithmeticError, TypeError, StopIteration, RecursionError, struct.error) as error:
+        reason = str(error) if type(error) is ValueError and "unpack" not in str(error) else "its SPIR-V is damaged"
+        raise InputError(f"cannot use the shader {path}: {reason}") from error
+
+
+def _glslc(path: Path, text: str) -> bytes:
+    includes = ["-I", str(path.absolute().parent), "-I", str(assets.folder("shaders"))]
+    with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
+        Path(folder, "shader.comp").write_text(text, encoding="utf-8")
+        command = [find_compiler(), TARGET, "-g", *includes, "shader.comp", "-o", "shader.spv"]
+        try:
+            result = subprocess.run(
+                command,
+                cwd=folder,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=_SECONDS_TO_COMPILE,
+            )
+        except subprocess.TimeoutExpired:
+            raise CompileError(path, None, f"glslc had not finished after {_SECONDS_TO_COMPILE} s") from None
+        if not result.returncode:
+            return Path(folder, "shader.spv").read_bytes()
+    if first := _DIAGNOSTIC.search(result.stderr):
+        file = path if first[1] == "shader.comp" else Path(first[1])
+        raise CompileError(file, int(first[2]), first[3].removeprefix("'' : ").strip())
+    raise CompileError(path, None, result.stderr.strip().partition("\n")[0].removeprefix("shader.comp: error: "))

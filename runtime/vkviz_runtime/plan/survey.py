@@ -1,0 +1,112 @@
+"""Dispatches that measure the health of every tensor where it lies, and leave a few numbers for the host."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Layout
+from vkviz_runtime.graph.health import LARGEST_HALF, Health
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import numbered_groups
+from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource, Role
+from vkviz_runtime.kernel.source import Kernel, assemble
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.plan.plan import Place, Plan
+
+RESULTS = "#health"
+_GROUP, _NUMBERS = 64, 8  # invocations, and what they leave
+_QUADS_EACH = 16
+_MOST_GROUPS = 1024
+_GROUPS_PER_BINDING = 8  # their numbers fill 256 bytes, at which any device can start a binding
+
+
+class Stage(NamedTuple):
+    """Tensors that are all there once `position` of the plan's dispatches have run."""
+
+    position: int
+    lasts: int
+    dispatches: range
+
+
+class Survey:
+    """Its program is the plan's own, followed by a dispatch for each tensor."""
+
+    def __init__(self, plan: Plan) -> None:
+        holders: dict[tuple[str | None, int], list[Place]] = {}  # a view shares its source's numbers
+        for name in plan.inference.specs:
+            if (place := plan.places.get(name)) and place.resource and place.tensor.numel and not place.upload:
+                holders.setdefault((place.resource, place.lasts), []).append(place)
+        self._places = sorted(holders.values(), key=lambda views: views[0].ready)
+        self._first = len(plan.dispatches)
+        sizes = [_groups(views[0].tensor) for views in self._places]
+        self._starts = np.cumsum([0, *sizes])
+        results = Tensor(RESULTS, (max(int(self._starts[-1]), 1) * _NUMBERS,), DType.INT32, Layout(), DType.INT32)
+        self.results = Resource.holding(results, Role.DOWNLOAD)
+        measuring = map(_dispatch, (views[0] for views in self._places), self._starts.tolist(), sizes)
+        self.program = Program({**plan.program.resources, RESULTS: self.results}, (*plan.dispatches, *measuring))
+        self.names = {view.tensor.name for views in self._places for view in views}
+
+    def stages(self, position: int) -> Iterator[Stage]:
+        """For the tensors written by then. There is one stage, unless tensors share memory."""
+        stage = None
+        for index, (place, *_) in enumerate(self._places, self._first):
+            if place.ready > position:
+                break
+            if stage and place.ready > stage.lasts:
+                yield stage
+                stage = None
+            first, lasts = (stage.dispatches.start, stage.lasts) if stage else (index, place.lasts)
+            stage = Stage(place.ready, min(lasts, place.lasts), range(first, index + 1))
+        if stage:
+            yield stage
+
+    def health(self, raw: Array, dispatches: range) -> dict[str, Health]:
+        first, stop = dispatches.start - self._first, dispatches.stop - self._first
+        numbers, starts = raw.reshape(-1, _NUMBERS)[: self._starts[stop]], self._starts[first:stop]
+        floats = numbers.view(np.float32)
+        lowest, highest = np.minimum.reduceat(floats[:, 0], starts), np.maximum.reduceat(floats[:, 1], starts)
+        means = np.add.reduceat(floats[:, 2], starts, dtype=np.float64)
+        counts = np.add.reduceat(numbers[:, 4:], starts).tolist()
+        found = {}
+        for views, low, high, mean, counted in zip(
+            self._places[first:stop], lowest.tolist(), highest.tolist(), means.tolist(), counts, strict=True
+        ):
+            size = views[0].tensor.numel
+            finite = size - counted[0] - counted[1]
+            measures = (low, high, mean * size / finite) if finite else (math.nan, math.nan, math.nan)
+            health = Health(*measures, *counted)
+            for view in views:
+                found[view.tensor.name] = health
+        return found
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return tensor if tensor.layout.is_texture else tensor.viewed((tensor.numel,))
+
+
+def _quad_count(tensor: Tensor) -> int:
+    return math.prod(_flat(tensor).quads(_flat(tensor).vector_axis))
+
+
+def _groups(tensor: Tensor) -> int:
+    wanted = min(ceil_div(_quad_count(tensor), _GROUP * _QUADS_EACH), _MOST_GROUPS)
+    return ceil_div(wanted, _GROUPS_PER_BINDING) * _GROUPS_PER_BINDING
+
+
+def _dispatch(place: Place, first_group: int, groups: int) -> Dispatch:
+    x, name = _flat(place.tensor), place.tensor.name
+    out = Tensor(RESULTS, (groups * _NUMBERS,), DType.INT32, Layout(), DType.INT32)
+    parameters = {
+        "quad_count": _quad_count(x),
+        "invocations": groups * _GROUP,
+        "share": 1 / x.numel,
+        "saturation": LARGEST_HALF if x.stored is DType.FLOAT16 else math.nan,
+    }
+    kernel = Kernel("health", {"out": out}, {"x": x}, None, {"AXES": 15 if x.layout.is_texture else 1}, parameters)
+    # Each writes its own part of the results, so no barrier comes between them.
+    part = first_group * _NUMBERS * out.stored.itemsize, out.nbytes
+    bindings = Binding("out", RESULTS, True, RESULTS, 0, part=part), Binding("x", str(place.resource), False, name, 1)
+    grid = numbered_groups(groups, (_GROUP, 1, 1))
+    return Dispatch(name, "health", Phase.OUTPUT, bindings, *assemble(kernel, (0, 0, 0)), *grid)

@@ -1,0 +1,118 @@
+"""Where a run stops: before a node or an operator, or after the first result that meets a condition."""
+
+import fnmatch
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from vkviz.debug.findings import Kind, Severity
+from vkviz.debug.progress import Progress
+from vkviz.layout.wording import number
+from vkviz_runtime.errors import NodeError
+from vkviz_runtime.graph import Node
+from vkviz_runtime.graph.health import Health
+from vkviz_runtime.kernel.program import Phase
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+
+class Stop(NamedTuple):
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class OnOperator:
+    """Before each node of this operator, as the file or vkviz spells it."""
+
+    op: str
+
+
+@dataclass(frozen=True)
+class OnNan:
+    """After a node whose result has a NaN, and whose inputs have none."""
+
+    def reason(self, name: str, health: Health, inputs: list[Health]) -> str | None:
+        return f"{name} has {health.nans:,} NaN" if health.nans and not any(each.nans for each in inputs) else None
+
+
+@dataclass(frozen=True)
+class OnOverflow:
+    """After a node whose result is infinite or saturated somewhere, and whose inputs are not."""
+
+    def reason(self, name: str, health: Health, inputs: list[Health]) -> str | None:
+        has_some = [each.infinities + each.saturated > 0 for each in (health, *inputs)]
+        return f"{name} has {health.oddities}" if has_some[0] and not any(has_some[1:]) else None
+
+
+@dataclass(frozen=True)
+class OutOfRange:
+    """After a node with a result outside [low, high], among those whose names match the pattern."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    tensors: str = "*"
+
+    def reason(self, name: str, health: Health, inputs: list[Health]) -> str | None:
+        is_outside = health.lowest < self.low or health.highest > self.high or health.nans or health.infinities
+        if is_outside and (name == self.tensors or fnmatch.fnmatchcase(name, self.tensors)):
+            oddities = f", with {health.oddities}" if health.oddities else ""
+            return f"{name} runs from {number(health.lowest)} to {number(health.highest)}{oddities}"
+        return None
+
+
+@dataclass(frozen=True)
+class OnDivergence:
+    """After a node that is wrong on its own inputs."""
+
+
+Condition = OnOperator | OnNan | OnOverflow | OutOfRange | OnDivergence
+
+
+def run_to_breakpoint(session: "Session", progress: Progress | None) -> Stop | None:
+    """A condition is found by running on and coming back, as that takes the device far less time than stepping."""
+    plan, start = session.plan, session.cursor
+    ahead = [node for node in session.graph.nodes if node.name in plan.spans and plan.spans[node.name].stop > start]
+    before = next(
+        (each for each in ahead if plan.spans[each.name].start > start and _stops_before(session, each)), None
+    )
+    refusal = None
+    try:
+        session.seek(plan.spans[before.name].start if before else plan.start_of(Phase.OUTPUT), progress)
+    except NodeError as error:  # what a condition looks for may well be the cause
+        refusal = error
+    order = {node.name: place for place, node in enumerate(ahead)}
+    met = [each for each in (*_met_by_values(session, ahead), *_divergences(session, progress)) if each.node in order]
+    if met:
+        first = min(met, key=lambda each: order[each.node])
+        session.run_to(first.node)
+        return first
+    if refusal:
+        raise refusal
+    return Stop(before.name, "it has a breakpoint") if before else None
+
+
+def _stops_before(session: "Session", node: Node) -> bool:
+    return not session.breakpoints.isdisjoint((node.name, OnOperator(node.op), OnOperator(node.kind or "")))
+
+
+def _met_by_values(session: "Session", nodes: list[Node]) -> Iterator[Stop]:
+    conditions = [each for each in session.breakpoints if isinstance(each, OnNan | OnOverflow | OutOfRange)]
+    health: Mapping[str, Health] = session.health() if conditions else {}
+    for node in nodes if conditions else ():
+        inputs = [health[name] for name in node.reads if name in health]
+        for name in filter(health.__contains__, node.outputs):
+            for reason in filter(None, (each.reason(name, health[name], inputs) for each in conditions)):
+                yield Stop(node.name, reason)
+                return
+
+
+def _divergences(session: "Session", progress: Progress | None) -> Iterator[Stop]:
+    if OnDivergence() in session.breakpoints:
+        from vkviz.debug.compare.comparing import judge_so_far  # it imports the session
+
+        for finding in judge_so_far(session, None, progress or Progress()).findings:
+            if finding.severity is Severity.ERROR and finding.kind is not Kind.OVERFLOW:
+                yield Stop(finding.node, finding.message)

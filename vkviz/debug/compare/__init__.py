@@ -1,0 +1,1 @@
+"""Find the first wrong node, and say why it is wrong."""

@@ -1,0 +1,95 @@
+"""Put a wrong tensor into words."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vkviz.layout.wording import number
+from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops.elementwise import Elementwise
+
+APPROXIMATIONS = {"gelu": "gelu_tanh"}
+_CONFUSED = [
+    ("div", "div_floor", "div_trunc"),
+    ("remainder", "fmod"),
+    ("floor", "trunc", "round", "ceil"),
+    ("gelu", "gelu_tanh"),
+    ("lt", "le"),
+    ("gt", "ge"),
+    ("sum", "mean"),
+]
+
+
+def count_of(chosen: Array) -> str:
+    return f"{int(chosen.sum()):,} of {chosen.size:,} element{'s' * (chosen.size != 1)}"
+
+
+def first_of(chosen: Array) -> tuple[int, ...]:
+    return tuple(int(each) for each in np.unravel_index(chosen.argmax(), chosen.shape))
+
+
+def spelled(value: Array | float) -> str:
+    return number(float(value), 6)
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def from_which_inputs(node: Node, inputs: Sequence[Array | None], chosen: Array) -> str:
+    """What the inputs hold where the result is `chosen`; for inputs of another shape, what they hold at all."""
+    said: list[str] = []
+    for name, array in zip(node.inputs, inputs, strict=True):
+        if array is None or not array.size or (not array.ndim and said):
+            continue
+        if array.shape != chosen.shape and not _broadcasts(node, array, chosen):
+            said.append(f"{name} holds {_span(array)}")
+            continue
+        aligned = np.broadcast_to(array, chosen.shape)
+        there, elsewhere = aligned[chosen], aligned[~chosen]
+        bound = ""
+        if elsewhere.size and there.max() < elsewhere.min():
+            bound = ", lower than anywhere else"
+        elif elsewhere.size and there.min() > elsewhere.max():
+            bound = ", higher than anywhere else"
+        said.append(f"{name} is {_span(there)} there{bound}")
+    return f" The input {'; '.join(said[:3])}." if said else ""
+
+
+def _broadcasts(node: Node, array: Array, result: Array) -> bool:
+    return issubclass(REGISTRY[str(node.kind)], Elementwise) and array.ndim <= result.ndim
+
+
+def _span(array: Array) -> str:
+    if np.isnan(array).all():
+        return "NaN"
+    low, high = np.nanmin(array), np.nanmax(array)
+    return spelled(low) if low == high else f"{spelled(low)} to {spelled(high)}"
+
+
+def spelled_attributes(operator: Operator) -> str:
+    defaults = _defaults(operator)
+    given = [f"{name} = {value}" for name, value in operator.attributes.items() if value != defaults.get(name)]
+    return f" Its attributes: {', '.join(given)}." if given else ""
+
+
+def lookalikes(operator: Operator) -> Iterator[tuple[Operator, str]]:
+    """Operators that a shader might compute by mistake, each with the sentence that says so."""
+    for family in _CONFUSED:
+        for kind in family if operator.kind in family else ():
+            if kind != operator.kind:
+                said = f"It computes {kind} where the node asks for {operator.kind}."
+                yield REGISTRY[kind](**operator.attributes), said
+    for name, default in _defaults(operator).items():
+        if operator.attributes[name] != default:
+            said = f"It ignores {name} = {operator.attributes[name]}: the result is right for {default}."
+            yield type(operator)(**operator.attributes | {name: default}), said
+
+
+def _defaults(operator: Operator) -> dict[str, object]:
+    fields = dataclasses.fields(operator)  # type: ignore[arg-type]
+    return {each.name: each.default for each in fields if each.default is not dataclasses.MISSING}

@@ -1,0 +1,53 @@
+"""The search for the first fault: a comparison, any sweeps and repeats, and the check of the file."""
+
+import dataclasses
+from os import PathLike
+from typing import NamedTuple
+
+from vkviz.debug.check import check
+from vkviz.debug.compare.comparing import compare
+from vkviz.debug.compare.judging import Comparison
+from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
+from vkviz.debug.progress import Progress
+from vkviz.debug.repeating import find_unstable
+from vkviz.debug.runs import Run
+from vkviz.debug.session import Session
+from vkviz.debug.sweep import Ranges, sweep
+
+
+class Search(NamedTuple):
+    against: str | PathLike[str] | Run | None = None
+    sweep: Ranges | None = None  # with no ranges in it, each dim goes through its own
+    repeat: int = 1
+    atol: float = 0
+    rtol: float = 0
+
+
+def find_faults(session: Session, search: Search, progress: Progress) -> Comparison:
+    slack = Slack(search.atol, search.rtol)
+    comparison = compare(session, search.against, progress, slack)
+    findings, coverage = comparison.findings, [*comparison.coverage]
+    if search.repeat > 1:
+        unstable = find_unstable(session, search.repeat, progress)
+        varying = {each.node for each in unstable if each.severity is Severity.ERROR}
+        explained = (Kind.UNSTABLE, Kind.WRONG_VALUES)
+        findings = [each for each in findings if not (each.node in varying and each.kind in explained)] + unstable
+        coverage.insert(1, f"Ran it {search.repeat} times.")
+    if search.sweep is not None:
+        # A file of tensors holds one size, so the others have the reference alone.
+        swept = sweep(session, lambda: compare(session, slack=slack).findings, search.sweep, progress)
+        known = {(each.node, each.kind) for each in swept.findings}
+        findings = swept.findings + [each for each in findings if (each.node, each.kind) not in known]
+        coverage[1:1] = swept.account()
+    ordered = in_running_order(findings, session.graph)
+    return dataclasses.replace(comparison, findings=ordered, coverage=coverage, predicted=_predicted(session))
+
+
+def _predicted(session: Session) -> list[Finding]:
+    """They are about a runtime that did not run, so none is an error here."""
+    path = session.graph.path
+    is_executorch = path is not None and path.suffix.lower() in (".pte", ".bpte")
+    return (
+        [dataclasses.replace(each, severity=Severity.WARNING) for each in check(session.graph)] if is_executorch else []
+    )

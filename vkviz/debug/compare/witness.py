@@ -1,0 +1,69 @@
+"""The tensors of one run, as evidence: what they are, and how they were stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from vkviz_runtime.graph import Array, DType, Graph, Node
+from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.runner.device import as_stored
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+_READ_AHEAD_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    source: str  # a noun, such as "the device"
+    graph: Graph
+    plan: Plan
+    tensors: Mapping[str, Array]  # any of the graph's values
+    is_foreign: bool = True  # not made by vkviz's kernels just now
+
+    @classmethod
+    def of(cls, session: "Session", source: str = "the device") -> "Witness":
+        is_foreign = not isinstance(session.runner, DeviceRunner)
+        return cls(source, session.graph, session.plan, _written(session), is_foreign)
+
+    def stored(self, name: str, array: Array) -> DType:
+        """A runtime may hand out as float32 what it keeps as float16."""
+        spec, place = self.plan.inference.specs[name], self.plan.places.get(name)
+        if not spec.dtype.is_float:
+            return spec.dtype
+        return DType.FLOAT16 if DType.FLOAT16 in (array.dtype, place and place.tensor.stored) else DType.FLOAT32
+
+    def as_uploaded(self, name: str, array: Array) -> Array:
+        place = self.plan.places.get(name)
+        return as_stored(array, place.tensor) if place and place.tensor.stored.is_float else array
+
+    def runs_unknown_shader(self, node: Node) -> bool:
+        return self.is_foreign or node.shader is not None
+
+    @cached_property
+    def has_half(self) -> bool:
+        return any(place.tensor.stored is DType.FLOAT16 for place in self.plan.places.values())
+
+
+def _written(session: "Session") -> Mapping[str, Array]:
+    """What a session has written so far. Asking for one tensor reads the next few with it."""
+    graph, runner, specs = session.graph, session.runner, session.plan.inference.specs
+    used = dict.fromkeys(name for node in graph.nodes for name in (*node.reads, *node.outputs))
+    is_evidence = runner.holds if isinstance(runner, RecordedRunner) else lambda name: name not in graph.constants
+    names = [name for name in used if name in specs and session.is_written(name) and is_evidence(name)]
+    ahead: dict[str, Array] = {}
+
+    def read(first: int) -> Array:
+        if names[first] not in ahead:
+            last, size = first, 0
+            while last < len(names) and size < _READ_AHEAD_BYTES:
+                size, last = size + specs[names[last]].nbytes, last + 1
+            ahead.clear()
+            ahead.update(runner.read(names[first:last]))
+        return ahead[names[first]]
+
+    return LazyArrays({name: partial(read, number) for number, name in enumerate(names)})

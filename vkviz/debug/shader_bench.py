@@ -1,0 +1,183 @@
+"""Run a user's dispatch on private copies with guard margins, where a stray access harms nothing and shows."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.gpu.interface import Executor
+from vkviz_runtime.graph import Array, Storage
+from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.program import Binding, Dispatch, Program, Resource
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel
+from vkviz_runtime.runner import DeviceRunner
+
+if TYPE_CHECKING:
+    from vkviz.debug.session import Session
+
+# A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
+LOUD, QUIET = 0xFF, 0x11
+_MARGIN_ELEMENTS, _MARGIN_TEXELS = 4096, 2
+
+GroupRanges = tuple[tuple[Extents, Extents], ...]
+
+
+class Guarded(NamedTuple):
+    """A tensor's private copy. Raw arrays of it include the margin."""
+
+    binding: Binding
+    tensor: Tensor
+    resource: Resource
+    own: tuple[slice, ...]  # the part that a shader may touch: the tensor and its padding
+
+    def filled(self, byte: int) -> Array:
+        return np.full(self.resource.nbytes, byte, np.uint8).view(self.resource.dtype).reshape(self.resource.raw_shape)
+
+    def with_margin(self, raw: Array, margin: float) -> Array:
+        whole = np.full(self.resource.raw_shape, margin, raw.dtype)
+        whole[self.own] = 0
+        whole[tuple(map(slice, raw.shape))] = raw
+        return whole
+
+    def used(self, whole: Array) -> Array:
+        return whole[tuple(map(slice, Resource.holding(self.tensor).raw_shape))]
+
+    def elements(self, whole: Array) -> Array:
+        return self.tensor.layout.unpack(self.used(whole), self.tensor.shape)
+
+    def beyond(self, mask: Array) -> Array:
+        outside = mask.copy()
+        outside[self.own] = False
+        return outside
+
+
+class Writers(NamedTuple):
+    """For each raw element. A group's number counts x first."""
+
+    groups: Array  # one that wrote it, or -1
+    others: Array  # another that did, or -1
+
+
+def device_runner(session: "Session") -> DeviceRunner:
+    if not isinstance(session.runner, DeviceRunner):
+        raise InputError("this needs dispatches that run here; choose a Vulkan device")
+    return session.runner
+
+
+def bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+class ShaderBench:
+    def __init__(self, session: "Session", index: int) -> None:
+        plan, self._runner = session.plan, device_runner(session)
+        kernel, self.dispatch = plan.kernels[index], plan.dispatches[index]
+        assert isinstance(kernel, UserKernel)
+        self.kernel = kernel
+        strides = {slot.binding: slot.stride for slot in kernel.module.interface.slots}
+        copies = [
+            _guarded(each, plan.places[each.tensor].tensor, strides[each.number], session.device.limits)
+            for each in self.dispatch.bindings
+        ]
+        self.results = [each for each in copies if each.binding.writes]
+        self.inputs = [each for each in copies if not each.binding.writes]
+        self._raw_inputs = self._runner.read_raw([each.tensor.name for each in self.inputs])
+        self._resources = {**plan.program.resources, **{each.binding.resource: each.resource for each in copies}}
+        self._private = dataclasses.replace(self.dispatch, bindings=tuple(each.binding for each in copies))
+        self._margins: tuple[Executor, Mapping[str, float]] | None = None  # as the device has them
+
+    def run(
+        self, fill: int = QUIET, groups: GroupRanges | None = None, margins: Mapping[str, float] | None = None
+    ) -> dict[str, Array]:
+        """The raw results by tensor. `margins` holds what lies beyond an input, if not zeros."""
+        raw = self.run_variant(dataclasses.replace(self._private, group_ranges=groups), {}, fill, margins or {})
+        return {each.tensor.name: raw[each.binding.resource] for each in self.results}
+
+    def run_variant(
+        self, dispatch: Dispatch, more: Mapping[str, Resource], fill: int, margins: Mapping[str, float]
+    ) -> dict[str, Array]:
+        """The raw results by resource. `more` holds further ones, which start as zeros."""
+        written = {each.binding.resource: each.resource for each in self.results} | dict(more)
+
+        def work(executor: Executor) -> dict[str, Array]:
+            contents = {each.binding.resource: each.filled(fill) for each in self.results}
+            contents |= {name: np.zeros(each.raw_shape, each.dtype) for name, each in more.items()}
+            for each in self.inputs if self._margins != (executor, margins) else ():
+                name = each.tensor.name
+                contents[each.binding.resource] = each.with_margin(self._raw_inputs[name], margins.get(name, 0))
+            executor.write(contents)
+            self._margins = executor, margins
+            executor.run(0, 1)
+            return executor.read(written)
+
+        return self._runner.aside(Program(self._resources | written, (dispatch,)), work)
+
+    def private(self, dispatch: Dispatch) -> Dispatch:
+        """A variant of the dispatch, with the copies bound in place of the tensors."""
+        copies = {each.number: each for each in self._private.bindings}
+        return dataclasses.replace(
+            dispatch, bindings=tuple(copies.get(each.number, each) for each in dispatch.bindings)
+        )
+
+    def written_by(self, groups: GroupRanges | None) -> dict[str, Array]:
+        raw = self.run(groups=groups)
+        return {each.tensor.name: bits(raw[each.tensor.name]) != bits(each.filled(QUIET)) for each in self.results}
+
+    def writers(self) -> dict[str, Writers]:
+        """Each bit of a group's id splits the grid in two, and an element shows which half wrote it, or that both did.
+
+        So every group is traced, in twice as many runs as the ids have bits.
+        """
+        counts, written = self.dispatch.groups, self.written_by(None)
+        lowest = {name: np.zeros(each.shape, np.int64) for name, each in written.items()}
+        highest = {name: each.copy() for name, each in lowest.items()}
+        for axis, count in enumerate(counts):
+            for bit in range((count - 1).bit_length()):
+                clear, with_bit = (self.written_by(tuple(_half(counts, axis, bit, side))) for side in (0, 1))
+                weight = math.prod(counts[:axis]) << bit
+                for name in written:
+                    lowest[name] += weight * (with_bit[name] & ~clear[name])
+                    highest[name] += weight * with_bit[name]
+        return {
+            name: Writers(np.where(mask, lowest[name], -1), np.where(lowest[name] != highest[name], highest[name], -1))
+            for name, mask in written.items()
+        }
+
+
+def first_groups(counts: Extents, number: int) -> GroupRanges:
+    """The groups before this number."""
+    x, y, _ = counts
+    planes, rows, rest = number // (x * y), number // x % y, number % x
+    ranges = (((0, 0, 0), (x, y, planes)), ((0, 0, planes), (x, rows, 1)), ((0, rows, planes), (rest, 1, 1)))
+    return tuple(each for each in ranges if 0 not in each[1])
+
+
+def _half(counts: Extents, axis: int, bit: int, side: int) -> Iterator[tuple[Extents, Extents]]:
+    for start in range(side << bit, counts[axis], 2 << bit):
+        first, size = [0, 0, 0], list(counts)
+        first[axis], size[axis] = start, min(1 << bit, counts[axis] - start)
+        yield (first[0], first[1], first[2]), (size[0], size[1], size[2])
+
+
+def _guarded(binding: Binding, tensor: Tensor, stride: int, limits: Limits) -> Guarded:
+    used = Resource.holding(tensor)
+    width, height, depth = used.extents
+    if used.storage is Storage.BUFFER:
+        unit = used.dtype.itemsize
+        own: tuple[slice, ...] = (
+            slice(ceil_div(ceil_div(used.nbytes, stride) * stride, unit)),
+        )  # a last vec4 may be stored whole
+        extents = max(min(width + _MARGIN_ELEMENTS, limits.buffer_bytes // unit), width), 1, 1
+    else:
+        is_flat = used.storage is Storage.TEXTURE2D
+        own, largest = tuple(map(slice, used.raw_shape)), limits.image_2d if is_flat else limits.image_3d
+        x, y, z = (min(size + _MARGIN_TEXELS, largest) for size in (width, height, depth))
+        extents = x, y, 1 if is_flat else z
+    private = binding._replace(resource=f"#guarded{binding.number}")
+    return Guarded(private, tensor, used._replace(extents=extents), own)

@@ -1,0 +1,53 @@
+"""Put users' shaders on a graph's nodes."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph import Graph, UserShader
+from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.plan.inference import shape_arithmetic
+
+ShaderChoice = str | PathLike[str] | UserShader
+
+
+def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Graph:
+    """None gives a node its own kernels back."""
+    shaders: dict[str, UserShader | None] = {}
+    for name, choice in choices.items():
+        if (node := graph.nodes_by_name.get(name)) is None:
+            raise unknown_name("node", name, graph.nodes_by_name)
+        if choice is not None and node.kind is None:
+            raise InputError(f"{name} cannot take a shader: vkviz does not know {node.op}, and so not its shapes")
+        is_on_host = not REGISTRY[node.kind].reads_data if node.kind else False
+        if choice is not None and (is_on_host or not node.outputs or shape_arithmetic(graph).issuperset(node.outputs)):
+            raise InputError(f"{name} cannot take a shader: it works out a size, on the host")
+        shaders[name] = UserShader(Path(choice).expanduser()) if isinstance(choice, str | PathLike) else choice
+    nodes = (
+        dataclasses.replace(each, shader=shaders[each.name]) if each.name in shaders else each for each in graph.nodes
+    )
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:
+    paths = dict.fromkeys(node.shader.path for node in graph.nodes if node.shader)
+    return {path: known.get(path) or UserModule.read(path) for path in paths}
+
+
+def with_binding(shader: UserShader, name: str, text: str) -> UserShader:
+    """`text` is numbers or facts with commas between, or nothing for the default. The name `global` is the grid's."""
+    items = tuple(_number_or_fact(each.strip()) for each in text.split(",") if each.strip())
+    if name == "global":
+        return shader._replace(global_size=items or None)  # type: ignore[arg-type]
+    others = {each: value for each, value in shader.values.items() if each != name}
+    return shader._replace(values=others | ({name: items if len(items) > 1 else items[0]} if items else {}))
+
+
+def _number_or_fact(text: str) -> float | str:
+    with suppress(ValueError):
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    return text

@@ -1,0 +1,63 @@
+import runpy
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import vkviz
+from support import CORPUS
+from vkviz.debug.probe import Runner, probe
+from vkviz.debug.probe.jobs import Ending, Outputs, Scratch
+from vkviz.debug.probe.runners import STOCK_ARGUMENTS, Command
+
+STAND_IN = Path(__file__).with_name("stand_in.py")
+MODULE = runpy.run_path(str(STAND_IN))
+
+
+def template(faults, more=""):
+    options = (f"--fault={each}" for each in faults)
+    return f"{shlex.join([sys.executable, str(STAND_IN), *options])} {STOCK_ARGUMENTS} {more}"
+
+
+class InProcess(Runner):
+    """The stand-in on the same files, without the start of a process."""
+
+    def __init__(self, faults, more=""):
+        super().__init__(Command(template(faults, more)), 1)
+        self.jobs = []
+
+    def run(self, job, progress):
+        self.jobs.append(job)
+        scratch = Scratch()
+        job.write(scratch.path)
+        status, message = 0, ""
+        try:
+            MODULE["run"](self.command.arguments(job, str(scratch.path), str(job.data))[2:], len(self.jobs))
+        except MODULE["AbortError"] as error:
+            status, message = -signal.SIGABRT, str(error)
+        except MODULE["HangError"]:
+            status = None
+        return Ending(Outputs(job, scratch), status, message)
+
+
+@pytest.fixture
+def stand_in():
+    """Gives the command of a runner with these faults."""
+    return lambda *faults: template(faults)
+
+
+@pytest.fixture
+def in_process():
+    return InProcess
+
+
+@pytest.fixture
+def probed():
+    def run(case, *faults, more="", method=None, **options):
+        (path,) = (CORPUS / case).glob("*pte")
+        with vkviz.Session(vkviz.load(path, method), device="reference") as session:
+            return probe(session, InProcess(faults, more), **options)
+
+    return run

@@ -1,0 +1,215 @@
+"""Real processes: the command, the stand-in as a program, a stand-in adb, and the emitted script."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import vkviz
+from support import CORPUS, command
+from vkviz.debug.probe import collect, courier, emit, make_runner, probe
+from vkviz.debug.progress import CancelledError, Progress
+
+MODEL = CORPUS / "two_methods" / "model.pte"
+
+# As old versions do, it ends lines with CR LF and drops the exit status of a command.
+ADB = """#!/bin/sh
+echo "$@" >> "$PHONE/../calls"
+[ "$1" = -s ] && { [ "$2" = serial7 ] || { echo "adb: device '$2' not found"; exit 1; }; shift 2; }
+at() { printf %s "$1" | sed "s|/data/local/tmp|$PHONE|g"; }
+case $1 in
+  push) cp "$2" "$(at "$3")" ;;
+  pull) cp -r "$(at "$2")" "$3" ;;
+  shell) sh -c "$(at "$2")" | sed 's/$/\\r/' ;;
+esac
+"""
+
+
+@pytest.fixture
+def session():
+    with vkviz.Session(vkviz.load(MODEL), device="reference") as opened:
+        yield opened
+
+
+@pytest.fixture
+def phone(tmp_path, monkeypatch):
+    for folder in ("bin", "phone"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "bin" / "adb").write_text(ADB)
+    (tmp_path / "bin" / "adb").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PHONE", str(tmp_path / "phone"))
+    return tmp_path / "phone"
+
+
+def sleeper(pid_file):
+    """A wrapper whose child never ends."""
+    return f"sh -c 'sleep 600 & echo $! > {pid_file}; wait' {{model}} {{inputs}} {{outputs}}"
+
+
+def waited_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def has_started(pid_file):
+    return pid_file.exists() and pid_file.read_text().strip()
+
+
+def has_ended(pid_file):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", has_started(pid_file)], capture_output=True, check=False).stdout
+    return state.strip()[:1] in (b"", b"Z")
+
+
+def blamed(result):
+    return [(each.kind.value, each.node) for each in result.findings]
+
+
+def test_the_command_names_the_node_and_saves_a_dump(stand_in, tmp_path):
+    model = shutil.copy(MODEL, tmp_path / "mödel, $(one).PTE")
+    result = command("probe", model, "--runner", stand_in("wrong:tanh_0"), "--json", "-o", tmp_path / "run.npz")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["runs"]) == (1, 2)
+    assert [(each["kind"], each["node"], each["op"]) for each in report["findings"]] == [
+        ("wrong-values", "tanh_0", "aten.tanh.default")
+    ]
+    assert {"input_0", "tanh_0", "output_0"} <= vkviz.load(tmp_path / "run.npz").recording.arrays.keys()
+    assert model.read_bytes() == MODEL.read_bytes()
+
+
+def test_an_abort_comes_with_the_runners_own_message(stand_in, session):
+    (finding,) = probe(session, make_runner(stand_in("abort:linear_0"))).findings
+    assert (finding.kind.value, finding.node) == ("crash", "linear_0")
+    assert "SIGABRT" in finding.message
+    assert 'It says: "Missing operator: aten.linear.default"' in finding.message
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("no-such-runner", "cannot start no-such-runner"),
+        ("true", "writes 0 of 1 outputs even on a file that only copies"),
+        ("sh -c 'echo no Vulkan driver; exit 1'", 'not the model\'s. It says: "no Vulkan driver"'),
+    ],
+)
+def test_a_broken_runner_is_not_a_fault_of_the_model(session, template, message):
+    with pytest.raises(vkviz.SetupError, match=message):
+        probe(session, make_runner(template))
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("", "empty"),
+        ("run 'it", "quotation"),
+        ("run {model}", "lacks {outputs}"),
+        ("run {model} {outputs}", "{inputs}"),
+    ],
+)
+def test_a_bad_command_is_refused(session, template, message):
+    with pytest.raises(vkviz.InputError, match=message):
+        probe(session, make_runner(template))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([MODEL], "--runner"),
+        (["resnet", "--runner", "true"], "not a .pte"),
+        ([MODEL, "--runner", "true", "--precision", "fp16"], "--precision"),
+    ],
+)
+def test_bad_usage_gets_one_message(arguments, message):
+    result = command("probe", *arguments)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("serial", [None, ""])
+def test_a_timeout_ends_all_that_the_runner_started(session, tmp_path, phone, serial):
+    with pytest.raises(vkviz.SetupError, match="does not finish in time"):
+        probe(session, make_runner(sleeper(tmp_path / "pid"), adb=serial, timeout=0.3))
+    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+    assert list(phone.iterdir()) == []
+
+
+def test_cancelling_ends_the_runner(session, tmp_path):
+    progress = Progress()
+
+    def cancel():
+        waited_for(lambda: has_started(tmp_path / "pid"))
+        progress.is_cancelled = True
+
+    threading.Thread(target=cancel).start()
+    with pytest.raises(CancelledError):
+        probe(session, make_runner(sleeper(tmp_path / "pid")), progress)
+    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+
+
+def test_a_signal_ends_the_runner_and_leaves_no_files(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    arguments = [sys.executable, "-m", "vkviz", "probe", MODEL, "--runner", sleeper(tmp_path / "pid")]
+    with subprocess.Popen(arguments, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}) as process:
+        assert waited_for(lambda: has_started(tmp_path / "pid"))
+        process.send_signal(signal.SIGTERM)
+    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_phone_is_probed_and_left_clean(stand_in, phone):
+    runner = f"{stand_in('wrong:gelu_0')} --data_path {{data}}"
+    result = command("probe", CORPUS / "small_external" / "model.pte", "--adb", "serial7", "--runner", runner)
+    assert result.returncode == 1, result.stderr
+    assert result.stdout.startswith("error: wrong-values at gelu_0")
+    assert all(line.startswith("-s serial7 ") for line in (phone.parent / "calls").read_text().splitlines())
+    assert list(phone.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("serial", "message"), [("other", "device 'other' not found"), ("", "cannot start /no/runner on the phone")]
+)
+def test_a_missing_phone_or_runner_is_named(session, phone, serial, message):
+    with pytest.raises(vkviz.SetupError, match=message):
+        probe(session, make_runner("/no/runner", adb=serial))
+    assert list(phone.iterdir()) == []
+
+
+def run_elsewhere(folder, name):
+    moved = Path(shutil.move(folder, folder.with_name(name)))
+    subprocess.run(["sh", moved / "run.sh"], capture_output=True, check=True)
+    return moved
+
+
+def test_emitted_files_come_back_and_are_judged(stand_in, tmp_path):
+    assert command("probe", MODEL, "--runner", stand_in("wrong:tanh_0"), "--emit", tmp_path / "out").returncode == 0
+    with pytest.raises(vkviz.InputError, match="has not been run"):
+        collect(MODEL, tmp_path / "out")
+    folder = run_elsewhere(tmp_path / "out", "it's $back")
+    report = json.loads(command("probe", MODEL, "--collect", folder, "--json").stdout)
+    assert ([each["node"] for each in report["findings"]], report["is_finished"]) == (["tanh_0"], True)
+    with pytest.raises(vkviz.InputError, match="another file"):
+        collect(CORPUS / "resnet" / "model.pte", folder)
+
+
+def test_the_script_searches_by_itself_and_a_further_round_narrows_it(stand_in, session, tmp_path, monkeypatch):
+    monkeypatch.setattr(courier, "_MOST_PREFIXES", 1)
+    emit(session, stand_in("abort:linear_1"), tmp_path / "out")
+    first = collect(MODEL, folder := run_elsewhere(tmp_path / "out", "first"))
+    assert (blamed(first), len(first.awaited)) == ([("crash", "")], 1)
+    assert blamed(collect(MODEL, run_elsewhere(folder, "second"))) == [("crash", "linear_1")]
+
+
+def test_emit_replaces_nothing(session, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(vkviz.InputError, match="not an empty folder"):
+        emit(session, "runner", tmp_path)
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]

@@ -1,0 +1,105 @@
+"""A range of a .pte's nodes as a file of its own, with all that a bug report needs."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from vkviz.debug.cutting import nodes_between
+from vkviz.debug.probe.sizes import reference_for
+from vkviz.debug.problems import why_it_stops
+from vkviz.debug.session import Session
+from vkviz.formats.loading import load
+from vkviz.formats.pte import rewriting
+from vkviz.formats.pte.ports import Port
+from vkviz.formats.pte.wiring import PREPACK, Wiring
+from vkviz.formats.tensor_files import check_place, read_tensors, scratch_beside, write_tensors
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array, Node
+
+_ORIGIN = "cut_from"
+
+
+def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
+    """Returns the files: the .pte, then its inputs and its right outputs, each as a .npz and as raw files.
+
+    The inputs are what the reference computes from the session's. Delegates keep their upper bounds.
+    """
+    wiring = Wiring(session.graph)
+    nodes = nodes_between(session.graph, first, last)
+    _check_state(session, wiring, nodes)
+    with reference_for(session.graph, session.inputs) as reference:
+
+        def content(name: str) -> Array:
+            return reference.runner.read([name])[name]
+
+        made = {name for node in nodes for name in node.outputs}
+        if not reference.plan.inference.specs.keys() >= {name for node in nodes for name in node.reads} - made:
+            raise why_it_stops(reference.graph, reference.plan)
+        shapes = {name: spec.shape for name, spec in reference.plan.inference.specs.items()}
+        kept = [node for node in nodes if node.op != PREPACK]
+        part = rewriting.part(wiring, shapes, kept, _outputs(wiring, nodes), content)
+        inputs = {f"input_{at}": port.typed(content(str(port.name))) for at, port in enumerate(part.inputs)}
+    source = wiring.container.file.path
+    facts = {_ORIGIN: source.name, "first": first, "last": last}
+    with scratch_beside(path) as scratch:
+        model = scratch / path.name
+        part.save(model)
+        drafts = [model, *_save(model, "inputs", part.inputs, inputs, facts)]
+        # An operator that vkviz lacks leaves a part without right outputs, which still shows an abort.
+        with suppress(InputError), Session(load(model), device="reference") as alone:
+            drafts += _save(model, "expected", part.outputs, alone.run(inputs), facts)
+        targets = [path.with_name(draft.name) for draft in drafts]
+        for target in targets:
+            _check_target(target, source)
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)
+    return targets
+
+
+def _outputs(wiring: Wiring, nodes: Sequence[Node]) -> list[str]:
+    """What is read after the range, and else the first result of its last node."""
+    graph, inside = wiring.graph, set(nodes)
+    read_later = {wiring.viewed(name) for node in graph.nodes if node not in inside for name in node.reads}
+    read_later.update(wiring.viewed(port.value) for port in graph.outputs)
+    made = [name for node in nodes if node.op != PREPACK or node is nodes[-1] for name in node.outputs]
+    outputs = [name for name in made if name in read_later and wiring.can_output(name)]
+    if read_later.isdisjoint(nodes[-1].outputs):
+        outputs += [name for name in nodes[-1].outputs[:1] if wiring.can_output(name)]
+    outputs = outputs or [name for name in made if wiring.can_output(name)][-1:]
+    if not outputs:
+        raise InputError(
+            f"{nodes[-1].name} gives no tensor of its own, and a .pte needs an output; take in a node that reads it"
+        )
+    return outputs
+
+
+def _check_state(session: Session, wiring: Wiring, nodes: Sequence[Node]) -> None:
+    """State stays state in the part, and starts as the file has it."""
+    states = {each.name: each for each in session.graph.states}
+    for node in nodes:
+        for name in node.reads:
+            if (writer := wiring.updates.get(name)) and writer not in nodes:
+                raise InputError(f"{node.name} reads what {writer.name} changes in place; start the part there")
+            if name in states and not np.array_equal(session.tensor(name), states[name].initial.read()):
+                raise InputError(f"{node.name} reads {name} as an earlier call left it, and a .pte starts afresh")
+
+
+def _save(
+    model: Path, role: str, ports: Sequence[Port], arrays: Mapping[str, Array], facts: Mapping[str, str]
+) -> list[Path]:
+    files = [model.with_name(f"{model.stem}.{role}.npz")]
+    write_tensors(files[0], arrays.items(), facts)
+    for at, (port, array) in enumerate(zip(ports, arrays.values(), strict=True)):
+        files.append(model.with_name(f"{model.stem}.{role}-{at}.bin"))
+        files[-1].write_bytes(port.to_bytes(array))
+    return files
+
+
+def _check_target(target: Path, source: Path) -> None:
+    check_place(target, [source])
+    if target.is_dir():
+        raise InputError(f"cannot write {target}: it is a folder")
+    if target.suffix == ".npz" and target.exists() and _ORIGIN not in read_tensors(target).header:
+        raise InputError(f"cannot write {target}: it is not from an earlier cut, and would be lost")

@@ -1,0 +1,141 @@
+"""One run of the user's runner: the files that it is given, and what comes back."""
+
+import filecmp
+import re
+import shutil
+import signal
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from vkviz.formats.pte.rewriting import Rewrite
+from vkviz_runtime.errors import SetupError
+from vkviz_runtime.graph import Array, Shape
+
+MODEL = "model.pte"
+RESULTS = "results"  # the folder in which the runner writes
+OUTPUTS = f"{RESULTS}/output"
+
+_DECORATION = re.compile(r"^\s*(what\(\):|[A-Z] [\d:.]+ executorch:\S+\])?\s*")
+_COMPLAINT = re.compile(
+    r"fail|error|missing|exception|assert|abort|cannot|could not|unable|invalid|unsupported|\bnot\b|\bno\b", re.I
+)
+_CHATTER = re.compile(r"[DI] [\d:.]+ executorch:|terminate called|\(no backtrace|Aborted|\s*$")
+_LAST_LINES, _LAST_BYTES, _LONGEST_MESSAGE = 4, 2**16, 700
+
+
+class Scratch:
+    """A temporary folder that lasts as long as anything refers to it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="vkviz-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@dataclass(eq=False)
+class Job:
+    label: str  # the same in every probe of this model with these options
+    rewrite: Callable[[], Rewrite]
+    inputs: Mapping[str, Array]
+    shapes: Mapping[str, Shape]  # the right ones
+    data: Path | None  # the .ptd to run it with
+    is_original: bool = False
+
+    @cached_property
+    def program(self) -> Rewrite:
+        return self.rewrite()
+
+    @property
+    def input_files(self) -> list[str]:
+        return [f"input_{number}.bin" for number in range(len(self.program.inputs))]
+
+    def write(self, folder: Path) -> None:
+        try:
+            (folder / RESULTS).mkdir(parents=True)
+            if self.is_original:
+                (folder / MODEL).write_bytes(self.program.source.data.view())
+            else:
+                self.program.save(folder / MODEL, embed=self.data is None)
+            for name, port in zip(self.input_files, self.program.inputs, strict=True):
+                (folder / name).write_bytes(port.to_bytes(self.inputs[port.name] if port.name else port.blank()))
+        except OSError as error:
+            raise SetupError(f"cannot write the runner's files in {folder}: {error.strerror}") from error
+
+
+class Outputs(Mapping[str, Array]):
+    """The tensors of one run, read from their files on demand."""
+
+    def __init__(self, job: Job, folder: Path | Scratch) -> None:
+        self._folder = folder
+        self._shapes = job.shapes
+        base = (folder.path if isinstance(folder, Scratch) else folder) / OUTPUTS
+        ports = enumerate(job.program.outputs)
+        wanted = {port.name: (port, Path(f"{base}-{at}.bin")) for at, port in ports if port.name and port.is_tensor}
+        self._files = {name: found for name, found in wanted.items() if found[1].is_file()}
+        self.wanted = len(wanted)
+
+    def __getitem__(self, name: str) -> Array:
+        port, path = self._files[name]
+        return port.from_bytes(path.read_bytes(), self._shapes.get(name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def differing(self, other: "Outputs") -> set[str]:
+        return {name for name, (_, path) in self._files.items() if not filecmp.cmp(path, other._files[name][1], False)}
+
+
+class Ending(NamedTuple):
+    outputs: Outputs
+    status: int | None  # None if it ran out of time; negative, or from a shell above 128, for a signal
+    message: str  # the runner's last words
+
+    @property
+    def hung(self) -> bool:
+        return self.status is None
+
+    @property
+    def failed(self) -> bool:
+        """A runner that writes everything and then dies, as some do when they unload a driver, has not."""
+        return self.hung or len(self.outputs) < self.outputs.wanted or (not self.outputs and self.status != 0)
+
+    @property
+    def manner(self) -> str:
+        """What the runner does, to follow its name in a sentence."""
+        if self.status is None:
+            return "does not finish in time"
+        if self.status == 0:
+            return f"exits with status 0 but writes {len(self.outputs)} of {self.outputs.wanted} outputs"
+        number = -self.status if self.status < 0 else self.status - 128
+        if number in list(signal.Signals):
+            return f"is ended by {signal.Signals(number).name}"
+        return f"exits with status {self.status}"
+
+    @property
+    def quoted(self) -> str:
+        return f' It says: "{self.message}"' if self.message else ""
+
+    def is_like(self, other: "Ending") -> bool:
+        """Whether two failures seem to have one cause. Times, addresses and indices differ between files."""
+        mine, theirs = (set(re.sub(r"0x\w+|\d+", "", each.message).split(" | ")) for each in (self, other))
+        return self.hung == other.hung and (self.hung or mine == theirs)
+
+
+def last_words(log: Path) -> str:
+    """The lines that complain, or else the last."""
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _LAST_BYTES, 0))
+        lines = file.read().decode(errors="replace").splitlines()
+    said = list(dict.fromkeys(_DECORATION.sub("", line).strip() for line in lines if not _CHATTER.match(line)))
+    message = " | ".join(list(filter(_COMPLAINT.search, said))[-_LAST_LINES:] or said[-1:])
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."

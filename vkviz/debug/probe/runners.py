@@ -1,0 +1,121 @@
+"""The user's runner: its command line, and running it on this machine."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from vkviz.debug.probe.jobs import MODEL, OUTPUTS, Ending, Job, Outputs, Scratch, last_words
+from vkviz.debug.progress import Progress
+from vkviz_runtime.errors import InputError, SetupError
+
+DEFAULT_TIMEOUT = 120.0
+STOCK_ARGUMENTS = "--model_path {model} --inputs {inputs} --output_file {outputs}"
+CANNOT_START = (126, 127)  # as a shell reports it
+
+_PLACEHOLDER = re.compile(r"\{(model|inputs|outputs|method|data)\}")
+_POLL_SECONDS = 0.05
+
+
+class Command:
+    """It is split into words once, so no path or name is ever read as shell syntax."""
+
+    def __init__(self, template: str) -> None:
+        try:
+            self.words = shlex.split(template)
+        except ValueError as error:
+            raise InputError(f"cannot read the runner's command: {str(error).lower()}") from error
+        if not self.words:
+            raise InputError(f"the runner's command is empty; it is like 'executor_runner {STOCK_ARGUMENTS}'")
+        if "{" not in template:
+            self.words += STOCK_ARGUMENTS.split()
+        if re.match(r"\w+=", self.words[0]):
+            self.words.insert(0, "env")
+        self.require("model", "the file to run")
+        self.require("outputs", "the base name of the files that it writes")
+
+    def has(self, placeholder: str) -> bool:
+        return any(f"{{{placeholder}}}" in word for word in self.words)
+
+    def require(self, placeholder: str, meaning: str) -> None:
+        if not self.has(placeholder):
+            raise InputError(
+                f"the runner's command lacks {{{placeholder}}}, {meaning}; the stock runner takes {STOCK_ARGUMENTS}"
+            )
+
+    @property
+    def takes_data(self) -> bool:
+        return self.has("data") or any(word.lower().endswith(".ptd") for word in self.words)
+
+    def arguments(self, job: Job, folder: str, data: str) -> list[str]:
+        fillings = {
+            "model": f"{folder}/{MODEL}",
+            "inputs": ",".join(f"{folder}/{name}" for name in job.input_files),
+            "outputs": f"{folder}/{OUTPUTS}",
+            "method": job.program.method.name,
+            "data": data if job.data else "",
+        }
+        return [_PLACEHOLDER.sub(lambda match: fillings[match[1]], word) for word in self.words]
+
+
+class Runner(ABC):
+    """Each job runs in a fresh process."""
+
+    def __init__(self, command: Command, timeout: float) -> None:
+        if not 0 < timeout < float("inf"):
+            raise InputError(f"the timeout is a number of seconds above 0, not {timeout:g}")
+        self.command = command
+        self.timeout = timeout
+
+    @property
+    def title(self) -> str:
+        return Path(self.command.words[0]).name
+
+    @abstractmethod
+    def run(self, job: Job, progress: Progress) -> Ending:
+        """Raises SetupError if the runner cannot be started."""
+
+    def choose(self, jobs: Sequence[Job]) -> int:
+        """Which of these ever longer prefixes to run next."""
+        return len(jobs) // 2
+
+
+class LocalRunner(Runner):
+    def run(self, job: Job, progress: Progress) -> Ending:
+        scratch = Scratch()
+        folder = scratch.path
+        if "," in str(folder):
+            raise SetupError(f"a runner cannot be given files in {folder.parent}, as it has a comma; set TMPDIR")
+        job.write(folder)
+        program, *arguments = self.command.arguments(job, str(folder), str(job.data))
+        status = execute([os.path.expanduser(program), *arguments], folder / "log", self.timeout, progress)  # noqa: PTH111
+        (folder / MODEL).unlink(missing_ok=True)
+        return Ending(Outputs(job, scratch), status, last_words(folder / "log"))
+
+
+def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progress) -> int | None:
+    """The exit status, or None if time ran out. However it ends, nothing that it started is left running."""
+    with log.open("wb") as output:
+        try:
+            process = subprocess.Popen(
+                arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise SetupError(f"cannot start {arguments[0]}: {getattr(error, 'strerror', error)}") from error
+    deadline = time.monotonic() + timeout
+    try:
+        while time.monotonic() < deadline:
+            progress.reach(0)  # it raises when cancelled
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_POLL_SECONDS)
+        return None
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

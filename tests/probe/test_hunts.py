@@ -8,7 +8,7 @@ import pytest
 
 import vkviz
 from support import CORPUS, assert_close
-from vkviz.debug.probe import probe, tap
+from vkviz.debug.probe import probe, swept_sizes, tap
 
 
 def blamed(result):
@@ -111,6 +111,18 @@ def test_a_method_or_a_ptd_is_reached_with_or_without_its_placeholder(probed, ca
         result = probed(case, f"wrong:{node}", more=more)
         assert blamed(result) == [("error", "wrong-values", node)]
         assert ("unchanged" in result.tried[0]) == bool(more)
+
+
+def test_a_sweep_tells_a_fault_once_at_its_smallest_size_and_searches_once(probed):
+    session = vkviz.Session(vkviz.load(CORPUS / "short_sequence" / "model.pte"), device="reference")
+    sizes = swept_sizes(session, {"input_0.1": (2, 5)})
+    assert sizes == [{"input_0.1": size} for size in (2, 3, 4, 5)]
+    (finding,) = probed("short_sequence", "odd:tanh_0", sizes=sizes).findings
+    assert finding.message.startswith("At input_0.1=3:")
+    swept, single = (probed("short_sequence", "abort:tanh_0", sizes=each) for each in (sizes, []))
+    assert (blamed(swept), swept.runs) == (blamed(single), single.runs + len(sizes))
+    with pytest.raises(vkviz.InputError, match="at most 16"):
+        swept_sizes(session, {"input_0.1": (2, 17)})
 
 
 def test_a_faulty_delegate_is_blamed_as_one_node_with_its_cause(in_process):

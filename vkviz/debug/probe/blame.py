@@ -16,12 +16,16 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity is Severity.ERROR]
 
 
-def advice_for(node: Node) -> str:
+def advice_for(node: Node, *, fails: bool = False) -> str:
     if node.op == BACKEND:
         return "export it again with that part on the CPU; `vkviz check` says more."
-    way_out = f"{blocklist_advice(node.op)} " if node.place.startswith(BACKEND) else ""
-    report = f"`vkviz cut FILE --from {node.name} --to {node.name} -o part.pte` makes a file for a bug report."
-    return f"{way_out}{report}" if way_out else f"see that the runner was built with this kernel or backend. {report}"
+    if node.place.startswith(BACKEND):
+        way_out = blocklist_advice(node.op)
+    elif fails:
+        way_out = "see that the runner was built with this kernel or backend."
+    else:
+        way_out = "it is not on the GPU, so use another library of kernels, or write it with other operators."
+    return f"{way_out} On the same inputs, `vkviz cut FILE --from {node.name} -o part.pte` makes a file to report."
 
 
 def failure_of_file(ending: Ending, remark: str) -> Finding:
@@ -36,7 +40,7 @@ def failure_at(graph: Graph, node: Node, ending: Ending, remark: str) -> Finding
         if maker and maker.place != node.place and BACKEND in f"{maker.place}{node.place}":
             causes.append(f"It reads {name}, a symbolic int from {maker.place}; a Vulkan delegate passes only tensors.")
     message = " ".join([f"The runner {ending.manner} once this node is in the file. {remark}{ending.quoted}", *causes])
-    advice = advice_for(node) + (" If it is only slow, raise --timeout." if ending.hung else "")
+    advice = advice_for(node, fails=True) + (" If it is only slow, raise --timeout." if ending.hung else "")
     return Finding(_kind(ending), Severity.ERROR, node.name, node.op, message, advice)
 
 
@@ -49,7 +53,7 @@ def hidden_fault(node: Node, seen: Finding, *, is_mended_by_taps: bool) -> Findi
         f"{whose}, but only while tensors share memory and are not copied out: "
         f"a sign of overlapping lifetimes or a missing barrier. {seen.message}"
     )
-    return replace(seen, node=node.name, op=node.op, message=message, advice=f"{_OWN_MEMORY} Or {advice_for(node)}")
+    return replace(seen, node=node.name, op=node.op, message=message, advice=_OWN_MEMORY)
 
 
 def instability(node: Node | None, tensor: str, runs: int, is_wrong: bool) -> Finding:

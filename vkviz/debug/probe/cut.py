@@ -13,7 +13,7 @@ from vkviz.debug.session import Session
 from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.ports import Port
-from vkviz.formats.pte.wiring import PREPACK, Wiring
+from vkviz.formats.pte.wiring import PREPACK, Wiring, refusing_damage
 from vkviz.formats.tensor_files import check_place, read_tensors, scratch_beside, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Node
@@ -29,21 +29,11 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
     wiring = Wiring(session.graph)
     nodes = nodes_between(session.graph, first, last)
     _check_state(session, wiring, nodes)
-    with reference_for(session.graph, session.inputs) as reference:
-
-        def content(name: str) -> Array:
-            return reference.runner.read([name])[name]
-
-        made = {name for node in nodes for name in node.outputs}
-        if not reference.plan.inference.specs.keys() >= {name for node in nodes for name in node.reads} - made:
-            raise why_it_stops(reference.graph, reference.plan)
-        shapes = {name: spec.shape for name, spec in reference.plan.inference.specs.items()}
-        kept = [node for node in nodes if node.op != PREPACK]
-        part = rewriting.part(wiring, shapes, kept, _outputs(wiring, nodes), content)
-        inputs = {f"input_{at}": port.typed(content(str(port.name))) for at, port in enumerate(part.inputs)}
+    with reference_for(session.graph, session.inputs) as reference, refusing_damage(session.graph):
+        part, inputs = _part(wiring, reference, nodes)
     source = wiring.container.file.path
     facts = {_ORIGIN: source.name, "first": first, "last": last}
-    with scratch_beside(path) as scratch:
+    with scratch_beside(path) as scratch, refusing_damage(session.graph):
         model = scratch / path.name
         part.save(model)
         drafts = [model, *_save(model, "inputs", part.inputs, inputs, facts)]
@@ -56,6 +46,20 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
         for draft, target in zip(drafts, targets, strict=True):
             draft.replace(target)
     return targets
+
+
+def _part(wiring: Wiring, reference: Session, nodes: Sequence[Node]) -> tuple[rewriting.Rewrite, dict[str, Array]]:
+    def content(name: str) -> Array:
+        return reference.runner.read([name])[name]
+
+    shapes = {name: spec.shape for name, spec in reference.plan.inference.specs.items()}
+    given = {name for node in nodes for name in node.reads}.difference(*(node.outputs for node in nodes))
+    makers = (wiring.graph.producers.get(name) for name in given)
+    if any(maker and maker.name not in reference.plan.spans for maker in makers):
+        raise why_it_stops(reference.graph, reference.plan)
+    kept = [node for node in nodes if node.op != PREPACK]
+    part = rewriting.part(wiring, shapes, kept, _outputs(wiring, nodes), content)
+    return part, {f"input_{at}": port.typed(content(str(port.name))) for at, port in enumerate(part.inputs)}
 
 
 def _outputs(wiring: Wiring, nodes: Sequence[Node]) -> list[str]:

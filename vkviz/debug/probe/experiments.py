@@ -1,6 +1,7 @@
 """The files that can be tried on a runner, for one set of inputs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 
 from vkviz.debug.probe.jobs import Job
@@ -72,9 +73,7 @@ class Experiments:
         outputs = [name for name in node.outputs if name in self._last_use and self.wiring.can_output(name)]
         part = rewriting.part(self.wiring, self._value_shapes, [node], outputs, self._right)
         inputs = {port.name: self._right(port.name) for port in part.inputs if port.name}
-        return Job(
-            f"{self._number}-only-{self.steps.index(node) + 1}", lambda: part, inputs, self._value_shapes, self._data
-        )
+        return replace(self._job(f"only-{self.steps.index(node) + 1}", lambda: part), inputs=inputs)
 
     def taps(self, count: int, *, floats_only: bool = False) -> list[Job]:
         """Between them, they give every tensor of the first `count` steps that anything reads."""
@@ -94,7 +93,7 @@ class Experiments:
         return self.reference.runner.read([name])[name]
 
     def _job(self, label: str, rewrite: Callable[[], rewriting.Rewrite]) -> Job:
-        return Job(f"{self._number}-{label}", rewrite, self.inputs, self._value_shapes, self._data)
+        return Job(f"{self._number}-{label}", self.graph, rewrite, self.inputs, self._value_shapes, self._data)
 
     def _prefix(self, count: int) -> rewriting.Rewrite:
         live = [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from vkviz.debug.agreement import agreement, default_tolerance
-from vkviz.debug.compare.judging import judge
+from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.findings import Finding, Kind
 from vkviz.debug.probe import blame
 from vkviz.debug.probe.bench import Bench, Taps, Trial, layered
@@ -66,7 +66,7 @@ class Hunt:
         if errors := errors_in(found):
             # A tensor that is too large can be cropped again later, and something else make the small difference.
             only_shapes = complaint and all(each.kind is Kind.WRONG_SHAPE for each in errors)
-            is_harmless = only_shapes and not errors_in(self._judge(outputs))
+            is_harmless = only_shapes and not errors_in(self._judge(outputs).findings)
             self.findings = list(map(blame.harmless, found)) if is_harmless else found
         elif not (complaint and taps.failure) and not self._spoiled(outputs, taps):
             self.findings = [blame.drift(complaint)] if complaint and not found else found
@@ -139,8 +139,10 @@ class Hunt:
             return taps, []
         self.tensors = layered(taps.tensors, self.tensors)
         scope = "" if count == len(self._steps) else f" up to {self._steps[count - 1].name}"
-        self._bench.note(f"Tapped {len(taps.tensors)} tensor(s){scope}, and judged each node on its own inputs.")
-        return taps, [blame.advised(self._graph, each) for each in self._judge(taps.tensors)]
+        comparison = self._judge(taps.tensors)
+        judged = f"judged {len(comparison.errors)} node(s) on their own inputs"
+        self._bench.note(f"Tapped {len(taps.tensors)} tensor(s){scope}, and {judged}.")
+        return taps, [blame.advised(self._graph, each) for each in comparison.findings]
 
     def _complaint(self, outputs: Outputs) -> str:
         """How they differ from the reference, much as `run --expect` would say. It blames no node."""
@@ -164,11 +166,11 @@ class Hunt:
             )
 
         changed = {name for name in outputs if not is_as_tapped(name)}
-        found = self._judge(layered(outputs, taps.tensors)) if changed else []
+        found = self._judge(layered(outputs, taps.tensors)).findings if changed else []
         return [each for each in errors_in(found) if each.tensor in changed]
 
-    def _judge(self, tensors: Mapping[str, Array]) -> list[Finding]:
-        return judge(self.experiments.reference, tensors, _SOURCE, self._bench.aside).findings
+    def _judge(self, tensors: Mapping[str, Array]) -> Comparison:
+        return judge(self.experiments.reference, tensors, _SOURCE, self._bench.aside)
 
     def _can_judge(self, names: Iterable[str]) -> bool:
         return self.experiments.reference.plan.inference.specs.keys() >= set(names)

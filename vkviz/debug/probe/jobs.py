@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz.formats.pte.rewriting import Rewrite
+from vkviz.formats.pte.wiring import refusing_damage
 from vkviz_runtime.errors import SetupError
-from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph import Array, Graph, Shape
 
 MODEL = "model.pte"
 RESULTS = "results"  # the folder in which the runner writes
@@ -39,6 +40,7 @@ class Scratch:
 @dataclass(eq=False)
 class Job:
     label: str  # the same in every probe of this model with these options
+    graph: Graph
     rewrite: Callable[[], Rewrite]
     inputs: Mapping[str, Array]
     shapes: Mapping[str, Shape]  # the right ones
@@ -47,7 +49,8 @@ class Job:
 
     @cached_property
     def program(self) -> Rewrite:
-        return self.rewrite()
+        with refusing_damage(self.graph):
+            return self.rewrite()
 
     @property
     def input_files(self) -> list[str]:
@@ -55,15 +58,19 @@ class Job:
 
     def write(self, folder: Path) -> None:
         try:
-            (folder / RESULTS).mkdir(parents=True)
-            if self.is_original:
-                (folder / MODEL).write_bytes(self.program.source.data.view())
-            else:
-                self.program.save(folder / MODEL, embed=self.data is None)
-            for name, port in zip(self.input_files, self.program.inputs, strict=True):
-                (folder / name).write_bytes(port.to_bytes(self.inputs[port.name] if port.name else port.blank()))
+            (folder / RESULTS).mkdir(parents=True, exist_ok=True)
+            with refusing_damage(self.graph):
+                self._write_files(folder)
         except OSError as error:
             raise SetupError(f"cannot write the runner's files in {folder}: {error.strerror}") from error
+
+    def _write_files(self, folder: Path) -> None:
+        if self.is_original:
+            (folder / MODEL).write_bytes(self.program.source.data.view())
+        else:
+            self.program.save(folder / MODEL, embed=self.data is None)
+        for name, port in zip(self.input_files, self.program.inputs, strict=True):
+            (folder / name).write_bytes(port.to_bytes(self.inputs[port.name] if port.name else port.blank()))
 
 
 class Outputs(Mapping[str, Array]):

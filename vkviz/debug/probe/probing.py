@@ -83,9 +83,11 @@ def probe(
         except NotRunYetError as error:
             awaited = error.jobs
         experiments.reference.close()
+        if hunt is not _shown(hunts):
+            hunt.tensors = {}  # their files would pile up in a sweep
         if awaited or (sizes is None and errors_in(hunt.findings)):
             break
-    shown = next((each for each in hunts if errors_in(each.findings)), hunts[0])
+    shown = _shown(hunts)
     if sizes is None and shown is not hunts[0]:
         bench.note(_SIZES_ARE_GUESSED)
     if first.problem:
@@ -132,6 +134,10 @@ def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> I
             bench.note(f"Left out {spelled(sizes)}, which does not suit {error.node}.")
         else:
             yield experiments
+
+
+def _shown(hunts: Sequence[Hunt]) -> Hunt:
+    return next((each for each in hunts if errors_in(each.findings)), hunts[0])
 
 
 def _merged(graph: Graph, hunts: Sequence[Hunt]) -> list[Finding]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from vkviz.formats.aten import AtenName
@@ -17,6 +18,7 @@ from vkviz_runtime.graph.weights import MappedFile
 
 PREPACK = "et_vk.prepack.default"
 _VIEW = "et_view"  # its result points at its source's memory
+_TENSOR_OR_NUMBER = schema.Tensor | schema.Integer | schema.Real | schema.Boolean
 
 Call = schema.KernelCall | schema.DelegateCall
 Values = Sequence[schema.Value] | Sequence[schema.VulkanValue]
@@ -33,6 +35,20 @@ def referenced(values: Values, args: Iterable[int]) -> set[int]:
     return {each for index in args for each in (index, *unlisted(values, index)) if each >= 0}
 
 
+@contextmanager
+def refusing_damage(graph: Graph) -> Iterator[None]:
+    """A rewrite follows parts of a file that reading it does not."""
+    try:
+        yield
+    except UnknownFieldError as error:
+        raise InputError(
+            f"cannot rewrite {graph.path}: it holds {error}, which ExecuTorch 1.4.1 does not have, "
+            "and a rewrite would lose it"
+        ) from error
+    except (ValueError, LookupError, OverflowError) as error:
+        raise InputError(f"cannot rewrite {graph.path}: the file is damaged ({error})") from error
+
+
 class Wiring:
     """An *outer* index is one of the method's values. An *inner* one is one of a Vulkan delegate's."""
 
@@ -44,16 +60,6 @@ class Wiring:
         if _outline(read(file, graph.method)) != _outline(graph):
             raise InputError(f"the graph is no longer the one in {path.name}; open the file again")
         self.graph = graph
-        try:
-            self.container = Container(file, lossless=True)
-            self.method = next(each for each in self.container.program.methods if each.name == graph.method)
-            self.calls = _calls(path, self.method)
-            self.graphs = self._vulkan_graphs()  # by instruction
-        except UnknownFieldError as error:
-            raise InputError(
-                f"cannot rewrite {path.name}: it holds {error}, which ExecuTorch 1.4.1 does not have, "
-                "and a rewrite would lose it"
-            ) from error
         self.nodes = {node.position: node for node in graph.nodes if node.position}
         self.outer_names: dict[int, str] = {}
         self.inner_names: dict[int, dict[int, str]] = {}  # by instruction
@@ -65,7 +71,12 @@ class Wiring:
         self.updates: dict[str, Node] = {}  # results that a node leaves in one of its operands
         self._views: set[str] = set()
         self._last_written: dict[tuple[int, int, int], int] = {}
-        self._trace()
+        with refusing_damage(graph):
+            self.container = Container(file, lossless=True)
+            self.method = next(each for each in self.container.program.methods if each.name == graph.method)
+            self.calls = _calls(path, self.method)
+            self.graphs = self._vulkan_graphs()  # by instruction
+            self._trace()
         self.outer = {name: index for index, name in reversed(self.outer_names.items())}
 
     def can_output(self, name: str) -> bool:
@@ -105,9 +116,7 @@ class Wiring:
 
     def _trace(self) -> None:
         values = self.method.values
-        inputs = [
-            index for index in self.method.inputs if not isinstance(values[index].content, schema.Nothing | schema.Text)
-        ]
+        inputs = [index for index in self.method.inputs if isinstance(values[index].content, _TENSOR_OR_NUMBER)]
         for index, port in zip(inputs, self.graph.inputs, strict=True):
             self._write(index, port.name)
         for number, call in enumerate(self.calls):

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from vkviz.debug.probe.jobs import MODEL, RESULTS, Ending, Job, Outputs, Scratch, last_words
+from vkviz.debug.probe.jobs import DATA, MODEL, RESULTS, Ending, Job, Outputs, Scratch, last_words
 from vkviz.debug.probe.runners import CANNOT_START, Command, Runner, execute
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import SetupError
 
 _HOME = "/data/local/tmp"
 _STATUS = re.compile(r"vkviz-status=(\d+)")  # older versions of adb drop the exit status
-
 _TRANSFER_SECONDS, _GRACE_SECONDS = 3600, 10
 
 
@@ -38,16 +37,13 @@ class AdbRunner(Runner):
         self._call(["shell", f"mkdir -p {remote}/{RESULTS}"], log, progress)
         is_running = False
         try:
-            files = {name: sent / name for name in (MODEL, *job.input_files)} | (
-                {"model.ptd": job.data} if job.data else {}
-            )
-            for name, path in files.items():
-                self._call(["push", str(path), f"{remote}/{name}"], log, progress)
+            for name in (MODEL, *job.input_files):
+                self._call(["push", str(sent / name), f"{remote}/{name}"], log, progress)
+            if job.data:
+                self._call(["push", str(job.data.absolute()), f"{remote}/{DATA}"], log, progress)
             (sent / MODEL).unlink()
             is_running = True
-            status, message = self._execute(
-                self.command.arguments(job, remote, f"{remote}/model.ptd"), remote, log, progress
-            )
+            status, message = self._execute(job, remote, log, progress)
             is_running = status is None
             if not is_running:
                 self._call(["pull", f"{remote}/{RESULTS}", str(scratch.path / RESULTS)], log, progress)
@@ -57,7 +53,8 @@ class AdbRunner(Runner):
                 execute([*self._adb, "shell", f"{stop}rm -rf {remote}"], log, _GRACE_SECONDS, Progress())
         return Ending(Outputs(job, scratch), status, message)
 
-    def _execute(self, arguments: Sequence[str], remote: str, log: Path, progress: Progress) -> tuple[int | None, str]:
+    def _execute(self, job: Job, remote: str, log: Path, progress: Progress) -> tuple[int | None, str]:
+        arguments = self.command.arguments(job, remote, f"{remote}/{DATA}")
         line = f"{shlex.join(arguments)} 2>&1 & echo $! > {remote}/pid; wait $!; echo vkviz-status=$?"
         if execute([*self._adb, "shell", line], log, self.timeout, progress) is None:
             return None, last_words(log)

@@ -91,7 +91,7 @@ def advised(graph: Graph, finding: Finding) -> Finding:
 
 def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
     """What `check` knows of the same node."""
-    causes = [each.message for each in errors_in(known_faults) if each.node == finding.node]
+    causes = [each.message for each in known_faults if each.node == finding.node]
     if not causes or finding.severity is Severity.WARNING:
         return finding
     return replace(finding, message=f"{finding.message} Known of this node: {' '.join(causes)}")

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vkviz.debug.probe.experiments import Experiments
-from vkviz.debug.probe.jobs import RESULTS, Ending, Job, Outputs, last_words
+from vkviz.debug.probe.jobs import DATA, RESULTS, Ending, Job, Outputs, last_words
 from vkviz.debug.probe.runners import CANNOT_START, Command, Runner
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import InputError, SetupError
 
 SCRIPT = "run.sh"
-_DATA = "model.ptd"
 _HERE = "\0"  # stands for the folder, wherever it will be; no argument can hold it
 _PREFIX_BYTES, _FEWEST_PREFIXES, _MOST_PREFIXES, _PREFIXES_IN_A_LATER_ROUND = 2**27, 3, 400, 31
 
@@ -102,8 +101,8 @@ class Courier(Runner):
             job.write(self.folder / job.label)
         script = [_PREAMBLE.format(results=RESULTS, timeout=math.ceil(self.timeout)), *lines, 'echo "Done."', ""]
         try:
-            if jobs[0].data and not (self.folder / _DATA).exists():
-                shutil.copyfile(jobs[0].data, self.folder / _DATA)
+            if jobs[0].data and not (self.folder / DATA).exists():
+                shutil.copyfile(jobs[0].data, self.folder / DATA)
             (self.folder / SCRIPT).unlink(missing_ok=True)
             (self.folder / SCRIPT).write_text("\n".join(script), encoding="utf-8", newline="\n")
             (self.folder / SCRIPT).chmod(0o755)
@@ -111,7 +110,7 @@ class Courier(Runner):
             raise InputError(f"cannot write in {self.folder}: {error.strerror}") from error
 
     def _line(self, job: Job) -> str:
-        words = self.command.arguments(job, f"{_HERE}/{job.label}", f"{_HERE}/{_DATA}")
+        words = self.command.arguments(job, f"{_HERE}/{job.label}", f"{_HERE}/{DATA}")
         quoted = ('"$here"'.join(piece and shlex.quote(piece) for piece in word.split(_HERE)) for word in words)
         return " ".join(["run", job.label, *(word or "''" for word in quoted)])
 

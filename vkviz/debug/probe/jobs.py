@@ -17,7 +17,7 @@ from vkviz.formats.pte.wiring import refusing_damage
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.graph import Array, Graph, Shape
 
-MODEL = "model.pte"
+MODEL, DATA = "model.pte", "model.ptd"
 RESULTS = "results"  # the folder in which the runner writes
 OUTPUTS = f"{RESULTS}/output"
 

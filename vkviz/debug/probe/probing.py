@@ -95,7 +95,12 @@ def probe(
             f"vkviz cannot compute {first.problem.node} ({first.problem.op}), and judges no values from there on."
         )
     bench.note(_OUT_OF_REACH)
-    findings, inputs = _merged(session.graph, hunts), shown.experiments.inputs
+    known_faults = errors_in(check(session.graph))
+    findings = in_running_order((with_cause(each, known_faults) for each in _merged(hunts)), session.graph)
+    if known_faults and not errors_in(findings) and not awaited:
+        fault = known_faults[0]
+        bench.note(f"`vkviz check` knows of a fault at {fault.node} that these runs did not show: {fault.message}")
+    inputs = shown.experiments.inputs
     return Probed(session.graph, runner.title, findings, bench.tried, bench.runs, inputs, shown.tensors, awaited)
 
 
@@ -140,7 +145,7 @@ def _shown(hunts: Sequence[Hunt]) -> Hunt:
     return next((each for each in hunts if errors_in(each.findings)), hunts[0])
 
 
-def _merged(graph: Graph, hunts: Sequence[Hunt]) -> list[Finding]:
+def _merged(hunts: Sequence[Hunt]) -> list[Finding]:
     """One for each node and kind: from the first size at which it is an error, or else is seen."""
     merged: dict[tuple[str, str], Finding] = {}
     for hunt in hunts:
@@ -150,5 +155,4 @@ def _merged(graph: Graph, hunts: Sequence[Hunt]) -> list[Finding]:
             known = merged.get((finding.node, finding.kind))
             if known is None or (errors_in([finding]) and not errors_in([known])):
                 merged[finding.node, finding.kind] = finding
-    known_faults = check(graph) if errors_in(merged.values()) else []
-    return in_running_order((with_cause(each, known_faults) for each in merged.values()), graph)
+    return list(merged.values())

@@ -86,6 +86,7 @@ def test_profiles_inherit_and_alternatives_guarantee_only_what_all_do(tmp_path):
     [
         ("Vulkan Instance Version: 1.3", "it is not JSON"),
         ("[" * 100_000, "it is not JSON"),
+        (PROFILES | {"capabilities": {}}, "no block of capabilities named device"),
         ([1, 2], "it states no Vulkan limit"),
         ({"limits": {"maxImageDimension3D": "wide"}}, "maxImageDimension3D"),
         ({"limits": {"maxComputeWorkGroupSize": [1, 2]}}, "maxComputeWorkGroupSize"),

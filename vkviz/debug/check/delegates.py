@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.executorch_geometry import VERSION
+from vkviz.debug.check.executorch.faults import aborts, wrong
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.formats.pte.delegate import BACKEND
-from vkviz.formats.pte.stated import StatedDelegate, StatedSize, StatedTensor, tensors_in
+from vkviz.formats.pte.method import CPU
+from vkviz.formats.pte.stated import StatedDelegate, StatedTensor, sizes_in, tensors_in
 from vkviz_runtime.graph import Graph
 
 _UPLOAD = -1  # the moment before the first call
@@ -19,17 +20,35 @@ def delegate_findings(delegate: StatedDelegate, graph: Graph) -> Iterator[Findin
         )
         message = f"{reason[0].upper()}{reason[1:]}."
         yield Finding(Kind.MALFORMED, Severity.ERROR, delegate.stand_in, BACKEND, message, advice)
-    yield from _sizes_that_leave(delegate)
+    yield from _sizes_that_cross(delegate, graph)
+    yield from _constants_that_leave(delegate, graph)
     yield from _shared_while_alive(delegate)
 
 
-def _sizes_that_leave(delegate: StatedDelegate) -> Iterator[Finding]:
-    leaving = {each for each in delegate.outputs if isinstance(each, StatedSize)}
+def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+    """The runtime takes and gives only tensors. A size that comes from another delegate is reported there."""
+    leaving = {each.name for each in sizes_in(delegate.outputs)}
+    entering = {
+        each.name
+        for each in sizes_in(delegate.inputs)
+        if each.name in graph.symbolic and (each.name not in graph.producers or graph.producers[each.name].place == CPU)
+    }
     for call in delegate.calls:
-        if any(isinstance(each, StatedSize) and each in leaving for each in call.results):
-            message = f"Its result, a size, is an output of {delegate.place}. {VERSION} throws at the first call."
-            advice = "an export with fixed shapes, or with all that uses this size in one delegate."
-            yield Finding(Kind.UNSUPPORTED, Severity.ERROR, call.node, call.op, message, advice)
+        taken = entering & {each.name for each in sizes_in(call.arguments)}
+        entering -= taken
+        for name in (*sorted(taken), *(each.name for each in sizes_in(call.results) if each.name in leaving)):
+            reason = f"the size {name} {'enters' if name in taken else 'leaves'} {delegate.place} as a plain number"
+            advice = "an export with fixed shapes, or with everything that uses this size in one delegate."
+            yield aborts(reason, advice, when="at the first call").finding(call.node, call.op)
+
+
+def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+    for name in (each.name for each in tensors_in(delegate.outputs) if each.is_constant):
+        readers = [(node.name, node.op) for node in graph.consumers.get(name, ()) if node.place != delegate.place]
+        readers += [(each.name, "output") for each in graph.outputs if each.value == name]
+        reason = f"it reads {name}, a constant that {delegate.place} lists as an output and never copies out"
+        advice = "folding constants before the export, or keeping the operators that use this one on the CPU too."
+        yield from (wrong(reason, advice).finding(*reader) for reader in readers)
 
 
 def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Finding]:

@@ -34,7 +34,7 @@ class _Judge:
         self.target = target
         self.graph = subject.graph
         self.is_program = subject.stated is not None
-        # What passes through a staging buffer, and a dispatch that converts it.
+        self.staged: set[str]  # what comes from the host or goes to it, through a buffer and a dispatch
         if subject.stated:
             ports = tensors_in([[each.inputs, each.outputs] for each in subject.delegates])
             arguments = tensors_in([call.arguments for each in subject.delegates for call in each.calls])
@@ -91,8 +91,8 @@ class _Judge:
 
     def _dispatch(self, geometry: Geometry, blamed: _Blamed) -> Iterator[Finding]:
         tensor = geometry.tensor
+        is_per_element = not tensor.layout.is_texture and geometry.grid.global_size == (tensor.numel, 1, 1)
         for excess in dispatch_excesses(self.target, geometry.grid.groups, geometry.grid.local_size):
-            is_per_element = not tensor.layout.is_texture and geometry.grid.global_size == (tensor.numel, 1, 1)
             for texture in fitting_layouts(self.target, tensor) if is_per_element else ():
                 grid = default_geometry("", texture).grid
                 if not dispatch_excesses(self.target, grid.groups, grid.local_size):

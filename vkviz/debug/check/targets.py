@@ -85,7 +85,7 @@ def _read(path: Path, profile: str) -> Target:
         raise InputError(f"it is not JSON ({error}); {how}") from error
     if not facts:
         raise InputError(f"it states no Vulkan limit or feature; {how}")
-    device = next((str(value) for key, value in _members(document) if key == "deviceName"), "")
+    device = next((str(value) for key, value in _members(document) if key == "deviceName" and value), "")
     return msgspec.convert(facts | {"deviceName": name or device or path.stem, "source": path.name}, Target)
 
 
@@ -138,10 +138,13 @@ class _Profiles:
         for each in names:  # it grows. What another file's profile would add stays "not stated"
             names += [base for base in self.profiles[each].profiles if base in self.profiles and base not in names]
         choices = [entry for each in names for entry in self.profiles[each].capabilities]
-        is_one_device = len(self.profiles) == 1 and "deviceName" in dict(_members(self.blocks))
+        is_one_device = len(self.profiles) == 1 and dict(_members(self.blocks)).get("deviceName")
         return "" if is_one_device else self.profiles[name].label or name, _merged(map(self._common, choices), max)
 
     def _common(self, choice: str | list[str]) -> _Facts:
         """What holds whichever of these blocks a device has."""
-        parts = [_facts_in(self.blocks.get(name)) for name in ([choice] if isinstance(choice, str) else choice)]
+        names = [choice] if isinstance(choice, str) else choice
+        if missing := [name for name in names if name not in self.blocks]:
+            raise unknown_name("block of capabilities", missing[0], self.blocks)
+        parts = [_facts_in(self.blocks[name]) for name in names]
         return {key: value for key, value in _merged(parts, min).items() if all(key in part for part in parts)}

@@ -52,10 +52,10 @@ def _image(weight: Tensor, width: int, height: int, may_be_buffer: bool = False)
 
 
 def _in_blocks(weight: Tensor, columns: int, depth: int, batch: int = 1, may_be_buffer: bool = False) -> Packed:
-    return _image(weight, _padded(columns), batch * ceil_div(depth, LANES), may_be_buffer)
+    return _image(weight, padded(columns), batch * ceil_div(depth, LANES), may_be_buffer)
 
 
-def _padded(size: int) -> int:
+def padded(size: int) -> int:
     return ceil_div(size, LANES) * LANES
 
 
@@ -68,7 +68,7 @@ def _convolution(call: Call, weight: Tensor) -> Iterator[Packed]:
         yield {
             "depthwise": _image(weight, height * width, ceil_div(given, LANES)),
             "pointwise": _in_blocks(weight, given, taken),
-            "gemm": _in_blocks(weight, given, height * width * _padded(taken)),
-            "direct": _image(weight, _padded(taken) * width, ceil_div(given, LANES) * height),
-            "transposed": _image(weight, _padded(given) * width, ceil_div(taken, LANES) * height),
+            "gemm": _in_blocks(weight, given, height * width * padded(taken)),
+            "direct": _image(weight, padded(taken) * width, ceil_div(given, LANES) * height),
+            "transposed": _image(weight, padded(given) * width, ceil_div(taken, LANES) * height),
         }[convolution_method(call)]

@@ -6,7 +6,7 @@ from typing import Any
 from vkviz.formats.aten import AtenName
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
-from vkviz.formats.pte.container import Bytes, Container
+from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
 from vkviz.formats.stored import StoredType, stored_type
@@ -20,14 +20,11 @@ _PACKINGS = dict(enumerate(Packing))
 
 
 class VulkanDelegate:
-    def __init__(self, container: Container, blob: Bytes, draft: Draft, place: str) -> None:
+    def __init__(self, container: Container, where: schema.BlobPlace, draft: Draft, place: str) -> None:
         self._place = place
         self._container = container
         self._draft = draft
-        self._raw_data = blob.part(0, 0)
-        if blob.has(b"VH00"):
-            graph_start, graph_size, data_start, data_size = blob.numbers("<IIIQ", 10)
-            blob, self._raw_data = blob.part(graph_start, graph_size), blob.rest(data_start if data_size else 0)
+        blob, self._raw_data = container.vulkan_blob(where)
         self.graph = decode(schema.VulkanGraph, blob.file.bytes, blob.span)
         self._known: dict[int, Any] = {}
         self._nodes: list[str] = []

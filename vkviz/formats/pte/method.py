@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.draft import Call, Draft, call, refusing
+from vkviz.formats.draft import Call, Draft, UnsupportedError, call, refusing
 from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
@@ -39,7 +39,10 @@ def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]
     if name not in methods:
         raise InputError(f"it has no method {name!r}; its methods are {', '.join(methods)}")
     reader = _MethodReader(container, methods[name])
-    reader.read()
+    try:
+        reader.read()
+    except UnsupportedError as error:  # outside any node, so there is none to refuse
+        raise ValueError(error) from error
     graph = reader.draft.finish(
         static_values=frozenset(reader.static), path=file.path, method=name, methods=tuple(methods)
     )
@@ -131,7 +134,7 @@ class _MethodReader:
             reason = f"it is a delegate for {delegate.backend}, and only {BACKEND} can be run; export for Vulkan"
             self._opaque(delegate.backend, args, reason, place, instruction)
             return
-        vulkan = VulkanDelegate(self.container, self.container.blob(delegate.blob), self.draft, place)
+        vulkan = VulkanDelegate(self.container, delegate.blob, self.draft, place)
         self.delegates.append(vulkan)
         taken, given = len(vulkan.graph.inputs), len(vulkan.graph.outputs)
         if len(args) != taken + given:
@@ -194,7 +197,7 @@ class _MethodReader:
             self.specs[value.value] = _spec_of(tensor)
             if not tensor.dynamism:
                 self.static.add(value.value)
-            address = _address(tensor)
+            address = tensor.address
             if address in self.states:
                 state, shape = self.states[address]
                 self.draft.overwrite(state, self._viewed(value, tensor.sizes, shape))
@@ -220,7 +223,7 @@ class _MethodReader:
 
     def _unwritten(self, index: int, tensor: schema.Tensor) -> Ref:
         """A constant, a state, or a reshape that the exporter left as two values at one address."""
-        address = _address(tensor)
+        address = tensor.address
         if address is None:
             constant = self.known[index] = self.draft.constant(self._weight(tensor))
             return constant
@@ -266,8 +269,3 @@ class _MethodReader:
 
 def _spec_of(tensor: schema.Tensor) -> TensorSpec:
     return TensorSpec(tensor.sizes, scalar_type(tensor.scalar_type).dtype)
-
-
-def _address(tensor: schema.Tensor) -> _Address | None:
-    place = tensor.allocation
-    return (place.arena, place.offset_high, place.offset_low) if place and 0 not in tensor.sizes else None

@@ -44,6 +44,12 @@ class StatedMethod(NamedTuple):
 
 
 def tensors_in(argument: Any) -> list[StatedTensor]:
-    if isinstance(argument, list):
-        return [tensor for item in argument for tensor in tensors_in(item)]
-    return [argument] if isinstance(argument, StatedTensor) else []
+    return [each for each in _flattened(argument) if isinstance(each, StatedTensor)]
+
+
+def sizes_in(argument: Any) -> list[StatedSize]:
+    return [each for each in _flattened(argument) if isinstance(each, StatedSize)]
+
+
+def _flattened(argument: Any) -> list[Any]:
+    return [each for item in argument for each in _flattened(item)] if isinstance(argument, list) else [argument]

@@ -1,13 +1,14 @@
 """Arguments that the runtime refuses, ignores or approximates, at any size."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from vkviz.debug.check.executorch.faults import ANY_OPERATOR, Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.shaders import ARITHMETIC, CONVOLUTIONS, ORDERINGS, REDUCTIONS, aten
+from vkviz.debug.check.executorch.shaders import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
 from vkviz.debug.check.subject import Subject
+from vkviz.debug.check.weights import padded
+from vkviz.debug.executorch_geometry import default_local_size
 from vkviz.debug.findings import Kind
-from vkviz.formats.pte.stated import StatedCall, StatedSize, tensors_in
+from vkviz.formats.pte.stated import StatedCall, sizes_in, tensors_in
 from vkviz_runtime.graph import DType
 
 RULES = Rules()
@@ -28,10 +29,6 @@ _READ_AS_INTEGERS = {
 }
 
 
-def is_symbolic(argument: Any) -> bool:
-    return isinstance(argument, StatedSize) or (isinstance(argument, list) and any(map(is_symbolic, argument)))
-
-
 @RULES.about(*_WEIGHTS)
 def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
     for position, role in _WEIGHTS[call.op].items():
@@ -45,16 +42,18 @@ def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
 @RULES.about("aten.div.Tensor_mode")
 def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, _divisor, mode = call.arguments
-    if x.dtype.is_float and mode != "floor":
+    if mode is None:
+        yield aborts("it needs a rounding mode", "`a / b` in the model.")
+    elif x.dtype.is_float and mode != "floor":
         yield wrong(f"it floors the quotient, although the rounding mode is {mode}")
-    elif not x.dtype.is_float:
-        yield caution("whole numbers are divided as GLSL does, which is undefined for negative ones")
+    elif not x.dtype.is_float and mode == "floor":
+        yield caution("integers are divided towards zero, so a negative quotient can be 1 too large")
 
 
-@RULES.about(*ARITHMETIC, *ORDERINGS, "aten.eq.Tensor", "aten.cat.default")
+@RULES.about(*BINARY, "aten.cat.default")
 def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
     first, *others = tensors_in(call.arguments)
-    if call.op in ARITHMETIC or call.op == "aten.cat.default":
+    if call.op in (*ARITHMETIC, "aten.cat.default"):
         others += call.results
     for other in others:
         converts = other.layout.is_texture and other.dtype.is_float and first.dtype.is_float
@@ -62,6 +61,12 @@ def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
             reason = f"one shader takes the {first.dtype} {first.name} and the {other.dtype} {other.name} as one type"
             yield wrong(reason, "casting the operands to one type in the model.")
             return
+
+
+@RULES.about(*BINARY)
+def _two_scalars(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if call.results[0].shape == ():
+        yield aborts("it cannot broadcast two tensors of rank 0", "reshaping one of them to [1] in the model.")
 
 
 @RULES.about("aten.gelu.default")
@@ -99,6 +104,18 @@ def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
     yield caution(reason, "subtracting a rough mean first, if a group's mean can reach 100 times its deviation.")
 
 
+@RULES.about("aten.native_layer_norm.default")
+def _layer_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    """In a texture, the workers of a row add up in pairs, so with three one reads the next row."""
+    out = call.results[0]
+    if out.layout.is_texture and out.layout.extents(out.shape)[0] <= 3:
+        shapes = sorted({out.shape, *subject.shapes_of(out.name)}, reverse=True)
+        for shape in (each for each in shapes if default_local_size(out.layout.extents(each))[0] == 3):
+            reason = f"at {list(shape)} three workers share a row, and its sum needs a power of two"
+            yield wrong(reason) if shape == out.shape else caution(reason)
+            return
+
+
 @RULES.about("aten._native_batch_norm_legit_no_training.default")
 def _batch_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if (rank := len(call.arguments[0].shape)) != 4:
@@ -126,7 +143,7 @@ def _reduction(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield aborts("it needs to be told which dims to run over", "naming the dims in the model.")
 
 
-@RULES.about(*ARITHMETIC, *ORDERINGS, *aten("eq.Tensor permute permute_copy"))
+@RULES.about(*BINARY, *aten("permute permute_copy"))
 def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
     (out,) = call.results
     for x in tensors_in(call.arguments):
@@ -135,32 +152,40 @@ def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("sdpa_with_kv_cache.default", "llama.custom_sdpa.default")
-def _cached_attention(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+def _cached_attention(call: StatedCall, _: Subject) -> Iterator[Fault]:
     query, *_operands, mask, dropout, is_causal, scale = call.arguments
     if query.shape[:-3] not in ((), (1,)) or mask or dropout or is_causal is False or scale is not None:
         yield aborts("it takes only causal attention on a batch of 1, with no mask, dropout or scale")
-    caches = {tensor.name for tensor in tensors_in(call.arguments[3:5]) if tensor.is_constant}
-    if any(state.update in caches and state.initial.read().any() for state in subject.graph.states):
-        yield wrong(
-            "the caches' content in the file is never uploaded", "filling the caches by a call, from position 0."
-        )
+
+
+@RULES.about("sdpa_with_kv_cache.default")
+def _attention_scores(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    """Their buffer is allocated without the padding to fours that its shaders assume."""
+    query, _k, _v, cache, _values, start = call.arguments[:6]
+    (length, heads), context = query.shape[-3:-1], cache.shape[-3]
+    reached = context if sizes_in(start) else start + length
+    rows = (heads - 1) * padded(length) + length
+    if not query.layout.is_texture and rows * padded(reached) > padded(heads * length * context):
+        reason = f"the attention scores for {length} token(s) and {reached} positions pass the end of their buffer"
+        advice = "multiples of 4 for the most tokens in a call and for the cache's length."
+        yield caution(reason, advice, Kind.OUT_OF_BOUNDS) if sizes_in(start) else wrong(reason, advice)
 
 
 @RULES.about(ANY_OPERATOR)
 def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
     """The exporter stores equal numbers once, so a 1 arrives as 1.0 if an earlier call has that."""
-    beside_sizes = [item for each in call.arguments if isinstance(each, list) and is_symbolic(each) for item in each]
-    if call.op == "aten.slice_copy.Tensor" and is_symbolic(call.arguments[2]):
+    beside_sizes = [item for each in call.arguments if isinstance(each, list) and sizes_in(each) for item in each]
+    if call.op == "aten.slice_copy.Tensor" and sizes_in(call.arguments[2]):
         beside_sizes.append(call.arguments[4])
     strict = [call.arguments[position] for position in _READ_AS_INTEGERS.get(call.op, ())]
     for number in dict.fromkeys(each for each in (*beside_sizes, *strict) if isinstance(each, float)):
         reason = f"it needs the integer {number:.0f}, and the exporter wrote the {number} of an earlier call"
-        yield aborts(reason, f"writing that earlier {number} as {number:.0f} in the model.", when="on it")
+        yield aborts(reason, f"writing that earlier {number} as {number:.0f} in the model.")
 
 
 @RULES.about("aten.constant_pad_nd.default")
 def _pad(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    if is_symbolic(call.arguments[1]):
+    if sizes_in(call.arguments[1]):
         yield aborts("its padding must be fixed, and follows a dynamic size")
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.arguments import is_blit, is_symbolic
-from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, wrong
+from vkviz.debug.check.executorch.arguments import is_blit
+from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
 from vkviz.debug.check.executorch.shaders import aten
 from vkviz.debug.check.executorch.windows import UPSAMPLINGS
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.executorch_geometry import CHANNELS, VERSION
 from vkviz.debug.findings import Kind, Severity
-from vkviz.formats.pte.stated import StatedCall
+from vkviz.formats.pte.stated import StatedCall, sizes_in
 
 RULES = Rules()
 
@@ -17,18 +17,22 @@ _TO_THE_END = 2**63 - 1
 _RESIZED = "at any size but the largest"
 
 
-def _keeps_its_bound(call: StatedCall, subject: Subject, which: str = "this operator") -> Iterator[Fault]:
+def _misshapes(reason: str, advice: str = "") -> Fault:
+    message = f"{VERSION} gives a wrong shape, or aborts, {_RESIZED}: {reason}."
+    return Fault(Kind.WRONG_SHAPE, Severity.ERROR, message, advice)
+
+
+def _keeps_its_bound(call: StatedCall, subject: Subject, which: str) -> Iterator[Fault]:
     for out in call.results:
         if len(shapes := subject.shapes_of(out.name)) > 1:
-            message = (
-                f"{VERSION} never resizes {which}: its result stays {list(out.shape)} where it should be, say, "
-                f"{list(min(shapes))}. The model is wrong {_RESIZED}."
-            )
-            yield Fault(Kind.WRONG_SHAPE, Severity.ERROR, message)
+            stays, smaller = list(out.shape), list(min(shapes))
+            yield _misshapes(f"{which} is never resized, so its result stays {stays} where it should be {smaller}")
             return
 
 
-RULES.about(*aten("split_with_sizes_copy index_select"))(_keeps_its_bound)
+@RULES.about(*aten("split_with_sizes_copy index_select"))
+def _without_a_resize(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    return _keeps_its_bound(call, subject, "this operator")
 
 
 @RULES.about("aten.embedding.default")
@@ -61,33 +65,52 @@ def _permute(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         yield aborts(f"its resize does not wrap the negative dims in {list(dims)}", advice, when=_RESIZED)
 
 
+@RULES.about("aten.where.self")
+def _where(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    """Its resize broadcasts the operands in turn, and adds the dims that it lacks at the wrong end."""
+    (out,) = call.results
+    sizes: list[int] = []
+    for x in call.arguments:
+        sizes += [1] * (len(x.shape) - len(sizes))
+        first = len(sizes) - len(x.shape)
+        sizes[first:] = map(max, sizes[first:], x.shape)
+    if tuple(sizes) != out.shape and subject.varying_dims(out.name):
+        reason = f"it takes the result for {sizes}, not {list(out.shape)}"
+        yield _misshapes(reason, "unsqueezing the condition to the result's rank.")
+
+
 @RULES.about("aten.slice_copy.Tensor")
 def _slice(call: StatedCall, subject: Subject) -> Iterator[Fault]:
-    x, dim, _start, end, _step = call.arguments
-    if isinstance(end, int | float) and end < _TO_THE_END and subject.varying_dims(x.name):
-        shortest = min(shape[int(dim)] for shape in subject.shapes_of(x.name))
-        if end > shortest:
-            message = (
-                f"{VERSION} wraps the end {end:.0f} around a dim of {shortest} when it resizes, where it should stop."
-            )
-            yield Fault(Kind.WRONG_SHAPE, Severity.ERROR, message, "leaving the end of the slice open.")
+    """Its resize wraps a bound that lies outside the dim, where PyTorch clamps it."""
+    x, dim, start, end, _step = call.arguments
+    bounds = [each for each in (start, end) if isinstance(each, int | float) and each not in (0, _TO_THE_END)]
+    size = x.shape[int(dim)]  # the exporter has made sure that a bound within it is within every allowed size
+    if (outside := [each for each in bounds if abs(each) > size]) and subject.varying_dims(x.name):
+        reason = f"it wraps the slice's bound {outside[0]:.0f} around a dim of {size}"
+        yield _misshapes(reason, "bounds within the dim, or open ones.")
 
 
 @RULES.about("aten.native_group_norm.default")
 def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    if is_symbolic(call.arguments[3]):
+    if sizes_in(call.arguments[3]):
         yield wrong("after the batch has grown, it computes statistics for only as many as the call before had")
 
 
 @RULES.about(*UPSAMPLINGS)
 def _upsample(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, size, *aligned, _scales = call.arguments
-    if (size or any(aligned)) and not is_symbolic(size) and subject.varying_dims(x.name) & {2, 3}:
-        yield wrong(f"it keeps the ratio of the largest input to the largest output, so it is wrong {_RESIZED}")
+    if (size or any(aligned)) and not sizes_in(size) and (varying := subject.varying_dims(x.name)) & {2, 3}:
+        reason = "it keeps the ratio of the largest input to the largest output"
+        # The file does not say whether it is the batch or the image that is dynamic.
+        yield (
+            caution(f"{reason}, which is wrong for a smaller image")
+            if 0 in varying
+            else wrong(f"{reason} at every size")
+        )
 
 
 @RULES.about(*aten("arange.start_step full full_like scalar_tensor"))
 def _number_read_once(call: StatedCall, _: Subject) -> Iterator[Fault]:
     positions = {"aten.arange.start_step": (0, 2), "aten.scalar_tensor.default": (0,)}.get(call.op, (1,))
-    if any(is_symbolic(call.arguments[position]) for position in positions):
+    if any(sizes_in(call.arguments[position]) for position in positions):
         yield wrong("a value that follows a dynamic size is read once, at load")

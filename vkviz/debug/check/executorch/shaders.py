@@ -25,14 +25,16 @@ def _custom(names: str) -> list[str]:
 
 
 ARITHMETIC = aten("add.Tensor sub.Tensor mul.Tensor div.Tensor div.Tensor_mode pow.Tensor_Tensor minimum")
-ORDERINGS = aten("lt.Tensor le.Tensor gt.Tensor ge.Tensor")
+_ORDERINGS = aten("lt.Tensor le.Tensor gt.Tensor ge.Tensor")
+_LOGIC = aten("bitwise_and.Tensor bitwise_or.Tensor logical_and logical_or")
+BINARY = (*ARITHMETIC, *_ORDERINGS, *_LOGIC, "aten.eq.Tensor")
 REDUCTIONS = aten("sum.dim_IntList mean.dim amax amin")
 
 # The first operand's type picks the shader,
 _BY_OPERAND = {
-    **dict.fromkeys([*ARITHMETIC, *ORDERINGS, *aten("pow.Tensor_Scalar eq.Scalar argmax argmin")], _NUMBERS),
+    **dict.fromkeys([*ARITHMETIC, *_ORDERINGS, *aten("pow.Tensor_Scalar eq.Scalar argmax argmin")], _NUMBERS),
     "aten.eq.Tensor": _FLOATS,  # the int32 shader exists, under a name that is never looked up
-    **dict.fromkeys(aten("bitwise_and.Tensor bitwise_or.Tensor logical_and logical_or"), _BYTES),
+    **dict.fromkeys(_LOGIC, _BYTES),
 }
 # or the first result's.
 _BY_RESULT = {

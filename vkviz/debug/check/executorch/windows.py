@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from vkviz.debug.check.executorch.arguments import is_symbolic
 from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
 from vkviz.debug.check.executorch.shaders import CONVOLUTIONS, aten
 from vkviz.debug.check.subject import Subject
-from vkviz.formats.pte.stated import StatedCall
+from vkviz.formats.pte.stated import StatedCall, sizes_in
 from vkviz_runtime.graph import Packing
 from vkviz_runtime.graph.packing import LANES
 
@@ -22,7 +21,7 @@ _MOST_POSITIONS = 2**16  # no image is wider
 
 def _pairs(**named: Any) -> Iterator[Fault]:
     for name, sizes in named.items():
-        if is_symbolic(sizes):
+        if sizes_in(sizes):
             yield aborts(f"its {name} must be fixed, and follows a dynamic size")
         elif len(sizes) != 2:
             yield aborts(
@@ -86,7 +85,7 @@ def _plain_depthwise(call: StatedCall, subject: Subject) -> Iterator[Fault]:
 @RULES.about(*UPSAMPLINGS)
 def _upsample(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, size, *_align, scales = call.arguments
-    if is_symbolic(size):
+    if sizes_in(size):
         yield aborts("its output size must be fixed, and follows a dynamic size", "scale_factor in place of size.")
     elif scales and any(each * np.float32(scale) % 1 for each, scale in zip(x.shape[-2:], scales, strict=True)):
         yield aborts(f"{list(x.shape[-2:])} scaled by {list(scales)} is not whole")

@@ -1,0 +1,186 @@
+"""The predictions, against what ExecuTorch 1.4.1 did with the same files."""
+
+import dataclasses
+import json
+import random
+import tarfile
+from contextlib import suppress
+
+import pytest
+
+import vkviz
+from support import CORPUS, DATA
+from vkviz.debug.check import check, coverage, find_target
+from vkviz.debug.check.advice import blocklist_advice
+from vkviz.formats.draft import Draft
+from vkviz.formats.pte.container import Container
+from vkviz.formats.pte.delegate import VulkanDelegate
+from vkviz.formats.pte.writer import write_method
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Packing, Storage
+from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.plan.plan import Options
+
+FAILING = {
+    "bert": ("to_dim_order_copy_0", "unsupported"),
+    "first_block": ("softmax_0", "unsupported"),
+    "mutable_in_delegate": ("delegate_0", "malformed"),
+    "softmax": ("softmax_0", "unsupported"),
+    "trunc_division": ("div_0", "wrong-values"),
+    "unet_block": ("logical_not_0", "unsupported"),
+    "vit": ("ge_0", "unsupported"),
+}
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """Models of one or two operators. `outcomes.json` says what each did on lavapipe, at up to three sizes."""
+    folder = tmp_path_factory.mktemp("cases")
+    with tarfile.open(DATA / "executorch_cases.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+def errors(graph, *arguments):
+    return [(finding.node, finding.kind) for finding in check(graph, *arguments) if finding.severity == "error"]
+
+
+def altered(source, path, change):
+    """A copy whose first delegate is `change(graph)`."""
+    container = Container(MappedFile(source))
+    method = container.program.methods[0]
+    graph = VulkanDelegate(container, method.delegates[0].blob, Draft(), "").graph
+    change(graph)
+    write_method(path, container, method, {0: graph}, embed=True)
+    return vkviz.load(path)
+
+
+def result_of(graph, call):
+    return graph.values[graph.calls[call].args[-1]].content
+
+
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("*/model.*pte")), ids=lambda path: path.parent.name)
+def test_the_corpus(path):
+    found = errors(vkviz.load(path), find_target("adreno-740"))
+    assert FAILING[path.parent.name] in found if path.parent.name in FAILING else found == []
+
+
+def test_an_error_is_predicted_exactly_where_executorch_fails(cases):
+    outcomes = json.loads((cases / "outcomes.json").read_text())
+    predicted = {name: bool(errors(vkviz.load(cases / f"{name}.pte"))) for name in outcomes}
+    assert predicted == {name: outcome in ("aborts", "wrong") for name, outcome in outcomes.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "kind", "severity", "words"),
+    [
+        ("cast_bool", "to_dim_order_copy_0", "unsupported", "error", "int32 to bool in a buffer"),
+        ("eq_int", "eq_0", "unsupported", "error", "no shader for int32 in a texture3d"),
+        ("split_dyn", "split_with_sizes_copy_0", "wrong-shape", "error", "stays [1, 12, 3]"),
+        ("emb_conv", "embedding_0", "wrong-shape", "error", "stays [1, 4, 12, 8]"),
+        ("gn_grow", "native_group_norm_0", "wrong-values", "error", "after the batch has grown"),
+        ("gn_mean", "native_group_norm_0", "wrong-values", "warning", "the mean is large"),
+        ("ln_2", "native_layer_norm_0", "unsupported", "error", "one normalised dim"),
+        ("pow_neg", "pow_0", "nan", "warning", "negative base"),
+    ],
+)
+def test_the_first_finding_says_why(cases, name, node, kind, severity, words):
+    findings = check(vkviz.load(cases / f"{name}.pte"))
+    first = min(findings, key=lambda finding: finding.severity != "error")
+    assert (findings[0].node, first.node, first.kind, first.severity) == (node, node, kind, severity)
+    assert words in first.message
+    assert "ExecuTorch 1.4.1" in first.message
+    assert first.advice
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "kind"), [("fp16_overflow", "exp_0", "overflow"), ("small_default", "gelu_0", "wrong-values")]
+)
+def test_approximations_and_what_depends_on_data_are_warnings(name, node, kind):
+    (finding,) = check(vkviz.load(CORPUS / name / "model.pte"))
+    assert (finding.node, finding.kind, finding.severity) == (node, kind, "warning")
+
+
+def test_a_layout_that_the_file_states_and_the_operator_cannot_take(cases, tmp_path):
+    def pack_widths(graph):
+        for index in (*graph.inputs, *graph.outputs):
+            graph.values[index].content.packing = 0
+
+    assert errors(altered(cases / "mean_hw.pte", tmp_path / "m.pte", pack_widths)) == [("mean_0", "unsupported")]
+
+
+def test_tensors_that_share_memory_while_both_are_alive(cases, tmp_path):
+    def share(first, second):
+        def change(graph):
+            result_of(graph, second).memory_object = first(graph).memory_object = 0
+
+        return check(altered(cases / "noplan.pte", tmp_path / f"{second}.pte", change))
+
+    # exp, sin, cos, and then the input is added.
+    assert share(lambda graph: result_of(graph, 0), 2) == []
+    (finding,) = share(lambda graph: graph.values[graph.inputs[0]].content, 1)
+    assert (finding.node, finding.kind, finding.tensor) == ("sin_0", "race", "input_0")
+    assert "add_0 has yet to read" in finding.message
+    assert [each.node for each in share(lambda graph: result_of(graph, 2), 3)] == ["add_0"]
+
+
+def test_the_rest_is_checked_behind_an_operator_that_vkviz_lacks(cases, tmp_path):
+    def rename(graph):
+        graph.calls[0].operator = "et_vk.fused_ce.default"
+
+    graph = altered(cases / "lim0.pte", tmp_path / "m.pte", rename)
+    findings = check(graph, find_target("adreno-740"))
+    (unknown,) = (node.name for node in graph.nodes if node.kind is None)
+    assert (unknown, "warning") in [(finding.node, finding.severity) for finding in findings]
+    assert ("add_0", "limit") in errors(graph, find_target("adreno-740"))
+
+
+def test_the_calls_of_a_faulty_delegate_are_still_checked(tmp_path):
+    def rename(graph):
+        graph.calls[-1].operator = "aten.ge.Scalar"
+
+    graph = altered(CORPUS / "mutable_in_delegate" / "model.pte", tmp_path / "m.pte", rename)
+    assert errors(graph) == [("delegate_0", "malformed"), ("delegate_0", "unsupported")]
+
+
+def test_overrides_do_not_change_what_executorch_does_with_the_file():
+    graph = vkviz.load(CORPUS / "resnet" / "model.pte")
+    assert errors(graph, None, Options(storage=Storage.BUFFER, packing=Packing.HEIGHT)) == []
+
+
+def test_an_edited_graph_is_no_longer_the_file():
+    graph = vkviz.load("softmax")
+    edited = dataclasses.replace(graph, nodes=graph.nodes[:1], outputs=())
+    assert errors(edited) == []
+    assert "Not checked: ExecuTorch's known faults" in coverage(edited, None)
+
+
+def test_damaged_files_give_findings_or_one_message(cases, tmp_path):
+    draw, checked, target = random.Random(7), 0, find_target("vulkan-1.1")
+    sources = sorted(cases.glob("*.pte"))
+    for number in range(600):
+        data = bytearray(draw.choice(sources).read_bytes())
+        places = [at for at, byte in enumerate(data) if 0 < byte < 32]
+        data[draw.choice(places)] = draw.choice([0, 1, 2, 3, 5, 255])
+        (path := tmp_path / f"{number}.pte").write_bytes(data)
+        with suppress(InputError):
+            graph = vkviz.load(path)
+            assert all(finding.message for finding in check(graph, target))
+            assert coverage(graph, target)
+            checked += 1
+    assert checked > 100
+
+
+def test_advice_names_what_the_partitioner_sees():
+    assert "[exir_ops.edge.aten.ge.Scalar]" in blocklist_advice("aten.ge.Scalar")
+    assert "aten.addmm.default, exir_ops.edge.aten.mm.default]" in blocklist_advice("aten.linear.default")
+    assert "nn_module_blocklist" in blocklist_advice("et_vk.rms_norm.default")
+    assert "system" not in blocklist_advice("aten.x.y]); os.system('x')")
+
+
+def test_a_constant_that_a_delegate_gives_out_is_never_copied(cases, tmp_path):
+    def give_the_weight(graph):
+        graph.outputs = (graph.calls[-1].args[1],)
+
+    assert errors(altered(cases / "conv_g2.pte", tmp_path / "m.pte", give_the_weight)) == [("output_0", "wrong-values")]

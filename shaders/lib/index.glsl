@@ -9,8 +9,7 @@ const Index ORIGIN = Index(0, 0, 0, 0, 0, 0, 0, 0);
 
 #define EACH_AXIS(axis) [[unroll]] for (int axis = 0; axis < RANK; ++axis)
 #define EACH_LANE(lane) [[unroll]] for (int lane = 0; lane < 4; ++lane)
-#define INFINITY uintBitsToFloat(0x7F800000u)
-#define NAN uintBitsToFloat(0x7FC00000u)
+#include "lib/numbers.glsl"
 
 const ivec4 LANES = ivec4(0, 1, 2, 3);
 

@@ -30,7 +30,7 @@ def test_range_and_error_point_at_the_overflow():
     folder, fp32 = CORPUS / "fp16_overflow", LiveRun(precision="fp32")
     with vkviz.Session(vkviz.load(folder / "model.pte")) as session:
         session.run(arrays(folder / "inputs.npz"))
-        ranges, errors = (measure(session, what, fp32, Progress()) for what in (Measure.RANGE, Measure.ERROR))
+        ranges, errors = (measure(session, what, fp32, Progress()) for what in (Measure.HEALTH, Measure.ERROR))
     fp32.close()
     assert next(node for node, size in ranges.items() if size == math.inf) == "exp_0"
     assert next(node for node, size in errors.items() if size > 0.1) == "exp_0"

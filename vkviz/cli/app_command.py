@@ -19,4 +19,5 @@ def open_app(
     """Open the app. This is the default command."""
     from vkviz.gui.launch import launch
 
-    launch(options.load(file) if file else None, options.settings(), options.go_to_last_call, screenshot)
+    settings = options.settings() | {"live": bool(options.inputs or options.shape)}
+    launch(options.load(file) if file else None, settings, options.go_to_last_call, screenshot)

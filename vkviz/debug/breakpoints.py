@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class Stop(NamedTuple):
     node: str
-    reason: str
+    reason: str = ""  # the condition that its result meets; without one, the node is still to run
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def run_to_breakpoint(session: "Session", progress: Progress | None) -> Stop | N
         return first
     if refusal:
         raise refusal
-    return Stop(before.name, "it has a breakpoint") if before else None
+    return Stop(before.name) if before else None
 
 
 def _stops_before(session: "Session", node: Node) -> bool:

@@ -1,7 +1,7 @@
 """Everything that is wrong with a model is a Finding."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from vkviz_runtime.graph import Graph
@@ -39,6 +39,7 @@ class Finding:
     tensor: str | None = None  # the place to look
     element: tuple[int, ...] | None = None
     pattern: str | None = None  # how the wrong elements lie
+    dims: Mapping[str, int] = field(default_factory=dict, hash=False)  # the sizes at which a sweep found it
 
 
 def in_running_order(findings: Iterable[Finding], graph: Graph) -> list[Finding]:

@@ -1,22 +1,23 @@
 """One number for each node, to colour the graph by."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 
-from vkviz.debug.agreement import agreement
+from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.progress import Progress
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Resource
 
 
 class Measure(StrEnum):
     TIME = "time"  # milliseconds
     MEMORY = "memory"  # bytes of results
-    RANGE = "value range"  # the largest magnitude; infinite with a NaN, an infinity or a saturated value
-    ERROR = "error"  # against another Run
+    HEALTH = "health"  # the largest magnitude; infinite with a NaN, an infinity or a saturated value
+    ERROR = "total error"  # accumulated, against another Run
+    OWN_ERROR = "own error"
 
 
 def measure(session: Session, what: Measure, other: Run, progress: Progress) -> dict[str, float]:
@@ -26,25 +27,20 @@ def measure(session: Session, what: Measure, other: Run, progress: Progress) -> 
         timed = session.runner.gpu_ms
         return {node: sum(timed[at] for at in span) for node, span in plan.spans.items() if span and span[-1] in timed}
     if what is Measure.MEMORY:
-        results = {
-            node.name: [plan.places[name].tensor for name in node.outputs if name in plan.places] for node in nodes
-        }
-        return {
-            node: sum(Resource.holding(each).nbytes for each in tensors) for node, tensors in results.items() if tensors
-        }
-    measured: dict[str, float] = {}
-    for node in progress.through(nodes, len(nodes)):
-        for name, array in session.tensors([name for name in node.outputs if session.is_written(name)]).items():
-            number = _magnitude(array) if what is Measure.RANGE else _error(array, other.tensor(session, name))
-            if number is not None:
-                measured[node.name] = max(number, measured.get(node.name, 0))
-    return measured
+        return _by_node(nodes, {name: Resource.holding(each.tensor).nbytes for name, each in plan.places.items()}, sum)
+    if what is Measure.HEALTH:
+        peaks = {name: math.inf if each.oddities else each.magnitude for name, each in session.health().items()}
+        return _by_node(nodes, {name: peak for name, peak in peaks.items() if not math.isnan(peak)}, max)
+    errors = judge_so_far(session, other, progress).errors.items()
+    return {
+        node: each.accumulated if what is Measure.ERROR else each.own
+        for node, each in errors
+        if plan.spans[node].stop <= session.cursor
+    }
 
 
-def _magnitude(array: Array) -> float | None:
-    health = Health.of(array)
-    return math.inf if health.oddities else max(-health.lowest, health.highest) if array.size else None
-
-
-def _error(array: Array, counterpart: Array | None) -> float | None:
-    return None if counterpart is None else agreement(array, counterpart).max_error
+def _by_node(
+    nodes: Sequence[Node], numbers: Mapping[str, float], join: Callable[[list[float]], float]
+) -> dict[str, float]:
+    results = {node.name: [numbers[name] for name in node.outputs if name in numbers] for node in nodes}
+    return {node: join(own) for node, own in results.items() if own}

@@ -37,7 +37,7 @@ from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Stora
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase
-from vkviz_runtime.plan.dims import with_discovered_dims
+from vkviz_runtime.plan.dims import shapes_at, with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Options, Plan, Precision
 from vkviz_runtime.plan.plans import Plans
@@ -60,7 +60,7 @@ class Session:
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
         method: str | None = None,
-        device: str | int | None = None,
+        device: str | int | Runner | None = None,
         precision: str | None = None,
         storage: str | None = None,
         packing: str | None = None,
@@ -89,11 +89,12 @@ class Session:
         is_live = live or device is not None or any((inputs, shape, precision, storage, packing, seed))
         if not (recording := None if is_live else recorded_runner(graph)):
             options = options._replace(modules=compiled_shaders(graph, {}))
-        self.runner: Runner = recording or (
-            ReferenceRunner(graph)
-            if device == "reference"
-            else DeviceRunner(graph, device, isolated=isolated, timeout=timeout)
-        )
+        if isinstance(device, Runner):
+            self.runner = device
+        elif device == "reference":
+            self.runner = ReferenceRunner(graph)
+        else:
+            self.runner = recording or DeviceRunner(graph, device, isolated=isolated, timeout=timeout)
         self._close = weakref.finalize(self, self.runner.close)
         self._plans = Plans(graph, options, self.device.limits)
         try:
@@ -233,6 +234,29 @@ class Session:
         others = {each: module for each, module in self.options.modules.items() if each != path}
         self._replan(self.options._replace(modules=compiled_shaders(graph, others)), graph)
 
+    def set_graph(self, graph: Graph) -> None:
+        """Go on with an edited graph, which may be invalid. Inputs and sizes stay wherever they still fit."""
+        old_inputs, dims = self._given or {}, {dim.name: size for dim, size in self.dims.items()}
+        defaults = {dim.name: dim for dim in self.graph.dims}
+        kept = {dim.name: dims[dim.name] for dim in graph.dims if defaults.get(dim.name) == dim}
+        ports = {each.name: each for each in self.graph.inputs}
+        shapes = shapes_at(graph, kept) | {
+            each.name: self.shapes[each.name]
+            for each in graph.inputs
+            if ports.get(each.name) is each and len(kept) == len(graph.dims)
+        }
+        arrays = {
+            each.name: fitted(old_inputs[each.name], shapes[each.name])
+            if each.name in old_inputs and ports[each.name] is each
+            else seeded(graph, each, shapes[each.name], self._seed)
+            for each in graph.inputs
+        }
+        layouts = {name: layout for name, layout in self.options.layouts.items() if name in graph.values}
+        modules = compiled_shaders(graph, self.options.modules)
+        options = self.options._replace(layouts=layouts, local_sizes={}, edits={}, modules=modules)
+        self._adopt_under(Plans(graph, options, self.device.limits), arrays, strict=False)
+        self._given = arrays if old_inputs else None
+
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""
         self._replan(self.options._replace(modules=compiled_shaders(self.graph, {})))
@@ -258,11 +282,11 @@ class Session:
         else:
             self._adopt(arrays)
 
-    def _adopt_under(self, plans: Plans, arrays: dict[str, Array]) -> None:
+    def _adopt_under(self, plans: Plans, arrays: dict[str, Array], strict: bool = True) -> None:
         previous = self._plans
         try:
             self._use_plans(plans)
-            self._adopt(arrays)
+            self._adopt(arrays, strict)
         except InputError:
             self._use_plans(previous)
             raise
@@ -271,6 +295,9 @@ class Session:
         old, new = self._plans.options, plans.options
         if plans.graph is not self.graph or old.edits is not new.edits or old.modules is not new.modules:
             self.runner.adopt(plans.graph)
+        if plans.graph is not self.graph:
+            self._shaping = shaping_inputs(plans.graph)
+            self.__dict__.pop("_graph_with_dims", None)
         self._plans, self.graph = plans, plans.graph
 
     # Running
@@ -423,7 +450,7 @@ class Session:
             raise InputError("the session is closed")
 
     def _made_up(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
-        if isinstance(self.runner, RecordedRunner):
+        if isinstance(self.runner, RecordedRunner) and self.runner.planning_inputs is not None:
             return {name: fitted(array, shapes[name]) for name, array in self.runner.planning_inputs.items()}
         if self._given is not None:
             return {name: fitted(array, shapes[name]) for name, array in self._given.items()}

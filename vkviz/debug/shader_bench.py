@@ -90,7 +90,6 @@ class ShaderBench:
         self._raw_inputs = self._runner.read_raw([each.tensor.name for each in self.inputs])
         self._resources = {**plan.program.resources, **{each.binding.resource: each.resource for each in copies}}
         self._private = dataclasses.replace(self.dispatch, bindings=tuple(each.binding for each in copies))
-        self._margins: tuple[Executor, Mapping[str, float]] | None = None  # as the device has them
 
     def run(
         self, fill: int = QUIET, groups: GroupRanges | None = None, margins: Mapping[str, float] | None = None
@@ -108,11 +107,10 @@ class ShaderBench:
         def work(executor: Executor) -> dict[str, Array]:
             contents = {each.binding.resource: each.filled(fill) for each in self.results}
             contents |= {name: np.zeros(each.raw_shape, each.dtype) for name, each in more.items()}
-            for each in self.inputs if self._margins != (executor, margins) else ():
+            for each in self.inputs:
                 name = each.tensor.name
                 contents[each.binding.resource] = each.with_margin(self._raw_inputs[name], margins.get(name, 0))
             executor.write(contents)
-            self._margins = executor, margins
             executor.run(0, 1)
             return executor.read(written)
 

@@ -74,7 +74,10 @@ def sweep(
                 if finding.severity is Severity.ERROR:
                     result.failed[dim].append(size)
                 if size < smallest.get(key := (finding.node, finding.kind), (size + 1,))[0]:
-                    smallest[key] = size, dataclasses.replace(finding, message=f"At {dim} = {size}: {finding.message}")
+                    smallest[key] = (
+                        size,
+                        dataclasses.replace(finding, message=f"At {dim} = {size}: {finding.message}", dims={dim: size}),
+                    )
     finally:
         with suppress(InputError):
             session.reset()

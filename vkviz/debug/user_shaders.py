@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
@@ -36,18 +35,3 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
 def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:
     paths = dict.fromkeys(node.shader.path for node in graph.nodes if node.shader)
     return {path: known.get(path) or UserModule.read(path) for path in paths}
-
-
-def with_binding(shader: UserShader, name: str, text: str) -> UserShader:
-    """`text` is numbers or facts with commas between, or nothing for the default. The name `global` is the grid's."""
-    items = tuple(_number_or_fact(each.strip()) for each in text.split(",") if each.strip())
-    if name == "global":
-        return shader._replace(global_size=items or None)  # type: ignore[arg-type]
-    others = {each: value for each, value in shader.values.items() if each != name}
-    return shader._replace(values=others | ({name: items if len(items) > 1 else items[0]} if items else {}))
-
-
-def _number_or_fact(text: str) -> float | str:
-    with suppress(ValueError):
-        return int(text) if text.lstrip("+-").isdecimal() else float(text)
-    return text

@@ -50,14 +50,14 @@ class Ownership:
     def ids(self, serial: int) -> tuple[Extents, Extents]:
         """gl_WorkGroupID and gl_LocalInvocationID."""
         group, invocation = divmod(serial, self.group_size)
-        return _unravelled(group, self.grid.groups), _unravelled(invocation, self.grid.local_size)
+        return unravelled(group, self.grid.groups), unravelled(invocation, self.grid.local_size)
 
     def elements_of(self, serial: int) -> Array:
         """[count, rank]"""
         return np.argwhere(self.owners == serial)
 
 
-def _unravelled(number: int, sizes: Extents) -> Extents:
+def unravelled(number: int, sizes: Extents) -> Extents:
     return number % sizes[0], number // sizes[0] % sizes[1], number // (sizes[0] * sizes[1])
 
 

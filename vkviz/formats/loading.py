@@ -55,6 +55,10 @@ def _with_sample_inputs(graph: Graph) -> Graph:
     return graph
 
 
+def is_pte(graph: Graph) -> bool:
+    return graph.path is not None and graph.path.suffix.lower() in (".pte", ".bpte")
+
+
 def locate(file: str | os.PathLike[str]) -> Path:
     path = Path(file).expanduser()
     if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:

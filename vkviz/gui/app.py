@@ -8,17 +8,21 @@ from typing import Protocol
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.compare.patterns import Pattern
+from vkviz.debug.findings import Finding, Kind
 from vkviz.gui import docking, theme
 from vkviz.gui.commands import add_shortcut_list, bind_keys
 from vkviz.gui.controller import Controller
+from vkviz.gui.fault_finding import FaultFinding
 from vkviz.gui.file_picker import FilePicker
-from vkviz.gui.file_watch import FileWatch
+from vkviz.gui.file_watch import SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER, FileWatch
 from vkviz.gui.menus import Menus
 from vkviz.gui.panels.dispatches import DispatchPanel
 from vkviz.gui.panels.findings import FindingsPanel
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.inspector import InspectorPanel
+from vkviz.gui.panels.runner_dialog import RunnerDialog
 from vkviz.gui.panels.shapes import ShapesPanel
 from vkviz.gui.panels.start import StartScreen
 from vkviz.gui.panels.toolbar import Toolbar
@@ -37,7 +41,8 @@ class Panel(Protocol):
 class App:
     def __init__(self, controller: Controller, size: tuple[int, int], preferences: Preferences) -> None:
         self.controller = controller
-        self._watch = FileWatch()
+        self._model_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
+        self._shader_watch = FileWatch(SECONDS_TO_WRITE_A_SHADER)
         self._scratch = tempfile.TemporaryDirectory(prefix="vkviz-")
         layout = Path(self._scratch.name, "layout.ini")
         layout.write_text(preferences.panels or docking.settings(*size, preferences.scale), encoding="utf-8")
@@ -49,17 +54,18 @@ class App:
         theme.install(preferences.scale)
         self.picker = FilePicker()
         self.graph = GraphPanel(controller)
-        self.views = ViewsPanel(controller, self.picker)
+        faults = FaultFinding(controller, self._show_finding)
+        self.views = ViewsPanel(controller, faults, self.picker, self.graph.go_to)
         self.dispatches = DispatchPanel(controller)
         guide = Guide(controller, self.graph, self.views)
-        self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide)
+        self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide, faults)
         self._panels: list[Panel] = [
-            Toolbar(controller, self.menus.add),
+            Toolbar(controller, self.menus.add, faults.find_first, RunnerDialog(controller, preferences).open),
             self.menus,
             guide,
             ShapesPanel(controller, self.picker),
             InspectorPanel(controller),
-            FindingsPanel(controller),
+            FindingsPanel(controller, faults),
             self.graph,
             self.views,
             self.dispatches,
@@ -67,7 +73,7 @@ class App:
             self.picker,
         ]
         add_shortcut_list(self.menus.commands)
-        bind_keys(self.menus.commands, lambda: not self.picker.is_open)
+        bind_keys(self.menus.commands, lambda: not (self.picker.is_open or dpg.is_item_shown("runner")))
         with dpg.handler_registry():
             dpg.add_key_press_handler(dpg.mvKey_Escape, callback=self.picker.close)
             for add_handler in (dpg.add_mouse_move_handler, dpg.add_key_down_handler, dpg.add_mouse_wheel_handler):
@@ -93,10 +99,8 @@ class App:
                     each for each in inspect.signature(callback).parameters.values() if each.default is each.empty
                 ]
                 callback(*arguments[: len(required)])
-        snapshot = self.controller.state.snapshot
-        if self._watch.has_changed(snapshot.graph.path if snapshot else None):
-            self.controller.reload()
-        if self.controller.is_busy or self._watch.is_waiting:
+        self._follow_files()
+        if self.controller.is_busy or self._model_watch.is_waiting or self._shader_watch.is_waiting:
             self._stay_awake()
             for worker in self.controller.workers:
                 worker.deliver()
@@ -116,8 +120,26 @@ class App:
         return layout.read_text(encoding="utf-8")
 
     def close(self) -> None:
+        self._model_watch.close()
+        self._shader_watch.close()
         dpg.destroy_context()
         self._scratch.cleanup()
+
+    def _follow_files(self) -> None:
+        if not (snapshot := self.controller.state.snapshot):
+            return
+        if self._model_watch.has_changed([snapshot.graph.path] if snapshot.graph.path else []):
+            self.controller.reload()
+        shaders = [file for module in snapshot.options.modules.values() for file in module.files]
+        if self._shader_watch.has_changed([*shaders, *self.views.shader.actions.awaited_files]):
+            self.views.shader.actions.reload()
+
+    def _show_finding(self, finding: Finding) -> None:
+        self.graph.reveal(finding.node)
+        if finding.tensor and self.views.switch.chosen not in ("Errors", "Shader"):
+            is_about_lanes = finding.pattern in (Pattern.DIRTY_PADDING, Pattern.PACKING)
+            self.views.switch.choose("Packing" if is_about_lanes else "Tensor")
+        dpg.set_value("tensor.difference", finding.kind is Kind.WRONG_VALUES and finding.element is not None)
 
     def _stay_awake(self) -> None:
         self._last_event, self._quiet_frames = time.monotonic(), 0

@@ -7,19 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from vkviz.debug.breakpoints import Condition
+from vkviz.debug.breakpoints import Condition, Stop
+from vkviz.debug.probe import Runner as ExecuTorchRunner
 from vkviz.debug.progress import CancelledError
+from vkviz.debug.runner_device import TappedRunner
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
-from vkviz.formats.loading import load
+from vkviz.formats.loading import MODEL_SUFFIXES, is_pte, load
 from vkviz.gui.selecting import dispatch_selection, last_written, renumbered, writer
 from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.worker import Worker
-from vkviz_runtime.errors import NodeError, SetupError, VkvizError
+from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Array, Graph, Layout
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Phase
+from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.runner import DeviceRunner
 
 Action = Callable[[Session], object]
@@ -31,6 +34,7 @@ class _Outcome(NamedTuple):
     selection: Selection | None  # None keeps the user's
     view: TensorView | None
     error: VkvizError | None
+    result: Any = None
 
 
 class Controller:
@@ -72,7 +76,11 @@ class Controller:
             return self._outcome(lambda _: None, last_written)
 
         def done(outcome: _Outcome) -> None:
-            self.state.breakpoints &= graph.nodes_by_name.keys() if self._shows(graph) else set()
+            nodes = graph.nodes_by_name if self._shows(graph) else {}
+            self.state.breakpoints -= {
+                each for each in self.state.breakpoints if isinstance(each, str) and each not in nodes
+            }
+            self.state.report = self.state.compile_error = None
             self.state.selection, self.state.picked = Selection(), None
             self._apply(outcome)
 
@@ -84,6 +92,9 @@ class Controller:
             return
 
         def carry_over(session: Session) -> None:
+            for node in (each for each in old.graph.nodes if each.shader and path.suffix.lower() in MODEL_SUFFIXES):
+                with suppress(VkvizError):
+                    session.set_shader(node.name, node.shader)
             with suppress(VkvizError):
                 session.resize({dim.name: size for dim, size in old.dims.items() if size != dim.default})
                 if old.cursor > old.steps.start:
@@ -95,39 +106,39 @@ class Controller:
     def _shows(self, graph: Graph) -> bool:
         return self.state.snapshot is not None and self.state.snapshot.graph.path == graph.path
 
-    def choose_device(self, name: str) -> None:
+    def choose_device(self, device: str | ExecuTorchRunner | None) -> None:
         def switch(old: Session) -> None:
-            inputs, cursor = old.runner.inputs, old.cursor
+            inputs, cursor = old.inputs, old.cursor
 
             def carry_over(new: Session) -> None:
                 new.set_inputs(inputs)
                 new.seek(cursor)
 
-            self._replace_session(old.graph, carry_over, device=name)
+            self._replace_session(old.graph, carry_over, device=device)
 
-        self._act("Starting the device", switch)
+        self.act("Starting the device", switch)
 
     def configure(self, **overrides: str | None) -> None:
         def change(session: Session) -> None:
             session.configure(**overrides)
             self._settings |= overrides
 
-        self._act("Planning", change, "configure")
+        self.act("Planning", change, "configure")
 
     def resize(self, request: ShapeRequest) -> None:
-        self._act("Resizing", lambda session: session.resize(request), f"resize {sorted(request)}")
+        self.act("Resizing", lambda session: session.resize(request), f"resize {sorted(request)}")
 
     def load_inputs(self, path: Path) -> None:
-        self._act("Reading inputs", lambda session: session.set_input_file(path))
+        self.act("Reading inputs", lambda session: session.set_input_file(path))
 
     def fill_input(self, name: str, make: Callable[[Session], Array]) -> None:
-        self._act("Filling", lambda session: session.set_input(name, make(session)))
+        self.act("Filling", lambda session: session.set_input(name, make(session)))
 
     def set_layout(self, tensor: str, layout: Layout) -> None:
-        self._act("Planning", lambda session: session.set_layout(tensor, layout))
+        self.act("Planning", lambda session: session.set_layout(tensor, layout))
 
     def set_local_size(self, dispatch: int, local_size: Extents | None) -> None:
-        self._act("Planning", lambda session: session.set_local_size(dispatch, local_size))
+        self.act("Planning", lambda session: session.set_local_size(dispatch, local_size))
 
     def compare_with(self, open_run: Callable[[], Run]) -> None:
         def done(run: Run) -> None:
@@ -137,19 +148,17 @@ class Controller:
         self.worker.submit("Reading", open_run, done)
 
     def save(self, path: Path, write: Callable[[], None]) -> None:
-        def done(_: None) -> None:
-            self.state.message = Message(f"Saved {path}")
-
-        self.layout_worker.submit("Saving", write, done)
+        self.layout_worker.submit("Saving", write, lambda _: self.say(f"Saved {path}"))
 
     def export(self, path: Path) -> None:
-        saved: list[str] = []
-
-        def dump(session: Session) -> None:
+        def dump(session: Session) -> list[str]:
             session.seek(session.plan.start_of(Phase.OUTPUT), self.worker.progress)
-            saved.extend(session.dump(path, progress=self.worker.progress))
+            return session.dump(path, progress=self.worker.progress)
 
-        self._act("Exporting", dump, success=lambda: f"Saved {len(saved)} tensors to {path}")
+        self.act("Exporting", dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
+
+    def say(self, text: str, node: str | None = None) -> None:
+        self.state.message = Message(text, node=node)
 
     # Moving
 
@@ -165,16 +174,16 @@ class Controller:
     def run(self) -> None:
         breakpoints: set[str | Condition] = set(self.state.breakpoints)
 
-        def resume(session: Session) -> None:
+        def resume(session: Session) -> Stop | None:
             if session.at_end:
                 session.reset()
             session.breakpoints = breakpoints
-            session.resume(self.worker.progress)
+            return session.resume(self.worker.progress)
 
         self._move(resume)
 
     def run_to(self, node: str) -> None:
-        self._act("Running", lambda session: session.run_to(node))
+        self.act("Running", lambda session: session.run_to(node))
 
     def seek(self, cursor: int) -> None:
         self._move(lambda session: session.seek(cursor))
@@ -227,8 +236,12 @@ class Controller:
 
     def _replace_session(self, graph: Graph, prepare: Action, **changes: Any) -> None:
         settings = self._settings | changes
+        keywords = settings
+        if isinstance(runner := settings.get("device"), ExecuTorchRunner):  # it runs a .pte, and as it is
+            settings = {"device": runner} if is_pte(graph) else {}
+            keywords = settings and {"device": TappedRunner(graph, runner, lambda: self.worker.progress)}
         try:
-            session = Session(graph, isolated=True, **settings)
+            session = Session(graph, isolated=True, **keywords)
         except SetupError as error:
             if settings.get("device") is not None:
                 raise
@@ -248,12 +261,13 @@ class Controller:
         self._session, self._settings = session, settings
         if isinstance(session.runner, DeviceRunner):
             self.state.devices = tuple(each.name for each in session.runner.executor.devices)
+        self._settings.pop("live", None)  # it was for the first file
 
     def _outcome(self, action: Action, reselect: Callable[[Snapshot], Selection | None]) -> _Outcome:
         """A failed action still gives the state that it left."""
-        error = view = None
+        error = view = result = None
         try:
-            action(self._open_session)
+            result = action(self._open_session)
         except VkvizError as failure:
             error = failure
         snapshot = Snapshot.of(self._open_session)
@@ -263,17 +277,23 @@ class Controller:
                 view = TensorView.of(self._open_session, name)
         except VkvizError as failure:
             error = error or failure
-        return _Outcome(snapshot, selection, view, error)
+        return _Outcome(snapshot, selection, view, error, result)
 
     # On the main thread
 
-    def _act(
-        self, title: str, action: Action, tag: str | None = None, success: Callable[[], str] | None = None
+    def act(
+        self,
+        title: str,
+        action: Callable[[Session], Result],
+        tag: str | None = None,
+        then: Callable[[Result], None] | None = None,
     ) -> None:
+        """Run an action on the worker, and show the state that it leaves. If it succeeds, `then` gets its result."""
+
         def done(outcome: _Outcome) -> None:
             self._apply(outcome)
-            if success and not outcome.error:
-                self.state.message = Message(success())
+            if then and not outcome.error:
+                then(outcome.result)
 
         if self.state.snapshot:
             self.worker.submit(title, lambda: self._outcome(action, lambda _: None), done, tag)
@@ -284,6 +304,9 @@ class Controller:
 
         def done(outcome: _Outcome) -> None:
             self._apply(outcome if chosen == self._choices else outcome._replace(selection=None))
+            if isinstance(stop := outcome.result, Stop) and stop.reason:
+                self.say(f"Stopped after {stop.node}: {stop.reason}")
+                self.select_node(stop.node)
 
         if self.state.snapshot:
             self.worker.submit("Running", lambda: self._outcome(action, last_written), done)
@@ -307,9 +330,9 @@ class Controller:
 
     def _show_error(self, error: Exception) -> None:
         self.last_error = error
+        if isinstance(error, CompileError):
+            self.state.compile_error = error
         if not isinstance(error, VkvizError):
             traceback.print_exception(error)
         text = str(error) if isinstance(error, VkvizError) else f"Internal error: {error!r}"
-        self.state.message = Message(
-            text, not isinstance(error, CancelledError), error.node if isinstance(error, NodeError) else None
-        )
+        self.state.message = Message(text, not isinstance(error, CancelledError), getattr(error, "node", None))

@@ -9,7 +9,7 @@ import dearpygui.dearpygui as dpg
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
 _SHAPES_HEIGHT = 264
-_FINDINGS_HEIGHT = 84
+_FINDINGS_SHARE = 0.2
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
 
 def settings(width: int, height: int, scale: float) -> str:
     left, right, bottom = max(round(width * 0.17), round(260 * scale)), round(width * 0.405), round(height * 0.24)
-    middle, shapes, findings = width - left - right, round(_SHAPES_HEIGHT * scale), round(_FINDINGS_HEIGHT * scale)
+    middle, shapes, findings = width - left - right, round(_SHAPES_HEIGHT * scale), round(height * _FINDINGS_SHARE)
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in _DOCK_OF.items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:

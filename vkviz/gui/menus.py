@@ -5,12 +5,15 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.check import target_names
 from vkviz.debug.runs import StoredRun, open_run
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
 from vkviz.gui.commands import Command, add_menu_items
 from vkviz.gui.controller import Controller
+from vkviz.gui.fault_finding import REPEATS, FaultFinding
 from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
@@ -28,6 +31,7 @@ class Menus:
         graph: GraphPanel,
         views: ViewsPanel,
         guide: Guide,
+        faults: FaultFinding,
     ) -> None:
         self._controller, self._preferences, self._picker, self._graph, self._guide = (
             controller,
@@ -36,6 +40,7 @@ class Menus:
             graph,
             guide,
         )
+        self._faults, self._breaks = faults, BreakMenu(controller)
         self._listed: object = ()
         self.keeps_panels = True
         show_views = (
@@ -43,6 +48,7 @@ class Menus:
             for number, name in enumerate(VIEWS, 1)
         )
         live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
+        live_runs |= {"Buffers on this device": "buffer", "3D textures on this device": "texture3d"}
         compare = (
             Command("Compare", label, "", partial(controller.compare_with, partial(open_run, against)))
             for label, against in live_runs.items()
@@ -58,6 +64,11 @@ class Menus:
             Command("", "Step", "F10", controller.step),
             Command("", "Step back", "Shift+F10", controller.step_back),
             Command("", "Set or clear a breakpoint", "F9", controller.toggle_breakpoint),
+            Command("Debug", "Find first fault", "F8", faults.find_first),
+            Command("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
+            Command("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
+            Command("Debug", "Undo all edits of tensors", "", faults.undo_edits),
+            Command("Debug", "Reset the state", "", controller.reset_state),
             Command("", "Cancel long work", "Escape", controller.cancel),
             Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
             Command("View", "Next match", "F3", graph.next_match),
@@ -93,8 +104,17 @@ class Menus:
                 dpg.add_menu_item(label=label, tag=f"menu {scale:.0%}", callback=partial(self._rescale, scale))
         with dpg.menu(label="Compare", tag="menu Compare"):
             add_menu_items(self.commands, "Compare")
+        with dpg.menu(label="Debug", tag="menu Debug"):
+            add_menu_items(self.commands, "Debug")
+            with dpg.menu(label="Check for a phone", tag="menu Check"):
+                for name in target_names():
+                    check = partial(self._faults.check_against, name)
+                    dpg.add_menu_item(label=name, tag=f"menu {name}", callback=check)
+                dpg.add_menu_item(label="A vulkaninfo file…", callback=self._ask_for_target)
+        self._breaks.add()
 
     def update(self) -> None:
+        self._breaks.update()
         snapshot = self._controller.state.snapshot
         if (path := snapshot.graph.path if snapshot else None) == self._listed:
             return
@@ -129,7 +149,15 @@ class Menus:
         def accept(path: Path) -> None:
             self._controller.compare_with(partial(StoredRun, path))
 
-        self._picker.ask(Request("Compare with a dump", TENSOR_SUFFIXES, accept, "Its tensors are matched by name."))
+        self._picker.ask(
+            Request("Compare with a dump", TENSOR_SUFFIXES, accept, "Matched by name, or else by order and shape.")
+        )
+
+    def _ask_for_target(self) -> None:
+        def accept(path: Path) -> None:
+            self._faults.check_against(str(path))
+
+        self._picker.ask(Request("Check for a device", (".json",), accept, "What `vulkaninfo --json` writes."))
 
     def _stem(self) -> str | None:
         snapshot = self._controller.state.snapshot

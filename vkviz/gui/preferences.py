@@ -18,6 +18,7 @@ class Preferences(msgspec.Struct):
     scale: Annotated[float, msgspec.Meta(ge=0.5, le=4)] = 1.0
     recent: list[str] = []
     panels: str = ""  # Dear ImGui's settings
+    runner: str = ""  # the command of the user's ExecuTorch runner
 
     @classmethod
     def load(cls) -> "Preferences":

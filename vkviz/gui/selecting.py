@@ -23,7 +23,10 @@ def dispatch_selection(snapshot: Snapshot, index: int) -> Selection:
     # The graph's own value says more than a staging copy of it; the reference has nothing else.
     written = [each.tensor for each in dispatch.bindings if each.writes]
     values = [name for name in written if name in known]
-    if not values and (snapshot.device == "reference" or index not in snapshot.steps):
+    node = snapshot.graph.nodes_by_name.get(dispatch.node)
+    if not values and node and index == snapshot.plan.spans[node.name][-1]:  # its results are views of a scratch tensor
+        values = list(node.outputs)
+    if not values and (snapshot.device == "reference" or snapshot.is_recorded or index not in snapshot.steps):
         values = [each.tensor for each in dispatch.bindings if each.tensor in known]
     return Selection(dispatch.node, index, (values or written)[0])
 

@@ -1,15 +1,22 @@
 """What the panels draw from. The worker makes the immutable parts, so the window never touches the Session."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from vkviz.debug.breakpoints import Condition
+from vkviz.debug.compare.judging import Comparison
+from vkviz.debug.findings import Finding
 from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
 from vkviz_runtime.graph.health import Health
+from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.plan.plan import Options, Plan
+from vkviz_runtime.runner import RecordedRunner
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +31,18 @@ class Snapshot:
     gpu_ms: dict[int, float]
     device: str
     options: Options
+    call: tuple[Plan, int, int]  # two snapshots of one call differ only in their cursor
+    limits: Limits
+    is_recorded: bool  # its tensors were made elsewhere
 
     @classmethod
     def of(cls, session: Session) -> "Snapshot":
         plan, dims = session.plan, session.dims
         ties = {dim: session.tied_to(dim) for dim in dims}
         facts = session.shapes, dims, ties, session.notes(), dict(session.runner.gpu_ms)
-        return cls(session.graph, plan, session.cursor, *facts, session.device.name, session.options)
+        device, call = session.device, (plan, id(session.inputs), session.calls_begun)
+        where = device.name, session.options, call, device.limits, isinstance(session.runner, RecordedRunner)
+        return cls(session.graph, plan, session.cursor, *facts, *where)
 
     @property
     def steps(self) -> range:
@@ -80,15 +92,32 @@ class Message(NamedTuple):
     node: str | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What a search for faults, a probe or a check gave."""
+
+    comparison: Comparison
+    snapshot: Snapshot  # what it is about
+
+
 @dataclass
 class State:
     snapshot: Snapshot | None = None
     view: TensorView | None = None
     selection: Selection = Selection()  # noqa: RUF009
-    breakpoints: frozenset[str] = frozenset()
+    breakpoints: frozenset[str | Condition] = frozenset()
     message: Message | None = None  # about the last action
     other_run: Run = field(default_factory=LiveRun)  # what errors and differences are measured against
     picked: Elements | None = None
     hovered: Elements | None = None
     device_note: str = ""
     devices: tuple[str, ...] = ()
+    report: Report | None = None
+    compile_error: CompileError | None = None  # until that shader compiles again
+    unsaved_shaders: dict[Path, str] = field(default_factory=dict)  # what was typed in the app's editor
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those of the report, unless the call has changed since."""
+        is_current = self.report and self.snapshot and self.report.snapshot.call == self.snapshot.call
+        return self.report.comparison.findings if self.report and is_current else []

@@ -9,6 +9,8 @@ MONO = "font.mono"
 TITLE = "font.title"
 HEADING = "font.heading"
 ACCENTED = "theme.accented"
+SNUG = "theme.snug"
+SOURCE = "theme.source"
 FLUSH = "theme.flush"
 CARD = "theme.card"
 FLOATING = "theme.floating"
@@ -62,6 +64,8 @@ def install(user_scale: float) -> None:
         dpg.add_font(str(palette.MONO_FONT), px(palette.MONO_SIZE), tag=MONO)
     _theme("theme", _COLOURS, _STYLES)
     _theme(ACCENTED, {palette.SELECTED_FILL: "Button"}, {})
+    _theme(SNUG, {}, {"FramePadding": (6, 4)})
+    _theme(SOURCE, {palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, {"FramePadding": (4, 0)})
     _theme(FLUSH, {palette.CANVAS: "WindowBg"}, {"WindowPadding": (0, 0)})
     _theme(CARD, {palette.PANEL: "ChildBg", palette.RAISED: "Border"}, {"WindowPadding": (12, 10)})
     _theme(

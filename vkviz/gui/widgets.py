@@ -16,7 +16,7 @@ class Switch:
     def __init__(self, tag: str, tips: Mapping[str, str], on_change: Callable[[], None] = lambda: None) -> None:
         self._tags = {label: f"{tag}.{label.lower()}" for label in tips}
         self._on_change: Callable[[], None] = lambda: None
-        with dpg.group(horizontal=True, horizontal_spacing=2):
+        with dpg.group(horizontal=True, horizontal_spacing=2) as self.group:
             for label, tip in tips.items():
                 with_tip(dpg.add_button(label=label, tag=self._tags[label], callback=partial(self.choose, label)), tip)
         self.choose(next(iter(tips)))

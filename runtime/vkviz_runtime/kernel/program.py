@@ -70,6 +70,7 @@ class Shader(NamedTuple):
     source: str
     spirv: bytes | None = None  # a user's shader comes compiled
     entry_point: str = "main"
+    first_own_line: int = 0  # what comes before it is generated
     shared_bytes: int = 0  # known for a user's shader only
 
 
@@ -105,6 +106,11 @@ class Dispatch:
     global_size: Extents
     local_size: Extents
     group_ranges: tuple[tuple[Extents, Extents], ...] | None = None  # to run only these: each a first group and counts
+
+    @property
+    def work(self) -> object:
+        """All that decides what it does."""
+        return self.shader, self.bindings, self.constants, self.arguments, self.global_size, self.local_size
 
     @property
     def is_users(self) -> bool:

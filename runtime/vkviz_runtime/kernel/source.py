@@ -72,7 +72,7 @@ GLSL_TYPES = {
     DType.UINT8: _UINT8,
     DType.BOOL: _UINT8,
 }
-_PREFIXES = {"float": "", "int": "i", "uint": "u"}
+GLSL_PREFIXES = {"float": "", "int": "i", "uint": "u"}
 
 
 def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
@@ -87,7 +87,7 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
         parameters.update(tensor_parameters)
     # Arrays come first, so that the scalars after them need no padding.
     parameters = dict(sorted(parameters.items(), key=lambda item: not isinstance(item[1], tuple)))
-    source = _source(
+    shader = _shader(
         kernel.shader,
         rank,
         kernel.traced,
@@ -97,7 +97,7 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
         tuple((name, _parameter_type(value)) for name, value in parameters.items()),
     )
     uniform = b"".join(_std140(value, rank) for value in parameters.values())
-    return Assembled(Shader(kernel.shader, source), constants, parameters, Arguments({len(operands): uniform}))
+    return Assembled(shader, constants, parameters, Arguments({len(operands): uniform}))
 
 
 @lru_cache(maxsize=4096)
@@ -124,7 +124,7 @@ def _std140(value: Parameter, rank: int) -> bytes:
 
 
 @cache
-def _source(
+def _shader(
     shader: str,
     rank: int,
     traced: str | None,
@@ -132,7 +132,7 @@ def _source(
     defines: tuple[tuple[str, str], ...],
     constants: tuple[tuple[str, str], ...],
     parameters: tuple[tuple[str, str], ...],
-) -> str:
+) -> Shader:
     extensions = {GLSL_TYPES[dtype].extension for _, storage, dtype, _ in operands if storage is Storage.BUFFER}
     lines = ["#version 450", "#extension GL_EXT_control_flow_attributes : require"]
     lines += [f"#extension {extension} : require" for extension in sorted(extensions - {""})]
@@ -148,11 +148,12 @@ def _source(
     lines += [_accessors(binding, *operand) for binding, operand in enumerate(operands)]
     lines += [Template(_file("access/traced.glsl")).substitute(x=traced)] if traced else []
     lines += [f"#define {name} {text}" for name, text in defines]
-    return "\n".join([*lines, "", _file(f"{shader}.glsl")])
+    generated = "\n".join([*lines, "", ""])
+    return Shader(shader, generated + _file(f"{shader}.glsl"), first_own_line=generated.count("\n"))
 
 
 def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:
-    prefix = _PREFIXES[GLSL_TYPES[dtype].wide]
+    prefix = GLSL_PREFIXES[GLSL_TYPES[dtype].wide]
     medium = "buffer" if storage is Storage.BUFFER else "texture"
     parts = ["tensor", medium, f"{medium}_store"] if writes else ["tensor", medium, f"{medium}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(

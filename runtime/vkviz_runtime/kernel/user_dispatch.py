@@ -1,6 +1,7 @@
 """Tie a user's shader to a node's tensors. Whatever does not match is refused here, before a driver sees it."""
 
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from vkviz_runtime.kernel.spirv.queries import with_answers
 from vkviz_runtime.kernel.spirv.reflection import Access, Field, Interface, Slot, shared_bytes
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
-from vkviz_runtime.kernel.user_values import Numbers, Values
+from vkviz_runtime.kernel.user_values import Numbers, Values, with_own_bindings
 
 _DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
@@ -57,6 +58,7 @@ class UserKernel(NamedTuple):
 def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None = None) -> tuple[Assembled, Grid]:
     """`extra` holds bindings that are vkviz's own."""
     module, interface = kernel.module, kernel.module.interface
+    kernel = kernel._replace(shader=with_own_bindings(kernel.shader, module.source))
     held = {slot.variable: (extra or {}).get(slot.binding) or _checked(kernel, slot) for slot in interface.slots}
     if not any(slot.binding == 0 and slot.is_written for slot in interface.slots):
         raise RejectedError(f"{module.path.name} never writes binding 0, the result. {_convention(kernel)}")
@@ -80,7 +82,7 @@ def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None
         spirv = with_answers(module.code, held, grid.groups)
     if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
         raise RejectedError(f"{module.path.name} needs {excess}")
-    shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_size)
+    shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_bytes=shared_size)
     return Assembled(shader, constants, parameters, Arguments(uniforms, push, specialisation)), grid
 
 
@@ -176,7 +178,9 @@ def _packed(fields: Sequence[Field], values: Values, shown: dict[str, Parameter]
     for name, code, offsets, is_used in fields:
         numbers = values.of(name)
         if numbers is None and is_used:
-            raise RejectedError(f"the shader needs a value for {name}; give one, as in --bind {name}=out.numel")
+            raise RejectedError(
+                f"the shader needs a value for {name}: add a line such as `// bind {name} = out.numel`, or use --bind"
+            )
         if numbers is None:
             continue
         if len(numbers) < len(offsets):
@@ -199,5 +203,10 @@ def _check_names(kernel: UserKernel, constants: Mapping[str, Any]) -> None:
     fields = (field.name for block in (*interface.uniforms.values(), interface.push) for field in block)
     declared = [*constants, *fields]
     for name in kernel.shader.values:
-        if name not in declared:
+        if name not in declared and not re.search(rf"\b{re.escape(name)}\b", _without_comments(kernel.module.source)):
             raise RejectedError(f"in {kernel.module.path.name}, {unknown_name('value', name, declared)}")
+
+
+def _without_comments(source: str) -> str:
+    """A block that the shader no longer uses is not reflected, and binding its members is no mistake."""
+    return re.sub("//.*", "", source)

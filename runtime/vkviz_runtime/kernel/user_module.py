@@ -67,10 +67,8 @@ class UserModule:
     def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
         with refusing_damage(path):
             code = Code(binary)
-            named = (Path(text_of(words[1:])) for words in code.by_op[Op.STRING]) if source else ()
-            included = [
-                each for each in named if each.is_absolute() and not each.is_relative_to(assets.folder("shaders"))
-            ]
+            named = (path.parent / text_of(words[1:]) for words in code.by_op[Op.STRING]) if source else ()
+            included = [each for each in named if each.exists() and not each.is_relative_to(assets.folder("shaders"))]
             return cls(path, source, (path, *included), code, reflect(code))
 
 
@@ -84,24 +82,28 @@ def refusing_damage(path: Path) -> Iterator[None]:
 
 
 def _glslc(path: Path, text: str) -> bytes:
-    includes = ["-I", str(path.absolute().parent), "-I", str(assets.folder("shaders"))]
     with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
-        Path(folder, "shader.comp").write_text(text, encoding="utf-8")
-        command = [find_compiler(), TARGET, "-g", *includes, "shader.comp", "-o", "shader.spv"]
+        source, binary = Path(folder, "shader.comp"), Path(folder, "shader.spv")
+        source.write_text(text, encoding="utf-8")
+        # With -g, the module names the files that it includes.
+        command: list[str | Path] = [
+            find_compiler(),
+            TARGET,
+            "-g",
+            "-I.",
+            "-I",
+            assets.folder("shaders"),
+            source,
+            "-o",
+            binary,
+        ]
         try:
-            result = subprocess.run(
-                command,
-                cwd=folder,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=_SECONDS_TO_COMPILE,
-            )
+            result = subprocess.run(command, cwd=path.parent, capture_output=True, timeout=_SECONDS_TO_COMPILE)
         except subprocess.TimeoutExpired:
             raise CompileError(path, None, f"glslc had not finished after {_SECONDS_TO_COMPILE} s") from None
         if not result.returncode:
-            return Path(folder, "shader.spv").read_bytes()
-    if first := _DIAGNOSTIC.search(result.stderr):
-        file = path if first[1] == "shader.comp" else Path(first[1])
-        raise CompileError(file, int(first[2]), first[3].removeprefix("'' : ").strip())
-    raise CompileError(path, None, result.stderr.strip().partition("\n")[0].removeprefix("shader.comp: error: "))
+            return binary.read_bytes()
+    complaints = result.stderr.decode(errors="replace").replace(str(source), path.name)
+    if first := _DIAGNOSTIC.search(complaints):
+        raise CompileError(path.parent / first[1], int(first[2]), first[3].removeprefix("'' : ").strip())
+    raise CompileError(path, None, complaints.strip().partition("\n")[0].removeprefix(f"{path.name}: error: "))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from vkviz_runtime.errors import RejectedError
@@ -29,6 +30,7 @@ FACTS: dict[str, Callable[[Tensor], int | Sequence[int]]] = {
     "axis_map": lambda _: executorch.AXIS_MAP,
     "ndim_numel": lambda x: (x.rank, x.numel),
 }
+_BIND_LINE = re.compile(r"^[ \t]*//[ \t]*bind[ \t]+([\w.]+)[ \t]*=(.*)$", re.MULTILINE)
 _BROADCASTS = "broadcast_packed_dim"
 _FACT = re.compile(rf"(.+?)(?:_meta)?[._]({'|'.join([_BROADCASTS, *FACTS])})(?:\[(\d)\])?")
 
@@ -67,3 +69,26 @@ class Values:
     def _is_broadcast(self, tensor: Tensor) -> bool:
         out, axis = self._tensors["out"], tensor.layout.packing.axis
         return out.layout.is_texture and out.sizes[axis] > tensor.sizes[axis]
+
+
+def with_own_bindings(shader: UserShader, source: str) -> UserShader:
+    """A line such as `// bind count = out.numel` holds unless the user binds that name otherwise."""
+    own = UserShader(shader.path)
+    for name, text in _BIND_LINE.findall(source):
+        own = with_binding(own, name, text)
+    return UserShader(shader.path, {**own.values, **shader.values}, shader.global_size or own.global_size)
+
+
+def with_binding(shader: UserShader, name: str, text: str) -> UserShader:
+    """`text` is numbers or facts with commas between, or nothing for the default. The name `global` is the grid's."""
+    items = tuple(_number_or_fact(each.strip()) for each in text.split(",") if each.strip())
+    if name == "global":
+        return shader._replace(global_size=items or None)  # type: ignore[arg-type]
+    others = {each: value for each, value in shader.values.items() if each != name}
+    return shader._replace(values=others | ({name: items if len(items) > 1 else items[0]} if items else {}))
+
+
+def _number_or_fact(text: str) -> float | str:
+    with suppress(ValueError):
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    return text

@@ -41,7 +41,7 @@ class Convolution(Operator):
     low: float = -math.inf
     high: float = math.inf
 
-    def _geometry(self, x: Shape, weight: Shape) -> tuple[Window, Shape]:
+    def geometry(self, x: Shape, weight: Shape) -> tuple[Window, Shape]:
         """The window and the output's image."""
         window = Window.of(weight[2:], self.stride, self.dilation, self.pads)
         image = x[len(x) - len(window.kernel) :]
@@ -75,10 +75,10 @@ class Convolution(Operator):
         channels = x.shape[1 - weight.rank]
         require(channels == taken, f"its weight takes {taken} channels, and the input has {channels}")
         require_shape("bias", bias, (given,))
-        return x._replace(shape=(*x.shape[: 1 - weight.rank], given, *self._geometry(x.shape, weight.shape)[1]))
+        return x._replace(shape=(*x.shape[: 1 - weight.rank], given, *self.geometry(x.shape, weight.shape)[1]))
 
     def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        window, image = self._geometry(x.shape, weight.shape)
+        window, image = self.geometry(x.shape, weight.shape)
         given_image = x.shape[x.ndim - len(image) :]
         grouped = x.reshape(
             math.prod(x.shape[: 1 - weight.ndim]), self.groups, x.shape[1 - weight.ndim] // self.groups, *given_image
@@ -99,7 +99,7 @@ class Convolution(Operator):
         return np.clip(result if bias is None else result + bias.reshape(-1, *(1,) * len(image)), self.low, self.high)
 
     def lower(self, to: Lowering, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
-        window, _ = self._geometry(x.shape, weight.shape)
+        window, _ = self.geometry(x.shape, weight.shape)
         spatial = len(window.kernel)
         kernel = Kernel("", {}, {"x": x, "weight": weight, "bias": bias}, constants={"SPATIAL": spatial})
         kernel.parameters = window.for_shader() | {"low": float(self.low), "high": float(self.high)}

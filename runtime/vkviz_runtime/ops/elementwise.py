@@ -52,13 +52,13 @@ class Elementwise(Operator):
     ceilings: ClassVar[str]  # the operands that are upper limits
     floors: ClassVar[str]
 
-    def _computed_as(self, *operands: TensorSpec) -> DType:
+    def computed_as(self, *operands: TensorSpec) -> DType:
         dtype = promote(*operands)
         return DType.FLOAT32 if self.result is Result.FLOAT and not dtype.is_float else dtype
 
     def infer(self, *operands: TensorSpec) -> TensorSpec:
         require(len(operands) == self.arity, f"it takes {self.arity} operands, not {len(operands)}")
-        dtype = self._computed_as(*operands)
+        dtype = self.computed_as(*operands)
         for name, value in self.attributes.items():
             require(dtype.is_float or value % 1 == 0, f"{name} = {value} is not whole, but the operands are {dtype}")
         require(self.result is not Result.WHOLE or not dtype.is_float, f"it takes integers or bools, not {dtype}")
@@ -66,13 +66,13 @@ class Elementwise(Operator):
         return TensorSpec(broadcast(*(operand.shape for operand in operands)), dtype)
 
     def reference(self, *operands: Array) -> Array:
-        in_floats = self._computed_as(*map(TensorSpec.of, operands)).is_float
+        in_floats = self.computed_as(*map(TensorSpec.of, operands)).is_float
         numbers = [operand.astype(np.float64 if in_floats else np.int64) for operand in operands]
         require(in_floats or not self.divides or numbers[1].all() or not numbers[0].size, _DIVISION_BY_ZERO)
         return np.asarray(type(self).meaning(*numbers, **self._parameters(in_floats)))
 
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
-        in_floats = self._computed_as(*(operand.spec for operand in operands)).is_float
+        in_floats = self.computed_as(*(operand.spec for operand in operands)).is_float
         alarm = to.alarm(_DIVISION_BY_ZERO) if self.divides and not in_floats else None
         formula = self.formula if in_floats else self.integer_formula
         named = {name: self._within_reach(to, name, each) for name, each in zip("abc", operands, strict=False)}

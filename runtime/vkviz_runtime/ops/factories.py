@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.graph.types import value_range
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
@@ -38,7 +39,10 @@ class Full(Operator):
         return np.full(shape, self.value).astype(np.float64 if dtype.is_float else dtype)
 
     def lower(self, to: Lowering, like: Tensor | None = None, *, out: Tensor) -> None:
-        _fill(to, out, bool(self.value) if out.dtype is DType.BOOL else self.value, 0)
+        value = bool(self.value) if out.dtype is DType.BOOL else self.value
+        if out.stored is DType.FLOAT16 and math.isfinite(value):  # as for a constant, a mask stays a number
+            value = min(max(value, -LARGEST_HALF), LARGEST_HALF)
+        _fill(to, out, value, 0)
 
 
 @operator("arange", (DType.INT32,), Case(start=9, end=-14, step=-2), Case(start=0.5, end=3.0, step=0.25))

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.errors import NodeError
-from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage
+from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage, TensorSpec
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program
 from vkviz_runtime.kernel.source import Kernel
@@ -72,6 +72,7 @@ class Alarm(NamedTuple):
 class Plan:
     inference: Inference
     options: Options
+    placement: Callable[[str, TensorSpec], Tensor]
     program: Program
     uploads: tuple[Upload, ...]
     places: Mapping[str, Place]  # every value, and the scratch tensors
@@ -97,6 +98,24 @@ class Plan:
         if name in self.places:
             return self.places[name].ready <= position
         return name in self.inference.host_values or name in self.inference.given
+
+    def placed(self, name: str) -> Tensor:
+        """As the device holds a value, or would if a dispatch used it."""
+        return self.places[name].tensor if name in self.places else self.placement(name, self.inference.specs[name])
+
+    def agrees_with(self, other: "Plan") -> int:
+        """How many dispatches from the start do the same in both, so that their results still hold."""
+        contents = {each.tensor.name: (each.tensor, each.version) for each in other.uploads}
+        is_uploaded_alike = all(
+            contents.get(each.tensor.name) in (None, (each.tensor, each.version)) for each in self.uploads
+        )
+        if self.shares_memory or other.shares_memory or not is_uploaded_alike:
+            return 0
+        pairs = zip(self.dispatches, other.dispatches, strict=False)
+        return next(
+            (index for index, (a, b) in enumerate(pairs) if a.work != b.work),
+            min(len(self.dispatches), len(other.dispatches)),
+        )
 
     def written_in(self, phase: Phase) -> set[str]:
         return self._written[phase]

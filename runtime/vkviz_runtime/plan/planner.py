@@ -185,6 +185,7 @@ class _Planner:
         return Plan(
             self.inference,
             self.placement.options,
+            self.placement.value,
             Program(assignment.resources, tuple(dispatches)),
             tuple(upload for name, upload in to.uploads.items() if name in bound),
             places,

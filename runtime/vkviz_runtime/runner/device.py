@@ -58,7 +58,11 @@ class DeviceRunner(Runner):
             staging.name: convert(inputs[name], staging.stored, name).reshape(-1)
             for name, staging in plan.inputs.items()
         }
-        self.plan, self.inputs, self._position, self.gpu_ms = plan, inputs, None, {}
+        has_run = self._position is not None and plan is not self.plan and _are_same(inputs, self.inputs)
+        position = min(self._position or 0, plan.agrees_with(self.plan)) if has_run else 0
+        self._position = position if position >= plan.start_of(Phase.COMPUTE) and position else None
+        self.gpu_ms = {index: ms for index, ms in self.gpu_ms.items() if index < position} if self._position else {}
+        self.plan, self.inputs = plan, inputs
 
     def adopt(self, graph: Graph) -> None:
         old = self.graph.constants
@@ -66,7 +70,7 @@ class DeviceRunner(Runner):
         kept = unchanged | {state.name for state in graph.states}
         # Whatever was derived from a shader or an edit that is gone must be made again.
         self._resident = {name: held for name, held in self._resident.items() if name.partition("#")[0] in kept}
-        self._loaded = self._position = None
+        self._loaded, self._position = None, self._position if graph.constants is old else None
         super().adopt(graph)
         if _has_shaders(graph) and not self._is_guarded:
             self._move_to_guarded_executor()
@@ -123,8 +127,9 @@ class DeviceRunner(Runner):
         """The median milliseconds of a trial, and the tensors that it wrote. The plan's own stay as they are."""
 
         def run(executor: Executor) -> tuple[float, dict[str, Array]]:
-            executor.write({name: tensor.layout.pack(array) for name, (tensor, array) in trial.given.items()})
-            times = [sum(executor.run(0, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
+            executor.write({name: _raw(array, tensor) for name, (tensor, array) in trial.given.items()})
+            executor.run(0, trial.untimed)
+            times = [sum(executor.run(trial.untimed, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
             raw = executor.read({name: Resource.holding(tensor) for name, tensor in trial.written.items()})
             return statistics.median(times), {
                 each.name: _logical(each, raw[name]) for name, each in trial.written.items()
@@ -182,7 +187,9 @@ class DeviceRunner(Runner):
         self._loaded = None
         uploads = [self._with_state_carried(upload) for upload in plan.uploads] if self._has_state else plan.uploads
         program = self._surveys[plan].program if plan in self._surveys else plan.program
-        for name in self.executor.load(program) | (resident.keys() & plan.written_in(Phase.COMPUTE)):
+        if dropped := self.executor.load(program):
+            self._position = None
+        for name in dropped | (resident.keys() & plan.written_in(Phase.COMPUTE)):
             resident.pop(name, None)
         self._upload([each for each in uploads if resident.get(each.tensor.name) != (each.tensor, each.version)])
         results = {name: (plan.places[name].tensor, None) for name in plan.written_in(Phase.LOAD)}
@@ -208,7 +215,7 @@ class DeviceRunner(Runner):
         size = 0
         for count, upload in enumerate(uploads, start=1):
             tensor = upload.tensor
-            raw = batch[tensor.name] = tensor.layout.pack(as_stored(upload.read(), tensor))
+            raw = batch[tensor.name] = _raw(upload.read(), tensor)
             size += raw.nbytes
             if size >= _UPLOAD_BATCH_BYTES or count == len(uploads):
                 self.executor.write(batch)
@@ -322,6 +329,10 @@ def _open_executor(device: str | int | None, isolated: bool, guarded: bool, time
     return LocalExecutor(device)
 
 
+def _are_same(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
+    return a.keys() == b.keys() and all(a[name] is b[name] for name in a)
+
+
 def _has_shaders(graph: Graph) -> bool:
     return any(node.shader for node in graph.nodes)
 
@@ -336,6 +347,10 @@ def as_stored(array: Array, tensor: Tensor) -> Array:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
     return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
+
+
+def _raw(array: Array, tensor: Tensor) -> Array:
+    return tensor.layout.pack(as_stored(array, tensor))
 
 
 def _logical(tensor: Tensor, raw: Array) -> Array:

@@ -26,7 +26,9 @@ class RecordedRunner(Runner):
         self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
         self.inputs = LazyArrays({port.name: partial(self._input, port) for port in graph.inputs})
         # To plan with. An input that was not recorded has its shape and no content, and `inputs` refuses it.
-        self.planning_inputs = {port.name: self._for_planning(port) for port in graph.inputs}
+        self.planning_inputs: Mapping[str, Array] | None = {
+            port.name: self._for_planning(port) for port in graph.inputs
+        }
         self._first_plan: Plan | None = None
         self._is_committed = False
 
@@ -104,6 +106,7 @@ class RecordedRunner(Runner):
         return np.broadcast_to(np.zeros((), port.spec.dtype), (port.example or port).spec.shape)
 
     def _is_recorded(self, port: Input, inputs: Mapping[str, Array]) -> bool:
+        assert self.planning_inputs is not None
         given, recorded = inputs[port.name], self.planning_inputs[port.name]
         return given is recorded or (self.holds(port.name) and np.array_equal(given, recorded, equal_nan=True))
 

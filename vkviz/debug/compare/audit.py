@@ -19,6 +19,8 @@ from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Node
 from vkviz_runtime.ops.operator import listed
 
+_LARGEST_INTEGER = np.float64(2**31)
+
 FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
 
 
@@ -171,6 +173,12 @@ class Audit:
     def _wrong(self, node: Node, got: Array, expected: Array, allowed: Array, stored: DType) -> Array:
         with np.errstate(invalid="ignore"):
             excused = np.abs(np.subtract(got, expected, dtype=np.float64)) <= np.where(np.isinf(expected), 0, allowed)
+        if (
+            node.kind == "cast"
+            and not stored.is_float
+            and (source := self.values[str(node.inputs[0])]).dtype.kind == "f"
+        ):
+            excused = excused | ~(np.abs(source) < _LARGEST_INTEGER)  # no language defines those
         if excused.all() or not stored.is_float:
             return np.asarray(~excused)
         limits = np.finfo(stored)

@@ -14,6 +14,7 @@ from vkviz.debug.repeating import find_unstable
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.sweep import Ranges, sweep
+from vkviz.formats.loading import is_pte
 
 
 class Search(NamedTuple):
@@ -46,8 +47,5 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
 
 def _predicted(session: Session) -> list[Finding]:
     """They are about a runtime that did not run, so none is an error here."""
-    path = session.graph.path
-    is_executorch = path is not None and path.suffix.lower() in (".pte", ".bpte")
-    return (
-        [dataclasses.replace(each, severity=Severity.WARNING) for each in check(session.graph)] if is_executorch else []
-    )
+    found = check(session.graph) if is_pte(session.graph) else []
+    return [dataclasses.replace(each, severity=Severity.WARNING) for each in found]

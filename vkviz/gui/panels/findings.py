@@ -1,42 +1,85 @@
-"""What is wrong, and what the last action did. A finding about a node leads to it."""
+"""What is wrong, and what the last action did. Each finding leads to its place."""
 
+from collections.abc import Callable
 from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.findings import Finding, Severity
 from vkviz.debug.problems import unsupported_nodes
-from vkviz.gui import docking
+from vkviz.gui import docking, theme
 from vkviz.gui.controller import Controller
-from vkviz.gui.state import Message, Snapshot, State
+from vkviz.gui.fault_finding import FaultFinding
+from vkviz.gui.state import Message, Report, Snapshot, State
 from vkviz.layout import palette
+
+_MOST_LISTED = 100
+_COLOURS = {Severity.ERROR: palette.FAULT, Severity.WARNING: palette.NEXT}
 
 
 class FindingsPanel:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._shown: tuple[Snapshot, Message | None] | None = None
+    def __init__(self, controller: Controller, faults: FaultFinding) -> None:
+        self._controller, self._faults = controller, faults
+        self._shown: object = None
         with docking.panel("Findings"):
             dpg.add_group(tag="findings.content")
 
     def update(self) -> None:
         state = self._controller.state
-        if not state.snapshot or self._shown == (state.snapshot, state.message):
+        if not state.snapshot:
             return
-        self._shown = state.snapshot, state.message
+        report = state.report
+        is_current = report is not None and report.snapshot.call == state.snapshot.call
+        if self._shown == (shown := (state.snapshot.plan, state.message, report, is_current)):
+            return
+        self._shown, messages = shown, _messages(state, state.snapshot)
         dpg.delete_item("findings.content", children_only=True)
+        dpg.set_y_scroll("findings", 0)
         with dpg.group(parent="findings.content"):
-            messages = _messages(state, state.snapshot)
             for text, is_error, node in messages:
-                with dpg.group(horizontal=True):
-                    dpg.add_text("●", color=palette.FAULT if is_error else palette.SELECTED)
-                    with dpg.group():
-                        dpg.add_text(text, wrap=0)
-                        if node:
-                            dpg.add_button(
-                                label="Show the node", small=True, callback=partial(self._controller.select_node, node)
-                            )
-            if not messages:
-                dpg.add_text("No findings: every node accepts its inputs at these shapes.", color=palette.FAINT, wrap=0)
+                show = partial(self._controller.select_node, node) if node else None
+                _add_entry(palette.FAULT if is_error else palette.SELECTED, "Show the node", show, [text])
+            if report:
+                self._add_report(report, is_current)
+            elif not messages:
+                hint = "Every node accepts its inputs. Find first fault (F8) runs the graph and judges each."
+                dpg.add_text(hint, color=palette.FAINT, wrap=0)
+
+    def _add_report(self, report: Report, is_current: bool) -> None:
+        comparison = report.comparison
+        if not is_current:
+            dpg.add_text("What follows is from before the last change. F8 looks again.", color=palette.FAINT, wrap=0)
+        if not any(each.severity is Severity.ERROR for each in comparison.findings):
+            _add_entry(palette.DONE if is_current else palette.EDGE, "", None, [comparison.verdict])
+        self._add_findings(comparison.findings, "findings.go", is_current)
+        dpg.add_text(" ".join(comparison.coverage), color=palette.FAINT, wrap=0)
+        if comparison.predicted:
+            dpg.add_separator()
+            dpg.add_text("From the file alone, for ExecuTorch's own runtime:", color=palette.DIM, wrap=0)
+            self._add_findings(comparison.predicted, "findings.predicted", is_current)
+
+    def _add_findings(self, findings: list[Finding], tag: str, is_current: bool) -> None:
+        for number, each in enumerate(findings[:_MOST_LISTED]):
+            title = f"{each.kind} at {each.node}" if each.node else str(each.kind)
+            texts = [each.message, *[f"Try: {each.advice}"] * bool(each.advice)]
+            colour = _COLOURS[each.severity] if is_current else palette.EDGE
+            _add_entry(colour, title, partial(self._faults.go_to, each), texts, f"{tag}{number}")
+        if len(findings) > _MOST_LISTED:
+            dpg.add_text(f"and {len(findings) - _MOST_LISTED:,} more", color=palette.DIM)
+
+
+def _add_entry(
+    colour: palette.Colour, label: str, go: Callable[[], None] | None, texts: list[str], tag: str | int = 0
+) -> None:
+    with dpg.group(horizontal=True):
+        dpg.add_text("●", color=colour)
+        with dpg.group():
+            if go and tag:
+                dpg.bind_item_theme(dpg.add_button(label=label, tag=tag, callback=go), theme.ACCENTED)
+            for number, text in enumerate(texts):
+                dpg.add_text(text, wrap=0, color=palette.DIM if number else palette.TEXT)
+            if go and not tag:
+                dpg.add_button(label=label, small=True, callback=go)
 
 
 def _messages(state: State, snapshot: Snapshot) -> list[Message]:

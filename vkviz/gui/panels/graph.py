@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.findings import Severity
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
 from vkviz.gui import docking, theme
@@ -33,8 +34,9 @@ _UNCOLOURED = Colouring(
 _SPELLINGS: dict[Measure, Callable[[float], str]] = {
     Measure.TIME: wording.duration,
     Measure.MEMORY: wording.amount,
-    Measure.RANGE: lambda size: f"up to {wording.number(size, 3)}" if size < math.inf else "NaN, Inf or saturated",
+    Measure.HEALTH: lambda size: f"up to {wording.number(size, 3)}" if size < math.inf else "NaN, Inf or saturated",
     Measure.ERROR: lambda size: f"off by {wording.number(size, 2)}",
+    Measure.OWN_ERROR: lambda size: f"off by {wording.number(size, 2)}",
 }
 
 
@@ -57,7 +59,10 @@ class GraphPanel:
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange)
                 colourings = _PLAIN, _BY_OPERATOR, *Measure
                 dpg.add_combo(colourings, tag="graph.colour", default_value=_PLAIN, width=theme.px(112))
-                with_tip("graph.colour", "What to colour by. The error is against the Run in the Compare menu.")
+                with_tip(
+                    "graph.colour",
+                    "What to colour by. The total error is against the Run in the Compare menu.",
+                )
             self.view = GraphCanvas(window)
         dpg.bind_item_theme(window, theme.FLUSH)
 
@@ -94,6 +99,9 @@ class GraphPanel:
 
     def go_to(self, node: str) -> None:
         self._controller.select_node(node)
+        self.reveal(node)
+
+    def reveal(self, node: str) -> None:
         self.folding.uncover(node)
         if self.shown and node in self.shown.scene.numbers and self.view.zoom < READABLE_ZOOM:
             self.view.zoom_at(self.view.centre_of(node), READABLE_ZOOM)
@@ -152,14 +160,15 @@ class GraphPanel:
 
     def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[str] | None) -> Look:
         state = self._controller.state
-        key = snapshot, scene, colouring, found, state.selection.node, state.breakpoints, state.message
+        key = snapshot, scene, colouring, found, state.selection.node, state.breakpoints, state.message, state.report
         if key != self._look_of:
             blamed = [
                 *snapshot.plan.inference.problems,
                 *(each.node for each in (snapshot.plan.problem, state.message) if each),
+                *(each.node for each in state.findings if each.severity is Severity.ERROR),
             ]
             faulty, breakpoints, matches = (
-                {scene.numbers[name] for name in names if name in scene.numbers}
+                {scene.numbers[name] for name in names if isinstance(name, str) and name in scene.numbers}
                 for names in (blamed, state.breakpoints, found or ())
             )
             selected = scene.numbers.get(state.selection.node or "", -1)

@@ -6,6 +6,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.formats.loading import is_pte
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Snapshot
@@ -15,13 +16,20 @@ from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
 
 _AS_IN_FILE = "as in the file"
+_BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"
 _OVERRIDES = {"precision": (Precision, 100), "storage": (Storage, 100), "packing": (Packing, 96)}
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 
 class Toolbar:
-    def __init__(self, controller: Controller, add_menus: Callable[[], None]) -> None:
-        self._controller = controller
+    def __init__(
+        self,
+        controller: Controller,
+        add_menus: Callable[[], None],
+        find_fault: Callable[[], None],
+        ask_for_runner: Callable[[], None],
+    ) -> None:
+        self._controller, self._find_fault, self._ask_for_runner = controller, find_fault, ask_for_runner
         self._shown: Snapshot | None = None
         self._idle_at = time.monotonic()
         with dpg.viewport_menu_bar():
@@ -44,10 +52,10 @@ class Toolbar:
                 "Finish this call, and start one from the state it leaves",
                 controller.next_call,
             ),
-            "reset_state": (
-                "Reset state",
-                "Return to the initial state, such as an empty cache",
-                controller.reset_state,
+            "find": (
+                "Find first fault",
+                "Run to the end, and judge each node on its own inputs (F8)",
+                self._find_fault,
             ),
         }
         dpg.add_spacer(width=8)
@@ -55,9 +63,7 @@ class Toolbar:
             with_tip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), tip)
         dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
         dpg.add_spacer(width=8)
-        dpg.add_combo(
-            tag="toolbar.device", width=theme.px(130), callback=lambda _, name: controller.choose_device(name)
-        )
+        dpg.add_combo(tag="toolbar.device", width=theme.px(130), callback=self._choose_device)
         for name, (choices, width) in _OVERRIDES.items():
             dpg.add_combo(
                 [_AS_IN_FILE, *map(str, choices)],
@@ -98,12 +104,19 @@ class Toolbar:
         for name in ("restart", "back"):
             dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
-        for name in ("next_call", "reset_state"):
-            dpg.configure_item(f"toolbar.{name}", show=bool(graph.states))
-        devices = [*self._controller.state.devices, "reference"]
-        dpg.configure_item("toolbar.device", items=devices, default_value=snapshot.device.partition(" (")[0])
+        dpg.configure_item("toolbar.next_call", show=bool(graph.states))
+        devices = [*(self._controller.state.devices or [_BEST_DEVICE]), "reference", *[_OWN_RUNNER] * is_pte(graph)]
+        name = "from " * snapshot.is_recorded + snapshot.device.partition(" (")[0]
+        dpg.configure_item("toolbar.device", items=devices, default_value=name)
         for name in _OVERRIDES:
             dpg.set_value(f"toolbar.{name}", str(getattr(snapshot.options, name) or name))
+
+    def _choose_device(self) -> None:
+        name, self._shown = dpg.get_value("toolbar.device"), None
+        if name == _OWN_RUNNER:
+            self._ask_for_runner()
+        else:
+            self._controller.choose_device(_ANY_NAME if name == _BEST_DEVICE else name)
 
     def _configure(self) -> None:
         chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}

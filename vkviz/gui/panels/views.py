@@ -1,14 +1,19 @@
 """The panel that holds the views of the selection, one at a time."""
 
+from collections.abc import Callable
+
 import dearpygui.dearpygui as dpg
 
 from vkviz.gui import docking, theme
 from vkviz.gui.controller import Controller
+from vkviz.gui.fault_finding import FaultFinding
 from vkviz.gui.file_picker import FilePicker
 from vkviz.gui.state import TensorView
+from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
 from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.views.packing import PackingTab
+from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import Switch, add_line, set_line
@@ -20,21 +25,27 @@ VIEWS = {
     "Work groups": "Which invocation has which element (Ctrl+3)",
     "Linked": "Elements, lanes and invocations together (Ctrl+4)",
     "Memory": "Lifetimes and the peak (Ctrl+5)",
+    "Errors": "Each node's own and accumulated error (Ctrl+6)",
+    "Shader": "The dispatch's source and values, and your own in its place (Ctrl+7)",
 }
+_ABOUT_NO_TENSOR = ("Memory", "Errors", "Shader")
 
 
 class ViewsPanel:
-    def __init__(self, controller: Controller, picker: FilePicker) -> None:
+    def __init__(
+        self, controller: Controller, faults: FaultFinding, picker: FilePicker, go_to: Callable[[str], None]
+    ) -> None:
         self._controller = controller
         with docking.panel("Views", scrolls=False) as window:
             self.switch = Switch("views", VIEWS)
+            dpg.bind_item_theme(self.switch.group, theme.SNUG)
             with dpg.group(tag="views.header"):
                 with dpg.group(horizontal=True):
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
             with dpg.group(tag="view Tensor"):
-                self.tensor = TensorTab(controller, picker, window)
+                self.tensor = TensorTab(controller, faults, picker, window)
             with dpg.group(tag="view Packing"):
                 self.packing = PackingTab(controller, window)
             with dpg.group(tag="view Work groups"):
@@ -43,15 +54,20 @@ class ViewsPanel:
                 self.linked = LinkedTab(controller, window)
             with dpg.group(tag="view Memory"):
                 self.memory = MemoryTab(controller, window)
-        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.memory
+            with dpg.group(tag="view Errors"):
+                self.errors = ErrorsTab(controller, window, go_to)
+            with dpg.group(tag="view Shader"):
+                self.shader = ShaderTab(controller, picker, window)
+        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.memory, self.errors, self.shader
         self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
         self._shown = ""
 
     def update(self) -> None:
         view, chosen = self._controller.state.view, self.switch.chosen
-        dpg.configure_item("views.header", show=view is not None and chosen != "Memory")
+        dpg.configure_item("views.header", show=view is not None and chosen not in _ABOUT_NO_TENSOR)
         if view:
-            dpg.set_value("views.name", view.name)
+            is_edited = (snapshot := self._controller.state.snapshot) and view.name in snapshot.options.edits
+            dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
             set_line("views.facts", _facts(view))
             dpg.configure_item("views.run_to", show=view.array is None and self._producer() is not None)
         if chosen == self._shown:

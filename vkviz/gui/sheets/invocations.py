@@ -24,7 +24,7 @@ def _codes(ownership: Ownership, serials: Array) -> Array:
 
 def _ids(ownership: Ownership, serial: int) -> str:
     group, invocation = ownership.ids(serial)
-    return f"group {group} invocation {invocation}".replace(", ", ",")
+    return (f"group {group}" + f" invocation {invocation}" * (not ownership.by_group)).replace(", ", ",")
 
 
 class OwnerSheet(LogicalSheet):
@@ -43,7 +43,8 @@ class OwnerSheet(LogicalSheet):
 
     def printed(self, cell: Cell, digits: int) -> str:
         serial = self._ownership.owners[self.cut.element(cell)]
-        return "g{}·{}".format(*divmod(serial, self._ownership.group_size)) if serial >= 0 else ""
+        pattern = "g{}" if self._ownership.by_group else "g{}·{}"
+        return pattern.format(*divmod(serial, self._ownership.group_size)) if serial >= 0 else ""
 
 
 class InvocationSheet(Sheet):
@@ -57,12 +58,16 @@ class InvocationSheet(Sheet):
         width = 16 if width % 16 == 0 and (width == ownership.group_size or width > 32) else width  # a long line wraps
         self._stack = -1, ownership.group_size // width, width
         serials = np.where(ownership.is_busy, np.arange(ownership.invocations, dtype=np.int32), -1)
+        if ownership.by_group:
+            self.legend = ((palette.CATEGORIES[0], "writes"), (colours.MARKS[colours.PADDING], "writes nothing"))
+            serials = serials[:: ownership.group_size].repeat(ownership.group_size)
         codes, tensor = _codes(ownership, serials).reshape(self._stack), ownership.tensor
         super().__init__(tensor.name, tensor.shape, codes, colours.categories(_SHADES), ownership.grid.groups[0])
         self._last: tuple[Cell, Array] | None = None
 
     def _serial(self, cell: Cell) -> int:
-        return cell[0] * self.ownership.group_size + cell[1] * self._stack[2] + cell[2]
+        within = 0 if self.ownership.by_group else cell[1] * self._stack[2] + cell[2]
+        return cell[0] * self.ownership.group_size + within
 
     def elements_at(self, cell: Cell) -> Array:
         if not self._last or self._last[0] != cell:
@@ -81,7 +86,7 @@ class InvocationSheet(Sheet):
         return [_ids(self.ownership, self._serial(cell)), share]
 
     def printed(self, cell: Cell, digits: int) -> str:
-        return str(self._serial(cell) % self.ownership.group_size)
+        return "" if self.ownership.by_group else str(self._serial(cell) % self.ownership.group_size)
 
     def title(self, tile: int) -> str:
         return ",".join(map(str, self.ownership.ids(tile * self.ownership.group_size)[0]))

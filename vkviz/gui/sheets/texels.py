@@ -39,14 +39,16 @@ def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
         raise InputError(f"No shader reads or writes {name}, so it is not on the device.")
     if not session.is_written(name):
         raise InputError("Not computed yet.")
-    return TexelSheet(place.tensor, session.runner.read_allocation(name), paint)
+    return TexelSheet(
+        place.tensor, session.runner.read_allocation(name), paint, isinstance(session.runner, RecordedRunner)
+    )
 
 
 class TexelSheet(Sheet):
     """A texture has a tile for each depth slice and four columns a texel. A buffer has rows of its fastest dim."""
 
-    def __init__(self, tensor: Tensor, allocation: Array, paint: Paint) -> None:
-        self.stored_as, self._paint = tensor, paint
+    def __init__(self, tensor: Tensor, allocation: Array, paint: Paint, is_reconstructed: bool = False) -> None:
+        self.stored_as, self._paint, self._is_reconstructed = tensor, paint, is_reconstructed
         layout, used = tensor.layout, tuple(map(slice, Resource.holding(tensor).raw_shape))
         spare = f"spare, up to {wording.sizes(allocation.shape[2::-1])}"
         allocation = allocation[tuple(slice(math.ceil(each.stop * _SHOWN_ROOM)) for each in used)]
@@ -111,10 +113,14 @@ class TexelSheet(Sheet):
             where = f"texel ({column // LANES}, {y}, {z}) lane {column % LANES}"
         if self._numbers[cell] == _UNUSED:
             return [where, "spare: allocated, but beyond the current size"]
+        if self._numbers[cell] == _PADDING and self._is_reconstructed:
+            return [where, "padding, whose content is not known"]
         what = "padding" if self._numbers[cell] == _PADDING else self.elements_at(cell)[0].tolist()
         return [where, f"{what} = {wording.number(self._raw[cell].item(), 7)}"]
 
     def printed(self, cell: Cell, digits: int) -> str:
+        if self._numbers[cell] == _PADDING and self._is_reconstructed:
+            return "?"
         if self._paint is Paint.VALUE and self._numbers[cell] != _UNUSED:
             return wording.number(self._raw[cell].item(), digits)
         return ",".join(map(str, self.elements_at(cell).reshape(-1)))

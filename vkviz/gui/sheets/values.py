@@ -85,6 +85,25 @@ class ValueSheet(LogicalSheet):
         return wording.number(self.values[cell].item(), digits)
 
 
+class PartialSheet(LogicalSheet):
+    """A result of which only a part is written, in the colours that the whole has."""
+
+    def __init__(self, tensor: Tensor, whole: Array, values: Array, is_written: Array) -> None:
+        cut, self._stored_as = Cut.whole(tensor.shape), tensor
+        self.scale = ColourScale.for_values(Health.of(whole))
+        self.legend = ((colours.MARKS[colours.PADDING], "not yet"),)
+        self._values, self._is_written = cut.of(values), cut.of(is_written)
+        codes = np.where(self._is_written, self.scale.codes(self._values), np.uint8(colours.PADDING))
+        super().__init__(tensor.name, cut, codes, self.scale.table())
+
+    def describe(self, cell: Cell) -> list[str]:
+        index = self.cut.element(cell)
+        return [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}", whereabouts(self._stored_as, index)]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        return wording.number(self._values[cell].item(), digits) if self._is_written[cell] else ""
+
+
 def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:
     found = (
         (colours.NAN, "NaN", health.nans),

@@ -8,13 +8,15 @@ from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.widgets import with_tip
+from vkviz.gui.widgets import add_line, set_line, with_tip
 from vkviz.gui.worker import Derived
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Layout, Packing, Storage
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.kernel.tensor import Tensor
+
+_RECONSTRUCTED = "Reconstructed from the values and the layout. What the padding held is not known."
 
 
 class PackingTab:
@@ -37,6 +39,7 @@ class PackingTab:
                 dpg.add_combo(list(Paint), tag="packing.paint", default_value=Paint.VALUE, width=theme.px(150))
                 dpg.add_checkbox(label="switch the whole graph", tag="packing.everywhere")
                 with_tip("packing.everywhere", "Whether a click on a layout changes every tensor, or this one alone.")
+        add_line("packing.note", palette.NEXT)
         self.texels = SheetCanvas("packing.canvas", window, controller.state)
 
     def update(self) -> None:
@@ -46,6 +49,7 @@ class PackingTab:
         if not (snapshot and view):
             self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
             return
+        set_line("packing.note", _RECONSTRUCTED * snapshot.is_recorded)
         paint = Paint(dpg.get_value("packing.paint"))
         read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
         self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)
@@ -53,10 +57,10 @@ class PackingTab:
     def _offer_layouts(self, tensor: Tensor | None) -> None:
         self._tensor = tensor
         dpg.configure_item("packing.controls", show=tensor is not None)
-        if tensor is None:
+        if tensor is None or not (snapshot := self._controller.state.snapshot):
             return
         for layout in (Layout(storage, packing) for storage in Storage for packing in Packing):
-            cost = _cost(tensor._replace(layout=layout))
+            cost = _cost(tensor._replace(layout=layout), snapshot.limits)
             dpg.configure_item(_tag(layout), label=cost or "does not\n  fit", enabled=cost is not None)
             dpg.bind_item_theme(_tag(layout), theme.ACCENTED if layout == tensor.layout else 0)
 
@@ -72,13 +76,11 @@ def _tag(layout: Layout) -> str:
     return f"packing.{layout.storage}.{layout.packing}"
 
 
-def _cost(tensor: Tensor) -> str | None:
+def _cost(tensor: Tensor, limits: Limits) -> str | None:
     """Extents, bytes and the share of padding."""
-    if tensor.layout.is_texture and tensor.rank > MAX_TEXTURE_RANK:
+    if limits.misfit(tensor.shape, tensor.layout):
         return None
     resource = Resource.holding(tensor)
-    if tensor.layout.storage is Storage.TEXTURE2D and resource.extents[2] > 1:
-        return None
     extents = resource.extents[: {Storage.BUFFER: 1, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}[resource.storage]]
     waste = 1 - tensor.nbytes / resource.nbytes if resource.nbytes else 0
     lines = wording.sizes(extents), wording.amount(resource.nbytes) + f" {waste:.0%} pad" * (waste > 0)

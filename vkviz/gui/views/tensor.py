@@ -14,10 +14,12 @@ from vkviz.formats.tensor_files import replacing
 from vkviz.gui import theme
 from vkviz.gui.canvas import Canvas
 from vkviz.gui.controller import Controller
+from vkviz.gui.fault_finding import FaultFinding
 from vkviz.gui.file_picker import FilePicker, Request
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
-from vkviz.gui.state import TensorView
+from vkviz.gui.state import Elements, TensorView
+from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
 from vkviz.gui.worker import Derived
@@ -41,9 +43,10 @@ class _Bars(NamedTuple):
 
 
 class TensorTab:
-    def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+    def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker, window: str) -> None:
         self._controller, self._picker = controller, picker
         self._view: TensorView | None = None
+        self._followed: Elements | None = None
         self._shape: Shape = ()
         self._plane: tuple[int, ...] = ()  # the dims along the rows and the columns
         self._position = [0] * MAX_RANK  # along each other dim
@@ -60,6 +63,7 @@ class TensorTab:
                     for part in ("tensor", "slice"):
                         export = partial(self._export, part)
                         dpg.add_selectable(label=f"The {part}…", tag=f"tensor.export.{part}", callback=export)
+                self._edits = EditMenu(controller, faults, picker)
             self._add_slicing()
         self.slice = SheetCanvas("tensor.canvas", window, controller.state, (1, 0.86))
         self._histogram = Canvas("tensor.histogram", window, (10, 8))
@@ -81,7 +85,7 @@ class TensorTab:
         view, notice = state.view, "Select a node or a dispatch to see its result."
         has_values = view is not None and view.array is not None and view.array.size > 0
         dpg.configure_item("tensor.controls", show=has_values)
-        dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 16)}")
+        dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
         if view and not has_values:
             notice = "Not computed yet." if view.array is None else "This tensor has no elements."
         elif view and state.snapshot and dpg.get_value("tensor.difference"):
@@ -89,6 +93,8 @@ class TensorTab:
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
         if view is not self._view:
             self._describe(view)
+        self._edits.update()
+        self._follow(state.picked)
         sheet = bars = None
         if view and (array := view.array) is not None and array.size and (health := view.health):
             cut, name, stored_as = self._cut(), view.name, view.tensor
@@ -100,6 +106,15 @@ class TensorTab:
         self._histogram.poll()
         if self._histogram.needs_redraw(bars) and bars:
             _draw_histogram(self._histogram, bars)
+
+    def _follow(self, picked: Elements | None) -> None:
+        """Go to the slice of an element that was picked elsewhere."""
+        view = self._view
+        if picked is not self._followed and picked and view and view.name == picked.tensor and view.array is not None:
+            self._followed = picked
+            if picked.indices.shape[1:] == (len(self._shape),) and len(picked.indices):
+                self._position[: len(self._shape)] = picked.indices[0].tolist()
+                self._show_slicing()
 
     def _describe(self, view: TensorView | None) -> None:
         self._view = view

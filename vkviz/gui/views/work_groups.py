@@ -1,5 +1,6 @@
 """The selected dispatch's grid, ExecuTorch's for the same node, and the time at other local sizes."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -84,7 +85,9 @@ class WorkGroupTab:
     def update(self) -> None:
         controller, is_sweeping = self._controller, self._mode.chosen == "Sweep"
         snapshot, index = controller.state.snapshot, controller.state.selection.dispatch
-        dpg.configure_item("groups.controls", show=index is not None)
+        is_live = snapshot is not None and not snapshot.is_recorded
+        is_sweeping &= is_live
+        dpg.configure_item("groups.controls", show=index is not None and is_live)
         dpg.configure_item("groups.grids", show=not is_sweeping or index is None)
         dpg.configure_item("groups.plot", show=is_sweeping and index is not None)
         if not snapshot or index is None:
@@ -100,9 +103,14 @@ class WorkGroupTab:
             self._show_sweep(snapshot, index)
             return
         key = snapshot.plan, index
-        own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
-        self.own.show("vkviz", own, self._own.refusal)
         theirs = self._theirs.follow(key, partial(_executorch_sheets, snapshot, dispatch.node))
+        if snapshot.is_recorded:  # nothing runs here, so there is nothing to measure
+            self.own.show(VERSION, theirs, self._theirs.refusal)
+            self.theirs.show("", None, "")
+            self.own.take_height(0.95)
+            return
+        own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
+        self.own.show(dispatch.shader.name if dispatch.is_users else "vkviz", own, self._own.refusal)
         self.theirs.show(VERSION if theirs else f"{VERSION}: {self._theirs.refusal}", theirs, "")
         self.own.take_height(0.42 if theirs else 0.88)
 
@@ -142,6 +150,8 @@ def _local_size(typed: str) -> Extents | None:
 def _facts(ownership: Ownership) -> str:
     grid, idle = ownership.grid, ownership.idle
     groups = f"{wording.sizes(grid.groups)} groups of {wording.sizes(grid.local_size)}"
+    if ownership.by_group:
+        return f"{groups}, of which {math.prod(grid.groups) - ownership.invocations + idle:,} write nothing"
     return f"{groups}, {idle:,} of {ownership.invocations:,} idle ({idle / ownership.invocations:.0%})"
 
 

@@ -1,0 +1,2 @@
+  $operands
+  return $result($formula);

@@ -1,0 +1,67 @@
+"""Change the selected tensor, and let the run go on from there."""
+
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+import numpy as np
+
+from vkviz.debug.inputs import from_file
+from vkviz.debug.session import Session
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.fault_finding import FaultFinding
+from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.layout import palette
+from vkviz_runtime.graph import Array
+
+
+class EditMenu:
+    def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker) -> None:
+        self._state, self._faults, self._picker = controller.state, faults, picker
+        with dpg.popup(dpg.add_button(label="Edit", tag="tensor.edit"), dpg.mvMouseButton_Left, tag="tensor.edit.menu"):
+            dpg.add_selectable(tag="tensor.edit.other", callback=lambda: faults.use_counterpart(self._name))
+            dpg.add_selectable(label="Take them from a file…", tag="tensor.edit.file", callback=self._ask_for_file)
+            dpg.add_selectable(label="Undo all edits", tag="tensor.edit.undo", callback=faults.undo_edits)
+            dpg.add_separator()
+            dpg.add_text(tag="tensor.edit.target", color=palette.DIM)
+            number = {"step": 0, "format": "%g", "on_enter": True, "width": theme.px(220)}
+            dpg.add_input_double(tag="tensor.edit.number", callback=self._set, **number)
+
+    def update(self) -> None:
+        state, snapshot = self._state, self._state.snapshot
+        if not snapshot:
+            return
+        can_edit = self._name in snapshot.graph.producers or self._name in snapshot.graph.constants
+        dpg.configure_item("tensor.edit", show=can_edit and not snapshot.is_recorded)
+        dpg.set_item_label("tensor.edit.other", f"Take the values of {palette.shortened(state.other_run.title, 24)}")
+        dpg.configure_item("tensor.edit.undo", enabled=bool(snapshot.options.edits))
+        picked = self._picked()
+        which = "every element" if picked is None else str(picked[0].tolist()) if len(picked) == 1 else "those lit"
+        dpg.set_value("tensor.edit.target", f"Set {which} to")
+
+    @property
+    def _name(self) -> str:
+        return self._state.selection.tensor or ""
+
+    def _picked(self) -> Array | None:
+        picked = self._state.picked
+        return picked.indices if picked and picked.tensor == self._name and len(picked.indices) else None
+
+    def _set(self) -> None:
+        name, picked, number = self._name, self._picked(), dpg.get_value("tensor.edit.number")
+
+        def changed(session: Session) -> Array:
+            array = session.tensor(name).astype(np.float64)
+            array[... if picked is None else tuple(picked.T)] = number
+            return array
+
+        dpg.hide_item("tensor.edit.menu")
+        self._faults.edit(name, changed)
+
+    def _ask_for_file(self) -> None:
+        def accept(name: str, path: Path) -> None:
+            self._faults.edit(name, lambda session: from_file(path, name, 0, session.plan.inference.specs[name]))
+
+        hint = "A file with one array, or with one of this name."
+        self._picker.ask(Request("Edit the tensor", (".npy", *TENSOR_SUFFIXES), partial(accept, self._name), hint))

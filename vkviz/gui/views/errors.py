@@ -1,0 +1,114 @@
+"""Each node's own and accumulated error along the graph, and how close it comes to float16's end."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vkviz.debug.compare.judging import NodeErrors
+from vkviz.debug.findings import Severity
+from vkviz.gui.canvas import Canvas
+from vkviz.gui.controller import Controller
+from vkviz.gui.state import Report
+from vkviz.gui.widgets import add_line, set_line
+from vkviz.layout import palette, wording
+from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.health import LARGEST_HALF
+
+_LEFT, _TITLE, _LEGEND = 50, 26, 30
+_ERROR_DECADES = -9, 1
+_OWN, _ACCUMULATED = palette.CATEGORIES[0], palette.CATEGORIES[4]
+_MOST_COLUMNS = 300
+
+
+class _Axis:
+    """A logarithmic scale over a band of the canvas."""
+
+    def __init__(self, canvas: Canvas, title: str, top: float, bottom: float, decades: tuple[int, int]) -> None:
+        self.top, self.bottom, self._decades = top + _TITLE, bottom, decades
+        canvas.text((_LEFT, top + 8), title, palette.DIM, 13)
+        stride = math.ceil((decades[1] - decades[0]) * 22 / (bottom - self.top))
+        for decade in range(decades[0], decades[1] + 1, stride):
+            y = self.y(10.0**decade)
+            canvas.line([(_LEFT, y), (canvas.size[0], y)], palette.RAISED)
+            canvas.text((_LEFT - 6, y), f"1e{decade}" if decade else "1", palette.FAINT, 12, align=1)
+
+    def y(self, value: float) -> float:
+        low, high = self._decades
+        share = (min(max(math.log10(max(value, 1e-300)), low), high) - low) / (high - low)
+        return self.bottom - share * (self.bottom - self.top)
+
+
+class ErrorsTab:
+    def __init__(self, controller: Controller, window: str, go_to: Callable[[str], None]) -> None:
+        self._controller, self._go_to = controller, go_to
+        add_line("errors.float32", palette.FAULT)
+        self.canvas = Canvas("errors.canvas", window, (10, 8))
+
+    def update(self) -> None:
+        state, mouse, canvas = self._controller.state, self.canvas.poll(), self.canvas
+        report = state.report if state.report and state.report.comparison.errors else None
+        if canvas.needs_redraw(report, state.selection.node):
+            kept = report.comparison.must_stay_float32 if report else ()
+            set_line("errors.float32", f"These must stay float32: {', '.join(kept[:12])}" if kept else "")
+            if report and canvas.size[1] > 4 * (_TITLE + _LEGEND):
+                self._draw(report, state.selection.node)
+            elif not report:
+                canvas.notice("Find first fault (F8) measures each node's error.")
+            self._overlay = canvas.layer()
+        with canvas.repainting(self._overlay):
+            if report and mouse.at and mouse.at[0] >= _LEFT:
+                node, errors = self._at(report, mouse.at[0])
+                canvas.tooltip(mouse.at, _described(node, errors))
+                if mouse.clicked:
+                    self._go_to(node)
+
+    def _at(self, report: Report, x: float) -> tuple[str, NodeErrors]:
+        """The worst of the nodes in that column."""
+        nodes = list(report.comparison.errors.items())
+        edges = _edges(len(nodes))
+        column = min(int((x - _LEFT) / (self.canvas.size[0] - _LEFT) * (len(edges) - 1)), len(edges) - 2)
+        return max(nodes[edges[column] : edges[column + 1]], key=lambda each: each[1].own)
+
+    def _draw(self, report: Report, selected: str | None) -> None:
+        canvas, (width, height), errors = self.canvas, self.canvas.size, report.comparison.errors
+        edges, split = _edges(len(errors)), (height - _LEGEND) * 0.62
+        numbers = np.array([(*each[:3], LARGEST_HALF / each.headroom) for each in errors.values()])
+        own, accumulated, allowed, peaks = np.maximum.reduceat(numbers, edges[:-1]).T.tolist()
+        step = (width - _LEFT) / len(own)
+        xs, half = [_LEFT + step * (column + 0.5) for column in range(len(own))], min(max(step * 0.35, 0.6), 9)
+        columns = {node: int(np.searchsorted(edges, number, "right")) - 1 for number, node in enumerate(errors)}
+        faulty = {columns.get(each.node) for each in report.comparison.findings if each.severity is Severity.ERROR}
+        if selected in columns:
+            x = xs[columns[selected]]
+            canvas.box((x - max(step / 2, 1), _TITLE), (x + max(step / 2, 1), height - _LEGEND), palette.RAISED)
+
+        upper = _Axis(canvas, "Relative error, in running order", 0, split - 14, _ERROR_DECADES)
+        for column, x in enumerate(xs):
+            colour = palette.FAULT if column in faulty else _OWN
+            canvas.box((x - half, min(upper.y(own[column]), upper.bottom - 1)), (x + half, upper.bottom), colour)
+            if allowed[column]:
+                y = upper.y(allowed[column])
+                canvas.line([(x - step / 2, y), (x + step / 2, y)], palette.DIM)
+        canvas.line([(x, upper.y(each)) for x, each in zip(xs, accumulated, strict=True)], _ACCUMULATED, 1.5)
+
+        top = math.ceil(math.log10(min(max(*peaks, 10 * LARGEST_HALF), 1e12)))
+        lower = _Axis(canvas, "Largest true value", split, height - _LEGEND, (-2, top))
+        for x, peak in zip(xs, peaks, strict=True):
+            colour = palette.FAULT if peak > LARGEST_HALF else palette.EDGE
+            canvas.box((x - half, lower.y(peak)), (x + half, lower.bottom), colour)
+        canvas.line([(_LEFT, lower.y(LARGEST_HALF)), (width, lower.y(LARGEST_HALF))], palette.CONSUMER)
+        canvas.text((width, split + 8), "float16 ends at 65504", palette.CONSUMER, 12, align=1)
+        legend = (_OWN, "own"), (_ACCUMULATED, "accumulated"), (palette.DIM, "rounding"), (palette.FAULT, "fault")
+        canvas.legend(_LEFT, height - 10, legend)
+
+
+def _edges(count: int) -> Array:
+    """Where each column's nodes start."""
+    return np.linspace(0, count, min(count, _MOST_COLUMNS) + 1).astype(int)
+
+
+def _described(node: str, errors: NodeErrors) -> Sequence[str]:
+    own, accumulated, allowed, headroom = (wording.number(each, 2) for each in errors)
+    lines = f"own {own}; rounding explains {allowed}", f"accumulated {accumulated}", f"float16 headroom ×{headroom}"
+    return node, *lines

@@ -1,0 +1,120 @@
+"""The selected dispatch's shader: its source, its values and its work groups one at a time."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import FilePicker, Request
+from vkviz.gui.shader_actions import ShaderActions
+from vkviz.gui.views.group_stepper import GroupStepper
+from vkviz.gui.views.shader_values import ShaderValues
+from vkviz.gui.views.source_editor import SourceEditor
+from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
+from vkviz.layout import palette
+from vkviz_runtime.graph import Node
+from vkviz_runtime.kernel.program import Dispatch
+
+_MODES = {
+    "Source": "The text that was compiled.",
+    "Values": "Its bindings, constants and parameters, by name.",
+    "Step": "Run one work group at a time, and see what WATCH(x) sees.",
+}
+_SUFFIXES = (".comp", ".glsl", ".spv")
+
+
+class ShaderTab:
+    def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+        self._state, self._picker = controller.state, picker
+        self.actions = ShaderActions(controller)
+        self._shown: str | None = None
+        dpg.bind_item_font(dpg.add_text(tag="shader.title"), theme.HEADING)
+        add_line("shader.notice")
+        with dpg.group(horizontal=True, tag="shader.controls"):
+            self._mode = Switch("shader", _MODES)
+            buttons = {
+                "copy": ("Edit a copy…", "Write a plain shader for this node, and run that.", self._ask_for_copy),
+                "open": ("Use a file…", "Run your GLSL or SPIR-V in place of this node's.", self._ask_for_file),
+                "save": ("Save", "Write the file, compile it and run it (Ctrl+Enter).", self._save),
+                "time": ("Time", "Time it beside the built-in kernel.", lambda: self.actions.time(self._node_name)),
+                "revert": ("Built-in", "Go back to vkviz's own. The file stays.", self._revert),
+            }
+            for name, (label, tip, action) in buttons.items():
+                with_tip(dpg.add_button(label=label, tag=f"shader.{name}", callback=partial(action)), tip)
+        add_line("shader.error", palette.FAULT)
+        with dpg.group(tag="shader Source"):
+            self._editor = SourceEditor(controller.state, self._save)
+        with dpg.group(tag="shader Values"):
+            self._values = ShaderValues(controller)
+        with dpg.group(tag="shader Step"):
+            self.stepper = GroupStepper(controller, window)
+
+    def update(self) -> None:
+        snapshot, index = self._state.snapshot, self._state.selection.dispatch
+        dispatch = snapshot.plan.dispatches[index] if snapshot and index is not None else None
+        path = self._path()
+        self._show_header(dispatch, path)
+        mode = self._mode.chosen if dispatch else "Source" if path else ""
+        if mode != self._shown:  # a canvas has no place until it has been drawn once
+            self._shown = mode
+            for name in _MODES:
+                dpg.configure_item(f"shader {name}", show=name == mode)
+        elif mode == "Source":
+            self._editor.show(path, dispatch.shader if dispatch else None)
+        elif snapshot and index is not None:
+            (self._values if mode == "Values" else self.stepper).show(snapshot, index)
+
+    def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
+        state, node = self._state, self._node()
+        title = f"{dispatch.shader.name}.glsl" if dispatch else ""
+        title = path.name + " •" * (path in state.unsaved_shaders) if path else title
+        dpg.configure_item("shader.title", default_value=title, show=bool(title))
+        notice = (
+            f"{node.name} has no dispatch of its own." if node else "Select a node or a dispatch to see its shader."
+        )
+        set_line("shader.notice", "" if title else notice)
+        can_replace = node is not None and state.snapshot is not None and not state.snapshot.is_recorded
+        dpg.configure_item("shader.controls", show=bool(title) or can_replace)
+        dpg.configure_item(self._mode.group, show=dispatch is not None)
+        for name in ("copy", "open"):
+            dpg.configure_item(f"shader.{name}", show=can_replace and not path)
+        dpg.configure_item("shader.save", show=bool(path), enabled=path in state.unsaved_shaders)
+        dpg.configure_item("shader.time", show=bool(dispatch and dispatch.is_users))
+        dpg.configure_item("shader.revert", show=bool(path))
+        error = state.compile_error if path else None
+        stays = " The last good shader stays." if dispatch and dispatch.is_users else ""
+        set_line("shader.error", f"{error.file.name}, line {error.line}: {error.reason}.{stays}" if error else "")
+
+    @property
+    def _node_name(self) -> str:
+        return self._state.selection.node or ""
+
+    def _node(self) -> Node | None:
+        return self._state.snapshot.graph.nodes_by_name.get(self._node_name) if self._state.snapshot else None
+
+    def _path(self) -> Path | None:
+        if self.actions.awaited and self.actions.awaited[0] == self._node_name:
+            return self.actions.awaited[1]
+        return node.shader.path if (node := self._node()) and node.shader else None
+
+    def _save(self) -> None:
+        if path := self._path():
+            self.actions.save(path)
+
+    def _revert(self) -> None:
+        self.actions.use(self._node_name, None)
+
+    def _ask_for_copy(self) -> None:
+        name = re.sub(r"\W+", "_", self._node_name).strip("_") or "shader"
+        accept, hint = (
+            partial(self.actions.edit_a_copy, self._node_name),
+            "Edit it here or in any editor; a save runs it.",
+        )
+        self._picker.ask(Request("Edit a copy", _SUFFIXES, accept, hint, f"{name}.comp"))
+
+    def _ask_for_file(self) -> None:
+        hint = "In set 0, the node's results and then its inputs take bindings 0, 1, ..."
+        self._picker.ask(Request("Use a shader", _SUFFIXES, partial(self.actions.use, self._node_name), hint))

@@ -1,0 +1,83 @@
+"""A dispatch's bindings, constants and parameters by name, with what they hold now."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.session import Session
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.state import Snapshot
+from vkviz.gui.worker import Derived
+from vkviz.layout import palette, wording
+from vkviz_runtime.graph.health import Health
+from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.runner import DeviceRunner
+
+
+class ShaderValues:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._health = Derived[dict[str, Health]](controller.worker, "Reading")
+        self._shown: object = None
+        dpg.add_child_window(tag="values", border=False)
+
+    def show(self, snapshot: Snapshot, index: int) -> None:
+        dispatch = snapshot.plan.dispatches[index]
+        tensors = {each.tensor: snapshot.plan.places[each.tensor].tensor for each in dispatch.bindings}
+        read = self._controller.asking(snapshot, partial(_health, list(tensors)))
+        health = self._health.follow((snapshot, index), read) or {}
+        if self._shown == (dispatch, health):
+            return
+        self._shown = dispatch, health
+        dpg.delete_item("values", children_only=True)
+        bindings = (
+            (
+                f"{each.number} {each.name} {'→' if each.writes else '←'}",
+                _facts(tensors[each.tensor], health.get(each.tensor)),
+            )
+            for each in dispatch.bindings
+        )
+        # vkviz's own indices always have eight numbers, of which most shaders take four.
+        count = (
+            None
+            if dispatch.is_users or any(each.rank > MAX_TEXTURE_RANK for each in tensors.values())
+            else MAX_TEXTURE_RANK
+        )
+        grid = {"global": dispatch.global_size, "local": dispatch.local_size, "groups": dispatch.groups}
+        with dpg.table(parent="values", header_row=False) as table:
+            dpg.add_table_column(width_fixed=True)
+            dpg.add_table_column()
+            _add_rows("Bindings", bindings)
+            _add_rows("Grid", ((name, wording.sizes(sizes)) for name, sizes in grid.items()))
+            for title, values in (("Specialisation", dispatch.constants), ("Uniform and push", dispatch.parameters)):
+                _add_rows(title, ((name, _spelled(value, count)) for name, value in values.items()))
+        dpg.bind_item_font(table, theme.MONO)
+
+
+def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
+    known = session.plan.places if isinstance(session.runner, DeviceRunner) else session.plan.inference.specs
+    return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
+
+
+def _facts(tensor: Tensor, health: Health | None) -> str:
+    held = f"\n{wording.number(health.lowest)} to {wording.number(health.highest)} {health.oddities}" if health else ""
+    return f"{tensor.name}\n{wording.sizes(tensor.shape)} {tensor.stored}, {tensor.layout}{held}"
+
+
+def _add_rows(title: str, rows: Iterable[tuple[str, str]]) -> None:
+    for number, (name, text) in enumerate(rows):
+        if not number:
+            with dpg.table_row():
+                dpg.add_text(title, color=palette.SELECTED)
+        with dpg.table_row():
+            dpg.add_text(name, color=palette.DIM)
+            dpg.add_text(text, wrap=0)
+
+
+def _spelled(value: float | tuple[float, ...], count: int | None) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(wording.number(each, 7) for each in value[:count])})"
+    return str(value).lower() if isinstance(value, bool) else wording.number(value, 7)

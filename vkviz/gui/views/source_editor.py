@@ -1,0 +1,77 @@
+"""A shader's text with line numbers: a user's to edit, or vkviz's own to read."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.gui import theme
+from vkviz.gui.state import State
+from vkviz.layout import palette
+from vkviz_runtime.kernel.program import Shader
+from vkviz_runtime.kernel.user_module import MOST_SHADER_BYTES
+
+_SPARE_COLUMNS, _SPARE_LINES = 40, 3  # so that the field never scrolls by itself, away from its numbers
+_LINES_ABOVE_A_MARK = 6
+
+
+class SourceEditor:
+    def __init__(self, state: State, save: Callable[[], None]) -> None:
+        self._state, self._save = state, save
+        self._path: Path | None = None
+        self._loaded: object = None
+        self._text = ""
+        self._scroll_to: int | None = None
+        with (
+            dpg.child_window(tag="source", horizontal_scrollbar=True, border=False),
+            dpg.group(horizontal=True, horizontal_spacing=4),
+        ):
+            dpg.add_text(tag="source.numbers", color=palette.FAINT)
+            dpg.add_input_text(tag="source.text", multiline=True, tab_input=True, callback=self._type)
+        dpg.add_text(tag="source.mark", parent="source", color=palette.FAULT, pos=(0, 0))
+        dpg.bind_item_font("source", theme.MONO)
+        dpg.bind_item_theme("source", theme.SOURCE)
+
+    def show(self, path: Path | None, shader: Shader | None) -> None:
+        error = self._state.compile_error
+        if self._scroll_to is not None:  # a frame after the text has got its height
+            dpg.set_y_scroll("source", theme.px(palette.MONO_SIZE) * self._scroll_to)
+            self._scroll_to = None
+        if self._loaded != (path, shader, error):
+            self._loaded = path, shader, error
+            self._load(path, shader)
+            self._mark(error.line if error and error.file == path else None)
+        if (text := dpg.get_value("source.text")) != self._text:
+            self._text = text
+            _fit(text.split("\n"))
+        if dpg.is_key_down(dpg.mvKey_ModCtrl) and dpg.is_key_pressed(dpg.mvKey_Return):
+            self._save()
+
+    def _load(self, path: Path | None, shader: Shader | None) -> None:
+        is_binary = path is not None and path.suffix.lower() == ".spv"
+        text = "// SPIR-V has no source to show." if is_binary else shader.source if shader else ""
+        if path and not is_binary:
+            with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(MOST_SHADER_BYTES)  # which may be newer than what last compiled
+            text = self._state.unsaved_shaders.get(path, text)
+        if path is None or path != self._path:
+            self._scroll_to = shader.first_own_line if shader and not path else 0
+        self._path = path
+        dpg.configure_item("source.text", default_value=text, readonly=path is None or is_binary)
+
+    def _mark(self, line: int | None) -> None:
+        corner = 0, theme.px(palette.MONO_SIZE) * ((line or 1) - 1)
+        dpg.configure_item("source.mark", default_value=f"▶{line or 0:4}", pos=corner, show=line is not None)
+        if line:
+            self._scroll_to = max(line - _LINES_ABOVE_A_MARK, 0)
+
+    def _type(self) -> None:
+        if self._path:
+            self._state.unsaved_shaders[self._path] = dpg.get_value("source.text")
+
+
+def _fit(lines: list[str]) -> None:
+    width = theme.px(palette.text_width("x" * (max(map(len, lines)) + _SPARE_COLUMNS)))
+    dpg.set_value("source.numbers", "\n".join(f"{number:5}" for number in range(1, len(lines) + 1)))
+    dpg.configure_item("source.text", width=width, height=theme.px(palette.MONO_SIZE) * (len(lines) + _SPARE_LINES))

@@ -1,5 +1,6 @@
 """Every action that the user can take. Each becomes a job for the worker, and its result a new state."""
 
+import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,9 @@ from vkviz.debug.runner_device import TappedRunner
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
+from vkviz.formats.graph_json import save_graph
 from vkviz.formats.loading import MODEL_SUFFIXES, is_pte, load
+from vkviz.formats.samples import samples
 from vkviz.gui.selecting import dispatch_selection, last_written, renumbered, writer
 from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.worker import Worker
@@ -48,6 +51,7 @@ class Controller:
         self.last_error: Exception | None = None
         self._settings = settings
         self._choices = 0
+        self._scratch = tempfile.TemporaryDirectory(prefix="vkviz-")
         self._session: Session | None = None  # the worker's alone
 
     @property
@@ -61,6 +65,7 @@ class Controller:
         if self._session and not self.worker.is_busy:  # a busy one's child process ends with this one
             self.state.other_run.close()
             self._session.close()
+        self._scratch.cleanup()
 
     # Files and settings
 
@@ -72,7 +77,7 @@ class Controller:
 
     def open_graph(self, graph: Graph, prepare: Action = lambda _: None) -> None:
         def work() -> _Outcome:
-            self._replace_session(graph, prepare)
+            self._replace_session(self._private_copy(graph), prepare)
             return self._outcome(lambda _: None, last_written)
 
         def done(outcome: _Outcome) -> None:
@@ -102,6 +107,15 @@ class Controller:
 
         reopen = partial(self.open_graph, prepare=carry_over)
         self.worker.submit(f"Reloading {path.name}", lambda: load(path, old.graph.method), reopen, "open")
+
+    def _private_copy(self, graph: Graph) -> Graph:
+        """A sample's shaders are there to be edited, and must be whole again for the next time."""
+        if not any(node.shader for node in graph.nodes) or all(each.path != graph.path for each in samples().values()):
+            return graph
+        assert graph.path
+        copy = Path(tempfile.mkdtemp(dir=self._scratch.name), graph.path.name)
+        save_graph(graph, copy)
+        return load(copy)
 
     def _shows(self, graph: Graph) -> bool:
         return self.state.snapshot is not None and self.state.snapshot.graph.path == graph.path

@@ -1,5 +1,6 @@
 """Small controls that several panels use."""
 
+import textwrap
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -41,3 +42,10 @@ def add_line(tag: str, colour: Colour = palette.DIM) -> None:
 def set_line(tag: str, text: str) -> None:
     """An empty line takes no room."""
     dpg.configure_item(tag, default_value=text, show=bool(text))
+
+
+def wrapped(text: str, width: float) -> str:
+    """Broken at spaces only. The toolkit would break a number after its decimal point."""
+    size = dpg.get_text_size(text)
+    columns = int(0.94 * len(text) * width / size[0]) if size and size[0] else len(text)
+    return textwrap.fill(text, max(columns, 20), break_on_hyphens=False)

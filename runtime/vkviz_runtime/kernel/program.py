@@ -73,6 +73,10 @@ class Shader(NamedTuple):
     first_own_line: int = 0  # what comes before it is generated
     shared_bytes: int = 0  # known for a user's shader only
 
+    @property
+    def file_name(self) -> str:
+        return self.name if self.spirv else f"{self.name}.glsl"
+
 
 class Arguments(NamedTuple):
     """A dispatch's constants and parameters, as the driver takes them."""

@@ -11,9 +11,11 @@ from vkviz.gui import docking, theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.fault_finding import FaultFinding
 from vkviz.gui.state import Message, Report, Snapshot, State
+from vkviz.gui.widgets import wrapped
 from vkviz.layout import palette
 
 _MOST_LISTED = 100
+_MARGINS, _BULLET = 32, 22
 _COLOURS = {Severity.ERROR: palette.FAULT, Severity.WARNING: palette.NEXT}
 
 
@@ -30,7 +32,7 @@ class FindingsPanel:
             return
         report = state.report
         is_current = report is not None and report.snapshot.call == state.snapshot.call
-        if self._shown == (shown := (state.snapshot.plan, state.message, report, is_current)):
+        if self._shown == (shown := (state.snapshot.plan, state.message, report, is_current, _room())):
             return
         self._shown, messages = shown, _messages(state, state.snapshot)
         dpg.delete_item("findings.content", children_only=True)
@@ -52,7 +54,7 @@ class FindingsPanel:
         if not any(each.severity is Severity.ERROR for each in comparison.findings):
             _add_entry(palette.DONE if is_current else palette.EDGE, "", None, [comparison.verdict])
         self._add_findings(comparison.findings, "findings.go", is_current)
-        dpg.add_text(" ".join(comparison.coverage), color=palette.FAINT, wrap=0)
+        dpg.add_text(wrapped(" ".join(comparison.coverage), _room()), color=palette.FAINT)
         if comparison.predicted:
             dpg.add_separator()
             dpg.add_text("From the file alone, for ExecuTorch's own runtime:", color=palette.DIM, wrap=0)
@@ -68,6 +70,10 @@ class FindingsPanel:
             dpg.add_text(f"and {len(findings) - _MOST_LISTED:,} more", color=palette.DIM)
 
 
+def _room() -> float:
+    return float(dpg.get_item_rect_size("findings")[0] - theme.px(_MARGINS))
+
+
 def _add_entry(
     colour: palette.Colour, label: str, go: Callable[[], None] | None, texts: list[str], tag: str | int = 0
 ) -> None:
@@ -77,7 +83,7 @@ def _add_entry(
             if go and tag:
                 dpg.bind_item_theme(dpg.add_button(label=label, tag=tag, callback=go), theme.ACCENTED)
             for number, text in enumerate(texts):
-                dpg.add_text(text, wrap=0, color=palette.DIM if number else palette.TEXT)
+                dpg.add_text(wrapped(text, _room() - theme.px(_BULLET)), color=palette.DIM if number else palette.TEXT)
             if go and not tag:
                 dpg.add_button(label=label, small=True, callback=go)
 

@@ -64,7 +64,7 @@ class InspectorPanel:
         _heading(f"Dispatch {index}")
         milliseconds = snapshot.gpu_ms.get(index)
         facts = {
-            "shader": f"{dispatch.shader.name}.glsl",
+            "shader": dispatch.shader.file_name,
             "global": wording.sizes(dispatch.global_size),
             "local": wording.sizes(dispatch.local_size),
             "groups": f"{wording.sizes(dispatch.groups)} = {math.prod(dispatch.groups):,}",

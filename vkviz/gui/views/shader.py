@@ -69,7 +69,7 @@ class ShaderTab:
 
     def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
         state, node = self._state, self._node()
-        title = f"{dispatch.shader.name}.glsl" if dispatch else ""
+        title = dispatch.shader.file_name if dispatch else ""
         title = path.name + " •" * (path in state.unsaved_shaders) if path else title
         dpg.configure_item("shader.title", default_value=title, show=bool(title))
         notice = (

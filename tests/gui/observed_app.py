@@ -13,8 +13,6 @@ from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.launch import show
 
-PANELS = "start", "picker", "findings", "inspector", "graph", "views", "dispatches", "guide", "shortcuts"
-MENUS = {"menu View": 65, "menu Compare": 125}  # the toolkit does not tell where they are
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
 
 
@@ -26,6 +24,32 @@ def texts_in(item):
     own = settings["label"] if kind.endswith("mvButton") else own
     children = [child for slot in dpg.get_item_children(item).values() for child in slot]
     return [own] * bool(own) + [text for child in children for text in texts_in(child)]
+
+
+def of_type(items, kind):
+    return [each for each in items if dpg.get_item_type(each).endswith(kind)]
+
+
+def menu_places(menu, left, top):
+    """The toolkit does not tell where menus are. A submenu opens to the right of its entry."""
+    places = {}
+    for entry in dpg.get_item_children(menu, 1):
+        is_menu = bool(of_type([entry], "mvMenu"))
+        x, y = (dpg.get_item_state(entry).get("pos") or (0, 0))[:2]
+        places[dpg.get_item_alias(entry) or f"menu {dpg.get_item_label(entry)}"] = [left + x + 12, top + y + 7, 0, 0]
+        if is_menu:
+            places |= menu_places(entry, left + dpg.get_item_rect_size(menu)[0], top + y - 8)
+    return places
+
+
+def all_menu_places():
+    places, left = {}, theme.px(10)
+    (bar,) = of_type(dpg.get_windows(), "mvViewportMenuBar")
+    for menu in filter(dpg.is_item_shown, of_type(dpg.get_item_children(bar, 1), "mvMenu")):
+        places[dpg.get_item_alias(menu)] = [left + 15, 10, 0, 0]
+        places |= menu_places(menu, left, theme.px(23))
+        left += (dpg.get_text_size(dpg.get_item_label(menu)) or (0, 0))[0] + theme.px(16)
+    return places
 
 
 def on_screen(canvas, point):
@@ -46,14 +70,10 @@ def observe(app):
         for tag in dpg.get_aliases()
         if dpg.does_item_exist(tag) and {"rect_min", "rect_size"} <= (found := dpg.get_item_state(tag)).keys()
     }
-    for menu, left in MENUS.items():
-        places[menu] = [left, 10, 0, 0]
-        places |= {
-            dpg.get_item_alias(each): [left + 20, 30 + dpg.get_item_pos(each)[1], 0, 0]
-            for each in dpg.get_item_children(menu, 1)
-        }
+    places |= all_menu_places()
+    panels = filter(None, map(dpg.get_item_alias, of_type(dpg.get_windows(), "mvWindowAppItem")))
     seen = {"busy": app.controller.is_busy, "places": places, "zoom": app.graph.view.zoom, "scale": theme.scale}
-    seen |= {"texts": {panel: texts_in(panel) for panel in PANELS}, "picking": app.picker.is_open}
+    seen |= {"texts": {panel: texts_in(panel) for panel in panels}, "picking": app.picker.is_open}
     if state.snapshot and app.graph.shown:
         graph, boxes = app.graph.view, app.graph.shown.scene.drawing.boxes
         places |= {f"box {box.name}": on_screen(graph.canvas, graph.centre_of(box.name)) for box in boxes}

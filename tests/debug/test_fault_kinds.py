@@ -6,6 +6,7 @@ import pytest
 import vkviz
 from planting import altered_dump, assert_first, buffer_shader, errors, findings_of, texture_shader
 from support import CORPUS, arrays
+from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.repeating import find_unstable
 from vkviz.debug.sweep import sweep
@@ -179,3 +180,18 @@ def test_attribute_that_is_ignored(tmp_path):
 def test_the_overflow_sample_is_blamed_on_exp(storage):
     found = findings_of(vkviz.load("fp16_overflow"), storage=storage)
     assert errors(found) == [("exp_0", "overflow")]
+
+
+def test_groups_that_are_too_large_are_all_listed(tmp_path):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (4096,)).add(1.0, name="add").neg(name="neg"))
+    tiled = "tile[i] = x[i]; barrier(); y[i] = -tile[i];"
+    shaders = {
+        "add": buffer_shader(tmp_path, "y[i] = x[i] + 1;", local=512),
+        "neg": buffer_shader(tmp_path, tiled, head="shared float tile[5120];", name="tiled"),
+    }
+    with vkviz.Session(graph, shader=shaders, device="reference") as session:
+        found = check(session.graph, find_target("android-baseline"), session.options)
+        assert check(session.graph, find_target("adreno-740"), session.options) == []
+    assert_first(found, "add", "limit", None, "512", "allows 128")
+    assert (found[-1].node, "20,480" in found[-1].message, "16,384" in found[-1].message) == ("neg", True, True)

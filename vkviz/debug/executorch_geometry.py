@@ -11,8 +11,9 @@ from vkviz.debug.work_groups import Ownership
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, Layout, Node, Packing, Shape, Storage
-from vkviz_runtime.graph.packing import LANES, Extents
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.executorch import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops import Operator
@@ -34,7 +35,6 @@ _DEFAULT_NAMES = """
     prepack reshape squeeze unsqueeze transpose
 """
 _DEFAULT_RULE = frozenset(_DEFAULT_NAMES.split())  # ATen's names, or vkviz's own kinds
-_ROW_WORKERS = _ROWS = 4
 _NORM_WORKERS = 64
 _BUSY_INVOCATIONS = 4096  # a matrix product takes smaller tiles until it has this many
 _GEMM_CHANNELS = 128
@@ -115,17 +115,6 @@ def _by_family(call: Call) -> list[Geometry] | None:
     return [default_geometry(name.strip("_"), out)] if is_default else None
 
 
-def default_local_size(global_size: Extents) -> Extents:
-    order = sorted(range(3), key=lambda axis: -global_size[axis])
-    _, middle, least = (global_size[axis] for axis in order)
-    sizes = (
-        (64, 1, 1) if middle == 1 else (8, min(4, middle), 2) if least > 1 else (32, 2, 1) if middle % 4 else (16, 4, 1)
-    )
-    # ExecuTorch applies the sorting permutation where it means the inverse, which shows if all three axes move.
-    x, y, z = (sizes[axis] for axis in order)
-    return x, y, z
-
-
 def _indices(tensor: Tensor) -> list[Array]:
     return list(np.indices(tensor.shape, np.int32, sparse=True))
 
@@ -159,32 +148,22 @@ def _require_within_batch(what: str, axis: int, at_load: Shape) -> None:
     require(axis < 2 or is_one_batch, f"its {what} cannot run over the channels of several batches")
 
 
-def _larger_other_axis(axis: int, extents: Extents) -> int:
-    return max((axis + 2) % 3, (axis + 1) % 3, key=extents.__getitem__)
-
-
 def _softmax(call: Call) -> list[Geometry]:
     out, at_load = call.results[0], call.at_load
     axis = out.axis(call.operator.attributes["dim"])
     _require_within_batch("softmax", axis, at_load)
-    width, height, channels, batch = out.sizes[:4]
-    sizes, local = (
-        list(out.layout.extents(out.shape) if out.layout.is_texture else (width, height, channels * batch)),
-        [1, 1, 1],
-    )
-    sizes[axis], local[axis] = 1, _ROW_WORKERS
-    rule = f"{_ROW_WORKERS} workers share a row, and a group has one row."
+    channels = out.sizes[2]
+    rule = f"{ROW_WORKERS} workers share a row, and a group has one row."
     if out.layout.is_texture:
-        local[_larger_other_axis(axis, out.layout.extents(at_load))] = _ROWS
-        rule = f"{_ROW_WORKERS} workers share a row, and {_ROWS} rows a group. Each takes every fourth texel."
+        rule = f"{ROW_WORKERS} workers share a row, and {ROWS_A_GROUP} rows a group. Each takes every fourth texel."
 
     def position() -> _Position:
         n, c, h, w = (np.asarray(each) for each in ([0] * 4 + _indices(out))[-4:])
         at = _texels(out) if out.layout.is_texture else [w, h, n * channels + c]
-        at[axis] = at[axis] % _ROW_WORKERS
+        at[axis] = at[axis] % ROW_WORKERS
         return at
 
-    return [Geometry("softmax", _grid(sizes, local), rule, out, position)]
+    return [Geometry("softmax", softmax_grid(out, axis, at_load), rule, out, position)]
 
 
 def _grid(sizes: Sequence[int], local: Sequence[int]) -> Grid:
@@ -234,9 +213,9 @@ def _reduction(call: Call) -> list[Geometry]:
     packings = [packing for packing in Packing if len(axes) == 1 or packing.axis not in axes]
     _require_layout(f"{name} over these dims", [Layout(Storage.TEXTURE3D, each) for each in packings], x, out)
     sizes, local = list(out.layout.extents(out.shape)), [1, 1, 1]
-    across = _larger_other_axis(axes[0], out.layout.extents(call.at_load)) if len(axes) == 1 else 3 - sum(axes)
-    sizes[axes[0]], local[axes[0]], local[across] = 1, _ROW_WORKERS, _ROWS
-    rule = f"{_ROW_WORKERS} workers share a result, and {_ROWS} results a group."
+    across = row_axis(out, axes[0], call.at_load) if len(axes) == 1 else 3 - sum(axes)
+    sizes[axes[0]], local[axes[0]], local[across] = 1, ROW_WORKERS, ROWS_A_GROUP
+    rule = f"{ROW_WORKERS} workers share a result, and {ROWS_A_GROUP} results a group."
     return [Geometry(name, _grid(sizes, local), rule, out, None)]
 
 

@@ -6,7 +6,7 @@ from vkviz_runtime.graph.types import MAX_RANK
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
 
-SOFTMAX_WORKERS = SOFTMAX_ROWS = 4
+ROW_WORKERS = ROWS_A_GROUP = 4
 AXIS_MAP = (0, 1, 2, 2)  # the image axis of W, H and C, and the dim along which batches are stacked
 
 
@@ -21,7 +21,7 @@ def default_local_size(global_size: Extents) -> Extents:
     return x, y, z
 
 
-def softmax_row_axis(out: Tensor, axis: int, at_load: Shape) -> int:
+def row_axis(out: Tensor, axis: int, at_load: Shape) -> int:
     """The axis along which the rows of one group lie in a texture."""
     return max((axis + 2) % 3, (axis + 1) % 3, key=out.layout.extents(at_load).__getitem__)
 
@@ -30,9 +30,9 @@ def softmax_grid(out: Tensor, axis: int, at_load: Shape) -> Grid:
     width, height, channels, batch = out.sizes[:4]
     sizes = list(out.layout.extents(out.shape) if out.layout.is_texture else (width, height, channels * batch))
     local = [1, 1, 1]
-    sizes[axis], local[axis] = 1, SOFTMAX_WORKERS
+    sizes[axis], local[axis] = 1, ROW_WORKERS
     if out.layout.is_texture:
-        local[softmax_row_axis(out, axis, at_load)] = SOFTMAX_ROWS
+        local[row_axis(out, axis, at_load)] = ROWS_A_GROUP
     return Grid((sizes[0], sizes[1], sizes[2]), (local[0], local[1], local[2]))
 
 

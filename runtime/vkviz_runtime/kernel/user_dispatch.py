@@ -132,7 +132,7 @@ def _attributes(kernel: UserKernel) -> dict[str, Any]:
         attributes["epsilon"] = attributes["eps"]
     if isinstance(attributes.get("dim"), int):
         axis = attributes["reduce_dim"] = out.axis(attributes["dim"])
-        attributes["group_dim"] = executorch.softmax_row_axis(out, axis, out.shape[-4:])
+        attributes["group_dim"] = executorch.row_axis(out, axis, out.shape[-4:])
     return attributes
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from vkviz.debug.check.limits import Excess, dispatch_excesses, fitting_layouts, largest_fitting_shape, storage_excess
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.check.targets import Target
+from vkviz.debug.check.users_shaders import shader_findings
 from vkviz.debug.check.weights import packed_weights
 from vkviz.debug.executorch_geometry import Call, Geometry, default_geometry, dispatches
 from vkviz.debug.findings import Finding, Kind, Severity
@@ -31,7 +32,7 @@ def device_findings(stored: Stored, target: Target) -> list[Finding]:
 class _Judge:
     def __init__(self, stored: Stored, target: Target) -> None:
         subject = stored.subject
-        self.target = target
+        self.target, self.modules = target, stored.options.modules
         self.graph = subject.graph
         self.is_program = subject.stated is not None
         self.staged: set[str]  # what comes from the host or goes to it, through a buffer and a dispatch
@@ -58,6 +59,9 @@ class _Judge:
             yield from self._weights(call)
         for tensor in call.results:
             yield from self._tensor(tensor, blamed, "Its result", is_staged=is_prepack)
+        if node.shader and node.shader.path in self.modules:
+            yield from shader_findings(call, self.modules[node.shader.path], self.target)
+            return
         with suppress(RejectedError):  # there is no dispatch to judge, and the refusal is a finding of its own
             for geometry in dispatches(call) or ():
                 yield from self._dispatch(geometry, blamed)

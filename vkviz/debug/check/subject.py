@@ -73,7 +73,7 @@ class Stored:
     """How the tensors lie on the GPU at one set of shapes. Nothing falls back to a buffer for being too large."""
 
     def __init__(self, subject: Subject, options: Options, shapes: Mapping[str, Shape] | None = None) -> None:
-        self.subject = subject
+        self.subject, self.options = subject, options
         self.inference = subject.largest if shapes is None else subject.inferred(shapes)
         self._placement = Placement(subject.graph, options, _BOUNDLESS)
         # A value that passes from one delegate to another may be stored differently in each.
@@ -92,7 +92,7 @@ class Stored:
 
     def is_chosen(self, value: str) -> bool:
         """Whether its layout is the user's choice, and neither the exporter's nor a mere default."""
-        options = self._placement.options
+        options = self.options
         is_overridden = options.storage or options.packing or value in options.layouts
         is_written = not self.subject.stated and self.subject.graph.formats.get(value, Format()).layout
         return bool(is_overridden or is_written)

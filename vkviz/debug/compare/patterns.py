@@ -12,7 +12,7 @@ from vkviz.layout.wording import number
 from vkviz_runtime.graph import Array, Layout, Packing, Shape
 from vkviz_runtime.graph.packing import LANES
 
-_MOST = 0.5  # of a region's elements must be wrong: some are right by luck, such as the zeros after a ReLU
+_MOST = 0.5  # of a region's elements must be wrong: some are right by luck
 _CLOSE = 1e-2
 
 
@@ -51,14 +51,18 @@ def clues(got: Array, expected: Array, wrong: Array, layout: Layout, grids: Sequ
     """The most telling first. There is always one."""
     with np.errstate(all="ignore"):
         got, expected = got.astype(np.float64), expected.astype(np.float64)
+        telling = wrong | (expected != 0)  # the zeros after a ReLU stay right under many a bug
         if moved := next(_rearrangements(got, expected, layout), None):
             return [moved]
-        found = [*itertools.islice(places(wrong, layout, grids), 2), *itertools.islice(_laws(got, expected, wrong), 1)]
-    return found or [_vague(wrong)]
+        found = [
+            *itertools.islice(places(wrong, layout, grids, telling), 2),
+            *itertools.islice(_laws(got, expected, wrong), 1),
+        ]
+    return found or [_vague(wrong, telling)]
 
 
-def _vague(wrong: Array) -> Clue:
-    return Clue(Pattern.EVERYWHERE if wrong.mean() > _MOST else Pattern.SCATTERED, "")
+def _vague(wrong: Array, telling: Array) -> Clue:
+    return Clue(Pattern.EVERYWHERE if wrong.sum() > _MOST * telling.sum() else Pattern.SCATTERED, "")
 
 
 def _rearrangements(got: Array, expected: Array, layout: Layout) -> Iterator[Clue]:
@@ -84,32 +88,34 @@ def _rearrangements(got: Array, expected: Array, layout: Layout) -> Iterator[Clu
             yield Clue(Pattern.PACKING, text)
 
 
-def places(wrong: Array, layout: Layout, grids: Sequence[Groups]) -> Iterator[Clue]:
-    """Regions that hold all the wrong elements, and little else."""
+def places(wrong: Array, layout: Layout, grids: Sequence[Groups], telling: Array | None = None) -> Iterator[Clue]:
+    """Regions that hold all the wrong elements, and few right ones that are `telling`."""
+    telling = np.ones_like(wrong) if telling is None else telling
     count = int(wrong.sum())
     if count == 1 and wrong.size > 1:
         yield Clue(Pattern.ONE_ELEMENT, "")
-    if count == 1 or count == wrong.size:
+    if count == 1 or count == telling.sum():
         return
     hit = [np.flatnonzero(wrong.any(tuple(set(range(wrong.ndim)) - {dim}))) for dim in range(wrong.ndim)]
-    yield from _lanes(wrong, layout)
-    if wrong.ndim > 1 and wrong.shape[0] > 1 and len(hit[0]) == 1 and wrong[hit[0]].mean() > _MOST:
+    is_filled = [count > _MOST * telling.take(each, dim).sum() for dim, each in enumerate(hit)]
+    slices = [dim for dim, each in enumerate(hit) if len(each) == 1 < wrong.shape[dim] and is_filled[dim]]
+    yield from _lanes(wrong, telling, layout)
+    if wrong.ndim > 1 and 0 in slices:
         yield Clue(Pattern.BATCH, f"All lie in batch {hit[0][0]} of {wrong.shape[0]}.")
     for groups in grids:
-        yield from _work_groups(wrong, groups)
-    yield from _edges(wrong, hit)
-    for dim in range(1, wrong.ndim):
-        if len(hit[dim]) == 1 < wrong.shape[dim] and wrong.take(hit[dim], dim).mean() > _MOST:
-            yield Clue(Pattern.SLICE, f"All lie at index {hit[dim][0]} of dim {dim}.")
+        yield from _work_groups(wrong, telling, groups)
+    yield from _edges(wrong, hit, is_filled)
+    for dim in filter(None, slices):
+        yield Clue(Pattern.SLICE, f"All lie at index {hit[dim][0]} of dim {dim}.")
 
 
-def _lanes(wrong: Array, layout: Layout) -> Iterator[Clue]:
+def _lanes(wrong: Array, telling: Array, layout: Layout) -> Iterator[Clue]:
     shape = wrong.shape
     if layout.is_texture and len(shape) > LANES:
         return
     index: list[Array] = list(np.indices(shape, np.int32, sparse=True))
     lanes = np.broadcast_to(layout.texel(shape, index)[3] if layout.is_texture else layout.offset(shape, index), shape)
-    sizes, hits = (np.bincount(each.ravel() % LANES, minlength=LANES) for each in (lanes, lanes[wrong]))
+    sizes, hits = (np.bincount(each % LANES, minlength=LANES) for each in (lanes[telling], lanes[wrong]))
     bad, good = np.flatnonzero(hits), np.flatnonzero((hits == 0) & (sizes > 0))
     if len(good) and sizes[bad].min() > 1 and (hits[bad] > _MOST * sizes[bad]).all():
         holder = f"each texel of the {layout}" if layout.is_texture else "each four neighbours in the buffer"
@@ -123,8 +129,8 @@ def spelled_lanes(lanes: Array, verbs: tuple[str, str] = (" is", " are")) -> str
     return f"lanes {f'{lanes[0]}-{lanes[-1]}' if is_run else ', '.join(map(str, lanes))}{verbs[1]}"
 
 
-def _work_groups(wrong: Array, groups: Groups) -> Iterator[Clue]:
-    sizes = np.bincount(groups.numbers.ravel() + 1)
+def _work_groups(wrong: Array, telling: Array, groups: Groups) -> Iterator[Clue]:
+    sizes = np.bincount(groups.numbers[telling] + 1)
     hits = np.bincount(groups.numbers[wrong] + 1, minlength=len(sizes))
     bad, total = np.flatnonzero(hits), np.count_nonzero(sizes[1:])
     are_whole = not hits[0] and (hits[bad] > _MOST * sizes[bad]).all()
@@ -135,12 +141,12 @@ def _work_groups(wrong: Array, groups: Groups) -> Iterator[Clue]:
         yield Clue(Pattern.WORK_GROUP, text)
 
 
-def _edges(wrong: Array, hit: list[Array]) -> Iterator[Clue]:
+def _edges(wrong: Array, hit: list[Array], is_filled: list[bool]) -> Iterator[Clue]:
     shape = wrong.shape
     for dim in reversed(range(wrong.ndim)):
         first, last, size = int(hit[dim][0]), int(hit[dim][-1]), shape[dim]
         width = last - first + 1
-        if (first == 0 or last == size - 1) and width <= size / 2 and wrong.take(hit[dim], dim).mean() > _MOST:
+        if (first == 0 or last == size - 1) and width <= size / 2 and is_filled[dim]:
             span = f"index {first}" if width == 1 else f"indices {first} to {last}"
             yield Clue(Pattern.EDGE, f"All lie at the {'end' if first else 'start'} of dim {dim}: {span} of {size}.")
             return

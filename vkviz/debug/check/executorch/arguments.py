@@ -6,10 +6,10 @@ from vkviz.debug.check.executorch.faults import ANY_OPERATOR, Fault, Rules, abor
 from vkviz.debug.check.executorch.shaders import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.check.weights import padded
-from vkviz.debug.executorch_geometry import default_local_size
 from vkviz.debug.findings import Kind
 from vkviz.formats.pte.stated import StatedCall, sizes_in, tensors_in
 from vkviz_runtime.graph import DType
+from vkviz_runtime.kernel.executorch import default_local_size
 
 RULES = Rules()
 

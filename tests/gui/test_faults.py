@@ -1,0 +1,118 @@
+"""Finding faults, and mending shaders, with a real pointer and real keys."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import vkviz
+from support import CORPUS
+from vkviz_runtime import assets
+
+STAND_IN = Path(__file__).parents[1] / "probe" / "stand_in.py"
+
+
+def said(window, panel="findings"):
+    return " ".join(window.text(panel).split())
+
+
+def from_menu(window, menu, *entries):
+    for place in (menu, *entries):
+        seen = window.click(f"menu {place}")
+    return seen
+
+
+def test_first_fault_breakpoint_and_edit(open_app):
+    window = open_app("fp16_overflow")
+    assert window.click("toolbar.find")["tensor"] == "exp_0"
+    assert "overflow at exp_0" in said(window)
+    assert "10 saturated" in said(window, "views")
+    window.press("ctrl+6")
+    assert "These must stay float32: exp_0, sum_0" in said(window, "views")
+    window.point("errors.canvas", 0.75)
+    assert window.send("click", 1)["node"] == "div_0"
+
+    window.press("ctrl+1")
+    window.click("tensor.edit")
+    window.click("tensor.edit.other")
+    assert "div_0 (edited)" in said(window, "views")
+    assert "from before the last change" in said(window)
+    window.click("box linear_1")
+    window.click("tensor.difference")
+    assert float(re.search(r"max (\S+)", said(window, "views"))[1]) < 0.01
+
+    from_menu(window, "Break", "At the first overflow")
+    seen = window.press("F5")
+    assert (seen["node"], seen["next"]) == ("exp_0", "sum_0")
+    assert "Stopped after exp_0: exp_0 has 10 saturated" in said(window)
+    from_menu(window, "Debug", "Check", "android-baseline")
+    assert "Android Baseline" in said(window)
+    window.quit()
+
+
+def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
+    samples = assets.folder("sample_graphs")
+    shutil.copytree(samples / "shaders", tmp_path / "shaders")
+    window = open_app(shutil.copy(samples / "shader_bugs.json", tmp_path))
+    assert window.press("F8")["node"] == "relu"
+    window.press("ctrl+7")
+    window.click("shader.values")
+    assert "numel 280" in said(window, "views")
+    window.click("shader.step")
+    window.click("stepper.forward")
+    assert "(15, 0, 0) 31 false" in said(window, "views")
+
+    window.click("shader.source")
+    shader = tmp_path / "shaders" / "bound.comp"
+    wrong = shader.read_text()
+    shader.write_text(wrong.replace("0.0", "zero"))
+    window.wait(lambda _: "bound.comp, line 11: 'zero' : undeclared" in said(window, "views"))
+    shader.write_text(wrong.replace("i > numel", "i >= numel"))
+    window.wait(lambda _: "undeclared" not in said(window, "views"))
+    assert window.press("F8")["node"] == "scale"
+
+    window.click("box image")
+    window.click("shader.copy")
+    window.type("copy.comp")
+    window.point("source.text", 0.1, 0.1)
+    window.send("click", 1)
+    window.press("ctrl+End")
+    window.type("// typed here")
+    assert "copy.comp •" in said(window, "views")
+    window.click("shader.save")
+    window.wait(lambda _: "typed here" in (tmp_path / "copy.comp").read_text())
+    window.click("shader.time")
+    assert "times the built-in" in said(window)
+    window.press("F8")
+    assert "at image" not in said(window)
+
+
+def test_a_runner_is_one_more_device(open_app):
+    window = open_app(CORPUS / "trunc_division" / "model.pte")
+    window.choose("toolbar.device", 2)
+    window.click("runner.command")
+    words = shlex.join([sys.executable, str(STAND_IN), "--fault=wrong:div_0"])
+    window.send("type", "--delay", 4, words + " --model_path {model} --inputs {inputs} --output_file {outputs}")
+    window.click("runner.accept")
+    assert window.press("F8")["node"] == "div_0"
+    assert "wrong-values at div_0" in said(window)
+    window.press("ctrl+2")
+    assert "Reconstructed" in said(window, "views")
+    window.quit()
+
+
+def test_a_dump_opens_with_no_driver_and_no_model(open_app, tmp_path, monkeypatch):
+    model = shutil.copy(CORPUS / "first_block" / "model.pte", tmp_path)
+    with vkviz.Session(vkviz.load(model), precision="fp16") as session:
+        session.run()
+        session.dump(tmp_path / "run.safetensors")
+    Path(model).unlink()
+    monkeypatch.setenv("VK_ICD_FILENAMES", os.devnull)
+    window = open_app(tmp_path / "run.safetensors")
+    assert window.press("F10")["tensor_shape"]
+    assert "float16" in said(window, "views")
+    window.press("F8")
+    assert "No fault found" in said(window)
+    window.quit()

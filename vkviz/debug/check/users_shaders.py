@@ -1,0 +1,35 @@
+"""What the user's own shaders need of a target."""
+
+import sys
+from collections.abc import Iterator
+
+from vkviz.debug.check.limits import dispatch_excesses
+from vkviz.debug.check.targets import Target
+from vkviz.debug.executorch_geometry import Call
+from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz_runtime.errors import NodeError, RejectedError
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
+from vkviz_runtime.kernel.user_module import UserModule
+
+_ANY = sys.maxsize
+_BOUNDLESS = Limits(
+    invocations=_ANY, local_size=(_ANY, _ANY, _ANY), groups=(_ANY, _ANY, _ANY), shared_bytes=_ANY, push_bytes=_ANY
+)
+
+
+def shader_findings(call: Call, module: UserModule, target: Target) -> Iterator[Finding]:
+    node, inputs = call.node, [each for each in call.operands if each]
+    assert node.shader
+    try:
+        tied, grid = tie(
+            UserKernel(module, node.shader, call.results, inputs, call.operator.attributes, None), _BOUNDLESS
+        )
+    except RejectedError as error:
+        raise NodeError(node.name, node.op, str(error)) from error
+    sizes = grid.groups, grid.local_size, tied.shader.shared_bytes, len(tied.arguments.push)
+    yield from (excess.finding(node.name, node.op, node.outputs[0]) for excess in dispatch_excesses(target, *sizes))
+    for feature in module.interface.features:
+        if target.facts.get(feature) is False:
+            message = f"{module.path.name} needs {feature}, and {target.name} does not guarantee that."
+            yield Finding(Kind.LIMIT, Severity.ERROR, node.name, node.op, message, "32-bit types in its place.")

@@ -3,21 +3,15 @@
 python benchmarks/latency.py [NAME ...] [--dispatches] [--storage ...]
 """
 
-import argparse
-import lzma
 import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
+from common import MODELS, argument_parser, judged, scratch_folder, unpacked
 
 import vkviz
 from vkviz.cli.printing import print_table, times
-from vkviz.debug.agreement import agreement, default_tolerance
 from vkviz.debug.profiling import Profile, profile
-
-MODELS = Path(__file__).parent / "models"
 
 # Milliseconds that ExecuTorch 1.4.1's Vulkan runtime took for the same files on an H100 80GB, driver 580.159.
 EXECUTORCH_ON_H100 = {
@@ -33,7 +27,7 @@ EXECUTORCH_ON_H100 = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("names", nargs="*", default=list(EXECUTORCH_ON_H100))
     parser.add_argument("--dispatches", action="store_true", help="also show where the time goes")
     for option in ("--device", "--precision", "--storage", "--packing"):
@@ -42,17 +36,11 @@ def main() -> int:
     names, show_dispatches = options.pop("names"), options.pop("dispatches")
 
     rows, all_right = [], True
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         for name in names:
-            model = Path(folder, f"{name}.pte")
-            model.write_bytes(lzma.decompress((MODELS / name / "model.pte.xz").read_bytes()))
-            with (
-                vkviz.Session(vkviz.load(model), **options) as session,
-                np.load(MODELS / name / "expected.npz") as expected,
-            ):
+            with vkviz.Session(vkviz.load(unpacked(name, folder)), **options) as session:
                 session.set_input_file(MODELS / name / "inputs.npz")
-                output, tolerance = session.run()["output_0"], default_tolerance(session.plan)
-                verdict = agreement(output, expected["output_0"], tolerance, tolerance)
+                verdict = judged(session, session.run()["output_0"], MODELS / name / "expected.npz")
                 measured = profile(session)
             if show_dispatches:
                 print_dispatches(name, measured)

@@ -2,7 +2,7 @@
 
 import fnmatch
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
+from vkviz.debug.carrying import carried_inputs, carried_options
 from vkviz.debug.dumping import dump_session, recorded_runner
 from vkviz.debug.findings import Finding
 from vkviz.debug.inputs import as_edit, conformed, fitted, seeded
-from vkviz.debug.problems import why_it_stops
+from vkviz.debug.problems import refusal, why_it_stops
 from vkviz.debug.progress import Progress
 from vkviz.debug.shapes import (
     ShapeRequest,
@@ -28,7 +29,6 @@ from vkviz.debug.shapes import (
     resized,
 )
 from vkviz.debug.user_shaders import ShaderChoice, compiled_shaders, with_shaders
-from vkviz.formats.building import GraphBuilder
 from vkviz.formats.loading import load
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
@@ -37,7 +37,7 @@ from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Stora
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase
-from vkviz_runtime.plan.dims import shapes_at, with_discovered_dims
+from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Options, Plan, Precision
 from vkviz_runtime.plan.plans import Plans
@@ -46,6 +46,7 @@ from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
 if TYPE_CHECKING:
     from vkviz.debug.runs import Run
+    from vkviz.formats.building import GraphBuilder
 
 _READ_BATCH_BYTES = 32 * 2**20
 
@@ -55,7 +56,7 @@ class Session:
 
     def __init__(
         self,
-        graph: Graph | GraphBuilder,
+        graph: "Graph | GraphBuilder",
         *,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
@@ -72,7 +73,7 @@ class Session:
         timeout: float = SHADER_TIMEOUT,
     ) -> None:
         """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
-        graph = graph.built() if isinstance(graph, GraphBuilder) else graph
+        graph = graph if isinstance(graph, Graph) else graph.built()
         if method not in (None, graph.method):
             if graph.path is None:
                 raise unknown_name("method", str(method), graph.methods)
@@ -125,7 +126,7 @@ class Session:
 
     @property
     def plan(self) -> Plan:
-        """For the current inputs. It ends early if a node cannot be run."""
+        """For the current inputs. It lacks the nodes that cannot be run, and all that depend on them."""
         self._check_open()
         return self._plan or self._adopt(self._made_up(self.shapes), strict=False)
 
@@ -154,7 +155,7 @@ class Session:
     def dims(self) -> dict[Dim, int]:
         """The dims that can vary, and their current sizes."""
         values = dim_values(self._graph_with_dims, self.shapes)
-        return {dim: values[dim.name] for dim in self._graph_with_dims.dims}
+        return {dim: values[dim.name] for dim in self._graph_with_dims.dims if dim.name in values}
 
     def tied_to(self, dim: Dim) -> list[str]:
         """The `input.index` of each size that moves with a dim."""
@@ -236,26 +237,12 @@ class Session:
 
     def set_graph(self, graph: Graph) -> None:
         """Go on with an edited graph, which may be invalid. Inputs and sizes stay wherever they still fit."""
-        old_inputs, dims = self._given or {}, {dim.name: size for dim, size in self.dims.items()}
-        defaults = {dim.name: dim for dim in self.graph.dims}
-        kept = {dim.name: dims[dim.name] for dim in graph.dims if defaults.get(dim.name) == dim}
-        ports = {each.name: each for each in self.graph.inputs}
-        shapes = shapes_at(graph, kept) | {
-            each.name: self.shapes[each.name]
-            for each in graph.inputs
-            if ports.get(each.name) is each and len(kept) == len(graph.dims)
-        }
-        arrays = {
-            each.name: fitted(old_inputs[each.name], shapes[each.name])
-            if each.name in old_inputs and ports[each.name] is each
-            else seeded(graph, each, shapes[each.name], self._seed)
-            for each in graph.inputs
-        }
-        layouts = {name: layout for name, layout in self.options.layouts.items() if name in graph.values}
-        modules = compiled_shaders(graph, self.options.modules)
-        options = self.options._replace(layouts=layouts, local_sizes={}, edits={}, modules=modules)
+        if isinstance(self.runner, RecordedRunner):
+            raise InputError(f"the tensors from {self.device.name} are recorded, so the graph cannot change")
+        arrays = carried_inputs(self.graph, self.inputs, graph, self._seed, self.has_given_inputs)
+        options = carried_options(self.graph, self.options, graph)
         self._adopt_under(Plans(graph, options, self.device.limits), arrays, strict=False)
-        self._given = arrays if old_inputs else None
+        self._given = arrays if self.has_given_inputs else None
 
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""
@@ -321,11 +308,26 @@ class Session:
         plan = self.plan
         if plan.problem:
             self.seek(len(plan.dispatches))
-            raise self._stop_error()
+            raise why_it_stops(self.graph, plan)
         with self._stopping_at_faults():
             outputs = self.runner.finish(commit=commit)
         self._cursor = plan.start_of(Phase.OUTPUT)
         return outputs
+
+    @contextmanager
+    def calling_again(self) -> Iterator[Callable[[], dict[str, Array]]]:
+        """Gives a function that makes the current call afresh, from arrays to outputs. The cursor comes back."""
+        inputs, cursor = self.inputs, self.cursor
+
+        def call() -> dict[str, Array]:
+            self._adopt(conformed(self.graph, inputs))
+            return self.outputs()
+
+        try:
+            yield call
+        finally:
+            self._adopt(inputs, strict=False)
+            self.seek(cursor)
 
     def reset_state(self) -> None:
         self.runner.reset_state()
@@ -352,9 +354,9 @@ class Session:
     def run_to(self, node: str) -> None:
         """Move, forwards or back, to just after this node."""
         if node not in self.plan.spans:
-            raise (
-                self._stop_error() if node in self.graph.nodes_by_name else unknown_name("node", node, self.plan.spans)
-            )
+            if node not in self.graph.nodes_by_name:
+                raise unknown_name("node", node, self.plan.spans)
+            raise why_it_stops(self.graph, self.plan, node)
         self.seek(self.plan.spans[node].stop)
 
     def resume(self, progress: Progress | None = None) -> Stop | None:
@@ -456,7 +458,7 @@ class Session:
             return {name: fitted(array, shapes[name]) for name, array in self._given.items()}
         return {each.name: seeded(self.graph, each, shapes[each.name], self._seed) for each in self.graph.inputs}
 
-    def _adopt(self, arrays: dict[str, Array], strict: bool = True) -> Plan:
+    def _adopt(self, arrays: Mapping[str, Array], strict: bool = True) -> Plan:
         """Plan for these inputs, running whatever a shape waits for. On failure, the last good state stays."""
         shapes = {name: array.shape for name, array in arrays.items()}
         check_shapes(self.graph, shapes)
@@ -468,8 +470,8 @@ class Session:
                 self.runner.use(plan, arrays)
                 known |= self.runner.read([plan.waits_for])
                 plan = self._plans.get(shapes, known)
-            if strict and plan.problem and self.graph.nodes_by_name[plan.problem.node].kind:
-                raise plan.problem.with_traceback(None)
+            if strict and (problem := refusal(self.graph, plan, self._plan)):
+                raise problem.with_traceback(None)
             self.runner.use(plan, arrays)
         except InputError:
             if previous:
@@ -495,9 +497,6 @@ class Session:
         except (NodeError, DispatchLostError) as error:
             self._cursor = self.plan.spans[error.node].start
             raise
-
-    def _stop_error(self) -> InputError:
-        return why_it_stops(self.graph, self.plan)
 
 
 def _choices(

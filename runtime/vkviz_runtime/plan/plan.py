@@ -83,8 +83,12 @@ class Plan:
     largest_shapes: Mapping[str, Shape]  # at the file's upper bounds, unless the plan is at them
     alarms: Mapping[str, Alarm]  # by resource
     fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them
-    problem: NodeError | None  # why the plan ends early,
-    waits_for: str | None  # or the value whose content the rest depends on
+    problems: Mapping[str, NodeError]  # by node, in running order; what depends on one is not planned either
+    waits_for: str | None  # the value whose content the rest of the plan depends on
+
+    @property
+    def problem(self) -> NodeError | None:
+        return next(iter(self.problems.values()), None)
 
     @property
     def dispatches(self) -> tuple[Dispatch, ...]:

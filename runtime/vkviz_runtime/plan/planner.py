@@ -24,7 +24,7 @@ from vkviz_runtime.plan.plan import Options, Place, Plan
 
 
 def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limits, largest: Plan | None) -> Plan:
-    """Plans as far as it can. Resources get room for the `largest` plan too, so that a resize need not replace them."""
+    """Plans all that it can. Resources get room for the `largest` plan too, so that a resize need not replace them."""
     return _Planner(graph, inference, Placement(graph, options, limits), largest).plan()
 
 
@@ -40,7 +40,7 @@ class _Planner:
         self.placement = placement
         self.to = Builder(placement, largest.places if largest else {})
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
-        self.problem: NodeError | None = None
+        self.problems: dict[str, NodeError] = {}
         self.waits_for: str | None = None
 
     def plan(self) -> Plan:
@@ -48,7 +48,8 @@ class _Planner:
         for state in graph.states:
             self._recall(state)
         outputs = {}
-        if all(map(self._try_lowering, graph.nodes)):
+        self._lower_nodes()
+        if not (self.problems or self.waits_for):
             outputs = {each.name: self._download(each) for each in graph.outputs if self._needs_download(each)}
             for state in graph.states:
                 with self._step(kept_state(state.name), "commit", Phase.COMMIT):
@@ -56,18 +57,28 @@ class _Planner:
         inputs = {each.name: self._upload(each) for each in graph.inputs if self._is_read(each)}
         return self._finish(inputs, outputs)
 
+    def _lower_nodes(self) -> None:
+        """A node with a problem is left out, with all that depends on it."""
+        lacking: set[str] = set()
+        for node in self.graph.nodes:
+            if problem := self.inference.problems.get(node.name):
+                self.problems[node.name] = problem
+            elif lacking.isdisjoint(node.reads):
+                self.waits_for = self.inference.waiting.get(node.name)
+                if self.waits_for:
+                    return
+                if self._try_lowering(node):
+                    continue
+            lacking.update(node.outputs)
+
     def _try_lowering(self, node: Node) -> bool:
-        self.problem = self.inference.problems.get(node.name)
-        self.waits_for = self.inference.waiting.get(node.name)
-        if node.name not in self.inference.operators:
-            return False
         try:
             self._lower(node)
-        except NodeError as error:  # the device's limits
-            self.problem = error
+        except NodeError as error:  # the device's limits, or a user's shader
+            self.problems[node.name] = error
             for name in node.outputs:
                 self.to.tensors.pop(name, None)
-        return self.problem is None
+        return node.name not in self.problems
 
     @contextmanager
     def _step(self, name: str, op: str, phase: Phase) -> Iterator[None]:
@@ -196,7 +207,7 @@ class _Planner:
             {name: place.tensor.shape for name, place in to.largest.items()},
             to.alarms,
             self.placement.fallbacks,
-            self.problem,
+            self.problems,
             self.waits_for,
         )
 

@@ -39,8 +39,10 @@ class ReferenceRunner(Runner):
         for name in names:
             if name not in self.plan.inference.specs:
                 raise InputError(f"{name} exists only on a Vulkan device")
-            while name in self.graph.producers and name not in self._values:
-                self._evaluate(self.graph.nodes[self._evaluated])
+            is_planned = name in self.graph.producers and self.graph.producers[name].name in self.plan.spans
+            while is_planned and name not in self._values:
+                if (node := self.graph.nodes[self._evaluated]).name in self.plan.spans:
+                    self._evaluate(node)
                 self._evaluated += 1
         return {name: np.array(self._value(name)) for name in names}
 

@@ -8,15 +8,17 @@ if TYPE_CHECKING:
     from vkviz.formats.building import GraphBuilder as Graph
     from vkviz.formats.graph_json import save_graph
     from vkviz.formats.loading import load
+    from vkviz.gui.showing import show
     from vkviz_runtime.errors import InputError, NodeError, SetupError, VkvizError
 
-__all__ = ["Graph", "InputError", "NodeError", "Session", "SetupError", "VkvizError", "load", "save_graph"]
+__all__ = ["Graph", "InputError", "NodeError", "Session", "SetupError", "VkvizError", "load", "save_graph", "show"]
 
 _HOMES = {
     "Graph": "vkviz.formats.building:GraphBuilder",
     "Session": "vkviz.debug.session:Session",
     "load": "vkviz.formats.loading:load",
     "save_graph": "vkviz.formats.graph_json:save_graph",
+    "show": "vkviz.gui.showing:show",
 }
 
 

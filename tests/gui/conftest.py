@@ -13,7 +13,8 @@ PATIENCE = 90  # seconds; only a failing test waits that long
 
 
 @pytest.fixture
-def display(monkeypatch):
+def display(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     read_end, write_end = os.pipe()
     arguments = ["Xvfb", "-displayfd", str(write_end), "-screen", "0", "1280x800x24", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(arguments, pass_fds=[write_end], stderr=subprocess.DEVNULL) as server:

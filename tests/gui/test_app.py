@@ -25,7 +25,7 @@ def test_step_resize_and_export(open_app, tmp_path):
     assert seen["shapes"] == {"input_0": [5, 10, heights[2], 13], "input_1": [heights[2], 13]}
     assert seen["steps"] == 3
 
-    window.press("ctrl+s")
+    window.press("ctrl+d")
     window.type("mine.npz")
     assert "Saved 31 tensors" in window.text("findings")
     dump = arrays(tmp_path / "mine.npz")

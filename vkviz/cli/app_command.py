@@ -17,7 +17,9 @@ def open_app(
     ] = None,
 ) -> None:
     """Open the app. This is the default command."""
+    from vkviz.gui.builder.document import Document
     from vkviz.gui.launch import launch
 
     settings = options.settings() | {"live": bool(options.inputs or options.shape)}
-    launch(options.load(file) if file else None, settings, options.go_to_last_call, screenshot)
+    document = Document(options.load(file), source=str(options.source or "")) if file else None
+    launch(document, settings, options.go_to_last_call, screenshot)

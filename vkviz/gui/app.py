@@ -3,6 +3,7 @@
 import inspect
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,11 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.findings import Finding, Kind
 from vkviz.gui import docking, theme
+from vkviz.gui.builder.edit_commands import edit_commands
+from vkviz.gui.builder.editor import Editor
+from vkviz.gui.builder.operator_palette import OperatorPalette
+from vkviz.gui.builder.recovery import Recovery
+from vkviz.gui.builder.saving import Saving
 from vkviz.gui.commands import add_shortcut_list, bind_keys
 from vkviz.gui.controller import Controller
 from vkviz.gui.fault_finding import FaultFinding
@@ -28,6 +34,7 @@ from vkviz.gui.panels.start import StartScreen
 from vkviz.gui.panels.toolbar import Toolbar
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.preferences import Preferences
+from vkviz.gui.question import Question
 
 _SECONDS_BEFORE_SLEEP = 0.6
 _FRAMES_BEFORE_SLEEP = 6  # a layout takes a few to settle, however slow they are
@@ -49,33 +56,57 @@ class App:
         dpg.create_context()
         dpg.configure_app(docking=True, docking_space=True, init_file=str(layout), manual_callback_management=True)
         dpg.create_viewport(
-            title="vkviz", width=size[0], height=size[1], x_pos=0, y_pos=0, min_width=900, min_height=560
+            title="vkviz",
+            width=size[0],
+            height=size[1],
+            x_pos=0,
+            y_pos=0,
+            min_width=900,
+            min_height=560,
+            disable_close=True,
         )
         theme.install(preferences.scale)
         self.picker = FilePicker()
-        self.graph = GraphPanel(controller)
+        self.question = Question()
+        self.editor = Editor(controller)
+        self._operators = OperatorPalette(self.editor)
+        self.graph = GraphPanel(controller, self.editor, self._operators)
+        inspector = InspectorPanel(controller, self.editor, self.picker)
         faults = FaultFinding(controller, self._show_finding)
         self.views = ViewsPanel(controller, faults, self.picker, self.graph.go_to)
         self.dispatches = DispatchPanel(controller)
         guide = Guide(controller, self.graph, self.views)
-        self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide, faults)
+        shaders, finish_typing = self.views.shader.actions, inspector.edit_tab.form.finish_typing
+        self.recovery = Recovery(controller, self.question, shaders)
+        self._saving = Saving(
+            controller, self.picker, self.question, self.recovery, shaders, finish_typing, self._model_watch.forget
+        )
+        controller.confirm = self._saving.confirm
+        new_graph = partial(controller.new_graph, partial(inspector.switch.choose, "Edit"))
+        building = edit_commands(self.editor, self._saving, self.graph, new_graph, inspector.edit_name)
+        self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide, faults, building)
         self._panels: list[Panel] = [
             Toolbar(controller, self.menus.add, faults.find_first, RunnerDialog(controller, preferences).open),
             self.menus,
             guide,
             ShapesPanel(controller, self.picker),
-            InspectorPanel(controller),
+            self._operators,
+            inspector,
             FindingsPanel(controller, faults),
             self.graph,
             self.views,
             self.dispatches,
-            StartScreen(controller, self.menus.ask_for_model, guide.start, preferences.recent),
+            StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.recent),
             self.picker,
+            self.question,
+            self.recovery,
         ]
         add_shortcut_list(self.menus.commands)
-        bind_keys(self.menus.commands, lambda: not (self.picker.is_open or dpg.is_item_shown("runner")))
+        bind_keys(self.menus.commands, lambda: not (self._is_in_dialog or self._operators.is_open))
+        dpg.set_exit_callback(self._hear_close_button)
         with dpg.handler_registry():
-            dpg.add_key_press_handler(dpg.mvKey_Escape, callback=self.picker.close)
+            for leave in (self.picker.close, self._operators.close, self.graph.gestures.cancel):
+                dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
             for add_handler in (dpg.add_mouse_move_handler, dpg.add_key_down_handler, dpg.add_mouse_wheel_handler):
                 add_handler(callback=self._stay_awake)
         self._stay_awake()
@@ -120,16 +151,27 @@ class App:
         return layout.read_text(encoding="utf-8")
 
     def close(self) -> None:
+        self.recovery.close(keeps_work=not self.menus.has_quit)
         self._model_watch.close()
         self._shader_watch.close()
         dpg.destroy_context()
         self._scratch.cleanup()
 
+    @property
+    def _is_in_dialog(self) -> bool:
+        return self.picker.is_open or self.question.is_open or bool(dpg.is_item_shown("runner"))
+
+    def _hear_close_button(self) -> None:
+        self._stay_awake()
+        if not self.question.is_open:
+            self.menus.quit()
+
     def _follow_files(self) -> None:
         if not (snapshot := self.controller.state.snapshot):
             return
-        if self._model_watch.has_changed([snapshot.graph.path] if snapshot.graph.path else []):
-            self.controller.reload()
+        file, may_be_saving = self.controller.state.document.file, self.controller.sheet_worker.is_busy
+        if not (self._is_in_dialog or may_be_saving) and self._model_watch.has_changed([file] if file else []):
+            self._saving.confirm_reload(self.controller.reload)
         shaders = [file for module in snapshot.options.modules.values() for file in module.files]
         if self._shader_watch.has_changed([*shaders, *self.views.shader.actions.awaited_files]):
             self.views.shader.actions.reload()

@@ -8,15 +8,19 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.gui import theme
 from vkviz.layout import palette
+from vkviz_runtime.graph.types import ceil_div
 
 _POINTER = {
     "Wheel": "Zoom at the pointer",
-    "Drag": "Pan",
+    "Drag": "Pan, move boxes, or wire two ports",
+    "Ctrl+click": "Select a box too; Shift does the same",
+    "Shift+drag": "Select all within a rectangle",
     "Double-click": "Run to a node, unfold a block, or fit the view",
-    "Right-click": "Fold the block around a node",
+    "Right-click": "Fold a block, disconnect a port, or add here",
     "Click a cell": "Keep its element lit in every view",
     "Ctrl+click a slider": "Type its value",
 }
+_TYPED = ("mvInput", "mvSlider", "mvDrag")
 
 
 class Command(NamedTuple):
@@ -24,11 +28,15 @@ class Command(NamedTuple):
     label: str
     keys: str
     action: Callable[[], object]
+    is_for_text_too: bool = False  # its key is left to a field that has the focus
+    starts_group: bool = False
 
 
 def add_menu_items(commands: Sequence[Command], menu: str) -> None:
     for each in commands:
         if each.menu == menu:
+            if each.starts_group:
+                dpg.add_separator()
             dpg.add_menu_item(
                 label=each.label, tag=f"menu {each.label}", shortcut=each.keys, callback=partial(_do, each)
             )
@@ -37,7 +45,7 @@ def add_menu_items(commands: Sequence[Command], menu: str) -> None:
 def bind_keys(commands: Sequence[Command], may_act: Callable[[], bool]) -> None:
     def press(command: Command) -> None:
         held = {name for name in ("Ctrl", "Shift") if dpg.is_key_down(getattr(dpg, f"mvKey_Mod{name}"))}
-        if held == set(command.keys.split("+")[:-1]) and may_act():
+        if held == set(command.keys.split("+")[:-1]) and may_act() and not (command.is_for_text_too and _is_typing()):
             command.action()
 
     with dpg.handler_registry():
@@ -51,17 +59,26 @@ def bind_keys(commands: Sequence[Command], may_act: Callable[[], bool]) -> None:
 def add_shortcut_list(commands: Sequence[Command]) -> None:
     rows = {each.keys: each.label.rstrip("…") for each in commands if each.keys} | _POINTER
     floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "autosize": True}
+    entries = list(rows.items())
+    half = ceil_div(len(entries), 2)
     with (
-        dpg.window(tag="shortcuts", label="Shortcuts", show=False, pos=(theme.px(320), theme.px(28)), **floating),
+        dpg.window(tag="shortcuts", label="Shortcuts", show=False, pos=(theme.px(200), theme.px(28)), **floating),
         dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit),
     ):
-        dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(140))
-        dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(320))
-        for keys, label in rows.items():
+        for width in (100, 220, 130, 300):
+            dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(width))
+        for row in range(half):
             with dpg.table_row():
-                dpg.add_text(keys, color=palette.SELECTED)
-                dpg.add_text(label)
+                for keys, label in entries[row::half]:
+                    dpg.add_text(keys, color=palette.SELECTED)
+                    dpg.add_text(label)
     dpg.bind_item_theme("shortcuts", theme.FLOATING)
+
+
+def _is_typing() -> bool:
+    """Ctrl+click turns a slider into a field."""
+    fields = (each for each in dpg.get_all_items() if dpg.get_item_type(each).partition("::")[2].startswith(_TYPED))
+    return any(map(dpg.is_item_active, fields))
 
 
 def _do(command: Command) -> None:

@@ -4,9 +4,10 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from vkviz.debug.breakpoints import Condition, Stop
 from vkviz.debug.probe import Runner as ExecuTorchRunner
@@ -15,9 +16,10 @@ from vkviz.debug.runner_device import TappedRunner
 from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
-from vkviz.formats.graph_json import save_graph
-from vkviz.formats.loading import MODEL_SUFFIXES, is_pte, load
-from vkviz.formats.samples import samples
+from vkviz.formats.editing import EMPTY
+from vkviz.formats.loading import is_pte, load
+from vkviz.gui.builder.document import Document
+from vkviz.gui.reopening import carry_over, private_copy, read_again
 from vkviz.gui.selecting import dispatch_selection, last_written, renumbered, writer
 from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.worker import Worker
@@ -26,10 +28,12 @@ from vkviz_runtime.graph import Array, Graph, Layout
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 
 Action = Callable[[Session], object]
 Result = TypeVar("Result")
+
+_EDIT, _RERUN = "edit", "Running the edit"
 
 
 class _Outcome(NamedTuple):
@@ -47,11 +51,16 @@ class Controller:
         self.worker = Worker(self._show_error)  # for all that needs the session
         self.layout_worker = Worker(self._show_error)
         self.sheet_worker = Worker(self._show_error)
-        self.workers = self.worker, self.layout_worker, self.sheet_worker
+        self.autosave_worker = Worker(self._show_error)
+        self.workers = self.worker, self.layout_worker, self.sheet_worker, self.autosave_worker
+        # It is given what the user is doing, and the action that would lose unsaved work.
+        self.confirm: Callable[[str, Callable[[], object]], object] = lambda _, action: action()
+        self.is_opening = False  # an edit now would be lost
         self.last_error: Exception | None = None
         self._settings = settings
         self._choices = 0
         self._scratch = tempfile.TemporaryDirectory(prefix="vkviz-")
+        self.scratch = Path(self._scratch.name)
         self._session: Session | None = None  # the worker's alone
 
     @property
@@ -69,66 +78,101 @@ class Controller:
 
     # Files and settings
 
-    def open_file(self, file: str | Path, method: str | None = None, *, afresh: bool = False) -> None:
+    def open_file(
+        self,
+        file: str | Path,
+        method: str | None = None,
+        *,
+        afresh: bool = False,
+        then: Callable[[], None] | None = None,
+    ) -> None:
         """With `afresh`, the file's own precision, storage and packing hold again."""
-        if afresh:
-            self._settings = {"device": self._settings.get("device")}
-        self.worker.submit(f"Opening {Path(file).name}", lambda: load(file, method), self.open_graph, "open")
 
-    def open_graph(self, graph: Graph, prepare: Action = lambda _: None) -> None:
+        def start() -> None:
+            if afresh:
+                self._settings = {"device": self._settings.get("device")}
+            self._read(title, lambda: Document(load(file, method)), partial(self.open_document, then=then))
+
+        self.confirm(title := f"Opening {Path(file).name}", start)
+
+    def new_graph(self, then: Callable[[], None] | None = None) -> None:
+        self.confirm("A new graph", lambda: self.open_document(Document(EMPTY), then=then))
+
+    def open_graph(self, graph: Graph) -> None:
+        self.open_document(Document(graph))
+
+    def open_document(
+        self, document: Document, prepare: Action = lambda _: None, then: Callable[[], None] | None = None
+    ) -> None:
         def work() -> _Outcome:
-            self._replace_session(self._private_copy(graph), prepare)
+            self._replace_session(private_copy(document, self.scratch), prepare)
             return self._outcome(lambda _: None, last_written)
 
         def done(outcome: _Outcome) -> None:
-            nodes = graph.nodes_by_name if self._shows(graph) else {}
-            self.state.breakpoints -= {
-                each for each in self.state.breakpoints if isinstance(each, str) and each not in nodes
-            }
-            self.state.report = self.state.compile_error = None
-            self.state.selection, self.state.picked = Selection(), None
+            state = self.state
+            nodes = document.graph.nodes_by_name if document.file == state.document.file else {}
+            state.breakpoints -= {each for each in state.breakpoints if isinstance(each, str) and each not in nodes}
+            state.report = state.compile_error = None
+            state.selection, state.picked, state.document = Selection(), None, document
+            state.unsaved_shaders.clear()
+            document.begin_with(outcome.snapshot.graph)
+            self.is_opening = False
             self._apply(outcome)
+            if then:
+                then()
 
+        self.is_opening = True
         self.worker.submit("Starting the device", work, done)
 
     def reload(self) -> None:
-        """Open the file again, at the same sizes and node where it still has them."""
-        if not (old := self.state.snapshot) or not (path := old.graph.path):
-            return
+        """Open the file again, with the same inputs and at the same node where it still has them. It does not ask."""
+        old = self.state.document
 
-        def carry_over(session: Session) -> None:
-            for node in (each for each in old.graph.nodes if each.shader and path.suffix.lower() in MODEL_SUFFIXES):
+        def prepare(session: Session) -> None:
+            carry_over(self._open_session, session, keeps_shaders=not old.is_modified)
+
+        if old.file:
+            self._read(f"Reloading {old.title}", partial(read_again, old), partial(self.open_document, prepare=prepare))
+
+    def follow_document(self) -> None:
+        """Plan the edited graph, and run what is valid of it."""
+        graph = self.state.document.graph
+
+        def change(old: Session) -> None:
+            def go_live(new: Session) -> None:
                 with suppress(VkvizError):
-                    session.set_shader(node.name, node.shader)
-            with suppress(VkvizError):
-                session.resize({dim.name: size for dim, size in old.dims.items() if size != dim.default})
-                if old.cursor > old.steps.start:
-                    session.run_to(old.plan.dispatches[old.cursor - 1].node)
+                    new.set_inputs(old.inputs)
 
-        reopen = partial(self.open_graph, prepare=carry_over)
-        self.worker.submit(f"Reloading {path.name}", lambda: load(path, old.graph.method), reopen, "open")
+            if isinstance(old.runner, RecordedRunner):
+                self._replace_session(replace(old.graph, path=None), go_live)
+            self._open_session.set_graph(graph)
 
-    def _private_copy(self, graph: Graph) -> Graph:
-        """A sample's shaders are there to be edited, and must be whole again for the next time."""
-        if not any(node.shader for node in graph.nodes) or all(each.path != graph.path for each in samples().values()):
-            return graph
-        assert graph.path
-        copy = Path(tempfile.mkdtemp(dir=self._scratch.name), graph.path.name)
-        save_graph(graph, copy)
-        return load(copy)
+        def run(session: Session) -> None:
+            with suppress(CancelledError):
+                session.seek(len(session.plan.dispatches), self.worker.progress)
 
-    def _shows(self, graph: Graph) -> bool:
-        return self.state.snapshot is not None and self.state.snapshot.graph.path == graph.path
+        if self.worker.activity == _RERUN:
+            self.cancel()
+        self.act(
+            "Planning", change, _EDIT, lambda _: self.act(_RERUN, run, _RERUN) if self._is_current(graph) else None
+        )
+
+    def _is_current(self, graph: Graph) -> bool:
+        return graph is self.state.document.graph and not self.is_opening
+
+    def _read(self, title: str, read: Callable[[], Document], done: Callable[[Document], None]) -> None:
+        self.is_opening = True
+        self.worker.submit(title, read, done, "open")
 
     def choose_device(self, device: str | ExecuTorchRunner | None) -> None:
         def switch(old: Session) -> None:
-            inputs, cursor = old.inputs, old.cursor
+            def go_on(new: Session) -> None:
+                if old.plan.problem:
+                    _ = new.plan  # inputs are not refused for a problem that it has had
+                new.set_inputs(old.inputs)
+                new.seek(old.cursor)
 
-            def carry_over(new: Session) -> None:
-                new.set_inputs(inputs)
-                new.seek(cursor)
-
-            self._replace_session(old.graph, carry_over, device=device)
+            self._replace_session(old.graph, go_on, device=device)
 
         self.act("Starting the device", switch)
 
@@ -229,7 +273,7 @@ class Controller:
 
     def select_node(self, name: str, tensor: str | None = None) -> None:
         if snapshot := self.state.snapshot:
-            node = snapshot.graph.nodes_by_name.get(name)
+            node = self.state.document.graph.nodes_by_name.get(name)
             tensor = tensor or (node.outputs[0] if node and node.outputs else None)
             self.select(Selection(name, writer(snapshot, name, tensor), tensor))
 
@@ -305,7 +349,12 @@ class Controller:
         """Run an action on the worker, and show the state that it leaves. If it succeeds, `then` gets its result."""
 
         def done(outcome: _Outcome) -> None:
+            before, after = cast(Snapshot, self.state.snapshot).graph, outcome.snapshot.graph
             self._apply(outcome)
+            if tag != _EDIT and after is not before:
+                self.state.document.follow_shaders(before, after)
+                if not self._is_current(after) and not self.is_opening:
+                    self.follow_document()
             if then and not outcome.error:
                 then(outcome.result)
 
@@ -344,6 +393,7 @@ class Controller:
 
     def _show_error(self, error: Exception) -> None:
         self.last_error = error
+        self.is_opening &= self.worker.is_busy
         if isinstance(error, CompileError):
             self.state.compile_error = error
         if not isinstance(error, VkvizError):

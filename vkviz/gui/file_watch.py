@@ -41,6 +41,10 @@ class FileWatch:
         self._read = stamps
         return True
 
+    def forget(self) -> None:
+        """The app has written the files itself."""
+        self._read, self._seen = {}, {}
+
     def close(self) -> None:
         self._is_closed.set()
         self._thread.join()

@@ -1,83 +1,95 @@
-"""Which blocks are folded, and the scene that follows from that."""
+"""Which blocks are folded, and the layout that follows from that."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
+from vkviz.gui.builder.document import Document, Version
 from vkviz.gui.controller import Controller
-from vkviz.gui.state import Message
 from vkviz.layout import sugiyama
-from vkviz.layout.arrange import TOP_DOWN, arrange
+from vkviz.layout.arrange import TOP_DOWN
 from vkviz.layout.blocks import Block, find_blocks, folded_at_first
-from vkviz.layout.scene import Scene
-from vkviz.layout.structure import structure
-from vkviz_runtime.graph import Graph
+from vkviz.layout.redrawing import LaidOut, lay_out
+from vkviz.layout.structure import BoxKind
 
-
-class LaidOut(NamedTuple):
-    graph: Graph
-    root: Block
-    folded: frozenset[str]
-    arrangement: str
-    scene: Scene
-    anchor: str | None  # a node that should stay where it was on screen
+Refold = Callable[[Block, frozenset[str]], frozenset[str]]
 
 
 class Folding:
     """A request that fails leaves the last layout as it is."""
 
     def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+        self._controller, self._state = controller, controller.state
         sugiyama.child()
-        self._graph: Graph | None = None
-        self._laid_out: LaidOut | None = None
+        self._asked_for: Version | None = None
 
-    def current(self, graph: Graph) -> LaidOut | None:
+    def current(self) -> LaidOut | None:
         def first() -> LaidOut:
-            root = find_blocks(graph)
-            return _lay_out(graph, root, folded_at_first(root), TOP_DOWN, None)
+            root = find_blocks(version.graph)
+            return lay_out(version.graph, root, folded_at_first(root), TOP_DOWN, None)
 
-        if graph is not self._graph:
-            self._graph = graph
-            self._controller.layout_worker.submit("Laying out", first, self._keep, "layout")
-        return self._laid_out if self._laid_out and self._laid_out.graph is graph else None
+        if not (version := self._state.document.now).laid_out and version is not self._asked_for:
+            self._asked_for = version
+            self._submit(first)
+        return version.laid_out
 
-    def arrange(self, arrangement: str) -> None:
-        if now := self._laid_out:
-            self._request(now, now.folded, None, arrangement)
+    def arrange(self, arrangement: str = "") -> None:
+        """Afresh, with no box where a hand has put it."""
+        self._request(lambda _, folded: folded, None, arrangement)
 
-    def unfold(self, block: str, anchor: str) -> None:
-        if now := self._laid_out:
-            self._request(now, now.folded - {block}, anchor)
+    def unfold(self, node: str) -> None:
+        """The block that is drawn in its place."""
+        self._request(
+            lambda root, folded: folded - set([name for name in _around(root, node) if name in folded][:1]), node
+        )
 
     def uncover(self, node: str) -> None:
-        if (now := self._laid_out) and (covers := now.folded & {block.name for block in now.root.around(node)}):
-            self._request(now, now.folded - covers, node)
+        if (now := self._state.document.now.laid_out) and now.folded.intersection(_around(now.root, node)):
+            self._request(lambda root, folded: folded.difference(_around(root, node)), node)
 
     def fold_around(self, node: str) -> None:
         """The innermost block around it that is still open."""
-        if now := self._laid_out:
-            around = [block.name for block in now.root.around(node)]
-            opened = around[: next((at for at, name in enumerate(around) if name in now.folded), None)]
-            if opened:
-                self._request(now, now.folded | {opened[-1]}, node)
-            else:
-                self._controller.state.message = Message(f"{node} is in no block that could be folded.")
+
+        def innermost(root: Block, folded: frozenset[str]) -> list[str]:
+            around = _around(root, node)
+            return around[: next((at for at, name in enumerate(around) if name in folded), None)][-1:]
+
+        if (now := self._state.document.now.laid_out) and innermost(now.root, now.folded):
+            self._request(lambda root, folded: folded.union(innermost(root, folded)), node)
+        else:
+            self._controller.say(f"{node} is in no block that could be folded.")
 
     def fold_all(self, wanted: bool) -> None:
-        if now := self._laid_out:
-            self._request(now, frozenset(block.name for block in now.root.inner() if wanted), None)
+        self._request(lambda root, _: frozenset(block.name for block in root.inner() if wanted), None)
 
-    def _request(self, now: LaidOut, folded: frozenset[str], anchor: str | None, arrangement: str = "") -> None:
-        def work() -> LaidOut:
-            return _lay_out(now.graph, now.root, folded, arrangement or now.arrangement, anchor)
+    def _request(self, refold: Refold, anchor: str | None, arrangement: str = "") -> None:
+        graph, _, now = self._state.document.now
 
-        if now.graph is self._graph:
-            self._controller.layout_worker.submit("Laying out", work, self._keep, "layout")
+        def work(old: LaidOut) -> LaidOut:
+            root = old.root if old.drawing is old.origin else find_blocks(graph)
+            folded = old.folded if root is old.root else _folded_alike(old, root)
+            return lay_out(graph, root, refold(root, folded), arrangement or old.arrangement, anchor)
 
-    def _keep(self, laid_out: LaidOut) -> None:
-        self._laid_out = laid_out
+        if now:
+            self._submit(partial(work, now))
+
+    def _submit(self, work: Callable[[], LaidOut]) -> None:
+        document = self._state.document
+        self._controller.layout_worker.submit("Laying out", work, partial(_keep, document, document.now), "layout")
 
 
-def _lay_out(graph: Graph, root: Block, folded: frozenset[str], arrangement: str, anchor: str | None) -> LaidOut:
-    return LaidOut(
-        graph, root, folded, arrangement, Scene(arrange(structure(graph, root, folded), arrangement)), anchor
-    )
+def _keep(document: Document, version: Version, laid_out: LaidOut) -> None:
+    if document.graph is version.graph:
+        old = document.now.laid_out
+        document.rearrange(laid_out, is_step=old is not None and old.drawing is not old.origin)
+
+
+def _around(root: Block, node: str) -> list[str]:
+    return [block.name for block in root.around(node)]
+
+
+def _folded_alike(old: LaidOut, root: Block) -> frozenset[str]:
+    """Edits may have changed the blocks. One is open if it was, or if it holds a node that was on view."""
+    on_view = {box.name for box in old.drawing.boxes if box.kind is BoxKind.NODE}
+    were_open = {block.name for block in old.root.inner()} - old.folded
+    hidden = (block for block in root.inner() if on_view.isdisjoint(node.name for node in block.nodes))
+    return frozenset(block.name for block in hidden) - were_open

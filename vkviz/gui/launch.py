@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vkviz.formats.tensor_files import replacing
+from vkviz.gui.builder.document import Document
 from vkviz.gui.controller import Action, Controller
 from vkviz.gui.display import screen_size
 from vkviz.gui.preferences import Preferences
 from vkviz_runtime.errors import InputError, SetupError
-from vkviz_runtime.graph import Graph
 
 if TYPE_CHECKING:
     from vkviz.gui.app import App
@@ -22,14 +22,16 @@ _SECONDS_FOR_SCREENSHOT = 20
 _PNG_ENDING = b"IEND\xaeB`\x82"
 
 
-def launch(graph: Graph | None, settings: dict[str, Any], prepare: Action, screenshot: Path | None = None) -> None:
+def launch(
+    document: Document | None, settings: dict[str, Any], prepare: Action, screenshot: Path | None = None
+) -> None:
     """`settings` are Session keywords, and `prepare` gives the first session its inputs."""
     if screenshot and screenshot.suffix.lower() != ".png":
         raise InputError(f"a screenshot's name ends in .png, unlike {screenshot}")
     screen = screen_size() or _PREFERRED_SIZE
     with closing(Controller(settings)) as controller:
-        if graph:
-            controller.open_graph(graph, prepare)  # the device starts while the window does
+        if document:
+            controller.open_document(document, prepare)  # the device starts while the window does
         if screenshot:
             _take_screenshot(controller, screen, screenshot)
         else:
@@ -41,6 +43,7 @@ def show(controller: Controller, screen: tuple[int, int], frame: Callable[["App"
     preferences = Preferences.load()
     with closing(open_window(controller, screen, preferences)) as app:
         _wait_for_first_file(app)
+        app.recovery.offer()
         while app.is_open:
             (frame or type(app).frame)(app)
         preferences.panels = app.panel_settings() if app.menus.keeps_panels else ""

@@ -32,6 +32,7 @@ class Menus:
         views: ViewsPanel,
         guide: Guide,
         faults: FaultFinding,
+        building: list[Command],
     ) -> None:
         self._controller, self._preferences, self._picker, self._graph, self._guide = (
             controller,
@@ -43,6 +44,7 @@ class Menus:
         self._faults, self._breaks = faults, BreakMenu(controller)
         self._listed: object = ()
         self.keeps_panels = True
+        self.has_quit = False  # by the user's choice, and not by a failure
         show_views = (
             Command("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
             for number, name in enumerate(VIEWS, 1)
@@ -54,11 +56,13 @@ class Menus:
             for label, against in live_runs.items()
         )
         self.commands = [
+            *building[:1],
             Command("File", "Open…", "Ctrl+O", self.ask_for_model),
-            Command("File", "Reload", "Ctrl+R", controller.reload),
-            Command("File", "Export a dump…", "Ctrl+S", self._ask_for_dump),
+            Command("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", controller.reload)),
+            *building[1:],
+            Command("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
-            Command("File", "Quit", "Ctrl+Q", dpg.stop_dearpygui),
+            Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
             Command("", "Run", "F5", controller.run),
             Command("", "Back to the start", "Shift+F5", controller.restart),
             Command("", "Step", "F10", controller.step),
@@ -96,6 +100,8 @@ class Menus:
             with dpg.menu(label="Guided tours", before="menu Reload"):
                 for sample in (each for each in samples().values() if each.guide):
                     dpg.add_menu_item(label=sample.guide, callback=partial(self._guide.start, sample))
+        with dpg.menu(label="Edit", tag="menu Edit"):
+            add_menu_items(self.commands, "Edit")
         with dpg.menu(label="View", tag="menu View"):
             add_menu_items(self.commands, "View")
             dpg.add_separator()
@@ -115,16 +121,25 @@ class Menus:
 
     def update(self) -> None:
         self._breaks.update()
-        snapshot = self._controller.state.snapshot
-        if (path := snapshot.graph.path if snapshot else None) == self._listed:
+        document = self._controller.state.document
+        dpg.configure_item("menu Undo", enabled=document.can_undo)
+        dpg.configure_item("menu Redo", enabled=document.can_redo)
+        if document.file == self._listed:
             return
-        self._listed = path
-        if path and path not in [each.path for each in samples().values()]:
-            self._preferences.remember(path)
+        self._listed = document.file
+        if document.file and not document.is_sample:
+            self._preferences.remember(document.file)
         dpg.configure_item("menu Recent", enabled=bool(self._preferences.recent))
         dpg.delete_item("menu Recent", children_only=True)
         for file in self._preferences.recent:
             dpg.add_menu_item(label=file, parent="menu Recent", callback=partial(self._controller.open_file, file))
+
+    def quit(self) -> None:
+        def stop() -> None:
+            self.has_quit = True
+            dpg.stop_dearpygui()
+
+        self._controller.confirm("Quitting", stop)
 
     def ask_for_model(self) -> None:
         self._picker.ask(
@@ -160,8 +175,8 @@ class Menus:
         self._picker.ask(Request("Check for a device", (".json",), accept, "What `vulkaninfo --json` writes."))
 
     def _stem(self) -> str | None:
-        snapshot = self._controller.state.snapshot
-        return (snapshot.graph.path.stem if snapshot.graph.path else "graph") if snapshot else None
+        state = self._controller.state
+        return Path(state.document.title).stem if state.snapshot else None
 
     def _rescale(self, scale: float) -> None:
         self._preferences.scale = scale

@@ -9,6 +9,8 @@ from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.findings import Finding
 from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
+from vkviz.formats.editing import EMPTY
+from vkviz.gui.builder.document import Document
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.limits import Limits
@@ -53,8 +55,7 @@ class Snapshot:
         return self.plan.dispatches[self.cursor].node if self.cursor in self.steps else None
 
     def problem_at(self, node: str) -> str | None:
-        problem = self.plan.inference.problems.get(node, self.plan.problem)
-        return problem.reason if problem and problem.node == node else None
+        return self.plan.problems[node].reason if node in self.plan.problems else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,7 @@ class Report:
 
 @dataclass
 class State:
+    document: Document = field(default_factory=lambda: Document(EMPTY))
     snapshot: Snapshot | None = None
     view: TensorView | None = None
     selection: Selection = Selection()  # noqa: RUF009
@@ -115,6 +117,10 @@ class State:
     report: Report | None = None
     compile_error: CompileError | None = None  # until that shader compiles again
     unsaved_shaders: dict[Path, str] = field(default_factory=dict)  # what was typed in the app's editor
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        return self.document.is_modified or bool(self.unsaved_shaders)
 
     @property
     def findings(self) -> list[Finding]:

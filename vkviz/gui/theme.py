@@ -10,6 +10,8 @@ TITLE = "font.title"
 HEADING = "font.heading"
 ACCENTED = "theme.accented"
 SNUG = "theme.snug"
+DENSE = "theme.dense"
+LISTED = "theme.listed"
 SOURCE = "theme.source"
 FLUSH = "theme.flush"
 CARD = "theme.card"
@@ -65,6 +67,8 @@ def install(user_scale: float) -> None:
     _theme("theme", _COLOURS, _STYLES)
     _theme(ACCENTED, {palette.SELECTED_FILL: "Button"}, {})
     _theme(SNUG, {}, {"FramePadding": (6, 4)})
+    _theme(DENSE, {}, {"FramePadding": (6, 3), "ItemSpacing": (8, 4)})
+    _theme(LISTED, {}, {"FramePadding": (0, 0), "CellPadding": (4, 4), "ItemSpacing": (8, 8)})
     _theme(SOURCE, {palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, {"FramePadding": (4, 0)})
     _theme(FLUSH, {palette.CANVAS: "WindowBg"}, {"WindowPadding": (0, 0)})
     _theme(CARD, {palette.PANEL: "ChildBg", palette.RAISED: "Border"}, {"WindowPadding": (12, 10)})

@@ -42,7 +42,7 @@ class Block:
 
 
 def find_blocks(graph: Graph) -> Block:
-    nodes, names = _in_drawing_order(graph), Counter[str]()
+    nodes, names = in_drawing_order(graph), Counter[str]()
     parts = (
         _by_module(nodes, _paths(nodes), 0, names) if any(node.module for node in nodes) else _by_repeats(nodes, names)
     )
@@ -59,10 +59,10 @@ def folded_at_first(root: Block) -> frozenset[str]:
     return frozenset(folded)
 
 
-def _in_drawing_order(graph: Graph) -> list[Node]:
+def in_drawing_order(graph: Graph) -> list[Node]:
     """Work on constants moves from the front, where exporters gather it, to just before its first use.
 
-    Prepacking is part of a weight, and is left out like one. So are assertions, which have no result.
+    Prepacking is part of a weight, and is left out like one. So are a model's assertions, which have no result.
     """
     places = {node.name: (number, 1) for number, node in enumerate(graph.nodes)}
     for node in reversed(graph.nodes):
@@ -72,7 +72,8 @@ def _in_drawing_order(graph: Graph) -> list[Node]:
     drawn = (
         node
         for node in graph.nodes
-        if (node.outputs or node.kind is None) and (places[node.name][1] or AtenName.parse(node.op).name != "prepack")
+        if (node.outputs or node.kind in (None, node.op))
+        and (places[node.name][1] or AtenName.parse(node.op).name != "prepack")
     )
     return sorted(drawn, key=lambda node: places[node.name])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import cycle, pairwise
 from typing import Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from vkviz.layout import palette, wording
 from vkviz.layout.arrange import Drawing, Edge
 from vkviz.layout.palette import Colour
+from vkviz.layout.ports import Port, inlets, outlets
 from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.graph import Array, Storage
 from vkviz_runtime.plan.plan import Plan
@@ -19,9 +21,10 @@ Point = tuple[float, float]
 HALF_WIDTH, HALF_HEIGHT = 98.0, 18.0
 READABLE_ZOOM = 0.68
 _PITCHES = {1: (214.0, 78.0), 0: (370.0, 62.0), None: (230.0, 74.0)}  # by the axis of flow
-_LABELLED_ZOOM = 0.4
+LABELLED_ZOOM = 0.4
 _CURVED_ZOOM = 0.25
 _CURVE = [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, 7)[:-1].tolist()]
+_LOOP = [(t * t * (3 - 2 * t), 3 * t * (1 - t) * (1 - 2 * t)) for t in np.linspace(0, 1, 24)[:-1].tolist()]
 _STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
 
@@ -50,12 +53,16 @@ class Look:
     breakpoints: Collection[int] = ()
     matches: Collection[int] = ()
     tints: Mapping[int, tuple[Colour, str]] = field(default_factory=dict)  # a colour, and what it stands for
+    miswired: Collection[int] = ()  # they refuse what their edges bring
+    chosen: Collection[int] = ()  # selected along with `selected`
+    has_ports: bool = False  # edges meet every box at its ports, and not only the selected one
 
 
 class Scene:
     def __init__(self, drawing: Drawing) -> None:
         self.drawing = drawing
-        self.centres = drawing.centres * _PITCHES[drawing.flow]
+        self.pitch = _PITCHES[drawing.flow]
+        self.centres = drawing.centres * self.pitch
         self._xs, self._ys = np.ascontiguousarray(self.centres.T, np.float32)
         self.numbers = {node.name: number for number, box in enumerate(drawing.boxes) for node in box.nodes}
         self.numbers.update((box.name, number) for number, box in enumerate(drawing.boxes))
@@ -63,15 +70,17 @@ class Scene:
         for index, edge in enumerate(drawing.edges):
             self._edges_at[edge.source].append(index)
             self._edges_at[edge.target].append(index)
-        self._bent = np.array([index for index, edge in enumerate(drawing.edges) if edge.bends], int)
-        ends = np.array([drawing.edges[index][:2] for index in self._bent], int).reshape(-1, 2)
-        self._bent_spans = np.ascontiguousarray(self.centres[ends, drawing.flow or 0].T, np.float32)
+        ends = np.array([edge[:2] for edge in drawing.edges], int).reshape(-1, 2)
+        spans = np.sort(drawing.centres[ends, drawing.flow or 0])
+        is_routed = np.array([edge.bends is not None and drawing.flow is not None for edge in drawing.edges], bool)
+        self._long = np.flatnonzero(is_routed & (spans[:, 1] - spans[:, 0] > 1.5))  # these may pass through a view
+        self._long_spans = np.ascontiguousarray(spans[self._long].T * self.pitch[drawing.flow or 0], np.float32)
         self.delegates = [
             place for place in dict.fromkeys(box.place for box in drawing.boxes) if place not in ("", "CPU")
         ]
         margin = np.array([HALF_WIDTH + 30, HALF_HEIGHT + 30])
         bends = np.array([bend for edge in drawing.edges for bend in edge.bends or ()]).reshape(-1, 2)
-        everything = np.vstack([self.centres, bends * _PITCHES[drawing.flow]]) if drawing.boxes else np.zeros((1, 2))
+        everything = np.vstack([self.centres, bends * self.pitch]) if drawing.boxes else np.zeros((1, 2))
         self.low, self.high = everything.min(0) - margin, everything.max(0) + margin
 
     def within(self, low: Array, high: Array) -> Array:
@@ -82,7 +91,7 @@ class Scene:
     def paint(self, surface: Surface, look: Look, zoom: float, origin: Array, visible: Array, view: Array) -> None:
         """`view` is the scene's rectangle that the surface shows, as [low, high]."""
         first, last = view[:, self.drawing.flow or 0].tolist()
-        passing = self._bent[(self._bent_spans[0] < last) & (self._bent_spans[1] > first)].tolist()
+        passing = self._long[(self._long_spans[0] < last) & (self._long_spans[1] > first)].tolist()
         numbers = visible.tolist()
         indices = {*passing, *(index for number in numbers for index in self._edges_at[number])}
         _Painter(self, surface, look, zoom, origin).paint(
@@ -98,7 +107,20 @@ class Scene:
         )
 
     def point(self, units: Point) -> Point:
-        return units[0] * _PITCHES[self.drawing.flow][0], units[1] * _PITCHES[self.drawing.flow][1]
+        return units[0] * self.pitch[0], units[1] * self.pitch[1]
+
+    def place_of(self, port: Port) -> Point:
+        (x, y), side = self.centres[self.numbers[port.box]].tolist(), 1 if port.is_result else -1
+        if self.drawing.flow == 0:
+            return x + side * HALF_WIDTH, y + 2 * HALF_HEIGHT * port.offset
+        return x + 2 * HALF_WIDTH * port.offset, y + side * HALF_HEIGHT
+
+    @cached_property
+    def sources(self) -> dict[str, int]:
+        """The box that gives each value. A constant has none."""
+        boxes = list(enumerate(self.drawing.boxes))
+        given = {box.name: number for number, box in boxes if box.kind in (BoxKind.INPUT, BoxKind.STATE)}
+        return given | {value: number for number, box in boxes for node in box.nodes for value in node.outputs}
 
 
 class _Painter:
@@ -111,8 +133,8 @@ class _Painter:
         self.neighbours = scene.neighbours(look.selected)
 
     def paint(self, numbers: list[int], edges: list[Edge]) -> None:
-        paths = [(edge, self._path(edge)) for edge in edges]
-        if self.scene.delegates and self.zoom >= _LABELLED_ZOOM:
+        paths = [(edge, self._path(edge, *ends)) for edge in edges for ends in self._wires(edge)]
+        if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
             self._paint_delegates(numbers)
         for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0][:2]):
             self._paint_edge(edge, path)
@@ -129,7 +151,23 @@ class _Painter:
     def _centre(self, number: int) -> Point:
         return self._at(self.scene.centres[number].tolist())
 
-    def _path(self, edge: Edge) -> list[Point]:
+    def _has_ports(self, number: int) -> bool:
+        is_wanted = self.look.has_ports or number == self.look.selected
+        return is_wanted and self.flow is not None and self.zoom >= _CURVED_ZOOM
+
+    def _outlet(self, number: int, value: str | None) -> float | None:
+        ports = outlets(self.boxes[number]) if self._has_ports(number) else ()
+        return next((port.offset for port in ports if port.value == value), None)
+
+    def _wires(self, edge: Edge) -> list[tuple[float | None, float | None]]:
+        """The offsets of the ports that it joins, once for each operand that it stands for."""
+        ports = inlets(self.boxes[edge.target]) if self._has_ports(edge.target) else ()
+        fed = [port for port in ports if self.scene.sources.get(port.value or "") == edge.source]
+        return [(self._outlet(edge.source, each.value), each.offset) for each in fed] or [
+            (self._outlet(edge.source, edge.value), None)
+        ]
+
+    def _path(self, edge: Edge, outlet: float | None, inlet: float | None) -> list[Point]:
         start, end = self._centre(edge.source), self._centre(edge.target)
         if self.flow is None:  # straight, up to the boxes' borders
             share = min(half / max(abs(b - a), 1e-9) for half, a, b in zip(self.half, start, end, strict=True))
@@ -146,17 +184,22 @@ class _Painter:
         depth, lean = self.half[self.flow], self.half[1 - self.flow] / 2
         # An edge leaves and arrives on the side that it heads for, so that two into one box stay apart.
         (a, b), (c, d) = corners[0], corners[-1]
-        stops = [(a + depth, b + max(min((corners[1][1] - b) / 5, 0 if self.flow else lean), -lean))]
+        leaves = max(min((corners[1][1] - b) / 5, 0 if self.flow else lean), -lean)
+        arrives = max(min((corners[-2][1] - d) / 5, lean), -lean)
+        stops = [(a + depth, b + (leaves if outlet is None else 4 * lean * outlet))]
         for (_, before), (along, across), (_, after) in zip(corners, corners[1:], corners[2:], strict=False):
             stops += [
                 (along + side * depth, across)
                 for side, other in ((-1, before), (1, after))
                 if abs(other - across) > 0.5
             ]
-        stops.append((c - depth, d + max(min((corners[-2][1] - d) / 5, lean), -lean)))
+        stops.append((c - depth, d + (arrives if inlet is None else 4 * lean * inlet)))
         points: list[Point] = []
         for (a, b), (c, d) in pairwise(stops):
-            points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in _CURVE]
+            if c < a - 0.5:  # against the flow, as boxes that were moved by hand may be
+                points += [(a + (c - a) * t + 90 * self.zoom * swing, b + (d - b) * t) for t, swing in _LOOP]
+            else:
+                points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in _CURVE]
         return [(each[1], each[0]) if self.flow else each for each in (*points, stops[-1])]
 
     def _paint_edge(self, edge: Edge, path: list[Point]) -> None:
@@ -173,8 +216,10 @@ class _Painter:
                 self.surface.text(
                     (tip[0] - 5, tip[1] - 9 * zoom), source, palette.FAINT, max(11 * zoom, 9), 1, 70 * zoom
                 )
+        if edge.target in self.look.miswired:
+            colour = palette.FAULT
         self.surface.line(path, colour, 1.6 if selected in edge[:2] else 1)
-        if zoom >= _LABELLED_ZOOM:
+        if zoom >= LABELLED_ZOOM:
             (from_x, from_y), (x, y) = path[-2:]
             dx, dy = (x - from_x, y - from_y) if self.flow is None or edge.bends is None else (1 - self.flow, self.flow)
             scale = 3 * zoom / max(abs(complex(dx, dy)), 1e-9)
@@ -186,8 +231,16 @@ class _Painter:
     def _label(self, edge: Edge) -> None:
         """Where the edge leaves its box, on a plate that hides the lines behind it."""
         (x, y), text, size = self._centre(edge.source), describe(self.look.plan, edge.value), max(11 * self.zoom, 9.5)
+        if not text:
+            return
         room = min(palette.text_width(text, round(size)) + 2, (140 if self.flow == 0 else 210) * self.zoom)
-        x, y = (x + self.half[0] + 8 + room / 2, y) if self.flow == 0 else (x, y + self.half[1] + 13 * self.zoom)
+        if self.flow == 0:
+            x += self.half[0] + 8 + room / 2
+        else:
+            x, y = (
+                x + 2 * self.half[0] * (self._outlet(edge.source, edge.value) or 0),
+                y + self.half[1] + 13 * self.zoom,
+            )
         self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), palette.CANVAS)
         self.surface.text((x, y), text, palette.FAINT, size, 0.5, room)
 
@@ -222,21 +275,14 @@ class _Painter:
         is_minor = box.value in look.plan.inference.host_values and box.kind is BoxKind.NODE
         tint, note = look.tints.get(number, (None, ""))
         fill: Colour = palette.RAISED if box.nodes and not is_minor else palette.PANEL
-        fill = (
-            palette.mixed(palette.CANVAS, tint, 0.5)
-            if tint
-            else palette.SELECTED_FILL
-            if number == look.selected
-            else fill
-        )
+        is_selected = number == look.selected or number in look.chosen
+        fill = palette.mixed(palette.CANVAS, tint, 0.5) if tint else palette.SELECTED_FILL if is_selected else fill
         fill = palette.mixed(fill, palette.TEXT, 0.08) if number == look.hovered else fill
         outline = (
             status if status in (palette.FAULT, palette.NEXT) else self.neighbours.get(number, tint or palette.LINE)
         )
-        outline = (
-            palette.TEXT if number == look.selected else palette.CATEGORIES[4] if number in look.matches else outline
-        )
-        rounding = (5 if box.nodes else HALF_HEIGHT) * zoom if zoom >= _LABELLED_ZOOM else 0
+        outline = palette.TEXT if is_selected else palette.CATEGORIES[4] if number in look.matches else outline
+        rounding = (5 if box.nodes else HALF_HEIGHT) * zoom if zoom >= LABELLED_ZOOM else 0
         for shift in (4 * zoom, 0) if box.kind is BoxKind.BLOCK else (0,):  # a block looks like a stack
             low, high = (x - reach_x + shift, y - reach_y - shift), (x + reach_x + shift, y + reach_y - shift)
             surface.box(low, high, fill, outline or palette.LINE, rounding)
@@ -245,9 +291,9 @@ class _Painter:
             surface.box(
                 (high[0] - size, low[1] - size), (high[0] + size, low[1] + size), palette.FAULT, palette.CLEAR, size
             )
-        if status and zoom >= _LABELLED_ZOOM / 2:
+        if status and zoom >= LABELLED_ZOOM / 2:
             surface.box((low[0] + 4 * zoom, low[1] + 6 * zoom), (low[0] + 8 * zoom, high[1] - 6 * zoom), status)
-        if zoom >= _LABELLED_ZOOM:
+        if zoom >= LABELLED_ZOOM:
             x, room = x + 3 * zoom, 2 * reach_x - 20 * zoom
             ink = palette.DIM if is_minor and not tint else palette.TEXT
             surface.text((x, y - 7 * zoom * self.has_details), box.title, ink, max(14 * zoom, 10), 0.5, room)

@@ -35,15 +35,15 @@ def structure(graph: Graph, root: Block, folded: Collection[str] = ()) -> "nx.Di
     sources |= {each.name: Box(BoxKind.STATE, each.name, each.name, each.name) for each in graph.states}
     boxes.add_nodes_from(sources.values())
     edges: dict[tuple[Box, Box], dict[str, object]] = {}
-    for box in _visible(root, folded):
+    visible = list(_visible(root, folded))
+    sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
+    for box in visible:
         boxes.add_node(box)
         for node in box.nodes:
             for value in node.reads:
                 source, is_size = sources.get(value, box), value not in node.inputs or value in graph.symbolic
                 if source is not box and edges.get((source, box), {"is_size": True})["is_size"]:
                     edges[source, box] = {"value": value, "is_size": is_size}
-            for value in node.outputs:
-                sources[value] = box
     for port in graph.outputs:
         box = Box(BoxKind.OUTPUT, port.name, port.name, port.value)
         boxes.add_node(box)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import cache
+from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from vkviz.formats.building.value import Value
@@ -44,13 +45,28 @@ def _split(kind: str, positional: Sequence[Any]) -> tuple[list[Any], list[Any]]:
 @cache
 def operand_names(kind: str) -> tuple[list[str], bool]:
     """Of those that have one, and whether any number of others may follow."""
-    declared = REGISTRY[kind]
-    if arity := getattr(declared, "arity", 0):
+    if arity := getattr(REGISTRY[kind], "arity", 0):
         return list("abc"[:arity]), False
-    parameters = inspect.signature(getattr(declared, "compose", declared.infer)).parameters
-    own = [each for name, each in parameters.items() if name not in ("self", "do")]
+    own = _parameters(kind)
     names = [each.name for each in own if each.kind is not each.VAR_POSITIONAL]
     return names, len(names) < len(own)
+
+
+@cache
+def optional_operands(kind: str) -> frozenset[str]:
+    return frozenset(each.name for each in _parameters(kind) if NoneType in get_args(each.annotation))
+
+
+def fewest_operands(kind: str) -> int:
+    """That a node must list, if only as None."""
+    defaults = sum(each.default is not each.empty for each in _parameters(kind))
+    return len(operand_names(kind)[0]) - defaults
+
+
+def _parameters(kind: str) -> list[inspect.Parameter]:
+    declared = REGISTRY[kind]
+    parameters = inspect.signature(getattr(declared, "compose", declared.infer)).parameters
+    return [each for name, each in parameters.items() if name not in ("self", "do")]
 
 
 @cache

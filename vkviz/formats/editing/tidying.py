@@ -26,10 +26,7 @@ def taken_names(graph: Graph) -> set[str]:
 
 def fresh_name(graph: Graph, stem: str) -> str:
     """`stem_0`, or the first after it that is free."""
-    return first_free(stem, taken_names(graph))
-
-
-def first_free(stem: str, taken: Container[str]) -> str:
+    taken = taken_names(graph)
     return next(name for number in itertools.count() if (name := f"{stem}_{number}") not in taken)
 
 
@@ -83,7 +80,8 @@ def tidied(graph: Graph) -> Graph:
     """In running order, and with no word left about a value that is gone."""
     used = _used(graph)
     constants = {name: each for name, each in graph.constants.items() if name in used or as_number(name, each) is None}
-    graph = replace(graph, nodes=in_running_order(graph.nodes), constants=constants)
+    is_same = len(constants) == len(graph.constants)  # a runner then keeps the results that still hold
+    graph = replace(graph, nodes=in_running_order(graph.nodes), constants=graph.constants if is_same else constants)
     values = set(graph.values)
     return replace(
         graph,
@@ -93,6 +91,16 @@ def tidied(graph: Graph) -> Graph:
         static_values=graph.static_values & values,
         aliases={alias: name for alias, name in graph.aliases.items() if name in values},
     )
+
+
+def without_leftovers(before: Graph, after: Graph) -> Graph:
+    """Less the constants and dims that an edit has left unused."""
+    unread = (_used(before) & after.constants.keys()) - _used(after)
+    unsized = _dims_used(before) - _dims_used(after)
+    if not (unread or unsized):
+        return after
+    constants = {name: weight for name, weight in after.constants.items() if name not in unread}
+    return tidied(replace(after, constants=constants, dims=tuple(dim for dim in after.dims if dim.name not in unsized)))
 
 
 def numbered(outputs: Iterable[Output]) -> tuple[Output, ...]:
@@ -130,6 +138,10 @@ def settled(graph: Graph, edited: str = "") -> Graph:
 
     nodes = tuple(map(recounted, graph.nodes, least))
     return graph if nodes == graph.nodes else tidied(replace(graph, nodes=nodes))
+
+
+def _dims_used(graph: Graph) -> set[str]:
+    return {size.dim for each in graph.inputs for size in each.sizes.values()}
 
 
 def _used(graph: Graph) -> set[str]:

@@ -12,11 +12,12 @@ def set_dim(graph: Graph, dim: Dim) -> Graph:
     """Add a dynamic dim, or change the one with its name. The inputs that have it follow."""
     check_dim(dim)
     dims = {each.name: each for each in graph.dims} | {dim.name: dim}
-    inputs = (_following(each, dims) for each in graph.inputs)
+    has_it = {each for each in graph.inputs if any(size.dim == dim.name for size in each.sizes.values())}
+    inputs = (following(each, dims) if each in has_it else each for each in graph.inputs)
     return settled(replace(graph, dims=tuple(dims.values()), inputs=tuple(inputs)))
 
 
-def _following(port: Input, dims: Mapping[str, Dim]) -> Input:
+def following(port: Input, dims: Mapping[str, Dim]) -> Input:
     shape = [port.sizes.get(index, size) for index, size in enumerate(port.spec.shape)]
     return replace(port, spec=sized_input(port.name, shape, port.spec.dtype, dims).spec)
 
@@ -34,7 +35,8 @@ def set_input(
         check_free(name, taken_names(graph))
     elif inputs[name].spec.dtype != dtype:
         graph = _without_stated_type(graph, name)
-    inputs[name] = sized_input(name, shape, dtype, {each.name: each for each in graph.dims}, example)
+    port = sized_input(name, shape, dtype, {each.name: each for each in graph.dims}, example)
+    inputs[name] = replace(port, bounded=name in inputs and inputs[name].bounded and not port.sizes)
     return settled(replace(graph, inputs=tuple(inputs.values())))
 
 

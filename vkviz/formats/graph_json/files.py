@@ -60,14 +60,17 @@ def inside(folder: Path, location: str) -> Path:
     return path
 
 
-def save_graph(graph: Graph, path: str | os.PathLike[str]) -> list[Path]:
-    """Returns the files that make up the graph, its own first. An older graph stays whole until the new one is."""
+def save_graph(graph: Graph, path: str | os.PathLike[str], *, temporary: Iterable[Path] = ()) -> list[Path]:
+    """Returns the files that make up the graph, its own first. An older graph stays whole until the new one is.
+
+    What lies in a `temporary` folder is copied, even if that is within the graph's.
+    """
     path = Path(path).expanduser()
     check_savable(path)
     target = path.resolve()
     old_tensors = _tensors_file_of(target)
     with scratch_beside(path) as scratch:
-        saving = _Saving(target, scratch)
+        saving = _Saving(target, scratch, [each.resolve() for each in temporary])
         saving.save(graph)
     if old_tensors:
         _discard(old_tensors)
@@ -91,8 +94,8 @@ def check_savable(path: Path) -> None:
 class _Saving:
     """All is written in a scratch folder, and moved into place with the graph's own file last."""
 
-    def __init__(self, target: Path, scratch: Path) -> None:
-        self.target, self.scratch = target, scratch
+    def __init__(self, target: Path, scratch: Path, temporary: list[Path]) -> None:
+        self.target, self.scratch, self.temporary = target, scratch, temporary
         self.folder = target.parent
         self.weights: dict[str, Weight] = {}  # those that go into the tensors file
         self.copies: dict[str, bytes] = {}  # of shaders
@@ -150,7 +153,8 @@ class _Saving:
 
     def _location(self, path: Path) -> str | None:
         """Of a file that is in the graph's folder already."""
-        if not (path.is_file() and path.resolve().is_relative_to(self.folder)):
+        is_within = path.resolve().is_relative_to
+        if not (path.is_file() and is_within(self.folder)) or any(map(is_within, self.temporary)):
             return None
         location = path.resolve().relative_to(self.folder).as_posix()
         self.beside[location] = None

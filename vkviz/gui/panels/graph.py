@@ -12,9 +12,14 @@ from vkviz.debug.findings import Severity
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
 from vkviz.gui import docking, theme
+from vkviz.gui.builder.editor import Editor, Spot
+from vkviz.gui.builder.gestures import Gestures
+from vkviz.gui.builder.operator_palette import OperatorPalette
+from vkviz.gui.builder.overlay import Overlay
+from vkviz.gui.builder.reasons import lack
 from vkviz.gui.canvas import Mouse
 from vkviz.gui.controller import Controller
-from vkviz.gui.folding import Folding, LaidOut
+from vkviz.gui.folding import Folding
 from vkviz.gui.state import Snapshot
 from vkviz.gui.views.graph_canvas import FOOTER, GraphCanvas
 from vkviz.gui.widgets import with_tip
@@ -23,7 +28,8 @@ from vkviz.layout import palette, wording
 from vkviz.layout.arrange import ARRANGEMENTS
 from vkviz.layout.colouring import Colouring, by_number, by_operator
 from vkviz.layout.pictures import save_picture
-from vkviz.layout.scene import READABLE_ZOOM, Look, Scene, describe
+from vkviz.layout.redrawing import LaidOut
+from vkviz.layout.scene import READABLE_ZOOM, Look, Point, Scene, describe
 from vkviz.layout.search import find_nodes
 from vkviz.layout.structure import Box, BoxKind
 
@@ -41,8 +47,8 @@ _SPELLINGS: dict[Measure, Callable[[float], str]] = {
 
 
 class GraphPanel:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, controller: Controller, editor: Editor, operators: OperatorPalette) -> None:
+        self._controller, self._editor, self._operators = controller, editor, operators
         self.folding = Folding(controller)
         self.shown: LaidOut | None = None
         self._followed: str | None = None
@@ -53,9 +59,13 @@ class GraphPanel:
         with docking.panel("Graph", scrolls=False) as window:
             dpg.add_spacer(height=0)
             with dpg.group(horizontal=True, indent=theme.px(8)):
-                hint = "Find a name, operator or shape"
+                dpg.add_button(label="+ Add", tag="graph.add", callback=self.offer_operators)
+                with_tip("graph.add", "Add an input or an operator (A), after the selected box.")
+                hint = "Find a node"
                 dpg.add_input_text(tag="graph.search", hint=hint, width=theme.px(-246), auto_select_all=True)
-                with_tip("graph.search", "Ctrl+F. Enter and F3 go to the next match.")
+                with_tip(
+                    "graph.search", "By name, module, operator or shape (Ctrl+F). Enter and F3 go to the next match."
+                )
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange)
                 colourings = _PLAIN, _BY_OPERATOR, *Measure
                 dpg.add_combo(colourings, tag="graph.colour", default_value=_PLAIN, width=theme.px(112))
@@ -64,6 +74,8 @@ class GraphPanel:
                     "What to colour by. The total error is against the Run in the Compare menu.",
                 )
             self.view = GraphCanvas(window)
+        self.gestures = Gestures(editor, self.view, operators.open)
+        self._overlay = Overlay(editor, self.view, self.gestures)
         dpg.bind_item_theme(window, theme.FLUSH)
 
     def update(self) -> None:
@@ -71,28 +83,43 @@ class GraphPanel:
         mouse = canvas.poll()
         if not (snapshot := state.snapshot) or min(canvas.size) < 50:
             return
-        if not (laid_out := self.folding.current(snapshot.graph)):
+        if not (laid_out := self.folding.current()):
             if canvas.needs_redraw():
                 canvas.notice("Laying out…")
             return
-        scene = laid_out.scene
-        if laid_out is not self.shown:
-            self.shown, self._followed = laid_out, None if laid_out.anchor else self._followed
-            self.view.adopt(scene, laid_out.anchor)
+        self._adopt(laid_out)
+        mouse = self.gestures.take(mouse)
+        self._adopt(self.folding.current() or laid_out)
+        scene = self.view.scene
         dpg.set_value("graph.layout", laid_out.arrangement)
         hovered = self.view.move(mouse)
         self._react(mouse, scene.drawing.boxes[hovered] if hovered >= 0 else None)
         if state.selection.node != self._followed:
             self._followed = state.selection.node
-            if self._followed in scene.numbers:
+            if self._followed in scene.numbers and not self.gestures.is_at_work:
                 self.view.reveal(self._followed)
         colouring, found = self._coloured(snapshot, scene), self._search(snapshot)
         look = self._look(snapshot, scene, colouring, found)
-        if canvas.needs_redraw(look, hovered, self.view.zoom, *self.view.origin):
+        if canvas.needs_redraw(look, hovered, self._overlay.key, self.view.zoom, *self.view.origin):
             self.view.draw(look, hovered)
+            self._overlay.draw(snapshot, look, hovered)
             self._draw_footer(colouring, found)
-            if hovered >= 0 and mouse.at and not mouse.pressed_at:
+            if mouse.at and not mouse.pressed_at and self.gestures.port:
+                canvas.tooltip(mouse.at, self._overlay.explained(snapshot, self.gestures.port))
+            elif mouse.at and not mouse.pressed_at and hovered >= 0 and self._needs_tip(scene.drawing.boxes[hovered]):
                 canvas.tooltip(mouse.at, _explained(snapshot, scene.drawing.boxes[hovered]))
+
+    @property
+    def pointed_place(self) -> Point | None:
+        return self.gestures.pointer and self.gestures.in_units(self.gestures.pointer)
+
+    def offer_operators(self) -> None:
+        """For a node that reads the selected tensor, or else for one at the pointer."""
+        state = self._controller.state
+        if state.selection.node in self.view.scene.numbers and state.selection.tensor in self.view.scene.sources:
+            self._operators.open(Spot(source=state.selection.tensor))
+        elif state.snapshot:
+            self._operators.open(Spot(self.pointed_place))
 
     def next_match(self) -> None:
         self._wants_next_match = True
@@ -103,13 +130,29 @@ class GraphPanel:
 
     def reveal(self, node: str) -> None:
         self.folding.uncover(node)
-        if self.shown and node in self.shown.scene.numbers and self.view.zoom < READABLE_ZOOM:
+        if node in self.view.scene.numbers and self.view.zoom < READABLE_ZOOM:
             self.view.zoom_at(self.view.centre_of(node), READABLE_ZOOM)
 
     def export(self, path: Path) -> None:
         if self.shown:
-            look = dataclasses.replace(self._last_look, cursor=None, selected=-1, breakpoints=())
-            self._controller.save(path, partial(save_picture, path, self.shown.scene, look))
+            look = dataclasses.replace(self._last_look, cursor=None, selected=-1, chosen=(), breakpoints=())
+            self._controller.save(path, partial(save_picture, path, self.view.scene, look))
+
+    def _adopt(self, laid_out: LaidOut) -> None:
+        """The camera moves only for a new automatic layout, never for an edit."""
+        old, self.shown = self.shown, laid_out
+        if old and laid_out.origin is old.origin:
+            self.view.scene = self.view.scene if laid_out is old else Scene(laid_out.drawing)
+            return
+        is_revisited = laid_out.drawing is not laid_out.origin  # by undo or redo
+        anchor = old.anchor if old and is_revisited else laid_out.anchor
+        self._followed = None if anchor else self._followed
+        self.view.adopt(Scene(laid_out.drawing), anchor)
+
+    def _needs_tip(self, box: Box) -> bool:
+        """While building, a tip would hide the ports of a box that says it all itself."""
+        is_plain = box.kind is not BoxKind.BLOCK and self.view.zoom >= READABLE_ZOOM
+        return not (is_plain and self._controller.state.document.is_being_built)
 
     def _arrange(self) -> None:
         self.folding.arrange(dpg.get_value("graph.layout"))
@@ -121,7 +164,7 @@ class GraphPanel:
         elif mouse.right_clicked and box.nodes:
             self.folding.fold_around(box.nodes[0].name)
         elif mouse.double_clicked and box.kind is BoxKind.BLOCK:
-            self.folding.unfold(box.name, box.nodes[0].name)
+            self.folding.unfold(box.nodes[0].name)
         elif mouse.clicked or mouse.double_clicked:
             name = box.nodes[-1].name if box.nodes else box.name
             self._controller.select_node(name, box.value)
@@ -161,21 +204,22 @@ class GraphPanel:
     def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[str] | None) -> Look:
         state = self._controller.state
         key = snapshot, scene, colouring, found, state.selection.node, state.breakpoints, state.message, state.report
-        if key != self._look_of:
+        chosen, has_ports = self._editor.chosen, state.document.is_being_built
+        if (key, chosen, has_ports) != self._look_of:
+            refusing = [name for name in snapshot.plan.inference.problems if _is_miswired(snapshot, name)]
             blamed = [
-                *snapshot.plan.inference.problems,
-                *(each.node for each in (snapshot.plan.problem, state.message) if each),
+                *snapshot.plan.problems,
+                state.message and state.message.node,
                 *(each.node for each in state.findings if each.severity is Severity.ERROR),
             ]
-            faulty, breakpoints, matches = (
+            faulty, breakpoints, matches, miswired, also = (
                 {scene.numbers[name] for name in names if isinstance(name, str) and name in scene.numbers}
-                for names in (blamed, state.breakpoints, found or ())
+                for names in (blamed, state.breakpoints, found or (), refusing, chosen)
             )
             selected = scene.numbers.get(state.selection.node or "", -1)
-            self._look_of = key
-            self._last_look = Look(
-                snapshot.plan, snapshot.cursor, selected, -1, faulty, breakpoints, matches, colouring.tints
-            )
+            self._look_of = key, chosen, has_ports
+            marks = faulty, breakpoints, matches, colouring.tints, miswired, also
+            self._last_look = Look(snapshot.plan, snapshot.cursor, selected, -1, *marks, has_ports)
         return self._last_look
 
     def _draw_footer(self, colouring: Colouring, found: list[str] | None) -> None:
@@ -186,6 +230,11 @@ class GraphPanel:
             legend = [(palette.CATEGORIES[4], f"{len(found):,} found"), *legend]
         if canvas.legend(10, y, legend or [(palette.LINE, "Run the graph to measure this.")]) < width - 40:
             canvas.text((width - 8, y), f"{self.view.zoom:.0%}", palette.FAINT, 12, align=1)
+
+
+def _is_miswired(snapshot: Snapshot, name: str) -> bool:
+    node = snapshot.graph.nodes_by_name[name]
+    return node.kind is not None and not lack(node)
 
 
 def _explained(snapshot: Snapshot, box: Box) -> list[str]:

@@ -30,8 +30,10 @@ class Guide:
         dpg.bind_item_theme("guide.next", theme.ACCENTED)
 
     def start(self, sample: Sample) -> None:
-        self._sample, self._wanted, self._shown = sample, 0, -1
-        self._controller.open_file(sample.name, afresh=True)
+        def begin() -> None:
+            self._sample, self._wanted, self._shown = sample, 0, -1
+
+        self._controller.open_file(sample.name, afresh=True, then=begin)
 
     def update(self) -> None:
         sample, snapshot = self._sample, self._controller.state.snapshot

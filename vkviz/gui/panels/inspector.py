@@ -1,4 +1,4 @@
-"""All that is known of the selected node and dispatch."""
+"""All that is known of the selected node and dispatch, or the form that edits it."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -7,23 +7,46 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.gui import docking, theme
+from vkviz.gui.builder.edit_tab import EditTab
+from vkviz.gui.builder.editor import Editor
 from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import FilePicker
 from vkviz.gui.state import Selection, Snapshot
+from vkviz.gui.widgets import Switch
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import shortened, text_width
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch
 
+_SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
+
 
 class InspectorPanel:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, controller: Controller, editor: Editor, picker: FilePicker) -> None:
+        self._controller, self._editor = controller, editor
         self._shown: tuple[Snapshot, Selection, int] | None = None
         with docking.panel("Inspector"):
+            self.switch = Switch("inspector", _SIDES)
             dpg.add_group(tag="inspector.content")
+            with dpg.group(tag="inspector.form"):
+                self.edit_tab = EditTab(editor, picker)
+
+    def edit_name(self) -> None:
+        self.switch.choose("Edit")
+        self.edit_tab.form.focus("name")
 
     def update(self) -> None:
+        self.edit_tab.form.poll()
+        if self._editor.wants_form:
+            self._editor.wants_form = False
+            self.switch.choose("Edit")
         snapshot, selection = self._controller.state.snapshot, self._controller.state.selection
+        is_editing = self.switch.chosen == "Edit"
+        dpg.configure_item("inspector.form", show=is_editing)
+        dpg.configure_item("inspector.content", show=not is_editing)
+        if snapshot and is_editing:
+            self.edit_tab.update(snapshot, selection)
+            return
         self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / text_width("x"))
         if not snapshot or self._shown == (snapshot, selection, self._columns):
             return
@@ -39,7 +62,7 @@ class InspectorPanel:
 
     def _describe_model(self, snapshot: Snapshot) -> None:
         graph, plan = snapshot.graph, snapshot.plan
-        _title(graph.path.name if graph.path else "Graph", graph.method)
+        _title(self._controller.state.document.title, graph.method)
         weights = sum(weight.spec.nbytes for weight in graph.constants.values())
         memory = sum(resource.nbytes for resource in plan.program.resources.values())
         counts = {"nodes": f"{len(graph.nodes):,}", "dispatches": f"{len(snapshot.steps):,}"}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz.formats.samples import Sample, samples
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
@@ -19,6 +18,7 @@ _GAP = 12
 _COLUMNS = 3
 _WIDTH = _COLUMNS * (_CARD[0] + _GAP) - _GAP
 _MENU_BAR = 23
+_OPENS = "It opens models (.pte, .pt2, .onnx), graphs (.json) and dumps (.npz, .safetensors)."
 
 
 class StartScreen:
@@ -26,6 +26,7 @@ class StartScreen:
         self,
         controller: Controller,
         open_file: Callable[[], None],
+        new_graph: Callable[[], None],
         start_guide: Callable[[Sample], None],
         recent: list[str],
     ) -> None:
@@ -44,10 +45,9 @@ class StartScreen:
                 dpg.add_text("Run a model on Vulkan one dispatch at a time, and see every tensor.", color=palette.DIM)
                 dpg.add_spacer(height=8)
                 with dpg.group(horizontal=True, horizontal_spacing=_GAP):
-                    dpg.add_button(
-                        label="Open a model…", tag="start.open", width=theme.px(160), callback=lambda: open_file()
-                    )
-                    dpg.add_text(f"Ctrl+O  ·  {'  '.join(MODEL_SUFFIXES)}", color=palette.FAINT)
+                    for name, label, action in (("open", "Open…", open_file), ("new", "New graph", new_graph)):
+                        dpg.add_button(label=label, tag=f"start.{name}", width=theme.px(142), callback=partial(action))
+                    dpg.add_text(_OPENS, color=palette.FAINT)
                 with dpg.group(horizontal=True, horizontal_spacing=_GAP, show=bool(recent)):
                     dpg.add_text("Recent", color=palette.DIM)
                     for number, file in enumerate(recent[:4]):

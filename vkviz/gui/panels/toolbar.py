@@ -17,7 +17,10 @@ from vkviz_runtime.plan.plan import Precision
 
 _AS_IN_FILE = "as in the file"
 _BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"
-_OVERRIDES = {"precision": (Precision, 100), "storage": (Storage, 100), "packing": (Packing, 96)}
+_OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}
+_COMBO_WIDTHS = {"device": 100, "precision": 76, "storage": 78, "packing": 74}
+_ARROW = 24
+_ROOM_FOR_ARROWS, _ROOM_FOR_MORE = 1280, 76  # the window's width, and what Method, Next call or Cancel adds to it
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 
@@ -32,6 +35,7 @@ class Toolbar:
         self._controller, self._find_fault, self._ask_for_runner = controller, find_fault, ask_for_runner
         self._shown: Snapshot | None = None
         self._idle_at = time.monotonic()
+        self._title = ""
         with dpg.viewport_menu_bar():
             add_menus()
             dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
@@ -63,15 +67,9 @@ class Toolbar:
             with_tip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), tip)
         dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
         dpg.add_spacer(width=8)
-        dpg.add_combo(tag="toolbar.device", width=theme.px(130), callback=self._choose_device)
-        for name, (choices, width) in _OVERRIDES.items():
-            dpg.add_combo(
-                [_AS_IN_FILE, *map(str, choices)],
-                tag=f"toolbar.{name}",
-                width=theme.px(width),
-                callback=self._configure,
-            )
-        dpg.add_spacer(width=8)
+        dpg.add_combo(tag="toolbar.device", callback=self._choose_device)
+        for name, choices in _OVERRIDES.items():
+            dpg.add_combo([_AS_IN_FILE, *map(str, choices)], tag=f"toolbar.{name}", callback=self._configure)
 
     def update(self) -> None:
         snapshot = self._controller.state.snapshot
@@ -85,14 +83,27 @@ class Toolbar:
         else:
             progress = f"{snapshot.cursor - snapshot.steps.start} of {len(snapshot.steps)} run" if snapshot else ""
             dpg.configure_item("toolbar.status", default_value=progress, color=palette.DIM)
+        state = self._controller.state
+        if snapshot and (title := f"{'*' * state.has_unsaved_work}{state.document.title} - vkviz") != self._title:
+            self._title = title
+            dpg.set_viewport_title(title)
         dpg.configure_item("toolbar.cancel", show=share is not None)
         if snapshot and snapshot is not self._shown:
             self._show(snapshot)
+        if snapshot:
+            self._fit((len(snapshot.graph.methods) > 1) + bool(snapshot.graph.states) + (share is not None))
+
+    def _fit(self, extras: int) -> None:
+        """The lists lose their arrows before the status is pushed out."""
+        has_arrows = dpg.get_viewport_client_width() >= theme.px(_ROOM_FOR_ARROWS + extras * _ROOM_FOR_MORE)
+        for name, width in _COMBO_WIDTHS.items():
+            dpg.configure_item(
+                f"toolbar.{name}", width=theme.px(width + _ARROW * has_arrows), no_arrow_button=not has_arrows
+            )
 
     def _show(self, snapshot: Snapshot) -> None:
         graph = snapshot.graph
         if not self._shown or graph is not self._shown.graph:
-            dpg.set_viewport_title(f"{graph.path.name} - vkviz" if graph.path else "vkviz")
             dpg.configure_item("toolbar.methods", show=len(graph.methods) > 1)
             dpg.delete_item("toolbar.methods", children_only=True)
             for method in graph.methods:
@@ -121,5 +132,5 @@ class Toolbar:
     def _configure(self) -> None:
         chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}
         self._controller.configure(
-            **{name: value if value in list(_OVERRIDES[name][0]) else None for name, value in chosen.items()}
+            **{name: value if value in list(_OVERRIDES[name]) else None for name, value in chosen.items()}
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from vkviz.gui.canvas import Canvas, Mouse, Picture
 from vkviz.layout import palette
+from vkviz.layout.arrange import Drawing
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, READABLE_ZOOM, Look, Point, Scene
 from vkviz_runtime.graph import Array
 
@@ -20,13 +21,14 @@ _MINIMAP = np.array([64, 128])
 class GraphCanvas:
     def __init__(self, window: str) -> None:
         self.canvas = Canvas("graph.canvas", window)
+        self.scene = Scene(Drawing([], np.zeros((0, 2)), [], 1))
         self.zoom = 1.0
         self.origin = np.zeros(2)  # where the scene's zero is on the canvas
         self._overview, self._minimap = Picture(), Picture()
         self._coloured_for: Look | None = None
 
     def adopt(self, scene: Scene, anchor: str | None) -> None:
-        was_at = self.centre_of(anchor) if anchor else None
+        was_at = self.centre_of(anchor) if anchor and anchor in self.scene.numbers and anchor in scene.numbers else None
         self.scene = scene
         if was_at and anchor:
             self.origin = self.origin + was_at - self.centre_of(anchor)
@@ -34,8 +36,19 @@ class GraphCanvas:
             self.fit(READABLE_ZOOM)
 
     def centre_of(self, name: str) -> Point:
-        x, y = (self.scene.centres[self.scene.numbers[name]] * self.zoom + self.origin).tolist()
+        return self.on_canvas(self.scene.centres[self.scene.numbers[name]].tolist())
+
+    def on_canvas(self, point: Point) -> Point:
+        x, y = (np.multiply(point, self.zoom) + self.origin).tolist()
         return x, y
+
+    def in_scene(self, point: Point) -> Point:
+        x, y = ((point - self.origin) / self.zoom).tolist()
+        return x, y
+
+    def visible(self) -> Array:
+        low, high = self._view
+        return self.scene.within(low - _HALF_BOX, high + _HALF_BOX)
 
     def fit(self, smallest_zoom: float = 0.0) -> None:
         """Show the whole graph, or its start if that would take less than `smallest_zoom`."""
@@ -47,6 +60,8 @@ class GraphCanvas:
         first = self.scene.centres[0] if len(self.scene.centres) else low
         start = np.clip(size / 2 - first * self.zoom, size - high * self.zoom, -low * self.zoom)
         self.origin = np.where((high - low) * self.zoom <= size + 1, (size - (low + high) * self.zoom) / 2, start)
+        if not self.scene.drawing.boxes:  # room to build downwards
+            self.zoom, self.origin = 1.0, np.array([size[0] / 2, 3 * HALF_HEIGHT])
 
     def reveal(self, name: str) -> None:
         centre, size = np.array(self.centre_of(name)), self._size
@@ -60,12 +75,12 @@ class GraphCanvas:
 
     def move(self, mouse: Mouse) -> int:
         """Returns the box under the pointer, or -1."""
-        if mouse.pressed_at and mouse.at and self._is_on_minimap(mouse.pressed_at):
+        if mouse.pressed_at and mouse.at and self.is_on_minimap(mouse.pressed_at):
             share = np.clip((mouse.at - self._minimap_corner) / self._minimap_size, 0, 1)
             self.origin = self._size / 2 - (self.scene.low + share * (self.scene.high - self.scene.low)) * self.zoom
             return -1
         self.origin = self.origin + mouse.dragged
-        if not mouse.at or self._is_on_minimap(mouse.at):
+        if not mouse.at or self.is_on_minimap(mouse.at):
             return -1
         if mouse.wheel:
             self.zoom_at(mouse.at, min(max(self.zoom * 1.2**mouse.wheel, 1e-5), 3.0))
@@ -73,8 +88,7 @@ class GraphCanvas:
         return int(next(iter(self.scene.within(pointed - reach, pointed + reach)), -1))
 
     def draw(self, look: Look, hovered: int) -> None:
-        view = (np.stack([np.zeros(2), self._size]) - self.origin) / self.zoom
-        visible = self.scene.within(view[0] - _HALF_BOX, view[1] + _HALF_BOX)
+        view, visible = self._view, self.visible()
         self._colour(look)
         if len(visible) <= _MOST_DETAILED:
             self.scene.paint(
@@ -92,6 +106,11 @@ class GraphCanvas:
     def _size(self) -> Array:
         return np.asarray(np.array(self.canvas.size) - (0, FOOTER))
 
+    @property
+    def _view(self) -> Array:
+        """The scene's rectangle that is on screen, as [low, high]."""
+        return np.asarray((np.stack([np.zeros(2), self._size]) - self.origin) / self.zoom)
+
     def _colour(self, look: Look) -> None:
         """The boxes' colours from afar, and the minimap, which change less often than the camera."""
         if look is self._coloured_for:
@@ -100,7 +119,7 @@ class GraphCanvas:
         self._colours = np.full((len(self.scene.centres), 4), (*palette.EDGE, 255), np.float32)
         self._colours[list(look.tints), :3] = np.reshape([tint for tint, _ in look.tints.values()], (-1, 3))
         self._is_marked = np.zeros(len(self._colours), bool)
-        selected = [look.selected] * (look.selected >= 0)
+        selected = [*look.chosen, *[look.selected] * (look.selected >= 0)]
         for numbers, colour in (
             (look.matches, palette.CATEGORIES[4]),
             (look.faulty, palette.FAULT),
@@ -138,7 +157,7 @@ class GraphCanvas:
     def _minimap_corner(self) -> Array:
         return np.asarray(self._size - self._minimap_size - 8)
 
-    def _is_on_minimap(self, point: Point) -> bool:
+    def is_on_minimap(self, point: Point) -> bool:
         return self._has_minimap and bool((point >= self._minimap_corner).all())
 
     def _draw_minimap(self, view: Array) -> None:

@@ -1,0 +1,104 @@
+"""Unsaved work in the user's state folder. Each running app has a parcel there, and holds a lock on it."""
+
+import shutil
+import sqlite3
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from vkviz.gui.builder.parcel import LABEL, Label, Parcel
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Graph
+
+_SECONDS_TO_LOCK = 60  # a younger folder may be about to be locked by the app that made it
+
+
+def home() -> Path:
+    return platformdirs.user_state_path("vkviz") / "unsaved"
+
+
+class Held(Parcel):
+    """A parcel that no other app can take, until this one lets go or dies."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        # SQLite's is the one file lock in Python's library that every system has.
+        self._lock = sqlite3.connect(folder / "lock", timeout=0, check_same_thread=False)
+        try:
+            self._lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error:
+            self._lock.close()
+            raise
+
+    def withdraw(self) -> None:
+        """It is offered no more, but its files can still be read."""
+        (self.folder / LABEL).unlink(missing_ok=True)
+
+    def release(self) -> None:
+        self._lock.close()
+        if not (self.folder / LABEL).exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def orphans() -> Iterator[Held]:
+    """What apps that were killed have left, the latest first."""
+    stamps = {}
+    for folder in home().glob("*"):
+        with suppress(OSError):
+            stamps[folder] = folder.stat().st_mtime
+    for folder in sorted(stamps, key=stamps.__getitem__, reverse=True):
+        with suppress(sqlite3.Error):
+            if (folder / LABEL).exists():
+                yield Held(folder)
+            elif time.time() - stamps[folder] > _SECONDS_TO_LOCK:
+                Held(folder).release()
+
+
+class Autosave:
+    """A worker writes it, and the window closes it."""
+
+    def __init__(self) -> None:
+        self.parcel: Held | None = None
+        self._recovered: dict[Held, object] = {}  # with their owners
+        self._owner: object = None
+        self._in_use = threading.Lock()
+        self._is_closed = False
+
+    def write(self, owner: object, graph: Graph, label: Label | None) -> None:
+        """Without a label, there is nothing to lose. Each document is another `owner`."""
+        with self._in_use:
+            if self._is_closed:
+                return
+            try:
+                self._write(owner, graph, label)
+            except (OSError, sqlite3.Error, InputError) as error:
+                raise InputError(f"Your unsaved work could not be kept for recovery: {error}") from error
+
+    def take_over(self, orphan: Held, owner: object) -> None:
+        """It is withdrawn once the owner's work has been written."""
+        self._recovered = self._recovered | {orphan: owner}
+
+    def close(self) -> None:
+        with self._in_use:
+            self._is_closed = True
+            for each in filter(None, (self.parcel, *self._recovered)):
+                each.release()
+
+    def _write(self, owner: object, graph: Graph, label: Label | None) -> None:
+        if self.parcel and (not label or owner is not self._owner):
+            self.parcel.withdraw()
+        if self.parcel and owner is not self._owner:
+            self.parcel.release()
+            self.parcel = None
+        if label:
+            if not self.parcel:
+                home().mkdir(parents=True, exist_ok=True)
+                self.parcel, self._owner = Held(Path(tempfile.mkdtemp(dir=home()))), owner
+            self.parcel.pack(graph, label)
+        for each in (orphan for orphan, its in self._recovered.items() if its is owner):
+            each.withdraw()

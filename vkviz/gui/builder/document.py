@@ -1,0 +1,107 @@
+"""The open graph with its history. It is ahead of the session, so no failure of a device can cost an edit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from vkviz.formats import editing
+from vkviz.formats.samples import samples
+from vkviz.layout.redrawing import LaidOut, redrawn
+from vkviz.layout.scene import Point
+from vkviz_runtime.graph import Graph
+
+UNTITLED = "Untitled"
+
+
+class Version(NamedTuple):
+    graph: Graph
+    revision: object  # two versions with the same one differ in nothing that needs saving
+    laid_out: LaidOut | None = None  # until the first layout is done
+
+
+class Document:
+    def __init__(self, graph: Graph, *, file: Path | None = None, title: str = "", source: str = "") -> None:
+        """`source` is the file that lent it names."""
+        self.file, self.source = file or graph.path, source
+        self.is_sample = any(each.path == self.file for each in samples().values())
+        self.title = title or (self.file.name if self.file else UNTITLED)
+        self.now = Version(graph, object())
+        self.saved: object = self.now.revision
+        self._past: list[Version] = []
+        self._future: list[Version] = []
+
+    @property
+    def graph(self) -> Graph:
+        return self.now.graph
+
+    @property
+    def is_modified(self) -> bool:
+        return self.now.revision is not self.saved
+
+    @property
+    def own_file(self) -> Path | None:
+        """The one that a save may replace: never a model's or a sample's."""
+        return self.file if self.file and self.file.suffix.lower() == ".json" and not self.is_sample else None
+
+    @property
+    def is_being_built(self) -> bool:
+        return self.is_modified or self.file == self.own_file
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._past)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._future)
+
+    def begin_with(self, graph: Graph) -> None:
+        """As the session has opened it: with shaders that were carried over, or from a private copy."""
+        self.now, self.file = self.now._replace(graph=graph), graph.path or self.file
+
+    def edit(
+        self,
+        graph: Graph,
+        wishes: Mapping[str, Point] = MappingProxyType({}),
+        renamed: Mapping[str, str] = MappingProxyType({}),
+    ) -> None:
+        graph = editing.without_leftovers(self.graph, graph)
+        if graph.path:  # nothing may take the file for this graph any more, as a user's runner would
+            graph = replace(graph, path=None, methods=())
+        self._push(Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, wishes, renamed)))
+
+    def follow_shaders(self, before: Graph, after: Graph) -> None:
+        """The session has put a shader on a node. On a model that is only an experiment, and needs no saving."""
+        graph = after if self.graph is before else self.graph
+        for old, new in zip(before.nodes, after.nodes, strict=True):
+            if graph is not after and old.shader != new.shader and new.name in graph.nodes_by_name:
+                graph = editing.set_shader(graph, new.name, new.shader)
+        revision = object() if self.is_being_built else self.now.revision
+        self._push(Version(graph, revision, self.now.laid_out and redrawn(self.now.laid_out, graph, {}, {})))
+
+    def rearrange(self, laid_out: LaidOut, *, is_step: bool) -> None:
+        """With `is_step`, undo brings the old places back."""
+        if is_step:
+            self._push(self.now)
+        self.now = self.now._replace(laid_out=laid_out)
+
+    def undo(self) -> None:
+        self._travel(self._past, self._future)
+
+    def redo(self) -> None:
+        self._travel(self._future, self._past)
+
+    def mark_saved(self, version: Version, file: Path) -> None:
+        self.saved, self.file, self.title, self.is_sample, self.source = version.revision, file, file.name, False, ""
+
+    def _push(self, version: Version) -> None:
+        self._past.append(self.now)
+        self._future.clear()
+        self.now = version
+
+    def _travel(self, towards: list[Version], behind: list[Version]) -> None:
+        if towards:
+            behind.append(self.now)
+            self.now = towards.pop()

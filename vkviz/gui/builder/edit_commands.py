@@ -1,0 +1,33 @@
+"""The builder's entries in the menus, with their keys."""
+
+from collections.abc import Callable
+from functools import partial
+
+from vkviz.gui.builder.editor import Editor
+from vkviz.gui.builder.saving import Saving
+from vkviz.gui.commands import Command
+from vkviz.gui.panels.graph import GraphPanel
+
+
+def edit_commands(
+    editor: Editor, saving: Saving, graph: GraphPanel, new_graph: Callable[[], None], edit_name: Callable[[], None]
+) -> list[Command]:
+    """The one that starts a graph is the first."""
+    edit = partial(Command, "Edit", is_for_text_too=True)
+    return [
+        Command("File", "New graph", "Ctrl+N", new_graph),
+        Command("File", "Save", "Ctrl+S", saving.save, starts_group=True),
+        Command("File", "Save as…", "Ctrl+Shift+S", saving.save_as),
+        edit("Undo", "Ctrl+Z", editor.undo),
+        edit("Redo", "Ctrl+Shift+Z", editor.redo),
+        Command("", "Redo", "Ctrl+Y", editor.redo, is_for_text_too=True),
+        edit("Cut", "Ctrl+X", editor.cut, starts_group=True),
+        edit("Copy", "Ctrl+C", editor.copy),
+        edit("Paste", "Ctrl+V", lambda: editor.paste(graph.pointed_place)),
+        edit("Delete", "Delete", editor.delete),
+        edit("Select all", "Ctrl+A", editor.choose_all),
+        edit("Add an input or an operator…", "A", graph.offer_operators, starts_group=True),
+        edit("Rename and edit", "F2", edit_name),
+        edit("Mark or unmark as an output", "O", editor.toggle_output),
+        edit("Lay out again", "Ctrl+L", graph.folding.arrange),
+    ]

@@ -1,0 +1,119 @@
+"""A document in a folder of its own, for another process: the one after a kill, or the one that `show` starts."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from vkviz.formats import editing
+from vkviz.formats.graph_json import contents, save_graph
+from vkviz.formats.graph_json.entries import TensorEntry
+from vkviz.formats.loading import load
+from vkviz.formats.tensor_files import read_tensors, replacing, write_tensors
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Graph, UserShader, Weight
+from vkviz_runtime.graph.types import convert
+
+LABEL, _GRAPH = "label.json", "graph.json"
+
+
+class Label(msgspec.Struct):
+    title: str
+    file: str | None = None  # where it came from
+    method: str = ""
+    is_modified: bool = False
+    has_graph: bool = True  # or else `file` has it
+    shaders: dict[str, str] = {}  # each node's own file, of which the parcel has a copy
+    typed: dict[str, str] = {}  # by file, what the shader editor holds
+
+
+class Unpacked(NamedTuple):
+    graph: Graph
+    label: Label
+    shaders: dict[str, UserShader]  # also those that the graph does not have
+    typed: dict[Path, str]
+
+
+class Parcel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._kept: dict[Weight, Weight] = {}  # the copy of each large weight, which is written only once
+        self._packed: Graph | None = None
+
+    def pack(self, graph: Graph, label: Label) -> None:
+        """The label comes last, so a folder that has one is whole."""
+        if label.has_graph and graph is not self._packed:
+            self._keep_weights(graph)
+            save_graph(_with_weights(graph, lambda each: self._kept.get(each, each)), self.folder / _GRAPH)
+            self._packed = graph
+        shaders = {node.name: str(node.shader.path.absolute()) for node in graph.nodes if node.shader} | label.shaders
+        with replacing(self.folder / LABEL) as draft:
+            draft.write_text(json.dumps(msgspec.to_builtins(label) | {"shaders": shaders}), encoding="ascii")
+
+    def steadied(self, graph: Graph) -> Graph:
+        """Reading the parcel's copies of a model's weights, as the model's own file may have been written over."""
+        return _with_weights(graph, lambda each: each if _is_from_file(each) else _plain(self._kept.get(each, each)))
+
+    def label(self) -> Label:
+        try:
+            return msgspec.convert(json.loads((self.folder / LABEL).read_bytes()), Label)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {self.folder / LABEL}: {error}") from error
+
+    def unpack(self) -> Unpacked:
+        label = self.label()
+        if label.has_graph:
+            graph = replace(_with_weights(load(self.folder / _GRAPH), _plain), path=None)
+        else:
+            graph = load(str(label.file), label.method or None)
+        shaders, typed = {}, {Path(file): text for file, text in label.typed.items()}
+        for node in (each for each in graph.nodes if each.name in label.shaders):
+            own = Path(label.shaders[node.name])
+            if node.shader and not own.is_file():
+                shaders[node.name] = node.shader
+                typed |= {node.shader.path: typed.pop(own)} if own in typed else {}
+            else:
+                shaders[node.name] = (node.shader or UserShader(own))._replace(path=own)
+        return Unpacked(graph, label, shaders, typed)
+
+    def _keep_weights(self, graph: Graph) -> None:
+        examples = (each.example for each in graph.inputs if each.example)
+        weights = dict.fromkeys([*graph.constants.values(), *(each.initial for each in graph.states), *examples])
+        new = [each for each in weights if each not in self._kept and not contents.inline(each)]
+        if not new:
+            return
+        file = self.folder / f"weights-{len(self._kept)}.safetensors"
+        read = (np.asarray(convert(np.asarray(each.read()), each.spec.dtype, "a weight"), order="C") for each in new)
+        write_tensors(file, ((str(key), array) for key, array in enumerate(read)), {})
+        arrays = read_tensors(file).arrays
+        for key, each in enumerate(new):
+            copy = contents.stored(arrays, str(key), each.spec, file.name)
+            self._kept[each] = contents.Described(each.spec, copy.read, TensorEntry(key=str(key)), file)
+
+
+def with_shaders(graph: Graph, shaders: Mapping[str, UserShader | None]) -> Graph:
+    for node, shader in shaders.items():
+        graph = editing.set_shader(graph, node, shader)
+    return graph
+
+
+def _is_from_file(weight: Weight) -> bool:
+    return isinstance(weight, contents.Described) and weight.file is not None
+
+
+def _plain(weight: Weight) -> Weight:
+    """With no word of its file, which will not last."""
+    return Weight(weight.spec, weight.read) if _is_from_file(weight) else weight
+
+
+def _with_weights(graph: Graph, change: Callable[[Weight], Weight]) -> Graph:
+    return replace(
+        graph,
+        constants={name: change(each) for name, each in graph.constants.items()},
+        states=tuple(each._replace(initial=change(each.initial)) for each in graph.states),
+        inputs=tuple(replace(each, example=each.example and change(each.example)) for each in graph.inputs),
+    )

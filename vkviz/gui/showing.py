@@ -1,0 +1,56 @@
+"""`vkviz.show`. The toolkit makes one window in a process, so each call starts a child: this file."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from vkviz.formats.building import GraphBuilder
+from vkviz.formats.dumps import DumpedGraph
+from vkviz.formats.loading import load, locate
+from vkviz.gui.builder.document import UNTITLED, Document
+from vkviz.gui.builder.parcel import Label, Parcel, with_shaders
+from vkviz.gui.display import screen_size
+from vkviz_runtime.errors import InputError, SetupError, VkvizError
+from vkviz_runtime.graph import Graph
+
+_REFUSAL = "refusal.txt"
+
+
+def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
+    """Open the app on a graph or a file, and return when its window closes. The caller's graph does not change."""
+    if not isinstance(graph, Graph | GraphBuilder | str | os.PathLike):
+        raise InputError(f"show takes a graph or a file, and was given a {type(graph).__name__}")
+    screen_size()
+    graph = graph.built() if isinstance(graph, GraphBuilder) else graph
+    if isinstance(graph, DumpedGraph) and graph.recording and graph.path:  # only its file has the tensors
+        graph = graph.path
+    with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
+        if isinstance(graph, Graph):
+            Parcel(Path(folder)).pack(graph, Label(graph.path.stem if graph.path else UNTITLED))
+        file = [] if isinstance(graph, Graph) else [str(locate(graph))]
+        status = subprocess.run([sys.executable, "-P", "-m", __name__, folder, *file], check=False).returncode
+        if (refusal := Path(folder, _REFUSAL)).exists():
+            raise (SetupError if status == 3 else InputError)(refusal.read_text(encoding="utf-8"))
+    if status:
+        raise SetupError(f"the app ended with status {status}")
+
+
+def _serve(folder: Path, file: str | None = None) -> None:
+    from vkviz.gui.launch import launch
+
+    try:
+        if file:
+            document = Document(load(file))
+        else:
+            graph, label, shaders, _ = Parcel(folder).unpack()
+            document = Document(with_shaders(graph, shaders), title=label.title)
+        launch(document, {}, lambda _: None)
+    except VkvizError as error:
+        (folder / _REFUSAL).write_text(str(error), encoding="utf-8", errors="replace")
+        sys.exit(3 if isinstance(error, SetupError) else 2)
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]), *sys.argv[2:])

@@ -1,0 +1,55 @@
+"""Where wires meet a box: a port for each operand, and one for each result."""
+
+from typing import NamedTuple
+
+from vkviz.formats.building.arguments import operand_names, optional_operands
+from vkviz.layout.structure import Box, BoxKind
+from vkviz_runtime.graph import Node
+
+_WIDEST_PITCH = 0.3  # of a box's side
+
+
+class Port(NamedTuple):
+    box: str
+    number: int  # among the operands, or the results
+    name: str
+    value: str | None
+    is_result: bool
+    is_required: bool
+    offset: float  # from the middle of its side, as a share of the side
+
+
+def operand_ports(node: Node) -> list[Port]:
+    """An operator that takes any number of operands has one to spare."""
+    names, takes_more = operand_names(node.kind) if node.kind else ([], False)
+    optional = optional_operands(node.kind) if node.kind else ()
+    labels = [*names, *map(str, range(len(names), len(node.inputs))), *["+"] * takes_more]
+    values = [*node.inputs, *[None] * (len(labels) - len(node.inputs))]
+    return [
+        Port(
+            node.name,
+            at,
+            name,
+            value,
+            False,
+            bool(node.kind) and name not in (*optional, "+"),
+            _offset(at, len(labels)),
+        )
+        for at, (name, value) in enumerate(zip(labels, values, strict=True))
+    ]
+
+
+def inlets(box: Box) -> list[Port]:
+    return operand_ports(box.nodes[0]) if box.kind is BoxKind.NODE else []
+
+
+def outlets(box: Box) -> list[Port]:
+    given = (box.value,) if box.value and box.kind is not BoxKind.OUTPUT else ()
+    values = box.nodes[0].outputs if box.kind is BoxKind.NODE else given
+    return [
+        Port(box.name, at, str(at), value, True, False, _offset(at, len(values))) for at, value in enumerate(values)
+    ]
+
+
+def _offset(number: int, count: int) -> float:
+    return (number - (count - 1) / 2) * min(_WIDEST_PITCH, 0.95 / count)

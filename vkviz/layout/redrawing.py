@@ -1,0 +1,109 @@
+"""Draw a graph again after an edit, with every box that it had before in its old place."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.layout.arrange import Drawing, Edge, arrange
+from vkviz.layout.blocks import Block, in_drawing_order
+from vkviz.layout.scene import Point
+from vkviz.layout.structure import Box, BoxKind, structure
+from vkviz_runtime.graph import Array, Graph, Node
+
+_CLEARANCE = (0.95, 0.7)  # in units; two boxes that are nearer along both axes would touch
+
+
+class LaidOut(NamedTuple):
+    root: Block
+    folded: frozenset[str]
+    arrangement: str
+    drawing: Drawing
+    origin: Drawing  # the automatic one, from which edits and moves have led to `drawing`
+    anchor: str | None  # a node that should stay where it was on screen
+
+
+def lay_out(graph: Graph, root: Block, folded: frozenset[str], arrangement: str, anchor: str | None) -> LaidOut:
+    drawing = arrange(structure(graph, root, folded), arrangement)
+    return LaidOut(root, folded, arrangement, drawing, drawing, anchor)
+
+
+def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Mapping[str, str]) -> LaidOut:
+    """A new box goes to its place in `wishes`, or else next to a neighbour. `renamed` has boxes and values."""
+    root = _with_nodes_of(graph, old.root, renamed)
+    shape = structure(graph, root, old.folded)
+    boxes = list(shape)
+    numbers = {box: number for number, box in enumerate(boxes)}
+    old_keys, keys = _keys(old.drawing.boxes, renamed), _keys(boxes, {})
+    places = dict(zip(old_keys, old.drawing.centres.tolist(), strict=True))
+    centres = np.array([places.get(key, (np.nan, np.nan)) for key in keys], float).reshape(-1, 2)
+    onwards = np.array([1, 0] if old.drawing.flow == 0 else [0, 1])
+    new = np.flatnonzero(np.isnan(centres[:, 0])).tolist()
+    for number in sorted(new, key=lambda each: boxes[each].name not in wishes):
+        box = boxes[number]
+        before, after = (centres[[numbers[each] for each in side[box]]] for side in (shape.pred, shape.succ))
+        wish = np.array(wishes[box.name]) if box.name in wishes else _beside(before, after, centres, onwards)
+        centres[number] = _free_place(wish, centres, onwards[::-1])
+    routes = {(old_keys[each.source], old_keys[each.target]): each.bends for each in old.drawing.edges}
+    links = ((numbers[a], numbers[b], facts) for a, after in shape.adjacency() for b, facts in after.items())
+    edges = [Edge(a, b, routes.get((keys[a], keys[b]), []), each["value"], each["is_size"]) for a, b, each in links]
+    return old._replace(root=root, drawing=Drawing(boxes, centres, edges, old.drawing.flow))
+
+
+def moved(old: LaidOut, names: Collection[str], offset: Point) -> LaidOut:
+    """An edge between two boxes that move keeps its route. One that is stretched goes straight."""
+    boxes, centres, edges, flow = old.drawing
+    moves = [box.name in names for box in boxes]
+
+    def rerouted(edge: Edge) -> Edge:
+        if not edge.bends or not (moves[edge.source] or moves[edge.target]):
+            return edge
+        kept = edge.bends if moves[edge.source] and moves[edge.target] else []
+        return edge._replace(bends=[(x + offset[0], y + offset[1]) for x, y in kept])
+
+    return old._replace(drawing=Drawing(boxes, centres + np.outer(moves, offset), list(map(rerouted, edges)), flow))
+
+
+def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, int]]:
+    """An output is known by its value, as its name changes when an earlier one goes."""
+    seen, keys = Counter[str](), []
+    for box in boxes:
+        is_output = box.kind is BoxKind.OUTPUT
+        name = str(box.value) if is_output else box.name
+        seen[name] += is_output
+        keys.append((renamed.get(name, name), seen[name] * is_output))
+    return keys
+
+
+def _with_nodes_of(graph: Graph, root: Block, renamed: Mapping[str, str]) -> Block:
+    """The same blocks. Finding them again could fold other nodes; a new node is in none."""
+    waiting = {node.name: node for node in in_drawing_order(graph)}
+
+    def carried(block: Block) -> Block:
+        parts: list[Block | Node] = []
+        for part in block.parts:
+            if isinstance(part, Block):
+                parts += [inner] if (inner := carried(part)).nodes else []
+            elif node := waiting.pop(renamed.get(part.name, part.name), None):
+                parts.append(node)
+        nodes = (node for part in parts for node in (part.nodes if isinstance(part, Block) else (part,)))
+        return replace(block, parts=tuple(parts), nodes=tuple(nodes))
+
+    kept = carried(root)
+    return replace(kept, parts=(*kept.parts, *waiting.values()), nodes=(*kept.nodes, *waiting.values()))
+
+
+def _beside(before: Array, after: Array, everything: Array, onwards: Array) -> Array:
+    """After its last producer, or before its first consumer, or level with the first box of all."""
+    for neighbours, direction, step in ((before, onwards, 1), (after, -onwards, 1), (everything, -onwards, 0)):
+        if len(placed := neighbours[~np.isnan(neighbours[:, 0])]):
+            return np.asarray(placed[(placed @ direction).argmax()] + direction * step)
+    return np.zeros(2)
+
+
+def _free_place(wish: Array, centres: Array, sideways: Array) -> Array:
+    tried = (wish + sideways * step for step in count())
+    return np.asarray(next(place for place in tried if not (np.abs(centres - place) < _CLEARANCE).all(1).any()))

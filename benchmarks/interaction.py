@@ -72,11 +72,12 @@ def resizing(session: vkviz.Session) -> Iterator[Row]:
         """Hiding the later tokens of the whole sequence, whose answer is PyTorch's, gives the same."""
         length = output.shape[1]
         hiding = np.where(np.arange(mask.shape[-1]) < length, mask, -1e30)
-        return agreement(output, session.run({"input_0": tokens, "input_1": hiding})["output_0"][:, :length]).ok
+        expected = session.run({"input_0": tokens, "input_1": hiding})["output_0"][:, :length]
+        session.set_inputs({"input_0": tokens, "input_1": mask})  # a resize crops the last inputs that were given
+        return agreement(output, expected).ok
 
     yield row("a new length, to fresh outputs", 33, partial(resize, iter(lengths)), 15, is_right)
     yield row("a length seen before", 5, partial(resize, cycle(lengths[:15])), 15, is_right)
-    session.set_inputs({"input_0": tokens, "input_1": mask})
 
 
 def stepping(session: vkviz.Session) -> Iterator[Row]:

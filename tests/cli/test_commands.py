@@ -89,7 +89,7 @@ def test_profile(tmp_path):
     assert profile["latency_ms"] > 0
     assert all(each["gpu_ms"] >= 0 for each in profile["dispatches"])
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [each["name"] for each in events] == [each["node"] for each in profile["dispatches"]]
+    assert [each["name"] for each in events if each["ph"] == "X"] == [each["node"] for each in profile["dispatches"]]
     assert "softmax_0" in [each["name"] for each in events]
 
 

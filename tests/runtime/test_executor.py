@@ -13,7 +13,7 @@ from vkviz_runtime.gpu import instance
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.gpu.remote import RemoteExecutor
 from vkviz_runtime.graph import DType, Storage
-from vkviz_runtime.kernel import compiler
+from vkviz_runtime.kernel import cache, compiler
 from vkviz_runtime.kernel.program import Program, Resource, Shader
 
 BLOCK = CORPUS / "first_block"
@@ -45,7 +45,7 @@ def test_a_resize_within_bounds_allocates_nothing(session):
 
 def test_a_resize_needs_no_compiler(session, monkeypatch):
     session.run(arrays(BLOCK / "inputs.npz"))
-    monkeypatch.setattr(compiler, "_read_cached", None)
+    monkeypatch.setattr(compiler, "read_cached", None)
     assert_close(session.run(arrays(BLOCK / "inputs_b.npz"))["output_0"], arrays(BLOCK / "expected_b.npz")["output_0"])
 
 
@@ -94,10 +94,10 @@ def test_a_minimal_device_gives_the_same_results(limited):
 
 
 def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
     shader = Shader("nothing", "#version 450\nvoid main() {}")
     spirv = compiler.compile_shaders([shader])
-    (entry,) = tmp_path.iterdir()
+    (entry,) = tmp_path.glob("spirv/*")
     entry.write_bytes(entry.read_bytes()[:-4])
     assert compiler.compile_shaders([shader]) == spirv
 

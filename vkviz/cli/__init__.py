@@ -15,6 +15,7 @@ from vkviz.cli import (
     pack_command,
     plan_command,
     probe_command,
+    profile_command,
     render_command,
     run_commands,
 )
@@ -31,7 +32,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "plan": plan_command.plan,
     "pack": pack_command.pack,
     "render": render_command.render,
-    "profile": run_commands.profile,
+    "profile": profile_command.profile,
     "devices": devices_command.devices,
 }
 

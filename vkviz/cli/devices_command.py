@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def devices(as_json: Json = False) -> None:
     """List the Vulkan devices and the compiler, and say how to install what is missing."""
-    from vkviz_runtime.kernel.compiler import cache_folder, find_compiler
+    from vkviz_runtime.kernel.cache import cache_folder
+    from vkviz_runtime.kernel.compiler import find_compiler
 
     found, compiler, missing = [], None, []
     try:

@@ -1,4 +1,4 @@
-"""`run`, `dump` and `profile`."""
+"""`run` and `dump`."""
 
 import math
 import sys
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_table, times
+from vkviz.cli.printing import print_json, print_table
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -106,42 +106,3 @@ def dump(
         print_json({"path": str(output), "tensors": names})
     else:
         print(f"Saved {len(names)} tensors to {output}")
-
-
-@with_session_options
-def profile(
-    file: File,
-    options: SessionOptions,
-    trace: Annotated[Path | None, typer.Option(metavar="OUT.json", help="Save a trace that Perfetto opens.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Time a whole call, and each dispatch on the device."""
-    from vkviz.debug import profiling
-
-    with options.open(file, live=True) as session:
-        options.go_to_last_call(session)
-        measured = profiling.profile(session)
-    if trace:
-        profiling.write_trace(trace, measured)
-    timed = measured.gpu_ms.items()
-    if as_json:
-        dispatches = [
-            {"node": each.node, "op": each.op, "shader": each.shader.name, "gpu_ms": ms} for each, ms in timed
-        ]
-        print_json({"device": session.device.name, "latency_ms": measured.latency_ms, "dispatches": dispatches})
-        return
-    total = sum(measured.gpu_ms.values())
-    rows = (
-        [
-            each.node,
-            each.shader.name,
-            times(each.global_size),
-            times(each.local_size),
-            f"{ms:.4f}",
-            f"{ms / (total or 1):.1%}",
-        ]
-        for each, ms in timed
-    )
-    print_table(["node", "shader", "global", "local", "ms", "share"], rows, right=["ms", "share"])
-    print(f"\n{session.device.name}: {total:.3f} ms in dispatches, each timed alone")
-    print(f"{measured.latency_ms:.3f} ms from inputs to outputs (median of {measured.runs} runs)")

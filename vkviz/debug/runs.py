@@ -104,11 +104,11 @@ class StoredRun:
         if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.runner.inputs:
             keys, is_settled = by_name(session.graph, list(self._arrays))
             if not is_settled:
-                rest = [key for key in self._arrays if key not in keys.values()]
+                inputs = {keys.get(port.name) for port in session.graph.inputs}
+                rest = [key for key in self._arrays if key not in inputs]
                 with closing(LiveRun()) as truth:
-                    keys = (
-                        by_likeness(session.graph, self._arrays, rest, lambda name: truth.tensor(session, name)) | keys
-                    )
+                    alike = by_likeness(session.graph, self._arrays, rest, partial(truth.tensor, session))
+                keys |= {name: key for name, key in alike.items() if name not in keys and key not in keys.values()}
             self._matched = session.plan, session.runner.inputs, keys
         return self._matched[2]
 
@@ -123,7 +123,7 @@ class LiveRun:
         self._follows: tuple[Mapping[str, Array], object] | None = None
 
     def tensor(self, session: Session, name: str) -> Array | None:
-        twin = self._following(session)
+        twin = self.following(session)
         if name not in twin.plan.inference.specs:
             return None
         if (node := twin.graph.producers.get(name)) and not twin.is_written(name):
@@ -133,7 +133,7 @@ class LiveRun:
     def witness(self, session: Session) -> Witness | None:
         if self.title == REFERENCE:
             return None
-        twin = self._following(session)
+        twin = self.following(session)
         with suppress(NodeError):  # what came before it can still be judged
             twin.seek(len(twin.plan.dispatches))
         return Witness.of(twin, f"the run {'on' if 'device' in self._choices else 'with'} {self.title}")
@@ -143,8 +143,9 @@ class LiveRun:
             self._twin.close()
         self._twin = self._follows = None
 
-    def _following(self, session: Session) -> Session:
-        inputs, call = session.runner.inputs, (session.graph, session.calls_begun, session.options[:3])
+    def following(self, session: Session) -> Session:
+        """The second session, at the same call."""
+        inputs, call = session.inputs, (session.graph, session.calls_begun, session.options[:3])
         if self._twin is None or self._follows is None or self._follows[1] != call:
             self.close()
             self._twin = self._open_twin(session)

@@ -45,7 +45,7 @@ class DeviceRunner(Runner):
         self._connect()
 
     def _connect(self) -> None:
-        self.executor = _open_executor(self._wanted_device, self.isolated, self._is_guarded, self._timeout)
+        self.executor = open_executor(self._wanted_device, self.isolated, self._is_guarded, self._timeout)
         self.device = self.executor.device
         self._loaded: Plan | None = None
         self._resident: dict[str, tuple[Tensor, bytes | None]] = {}  # uploads, and results of the load phase
@@ -318,7 +318,9 @@ class DeviceRunner(Runner):
         return had_state
 
 
-def _open_executor(device: str | int | None, isolated: bool, guarded: bool, timeout: float) -> Executor:
+def open_executor(
+    device: str | int | None, isolated: bool, guarded: bool = False, timeout: float = SHADER_TIMEOUT
+) -> Executor:
     # Imported late, so that all else works on a machine without Vulkan.
     if isolated:
         from vkviz_runtime.gpu.remote import RemoteExecutor

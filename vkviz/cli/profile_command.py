@@ -1,0 +1,84 @@
+"""`profile`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.printing import print_json, print_table
+from vkviz_runtime.errors import unknown_name
+
+if TYPE_CHECKING:
+    from vkviz.debug.profiling import Profile
+    from vkviz.debug.profiling.tables import Column, Grouping
+
+
+@with_session_options
+def profile(
+    file: File,
+    options: SessionOptions,
+    by: Annotated[
+        str | None, typer.Option(metavar="dispatch|node|operator|layout", help="Show only this table.")
+    ] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The largest first, by time, GB/s, GFLOP/s, limit or ratio.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="CHOICES", help="Time a second run beside it: fp16, texture3d,channels, device=1."),
+    ] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="OUT.json", help="Save a trace that Perfetto opens.")] = None,
+    remeasure: Annotated[bool, typer.Option("--remeasure", help="Measure the device's limits again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Time a whole call, and set each dispatch against the device's measured limits."""
+    from vkviz.debug import profiling
+    from vkviz.debug.profiling import export, tables
+    from vkviz.debug.runs import open_run
+    from vkviz.debug.shapes import choice
+    from vkviz.formats.loading import locate
+    from vkviz.formats.tensor_files import check_place
+
+    grouping = choice(tables.Grouping, by)
+    columns = tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
+    order = None if sort is None else _column(columns, sort)
+    if trace:
+        check_place(trace, sources=[locate(file), *(options.inputs or ())])
+    with closing(open_run(against)) as run, options.open(file, live=True) as session:
+        options.go_to_last_call(session)
+        other = profiling.profile_of(run, session) if against else None
+        measured = profiling.profile(session, measure_peaks=remeasure)
+    if trace:
+        export.write_trace(trace, {measured.device: measured} | ({run.title: other} if other else {}))
+    if as_json:
+        print_json(export.as_json(measured) | ({"against": export.as_json(other)} if other else {}))
+        return
+    finest = tables.Grouping.NODE if other else tables.Grouping.DISPATCH  # two runs have the same nodes
+    for each in [grouping] if grouping else [finest, tables.Grouping.OPERATOR, tables.Grouping.LAYOUT]:
+        _print_lines(measured, other, each, columns, order or (None if each.is_in_running_order else tables.TIME))
+    print(f"{measured.device}: {tables.limits(measured)}\n{tables.summary(measured)}")
+    if other:
+        print(f"Other ({run.title}): {tables.summary(other)}")
+
+
+def _column(columns: list["Column"], name: str) -> "Column":
+    named = {each.title.split()[-1].lower(): each for each in columns}
+    if (wanted := name.lower().removeprefix("of ")) not in named:
+        raise unknown_name("column", name, named)
+    return named[wanted]
+
+
+def _print_lines(
+    measured: "Profile", other: "Profile | None", grouping: "Grouping", columns: list["Column"], order: "Column | None"
+) -> None:
+    from vkviz.debug.profiling.tables import lines
+
+    if not (found := lines(measured, grouping, other)):
+        return
+    ordered = sorted(found, key=order.value, reverse=True) if order else found
+    rows = ([line.name, line.detail, *(each.text(line) for each in columns), line.bound] for line in ordered)
+    titles = [each.title for each in columns]
+    print_table([*grouping.titles, *titles, "limited by"], rows, right=titles)
+    print()

@@ -1,0 +1,79 @@
+"""The bytes that a dispatch or a node must move, and the arithmetic that it must do."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vkviz_runtime.graph import Node
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.user_dispatch import UserKernel
+from vkviz_runtime.plan.plan import Plan
+
+_ONLY_MOVES = {"concat", "copy", "fill", "gather", "pad", "reshape", "scatter", "strided_copy", "write_view"}
+_READS_A_PART = {"gather", "strided_copy"}
+
+
+class Cost(NamedTuple):
+    nbytes: int  # each element that is read or written, once
+    flops: int  # a multiply-add is two; a function such as exp is one
+
+
+def dispatch_cost(plan: Plan, index: int) -> Cost:
+    """The arithmetic of a user's shader is unknown, and counts as none."""
+    kernel = plan.kernels[index]
+    return Cost(sum(_touched(kernel).values()), _flops(kernel))
+
+
+def node_cost(plan: Plan, node: Node) -> Cost:
+    """As if one dispatch did it all: what the node's dispatches pass to each other is left out."""
+    kernels = [plan.kernels[index] for index in plan.spans[node.name]]
+    touched = {name: nbytes for kernel in kernels for name, nbytes in _touched(kernel).items()}
+    passed_on = _named(kernels, written=True) & _named(kernels, written=False)
+    kept = (nbytes for name, nbytes in touched.items() if name not in passed_on or name in node.outputs)
+    return Cost(sum(kept), sum(map(_flops, kernels)))
+
+
+def layout_change(plan: Plan, index: int) -> str | None:
+    """From what to what, if the dispatch is there only because of how its tensors are stored."""
+    kernel = plan.kernels[index]
+    if not isinstance(kernel, Kernel) or kernel.shader not in ("copy", "reshape"):
+        return None
+    (_, out, _), (_, x, _) = kernel.operands()
+    if kernel.shader == "reshape" or (x.layout != out.layout and not (x.is_row_major and out.is_row_major)):
+        return f"{_short(x)} → {_short(out)}"
+    return f"{x.stored} → {out.stored}" if (x.stored, out.stored) != (x.dtype, out.dtype) else None
+
+
+def _short(tensor: Tensor) -> str:
+    return f"{tensor.layout.storage} {tensor.layout.packing}"
+
+
+def _named(kernels: Iterable[Kernel | UserKernel], *, written: bool) -> set[str]:
+    return {tensor.name for kernel in kernels for _, tensor, writes in kernel.operands() if writes == written}
+
+
+def _touched(kernel: Kernel | UserKernel) -> dict[str, int]:
+    """Bytes by tensor."""
+    tensors = {name: tensor for name, tensor, _ in kernel.operands() if name != "alarm"}
+    counts = {name: tensor.numel for name, tensor in tensors.items()}
+    if isinstance(kernel, Kernel) and kernel.shader in _READS_A_PART:
+        counts["x"] = min(counts["x"], counts["out"])
+    elif isinstance(kernel, Kernel) and kernel.shader == "scatter":
+        counts["out"] = min(counts["out"], counts["values"])
+    return {tensor.name: counts[name] * tensor.stored.itemsize for name, tensor in tensors.items()}
+
+
+def _flops(kernel: Kernel | UserKernel) -> int:
+    if not isinstance(kernel, Kernel) or kernel.shader in _ONLY_MOVES:
+        return 0
+    operands = kernel.operands()
+    results = operands[0][1].numel
+    sizes = {name: value for name, value in kernel.parameters.items() if isinstance(value, int)}
+    if "depth" in sizes:
+        channels = sizes.get("group_channels", LANES)  # the zeros that fill their last quad do not count
+        return 2 * results * sizes["depth"] * channels // max(ceil_div(channels, LANES) * LANES, 1)
+    if "taps" in sizes:
+        return results * sizes["taps"] * (2 if "weight" in kernel.reads else 1)
+    return max(tensor.numel for _, tensor, _ in operands)

@@ -1,0 +1,50 @@
+"""The most that a device was seen to do."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+import msgspec
+
+from vkviz.debug.profiling.costs import Cost
+from vkviz_runtime.gpu.interface import Executor
+from vkviz_runtime.kernel.cache import cache_key, read_cached, write_cached
+from vkviz_runtime.plan.stress import Stress, stress_tests
+from vkviz_runtime.runner.device import DeviceRunner, open_executor
+
+_RUNS = 7
+
+
+class Peaks(NamedTuple):
+    gb_per_s: float  # read and written, by a copy that is too large for the caches
+    gflop_per_s: float  # float32 multiply-adds
+    empty_dispatch_ms: float
+
+    def least_ms(self, cost: Cost) -> dict[str, float]:
+        """The time that each limit alone would allow."""
+        return {
+            "memory": cost.nbytes / self.gb_per_s / 1e6,
+            "arithmetic": cost.flops / self.gflop_per_s / 1e6,
+            "launch": self.empty_dispatch_ms,
+        }
+
+
+def device_peaks(runner: DeviceRunner, *, afresh: bool = False) -> Peaks:
+    """Measured once for each device and driver, and kept on disk."""
+    device = runner.device
+    tests = stress_tests(device.limits)
+    measured_with = device.name, device.driver, [each.dispatch.work for each in tests]
+    key = cache_key("peaks", repr(measured_with).encode())
+    if not afresh and (stored := read_cached(key)):
+        return msgspec.json.decode(stored, type=Peaks)
+    with closing(open_executor(device.number, runner.isolated)) as executor:  # the runner's keeps its memory to itself
+        copy, arithmetic, empty = (_best_ms(executor, each) / each.amount for each in tests)
+    peaks = Peaks(1e-6 / copy, 1e-6 / arithmetic, empty)
+    write_cached(key, msgspec.json.encode(peaks))
+    return peaks
+
+
+def _best_ms(executor: Executor, test: Stress) -> float:
+    program = test.program()
+    executor.load(program)
+    count = len(program.dispatches)
+    return min(sum(executor.run(0, count, True).gpu_ms) for _ in range(_RUNS)) / count

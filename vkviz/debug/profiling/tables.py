@@ -1,0 +1,143 @@
+"""A profile as lines, for dispatches or their totals, and the columns that the command and the app both show."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from vkviz.debug.profiling.costs import Cost, dispatch_cost, layout_change
+from vkviz.debug.profiling.timing import Profile
+from vkviz.layout import wording
+
+
+class Grouping(StrEnum):
+    DISPATCH = "dispatch"
+    NODE = "node"
+    OPERATOR = "operator"
+    LAYOUT = "layout"  # only the dispatches that change one
+
+    @property
+    def titles(self) -> tuple[str, str]:
+        """Of a line's name and its detail."""
+        return {"dispatch": ("node", "shader"), "node": ("node", "op"), "layout": ("layout change", "")}.get(
+            self, (self.value, "")
+        )
+
+    @property
+    def is_in_running_order(self) -> bool:
+        return self in (Grouping.DISPATCH, Grouping.NODE)
+
+
+class Line(NamedTuple):
+    name: str
+    detail: str
+    dispatches: tuple[int, ...]  # none if only the other Run has them
+    ms: float = 0
+    share: float = 0  # of all the dispatches' time
+    cost: Cost = Cost(0, 0)
+    least_ms: float = 0  # at the device's limits
+    bound: str = ""  # the limit that accounts for most of that
+    other_ms: float | None = None
+
+    @property
+    def gb_per_s(self) -> float:
+        return _ratio(self.cost.nbytes / 1e6, self.ms)
+
+    @property
+    def gflop_per_s(self) -> float:
+        return _ratio(self.cost.flops / 1e6, self.ms)
+
+    @property
+    def share_of_limit(self) -> float:
+        return _ratio(self.least_ms, self.ms)
+
+
+class Column(NamedTuple):
+    title: str
+    value: Callable[[Line], float]
+    wording: Callable[[float], str]
+
+    def text(self, line: Line) -> str:
+        return self.wording(value) if (value := self.value(line)) else ""
+
+
+def _rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+
+
+TIME = Column("time", lambda line: line.ms, wording.duration)
+COLUMNS = [
+    TIME,
+    Column("share", lambda line: line.share, "{:.1%}".format),
+    Column("GB/s", lambda line: line.gb_per_s, _rate),
+    Column("GFLOP/s", lambda line: line.gflop_per_s, _rate),
+    Column("of limit", lambda line: line.share_of_limit, "{:.0%}".format),
+]
+OTHER_COLUMNS = [
+    Column("other", lambda line: line.other_ms or 0, wording.duration),
+    Column("ratio", lambda line: _ratio(line.other_ms or 0, line.ms), "×{:.2f}".format),
+]
+
+_Key = tuple[str, str, int]  # a name, a detail, and a number that tells equals apart
+
+
+def lines(measured: Profile, grouping: Grouping, other: Profile | None = None) -> list[Line]:
+    """In running order. What only the other Run has comes last."""
+    groups, total = _groups(measured, grouping), sum(measured.gpu_ms.values())
+    others = {key: sum(times.values()) for key, times in _groups(other, grouping).items()} if other else {}
+    own = (_line(measured, key, times, total)._replace(other_ms=others.get(key)) for key, times in groups.items())
+    return [*own, *(Line(*key[:2], (), other_ms=ms) for key, ms in others.items() if key not in groups)]
+
+
+def summary(measured: Profile) -> str:
+    total = sum(measured.gpu_ms.values())
+    changes = sum(line.ms for line in lines(measured, Grouping.LAYOUT))
+    return (
+        f"{wording.duration(measured.latency_ms)} a call; {wording.duration(total)} in dispatches timed alone, "
+        f"{_ratio(changes, total):.0%} of it changing layouts"
+    )
+
+
+def limits(measured: Profile) -> str:
+    gb_per_s, gflop_per_s, empty_ms = measured.peaks
+    return f"{_rate(gb_per_s)} GB/s, {_rate(gflop_per_s)} GFLOP/s, {wording.duration(empty_ms)} a launch"
+
+
+def _line(measured: Profile, key: _Key, times: dict[int, float], total: float) -> Line:
+    costs = [dispatch_cost(measured.plan, index) for index in times]
+    least: dict[str, float] = {}
+    for cost in costs:
+        bound, ms = max(measured.peaks.least_ms(cost).items(), key=lambda item: item[1])
+        least[bound] = least.get(bound, 0) + ms
+    ms, whole = sum(times.values()), Cost(*map(sum, zip(*costs, strict=True)))
+    name, detail, _ = key
+    detail = detail or f"{len(times):,} dispatch{'es' * (len(times) > 1)}"
+    return Line(
+        name, detail, tuple(times), ms, _ratio(ms, total), whole, sum(least.values()), max(least, key=least.__getitem__)
+    )
+
+
+def _groups(measured: Profile, grouping: Grouping) -> dict[_Key, dict[int, float]]:
+    """The milliseconds of each group's dispatches."""
+    groups: dict[_Key, dict[int, float]] = {}
+    for index, key in _keys(measured, grouping):
+        if (ms := measured.gpu_ms.get(measured.plan.dispatches[index])) is not None:
+            groups.setdefault(key, {})[index] = ms
+    return groups
+
+
+def _keys(measured: Profile, grouping: Grouping) -> Iterator[tuple[int, _Key]]:
+    """They mean the same in any plan of the graph."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for index, each in enumerate(measured.plan.dispatches):
+        if grouping is Grouping.DISPATCH:
+            seen[each.node, each.shader.name] += 1
+            yield index, (each.node, each.shader.name, seen[each.node, each.shader.name])
+        elif grouping is Grouping.NODE:
+            yield index, (each.node, each.op, 0)
+        elif name := each.op if grouping is Grouping.OPERATOR else layout_change(measured.plan, index):
+            yield index, (name, "", 0)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import compress, cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,8 +24,10 @@ import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.agreement import agreement
 from vkviz_runtime.graph import Array
+from vkviz_runtime.runner import DeviceRunner
 
 SMALL_TENSOR_BYTES = 2**20
+MOST_MS_A_ROW = 5000
 PROFILE_LINES = 22
 
 
@@ -38,9 +40,10 @@ class Row(NamedTuple):
 
 
 def timed(action: Callable[[], Any], count: int) -> tuple[list[float], list[Any]]:
-    """Milliseconds and results."""
-    ms, results = [], []
-    for _ in range(count):
+    """Milliseconds and results. A slow device gets fewer than `count` turns."""
+    ms: list[float] = []
+    results = []
+    while len(ms) < count and sum(ms) < MOST_MS_A_ROW:
         started = time.perf_counter()
         results.append(action())
         ms.append((time.perf_counter() - started) * 1e3)
@@ -76,8 +79,20 @@ def resizing(session: vkviz.Session) -> Iterator[Row]:
         session.set_inputs({"input_0": tokens, "input_1": mask})  # a resize crops the last inputs that were given
         return agreement(output, expected).ok
 
-    yield row("a new length, to fresh outputs", 33, partial(resize, iter(lengths)), 15, is_right)
-    yield row("a length seen before", 5, partial(resize, cycle(lengths[:15])), 15, is_right)
+    def resize_anew() -> Array:
+        before = executor.counts().pipelines_created
+        output = resize(unseen)
+        meets_variant.append(executor.counts().pipelines_created > before)
+        return output
+
+    assert isinstance(session.runner, DeviceRunner)
+    executor, unseen, meets_variant = session.runner.executor, iter(lengths), list[bool]()
+    new = row("a new length, to fresh outputs", 33, resize_anew, 40, is_right)
+    yield row("a length seen before", 5, partial(resize, cycle(lengths[: len(new.ms)])), len(new.ms), is_right)
+    slow = list(compress(new.ms, meets_variant))
+    yield new
+    if slow:
+        yield new._replace(title=f"  the {len(slow)} of those {len(new.ms)} that need a new pipeline", ms=slow)
 
 
 def stepping(session: vkviz.Session) -> Iterator[Row]:
@@ -143,7 +158,6 @@ def whole_processes(model: Path, device: str | None) -> Iterator[Row]:
 
 
 def rows_of(model: Path, device: str | None) -> Iterator[Row]:
-    """A row's profile must be taken before the next row."""
     expected = MODELS / model.stem / "expected.npz"
     if model.stem == "resnet50":
         yield from whole_processes(model, device)

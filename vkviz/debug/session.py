@@ -36,6 +36,7 @@ from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.host import in_batches
 from vkviz_runtime.kernel.program import Dispatch, Phase
 from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
@@ -412,14 +413,10 @@ class Session:
 
     def written(self, only: Sequence[str] = ()) -> Iterator[tuple[str, Array]]:
         """Those tensors, read a few at a time."""
-        batch, size = [], 0
-        for name in self.written_names(only):
-            batch.append(name)
-            size += self.plan.inference.specs[self._value_name(name)].nbytes
-            if size > _READ_BATCH_BYTES:
-                yield from self.tensors(batch).items()
-                batch, size = [], 0
-        yield from self.tensors(batch).items()
+        specs = self.plan.inference.specs
+        names = self.written_names(only)
+        for batch in in_batches(names, lambda name: specs[self._value_name(name)].nbytes, _READ_BATCH_BYTES):
+            yield from self.tensors(batch).items()
 
     def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
         """Save them to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
@@ -438,9 +435,8 @@ class Session:
         }
 
     def _value_name(self, name: str) -> str:
-        for output in self.graph.outputs:
-            if output.name == name:
-                return output.value
+        if name in self.graph.output_values:
+            return self.graph.output_values[name]
         if name in self.plan.inference.specs or name in self.plan.places or name in self.graph.producers:
             return name
         if name in self.graph.aliases:

@@ -180,6 +180,7 @@ def _read_at(file: HeldFile, start: int, size: int) -> bytearray:
         raise ValueError("it is cut short")
     file.check_unchanged()
     data = bytearray(size)
-    file.stream.seek(start)
-    file.stream.readinto(data)
+    with file.lock:
+        file.stream.seek(start)
+        file.stream.readinto(data)
     return data

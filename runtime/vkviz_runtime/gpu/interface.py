@@ -1,11 +1,12 @@
 """The executor's interface. All that crosses it is plain data, so it can cross to another process too."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Program, Resource
+from vkviz_runtime.kernel.tensor import Tensor
 
 
 class DeviceInfo(NamedTuple):
@@ -30,6 +31,7 @@ class Counts(NamedTuple):
     pipelines_created: int
     bytes_uploaded: int
     recordings: int
+    bytes_allocated: int
 
 
 class Executor(Protocol):
@@ -47,6 +49,9 @@ class Executor(Protocol):
 
     def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
         """The raw content at the start of each resource."""
+
+    def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
+        """By their names, the tensors that each resource holds. It saves a copy over unpacking what `read` gives."""
 
     def counts(self) -> Counts: ...
 

@@ -1,6 +1,6 @@
 """The executor that calls Vulkan in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from vkviz_runtime.gpu.api import translated_errors
@@ -12,7 +12,9 @@ from vkviz_runtime.gpu.memory import Allocator
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.resources import Resources
 from vkviz_runtime.graph import Array
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.kernel.program import Program, Resource
+from vkviz_runtime.kernel.tensor import Tensor
 
 _KEPT_PROGRAMS = 64
 
@@ -36,6 +38,7 @@ class LocalExecutor:
         self._released: set[str] = set()  # and not yet reported, which outlasts a load that fails
 
     @translated_errors()
+    @collector_paused()
     def load(self, program: Program) -> set[str]:
         bound = self._programs.pop(program.identity, None)
         if bound is None:
@@ -70,7 +73,13 @@ class LocalExecutor:
 
     @translated_errors()
     def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
-        return self._resources.read(regions)
+        return self._resources.read(regions, lambda _, view: view.copy())
+
+    @translated_errors()
+    def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
+        regions = {name: Resource.holding(tensors[0]) for name, tensors in held.items()}
+        read = self._resources.read(regions, lambda name, view: {each.name: each.unpacked(view) for each in held[name]})
+        return {name: array for arrays in read.values() for name, array in arrays.items()}
 
     def counts(self) -> Counts:
         return Counts(
@@ -80,6 +89,7 @@ class LocalExecutor:
             len(self._pipelines),
             self._resources.bytes_uploaded,
             self._recordings_closed + sum(bound.recordings_made for bound in self._programs.values()),
+            self._allocator.nbytes,
         )
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.types import ceil_div
 
 _SMALLEST_BLOCK = 4 * 2**20
+_USUAL_BLOCK = 32 * 2**20
 _LARGEST_BLOCK = 256 * 2**20
 
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
@@ -73,6 +74,10 @@ class Allocator:
         self.allocations = 0
         cleanup.callback(self._free_all)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(block.size for pool in self._pools.values() for block in pool)
+
     def allocate(self, requirements: Any, use: Use, is_image: bool, owner: ExitStack) -> Allocation:
         # Whole alignment units leave no slivers between neighbours for later searches to step over.
         size = ceil_div(requirements.size, requirements.alignment) * requirements.alignment
@@ -82,8 +87,11 @@ class Allocator:
             if (offset := block.take(size, requirements.alignment)) is not None:
                 break
         else:
-            doubled = min(max(sum(each.size for each in pool), 4 * size, _SMALLEST_BLOCK), _LARGEST_BLOCK)
-            block = _Block(self._device, memory_type, max(size, doubled), bool(use.required))
+            # Room for a few more like it, but never much beyond what is in use.
+            held = sum(each.size for each in pool)
+            most = min(max(held // 8, _USUAL_BLOCK), _LARGEST_BLOCK)
+            roomy = min(max(held, 4 * size, _SMALLEST_BLOCK), most)
+            block = _Block(self._device, memory_type, max(size, roomy), bool(use.required))
             pool.append(block)
             self.allocations += 1
             offset = block.take(size, requirements.alignment) or 0

@@ -4,7 +4,7 @@ import multiprocessing
 import pickle
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -15,6 +15,7 @@ from vkviz_runtime.errors import DeviceLostError, HangError
 from vkviz_runtime.gpu.interface import Counts, DeviceInfo, Outcome
 from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.program import Program, Resource
+from vkviz_runtime.kernel.tensor import Tensor
 
 _WINDOW_BYTES = 8 * 2**20
 _SMALL_ARRAY_BYTES = 2**15
@@ -65,7 +66,7 @@ class RemoteExecutor:
     def __init__(self, device: str | int | None = None, guarded: bool = False, timeout: float | None = None) -> None:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
-        self._users_dispatches: list[int] = []
+        self._program = Program({}, ())
         context = multiprocessing.get_context("spawn")
         self._pipe, childs_pipe = context.Pipe()
         window = context.RawArray("B", _WINDOW_BYTES)
@@ -82,18 +83,21 @@ class RemoteExecutor:
             raise
 
     def load(self, program: Program) -> set[str]:
-        self._users_dispatches = program.users_dispatches
+        self._program = program
         return set(self._call("load", program))
 
     def write(self, contents: Mapping[str, Array]) -> None:
         self._call("write", contents)
 
     def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
-        timeout = self._timeout if any(start <= index < stop for index in self._users_dispatches) else None
+        timeout = self._timeout if self._program.users_within(start, stop) else None
         return Outcome(*self._call("run", start, stop, timed, timeout=timeout))
 
     def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
         return dict(self._call("read", regions))
+
+    def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
+        return dict(self._call("read_tensors", held))
 
     def counts(self) -> Counts:
         return Counts(*self._call("counts"))

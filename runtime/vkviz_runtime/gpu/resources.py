@@ -1,19 +1,23 @@
 """The resources that programs name, kept from one program to the next, and copies to and from them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 
 from vkviz_runtime.gpu import memory
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Image, make_usable
+from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Image, Transfer, make_usable, record_transfers
 from vkviz_runtime.graph import Array, Storage
 from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Resource, Role
 
-_KEPT_STAGING_BYTES = 64 * 2**20
+Taken = TypeVar("Taken")
+
+_STAGING_BYTES = 32 * 2**20
 _SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
 
 
@@ -22,7 +26,7 @@ class Resources:
         self._device = device
         self._allocator = allocator
         self._described: dict[str, Resource] = {}
-        self._staging: Buffer | None = None
+        self._waypoints: dict[memory.Use, Buffer] = {}
         self.objects: dict[str, Buffer | Image] = {}
         self.created = 0
         self.bytes_uploaded = 0
@@ -68,27 +72,26 @@ class Resources:
                 view[...] = content
             elif content.size:
                 regions[name] = region
-        if regions:
-            with self._staged(regions) as (staging, offsets):
-                for name, region in regions.items():
-                    _view(staging.mapped, offsets[name], region)[...] = contents[name]
-                    self.bytes_uploaded += region.nbytes
-                self._copy(staging, offsets, regions, upload=True)
+        for staging, transfers in self._staged(regions):
+            _through(staging, transfers, lambda name, view: np.copyto(view, contents[name], "unsafe"))
+            self.bytes_uploaded += sum(each.region.nbytes for each in transfers)
+            with self._device.immediately() as commands:
+                record_transfers(commands, staging, transfers, upload=True)
 
-    def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
-        contents, remote = {}, {}
+    def read(self, regions: Mapping[str, Resource], take: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+        """`take` gets each name and a view of its region, which it must not keep."""
+        taken, remote = {}, {}
         for name, region in regions.items():
             if (view := self.mapped(name, region)) is not None:
-                contents[name] = view.copy()
+                taken[name] = take(name, view)
             elif region.nbytes:
                 remote[name] = region
             else:
-                contents[name] = np.empty(region.raw_shape, region.dtype)
-        if remote:
-            with self._staged(remote) as (staging, offsets):
-                self._copy(staging, offsets, remote, upload=False)
-                contents.update((name, _view(staging.mapped, offsets[name], remote[name]).copy()) for name in remote)
-        return contents
+                taken[name] = take(name, np.empty(region.raw_shape, region.dtype))
+        for staging, transfers in self._staged(remote):
+            self._download(staging, transfers)
+            taken.update(_through(staging, transfers, take))
+        return taken
 
     def _create(self, name: str, resource: Resource) -> Buffer | Image:
         if resource.storage is not Storage.BUFFER:
@@ -99,32 +102,54 @@ class Resources:
             _view(buffer.mapped, 0, resource).fill(0)
         return buffer
 
-    @contextmanager
-    def _staged(self, regions: Mapping[str, Resource]) -> Iterator[tuple[Buffer, dict[str, int]]]:
-        """A host buffer with room for all the regions, and the offset of each."""
-        sizes = (ceil_div(region.nbytes, BUFFER_GRANULE) * BUFFER_GRANULE for region in regions.values())
-        *offsets, total = accumulate(sizes, initial=0)
-        if self._staging is None or self._staging.size < total:
-            self._drop_staging()
-            size = max(total, min(max(2 * total, 2**20), _KEPT_STAGING_BYTES))
-            self._staging = Buffer(self._device, self._allocator, "staging", size, memory.HOST)
-        yield self._staging, dict(zip(regions, offsets, strict=True))
-        if total > _KEPT_STAGING_BYTES:
-            self._drop_staging()
+    def _staged(self, regions: Mapping[str, Resource]) -> Iterator[tuple[Buffer, list[Transfer]]]:
+        """The regions, as many at a time as fit a host buffer, and their places in it."""
 
-    def _copy(self, staging: Buffer, offsets: dict[str, int], regions: dict[str, Resource], *, upload: bool) -> None:
+        def room(name: str) -> int:
+            return ceil_div(regions[name].nbytes, BUFFER_GRANULE) * BUFFER_GRANULE
+
+        for names in in_batches(regions, room, _STAGING_BYTES):
+            *offsets, total = accumulate(map(room, names), initial=0)
+            places = zip(names, offsets, strict=True)
+            transfers = [Transfer(name, self.objects[name], regions[name], offset) for name, offset in places]
+            yield self._waypoint(memory.HOST, total), transfers
+            if total > _STAGING_BYTES:
+                self._drop_waypoints()
+
+    def _download(self, staging: Buffer, transfers: list[Transfer]) -> None:
+        """A texture is gathered on the device first: its scattered texels would cross the bus in small pieces."""
+        total = transfers[-1].offset + transfers[-1].region.nbytes
+        has_images = any(isinstance(each.object, Image) for each in transfers)
+        gathered = self._waypoint(memory.DEVICE_ONLY, total) if has_images else staging
         with self._device.immediately() as commands:
-            for name, region in regions.items():
-                self.objects[name].record_copy(commands, staging, offsets[name], region, upload=upload)
+            record_transfers(commands, gathered, transfers, upload=False)
+            if has_images:
+                gathered.record_forwarding(commands, staging, total)
 
-    def _drop_staging(self) -> None:
-        if self._staging is not None:
-            self._staging.close()
-            self._staging = None
+    def _waypoint(self, use: memory.Use, nbytes: int) -> Buffer:
+        if use in self._waypoints and self._waypoints[use].size < nbytes:
+            self._waypoints.pop(use).close()
+        if use not in self._waypoints:
+            size = max(nbytes, min(max(4 * nbytes, 2**20), _STAGING_BYTES))
+            self._waypoints[use] = Buffer(self._device, self._allocator, "staging", size, use)
+        return self._waypoints[use]
+
+    def _drop_waypoints(self) -> None:
+        while self._waypoints:
+            self._waypoints.popitem()[1].close()
 
     def _close(self) -> None:
-        self._drop_staging()
+        self._drop_waypoints()
         self.release(set(self.objects))
+
+
+def _through(staging: Buffer, transfers: list[Transfer], use: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+    """Call `use` with each name and its part of the staging buffer."""
+
+    def work(each: Transfer) -> tuple[str, Taken]:
+        return each.name, use(each.name, _view(staging.mapped, each.offset, each.region))
+
+    return dict(in_threads(work, transfers, lambda each: each.region.nbytes))
 
 
 def _view(memory_bytes: Array | None, offset: int, region: Resource) -> Array:

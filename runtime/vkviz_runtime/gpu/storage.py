@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from vkviz_runtime.gpu.api import Handle, ffi, vk
-from vkviz_runtime.gpu.device import Device
+from vkviz_runtime.gpu.api import Handle, ffi, lib, vk
+from vkviz_runtime.gpu.device import Barrier, Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.types import ceil_div
@@ -36,6 +36,9 @@ _IMAGE_USAGE = (
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
 _ONLY_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a copy, so dispatches need no image barriers
+_TO_COPY = {True: vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL, False: vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL}  # upload?
+_TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+_BETWEEN_COPIES = Barrier(_TRANSFER, vk.VK_ACCESS_TRANSFER_WRITE_BIT, _TRANSFER, vk.VK_ACCESS_TRANSFER_READ_BIT)
 
 
 class Descriptor(NamedTuple):
@@ -63,9 +66,17 @@ class Buffer:
 
     def record_copy(self, commands: Handle, staging: "Buffer", offset: int, region: Resource, *, upload: bool) -> None:
         if upload:
-            vk.vkCmdCopyBuffer(commands, staging.handle, self.handle, 1, [vk.VkBufferCopy(offset, 0, region.nbytes)])
+            staging._record_bytes(commands, self, (offset, 0, region.nbytes))
         else:
-            vk.vkCmdCopyBuffer(commands, self.handle, staging.handle, 1, [vk.VkBufferCopy(0, offset, region.nbytes)])
+            self._record_bytes(commands, staging, (0, offset, region.nbytes))
+
+    def record_forwarding(self, commands: Handle, to: "Buffer", nbytes: int) -> None:
+        """Copy on what earlier copies have put here."""
+        _BETWEEN_COPIES.record(commands)
+        self._record_bytes(commands, to, (0, 0, nbytes))
+
+    def _record_bytes(self, commands: Handle, to: "Buffer", starts_and_size: tuple[int, int, int]) -> None:
+        lib.vkCmdCopyBuffer(commands, self.handle, to.handle, 1, ffi.new("VkBufferCopy*", starts_and_size))
 
 
 class Image:
@@ -103,15 +114,27 @@ class Image:
         return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
 
     def record_copy(self, commands: Handle, staging: Buffer, offset: int, region: Resource, *, upload: bool) -> None:
-        extent = vk.VkExtent3D(*region.extents)
-        copies = [vk.VkBufferImageCopy(bufferOffset=offset, imageSubresource=_ONLY_LAYER, imageExtent=extent)]
-        layout = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL if upload else vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
-        _record_transition(commands, [self], _GENERAL, layout)
+        where = {"bufferOffset": offset, "imageSubresource": _ONLY_LAYER, "imageExtent": region.extents}
+        copy = ffi.new("VkBufferImageCopy*", where)
         if upload:
-            vk.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, layout, 1, copies)
+            lib.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, _TO_COPY[upload], 1, copy)
         else:
-            vk.vkCmdCopyImageToBuffer(commands, self.handle, layout, staging.handle, 1, copies)
-        _record_transition(commands, [self], layout, _GENERAL)
+            lib.vkCmdCopyImageToBuffer(commands, self.handle, _TO_COPY[upload], staging.handle, 1, copy)
+
+
+class Transfer(NamedTuple):
+    name: str
+    object: Buffer | Image
+    region: Resource
+    offset: int  # in the staging buffer
+
+
+def record_transfers(commands: Handle, staging: Buffer, transfers: Sequence[Transfer], *, upload: bool) -> None:
+    images = [each.object for each in transfers if isinstance(each.object, Image)]
+    _record_transition(commands, images, _GENERAL, _TO_COPY[upload])
+    for each in transfers:
+        each.object.record_copy(commands, staging, each.offset, each.region, upload=upload)
+    _record_transition(commands, images, _TO_COPY[upload], _GENERAL)
 
 
 def make_usable(device: Device, images: Sequence[Image]) -> None:
@@ -122,18 +145,17 @@ def make_usable(device: Device, images: Sequence[Image]) -> None:
 
 
 def _record_transition(commands: Handle, images: Sequence[Image], old: int, new: int) -> None:
-    barriers = [
-        vk.VkImageMemoryBarrier(
-            srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
-            dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
-            oldLayout=old,
-            newLayout=new,
-            srcQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
-            dstQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
-            image=image.handle,
-            subresourceRange=_WHOLE_IMAGE,
-        )
-        for image in images
-    ]
-    stages = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
-    vk.vkCmdPipelineBarrier(commands, stages, stages, 0, 0, None, 0, None, len(barriers), barriers)
+    change = {
+        "sType": vk.VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+        "srcAccessMask": vk.VK_ACCESS_MEMORY_WRITE_BIT,
+        "dstAccessMask": vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
+        "oldLayout": old,
+        "newLayout": new,
+        "srcQueueFamilyIndex": vk.VK_QUEUE_FAMILY_IGNORED,
+        "dstQueueFamilyIndex": vk.VK_QUEUE_FAMILY_IGNORED,
+        "subresourceRange": _WHOLE_IMAGE,
+    }
+    if images:
+        barriers = ffi.new("VkImageMemoryBarrier[]", [change | {"image": image.handle} for image in images])
+        stages = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
+        lib.vkCmdPipelineBarrier(commands, stages, stages, 0, 0, ffi.NULL, 0, ffi.NULL, len(images), barriers)

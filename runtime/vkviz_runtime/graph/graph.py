@@ -144,6 +144,10 @@ class Graph:
         return (*given, *(value for node in self.nodes for value in node.outputs))
 
     @cached_property
+    def output_values(self) -> dict[str, str]:
+        return {port.name: port.value for port in self.outputs}
+
+    @cached_property
     def nodes_by_name(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
 

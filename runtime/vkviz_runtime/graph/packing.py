@@ -5,6 +5,7 @@ A *dim* counts from the outermost, as in PyTorch. An *axis* counts from the inne
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,17 +25,17 @@ class Storage(StrEnum):
     TEXTURE2D = "texture2d"
 
 
+_BUFFER = Storage.BUFFER  # planning asks thousands of times, and looking up a member is slow
+
+
 class Packing(StrEnum):
     WIDTH = "width"
     HEIGHT = "height"
     CHANNELS = "channels"
 
-    @property
+    @cached_property
     def axis(self) -> int:
-        return _AXIS_OF[self]
-
-
-_AXIS_OF = {packing: axis for axis, packing in enumerate(Packing)}
+        return list(Packing).index(self)
 
 
 class Layout(NamedTuple):
@@ -48,7 +49,7 @@ class Layout(NamedTuple):
 
     @property
     def is_texture(self) -> bool:
-        return self.storage is not Storage.BUFFER
+        return self.storage is not _BUFFER
 
     def extents(self, shape: Shape) -> Extents:
         """The texels that a texture uses. Batches are stacked along its depth."""

@@ -2,6 +2,7 @@
 
 import math
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,11 +37,11 @@ class DType(StrEnum):
         except ValueError:
             raise InputError(f"arrays of {array.dtype.name} are not supported; use one of {', '.join(cls)}") from None
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.startswith("float")
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return np.dtype(self).itemsize
 
@@ -63,7 +64,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.numel * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
         return f"{self.dtype} {list(self.shape)}"

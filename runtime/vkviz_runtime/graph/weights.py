@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ class HeldFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.lock = threading.Lock()  # for the stream's position: weights are read from several threads
         try:
             self.stream = path.open("rb")
         except OSError as error:

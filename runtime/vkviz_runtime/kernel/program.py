@@ -1,14 +1,15 @@
 """The executor's input: resources and dispatches, as plain data that knows no graph."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.graph import DType, Layout, Shape, Storage
 from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Index, Tensor
@@ -32,8 +33,7 @@ class Resource(NamedTuple):
     @classmethod
     def holding(cls, tensor: Tensor, role: Role = Role.DEVICE) -> "Resource":
         """The part of a resource that a tensor uses."""
-        extents = tensor.layout.extents(tensor.shape) if tensor.layout.is_texture else (tensor.numel, 1, 1)
-        return cls(tensor.layout.storage, tensor.stored, extents, role)
+        return _holding(tensor.shape, tensor.layout, tensor.stored, role)
 
     @property
     def raw_shape(self) -> tuple[int, ...]:
@@ -48,11 +48,18 @@ class Resource(NamedTuple):
         return self.storage, self.dtype, self.role
 
     def holds(self, other: "Resource") -> bool:
-        return self.kind == other.kind and all(map(int.__ge__, self.extents, other.extents))
+        return self == other or (self.kind == other.kind and all(map(int.__ge__, self.extents, other.extents)))
 
     def grown_for(self, other: "Resource") -> "Resource":
         x, y, z = map(max, self.extents, other.extents)
-        return self._replace(extents=(x, y, z))
+        return Resource(self.storage, self.dtype, (x, y, z), self.role)
+
+
+@lru_cache(maxsize=4096)
+def _holding(shape: Shape, layout: Layout, stored: DType, role: Role) -> Resource:
+    return Resource(
+        layout.storage, stored, layout.extents(shape) if layout.is_texture else (math.prod(shape), 1, 1), role
+    )
 
 
 class Binding(NamedTuple):
@@ -130,6 +137,11 @@ class Program:
     resources: Mapping[str, Resource]
     dispatches: tuple[Dispatch, ...]
     identity: int = field(default_factory=count().__next__)  # survives the trip to another process
+
+    def users_within(self, start: int, stop: int) -> list[int]:
+        """The dispatches of that range that run a user's shader."""
+        users = self.users_dispatches
+        return users[bisect_left(users, start) : bisect_left(users, stop)]
 
     @cached_property
     def users_dispatches(self) -> list[int]:

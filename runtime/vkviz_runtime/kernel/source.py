@@ -5,7 +5,7 @@ are parameters, so that neither a resize nor another packing needs the compiler.
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from string import Template
@@ -44,6 +44,12 @@ class Kernel:
         """Name, tensor and whether it is written, in binding order."""
         sides = ((self.writes, True), (self.reads, False))
         return [(name, tensor, writes) for side, writes in sides for name, tensor in side.items() if tensor is not None]
+
+    def form(self) -> Hashable:
+        """Kernels of one form differ only in their grids and their tensors' names."""
+        tensors = tuple((name, tensor[1:], writes) for name, tensor, writes in self.operands())
+        # As text, because 1 == 1.0 == True and 0.0 == -0.0.
+        return self.shader, self.traced, tensors, repr((self.constants, self.parameters, self.defines))
 
 
 class Assembled(NamedTuple):

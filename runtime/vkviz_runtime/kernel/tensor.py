@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from vkviz_runtime.graph import DType, Layout, Shape, TensorSpec
+from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import MAX_RANK, ceil_div
 
@@ -47,11 +48,11 @@ class Tensor(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.numel * self.stored.itemsize
+        return math.prod(self.shape) * self.stored.itemsize
 
     @property
     def sizes(self) -> Index:
-        return to_index(self.shape, fill=1)
+        return _geometry(self.shape, self.layout).sizes
 
     def axis(self, dim: int) -> int:
         """The shader's number for a dim, which may be negative."""
@@ -60,11 +61,7 @@ class Tensor(NamedTuple):
     @property
     def vector_axis(self) -> int:
         """The axis along which four neighbours come in one load."""
-        packed = self.layout.packing.axis
-        sizes = self.sizes
-        if self.layout.is_texture or sizes[packed] != 1:
-            return packed
-        return next((axis for axis, size in enumerate(sizes) if size != 1), 0)
+        return _geometry(self.shape, self.layout).vector_axis
 
     def quads(self, vector_axis: int) -> Index:
         """The sizes, counted in fours along `vector_axis`."""
@@ -73,13 +70,33 @@ class Tensor(NamedTuple):
     @property
     def is_row_major(self) -> bool:
         """Whether this is a buffer with its elements in NumPy's order."""
-        if self.layout.is_texture:
-            return False
-        packed = self.layout.packing.axis
-        return self.sizes[packed] == 1 or math.prod(self.sizes[:packed]) == 1
+        return _geometry(self.shape, self.layout).is_row_major
+
+    def unpacked(self, raw: Array) -> Array:
+        """A new array, from what its resource holds."""
+        array = self.layout.unpack(raw, self.shape)
+        # Under another precision, the file's type would hide what the device holds.
+        dtype = self.stored if DType.FLOAT16 in (self.stored, self.dtype) else self.dtype
+        return array.astype(dtype, copy=not array.flags.owndata)
 
     def viewed(self, shape: Shape) -> "Tensor":
         """The same buffer, read as a row-major tensor of another shape."""
         assert not self.layout.is_texture
         assert math.prod(shape) == self.numel
-        return self._replace(shape=shape, layout=Layout())
+        return Tensor(self.name, shape, self.dtype, Layout(), self.stored)
+
+
+class _Geometry(NamedTuple):
+    sizes: Index
+    vector_axis: int
+    is_row_major: bool
+
+
+@lru_cache(maxsize=4096)  # a graph has few shapes, and lowering asks about each again and again
+def _geometry(shape: Shape, layout: Layout) -> _Geometry:
+    sizes, packed = to_index(shape, fill=1), layout.packing.axis
+    if layout.is_texture:
+        return _Geometry(sizes, packed, False)
+    if sizes[packed] == 1:
+        return _Geometry(sizes, next((axis for axis, size in enumerate(sizes) if size != 1), 0), True)
+    return _Geometry(sizes, packed, math.prod(sizes[:packed]) == 1)

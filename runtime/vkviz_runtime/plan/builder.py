@@ -1,7 +1,7 @@
 """Collect the dispatches, uploads and resources that lowering asks for."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -39,6 +39,7 @@ class Builder(Lowering):
         self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
         self.kernels: dict[Dispatch, Kernel | UserKernel] = {}
         self._walked_backwards: dict[str, bool] = {}
+        self._assembled: dict[object, Assembled] = {}  # a model repeats its layers
         self.begin("", "", Phase.LOAD)
 
     def begin(self, node: str, op: str, phase: Phase) -> None:
@@ -63,29 +64,33 @@ class Builder(Lowering):
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
-        bindings = (
-            Binding(name, tensor.name, writes, tensor.name, number)
+        mirror = self._mirror(operands, grid)
+        if (form := (kernel.form(), mirror)) not in self._assembled:
+            self._check_bindable(kernel)
+            self._assembled[form] = assemble(kernel, mirror)
+        bindings = [
+            Binding(name, self.owner(tensor.name), writes, tensor.name, number)
             for number, (name, tensor, writes) in enumerate(operands)
-        )
-        self._add_dispatch(kernel, bindings, assemble(kernel, self._mirror(operands, grid)), grid)
+        ]
+        self._add_dispatch(kernel, bindings, self._assembled[form], grid)
 
     def run_users(self, kernel: UserKernel) -> None:
         assembled, grid = tie(kernel, self.limits)
         if 0 not in grid.global_size and kernel.results[0].numel:
-            self._add_dispatch(kernel, kernel.bindings, assembled, grid)
+            self._check_bindable(kernel)
+            bindings = [each._replace(resource=self.owner(each.resource)) for each in kernel.bindings]
+            self._add_dispatch(kernel, bindings, assembled, grid)
 
-    def _add_dispatch(
-        self, kernel: Kernel | UserKernel, bindings: Iterable[Binding], assembled: Assembled, grid: Grid
-    ) -> None:
+    def _check_bindable(self, kernel: Kernel | UserKernel) -> None:
         for _, tensor, _ in kernel.operands():
             self.placement.check_bindable(tensor)
-        bound = tuple(
-            each._replace(resource=self.owners[each.tensor]) if each.tensor in self.owners else each
-            for each in bindings
-        )
+
+    def _add_dispatch(
+        self, kernel: Kernel | UserKernel, bindings: list[Binding], assembled: Assembled, grid: Grid
+    ) -> None:
         if self._phase is Phase.LOAD:
-            self.loaded.update(each.resource for each in bound if each.writes)
-        dispatch = Dispatch(self._node, self._op, self._phase, bound, *assembled, *grid)
+            self.loaded.update(each.resource for each in bindings if each.writes)
+        dispatch = Dispatch(self._node, self._op, self._phase, tuple(bindings), *assembled, *grid)
         self.dispatches[self._phase].append(dispatch)
         self.kernels[dispatch] = kernel
 
@@ -110,10 +115,12 @@ class Builder(Lowering):
         return self.add(self.placement.exactly(self._fresh_name(label), TensorSpec(shape, dtype), layout, dtype))
 
     def typical(self, tensor: Tensor) -> Tensor:
-        largest = self.largest[tensor.name].tensor if tensor.name in self.largest else tensor
+        largest = self.largest[tensor.name].tensor if tensor.name in self.largest else None
+        if largest is None or largest.numel > _SMALL_ELEMENTS:
+            return tensor
         is_alike = (largest.layout, largest.vector_axis) == (tensor.layout, tensor.vector_axis)
         covers = largest.rank == tensor.rank and all(map(int.__ge__, largest.shape, tensor.shape))
-        return largest if is_alike and covers and largest.numel <= _SMALL_ELEMENTS else tensor
+        return largest if is_alike and covers else tensor
 
     def alias(self, out: Tensor, source: Tensor) -> None:
         self.owners[out.name] = self.owner(source.name)
@@ -166,6 +173,8 @@ class Builder(Lowering):
     def _mirror(self, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
         """Start on a large input where the last dispatch ended: that end is still in the device's cache."""
         large = [each for each in operands if each[1].nbytes >= _OUTGROWS_CACHE_BYTES]
+        if not large:
+            return 0, 0, 0
         walked = [self._walked_backwards.get(self.owner(tensor.name)) for _, tensor, writes in large if not writes]
         backwards = False in walked
         self._walked_backwards.update((self.owner(tensor.name), backwards) for _, tensor, _ in large)

@@ -12,6 +12,7 @@ from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
+_NO_CHOICE = Format()
 
 
 @dataclass
@@ -73,6 +74,7 @@ class _Inferrer:
         self.graph = graph
         self.known = known
         self.wanted = shape_arithmetic(graph)
+        self._calls: dict[object, tuple[Operator, TensorSpec | list[TensorSpec]]] = {}  # a model repeats its layers
         specs = {name: weight.spec for name, weight in graph.constants.items()}
         specs.update((state.name, state.initial.spec) for state in graph.states)
         specs.update((each.name, each.spec._replace(shape=shapes[each.name])) for each in graph.inputs)
@@ -82,7 +84,7 @@ class _Inferrer:
         result = self.result
         if node.kind is None:
             raise RejectedError(node.refusal or "vkviz has no such operator")
-        if not all(name in result.specs for name in node.reads):
+        if not all(map(result.specs.__contains__, node.reads)):
             return
         for name in node.refs:
             if not self._is_on_host(name):
@@ -91,15 +93,14 @@ class _Inferrer:
                 result.waiting[node.name] = name
                 return
         inputs = [None if name is None else result.specs[name] for name in node.inputs]
-        operator = configured(node.kind, self._resolved(dict(node.attributes)))
-        check_operands(operator, inputs)
-        inferred = operator.infer(*inputs)
+        attributes = self._resolved(dict(node.attributes)) if node.refs else node.attributes
+        call = node.kind, repr(attributes), len(node.outputs), *inputs  # as text, because 1 == 1.0 == True
+        if call not in self._calls:
+            self._calls[call] = _inferred(node, configured(node.kind, dict(attributes)), inputs)
+        operator, inferred = result.operators[node.name], result.results[node.name] = self._calls[call]
         specs = listed(inferred)
-        _check_results(node, specs)
-        result.operators[node.name], result.results[node.name] = operator, inferred
-        result.specs.update(
-            (name, self._as_declared(name, spec)) for name, spec in zip(node.outputs, specs, strict=False)
-        )
+        for name, spec in zip(node.outputs, specs, strict=False):
+            result.specs[name] = self._as_declared(name, spec)
         if not operator.reads_data:
             result.host_values.update(zip(node.outputs, evaluate(operator, inputs, specs), strict=False))
         elif self._is_shape_arithmetic(node, specs):
@@ -107,7 +108,7 @@ class _Inferrer:
             result.host_values.update(zip(node.outputs, evaluate(operator, arrays, specs), strict=False))
 
     def _as_declared(self, name: str, spec: TensorSpec) -> TensorSpec:
-        dtype = self.graph.formats.get(name, Format()).dtype
+        dtype = self.graph.formats.get(name, _NO_CHOICE).dtype
         return spec if dtype in (None, spec.dtype) or name in self.graph.symbolic else TensorSpec(spec.shape, dtype)
 
     def _is_shape_arithmetic(self, node: Node, specs: list[TensorSpec]) -> bool:
@@ -142,8 +143,13 @@ class _Inferrer:
         return attribute
 
 
-def _check_results(node: Node, specs: list[TensorSpec]) -> None:
+def _inferred(
+    node: Node, operator: Operator, inputs: list[TensorSpec | None]
+) -> tuple[Operator, TensorSpec | list[TensorSpec]]:
+    check_operands(operator, inputs)
+    specs = listed(inferred := operator.infer(*inputs))
     if len(specs) < len(node.outputs):
         raise RejectedError(f"the file expects {len(node.outputs)} results, and at this shape it has {len(specs)}")
     for spec in specs:
         check_size("its result", spec)
+    return operator, inferred

@@ -1,7 +1,7 @@
 """Decide how each value is stored: the user's override, else the file's choice, else a buffer."""
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Format, Graph, Layout, Packing, Storage, TensorSpec
+from vkviz_runtime.graph import DType, Graph, Layout, Packing, Storage, TensorSpec
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
@@ -18,13 +18,23 @@ class Placement:
         self.options = options
         self.limits = limits
         self.fallbacks: dict[str, str] = {}
+        self._floats = options.precision.dtype if options.precision else graph.precision
+        self._placed: dict[tuple[TensorSpec, Layout | None, Layout | None], Tensor] = {}  # those with no fallback
 
     def value(self, name: str, spec: TensorSpec) -> Tensor:
-        chosen = self.graph.formats.get(name, Format()).layout or Layout()
-        layout = Layout(self.options.storage or chosen.storage, self.options.packing or chosen.packing)
-        layout, precision = self.options.layouts.get(name, layout), self.options.precision
-        floats = precision.dtype if precision else self.graph.precision
-        stored = floats if floats and spec.dtype.is_float else spec.dtype
+        stated = self.graph.formats.get(name)
+        alike = spec, stated.layout if stated else None, self.options.layouts.get(name)
+        if alike in self._placed:
+            return Tensor(name, *self._placed[alike][1:])
+        tensor = self._place(name, *alike)
+        if name not in self.fallbacks:
+            self._placed[alike] = tensor
+        return tensor
+
+    def _place(self, name: str, spec: TensorSpec, stated: Layout | None, override: Layout | None) -> Tensor:
+        storage, packing = stated or Layout()
+        layout = override or Layout(self.options.storage or storage, self.options.packing or packing)
+        stored = self._floats if self._floats and spec.dtype.is_float else spec.dtype
         tensor = self.exactly(name, spec, layout, stored)
         if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes
             for texture in _LARGE_TEXTURES:

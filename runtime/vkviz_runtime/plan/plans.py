@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Array, Graph, Shape
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.dims import upper_bounds
 from vkviz_runtime.plan.inference import infer
@@ -32,6 +33,7 @@ class Plans:
             del self._plans[next(iter(self._plans))]
         return plan
 
+    @collector_paused()
     def _make(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:
         if self._bounds is not None and self._bounds != shapes:
             bounds, self._bounds = self._bounds, None

@@ -1,12 +1,13 @@
 """Dispatches that measure the health of every tensor where it lies, and leave a few numbers for the host."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Layout
+from vkviz_runtime.graph import Array, DType, Graph, Layout
 from vkviz_runtime.graph.health import LARGEST_HALF, Health
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import numbered_groups
@@ -33,7 +34,7 @@ class Stage(NamedTuple):
 class Survey:
     """Its program is the plan's own, followed by a dispatch for each tensor."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, graph: Graph) -> None:
         holders: dict[tuple[str | None, int], list[Place]] = {}  # a view shares its source's numbers
         for name in plan.inference.specs:
             if (place := plan.places.get(name)) and place.resource and place.tensor.numel and not place.upload:
@@ -46,14 +47,36 @@ class Survey:
         self.results = Resource.holding(results, Role.DOWNLOAD)
         measuring = map(_dispatch, (views[0] for views in self._places), self._starts.tolist(), sizes)
         self.program = Program({**plan.program.resources, RESULTS: self.results}, (*plan.dispatches, *measuring))
-        self.names = {view.tensor.name for views in self._places for view in views}
+        self._names = [(view.tensor.name, number) for number, views in enumerate(self._places) for view in views]
+        self._sizes = np.array([views[0].tensor.numel for views in self._places])
+        self._ready = [views[0].ready for views in self._places]
+        self._stages = list(self._all_stages())
+        measured = dict(self._names)
+        self.left_out = [name for name in plan.inference.specs if name not in measured and name not in graph.constants]
+        self.fixed: dict[str, Health] = {}  # for the runner: of those left out, the ones that no call changes
 
     def stages(self, position: int) -> Iterator[Stage]:
         """For the tensors written by then. There is one stage, unless tensors share memory."""
+        end = self._first + bisect_right(self._ready, position)
+        for _, lasts, dispatches in self._stages:
+            if written := range(dispatches.start, min(dispatches.stop, end)):
+                yield Stage(self._ready[written[-1] - self._first], lasts, written)
+
+    def health(self, raw: Array, dispatches: range) -> dict[str, Health]:
+        first, stop = dispatches.start - self._first, dispatches.stop - self._first
+        numbers = raw.reshape(-1, _NUMBERS)[self._starts[first] : self._starts[stop]]
+        floats, starts = numbers.view(np.float32), self._starts[first:stop] - self._starts[first]
+        counts, sizes = np.add.reduceat(numbers[:, 4:], starts).T, self._sizes[first:stop]
+        finite = sizes - counts[0] - counts[1]
+        means = np.add.reduceat(floats[:, 2], starts, dtype=np.float64) * sizes / np.maximum(finite, 1)
+        measures = np.minimum.reduceat(floats[:, 0], starts), np.maximum.reduceat(floats[:, 1], starts), means
+        found = list(map(Health, *np.where(finite, measures, math.nan).tolist(), *counts.tolist()))
+        low, high = (bisect_right(self._names, end - 1, key=lambda each: each[1]) for end in (first, stop))
+        return {name: found[number - first] for name, number in self._names[low:high]}
+
+    def _all_stages(self) -> Iterator[Stage]:
         stage = None
         for index, (place, *_) in enumerate(self._places, self._first):
-            if place.ready > position:
-                break
             if stage and place.ready > stage.lasts:
                 yield stage
                 stage = None
@@ -61,25 +84,6 @@ class Survey:
             stage = Stage(place.ready, min(lasts, place.lasts), range(first, index + 1))
         if stage:
             yield stage
-
-    def health(self, raw: Array, dispatches: range) -> dict[str, Health]:
-        first, stop = dispatches.start - self._first, dispatches.stop - self._first
-        numbers, starts = raw.reshape(-1, _NUMBERS)[: self._starts[stop]], self._starts[first:stop]
-        floats = numbers.view(np.float32)
-        lowest, highest = np.minimum.reduceat(floats[:, 0], starts), np.maximum.reduceat(floats[:, 1], starts)
-        means = np.add.reduceat(floats[:, 2], starts, dtype=np.float64)
-        counts = np.add.reduceat(numbers[:, 4:], starts).tolist()
-        found = {}
-        for views, low, high, mean, counted in zip(
-            self._places[first:stop], lowest.tolist(), highest.tolist(), means.tolist(), counts, strict=True
-        ):
-            size = views[0].tensor.numel
-            finite = size - counted[0] - counted[1]
-            measures = (low, high, mean * size / finite) if finite else (math.nan, math.nan, math.nan)
-            health = Health(*measures, *counted)
-            for view in views:
-                found[view.tensor.name] = health
-        return found
 
 
 def _flat(tensor: Tensor) -> Tensor:

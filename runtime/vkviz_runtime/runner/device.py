@@ -1,7 +1,7 @@
 """Run a Plan on an executor: upload what is missing, and replay whatever is asked for."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -15,6 +15,7 @@ from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array, DType, Graph
 from vkviz_runtime.graph.health import LARGEST_HALF, Health
 from vkviz_runtime.graph.types import convert
+from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Phase, Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import OFFENDER
@@ -25,7 +26,7 @@ from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
 
 SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
-_UPLOAD_BATCH_BYTES = 16 * 2**20
+_UPLOAD_BATCH_BYTES = 32 * 2**20
 
 Result = TypeVar("Result")
 
@@ -91,10 +92,9 @@ class DeviceRunner(Runner):
 
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         places = self.plan.places
-        raw = self.read_raw([name for name in names if name in places and places[name].resource])
-        return {
-            name: _logical(places[name].tensor, raw[name]) if name in raw else self._unbound(name) for name in names
-        }
+        bound = [name for name in names if name in places and places[name].resource]
+        arrays = self._surviving(lambda: self._read(bound))
+        return {name: arrays[name] if name in arrays else self._unbound(name) for name in names}
 
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         """The texels or buffer elements that these tensors use, as they lie on the device."""
@@ -109,7 +109,7 @@ class DeviceRunner(Runner):
     def health(self, position: int) -> dict[str, Health]:
         """Measured on the device, which sends back a few numbers for each tensor."""
         if self.plan not in self._surveys:
-            self._surveys[self.plan], self._loaded = Survey(self.plan), None
+            self._surveys[self.plan], self._loaded = Survey(self.plan, self.graph), None
         survey = self._surveys[self.plan]
 
         def measure() -> dict[str, Health]:
@@ -120,8 +120,13 @@ class DeviceRunner(Runner):
                 found |= survey.health(self.executor.read({RESULTS: survey.results})[RESULTS], stage.dispatches)
             return found
 
-        on_host = self.read([name for name in self._varying(position) if name not in survey.names])
-        return self._surviving(measure) | {name: Health.of(array) for name, array in on_host.items()}
+        found = self._surviving(measure)
+        for name in survey.left_out:
+            if self.plan.is_written(name, position):
+                found[name] = survey.fixed.get(name) or Health.of(self.read([name])[name])
+                if name in self.graph.fixed_values:
+                    survey.fixed[name] = found[name]
+        return found
 
     def try_out(self, trial: Trial, runs: int = 1) -> tuple[float, dict[str, Array]]:
         """The median milliseconds of a trial, and the tensors that it wrote. The plan's own stay as they are."""
@@ -130,10 +135,8 @@ class DeviceRunner(Runner):
             executor.write({name: _raw(array, tensor) for name, (tensor, array) in trial.given.items()})
             executor.run(0, trial.untimed)
             times = [sum(executor.run(trial.untimed, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
-            raw = executor.read({name: Resource.holding(tensor) for name, tensor in trial.written.items()})
-            return statistics.median(times), {
-                each.name: _logical(each, raw[name]) for name, each in trial.written.items()
-            }
+            written = executor.read_tensors({name: [tensor] for name, tensor in trial.written.items()})
+            return statistics.median(times), written
 
         return self.aside(trial.program, run, trial.position)
 
@@ -208,18 +211,17 @@ class DeviceRunner(Runner):
 
     def _held(self, name: str) -> Array:
         tensor, _ = self._resident[name]
-        return _logical(tensor, self.executor.read({name: Resource.holding(tensor)})[name])
+        return self.executor.read_tensors({name: [tensor]})[name]
 
     def _upload(self, uploads: list[Upload]) -> None:
-        batch: dict[str, Array] = {}
-        size = 0
-        for count, upload in enumerate(uploads, start=1):
-            tensor = upload.tensor
-            raw = batch[tensor.name] = _raw(upload.read(), tensor)
-            size += raw.nbytes
-            if size >= _UPLOAD_BATCH_BYTES or count == len(uploads):
-                self.executor.write(batch)
-                batch, size = {}, 0
+        def nbytes(upload: Upload) -> int:
+            return upload.tensor.nbytes
+
+        def packed(upload: Upload) -> tuple[str, Array]:
+            return upload.tensor.name, _raw(upload.read(), upload.tensor)
+
+        for batch in in_batches(uploads, nbytes, _UPLOAD_BATCH_BYTES):
+            self.executor.write(dict(in_threads(packed, batch, nbytes)))
         self._resident.update((each.tensor.name, (each.tensor, each.version)) for each in uploads)
 
     def _seek(self, position: int) -> None:
@@ -235,7 +237,7 @@ class DeviceRunner(Runner):
     def _run(self, start: int, stop: int) -> None:
         if start >= stop:
             return
-        users = [index for index in self.plan.program.users_dispatches if start <= index < stop]
+        users = self.plan.program.users_within(start, stop)
         if (users or self._one_at_a_time) and stop - start > 1:
             cuts = (
                 range(start, stop + 1)
@@ -252,7 +254,7 @@ class DeviceRunner(Runner):
         outcome = self.executor.run(start, stop, self.is_timing)
         self._suspect = None
         self.gpu_ms.update(enumerate(outcome.gpu_ms, start))
-        for resource, alarm in self.plan.alarms.items():
+        for resource, alarm in self.plan.alarms.items() if outcome.alarms else ():
             if resource in outcome.alarms:
                 raise NodeError(alarm.node, alarm.op, alarm.message.replace(OFFENDER, str(outcome.alarms[resource])))
 
@@ -264,15 +266,27 @@ class DeviceRunner(Runner):
             self._seek(max(earliest, self.plan.start_of(Phase.INPUT)))
         return self._position
 
-    def _read_raw(self, names: Sequence[str]) -> dict[str, Array]:
-        waiting = sorted((self.plan.places[name] for name in names), key=lambda place: place.ready)
-        contents: dict[str, Array] = {}
+    def _holders(self, names: Sequence[str]) -> Iterator[dict[str, list[Tensor]]]:
+        """Move through the plan, and at each stop give the tensors that are there, by resource."""
+        waiting = sorted((self.plan.places[name] for name in names), key=lambda place: place.ready, reverse=True)
         while waiting:
-            position = self._reach(waiting[0].ready, waiting[0].lasts)
-            now = [place for place in waiting if place.ready <= position <= place.lasts]
-            waiting = [place for place in waiting if not place.ready <= position <= place.lasts]
-            raw = self.executor.read({str(place.resource): Resource.holding(place.tensor) for place in now})
-            contents.update((place.tensor.name, raw[str(place.resource)]) for place in now)
+            position = self._reach(waiting[-1].ready, waiting[-1].lasts)
+            held: dict[str, list[Tensor]] = {}
+            while waiting and waiting[-1].ready <= position <= waiting[-1].lasts:
+                place = waiting.pop()
+                held.setdefault(str(place.resource), []).append(place.tensor)
+            yield held
+
+    def _read(self, names: Sequence[str]) -> dict[str, Array]:
+        return {
+            name: array for held in self._holders(names) for name, array in self.executor.read_tensors(held).items()
+        }
+
+    def _read_raw(self, names: Sequence[str]) -> dict[str, Array]:
+        contents: dict[str, Array] = {}
+        for held in self._holders(names):
+            raw = self.executor.read({resource: Resource.holding(tensors[0]) for resource, tensors in held.items()})
+            contents.update((each.name, raw[resource]) for resource, tensors in held.items() for each in tensors)
         return contents
 
     def _finish(self, commit: bool) -> dict[str, Array]:
@@ -353,9 +367,3 @@ def as_stored(array: Array, tensor: Tensor) -> Array:
 
 def _raw(array: Array, tensor: Tensor) -> Array:
     return tensor.layout.pack(as_stored(array, tensor))
-
-
-def _logical(tensor: Tensor, raw: Array) -> Array:
-    array = tensor.layout.unpack(raw, tensor.shape)
-    # Under another precision, the file's type would hide what the device holds.
-    return array if DType.FLOAT16 in (tensor.stored, tensor.dtype) else array.astype(tensor.dtype, copy=False)

@@ -1,0 +1,51 @@
+"""Get more from the host: its other cores for large arrays, and no garbage collection where there is no garbage."""
+
+import gc
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BYTES_WORTH_A_THREAD = 2**17
+_MOST_THREADS = 8  # more would only wait for memory
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item], nbytes: Callable[[Item], int]) -> list[Result]:
+    """`map`, for work that NumPy does outside the interpreter's lock."""
+    large = [index for index, item in enumerate(items) if nbytes(item) >= _BYTES_WORTH_A_THREAD]
+    if len(large) < 2:
+        return list(map(work, items))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        begun = {index: pool.submit(work, items[index]) for index in large}
+        return [begun[index].result() if index in begun else work(item) for index, item in enumerate(items)]
+
+
+def in_batches(items: Iterable[Item], nbytes: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+    """Only a single item may be larger than `most`."""
+    batch: list[Item] = []
+    total = 0
+    for item in items:
+        size = nbytes(item)
+        if batch and total + size > most:
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making many objects that all stay. Searching them for cycles again and again can double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -109,10 +109,11 @@ def footprint(model: Path, calls: list[list[Path]], **settings: Any) -> bool:
             rows.append([title, "right" if is_right else "WRONG", f"{time.perf_counter() - started:.1f}"])
             all_right, started = all_right and is_right, time.perf_counter()
         print_table([f"{model.name} on {session.device.name}", "", "s"], rows, right=["s"])
-        weights = sum(each.spec.nbytes for each in session.graph.constants.values())
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         if session.device.limits.is_cpu:  # its memory is the host's, and at least the uploads are resident
             host -= sum(Resource.holding(each.tensor).nbytes for each in session.plan.uploads)
+        arrays = [each.read() for each in session.graph.constants.values()]
+    weights = sum({array.ctypes.data: array.nbytes for array in arrays}.values())  # tied ones count once
     most = MOST_TIMES_THE_WEIGHTS * weights + settings["memory_budget"]
     print(
         f"\nWeights {weights / 1e6:.0f} MB, budget {settings['memory_budget'] / 1e6:.0f} MB: {most / 1e6:.0f} MB each"

@@ -15,6 +15,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.host import collector_paused
 
 # Each reader is imported when it is needed: the onnx package alone takes a third of a second.
 _READERS = {
@@ -28,6 +29,7 @@ MODEL_SUFFIXES = tuple(_READERS)
 OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
 
 
+@collector_paused()
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
     """The graph of a model file or a dump, or of the sample with this name. Weights are not read yet."""
     path = locate(file)

@@ -47,7 +47,7 @@ def layout_change(plan: Plan, index: int) -> str | None:
 
 
 def _short(tensor: Tensor) -> str:
-    return f"{tensor.layout.storage} {tensor.layout.packing}"
+    return f"{tensor.layout.storage}·{tensor.layout.packing[0].upper()}"
 
 
 def _named(kernels: Iterable[Kernel | UserKernel], *, written: bool) -> set[str]:

@@ -66,11 +66,11 @@ def _rate(value: float) -> str:
 
 
 TIME = Column("time", lambda line: line.ms, wording.duration)
+_RATES = Column("GB/s", lambda line: line.gb_per_s, _rate), Column("GFLOP/s", lambda line: line.gflop_per_s, _rate)
 COLUMNS = [
     TIME,
     Column("share", lambda line: line.share, "{:.1%}".format),
-    Column("GB/s", lambda line: line.gb_per_s, _rate),
-    Column("GFLOP/s", lambda line: line.gflop_per_s, _rate),
+    *_RATES,
     Column("of limit", lambda line: line.share_of_limit, "{:.0%}".format),
 ]
 OTHER_COLUMNS = [
@@ -92,15 +92,22 @@ def lines(measured: Profile, grouping: Grouping, other: Profile | None = None) -
 def summary(measured: Profile) -> str:
     total = sum(measured.gpu_ms.values())
     changes = sum(line.ms for line in lines(measured, Grouping.LAYOUT))
-    return (
-        f"{wording.duration(measured.latency_ms)} a call; {wording.duration(total)} in dispatches timed alone, "
-        f"{_ratio(changes, total):.0%} of it changing layouts"
-    )
+    call, alone = map(wording.duration, (measured.latency_ms, total))
+    return f"{call} a call; {alone} in dispatches; {_ratio(changes, total):.0%} changing layouts"
 
 
 def limits(measured: Profile) -> str:
     gb_per_s, gflop_per_s, empty_ms = measured.peaks
     return f"{_rate(gb_per_s)} GB/s, {_rate(gflop_per_s)} GFLOP/s, {wording.duration(empty_ms)} a launch"
+
+
+def described(line: Line) -> list[str]:
+    title = f"{line.name} · {line.detail}"
+    if not line.dispatches:
+        return [title, "only in the other run"]
+    rates = [f"{text} {each.title}" for each in _RATES if (text := each.text(line))]
+    limit = f"{line.share_of_limit:.0%} of the {line.bound} limit"
+    return [title, ", ".join([wording.duration(line.ms), *rates]), f"{wording.amount(line.cost.nbytes)} moved; {limit}"]
 
 
 def _line(measured: Profile, key: _Key, times: dict[int, float], total: float) -> Line:

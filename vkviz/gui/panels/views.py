@@ -9,9 +9,9 @@ from vkviz.gui.controller import Controller
 from vkviz.gui.fault_finding import FaultFinding
 from vkviz.gui.file_picker import FilePicker
 from vkviz.gui.state import TensorView
+from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
-from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.views.packing import PackingTab
 from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
@@ -24,11 +24,11 @@ VIEWS = {
     "Packing": "The texture or buffer as it lies on the device (Ctrl+2)",
     "Work groups": "Which invocation has which element (Ctrl+3)",
     "Linked": "Elements, lanes and invocations together (Ctrl+4)",
-    "Memory": "Lifetimes and the peak (Ctrl+5)",
+    "Cost": "Memory's peak, and the time of each dispatch (Ctrl+5)",
     "Errors": "Each node's own and accumulated error (Ctrl+6)",
     "Shader": "The dispatch's source and values, and your own in its place (Ctrl+7)",
 }
-_ABOUT_NO_TENSOR = ("Memory", "Errors", "Shader")
+_ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader")
 
 
 class ViewsPanel:
@@ -52,13 +52,13 @@ class ViewsPanel:
                 self.work_groups = WorkGroupTab(controller, window)
             with dpg.group(tag="view Linked"):
                 self.linked = LinkedTab(controller, window)
-            with dpg.group(tag="view Memory"):
-                self.memory = MemoryTab(controller, window)
+            with dpg.group(tag="view Cost"):
+                self.cost = CostTab(controller, picker, window)
             with dpg.group(tag="view Errors"):
                 self.errors = ErrorsTab(controller, window, go_to)
             with dpg.group(tag="view Shader"):
                 self.shader = ShaderTab(controller, picker, window)
-        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.memory, self.errors, self.shader
+        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.cost, self.errors, self.shader
         self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
         self._shown = ""
 

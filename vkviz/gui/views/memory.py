@@ -5,10 +5,11 @@ import heapq
 import numpy as np
 
 from vkviz.debug.memory_use import Lane, Lifetime, MemoryUse, memory_use
+from vkviz.gui import theme
 from vkviz.gui.canvas import Canvas
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Selection, Snapshot
-from vkviz.gui.widgets import add_line, set_line
+from vkviz.gui.widgets import add_line, set_line, wrapped
 from vkviz.gui.worker import Derived
 from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
@@ -36,7 +37,9 @@ class MemoryTab:
         snapshot, use = known
         if self.canvas.needs_redraw(snapshot, now.cursor, state.selection.tensor):
             self._bars = []
-            set_line("memory.peak", _peak(snapshot, use) if use.lanes else "")
+            set_line(
+                "memory.peak", wrapped(_peak(snapshot, use), self.canvas.size[0] * theme.scale) if use.lanes else ""
+            )
             if use.lanes:
                 self._draw(use, now.cursor, state.selection.tensor)
             else:

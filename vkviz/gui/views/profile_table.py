@@ -1,0 +1,122 @@
+"""A profile's lines, sorted by a click on a column. Only the rows on screen are drawn."""
+
+from collections.abc import Callable
+
+from vkviz.debug.profiling.tables import COLUMNS, OTHER_COLUMNS, TIME, Column, Grouping, Line, described
+from vkviz.gui.canvas import Canvas, Mouse
+from vkviz.layout import palette
+
+_ROW, _SIZE = 20, 13
+_SCROLLBAR = 10
+_COLUMN_WIDTHS = {"time": 72, "other": 72, "GFLOP/s": 66, "of limit": 70}
+_USUAL_WIDTH = 54
+_NAME_WIDTH, _DETAIL_WIDTH = 130, 120  # the least
+_DROPPED_FIRST = ("share", "GFLOP/s", "GB/s", "of limit")
+
+
+class ProfileTable:
+    def __init__(self, window: str, select: Callable[[Line], None]) -> None:
+        self.canvas = Canvas("profiler.table", window, (10, 8))
+        self._select = select
+        self._order: tuple[Column | None, bool] = TIME, True  # None is the running order; and whether it is reversed
+        self._source: list[Line] = []
+        self._rows: list[Line] = []
+        self._followed: int | None = None
+        self._top = 0.0  # the first row on screen
+
+    def show_notice(self, text: str) -> None:
+        self.canvas.poll()
+        if self.canvas.needs_redraw(text):
+            self.canvas.notice(text)
+
+    def update(self, lines: list[Line], grouping: Grouping, has_other: bool, selected: int | None, footer: str) -> None:
+        canvas, mouse = self.canvas, self.canvas.poll()
+        rights = self._right_edges(COLUMNS + OTHER_COLUMNS * has_other)
+        if lines is not self._source:
+            self._source = lines
+            self._sort(*self._order if self._order[0] in (None, *rights) else (TIME, True))
+        if mouse.clicked and mouse.at and mouse.at[1] < _ROW:
+            column = next((each for each, right in rights.items() if 0 <= right - mouse.at[0] < _width(each)), None)
+            self._sort(column, not self._order[1] if column == self._order[0] else column is not None)
+        if selected != self._followed:
+            self._followed = selected
+            self._reveal(selected)
+        self._scroll(mouse)
+        hovered = self._row_at(mouse)
+        if canvas.needs_redraw(id(self._rows), self._order, int(self._top), hovered, selected, footer):
+            self._draw(grouping, rights, hovered, selected)
+            canvas.text((0, canvas.size[1] - 7), footer, palette.FAINT, 12, room=canvas.size[0])
+            self._overlay = canvas.layer()
+        with canvas.repainting(self._overlay):
+            if mouse.at and hovered is not None:
+                canvas.tooltip(mouse.at, described(self._rows[hovered]))
+                if mouse.clicked:
+                    self._select(self._rows[hovered])
+
+    @property
+    def _page(self) -> int:
+        return max(self.canvas.size[1] // _ROW - 2, 1)
+
+    def _right_edges(self, columns: list[Column]) -> dict[Column, float]:
+        """Of those that fit."""
+        right = self.canvas.size[0] - _SCROLLBAR
+        for title in _DROPPED_FIRST:
+            if sum(map(_width, columns)) + _NAME_WIDTH > right:
+                columns = [each for each in columns if each.title != title]
+        return {each: right - sum(map(_width, columns[number + 1 :])) for number, each in enumerate(columns)}
+
+    def _sort(self, column: Column | None, is_reversed: bool) -> None:
+        rows = sorted(self._source, key=column.value) if column else self._source
+        self._rows, self._order, self._top = rows[:: -1 if is_reversed else 1], (column, is_reversed), 0
+
+    def _reveal(self, dispatch: int | None) -> None:
+        if (row := next((at for at, line in enumerate(self._rows) if dispatch in line.dispatches), None)) is not None:
+            self._top = min(max(self._top, row + 1 - self._page), row)
+
+    def _scroll(self, mouse: Mouse) -> None:
+        top, spare = self._top - 3 * mouse.wheel, max(len(self._rows) - self._page, 0)
+        if mouse.at and mouse.pressed_at and mouse.pressed_at[0] > self.canvas.size[0] - _SCROLLBAR:
+            top = spare * (mouse.at[1] - _ROW) / (self._page * _ROW)
+        self._top = min(max(top, 0), spare)
+
+    def _row_at(self, mouse: Mouse) -> int | None:
+        if not mouse.at or mouse.at[0] > self.canvas.size[0] - _SCROLLBAR:
+            return None
+        place = int(mouse.at[1] // _ROW) - 1
+        return int(self._top) + place if 0 <= place < min(self._page, len(self._rows)) else None
+
+    def _draw(self, grouping: Grouping, rights: dict[Column, float], hovered: int | None, selected: int | None) -> None:
+        canvas, first, width = self.canvas, int(self._top), self.canvas.size[0] - _SCROLLBAR
+        room = width - sum(map(_width, rights))
+        name_room = room - max(0.4 * room, _DETAIL_WIDTH) if room > 2 * _NAME_WIDTH else room
+
+        def draw_cells(y: float, names: tuple[str, str], cells: list[str], colours: list[palette.Colour]) -> None:
+            canvas.text((4, y), names[0], colours[0], _SIZE, room=name_room - 8)
+            if name_room < room:
+                canvas.text((name_room, y), names[1], palette.FAINT, _SIZE, room=room - name_room)
+            for right, cell, colour in zip(rights.values(), cells, colours[1:], strict=True):
+                canvas.text((right - 2, y), cell, colour, _SIZE, align=1)
+
+        sorted_by, arrow = self._order[0], "▾" if self._order[1] else "▴"
+        name, detail = grouping.titles
+        titles = [arrow * (each == sorted_by) + each.title for each in rights]
+        inks: list[palette.Colour] = [palette.TEXT if each == sorted_by else palette.FAINT for each in (None, *rights)]
+        draw_cells(_ROW / 2, (name + arrow * (sorted_by is None), detail), titles, inks)
+        canvas.line([(0, _ROW - 1), (width, _ROW - 1)], palette.LINE)
+        for number, line in enumerate(self._rows[first : first + self._page], start=first):
+            y, is_selected = (number - first + 1.5) * _ROW, selected in line.dispatches
+            if is_selected or number == hovered:
+                fill = palette.SELECTED_FILL if is_selected else palette.RAISED
+                canvas.box((0, y - _ROW / 2), (width, y + _ROW / 2), fill)
+            inks = [palette.TEXT, *(palette.TEXT if each == sorted_by else palette.DIM for each in rights)]
+            draw_cells(y, (line.name, line.detail), [each.text(line) for each in rights], inks)
+        if not self._rows:
+            canvas.notice("No dispatch changes a layout." if grouping is Grouping.LAYOUT else "Nothing was dispatched.")
+        elif spare := max(len(self._rows) - self._page, 0):
+            thumb = max(self._page * _ROW * self._page / len(self._rows), 16)
+            top = _ROW + (self._page * _ROW - thumb) * first / spare
+            canvas.box((width + 4, top), (width + _SCROLLBAR, top + thumb), palette.LINE, rounding=3)
+
+
+def _width(column: Column) -> int:
+    return _COLUMN_WIDTHS.get(column.title, _USUAL_WIDTH)

@@ -1,0 +1,122 @@
+"""Profile the current call, alone or beside another Run, as a timeline over a table."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.profiling import Profile, profile, profile_of, tables
+from vkviz.debug.profiling.export import write_trace
+from vkviz.debug.profiling.tables import Grouping, Line
+from vkviz.debug.runs import open_run
+from vkviz.debug.session import Session
+from vkviz.gui import theme
+from vkviz.gui.controller import Controller
+from vkviz.gui.file_picker import FilePicker, Request
+from vkviz.gui.views.profile_table import ProfileTable
+from vkviz.gui.views.timeline import Band, Timeline
+from vkviz.gui.widgets import Switch, add_line, set_line, with_tip, wrapped
+from vkviz.layout import palette
+from vkviz_runtime.graph import Packing, Storage
+from vkviz_runtime.plan.plan import Precision
+
+_THIS_RUN, _ALONE, _BEFORE = "this run", "alone", "the last one"
+_OTHERS = {_ALONE: _ALONE} | {f"beside {each}": str(each) for each in (_BEFORE, *Precision, *Storage, *Packing)}
+_GROUPINGS = {
+    "Dispatches": (Grouping.DISPATCH, "Each dispatch"),
+    "Nodes": (Grouping.NODE, "Totals by node"),
+    "Operators": (Grouping.OPERATOR, "Totals by operator"),
+    "Layouts": (Grouping.LAYOUT, "The dispatches that only move a tensor to another layout"),
+}
+
+
+class _Measured:
+    """It is made on the worker, so that the window only has to draw."""
+
+    def __init__(self, path: Path | None, runs: dict[str, Profile]) -> None:
+        """`runs` are by title, and the session's own is first."""
+        self.path, self.runs = path, runs
+        self.own, *others = runs.values()
+        self.other = next(iter(others), None)
+        self.lines = {each: tables.lines(self.own, each, self.other) for each in Grouping}
+        self.bands = [Band.of(title, each) for title, each in runs.items()]
+        self.summaries = [f"{title}: " * bool(others) + tables.summary(each) for title, each in runs.items()]
+
+
+class ProfilerTab:
+    def __init__(self, controller: Controller, picker: FilePicker, window: str, actions: int | str) -> None:
+        self._controller, self._picker = controller, picker
+        self._measured: _Measured | None = None
+        button = dpg.add_button(label="Profile", tag="profiler.measure", callback=self.measure, parent=actions)
+        with_tip(button, "Run the call for about a second, and take each dispatch's median")
+        others = dpg.add_combo(list(_OTHERS), default_value=_ALONE, tag="profiler.other", parent=actions)
+        dpg.configure_item(others, width=theme.px(160), callback=self.measure, height_mode=dpg.mvComboHeight_Large)
+        button = dpg.add_button(label="Trace…", tag="profiler.trace", callback=self._save_trace, parent=actions)
+        with_tip(button, "Save a trace that Perfetto opens")
+        add_line("profiler.stale", palette.NEXT)
+        add_line("profiler.summary", palette.TEXT)
+        self.timeline = Timeline(window, self._select)
+        self._grouping = Switch("profiler.by", {label: tip for label, (_, tip) in _GROUPINGS.items()})
+        dpg.bind_item_theme(self._grouping.group, theme.SNUG)
+        self.table = ProfileTable(window, self._select)
+
+    @property
+    def is_current(self) -> bool:
+        snapshot = self._controller.state.snapshot
+        return bool(snapshot and self._measured and self._measured.own.plan is snapshot.plan)
+
+    def measure(self) -> None:
+        against, last = _OTHERS[dpg.get_value("profiler.other")], self._measured
+
+        def work(session: Session) -> _Measured:
+            progress = self._controller.worker.progress
+            runs = {_THIS_RUN: profile(session, progress=progress)}
+            if against == _BEFORE:
+                runs |= {against: last.own} if last else {}
+            elif against != _ALONE:
+                with closing(open_run(against)) as other:
+                    runs[against] = profile_of(other, session, progress)
+            return _Measured(session.graph.path, runs)
+
+        self._controller.act("Profiling", work, "profile", partial(setattr, self, "_measured"))
+
+    def update(self) -> None:
+        state = self._controller.state
+        if self._measured and state.snapshot and self._measured.path != state.snapshot.graph.path:
+            self._measured = None
+        measured, grouping = self._measured, _GROUPINGS[self._grouping.chosen][0]
+        set_line("profiler.stale", "Measured before the last change." if measured and not self.is_current else "")
+        summaries = measured.summaries if measured else []
+        set_line(
+            "profiler.summary", "\n".join(wrapped(each, self.table.canvas.size[0] * theme.scale) for each in summaries)
+        )
+        dpg.configure_item("profiler.trace", enabled=measured is not None)
+        dpg.configure_item(self._grouping.group, show=measured is not None)
+        selected = state.selection.dispatch if self.is_current else None
+        self.timeline.update(measured.bands if measured else [], selected)
+        if measured:
+            footer = f"Measured limits: {tables.limits(measured.own)}"
+            self.table.update(measured.lines[grouping], grouping, measured.other is not None, selected, footer)
+        else:
+            self.table.show_notice("Profile times each dispatch, and sets it against this device's limits.")
+
+    def _select(self, line: Line) -> None:
+        """The slowest of its dispatches."""
+        if self._measured and line.dispatches:
+            own = self._measured.own
+            index = max(line.dispatches, key=lambda each: own.gpu_ms[own.plan.dispatches[each]])
+            if self.is_current:
+                self._controller.select_dispatch(index)
+            else:
+                self._controller.select_node(own.plan.dispatches[index].node)
+
+    def _save_trace(self) -> None:
+        if not (measured := self._measured):
+            return
+
+        def save(path: Path) -> None:
+            self._controller.save(path, partial(write_trace, path, measured.runs))
+
+        name = f"{measured.path.stem if measured.path else 'graph'}.trace.json"
+        self._picker.ask(Request("Save the trace", (".json",), save, "Open it at ui.perfetto.dev.", name))

@@ -1,5 +1,6 @@
 """A real window under Xvfb, worked with real keys and a real pointer."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -28,6 +29,7 @@ def display(monkeypatch, tmp_path):
 class Window:
     def __init__(self, folder, *arguments):
         self._report, self._errors = folder / "seen.json", folder / "stderr.txt"
+        self._report.unlink(missing_ok=True)  # an earlier window's
         with self._errors.open("w") as errors:
             command = [sys.executable, Path(__file__).with_name("observed_app.py"), self._report, *arguments]
             self.process = subprocess.Popen(command, cwd=folder, stderr=errors)
@@ -60,40 +62,63 @@ class Window:
         subprocess.run(["xdotool", *map(str, words)], check=True)
         return self.settle()
 
-    def point(self, place, across=0.5, down=0.5):
+    def _lead_in(self, *words):
+        """For input that starts no work: the app only has to have seen it."""
+        subprocess.run(["xdotool", *map(str, words)], check=True)
+        start = self.seen["frames"]
+        return self.wait(lambda seen: seen["frames"] > start + 2)
+
+    def at(self, place, across=0.5, down=0.5):
         left, top, width, height = self.seen["places"][place]
-        return self.send("mousemove", round(left + across * width), round(top + down * height))
+        return round(left + across * width), round(top + down * height)
+
+    def point(self, place, across=0.5, down=0.5):
+        return self.send("mousemove", *self.at(place, across, down))
 
     def click(self, place, *options, button=1):
-        self.point(place)
+        self._lead_in("mousemove", *self.at(place))
         return self.send("click", *options, button)
+
+    def drag(self, start, end, holding=()):
+        """Each end is a place or a point."""
+        start, end = (self.at(each) if isinstance(each, str) else each for each in (start, end))
+        self._lead_in("mousemove", *start, *(word for key in holding for word in ("keydown", key)))
+        self._lead_in("mousedown", 1)
+        self._lead_in("mousemove", *end)
+        seen = self.send("mouseup", 1)
+        return self._lead_in("keyup", *holding) if holding else seen
 
     def choose(self, combo, number):
         """The entries of an open list lie one below the other."""
         self.click(combo)
         left, top, _, height = self.seen["places"][combo]
-        self.send("mousemove", round(left + 20), round(top + height + 15 + 21 * number))
+        self._lead_in("mousemove", round(left + 20), round(top + height + 15 + 21 * number))
         return self.send("click", 1)
 
     def press(self, keys):
         """Modifiers are held for a few frames, as a hand would."""
         *modifiers, key = keys.split("+")
-        for modifier in modifiers:
-            self.send("keydown", modifier)
-        seen = self.send("key", key)
-        for modifier in modifiers:
-            seen = self.send("keyup", modifier)
-        return seen
+        if modifiers:
+            self._lead_in("keydown", *modifiers)
+            self._lead_in("key", key)
+        return self.send("keyup", *modifiers) if modifiers else self.send("key", key)
 
     def type(self, text):
-        self.send("type", "--delay", 30, text)
+        self._lead_in("type", "--delay", 30, "--", text)
         return self.press("Return")
+
+    def fill(self, field, text):
+        self.click(field)
+        return self.type(text)
+
+    def wait_for_exit(self):
+        assert self.process.wait(PATIENCE) == 0
+        assert not self._errors.read_text()
 
     def quit(self):
         subprocess.run(["xdotool", "keydown", "ctrl", "sleep", "0.3", "key", "q"], check=True)
-        assert self.process.wait(PATIENCE) == 0
+        self.wait_for_exit()
         subprocess.run(["xdotool", "keyup", "ctrl"], check=True)
-        assert not self._errors.read_text()
 
 
 @pytest.fixture
@@ -110,3 +135,20 @@ def open_app(display, tmp_path):
     for window in windows:
         window.process.kill()
         window.process.wait()
+
+
+@pytest.fixture
+def click_close_button(display):
+    def click(title):
+        """Wait for the window, and send it what a window manager would."""
+        search = ["xdotool", "search", "--sync", "--name", title]
+        window = int(subprocess.run(search, check=True, capture_output=True, timeout=PATIENCE).stdout.split()[0])
+        x11 = ctypes.CDLL("libX11.so.6")
+        x11.XOpenDisplay.restype = ctypes.c_void_p
+        server = ctypes.c_void_p(x11.XOpenDisplay(None))
+        protocols, delete = (x11.XInternAtom(server, name, 0) for name in (b"WM_PROTOCOLS", b"WM_DELETE_WINDOW"))
+        client_message = (ctypes.c_long * 24)(33, 0, 1, 0, window, protocols, 32, delete)
+        x11.XSendEvent(server, ctypes.c_ulong(window), 0, ctypes.c_long(0), client_message)
+        x11.XCloseDisplay(server)
+
+    return click

@@ -12,6 +12,7 @@ import vkviz
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.launch import show
+from vkviz.layout.ports import inlets, outlets
 
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
 
@@ -72,17 +73,29 @@ def observe(app):
     }
     places |= all_menu_places()
     panels = filter(None, map(dpg.get_item_alias, of_type(dpg.get_windows(), "mvWindowAppItem")))
-    seen = {"busy": app.controller.is_busy, "places": places, "zoom": app.graph.view.zoom, "scale": theme.scale}
+    seen = {
+        "busy": app.controller.is_busy or app.question.is_changing,
+        "places": places,
+        "zoom": app.graph.view.zoom,
+        "scale": theme.scale,
+    }
     seen |= {"texts": {panel: texts_in(panel) for panel in panels}, "picking": app.picker.is_open}
+    seen |= {"title": dpg.get_viewport_title(), "asking": app.question.is_open}
     if state.snapshot and app.graph.shown:
-        graph, boxes = app.graph.view, app.graph.shown.scene.drawing.boxes
+        graph, boxes = app.graph.view, app.graph.view.scene.drawing.boxes
         places |= {f"box {box.name}": on_screen(graph.canvas, graph.centre_of(box.name)) for box in boxes}
+        for port in (port for box in boxes[:30] for port in (*inlets(box), *outlets(box))):
+            name = f"result {port.value}" if port.is_result else f"operand {port.box} {port.name}"
+            places[name] = on_screen(graph.canvas, graph.on_canvas(graph.scene.place_of(port)))
         rows = range(min(len(app.dispatches.rows), 30))
         places |= {f"row {row}": on_screen(app.dispatches.canvas, app.dispatches.centre_of(row)) for row in rows}
         for each, cell in itertools.product(sheet_canvases(app.views), CELLS):
             places["{} {},{},{}".format(each.canvas.tag, *cell)] = on_screen(each.canvas, each.centre_of(cell))
         seen |= {
             "boxes": [box.name for box in boxes],
+            "chosen": sorted(app.editor.chosen),
+            "operands": {node.name: node.inputs for node in state.document.graph.nodes[:30]},
+            "values": view and view.array is not None and view.array.size <= 64 and view.array.tolist(),
             "lit": {each.canvas.tag: each.lit_cells for each in sheet_canvases(app.views)},
             "steps": state.snapshot.cursor - state.snapshot.steps.start,
             "next": state.snapshot.next_node,

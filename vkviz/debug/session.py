@@ -237,13 +237,17 @@ class Session:
         self._replan(self.options._replace(modules=compiled_shaders(graph, others)), graph)
 
     def set_graph(self, graph: Graph) -> None:
-        """Go on with an edited graph, which may be invalid. Inputs and sizes stay wherever they still fit."""
+        """Go on with an edited graph, which may be invalid, from the first dispatch that differs.
+
+        Inputs and sizes stay wherever they still fit.
+        """
         if isinstance(self.runner, RecordedRunner):
             raise InputError(f"the tensors from {self.device.name} are recorded, so the graph cannot change")
         arrays = carried_inputs(self.graph, self.inputs, graph, self._seed, self.has_given_inputs)
         options = carried_options(self.graph, self.options, graph)
         self._adopt_under(Plans(graph, options, self.device.limits), arrays, strict=False)
         self._given = arrays if self.has_given_inputs else None
+        self._cursor = min(self.runner.reached, self.plan.start_of(Phase.OUTPUT))
 
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""

@@ -131,7 +131,8 @@ class App:
                 ]
                 callback(*arguments[: len(required)])
         self._follow_files()
-        if self.controller.is_busy or self._model_watch.is_waiting or self._shader_watch.is_waiting:
+        is_waiting = self._shader_watch.is_waiting or (self._model_watch.is_waiting and not self._is_in_dialog)
+        if self.controller.is_busy or self.question.is_changing or is_waiting:
             self._stay_awake()
             for worker in self.controller.workers:
                 worker.deliver()

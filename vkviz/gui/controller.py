@@ -48,10 +48,10 @@ class Controller:
     def __init__(self, settings: dict[str, Any]) -> None:
         """`settings` are Session keywords, which hold for every file."""
         self.state = State()
-        self.worker = Worker(self._show_error)  # for all that needs the session
-        self.layout_worker = Worker(self._show_error)
-        self.sheet_worker = Worker(self._show_error)
-        self.autosave_worker = Worker(self._show_error)
+        self.worker = Worker(self.show_error)  # for all that needs the session
+        self.layout_worker = Worker(self.show_error)
+        self.sheet_worker = Worker(self.show_error)
+        self.autosave_worker = Worker(self.show_error)
         self.workers = self.worker, self.layout_worker, self.sheet_worker, self.autosave_worker
         # It is given what the user is doing, and the action that would lose unsaved work.
         self.confirm: Callable[[str, Callable[[], object]], object] = lambda _, action: action()
@@ -385,13 +385,13 @@ class Controller:
         state.snapshot, state.message = outcome.snapshot, None
         self._show_view(outcome.view)
         if outcome.error:
-            self._show_error(outcome.error)
+            self.show_error(outcome.error)
 
     def _show_view(self, view: TensorView | None) -> None:
         if view is None or view.name == self.state.selection.tensor:
             self.state.view = view
 
-    def _show_error(self, error: Exception) -> None:
+    def show_error(self, error: Exception) -> None:
         self.last_error = error
         self.is_opening &= self.worker.is_busy
         if isinstance(error, CompileError):

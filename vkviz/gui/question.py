@@ -27,6 +27,11 @@ class Question:
     def is_open(self) -> bool:
         return bool(self._answers)
 
+    @property
+    def is_changing(self) -> bool:
+        """It is about to appear, or to carry out its answer."""
+        return self.is_open and not dpg.is_item_shown("question")
+
     def ask(self, title: str, text: str, answers: Mapping[str, Callable[[], object]], escape: str = "") -> None:
         """Enter gives the first answer. Escape gives `escape`, or else the last."""
         self._answers, self._escape, self._answer, self._frames = answers, escape or list(answers)[-1], "", 0

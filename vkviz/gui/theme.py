@@ -11,6 +11,7 @@ HEADING = "font.heading"
 ACCENTED = "theme.accented"
 SNUG = "theme.snug"
 DENSE = "theme.dense"
+UNPADDED = "theme.unpadded"
 LISTED = "theme.listed"
 SOURCE = "theme.source"
 FLUSH = "theme.flush"
@@ -68,6 +69,7 @@ def install(user_scale: float) -> None:
     _theme(ACCENTED, {palette.SELECTED_FILL: "Button"}, {})
     _theme(SNUG, {}, {"FramePadding": (6, 4)})
     _theme(DENSE, {}, {"FramePadding": (6, 3), "ItemSpacing": (8, 4)})
+    _theme(UNPADDED, {}, {"FramePadding": (0, 0)})
     _theme(LISTED, {}, {"FramePadding": (0, 0), "CellPadding": (4, 4), "ItemSpacing": (8, 8)})
     _theme(SOURCE, {palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, {"FramePadding": (4, 0)})
     _theme(FLUSH, {palette.CANVAS: "WindowBg"}, {"WindowPadding": (0, 0)})

@@ -31,8 +31,15 @@ class Switch:
 
 
 def with_tip(item: int | str, tip: str) -> None:
-    with dpg.tooltip(item, delay=0.4):
+    with dpg.tooltip(item, delay=0.4) as tooltip:
         dpg.add_text(tip, wrap=theme.px(360))
+    dpg.set_item_user_data(item, tooltip)
+
+
+def show_with_tip(item: int | str, is_shown: bool) -> None:
+    """The tip of a hidden item would appear over the item before it."""
+    for each in (item, dpg.get_item_user_data(item)):
+        dpg.configure_item(each, show=is_shown)
 
 
 def add_line(tag: str, colour: Colour = palette.DIM) -> None:

@@ -15,6 +15,7 @@ from vkviz.layout.structure import Box, BoxKind, structure
 from vkviz_runtime.graph import Array, Graph, Node
 
 _CLEARANCE = (0.95, 0.7)  # in units; two boxes that are nearer along both axes would touch
+_LANE = 0.56  # from the middle of a box to an edge that passes it
 
 
 class LaidOut(NamedTuple):
@@ -48,23 +49,49 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
         wish = np.array(wishes[box.name]) if box.name in wishes else _beside(before, after, centres, onwards)
         centres[number] = _free_place(wish, centres, onwards[::-1])
     routes = {(old_keys[each.source], old_keys[each.target]): each.bends for each in old.drawing.edges}
-    links = ((numbers[a], numbers[b], facts) for a, after in shape.adjacency() for b, facts in after.items())
-    edges = [Edge(a, b, routes.get((keys[a], keys[b]), []), each["value"], each["is_size"]) for a, b, each in links]
-    return old._replace(root=root, drawing=Drawing(boxes, centres, edges, old.drawing.flow))
+    drawing = Drawing(boxes, centres, [], old.drawing.flow)
+    for a, after in shape.adjacency():
+        for b, facts in after.items():
+            ends = numbers[a], numbers[b]
+            known = keys[ends[0]], keys[ends[1]]
+            bends = routes[known] if known in routes else _detour(drawing, *ends)
+            drawing.edges.append(Edge(*ends, bends, facts["value"], facts["is_size"]))
+    return old._replace(root=root, drawing=drawing)
 
 
 def moved(old: LaidOut, names: Collection[str], offset: Point) -> LaidOut:
-    """An edge between two boxes that move keeps its route. One that is stretched goes straight."""
-    boxes, centres, edges, flow = old.drawing
-    moves = [box.name in names for box in boxes]
+    """An edge between two boxes that move keeps its route. One that is stretched gets another."""
+    moves = [box.name in names for box in old.drawing.boxes]
+    drawing = old.drawing._replace(centres=old.drawing.centres + np.outer(moves, offset))
 
     def rerouted(edge: Edge) -> Edge:
-        if not edge.bends or not (moves[edge.source] or moves[edge.target]):
+        if edge.bends is None or not (moves[edge.source] or moves[edge.target]):
             return edge
-        kept = edge.bends if moves[edge.source] and moves[edge.target] else []
-        return edge._replace(bends=[(x + offset[0], y + offset[1]) for x, y in kept])
+        if moves[edge.source] and moves[edge.target]:
+            return edge._replace(bends=[(x + offset[0], y + offset[1]) for x, y in edge.bends])
+        return edge._replace(bends=_detour(drawing, edge.source, edge.target))
 
-    return old._replace(drawing=Drawing(boxes, centres + np.outer(moves, offset), list(map(rerouted, edges)), flow))
+    return old._replace(drawing=drawing._replace(edges=list(map(rerouted, drawing.edges))))
+
+
+def _detour(drawing: Drawing, source: int, target: int) -> list[Point]:
+    """Bends that lead past the boxes in an edge's way."""
+    if (flow := drawing.flow) is None:
+        return []
+    along, across = drawing.centres[:, flow], drawing.centres[:, 1 - flow]
+    between = (along > along[source] + _CLEARANCE[1]) & (along < along[target] - _CLEARANCE[1])
+    low, high = sorted(across[[source, target]].tolist())
+    if not (between & (across > low - _LANE) & (across < high + _LANE)).any():
+        return []
+    taken = np.unique(across[between])
+    lanes = np.concatenate([across[[target, source]], taken + _LANE, taken - _LANE])
+    free = (
+        lane
+        for lane in sorted(lanes.tolist(), key=lambda lane: abs(2 * lane - low - high))
+        if np.abs(taken - lane).min() > _LANE - 0.01
+    )
+    lane, turn = next(free), 1 if flow == 0 else -1
+    return [(float(rank), lane)[::turn] for rank in dict.fromkeys([along[between].min(), along[between].max()])]
 
 
 def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, int]]:

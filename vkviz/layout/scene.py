@@ -20,10 +20,14 @@ Point = tuple[float, float]
 
 HALF_WIDTH, HALF_HEIGHT = 98.0, 18.0
 READABLE_ZOOM = 0.68
+DETAILED_ZOOM = 0.63
 _PITCHES = {1: (214.0, 78.0), 0: (370.0, 62.0), None: (230.0, 74.0)}  # by the axis of flow
 LABELLED_ZOOM = 0.4
 _CURVED_ZOOM = 0.25
-_CURVE = [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, 7)[:-1].tolist()]
+_CURVE, _LONG_CURVE = (
+    [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, count)[:-1].tolist()]
+    for count in (7, 20)
+)
 _LOOP = [(t * t * (3 - 2 * t), 3 * t * (1 - t) * (1 - 2 * t)) for t in np.linspace(0, 1, 24)[:-1].tolist()]
 _STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
@@ -106,6 +110,9 @@ class Scene:
             for each in edges
         )
 
+    def is_read(self, number: int) -> bool:
+        return any(self.drawing.edges[index].source == number for index in self._edges_at[number])
+
     def point(self, units: Point) -> Point:
         return units[0] * self.pitch[0], units[1] * self.pitch[1]
 
@@ -129,7 +136,7 @@ class _Painter:
         self.boxes, self.flow = scene.drawing.boxes, scene.drawing.flow
         self.left, self.top = origin.tolist()
         self.half = HALF_WIDTH * zoom, HALF_HEIGHT * zoom
-        self.has_details = zoom >= READABLE_ZOOM - 0.05
+        self.has_details = zoom >= DETAILED_ZOOM
         self.neighbours = scene.neighbours(look.selected)
 
     def paint(self, numbers: list[int], edges: list[Edge]) -> None:
@@ -139,9 +146,11 @@ class _Painter:
         for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0][:2]):
             self._paint_edge(edge, path)
         if self.has_details:
-            leaving = {edge.source: edge for edge in edges if not edge.is_size}
+            ends = (number for number in numbers if self.look.has_ports and outlets(self.boxes[number]))
+            leaving = {number: str(self.boxes[number].value) for number in ends if not self.scene.is_read(number)}
+            leaving |= {edge.source: edge.value for edge in edges if not edge.is_size}
             for number in filter(leaving.__contains__, numbers):
-                self._label(leaving[number])
+                self._label(number, leaving[number])
         for number in numbers:
             self._paint_box(number)
 
@@ -199,7 +208,8 @@ class _Painter:
             if c < a - 0.5:  # against the flow, as boxes that were moved by hand may be
                 points += [(a + (c - a) * t + 90 * self.zoom * swing, b + (d - b) * t) for t, swing in _LOOP]
             else:
-                points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in _CURVE]
+                curve = _CURVE if c - a < 60 else _LONG_CURVE
+                points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in curve]
         return [(each[1], each[0]) if self.flow else each for each in (*points, stops[-1])]
 
     def _paint_edge(self, edge: Edge, path: list[Point]) -> None:
@@ -228,9 +238,9 @@ class _Painter:
                 (x, y), (x - 2 * dx - dy, y - 2 * dy + dx), (x - 2 * dx + dy, y - 2 * dy - dx), colour
             )
 
-    def _label(self, edge: Edge) -> None:
-        """Where the edge leaves its box, on a plate that hides the lines behind it."""
-        (x, y), text, size = self._centre(edge.source), describe(self.look.plan, edge.value), max(11 * self.zoom, 9.5)
+    def _label(self, number: int, value: str) -> None:
+        """Where the value leaves its box, on a plate that hides the lines behind it."""
+        (x, y), text, size = self._centre(number), describe(self.look.plan, value), max(11 * self.zoom, 9.5)
         if not text:
             return
         room = min(palette.text_width(text, round(size)) + 2, (140 if self.flow == 0 else 210) * self.zoom)
@@ -238,7 +248,7 @@ class _Painter:
             x += self.half[0] + 8 + room / 2
         else:
             x, y = (
-                x + 2 * self.half[0] * (self._outlet(edge.source, edge.value) or 0),
+                x + 2 * self.half[0] * (self._outlet(number, value) or 0),
                 y + self.half[1] + 13 * self.zoom,
             )
         self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), palette.CANVAS)

@@ -28,9 +28,10 @@ class Window(NamedTuple):
     def of(cls, kernel: Shape, stride: Shape, dilation: Shape, pads: Shape) -> "Window":
         """One number stands for all dims. `pads` has one for both ends of each dim, or all starts and then all ends."""
         count = len(kernel)
+        require(count, "it needs a kernel")
         ends = (pads[:count], pads[count:]) if len(pads) == 2 * count else (per_dim("padding", pads, count),) * 2
         window = cls(kernel, per_dim("stride", stride, count), per_dim("dilation", dilation, count), *ends)
-        require(count and min(*kernel, *window.stride, *window.dilation) > 0, "a kernel, stride or dilation is below 1")
+        require(min(*kernel, *window.stride, *window.dilation) > 0, "a kernel, stride or dilation is below 1")
         return window
 
     @property

@@ -21,6 +21,11 @@ class Runner(ABC):
         self.is_timing = False  # it puts a barrier after every dispatch
         self.gpu_ms: dict[int, float] = {}  # for the dispatches that were timed since `use`
 
+    @property
+    def reached(self) -> int:
+        """How many dispatches need not run again."""
+        return 0
+
     @abstractmethod
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         """Go back to the start, with this plan and these inputs. The state stays as the current call found it."""

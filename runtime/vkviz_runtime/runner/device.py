@@ -54,6 +54,10 @@ class DeviceRunner(Runner):
         self._recall_due = False
         self._has_state = False
 
+    @property
+    def reached(self) -> int:
+        return self._position or 0
+
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         self._staged = {
             staging.name: convert(inputs[name], staging.stored, name).reshape(-1)
@@ -71,7 +75,8 @@ class DeviceRunner(Runner):
         kept = unchanged | {state.name for state in graph.states}
         # Whatever was derived from a shader or an edit that is gone must be made again.
         self._resident = {name: held for name, held in self._resident.items() if name.partition("#")[0] in kept}
-        self._loaded, self._position = None, self._position if graph.constants is old else None
+        is_replaced = unchanged != old.keys() & graph.constants.keys()
+        self._loaded, self._position = None, None if is_replaced else self._position
         super().adopt(graph)
         if _has_shaders(graph) and not self._is_guarded:
             self._move_to_guarded_executor()

@@ -146,4 +146,4 @@ def _with_operands(graph: Graph, operands: Sequence[Operand]) -> tuple[Graph, tu
     check_values(graph, (each for each in operands if isinstance(each, str)))
     numbers = {number_name(each): number_weight(each) for each in operands if isinstance(each, int | float)}
     names = tuple(number_name(each) if isinstance(each, int | float) else each for each in operands)
-    return replace(graph, constants={**graph.constants, **numbers}) if numbers else graph, names
+    return replace(graph, constants={**graph.constants, **numbers}), names

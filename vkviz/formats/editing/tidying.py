@@ -80,8 +80,7 @@ def tidied(graph: Graph) -> Graph:
     """In running order, and with no word left about a value that is gone."""
     used = _used(graph)
     constants = {name: each for name, each in graph.constants.items() if name in used or as_number(name, each) is None}
-    is_same = len(constants) == len(graph.constants)  # a runner then keeps the results that still hold
-    graph = replace(graph, nodes=in_running_order(graph.nodes), constants=graph.constants if is_same else constants)
+    graph = replace(graph, nodes=in_running_order(graph.nodes), constants=constants)
     values = set(graph.values)
     return replace(
         graph,

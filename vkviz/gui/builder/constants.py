@@ -69,7 +69,7 @@ def _likely_shapes(others: list[Shape], is_matrix: bool) -> list[Shape]:
     first = others[0] if others else (_CHANNELS,)
     kernels = [(_CHANNELS, first[1], *[3] * (len(first) - 2))] if len(first) > 2 else []
     vectors = [(size,) for shape in others or [first] for size in reversed(shape)]
-    return [*[(first[-1],) * 2] * is_matrix, *vectors, first, *kernels, ()]
+    return [*[(first[-1],) * 2] * is_matrix, *vectors, *kernels, first, ()]
 
 
 def fields(key: str, weight: Weight, keep: Keep) -> Iterator[Field]:
@@ -94,6 +94,7 @@ def fields(key: str, weight: Weight, keep: Keep) -> Iterator[Field]:
         yield field("data", spelling.spelled(from_json(written["data"])), partial(_from_numbers, spec.dtype))
     else:
         shape = ", ".join(map(str, spec.shape))
+        yield field("content", source, lambda text: made(spec, {text: RECIPES[text]}), choices=list(RECIPES))
         yield field("shape", shape, lambda text: made(spec._replace(shape=parse_sizes(text)), recipe), hint="scalar")
     yield field(
         "dtype", str(spec.dtype), lambda text: made(spec._replace(dtype=DType(text)), recipe), choices=list(DType)

@@ -163,4 +163,4 @@ def _label(field: Field) -> str:
 
 
 def _sentence(text: str) -> str:
-    return text and f"{text[0].upper()}{text[1:]}."
+    return text and f"{text[0].upper()}{text[1:]}.".replace("`", "")

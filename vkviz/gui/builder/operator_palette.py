@@ -1,6 +1,7 @@
 """The searchable list of what can be added to a graph."""
 
 import difflib
+import textwrap
 from functools import cache, partial
 
 import dearpygui.dearpygui as dpg
@@ -13,6 +14,7 @@ from vkviz_runtime.ops import REGISTRY
 
 _SIZE = (560, 400)
 _NAME_WIDTH, _FOOTER = 170, 64
+_COLUMNS = 50  # of a meaning in the list
 _FIRST = (INPUT, "add", "mul", "matmul", "softmax", "layer_norm", "convolution", "relu", "reshape", "split", "custom")
 
 
@@ -101,10 +103,7 @@ class OperatorPalette:
                     self._rows.append(
                         dpg.add_selectable(label=kind, tag=f"palette {kind}", span_columns=True, callback=add)
                     )
-                    meaning = meanings()[kind]
-                    dpg.add_text(
-                        meaning if len(meaning) < 54 else meaning[:52].rpartition(" ")[0] + " …", color=palette.FAINT
-                    )
+                    dpg.add_text(textwrap.shorten(meanings()[kind], _COLUMNS, placeholder=" …"), color=palette.FAINT)
         self._point_at(0)
 
     def _point_at(self, row: int) -> None:

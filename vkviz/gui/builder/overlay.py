@@ -1,6 +1,7 @@
 """What the builder draws over the graph: ports, the wire in hand, the rubber band, and why a node is invalid."""
 
 import textwrap
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from vkviz.gui.state import Snapshot
 from vkviz.gui.views.graph_canvas import GraphCanvas
 from vkviz.layout import palette, wording
 from vkviz.layout.ports import Port, inlets, outlets
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, READABLE_ZOOM, Look, Point, describe
+from vkviz.layout.scene import DETAILED_ZOOM, HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, Look, Point, describe
 from vkviz.layout.structure import BoxKind
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 
 _RADIUS = 4
@@ -42,7 +44,7 @@ class Overlay:
             for ports in (inlets(box), outlets(box)):
                 for port in ports:
                     self._draw_port(port, ports, number in (near, look.selected), look.has_ports)
-            if box.kind is BoxKind.NODE and box.nodes[0].kind and view.zoom >= READABLE_ZOOM - 0.05:
+            if box.kind is BoxKind.NODE and box.nodes[0].kind and view.zoom >= DETAILED_ZOOM:
                 self._draw_reason(box.name, reason_at(self._editor.graph, snapshot, box.name))
         if (wire := gestures.wire) and gestures.pointer and wire.fixed.box in scene.numbers:
             is_over_port = gestures.port and gestures.port.box in scene.numbers
@@ -64,7 +66,12 @@ class Overlay:
         holds = f"{port.value}  {describe(snapshot.plan, port.value)}" if port.value else "not connected"
         if port.is_result:
             return [holds, "drag to an operand, or to an empty place"]
-        hint = "drag away or right-click to disconnect" if port.value else "drag to a result · click for a constant"
+        if port.value in self._view.scene.sources:
+            hint = "drag away or right-click to disconnect"
+        else:
+            hint = (
+                "click to edit · right-click to disconnect" if port.value else "drag to a result · click for a constant"
+            )
         return [f"{port.name}: {holds}" + ("" if port.value or port.is_required else " (optional)"), hint]
 
     def _draw_port(self, port: Port, side: list[Port], is_at_hand: bool, is_built: bool) -> None:
@@ -74,27 +81,27 @@ class Overlay:
         is_offered = wire is not None and port.is_result != wire.fixed.is_result and port.box != wire.fixed.box
         if not (is_at_hand or is_lacking or is_offered or (is_built and is_constant)):
             return
-        (x, y), radius = view.on_canvas(view.scene.place_of(port)), _RADIUS + 2 * (port == self._gestures.port)
+        pitch = abs(side[1].offset - side[0].offset) if len(side) > 1 else 0.5
+        room = 2 * pitch * view.zoom * (HALF_HEIGHT if view.scene.drawing.flow == 0 else HALF_WIDTH)
+        is_numbered = port.is_result and len(side) > 1 and room >= _NARROWEST_LABEL
+        x, y = view.on_canvas(view.scene.place_of(port))
+        radius = _RADIUS + 2 * is_numbered + 2 * (port == self._gestures.port)
         colour = palette.FAULT if is_lacking else palette.NEXT if is_constant else palette.SELECTED
         corners = (x - radius, y - radius), (x + radius, y + radius)
         self._canvas.box(*corners, colour if port.value else palette.CANVAS, colour, 1 if is_constant else radius)
-        if view.zoom < READABLE_ZOOM - 0.05 or (port.is_result and len(side) == 1):
+        if is_numbered:
+            self._canvas.text((x, y), port.name, palette.CANVAS, 11, 0.5)
+        if port.is_result or view.zoom < DETAILED_ZOOM:
             return
         text = _content(self._editor.graph, port) if is_constant else port.name
         ink, size = colour if is_lacking or is_constant else palette.DIM, max(11 * view.zoom, 10)
-        pitch = abs(side[1].offset - side[0].offset) if len(side) > 1 else 0.5
-        if view.scene.drawing.flow == 0:
-            if pitch * 2 * HALF_HEIGHT * view.zoom >= size - 2:
-                at = x + (8 if port.is_result else -8), y - 4
-                self._canvas.text(at, text, ink, size, not port.is_result, 70 * view.zoom)
-        elif (room := pitch * 2 * HALF_WIDTH * view.zoom - 6) >= _NARROWEST_LABEL:
-            if port.is_result:  # within the box, as the edge's label is below it
-                self._canvas.text((x + 6, y - 5), text, ink, size)
-            else:
-                self._canvas.text((x + 5, y - 8), text, ink, size, room=room)
+        if view.scene.drawing.flow == 0 and room >= size - 2:
+            self._canvas.text((x - 8, y - 4), text, ink, size, 1, 70 * view.zoom)
+        elif room >= _NARROWEST_LABEL + 6:
+            self._canvas.text((x + 7, y - 8), text, ink, size, room=room - 6)
 
     def _draw_reason(self, box: str, reason: str) -> None:
-        if lines := textwrap.wrap(reason, _REASON_COLUMNS, max_lines=_REASON_LINES, placeholder=" …"):
+        if lines := textwrap.wrap(reason.replace("`", ""), _REASON_COLUMNS, max_lines=_REASON_LINES, placeholder=" …"):
             (x, y), zoom = self._view.centre_of(box), self._view.zoom
             width, height = _size(lines)
             scene, centre = self._view.scene, self._view.scene.centres[self._view.scene.numbers[box]]
@@ -105,7 +112,7 @@ class Overlay:
                 if 0 <= left <= self._canvas.size[0] - width and not len(scene.within(middle - reach, middle + reach)):
                     self._draw_plate((left, y - height / 2), lines)
                     return
-            self._draw_plate((x - width / 2, y + HALF_HEIGHT * zoom + 7), lines)
+            self._draw_plate((max(x - width / 2, min(x, 2)), y + HALF_HEIGHT * zoom + 7), lines)
 
     def _draw_plate(self, corner: Point, lines: list[str]) -> None:
         (left, top), (width, height) = corner, _size(lines)
@@ -123,4 +130,6 @@ def _content(graph: Graph, port: Port) -> str:
     """A number as itself, and another constant as its shape."""
     if (weight := graph.constants.get(port.value or "")) is None:
         return port.name
-    return wording.sizes(weight.spec.shape) if weight.spec.rank else wording.number(weight.read().item())
+    with suppress(InputError):  # its file may have changed
+        return wording.sizes(weight.spec.shape) if weight.spec.rank else wording.number(weight.read().item())
+    return port.name

@@ -97,7 +97,7 @@ class GraphPanel:
         if state.selection.node != self._followed:
             self._followed = state.selection.node
             if self._followed in scene.numbers and not self.gestures.is_at_work:
-                self.view.reveal(self._followed)
+                (self.view.nudge if self._editor.has_chosen else self.view.reveal)(self._followed)
         colouring, found = self._coloured(snapshot, scene), self._search(snapshot)
         look = self._look(snapshot, scene, colouring, found)
         if canvas.needs_redraw(look, hovered, self._overlay.key, self.view.zoom, *self.view.origin):

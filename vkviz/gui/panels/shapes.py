@@ -32,7 +32,7 @@ class ShapesPanel:
                 with dpg.table_row():
                     dpg.bind_item_font(dpg.add_text("Shapes"), theme.HEADING)
                     dpg.add_button(label="Load inputs…", tag="shapes.load", callback=self._ask_for_inputs)
-            dpg.add_group(tag="shapes.content")
+            dpg.bind_item_theme(dpg.add_group(tag="shapes.content"), theme.DENSE)
 
     def update(self) -> None:
         snapshot = self._controller.state.snapshot
@@ -73,7 +73,8 @@ class ShapesPanel:
             dpg.add_separator(show=bool(inputs))
             for number, port in enumerate(inputs):
                 with dpg.group(horizontal=is_roomy, xoffset=names):
-                    dpg.add_text(port.name, color=palette.DIM, wrap=-1 if is_roomy else 0)
+                    name = dpg.add_text(port.name, color=palette.DIM, wrap=-1 if is_roomy else 0)
+                    dpg.bind_item_theme(name, 0 if is_roomy else theme.UNPADDED)
                     self._add_shape(number, port)
 
     def _add_shape(self, number: int, port: Input) -> None:

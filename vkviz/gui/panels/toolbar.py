@@ -10,7 +10,7 @@ from vkviz.formats.loading import is_pte
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Snapshot
-from vkviz.gui.widgets import with_tip
+from vkviz.gui.widgets import show_with_tip, with_tip
 from vkviz.layout import palette
 from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
@@ -115,7 +115,7 @@ class Toolbar:
         for name in ("restart", "back"):
             dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
-        dpg.configure_item("toolbar.next_call", show=bool(graph.states))
+        show_with_tip("toolbar.next_call", bool(graph.states))
         devices = [*(self._controller.state.devices or [_BEST_DEVICE]), "reference", *[_OWN_RUNNER] * is_pte(graph)]
         name = "from " * snapshot.is_recorded + snapshot.device.partition(" (")[0]
         dpg.configure_item("toolbar.device", items=devices, default_value=name)

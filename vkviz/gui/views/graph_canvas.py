@@ -69,6 +69,11 @@ class GraphCanvas:
         limits = np.sort([size - self.scene.high * self.zoom, -self.scene.low * self.zoom], axis=0)
         self.origin = np.where(is_hidden, np.clip(self.origin + size / 2 - centre, *limits), self.origin)
 
+    def nudge(self, name: str) -> None:
+        """As `reveal`, but by no more than it takes."""
+        centre, reach = np.array(self.centre_of(name)), _HALF_BOX * self.zoom + (8, 28)
+        self.origin = self.origin + (np.clip(centre, np.minimum(reach, self._size / 2), self._size - reach) - centre)
+
     def zoom_at(self, point: Point, zoom: float) -> None:
         self.origin = point - (np.array(point) - self.origin) * zoom / self.zoom
         self.zoom = zoom

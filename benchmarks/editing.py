@@ -1,0 +1,57 @@
+"""How long an edit of a large graph takes to be drawn, and to have run. It needs a display.
+
+`python benchmarks/editing.py [FILE]`; without a file, the graph has 2,000 nodes. All blocks are unfolded.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+import vkviz
+from frames import settle
+from layout import transformer_like
+from vkviz.gui.app import App
+from vkviz.gui.builder.editor import Spot
+from vkviz.gui.controller import Controller
+from vkviz.gui.display import screen_size
+from vkviz.gui.launch import open_window
+from vkviz.gui.preferences import Preferences
+
+_REPEATS = 5
+
+
+def report(title: str, app: App, edit: Callable[[], None]) -> None:
+    times = []
+    for _ in range(_REPEATS):
+        start = time.perf_counter()
+        edit()
+        app.frame(may_sleep=False)
+        drawn = time.perf_counter()
+        while app.controller.worker.is_busy:
+            app.frame(may_sleep=False)
+        times.append((drawn - start, time.perf_counter() - start))
+        settle(app)
+    print(f"{title:12}", *(f"{1e3 * statistics.median(each):7.0f}" for each in zip(*times, strict=True)))
+
+
+def main() -> None:
+    graph = vkviz.load(sys.argv[1]) if sys.argv[1:] else transformer_like(2000)
+    with (
+        closing(Controller({})) as controller,
+        closing(open_window(controller, screen_size() or (1280, 800), Preferences())) as app,
+    ):
+        controller.open_graph(graph)
+        settle(app)
+        app.graph.folding.fold_all(False)
+        controller.run()
+        settle(app)
+        print(f"{len(graph.nodes):,} nodes\n{'ms':12}   drawn     run")
+        report("add a node", app, partial(app.editor.add, "neg", Spot(source=graph.outputs[0].value)))
+        report("undo", app, app.editor.undo)
+
+
+if __name__ == "__main__":
+    main()

@@ -146,6 +146,16 @@ def test_tensors_under_other_names_are_matched_by_order_and_shape(block, tmp_pat
     assert "match extra" in " ".join(comparison.coverage)
 
 
+def test_branches_in_another_order_and_repeats_are_no_faults(tmp_path):
+    graph = vkviz.Graph()
+    x = graph.input("x", (5, 8))
+    q, k, v = (x.matmul(graph.random((8, 8)), name=name) for name in "qkv")
+    graph.output((q * k).copy(name="gate").add(v, name="sum"))
+    own = arrays(altered_dump(graph, tmp_path / "own.npz", {}))
+    np.savez(tmp_path / "hooks.npz", *(own[name] for name in ("v", "q", "k", "gate", "gate", "sum")))
+    assert findings_of(graph, tmp_path / "hooks.npz") == []
+
+
 def test_a_dump_of_another_format_of_the_model_agrees(tmp_path):
     with vkviz.Session(vkviz.load(CORPUS / "resnet/model.pt2")) as session:
         session.run()

@@ -73,7 +73,11 @@ def _span(array: Array) -> str:
 
 def spelled_attributes(operator: Operator) -> str:
     defaults = _defaults(operator)
-    given = [f"{name} = {value}" for name, value in operator.attributes.items() if value != defaults.get(name)]
+    given = [
+        f"{name} = {spelled(value) if isinstance(value, float) else value}"
+        for name, value in operator.attributes.items()
+        if value != defaults.get(name) and not (isinstance(value, tuple) and (*set(value),) == defaults.get(name))
+    ]
     return f" Its attributes: {', '.join(given)}." if given else ""
 
 

@@ -1,8 +1,8 @@
 """Which of a file's tensors is which of a graph's values: by name, or else by order, shape and likeness."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ _MOST_PAIRS = 10**8
 _NAMES_TRUSTED_FROM = 0.8  # of the file's; below it, two exports of a model may use one name for unlike tensors
 _AGREES, _NAMED, _FITS = 10.0, 5.0, 0.1
 _CLOSE = 2e-2
+_ALL_BUT_A_FEW, _A_GOOD_PART = 0.95, 0.3  # of the elements agree
 
 
 class _Print(NamedTuple):
@@ -38,27 +39,51 @@ def by_name(graph: Graph, keys: Sequence[str]) -> tuple[dict[str, str], bool]:
 def by_likeness(
     graph: Graph, arrays: Mapping[str, Array], keys: Sequence[str], true_value: Callable[[str], Array | None]
 ) -> dict[str, str]:
-    """Value -> key. The file's order is taken as the running order, and either side may have tensors to spare."""
+    """Value -> key. Either side may have tensors to spare.
+
+    One with a value's own numbers is that value, as an exporter may reorder branches. The others go by their order.
+    """
     theirs = [_print(key, array) for key in keys if (array := arrays[key]).dtype.kind in "biuf" and array.size]
-    shapes = {each.shape for each in theirs}
-    results = (name for node in graph.nodes for name in node.outputs if name not in graph.fixed_values)
-    ours = [_print(name, true) for name in results if (true := true_value(name)) is not None and true.shape in shapes]
+    ours = _distinct_results(graph, {each.shape for each in theirs}, true_value)
     if len(theirs) * len(ours) > _MOST_PAIRS:
         raise InputError(f"{len(theirs):,} tensors are too many to match by order; name them as the graph does")
+    if not ours:
+        return {}
     agreement, likeness = _likeness(theirs, ours)
     named = _named(graph, theirs, ours)
-    pairs = _aligned(np.where(likeness > 0, likeness + _AGREES * (agreement > 0.95) + _NAMED * named, -np.inf))
-    anchors = [(-1, -1), *(pair for pair in pairs if agreement[pair] > 0.95)]
+    anchors = [(row, int(likeness[row].argmax())) for row in np.flatnonzero(agreement.max(1) > _ALL_BUT_A_FEW).tolist()]
+    scores = np.where(likeness > 0, likeness + _NAMED * named, -np.inf)
+    for row, column in anchors:
+        scores[row], scores[:, column] = -np.inf, -np.inf
+    is_free = np.isfinite(scores)
+    for anchor in anchors:
+        scores[anchor] = _AGREES
+    differing = [pair for pair in _aligned(scores) if is_free[pair]]
 
     def is_believable(row: int, column: int) -> bool:
-        """One that differs, before others that agree again, may just be another tensor."""
-        for (top, left), (bottom, right) in pairwise(anchors):
-            if top < row < bottom:
-                rivals = (likeness[top + 1 : bottom, column] > 0).sum(), (likeness[row, left + 1 : right] > 0).sum()
-                return bool(named[row, column] or agreement[row, column] > 0.3 or rivals[0] == rivals[1])
-        return True
+        """One that differs may just be another tensor, above all if a later one agrees again."""
+        if named[row, column] or agreement[row, column] > _A_GOOD_PART:
+            return True
+        top, left = max((each for each in anchors if each[0] < row), default=(-1, -1))
+        bottom, right = min((each for each in anchors if each[0] > row and each[1] > column), default=scores.shape)
+        has_no_rivals = is_free[top + 1 : bottom, column].sum() == is_free[row, left + 1 : right].sum()
+        return bool(has_no_rivals or (bottom == len(scores) and _correlation(theirs[row], ours[column]) > 0.5))
 
-    return {ours[column].name: theirs[row].name for row, column in pairs if is_believable(row, column)}
+    pairs = [*(pair for pair in differing if is_believable(*pair)), *reversed(anchors)]
+    return {ours[column].name: theirs[row].name for row, column in pairs}
+
+
+def _distinct_results(graph: Graph, shapes: set[Shape], true_value: Callable[[str], Array | None]) -> list[_Print]:
+    """Without the views and copies that only repeat an earlier one."""
+    distinct: dict[object, _Print] = {}
+    for name in (name for node in graph.nodes for name in node.outputs if name not in graph.fixed_values):
+        if (array := true_value(name)) is not None and array.shape in shapes:
+            distinct.setdefault((array.shape, zlib.crc32(array.tobytes())), _print(name, array))
+    return list(distinct.values())
+
+
+def _correlation(a: _Print, b: _Print) -> float:
+    return float(a.sample @ b.sample / (np.linalg.norm(a.sample) * np.linalg.norm(b.sample) or 1))
 
 
 def _print(name: str, array: Array) -> _Print:

@@ -136,7 +136,8 @@ def bringing_back(session: vkviz.Session, expected: Path) -> Row:
 
 def whole_processes(model: Path, device: str | None) -> Iterator[Row]:
     data = MODELS / model.stem
-    arguments = ["-m", "vkviz", "run", model, "--inputs", data / "inputs.npz", "--expect", data / "expected.npz"]
+    arguments: list[str | Path] = ["-m", "vkviz", "run", model]
+    arguments += ["--inputs", data / "inputs.npz", "--expect", data / "expected.npz"]
     arguments += ["--json", *(["--device", device] if device else [])]
     caches = [model.parent / "cache"]
 

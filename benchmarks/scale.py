@@ -23,6 +23,7 @@ MOST_GROWTH = 2  # of the time for a node, from the smallest graph to the larges
 MOST_TIMES_THE_WEIGHTS = 1.5
 MODEL_BUDGET_MB = 256
 STEPS = 100
+SESSION_OPTIONS = "device", "precision", "storage", "packing"
 
 
 def layered_graph(nodes: int) -> dict[str, Any]:
@@ -130,10 +131,12 @@ def main() -> int:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--call", type=Path, nargs=2, action="append", default=[], metavar=("INPUTS", "EXPECTED"))
     parser.add_argument("--budget", type=float, metavar="MB", help=f"for intermediates; a model's is {MODEL_BUDGET_MB}")
-    parser.add_argument("--device")
+    for option in SESSION_OPTIONS:
+        parser.add_argument(f"--{option}")
     options = parser.parse_args()
     budget = MODEL_BUDGET_MB if options.model and options.budget is None else options.budget
-    settings = {"device": options.device, "memory_budget": None if budget is None else int(budget * 1e6)}
+    settings = {option: getattr(options, option) for option in SESSION_OPTIONS}
+    settings["memory_budget"] = None if budget is None else int(budget * 1e6)
     is_met = footprint(options.model, options.call, **settings) if options.model else growth(options.nodes, **settings)
     return 0 if is_met else 1
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from vkviz_runtime.kernel.program import Dispatch, Resource
 
+_IDLE_CONSIDERED = 64  # the latest; a wide graph leaves thousands
+
 
 class Assignment(NamedTuple):
     resources: dict[str, Resource]
@@ -45,12 +47,12 @@ def _borrow(owner: str, need: Resource, idle: list[str], index: int, result: Ass
         held = result.resources[result.shared_as[previous]]
         return held.grown_for(need).nbytes - held.nbytes
 
-    previous = min(reversed(idle), key=growth, default=None)
+    previous = min(reversed(idle[-_IDLE_CONSIDERED:]), key=growth, default=None)
     if previous is None or growth(previous) >= need.nbytes:  # textures of unlike extents only waste each other's
         result.shared_as[owner] = owner
         result.resources[owner] = need
         return
-    idle.remove(previous)
+    del idle[idle.index(previous, -_IDLE_CONSIDERED)]
     name = result.shared_as[owner] = result.shared_as[previous]
     result.resources[name] = result.resources[name].grown_for(need)
     result.lasts[previous] = index

@@ -1,7 +1,7 @@
 """Run a Plan on an executor: upload what is missing, and replay whatever is asked for."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -82,8 +82,7 @@ class DeviceRunner(Runner):
             self._move_to_guarded_executor()
 
     def _move_to_guarded_executor(self) -> None:
-        names = [name for state in self.graph.states for name in (state.name, kept_state(state.name))]
-        self._carried = {name: self._held(name) for name in names if self._has_state}
+        self._carried = {name: self._held(name) for name in self._state_tensors()}
         progress = self._has_state, self._recall_due
         self.isolated = self._is_guarded = True
         self._restart()
@@ -193,7 +192,8 @@ class DeviceRunner(Runner):
     def _load(self) -> None:
         plan, resident = self.plan, self._resident
         self._loaded = None
-        uploads = [self._with_state_carried(upload) for upload in plan.uploads] if self._has_state else plan.uploads
+        states = self._state_tensors()
+        uploads = [self._with_state_carried(upload, states) for upload in plan.uploads] if states else plan.uploads
         program = self._surveys[plan].program if plan in self._surveys else plan.program
         if dropped := self.executor.load(program):
             self._position = None
@@ -206,11 +206,14 @@ class DeviceRunner(Runner):
             resident.update(results)
         self._loaded = plan
 
-    def _with_state_carried(self, upload: Upload) -> Upload:
+    def _state_tensors(self) -> set[str]:
+        """None until a call has changed them."""
+        return {name for each in self.graph.states if self._has_state for name in (each.name, kept_state(each.name))}
+
+    def _with_state_carried(self, upload: Upload, states: Collection[str]) -> Upload:
         """A state that moves to another storage takes its content along."""
         name = upload.tensor.name
-        is_state = any(name in (each.name, kept_state(each.name)) for each in self.graph.states)
-        if is_state and self._resident.get(name, (upload.tensor,))[0] != upload.tensor:
+        if name in states and self._resident.get(name, (upload.tensor,))[0] != upload.tensor:
             self._carried[name] = self._held(name)
         return upload._replace(read=partial(self._carried.pop, name)) if name in self._carried else upload
 

@@ -41,9 +41,11 @@ def layout_change(plan: Plan, index: int) -> str | None:
     if not isinstance(kernel, Kernel) or kernel.shader not in ("copy", "reshape"):
         return None
     (_, out, _), (_, x, _) = kernel.operands()
-    if kernel.shader == "reshape" or (x.layout != out.layout and not (x.is_row_major and out.is_row_major)):
+    if x.layout != out.layout and not (x.is_row_major and out.is_row_major):
         return f"{_short(x)} → {_short(out)}"
-    return f"{x.stored} → {out.stored}" if (x.stored, out.stored) != (x.dtype, out.dtype) else None
+    if kernel.shader == "reshape":
+        return f"reshape in {_short(x)}"
+    return f"{x.stored} → {out.stored}" if x.stored != out.stored and x.dtype == out.dtype else None
 
 
 def _short(tensor: Tensor) -> str:

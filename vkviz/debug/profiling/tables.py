@@ -62,7 +62,9 @@ class Column(NamedTuple):
 
 
 def _rate(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+    if value < 0.01:
+        return "<0.01"
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
 
 
 TIME = Column("time", lambda line: line.ms, wording.duration)

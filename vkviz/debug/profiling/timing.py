@@ -49,7 +49,7 @@ def profile(
                 call()
                 latencies.append(time.perf_counter() - started)
             runner.is_timing = True
-            for _ in range(max(len(latencies) // _CALLS_FOR_EACH_TIMED, 1)):
+            for _ in range(max(len(latencies) // _CALLS_FOR_EACH_TIMED, _FEWEST_RUNS)):
                 call()
                 samples.append(list(runner.gpu_ms.values()))
         finally:

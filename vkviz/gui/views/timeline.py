@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Array
 
 _AXIS, _LEGEND, _GAP = 16, 20, 4
-_COLUMN = 2  # pixels
+_COLUMN = 3  # pixels
 _NAMED_OPERATORS = len(palette.CATEGORIES) - 1  # the last colour is for the rest
 _ZOOM_A_NOTCH = 1.4
 _DEEPEST_ZOOM = 1e6
 _MEANING = "full at the limit"
+
+_tinted = cache(partial(palette.mixed, palette.PANEL))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,9 +122,9 @@ class Timeline:
             if number < len(band.lines):
                 line, colour = band.lines[number], colours.get(band.ops[number], palette.CATEGORIES[-1])
                 right -= right - left > 2 * _COLUMN
-                canvas.box((left, top), (right, bottom), palette.mixed(palette.PANEL, colour, 0.28))
+                canvas.box((left, top), (right, bottom), _tinted(colour, 0.28))
                 level = bottom - min(line.share_of_limit, 1) * (bottom - top)
-                canvas.box((left, level), (right, bottom), palette.mixed(palette.PANEL, colour, 0.7))
+                canvas.box((left, level), (right, bottom), _tinted(colour, 0.7))
                 if right - left > 56:
                     canvas.text((left + 4, top + 10), line.name, palette.TEXT, 12, room=right - left - 6)
         if selected is not None and 0 <= (number := selected - band.lines[0].dispatches[0]) < len(band.lines):

@@ -89,9 +89,8 @@ def resizing(session: vkviz.Session) -> Iterator[Row]:
     executor, unseen, meets_variant = session.runner.executor, iter(lengths), list[bool]()
     new = row("a new length, to fresh outputs", 33, resize_anew, 40, is_right)
     yield row("a length seen before", 5, partial(resize, cycle(lengths[: len(new.ms)])), len(new.ms), is_right)
-    slow = list(compress(new.ms, meets_variant))
-    yield new
-    if slow:
+    yield new  # last, as its profile pushes the other lengths out of the cache
+    if slow := list(compress(new.ms, meets_variant)):
         yield new._replace(title=f"  the {len(slow)} of those {len(new.ms)} that need a new pipeline", ms=slow)
 
 

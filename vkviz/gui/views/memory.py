@@ -37,9 +37,7 @@ class MemoryTab:
         snapshot, use = known
         if self.canvas.needs_redraw(snapshot, now.cursor, state.selection.tensor):
             self._bars = []
-            set_line(
-                "memory.peak", wrapped(_peak(snapshot, use), self.canvas.size[0] * theme.scale) if use.lanes else ""
-            )
+            set_line("memory.peak", wrapped(_peak(snapshot, use), theme.px(self.canvas.size[0])) if use.lanes else "")
             if use.lanes:
                 self._draw(use, now.cursor, state.selection.tensor)
             else:

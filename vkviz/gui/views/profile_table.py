@@ -43,7 +43,7 @@ class ProfileTable:
             self._reveal(selected)
         self._scroll(mouse)
         hovered = self._row_at(mouse)
-        if canvas.needs_redraw(id(self._rows), self._order, int(self._top), hovered, selected, footer):
+        if canvas.needs_redraw(id(self._rows), grouping, self._order, int(self._top), hovered, selected, footer):
             self._draw(grouping, rights, hovered, selected)
             canvas.text((0, canvas.size[1] - 7), footer, palette.FAINT, 12, room=canvas.size[0])
             self._overlay = canvas.layer()

@@ -87,10 +87,8 @@ class ProfilerTab:
             self._measured = None
         measured, grouping = self._measured, _GROUPINGS[self._grouping.chosen][0]
         set_line("profiler.stale", "Measured before the last change." if measured and not self.is_current else "")
-        summaries = measured.summaries if measured else []
-        set_line(
-            "profiler.summary", "\n".join(wrapped(each, self.table.canvas.size[0] * theme.scale) for each in summaries)
-        )
+        summaries, width = measured.summaries if measured else [], theme.px(self.table.canvas.size[0])
+        set_line("profiler.summary", "\n".join(wrapped(each, width) for each in summaries))
         dpg.configure_item("profiler.trace", enabled=measured is not None)
         dpg.configure_item(self._grouping.group, show=measured is not None)
         selected = state.selection.dispatch if self.is_current else None

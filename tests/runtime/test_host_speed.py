@@ -1,11 +1,17 @@
 """What is shared or batched to save the host time must not change a result."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 import vkviz
 from vkviz_runtime.gpu import resources
+from vkviz_runtime.gpu.local import LocalExecutor
+from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.host import in_batches
+from vkviz_runtime.kernel import texels
+from vkviz_runtime.kernel.program import Program, Resource
 
 
 def test_batches_keep_the_order_and_the_limit():
@@ -38,3 +44,16 @@ def test_tensors_cross_in_several_batches_and_threads(monkeypatch, storage, budg
     for name, array in expected.items():
         np.testing.assert_array_equal(read[name], array, strict=True)
     assert not np.shares_memory(read["sum1"], read["view1"])
+
+
+@pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.FLOAT16, DType.INT32, DType.INT8])
+@pytest.mark.parametrize(("storage", "depth"), [(Storage.TEXTURE2D, 1), (Storage.TEXTURE3D, 9)])
+def test_any_bits_come_back_from_a_texture(monkeypatch, dtype, storage, depth):
+    """NaNs with payloads and subnormal numbers among them."""
+    monkeypatch.setattr(texels, "_MOST_TEXELS", 256)
+    whole, part = (Resource(storage, dtype, extents) for extents in ((37, 29, depth), (35, 17, depth)))
+    content = np.frombuffer(np.random.default_rng(0).bytes(whole.nbytes), dtype).reshape(whole.raw_shape)
+    with closing(LocalExecutor()) as executor:
+        executor.load(Program({"x": whole}, ()))
+        executor.write({"x": content})
+        assert executor.read({"x": part})["x"].tobytes() == content[:, :17, :35].tobytes()

@@ -13,7 +13,7 @@ from vkviz_runtime.gpu import memory
 from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
 from vkviz_runtime.gpu.device import Barrier, Device
 from vkviz_runtime.gpu.pipelines import Pipeline
-from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, Image
+from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, ImageView
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.program import Dispatch, Program, Role
 
@@ -36,7 +36,7 @@ class BoundProgram:
         allocator: memory.Allocator,
         program: Program,
         pipelines: Sequence[Pipeline],
-        objects: Mapping[str, Buffer | Image],
+        objects: Mapping[str, Buffer | ImageView],
     ) -> None:
         self.program = program
         self.alarms = {name: resource for name, resource in program.resources.items() if resource.role is Role.ALARM}
@@ -80,7 +80,7 @@ class BoundProgram:
         bounds = pairwise(accumulate(map(len, blocks), initial=0))
         return ffi.new("VkDescriptorBufferInfo[]", [(buffer.handle, start, end - start) for start, end in bounds])
 
-    def _descriptors(self, objects: Mapping[str, Buffer | Image], uniforms: Handle) -> list[dict[int, Descriptor]]:
+    def _descriptors(self, objects: Mapping[str, Buffer | ImageView], uniforms: Handle) -> list[dict[int, Descriptor]]:
         """For each dispatch, by binding."""
         blocks, kind = count(), vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
         return [

@@ -30,7 +30,7 @@ class LocalExecutor:
             self._device = Device(self._instance, choose(found, device), guarded, cleanup)
             self._allocator = Allocator(self._device, cleanup)
             self._pipelines = Pipelines(self._device, cleanup)
-            self._resources = Resources(self._device, self._allocator, cleanup)
+            self._resources = Resources(self._device, self._allocator, self._pipelines, cleanup)
             cleanup.callback(lambda: self._forget(list(self._programs)))
             self._cleanup = cleanup.pop_all()
         self.device = self._device.physical.info

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.storage import Buffer, Image
+from vkviz_runtime.gpu.storage import Buffer, ImageView
 from vkviz_runtime.kernel.compiler import compile_shaders
 from vkviz_runtime.kernel.program import Dispatch, Shader
 
@@ -55,7 +55,9 @@ class Pipelines:
     def __len__(self) -> int:
         return len(self._pipelines)
 
-    def for_dispatches(self, dispatches: Sequence[Dispatch], objects: Mapping[str, Buffer | Image]) -> list[Pipeline]:
+    def for_dispatches(
+        self, dispatches: Sequence[Dispatch], objects: Mapping[str, Buffer | ImageView]
+    ) -> list[Pipeline]:
         variants = [_Variant.of(each) for each in dispatches]
         missing = {
             variant: self._signature(dispatch, objects)
@@ -93,7 +95,7 @@ class Pipelines:
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=signature.layout)
         return vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
 
-    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | Image]) -> Signature:
+    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> Signature:
         kinds = {each.number: objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
         kinds |= dict.fromkeys(dispatch.arguments.uniforms, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
         push_bytes, stage = len(dispatch.arguments.push), vk.VK_SHADER_STAGE_COMPUTE_BIT

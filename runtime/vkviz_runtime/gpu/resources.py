@@ -1,32 +1,38 @@
 """The resources that programs name, kept from one program to the next, and copies to and from them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
 
 from vkviz_runtime.gpu import memory
+from vkviz_runtime.gpu.bound_program import BoundProgram
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Image, Transfer, make_usable, record_transfers
+from vkviz_runtime.gpu.pipelines import Pipelines
+from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, Transfer, make_usable, record_uploads
 from vkviz_runtime.graph import Array, Storage
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.host import in_batches, in_threads
-from vkviz_runtime.kernel.program import Resource, Role
+from vkviz_runtime.kernel.program import Dispatch, Program, Resource, Role
+from vkviz_runtime.kernel.texels import texel_copies
 
 Taken = TypeVar("Taken")
 
+_STAGING = "#staging"
+_BINDING_ALIGNMENT = 256  # bytes; no device asks for more
 _STAGING_BYTES = 32 * 2**20
 _SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
 
 
 class Resources:
-    def __init__(self, device: Device, allocator: memory.Allocator, cleanup: ExitStack) -> None:
+    def __init__(self, device: Device, allocator: memory.Allocator, pipelines: Pipelines, cleanup: ExitStack) -> None:
         self._device = device
         self._allocator = allocator
+        self._pipelines = pipelines
         self._described: dict[str, Resource] = {}
-        self._waypoints: dict[memory.Use, Buffer] = {}
+        self._staging: Buffer | None = None
         self.objects: dict[str, Buffer | Image] = {}
         self.created = 0
         self.bytes_uploaded = 0
@@ -76,7 +82,7 @@ class Resources:
             _through(staging, transfers, lambda name, view: np.copyto(view, contents[name], "unsafe"))
             self.bytes_uploaded += sum(each.region.nbytes for each in transfers)
             with self._device.immediately() as commands:
-                record_transfers(commands, staging, transfers, upload=True)
+                record_uploads(commands, staging, transfers)
 
     def read(self, regions: Mapping[str, Resource], take: Callable[[str, Array], Taken]) -> dict[str, Taken]:
         """`take` gets each name and a view of its region, which it must not keep."""
@@ -106,40 +112,43 @@ class Resources:
         """The regions, as many at a time as fit a host buffer, and their places in it."""
 
         def room(name: str) -> int:
-            return ceil_div(regions[name].nbytes, BUFFER_GRANULE) * BUFFER_GRANULE
+            return ceil_div(regions[name].nbytes, _BINDING_ALIGNMENT) * _BINDING_ALIGNMENT
 
         for names in in_batches(regions, room, _STAGING_BYTES):
             *offsets, total = accumulate(map(room, names), initial=0)
             places = zip(names, offsets, strict=True)
             transfers = [Transfer(name, self.objects[name], regions[name], offset) for name, offset in places]
-            yield self._waypoint(memory.HOST, total), transfers
+            if self._staging is None or self._staging.size < total:
+                self._drop_staging()
+                size = max(total, min(max(4 * total, 2**20), _STAGING_BYTES))
+                self._staging = Buffer(self._device, self._allocator, _STAGING, size, memory.HOST)
+            yield self._staging, transfers
             if total > _STAGING_BYTES:
-                self._drop_waypoints()
+                self._drop_staging()
 
     def _download(self, staging: Buffer, transfers: list[Transfer]) -> None:
-        """A texture is gathered on the device first: its scattered texels would cross the bus in small pieces."""
-        total = transfers[-1].offset + transfers[-1].region.nbytes
-        has_images = any(isinstance(each.object, Image) for each in transfers)
-        gathered = self._waypoint(memory.DEVICE_ONLY, total) if has_images else staging
-        with self._device.immediately() as commands:
-            record_transfers(commands, gathered, transfers, upload=False)
-            if has_images:
-                gathered.record_forwarding(commands, staging, total)
+        if buffers := [(each.object, each) for each in transfers if isinstance(each.object, Buffer)]:
+            with self._device.immediately() as commands:
+                for buffer, each in buffers:
+                    buffer.record_download(commands, staging, each.offset, each.region)
+        objects: dict[str, Buffer | ImageView] = {_STAGING: staging}
+        copies: list[Dispatch] = []
+        for name, image, region, offset in transfers:
+            if isinstance(image, Image):
+                objects[name] = image.bits
+                copies += texel_copies(name, region, _STAGING, offset)
+        if copies:
+            program, pipelines = Program({}, tuple(copies)), self._pipelines.for_dispatches(copies, objects)
+            with closing(BoundProgram(self._device, self._allocator, program, pipelines, objects)) as bound:
+                bound.run(0, len(copies), timed=False)
 
-    def _waypoint(self, use: memory.Use, nbytes: int) -> Buffer:
-        if use in self._waypoints and self._waypoints[use].size < nbytes:
-            self._waypoints.pop(use).close()
-        if use not in self._waypoints:
-            size = max(nbytes, min(max(4 * nbytes, 2**20), _STAGING_BYTES))
-            self._waypoints[use] = Buffer(self._device, self._allocator, "staging", size, use)
-        return self._waypoints[use]
-
-    def _drop_waypoints(self) -> None:
-        while self._waypoints:
-            self._waypoints.popitem()[1].close()
+    def _drop_staging(self) -> None:
+        if self._staging is not None:
+            self._staging.close()
+            self._staging = None
 
     def _close(self) -> None:
-        self._drop_waypoints()
+        self._drop_staging()
         self.release(set(self.objects))
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from vkviz_runtime.gpu.api import Handle, ffi, lib, vk
-from vkviz_runtime.gpu.device import Barrier, Device
+from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.types import ceil_div
@@ -21,24 +22,22 @@ _FORMATS = {
     DType.UINT8: vk.VK_FORMAT_R8G8B8A8_UINT,
     DType.BOOL: vk.VK_FORMAT_R8G8B8A8_UINT,
 }
+_BITS_FORMATS = {  # by the bytes in a lane
+    4: vk.VK_FORMAT_R32G32B32A32_UINT,
+    2: vk.VK_FORMAT_R16G16B16A16_UINT,
+    1: vk.VK_FORMAT_R8G8B8A8_UINT,
+}
 _BUFFER_USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
-_IMAGE_USAGE = (
-    vk.VK_IMAGE_USAGE_STORAGE_BIT
-    | vk.VK_IMAGE_USAGE_SAMPLED_BIT
-    | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
-    | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
-)
+_IMAGE_USAGE = vk.VK_IMAGE_USAGE_STORAGE_BIT | vk.VK_IMAGE_USAGE_SAMPLED_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
 _ONLY_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
-_GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a copy, so dispatches need no image barriers
-_TO_COPY = {True: vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL, False: vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL}  # upload?
-_TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
-_BETWEEN_COPIES = Barrier(_TRANSFER, vk.VK_ACCESS_TRANSFER_WRITE_BIT, _TRANSFER, vk.VK_ACCESS_TRANSFER_READ_BIT)
+_GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for an upload, so dispatches need no image barriers
+_TO_BE_WRITTEN = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
 
 
 class Descriptor(NamedTuple):
@@ -64,27 +63,35 @@ class Buffer:
         info = ffi.new("VkDescriptorBufferInfo*", (self.handle, *binding.part)) if binding.part else self._whole
         return Descriptor(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "pBufferInfo", info)
 
-    def record_copy(self, commands: Handle, staging: "Buffer", offset: int, region: Resource, *, upload: bool) -> None:
-        if upload:
-            staging._record_bytes(commands, self, (offset, 0, region.nbytes))
-        else:
-            self._record_bytes(commands, staging, (0, offset, region.nbytes))
+    def record_upload(self, commands: Handle, staging: "Buffer", offset: int, region: Resource) -> None:
+        copy = ffi.new("VkBufferCopy*", (offset, 0, region.nbytes))
+        lib.vkCmdCopyBuffer(commands, staging.handle, self.handle, 1, copy)
 
-    def record_forwarding(self, commands: Handle, to: "Buffer", nbytes: int) -> None:
-        """Copy on what earlier copies have put here."""
-        _BETWEEN_COPIES.record(commands)
-        self._record_bytes(commands, to, (0, 0, nbytes))
-
-    def _record_bytes(self, commands: Handle, to: "Buffer", starts_and_size: tuple[int, int, int]) -> None:
-        lib.vkCmdCopyBuffer(commands, self.handle, to.handle, 1, ffi.new("VkBufferCopy*", starts_and_size))
+    def record_download(self, commands: Handle, staging: "Buffer", offset: int, region: Resource) -> None:
+        copy = ffi.new("VkBufferCopy*", (0, offset, region.nbytes))
+        lib.vkCmdCopyBuffer(commands, self.handle, staging.handle, 1, copy)
 
 
-class Image:
+class ImageView:
+    def __init__(self, device: Device, image: Handle, is_flat: bool, lanes: int, owner: ExitStack) -> None:
+        """`lanes` is the format in which shaders see it."""
+        kind = vk.VK_IMAGE_VIEW_TYPE_2D if is_flat else vk.VK_IMAGE_VIEW_TYPE_3D
+        info = vk.VkImageViewCreateInfo(image=image, viewType=kind, format=lanes, subresourceRange=_WHOLE_IMAGE)
+        view = device.create("ImageView", info, owner)
+        self._info = ffi.new("VkDescriptorImageInfo*", (device.sampler, view, _GENERAL))
+
+    def descriptor(self, binding: Binding) -> Descriptor:
+        sampled, stored = vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
+        return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
+
+
+class Image(ImageView):
     mapped = None
 
     def __init__(self, device: Device, allocator: Allocator, name: str, resource: Resource) -> None:
         is_flat = resource.storage is Storage.TEXTURE2D
         info = vk.VkImageCreateInfo(
+            flags=vk.VK_IMAGE_CREATE_MUTABLE_FORMAT_BIT,
             imageType=vk.VK_IMAGE_TYPE_2D if is_flat else vk.VK_IMAGE_TYPE_3D,
             format=_FORMATS[resource.dtype],
             extent=vk.VkExtent3D(*(max(extent, 1) for extent in resource.extents)),
@@ -99,27 +106,20 @@ class Image:
             requirements = vk.vkGetImageMemoryRequirements(device.handle, self.handle)
             memory, offset, _ = allocator.allocate(requirements, DEVICE_ONLY, True, owner)
             vk.vkBindImageMemory(device.handle, self.handle, memory, offset)
-            view_info = vk.VkImageViewCreateInfo(
-                image=self.handle,
-                viewType=vk.VK_IMAGE_VIEW_TYPE_2D if is_flat else vk.VK_IMAGE_VIEW_TYPE_3D,
-                format=info.format,
-                subresourceRange=_WHOLE_IMAGE,
-            )
-            view = device.create("ImageView", view_info, owner)
-            self.close = owner.pop_all().close
-        self._info = ffi.new("VkDescriptorImageInfo*", (device.sampler, view, _GENERAL))
+            super().__init__(device, self.handle, is_flat, info.format, owner)
+            kept = owner.pop_all()
+        self.close = kept.close
+        self._view_bits = partial(ImageView, device, self.handle, is_flat, _BITS_FORMATS[resource.dtype.itemsize], kept)
 
-    def descriptor(self, binding: Binding) -> Descriptor:
-        sampled, stored = vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
-        return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
+    @cached_property
+    def bits(self) -> ImageView:
+        """With its lanes as unsigned integers, which no driver rounds or flushes."""
+        return self._view_bits()
 
-    def record_copy(self, commands: Handle, staging: Buffer, offset: int, region: Resource, *, upload: bool) -> None:
+    def record_upload(self, commands: Handle, staging: Buffer, offset: int, region: Resource) -> None:
         where = {"bufferOffset": offset, "imageSubresource": _ONLY_LAYER, "imageExtent": region.extents}
         copy = ffi.new("VkBufferImageCopy*", where)
-        if upload:
-            lib.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, _TO_COPY[upload], 1, copy)
-        else:
-            lib.vkCmdCopyImageToBuffer(commands, self.handle, _TO_COPY[upload], staging.handle, 1, copy)
+        lib.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, _TO_BE_WRITTEN, 1, copy)
 
 
 class Transfer(NamedTuple):
@@ -129,12 +129,12 @@ class Transfer(NamedTuple):
     offset: int  # in the staging buffer
 
 
-def record_transfers(commands: Handle, staging: Buffer, transfers: Sequence[Transfer], *, upload: bool) -> None:
+def record_uploads(commands: Handle, staging: Buffer, transfers: Sequence[Transfer]) -> None:
     images = [each.object for each in transfers if isinstance(each.object, Image)]
-    _record_transition(commands, images, _GENERAL, _TO_COPY[upload])
+    _record_transition(commands, images, _GENERAL, _TO_BE_WRITTEN)
     for each in transfers:
-        each.object.record_copy(commands, staging, each.offset, each.region, upload=upload)
-    _record_transition(commands, images, _TO_COPY[upload], _GENERAL)
+        each.object.record_upload(commands, staging, each.offset, each.region)
+    _record_transition(commands, images, _TO_BE_WRITTEN, _GENERAL)
 
 
 def make_usable(device: Device, images: Sequence[Image]) -> None:

@@ -1,0 +1,36 @@
+"""Dispatches that copy a texture's texels into a buffer.
+
+Vulkan has a command for it, but on an H100 that moves only 3 GB/s of a network's textures, which are small and deep.
+"""
+
+import math
+import struct
+from collections.abc import Iterator
+from functools import cache
+
+from vkviz_runtime import assets
+from vkviz_runtime.graph import Storage
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.kernel.program import Arguments, Binding, Dispatch, Phase, Resource, Shader
+
+_GROUP = 128
+_MOST_TEXELS = 2**22  # in one dispatch, so that its groups and its part of the buffer fit any device
+
+
+def texel_copies(texture: str, region: Resource, buffer: str, offset: int) -> Iterator[Dispatch]:
+    """`offset` is in bytes, and must be one at which a binding may start."""
+    (width, height, _), total, lane_bytes = region.extents, math.prod(region.extents), region.dtype.itemsize
+    for first in range(0, total, _MOST_TEXELS):
+        count = min(total - first, _MOST_TEXELS)
+        part = offset + first * LANES * lane_bytes, count * LANES * lane_bytes
+        bindings = Binding("out", buffer, True, buffer, 0, part=part), Binding("x", texture, False, texture, 1, True)
+        arguments = Arguments({}, struct.pack("4I", width, height, first, count))
+        work = _shader(region.storage), {"LANE_BYTES": lane_bytes}, {}, arguments, (count, 1, 1), (_GROUP, 1, 1)
+        yield Dispatch(texture, "read", Phase.OUTPUT, bindings, *work)
+
+
+@cache
+def _shader(storage: Storage) -> Shader:
+    dims = 2 if storage is Storage.TEXTURE2D else 3
+    body = (assets.folder("shaders") / "texels.glsl").read_text(encoding="utf-8")
+    return Shader("texels", f"#version 450\n#define SAMPLER usampler{dims}D\n#define POSITION ivec{dims}\n{body}")

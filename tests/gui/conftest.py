@@ -60,6 +60,8 @@ class Window:
 
     def send(self, *words):
         subprocess.run(["xdotool", *map(str, words)], check=True)
+        if words[0] == "type":  # the toolkit takes about one character in each frame
+            self.wait(lambda seen: any(words[-1] in text for text in seen["typed"]))
         return self.settle()
 
     def _lead_in(self, *words):
@@ -104,7 +106,7 @@ class Window:
         return self.send("keyup", *modifiers) if modifiers else self.send("key", key)
 
     def type(self, text):
-        self._lead_in("type", "--delay", 30, "--", text)
+        self.send("type", "--delay", 30, "--", text)
         return self.press("Return")
 
     def fill(self, field, text):

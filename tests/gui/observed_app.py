@@ -81,6 +81,8 @@ def observe(app):
     }
     seen |= {"texts": {panel: texts_in(panel) for panel in panels}, "picking": app.picker.is_open}
     seen |= {"title": dpg.get_viewport_title(), "asking": app.question.is_open}
+    fields = of_type(filter(dpg.does_item_exist, places), "mvInputText")
+    seen["typed"] = [dpg.get_value(each) for each in fields if dpg.is_item_active(each)]
     if state.snapshot and app.graph.shown:
         graph, boxes = app.graph.view, app.graph.view.scene.drawing.boxes
         places |= {f"box {box.name}": on_screen(graph.canvas, graph.centre_of(box.name)) for box in boxes}

@@ -23,7 +23,7 @@ from vkviz.gui.builder.parcel import Label
 from vkviz.gui.controller import Controller
 from vkviz.gui.folding import Folding
 from vkviz.layout.ports import operand_ports
-from vkviz_runtime.graph import DType, Ref, Size
+from vkviz_runtime.graph import DType, Ref, Size, Weight
 from vkviz_runtime.ops import REGISTRY
 
 BLOCK = CORPUS / "first_block" / "model.pte"
@@ -227,13 +227,14 @@ def test_a_reload_keeps_lent_names_and_loaded_inputs(bench):
 
 def test_an_autosave_is_its_owners_until_it_ends_and_outlives_the_models_file(tmp_path, monkeypatch):
     monkeypatch.setattr(autosave, "home", lambda: tmp_path / "unsaved")
-    model = shutil.copyfile(vkviz.load("resnet").path, tmp_path / "model.onnx")
-    graph, first, second = editing.set_input(vkviz.load(model), "extra", [2]), autosave.Autosave(), autosave.Autosave()
+    model = shutil.copyfile(BLOCK, tmp_path / "model.pte")
+    graph = editing.set_constant(vkviz.load(model), "extra", Weight.of(np.ones(99)))
+    first, second = autosave.Autosave(), autosave.Autosave()
     first.write("a", graph, Label("first"))
     second.write("b", editing.EMPTY, Label("second"))
     assert list(autosave.orphans()) == []
     model.write_bytes(b"another export")
-    first.write("a", editing.remove(graph, ["extra"]), Label("first"))
+    first.write("a", editing.add_node(graph, "neg"), Label("first"))
     assert len(list(first.parcel.folder.glob("*.safetensors"))) == 1
     saved = vkviz.save_graph(first.parcel.steadied(graph), tmp_path / "saved.json")[0]
     first.close()
@@ -241,7 +242,7 @@ def test_an_autosave_is_its_owners_until_it_ends_and_outlives_the_models_file(tm
     (orphan,) = autosave.orphans()
     assert (orphan.label().title, list(autosave.orphans())) == ("first", [])
     for each in (orphan.unpack().graph, vkviz.load(saved)):
-        for name, weight in vkviz.load("resnet").constants.items():
+        for name, weight in vkviz.load(BLOCK).constants.items():
             np.testing.assert_array_equal(each.constants[name].read(), weight.read())
     orphan.release()
     second.close()

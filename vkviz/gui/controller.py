@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from vkviz.debug.breakpoints import Condition, Stop
 from vkviz.debug.probe import Runner as ExecuTorchRunner
@@ -151,14 +151,13 @@ class Controller:
             with suppress(CancelledError):
                 session.seek(len(session.plan.dispatches), self.worker.progress)
 
+        def planned(_: None) -> None:
+            if graph is self.state.document.graph and not self.is_opening:
+                self.act(_RERUN, run, _RERUN)
+
         if self.worker.activity == _RERUN:
             self.cancel()
-        self.act(
-            "Planning", change, _EDIT, lambda _: self.act(_RERUN, run, _RERUN) if self._is_current(graph) else None
-        )
-
-    def _is_current(self, graph: Graph) -> bool:
-        return graph is self.state.document.graph and not self.is_opening
+        self.act("Planning", change, _EDIT, planned)
 
     def _read(self, title: str, read: Callable[[], Document], done: Callable[[Document], None]) -> None:
         self.is_opening = True
@@ -348,18 +347,22 @@ class Controller:
     ) -> None:
         """Run an action on the worker, and show the state that it leaves. If it succeeds, `then` gets its result."""
 
-        def done(outcome: _Outcome) -> None:
-            before, after = cast(Snapshot, self.state.snapshot).graph, outcome.snapshot.graph
+        def work() -> tuple[Graph, _Outcome]:
+            return self._open_session.graph, self._outcome(action, lambda _: None)
+
+        def done(result: tuple[Graph, _Outcome]) -> None:
+            before, outcome = result
+            after = outcome.snapshot.graph
             self._apply(outcome)
             if tag != _EDIT and after is not before:
                 self.state.document.follow_shaders(before, after)
-                if not self._is_current(after) and not self.is_opening:
+                if self.state.document.graph is not after and not self.is_opening:  # it was edited meanwhile
                     self.follow_document()
             if then and not outcome.error:
                 then(outcome.result)
 
         if self.state.snapshot:
-            self.worker.submit(title, lambda: self._outcome(action, lambda _: None), done, tag)
+            self.worker.submit(title, work, done, tag)
 
     def _move(self, action: Action) -> None:
         """An action after which the selection follows the cursor, unless the user has chosen another meanwhile."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from vkviz_runtime.graph import Array, Graph, Node
 
 _CLEARANCE = (0.95, 0.7)  # in units; two boxes that are nearer along both axes would touch
 _LANE = 0.56  # from the middle of a box to an edge that passes it
+_LANE_SPREAD = 0.025  # a longer edge passes further out, so that two seldom share a line
 
 
 class LaidOut(NamedTuple):
@@ -47,11 +47,11 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
         box = boxes[number]
         before, after = (centres[[numbers[each] for each in side[box]]] for side in (shape.pred, shape.succ))
         wish = np.array(wishes[box.name]) if box.name in wishes else _beside(before, after, centres, onwards)
-        centres[number] = _free_place(wish, centres, onwards[::-1])
+        centres[number] = _free_place(wish, centres, int(onwards[1]))
     routes = {(old_keys[each.source], old_keys[each.target]): each.bends for each in old.drawing.edges}
     drawing = Drawing(boxes, centres, [], old.drawing.flow)
-    for a, after in shape.adjacency():
-        for b, facts in after.items():
+    for a, readers in shape.adjacency():
+        for b, facts in readers.items():
             ends = numbers[a], numbers[b]
             known = keys[ends[0]], keys[ends[1]]
             bends = routes[known] if known in routes else _detour(drawing, *ends)
@@ -83,15 +83,9 @@ def _detour(drawing: Drawing, source: int, target: int) -> list[Point]:
     low, high = sorted(across[[source, target]].tolist())
     if not (between & (across > low - _LANE) & (across < high + _LANE)).any():
         return []
-    taken = np.unique(across[between])
-    lanes = np.concatenate([across[[target, source]], taken + _LANE, taken - _LANE])
-    free = (
-        lane
-        for lane in sorted(lanes.tolist(), key=lambda lane: abs(2 * lane - low - high))
-        if np.abs(taken - lane).min() > _LANE - 0.01
-    )
-    lane, turn = next(free), 1 if flow == 0 else -1
-    return [(float(rank), lane)[::turn] for rank in dict.fromkeys([along[between].min(), along[between].max()])]
+    gap = _LANE + min(along[target] - along[source] - 2, 8) * _LANE_SPREAD
+    lane, ranks = _nearest_clear((low + high) / 2, across[between], gap), along[between].tolist()
+    return [(rank, lane) if flow == 0 else (lane, rank) for rank in sorted({min(ranks), max(ranks)})]
 
 
 def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, int]]:
@@ -131,6 +125,17 @@ def _beside(before: Array, after: Array, everything: Array, onwards: Array) -> A
     return np.zeros(2)
 
 
-def _free_place(wish: Array, centres: Array, sideways: Array) -> Array:
-    tried = (wish + sideways * step for step in count())
-    return np.asarray(next(place for place in tried if not (np.abs(centres - place) < _CLEARANCE).all(1).any()))
+def _free_place(wish: Array, centres: Array, along: int) -> Array:
+    """A box gives way across the flow."""
+    place, across = wish.astype(float), 1 - along
+    is_level = np.abs(centres[:, along] - wish[along]) < _CLEARANCE[along]
+    if (np.abs(centres[is_level, across] - wish[across]) < _CLEARANCE[across]).any():
+        place[across] = _nearest_clear(wish[across], centres[is_level, across], 1)
+    return place
+
+
+def _nearest_clear(wanted: float, taken: Array, gap: float) -> float:
+    """Of two that are as near, the higher."""
+    taken = np.unique(taken)
+    candidates = sorted([wanted, *(taken + gap), *(taken - gap)], key=lambda each: (abs(each - wanted), -each))
+    return next(float(each) for each in candidates if np.abs(taken - each).min() > 0.99 * gap)

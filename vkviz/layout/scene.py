@@ -192,17 +192,19 @@ class _Painter:
         ]
         depth, lean = self.half[self.flow], self.half[1 - self.flow] / 2
         # An edge leaves and arrives on the side that it heads for, so that two into one box stay apart.
+        for at, port in ((0, outlet), (-1, inlet)):
+            corners[at] = corners[at][0], corners[at][1] + 4 * lean * (port or 0)
         (a, b), (c, d) = corners[0], corners[-1]
         leaves = max(min((corners[1][1] - b) / 5, 0 if self.flow else lean), -lean)
         arrives = max(min((corners[-2][1] - d) / 5, lean), -lean)
-        stops = [(a + depth, b + (leaves if outlet is None else 4 * lean * outlet))]
+        stops = [(a + depth, b + (leaves if outlet is None else 0))]
         for (_, before), (along, across), (_, after) in zip(corners, corners[1:], corners[2:], strict=False):
             stops += [
                 (along + side * depth, across)
                 for side, other in ((-1, before), (1, after))
                 if abs(other - across) > 0.5
             ]
-        stops.append((c - depth, d + (arrives if inlet is None else 4 * lean * inlet)))
+        stops.append((c - depth, d + (arrives if inlet is None else 0)))
         points: list[Point] = []
         for (a, b), (c, d) in pairwise(stops):
             if c < a - 0.5:  # against the flow, as boxes that were moved by hand may be

@@ -145,7 +145,7 @@ class Fields:
         }
         menu["Constant: from a file…"] = partial(self._ask_for_file, port)
         menu["Disconnect"] = partial(self._edit, disconnected, port)
-        hint, write = "value or number" if port.is_required else "optional", partial(self._set_operand, port)
+        hint, write = "required" if port.is_required else "optional", partial(self._set_operand, port)
         yield Field(key, port.name, shown, write, hint=hint, tip=_OPERAND_TIP, is_required=port.is_required, menu=menu)
         if weight and port.value and not is_number:
             yield self._name(port.value, f"{key}.name")

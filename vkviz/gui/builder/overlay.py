@@ -1,5 +1,6 @@
 """What the builder draws over the graph: ports, the wire in hand, the rubber band, and why a node is invalid."""
 
+import re
 import textwrap
 from contextlib import suppress
 
@@ -101,7 +102,8 @@ class Overlay:
             self._canvas.text((x + 7, y - 8), text, ink, size, room=room - 6)
 
     def _draw_reason(self, box: str, reason: str) -> None:
-        if lines := textwrap.wrap(reason.replace("`", ""), _REASON_COLUMNS, max_lines=_REASON_LINES, placeholder=" …"):
+        reason = re.sub(r"`|(?<=\d,) (?=-?\d)", "", reason)  # a shape stays on one line
+        if lines := textwrap.wrap(reason, _REASON_COLUMNS, max_lines=_REASON_LINES, placeholder=" …"):
             (x, y), zoom = self._view.centre_of(box), self._view.zoom
             width, height = _size(lines)
             scene, centre = self._view.scene, self._view.scene.centres[self._view.scene.numbers[box]]
@@ -131,5 +133,5 @@ def _content(graph: Graph, port: Port) -> str:
     if (weight := graph.constants.get(port.value or "")) is None:
         return port.name
     with suppress(InputError):  # its file may have changed
-        return wording.sizes(weight.spec.shape) if weight.spec.rank else wording.number(weight.read().item())
+        return f"[{wording.sizes(weight.spec.shape)}]" if weight.spec.rank else wording.number(weight.read().item())
     return port.name

@@ -41,7 +41,7 @@ class Unpacked(NamedTuple):
 class Parcel:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._kept: dict[Weight, Weight] = {}  # the copy of each large weight, which is written only once
+        self._kept: dict[Weight, Weight] = {}  # a copy of each weight; a large one is written only once
         self._packed: Graph | None = None
 
     def pack(self, graph: Graph, label: Label) -> None:
@@ -83,7 +83,9 @@ class Parcel:
     def _keep_weights(self, graph: Graph) -> None:
         examples = (each.example for each in graph.inputs if each.example)
         weights = dict.fromkeys([*graph.constants.values(), *(each.initial for each in graph.states), *examples])
-        new = [each for each in weights if each not in self._kept and not contents.inline(each)]
+        entries = {each: contents.inline(each) for each in weights if each not in self._kept}
+        self._kept |= {each: contents.made(entry) for each, entry in entries.items() if entry}
+        new = [each for each, entry in entries.items() if not entry]
         if not new:
             return
         file = self.folder / f"weights-{len(self._kept)}.safetensors"

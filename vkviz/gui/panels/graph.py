@@ -103,6 +103,7 @@ class GraphPanel:
         if canvas.needs_redraw(look, hovered, self._overlay.key, self.view.zoom, *self.view.origin):
             self.view.draw(look, hovered)
             self._overlay.draw(snapshot, look, hovered)
+            self.view.draw_minimap()
             self._draw_footer(colouring, found)
             if mouse.at and not mouse.pressed_at and self.gestures.port:
                 canvas.tooltip(mouse.at, self._overlay.explained(snapshot, self.gestures.port))

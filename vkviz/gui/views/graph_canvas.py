@@ -73,6 +73,9 @@ class GraphCanvas:
         """As `reveal`, but by no more than it takes."""
         centre, reach = np.array(self.centre_of(name)), _HALF_BOX * self.zoom + (8, 28)
         self.origin = self.origin + (np.clip(centre, np.minimum(reach, self._size / 2), self._size - reach) - centre)
+        overlap = self.centre_of(name) + reach - self._minimap_corner
+        if self._has_minimap and overlap.min() > 0:
+            self.origin = self.origin - overlap * (overlap == overlap.min())
 
     def zoom_at(self, point: Point, zoom: float) -> None:
         self.origin = point - (np.array(point) - self.origin) * zoom / self.zoom
@@ -104,8 +107,6 @@ class GraphCanvas:
             scale, origin = np.full(2, self.zoom / _COARSENESS), self.origin / _COARSENESS
             self._splash(self._overview.pixels(height, width), visible, scale, origin)
             self.canvas.picture(self._overview, (0, 0), (width * _COARSENESS, height * _COARSENESS))
-        if self._has_minimap:
-            self._draw_minimap(view)
 
     @property
     def _size(self) -> Array:
@@ -165,8 +166,10 @@ class GraphCanvas:
     def is_on_minimap(self, point: Point) -> bool:
         return self._has_minimap and bool((point >= self._minimap_corner).all())
 
-    def _draw_minimap(self, view: Array) -> None:
-        corner, size, scene = self._minimap_corner, self._minimap_size, self.scene
+    def draw_minimap(self) -> None:
+        if not self._has_minimap:
+            return
+        corner, size, scene, view = self._minimap_corner, self._minimap_size, self.scene, self._view
         self.canvas.box((corner - 3).tolist(), (corner + size + 3).tolist(), palette.PANEL, palette.LINE, 3)
         self.canvas.picture(self._minimap, corner.tolist(), (corner + size).tolist())
         low, high = corner + np.clip((view - scene.low) / (scene.high - scene.low), 0, 1) * size

@@ -13,20 +13,20 @@ from vkviz_runtime.graph import Storage
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.kernel.program import Arguments, Binding, Dispatch, Phase, Resource, Shader
 
-_GROUP = 128
+_GROUP = 128, 1, 1
 _MOST_TEXELS = 2**22  # in one dispatch, so that its groups and its part of the buffer fit any device
 
 
 def texel_copies(texture: str, region: Resource, buffer: str, offset: int) -> Iterator[Dispatch]:
     """`offset` is in bytes, and must be one at which a binding may start."""
     (width, height, _), total, lane_bytes = region.extents, math.prod(region.extents), region.dtype.itemsize
+    shader, constants = _shader(region.storage), {"LANE_BYTES": lane_bytes}
     for first in range(0, total, _MOST_TEXELS):
         count = min(total - first, _MOST_TEXELS)
         part = offset + first * LANES * lane_bytes, count * LANES * lane_bytes
         bindings = Binding("out", buffer, True, buffer, 0, part=part), Binding("x", texture, False, texture, 1, True)
         arguments = Arguments({}, struct.pack("4I", width, height, first, count))
-        work = _shader(region.storage), {"LANE_BYTES": lane_bytes}, {}, arguments, (count, 1, 1), (_GROUP, 1, 1)
-        yield Dispatch(texture, "read", Phase.OUTPUT, bindings, *work)
+        yield Dispatch(texture, "read", Phase.OUTPUT, bindings, shader, constants, {}, arguments, (count, 1, 1), _GROUP)
 
 
 @cache

@@ -21,7 +21,7 @@ _REFUSAL = "refusal.txt"
 def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
     """Open the app on a graph or a file, and return when its window closes. The caller's graph does not change."""
     if not isinstance(graph, Graph | GraphBuilder | str | os.PathLike):
-        raise InputError(f"show takes a graph or a file, and was given a {type(graph).__name__}")
+        raise InputError(f"show takes a graph or a file, and not {type(graph).__name__}")
     screen_size()
     graph = graph.built() if isinstance(graph, GraphBuilder) else graph
     if isinstance(graph, DumpedGraph) and graph.recording and graph.path:  # only its file has the tensors

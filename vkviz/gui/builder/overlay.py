@@ -132,6 +132,8 @@ def _content(graph: Graph, port: Port) -> str:
     """A number as itself, and another constant as its shape."""
     if (weight := graph.constants.get(port.value or "")) is None:
         return port.name
+    if shape := weight.spec.shape:
+        return wording.sizes(shape) if len(shape) > 1 else str(list(shape))
     with suppress(InputError):  # its file may have changed
-        return f"[{wording.sizes(weight.spec.shape)}]" if weight.spec.rank else wording.number(weight.read().item())
+        return wording.number(weight.read().item())
     return port.name

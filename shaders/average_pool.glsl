@@ -3,7 +3,7 @@
 vec4 compute4(Index at) {
   vec4 sums = vec4(0.0), counts = vec4(0.0);
   Index tap = ORIGIN;
-  for (int number = 0; number < taps; ++number, tap = next_tap(tap)) {
+  EACH_TAP(number, tap) {
     Tap found = load_tap(at, tap);
     sums += mix(vec4(0.0), found.values, found.is_inside);
     counts += vec4(COUNTS_PADDING ? found.is_counted : found.is_inside);

@@ -1,5 +1,6 @@
 // Normalise each channel by a given mean and variance.
-#define PER_CHANNEL(tensor) load4_##tensor(along(0, at[CHANNEL_AXIS]), out_PACKED == CHANNEL_AXIS ? 0 : 1)
+#define CHANNEL along(0, at[CHANNEL_AXIS])
+#define PER_CHANNEL(tensor) (out_PACKED == CHANNEL_AXIS ? load4_##tensor(CHANNEL, 0) : vec4(load_##tensor(CHANNEL)))
 
 vec4 compute4(Index at) {
   vec4 result = (load4_x(at, out_PACKED) - PER_CHANNEL(mean)) * inversesqrt(PER_CHANNEL(variance) + eps);

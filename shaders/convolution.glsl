@@ -9,8 +9,9 @@ const int SPATIAL_AXES = (1 << SPATIAL) - 1;
 
 #define Row Index
 
-Index pixel_at(int m) { return unravel(m, out_size, SPATIAL_AXES | 2 << CHANNEL_AXIS, 0); }
+Index pixel_at(int m) { return unravel(m, result_size, SPATIAL_AXES | 2 << CHANNEL_AXIS, 0); }
 
+#ifdef HAS_x
 Row find_row(int group, int m) {
   Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * group_channels);
   EACH_AXIS(axis) if (axis < SPATIAL) at[axis] = TRANSPOSED ? at[axis] + before[axis] : at[axis] * stride[axis] - before[axis];
@@ -36,7 +37,9 @@ vec4 read_a(Row at, int k) {
 vec4 read_b(int group, int k, int n) {
   return k < depth ? load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0) : vec4(0.0);
 }
+#endif
 
+#ifdef HAS_out
 void write(int group, int m, int n, vec4 sums) {
   Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * columns + n);
 #ifdef HAS_bias
@@ -49,5 +52,6 @@ void write(int group, int m, int n, vec4 sums) {
   store4_out(at, CHANNEL_AXIS, sums);
 #endif
 }
+#endif
 
 #include "lib/gemm.glsl"

@@ -9,7 +9,7 @@ vec4 compute4(Index at) {
 #ifdef HAS_bias
   sums = spans_channels ? load4_bias(channel, 0) : vec4(load_bias(channel));
 #endif
-  for (int number = 0; number < taps; ++number, tap = next_tap(tap)) {
+  EACH_TAP(number, tap) {
     Tap found = load_tap(at, tap);
     Index weight_at = with_axis(channel, 1, number);
     sums += mix(vec4(0.0), found.values, found.is_inside) * (spans_channels ? load4_weight(weight_at, 0) : vec4(load_weight(weight_at)));

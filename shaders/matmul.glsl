@@ -4,13 +4,14 @@
 #define Row Index
 
 Index matrix_at(int batch, int axis, int position) {
-  return with_axis(unravel(batch, out_size, BATCH_AXES, 0), axis, position);
+  return with_axis(unravel(batch, result_size, BATCH_AXES, 0), axis, position);
 }
 
 vec4 within_depth(vec4 quad, int k, bool along_k) {
   return mix(vec4(0.0), quad, lessThan(k + (along_k ? LANES : ivec4(0)), ivec4(depth)));
 }
 
+#ifdef HAS_a
 Row find_row(int batch, int m) { return matrix_at(batch, 1 - A_K, m); }
 
 vec4 read_a(Row row, int k) {
@@ -20,7 +21,9 @@ vec4 read_a(Row row, int k) {
 vec4 read_b(int batch, int k, int n) {
   return within_depth(load4_b(with_axis(matrix_at(batch, 1 - B_K, n), B_K, k), B_ALONG_K ? B_K : 1 - B_K), k, B_ALONG_K);
 }
+#endif
 
+#ifdef HAS_out
 void write(int batch, int m, int n, vec4 sums) {
   Index at = with_axis(matrix_at(batch, 0, n), 1, m);
   int axis = WRITES_ALONG_M ? 1 : 0;
@@ -30,5 +33,6 @@ void write(int batch, int m, int n, vec4 sums) {
 #endif
   store4_out(at, axis, sums);
 }
+#endif
 
 #include "lib/gemm.glsl"

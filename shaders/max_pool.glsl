@@ -6,15 +6,12 @@ void main() {
   if (!own_quad_out(at)) return;
   x_T4 peaks = x_T4(lowest);
   ivec4 places = ivec4(-1);
-  for (int number = 0; number < taps; ++number, tap = next_tap(tap)) {
+  EACH_TAP(number, tap) {
     Tap found = load_tap(at, tap);
-    EACH_LANE(lane) {
-      x_T value = found.values[lane];
-      if (found.is_inside[lane] && (places[lane] < 0 || value > peaks[lane] || isnan(float(value)))) {
-        peaks[lane] = value;
-        places[lane] = found.place[lane];
-      }
-    }
+    ivec4 is_first = ivec4(lessThan(places, ivec4(0))), is_nan = ivec4(isnan(vec4(found.values)));
+    bvec4 wins = bvec4(ivec4(found.is_inside) & (is_first | is_nan | ivec4(greaterThan(found.values, peaks))));
+    peaks = mix(peaks, found.values, wins);
+    places = mix(places, found.place, wins);
   }
   store4_out(at, out_PACKED, peaks);
 #ifdef HAS_indices

@@ -1,10 +1,11 @@
 // COMBINE over each row's TERMs, then RESULT. One number for each chunk of a row goes to a flat buffer.
+#define TRADES_WHOLE_QUADS  // with one number live across the barriers, NVIDIA's driver makes code four times as slow
 #include "lib/math.glsl"
 #include "lib/rows.glsl"
 #include "lib/transcendental.glsl"
 
 T combine(T a, T b) { return COMBINE; }
-ROW_REDUCTION(row_total, T, T4, TO_WORD, FROM_WORD, combine)
+ROW_REDUCTION(row_total, T4, TO_WORD, FROM_WORD, combine)
 
 void main() {
   Worker worker = find_worker();
@@ -15,6 +16,7 @@ void main() {
 #ifdef HAS_peaks
     peaks_T4 peaks = load4_peaks(item.at, VECTOR_AXIS);
 #endif
+    T4 joined;
     EACH_LANE(lane) {
       x_T a = quad[lane];
 #ifdef HAS_peaks
@@ -22,13 +24,14 @@ void main() {
       int position = ravel(with_axis(item.at, VECTOR_AXIS, item.at[VECTOR_AXIS] + lane), x_size) / position_stride % row_length;
       bool is_peak = a == peaks[lane] || isnan(float(a));
 #endif
-      if (item.is_real[lane]) totals[lane] = combine(totals[lane], T(TERM));
+      joined[lane] = combine(totals[lane], T(TERM));
     }
+    totals = mix(totals, joined, item.is_real);
   }
   totals = row_total(worker, totals);
 
   if (!leads(worker)) return;
-  [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {
+  [[unroll]] for (int lane = 0; lane < ROWS_IN_QUAD; ++lane) {
     int row = row_number(worker, lane);
     T a = totals[lane];
     if (row >= 0) store_out(along(0, row * chunks + worker.chunk), out_T(RESULT));

@@ -8,4 +8,4 @@ x_T4 compute4(Index at) {
   return quad;
 }
 
-#include "lib/each_quad.glsl"
+#include "lib/each_quad_across.glsl"

@@ -5,6 +5,7 @@ $vector load4_$x(Index at, int axis) {
   at = nearest(at, ${x}_size);
   int first = inner(at, ${x}_stride);
   if (axis == ${x}_PACKED && ${x}_ALIGNED) return $vector($texel(${x}_quads[first >> 2]));
+  if (axis != ${x}_PACKED && ${x}_size[axis] == 1) return $vector($wide(${x}_elements[first]));
   ivec4 offsets = first + ${x}_stride[axis] * min(LANES, max(${x}_size[axis] - 1 - at[axis], 0));
   $texel quad;
   EACH_LANE(lane) quad[lane] = $wide(${x}_elements[offsets[lane]]);

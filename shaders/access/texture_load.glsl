@@ -10,6 +10,7 @@ $vector load4_$x(Index at, int axis) {
     quad = $vector(imageLoad(${x}_image, texel_$x(nearest(at, ${x}_size))));
     return ${x}_size[axis] == 1 ? quad.xxxx : quad;
   }
+  if (${x}_size[axis] == 1) return $vector(load_$x(at));
   EACH_LANE(lane) quad[lane] = load_$x(with_axis(at, axis, at[axis] + lane));
   return quad;
 }

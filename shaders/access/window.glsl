@@ -1,7 +1,7 @@
 // Four neighbours along `axis`, from any position. Lanes outside the tensor hold anything.
 $vector window4_$x(Index at, int axis) {
   int shift = at[axis] & 3;
-  if (axis != ${x}_PACKED) {
+  if (axis != ${x}_PACKED || !${x}_ALIGNED) {
     $vector quad;
     EACH_LANE(lane) quad[lane] = load_$x(with_axis(at, axis, at[axis] + lane));
     return quad;

@@ -76,8 +76,8 @@ int ravel(Index at, Index size) {
   return number;
 }
 
-// Indexing a vector by a variable would send it through memory on some GPUs.
-#define PICK_LANE(quad, lane) (lane < 2 ? (lane == 0 ? quad.x : quad.y) : (lane == 2 ? quad.z : quad.w))
+// Indexing a vector by a variable would send it through memory on some GPUs, and `?:` is a branch.
+#define PICK_LANE(quad, lane) mix(mix(quad.x, quad.y, lane == 1), mix(quad.z, quad.w, lane == 3), lane > 1)
 float lane_of(vec4 quad, int lane) { return PICK_LANE(quad, lane); }
 int lane_of(ivec4 quad, int lane) { return PICK_LANE(quad, lane); }
 uint lane_of(uvec4 quad, int lane) { return PICK_LANE(quad, lane); }

@@ -1,7 +1,7 @@
 // Scalar functions that keep PyTorch's answers where GLSL's own are undefined or coarse.
 
-float minimum(float a, float b) { return isnan(a) ? a : isnan(b) ? b : min(a, b); }
-float maximum(float a, float b) { return isnan(a) ? a : isnan(b) ? b : max(a, b); }
+float minimum(float a, float b) { return mix(mix(min(a, b), b, isnan(b)), a, isnan(a)); }
+float maximum(float a, float b) { return mix(mix(max(a, b), b, isnan(b)), a, isnan(a)); }
 int minimum(int a, int b) { return min(a, b); }
 int maximum(int a, int b) { return max(a, b); }
 

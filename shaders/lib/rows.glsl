@@ -6,7 +6,7 @@ const int WORKERS_X = int(gl_WorkGroupSize.x);
 const int ROWS = int(gl_WorkGroupSize.y);
 const int WORKERS = WORKERS_X * int(gl_WorkGroupSize.z);
 const bool LANES_SHARE_ROW = (REDUCED >> VECTOR_AXIS & 1) == 1;
-const int LANES_EXCHANGED = LANES_SHARE_ROW ? 1 : 4;
+const int ROWS_IN_QUAD = LANES_SHARE_ROW ? 1 : 4;
 
 #define EACH_ITEM(item) [[unroll]] for (int item = 0; item < ITEMS; ++item)
 
@@ -46,38 +46,52 @@ Item find_item(Worker worker, int item) {
 // One worker of each row stores what belongs to the row as a whole.
 bool leads(Worker worker) { return worker.has_row && worker.number == 0; }
 
-shared int exchange[LANES_EXCHANGED * WORKERS * ROWS];
+// Workers trade through shared memory, four workers a step, so no subgroup size is assumed and the order is fixed.
+#define EACH_EXCHANGE(stride) [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4)
+#ifdef TRADES_WHOLE_QUADS
+const bool TRADES_ONE_LANE = false;
+#else
+const bool TRADES_ONE_LANE = LANES_SHARE_ROW;
+#endif
 
-int exchange_slot(int worker, int lane) {
-  int invocation = (worker / WORKERS_X * ROWS + int(gl_LocalInvocationID.y)) * WORKERS_X + worker % WORKERS_X;
-  return lane * WORKERS * ROWS + invocation;
+// Steps take turns on two sides, so that none must wait until the last has been read.
+shared int offered_lanes[TRADES_ONE_LANE ? 2 * WORKERS * ROWS : 1];
+shared ivec4 offered_quads[TRADES_ONE_LANE ? 1 : 2 * WORKERS * ROWS];
+uint side = 0;
+
+void offer(ivec4 words) {
+  side = WORKERS * ROWS - side;
+  if (TRADES_ONE_LANE) offered_lanes[side + gl_LocalInvocationIndex] = words.x;
+  else offered_quads[side + gl_LocalInvocationIndex] = words;
+  barrier();
+}
+
+ivec4 offered_by(uint worker) {
+  uint slot = side + (worker / WORKERS_X * ROWS + gl_LocalInvocationID.y) * WORKERS_X + worker % WORKERS_X;
+  return TRADES_ONE_LANE ? ivec4(offered_lanes[slot]) : offered_quads[slot];
 }
 
 // Defines `name(worker, quad)`, which combines the quads of a row's workers and gives each of them the result.
-// Shared memory carries it, four workers a step, so no subgroup size is assumed and the order is fixed.
-#define ROW_REDUCTION(name, T, T4, to_bits, from_bits, combine)                                  \
-  T4 name(Worker worker, T4 quad) {                                                              \
-    if (LANES_SHARE_ROW) quad.x = combine(combine(quad.x, quad.y), combine(quad.z, quad.w));     \
-    [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4) {                             \
-      int ways = min(4, WORKERS / stride);                                                       \
-      int first = worker.number & ~((ways - 1) * stride);                                        \
-      barrier();                                                                                 \
-      [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane)                              \
-        exchange[exchange_slot(worker.number, lane)] = to_bits(quad[lane]);                      \
-      barrier();                                                                                 \
-      [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {                            \
-        T result = from_bits(exchange[exchange_slot(first, lane)]);                              \
-        [[unroll]] for (int way = 1; way < 4; ++way)                                             \
-          if (way < ways) result = combine(result, from_bits(exchange[exchange_slot(first + way * stride, lane)])); \
-        quad[lane] = result;                                                                     \
-      }                                                                                          \
-    }                                                                                            \
-    return LANES_SHARE_ROW ? quad.xxxx : quad;                                                   \
+#define ACROSS_LANES(combine, quad) combine(combine(quad.x, quad.y), combine(quad.z, quad.w))
+#define ROW_REDUCTION(name, T4, to_bits, from_bits, combine)                               \
+  T4 name(Worker worker, T4 quad) {                                                        \
+    if (TRADES_ONE_LANE) quad = T4(ACROSS_LANES(combine, quad));                           \
+    EACH_EXCHANGE(stride) {                                                                \
+      int ways = min(4, WORKERS / stride), first = worker.number & ~((ways - 1) * stride); \
+      offer(to_bits(quad));                                                                \
+      quad = from_bits(offered_by(first));                                                 \
+      [[unroll]] for (int way = 1; way < 4; ++way) {                                       \
+        if (way >= ways) continue;                                                         \
+        T4 other = from_bits(offered_by(first + way * stride));                            \
+        EACH_LANE(lane) quad[lane] = combine(quad[lane], other[lane]);                     \
+      }                                                                                    \
+    }                                                                                      \
+    return LANES_SHARE_ROW && !TRADES_ONE_LANE ? T4(ACROSS_LANES(combine, quad)) : quad;   \
   }
 
 #define ADD(a, b) ((a) + (b))
-ROW_REDUCTION(row_sum, float, vec4, floatBitsToInt, intBitsToFloat, ADD)
-ROW_REDUCTION(row_max, float, vec4, floatBitsToInt, intBitsToFloat, max)
+ROW_REDUCTION(row_sum, vec4, floatBitsToInt, intBitsToFloat, ADD)
+ROW_REDUCTION(row_max, vec4, floatBitsToInt, intBitsToFloat, max)
 
 #ifdef HAS_x
 // The row-major number of the row in this lane, among all rows, or -1 for a lane of padding.
@@ -93,7 +107,7 @@ int row_number(Worker worker, int lane) {
 // A long row leaves four numbers for each chunk, in a [rows, 4 * chunks] buffer, for a second dispatch to merge.
 void store_partial(Worker worker, vec4 a, vec4 b, vec4 c, vec4 d) {
   if (!leads(worker)) return;
-  [[unroll]] for (int lane = 0; lane < LANES_EXCHANGED; ++lane) {
+  [[unroll]] for (int lane = 0; lane < ROWS_IN_QUAD; ++lane) {
     int row = row_number(worker, lane);
     if (row >= 0) store4_partials(with_axis(along(0, 4 * worker.chunk), 1, row), 0, vec4(a[lane], b[lane], c[lane], d[lane]));
   }

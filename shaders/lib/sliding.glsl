@@ -13,11 +13,17 @@ Index next_tap(Index tap) {
   bool carries = true;
   EACH_AXIS(axis) {
     if (axis >= SPATIAL || !carries) continue;
-    carries = ++tap[axis] == kernel[axis];
+    carries = ++tap[axis] == (axis == 0 && WIDTH > 0 ? WIDTH : kernel[axis]) && axis < SPATIAL - 1;
     if (carries) tap[axis] = 0;
   }
   return tap;
 }
+
+// UNROLLED loads are in flight at once: the whole window, one line of its WIDTH, or one if WIDTH is 0.
+// With every tap known to the compiler, taps of one line or column share their index arithmetic.
+#define EACH_TAP(number, tap)                                                                                  \
+  for (int first = 0, number = 0; first < (WIDTH > 0 && UNROLLED > WIDTH ? UNROLLED : taps); first += UNROLLED) \
+    [[unroll]] for (int later = 0; later < UNROLLED; ++later, ++number, tap = next_tap(tap))
 
 Tap load_tap(Index at, Index tap) {
   ivec4 inside = ivec4(1), counted = ivec4(1), place = ivec4(0), along_quad;

@@ -210,16 +210,47 @@ def test_reductions_and_scans_of_millions():
     calls.check(1e-5)
 
 
+@pytest.mark.parametrize("layout", [WIDTH, CHANNELS])
+def test_running_totals_of_long_rows_in_both_directions(layout):
+    x = np.random.default_rng(0).integers(-9, 9, (3, 2100, 5), np.int32)
+    calls = Calls()
+    for dim, reverse in itertools.product((1, 2), (False, True)):
+        calls.add("scan", x, dim=dim, reverse=reverse, exclusive=reverse, layout=layout)
+    calls.add("scan", x.reshape(-1, 3).T.copy().reshape(3, 1, -1), dim=2, reverse=True, layout=WIDTH)
+    calls.check()
+
+
+@pytest.mark.parametrize("packing", Packing)
+def test_large_transpositions_of_buffers(packing):
+    x, layout = normal(3, 37, 41, 35), Layout(Storage.BUFFER, packing)
+    calls = Calls()
+    for dims in [(0, 2, 3, 1), (0, 1, 3, 2), (3, 2, 1, 0)]:
+        calls.add("permute", x, dims=dims, layout=layout)
+    calls.check()
+
+
 @pytest.mark.parametrize("is_cpu", [True, False])
 @pytest.mark.parametrize(
-    ("batch", "rows", "depth", "columns"), [(1, 3, 5001, 70), (2, 130, 33, 129), (260, 127, 9, 125), (300, 64, 17, 60)]
+    ("batch", "rows", "depth", "columns"),
+    [
+        (1, 3, 5001, 70),
+        (2, 130, 33, 129),
+        (260, 127, 9, 125),
+        (300, 64, 17, 60),
+        (1, 37, 301, 21),
+        (3, 150, 99, 140),
+        (1, 9, 50, 7),
+    ],
 )
 def test_every_tile_size(limited, is_cpu, batch, rows, depth, columns):
     limited(is_cpu=is_cpu)
     calls = Calls()
     calls.add("matmul", normal(batch, rows, depth), normal(depth, columns, seed=1) / depth**0.5, layout=WIDTH)
-    weight = normal(columns, 5, 1, 3, seed=1)
-    calls.add("convolution", normal(batch, 5, 1, rows), weight, normal(columns), pads=(0, 1), layout=CHANNELS)
+    calls.add(
+        "matmul", normal(rows, depth), normal(columns, depth, seed=1) / depth**0.5, normal(columns), transpose_b=True
+    )
+    weight = normal(columns, depth // 4, 1, 3, seed=1) / depth**0.5
+    calls.add("convolution", normal(batch, depth // 4, 1, rows), weight, normal(columns), pads=(0, 1), layout=CHANNELS)
     calls.check()
 
 

@@ -45,7 +45,7 @@ def shuffled_rounds(items, random):
         yield from (items[index] for index in random.permutation(len(items)))
 
 
-@pytest.mark.parametrize("kind", REGISTRY)
+@pytest.mark.parametrize("kind", [kind for kind in REGISTRY if kind != "custom"])  # that is whatever its shader is
 def test_operator_agrees_with_its_reference(kind, request):
     declared = REGISTRY[kind]
     assert declared.cases

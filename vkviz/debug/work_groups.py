@@ -93,9 +93,15 @@ def _rule(plan: Plan, index: int) -> str:
         return f"{_count(x * z, 'worker')} to a row, and {_count(rows, 'row')} to a group.{spread}"
     if "QUADS_M" in constants:
         rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
-        return f"An invocation sums {rows} x {columns} results, and a group a tile of {rows * y} x {columns * x}."
-    if dispatch.shader.name in ("scan", "scatter", "top_k"):
-        return f"An invocation for each {'block of a row' if dispatch.shader.name == 'scan' else 'element'}."
+        splits = dispatch.parameters["splits"]
+        if "parts" in plan.kernels[index].reads:
+            return f"An invocation adds up the {splits} parts of four results."
+        sharers = [f"{z} slices of a group"] * (z > 1) + [f"{splits} groups"] * (splits != 1)
+        shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""
+        tile = f"{rows * y} x {columns * x}"
+        return f"An invocation sums {rows} x {columns} results, and a group a tile of {tile}.{shared}"
+    if dispatch.shader.name in ("scatter", "top_k"):
+        return "An invocation for each element."
     is_texture = traced_operand(plan, index)[1].layout.is_texture
     return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
 
@@ -155,7 +161,7 @@ def _candidates(plan: Plan, index: int) -> list[Extents]:
     if "REDUCED" in constants:
         return [(workers, rows, 1) for workers, rows in itertools.product((1, 4, 16, 64), (1, 4, 16))]
     if "QUADS_M" in constants:
-        return [(x, y, 1) for x, y in itertools.product((4, 8, 16), repeat=2)]
+        return [(x, y, 1) for x, y in itertools.product((4, 8, 16), repeat=2)] + [(8, 8, 2), (8, 8, 4), (4, 4, 8)]
     lines = [(count, 1, 1) for count in (8, 16, 32, 64, 128, 256, 512, 1024)]
     bricks = [(8, 8, 1), (16, 4, 1), (32, 8, 1), (1, 64, 1), (4, 4, 4), (8, 4, 2), (4, 8, 8), (8, 8, 8)]
     return lines[1::2] + bricks if traced_operand(plan, index)[1].layout.is_texture else lines

@@ -167,6 +167,7 @@ def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: 
         scalar="float" if dtype.is_float else "int",
         vector="vec4" if dtype.is_float else "ivec4",
         texel=f"{prefix}vec4",
+        pair=GLSL_TYPES[dtype].quad.replace("4", "2"),
         image=f"{prefix}image",
         x=name,
         binding=binding,

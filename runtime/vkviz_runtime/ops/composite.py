@@ -1,8 +1,9 @@
 """Operators that are made of others. One recipe gives their shape rule, their reference and their lowering."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -65,14 +66,35 @@ class Composite(Operator):
         return [result.array for result in listed(results)]
 
     def lower(self, to: Lowering, *operands: Tensor | None, out: Tensor | list[Tensor]) -> None:
-        results: Any = self.compose(_OnTensors(to), *operands)
+        results: Any = self.compose(_OnTensors(to, self._direct_step(operands, out)), *operands)
         for result, tensor in zip(listed(results), listed(out), strict=True):
-            to.same_elements(result, tensor)
+            if result is not tensor:
+                to.same_elements(result, tensor)
+
+    def _direct_step(self, operands: Sequence[Tensor | None], out: Tensor | list[Tensor]) -> dict[int, Tensor]:
+        """The number of the last step, if it can write the result in place of a scratch tensor and a copy."""
+        if isinstance(out, list) or (out.is_row_major and out.stored is not DType.FLOAT16):  # those need no copy
+            return {}
+        rehearsal = _OnSpecs()
+        result = self.compose(rehearsal, *(each and each.spec for each in operands))
+        return {rehearsal.steps: out} if result is rehearsal.sole_result and result == out.spec else {}
 
 
 class _OnSpecs(Steps):
+    def __init__(self) -> None:
+        self.steps = 0
+        self.sole_result: Shaped | None = None  # of the last step
+
     def all(self, operator: Operator, *operands: TensorSpec | None) -> list[Shaped]:
-        return [self.table(*spec, list) for spec in listed(operator.infer(*operands))]
+        inferred = operator.infer(*operands)
+        results = [self.table(*spec, list) for spec in listed(inferred)]
+        self.steps, self.sole_result = self.steps + 1, None if isinstance(inferred, list) else results[0]
+        return results
+
+    @contextmanager
+    def at_load(self, *sources: Any) -> Iterator[None]:
+        yield
+        self.sole_result = None  # a node's result is never written at load
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         check_size("a step's result", TensorSpec(shape, dtype))
@@ -96,10 +118,13 @@ class _OnArrays(Steps):
 
 
 class _OnTensors(Steps):
-    def __init__(self, to: Lowering) -> None:
-        self._to = to
+    def __init__(self, to: Lowering, targets: Mapping[int, Tensor]) -> None:
+        self._to, self._targets, self._numbers = to, targets, itertools.count(1)
 
     def all(self, operator: Operator, *operands: Tensor | None) -> list[Shaped]:
+        if out := self._targets.get(next(self._numbers)):
+            operator.lower(self._to, *operands, out=out)
+            return [out]
         return list(self._to.apply(operator, *operands))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:

@@ -15,7 +15,7 @@ from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rules import require, require_float, require_shape
 from vkviz_runtime.ops.strided import Permute
-from vkviz_runtime.ops.tiling import tiling
+from vkviz_runtime.ops.tiling import Product, run_product
 from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, trailing
 
 
@@ -106,7 +106,7 @@ class Convolution(Operator):
         if x.sizes[spatial] == out.sizes[spatial] == self.groups and not self.transposed:
             to.require_loops(math.prod(window.kernel))
             per_tap = to.rearranged(weight, "taps", Reshape((self.groups, -1)), Permute())
-            to.run(kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, ADAPTIVE=False))
+            to.run(kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, **window.walk(to.limits)))
         elif out.numel:
             self._lower_as_product(to, kernel, x, weight, out)
 
@@ -122,15 +122,17 @@ class Convolution(Operator):
             Pad((0, 0, -taken % LANES, -given % LANES), dims=(2, 3)),
             Reshape((groups, depth, columns)),
         )
-        kernel.grid, constants, parameters = tiling(to, groups, out.numel // (groups * given), given, depth)
-        kernel.parameters = {**kernel.parameters, **parameters, "group_channels": taken}
+        product = Product(groups, out.numel // (groups * given), given, depth)
+        typical = product._replace(rows=to.typical(out).numel // (groups * given))
+        kernel.parameters = {**kernel.parameters, "group_channels": taken}
         shares_quads = groups > 1 and given % LANES != 0
         kernel.defines = {"GROUPS_SHARE_QUADS": ""} if shares_quads else {}
         with to.staged(
             out, unless=not out.layout.is_texture or (out.vector_axis == spatial and not shares_quads)
         ) as target:
-            constants |= {"A_ALONG_K": True, "B_ALONG_K": False, "WRITES_ALONG_M": False}
+            constants = {"A_ALONG_K": True, "B_ALONG_K": False, "WRITES_ALONG_M": False}
             constants |= {"A_ROWS_ARE_RUNS": not x.layout.is_texture and x.vector_axis == spatial}
             constants |= {"TRANSPOSED": self.transposed, "POINTWISE": taps == 1}
             constants |= {"WHOLE_QUADS": groups == 1 or taken % LANES == 0}
-            to.run(kernel.extended("convolution", {"out": target}, {"weight": packed}, **constants))
+            kernel = kernel.extended("convolution", {"out": target}, {"weight": packed}, **constants)
+            run_product(to, kernel, product, typical)

@@ -130,7 +130,8 @@ class Gathering(Indexing):
             return
         kernel, selection = self._kernel(to, x, positions)
         run = (x.axis(dim) for dim, followed in selection.follows.items() if out.axis(followed) == out.vector_axis)
-        to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=next(run, 0)))
+        is_spanned = 0 <= out.vector_axis - selection.trailing < max(each.rank for each in positions)
+        to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=-1 if is_spanned else next(run, -1)))
 
 
 class Scattering(Indexing):
@@ -158,7 +159,7 @@ class Scattering(Indexing):
     def lower(self, to: Lowering, x: Tensor, values: Tensor, *positions: Tensor, out: Tensor) -> None:
         with to.staged(out, unless=out.is_row_major and (not self.combine or out.stored.itemsize == 4)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
-            to.run(Kernel("copy", {"out": target}, {"x": x}))
+            to.run_across(Kernel("copy", {"out": target}, {"x": x}), x.vector_axis)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
             kernel, selection = self._kernel(to, x, positions)

@@ -1,5 +1,6 @@
 """What an operator may ask of the planner."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,12 +8,15 @@ from contextlib import AbstractContextManager, contextmanager
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Shape
 from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.kernel.grid import Grid, numbered_invocations
+from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import Grid, numbered_invocations, power_of_two
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.operator import Operator, listed
 
+_FITS_IN_CACHE = 2**17  # elements
+_QUADS_IN_STRIP = 4
 ROW_MAJOR = Layout()
 OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
 
@@ -65,7 +69,18 @@ class Lowering(ABC):
         """A tensor for lib/alarm.glsl. If the shader raises it, the run fails with this message."""
 
     def copy(self, source: Tensor, out: Tensor) -> None:
-        self.run(Kernel("copy", {"out": out}, {"x": source}))
+        self.run_across(Kernel("copy", {"out": out}, {"x": source}), source.vector_axis)
+
+    def run_across(self, kernel: Kernel, axis: int | None) -> None:
+        """For lib/each_quad_across.glsl. The kernel's source lies in memory along this axis of its output."""
+        (_, out, _), *_ = kernel.operands()
+        grid, walk = None, {"ACROSS": -1, "STRIP": 1}
+        if axis is not None and axis != out.vector_axis and not out.layout.is_texture and out.numel > _FITS_IN_CACHE:
+            quads = out.quads(out.vector_axis)[out.vector_axis]
+            strip = power_of_two(quads, _QUADS_IN_STRIP)
+            grid = self.numbered(out.numel // out.sizes[out.vector_axis] * ceil_div(quads, strip) * strip)
+            walk = {"ACROSS": axis, "STRIP": strip}
+        self.run(dataclasses.replace(kernel, grid=grid, constants={**kernel.constants, **walk}))
 
     def same_elements(self, source: Tensor, out: Tensor) -> None:
         if (source.layout, source.stored) == (out.layout, out.stored):

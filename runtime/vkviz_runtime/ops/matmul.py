@@ -17,7 +17,7 @@ from vkviz_runtime.ops.reductions import Sum
 from vkviz_runtime.ops.reshaping import Reshape, reshape
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Diagonal, Permute
-from vkviz_runtime.ops.tiling import tiling
+from vkviz_runtime.ops.tiling import Product, run_product
 
 
 @operator(
@@ -70,13 +70,14 @@ class MatMul(Operator):
             self._lower_with_vectors(to, a, b, bias, out, (*batch, rows, columns))
             return
         is_shared = b.rank == 2 and not self.transpose_a and (bias is None or bias.rank <= 1)
-        if is_shared and batch and a.is_row_major and out.is_row_major:  # one tall matrix fills its tiles better
-            batch, rows = (), rows * math.prod(batch)
-            a, out = a.viewed((rows, depth)), out.viewed((rows, columns))
-        grid, constants, parameters = tiling(to, math.prod(batch), rows, columns, depth)
+        is_tall = is_shared and bool(batch) and a.is_row_major and out.is_row_major  # one matrix fills its tiles better
         a_depth, b_depth = int(self.transpose_a), int(not self.transpose_b)
+        product = _product(out.shape, depth, is_tall)
+        typical = _product(to.typical(out).shape, to.typical(a).sizes[a_depth], is_tall)
+        if is_tall:
+            a, out = a.viewed((product.rows, depth)), out.viewed((product.rows, columns))
         with to.staged(out, unless=not out.layout.is_texture or out.vector_axis < 2) as target:
-            constants |= {
+            constants = {
                 "A_K": a_depth,
                 "B_K": b_depth,
                 "A_ALONG_K": a.vector_axis != 1 - a_depth,
@@ -85,9 +86,10 @@ class MatMul(Operator):
                 "WRITES_ALONG_M": target.vector_axis == 1,
                 "BATCH_AXES": axis_mask(range(2, out.rank)),
             }
-            parameters |= {"alpha": float(self.alpha), "beta": float(self.beta)}
+            parameters = {"alpha": float(self.alpha), "beta": float(self.beta)}
             reads = {"a": a, "b": b, "bias": bias if self.beta else None}
-            to.run(Kernel("matmul", {"out": target}, reads, grid, constants, parameters))
+            kernel = Kernel("matmul", {"out": target}, reads, None, constants, parameters)
+            run_product(to, kernel, product, typical)
 
     def _lower_with_vectors(
         self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, shape: Shape
@@ -99,6 +101,11 @@ class MatMul(Operator):
         product = to.scratch("product", shape)
         self.lower(to, a, b, bias, out=product)
         reshape(to, product, out)
+
+
+def _product(result: Shape, depth: int, is_tall: bool) -> Product:
+    batches, (rows, columns) = math.prod(result[:-2]), result[-2:]
+    return Product(1, batches * rows, columns, depth) if is_tall else Product(batches, rows, columns, depth)
 
 
 @operator(

@@ -170,7 +170,8 @@ class BatchNorm(Operator):
         return [np.moveaxis(channels_last, -1, 1), np.empty(0), np.empty(0)]
 
     def lower(self, to: Lowering, x: Tensor, *per_channel: Tensor | None, out: list[Tensor]) -> None:
-        reads = dict(zip(("x", "weight", "bias", "mean", "variance"), (x, *per_channel), strict=True))
+        in_buffers = (each and to.row_major(each) for each in per_channel)
+        reads = dict(zip(("x", "weight", "bias", "mean", "variance"), (x, *in_buffers), strict=True))
         to.run(Kernel("batch_norm", {"out": out[0]}, reads, None, {"CHANNEL_AXIS": x.axis(1)}, {"eps": self.eps}))
 
 

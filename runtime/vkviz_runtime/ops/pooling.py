@@ -58,7 +58,7 @@ class Pooling(Operator):
     def _kernel(self, to: Lowering, x: Tensor) -> Kernel:
         window, image = self._geometry(x.shape)
         to.require_loops(math.prod(window.kernel))
-        constants = {"SPATIAL": len(image), "ADAPTIVE": bool(self.image)}
+        constants = {"SPATIAL": len(image), **window.walk(to.limits, adaptive=bool(self.image))}
         return Kernel("", {}, {"x": x}, constants=constants, parameters=window.for_shader())
 
 

@@ -15,7 +15,7 @@ from vkviz_runtime.ops.functions import Add, Div, Exp, IsFinite, Log, Sqrt, Sub,
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.reshaping import Flatten
-from vkviz_runtime.ops.rows import rows_of
+from vkviz_runtime.ops.rows import Rows, rows_of
 from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size, wrap_dim, wrap_dims
 
 
@@ -38,29 +38,43 @@ def fold_rows(
     if not out.numel:
         return
     count, stride = math.prod(x.shape[dim] for dim in dims), math.prod(x.shape[dims[-1] + 1 :]) if dims else 1
-    word = ("float", "vec4", "floatBitsToInt", "intBitsToFloat") if in_floats else ("int", "ivec4", "int", "int")
-    identity = float(fold.identity) if in_floats else int(np.clip(fold.identity, *value_range(out.stored)))
+    if not in_floats:
+        fold = fold._replace(identity=int(np.clip(fold.identity, *value_range(out.stored))))
     axes, term = [x.axis(dim) for dim in dims], fold.term
     with to.staged(out, unless=out.is_row_major) as target:
         while True:
             rows = rows_of(to, x, axes)
             is_last = rows.chunks == 1
             totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), total_type(in_floats))
-            defines = dict(zip(("T", "T4", "TO_WORD", "FROM_WORD"), word, strict=True))
-            defines |= {
-                "COMBINE": fold.combine,
-                "TERM": term,
-                "RESULT": narrowed(fold.result, out.dtype) if is_last else "a",
-            }
-            writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x, "peaks": peaks}
-            to.run(
-                rows.kernel(
-                    "reduce", writes, reads, None, defines, identity=identity, count=count, position_stride=stride
-                )
-            )
+            stage = fold._replace(term=term, result=narrowed(fold.result, out.dtype) if is_last else "a")
+            fold_chunks(to, stage, rows, x, totals, in_floats, peaks, count, stride)
             if is_last:
                 return
             x, axes, term, peaks = totals, [0], "a", None
+
+
+def fold_chunks(
+    to: Lowering,
+    fold: Fold,
+    rows: Rows,
+    x: Tensor,
+    totals: Tensor,
+    in_floats: bool,
+    peaks: Tensor | None = None,
+    count: int = 0,
+    stride: int = 1,
+) -> None:
+    """`count` elements make a result, and `stride` lie between two of a row."""
+    defines = total_words(in_floats) | {"COMBINE": fold.combine, "TERM": fold.term, "RESULT": fold.result}
+    writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x, "peaks": peaks}
+    identity = float(fold.identity) if in_floats else int(fold.identity)
+    to.run(rows.kernel("reduce", writes, reads, None, defines, identity=identity, count=count, position_stride=stride))
+
+
+def total_words(in_floats: bool) -> dict[str, str]:
+    """How GLSL spells a total, and carries it through shared memory."""
+    words = ("float", "vec4", "floatBitsToInt", "intBitsToFloat") if in_floats else ("int", "ivec4", "ivec4", "ivec4")
+    return dict(zip(("T", "T4", "TO_WORD", "FROM_WORD"), words, strict=True))
 
 
 def total_type(in_floats: bool) -> DType:

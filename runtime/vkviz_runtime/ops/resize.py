@@ -77,6 +77,12 @@ class Resize(Composite):
         sizes, scales = self._targets(tuple(x.shape[dim] for dim in dims))
         crops = self.coordinates == "tf_crop_and_resize"
         require(not crops or len(self.region or ()) == 2 * len(dims), "it needs a region with two numbers for each dim")
+        changed = sorted(each for each in zip(dims, sizes, scales, strict=True) if each[1:] != (x.shape[each[0]], 1))
+        if self.mode == "nearest" and not crops and len(changed) == 2 and changed[0][0] + 1 == changed[1][0]:
+            down, across = (self._nearest(do, x.shape[dim], size, scale, (0, 1)) for dim, size, scale in changed)
+            return do(
+                Index((changed[0][0], changed[1][0])), x, do.reshape(down, -1, 1), across
+            )  # an image, in one pass
         for number in sorted(range(len(dims)), key=scales.__getitem__):  # shrink first: it leaves less to do
             span = (self.region[number], self.region[number + len(dims)]) if crops and self.region else (0.0, 1.0)
             if (sizes[number], scales[number], span) != (x.shape[dims[number]], 1, (0, 1)):
@@ -102,8 +108,7 @@ class Resize(Composite):
             return self._centres(had, size, scale, span)
 
         if self.mode == "nearest":
-            nearest = do.table((size,), DType.INT32, lambda: self._rounded(centres()).clip(0, had - 1))
-            x = do(Index((dim,)), x, nearest)
+            x = do(Index((dim,)), x, self._nearest(do, had, size, scale, span))
         else:
             widening = max(1 / scale, 1) if self.antialias else 1
             reach = math.ceil(_SUPPORT[self.mode] * widening)
@@ -120,6 +125,12 @@ class Resize(Composite):
             (size, *(1,) * (len(x.shape) - dim - 1)), DType.BOOL, lambda: centres().clip(0, had - 1) == centres()
         )
         return do(Where(), inside, x, do.number(self.outside if x.dtype.is_float else int(self.outside)))
+
+    def _nearest(self, do: Steps, had: int, size: int, scale: float, span: tuple[float, float]) -> Shaped:
+        def positions() -> Array:
+            return self._rounded(self._centres(had, size, scale, span)).clip(0, had - 1)
+
+        return do.table((size,), DType.INT32, positions)
 
     def _centres(self, had: int, size: int, scale: float, span: tuple[float, float]) -> Array:
         """Where each result lies in the input."""

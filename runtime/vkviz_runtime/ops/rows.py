@@ -17,8 +17,10 @@ from vkviz_runtime.ops.rules import require
 
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
 _MOST_ITEMS = 8  # more would spill registers
+_GROUP_FOR_A_CHUNK = 128  # smaller groups wait for each other less
+_BYTES_TRADED = 32  # by each worker, at most
 _ADJACENT = 8  # quads side by side in memory that make a whole cache line
-_TEXELS_ACROSS = 4  # a texture lies in bricks, which a few workers of several rows read best
+_TEXELS_ACROSS = 2  # a texture lies in bricks, which a few workers of several rows read best
 
 
 class Rows(NamedTuple):
@@ -58,11 +60,15 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
     row_count = math.prod(quads[axis] for axis in kept)
     row_quads = math.prod(quads[axis] for axis in axes)
     fastest = 0 if tensor.layout.is_texture else vector_axis
-    (workers_x, rows, workers_z), items = _group_for(to.typical(tensor), axes, kept, fastest, to.limits)
+    usual_items = _USUAL_ITEMS if chunked else 1  # a loop's loads wait for each other
+    (workers_x, rows, workers_z), items = _group_for(to.typical(tensor), axes, kept, fastest, usual_items, to.limits)
+    if tensor.layout.is_texture and {0, 1} <= set(kept):
+        fastest = 1  # a brick's smallest piece is upright
     if to.local_size:
         workers_x, rows, workers_z = to.local_size
         workers = workers_x * workers_z
         require(workers & workers - 1 == 0, "the workers that share a row, local x times z, must be a power of two")
+        require(workers * rows * _BYTES_TRADED < to.limits.shared_bytes, "its workers would not fit in shared memory")
         items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
     chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
     return Rows(
@@ -89,7 +95,7 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
 
 
 def _group_for(
-    tensor: Tensor, axes: Collection[int], kept: Collection[int], fastest: int, limits: Limits
+    tensor: Tensor, axes: Collection[int], kept: Collection[int], fastest: int, usual_items: int, limits: Limits
 ) -> tuple[Extents, int]:
     """The local size, and the quads that each worker holds."""
     quads = tensor.quads(tensor.vector_axis)
@@ -97,10 +103,12 @@ def _group_for(
     # Neighbouring invocations must read neighbouring memory: they share a row if it runs that way, else a column.
     runs_along_row = next((axis for axis in (fastest, *range(tensor.rank)) if quads[axis] > 1), fastest) in axes
     fewest_rows = 1 if runs_along_row else power_of_two(row_count, _ADJACENT)
-    workers = power_of_two(ceil_div(row_quads, _USUAL_ITEMS), limits.group_size // fewest_rows)
+    is_chunked = runs_along_row and usual_items > 1 and row_quads > limits.group_size * _MOST_ITEMS
+    group_size = _GROUP_FOR_A_CHUNK if is_chunked else limits.group_size
+    workers = power_of_two(ceil_div(row_quads, usual_items), group_size // fewest_rows)
     side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
     workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
-    local_size = workers_x, power_of_two(row_count, limits.group_size // workers), workers // workers_x
+    local_size = workers_x, power_of_two(row_count, group_size // workers), workers // workers_x
     return local_size, power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
 
 

@@ -12,10 +12,9 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.reductions import summed_type, total_type
+from vkviz_runtime.ops.reductions import Fold, fold_chunks, summed_type, total_type, total_words
+from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, with_size, wrap_dim
-
-_BLOCK = 32
 
 
 def _around(tensor: Tensor, dim: int) -> Tensor:
@@ -51,18 +50,14 @@ class Scan(Operator):
         return np.moveaxis(totals[..., :: -1 if self.reverse else 1], -1, self.dim).reshape(x.shape)
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
-        rows = _around(to.row_major(x), self.dim)
-        blocks = with_size(rows.shape, 1, ceil_div(rows.shape[1], _BLOCK))
-        count = math.prod(blocks)
-        form = {"BLOCK": _BLOCK, "PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
-        carried = None
-        if blocks[1] > 1:
-            totals = to.scratch("totals", blocks, total_type(out.dtype.is_float))
-            to.run(Kernel("scan", {"out": totals}, {"x": rows}, to.numbered(count), form | {"TOTALS_ONLY": True}))
-            (carried,) = to.apply(Scan(1, exclusive=True, product=self.product), totals)
-        with to.staged(out, unless=out.is_row_major) as target:
-            writes, reads = {"out": target.viewed(rows.shape)}, {"x": rows, "carried": carried}
-            to.run(Kernel("scan", writes, reads, to.numbered(count), form | {"TOTALS_ONLY": False}))
+        in_floats, carried, rows = out.dtype.is_float, None, rows_of(to, out, [out.axis(self.dim)])
+        if rows.chunks > 1 and out.numel:
+            totals = to.scratch("totals", (math.prod(rows.kept_shape), rows.chunks), total_type(in_floats))
+            fold_chunks(to, Fold("a * b", 1) if self.product else Fold(), rows, x, totals, in_floats)
+            (carried,) = to.apply(Scan(1, True, self.reverse, self.product), totals)
+            require(not to.local_size, "a long row's running totals keep the work group of its first dispatch")
+        form = {"PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
+        to.run(rows.kernel("scan", {"out": out}, {"x": x, "carried": carried}, form, total_words(in_floats)))
 
 
 @operator("top_k", NUMBERS, Case((2, 9, 3), dim=1, k=4), Case((5, 11), largest=False))

@@ -53,7 +53,9 @@ def copy_view(to: Lowering, x: Tensor, view: View, out: Tensor) -> None:
     ]
     constants, parameters = view.for_shader()
     constants["RUN_AXIS"] = x.axis(moving[0][0]) if [step for _, step in moving] == [1] else -1
-    to.run(Kernel("strided_copy", {"out": out}, {"x": x}, constants=constants, parameters=parameters))
+    nearest = [walk for dim, walk in enumerate(view.walks) if x.axis(dim) == x.vector_axis and walk.step]
+    kernel = Kernel("strided_copy", {"out": out}, {"x": x}, constants=constants, parameters=parameters)
+    to.run_across(kernel, out.axis(nearest[0].follows) if nearest else None)
 
 
 class Strided(Operator):

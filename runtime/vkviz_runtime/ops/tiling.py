@@ -1,80 +1,123 @@
 """Share out a matrix product among work groups, for lib/gemm.glsl."""
 
+import dataclasses
+import math
 from typing import NamedTuple
 
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.grid import Grid, numbered_groups
-from vkviz_runtime.kernel.program import Parameter
+from vkviz_runtime.kernel.grid import numbered_groups
+from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.rules import require
 
 _GROUPS_TO_FILL_A_GPU = 256
-_SHARED_BYTES = 16384  # what every device has
+_INVOCATIONS_TO_FILL_A_GPU = 24_000
+_DEEP = 1024
+_SHALLOWEST_SPLIT = 192
+_QUAD_BYTES = 16
+
+
+class Product(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
+    depth: int
 
 
 class _Tile(NamedTuple):
     threads_m: int
     threads_n: int
+    slices: int
     quads_m: int
     quads_n: int
     depth: int
 
-    def needed(self, rows: int, columns: int) -> int:
+    @property
+    def threads(self) -> int:
+        return self.threads_m * self.threads_n * self.slices
+
+    @property
+    def cells(self) -> int:
+        """The quads of sums that an invocation keeps."""
+        return LANES * self.quads_m * self.quads_n
+
+    def needed(self, product: Product) -> int:
         tall, wide = LANES * self.threads_m * self.quads_m, LANES * self.threads_n * self.quads_n
-        return ceil_div(rows, tall) * ceil_div(columns, wide)
+        return product.batches * ceil_div(product.rows, tall) * ceil_div(product.columns, wide)
 
     @property
     def shared_bytes(self) -> int:
-        return 16 * self.depth * (self.threads_m * self.quads_m + self.threads_n * self.quads_n + 2)
+        operands = self.depth * (self.threads_m * self.quads_m + self.threads_n * self.quads_n) + self.depth // 2
+        return _QUAD_BYTES * max(operands, self.threads * self.cells if self.slices > 1 else 0)
 
-    def waste(self, rows: int, columns: int) -> float:
-        """The sums computed for each one wanted."""
-        area = LANES**2 * self.threads_m * self.quads_m * self.threads_n * self.quads_n
-        return self.needed(rows, columns) * area / max(rows * columns, 1)
+    def fits(self, limits: Limits) -> bool:
+        return self.threads <= limits.invocations and self.shared_bytes <= limits.shared_bytes
+
+    def fills_a_gpu(self, product: Product) -> bool:
+        """Large blocks of sums pay only where there is work to spare, and none of it is padding."""
+        blocks = self.quads_m * self.quads_n
+        is_wasteful = blocks > 1 and min(product[1:]) < LANES * self.threads_m * self.quads_m
+        return not is_wasteful and self.needed(product) * self.threads >= _INVOCATIONS_TO_FILL_A_GPU * min(blocks, 2)
 
 
-# Larger tiles reuse more of what they load.
-_LARGE_FIRST = [_Tile(16, 16, 2, 2, 8), _Tile(16, 8, 2, 2, 16), _Tile(8, 16, 2, 1, 16), _Tile(8, 8, 1, 1, 32)]
-_FOR_FEW_ROWS = _Tile(2, 16, 1, 1, 32)
-_ON_CPU = _Tile(4, 4, 2, 2, 8)
-_TINY_ON_CPU = _Tile(4, 4, 1, 1, 4)  # the quickest to compile
+# Each shares the work more finely than the last. A product gets the first that keeps a GPU busy.
+_COARSE_FIRST = [
+    _Tile(16, 8, 1, 2, 2, 16),
+    _Tile(8, 8, 1, 1, 1, 16),
+    _Tile(8, 8, 2, 1, 1, 32),
+    _Tile(8, 8, 4, 1, 1, 64),
+    _Tile(4, 8, 8, 1, 1, 64),
+    _Tile(4, 4, 8, 1, 1, 64),
+    _Tile(4, 4, 16, 1, 1, 128),
+]
+_ON_CPU = _Tile(4, 4, 1, 2, 2, 8)
+_TINY_ON_CPU = _Tile(4, 4, 1, 1, 1, 4)  # the quickest to compile
 _TINY_PRODUCTS = 2**22
 
 
-class Tiling(NamedTuple):
-    grid: Grid
-    constants: dict[str, int]
-    parameters: dict[str, Parameter]
-
-
-def tiling(to: Lowering, batches: int, rows: int, columns: int, depth: int) -> Tiling:
-    tile = _choose(to, batches, rows, columns, depth)
+def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product) -> None:
+    """`kernel` writes `out`, and reads the two operands and any `bias`. Its variant is chosen for `typical`."""
+    tile, splits = _choose(to.limits, product, typical)
     if to.local_size:
-        threads_n, threads_m, layers = to.local_size
-        tile = tile._replace(threads_m=threads_m, threads_n=threads_n)
-        require(layers == 1, "a matrix product's work group has no depth")
-        require(
-            tile.shared_bytes <= _SHARED_BYTES, f"its tiles would take {tile.shared_bytes:,} bytes of shared memory"
-        )
-    to.require_loops(depth + ceil_div(depth, tile.depth) * 2)
-    grid = numbered_groups(batches * tile.needed(rows, columns), (tile.threads_n, tile.threads_m, 1))
-    unrolled = 1 if to.limits.is_cpu else tile.depth
+        threads_n, threads_m, slices = to.local_size
+        require(slices & slices - 1 == 0, "the slices of a matrix product's group, local z, must be a power of two")
+        depth = max(tile.depth // tile.slices, LANES) * slices
+        tile, splits = _Tile(threads_m, threads_n, slices, tile.quads_m, tile.quads_n, depth), 1
+        fits = tile.shared_bytes <= to.limits.shared_bytes
+        require(fits, f"its tiles would take {tile.shared_bytes:,} bytes of shared memory")
+    to.require_loops(product.depth + ceil_div(product.depth, tile.depth) * 2)
+    split_depth = max(ceil_div(product.depth, splits * tile.depth), 1) * tile.depth
+    splits, tiles, out = max(ceil_div(product.depth, split_depth), 1), tile.needed(product), kernel.writes["out"]
+    assert out
+    unrolled = 1 if to.limits.is_cpu else tile.depth // tile.slices
     constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth, "UNROLLED": unrolled}
-    return Tiling(grid, constants, {"rows": rows, "columns": columns, "depth": depth})
+    sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "result_size": out.sizes}
+    kernel = dataclasses.replace(
+        kernel,
+        grid=numbered_groups(tiles * splits, (tile.threads_n, tile.threads_m, tile.slices)),
+        constants={**kernel.constants, **constants},
+        parameters={**kernel.parameters, **sizes, "splits": splits, "split_depth": split_depth},
+    )
+    if splits == 1 or not tiles:
+        to.run(kernel)
+        return
+    partials = to.scratch("partials", (splits, tiles * tile.cells * tile.threads_m * tile.threads_n * LANES))
+    to.run(dataclasses.replace(kernel, writes={"partials": partials}, reads={**kernel.reads, "bias": None}))
+    require(not to.local_size, "the sum of a split product has the work group of its parts")
+    grid = numbered_groups(tiles * tile.cells, (tile.threads_n, tile.threads_m, 1))
+    to.run(dataclasses.replace(kernel, grid=grid, reads={"parts": partials, "bias": kernel.reads.get("bias")}))
 
 
-def _choose(to: Lowering, batches: int, rows: int, columns: int, depth: int) -> _Tile:
-    if to.limits.is_cpu:
-        return _TINY_ON_CPU if batches * rows * columns * depth < _TINY_PRODUCTS else _ON_CPU
-    if rows <= LANES * _FOR_FEW_ROWS.threads_m:
-        return _FOR_FEW_ROWS
-    for tile in _LARGE_FIRST:
-        fills_device = batches * tile.needed(rows, columns) >= _GROUPS_TO_FILL_A_GPU
-        if (
-            fills_device
-            and tile.waste(rows, columns) < 1.35
-            and tile.threads_m * tile.threads_n <= to.limits.invocations
-        ):
-            return tile
-    return _LARGE_FIRST[-1]
+def _choose(limits: Limits, product: Product, typical: Product) -> tuple[_Tile, int]:
+    """The tile, and the number of groups that share its depth."""
+    if limits.is_cpu:
+        return _TINY_ON_CPU if math.prod(typical) < _TINY_PRODUCTS else _ON_CPU, 1
+    deepest = max(typical.depth * 3 // 2, _COARSE_FIRST[0].depth)
+    tiles = [each for each in _COARSE_FIRST if each.fits(limits) and each.depth <= deepest]
+    splitting = [each for each in tiles if each.threads_m == 8 and each.slices <= 4][-1]
+    if typical.depth >= _DEEP and splitting.needed(typical) <= _GROUPS_TO_FILL_A_GPU // 2:
+        splits = min(_GROUPS_TO_FILL_A_GPU // max(splitting.needed(product), 1), typical.depth // _SHALLOWEST_SPLIT)
+        return splitting, splits
+    return next((each for each in tiles if each.fills_a_gpu(typical)), tiles[-1]), 1

@@ -1,5 +1,6 @@
 """The bytes that a dispatch or a node must move, and the arithmetic that it must do."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -29,9 +30,12 @@ def dispatch_cost(plan: Plan, index: int) -> Cost:
 def node_cost(plan: Plan, node: Node) -> Cost:
     """As if one dispatch did it all: what the node's dispatches pass to each other is left out."""
     kernels = [plan.kernels[index] for index in plan.spans[node.name]]
-    touched = {name: nbytes for kernel in kernels for name, nbytes in _touched(kernel).items()}
+    touched: Counter[str] = Counter()
+    for kernel in kernels:
+        touched.update(_touched(kernel))
+    whole = {tensor.name: tensor.nbytes for kernel in kernels for _, tensor, _ in kernel.operands()}
     passed_on = _named(kernels, written=True) & _named(kernels, written=False)
-    kept = (nbytes for name, nbytes in touched.items() if name not in passed_on or name in node.outputs)
+    kept = (min(touched[name], whole[name]) for name in touched if name not in passed_on or name in node.outputs)
     return Cost(sum(kept), sum(map(_flops, kernels)))
 
 
@@ -73,7 +77,8 @@ def _flops(kernel: Kernel | UserKernel) -> int:
     operands = kernel.operands()
     results = operands[0][1].numel
     sizes = {name: value for name, value in kernel.parameters.items() if isinstance(value, int)}
-    if "depth" in sizes:
+    if "depth" in sizes and "parts" not in kernel.reads:
+        results //= sizes["splits"]
         channels = sizes.get("group_channels", LANES)  # the zeros that fill their last quad do not count
         return 2 * results * sizes["depth"] * channels // max(ceil_div(channels, LANES) * LANES, 1)
     if "taps" in sizes:

@@ -59,14 +59,17 @@ class Window:
         return seen
 
     def send(self, *words):
+        self._deliver(*words)
+        return self.settle()
+
+    def _deliver(self, *words):
         subprocess.run(["xdotool", *map(str, words)], check=True)
         if words[0] == "type":  # the toolkit takes about one character in each frame
             self.wait(lambda seen: any(words[-1] in text for text in seen["typed"]))
-        return self.settle()
 
     def _lead_in(self, *words):
         """For input that starts no work: the app only has to have seen it."""
-        subprocess.run(["xdotool", *map(str, words)], check=True)
+        self._deliver(*words)
         start = self.seen["frames"]
         return self.wait(lambda seen: seen["frames"] > start + 2)
 
@@ -106,7 +109,7 @@ class Window:
         return self.send("keyup", *modifiers) if modifiers else self.send("key", key)
 
     def type(self, text):
-        self.send("type", "--delay", 30, "--", text)
+        self._deliver("type", "--delay", 30, "--", text)
         return self.press("Return")
 
     def fill(self, field, text):

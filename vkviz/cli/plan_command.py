@@ -121,4 +121,4 @@ def _print_tables(report: dict[str, Any]) -> None:
         )
         print_table(["dim", "size", "range", "moves"], dims, right=["size"])
     if report["stops"]:
-        print(f"\nThe plan ends early: {report['stops']}")
+        print(f"\nThe plan is incomplete: {report['stops']}")

@@ -106,7 +106,11 @@ class Controller:
     ) -> None:
         def work() -> _Outcome:
             self._replace_session(private_copy(document, self.scratch), prepare)
-            return self._outcome(lambda _: None, last_written)
+            return self._outcome(show_recorded, last_written)
+
+        def show_recorded(session: Session) -> None:
+            if isinstance(session.runner, RecordedRunner) and session.cursor == session.first_step:
+                session.seek(len(session.plan.dispatches))
 
         def done(outcome: _Outcome) -> None:
             state = self.state

@@ -92,7 +92,7 @@ def probe(
         bench.note(_SIZES_ARE_GUESSED)
     if first.problem:
         bench.note(
-            f"vkviz cannot compute {first.problem.node} ({first.problem.op}), and judges no values from there on."
+            f"vkviz cannot compute {first.problem.node} ({first.problem.op}), and judges no value that depends on it."
         )
     bench.note(_OUT_OF_REACH)
     known_faults = errors_in(check(session.graph))

@@ -15,6 +15,7 @@ from vkviz.gui.widgets import wrapped
 from vkviz.layout import palette
 
 _MOST_LISTED = 100
+_MOST_REJECTED = 20
 _MARGINS, _BULLET = 32, 22
 _COLOURS = {Severity.ERROR: palette.FAULT, Severity.WARNING: palette.NEXT}
 
@@ -93,7 +94,6 @@ def _messages(state: State, snapshot: Snapshot) -> list[Message]:
     for (op, refusal), nodes in unsupported_nodes(snapshot.graph).items():
         count = f" ({len(nodes)} nodes)" if len(nodes) > 1 else ""
         messages.append(Message(f"{op}{count}: {refusal or 'unknown operator'}", True, nodes[0].name))
-    problem = snapshot.plan.problem
-    if problem and snapshot.graph.nodes_by_name[problem.node].kind:
-        messages.append(Message(str(problem), True, problem.node))
+    rejected = [each for each in snapshot.plan.problems.values() if snapshot.graph.nodes_by_name[each.node].kind]
+    messages += [Message(str(each), True, each.node) for each in rejected[:_MOST_REJECTED]]
     return list(dict.fromkeys(messages + [Message(note) for note in (state.device_note, *snapshot.notes) if note]))

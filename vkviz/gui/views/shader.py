@@ -13,7 +13,7 @@ from vkviz.gui.shader_actions import ShaderActions
 from vkviz.gui.views.group_stepper import GroupStepper
 from vkviz.gui.views.shader_values import ShaderValues
 from vkviz.gui.views.source_editor import SourceEditor
-from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
+from vkviz.gui.widgets import Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.layout import palette
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch
@@ -80,10 +80,11 @@ class ShaderTab:
         dpg.configure_item("shader.controls", show=bool(title) or can_replace)
         dpg.configure_item(self._mode.group, show=dispatch is not None)
         for name in ("copy", "open"):
-            dpg.configure_item(f"shader.{name}", show=can_replace and not path)
-        dpg.configure_item("shader.save", show=bool(path), enabled=path in state.unsaved_shaders)
-        dpg.configure_item("shader.time", show=bool(dispatch and dispatch.is_users))
-        dpg.configure_item("shader.revert", show=bool(path))
+            show_with_tip(f"shader.{name}", can_replace and not path)
+        dpg.configure_item("shader.save", enabled=path in state.unsaved_shaders)
+        show_with_tip("shader.save", bool(path))
+        show_with_tip("shader.time", bool(dispatch and dispatch.is_users))
+        show_with_tip("shader.revert", bool(path))
         error = state.compile_error if path else None
         stays = " The last good shader stays." if dispatch and dispatch.is_users else ""
         set_line("shader.error", f"{error.file.name}, line {error.line}: {error.reason}.{stays}" if error else "")

@@ -35,15 +35,17 @@ vec4 read_a(Row at, int k) {
 }
 
 vec4 read_b(int group, int k, int n) {
-  return k < depth ? load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0) : vec4(0.0);
+  return mix(vec4(0.0), load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0), bvec4(k < depth));
 }
 #endif
 
 #ifdef HAS_out
 void write(int group, int m, int n, vec4 sums) {
   Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * columns + n);
-#ifdef HAS_bias
+#if defined(HAS_bias) && defined(GROUPS_SHARE_QUADS)
   sums += window4_bias(along(0, at[CHANNEL_AXIS]), 0);
+#elif defined(HAS_bias)
+  sums += load4_bias(along(0, at[CHANNEL_AXIS]), 0);
 #endif
   sums = clamped(sums);
 #ifdef GROUPS_SHARE_QUADS

@@ -10,16 +10,18 @@ void main() {
   Index quads = with_axis(x_size, x_PACKED, (x_size[x_PACKED] + 3) >> 2);
   vec3 measure = vec3(INFINITY, -INFINITY, 0.0);
   ivec4 count = ivec4(0);  // NaN, infinite, saturated, zero
-  for (int quad = invocation_number(); quad < quad_count; quad += invocations) {
+  for (int first = invocation_number(); first < quad_count; first += 4 * invocations) EACH_LANE(turn) {  // loads in flight
+    int quad = first + turn * invocations;
     Index at = unravel(quad, quads, AXES, x_PACKED);
     at[x_PACKED] *= 4;
     vec4 values = vec4(load4_x(at, x_PACKED));
     EACH_LANE(lane) {
       float value = values[lane];
-      bool is_real = at[x_PACKED] + lane < x_size[x_PACKED];
-      if (is_real) count += ivec4(isnan(value), isinf(value), abs(value) == saturation, value == 0.0);
+      int is_real = int(quad < quad_count) & int(at[x_PACKED] + lane < x_size[x_PACKED]);
+      ivec4 found = ivec4(isnan(value), isinf(value), abs(value) == saturation, value == 0.0);
+      count += is_real * found;
       // Each term is scaled first, as a sum of masks would overflow.
-      if (is_real && !isnan(value) && !isinf(value)) measure = merged(measure, vec3(value, value, value * share));
+      measure = mix(measure, merged(measure, vec3(value, value, value * share)), bvec3(is_real > found.x + found.y));
     }
   }
   [[unroll]] for (int reach = GROUP / 4; reach > 0; reach /= 4) {

@@ -1,5 +1,4 @@
 // COMBINE over each row's TERMs, then RESULT. One number for each chunk of a row goes to a flat buffer.
-#define TRADES_WHOLE_QUADS  // with one number live across the barriers, NVIDIA's driver makes code four times as slow
 #include "lib/math.glsl"
 #include "lib/rows.glsl"
 #include "lib/transcendental.glsl"

@@ -10,6 +10,11 @@ const int ROWS_IN_QUAD = LANES_SHARE_ROW ? 1 : 4;
 
 #define EACH_ITEM(item) [[unroll]] for (int item = 0; item < ITEMS; ++item)
 
+// The steps of an exchange take turns on two sides, so that none must wait until the last has been read.
+shared int offered_lanes[LANES_SHARE_ROW ? 2 * WORKERS * ROWS : 1];
+shared ivec4 offered_quads[LANES_SHARE_ROW ? 1 : 2 * WORKERS * ROWS];
+uint side = 0;
+
 struct Worker {
   int number;
   int chunk;
@@ -18,6 +23,8 @@ struct Worker {
 };
 
 Worker find_worker() {
+  // Never taken. Without an atomic on shared memory, NVIDIA's driver compiles a plain sum to run six times as long.
+  if (chunks < 0) atomicAdd(offered_lanes[0], 1), atomicAdd(offered_quads[0].x, 1);
   Worker worker;
   worker.number = int(gl_LocalInvocationID.z) * WORKERS_X + int(gl_LocalInvocationID.x);
   int block = int(uint(group_number()) / uint(chunks));
@@ -48,45 +55,34 @@ bool leads(Worker worker) { return worker.has_row && worker.number == 0; }
 
 // Workers trade through shared memory, four workers a step, so no subgroup size is assumed and the order is fixed.
 #define EACH_EXCHANGE(stride) [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4)
-#ifdef TRADES_WHOLE_QUADS
-const bool TRADES_ONE_LANE = false;
-#else
-const bool TRADES_ONE_LANE = LANES_SHARE_ROW;
-#endif
-
-// Steps take turns on two sides, so that none must wait until the last has been read.
-shared int offered_lanes[TRADES_ONE_LANE ? 2 * WORKERS * ROWS : 1];
-shared ivec4 offered_quads[TRADES_ONE_LANE ? 1 : 2 * WORKERS * ROWS];
-uint side = 0;
 
 void offer(ivec4 words) {
   side = WORKERS * ROWS - side;
-  if (TRADES_ONE_LANE) offered_lanes[side + gl_LocalInvocationIndex] = words.x;
+  if (LANES_SHARE_ROW) offered_lanes[side + gl_LocalInvocationIndex] = words.x;
   else offered_quads[side + gl_LocalInvocationIndex] = words;
   barrier();
 }
 
 ivec4 offered_by(uint worker) {
   uint slot = side + (worker / WORKERS_X * ROWS + gl_LocalInvocationID.y) * WORKERS_X + worker % WORKERS_X;
-  return TRADES_ONE_LANE ? ivec4(offered_lanes[slot]) : offered_quads[slot];
+  return LANES_SHARE_ROW ? ivec4(offered_lanes[slot]) : offered_quads[slot];
 }
 
 // Defines `name(worker, quad)`, which combines the quads of a row's workers and gives each of them the result.
-#define ACROSS_LANES(combine, quad) combine(combine(quad.x, quad.y), combine(quad.z, quad.w))
-#define ROW_REDUCTION(name, T4, to_bits, from_bits, combine)                               \
-  T4 name(Worker worker, T4 quad) {                                                        \
-    if (TRADES_ONE_LANE) quad = T4(ACROSS_LANES(combine, quad));                           \
-    EACH_EXCHANGE(stride) {                                                                \
-      int ways = min(4, WORKERS / stride), first = worker.number & ~((ways - 1) * stride); \
-      offer(to_bits(quad));                                                                \
-      quad = from_bits(offered_by(first));                                                 \
-      [[unroll]] for (int way = 1; way < 4; ++way) {                                       \
-        if (way >= ways) continue;                                                         \
-        T4 other = from_bits(offered_by(first + way * stride));                            \
-        EACH_LANE(lane) quad[lane] = combine(quad[lane], other[lane]);                     \
-      }                                                                                    \
-    }                                                                                      \
-    return LANES_SHARE_ROW && !TRADES_ONE_LANE ? T4(ACROSS_LANES(combine, quad)) : quad;   \
+#define ROW_REDUCTION(name, T4, to_bits, from_bits, combine)                                   \
+  T4 name(Worker worker, T4 quad) {                                                            \
+    if (LANES_SHARE_ROW) quad = T4(combine(combine(quad.x, quad.y), combine(quad.z, quad.w))); \
+    EACH_EXCHANGE(stride) {                                                                    \
+      int ways = min(4, WORKERS / stride), first = worker.number & ~((ways - 1) * stride);     \
+      offer(to_bits(quad));                                                                    \
+      quad = from_bits(offered_by(first));                                                     \
+      [[unroll]] for (int way = 1; way < 4; ++way) {                                           \
+        if (way >= ways) continue;                                                             \
+        T4 other = from_bits(offered_by(first + way * stride));                                \
+        EACH_LANE(lane) quad[lane] = combine(quad[lane], other[lane]);                         \
+      }                                                                                        \
+    }                                                                                          \
+    return quad;                                                                               \
   }
 
 #define ADD(a, b) ((a) + (b))

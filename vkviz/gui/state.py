@@ -11,6 +11,7 @@ from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.builder.document import Document
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.limits import Limits
@@ -64,6 +65,7 @@ class TensorView:
     array: Array | None  # None until it is written
     health: Health | None
     tensor: Tensor | None  # None if only the host has it
+    lack: str = ""  # why a tensor that is written has no values
 
     @classmethod
     def of(cls, session: Session, name: str) -> "TensorView":
@@ -71,7 +73,12 @@ class TensorView:
         tensor = place.tensor if place and place.resource else None
         if not session.is_written(name):
             return cls(name, None, None, tensor)
-        array = session.tensor(name)
+        try:
+            array = session.tensor(name)
+        except InputError as error:
+            if not isinstance(session.runner, RecordedRunner):
+                raise
+            return cls(name, None, None, tensor, str(error))
         return cls(name, array, Health.of(array), tensor)
 
 

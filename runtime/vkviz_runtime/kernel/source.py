@@ -174,6 +174,7 @@ def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: 
         access="writeonly" if writes else "readonly",
         dims=2 if storage is Storage.TEXTURE2D else 3,
         is_float=int(dtype.is_float),
+        is_half=int(dtype is DType.FLOAT16),
     )
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.graph import Array, Packing, Shape, TensorSpec
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
@@ -101,11 +101,13 @@ class Convolution(Operator):
     def lower(self, to: Lowering, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
         window, _ = self.geometry(x.shape, weight.shape)
         spatial = len(window.kernel)
+        bias = bias and to.quick_to_read(bias, to.typical(out).numel * LANES)
         kernel = Kernel("", {}, {"x": x, "weight": weight, "bias": bias}, constants={"SPATIAL": spatial})
         kernel.parameters = window.for_shader() | {"low": float(self.low), "high": float(self.high)}
         if x.sizes[spatial] == out.sizes[spatial] == self.groups and not self.transposed:
             to.require_loops(math.prod(window.kernel))
             per_tap = to.rearranged(weight, "taps", Reshape((self.groups, -1)), Permute())
+            per_tap = to.quick_to_read(per_tap, to.typical(out).numel * math.prod(window.kernel))
             to.run(kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, **window.walk(to.limits)))
         elif out.numel:
             self._lower_as_product(to, kernel, x, weight, out)
@@ -124,6 +126,8 @@ class Convolution(Operator):
         )
         product = Product(groups, out.numel // (groups * given), given, depth)
         typical = product._replace(rows=to.typical(out).numel // (groups * given))
+        packed = to.quick_to_read(packed, math.prod(typical))
+        x = to.quick_to_read(x, math.prod(typical), Packing.CHANNELS) if spatial == 2 else x
         kernel.parameters = {**kernel.parameters, "group_channels": taken}
         shares_quads = groups > 1 and given % LANES != 0
         kernel.defines = {"GROUPS_SHARE_QUADS": ""} if shares_quads else {}
@@ -134,5 +138,5 @@ class Convolution(Operator):
             constants |= {"A_ROWS_ARE_RUNS": not x.layout.is_texture and x.vector_axis == spatial}
             constants |= {"TRANSPOSED": self.transposed, "POINTWISE": taps == 1}
             constants |= {"WHOLE_QUADS": groups == 1 or taken % LANES == 0}
-            kernel = kernel.extended("convolution", {"out": target}, {"weight": packed}, **constants)
+            kernel = kernel.extended("convolution", {"out": target}, {"x": x, "weight": packed}, **constants)
             run_product(to, kernel, product, typical)

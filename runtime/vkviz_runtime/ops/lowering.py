@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Shape
+from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import Grid, numbered_invocations, power_of_two
@@ -17,6 +17,7 @@ from vkviz_runtime.ops.operator import Operator, listed
 
 _FITS_IN_CACHE = 2**17  # elements
 _QUADS_IN_STRIP = 4
+_WORTH_A_COPY = 2**17  # reads
 ROW_MAJOR = Layout()
 OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
 
@@ -90,6 +91,14 @@ class Lowering(ABC):
 
     def row_major(self, tensor: Tensor) -> Tensor:
         return tensor if tensor.is_row_major else self.repacked(tensor, ROW_MAJOR)
+
+    def quick_to_read(self, tensor: Tensor, reads: int, packing: Packing = Packing.WIDTH) -> Tensor:
+        """For a kernel that makes so many `reads` of its elements. lavapipe reads texels far faster than buffers."""
+        if not self.limits.is_cpu or tensor.layout.is_texture or reads < max(_WORTH_A_COPY, 8 * tensor.numel):
+            return tensor
+        layouts = (Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D))
+        fitting = next((each for each in layouts if not self.limits.misfit(tensor.shape, each)), None)
+        return self.repacked(tensor, fitting) if fitting else tensor
 
     @contextmanager
     def staged(self, out: Tensor, *, unless: bool, layout: Layout = ROW_MAJOR) -> Iterator[Tensor]:

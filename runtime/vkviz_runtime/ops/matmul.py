@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
@@ -69,6 +70,8 @@ class MatMul(Operator):
         if min(a.rank, b.rank) == 1:
             self._lower_with_vectors(to, a, b, bias, out, (*batch, rows, columns))
             return
+        work = to.typical(out).numel * depth // LANES
+        a, b = to.quick_to_read(a, work), to.quick_to_read(b, work)
         is_shared = b.rank == 2 and not self.transpose_a and (bias is None or bias.rank <= 1)
         is_tall = is_shared and bool(batch) and a.is_row_major and out.is_row_major  # one matrix fills its tiles better
         a_depth, b_depth = int(self.transpose_a), int(not self.transpose_b)

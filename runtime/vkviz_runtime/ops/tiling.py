@@ -72,7 +72,7 @@ _COARSE_FIRST = [
     _Tile(4, 4, 8, 1, 1, 64),
     _Tile(4, 4, 16, 1, 1, 128),
 ]
-_ON_CPU = _Tile(4, 4, 1, 2, 2, 8)
+_ON_CPU = [_Tile(2, 4, 1, 2, 4, 4), _Tile(8, 1, 1, 2, 4, 4), _Tile(8, 1, 1, 2, 2, 4), _Tile(1, 8, 1, 1, 1, 4)]
 _TINY_ON_CPU = _Tile(4, 4, 1, 1, 1, 4)  # the quickest to compile
 _TINY_PRODUCTS = 2**22
 
@@ -91,13 +91,13 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     split_depth = max(ceil_div(product.depth, splits * tile.depth), 1) * tile.depth
     splits, tiles, out = max(ceil_div(product.depth, split_depth), 1), tile.needed(product), kernel.writes["out"]
     assert out
-    unrolled = 1 if to.limits.is_cpu else tile.depth // tile.slices
-    constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth, "UNROLLED": unrolled}
+    constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth}
     sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "result_size": out.sizes}
     kernel = dataclasses.replace(
         kernel,
         grid=numbered_groups(tiles * splits, (tile.threads_n, tile.threads_m, tile.slices)),
         constants={**kernel.constants, **constants},
+        defines={**kernel.defines, "DIRECT": ""} if to.limits.is_cpu and tile.slices == 1 else kernel.defines,
         parameters={**kernel.parameters, **sizes, "splits": splits, "split_depth": split_depth},
     )
     if splits == 1 or not tiles:
@@ -113,7 +113,9 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
 def _choose(limits: Limits, product: Product, typical: Product) -> tuple[_Tile, int]:
     """The tile, and the number of groups that share its depth."""
     if limits.is_cpu:
-        return _TINY_ON_CPU if math.prod(typical) < _TINY_PRODUCTS else _ON_CPU, 1
+        if math.prod(typical) < _TINY_PRODUCTS and typical.rows > LANES:
+            return _TINY_ON_CPU, 1
+        return min(_ON_CPU, key=lambda each: each.needed(typical) * (each.quads_m + each.quads_n)), 1  # fewest loads
     deepest = max(typical.depth * 3 // 2, _COARSE_FIRST[0].depth)
     tiles = [each for each in _COARSE_FIRST if each.fits(limits) and each.depth <= deepest]
     splitting = [each for each in tiles if each.threads_m == 8 and each.slices <= 4][-1]

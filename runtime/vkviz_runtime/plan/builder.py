@@ -19,7 +19,7 @@ from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Place, Upload
 
 _OUTGROWS_CACHE_BYTES = 8 * 2**20
-_SMALL_ELEMENTS = 2**17  # below this, making a new pipeline costs far more than a poor fit ever could
+_SMALL_ELEMENTS = 2**20  # below this, making a new pipeline costs far more than a poor fit ever could
 
 
 class Builder(Lowering):

@@ -18,8 +18,8 @@ from vkviz_runtime.plan.plan import Place, Plan
 
 RESULTS = "#health"
 _GROUP, _NUMBERS = 64, 8  # invocations, and what they leave
-_QUADS_EACH = 16
-_MOST_GROUPS = 1024
+_QUADS_EACH = 64  # the host merges what the groups leave, so there are few
+_MOST_GROUPS = 2048
 _GROUPS_PER_BINDING = 8  # their numbers fill 256 bytes, at which any device can start a binding
 
 

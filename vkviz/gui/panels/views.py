@@ -69,7 +69,8 @@ class ViewsPanel:
             is_edited = (snapshot := self._controller.state.snapshot) and view.name in snapshot.options.edits
             dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
             set_line("views.facts", _facts(view))
-            dpg.configure_item("views.run_to", show=view.array is None and self._producer() is not None)
+            is_ahead = view.array is None and not view.lack
+            dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
         if chosen == self._shown:
             self._updates[chosen]()
         else:  # its canvases have no place until it has been drawn once

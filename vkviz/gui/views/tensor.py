@@ -87,7 +87,7 @@ class TensorTab:
         dpg.configure_item("tensor.controls", show=has_values)
         dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
         if view and not has_values:
-            notice = "Not computed yet." if view.array is None else "This tensor has no elements."
+            notice = view.lack or "Not computed yet." if view.array is None else "This tensor has no elements."
         elif view and state.snapshot and dpg.get_value("tensor.difference"):
             subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal

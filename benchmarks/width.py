@@ -29,7 +29,10 @@ Call = Callable[[Any, Any, Any], Any]  # the graph and two operands of one shape
 
 
 def along_each(name: str, call: Callable[[Any, Any, int], Any]) -> dict[str, Call]:
-    return {f"{name} {dim}": lambda _, x, y, dim=dim: call(x, y, dim) for dim in (1, 2, 3)}
+    def along(dim: int) -> Call:
+        return lambda _, x, y: call(x, y, dim)
+
+    return {f"{name} {dim}": along(dim) for dim in (1, 2, 3)}
 
 
 def per_channel(graph: Any, x: Any, count: int) -> list[Any]:

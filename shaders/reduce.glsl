@@ -27,6 +27,7 @@ void main() {
     }
     totals = mix(totals, joined, item.is_real);
   }
+  end_loads();
   totals = row_total(worker, totals);
 
   if (!leads(worker)) return;

@@ -10,11 +10,6 @@ const int ROWS_IN_QUAD = LANES_SHARE_ROW ? 1 : 4;
 
 #define EACH_ITEM(item) [[unroll]] for (int item = 0; item < ITEMS; ++item)
 
-// The steps of an exchange take turns on two sides, so that none must wait until the last has been read.
-shared int offered_lanes[LANES_SHARE_ROW ? 2 * WORKERS * ROWS : 1];
-shared ivec4 offered_quads[LANES_SHARE_ROW ? 1 : 2 * WORKERS * ROWS];
-uint side = 0;
-
 struct Worker {
   int number;
   int chunk;
@@ -23,8 +18,6 @@ struct Worker {
 };
 
 Worker find_worker() {
-  // Never taken. Without an atomic on shared memory, NVIDIA's driver compiles a plain sum to run six times as long.
-  if (chunks < 0) atomicAdd(offered_lanes[0], 1), atomicAdd(offered_quads[0].x, 1);
   Worker worker;
   worker.number = int(gl_LocalInvocationID.z) * WORKERS_X + int(gl_LocalInvocationID.x);
   int block = int(uint(group_number()) / uint(chunks));
@@ -55,6 +48,16 @@ bool leads(Worker worker) { return worker.has_row && worker.number == 0; }
 
 // Workers trade through shared memory, four workers a step, so no subgroup size is assumed and the order is fixed.
 #define EACH_EXCHANGE(stride) [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4)
+
+// The steps of an exchange take turns on two sides, so that none must wait until the last has been read.
+shared int offered_lanes[LANES_SHARE_ROW ? 2 * WORKERS * ROWS : 1];
+shared ivec4 offered_quads[LANES_SHARE_ROW ? 1 : 2 * WORKERS * ROWS];
+uint side = 0;
+
+// It does nothing. Without it between the loads and the exchange, NVIDIA's driver makes a sum six times as slow.
+void end_loads() {
+  if (chunks < 0) atomicAdd(offered_lanes[0], 1), atomicAdd(offered_quads[0].x, 1);
+}
 
 void offer(ivec4 words) {
   side = WORKERS * ROWS - side;

@@ -94,7 +94,7 @@ def _rule(plan: Plan, index: int) -> str:
     if "QUADS_M" in constants:
         rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
         splits = dispatch.parameters["splits"]
-        if "parts" in plan.kernels[index].reads:
+        if any(each.name == "parts" for each in dispatch.bindings):
             return f"An invocation adds up the {splits} parts of four results."
         sharers = [f"{z} slices of a group"] * (z > 1) + [f"{splits} groups"] * (splits != 1)
         shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""

@@ -92,13 +92,13 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     splits, tiles, out = max(ceil_div(product.depth, split_depth), 1), tile.needed(product), kernel.writes["out"]
     assert out
     constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth}
-    sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "result_size": out.sizes}
+    sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "splits": splits}
     kernel = dataclasses.replace(
         kernel,
         grid=numbered_groups(tiles * splits, (tile.threads_n, tile.threads_m, tile.slices)),
         constants={**kernel.constants, **constants},
         defines={**kernel.defines, "DIRECT": ""} if to.limits.is_cpu and tile.slices == 1 else kernel.defines,
-        parameters={**kernel.parameters, **sizes, "splits": splits, "split_depth": split_depth},
+        parameters={**kernel.parameters, **sizes, "split_depth": split_depth, "result_size": out.sizes},
     )
     if splits == 1 or not tiles:
         to.run(kernel)

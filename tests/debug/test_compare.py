@@ -273,3 +273,11 @@ def test_the_command():
     ]
     assert command("compare", "first_block", "--fail-on", "warning").returncode == 1
     assert "nor is it reference" in command("compare", "first_block", "--against", "fp61").stderr
+
+
+def test_means_that_cancel_to_nothing_are_not_blamed():
+    x = np.random.default_rng(0).standard_normal((200_000, 8))
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", example=(x - x.mean(1, keepdims=True)).astype(np.float32)).mean(dims=(1,)))
+    with vkviz.Session(graph) as session:
+        assert session.compare() == []

@@ -142,7 +142,9 @@ def test_prepacked_weight_damaged_on_this_device():
     with vkviz.Session(vkviz.load(CORPUS / "resnet/model.pte")) as session:
         session.run()
         victim = next(each.tensor for each in session.plan.uploads if "#" in each.tensor.name)
-        session.runner.executor.write({victim.name: np.zeros(victim.numel // 4, victim.stored)})
+        raw = session.runner.read_raw([victim.name])[victim.name].copy()
+        raw.flat[: raw.size // 4] = 0
+        session.runner.executor.write({victim.name: raw})
         session.set_inputs(session.inputs)
         found = session.compare()
     assert errors(found) == [(victim.name.partition("#")[0], "wrong-values")]

@@ -35,7 +35,8 @@ class _Variant(NamedTuple):
     def of(cls, dispatch: Dispatch) -> "_Variant":
         given = dispatch.arguments.specialisation
         values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
-        return cls(dispatch.shader, values, dispatch.group_ranges is not None)
+        # Not only once a range is asked for: NVIDIA's driver would reuse the plain pipeline, which ignores the base.
+        return cls(dispatch.shader, values, dispatch.is_users)
 
     def constants(self) -> list[tuple[int, bytes]]:
         return [

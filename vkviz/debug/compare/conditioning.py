@@ -32,7 +32,7 @@ def explained_by_conditioning(
             spread = np.fmax(spread, moved)
     if not rounding(nodes[-1], name).stored.is_float:  # a tie may go to any of the tied
         return np.where(spread > 0, np.inf, 0)
-    if len(nodes) > 1:  # of so few trials, all may by chance have left an element alone
+    if len(nodes) > 1 or rounding(nodes[-1], name).of_typical:  # in so few trials, a sum's jolts may all have cancelled
         spread = spread + typical_size(spread, quantile=0.75)
     return np.asarray(_MARGIN * spread)
 

@@ -176,7 +176,11 @@ class DeviceRunner(Runner):
         place = self.plan.places.get(name)
         if place is None:
             return np.array(self._on_host(name))
-        return np.array(place.upload.read()) if place.upload else np.empty(*place.tensor.spec)
+        if place.upload is None:
+            return np.empty(*place.tensor.spec)
+        # A view of a constant shows as its readers' own copies hold it.
+        is_rounded = name in self.graph.producers and place.tensor.stored is DType.FLOAT16
+        return np.array(as_stored(place.upload.read(), place.tensor) if is_rounded else place.upload.read())
 
     def _prepare(self) -> None:
         plan = self.plan

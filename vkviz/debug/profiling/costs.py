@@ -1,5 +1,6 @@
 """The bytes that a dispatch or a node must move, and the arithmetic that it must do."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -77,8 +78,8 @@ def _flops(kernel: Kernel | UserKernel) -> int:
     operands = kernel.operands()
     results = operands[0][1].numel
     sizes = {name: value for name, value in kernel.parameters.items() if isinstance(value, int)}
-    if "depth" in sizes and "parts" not in kernel.reads:
-        results //= sizes["splits"]
+    if isinstance(product := kernel.parameters.get("result_size"), tuple) and "parts" not in kernel.reads:
+        results = math.prod(product)  # partial sums are more, and padded
         channels = sizes.get("group_channels", LANES)  # the zeros that fill their last quad do not count
         return 2 * results * sizes["depth"] * channels // max(ceil_div(channels, LANES) * LANES, 1)
     if "taps" in sizes:

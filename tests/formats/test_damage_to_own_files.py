@@ -89,9 +89,11 @@ def run_if_small(path):
             session.run()
 
 
-def test_graphs(tmp_path, trials):
+# The second has a custom node, which the reference cannot run.
+@pytest.mark.parametrize(("name", "use"), [("v1_by_hand.json", run_if_small), ("v1_every_key.json", vkviz.load)])
+def test_graphs(name, use, tmp_path, trials):
     shutil.copytree(GRAPHS, tmp_path / "graphs")
-    assert_some_are_refused(tmp_path / "graphs/v1_every_key.json", damaged_json, run_if_small, trials)
+    assert_some_are_refused(tmp_path / "graphs" / name, damaged_json, use, trials)
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])

@@ -95,7 +95,7 @@ def _run_to_end(session: Session, progress: Progress) -> Iterator[Finding]:
         yield Finding(Kind.HANG if error.is_hang else Kind.CRASH, Severity.ERROR, error.node, error.op, message)
     for (op, refusal), nodes in unsupported_nodes(graph).items():
         reason = refusal or "vkviz has no such operator"
-        message = f"{listing([each.name for each in nodes])} cannot be run: {reason}. Nothing that depends on it was compared."
+        message = f"{listing([each.name for each in nodes])} cannot be run: {reason}. Its readers were left out."
         yield Finding(Kind.UNSUPPORTED, Severity.ERROR, nodes[0].name, op, message)
 
 

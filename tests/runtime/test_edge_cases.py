@@ -276,3 +276,8 @@ def test_empty_batches_plan_or_are_rejected_with_a_reason(kind):
                 assert [session.tensor(name).shape for name in names] == [
                     session.plan.inference.specs[name].shape for name in names
                 ]
+
+
+def test_a_split_into_too_many_pieces_is_refused():
+    with pytest.raises(vkviz.InputError, match="the limit is 65,536"):
+        vkviz.Graph().input("x", (6,)).split(count=2**70)

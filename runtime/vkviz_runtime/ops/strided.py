@@ -15,6 +15,8 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
 
+_MOST_PIECES = 65_536
+
 
 class Walk(NamedTuple):
     """How one dim of the input is read: at `start + step * position`, as the result's dim `follows` moves."""
@@ -130,6 +132,7 @@ class Split(Operator):
             count = self.count or 0
             require(count > 0, "it needs sizes, a size or a positive count")
             size = ceil_div(total, count)
+        require(count <= _MOST_PIECES, f"it would give {count:,} pieces, and the limit is {_MOST_PIECES:,}")
         return [max(min(size, total - piece * size), 0) for piece in range(count)]
 
     def views(self, shape: Shape) -> list[View]:

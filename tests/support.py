@@ -116,3 +116,10 @@ def check_calls(session, folder, suffixes=("", "_b", "_call2"), tolerance=1e-4):
             for name, array in expected.items():
                 assert outputs[name].dtype == array.dtype
                 assert_close(outputs[name], array, tolerance, f"{name}{suffix} under {session.options}:")
+
+
+def run_if_small(path):
+    with vkviz.Session(vkviz.load(path), device="reference") as session:
+        is_small = max((each.spec.numel for each in session.graph.inputs), default=0) < 10**6
+        if is_small and all(spec.numel < 10**7 for spec in session.plan.inference.specs.values()):
+            session.run()

@@ -24,13 +24,15 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], nbytes: Ca
         return [begun[index].result() if index in begun else work(item) for index, item in enumerate(items)]
 
 
-def in_batches(items: Iterable[Item], nbytes: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+def in_batches(
+    items: Iterable[Item], nbytes: Callable[[Item], int], most: int, most_items: int | None = None
+) -> Iterator[list[Item]]:
     """Only a single item may be larger than `most`."""
     batch: list[Item] = []
     total = 0
     for item in items:
         size = nbytes(item)
-        if batch and total + size > most:
+        if batch and (total + size > most or len(batch) == most_items):
             yield batch
             batch, total = [], 0
         batch.append(item)

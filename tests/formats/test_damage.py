@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS
+from support import CORPUS, run_if_small
 
 FILES = [
     "first_block/model.pte",
@@ -17,13 +17,7 @@ FILES = [
 
 def is_refused(path):
     try:
-        graph = vkviz.load(path)
-        with vkviz.Session(graph, device="reference") as session:
-            sizes = [each.spec.numel for each in graph.inputs]
-            if max(sizes, default=0) < 10**6 and all(
-                spec.numel < 10**7 for spec in session.plan.inference.specs.values()
-            ):
-                session.run()
+        run_if_small(path)
     except vkviz.InputError:
         return True
     return False

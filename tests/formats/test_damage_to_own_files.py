@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS
+from support import CORPUS, run_if_small
 from vkviz.debug.check import check, find_target
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.user_module import UserModule
@@ -80,13 +80,6 @@ def assert_some_are_refused(path, damage, use, trials):
         except vkviz.InputError:
             refused += 1
     assert 0 < refused < trials
-
-
-def run_if_small(path):
-    with vkviz.Session(vkviz.load(path), device="reference") as session:
-        is_small = max((each.spec.numel for each in session.graph.inputs), default=0) < 10**6
-        if is_small and all(spec.numel < 10**7 for spec in session.plan.inference.specs.values()):
-            session.run()
 
 
 # The second has a custom node, which the reference cannot run.

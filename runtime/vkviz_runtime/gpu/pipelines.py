@@ -29,14 +29,12 @@ class Pipeline(NamedTuple):
 class _Variant(NamedTuple):
     shader: Shader
     specialisation: tuple[int, ...] | tuple[tuple[int, bytes], ...]
-    in_ranges: bool
 
     @classmethod
     def of(cls, dispatch: Dispatch) -> "_Variant":
         given = dispatch.arguments.specialisation
         values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
-        # Not only once a range is asked for: NVIDIA's driver would reuse the plain pipeline, which ignores the base.
-        return cls(dispatch.shader, values, dispatch.is_users)
+        return cls(dispatch.shader, values)
 
     def constants(self) -> list[tuple[int, bytes]]:
         return [
@@ -92,7 +90,9 @@ class Pipelines:
             pName=variant.shader.entry_point,
             pSpecializationInfo=specialisation if entries else None,
         )
-        flags = _DISPATCH_BASE if variant.in_ranges else 0
+        # For every user's shader, and not only once a range of its groups is asked for: NVIDIA's driver would reuse
+        # the plain pipeline, which ignores the base.
+        flags = _DISPATCH_BASE if variant.shader.spirv is not None else 0
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=signature.layout)
         return vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
 

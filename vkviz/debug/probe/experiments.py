@@ -12,6 +12,7 @@ from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.wiring import PREPACK, Wiring
 from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.host import in_batches
 
 DEFAULT_BUDGET = 256 * 2**20
 _USUAL_ITEM_BYTES = 4
@@ -110,17 +111,10 @@ class Experiments:
         return rewriting.prefix(self.wiring, self._value_shapes, nodes, names, tapped=True)
 
     def _batches(self, names: Iterable[str]) -> Iterator[list[str]]:
-        batch: list[str] = []
-        total = 0
-        for name in names:
-            size = self.wiring.largest_size(name) * _USUAL_ITEM_BYTES
-            if batch and (total + size > self._budget or len(batch) == _MOST_TAPS):
-                yield batch
-                batch, total = [], 0
-            batch.append(name)
-            total += size
-        if batch:
-            yield batch
+        def nbytes(name: str) -> int:
+            return self.wiring.largest_size(name) * _USUAL_ITEM_BYTES
+
+        return in_batches(names, nbytes, self._budget, _MOST_TAPS)
 
     def _made_by(self, count: int) -> list[str]:
         last = self.steps[count - 1].position if count else ()

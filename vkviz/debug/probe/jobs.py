@@ -6,9 +6,9 @@ import shutil
 import signal
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from vkviz.formats.pte.rewriting import Rewrite
 from vkviz.formats.pte.wiring import refusing_damage
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.graph import Array, Graph, Shape
+from vkviz_runtime.graph.weights import LazyArrays
 
 MODEL, DATA = "model.pte", "model.ptd"
 RESULTS = "results"  # the folder in which the runner writes
@@ -73,30 +74,24 @@ class Job:
             (folder / name).write_bytes(port.to_bytes(self.inputs[port.name] if port.name else port.blank()))
 
 
-class Outputs(Mapping[str, Array]):
+class Outputs(LazyArrays):
     """The tensors of one run, read from their files on demand."""
 
     def __init__(self, job: Job, folder: Path | Scratch) -> None:
         self._folder = folder
-        self._shapes = job.shapes
+        shapes = job.shapes
         base = (folder.path if isinstance(folder, Scratch) else folder) / OUTPUTS
         ports = enumerate(job.program.outputs)
         wanted = {port.name: (port, Path(f"{base}-{at}.bin")) for at, port in ports if port.name and port.is_tensor}
-        self._files = {name: found for name, found in wanted.items() if found[1].is_file()}
+        self._files = files = {name: found for name, found in wanted.items() if found[1].is_file()}
         self.wanted = len(wanted)
 
-    def __getitem__(self, name: str) -> Array:
-        port, path = self._files[name]
-        return port.from_bytes(path.read_bytes(), self._shapes.get(name))
+        def read(name: str) -> Array:
+            port, path = files[name]
+            return port.from_bytes(path.read_bytes(), shapes.get(name))
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._files
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
-
-    def __len__(self) -> int:
-        return len(self._files)
+        # It must not refer to `self`: a cycle would keep the folder on disk until the next collection.
+        super().__init__({name: partial(read, name) for name in files})
 
     def differing(self, other: "Outputs") -> set[str]:
         return {name for name, (_, path) in self._files.items() if not filecmp.cmp(path, other._files[name][1], False)}

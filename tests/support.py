@@ -9,7 +9,7 @@ import numpy as np
 
 import vkviz
 from vkviz.debug.agreement import agreement
-from vkviz_runtime.graph import Format, Graph, Input, Layout, Node, Output, Packing, Storage, TensorSpec, Weight
+from vkviz_runtime.graph import DType, Format, Graph, Input, Layout, Node, Output, Packing, Storage, TensorSpec, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed
 
@@ -34,6 +34,17 @@ def command(*arguments, **options):
 def assert_close(got, expected, tolerance=1e-4, what=""):
     verdict = agreement(np.asarray(got), np.asarray(expected), tolerance, tolerance)
     assert verdict.ok, f"{what} {verdict.complaint}"
+
+
+def example(operand, dtype, random):
+    if operand is None:
+        return None
+    dtype = operand.dtype or dtype
+    if dtype is DType.BOOL:
+        return np.asarray(random.random(operand.shape) < 0.5)
+    if dtype.is_float:
+        return np.asarray(random.uniform(operand.low, operand.high, operand.shape), dtype)
+    return np.asarray(random.integers(np.ceil(operand.low), np.ceil(operand.high), operand.shape), dtype)
 
 
 class Calls:

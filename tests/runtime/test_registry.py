@@ -6,25 +6,13 @@ import zlib
 import numpy as np
 import pytest
 
-from support import LAYOUTS, Calls
-from vkviz_runtime.graph import DType
+from support import LAYOUTS, Calls, example
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.ops.reductions import Reduction
 
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
-
-
-def example(operand, dtype, random):
-    if operand is None:
-        return None
-    dtype = operand.dtype or dtype
-    if dtype is DType.BOOL:
-        return np.asarray(random.random(operand.shape) < 0.5)
-    if dtype.is_float:
-        return np.asarray(random.uniform(operand.low, operand.high, operand.shape), dtype)
-    return np.asarray(random.integers(np.ceil(operand.low), np.ceil(operand.high), operand.shape), dtype)
 
 
 def combinations(declared, random, everything):

@@ -1,0 +1,42 @@
+"""Random graphs in random layouts and precisions, resized from call to call, against the reference."""
+
+import numpy as np
+
+import vkviz
+from random_graphs import KINDS, RandomGraph
+from support import assert_clean_padding
+from vkviz.debug.findings import Severity
+
+NODES = 8
+ALL_SEEDS = range(2 * len(KINDS))
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("seed", ALL_SEEDS if metafunc.config.getoption("everything") else ALL_SEEDS[::100])
+
+
+def described(session, finding):
+    node, plan = session.graph.nodes_by_name.get(finding.node), session.plan
+    tensors = [plan.placed(name) for name in (*node.reads, *node.outputs)] if node else []
+    return f"{finding.message} {[f'{each.name}: {each.stored} {each.shape} {each.layout}' for each in tensors]}"
+
+
+def assert_same(got, expected):
+    """But for the rounding to the type in which one of the two is stored."""
+    is_half = np.float16 in (got.dtype, expected.dtype)
+    np.testing.assert_allclose(got, expected, rtol=2**-10 * is_half, atol=2**-14 * is_half)
+
+
+def test_a_random_graph_agrees_with_the_reference(seed):
+    made = RandomGraph(seed, NODES)
+    graph, calls = made.graph(), made.calls()
+    options = {"precision": made.pick([None, None, "fp32", "fp16"]), "memory_budget": made.pick([None, None, 0])}
+    with vkviz.Session(graph, inputs=calls[0], **options) as session:
+        for inputs in [*calls, calls[0]]:
+            outputs = session.run(inputs)
+            # Each node is judged on the inputs that it had, which leaves the ways in and out to be checked.
+            for name, array in (inputs | outputs).items():
+                assert_same(session.tensor(name), array)
+            assert_clean_padding(session, {name: name for name in graph.producers})
+            faults = [described(session, each) for each in session.compare() if each.severity is Severity.ERROR]
+            assert not faults, options

@@ -13,7 +13,7 @@ from common import MODELS, argument_parser, scratch_folder, unpacked
 
 import vkviz
 from vkviz.cli.printing import print_table
-from vkviz.debug.starters import starter_shader
+from vkviz.debug.shaders.starters import starter_shader
 from vkviz_runtime.kernel.user_module import UserModule
 
 

@@ -22,7 +22,7 @@ from common import MODELS, argument_parser, judged, scratch_folder, unpacked
 
 import vkviz
 from vkviz.cli.printing import print_table
-from vkviz.debug.agreement import agreement
+from vkviz.debug.compare.agreement import agreement
 from vkviz_runtime.graph import Array
 from vkviz_runtime.runner import DeviceRunner
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import vkviz
-from vkviz.debug.agreement import agreement
+from vkviz.debug.compare.agreement import agreement
 from vkviz_runtime.graph import DType, Format, Graph, Input, Layout, Node, Output, Packing, Storage, TensorSpec, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed

@@ -9,7 +9,7 @@ from support import CORPUS, arrays, assert_close, command
 from vkviz.debug.breakpoints import OnDivergence, OnNan, OnOperator, OnOverflow, OutOfRange
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import judge
-from vkviz.debug.sweep import sweep_sizes
+from vkviz.debug.compare.sweep import sweep_sizes
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz_runtime.graph.health import Health
 

@@ -8,8 +8,8 @@ from planting import altered_dump, assert_first, buffer_shader, errors, findings
 from support import CORPUS, arrays
 from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.comparing import compare
-from vkviz.debug.repeating import find_unstable
-from vkviz.debug.sweep import sweep
+from vkviz.debug.compare.repeating import find_unstable
+from vkviz.debug.compare.sweep import sweep
 
 INSIDE = "if (i >= y.length()) return;"
 IN_IMAGE = "if (any(greaterThanEqual(p, imageSize(y)))) return;"

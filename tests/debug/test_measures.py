@@ -7,11 +7,11 @@ from PIL import Image
 
 import vkviz
 from support import CORPUS, arrays
+from vkviz.debug.compare.runs import LiveRun
 from vkviz.debug.inputs import from_file
 from vkviz.debug.measures import Measure, measure
-from vkviz.debug.memory_use import memory_use
+from vkviz.debug.profiling.memory_use import memory_use
 from vkviz.debug.progress import Progress
-from vkviz.debug.runs import LiveRun
 from vkviz.debug.source_match import with_source
 from vkviz_runtime.graph import DType, TensorSpec
 

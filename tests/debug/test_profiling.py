@@ -8,10 +8,10 @@ import pytest
 
 import vkviz
 from support import CORPUS, arrays
+from vkviz.debug.compare.runs import open_run
 from vkviz.debug.profiling import Cost, device_peaks, node_cost, peaks, profile, profile_of
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, lines
-from vkviz.debug.runs import open_run
 
 BLOCK = CORPUS / "first_block" / "model.pte"
 QUICKLY = 1e-6  # seconds

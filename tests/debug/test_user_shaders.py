@@ -8,9 +8,9 @@ import pytest
 import vkviz
 from planting import assert_first, buffer_shader, errors, findings_of, texture_shader
 from support import LAYOUTS, assert_close, command
-from vkviz.debug.shader_bench import ShaderBench
-from vkviz.debug.shader_stepping import GroupSteps, time_beside_built_in
-from vkviz.debug.starters import starter_shader
+from vkviz.debug.shaders.bench import ShaderBench
+from vkviz.debug.shaders.starters import starter_shader
+from vkviz.debug.shaders.stepping import GroupSteps, time_beside_built_in
 from vkviz.debug.work_groups import trace
 from vkviz_runtime.kernel.user_module import CompileError, UserModule
 

@@ -35,8 +35,8 @@ def profile(
 ) -> None:
     """Time a whole call, and set each dispatch against the device's measured limits."""
     from vkviz.debug import profiling
+    from vkviz.debug.compare.runs import open_run
     from vkviz.debug.profiling import export, tables
-    from vkviz.debug.runs import open_run
     from vkviz.debug.shapes import choice
     from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_place

@@ -12,7 +12,7 @@ from vkviz.cli.printing import print_json, print_table
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from vkviz.debug.agreement import Agreement
+    from vkviz.debug.compare.agreement import Agreement
     from vkviz_runtime.graph import Array
 
 Tolerance = Annotated[
@@ -33,7 +33,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a model and show its outputs."""
-    from vkviz.debug.agreement import compare_outputs, default_tolerance
+    from vkviz.debug.compare.agreement import compare_outputs, default_tolerance
     from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 
 from vkviz.debug.compare.comparing import judge_so_far
+from vkviz.debug.compare.runs import Run
 from vkviz.debug.progress import Progress
-from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Resource

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
+from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
-from vkviz.debug.shader_bench import ShaderBench, device_runner
+from vkviz.debug.shaders.bench import ShaderBench, device_runner
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid

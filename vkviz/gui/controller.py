@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from vkviz.debug.breakpoints import Condition, Stop
+from vkviz.debug.compare.runs import Run
 from vkviz.debug.probe import Runner as ExecuTorchRunner
+from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import CancelledError
-from vkviz.debug.runner_device import TappedRunner
-from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.editing import EMPTY

@@ -8,12 +8,12 @@ import numpy as np
 from vkviz.debug.check import check, coverage, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
+from vkviz.debug.compare.sweep import sweep_sizes
 from vkviz.debug.findings import Finding
 from vkviz.debug.probe import probe
+from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
-from vkviz.debug.runner_device import TappedRunner
 from vkviz.debug.session import Session
-from vkviz.debug.sweep import sweep_sizes
 from vkviz.gui.controller import Controller
 from vkviz.gui.state import Elements, Report, Selection
 from vkviz_runtime.errors import InputError

@@ -6,7 +6,7 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.check import target_names
-from vkviz.debug.runs import StoredRun, open_run
+from vkviz.debug.compare.runs import StoredRun, open_run
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
 from vkviz.gui.commands import Command, add_menu_items

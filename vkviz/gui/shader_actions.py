@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from vkviz.debug.session import Session
-from vkviz.debug.shader_stepping import Times, time_beside_built_in
-from vkviz.debug.starters import starter_shader
+from vkviz.debug.shaders.starters import starter_shader
+from vkviz.debug.shaders.stepping import Times, time_beside_built_in
 from vkviz.formats.tensor_files import replacing
 from vkviz.gui.controller import Controller
 from vkviz.layout import wording

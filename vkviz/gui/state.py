@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from vkviz.debug.breakpoints import Condition
 from vkviz.debug.compare.judging import Comparison
+from vkviz.debug.compare.runs import LiveRun, Run
 from vkviz.debug.findings import Finding
-from vkviz.debug.runs import LiveRun, Run
 from vkviz.debug.session import Session
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.builder.document import Document

@@ -14,13 +14,13 @@ from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
+from vkviz.debug.compare.runs import Run, StoredRun, open_run
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
-from vkviz.debug.runs import Run, StoredRun, open_run
 from vkviz.debug.session import Session
-from vkviz.debug.shader_bench import ShaderBench
+from vkviz.debug.shaders.bench import ShaderBench
 from vkviz_runtime.errors import DispatchLostError, NodeError
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 

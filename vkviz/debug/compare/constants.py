@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
+from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from vkviz.debug.check import check
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import Comparison
+from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.compare.runs import Run
+from vkviz.debug.compare.sweep import Ranges, sweep
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.progress import Progress
-from vkviz.debug.repeating import find_unstable
-from vkviz.debug.runs import Run
 from vkviz.debug.session import Session
-from vkviz.debug.sweep import Ranges, sweep
 from vkviz.formats.loading import is_pte
 
 

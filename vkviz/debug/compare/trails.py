@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vkviz.debug.agreement import is_same
+from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, from_which_inputs, listing, spelled
 from vkviz.debug.compare.rounding import is_exact, relative_error, typical_size
 from vkviz.debug.compare.values import reference_results

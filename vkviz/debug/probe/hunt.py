@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from vkviz.debug.agreement import agreement, default_tolerance
+from vkviz.debug.compare.agreement import agreement, default_tolerance
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.findings import Finding, Kind
 from vkviz.debug.probe import blame

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from vkviz.debug.compare.sweep import Ranges, sweep_sizes
 from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.sweep import Ranges, sweep_sizes
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Array, Dim, Graph
 

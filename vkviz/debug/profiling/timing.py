@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.compare.runs import REFERENCE, LiveRun, Run
 from vkviz.debug.profiling.peaks import Peaks, device_peaks
 from vkviz.debug.progress import Progress
-from vkviz.debug.runs import REFERENCE, LiveRun, Run
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Dispatch

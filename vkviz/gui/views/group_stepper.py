@@ -8,7 +8,7 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
-from vkviz.debug.shader_stepping import GroupSteps, Watched
+from vkviz.debug.shaders.stepping import GroupSteps, Watched
 from vkviz.debug.work_groups import unravelled
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller

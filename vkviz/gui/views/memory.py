@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from vkviz.debug.memory_use import Lane, Lifetime, MemoryUse, memory_use
+from vkviz.debug.profiling.memory_use import Lane, Lifetime, MemoryUse, memory_use
 from vkviz.gui import theme
 from vkviz.gui.canvas import Canvas
 from vkviz.gui.controller import Controller

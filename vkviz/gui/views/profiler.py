@@ -6,10 +6,10 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.compare.runs import open_run
 from vkviz.debug.profiling import Profile, profile, profile_of, tables
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, Line
-from vkviz.debug.runs import open_run
 from vkviz.debug.session import Session
 from vkviz.gui import theme
 from vkviz.gui.controller import Controller

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.agreement import is_same
-from vkviz.debug.runs import Run
+from vkviz.debug.compare.agreement import is_same
+from vkviz.debug.compare.runs import Run
 from vkviz.debug.session import Session
 from vkviz.formats.tensor_files import replacing
 from vkviz.gui import theme

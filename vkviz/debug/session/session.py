@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
-from vkviz.debug.carrying import carried_inputs, carried_options
 from vkviz.debug.dumping import dump_session, recorded_runner
 from vkviz.debug.findings import Finding
 from vkviz.debug.inputs import as_edit, conformed, fitted, seeded
 from vkviz.debug.problems import refusal, why_it_stops
 from vkviz.debug.progress import Progress
+from vkviz.debug.session.carrying import carried_inputs, carried_options
+from vkviz.debug.shaders.attaching import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.debug.shapes import (
     ShapeRequest,
     check_shapes,
@@ -28,7 +29,6 @@ from vkviz.debug.shapes import (
     input_names,
     resized,
 )
-from vkviz.debug.user_shaders import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.formats.loading import load
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
@@ -46,7 +46,7 @@ from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner, 
 from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
 if TYPE_CHECKING:
-    from vkviz.debug.runs import Run
+    from vkviz.debug.compare.runs import Run
     from vkviz.formats.building import GraphBuilder
 
 _READ_BATCH_BYTES = 32 * 2**20

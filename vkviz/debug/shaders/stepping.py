@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.session import Session
-from vkviz.debug.shader_bench import LOUD, ShaderBench, device_runner, first_groups
-from vkviz.debug.user_shaders import with_shaders
+from vkviz.debug.shaders.attaching import with_shaders
+from vkviz.debug.shaders.bench import LOUD, ShaderBench, device_runner, first_groups
 from vkviz.debug.work_groups import trace, unravelled
 from vkviz_runtime.graph import Array, DType, Storage
 from vkviz_runtime.graph.packing import Extents

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from vkviz.debug.inputs import fitted, seeded
+from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.shapes import dim_values
-from vkviz.debug.user_shaders import compiled_shaders
 from vkviz_runtime.graph import Array, Graph, Input, Shape
 from vkviz_runtime.plan.dims import shapes_at
 from vkviz_runtime.plan.plan import Options

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
+from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.groups import groups_on_device
 from vkviz.debug.compare.rounding import relative_error, typical_size
@@ -14,7 +14,7 @@ from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.shader_bench import device_runner
+from vkviz.debug.shaders.bench import device_runner
 from vkviz.debug.work_groups import steady_local_sizes
 from vkviz.layout.wording import sizes
 from vkviz_runtime.graph import Array, Node

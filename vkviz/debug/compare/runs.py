@@ -8,11 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
-from vkviz.debug.agreement import agreement
+from vkviz.debug.compare.agreement import agreement
 from vkviz.debug.compare.matching import by_likeness, by_name
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.session import Session
-from vkviz.debug.user_shaders import with_shaders
+from vkviz.debug.shaders.attaching import with_shaders
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Array, Packing, Storage, Weight

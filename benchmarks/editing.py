@@ -16,10 +16,10 @@ import vkviz
 from layout import transformer_like
 from vkviz.gui.app import App
 from vkviz.gui.builder.editor import Spot
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.display import screen_size
 from vkviz.gui.launch import open_window
-from vkviz.gui.preferences import Preferences
 
 _REPEATS = 5
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from layout import transformer_like
 from vkviz.gui.app import App
-from vkviz.gui.canvas import Canvas, Mouse
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.display import screen_size
 from vkviz.gui.launch import open_window
-from vkviz.gui.preferences import Preferences
+from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz_runtime.graph import DType, Graph, Input, Output, TensorSpec
 
 _FRAMES = 120

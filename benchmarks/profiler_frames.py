@@ -8,11 +8,11 @@ from common import scratch_folder
 from frames import report, settle
 from scale import layered_graph
 
-from vkviz.gui.canvas import Mouse
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.display import screen_size
 from vkviz.gui.launch import open_window
-from vkviz.gui.preferences import Preferences
+from vkviz.gui.widgets.canvas import Mouse
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 import vkviz
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
 from vkviz.gui.launch import show
+from vkviz.gui.widgets import theme
 from vkviz.layout.ports import inlets, outlets
 
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)

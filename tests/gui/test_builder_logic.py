@@ -14,14 +14,15 @@ from same_graphs import assert_same_graph
 from support import CORPUS, assert_close
 from vkviz import InputError, NodeError
 from vkviz.formats import editing
-from vkviz.gui.builder import autosave, constants, spelling
-from vkviz.gui.builder.document import Document
+from vkviz.gui.builder import constants, spelling
 from vkviz.gui.builder.editor import INPUT, Editor, Spot
 from vkviz.gui.builder.fields import Fields
 from vkviz.gui.builder.operator_palette import matches, meanings
-from vkviz.gui.builder.parcel import Label
-from vkviz.gui.controller import Controller
-from vkviz.gui.folding import Folding
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
+from vkviz.gui.control.folding import Folding
+from vkviz.gui.keeping import autosave
+from vkviz.gui.keeping.parcel import Label
 from vkviz.layout.ports import operand_ports
 from vkviz_runtime.graph import DType, Ref, Size, Weight
 from vkviz_runtime.ops import REGISTRY

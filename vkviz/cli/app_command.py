@@ -17,7 +17,7 @@ def open_app(
     ] = None,
 ) -> None:
     """Open the app. This is the default command."""
-    from vkviz.gui.builder.document import Document
+    from vkviz.gui.control.document import Document
     from vkviz.gui.launch import launch
 
     settings = options.settings() | {"live": bool(options.inputs or options.shape)}

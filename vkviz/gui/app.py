@@ -11,30 +11,30 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.findings import Finding, Kind
-from vkviz.gui import docking, theme
-from vkviz.gui.builder.edit_commands import edit_commands
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.operator_palette import OperatorPalette
-from vkviz.gui.builder.recovery import Recovery
-from vkviz.gui.builder.saving import Saving
-from vkviz.gui.commands import add_shortcut_list, bind_keys
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import FaultFinding
-from vkviz.gui.file_picker import FilePicker
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.file_watch import SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER, FileWatch
-from vkviz.gui.menus import Menus
+from vkviz.gui.keeping.recovery import Recovery
+from vkviz.gui.keeping.saving import Saving
 from vkviz.gui.panels.dispatches import DispatchPanel
+from vkviz.gui.panels.edit_commands import edit_commands
 from vkviz.gui.panels.findings import FindingsPanel
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.inspector import InspectorPanel
+from vkviz.gui.panels.menus import Menus
 from vkviz.gui.panels.runner_dialog import RunnerDialog
 from vkviz.gui.panels.shapes import ShapesPanel
 from vkviz.gui.panels.start import StartScreen
 from vkviz.gui.panels.toolbar import Toolbar
 from vkviz.gui.panels.views import ViewsPanel
-from vkviz.gui.preferences import Preferences
-from vkviz.gui.question import Question
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.commands import add_shortcut_list, bind_keys
+from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz.gui.widgets.question import Question
 
 _SECONDS_BEFORE_SLEEP = 0.6
 _FRAMES_BEFORE_SLEEP = 6  # a layout takes a few to settle, however slow they are

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vkviz.formats.tensor_files import replacing
-from vkviz.gui.builder.document import Document
-from vkviz.gui.controller import Action, Controller
+from vkviz.gui.control.controller import Action, Controller
+from vkviz.gui.control.document import Document
+from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.display import screen_size
-from vkviz.gui.preferences import Preferences
 from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from pathlib import Path
 from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import DumpedGraph
 from vkviz.formats.loading import load, locate
-from vkviz.gui.builder.document import UNTITLED, Document
-from vkviz.gui.builder.parcel import Label, Parcel, with_shaders
+from vkviz.gui.control.document import UNTITLED, Document
 from vkviz.gui.display import screen_size
+from vkviz.gui.keeping.parcel import Label, Parcel, with_shaders
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 

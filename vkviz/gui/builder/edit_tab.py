@@ -4,8 +4,8 @@ from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.fields import Fields
 from vkviz.gui.builder.form import Field, Form
 from vkviz.gui.builder.reasons import hindrance
-from vkviz.gui.file_picker import FilePicker
-from vkviz.gui.state import Selection, Snapshot
+from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.gui.widgets.file_picker import FilePicker
 
 
 class EditTab:

@@ -9,9 +9,9 @@ import numpy as np
 
 from vkviz.formats import editing
 from vkviz.formats.building.arguments import fewest_operands, operand_names
-from vkviz.gui.builder.document import Document
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Message, Selection
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
+from vkviz.gui.control.state import Message, Selection
 from vkviz.layout.blocks import in_drawing_order
 from vkviz.layout.ports import Port
 from vkviz.layout.scene import Point

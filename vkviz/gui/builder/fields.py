@@ -16,8 +16,8 @@ from vkviz.gui.builder.editor import Editor, disconnected
 from vkviz.gui.builder.form import Field
 from vkviz.gui.builder.operator_palette import meanings
 from vkviz.gui.builder.reasons import defaults
-from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
-from vkviz.gui.state import Snapshot
+from vkviz.gui.control.state import Snapshot
+from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout.ports import Port, operand_ports
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Node, Packing, Size, Storage, Weight

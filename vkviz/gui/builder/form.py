@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
-from vkviz.gui.widgets import add_line, set_line, with_tip
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import add_line, set_line, with_tip
 from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 

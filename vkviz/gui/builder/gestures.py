@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.gui.builder.document import Version
 from vkviz.gui.builder.editor import Editor, Spot
-from vkviz.gui.canvas import Mouse
-from vkviz.gui.views.graph_canvas import GraphCanvas
+from vkviz.gui.control.document import Version
+from vkviz.gui.widgets.canvas import Mouse
+from vkviz.gui.widgets.graph_canvas import GraphCanvas
 from vkviz.layout.ports import Port, inlets, outlets
 from vkviz.layout.redrawing import LaidOut, moved
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, Point

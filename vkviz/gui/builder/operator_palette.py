@@ -7,8 +7,8 @@ from functools import cache, partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.building.arguments import operand_names
-from vkviz.gui import theme
 from vkviz.gui.builder.editor import INPUT, Editor, Spot
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz_runtime.ops import REGISTRY
 

@@ -9,8 +9,8 @@ import numpy as np
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.reasons import reason_at
-from vkviz.gui.state import Snapshot
-from vkviz.gui.views.graph_canvas import GraphCanvas
+from vkviz.gui.control.state import Snapshot
+from vkviz.gui.widgets.graph_canvas import GraphCanvas
 from vkviz.layout import palette, wording
 from vkviz.layout.ports import Port, inlets, outlets
 from vkviz.layout.scene import DETAILED_ZOOM, HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, Look, Point, describe

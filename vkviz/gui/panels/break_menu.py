@@ -6,8 +6,8 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.breakpoints import Condition, OnDivergence, OnNan, OnOperator, OnOverflow, OutOfRange
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 
 _SWITCHES: dict[str, Condition] = {

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import docking, theme
-from vkviz.gui.canvas import Canvas, Mouse
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Selection, Snapshot
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
 from vkviz_runtime.kernel.program import Phase

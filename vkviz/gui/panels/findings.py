@@ -7,11 +7,11 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.findings import Finding, Severity
 from vkviz.debug.problems import unsupported_nodes
-from vkviz.gui import docking, theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import FaultFinding
-from vkviz.gui.state import Message, Report, Snapshot, State
-from vkviz.gui.widgets import wrapped
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.control.state import Message, Report, Snapshot, State
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.controls import wrapped
 from vkviz.layout import palette
 
 _MOST_LISTED = 100

@@ -11,19 +11,19 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.findings import Severity
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
-from vkviz.gui import docking, theme
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.operator_palette import OperatorPalette
 from vkviz.gui.builder.overlay import Overlay
 from vkviz.gui.builder.reasons import lack
-from vkviz.gui.canvas import Mouse
-from vkviz.gui.controller import Controller
-from vkviz.gui.folding import Folding
-from vkviz.gui.state import Snapshot
-from vkviz.gui.views.graph_canvas import FOOTER, GraphCanvas
-from vkviz.gui.widgets import with_tip
-from vkviz.gui.worker import Derived
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.folding import Folding
+from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.worker import Derived
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.canvas import Mouse
+from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
 from vkviz.layout import palette, wording
 from vkviz.layout.arrange import ARRANGEMENTS
 from vkviz.layout.colouring import Colouring, by_number, by_operator

@@ -5,10 +5,10 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.samples import Sample
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.views import ViewsPanel
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 
 _WIDTH = 456

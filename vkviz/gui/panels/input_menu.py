@@ -9,10 +9,10 @@ import numpy as np
 
 from vkviz.debug.inputs import IMAGE_SUFFIXES, from_file, ramp, seeded
 from vkviz.debug.session import Session
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
-from vkviz.gui.widgets import with_tip
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Input, TensorSpec
 

@@ -6,13 +6,13 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import docking, theme
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import FilePicker
-from vkviz.gui.state import Selection, Snapshot
-from vkviz.gui.widgets import Switch
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.controls import Switch
+from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import shortened, text_width
 from vkviz_runtime.graph import Node

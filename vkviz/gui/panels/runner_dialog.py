@@ -3,9 +3,9 @@
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.probe import make_runner
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.preferences import Preferences
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.preferences import Preferences
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz_runtime.errors import VkvizError
 

@@ -5,12 +5,12 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.shapes import parse_sizes
-from vkviz.gui import docking, theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Message, Snapshot
 from vkviz.gui.panels.input_menu import InputMenu
-from vkviz.gui.state import Message, Snapshot
-from vkviz.gui.widgets import with_tip
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Input, Shape

@@ -7,9 +7,9 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.samples import Sample, samples
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.widgets import with_tip
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import with_tip
 from vkviz.layout import palette
 from vkviz_runtime.graph.types import ceil_div
 

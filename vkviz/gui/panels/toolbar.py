@@ -7,10 +7,10 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.loading import is_pte
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Snapshot
-from vkviz.gui.widgets import show_with_tip, with_tip
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Snapshot
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.layout import palette
 from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision

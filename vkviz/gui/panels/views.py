@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import docking, theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import FaultFinding
-from vkviz.gui.file_picker import FilePicker
-from vkviz.gui.state import TensorView
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.control.state import TensorView
 from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
@@ -16,7 +14,9 @@ from vkviz.gui.views.packing import PackingTab
 from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.views.work_groups import WorkGroupTab
-from vkviz.gui.widgets import Switch, add_line, set_line
+from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets.controls import Switch, add_line, set_line
+from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.layout import wording
 
 VIEWS = {

@@ -2,11 +2,11 @@
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import FilePicker
+from vkviz.gui.control.controller import Controller
 from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.views.profiler import ProfilerTab
-from vkviz.gui.widgets import Switch
+from vkviz.gui.widgets.controls import Switch
+from vkviz.gui.widgets.file_picker import FilePicker
 
 _COSTS = {"Memory": "Lifetimes and the peak", "Time": "Each dispatch against this device's limits"}
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from vkviz.debug.inputs import from_file
 from vkviz.debug.session import Session
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import FaultFinding
-from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Array
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from vkviz.debug.compare.judging import NodeErrors
 from vkviz.debug.findings import Severity
-from vkviz.gui.canvas import Canvas
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Report
-from vkviz.gui.widgets import add_line, set_line
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Report
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.controls import add_line, set_line
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.health import LARGEST_HALF

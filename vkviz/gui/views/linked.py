@@ -7,12 +7,12 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import trace
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.worker import Derived
 from vkviz.layout import palette
 from vkviz_runtime.graph.health import Health
 

@@ -5,12 +5,12 @@ import heapq
 import numpy as np
 
 from vkviz.debug.profiling.memory_use import Lane, Lifetime, MemoryUse, memory_use
-from vkviz.gui import theme
-from vkviz.gui.canvas import Canvas
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Selection, Snapshot
-from vkviz.gui.widgets import add_line, set_line, wrapped
-from vkviz.gui.worker import Derived
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.gui.control.worker import Derived
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.controls import add_line, set_line, wrapped
 from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
 

@@ -4,12 +4,12 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.widgets import add_line, set_line, with_tip
-from vkviz.gui.worker import Derived
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import add_line, set_line, with_tip
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.kernel.limits import Limits

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from vkviz.debug.profiling.tables import COLUMNS, OTHER_COLUMNS, TIME, Column, Grouping, Line, described
-from vkviz.gui.canvas import Canvas, Mouse
+from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz.layout import palette
 
 _ROW, _SIZE = 20, 13

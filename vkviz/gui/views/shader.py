@@ -6,14 +6,14 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import FilePicker, Request
-from vkviz.gui.shader_actions import ShaderActions
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.views.group_stepper import GroupStepper
 from vkviz.gui.views.shader_values import ShaderValues
 from vkviz.gui.views.source_editor import SourceEditor
-from vkviz.gui.widgets import Switch, add_line, set_line, show_with_tip, with_tip
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import Switch, add_line, set_line, show_with_tip, with_tip
+from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch

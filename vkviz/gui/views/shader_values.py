@@ -6,10 +6,10 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
-from vkviz.gui import theme
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Snapshot
-from vkviz.gui.worker import Derived
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.worker import Derived
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK

@@ -6,9 +6,9 @@ from itertools import product
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.gui.canvas import Canvas, Mouse, Picture
+from vkviz.gui.control.state import Elements, State
 from vkviz.gui.sheets.sheet import Cell, Sheet
-from vkviz.gui.state import Elements, State
+from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import text_width
 from vkviz.layout.scene import Point

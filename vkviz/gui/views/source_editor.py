@@ -6,8 +6,8 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
-from vkviz.gui.state import State
+from vkviz.gui.control.state import State
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz_runtime.kernel.program import Shader
 from vkviz_runtime.kernel.user_module import MOST_SHADER_BYTES

@@ -11,18 +11,18 @@ from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.runs import Run
 from vkviz.debug.session import Session
 from vkviz.formats.tensor_files import replacing
-from vkviz.gui import theme
-from vkviz.gui.canvas import Canvas
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import FaultFinding
-from vkviz.gui.file_picker import FilePicker, Request
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.control.state import Elements, TensorView
+from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
-from vkviz.gui.state import Elements, TensorView
 from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
-from vkviz.gui.worker import Derived
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
+from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Shape

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkviz.debug.profiling import Profile
 from vkviz.debug.profiling.tables import Grouping, Line, described, lines
-from vkviz.gui.canvas import Canvas, Mouse
+from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Array
 

@@ -10,14 +10,14 @@ from vkviz.debug.executorch_geometry import VERSION, geometry
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import parse_sizes
 from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
-from vkviz.gui import theme
-from vkviz.gui.canvas import Canvas
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Message, Snapshot, State
+from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
-from vkviz.gui.state import Message, Snapshot, State
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.widgets import Switch, add_line, set_line, with_tip
-from vkviz.gui.worker import Derived
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.graph.packing import Extents

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.gui import theme
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 from vkviz.layout.scene import Point

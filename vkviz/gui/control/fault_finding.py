@@ -14,8 +14,8 @@ from vkviz.debug.probe import probe
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.gui.controller import Controller
-from vkviz.gui.state import Elements, Report, Selection
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Elements, Report, Selection
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
 

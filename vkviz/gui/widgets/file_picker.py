@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette, wording
 
 TENSOR_SUFFIXES = (".npz", ".safetensors")

@@ -18,11 +18,11 @@ from vkviz.debug.session import Session
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.loading import is_pte, load
-from vkviz.gui.builder.document import Document
-from vkviz.gui.reopening import carry_over, private_copy, read_again
-from vkviz.gui.selecting import dispatch_selection, last_written, renumbered, writer
-from vkviz.gui.state import Message, Selection, Snapshot, State, TensorView
-from vkviz.gui.worker import Worker
+from vkviz.gui.control.document import Document
+from vkviz.gui.control.opening import carry_over, private_copy, read_again
+from vkviz.gui.control.selecting import dispatch_selection, last_written, renumbered, writer
+from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView
+from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Array, Graph, Layout
 from vkviz_runtime.graph.packing import Extents

@@ -1,6 +1,6 @@
 """Which dispatch and tensor go with a selection."""
 
-from vkviz.gui.state import Selection, Snapshot
+from vkviz.gui.control.state import Selection, Snapshot
 
 
 def writer(snapshot: Snapshot, node: str, tensor: str | None) -> int | None:

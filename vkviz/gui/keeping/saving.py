@@ -6,12 +6,12 @@ from pathlib import Path
 
 from vkviz.formats.graph_json import save_graph
 from vkviz.formats.samples import samples
-from vkviz.gui.builder.autosave import home
-from vkviz.gui.builder.recovery import Recovery
-from vkviz.gui.controller import Controller
-from vkviz.gui.file_picker import FilePicker, Request
-from vkviz.gui.question import Question
-from vkviz.gui.shader_actions import ShaderActions
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.keeping.autosave import home
+from vkviz.gui.keeping.recovery import Recovery
+from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
 
 Then = Callable[[], object]

@@ -6,7 +6,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
-from vkviz.gui.builder.parcel import LABEL, Label, Parcel
+from vkviz.gui.keeping.parcel import LABEL, Label, Parcel
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from vkviz.gui.builder.document import Document, Version
-from vkviz.gui.controller import Controller
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document, Version
 from vkviz.layout import sugiyama
 from vkviz.layout.arrange import TOP_DOWN
 from vkviz.layout.blocks import Block, find_blocks, folded_at_first

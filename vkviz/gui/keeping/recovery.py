@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from vkviz.gui.builder.autosave import Autosave, Held, orphans
-from vkviz.gui.builder.document import Document
-from vkviz.gui.builder.parcel import Label, Unpacked, with_shaders
-from vkviz.gui.controller import Controller
-from vkviz.gui.question import Question
-from vkviz.gui.shader_actions import ShaderActions
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
+from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.keeping.autosave import Autosave, Held, orphans
+from vkviz.gui.keeping.parcel import Label, Unpacked, with_shaders
+from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError, VkvizError
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_module import UserModule

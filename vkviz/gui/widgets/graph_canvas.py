@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from vkviz.gui.canvas import Canvas, Mouse, Picture
+from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz.layout import palette
 from vkviz.layout.arrange import Drawing
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, READABLE_ZOOM, Look, Point, Scene

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
+from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz_runtime.graph.types import ceil_div
 

@@ -9,16 +9,16 @@ from vkviz.debug.check import target_names
 from vkviz.debug.compare.runs import StoredRun, open_run
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
-from vkviz.gui.commands import Command, add_menu_items
-from vkviz.gui.controller import Controller
-from vkviz.gui.fault_finding import REPEATS, FaultFinding
-from vkviz.gui.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import REPEATS, FaultFinding
+from vkviz.gui.control.preferences import SCALES, Preferences
+from vkviz.gui.control.state import Message
 from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
-from vkviz.gui.preferences import SCALES, Preferences
-from vkviz.gui.state import Message
+from vkviz.gui.widgets.commands import Command, add_menu_items
+from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout.pictures import PICTURE_SUFFIXES
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.gui import theme
+from vkviz.gui.widgets import theme
 
 _WIDTH, _BUTTON = 440, 100
 _FRAMES_TO_CLOSE = 2  # another dialog cannot open until this one has gone

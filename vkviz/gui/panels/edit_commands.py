@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from vkviz.gui.builder.editor import Editor
-from vkviz.gui.builder.saving import Saving
-from vkviz.gui.commands import Command
+from vkviz.gui.keeping.saving import Saving
 from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.widgets.commands import Command
 
 
 def edit_commands(

@@ -10,7 +10,7 @@ from vkviz.debug.compare.runs import LiveRun, Run
 from vkviz.debug.findings import Finding
 from vkviz.debug.session import Session
 from vkviz.formats.editing import EMPTY
-from vkviz.gui.builder.document import Document
+from vkviz.gui.control.document import Document
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Dim, Graph, Shape
 from vkviz_runtime.graph.health import Health

@@ -8,7 +8,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
 from vkviz.formats.graph_json import save_graph
 from vkviz.formats.loading import load
-from vkviz.gui.builder.document import Document
+from vkviz.gui.control.document import Document
 from vkviz_runtime.errors import VkvizError
 from vkviz_runtime.graph import Graph
 

@@ -1,0 +1,1 @@
+"""Saving, and the copies that survive a kill."""

@@ -173,7 +173,7 @@ def test_the_command_folds_equal_findings_and_fails_on_warnings_if_asked():
     model = CORPUS / "group_norm" / "model.pte"
     result = command("check", model)
     assert (result.returncode, result.stdout.count("warning: ")) == (0, 1)
-    assert "0 error(s), 3 warning(s)" in result.stdout
+    assert "0 errors, 3 warnings" in result.stdout
     assert command("check", model, "--fail-on", "warning").returncode == 1
 
 

@@ -5,21 +5,30 @@ from typing import Annotated
 
 import typer
 
-from vkviz.cli.options import SessionOptions, with_session_options
+from vkviz.cli.options import FILE_HELP, SessionOptions, with_session_options
 
 
 @with_session_options
 def open_app(
     options: SessionOptions,
-    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A model file, or the name of a sample.")] = None,
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help=FILE_HELP)] = None,
     screenshot: Annotated[
         Path | None, typer.Option(metavar="OUT.png", help="Run the graph, save the window and exit.")
     ] = None,
 ) -> None:
-    """Open the app. This is the default command."""
+    """Open the app; `vkviz FILE` does the same.
+
+    \b
+      vkviz first_block
+      vkviz model.pte --inputs inputs.npz --precision fp16
+      vkviz resnet --screenshot window.png
+    """
+    from vkviz.formats.tensor_files import check_place
     from vkviz.gui.control.document import Document
     from vkviz.gui.launch import launch
 
-    settings = options.settings() | {"live": bool(options.inputs or options.shape)}
+    if screenshot:
+        check_place(screenshot)
+    settings = options.settings() | {"live": options.sets_inputs}
     document = Document(options.load(file), source=str(options.source or "")) if file else None
     launch(document, settings, options.go_to_last_call, screenshot)

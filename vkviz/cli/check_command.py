@@ -1,13 +1,15 @@
 """`check`."""
 
 import dataclasses
+import sys
 from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.printing import counted, print_json, print_table
+from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
 
 if TYPE_CHECKING:
@@ -40,22 +42,32 @@ def check(
     fail_on: FailOn = Threshold.ERROR,
     as_json: Json = False,
 ) -> None:
-    """Say what would fail on a device or in ExecuTorch 1.4.1, without running anything. It needs no GPU."""
+    """Say what would fail on a phone or in ExecuTorch.
+
+    It reads the file and runs nothing, so it needs no GPU. The rules are those of ExecuTorch 1.4.1.
+
+    \b
+      vkviz check model.pte --target adreno-740
+      vkviz check model.onnx --target mali-g76 --storage texture3d
+      vkviz check --list-targets
+    """
     from vkviz.debug import check as checks
 
+    if options.device not in (None, "reference"):
+        print("vkviz: note: check runs on no --device; name the one to check for with --target", file=sys.stderr)
     device = None if target is None else checks.find_target(target)
-    with dataclasses.replace(options, device="reference").open(file) as session:
-        is_sized = bool(options.inputs or options.shape)
-        if is_sized:  # only the last call's shapes count, so none is made
+    with showing_progress() as progress, dataclasses.replace(options, device="reference").open(file) as session:
+        if options.sets_inputs:  # only the last call's shapes count, so none is made
             dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
-        arguments = session.graph, device, session.options, session.shapes if is_sized else None
-    findings, covered = checks.check(*arguments), checks.coverage(*arguments)
+        arguments = session.graph, device, session.options, session.shapes if options.sets_inputs else None
+        progress.begin("Checking")
+        findings, covered = checks.check(*arguments), checks.coverage(*arguments)
     if as_json:
         print_json({"findings": findings_as_json(findings), "target": device and device.name, "coverage": covered})
     else:
         print_findings(_folded(findings))
         errors = sum(finding.severity.value == Threshold.ERROR.value for finding in findings)
-        print_paragraph(f"{errors} error(s), {len(findings) - errors} warning(s). {covered}")
+        print_paragraph(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}. {covered}")
     exit_for(findings, fail_on)
 
 

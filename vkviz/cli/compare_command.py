@@ -9,7 +9,6 @@ from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
-from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.compare.judging import Comparison
@@ -29,7 +28,7 @@ def compare(
             metavar="DUMP|fp16|...", help="A file of tensors, a precision, storage or packing, or device=NAME."
         ),
     ] = None,
-    sweep: Annotated[bool, typer.Option("--sweep", help="Try the dynamic sizes that break things.")] = False,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Try many sizes of each dynamic dim.")] = False,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run N times, and find results that vary.")] = 1,
     nodes: Annotated[bool, typer.Option("--nodes", help="List each node's errors and float16 headroom.")] = False,
     atol: Tolerance = 0,
@@ -37,13 +36,18 @@ def compare(
     fail_on: FailOn = Threshold.ERROR,
     as_json: Json = False,
 ) -> None:
-    """Find the first wrong node, and say why."""
+    """Find the first wrong node, and say why.
+
+    \b
+      vkviz compare fp16_overflow
+      vkviz compare model.pte --inputs inputs.npz --against fp16
+      vkviz compare first_block --sweep --shape input_0.2=3:5
+    """
     from vkviz.debug.compare.searching import Search, find_faults
 
-    if options.ranges() and not sweep:
-        raise InputError("a range of sizes needs --sweep")
-    with options.open(file) as session, showing_progress("Comparing") as progress:
-        options.go_to_last_call(session, takes_ranges=True)
+    with showing_progress() as progress, options.open(file) as session:
+        options.go_to_last_call(session, is_swept=sweep)
+        progress.begin("Comparing")
         search = Search(against, options.ranges() if sweep else None, repeat, atol, rtol)
         comparison = find_faults(session, search, progress)
     if as_json:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, printable
+from vkviz.cli.printing import counted, print_json
+from vkviz.cli.progress_bar import showing_progress
 from vkviz_runtime.errors import InputError
 
 
@@ -19,12 +20,19 @@ def cut(
     last: Annotated[str | None, typer.Option("--to", metavar="NODE", help="The last; --from by default.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Save a node, a range of nodes or the whole model as a graph of its own, with its real inputs."""
+    """Save some nodes, with their real inputs, as a model.
+
+    Without --from and --to, it saves the whole model.
+
+    \b
+      vkviz cut llama --from silu -o part.json
+      vkviz cut model.pte --inputs inputs.npz --from softmax_0 --to add_0 -o part.pte
+    """
     from vkviz.debug import cutting
     from vkviz.debug.dumping import as_run
     from vkviz.formats.graph_json.files import check_savable, save_graph
     from vkviz.formats.loading import locate
-    from vkviz.formats.tensor_files import check_place
+    from vkviz.formats.saving import check_place
 
     as_pte, is_whole = output.suffix.lower() == ".pte", first is None and last is None
     if not as_pte and output.suffix.lower() != ".json":
@@ -33,8 +41,10 @@ def cut(
     if not as_pte:
         check_savable(output)
     runs_nothing = is_whole and not as_pte and len(options.inputs or ()) < 2
-    with options.open(file, default_device="reference" if runs_nothing else None) as session:
+    default_device = "reference" if runs_nothing else None
+    with showing_progress() as progress, options.open(file, default_device=default_device) as session:
         options.go_to_last_call(session)
+        progress.begin("Cutting")
         nodes = session.graph.nodes
         if is_whole and not as_pte:
             files = save_graph(as_run(session), output)
@@ -53,4 +63,4 @@ def cut(
         print_json({"path": str(output), "files": list(map(str, files)), "nodes": [node.name for node in nodes]})
     else:
         beside = f", with {', '.join(each.name for each in files[1:])}" if files[1:] else ""
-        print(printable(f"Saved {len(nodes)} node{'s' * (len(nodes) != 1)} to {output}{beside}"))
+        print(f"Saved {counted(len(nodes), 'node')} to {output}{beside}")

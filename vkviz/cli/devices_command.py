@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 
 def devices(as_json: Json = False) -> None:
-    """List the Vulkan devices and the compiler, and say how to install what is missing."""
+    """List the devices, and say what is missing.
+
+    \b
+      vkviz devices
+      vkviz devices --json
+    """
     from vkviz_runtime.kernel.cache import cache_folder
     from vkviz_runtime.kernel.compiler import find_compiler
 

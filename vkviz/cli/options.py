@@ -4,23 +4,30 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session
     from vkviz_runtime.graph import Graph
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="A model file, or the name of a sample.")]
+Command = Callable[..., None]
+
+FILE_HELP = "A .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or the name of a sample."
+File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-StorageChoice = Annotated[str | None, typer.Option(metavar="buffer|texture3d|texture2d", help="Store every tensor so.")]
-PackingChoice = Annotated[str | None, typer.Option(metavar="width|height|channels", help="Pack every tensor so.")]
+StorageChoice = Annotated[
+    str | None, typer.Option(metavar="buffer|texture3d|texture2d", help="The storage of every tensor.")
+]
+PackingChoice = Annotated[
+    str | None, typer.Option(metavar="width|height|channels", help="The packed dim of every tensor.")
+]
 
 
 @dataclass
@@ -34,12 +41,12 @@ class SessionOptions:
     ] = None
     method: Annotated[str | None, typer.Option(metavar="NAME", help="The method of a .pte; forward by default.")] = None
     source: Annotated[
-        Path | None, typer.Option(metavar="MODEL.pt2", help="Lends a .pte its module paths and source lines.")
+        Path | None, typer.Option(metavar="MODEL.pt2", help="Take a .pte's module paths and source lines from this.")
     ] = None
     device: Annotated[
         str | None, typer.Option(metavar="NAME|INDEX|reference", help="See `vkviz devices`; the best by default.")
     ] = None
-    precision: Annotated[str | None, typer.Option(metavar="fp32|fp16", help="Store every float so.")] = None
+    precision: Annotated[str | None, typer.Option(metavar="fp32|fp16", help="The precision of every float.")] = None
     storage: StorageChoice = None
     packing: PackingChoice = None
     shader: Annotated[
@@ -61,6 +68,10 @@ class SessionOptions:
         settings = {name: getattr(self, name) for name in ("device", "precision", "storage", "packing", "seed")}
         return settings | ({"timeout": self.timeout} if self.timeout else {})
 
+    @property
+    def sets_inputs(self) -> bool:
+        return bool(self.inputs or self.shape)
+
     def ranges(self) -> dict[str, tuple[int, int]]:
         """Those of `--shape` that are written DIM=2:128."""
         return dict(_range_request(text) for text in self.shape or () if _is_range(text))
@@ -75,18 +86,24 @@ class SessionOptions:
         return with_shader_options(graph, self.shader or (), self.bind or ()) if self.shader or self.bind else graph
 
     def open(self, file: str, *, default_device: str | None = None, live: bool = False) -> "Session":
+        """A dump shows its own tensors, unless `live` or an option asks for a new run."""
         from vkviz.debug.session import Session
 
         graph, settings = self.load(file), self.settings()
-        live = live or bool(self.inputs or self.shape)
+        live = live or self.sets_inputs
         if live or not getattr(graph, "recording", None):
             settings["device"] = self.device or default_device
-        return Session(graph, live=live, **settings)
+        try:
+            return Session(graph, live=live, **settings)
+        except SetupError as error:
+            if settings["device"] is not None or self.shader:
+                raise
+            raise SetupError(f"{error}\nWithout Vulkan, `vkviz run FILE --device reference` uses NumPy.") from error
 
-    def go_to_last_call(self, session: "Session", *, takes_ranges: bool = False) -> None:
+    def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
-        if self.ranges() and not takes_ranges:
-            raise InputError("a range of sizes is for --sweep; give one size here")
+        if self.ranges() and not is_swept:
+            raise InputError("a range of sizes needs --sweep, which compare and probe have")
         request = dict(_shape_request(text) for text in self.shape or () if not _is_range(text))
         for number, path in enumerate(self.inputs or [None]):
             if number:
@@ -100,10 +117,10 @@ class SessionOptions:
                 print(f"vkviz: note: {note}", file=sys.stderr)
 
 
-def with_session_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's `options: SessionOptions` to Typer as the separate options, less any that it has itself."""
+def with_session_options(command: Command, *, without: Collection[str] = ()) -> Command:
+    """Show a command's `options: SessionOptions` to Typer as separate options."""
     declared = inspect.signature(command).parameters
-    fields = [each for each in dataclasses.fields(SessionOptions) if each.name not in declared]
+    fields = [each for each in dataclasses.fields(SessionOptions) if each.name not in without]
 
     @functools.wraps(command)
     def flattened(**arguments: Any) -> None:

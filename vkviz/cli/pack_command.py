@@ -22,7 +22,12 @@ def pack(
     packing: PackingChoice = "channels",
     as_json: Json = False,
 ) -> None:
-    """Show where each element of a tensor lies."""
+    """Show where each element of a tensor lies.
+
+    \b
+      vkviz pack 2,5,3,3
+      vkviz pack 3,7 --storage texture2d --packing width
+    """
     from vkviz.debug.shapes import choice, parse_sizes
     from vkviz_runtime.graph import DType, Layout, Packing, Storage, TensorSpec
     from vkviz_runtime.graph.types import check_size

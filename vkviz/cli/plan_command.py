@@ -6,6 +6,7 @@ import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_table, times
+from vkviz.cli.progress_bar import showing_progress
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session
@@ -20,8 +21,16 @@ def plan(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """List the dispatches and tensors. It needs no GPU, unless --device names one to plan for."""
-    with options.open(file, default_device="reference") as session:
+    """List the dispatches, the tensors and the dynamic dims.
+
+    It needs no GPU, unless --device names one to plan for.
+
+    \b
+      vkviz plan first_block --shape input_0.2=7
+      vkviz plan softmax --executorch
+    """
+    with showing_progress() as progress, options.open(file, default_device="reference") as session:
+        progress.begin("Planning")
         options.go_to_last_call(session)
         report = _report(session) | (_executorch_report(session) if executorch else {})
     if as_json:

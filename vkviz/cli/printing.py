@@ -11,21 +11,26 @@ def print_json(report: dict[str, Any]) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
     """Aligned columns that are never cut or wrapped, so that grep finds whole names."""
-    lines = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    lines = [list(header), *([_printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(header, line, widths, strict=True)
-        print(
-            "  ".join(
-                cell.rjust(width) if title in right else cell.ljust(width) for title, cell, width in cells
-            ).rstrip()
-        )
+        padded = (cell.rjust(width) if title in right else cell.ljust(width) for title, cell, width in cells)
+        print("  ".join(padded).rstrip())
 
 
 def times(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def printable(text: str) -> str:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(_printable, text.expandtabs().split("\n")))
+
+
+def _printable(text: str) -> str:
     """Names come from model files, and must not carry terminal controls."""
-    return text if text.isprintable() else ascii(text)
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

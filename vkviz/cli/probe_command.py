@@ -1,39 +1,49 @@
 """`probe`."""
 
 import shlex
-import signal
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json
+from vkviz.cli.printing import counted, print_json
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+from vkviz.formats.samples import samples
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.probe import Probed
 
 _RUNNER_HELP = (
-    "A command with {model}, {inputs} and {outputs}, and if need be {method} and {data}; "
+    "A command, in quotes, with {model}, {inputs} and {outputs}, and if need be {method} and {data}; "
     "or only the path of a stock executor_runner."
 )
 
 
-@with_session_options
+def with_serial_attached(arguments: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out. So an `--adb` with no serial after it becomes `--adb=`."""
+
+    def is_serial(word: str) -> bool:
+        return not (word.startswith("-") or word.lower().endswith((".pte", ".bpte")) or word in samples())
+
+    pairs = zip(arguments, [*arguments[1:], "--"], strict=True)
+    return ["--adb=" if word == "--adb" and not is_serial(following) else word for word, following in pairs]
+
+
+@partial(with_session_options, without=("device", "precision", "storage", "packing", "shader", "bind", "timeout"))
 def probe(
     file: File,
     options: SessionOptions,
-    serial: Annotated[str | None, typer.Argument(metavar="[SERIAL]", help="After --adb: which phone.")] = None,
     runner: Annotated[str | None, typer.Option(metavar="COMMAND", help=_RUNNER_HELP)] = None,
-    adb: Annotated[bool, typer.Option("--adb", help="Run it on a phone; a SERIAL may follow.")] = False,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="A run that takes longer is a hang.")] = 120,
+    adb: Annotated[str | None, typer.Option(metavar="[SERIAL]", help="Run it on the only phone, or this one.")] = None,
+    timeout: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="A longer run is a hang.")] = 120,
     sweep: Annotated[bool, typer.Option("--sweep", help="Try many sizes of each dynamic dim.")] = False,
-    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each file so often, to find races.")] = 1,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run each file N times, to find races.")] = 1,
     memory_budget: Annotated[int, typer.Option(min=0, metavar="MB", help="Of tensors to tap in one run.")] = 256,
     emit: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the files and a script for others.")] = None,
     collect: Annotated[Path | None, typer.Option(metavar="DIR", help="Judge what that script left.")] = None,
@@ -43,37 +53,43 @@ def probe(
     fail_on: FailOn = Threshold.ERROR,
     as_json: Json = False,
 ) -> None:
-    """Find the nodes that your own ExecuTorch runtime gets wrong, here or on a phone."""
+    """Find the wrong node in your own ExecuTorch runtime.
+
+    The .pte runs in your runner, here or on a phone, with the file's own precision, storage and packing.
+
+    \b
+      vkviz probe model.pte --inputs inputs.npz --runner ./executor_runner
+      vkviz probe model.pte --runner './my_runner {model} {inputs} {outputs}'
+      vkviz probe model.pte --adb --runner /data/local/tmp/executor_runner
+    """
     from vkviz.debug import probe as probing
     from vkviz.formats.tensor_files import check_writable
 
-    if serial is not None and not adb:
-        raise InputError(f"did not expect {serial}; put the runner's whole command in quotes")
-    if serial and serial.lower().endswith((".pte", ".bpte")):  # --adb SERIAL came before the file
-        file, serial = serial, file
-    _check_one_fresh_call(options, sweep)
+    if len(options.inputs or ()) > 1:
+        raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
     if output:
         check_writable(output, sources=[*(options.inputs or ()), *([collect / "inputs.npz"] if collect else ())])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runner is ended too
 
     if collect:
         given = {"emit": emit, "repeat": repeat > 1, "sweep": sweep, "shape": options.shape}
         _refuse("--collect", "it follows what --emit wrote", given)
-        with showing_progress("Judging") as progress:
+        with showing_progress() as progress:
+            progress.begin("Judging")
             probed = probing.collect(file, collect, progress)
     else:
         if runner is None and not emit:
             raise InputError("name your runner with --runner; for the stock one, its path is enough")
-        with options.open(file, default_device="reference") as session, showing_progress("Probing") as progress:
-            options.go_to_last_call(session, takes_ranges=True)
+        with showing_progress() as progress, options.open(file, default_device="reference") as session:
+            options.go_to_last_call(session, is_swept=sweep)
+            progress.begin("Probing")
             sizes = probing.swept_sizes(session, options.ranges()) if sweep else [] if options.shape else None
             settings: dict[str, Any] = {"sizes": sizes, "memory_budget": memory_budget * 2**20}
             if emit:
-                given = {"adb": adb, "repeat": repeat > 1, "output": output}
+                given = {"adb": adb is not None, "repeat": repeat > 1, "output": output}
                 _refuse("--emit", "it only writes a script, which runs each file once", given)
                 script = probing.emit(session, runner or "executor_runner", emit, progress, timeout=timeout, **settings)
             else:
-                chosen = probing.make_runner(str(runner), adb=(serial or "") if adb else None, timeout=timeout)
+                chosen = probing.make_runner(str(runner), adb=adb, timeout=timeout)
                 probed = probing.probe(session, chosen, progress, repeat=repeat, **settings)
     if emit:
         _report_script(script, file, as_json)
@@ -81,19 +97,8 @@ def probe(
     _report(probed, as_json)
     if output:
         probed.dump(output)
-        print(f"Saved the runner's {len(probed.tensors)} tensor(s) to {output}", file=sys.stderr)
+        print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}", file=sys.stderr)
     exit_for(probed.findings, fail_on)
-
-
-def _check_one_fresh_call(options: SessionOptions, sweep: bool) -> None:
-    overrides = {
-        name: getattr(options, name) for name in ("device", "precision", "storage", "packing", "shader", "bind")
-    }
-    _refuse("probe", "the file runs as it is, in your runner", overrides)
-    if len(options.inputs or ()) > 1:
-        raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
-    if options.ranges() and not sweep:
-        raise InputError("a range of sizes needs --sweep")
 
 
 def _refuse(what: str, reason: str, options: Mapping[str, object]) -> None:
@@ -117,7 +122,7 @@ def _report(probed: "Probed", as_json: bool) -> None:
         print_json(report | {"is_finished": not probed.awaited})
         return
     print_findings(probed.findings)
-    runs = f"{probed.runs} run{'s' * (probed.runs != 1)} of {probed.runner}"
+    runs = f"{counted(probed.runs, 'run')} of {probed.runner}"
     print_paragraph(f"After {runs}:" if probed.findings else f"No fault found in {runs}:")
     for sentence in probed.tried:
         print_paragraph(sentence, indent="  ")

@@ -8,6 +8,7 @@ import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.progress_bar import showing_progress
 from vkviz_runtime.errors import unknown_name
 
 if TYPE_CHECKING:
@@ -33,23 +34,31 @@ def profile(
     remeasure: Annotated[bool, typer.Option("--remeasure", help="Measure the device's limits again.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Time a whole call, and set each dispatch against the device's measured limits."""
+    """Time a whole call, and each dispatch.
+
+    Each dispatch is set against the device's measured limits.
+
+    \b
+      vkviz profile first_block --trace trace.json
+      vkviz profile first_block --against fp16 --by operator --sort ratio
+    """
     from vkviz.debug import profiling
     from vkviz.debug.compare.runs import open_run
     from vkviz.debug.profiling import export, tables
     from vkviz.debug.shapes import choice
     from vkviz.formats.loading import locate
-    from vkviz.formats.tensor_files import check_place
+    from vkviz.formats.saving import check_place
 
     grouping = choice(tables.Grouping, by)
     columns = tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
     order = None if sort is None else _column(columns, sort)
     if trace:
         check_place(trace, sources=[locate(file), *(options.inputs or ())])
-    with closing(open_run(against)) as run, options.open(file, live=True) as session:
+    with showing_progress() as progress, closing(open_run(against)) as run, options.open(file, live=True) as session:
         options.go_to_last_call(session)
-        other = profiling.profile_of(run, session) if against else None
-        measured = profiling.profile(session, measure_peaks=remeasure)
+        progress.begin("Timing")
+        other = profiling.profile_of(run, session, progress) if against else None
+        measured = profiling.profile(session, progress=progress, measure_peaks=remeasure)
     if trace:
         export.write_trace(trace, {measured.device: measured} | ({run.title: other} if other else {}))
     if as_json:

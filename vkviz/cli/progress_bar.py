@@ -2,32 +2,49 @@
 
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vkviz.debug.progress import Progress
 
 _SECONDS_BEFORE_SHOWING = 0.5
-_SECONDS_BETWEEN_DRAWS = 0.1
-_CELLS = 24
+_SECONDS_BETWEEN_DRAWS = 0.15
+
+
+class ProgressBar(Progress):
+    """For work in stages. The first is always to open the file."""
+
+    title = "Opening"
+
+    def begin(self, title: str) -> None:
+        self.title, self.share = title, None
 
 
 @contextmanager
-def showing_progress(title: str) -> Iterator[Progress]:
-    progress, is_done = Progress(), threading.Event()
-
-    def draw() -> None:
-        if is_done.wait(_SECONDS_BEFORE_SHOWING):
-            return
-        while not is_done.wait(_SECONDS_BETWEEN_DRAWS):
-            share = progress.share or 0
-            print(f"\r{title} [{'#' * round(share * _CELLS):{_CELLS}}] {share:4.0%}", end="", file=sys.stderr)
-        print("\r\x1b[K", end="", file=sys.stderr)
-
-    drawing = threading.Thread(target=draw if sys.stderr.isatty() else None)
+def showing_progress() -> Iterator[ProgressBar]:
+    progress, is_done = ProgressBar(), threading.Event()
+    drawing = threading.Thread(target=_draw, args=(progress, is_done), daemon=True)
     drawing.start()
     try:
         yield progress
     finally:
         is_done.set()
         drawing.join()
+
+
+def _draw(progress: ProgressBar, is_done: threading.Event) -> None:
+    started = time.monotonic()
+    if not sys.stderr.isatty() or is_done.wait(_SECONDS_BEFORE_SHOWING):
+        return
+    from rich import console, live, progress_bar, table
+
+    terminal = console.Console(stderr=True)
+    with live.Live(console=terminal, transient=True, auto_refresh=False, redirect_stdout=False) as line:
+        while not is_done.is_set():
+            share, seconds = progress.share, time.monotonic() - started
+            bar = progress_bar.ProgressBar(total=1, completed=share or 0, width=30, pulse=share is None)
+            row = table.Table.grid(padding=(0, 1))
+            row.add_row(progress.title, bar, "" if share is None else f"{share:.0%}", f"{seconds:.0f} s")
+            line.update(row, refresh=True)
+            is_done.wait(_SECONDS_BETWEEN_DRAWS)

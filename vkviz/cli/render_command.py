@@ -7,6 +7,7 @@ import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json
+from vkviz.cli.progress_bar import showing_progress
 
 
 @with_session_options
@@ -18,23 +19,30 @@ def render(
     fold: Annotated[bool, typer.Option(help="Fold blocks as the app does at first.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Draw the graph to a file. It needs no window and no GPU."""
+    """Draw the graph to a file.
+
+    It needs no window and no GPU.
+
+    \b
+      vkviz render first_block -o graph.svg
+      vkviz render llama --fold --layout left-right -o llama.png
+    """
+    from vkviz.formats.tensor_files import check_place
     from vkviz.layout.arrange import arrange
     from vkviz.layout.blocks import find_blocks, folded_at_first
     from vkviz.layout.pictures import save_picture
     from vkviz.layout.scene import Look, Scene
     from vkviz.layout.structure import structure
 
-    with options.open(file, default_device="reference") as session:
+    check_place(output)
+    with showing_progress() as progress, options.open(file, default_device="reference") as session:
         options.go_to_last_call(session)
+        progress.begin("Drawing")
         graph, plan = session.graph, session.plan
-    blocks = find_blocks(graph)
-    scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
-    save_picture(
-        output,
-        scene,
-        Look(plan, faulty={scene.numbers[name] for name in scene.numbers.keys() & plan.inference.problems}),
-    )
+        blocks = find_blocks(graph)
+        scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
+        faulty = {scene.numbers[name] for name in scene.numbers.keys() & plan.inference.problems}
+        save_picture(output, scene, Look(plan, faulty=faulty))
     if as_json:
         print_json({"path": str(output), "boxes": len(scene.centres)})
     else:

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz.cli.printing import printable
-
 if TYPE_CHECKING:
     from vkviz.debug.findings import Finding
 
@@ -21,7 +19,7 @@ class Threshold(StrEnum):
     ERROR = "error"
 
 
-FailOn = Annotated[Threshold, typer.Option(help="The severity from which the exit status is 1.")]
+FailOn = Annotated[Threshold, typer.Option(metavar="warning|error", help="Exit with 1 from this severity up.")]
 
 
 def findings_as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
@@ -31,7 +29,7 @@ def findings_as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
 def print_findings(findings: Sequence["Finding"]) -> None:
     for finding in findings:
         place = f" at {finding.node} ({finding.op})" if finding.node else ""
-        print(printable(f"{finding.severity}: {finding.kind}{place}"))
+        print(f"{finding.severity}: {finding.kind}{place}")
         print_paragraph(finding.message, indent="  ")
         if finding.advice:
             print_paragraph(f"Try: {finding.advice}", indent="  ")
@@ -40,7 +38,7 @@ def print_findings(findings: Sequence["Finding"]) -> None:
 
 def print_paragraph(text: str, indent: str = "") -> None:
     wrapper = textwrap.TextWrapper(_WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False)
-    print(wrapper.fill(printable(" ".join(text.split()))))
+    print(wrapper.fill(" ".join(text.split())))
 
 
 def exit_for(findings: Sequence["Finding"], fail_on: Threshold) -> None:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.printing import counted, print_json, print_table
+from vkviz.cli.progress_bar import ProgressBar, showing_progress
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.compare.agreement import Agreement
+    from vkviz.debug.session import Session
     from vkviz_runtime.graph import Array
 
 Tolerance = Annotated[
@@ -32,7 +34,13 @@ def run(
     rtol: Tolerance = None,
     as_json: Json = False,
 ) -> None:
-    """Run a model and show its outputs."""
+    """Run a model, and show, save or check its outputs.
+
+    \b
+      vkviz run first_block --shape input_0.2=7 -o outputs.npz
+      vkviz run model.pte --inputs inputs.npz --expect expected.npz
+      vkviz run model.onnx --storage texture3d --precision fp16
+    """
     from vkviz.debug.compare.agreement import compare_outputs, default_tolerance
     from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
@@ -40,9 +48,9 @@ def run(
     if output:
         check_writable(output, sources=[locate(file), *(options.inputs or ()), *([expect] if expect else [])])
     expected = read_tensors(expect) if expect else None
-    with options.open(file, live=True) as session:
+    with showing_progress() as progress, options.open(file, live=True) as session:
         options.go_to_last_call(session)
-        outputs = session.outputs()
+        outputs = _run_to_end(session, progress)
         usual = default_tolerance(session.plan)
         facts = session.facts()
     if output:
@@ -54,6 +62,13 @@ def run(
     (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts)
     if not all(verdict.ok for verdict in verdicts.values()):
         raise typer.Exit(1)
+
+
+def _run_to_end(session: "Session", progress: ProgressBar) -> dict[str, "Array"]:
+    progress.begin("Running")
+    session.seek(len(session.plan.dispatches), progress)
+    progress.begin("Running")  # the reference does all its work only now
+    return session.outputs()
 
 
 def _report_json(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
@@ -88,21 +103,33 @@ def dump(
     only: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only tensors with such a name.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Save every tensor (inputs, weights, intermediates and outputs) with the graph, so that vkviz opens it alone."""
+    """Save every tensor of a run.
+
+    A dump holds the inputs, weights, intermediates and outputs, and the graph, so that vkviz opens it alone.
+
+    \b
+      vkviz dump first_block -o tensors.npz
+      vkviz dump model.pte --inputs inputs.npz --only '*softmax*' -o folder
+    """
     from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable
 
     check_writable(output, sources=[locate(file), *(options.inputs or ())])
-    with options.open(file) as session:
+    with showing_progress() as progress, options.open(file) as session:
+
+        def save() -> list[str]:
+            progress.begin("Saving")
+            return session.dump(output, only or (), progress)
+
         options.go_to_last_call(session)
         try:
-            session.outputs()
+            _run_to_end(session, progress)
         except InputError:
             if session.cursor > session.first_step:  # what came before the fault is what explains it
-                print(f"Saved the {len(session.dump(output, only or ()))} tensors before the fault", file=sys.stderr)
+                print(f"Saved the {counted(len(save()), 'tensor')} before the fault", file=sys.stderr)
             raise
-        names = session.dump(output, only or ())
+        names = save()
     if as_json:
         print_json({"path": str(output), "tensors": names})
     else:
-        print(f"Saved {len(names)} tensors to {output}")
+        print(f"Saved {counted(len(names), 'tensor')} to {output}")

@@ -1,0 +1,133 @@
+"""From a command line to its command, and from any failure to one message and an exit status."""
+
+import difflib
+import io
+import json
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from vkviz.cli import (
+    app_command,
+    check_command,
+    compare_command,
+    cut_command,
+    devices_command,
+    pack_command,
+    plan_command,
+    probe_command,
+    profile_command,
+    render_command,
+    run_commands,
+)
+from vkviz.cli.printing import printable_lines
+from vkviz.formats.samples import samples
+from vkviz_runtime.errors import InputError, SetupError, VkvizError
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "open": app_command.open_app,
+    "run": run_commands.run,
+    "dump": run_commands.dump,
+    "compare": compare_command.compare,
+    "check": check_command.check,
+    "probe": probe_command.probe,
+    "cut": cut_command.cut,
+    "plan": plan_command.plan,
+    "pack": pack_command.pack,
+    "render": render_command.render,
+    "profile": profile_command.profile,
+    "devices": devices_command.devices,
+}
+BAD_INPUT, BAD_SETUP = 2, 3
+
+_HELP = """A debugger for Vulkan compute graphs.
+
+\b
+  vkviz                         # open the app
+  vkviz model.pte               # open a model in it
+  vkviz compare fp16_overflow   # find the first wrong node of a sample
+  vkviz check model.pte --target adreno-740
+  vkviz run model.pte --inputs inputs.npz --expect expected.npz
+  vkviz run --help              # each command has examples
+"""
+_EPILOG = """FILE is a .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or one of the samples: {samples}.
+
+Exit status: 0 fine; 1 a mismatch or an error finding; 2 bad input or usage; 3 this machine lacks something, such as a
+driver, a compiler or a display.
+"""
+
+
+class Outcome(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str = ""
+
+
+def execute(arguments: Sequence[str]) -> Outcome:
+    """What a command prints is held back until it ends, so that the status is its verdict whoever reads how much."""
+    printed = io.StringIO()
+    try:
+        spelled = _spelled_out(list(arguments))
+        with redirect_stdout(printed):
+            status = _parser()(spelled, prog_name="vkviz", standalone_mode=False)
+        return Outcome(status or 0, printable_lines(printed.getvalue()))
+    except typer.TyperException as error:
+        status, message = BAD_INPUT, f"{error.format_message().rstrip('.?')}; see `vkviz {spelled[0]} --help`"
+    except MemoryError:
+        status, message = BAD_SETUP, "this machine is out of memory; try smaller shapes"
+    except (SetupError, OSError) as error:
+        status, message = BAD_SETUP, str(error)
+    except VkvizError as error:
+        status, message = BAD_INPUT, str(error)
+    report = json.dumps({"error": message}) + "\n" if "--json" in arguments else printed.getvalue()
+    return Outcome(status, printable_lines(report), printable_lines(f"vkviz: {message}\n"))
+
+
+def _spelled_out(arguments: list[str]) -> list[str]:
+    """With the command's name first, even where it is the default one."""
+    match arguments:
+        case ["help", *words]:
+            return [*(word for word in words if word in COMMANDS), "--help"]
+        case ["probe", *_]:
+            return probe_command.with_serial_attached(arguments)
+        case [first, *_] if first in (*COMMANDS, "--help", "-h", "--version"):
+            return arguments
+        case [first, *_] if (meant := difflib.get_close_matches(first, COMMANDS, n=1, cutoff=0.65)) and _is_word(first):
+            raise InputError(f"there is no command, file or sample named {first}; did you mean {meant[0]}?")
+    return ["open", *arguments]
+
+
+def _is_word(text: str) -> bool:
+    return text.isalpha() and text not in samples() and not Path(text).exists()
+
+
+def _parser() -> typer.Typer:
+    parser = typer.Typer(
+        help=_HELP,
+        epilog=_EPILOG.format(samples=", ".join(samples())),
+        callback=_own_options,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for name, command in COMMANDS.items():
+        parser.command(name)(command)
+    return parser
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"vkviz {version('vkviz')}")
+        raise typer.Exit
+
+
+def _own_options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass

@@ -1,8 +1,6 @@
 """Named tensors on disk: .npz, .safetensors, or a folder of .npy files."""
 
 import json
-import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,6 +12,7 @@ import msgspec
 
 from vkviz.formats import containers
 from vkviz.formats.containers import FOLDER_INDEX, VERSION_KEY, Opened, Tensors
+from vkviz.formats.saving import check_place, replacing
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.weights import LazyArrays
@@ -88,60 +87,8 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
         raise InputError(f"cannot write {path}: it holds files that are not of an earlier dump, such as {min(foreign)}")
 
 
-def check_place(path: Path, sources: Iterable[Path] = ()) -> None:
-    if any(source.resolve() == path.resolve() for source in sources):
-        raise InputError(f"cannot write {path}: it is also being read, and would be lost")
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-
-
 def _files_of_dump(folder: Path) -> set[str]:
     try:
         return {FOLDER_INDEX, *json.loads((folder / FOLDER_INDEX).read_bytes())["files"]}
     except (OSError, ValueError, KeyError, TypeError):
         return set()
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path beside the target, to write a file or folder at; it takes the target's place if all goes well."""
-    target = path.resolve()
-    with scratch_beside(path) as scratch:
-        draft = scratch / "new"
-        yield draft
-        keep_permissions(target, draft)
-        if not (target.is_dir() and draft.is_dir()):
-            draft.replace(target)
-        elif target == Path.cwd():  # it must stay the same folder, as a shell is in it
-            _refill(target, draft)
-        else:
-            target.rename(scratch / "old")
-            try:
-                draft.rename(target)
-            except BaseException:
-                (scratch / "old").rename(target)
-                raise
-
-
-@contextmanager
-def scratch_beside(path: Path) -> Iterator[Path]:
-    """A folder on the same file system, from which a rename is atomic."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".vkviz-", dir=path.resolve().parent) as scratch:
-            yield Path(scratch)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def keep_permissions(old: Path, new: Path) -> None:
-    """What was private stays so."""
-    if old.exists() and old.is_dir() == new.is_dir():
-        shutil.copymode(old, new)
-
-
-def _refill(folder: Path, source: Path) -> None:
-    """The index goes first and comes last, so that a mixture of two dumps never passes for one."""
-    for each in sorted(folder.iterdir(), key=lambda file: file.name != FOLDER_INDEX):
-        each.unlink()
-    for each in sorted(source.iterdir(), key=lambda file: file.name == FOLDER_INDEX):
-        each.rename(folder / each.name)

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Action, Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.preferences import Preferences

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 from vkviz.layout.scene import Look, Point, Scene

@@ -1,4 +1,4 @@
-"""Element types, shapes and their limits."""
+"""Element types and shapes."""
 
 import math
 from enum import StrEnum
@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-
-MAX_RANK = 8
-MAX_ELEMENTS = 2**31 - 2**20  # shaders index with int32, and a last work group overshoots a little
 
 
 class DType(StrEnum):
@@ -77,9 +75,8 @@ def value_range(dtype: DType) -> tuple[float, float]:
 
 
 def check_size(what: str, spec: TensorSpec) -> None:
-    if spec.rank > MAX_RANK:
-        raise RejectedError(f"{what} has {spec.rank} dims; the limit is {MAX_RANK}")
-    if max((spec.numel, *spec.shape)) > MAX_ELEMENTS:
+    check_limit(spec.rank, MAX_RANK, "dims", what)
+    if (spec.numel or math.prod(filter(None, spec.shape))) > MAX_ELEMENTS:  # NumPy refuses that of an empty one too
         raise RejectedError(f"{what} has shape {list(spec.shape)}; the limit is {MAX_ELEMENTS:,} elements")
     if min(spec.shape, default=0) < 0:
         raise RejectedError(f"{what} has a negative size: {list(spec.shape)}")

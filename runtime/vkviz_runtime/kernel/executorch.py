@@ -1,8 +1,8 @@
 """How ExecuTorch 1.4.1 sizes work groups and describes tensors to its shaders."""
 
 from vkviz_runtime.graph import Packing, Shape
+from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES, Extents
-from vkviz_runtime.graph.types import MAX_RANK
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.graph import DType, Storage
+from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK, Extents
-from vkviz_runtime.graph.types import MAX_RANK
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
 from vkviz_runtime.kernel.program import Arguments, Parameter, Shader
 from vkviz_runtime.kernel.tensor import Tensor, to_index

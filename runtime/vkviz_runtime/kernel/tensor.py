@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
+from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import MAX_RANK, ceil_div
+from vkviz_runtime.graph.types import ceil_div
 
 Index = tuple[int, ...]  # MAX_RANK numbers, innermost first
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
 from vkviz_runtime.kernel.compiler import TARGET, find_compiler
 from vkviz_runtime.kernel.spirv.code import Code, Op, text_of
 from vkviz_runtime.kernel.spirv.reflection import Interface, reflect
 
-MOST_SHADER_BYTES = 16 * 2**20
 _SECONDS_TO_COMPILE = 60
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version.*$", re.MULTILINE)
@@ -42,11 +42,11 @@ class UserModule:
     def read(cls, path: Path) -> "UserModule":
         try:
             with path.open("rb") as file:
-                content = file.read(MOST_SHADER_BYTES + 1)
+                content = file.read(MAX_SHADER_BYTES + 1)
         except OSError as error:
             raise InputError(f"cannot read the shader {path}: {error.strerror}") from error
-        if len(content) > MOST_SHADER_BYTES:
-            raise InputError(f"{path} is larger than a shader may be: {MOST_SHADER_BYTES:,} bytes")
+        if len(content) > MAX_SHADER_BYTES:
+            raise InputError(f"{path} is larger than a shader may be: {MAX_SHADER_BYTES:,} bytes")
         if path.suffix.lower() == ".spv":
             return cls._of(path, "", content)
         if b"\0" in content:

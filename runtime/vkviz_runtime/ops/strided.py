@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.graph.limits import MAX_RESULTS
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
@@ -14,8 +15,6 @@ from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
-
-_MOST_PIECES = 65_536
 
 
 class Walk(NamedTuple):
@@ -132,7 +131,7 @@ class Split(Operator):
             count = self.count or 0
             require(count > 0, "it needs sizes, a size or a positive count")
             size = ceil_div(total, count)
-        require(count <= _MOST_PIECES, f"it would give {count:,} pieces, and the limit is {_MOST_PIECES:,}")
+        require(count <= MAX_RESULTS, f"it would give {count:,} pieces, and the limit is {MAX_RESULTS:,}")
         return [max(min(size, total - piece * size), 0) for piece in range(count)]
 
     def views(self, shape: Shape) -> list[View]:

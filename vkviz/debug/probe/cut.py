@@ -14,7 +14,8 @@ from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.wiring import PREPACK, Wiring, refusing_damage
-from vkviz.formats.tensor_files import check_place, read_tensors, scratch_beside, write_tensors
+from vkviz.formats.saving import check_place, scratch_beside
+from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Node
 

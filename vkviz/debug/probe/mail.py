@@ -17,7 +17,8 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.loading import load
 from vkviz.formats.pte.container import whole
-from vkviz.formats.tensor_files import check_place, read_tensors, replacing, write_tensors
+from vkviz.formats.saving import check_place, replacing
+from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import MappedFile

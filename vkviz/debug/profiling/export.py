@@ -7,7 +7,7 @@ from typing import Any
 
 from vkviz.debug.profiling.tables import Grouping, Line, lines
 from vkviz.debug.profiling.timing import Profile
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 
 
 def as_json(measured: Profile) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from vkviz_runtime.graph import DType, Packing, Storage
-from vkviz_runtime.graph.types import MAX_ELEMENTS, MAX_RANK
+from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_RANK
 
 GRAPH_VERSION = 1
 VERSION_KEY = "vkviz_graph"

@@ -17,7 +17,8 @@ from vkviz.formats.graph_json.entries import MAX_FILE_BYTES, VERSION_KEY, Tensor
 from vkviz.formats.graph_json.reading import Surroundings, as_graph
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
-from vkviz.formats.tensor_files import check_place, keep_permissions, read_tensors, scratch_beside
+from vkviz.formats.saving import check_place, put_in_place, scratch_beside
+from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
 from vkviz_runtime.graph.types import convert
@@ -118,11 +119,8 @@ class _Saving:
             drafts[name] = self.scratch / str(number)
             drafts[name].write_bytes(content)
         for name, draft in drafts.items():
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            keep_permissions(self.target, draft)
-            draft.replace(self.folder / name)
+            put_in_place(draft, self.folder / name, like=self.target)
 
     def _check_opens(self, whole: bytes) -> None:
         def unread(entry: TensorEntry) -> Weight:

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import platformdirs
 
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 from vkviz_runtime.errors import VkvizError
 
 SCALES = (1.0, 1.25, 1.5, 2.0)

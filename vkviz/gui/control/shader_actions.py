@@ -6,7 +6,7 @@ from pathlib import Path
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.starters import starter_shader
 from vkviz.debug.shaders.stepping import Times, time_beside_built_in
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
 from vkviz.layout import wording
 

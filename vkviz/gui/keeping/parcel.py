@@ -13,7 +13,8 @@ from vkviz.formats import editing
 from vkviz.formats.graph_json import contents, save_graph
 from vkviz.formats.graph_json.entries import TensorEntry
 from vkviz.formats.loading import load
-from vkviz.formats.tensor_files import read_tensors, replacing, write_tensors
+from vkviz.formats.saving import replacing
+from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, UserShader, Weight
 from vkviz_runtime.graph.types import convert

@@ -9,8 +9,8 @@ import dearpygui.dearpygui as dpg
 from vkviz.gui.control.state import State
 from vkviz.gui.widgets import theme
 from vkviz.layout import palette
+from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
 from vkviz_runtime.kernel.program import Shader
-from vkviz_runtime.kernel.user_module import MOST_SHADER_BYTES
 
 _SPARE_COLUMNS, _SPARE_LINES = 40, 3  # so that the field never scrolls by itself, away from its numbers
 _LINES_ABOVE_A_MARK = 6
@@ -53,7 +53,7 @@ class SourceEditor:
         text = "// SPIR-V has no source to show." if is_binary else shader.source if shader else ""
         if path and not is_binary:
             with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(MOST_SHADER_BYTES)  # which may be newer than what last compiled
+                text = file.read(MAX_SHADER_BYTES)  # which may be newer than what last compiled
             text = self._state.unsaved_shaders.get(path, text)
         if path is None or path != self._path:
             self._scroll_to = shader.first_own_line if shader and not path else 0

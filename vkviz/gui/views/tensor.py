@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.runs import Run
 from vkviz.debug.session import Session
-from vkviz.formats.tensor_files import replacing
+from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Elements, TensorView
@@ -27,7 +27,7 @@ from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Shape
 from vkviz_runtime.graph.health import Health
-from vkviz_runtime.graph.types import MAX_RANK
+from vkviz_runtime.graph.limits import MAX_RANK
 
 _BINS = 96
 _MODES = {

@@ -1,0 +1,26 @@
+"""The most that a file may hold: far above real models, and low enough that nothing small unfolds without end.
+
+docs/formats.md has them as a table. What a device can hold is in `kernel.limits`.
+"""
+
+from vkviz_runtime.errors import RejectedError
+
+MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 2**20  # shaders index with int32, and a last work group overshoots a little
+MAX_NODES = 200_000
+MAX_VALUES = 1_000_000
+MAX_RESULTS = 65_536  # of one node
+MAX_NAME_LENGTH = 4096
+MAX_ATTRIBUTE_NESTING = 8
+MAX_GRAPH_NESTING = 64  # ONNX functions, and the bodies of a .pt2
+
+MAX_JSON_BYTES = 64 * 2**20  # of a graph or a device profile
+MAX_HEADER_BYTES = 100_000_000  # of a dump; the safetensors library reads no more
+MAX_PROGRAM_BYTES = 2**30  # of the JSON in a .pt2
+MAX_UNPACKED_BYTES = 4 * 2**30  # of a compressed member of a zip
+MAX_SHADER_BYTES = 16 * 2**20
+
+
+def check_limit(count: int, limit: int, what: str, owner: str = "it") -> None:
+    if count > limit:
+        raise RejectedError(f"{owner} has {count:,} {what}; the limit is {limit:,}")

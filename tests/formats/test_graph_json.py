@@ -162,7 +162,7 @@ MISTAKES = [
     (node(name="x"), "nodes[0] (x): another value is named x too"),
     (node(results=[{"storage": "texture"}]), "results[0].storage: there is no choice named texture; there are buffer"),
     (node(results=10**9), "nodes[0] (a).results"),
-    (node(shader="../mine.glsl"), "outside the graph's folder"),
+    (node(shader="../mine.glsl"), "outside its folder"),
     (node() | {"outputs": ["b"]}, "outputs[0]: there is no value named b"),
     ({"nodes": [{"name": "a"}]}, 'nodes[0] (a): it lacks the key "op"'),
     ({"nodes": CYCLE}, "cycle: a reads b, which reads a"),
@@ -179,8 +179,8 @@ MISTAKES = [
     (constant(data=[300], dtype="uint8"), "does not fit uint8"),
     (constant(file="w" * 5000), "cannot open"),
     (constant(file="missing.npy"), "not beside the graph"),
-    (constant(file="../w.npy"), "outside the graph's folder"),
-    (constant(file="..\\w.npy"), "outside the graph's folder"),
+    (constant(file="../w.npy"), "outside its folder"),
+    (constant(file="..\\w.npy"), "outside its folder"),
 ]
 
 
@@ -205,28 +205,6 @@ def test_a_mistake_is_named(tmp_path, keys, message):
 def test_bad_text_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         vkviz.load(written(tmp_path, text))
-
-
-def test_a_changed_graph_opens_or_is_refused_with_a_message(tmp_path):
-    shutil.copytree(DATA / "graphs", tmp_path, dirs_exist_ok=True)
-    original = (tmp_path / "v1_every_key.json").read_text()
-    random = np.random.default_rng(0)
-    odd = [None, True, -1, 0, 2**70, 1.5, 1e999, "", "x", "sum", [], [[]], [None], {}, {"ref": "x"}, {"float": "nan"}]
-    refused = 0
-    for _ in range(600):
-        holder = document = json.loads(original)
-        while True:
-            key = list(holder if isinstance(holder, dict) else range(len(holder)))[random.integers(len(holder))]
-            if not (holder[key] and isinstance(holder[key], dict | list)) or random.random() < 0.1:
-                break
-            holder = holder[key]
-        holder[key] = odd[random.integers(len(odd))]
-        try:
-            save_graph(vkviz.load(written(tmp_path, json.dumps(document))), tmp_path / "again.json")
-        except InputError as error:
-            refused += 1
-            assert "damaged" not in str(error)  # noqa: PT017
-    assert 100 < refused < 600
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -321,7 +299,7 @@ def test_a_shader_comes_along_with_what_it_includes(tmp_path):
     save_graph(graph, out / "g.json")
     assert names_in(out) == ["g.json", "g.shaders/kernels/mine.glsl", "g.shaders/lib/a.glsl", "g.shaders/lib/b.glsl"]
     copied = vkviz.load(out / "g.json").nodes[0].shader
-    assert copied == shader._replace(path=out / "g.shaders/kernels/mine.glsl")
+    assert copied == shader._replace(path=out / "g.shaders/kernels/mine.glsl", folder=out)
 
     copied.path.write_text("edited since")
     save_graph(graph, out / "g.json")

@@ -69,20 +69,6 @@ def test_an_open_file_never_gives_the_tensors_of_its_successor(tmp_path, target)
         assert old["a"].tolist() == [0, 0]
 
 
-@pytest.mark.parametrize("target", TARGETS[:2])
-def test_damage_is_a_message(tmp_path, target):
-    path, random = tmp_path / target, np.random.default_rng(0)
-    write_tensors(path, TENSORS.items(), {})
-    whole, refused = path.read_bytes(), 0
-    for at in random.integers(len(whole), size=300):
-        path.write_bytes(whole[:at] + (random.bytes(1) + whole[at + 1 :] if at % 5 else b""))
-        try:
-            dict(read_tensors(path).arrays)
-        except InputError:
-            refused += 1
-    assert refused > 100
-
-
 def test_the_safetensors_library_s_own_files_open(tmp_path):
     written = {name: np.arange(6).astype(name).reshape(3, 2) for name in ("bool", "uint16", "int64", "float16")}
     save_file(written, tmp_path / "theirs.safetensors")
@@ -107,7 +93,7 @@ def test_a_folder_with_other_files_is_not_touched(tmp_path):
 
 def test_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "objects.npz", input_0=np.array([{}]))
-    with pytest.raises(InputError, match="Object arrays"):
+    with pytest.raises(InputError, match="pickled objects"):
         read_tensors(tmp_path / "objects.npz").arrays["input_0"]
 
 

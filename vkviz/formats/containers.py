@@ -3,26 +3,30 @@
 import json
 import math
 import os
-import threading
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, NamedTuple
+from typing import IO, Annotated, Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 import msgspec
 import numpy as np
 
+from vkviz.formats.beside import inside
 from vkviz.formats.stored import BFLOAT16, StoredType, stored_weight
+from vkviz.formats.zips import check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
+from vkviz_runtime.graph.limits import MAX_HEADER_BYTES, check_limit
+from vkviz_runtime.graph.types import check_shape
 from vkviz_runtime.graph.weights import HeldFile
 
 FOLDER_INDEX = "vkviz.json"
 VERSION_KEY = "vkviz_dump"
-MAX_HEADER_BYTES = 100_000_000  # the safetensors library reads no more
+DUMP_VERSION = 2
 
 Tensors = Iterable[tuple[str, Array]]
 Header = Callable[[], dict[str, Any]]  # it is asked for once the last tensor is written
@@ -36,6 +40,7 @@ _SAFETENSORS_CODES = {
 }
 _SAFETENSORS_TYPES = {code: name for name, code in _SAFETENSORS_CODES.items()}
 _MOVED_AT_ONCE = 4 * 2**20
+_DUMP_HEADER = re.compile(rb'\W*%b"' % VERSION_KEY.encode())
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -54,15 +59,35 @@ def open_npy(path: Path) -> Callable[[], Array]:
             now = os.fstat(file.fileno())
             if (now.st_size, now.st_mtime_ns) != (listed.st_size, listed.st_mtime_ns):
                 raise InputError(f"{path} changed after it was opened; open it again")
-            return np.lib.format.read_array(file, allow_pickle=False)
+            return _read_npy(file, now.st_size, path.name)
 
     return read
 
 
+def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
+    """NumPy would set aside all that a header claims, before it finds the data missing."""
+    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    check_shape(name, shape)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{name} holds {'pickled objects' if dtype.hasobject else dtype}, and not plain numbers")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"{name} is cut short")
+    stream.seek(0)
+    return np.asarray(np.lib.format.read_array(stream, allow_pickle=False), dtype.newbyteorder("="))
+
+
 def open_folder(path: Path) -> Opened:
     index = path / FOLDER_INDEX
-    readers = {unquote(each.stem): open_npy(each) for each in sorted(path.glob("*.npy"))}
-    return Opened(readers, index.read_bytes() if index.exists() else b"")
+    files = sorted(each for each in path.iterdir() if each.name.lower().endswith(".npy") and each.is_file())
+    readers = {unquote(each.name[: -len(".npy")]): open_npy(each) for each in files}
+    if not index.is_file():
+        return Opened(readers)
+    for each in filter(Path.is_symlink, files):  # a dump may be someone else's, unlike a folder of inputs
+        inside(path, each.name, linked_to=index)
+    check_limit(index.stat().st_size, MAX_HEADER_BYTES, "bytes", "its header")
+    return Opened(readers, index.read_bytes())
 
 
 def write_folder(path: Path, tensors: Tensors, header: Header) -> None:
@@ -81,13 +106,16 @@ def open_npz(path: Path) -> Opened:
 
     def read(member: zipfile.ZipInfo) -> Array:
         file.check_unchanged()
+        check_member(member)
         with archive.open(member) as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+            return _read_npy(stream, member.file_size, member.filename)
 
     header = archive.comment
-    if is_dump_header(header) and (place := json.loads(header).get("header")):
+    if place := dump_header(header).get("header"):
         start, size = msgspec.convert(place, tuple[_Count, _Count])
-        header = zlib.decompressobj().decompress(_read_at(file, start, size), MAX_HEADER_BYTES)
+        header = zlib.decompressobj().decompress(_read_at(file, start, size), MAX_HEADER_BYTES + 1)
+        if len(header) > MAX_HEADER_BYTES:
+            raise InputError(f"its header unpacks to more than the limit of {MAX_HEADER_BYTES:,} bytes")
     return Opened({each.filename.removesuffix(".npy"): partial(read, each) for each in archive.infolist()}, header)
 
 
@@ -113,30 +141,31 @@ class _Entry(msgspec.Struct):
 
 def open_safetensors(path: Path) -> Opened:
     """The safetensors library maps the whole file to read it, and wants every tensor in memory to write it."""
-    file, lock = HeldFile(path), threading.Lock()
+    file = HeldFile(path)
     size = int.from_bytes(_read_at(file, 0, 8), "little")
-    if size > MAX_HEADER_BYTES:
-        raise ValueError("it does not start with a safetensors header")
+    if size > file.size:
+        raise ValueError("it is cut short, or does not start with a safetensors header")
+    check_limit(size, MAX_HEADER_BYTES, "bytes", "its header")
     table = msgspec.json.decode(_read_at(file, 8, size), type=dict[str, Any])
     metadata = msgspec.convert(table.pop(_METADATA, None) or {}, dict[str, str])
     entries = msgspec.convert(table, dict[str, _Entry])
     if any(8 + size + entry.data_offsets[1] > file.size for entry in entries.values()):
         raise ValueError("it is cut short")
 
-    def read(entry: _Entry) -> Array:
+    def read(name: str, entry: _Entry) -> Array:
         if (kind := _SAFETENSORS_TYPES.get(entry.dtype)) is None:
             raise ValueError(f"tensors of {entry.dtype} are not supported")
+        check_shape(name, entry.shape)
         start, stop = entry.data_offsets
-        with lock:
-            data = _read_at(file, 8 + size + start, max(stop - start, 0))
+        data = _read_at(file, 8 + size + start, max(stop - start, 0))
         if kind == BFLOAT16:
             return stored_weight(lambda: memoryview(data), len(data), StoredType(kind), entry.shape).read()
         if len(data) != math.prod(entry.shape) * np.dtype(kind).itemsize:
             raise ValueError(f"a tensor of shape {list(entry.shape)} has {len(data):,} bytes")
         return np.frombuffer(data, np.dtype(kind).newbyteorder("<")).reshape(entry.shape)
 
-    readers = {name: partial(read, entry) for name, entry in entries.items()}
-    return Opened(dict(readers), metadata.get(_HEADER_KEY, "").encode())
+    header = metadata.get(_HEADER_KEY, "").encode()
+    return Opened({name: partial(read, name, entry) for name, entry in entries.items()}, header)
 
 
 def write_safetensors(path: Path, tensors: Tensors, header: Header) -> None:
@@ -153,14 +182,27 @@ def write_safetensors(path: Path, tensors: Tensors, header: Header) -> None:
         _prepend(file, len(text).to_bytes(8, "little") + text)
 
 
-def is_dump_header(header: bytes) -> bool:
-    return header.startswith(b'{"%b"' % VERSION_KEY.encode())
+def is_dump_header(text: bytes) -> bool:
+    return _DUMP_HEADER.match(text) is not None
+
+
+def dump_header(text: bytes) -> dict[str, Any]:
+    """Empty if another program wrote the file."""
+    if not is_dump_header(text):
+        return {}
+    header = msgspec.convert(json.loads(text), dict[str, Any])
+    check_version("dump", msgspec.convert(header.get(VERSION_KEY), int), DUMP_VERSION)
+    return header
+
+
+def check_version(kind: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"it is a {kind} of version {version}, and this vkviz reads up to {newest}; upgrade it")
 
 
 def _encoded(header: dict[str, Any]) -> bytes:
     text = json.dumps(header, allow_nan=False).encode()
-    if len(text) >= MAX_HEADER_BYTES:
-        raise InputError(f"the graph takes {len(text):,} bytes, and a dump's header holds {MAX_HEADER_BYTES:,}")
+    check_limit(len(text), MAX_HEADER_BYTES - 8, "bytes", "the header with the graph")  # it may be padded
     return text
 
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, Ref, State, Weight
+from vkviz_runtime.graph.limits import MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
 
 RESULT_TYPE = object()  # as an attribute: the dtype that the file states for the first result
 
@@ -53,6 +55,8 @@ def translate(row: Callable[..., Call], positional: Sequence[Any], named: Mappin
     except (TypeError, AttributeError, LookupError, ArithmeticError) as error:
         detail = f"the value {error}" if isinstance(error, KeyError) else str(error).rpartition("() ")[2]
         raise UnsupportedError(f"vkviz does not take these arguments: {detail}") from error
+    except InputError as error:  # such as a cast to a type that vkviz lacks
+        raise UnsupportedError(str(error)) from error
 
 
 class Draft:
@@ -100,9 +104,12 @@ class Draft:
 
     def name_of(self, operand: Any) -> str:
         if isinstance(operand, Ref):
-            name = operand.value
+            name, older = operand.value, []
             while name in self._latest:
+                older.append(name)
                 name = self._latest[name]
+            for each in older:  # or each of many writes to one state would go through all the earlier ones
+                self._latest[each] = name
             return name
         if not isinstance(operand, bool | int | float):
             raise UnsupportedError(f"{operand!r} stands where a tensor or a number belongs")
@@ -122,8 +129,11 @@ class Draft:
         **details: Any,
     ) -> list[Ref]:
         """Add a node and return its results. One that cannot be translated stays, wired to its `arguments`."""
-        outputs = [result_name(name, number) for number in range(len(results))]
-        self.taken.update(outputs)
+        check_limit(len(self.nodes) + 1, MAX_NODES, "or more nodes")
+        check_limit(len(results), MAX_RESULTS, "results", name)
+        check_limit(len(self.formats) + len(self.constants) + len(results), MAX_VALUES, "or more values")
+        outputs = [self._result_name(name, number) for number in range(len(results))]
+        self.taken.add(name)
         self.formats.update(zip(outputs, results, strict=True))
         try:
             if translate is None:
@@ -137,7 +147,7 @@ class Draft:
             wired = tuple(self.name_of(ref) for ref in refs_in(arguments))
             self.nodes.append(Node(name, op, None, wired, tuple(outputs), refusal=str(error), **details))
             return [Ref(output) for output in outputs]
-        updated = [result_name(name, len(outputs) + number) for number in range(len(translated.updates))]
+        updated = [self._result_name(name, len(outputs) + number) for number in range(len(translated.updates))]
         for old, new in zip(translated.updates, updated, strict=True):
             self.formats[new] = self.formats.get(self.name_of(old), Format())
             self.overwrite(old, Ref(new))
@@ -158,6 +168,10 @@ class Draft:
             symbolic=frozenset(self.symbolic),
             **details,
         )
+
+    def _result_name(self, node: str, number: int) -> str:
+        """The file may have used `node:1` already: TensorFlow names its tensors so."""
+        return self.unique(result_name(node, number)) if number else node
 
     def _prerequisites(self, name: str, op: str, translated: Call, details: dict[str, Any]) -> dict[str, Ref]:
         """An attribute that is itself a call gets a node of its own, since the run must pause for its result."""

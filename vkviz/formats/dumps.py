@@ -7,24 +7,25 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from vkviz.formats.beside import inside
 from vkviz.formats.containers import Tensors
 from vkviz.formats.graph_json import contents, text
 from vkviz.formats.graph_json.attributes import to_json
 from vkviz.formats.graph_json.entries import TensorEntry
-from vkviz.formats.graph_json.files import check_method, inside
-from vkviz.formats.graph_json.reading import Surroundings, as_graph
+from vkviz.formats.graph_json.reading import Surroundings, as_graph, check_method
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
+from vkviz.formats.saving import check_place
 from vkviz.formats.tensor_files import TensorFile, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
+from vkviz_runtime.graph import Array, Graph, TensorSpec, UserShader, Weight
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
@@ -96,6 +97,7 @@ def write_dump(
         }
         return dict(msgspec.to_builtins(about | _embedded(_with_inputs(graph, specs))))
 
+    check_place(path, graph.files)
     write_tensors(path, noted(), header)
     return list(specs)
 
@@ -121,7 +123,7 @@ def _with_inputs(graph: Graph, specs: Mapping[str, TensorSpec]) -> Graph:
 
 def _embedded(graph: Graph) -> dict[str, Any]:
     shaders: dict[str, bytes] = {}
-    homes: list[Path] = []
+    homes: dict[Path, int] = {}
 
     def tensor(name: str, weight: Weight) -> TensorEntry:
         # A number that shapes depend on must not be rounded, as the device's copy may have been.
@@ -130,12 +132,10 @@ def _embedded(graph: Graph) -> dict[str, Any]:
                 return entry
         return TensorEntry(shape=weight.spec.shape, dtype=weight.spec.dtype, key=name)
 
-    @cache
-    def shader(path: Path) -> str:
-        homes.append(path)
-        files = shader_files(path)
-        shaders.update((f"{len(homes)}/{name}", content) for name, content in files.contents.items())
-        return f"{len(homes)}/{files.main}"
+    def shader(given: UserShader) -> str:
+        home, files = homes.setdefault(given.path, len(homes) + 1), shader_files(given)
+        shaders.update((f"{home}/{name}", content) for name, content in files.contents.items())
+        return f"{home}/{files.main}"
 
     return {"graph": as_entries(graph, tensor, shader), "shaders": shaders}
 
@@ -156,8 +156,7 @@ def read_dump(file: TensorFile, method: str | None) -> DumpedGraph:
             raise InputError("a tensor of a dump has a key, a shape and a type")
         return contents.stored(arrays, given.key, TensorSpec(given.shape, given.dtype), title)
 
-    folder = _unpacked(header.shaders)
-    graph = as_graph(entry, Surroundings(tensor, lambda location: inside(folder, location)), file.path)
+    graph = as_graph(entry, Surroundings(tensor, _unpacked(header.shaders)), file.path)
     dumped = DumpedGraph(**{each.name: getattr(graph, each.name) for each in dataclasses.fields(graph)})
     device = DeviceInfo(-1, header.device or "an unknown device", **msgspec.structs.asdict(header.device_facts))
     object.__setattr__(dumped, "recording", Recording(arrays, device, title))

@@ -2,17 +2,21 @@
 
 import difflib
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from msgspec import MsgspecError
+
 from vkviz.formats.containers import FOLDER_INDEX
+from vkviz.formats.draft import UnsupportedError
 from vkviz.formats.samples import samples
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
+from vkviz_runtime.graph.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.host import collector_paused
@@ -28,24 +32,50 @@ _READERS = {
 MODEL_SUFFIXES = tuple(_READERS)
 OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
 
+# Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
 
 @collector_paused()
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
     """The graph of a model file or a dump, or of the sample with this name. Weights are not read yet."""
     path = locate(file)
-    read = _reader(path)
-    try:
-        graph = read(method)
-        for each in graph.inputs:
-            check_size(each.name, each.spec)
-        for state in graph.states:
-            check_size(state.name, state.initial.spec)
-    except (InputError, OSError) as error:
-        raise InputError(f"cannot open {path}: {error}") from error
-    except (ValueError, LookupError, RecursionError) as error:
-        detail = str(error) if isinstance(error, ValueError) else "it refers to an entry that it does not have"
-        raise InputError(f"cannot open {path}: the file is damaged ({detail})") from error
+    dump = read_tensors(path) if path.is_dir() or path.suffix.lower() in DUMP_SUFFIXES else None
+    with refusing_damage("open", path):
+        graph = import_module("vkviz.formats.dumps").read_dump(dump, method) if dump else _read_model(path, method)
+        _check_limits(graph)
     return _with_sample_inputs(graph)
+
+
+@contextmanager
+def refusing_damage(action: str, path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        raise InputError(f"cannot {action} {path}: {error}") from error
+    except (*_DAMAGE, MsgspecError, UnsupportedError) as error:
+        detail = "it refers to an entry that it does not have" if isinstance(error, LookupError) else error
+        raise InputError(f"cannot {action} {path}: the file is damaged ({detail})") from error
+
+
+def _read_model(path: Path, method: str | None) -> Graph:
+    if (reader := _READERS.get(path.suffix.lower())) is None:
+        raise InputError(f"the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
+    graph: Graph = import_module(f"vkviz.formats.{reader}").read(MappedFile(path), method)
+    return graph
+
+
+def _check_limits(graph: Graph) -> None:
+    """Those that can wait until the file is read. Inference checks what nodes compute."""
+    check_limit(len(graph.values), MAX_VALUES, "values")
+    for name in (*graph.values, *graph.nodes_by_name, *graph.output_values):
+        check_limit(len(name), MAX_NAME_LENGTH, "characters", "a name")
+        if "\0" in name:  # a zip or a window would cut it there
+            raise ValueError(f"the name {name!r} has a null character")
+    for each in graph.inputs:
+        check_size(each.name, each.spec)
+    for state in graph.states:
+        check_size(state.name, state.initial.spec)
 
 
 def _with_sample_inputs(graph: Graph) -> Graph:
@@ -75,12 +105,3 @@ def locate(file: str | os.PathLike[str]) -> Path:
     raise InputError(
         f"there is no file or sample named {file}" + "".join(f"; did you mean {name}?" for name in nearest)
     )
-
-
-def _reader(path: Path) -> Callable[[str | None], Graph]:
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix in DUMP_SUFFIXES:
-        return partial(import_module("vkviz.formats.dumps").read_dump, read_tensors(path))
-    if suffix not in MODEL_SUFFIXES:
-        raise InputError(f"cannot open {path}: the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
-    return partial(import_module(f"vkviz.formats.{_READERS[suffix]}").read, MappedFile(path))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from vkviz.formats.beside import real
 from vkviz.formats.containers import FOLDER_INDEX
 from vkviz_runtime.errors import InputError
 
@@ -61,11 +62,6 @@ def scratch_prefix(target: Path) -> str:
     return f"{target.name[:50]}.saving-"
 
 
-def real(path: Path) -> Path:
-    """With every link followed. `Path.resolve` raises on a loop before Python 3.13."""
-    return Path(os.path.realpath(path))
-
-
 def put_in_place(draft: Path, target: Path, like: Path | None = None) -> None:
     """It gets the permissions of the file that it replaces, or of `like`: what was private stays so."""
     if (old := like or target).is_file():
@@ -96,6 +92,8 @@ def _swap_folder(draft: Path, target: Path, old: Path) -> None:
         for source, destination in moves:
             done.append((source.rename(destination), source))
     except BaseException:
+        if done == [(old, target)] and target.exists():
+            raise InputError(f"cannot write {target}: another program has just saved it") from None
         for moved, source in reversed(done):
             moved.rename(source)
         raise

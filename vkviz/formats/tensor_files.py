@@ -1,23 +1,22 @@
 """Named tensors on disk: .npz, .safetensors, or a folder of .npy files."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec import MsgspecError
 
 from vkviz.formats import containers
-from vkviz.formats.containers import FOLDER_INDEX, VERSION_KEY, Opened, Tensors
-from vkviz.formats.saving import check_place, replacing
+from vkviz.formats.containers import DUMP_VERSION, FOLDER_INDEX, VERSION_KEY, Opened, Tensors
+from vkviz.formats.saving import check_place, replacing, writing
+from vkviz.formats.zips import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.weights import LazyArrays
 
-DUMP_VERSION = 2
 DUMP_SUFFIXES = (".npz", ".safetensors")
 
 _OPENERS: dict[str, Callable[[Path], Opened]] = {
@@ -42,15 +41,8 @@ def read_tensors(path: Path) -> TensorFile:
     with _reading(path):
         opener = containers.open_folder if path.is_dir() else _OPENERS.get(path.suffix.lower(), containers.open_npz)
         readers, text = opener(path)
-        header = json.loads(text) if containers.is_dump_header(text) else {}
-        if header:
-            check_version(path, "dump", msgspec.convert(header[VERSION_KEY], int), DUMP_VERSION)
+        header = containers.dump_header(text)
     return TensorFile(path, LazyArrays({name: _reading(path)(read) for name, read in readers.items()}), header)
-
-
-def check_version(path: Path | str, kind: str, version: int, newest: int) -> None:
-    if version > newest:
-        raise InputError(f"{path} is a {kind} of version {version}, and this vkviz reads up to {newest}; upgrade it")
 
 
 @contextmanager
@@ -59,7 +51,9 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    except (ValueError, TypeError, SyntaxError, TokenError, MsgspecError, *ZIP_ERRORS) as error:
         raise InputError(f"cannot read {path} as tensors: {error}") from error
 
 
@@ -83,8 +77,11 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
     elif not path.is_dir():
         if path.exists() or path.suffix:
             raise InputError(f"cannot write {path}: name a .npz or .safetensors file, or a folder")
-    elif foreign := {each.name for each in path.iterdir()} - _files_of_dump(path):
-        raise InputError(f"cannot write {path}: it holds files that are not of an earlier dump, such as {min(foreign)}")
+    else:
+        with writing(path):
+            foreign = {each.name for each in path.iterdir()} - _files_of_dump(path)
+        if foreign:
+            raise InputError(f"cannot write {path}: it holds files that are not of a dump, such as {min(foreign)}")
 
 
 def _files_of_dump(folder: Path) -> set[str]:

@@ -1,12 +1,13 @@
 """An immutable graph in which every value is written once. It may be invalid: inference says where."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.packing import Layout
 from vkviz_runtime.graph.types import DType, TensorSpec
 from vkviz_runtime.graph.weights import Weight
@@ -38,6 +39,17 @@ class UserShader(NamedTuple):
     # Uniforms, push constants and specialisation constants by name: numbers, or a fact such as "out.numel".
     values: Mapping[str, float | str | tuple[float | str, ...]] = MappingProxyType({})
     global_size: tuple[int | str, ...] | None = None  # by default the first result's elements, or its texels
+    folder: Path | None = None  # of the graph or dump that named it
+
+    def may_include(self, file: Path) -> bool:
+        """A shader that came with someone's graph reads nothing outside that graph's folder."""
+        is_confined = self.folder and self.path.is_relative_to(self.folder)
+        return not is_confined or file.resolve().is_relative_to(str(self.folder))
+
+    def check_includes(self, files: Iterable[Path]) -> None:
+        for file in files:
+            if not self.may_include(file):
+                raise InputError(f"{self.path.name} includes {file}, which is outside the graph's folder; move it in")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +140,7 @@ class Graph:
     static_values: frozenset[str] = frozenset()  # values whose shape the file says no dynamic dim changes
     aliases: Mapping[str, str] = field(default_factory=dict)  # the file's own name for a tensor -> the value
     path: Path | None = None
+    files: tuple[Path, ...] = ()  # of the tensors that a graph in JSON names, which a save must not replace
     method: str = ""
     methods: tuple[str, ...] = ()
     precision: DType | None = None  # the type in which the file has every float stored

@@ -75,11 +75,15 @@ def value_range(dtype: DType) -> tuple[float, float]:
 
 
 def check_size(what: str, spec: TensorSpec) -> None:
-    check_limit(spec.rank, MAX_RANK, "dims", what)
-    if (spec.numel or math.prod(filter(None, spec.shape))) > MAX_ELEMENTS:  # NumPy refuses that of an empty one too
-        raise RejectedError(f"{what} has shape {list(spec.shape)}; the limit is {MAX_ELEMENTS:,} elements")
-    if min(spec.shape, default=0) < 0:
-        raise RejectedError(f"{what} has a negative size: {list(spec.shape)}")
+    check_shape(what, spec.shape)
+
+
+def check_shape(what: str, shape: Shape) -> None:
+    check_limit(len(shape), MAX_RANK, "dims", what)
+    if min(shape, default=0) < 0:
+        raise RejectedError(f"{what} has a negative size: {list(shape)}")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:  # an empty tensor has strides too
+        raise RejectedError(f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements")
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -48,20 +48,19 @@ class LazyArrays(Mapping[str, Array]):
 
 
 class HeldFile:
-    """A file that is kept open, so that it can be read after another has taken its name."""
+    """A file that is kept open, so that it can be read after another has taken its name. Opening raises OSError."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.Lock()  # for the stream's position: weights are read from several threads
-        try:
-            self.stream = path.open("rb")
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise InputError(f"{path.name} is not a plain file")
+        self.stream = path.open("rb")
         weakref.finalize(self, self.stream.close)
         self._opened_as = self._stamp()
         self.size = self._opened_as[0]
         if self.size == 0:
-            raise InputError(f"{path} is empty")
+            raise InputError(f"{path.name} is empty")
 
     def check_unchanged(self) -> None:
         # A new export over the same file would mix two models, or end the process with a bus error.

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from vkviz.debug.executorch_geometry import Call
+from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
 from vkviz.formats.pte.stated import StatedDelegate, StatedMethod, tensors_in
-from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Format, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.kernel.limits import Limits
@@ -117,12 +117,10 @@ def _formats(delegate: StatedDelegate) -> dict[str, Format]:
 
 def _stated(graph: Graph) -> StatedMethod | None:
     """The .pte that this graph was read from, unless one of the two has changed since."""
-    if graph.path is None or graph.path.suffix.lower() not in (".pte", ".bpte") or not graph.path.is_file():
+    if graph.path is None or not is_pte(graph) or not graph.path.is_file():
         return None
-    try:
+    with refusing_damage("check", graph.path):
         stated = read_stated(MappedFile(graph.path), graph.method)
-    except (ValueError, LookupError, RecursionError) as error:
-        raise InputError(f"cannot check {graph.path}: one of its Vulkan delegates is damaged") from error
     ours, theirs = ([(node.name, node.op, node.inputs) for node in each.nodes] for each in (graph, stated.graph))
     return stated if ours == theirs else None
 

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import field
 
 from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph.limits import MAX_JSON_BYTES, check_limit
 
 CREDIT = "The numbers from vulkan.gpuinfo.org are by Sascha Willems and its contributors, under CC BY 4.0."
-_MOST_BYTES = 32 * 2**20  # a whole report takes about one
 
 _Limit = Annotated[int, msgspec.Meta(ge=1)]
 _Facts = dict[str, Any]  # by Vulkan's names
@@ -60,7 +60,7 @@ def find_target(name: str) -> Target:
         if (path := Path(file).expanduser()).is_file():
             try:
                 return _read(path, profile)
-            except (InputError, OSError, msgspec.ValidationError) as error:
+            except (InputError, OSError, RecursionError, msgspec.ValidationError) as error:
                 raise InputError(f"cannot use {path} as a target: {error}") from error
     if Path(name).suffix.lower().startswith(".json"):
         raise InputError(f"there is no file {name}")
@@ -75,17 +75,16 @@ def _built_in() -> dict[str, Target]:
 
 def _read(path: Path, profile: str) -> Target:
     how = "`vulkaninfo --json` writes the right file, named VP_VULKANINFO_*.json"
-    if path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"it is larger than {_MOST_BYTES // 2**20} MiB; {how}")
+    check_limit(path.stat().st_size, MAX_JSON_BYTES, "bytes")
     try:
         document = json.loads(path.read_bytes())
-        is_profiles = isinstance(document, dict) and isinstance(document.get("capabilities"), dict)
-        name, facts = _Profiles(document).described(profile) if is_profiles else ("", _facts_in(document))
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        device = next((str(value) for key, value in _members(document) if key == "deviceName" and value), "")
+    except (ValueError, RecursionError) as error:
         raise InputError(f"it is not JSON ({error}); {how}") from error
+    is_profiles = isinstance(document, dict) and isinstance(document.get("capabilities"), dict)
+    name, facts = _Profiles(document).described(profile) if is_profiles else ("", _facts_in(document))
     if not facts:
         raise InputError(f"it states no Vulkan limit or feature; {how}")
-    device = next((str(value) for key, value in _members(document) if key == "deviceName" and value), "")
     return msgspec.convert(facts | {"deviceName": name or device or path.stem, "source": path.name}, Target)
 
 

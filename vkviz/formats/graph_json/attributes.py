@@ -8,10 +8,11 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 import numpy as np
 
-from vkviz.formats.graph_json.entries import MAX_NESTING, OddFloat, Reference
+from vkviz.formats.graph_json.entries import OddFloat, Reference
 from vkviz.formats.graph_json.text import as_entry
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import DType, Ref
+from vkviz_runtime.graph.limits import MAX_ATTRIBUTE_NESTING
 from vkviz_runtime.ops import REGISTRY
 
 
@@ -52,8 +53,8 @@ def from_json(value: Any, depth: int = 0) -> Any:
         return float(value.float)
     if not isinstance(value, list | tuple | dict):
         return value
-    if depth > MAX_NESTING:
-        raise InputError(f"lists and objects may be nested {MAX_NESTING} deep, and no deeper")
+    if depth > MAX_ATTRIBUTE_NESTING:
+        raise InputError(f"lists and objects may be nested {MAX_ATTRIBUTE_NESTING} deep, and no deeper")
     if not isinstance(value, dict):
         return tuple(from_json(item, depth + 1) for item in value)
     if "float" in value:

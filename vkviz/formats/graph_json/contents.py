@@ -63,7 +63,8 @@ def from_file(entry: TensorEntry, arrays: Mapping[str, Array], title: str) -> We
         raise unknown_name(f"tensor in {title}", key, arrays)
     if entry.shape is None or entry.dtype is None:
         array = arrays[key]
-        return stored(arrays, key, TensorSpec(entry.shape or array.shape, entry.dtype or DType.of(array)), title)
+        shape = array.shape if entry.shape is None else entry.shape
+        return stored(arrays, key, TensorSpec(shape, entry.dtype or DType.of(array)), title)
     return stored(arrays, key, TensorSpec(entry.shape, entry.dtype), title)
 
 

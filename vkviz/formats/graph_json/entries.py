@@ -5,16 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from vkviz_runtime.graph import DType, Packing, Storage
-from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_RANK
+from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
 
 GRAPH_VERSION = 1
 VERSION_KEY = "vkviz_graph"
-
-MAX_FILE_BYTES = 64 * 2**20
-MAX_NODES = 200_000
-MAX_VALUES = 1_000_000
-MAX_RESULTS = 65_536  # of one node
-MAX_NESTING = 8  # of lists and objects within an attribute
 
 PrecisionWord = Literal["fp32", "fp16"]
 PRECISIONS: dict[PrecisionWord, DType] = {"fp32": DType.FLOAT32, "fp16": DType.FLOAT16}

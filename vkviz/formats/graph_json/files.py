@@ -1,64 +1,30 @@
-"""A graph's own file, and those beside it."""
+"""Save a graph, with its tensors and shaders in files beside it."""
 
 import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 
 from vkviz.formats import containers
+from vkviz.formats.beside import real
 from vkviz.formats.graph_json import contents, text
-from vkviz.formats.graph_json.entries import MAX_FILE_BYTES, VERSION_KEY, TensorEntry
+from vkviz.formats.graph_json.entries import VERSION_KEY, TensorEntry
 from vkviz.formats.graph_json.reading import Surroundings, as_graph
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
-from vkviz.formats.saving import check_place, put_in_place, scratch_beside
-from vkviz.formats.tensor_files import read_tensors
-from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Array, Graph, TensorSpec, Weight
+from vkviz.formats.saving import check_place, put_in_place, scratch_beside, scratch_prefix, writing
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Array, Graph, TensorSpec, UserShader, Weight
+from vkviz_runtime.graph.limits import MAX_JSON_BYTES
 from vkviz_runtime.graph.types import convert
-from vkviz_runtime.graph.weights import MappedFile
 
 _DIGEST_LENGTH = 12
 _VERSION = re.compile(rb'"%b"\s*:\s*\d' % VERSION_KEY.encode())
-
-
-def read(file: MappedFile, method: str | None) -> Graph:
-    entry = text.as_graph_entry(text.decoded(file.bytes))
-    check_method(method, entry.method)
-    folder = file.path.resolve().parent
-
-    @cache
-    def arrays(path: Path) -> Mapping[str, Array]:
-        return read_tensors(path).arrays
-
-    def tensor(given: TensorEntry) -> Weight:
-        if not (location := given.file or entry.tensors):
-            raise InputError('"key" needs a "file", or "tensors" at the top of the graph')
-        if not (path := inside(folder, location)).is_file():
-            raise InputError(f"its content is in {location}, which is not beside the graph")
-        weight = contents.from_file(given, arrays(path), location)
-        return contents.Described(weight.spec, weight.read, given, path) if given.file else weight
-
-    return as_graph(entry, Surroundings(tensor, lambda location: inside(folder, location)), file.path)
-
-
-def check_method(wanted: str | None, held: str) -> None:
-    if wanted not in (None, held):
-        raise unknown_name("method", str(wanted), [held] if held else [])
-
-
-def inside(folder: Path, location: str) -> Path:
-    relative = PureWindowsPath(location)  # it takes either kind of slash
-    path = folder.joinpath(*relative.parts)
-    if relative.anchor or "\0" in location or not Path(os.path.realpath(path)).is_relative_to(folder):
-        raise InputError(f"{location!r} is outside the graph's folder; move the file into it")
-    return path
 
 
 def save_graph(graph: Graph, path: str | os.PathLike[str], *, temporary: Iterable[Path] = ()) -> list[Path]:
@@ -68,14 +34,14 @@ def save_graph(graph: Graph, path: str | os.PathLike[str], *, temporary: Iterabl
     """
     path = Path(path).expanduser()
     check_savable(path)
-    target = path.resolve()
+    target = real(path)
     old_tensors = _tensors_file_of(target)
     with scratch_beside(path) as scratch:
         saving = _Saving(target, scratch, [each.resolve() for each in temporary])
         saving.save(graph)
-    if old_tensors:
-        _discard(old_tensors)
-    return [path, *(path.resolve().parent / name for name in saving.beside)]
+        if old_tensors:
+            _discard(old_tensors, target, scratch)
+    return [path, *(target.parent / name for name in saving.beside)]
 
 
 def check_savable(path: Path) -> None:
@@ -83,10 +49,8 @@ def check_savable(path: Path) -> None:
     check_place(path)
     if path.suffix.lower() != ".json" or path.is_dir():
         raise InputError(f"cannot write {path}: a graph is a file whose name ends in .json")
-    try:
+    with writing(path):
         old = _text_of(path) if path.exists() else b""
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
     # Not by reading it as one: a graph with a mistake in it may be saved over.
     if old and (containers.is_dump_header(old) or not _VERSION.search(old)):
         raise InputError(f"cannot write {path}: it is not a vkviz graph, and would be lost")
@@ -104,7 +68,7 @@ class _Saving:
         self.digest = hashlib.sha256()
 
     def save(self, graph: Graph) -> None:
-        entry = as_entries(graph, self._tensor, cache(self._shader))
+        entry = as_entries(graph, self._tensor, self._shader)
         drafts = {}
         if self.weights:
             draft = self.scratch / "tensors"
@@ -129,7 +93,7 @@ class _Saving:
             return Weight.zeros(TensorSpec(entry.shape, entry.dtype))
 
         try:
-            as_graph(text.as_graph_entry(text.decoded(whole)), Surroundings(unread, Path), None)
+            as_graph(text.as_graph_entry(text.decoded(whole)), Surroundings(unread, self.folder), None)
         except InputError as error:
             raise InputError(f"cannot write {self.target}, as it would not open again: {error}") from error
 
@@ -158,13 +122,14 @@ class _Saving:
         self.beside[location] = None
         return location
 
-    def _shader(self, path: Path) -> str:
-        if location := self._location(path):
-            return location
-        files = shader_files(path)
+    def _shader(self, shader: UserShader) -> str:
+        files = shader_files(shader)
         if not files.contents:  # it is missing, and a run will say so
-            is_inside = path.resolve().is_relative_to(self.folder)
-            return path.resolve().relative_to(self.folder).as_posix() if is_inside else path.name
+            path = real(shader.path)
+            return path.relative_to(self.folder).as_posix() if path.is_relative_to(self.folder) else path.name
+        is_all_here = all(each.resolve().is_relative_to(self.folder) for each in files.paths)
+        if is_all_here and (location := self._location(shader.path)):
+            return location
         for number in itertools.count(1):
             home = f"{self.target.stem}.shaders" + (f"-{number}" if number > 1 else "")
             copies = {f"{home}/{name}": content for name, content in files.contents.items()}
@@ -184,7 +149,7 @@ class _Saving:
 
 def _tensors_file_of(graph_file: Path) -> Path | None:
     """The one that an earlier save wrote for it."""
-    with suppress(OSError, InputError, ValueError, AttributeError):
+    with suppress(OSError, InputError, AttributeError):
         name = text.decoded(graph_file.read_bytes()).get("tensors")
         pattern = rf"{re.escape(graph_file.stem)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.safetensors"
         if isinstance(name, str) and re.fullmatch(pattern, name):
@@ -192,16 +157,25 @@ def _tensors_file_of(graph_file: Path) -> Path | None:
     return None
 
 
-def _discard(tensors_file: Path) -> None:
-    """Unless a graph still names it: the new one, or a copy of the old. One that is open keeps its own handle."""
-    stem, digest, _ = tensors_file.name.rsplit(".", 2)
+def _discard(tensors_file: Path, graph_file: Path, scratch: Path) -> None:
+    """Unless a graph names it, or another save that is under way may. One that is open keeps its own handle."""
+    digest = tensors_file.name.split(".")[-2].encode()
+
+    def is_needed() -> bool:
+        files = [each for each in graph_file.parent.iterdir() if each != scratch]
+        if any(each.name.startswith(scratch_prefix(graph_file)) for each in files):
+            return True
+        graphs = (each for each in files if ".json" in each.name.lower() or each.stem == graph_file.stem)
+        return any(digest in _text_of(each) for each in graphs if each.is_file())
+
     with suppress(OSError):
-        graphs = (each for each in tensors_file.parent.iterdir() if ".json" in each.name.lower() or each.stem == stem)
-        if not any(digest.encode() in _text_of(each) for each in graphs if each.is_file()):
-            tensors_file.unlink()
+        if not is_needed():
+            discarded = tensors_file.rename(scratch / "discarded")
+            if is_needed():  # a save began meanwhile, and this may be its copy
+                discarded.replace(tensors_file)
 
 
 def _text_of(path: Path) -> bytes:
     """Good for finding ASCII words, in UTF-16 too."""
     with path.open("rb") as file:
-        return file.read(MAX_FILE_BYTES).replace(b"\0", b"")
+        return file.read(MAX_JSON_BYTES).replace(b"\0", b"")

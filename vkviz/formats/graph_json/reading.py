@@ -9,14 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from vkviz.formats.beside import inside
 from vkviz.formats.draft import result_name
 from vkviz.formats.graph_json import contents
 from vkviz.formats.graph_json.attributes import from_json, read_attributes
 from vkviz.formats.graph_json.conventions import check_dim, chosen_layout, ends_of, sized_input, usual_results
 from vkviz.formats.graph_json.entries import (
-    MAX_NESTING,
-    MAX_RESULTS,
-    MAX_VALUES,
     PRECISIONS,
     ConstantEntry,
     DimEntry,
@@ -34,6 +32,7 @@ from vkviz.formats.graph_json.entries import (
 from vkviz.formats.ordering import in_running_order
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
+from vkviz_runtime.graph.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
 from vkviz_runtime.graph.types import TensorSpec
 
 Item = TypeVar("Item")
@@ -46,11 +45,16 @@ class Surroundings(NamedTuple):
     """Where a graph's tensors and shaders are found: in its folder, or in the dump that holds it."""
 
     tensor: Callable[[TensorEntry], Weight]
-    shader: Callable[[str], Path]
+    folder: Path  # of its shaders
 
 
 def as_graph(entry: GraphEntry, around: Surroundings, path: Path | None) -> Graph:
     return _Reader(entry, around).graph(path)
+
+
+def check_method(wanted: str | None, held: str) -> None:
+    if wanted not in (None, held):
+        raise unknown_name("method", str(wanted), [held] if held else [])
 
 
 def _each(key: str, entries: Iterable[Item], read: Callable[[Item], Read]) -> list[Read]:
@@ -112,8 +116,7 @@ class _Reader:
     def _define(self, name: str, described: FormatEntry | None) -> str:
         if name in self.values:
             raise InputError(f"another value is named {name} too")
-        if len(self.values) == MAX_VALUES:
-            raise InputError(f"a graph may have {MAX_VALUES:,} values, and no more")
+        check_limit(len(self.values) + 1, MAX_VALUES, "or more values", "the graph")
         self.values[name] = described or _NO_FORMAT
         return name
 
@@ -203,7 +206,7 @@ class _Reader:
     def _shader(self, entry: str | ShaderEntry) -> UserShader:
         entry = ShaderEntry(entry) if isinstance(entry, str) else entry
         values = {name: from_json(value) for name, value in entry.values.items()}
-        return UserShader(self.around.shader(entry.path), values, entry.global_size)
+        return UserShader(inside(self.around.folder, entry.path), values, entry.global_size, self.around.folder)
 
     def _outputs(self, nodes: Sequence[Node], states: Sequence[State]) -> tuple[Output, ...]:
         entries = self.entry.outputs
@@ -228,7 +231,7 @@ def _texts(items: Iterable[Any], depth: int = 0) -> list[str]:
     for item in items:
         if isinstance(item, str):
             texts.append(item)
-        elif isinstance(item, list | dict) and depth <= MAX_NESTING:
+        elif isinstance(item, list | dict) and depth <= MAX_ATTRIBUTE_NESTING:
             texts += _texts(item.values() if isinstance(item, dict) else item, depth + 1)
     return texts
 

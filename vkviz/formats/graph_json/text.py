@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from vkviz.formats.graph_json.entries import GRAPH_VERSION, MAX_FILE_BYTES, VERSION_KEY, GraphEntry
-from vkviz.formats.tensor_files import check_version
+from vkviz.formats.containers import check_version
+from vkviz.formats.graph_json.entries import GRAPH_VERSION, VERSION_KEY, GraphEntry
 from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph.limits import MAX_JSON_BYTES, MAX_NODES, check_limit
 
 Declared = TypeVar("Declared")
 
@@ -20,8 +21,7 @@ _JSON_WORDS = {"array": "list", "str": "text", "int": "whole number", "float": "
 
 
 def decoded(text: bytes | memoryview) -> Any:
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(f"it has {len(text):,} bytes, and the limit for a graph is {MAX_FILE_BYTES:,}")
+    check_limit(len(text), MAX_JSON_BYTES, "bytes")
     try:
         document = json.loads(bytes(text), object_pairs_hook=_without_duplicates)
         msgspec.json.encode(document)  # refuses half of a surrogate pair, which nothing could print
@@ -31,6 +31,8 @@ def decoded(text: bytes | memoryview) -> Any:
         raise InputError(f"its text is not valid Unicode ({error.reason}); save it as UTF-8") from error
     except RecursionError as error:
         raise InputError("its lists or objects are nested too deeply") from error
+    except ValueError as error:
+        raise InputError("it holds a number with thousands of digits") from error
     return document
 
 
@@ -56,7 +58,9 @@ def as_graph_entry(document: Any) -> GraphEntry:
     if not isinstance(document, dict) or VERSION_KEY not in document:
         raise InputError(f'it is not a vkviz graph, which is an object with "{VERSION_KEY}": {GRAPH_VERSION}')
     if isinstance(document[VERSION_KEY], int):
-        check_version("it", "graph", document[VERSION_KEY], GRAPH_VERSION)
+        check_version("graph", document[VERSION_KEY], GRAPH_VERSION)
+    if isinstance(nodes := document.get("nodes"), list):
+        check_limit(len(nodes), MAX_NODES, "nodes")
     return as_entry(document, GraphEntry)
 
 

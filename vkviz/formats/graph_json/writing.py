@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -31,7 +30,7 @@ from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, U
 from vkviz_runtime.ops import REGISTRY
 
 TensorWriter = Callable[[str, Weight], TensorEntry]
-ShaderWriter = Callable[[Path], str]
+ShaderWriter = Callable[[UserShader], str]
 
 _NO_FORMAT = Format()
 
@@ -129,7 +128,7 @@ class _Writer:
         )
 
     def _shader(self, shader: UserShader) -> str | ShaderEntry:
-        path = self.shader(shader.path)
+        path = self.shader(shader)
         is_plain = not shader.values and shader.global_size is None
         return path if is_plain else ShaderEntry(path, to_json(shader.values), shader.global_size)
 

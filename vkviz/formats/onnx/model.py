@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -18,6 +18,7 @@ from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weig
 from vkviz.formats.provenance import innermost_frame
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, TensorSpec, Weight
+from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
 _OLDEST_OPSET = 11
@@ -36,12 +37,30 @@ def read(file: MappedFile, method: str | None) -> Graph:
         raise ValueError("it is not an ONNX model") from error
     if not model.graph.output:
         raise ValueError("it has no graph with outputs")
+    check_limit(_expanded_size(model), MAX_NODES, "nodes")
     reader = _GraphReader(_expanded(_recent(model)), Weights(file))
-    try:
-        reader.read()
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"a field holds the wrong kind of value: {error}") from error
+    reader.read()
     return reader.draft.finish(dims=tuple(reader.dims.values()), path=file.path)
+
+
+def _expanded_size(model: onnx.ModelProto) -> int:
+    """Its nodes, once functions stand in place of their calls. Each level of them may multiply that."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+
+    @cache
+    def size_of_call(key: tuple[str, str, str], depth: int) -> int:
+        check_limit(depth, MAX_GRAPH_NESTING, "or more levels of functions")
+        return size(functions[key].node, depth)
+
+    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            total += max(size_of_call(key, depth + 1), 1) if key in functions else 1
+            total += sum(size(body.node, depth) for each in node.attribute for body in (each.g, *each.graphs))
+        return total
+
+    return size(model.graph.node, 0) if functions else len(model.graph.node)
 
 
 def _opset(model: onnx.ModelProto) -> int:

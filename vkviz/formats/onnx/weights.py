@@ -1,15 +1,17 @@
 """A model's weights, left where they are: in the file, or in files beside it."""
 
+import math
 from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from vkviz.formats.beside import inside
 from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
+from vkviz_runtime.graph.types import check_shape
 from vkviz_runtime.graph.weights import MappedFile
 
 _TYPES = {
@@ -88,11 +90,12 @@ class Weights:
 
     def of(self, tensor: TensorProto) -> Weight:
         stored, shape = element_type(tensor.data_type), tuple(tensor.dims)
+        check_shape("a weight", shape)
         if tensor.data_location != TensorProto.EXTERNAL:
             return Weight.of(np.asarray(numpy_helper.to_array(tensor), stored.dtype))
         place = {entry.key: entry.value for entry in tensor.external_data}
-        start, needed = int(place.get("offset", 0)), int(np.prod(shape, dtype=object)) * stored.itemsize
-        source = partial(self._bytes, place["location"], start, needed)
+        start, needed = int(place.get("offset", 0)), math.prod(shape) * stored.itemsize
+        source = partial(self._bytes, str(place["location"]), start, needed)
         return stored_weight(source, int(place.get("length", needed)), stored, shape)
 
     def _bytes(self, location: str, start: int, size: int) -> memoryview:
@@ -104,12 +107,10 @@ class Weights:
     def _open_beside(self, location: str) -> MappedFile:
         if not location:
             return self._file
-        relative, model = Path(location), self._file.path
-        path = model.parent / relative
-        # A link may lead where the model's own link does, as in a download cache, and nowhere else.
-        allowed = model.parent.resolve(), model.resolve().parent
-        if relative.anchor or ".." in relative.parts or not any(map(path.resolve().is_relative_to, allowed)):
-            raise InputError(f"{model.name} wants weights from {location!r}, which is outside its folder")
-        if not path.is_file():
-            raise InputError(f"{model.name} keeps its weights in {location}, which is not beside it")
-        return MappedFile(path)
+        model = self._file.path
+        try:
+            return MappedFile(inside(model.parent, location, linked_to=model))
+        except FileNotFoundError:
+            raise InputError(f"{model.name} keeps its weights in {location}, which is not beside it") from None
+        except (OSError, InputError) as error:
+            raise InputError(f"cannot read the weights of {model.name}: {error}") from error

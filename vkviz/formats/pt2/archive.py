@@ -2,7 +2,6 @@
 
 import struct
 import zipfile
-import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePosixPath
@@ -13,8 +12,10 @@ import msgspec
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.sizes import hinted
 from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz.formats.zips import ZIP_ERRORS, check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
+from vkviz_runtime.graph.limits import MAX_PROGRAM_BYTES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
 _TYPES = {
@@ -23,7 +24,6 @@ _TYPES = {
     13: BFLOAT16,
 }
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which the data follows
-_LARGEST_JSON = 2**30
 _OLD_GRAPH = "serialized_exported_program.json"
 
 Decoded = TypeVar("Decoded")
@@ -37,12 +37,11 @@ class Archive:
     def __init__(self, file: MappedFile) -> None:
         self._file = file
         try:
-            with zipfile.ZipFile(file.path) as archive:
-                entries = archive.infolist()
-        except (zipfile.BadZipFile, NotImplementedError) as error:
+            self._zip = zipfile.ZipFile(file.stream)
+        except ZIP_ERRORS as error:
             raise ValueError("it is not a whole zip archive") from error
         # All lies in one folder, whose name varies.
-        self._entries = {each.filename.split("/", 1)[-1]: each for each in entries}
+        self._entries = {each.filename.split("/", 1)[-1]: each for each in self._zip.infolist()}
         paths = map(PurePosixPath, self._entries)
         self._graphs = {path.stem: str(path) for path in paths if path.match("models/*.json")}
         self._graphs = self._graphs or ({"model": _OLD_GRAPH} if _OLD_GRAPH in self._entries else {})
@@ -66,26 +65,27 @@ class Archive:
                 for name, stored in self._decoded(config, schema.StoredTensors).config.items():
                     if stored.tensor_meta and not stored.use_pickle:
                         entry = f"data/{kind}/{stored.path_name}"
-                        found[name] = weight(
-                            partial(self._read, entry), self._entries[entry].file_size, stored.tensor_meta
-                        )
+                        check_member(member := self._entries[entry])
+                        found[name] = weight(partial(self._read, entry), member.file_size, stored.tensor_meta)
         return found
 
     def _decoded(self, entry: str, kind: type[Decoded]) -> Decoded:
-        if self._entries[entry].file_size > _LARGEST_JSON:
-            raise InputError(f"its {entry} is larger than the limit of {_LARGEST_JSON:,} bytes")
+        check_limit(self._entries[entry].file_size, MAX_PROGRAM_BYTES, "bytes", f"its member {entry}")
         return msgspec.json.decode(self._read(entry), type=kind)
 
     def _read(self, name: str) -> memoryview:
         entry, data = self._entries[name], self._file.bytes
+        check_member(entry)
         try:
             if entry.compress_type != zipfile.ZIP_STORED:  # torch stores; someone has zipped it again
-                with zipfile.ZipFile(self._file.path) as archive:
-                    return memoryview(archive.read(entry))
-            start = entry.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data, entry.header_offset))
-        except (struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
+                with self._zip.open(entry) as member:
+                    data, start = memoryview(member.read(entry.file_size)), 0
+            else:
+                start = entry.header_offset + _LOCAL_HEADER.size
+                start += sum(_LOCAL_HEADER.unpack_from(data, entry.header_offset))
+        except (struct.error, OSError, ValueError, *ZIP_ERRORS) as error:
             raise InputError(f"the entry {name} of {self._file.path.name} is damaged") from error
-        if start + entry.file_size > len(data):
+        if not 0 <= start <= len(data) - entry.file_size:
             raise InputError(f"the entry {name} of {self._file.path.name} is cut short")
         return data[start : start + entry.file_size]
 

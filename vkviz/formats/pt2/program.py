@@ -18,6 +18,7 @@ from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, hinted, tie_of
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Ref, TensorSpec, Weight
+from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
 # These only set a mode that means nothing at inference, and call the body that they are given.
@@ -36,11 +37,8 @@ def read(file: MappedFile, method: str | None) -> Graph:
     model = method or ("model" if "model" in archive.models else archive.models[0])
     if model not in archive.models:
         raise InputError(f"it has no model {model!r}; its models are {', '.join(archive.models)}")
-    try:
-        reader = _ProgramReader(archive.program(model), archive.weights(model))
-        reader.read()
-    except (msgspec.DecodeError, TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"its JSON is not an exported program: {error}") from error
+    reader = _ProgramReader(archive.program(model), archive.weights(model))
+    reader.read()
     methods = tuple(archive.models) if len(archive.models) > 1 else ()
     return reader.draft.finish(
         dims=tuple(reader.dims.values()), path=file.path, method=model * bool(methods), methods=methods
@@ -50,8 +48,10 @@ def read(file: MappedFile, method: str | None) -> Graph:
 class _Scope:
     """The names of one graph body."""
 
-    def __init__(self, body: schema.Body) -> None:
-        self.body = body
+    def __init__(self, body: schema.Body, depth: int = 0) -> None:
+        check_limit(len(body.nodes), MAX_NODES, "nodes")
+        check_limit(depth, MAX_GRAPH_NESTING, "or more levels of nested graphs")
+        self.body, self.depth = body, depth
         self.known: dict[str, Any] = {}  # an Alias for a tensor, a Ref or a number for a size
 
 
@@ -114,15 +114,15 @@ class _ProgramReader:
             arguments = [(each, self._argument(scope, each.arg)) for each in node.inputs]
             names = [name for output in node.outputs for name in _names(output)]
             if node.target in _WRAPPERS:
-                results = self._inline([value for _, value in arguments])
+                results = self._inline([value for _, value in arguments], scope.depth + 1)
             else:
                 results = self._node(scope, node, arguments, names)
             scope.known.update(zip(names, results, strict=False))
         return [self._argument(scope, output) for output in scope.body.outputs]
 
-    def _inline(self, arguments: list[Any]) -> list[Any]:
+    def _inline(self, arguments: list[Any], depth: int) -> list[Any]:
         at = [isinstance(each, schema.Body) for each in arguments].index(True)
-        scope = _Scope(arguments[at])
+        scope = _Scope(arguments[at], depth)
         scope.known.update(zip((_names(each)[0] for each in scope.body.inputs), arguments[at + 1 :], strict=True))
         return self._run(scope)
 

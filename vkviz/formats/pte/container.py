@@ -1,11 +1,13 @@
 """The outer layers of .pte, .bpte and .ptd files: headers, segments and where the weights are."""
 
 import math
+import re
 import struct
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from vkviz.formats.beside import inside
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.flatbuffer import Span, decode
 from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
@@ -67,6 +69,8 @@ class Container:
         if self.bundle:
             data = Bytes(file, self.bundle.program)
         if not data.has(PROGRAM_MAGIC):
+            if re.fullmatch(rb"ET\d\d", magic := bytes(data.view()[4:8])):
+                raise InputError(f"its format is {magic.decode()}, and this vkviz reads {PROGRAM_MAGIC.decode()}")
             raise InputError(f"it is not an ExecuTorch program: bytes 4 to 7 are not {PROGRAM_MAGIC.decode()}")
         self.data = data
         self.program = decode(schema.Program, file.bytes, data.span, lossless=lossless)
@@ -113,10 +117,10 @@ class Container:
     def beside(self) -> dict[str, Bytes]:
         """A .pte does not name its .ptd. One of the same name is taken alone; other files must not disagree."""
         path = self.file.path
-        candidates = sorted(each for each in path.parent.iterdir() if each.suffix.lower() == ".ptd")
+        candidates = sorted(each for each in path.parent.iterdir() if each.suffix.lower() == ".ptd" and each.is_file())
         found: dict[str, Bytes] = {}
         for candidate in [each for each in candidates if each.stem == path.stem] or candidates:
-            for key, data in _named_data(MappedFile(candidate)).items():
+            for key, data in _named_data(MappedFile(inside(path.parent, candidate.name, linked_to=path))).items():
                 if key in found and found[key].view() != data.view():
                     raise InputError(
                         f"{found[key].file.path.name} and {candidate.name} both hold {key!r}; "

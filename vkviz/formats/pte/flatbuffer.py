@@ -11,6 +11,8 @@ import numpy as np
 from flatbuffers import Builder, number_types
 from flatbuffers.table import Table
 
+from vkviz_runtime.graph.limits import MAX_NODES, MAX_VALUES, check_limit
+
 # The annotation is the `struct` code of the stored number.
 I8 = Annotated[int, "b"]
 U8 = Annotated[int, "B"]
@@ -31,6 +33,7 @@ _NUMBER_TYPES = {
     "d": number_types.Float64Flags,
     "?": number_types.BoolFlags,
 }
+_LONGEST_LISTS = {"calls": MAX_NODES, "instructions": MAX_NODES, "values": MAX_VALUES}  # by field
 _FIRST_SLOT = 4  # a vtable begins with its own size and its table's
 
 Root = TypeVar("Root")
@@ -79,6 +82,7 @@ class _Decoder:
         self.data = file[span.start : span.start + span.size]
         # Tables can share children, so a small file could otherwise unfold without end.
         self.items_left = span.size
+        self.texts: dict[int, str] = {}  # shared too, so each is decoded once
 
     def follow(self, position: int) -> int:
         return position + int(struct.unpack_from("<I", self.data, position)[0])
@@ -88,6 +92,8 @@ class _Decoder:
         found = {}
         for name, slot, read, _, _ in _fields(schema):
             if offset := table.Offset(slot):
+                if name in _LONGEST_LISTS:
+                    check_limit(self.vector(position + offset)[1], _LONGEST_LISTS[name], name)
                 found[name] = read(self, table, slot, position + offset)
         if self.lossless:
             vtable = position - struct.unpack_from("<i", self.data, position)[0]
@@ -118,8 +124,10 @@ class _Decoder:
 
     def text(self, position: int) -> str:
         start, count = self.vector(position)
-        self.span.part(start, count)
-        return str(self.data[start : start + count], "utf-8")
+        if start not in self.texts:
+            self.span.part(start, count)
+            self.texts[start] = str(self.data[start : start + count], "utf-8")
+        return self.texts[start]
 
     def union(self, members: tuple[Any, ...], table: Table, slot: int, position: int) -> Any:
         tag_offset = table.Offset(slot - 2)

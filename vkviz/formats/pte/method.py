@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.draft import Call, Draft, UnsupportedError, call, refusing
+from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
@@ -39,10 +39,7 @@ def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]
     if name not in methods:
         raise InputError(f"it has no method {name!r}; its methods are {', '.join(methods)}")
     reader = _MethodReader(container, methods[name])
-    try:
-        reader.read()
-    except UnsupportedError as error:  # outside any node, so there is none to refuse
-        raise ValueError(error) from error
+    reader.read()
     graph = reader.draft.finish(
         static_values=frozenset(reader.static), path=file.path, method=name, methods=tuple(methods)
     )

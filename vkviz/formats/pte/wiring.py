@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from vkviz.formats import loading
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
@@ -54,11 +55,12 @@ class Wiring:
 
     def __init__(self, graph: Graph) -> None:
         path = graph.path
-        if path is None or path.suffix.lower() not in (".pte", ".bpte"):
+        if path is None or not loading.is_pte(graph):
             raise InputError(f"{path.name if path else 'this graph'} is not a .pte, and ExecuTorch runs nothing else")
-        file = MappedFile(path)
-        if _outline(read(file, graph.method)) != _outline(graph):
-            raise InputError(f"the graph is no longer the one in {path.name}; open the file again")
+        with loading.refusing_damage("rewrite", path):
+            file = MappedFile(path)
+            if _outline(read(file, graph.method)) != _outline(graph):
+                raise InputError(f"the graph is no longer the one in {path.name}; open the file again")
         self.graph = graph
         self.nodes = {node.position: node for node in graph.nodes if node.position}
         self.outer_names: dict[int, str] = {}

@@ -157,11 +157,12 @@ class Code:
     def _arguments(self) -> dict[int, list[int]]:
         """What is passed for each parameter."""
         parameters: dict[int, list[int]] = {}
+        latest: list[int] = []
         for op, words in self.instructions:
             if op == Op.FUNCTION:
-                parameters[words[1]] = []
+                latest = parameters[words[1]] = []
             elif op == Op.PARAMETER:
-                parameters[list(parameters)[-1]].append(words[1])
+                latest.append(words[1])
         passed = defaultdict(list)
         for _, _, function, *arguments in self.by_op[Op.CALL]:
             for parameter, argument in zip(parameters[function], arguments, strict=True):

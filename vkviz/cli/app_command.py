@@ -23,7 +23,7 @@ def open_app(
       vkviz model.pte --inputs inputs.npz --precision fp16
       vkviz resnet --screenshot window.png
     """
-    from vkviz.formats.tensor_files import check_place
+    from vkviz.formats.saving import check_place
     from vkviz.gui.control.document import Document
     from vkviz.gui.launch import launch
 

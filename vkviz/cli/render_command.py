@@ -27,7 +27,7 @@ def render(
       vkviz render first_block -o graph.svg
       vkviz render llama --fold --layout left-right -o llama.png
     """
-    from vkviz.formats.tensor_files import check_place
+    from vkviz.formats.saving import check_place
     from vkviz.layout.arrange import arrange
     from vkviz.layout.blocks import find_blocks, folded_at_first
     from vkviz.layout.pictures import save_picture

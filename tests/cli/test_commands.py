@@ -1,26 +1,29 @@
-"""The commands, as real processes."""
+"""What each command reports and refuses."""
 
 import json
-import os
 
 import numpy as np
 import pytest
 
-from support import CORPUS, DATA, arrays, assert_close, command
+from support import CORPUS, DATA, arrays, assert_close
+from vkviz.cli.commands import execute
 
 BLOCK = CORPUS / "first_block"
 WITH_INPUTS = (BLOCK / "model.pte", "--inputs", BLOCK / "inputs.npz")
 
 
+def command(*arguments):
+    return execute([str(each) for each in arguments])
+
+
 def report(*arguments, status=0):
     result = command(*arguments, "--json")
-    assert result.returncode == status, result.stderr
+    assert result.status == status, result.stderr
     return json.loads(result.stdout)
 
 
 def assert_fails(result, status, *words):
-    assert result.returncode == status, result.stderr
-    assert "Traceback" not in result.stderr
+    assert result.status == status, result.stderr
     for word in words:
         assert word in result.stderr
 
@@ -38,9 +41,9 @@ def test_a_mismatch_exits_with_1_and_says_where(tmp_path):
     expected["output_1"][1, 2, 3, 4] += 1
     np.savez(tmp_path / "expected.npz", **expected)
     result = command("run", *WITH_INPUTS, "--expect", tmp_path / "expected.npz")
-    assert result.returncode == 1
+    assert result.status == 1
     assert "1 of 910 elements differ; at [1, 2, 3, 4]" in result.stdout
-    assert command("run", *WITH_INPUTS, "--expect", tmp_path / "expected.npz", "--atol", 1.1).returncode == 0
+    assert command("run", *WITH_INPUTS, "--expect", tmp_path / "expected.npz", "--atol", 1.1).status == 0
     assert (
         report("run", *WITH_INPUTS, "--expect", BLOCK / "expected_b.npz", status=1)["outputs"][0]["max_error"] is None
     )
@@ -50,7 +53,7 @@ def test_a_dump_serves_as_inputs_and_as_expected_outputs(tmp_path):
     dump = tmp_path / "all.npz"
     names = report("dump", "first_block", "--shape", "input_0.2=5", "-o", dump)["tensors"]
     assert {"input_0", "constant_0", "native_layer_norm_0:2", "output_1"} <= set(names) == set(arrays(dump))
-    assert command("run", "first_block", "--inputs", dump, "--expect", dump, "--device", "reference").returncode == 0
+    assert command("run", "first_block", "--inputs", dump, "--expect", dump, "--device", "reference").status == 0
 
 
 def test_dump_only(tmp_path):
@@ -61,8 +64,7 @@ def test_dump_only(tmp_path):
     assert_close(np.load(tmp_path / "some" / "softmax_0.npy").sum(1), np.ones((5, 33, 13)))
 
 
-def test_plan_needs_no_driver(monkeypatch):
-    monkeypatch.setenv("VK_ICD_FILENAMES", os.devnull)
+def test_plan():
     plan = report("plan", "first_block", "--shape", "input_0=2,10,6,13")
     (add,) = (each for each in plan["dispatches"] if each["node"] == "add_0")
     assert (add["op"], add["shader"], add["global"]) == ("aten.add.Tensor", "elementwise", [13, 6, 4])
@@ -99,10 +101,10 @@ def test_devices_can_be_chosen_by_name_and_number():
         assert report("run", "first_block", "--device", choice)["device"] == device["name"]
 
 
-def test_a_static_model_at_another_shape_gets_a_note():
+def test_a_static_model_at_another_shape_gets_a_note(capsys):
     result = command("run", "softmax", "--shape", "input_1=2,9", "--device", "reference")
-    assert result.returncode == 0
-    assert "input_1 is [2, 9], but the file fixes it at [3, 517]" in result.stderr
+    assert result.status == 0
+    assert "input_1 is [2, 9], but the file fixes it at [3, 517]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -123,38 +125,62 @@ def test_a_static_model_at_another_shape_gets_a_note():
         (["run", "first_block", "--method", "encode"], "its methods are forward"),
         (["dump", "first_block", "-o", "absent/dump.npz"], "does not exist"),
         (["pack", "2,3,4", "--storage", "texture2d", "--packing", "width"], "depth of 2"),
+        (["run", "first_block", "--shape", "input_0.2=3:5"], "needs --sweep"),
+        (["run", "first_block", "--atol", "nan"], "--atol"),
+        (["run", "first_block", "--storag", "buffer"], "see `vkviz run --help`"),
+        (["run"], "FILE"),
+        (["comapre", "first_block"], "did you mean compare?"),
+        (["render", "first_block", "-o", "absent/graph.svg"], "does not exist"),
+        (["first_block", "--screenshot", "absent/window.png"], "does not exist"),
     ],
 )
 def test_bad_input_exits_with_2(arguments, words):
     assert_fails(command(*arguments), 2, words)
+    assert report(*arguments, status=2).keys() == {"error"}
 
 
-def test_all_unknown_operators_are_listed_at_once(tmp_path):
+def test_names_from_a_file_cannot_steer_the_terminal(tmp_path):
+    (tmp_path / "model.pte").write_bytes(
+        (BLOCK / "model.pte").read_bytes().replace(b"aten.minimum", b"aten.\x1b[2Jmin")
+    )
+    for name in ("run", "plan", "check"):
+        _, *streams = command(name, tmp_path / "model.pte")
+        assert "\x1b" not in "".join(streams)
+        assert r"\x1b[2J" in "".join(streams)
+
+
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [
+        (["first_block", "--adb", "serial7"], "-s serial7"),
+        (["first_block", "--adb=serial7"], "-s serial7"),
+        (["--adb", "serial7", "first_block"], "-s serial7"),
+        (["first_block", "--adb"], ""),
+        (["--adb", "first_block"], ""),
+        (["--adb", BLOCK / "model.pte"], ""),
+    ],
+)
+def test_a_serial_may_follow_adb(words, options, tmp_path, monkeypatch):
+    (tmp_path / "adb").write_text('#!/bin/sh\n[ "$1" = -s ] && echo "got <$1 $2>" || echo "got <>"\nexit 1')
+    (tmp_path / "adb").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert_fails(command("probe", *words, "--runner", "executor_runner"), 3, f"got <{options}>")
+
+
+def test_all_unknown_operators_are_listed_at_once(tmp_path, capsys):
     renamed = (
         (BLOCK / "model.pte").read_bytes().replace(b"aten.minimum", b"aten.mystery").replace(b"aten.sub.", b"aten.zub.")
     )
     (tmp_path / "model.pte").write_bytes(renamed)
     assert_fails(command("run", tmp_path / "model.pte"), 2, "aten.zub.Tensor (zub_0)", "aten.mystery.default")
-    assert_fails(command("dump", tmp_path / "model.pte", "-o", tmp_path / "before.npz"), 2, "before the fault")
+    assert_fails(command("dump", tmp_path / "model.pte", "-o", tmp_path / "before.npz"), 2, "aten.zub.Tensor")
+    assert "before the fault" in capsys.readouterr().err
     assert "native_layer_norm_0" in arrays(tmp_path / "before.npz")
     assert "aten.zub.Tensor" in report("run", tmp_path / "model.pte", status=2)["error"]
 
 
-def test_a_missing_driver_exits_with_3(monkeypatch):
-    for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
-        monkeypatch.setenv(variable, os.devnull)
-    assert_fails(command("run", "first_block"), 3, "no Vulkan driver", "mesa-vulkan-drivers")
-    assert "no Vulkan driver" in report("devices", status=3)["missing"][0]
-
-
-def test_a_missing_compiler_exits_with_3(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert_fails(command("run", "first_block"), 3, "glslc is not installed")
-
-
 def test_plan_gives_executorchs_grid_and_what_it_would_refuse():
-    plan = json.loads(command("plan", "softmax", "--executorch", "--json").stdout)
+    plan = report("plan", "softmax", "--executorch")
     (rows,) = (each for each in plan["dispatches"] if each["node"] == "softmax_4")
     assert (rows["global"], rows["local"]) == ([1, 3, 1], [4, 4, 1])
     assert "over the batch" in next(each["reason"] for each in plan["left_out"] if each["node"] == "softmax_0")

@@ -1,6 +1,7 @@
 """Small graphs for tests, and the comparison of a device with the reference."""
 
 import itertools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -134,3 +135,19 @@ def run_if_small(path):
         is_small = max((each.spec.numel for each in session.graph.inputs), default=0) < 10**6
         if is_small and all(spec.numel < 10**7 for spec in session.plan.inference.specs.values()):
             session.run()
+
+
+def accumulator():
+    """A small graph with one of each thing that a device keeps: a weight, a result of constants, and state."""
+    graph = vkviz.Graph(storage="texture3d")
+    x, total = graph.input("x", (graph.dim("rows", 3, max=1000), 8)), graph.state("total", np.zeros(8, np.float32))
+    added = total + (x * graph.random((8,)).exp()).softmax(name="shares").sum(dims=(0,))
+    graph.update(total, added)
+    graph.output(added)
+    return graph
+
+
+def process_status(pid):
+    """The numbers in /proc, with sizes in KiB."""
+    lines = Path(f"/proc/{pid}/status").read_text()
+    return {name: int(number) for name, number in re.findall(r"^(\w+):\s+(\d+)", lines, re.MULTILINE)}

@@ -31,6 +31,10 @@ class SetupError(VkvizError):
     """The machine lacks something: a driver, a compiler, a display or memory."""
 
 
+class OutOfMemoryError(SetupError):
+    """The driver has no more to give."""
+
+
 class DeviceLostError(SetupError):
     """The driver crashed or gave up on the device."""
 

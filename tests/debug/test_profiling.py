@@ -96,7 +96,7 @@ def test_limits_are_measured_once(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with vkviz.Session(vkviz.load(BLOCK)) as session:
         measured = device_peaks(session.runner)
-        monkeypatch.setattr(peaks, "open_executor", None)
+        monkeypatch.setattr(peaks, "Connection", None)
         assert device_peaks(session.runner) == measured
     assert min(measured) > 0
 

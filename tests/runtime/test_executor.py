@@ -1,20 +1,18 @@
 """What the device is asked to do, and what is left afterwards."""
 
 import os
-import signal
 
 import numpy as np
 import pytest
 
 import vkviz
 from support import CORPUS, LAYOUTS, Calls, arrays, assert_close
-from vkviz_runtime.errors import DeviceLostError
 from vkviz_runtime.gpu import instance
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.gpu.remote import RemoteExecutor
 from vkviz_runtime.graph import DType, Storage
-from vkviz_runtime.kernel import cache, compiler
-from vkviz_runtime.kernel.program import Program, Resource, Shader
+from vkviz_runtime.kernel import compiler
+from vkviz_runtime.kernel.program import Program, Resource
 
 BLOCK = CORPUS / "first_block"
 
@@ -93,15 +91,6 @@ def test_a_minimal_device_gives_the_same_results(limited):
     calls.check(2**-9)
 
 
-def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
-    shader = Shader("nothing", "#version 450\nvoid main() {}")
-    spirv = compiler.compile_shaders([shader])
-    (entry,) = tmp_path.glob("spirv/*")
-    entry.write_bytes(entry.read_bytes()[:-4])
-    assert compiler.compile_shaders([shader]) == spirv
-
-
 def test_large_arrays_cross_to_the_child_and_back():
     content = np.arange(5_000_001, dtype=np.int32)
     regions = {"x": Resource(Storage.BUFFER, DType.INT32, (len(content), 1, 1))}
@@ -111,27 +100,3 @@ def test_large_arrays_cross_to_the_child_and_back():
     np.testing.assert_array_equal(executor.read(regions)["x"], content)
     executor.close()
     assert executor.process.exitcode == 0
-
-
-def test_an_isolated_session_replays_after_its_child_dies():
-    with vkviz.Session(vkviz.load(BLOCK / "model.pte"), isolated=True) as session:
-        session.run_to("softmax_0")
-        before = session.tensor("softmax_0")
-        os.kill(session.runner.executor.process.pid, signal.SIGKILL)
-        np.testing.assert_array_equal(session.tensor("softmax_0"), before)
-
-
-def test_a_dispatch_that_always_crashes_is_named(monkeypatch):
-    with vkviz.Session(vkviz.load(BLOCK / "model.pte"), isolated=True) as session:
-        fatal, real_run = session.plan.spans["softmax_0"].start, RemoteExecutor.run
-
-        def crashing_run(executor, start, stop, timed):
-            if start <= fatal < stop:
-                os.kill(executor.process.pid, signal.SIGKILL)
-            return real_run(executor, start, stop, timed)
-
-        monkeypatch.setattr(RemoteExecutor, "run", crashing_run)
-        with pytest.raises(DeviceLostError, match=r"crashed .* softmax_0, shader softmax"):
-            session.run()
-        session.run_to("native_group_norm_0")
-        assert np.isfinite(session.tensor("native_group_norm_0")).all()

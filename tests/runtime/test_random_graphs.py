@@ -39,4 +39,4 @@ def test_a_random_graph_agrees_with_the_reference(seed):
                 assert_same(session.tensor(name), array)
             assert_clean_padding(session, {name: name for name in graph.producers})
             faults = [described(session, each) for each in session.compare() if each.severity is Severity.ERROR]
-            assert not faults, options
+            assert not faults, "\n".join([str(options), *faults])

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from vkviz_runtime.advice import INSTALL_DRIVER
-from vkviz_runtime.errors import DeviceLostError, SetupError
+from vkviz_runtime.errors import DeviceLostError, OutOfMemoryError, SetupError
 
 try:
     import vulkan as vk
@@ -13,6 +13,8 @@ except OSError as error:
     raise SetupError(f"the Vulkan loader is not installed; {INSTALL_DRIVER}") from error
 
 __all__ = ["Handle", "checked", "ffi", "lib", "translated_errors", "vk"]
+
+_USE_LESS = "try smaller shapes or --precision fp16, or close other programs"
 
 Handle = Any
 ffi = vk.ffi
@@ -25,8 +27,10 @@ def translated_errors() -> Iterator[None]:
         yield
     except vk.VkErrorDeviceLost as error:
         raise DeviceLostError("the Vulkan device was lost") from error
-    except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory) as error:
-        raise SetupError("the Vulkan device is out of memory; try smaller shapes or --precision fp16") from error
+    except vk.VkErrorOutOfDeviceMemory as error:
+        raise OutOfMemoryError(f"the Vulkan device is out of memory; {_USE_LESS}") from error
+    except (vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed) as error:
+        raise OutOfMemoryError(f"this machine is out of memory for the Vulkan driver; {_USE_LESS}") from error
     except vk.VkErrorIncompatibleDriver as error:
         raise SetupError(f"no Vulkan driver was found; {INSTALL_DRIVER}") from error
     except (vk.VkError, vk.VkException) as error:

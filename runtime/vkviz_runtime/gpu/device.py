@@ -91,6 +91,7 @@ class Device:
     def submit(self, commands: Handle) -> None:
         """Returns when the device has finished."""
         self._submitted[0] = commands
+        checked(lib.vkResetFences, self.handle, 1, self._fence)
         checked(lib.vkQueueSubmit, self._queue, 1, ffi.addressof(self._submit_info), self._fence[0])
         poll_until = time.perf_counter() + self._poll_seconds
         status = vk.VK_TIMEOUT
@@ -98,13 +99,11 @@ class Device:
             while status == vk.VK_TIMEOUT:
                 patience = 0 if time.perf_counter() < poll_until else _WAIT_SLICE_NS
                 status = lib.vkWaitForFences(self.handle, 1, self._fence, 1, patience)
-        except KeyboardInterrupt:  # nothing may be released or reused while the device still works on it
+            if status:
+                raise vk.exception_codes[status]
+        except BaseException:  # after Ctrl+C too, nothing may be released or reused while the device works on it
             lib.vkQueueWaitIdle(self._queue)
             raise
-        finally:
-            lib.vkResetFences(self.handle, 1, self._fence)
-        if status:
-            raise vk.exception_codes[status]
         self.instance.raise_messages()
 
 

@@ -1,8 +1,9 @@
 """The executor that calls Vulkan in this process."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+from vkviz_runtime.errors import OutOfMemoryError
 from vkviz_runtime.gpu.api import translated_errors
 from vkviz_runtime.gpu.bound_program import BoundProgram
 from vkviz_runtime.gpu.device import Device
@@ -17,6 +18,7 @@ from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor
 
 _KEPT_PROGRAMS = 64
+_SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
 
 
 class LocalExecutor:
@@ -37,20 +39,15 @@ class LocalExecutor:
         self.devices = [each.info for each in found]
         self._released: set[str] = set()  # and not yet reported, which outlasts a load that fails
 
-    @translated_errors()
     @collector_paused()
     def load(self, program: Program) -> set[str]:
         bound = self._programs.pop(program.identity, None)
         if bound is None:
-            resources = self._resources
-            outgrown = resources.outgrown(program.resources)
-            users = [key for key, each in self._programs.items() if not outgrown.isdisjoint(each.program.resources)]
-            self._forget(users or list(self._programs)[:-_KEPT_PROGRAMS])
-            resources.release(outgrown)
-            self._released |= outgrown
-            resources.provide(program.resources)
-            pipelines = self._pipelines.for_dispatches(program.dispatches, resources.objects)
-            bound = BoundProgram(self._device, self._allocator, program, pipelines, resources.objects)
+            with suppress(OutOfMemoryError):
+                bound = self._bind(program, _SPARE_BYTES)
+        if bound is None:  # try again without all that other programs have left
+            self._forget(list(self._programs))
+            bound = self._bind(program, 0)
         self._programs[program.identity] = bound
         gone, self._released = self._released, set()
         return gone
@@ -95,6 +92,18 @@ class LocalExecutor:
     def close(self) -> None:
         self._cleanup.close()
         self._instance.raise_messages()
+
+    @translated_errors()
+    def _bind(self, program: Program, spare_bytes: int) -> BoundProgram:
+        resources = self._resources
+        outgrown = resources.outgrown(program.resources, spare_bytes)
+        users = [key for key, each in self._programs.items() if not outgrown.isdisjoint(each.program.resources)]
+        self._forget(users or list(self._programs)[:-_KEPT_PROGRAMS])
+        resources.release(outgrown)
+        self._released |= outgrown
+        resources.provide(program.resources)
+        pipelines = self._pipelines.for_dispatches(program.dispatches, resources.objects)
+        return BoundProgram(self._device, self._allocator, program, pipelines, resources.objects)
 
     def _forget(self, identities: list[int]) -> None:
         for identity in identities:

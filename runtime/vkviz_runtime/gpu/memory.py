@@ -1,7 +1,7 @@
 """Sub-allocate device memory from a few large blocks."""
 
 from bisect import bisect
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,12 +37,13 @@ class Allocation(NamedTuple):
 class _Block:
     def __init__(self, device: Device, memory_type: int, size: int, mapped: bool) -> None:
         self.size = size
-        self.owner = ExitStack()
         info = vk.VkMemoryAllocateInfo(allocationSize=size, memoryTypeIndex=memory_type)
-        self.memory = device.adopt(vk.vkAllocateMemory(device.handle, info, None), "vkFreeMemory", self.owner)
-        self.mapped = (
-            np.frombuffer(vk.vkMapMemory(device.handle, self.memory, 0, size, 0), np.uint8) if mapped else None
-        )
+        with ExitStack() as owner:
+            self.memory = device.adopt(vk.vkAllocateMemory(device.handle, info, None), "vkFreeMemory", owner)
+            self.mapped = (
+                np.frombuffer(vk.vkMapMemory(device.handle, self.memory, 0, size, 0), np.uint8) if mapped else None
+            )
+            self.close = owner.pop_all().close
         self.gaps = [(0, size)]  # (start, end), in order
 
     def take(self, size: int, alignment: int) -> int | None:
@@ -87,16 +88,20 @@ class Allocator:
             if (offset := block.take(size, requirements.alignment)) is not None:
                 break
         else:
-            # Room for a few more like it, but never much beyond what is in use.
-            held = sum(each.size for each in pool)
-            most = min(max(held // 8, _USUAL_BLOCK), _LARGEST_BLOCK)
-            roomy = min(max(held, 4 * size, _SMALLEST_BLOCK), most)
-            block = _Block(self._device, memory_type, max(size, roomy), bool(use.required))
+            block = self._new_block(memory_type, size, sum(each.size for each in pool), bool(use.required))
             pool.append(block)
             self.allocations += 1
             offset = block.take(size, requirements.alignment) or 0
         owner.callback(self._free, pool, block, offset, size)
         return Allocation(block.memory, offset, None if block.mapped is None else block.mapped[offset : offset + size])
+
+    def _new_block(self, memory_type: int, size: int, held: int, mapped: bool) -> _Block:
+        """With room for a few more like it, but never much beyond what is held, and only if the device can spare it."""
+        most = min(max(held // 8, _USUAL_BLOCK), _LARGEST_BLOCK)
+        if size < (roomy := min(max(held, 4 * size, _SMALLEST_BLOCK), most)):
+            with suppress(vk.VkErrorOutOfDeviceMemory):
+                return _Block(self._device, memory_type, roomy, mapped)
+        return _Block(self._device, memory_type, size, mapped)
 
     def _memory_type(self, allowed: int, use: Use) -> int:
         usable = [
@@ -108,11 +113,11 @@ class Allocator:
 
     def _free(self, pool: list[_Block], block: _Block, offset: int, size: int) -> None:
         block.give_back(offset, size)
-        if block.gaps == [(0, block.size)] and block.size > _SMALLEST_BLOCK:
+        if block.gaps == [(0, block.size)] and block.size != _SMALLEST_BLOCK:
             pool.remove(block)
-            block.owner.close()
+            block.close()
 
     def _free_all(self) -> None:
         for pool in self._pools.values():
             for block in pool:
-                block.owner.close()
+                block.close()

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -50,6 +51,7 @@ class Pipelines:
         self._modules: dict[Shader, Handle] = {}
         self._signatures: dict[object, Signature] = {}
         self._pipelines: dict[_Variant, Pipeline] = {}
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._pipelines)
@@ -72,12 +74,9 @@ class Pipelines:
             info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
             self._modules[shader] = self._device.create("ShaderModule", info, self._owner)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
-            for variant, handle in zip(missing, pool.map(self._create, missing, missing.values()), strict=True):
-                self._device.adopt(handle, "vkDestroyPipeline", self._owner)
-                self._device.label(handle, vk.VK_OBJECT_TYPE_PIPELINE, variant.shader.name)
-                self._pipelines[variant] = Pipeline(handle, missing[variant])
+            list(pool.map(self._create, missing, missing.values()))
 
-    def _create(self, variant: _Variant, signature: Signature) -> Handle:
+    def _create(self, variant: _Variant, signature: Signature) -> None:
         words, entries = b"", []
         for number, value in variant.constants():
             entries.append(vk.VkSpecializationMapEntry(number, len(words), len(value)))
@@ -94,7 +93,11 @@ class Pipelines:
         # the plain pipeline, which ignores the base.
         flags = _DISPATCH_BASE if variant.shader.spirv is not None else 0
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=signature.layout)
-        return vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
+        handle = vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
+        with self._lock:
+            self._device.adopt(handle, "vkDestroyPipeline", self._owner)
+            self._device.label(handle, vk.VK_OBJECT_TYPE_PIPELINE, variant.shader.name)
+            self._pipelines[variant] = Pipeline(handle, signature)
 
     def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> Signature:
         kinds = {each.number: objects[each.resource].descriptor(each).kind for each in dispatch.bindings}

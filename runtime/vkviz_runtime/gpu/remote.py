@@ -1,62 +1,50 @@
 """The executor in a child process, so that a driver's crash costs only the child."""
 
 import multiprocessing
+import os
 import pickle
 import signal
+import socket
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any
 
-from vkviz_runtime.errors import DeviceLostError, HangError
+from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
 from vkviz_runtime.gpu.interface import Counts, DeviceInfo, Outcome
 from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor
 
-_WINDOW_BYTES = 8 * 2**20
-_SMALL_ARRAY_BYTES = 2**15
+_SOCKET_BYTES = 2**20
 _SECONDS_TO_CLOSE = 5
+_OUT_OF_MEMORY = 12  # the child's exit status
+_BROKEN_CHANNEL = (EOFError, OSError, pickle.UnpicklingError)
 
 
 class _Channel:
-    """Messages go through a pipe, and their large arrays through a window of shared memory."""
+    """Pickle streams a large array straight out of and into its own memory."""
 
-    def __init__(self, pipe: Connection, window: Any) -> None:
-        self._pipe = pipe
-        self._window = memoryview(window).cast("B")
+    def __init__(self, end: socket.socket) -> None:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        self._socket, self._stream = end, end.makefile("rwb")
 
     def send(self, message: Any) -> None:
-        arrays: list[memoryview] = []
+        pickle.dump(message, self._stream, protocol=5)
+        self._stream.flush()
 
-        def goes_in_pipe(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes > _SMALL_ARRAY_BYTES:
-                arrays.append(buffer.raw())
-                return False
-            return True
+    def receive(self, timeout: float | None = None) -> Any:
+        self._socket.settimeout(timeout)
+        answer = pickle.load(self._stream)
+        self._socket.settimeout(None)
+        return answer
 
-        body = pickle.dumps(message, protocol=5, buffer_callback=goes_in_pipe)
-        self._pipe.send((body, [array.nbytes for array in arrays]))
-        for piece in (piece for array in arrays for piece in _pieces(array)):
-            self._window[: len(piece)] = piece
-            self._pipe.send(None)
-            self._pipe.recv()
-
-    def receive(self) -> Any:
-        body, sizes = self._pipe.recv()
-        arrays = [memoryview(bytearray(size)) for size in sizes]
-        for piece in (piece for array in arrays for piece in _pieces(array)):
-            self._pipe.recv()
-            piece[:] = self._window[: len(piece)]
-            self._pipe.send(None)
-        return pickle.loads(body, buffers=arrays)
-
-
-def _pieces(array: memoryview) -> list[memoryview]:
-    return [array[start : start + _WINDOW_BYTES] for start in range(0, len(array), _WINDOW_BYTES)]
+    def close(self) -> None:
+        with self._socket, suppress(OSError):  # what is still unsent has no reader
+            self._stream.close()
 
 
 class RemoteExecutor:
@@ -67,15 +55,13 @@ class RemoteExecutor:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
         self._program = Program({}, ())
-        context = multiprocessing.get_context("spawn")
-        self._pipe, childs_pipe = context.Pipe()
-        window = context.RawArray("B", _WINDOW_BYTES)
-        self._channel = _Channel(self._pipe, window)
-        self.process = context.Process(
-            target=_serve, args=(childs_pipe, window, device, guarded), name="vkviz-gpu", daemon=True
-        )
-        _start(self.process)
-        childs_pipe.close()
+        try:
+            own_end, childs_end = socket.socketpair()
+            self._channel = _Channel(own_end)
+            with childs_end:
+                self.process = _started(childs_end, device, guarded)
+        except OSError as error:
+            raise SetupError(f"cannot start a process for Vulkan: {error.strerror}") from error
         try:
             self.device, self.devices = self._call(None)
         except BaseException:
@@ -103,42 +89,63 @@ class RemoteExecutor:
         return Counts(*self._call("counts"))
 
     def close(self) -> None:
-        self._pipe.close()
+        self._channel.close()
         self.process.join(_SECONDS_TO_CLOSE)
-        self.process.kill()
-        self.process.join()
+        self._kill()
 
     def _call(self, method: str | None, *arguments: Any, timeout: float | None = None) -> Any:
         """None only listens, for the child's greeting."""
         try:
             if method is not None:
                 self._channel.send((method, arguments))
-            if not self._pipe.poll(timeout):
-                self.process.kill()
-                raise HangError(f"the shader had not finished after {timeout:g} s")
-            answer = self._channel.receive()
-        except (EOFError, OSError) as error:
+            answer = self._channel.receive(timeout)
+        except TimeoutError:
+            self._kill()
+            raise HangError(f"the shader had not finished after {timeout:g} s") from None
+        except _BROKEN_CHANNEL as error:
             self.process.join(_SECONDS_TO_CLOSE)
-            code = self.process.exitcode or 0
-            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise DeviceLostError(f"the Vulkan driver crashed ({cause})") from error
+            raise DeviceLostError(_cause_of_death(self.process.exitcode or 0)) from error
+        except BaseException:  # such as Ctrl+C: the next call would be given this one's answer
+            self._kill()
+            raise
         if isinstance(answer, Exception):
             raise answer
         return answer
 
+    def _kill(self) -> None:
+        self.process.kill()
+        self.process.join()
 
-def _start(process: BaseProcess) -> None:
-    """The child must not import the user's script: unless that has a main guard, it would run all over again."""
+
+def _cause_of_death(status: int) -> str:
+    if status == _OUT_OF_MEMORY:
+        return "the process that runs Vulkan ran out of memory"
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return f"the Vulkan driver crashed ({cause})"
+
+
+def _started(*arguments: Any) -> BaseProcess:
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=arguments, name="vkviz-gpu", daemon=True)
+    # The child must not import the user's script: unless that has a main guard, it would run all over again.
     script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         process.start()
     finally:
         sys.modules["__main__"] = script
+    return process
 
 
-def _serve(pipe: Connection, window: Any, device: str | int | None, guarded: bool) -> None:
+def _serve(end: socket.socket, device: str | int | None, guarded: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl+C means
-    channel = _Channel(pipe, window)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        with closing(_Channel(end)) as channel, suppress(*_BROKEN_CHANNEL):
+            _answer_calls(channel, device, guarded)
+    except MemoryError:  # half of a message has crossed, so no other can
+        sys.exit(_OUT_OF_MEMORY)
+
+
+def _answer_calls(channel: _Channel, device: str | int | None, guarded: bool) -> None:
     try:
         from vkviz_runtime.gpu.local import LocalExecutor
 
@@ -146,12 +153,22 @@ def _serve(pipe: Connection, window: Any, device: str | int | None, guarded: boo
     except Exception as error:
         channel.send(error)
         return
-    with closing(executor), suppress(EOFError, ConnectionError):
-        answer: Any = executor.device, executor.devices
+    with closing(executor):
+        channel.send((executor.device, executor.devices))
         while True:
-            channel.send(answer)
-            method, arguments = channel.receive()
-            try:
-                answer = getattr(executor, method)(*arguments)
-            except Exception as error:
-                answer = error
+            channel.send(_answer(executor, *channel.receive()))
+
+
+def _answer(executor: object, method: str, arguments: Sequence[Any]) -> Any:
+    try:
+        return getattr(executor, method)(*arguments)
+    except Exception as error:
+        return error
+
+
+def _end_with_parent() -> None:
+    """Or a shader that never ends would outlive a parent that is killed."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

@@ -23,7 +23,6 @@ Taken = TypeVar("Taken")
 _STAGING = "#staging"
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more
 _STAGING_BYTES = 32 * 2**20
-_SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
 
 
 class Resources:
@@ -38,12 +37,12 @@ class Resources:
         self.bytes_uploaded = 0
         cleanup.callback(self._close)
 
-    def outgrown(self, wanted: Mapping[str, Resource]) -> set[str]:
-        """The existing resources that must go before `provide`."""
+    def outgrown(self, wanted: Mapping[str, Resource], spare_bytes: int) -> set[str]:
+        """The existing resources that must go before `provide`. Those not wanted stay if they fit `spare_bytes`."""
         held = self._described
         too_small = {name for name, need in wanted.items() if name in held and not held[name].holds(need)}
         spare = held.keys() - wanted.keys()
-        return too_small | (spare if sum(held[name].nbytes for name in spare) > _SPARE_BYTES else set())
+        return too_small | (spare if sum(held[name].nbytes for name in spare) > spare_bytes else set())
 
     def release(self, names: set[str]) -> None:
         for name in names:
@@ -51,18 +50,18 @@ class Resources:
             self.objects.pop(name).close()
 
     def provide(self, wanted: Mapping[str, Resource]) -> None:
-        """Create those that are missing."""
-        missing = [name for name in wanted if name not in self._described]
-        images = []
-        try:
-            for name in missing:
-                made = self.objects[name] = self._create(name, wanted[name])
-                self._described[name] = wanted[name]
-                self.created += 1
-                if isinstance(made, Image):
-                    images.append(made)
-        finally:
-            make_usable(self._device, images)
+        """Create those that are missing: all of them, or none."""
+        with ExitStack() as undo:
+            made = {
+                name: undo.enter_context(closing(self._create(name, resource)))
+                for name, resource in wanted.items()
+                if name not in self._described
+            }
+            make_usable(self._device, [each for each in made.values() if isinstance(each, Image)])
+            undo.pop_all()
+        self.objects.update(made)
+        self._described.update((name, wanted[name]) for name in made)
+        self.created += len(made)
 
     def mapped(self, name: str, region: Resource) -> Array | None:
         """A view of the resource, if the host can see it."""

@@ -19,16 +19,20 @@ def cache_key(name: str, made_from: bytes) -> str:
 
 
 def read_cached(key: str) -> bytes | None:
-    """The checksum turns away a file that is damaged, or that another process is still writing."""
+    """The checksum turns away a file that is damaged, is another key's, or that a process is still writing."""
     try:
         stored = (cache_folder() / key).read_bytes()
     except OSError:
         return None
     content = stored[_CHECKSUM_BYTES:]
-    return content if hashlib.sha256(content).digest() == stored[:_CHECKSUM_BYTES] else None
+    return content if _checksum(key, content) == stored[:_CHECKSUM_BYTES] else None
 
 
 def write_cached(key: str, content: bytes) -> None:
     with suppress(OSError):  # a cache that cannot be written only costs time
         (path := cache_folder() / key).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(content).digest() + content)
+        path.write_bytes(_checksum(key, content) + content)
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()

@@ -1,8 +1,10 @@
 """Compile GLSL with glslc, into a cache on disk."""
 
+import errno
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Collection, Sequence
@@ -16,8 +18,8 @@ from vkviz_runtime.errors import SetupError
 from vkviz_runtime.kernel.cache import cache_key, read_cached, write_cached
 from vkviz_runtime.kernel.program import Shader
 
-TARGET = "--target-env=vulkan1.1"
-_FLAGS = (TARGET, "-c")
+_TARGET = "--target-env=vulkan1.1"
+_FUNCTION_END = (0x10038).to_bytes(4, "little")  # the last instruction of every module
 
 
 def find_compiler() -> str:
@@ -25,6 +27,20 @@ def find_compiler() -> str:
     if path is None:
         raise SetupError(f"the shader compiler glslc is not installed; {INSTALL_COMPILER}")
     return path
+
+
+def run_compiler(
+    arguments: Sequence[str], folder: Path, source: bytes = b"", timeout: float | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """`#include` looks in the folder, and then among vkviz's own shaders."""
+    command = [find_compiler(), _TARGET, "-I.", "-I", str(assets.folder("shaders")), *arguments]
+    try:
+        result = subprocess.run(command, cwd=folder, input=source, capture_output=True, timeout=timeout, check=False)
+    except OSError as error:
+        raise SetupError(f"cannot start glslc: {error.strerror}") from error
+    if result.returncode < 0:
+        raise SetupError(f"glslc was stopped: {signal.strsignal(-result.returncode)}")
+    return result
 
 
 def compile_shaders(shaders: Collection[Shader]) -> dict[Shader, bytes]:
@@ -40,18 +56,30 @@ def compile_shaders(shaders: Collection[Shader]) -> dict[Shader, bytes]:
 
 
 def _compile_batch(shaders: Sequence[Shader]) -> dict[Shader, bytes]:
-    with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
-        sources = [Path(folder, f"{number}-{shader.name}.comp") for number, shader in enumerate(shaders)]
-        for source, shader in zip(sources, shaders, strict=True):
-            source.write_text(shader.source, encoding="utf-8")
-        command = [find_compiler(), *_FLAGS, "-I", str(assets.folder("shaders")), *(source.name for source in sources)]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if result.returncode:
-            raise SetupError(f"glslc failed:\n{result.stderr.strip()}")
-        compiled = {shader: Path(f"{source}.spv").read_bytes() for source, shader in zip(sources, shaders, strict=True)}
+    try:
+        with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
+            compiled = dict(zip(shaders, _compiled_in(Path(folder), shaders), strict=True))
+    except OSError as error:
+        advice = "free some space, or set TMPDIR to another"
+        raise SetupError(f"cannot compile shaders in the temporary folder: {error.strerror}; {advice}") from error
     for shader, spirv in compiled.items():
         write_cached(_key(shader), spirv)
     return compiled
+
+
+def _compiled_in(folder: Path, shaders: Sequence[Shader]) -> list[bytes]:
+    names = [f"{number}-{shader.name}.comp" for number, shader in enumerate(shaders)]
+    for name, shader in zip(names, shaders, strict=True):
+        (folder / name).write_text(shader.source, encoding="utf-8")
+    result = run_compiler(["-c", *names], folder)
+    if result.returncode and b"error writing" not in result.stderr:
+        raise SetupError(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
+    # On a full disk glslc may cut its files short and say nothing, and the cache would keep them so for ever.
+    (folder / "room").write_text("for one more")
+    binaries = [] if result.returncode else [(folder / f"{name}.spv").read_bytes() for name in names]
+    if not binaries or not all(each.endswith(_FUNCTION_END) for each in binaries):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return binaries
 
 
 def _key(shader: Shader) -> str:
@@ -62,4 +90,4 @@ def _key(shader: Shader) -> str:
 def _shared_inputs() -> bytes:
     """All that a result depends on besides its own source."""
     included = sorted((assets.folder("shaders") / "lib").iterdir())
-    return hashlib.sha256(" ".join(_FLAGS).encode() + b"".join(path.read_bytes() for path in included)).digest()
+    return hashlib.sha256(_TARGET.encode() + b"".join(path.read_bytes() for path in included)).digest()

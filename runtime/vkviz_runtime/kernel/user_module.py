@@ -3,7 +3,6 @@
 import re
 import struct
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
-from vkviz_runtime.kernel.compiler import TARGET, find_compiler
+from vkviz_runtime.kernel.compiler import run_compiler
 from vkviz_runtime.kernel.spirv.code import Code, Op, text_of
 from vkviz_runtime.kernel.spirv.reflection import Interface, reflect
 
@@ -82,28 +81,14 @@ def refusing_damage(path: Path) -> Iterator[None]:
 
 
 def _glslc(path: Path, text: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
-        source, binary = Path(folder, "shader.comp"), Path(folder, "shader.spv")
-        source.write_text(text, encoding="utf-8")
-        # With -g, the module names the files that it includes.
-        command: list[str | Path] = [
-            find_compiler(),
-            TARGET,
-            "-g",
-            "-I.",
-            "-I",
-            assets.folder("shaders"),
-            source,
-            "-o",
-            binary,
-        ]
-        try:
-            result = subprocess.run(command, cwd=path.parent, capture_output=True, timeout=_SECONDS_TO_COMPILE)
-        except subprocess.TimeoutExpired:
-            raise CompileError(path, None, f"glslc had not finished after {_SECONDS_TO_COMPILE} s") from None
-        if not result.returncode:
-            return binary.read_bytes()
-    complaints = result.stderr.decode(errors="replace").replace(str(source), path.name)
+    arguments = ["-fshader-stage=compute", "-g", "-", "-o", "-"]  # with -g, the module names the files that it includes
+    try:
+        result = run_compiler(arguments, path.parent, text.encode(), _SECONDS_TO_COMPILE)
+    except subprocess.TimeoutExpired:
+        raise CompileError(path, None, f"glslc had not finished after {_SECONDS_TO_COMPILE} s") from None
+    if not result.returncode:
+        return result.stdout
+    complaints = result.stderr.decode(errors="replace").replace("<stdin>", path.name)
     if first := _DIAGNOSTIC.search(complaints):
         raise CompileError(path.parent / first[1], int(first[2]), first[3].removeprefix("'' : ").strip())
     raise CompileError(path, None, complaints.strip().partition("\n")[0].removeprefix(f"{path.name}: error: "))

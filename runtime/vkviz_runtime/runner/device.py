@@ -1,32 +1,27 @@
-"""Run a Plan on an executor: upload what is missing, and replay whatever is asked for."""
+"""Run a Plan on an executor, and replay whatever is asked for, also after the device is lost."""
 
 import statistics
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vkviz_runtime.errors import DeviceLostError, DispatchLostError, HangError, NodeError, SetupError
+from vkviz_runtime.errors import DeviceLostError, DispatchLostError, HangError, NodeError
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array, DType, Graph
-from vkviz_runtime.graph.health import LARGEST_HALF, Health
+from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.types import convert
-from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Phase, Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import OFFENDER
-from vkviz_runtime.plan.plan import Plan, Upload
-from vkviz_runtime.plan.planner import kept_state
+from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.survey import RESULTS, Survey
 from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
-
-SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
-_UPLOAD_BATCH_BYTES = 32 * 2**20
+from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
+from vkviz_runtime.runner.residents import Residents, as_stored, packed
 
 Result = TypeVar("Result")
 
@@ -37,22 +32,24 @@ class DeviceRunner(Runner):
     ) -> None:
         """With `isolated`, Vulkan runs in a child process. It always does once a node has a user's shader."""
         super().__init__(graph)
-        self._is_guarded = _has_shaders(graph)
-        self._wanted_device, self.isolated, self._timeout = device, isolated or self._is_guarded, timeout
-        self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
-        self._one_at_a_time = False
-        self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()
-        self._carried: dict[str, Array] = {}  # state on its way to another executor
-        self._connect()
-
-    def _connect(self) -> None:
-        self.executor = open_executor(self._wanted_device, self.isolated, self._is_guarded, self._timeout)
+        guarded = _has_shaders(graph)
+        self._connection = Connection(device, isolated or guarded, guarded, timeout)
         self.device = self.executor.device
+        self._residents = Residents()
+        self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()
         self._loaded: Plan | None = None
-        self._resident: dict[str, tuple[Tensor, bytes | None]] = {}  # uploads, and results of the load phase
         self._position: int | None = None  # None until the inputs are on the device
         self._recall_due = False
-        self._has_state = False
+        self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
+        self._one_at_a_time = False
+
+    @property
+    def executor(self) -> Executor:
+        return self._connection.executor
+
+    @property
+    def isolated(self) -> bool:
+        return self._connection.isolated
 
     @property
     def reached(self) -> int:
@@ -72,24 +69,18 @@ class DeviceRunner(Runner):
     def adopt(self, graph: Graph) -> None:
         old = self.graph.constants
         unchanged = {name for name, weight in graph.constants.items() if old.get(name) is weight}
-        kept = unchanged | {state.name for state in graph.states}
         # Whatever was derived from a shader or an edit that is gone must be made again.
-        self._resident = {name: held for name, held in self._resident.items() if name.partition("#")[0] in kept}
+        self._residents.keep_only(unchanged | {state.name for state in graph.states})
         is_replaced = unchanged != old.keys() & graph.constants.keys()
         self._loaded, self._position = None, None if is_replaced else self._position
         super().adopt(graph)
-        if _has_shaders(graph) and not self._is_guarded:
-            self._move_to_guarded_executor()
-
-    def _move_to_guarded_executor(self) -> None:
-        self._carried = {name: self._held(name) for name in self._state_tensors()}
-        progress = self._has_state, self._recall_due
-        self.isolated = self._is_guarded = True
-        self._restart()
-        self._has_state, self._recall_due = progress
+        if _has_shaders(graph) and not self._connection.guarded:
+            self._surviving(lambda: self._residents.copy_state(self.executor))
+            self._connection.isolated = self._connection.guarded = True
+            self._disconnect()
 
     def advance_state(self) -> None:
-        self._recall_due, self._position = self._has_state, None
+        self._recall_due, self._position = self._residents.has_state, None
 
     def seek(self, position: int) -> None:
         self._surviving(lambda: self._seek(position))
@@ -106,9 +97,13 @@ class DeviceRunner(Runner):
 
     def read_allocation(self, name: str) -> Array:
         """As `read_raw`, with the room beyond the tensor's current size."""
-        self.read_raw([name])
         resource = str(self.plan.places[name].resource)
-        return self.executor.read({resource: self.plan.program.resources[resource]})[resource]
+
+        def read() -> Array:
+            self._reach(self.plan.places[name].ready, self.plan.places[name].lasts)
+            return self.executor.read({resource: self.plan.program.resources[resource]})[resource]
+
+        return self._surviving(read)
 
     def health(self, position: int) -> dict[str, Health]:
         """Measured on the device, which sends back a few numbers for each tensor."""
@@ -136,7 +131,7 @@ class DeviceRunner(Runner):
         """The median milliseconds of a trial, and the tensors that it wrote. The plan's own stay as they are."""
 
         def run(executor: Executor) -> tuple[float, dict[str, Array]]:
-            executor.write({name: _raw(array, tensor) for name, (tensor, array) in trial.given.items()})
+            executor.write({name: packed(array, tensor) for name, (tensor, array) in trial.given.items()})
             executor.run(0, trial.untimed)
             times = [sum(executor.run(trial.untimed, len(trial.program.dispatches), True).gpu_ms) for _ in range(runs)]
             written = executor.read_tensors({name: [tensor] for name, tensor in trial.written.items()})
@@ -151,8 +146,7 @@ class DeviceRunner(Runner):
             if position is not None:
                 self._seek(position)
             self._loaded = None
-            for name in self.executor.load(program):
-                self._resident.pop(name, None)
+            self._residents.load(self.executor, program)
             return work(self.executor)
 
         return self._surviving(run)
@@ -161,15 +155,15 @@ class DeviceRunner(Runner):
         return self._surviving(lambda: self._finish(commit))
 
     def reset_state(self) -> None:
-        for state in self.graph.states:
-            self._resident.pop(state.name, None)
-            self._resident.pop(kept_state(state.name), None)
+        self._residents.reset_state(self._states())
         self._loaded = self._position = None
-        self._has_state = self._recall_due = False
-        self._carried = {}
+        self._recall_due = False
 
     def close(self) -> None:
-        self.executor.close()
+        self._connection.close()
+
+    def _states(self) -> list[str]:
+        return [each.name for each in self.graph.states]
 
     def _unbound(self, name: str) -> Array:
         """A tensor that no dispatch uses: it is empty, or the host knows it."""
@@ -190,51 +184,17 @@ class DeviceRunner(Runner):
             self.executor.write(self._staged)
             if self._recall_due:
                 self._run(plan.start_of(Phase.RECALL), plan.start_of(Phase.INPUT))
+                self._residents.note_recall(self._states())
                 self._recall_due = False
             self._position = plan.start_of(Phase.INPUT)
 
     def _load(self) -> None:
-        plan, resident = self.plan, self._resident
-        self._loaded = None
-        states = self._state_tensors()
-        uploads = [self._with_state_carried(upload, states) for upload in plan.uploads] if states else plan.uploads
+        plan, position = self.plan, self._position
+        self._loaded = self._position = None  # should it fail halfway
         program = self._surveys[plan].program if plan in self._surveys else plan.program
-        if dropped := self.executor.load(program):
-            self._position = None
-        for name in dropped | (resident.keys() & plan.written_in(Phase.COMPUTE)):
-            resident.pop(name, None)
-        self._upload([each for each in uploads if resident.get(each.tensor.name) != (each.tensor, each.version)])
-        results = {name: (plan.places[name].tensor, None) for name in plan.written_in(Phase.LOAD)}
-        if not results.items() <= resident.items():
-            self._run(0, plan.start_of(Phase.RECALL))
-            resident.update(results)
-        self._loaded = plan
-
-    def _state_tensors(self) -> set[str]:
-        """None until a call has changed them."""
-        return {name for each in self.graph.states if self._has_state for name in (each.name, kept_state(each.name))}
-
-    def _with_state_carried(self, upload: Upload, states: Collection[str]) -> Upload:
-        """A state that moves to another storage takes its content along."""
-        name = upload.tensor.name
-        if name in states and self._resident.get(name, (upload.tensor,))[0] != upload.tensor:
-            self._carried[name] = self._held(name)
-        return upload._replace(read=partial(self._carried.pop, name)) if name in self._carried else upload
-
-    def _held(self, name: str) -> Array:
-        tensor, _ = self._resident[name]
-        return self.executor.read_tensors({name: [tensor]})[name]
-
-    def _upload(self, uploads: list[Upload]) -> None:
-        def nbytes(upload: Upload) -> int:
-            return upload.tensor.nbytes
-
-        def packed(upload: Upload) -> tuple[str, Array]:
-            return upload.tensor.name, _raw(upload.read(), upload.tensor)
-
-        for batch in in_batches(uploads, nbytes, _UPLOAD_BATCH_BYTES):
-            self.executor.write(dict(in_threads(packed, batch, nbytes)))
-        self._resident.update((each.tensor.name, (each.tensor, each.version)) for each in uploads)
+        has_dropped = self._residents.provide(self.executor, plan, program)
+        self._residents.derive(plan, lambda: self._run(0, plan.start_of(Phase.RECALL)))
+        self._loaded, self._position = plan, None if has_dropped else position
 
     def _seek(self, position: int) -> None:
         self._prepare()
@@ -251,17 +211,14 @@ class DeviceRunner(Runner):
             return
         users = self.plan.program.users_within(start, stop)
         if (users or self._one_at_a_time) and stop - start > 1:
-            cuts = (
-                range(start, stop + 1)
-                if self._one_at_a_time
-                else sorted({start, stop, *users, *(at + 1 for at in users)})
-            )
+            alone = range(start, stop) if self._one_at_a_time else users
+            cuts = sorted({start, stop, *alone, *(index + 1 for index in alone)})
             for bounds in pairwise(cuts):
                 self._run(*bounds)
             return
         if users:  # or what a shader fails to write would show the right values of an earlier run
             results = (each for each in self.plan.dispatches[start].bindings if each.writes)
-            self.executor.write({each.resource: blank(self.plan.places[each.tensor].tensor) for each in results})
+            self.executor.write({each.resource: _blank(self.plan.places[each.tensor].tensor) for each in results})
         self._suspect = start
         outcome = self.executor.run(start, stop, self.is_timing)
         self._suspect = None
@@ -307,17 +264,19 @@ class DeviceRunner(Runner):
         raw = self.executor.read({staging.name: Resource.holding(staging) for staging in plan.outputs.values()})
         if commit and self.graph.states:
             self._run(plan.start_of(Phase.COMMIT), len(plan.dispatches))
-            self._has_state = True
+            # A child process is there because it may die, and the state is to outlive it.
+            self._residents.note_commit(self.executor, self._states(), with_copy=self.isolated)
         return self._as_outputs({name: raw[each.name].reshape(each.shape) for name, each in plan.outputs.items()})
 
     def _surviving(self, action: Callable[[], Result]) -> Result:
         """After a crash, start afresh and go one dispatch at a time: either that works, or it shows the culprit."""
+        self._suspect = None
         try:
             return action()
         except DeviceLostError as error:
-            if isinstance(error, HangError) or self._has_state:
+            if isinstance(error, HangError) or self._residents.has_state_at_risk:
                 raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
-            self._restart()
+            self._disconnect()
         self._one_at_a_time = True
         try:
             return action()
@@ -327,34 +286,21 @@ class DeviceRunner(Runner):
             self._one_at_a_time = False
 
     def _after_loss(self, error: DeviceLostError, is_located: bool) -> DeviceLostError:
-        suspect = self._suspect
-        state = "; the model's state is back to its initial value" if self._restart() else ""
+        suspect, state = self._suspect, ""
+        if self._residents.has_state_at_risk:
+            self.reset_state()
+            state = "; the model's state is back to its initial value"
+        self._disconnect()
         if suspect is None or not (is_located or self.plan.dispatches[suspect].is_users):
             return DeviceLostError(f"{error}{state}")
         culprit = self.plan.dispatches[suspect]
         message = f"{error} in dispatch {suspect}: {culprit.node}, shader {culprit.shader.name}{state}"
         return DispatchLostError(message, culprit.node, culprit.op, isinstance(error, HangError))
 
-    def _restart(self) -> bool:
-        """Returns whether state from earlier calls was lost."""
-        had_state, self._suspect = self._has_state, None
-        with suppress(SetupError):
-            self.executor.close()
-        self._connect()
-        return had_state
-
-
-def open_executor(
-    device: str | int | None, isolated: bool, guarded: bool = False, timeout: float = SHADER_TIMEOUT
-) -> Executor:
-    # Imported late, so that all else works on a machine without Vulkan.
-    if isolated:
-        from vkviz_runtime.gpu.remote import RemoteExecutor
-
-        return RemoteExecutor(device, guarded, timeout)
-    from vkviz_runtime.gpu.local import LocalExecutor
-
-    return LocalExecutor(device)
+    def _disconnect(self) -> None:
+        self._connection.drop()
+        self._residents.keep_only(())
+        self._loaded = self._position = self._suspect = None
 
 
 def _are_same(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
@@ -365,17 +311,6 @@ def _has_shaders(graph: Graph) -> bool:
     return any(node.shader for node in graph.nodes)
 
 
-def blank(tensor: Tensor) -> Array:
+def _blank(tensor: Tensor) -> Array:
     """The raw content of a tensor that nothing has written."""
     return tensor.layout.pack(np.full(tensor.shape, np.nan if tensor.stored.is_float else 0, tensor.stored))
-
-
-def as_stored(array: Array, tensor: Tensor) -> Array:
-    if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
-        # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
-        array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
-    return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
-
-
-def _raw(array: Array, tensor: Tensor) -> Array:
-    return tensor.layout.pack(as_stored(array, tensor))

@@ -9,7 +9,7 @@ from vkviz_runtime.graph import Array, DType, Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
-from vkviz_runtime.runner.device import as_stored
+from vkviz_runtime.runner.residents import as_stored
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

@@ -9,7 +9,8 @@ from vkviz.debug.profiling.costs import Cost
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.kernel.cache import cache_key, read_cached, write_cached
 from vkviz_runtime.plan.stress import Stress, stress_tests
-from vkviz_runtime.runner.device import DeviceRunner, open_executor
+from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner.connection import Connection
 
 _RUNS = 7
 
@@ -36,8 +37,8 @@ def device_peaks(runner: DeviceRunner, *, afresh: bool = False) -> Peaks:
     key = cache_key("peaks", repr(measured_with).encode())
     if not afresh and (stored := read_cached(key)):
         return msgspec.json.decode(stored, type=Peaks)
-    with closing(open_executor(device.number, runner.isolated)) as executor:  # the runner's keeps its memory to itself
-        copy, arithmetic, empty = (_best_ms(executor, each) / each.amount for each in tests)
+    with closing(Connection(device.number, runner.isolated)) as own:  # the runner's keeps its memory to itself
+        copy, arithmetic, empty = (_best_ms(own.executor, each) / each.amount for each in tests)
     peaks = Peaks(1e-6 / copy, 1e-6 / arithmetic, empty)
     write_cached(key, msgspec.json.encode(peaks))
     return peaks

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from frames import settle
-
 import vkviz
 from layout import transformer_like
 from vkviz.gui.app import App
 from vkviz.gui.builder.editor import Spot
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.display import screen_size
+from vkviz.gui.display import find_screen
 from vkviz.gui.launch import open_window
 
 _REPEATS = 5
@@ -34,7 +34,7 @@ def report(title: str, app: App, edit: Callable[[], None]) -> None:
         while app.controller.worker.is_busy:
             app.frame(may_sleep=False)
         times.append((drawn - start, time.perf_counter() - start))
-        settle(app)
+        app.settle()
     print(f"{title:12}", *(f"{1e3 * statistics.median(each):7.0f}" for each in zip(*times, strict=True)))
 
 
@@ -42,13 +42,13 @@ def main() -> None:
     graph = vkviz.load(sys.argv[1]) if sys.argv[1:] else transformer_like(2000)
     with (
         closing(Controller({})) as controller,
-        closing(open_window(controller, screen_size() or (1280, 800), Preferences())) as app,
+        closing(open_window(controller, find_screen(), Preferences())) as app,
     ):
-        controller.open_graph(graph)
-        settle(app)
+        opening.open_document(controller, Document(graph))
+        app.settle()
         app.graph.folding.fold_all(False)
-        controller.run()
-        settle(app)
+        stepping.run(controller)
+        app.settle()
         print(f"{len(graph.nodes):,} nodes\n{'ms':12}   drawn     run")
         report("add a node", app, partial(app.editor.add, "neg", Spot(source=graph.outputs[0].value)))
         report("undo", app, app.editor.undo)

@@ -14,20 +14,16 @@ import numpy as np
 
 from layout import transformer_like
 from vkviz.gui.app import App
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.display import screen_size
+from vkviz.gui.display import find_screen
 from vkviz.gui.launch import open_window
 from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz_runtime.graph import DType, Graph, Input, Output, TensorSpec
 
 _FRAMES = 120
-
-
-def settle(app: App) -> None:
-    app.frame(may_sleep=False)
-    while app.controller.is_busy or not app.is_settled:
-        app.frame(may_sleep=False)
 
 
 def report(title: str, app: App, canvas: Canvas, mice: Iterable[Mouse]) -> None:
@@ -46,10 +42,10 @@ def report(title: str, app: App, canvas: Canvas, mice: Iterable[Mouse]) -> None:
 
 
 def pan(app: App) -> None:
-    app.controller.open_graph(transformer_like(50000))
-    settle(app)
+    opening.open_document(app.controller, Document(transformer_like(50000)))
+    app.settle()
     app.graph.folding.fold_all(False)
-    settle(app)
+    app.settle()
     view = app.graph.view
     view.fit()
     for zoom in (view.zoom, 0.02, 0.15, 0.4, 0.68, 1.0):
@@ -60,8 +56,8 @@ def pan(app: App) -> None:
 
 def zoom(app: App) -> None:
     spec = TensorSpec((4096, 4096), DType.FLOAT32)
-    app.controller.open_graph(Graph((Input("x", spec),), (), (Output("y", "x"),), {}))
-    settle(app)
+    opening.open_document(app.controller, Document(Graph((Input("x", spec),), (), (Output("y", "x"),), {})))
+    app.settle()
     turns = (Mouse((300, 200), (1, -1)[frame // 24 % 2]) for frame in count())
     report("zoom a slice in and out", app, app.views.tensor.slice.canvas, turns)
 
@@ -70,7 +66,7 @@ def main() -> None:
     print(f"{'ms':32}   own p50   own p95 whole p50 whole p95")
     with (
         closing(Controller({"device": "reference"})) as controller,
-        closing(open_window(controller, screen_size() or (1920, 1080), Preferences())) as app,
+        closing(open_window(controller, find_screen(), Preferences())) as app,
     ):
         pan(app)
         zoom(app)

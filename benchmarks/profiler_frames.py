@@ -5,12 +5,13 @@ from contextlib import closing
 from itertools import count, cycle
 
 from common import scratch_folder
-from frames import report, settle
+from frames import report
 from scale import layered_graph
 
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.display import screen_size
+from vkviz.gui.display import find_screen
 from vkviz.gui.launch import open_window
 from vkviz.gui.widgets.canvas import Mouse
 
@@ -20,15 +21,15 @@ def main() -> None:
     with (
         scratch_folder() as folder,
         closing(Controller({})) as controller,
-        closing(open_window(controller, screen_size() or (1920, 1080), Preferences())) as app,
+        closing(open_window(controller, find_screen(), Preferences())) as app,
     ):
         (folder / "graph.json").write_text(json.dumps(layered_graph(50000)), encoding="utf-8")
-        controller.open_file(folder / "graph.json")
-        settle(app)
+        opening.open_file(controller, folder / "graph.json")
+        app.settle()
         app.views.switch.choose("Cost")
         app.views.cost.switch.choose("Time")
         for _ in range(2):  # the view asks for its profile in its second frame
-            settle(app)
+            app.settle()
         profiler = app.views.cost.profiler
         assert profiler.is_current, controller.last_error
         turns = (Mouse((300, 40), (1, -1)[frame // 24 % 2]) for frame in count())

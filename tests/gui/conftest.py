@@ -27,20 +27,22 @@ def display(monkeypatch, tmp_path):
 
 
 class Window:
-    def __init__(self, folder, *arguments):
-        self._report, self._errors = folder / "seen.json", folder / "stderr.txt"
-        self._report.unlink(missing_ok=True)  # an earlier window's
-        with self._errors.open("w") as errors:
+    def __init__(self, folder, number, *arguments):
+        self._report, self.errors = folder / f".seen{number}.json", folder / f".stderr{number}.txt"
+        with self.errors.open("w") as errors:
             command = [sys.executable, Path(__file__).with_name("observed_app.py"), self._report, *arguments]
             self.process = subprocess.Popen(command, cwd=folder, stderr=errors)
 
     @property
     def seen(self):
-        assert self.process.poll() is None, self._errors.read_text()
+        assert self.process.poll() is None, self.errors.read_text()
         return json.loads(self._report.read_text()) if self._report.exists() else {"frames": 0, "busy": True}
 
     def text(self, panel):
         return "\n".join(self.seen["texts"][panel])
+
+    def said(self, panel="findings"):
+        return " ".join(self.text(panel).split())
 
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE
@@ -118,7 +120,7 @@ class Window:
 
     def wait_for_exit(self):
         assert self.process.wait(PATIENCE) == 0
-        assert not self._errors.read_text()
+        assert not self.errors.read_text()
 
     def quit(self):
         subprocess.run(["xdotool", "keydown", "ctrl", "sleep", "0.3", "key", "q"], check=True)
@@ -131,7 +133,7 @@ def open_app(display, tmp_path):
     windows = []
 
     def start(*arguments):
-        windows.append(Window(tmp_path, *arguments))
+        windows.append(Window(tmp_path, len(windows), *arguments))
         windows[-1].settle()
         windows[-1].send("mousemove", 700, 10)  # without a window manager, keys go where the pointer is
         return windows[-1]
@@ -140,6 +142,8 @@ def open_app(display, tmp_path):
     for window in windows:
         window.process.kill()
         window.process.wait()
+    # The app lives through an error of its own, but prints it.
+    assert not [text for window in windows if "Traceback" in (text := window.errors.read_text())]
 
 
 @pytest.fixture

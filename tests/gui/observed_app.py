@@ -1,18 +1,23 @@
 """Run the real app, and after each frame write down what it shows and where, for a test in another process."""
 
+import argparse
 import itertools
 import json
-import sys
-from contextlib import closing
+import multiprocessing
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
 import vkviz
-from vkviz.gui.control.controller import Controller
-from vkviz.gui.launch import show
+from vkviz.gui.app import App
+from vkviz.gui.control.document import Document
+from vkviz.gui.launch import launch
+from vkviz.gui.panels.runner_dialog import RunnerDialog
+from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.layout.ports import inlets, outlets
+from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
 
@@ -78,6 +83,7 @@ def observe(app):
         "places": places,
         "zoom": app.graph.view.zoom,
         "scale": theme.scale,
+        "executors": [each.pid for each in multiprocessing.active_children()],
     }
     seen |= {"texts": {panel: texts_in(panel) for panel in panels}, "picking": app.picker.is_open}
     seen |= {"title": dpg.get_viewport_title(), "asking": app.question.is_open}
@@ -110,19 +116,39 @@ def observe(app):
     return seen
 
 
-def main(report, file=None):
-    frames = itertools.count(1)
+def confine_to(folder):
+    """Random clicks must touch no file elsewhere, and run no command."""
+    take = FilePicker._take
+    FilePicker._take = lambda picker, path: path.resolve().is_relative_to(folder) and take(picker, path)
+    RunnerDialog._accept = RunnerDialog.close
 
-    def frame(app):
-        app.frame(may_sleep=False)
-        Path(f"{report}.new").write_text(json.dumps(observe(app) | {"frames": next(frames)}))
-        Path(f"{report}.new").replace(report)
 
-    with closing(Controller({})) as controller:
-        if file:
-            controller.open_graph(vkviz.load(file))
-        show(controller, (1280, 800), frame)
+def plant_error_in_memory_view():
+    MemoryTab.update = lambda _: 1 / 0
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("report", type=Path)
+    parser.add_argument("file", nargs="?")
+    parser.add_argument("--timeout", type=float, default=SHADER_TIMEOUT)
+    parser.add_argument("--confined", action="store_true")
+    parser.add_argument("--planted", action="store_true")
+    given, frames, frame = parser.parse_args(), itertools.count(1), App.frame
+    if given.confined:
+        confine_to(Path.cwd())
+    if given.planted:
+        plant_error_in_memory_view()
+
+    def observed_frame(app):
+        frame(app, may_sleep=False)
+        draft = given.report.with_suffix(".new")
+        draft.write_text(json.dumps(observe(app) | {"frames": next(frames)}))
+        draft.replace(given.report)
+
+    App.frame = observed_frame
+    launch(given.file and Document(vkviz.load(given.file)), {"timeout": given.timeout}, lambda _: None)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -18,6 +18,7 @@ from vkviz.gui.builder import constants, spelling
 from vkviz.gui.builder.editor import INPUT, Editor, Spot
 from vkviz.gui.builder.fields import Fields
 from vkviz.gui.builder.operator_palette import matches, meanings
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.folding import Folding
@@ -39,7 +40,7 @@ class Bench:
         self.editor, self.folding = Editor(controller), Folding(controller)
 
     def open(self, graph, **keywords):
-        self.controller.open_document(Document(graph, **keywords))
+        opening.open_document(self.controller, Document(graph, **keywords))
         return self.settle()
 
     def settle(self):
@@ -220,8 +221,8 @@ def test_edits_keep_blocks_folded_and_a_copy_of_everything_runs(bench):
 def test_a_reload_keeps_lent_names_and_loaded_inputs(bench):
     source = str(BLOCK.with_name("model.pt2"))
     bench.open(vkviz.load(BLOCK), source=source)
-    bench.controller.fill_input("input_1", lambda _: np.full((33, 13), 7.0))
-    bench.controller.reload()
+    bench.ask(lambda session: session.set_input("input_1", np.full((33, 13), 7.0)))
+    opening.reload(bench.controller)
     assert any(node.module for node in bench.settle().graph.nodes)
     assert (bench.ask(lambda session: session.inputs["input_1"]) == 7).all()
 

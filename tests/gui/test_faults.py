@@ -14,10 +14,6 @@ from vkviz_runtime import assets
 STAND_IN = Path(__file__).parents[1] / "probe" / "stand_in.py"
 
 
-def said(window, panel="findings"):
-    return " ".join(window.text(panel).split())
-
-
 def from_menu(window, menu, *entries):
     for place in (menu, *entries):
         seen = window.click(f"menu {place}")
@@ -27,28 +23,28 @@ def from_menu(window, menu, *entries):
 def test_first_fault_breakpoint_and_edit(open_app):
     window = open_app("fp16_overflow")
     assert window.click("toolbar.find")["tensor"] == "exp_0"
-    assert "overflow at exp_0" in said(window)
-    assert "10 saturated" in said(window, "views")
+    assert "overflow at exp_0" in window.said()
+    assert "10 saturated" in window.said("views")
     window.press("ctrl+6")
-    assert "These must stay float32: exp_0, sum_0" in said(window, "views")
+    assert "These must stay float32: exp_0, sum_0" in window.said("views")
     window.point("errors.canvas", 0.75)
     assert window.send("click", 1)["node"] == "div_0"
 
     window.press("ctrl+1")
     window.click("tensor.edit")
     window.click("tensor.edit.other")
-    assert "div_0 (edited)" in said(window, "views")
-    assert "from before the last change" in said(window)
+    assert "div_0 (edited)" in window.said("views")
+    assert "from before the last change" in window.said()
     window.click("box linear_1")
     window.click("tensor.difference")
-    assert float(re.search(r"max (\S+)", said(window, "views"))[1]) < 0.01
+    assert float(re.search(r"max (\S+)", window.said("views"))[1]) < 0.01
 
     from_menu(window, "Break", "At the first overflow")
     seen = window.press("F5")
     assert (seen["node"], seen["next"]) == ("exp_0", "sum_0")
-    assert "Stopped after exp_0: exp_0 has 10 saturated" in said(window)
+    assert "Stopped after exp_0: exp_0 has 10 saturated" in window.said()
     from_menu(window, "Debug", "Check", "android-baseline")
-    assert "Android Baseline" in said(window)
+    assert "Android Baseline" in window.said()
     window.quit()
 
 
@@ -59,18 +55,18 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     assert window.press("F8")["node"] == "relu"
     window.press("ctrl+7")
     window.click("shader.values")
-    assert "numel 280" in said(window, "views")
+    assert "numel 280" in window.said("views")
     window.click("shader.step")
     window.click("stepper.forward")
-    assert "(15, 0, 0) 31 false" in said(window, "views")
+    assert "(15, 0, 0) 31 false" in window.said("views")
 
     window.click("shader.source")
     shader = tmp_path / "shaders" / "bound.comp"
     wrong = shader.read_text()
     shader.write_text(wrong.replace("0.0", "zero"))
-    window.wait(lambda _: "bound.comp, line 11: 'zero' : undeclared" in said(window, "views"))
+    window.wait(lambda _: "bound.comp, line 11: 'zero' : undeclared" in window.said("views"))
     shader.write_text(wrong.replace("i > numel", "i >= numel"))
-    window.wait(lambda _: "undeclared" not in said(window, "views"))
+    window.wait(lambda _: "undeclared" not in window.said("views"))
     assert window.press("F8")["node"] == "scale"
 
     window.click("box image")
@@ -80,13 +76,13 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     window.send("click", 1)
     window.press("ctrl+End")
     window.type("// typed here")
-    assert "copy.comp •" in said(window, "views")
+    assert "copy.comp •" in window.said("views")
     window.click("shader.save")
     window.wait(lambda _: "typed here" in (tmp_path / "copy.comp").read_text())
     window.click("shader.time")
-    assert "times the built-in" in said(window)
+    assert "times the built-in" in window.said()
     window.press("F8")
-    assert "at image" not in said(window)
+    assert "at image" not in window.said()
 
 
 def test_a_runner_is_one_more_device(open_app):
@@ -97,9 +93,9 @@ def test_a_runner_is_one_more_device(open_app):
     window.send("type", "--delay", 4, words + " --model_path {model} --inputs {inputs} --output_file {outputs}")
     window.click("runner.accept")
     assert window.press("F8")["node"] == "div_0"
-    assert "wrong-values at div_0" in said(window)
+    assert "wrong-values at div_0" in window.said()
     window.press("ctrl+2")
-    assert "Reconstructed" in said(window, "views")
+    assert "Reconstructed" in window.said("views")
     window.quit()
 
 
@@ -112,7 +108,7 @@ def test_a_dump_opens_with_no_driver_and_no_model(open_app, tmp_path, monkeypatc
     monkeypatch.setenv("VK_ICD_FILENAMES", os.devnull)
     window = open_app(tmp_path / "run.safetensors")
     assert window.press("F10")["tensor_shape"]
-    assert "float16" in said(window, "views")
+    assert "float16" in window.said("views")
     window.press("F8")
-    assert "No fault found" in said(window)
+    assert "No fault found" in window.said()
     window.quit()

@@ -32,8 +32,8 @@ def test_profile_sort_select_compare_and_save(open_app, tmp_path):
     assert {"other", "ratio"} <= set(rows(window))
 
     window.click("profiler.trace")
-    window.type("trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    window.type("mine.json")
+    events = json.loads((tmp_path / "mine.json").read_text())["traceEvents"]
     assert [each["args"]["name"] for each in events if each["name"] == "process_name"] == ["this run", "fp16"]
 
     window.choose("toolbar.storage", 1)

@@ -1,11 +1,8 @@
-"""The window, its keys and its frame loop."""
+"""The window: its panels, its keys, and what it does in each frame."""
 
-import inspect
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
-from typing import Protocol
+from operator import truediv
 
 import dearpygui.dearpygui as dpg
 
@@ -13,16 +10,21 @@ from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.findings import Finding, Kind
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.operator_palette import OperatorPalette
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
+from vkviz.gui.control.file_watch import SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER, FileWatch
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.file_watch import SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER, FileWatch
+from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.display import Screen
+from vkviz.gui.frame_loop import FrameLoop, callbacks
 from vkviz.gui.keeping.recovery import Recovery
 from vkviz.gui.keeping.saving import Saving
 from vkviz.gui.panels.dispatches import DispatchPanel
 from vkviz.gui.panels.edit_commands import edit_commands
 from vkviz.gui.panels.findings import FindingsPanel
 from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.panels.guard import Guard
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.inspector import InspectorPanel
 from vkviz.gui.panels.menus import Menus
@@ -36,36 +38,48 @@ from vkviz.gui.widgets.commands import add_shortcut_list, bind_keys
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.gui.widgets.question import Question
 
-_SECONDS_BEFORE_SLEEP = 0.6
-_FRAMES_BEFORE_SLEEP = 6  # a layout takes a few to settle, however slow they are
-_SHORTEST_FRAME = 1 / 120  # for displays without vsync
-
-
-class Panel(Protocol):
-    def update(self) -> None: ...
+_PREFERRED_SIZE, _SMALLEST_SIZE = (1920, 1080), (1024, 576)
 
 
 class App:
-    def __init__(self, controller: Controller, size: tuple[int, int], preferences: Preferences) -> None:
-        self.controller = controller
+    def __init__(self, controller: Controller, screen: Screen, preferences: Preferences) -> None:
+        self.controller, self._preferences = controller, preferences
         self._model_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
         self._shader_watch = FileWatch(SECONDS_TO_WRITE_A_SHADER)
-        self._scratch = tempfile.TemporaryDirectory(prefix="vkviz-")
-        layout = Path(self._scratch.name, "layout.ini")
-        layout.write_text(preferences.panels or docking.settings(*size, preferences.scale), encoding="utf-8")
-        dpg.create_context()
-        dpg.configure_app(docking=True, docking_space=True, init_file=str(layout), manual_callback_management=True)
-        dpg.create_viewport(
-            title="vkviz",
-            width=size[0],
-            height=size[1],
-            x_pos=0,
-            y_pos=0,
-            min_width=900,
-            min_height=560,
-            disable_close=True,
+        self._panel_file = controller.scratch / "panels.ini"
+        self._first_places: list[str] = []
+        fills_screen = self._create_window(screen)
+        self._add_panels()
+        add_shortcut_list(self.menus.commands)
+        bind_keys(self.menus.commands, lambda: not (self._is_in_dialog or self._operators.is_open))
+        dpg.set_exit_callback(self._hear_close_button)
+        with dpg.handler_registry():
+            for leave in (self.picker.close, self._runner.close, self._operators.close, self.graph.gestures.cancel):
+                dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
+        dpg.setup_dearpygui()
+        dpg.show_viewport(maximized=fills_screen)  # or its title bar would push its foot off the screen
+        self.loop = FrameLoop(lambda: self._model_watch.is_waiting or self._shader_watch.is_waiting)
+
+    def _create_window(self, screen: Screen) -> bool:
+        """Returns whether it takes all of the screen's width or height."""
+        chosen, fitting = self._preferences.chosen, min(map(truediv, screen.size, _SMALLEST_SIZE))
+        scale = chosen.scale or max(min(screen.scale, fitting), 1)
+        (width, height), smallest = (
+            [min(room, round(side * scale)) for room, side in zip(screen.size, size, strict=True)]
+            for size in (_PREFERRED_SIZE, _SMALLEST_SIZE)
         )
-        theme.install(preferences.scale)
+        panels = chosen.panels if docking.is_whole(chosen.panels) else docking.settings(width, height, scale)
+        self._panel_file.write_text(panels, encoding="utf-8")
+        dpg.create_context()
+        dpg.configure_app(docking=True, docking_space=True, init_file=str(self._panel_file))
+        dpg.configure_app(manual_callback_management=True)
+        place = {"x_pos": 0, "y_pos": 0, "width": width, "height": height}
+        dpg.create_viewport(title="vkviz", min_width=smallest[0], min_height=smallest[1], disable_close=True, **place)
+        theme.install(scale)
+        return width == screen.size[0] or height == screen.size[1]
+
+    def _add_panels(self) -> None:
+        controller, preferences = self.controller, self._preferences
         self.picker = FilePicker()
         self.question = Question()
         self.editor = Editor(controller)
@@ -76,106 +90,86 @@ class App:
         self.views = ViewsPanel(controller, faults, self.picker, self.graph.go_to)
         self.dispatches = DispatchPanel(controller)
         guide = Guide(controller, self.graph, self.views)
-        shaders, finish_typing = self.views.shader.actions, inspector.edit_tab.form.finish_typing
-        self.recovery = Recovery(controller, self.question, shaders)
-        self._saving = Saving(
-            controller, self.picker, self.question, self.recovery, shaders, finish_typing, self._model_watch.forget
-        )
+        self._runner = RunnerDialog(controller, preferences)
+        self.recovery = Recovery(controller, self.question)
+        finish_typing, on_saved = inspector.edit_tab.form.finish_typing, self._model_watch.forget
+        self._saving = Saving(controller, self.picker, self.question, self.recovery, finish_typing, on_saved)
         controller.confirm = self._saving.confirm
-        new_graph = partial(controller.new_graph, partial(inspector.switch.choose, "Edit"))
+        new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
         building = edit_commands(self.editor, self._saving, self.graph, new_graph, inspector.edit_name)
         self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide, faults, building)
-        self._panels: list[Panel] = [
-            Toolbar(controller, self.menus.add, faults.find_first, RunnerDialog(controller, preferences).open),
-            self.menus,
-            guide,
-            ShapesPanel(controller, self.picker),
-            self._operators,
-            inspector,
-            FindingsPanel(controller, faults),
-            self.graph,
-            self.views,
-            self.dispatches,
-            StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.recent),
-            self.picker,
-            self.question,
-            self.recovery,
+        toolbar = Toolbar(controller, self.menus.add, faults.find_first, self._runner.open)
+        shapes, findings = ShapesPanel(controller, self.picker), FindingsPanel(controller, faults)
+        start = StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.chosen.recent)
+        guard = partial(Guard, controller)
+        self._guards = [
+            guard(self._follow_files),
+            *(guard(each.update) for each in (toolbar, self.menus, guide, self._operators)),
+            guard(shapes.update, "shapes"),
+            guard(inspector.update, "inspector"),
+            guard(findings.update, "findings"),
+            guard(self.graph.update, "graph"),
+            guard(self.views.update, "views"),
+            guard(self.dispatches.update, "dispatches"),
+            *(guard(each.update) for each in (start, self.picker, self.question, self.recovery)),
         ]
-        add_shortcut_list(self.menus.commands)
-        bind_keys(self.menus.commands, lambda: not (self._is_in_dialog or self._operators.is_open))
-        dpg.set_exit_callback(self._hear_close_button)
-        with dpg.handler_registry():
-            for leave in (self.picker.close, self._operators.close, self.graph.gestures.cancel):
-                dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
-            for add_handler in (dpg.add_mouse_move_handler, dpg.add_key_down_handler, dpg.add_mouse_wheel_handler):
-                add_handler(callback=self._stay_awake)
-        self._stay_awake()
-        dpg.setup_dearpygui()
-        dpg.show_viewport()
 
     @property
     def is_open(self) -> bool:
         return bool(dpg.is_dearpygui_running())
 
-    @property
-    def is_settled(self) -> bool:
-        return self._quiet_frames >= _FRAMES_BEFORE_SLEEP
-
     def frame(self, may_sleep: bool = True) -> None:
-        """When nothing has happened for a while, this waits for input, so an idle window costs nothing."""
-        started = time.monotonic()
-        for callback, *arguments in dpg.get_callback_queue() or ():
-            if callback:
-                required = [
-                    each for each in inspect.signature(callback).parameters.values() if each.default is each.empty
-                ]
-                callback(*arguments[: len(required)])
-        self._follow_files()
-        is_waiting = self._shader_watch.is_waiting or (self._model_watch.is_waiting and not self._is_in_dialog)
-        if self.controller.is_busy or self.question.is_changing or is_waiting:
-            self._stay_awake()
-            for worker in self.controller.workers:
-                worker.deliver()
-        for panel in self._panels:
-            panel.update()
-        self._quiet_frames += 1
-        is_idle = self.is_settled and started - self._last_event > _SECONDS_BEFORE_SLEEP
-        dpg.configure_app(wait_for_input=may_sleep and is_idle)
-        dpg.render_dearpygui_frame()
-        if time.monotonic() - started > _SECONDS_BEFORE_SLEEP:  # something woke it
-            self._stay_awake()
-        time.sleep(max(started + _SHORTEST_FRAME - time.monotonic(), 0))
+        started, controller = time.monotonic(), self.controller
+        if controller.is_busy:
+            self.loop.stay_awake()
+        for action in (*callbacks(), *(worker.deliver for worker in controller.workers)):
+            try:
+                action()
+            except Exception as error:  # it is shown, and the window lives on
+                controller.show_error(error)
+        for guard in self._guards:
+            guard.update()
+        if controller.is_busy or self.question.is_changing:
+            self.loop.stay_awake()
+        if self.loop.is_settled and not self._first_places:
+            self._first_places = docking.places(self._panel_settings())
+        self.loop.render(started, may_sleep)
 
-    def panel_settings(self) -> str:
-        layout = Path(self._scratch.name, "layout.ini")
-        dpg.save_init_file(str(layout))
-        return layout.read_text(encoding="utf-8")
+    def settle(self) -> None:
+        """Draw frames until all work is done and on screen."""
+        self.loop.stay_awake()
+        while self.is_open and not self.loop.is_settled:
+            self.frame(may_sleep=False)
 
     def close(self) -> None:
         self.recovery.close(keeps_work=not self.menus.has_quit)
-        self._model_watch.close()
-        self._shader_watch.close()
+        self.loop.close()
+        # Places that were not touched must not replace those from another window.
+        if self.menus.has_quit and self.menus.keeps_panels and self._first_places:
+            panels = self._panel_settings()
+            if docking.places(panels) != self._first_places:
+                self._preferences.change(panels=panels)
         dpg.destroy_context()
-        self._scratch.cleanup()
+
+    def _panel_settings(self) -> str:
+        dpg.save_init_file(str(self._panel_file))
+        return self._panel_file.read_text(encoding="utf-8")
 
     @property
     def _is_in_dialog(self) -> bool:
-        return self.picker.is_open or self.question.is_open or bool(dpg.is_item_shown("runner"))
+        return self.picker.is_open or self.question.is_open or self._runner.is_open
 
     def _hear_close_button(self) -> None:
-        self._stay_awake()
         if not self.question.is_open:
             self.menus.quit()
 
     def _follow_files(self) -> None:
-        if not (snapshot := self.controller.state.snapshot):
-            return
-        file, may_be_saving = self.controller.state.document.file, self.controller.sheet_worker.is_busy
-        if not (self._is_in_dialog or may_be_saving) and self._model_watch.has_changed([file] if file else []):
-            self._saving.confirm_reload(self.controller.reload)
-        shaders = [file for module in snapshot.options.modules.values() for file in module.files]
-        if self._shader_watch.has_changed([*shaders, *self.views.shader.actions.awaited_files]):
-            self.views.shader.actions.reload()
+        controller, file = self.controller, self.controller.state.document.file
+        may_reload = not (self._is_in_dialog or controller.file_worker.is_busy)  # which may be writing it
+        if may_reload and self._model_watch.has_changed([file] if file else []):
+            self._saving.confirm_reload(partial(opening.reload, controller))
+        if self._shader_watch.has_changed((shaders := ShaderActions(controller)).files):
+            shaders.reload()
 
     def _show_finding(self, finding: Finding) -> None:
         self.graph.reveal(finding.node)
@@ -183,6 +177,3 @@ class App:
             is_about_lanes = finding.pattern in (Pattern.DIRTY_PADDING, Pattern.PACKING)
             self.views.switch.choose("Packing" if is_about_lanes else "Tensor")
         dpg.set_value("tensor.difference", finding.kind is Kind.WRONG_VALUES and finding.element is not None)
-
-    def _stay_awake(self) -> None:
-        self._last_event, self._quiet_frames = time.monotonic(), 0

@@ -1,18 +1,26 @@
-"""Find out whether a window can open, before the toolkit aborts over it."""
+"""What the screen is like, and whether there is one: without, the toolkit would abort."""
 
 import ctypes
 import os
+import re
 import sys
+from typing import NamedTuple
 
 from vkviz_runtime.errors import SetupError
 
+_USUAL_DPI = 96
 _WITHOUT_DISPLAY = "`vkviz run`, `dump` and `plan` need none, and `xvfb-run vkviz FILE --screenshot out.png` makes one"
 
 
-def screen_size() -> tuple[int, int] | None:
-    """Raises SetupError if there is no display. None where the size is unknown."""
+class Screen(NamedTuple):
+    size: tuple[int, int]
+    scale: float = 1  # of the desktop's text
+
+
+def find_screen() -> Screen:
+    """Raises SetupError if there is no display."""
     if sys.platform != "linux":
-        return None
+        return Screen((1920, 1080))
     try:
         x11 = ctypes.CDLL("libX11.so.6")
         ctypes.CDLL("libGL.so.1")
@@ -28,5 +36,7 @@ def screen_size() -> tuple[int, int] | None:
         raise SetupError(f"the app needs a display, and {cause}. {_WITHOUT_DISPLAY}")
     screen = x11.XDefaultScreen(display)
     size = x11.XDisplayWidth(display, screen), x11.XDisplayHeight(display, screen)
+    x11.XGetDefault.restype = ctypes.c_char_p
+    dpi = re.match(rb"\d+", x11.XGetDefault(display, b"Xft", b"dpi") or b"")
     x11.XCloseDisplay(display)
-    return size
+    return Screen(size, int(dpi[0]) / _USUAL_DPI if dpi else 1)

@@ -2,22 +2,23 @@
 
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vkviz.formats.saving import replacing
-from vkviz.gui.control.controller import Action, Controller
+from vkviz.gui.control import stepping
+from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
+from vkviz.gui.control.opening import open_document
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.display import screen_size
+from vkviz.gui.control.session_holder import Action
+from vkviz.gui.display import Screen, find_screen
 from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
     from vkviz.gui.app import App
 
-_PREFERRED_SIZE = (1920, 1080)
 _SECONDS_FOR_SCREENSHOT = 20
 _PNG_ENDING = b"IEND\xaeB`\x82"
 
@@ -28,59 +29,47 @@ def launch(
     """`settings` are Session keywords, and `prepare` gives the first session its inputs."""
     if screenshot and screenshot.suffix.lower() != ".png":
         raise InputError(f"a screenshot's name ends in .png, unlike {screenshot}")
-    screen = screen_size() or _PREFERRED_SIZE
+    screen = find_screen()
     with closing(Controller(settings)) as controller:
         if document:
-            controller.open_document(document, prepare)  # the device starts while the window does
+            open_document(controller, document, prepare)  # the device starts while the window does
         if screenshot:
             _take_screenshot(controller, screen, screenshot)
         else:
             show(controller, screen)
 
 
-def show(controller: Controller, screen: tuple[int, int], frame: Callable[["App"], None] | None = None) -> None:
+def show(controller: Controller, screen: Screen) -> None:
     """Until the user quits."""
-    preferences = Preferences.load()
-    with closing(open_window(controller, screen, preferences)) as app:
+    with closing(open_window(controller, screen, Preferences.of_user())) as app:
         _wait_for_first_file(app)
         app.recovery.offer()
         while app.is_open:
-            (frame or type(app).frame)(app)
-        preferences.panels = app.panel_settings() if app.menus.keeps_panels else ""
-    preferences.save()
+            app.frame()
 
 
-def open_window(controller: Controller, screen: tuple[int, int], preferences: Preferences) -> "App":
-    from vkviz.gui.app import App  # importing it needs the libraries that `screen_size` looks for
+def open_window(controller: Controller, screen: Screen, preferences: Preferences) -> "App":
+    from vkviz.gui.app import App  # importing it needs the libraries that `find_screen` looks for
 
-    width, height = (
-        min(room, round(side * preferences.scale)) for room, side in zip(screen, _PREFERRED_SIZE, strict=True)
-    )
-    return App(controller, (width, height), preferences)
+    return App(controller, screen, preferences)
 
 
 def _wait_for_first_file(app: "App") -> None:
     controller = app.controller
-    if controller.is_busy and not controller.state.snapshot:
-        while app.is_open and controller.worker.is_busy and not controller.state.snapshot:
-            app.frame()
-        if not controller.state.snapshot and controller.last_error:
-            raise controller.last_error
+    while app.is_open and controller.worker.is_busy and not controller.state.snapshot:
+        app.frame()
+    if not controller.state.snapshot and controller.last_error:
+        raise controller.last_error
 
 
-def _take_screenshot(controller: Controller, screen: tuple[int, int], path: Path) -> None:
+def _take_screenshot(controller: Controller, screen: Screen, path: Path) -> None:
     with closing(open_window(controller, screen, Preferences())) as app:
         _wait_for_first_file(app)
-        controller.run()
-        _settle(app)
+        stepping.run(controller)
+        app.settle()
         _save_window(app, path)
         if controller.last_error:
             raise controller.last_error
-
-
-def _settle(app: "App") -> None:
-    while app.is_open and (app.controller.is_busy or not app.is_settled):
-        app.frame(may_sleep=False)
 
 
 def _save_window(app: "App", path: Path) -> None:

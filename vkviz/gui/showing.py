@@ -10,7 +10,7 @@ from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import DumpedGraph
 from vkviz.formats.loading import load, locate
 from vkviz.gui.control.document import UNTITLED, Document
-from vkviz.gui.display import screen_size
+from vkviz.gui.display import find_screen
 from vkviz.gui.keeping.parcel import Label, Parcel, with_shaders
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
@@ -22,7 +22,7 @@ def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
     """Open the app on a graph or a file, and return when its window closes. The caller's graph does not change."""
     if not isinstance(graph, Graph | GraphBuilder | str | os.PathLike):
         raise InputError(f"show takes a graph or a file, and not {type(graph).__name__}")
-    screen_size()
+    find_screen()
     graph = graph.built() if isinstance(graph, GraphBuilder) else graph
     if isinstance(graph, DumpedGraph) and graph.recording and graph.path:  # only its file has the tensors
         graph = graph.path

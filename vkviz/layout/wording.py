@@ -1,6 +1,11 @@
-"""How drawings and the app write numbers."""
+"""How drawings and the app write numbers and names."""
 
 from collections.abc import Iterable
+
+
+def printable(text: object) -> str:
+    """A file's name may hold bytes that are not Unicode."""
+    return str(text).encode(errors="replace").decode()
 
 
 def sizes(numbers: Iterable[int]) -> str:

@@ -1,1 +1,1 @@
-"""Editing a graph in the app: its history, the gestures and forms that change it, and keeping it safe."""
+"""Editing a graph in the app: its commands, and the gestures and forms that give them."""

@@ -16,7 +16,7 @@ from vkviz.layout.blocks import in_drawing_order
 from vkviz.layout.ports import Port
 from vkviz.layout.scene import Point
 from vkviz.layout.structure import Box, BoxKind
-from vkviz_runtime.errors import InputError, VkvizError
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 
 INPUT = "input"  # what the palette offers beside the operators
@@ -99,16 +99,8 @@ class Editor:
         """Raises the reason, if it is refused."""
         if self._controller.is_opening or not self._state.snapshot:
             raise InputError("wait until the file is open")
-        before = self.graph
-        try:
-            if (graph := change(before)) is not before:
-                self.document.edit(graph, wishes, renamed)
-        except VkvizError:
-            raise
-        except Exception as error:  # a fault of vkviz's own must not cost the window
-            self._controller.show_error(error)
-            raise InputError(f"internal error: {error!r}") from error
-        if self.graph is not before:
+        if (graph := change(self.graph)) is not self.graph:
+            self.document.edit(graph, wishes, renamed)
             self._follow(renamed)
 
     @contextmanager

@@ -10,6 +10,7 @@ from vkviz.formats import editing
 from vkviz.formats.samples import samples
 from vkviz.layout.redrawing import LaidOut, redrawn
 from vkviz.layout.scene import Point
+from vkviz.layout.wording import printable
 from vkviz_runtime.graph import Graph
 
 UNTITLED = "Untitled"
@@ -26,7 +27,7 @@ class Document:
         """`source` is the file that lent it names."""
         self.file, self.source = file or graph.path, source
         self.is_sample = any(each.path == self.file for each in samples().values())
-        self.title = title or (self.file.name if self.file else UNTITLED)
+        self.title = title or (printable(self.file.name) if self.file else UNTITLED)
         self.now = Version(graph, object())
         self.saved: object = self.now.revision
         self._past: list[Version] = []
@@ -94,7 +95,8 @@ class Document:
         self._travel(self._future, self._past)
 
     def mark_saved(self, version: Version, file: Path) -> None:
-        self.saved, self.file, self.title, self.is_sample, self.source = version.revision, file, file.name, False, ""
+        self.saved, self.file, self.title = version.revision, file, printable(file.name)
+        self.is_sample, self.source = False, ""
 
     def _push(self, version: Version) -> None:
         self._past.append(self.now)

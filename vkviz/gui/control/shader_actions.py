@@ -13,16 +13,19 @@ from vkviz.layout import wording
 
 class ShaderActions:
     def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self.awaited: tuple[str, Path] | None = None  # a node, and a file that it has refused so far
+        self._controller, self._state = controller, controller.state
 
     @property
-    def awaited_files(self) -> list[Path]:
-        error = self._controller.state.compile_error
-        return [*([self.awaited[1]] if self.awaited else []), *([error.file] if error else [])]
+    def files(self) -> list[Path]:
+        """Those in use, and those that have been refused so far."""
+        state = self._state
+        modules = state.snapshot.options.modules.values() if state.snapshot else ()
+        files = [file for module in modules for file in module.files]
+        files += [state.awaited_shader[1]] if state.awaited_shader else []
+        return files + ([state.compile_error.file] if state.compile_error else [])
 
     def use(self, node: str, path: Path | None) -> None:
-        self.awaited = (node, path) if path else None
+        self._state.awaited_shader = (node, path) if path else None
         self._controller.act("Compiling", partial(_run_with, node, path), then=self._succeed)
 
     def edit_a_copy(self, node: str, path: Path) -> None:
@@ -33,18 +36,18 @@ class ShaderActions:
 
     def save(self, path: Path) -> None:
         """The watch on the file then reloads it, as after any other editor."""
-        unsaved = self._controller.state.unsaved_shaders
+        unsaved = self._state.unsaved_shaders
 
         def done(text: str) -> None:
             if unsaved.get(path) == text:
                 del unsaved[path]
 
         if path in unsaved:
-            self._controller.sheet_worker.submit("Saving", partial(_write, path, unsaved[path]), done)
+            self._controller.file_worker.submit("Saving", partial(_write, path, unsaved[path]), done)
 
     def reload(self) -> None:
-        if self.awaited:
-            self.use(*self.awaited)
+        if self._state.awaited_shader:
+            self.use(*self._state.awaited_shader)
         else:
             self._controller.act("Compiling", Session.reload_shaders, "compile", self._succeed)
 
@@ -58,7 +61,7 @@ class ShaderActions:
         self._controller.act("Timing", partial(time_beside_built_in, node=node), then=tell)
 
     def _succeed(self, _: None) -> None:
-        self.awaited = self._controller.state.compile_error = None
+        self._state.awaited_shader = self._state.compile_error = None
 
 
 def _run_with(node: str, path: Path | None, session: Session) -> None:

@@ -41,11 +41,21 @@ class Snapshot:
     @classmethod
     def of(cls, session: Session) -> "Snapshot":
         plan, dims = session.plan, session.dims
-        ties = {dim: session.tied_to(dim) for dim in dims}
-        facts = session.shapes, dims, ties, session.notes(), dict(session.runner.gpu_ms)
-        device, call = session.device, (plan, id(session.inputs), session.calls_begun)
-        where = device.name, session.options, call, device.limits, isinstance(session.runner, RecordedRunner)
-        return cls(session.graph, plan, session.cursor, *facts, *where)
+        return cls(
+            graph=session.graph,
+            plan=plan,
+            cursor=session.cursor,
+            shapes=session.shapes,
+            dims=dims,
+            ties={dim: session.tied_to(dim) for dim in dims},
+            notes=session.notes(),
+            gpu_ms=dict(session.runner.gpu_ms),
+            device=session.device.name,
+            options=session.options,
+            call=(plan, id(session.inputs), session.calls_begun),
+            limits=session.device.limits,
+            is_recorded=isinstance(session.runner, RecordedRunner),
+        )
 
     @property
     def steps(self) -> range:
@@ -119,11 +129,17 @@ class State:
     other_run: Run = field(default_factory=LiveRun)  # what errors and differences are measured against
     picked: Elements | None = None
     hovered: Elements | None = None
-    device_note: str = ""
+    notes: dict[str, str] = field(default_factory=dict)  # by topic, what stays true whatever the user does next
     devices: tuple[str, ...] = ()
     report: Report | None = None
     compile_error: CompileError | None = None  # until that shader compiles again
+    awaited_shader: tuple[str, Path] | None = None  # a node, and a file that it has refused so far
     unsaved_shaders: dict[Path, str] = field(default_factory=dict)  # what was typed in the app's editor
+
+    def toggle_breakpoint(self, node: str | None = None) -> None:
+        """By default on the selected node."""
+        if (node := node or self.selection.node) and self.snapshot and node in self.snapshot.graph.nodes_by_name:
+            self.breakpoints ^= {node}
 
     @property
     def has_unsaved_work(self) -> bool:

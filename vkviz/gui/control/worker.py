@@ -19,30 +19,56 @@ _SECONDS_STALE = 0.5
 class _Job(NamedTuple):
     title: str
     work: Callable[[], Any]
-    done: Callable[[Any], None]
+    done: Callable[[Any], object]
+
+
+def is_internal(error: Exception) -> bool:
+    return not isinstance(error, VkvizError | MemoryError)
+
+
+def explained(error: Exception) -> str:
+    if is_internal(error):
+        return f"This is a fault in vkviz: {error!r}. Your work is safe, and the terminal has the details."
+    return "This machine is out of memory; try smaller shapes." if isinstance(error, MemoryError) else str(error)
 
 
 class Worker:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
-        self._on_error = on_error
+        self.on_error = on_error
         self._waiting: dict[object, _Job] = {}
         self._changed = threading.Condition()
-        self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._outstanding = 0
-        self.activity = ""
-        self.progress = Progress()  # of the running job
+        self._running = ""
+        self.activity, self.progress = "", Progress()  # of the job that is running, or else of the last
         threading.Thread(target=self._serve, name="vkviz-worker", daemon=True).start()
 
     @property
     def is_busy(self) -> bool:
         return self._outstanding > 0
 
-    def submit(self, title: str, work: Callable[[], Any], done: Callable[[Any], None], tag: str | None = None) -> None:
+    def submit(
+        self,
+        title: str,
+        work: Callable[[], Any],
+        done: Callable[[Any], object] = lambda _: None,
+        tag: str | None = None,
+    ) -> None:
         """`done` gets the result on the main thread. A job replaces a waiting one with the same tag."""
         with self._changed:
             self._outstanding += tag not in self._waiting
             self._waiting[tag or object()] = _Job(title, work, done)
             self._changed.notify()
+
+    def has(self, title: str) -> bool:
+        """Whether such a job is running or waiting."""
+        with self._changed:
+            return title in (self._running, *(job.title for job in self._waiting.values()))
+
+    def cancel(self, title: str = "") -> None:
+        """The running job, if it has this title or none is given."""
+        with self._changed:
+            self.progress.is_cancelled |= title in ("", self._running)
 
     def deliver(self) -> None:
         while not self._finished.empty():
@@ -51,14 +77,19 @@ class Worker:
 
     def _serve(self) -> None:
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                job = self._waiting.pop(next(iter(self._waiting)))
-            self.activity, self.progress = job.title, Progress()
-            try:
-                self._finished.put(partial(job.done, job.work()))
-            except Exception as error:  # it is shown, and the window lives on
-                self._finished.put(partial(self._on_error, error))
+            self._finished.put(self._carry_out_next())
+
+    def _carry_out_next(self) -> Callable[[], object]:
+        """Returns what is left to do on the main thread."""
+        with self._changed:
+            self._running = ""
+            self._changed.wait_for(lambda: self._waiting)
+            job = self._waiting.pop(next(iter(self._waiting)))
+            self._running, self.activity, self.progress = job.title, job.title, Progress()
+        try:
+            return partial(job.done, job.work())
+        except Exception as error:  # it is shown, and the window lives on
+            return partial(self.on_error, error)
 
 
 class Derived(Generic[Result]):
@@ -81,18 +112,20 @@ class Derived(Generic[Result]):
     def follow(self, key: object, work: Callable[[], Result | None]) -> Result | None:
         """`work` gives None if it finds that its key is out of date."""
 
-        def attempt() -> tuple[Result | None, str]:
+        def attempt() -> Result | Exception | None:
             try:
-                return work(), ""
-            except VkvizError as error:
-                return None, str(error)
+                return work()
+            except Exception as error:
+                return error
 
-        def keep(outcome: tuple[Result | None, str]) -> None:
-            if outcome[0] is not None or outcome[1]:
-                self.result, self.refusal = outcome
-                self._stale_since = math.inf if key is self._key else time.monotonic()
-            elif key is self._key:
-                self._key = None  # ask again, in case the state has come back to this key
+        def keep(outcome: Result | Exception | None) -> None:
+            if outcome is None:
+                self._key = None if key is self._key else self._key  # ask again, in case the state comes back to it
+                return
+            self.result, self.refusal = (None, explained(outcome)) if isinstance(outcome, Exception) else (outcome, "")
+            self._stale_since = math.inf if key is self._key else time.monotonic()
+            if isinstance(outcome, Exception) and is_internal(outcome):
+                self._worker.on_error(outcome)
 
         if key != self._key:
             self._key, self._stale_since = key, min(self._stale_since, time.monotonic())

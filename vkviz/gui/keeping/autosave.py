@@ -1,7 +1,6 @@
 """Unsaved work in the user's state folder. Each running app has a parcel there, and holds a lock on it."""
 
 import shutil
-import sqlite3
 import tempfile
 import threading
 import time
@@ -10,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 from vkviz.gui.keeping.parcel import LABEL, Label, Parcel
-from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 
 _SECONDS_TO_LOCK = 60  # a younger folder may be about to be locked by the app that made it
@@ -27,20 +26,15 @@ class Held(Parcel):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        # SQLite's is the one file lock in Python's library that every system has.
-        self._lock = sqlite3.connect(folder / "lock", timeout=0, check_same_thread=False)
-        try:
-            self._lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error:
-            self._lock.close()
-            raise
+        self._lock = FileLock(folder / "lock", blocking=False, thread_local=False)
+        self._lock.acquire()
 
     def withdraw(self) -> None:
         """It is offered no more, but its files can still be read."""
         (self.folder / LABEL).unlink(missing_ok=True)
 
     def release(self) -> None:
-        self._lock.close()
+        self._lock.release()
         if not (self.folder / LABEL).exists():
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -52,11 +46,13 @@ def orphans() -> Iterator[Held]:
         with suppress(OSError):
             stamps[folder] = folder.stat().st_mtime
     for folder in sorted(stamps, key=stamps.__getitem__, reverse=True):
-        with suppress(sqlite3.Error):
-            if (folder / LABEL).exists():
-                yield Held(folder)
-            elif time.time() - stamps[folder] > _SECONDS_TO_LOCK:
-                Held(folder).release()
+        with suppress(OSError):  # another app holds it
+            if (folder / LABEL).exists() or time.time() - stamps[folder] > _SECONDS_TO_LOCK:
+                held = Held(folder)
+                if (folder / LABEL).exists():
+                    yield held
+                else:
+                    held.release()
 
 
 class Autosave:
@@ -72,12 +68,8 @@ class Autosave:
     def write(self, owner: object, graph: Graph, label: Label | None) -> None:
         """Without a label, there is nothing to lose. Each document is another `owner`."""
         with self._in_use:
-            if self._is_closed:
-                return
-            try:
+            if not self._is_closed:
                 self._write(owner, graph, label)
-            except (OSError, sqlite3.Error, InputError) as error:
-                raise InputError(f"Your unsaved work could not be kept for recovery: {error}") from error
 
     def take_over(self, orphan: Held, owner: object) -> None:
         """It is withdrawn once the owner's work has been written."""

@@ -59,10 +59,14 @@ class Parcel:
         """Reading the parcel's copies of a model's weights, as the model's own file may have been written over."""
         return _with_weights(graph, lambda each: each if _is_from_file(each) else _plain(self._kept.get(each, each)))
 
+    @property
+    def packed_at(self) -> float:
+        return (self.folder / LABEL).stat().st_mtime
+
     def label(self) -> Label:
         try:
             return msgspec.convert(json.loads((self.folder / LABEL).read_bytes()), Label)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"cannot read {self.folder / LABEL}: {error}") from error
 
     def unpack(self) -> Unpacked:

@@ -1,24 +1,26 @@
 """Keep a copy of unsaved work after each change, and offer what an earlier app has left."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
+from vkviz.gui.control.opening import open_document
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.keeping.autosave import Autosave, Held, orphans
 from vkviz.gui.keeping.parcel import Label, Unpacked, with_shaders
 from vkviz.gui.widgets.question import Question
-from vkviz_runtime.errors import InputError, VkvizError
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_module import UserModule
 
 
 class Recovery:
-    def __init__(self, controller: Controller, question: Question, shaders: ShaderActions) -> None:
-        self._controller, self._state, self._question, self._shaders = controller, controller.state, question, shaders
+    def __init__(self, controller: Controller, question: Question) -> None:
+        self._controller, self._state, self._question = controller, controller.state, question
         self._autosave = Autosave()
         self._written: object = None
         self._orphans = orphans()
@@ -28,36 +30,55 @@ class Recovery:
         work = (document.now.revision, document.graph, document.file, dict(self._state.unsaved_shaders))
         if (key := (document, self._state.has_unsaved_work and work)) != self._written and self._state.snapshot:
             self._written = key
-            write = partial(self._autosave.write, document, document.graph, self._label())
-            self._controller.autosave_worker.submit("Keeping a copy", write, lambda _: None, "autosave")
+            write = partial(self._write, document, document.graph, self._label())
+            self._controller.file_worker.submit("Keeping a copy", write, self._tell, "autosave")
 
     def steadied(self, graph: Graph) -> Graph:
         return parcel.steadied(graph) if (parcel := self._autosave.parcel) else graph
 
     def close(self, *, keeps_work: bool) -> None:
         """The work is kept unless the user has chosen to quit without it."""
-        with suppress(VkvizError):
-            self._autosave.write(
-                self._state.document, self._state.document.graph, self._label() if keeps_work else None
-            )
+        self._write(self._state.document, self._state.document.graph, self._label() if keeps_work else None)
         self._autosave.close()
 
     def offer(self) -> None:
-        for orphan in self._orphans:
-            with suppress(InputError, OSError):
-                when = time.strftime("%d %B at %H:%M", time.localtime(orphan.folder.stat().st_mtime))
-                text = f"vkviz ended without saving your work on {orphan.label().title}, from {when}."
-                answers = {
-                    "Recover": partial(self._recover, orphan),
-                    "Discard": partial(self._pass_over, orphan, discards=True),
-                    "Later": partial(self._pass_over, orphan, discards=False),
-                }
-                self._question.ask("Recover unsaved work?", text, answers)
-                return
-            orphan.release()
+        """The next of what other apps have left."""
+        if not (orphan := next(self._orphans, None)):
+            return
+        answers: dict[str, Callable[[], object]] = {
+            "Recover": partial(self._recover, orphan),
+            "Discard": partial(self._pass_over, orphan, discards=True),
+            "Later": partial(self._pass_over, orphan, discards=False),
+        }
+        try:
+            title, when = orphan.label().title, time.strftime("%d %B at %H:%M", time.localtime(orphan.packed_at))
+        except InputError as error:
+            self._offer_damaged(orphan, error)
+            return
+        text = f"vkviz ended without saving your work on {title}, from {when}."
+        self._question.ask("Recover unsaved work?", text, answers)
+
+    def _offer_damaged(self, orphan: Held, error: Exception) -> None:
+        text = f"vkviz kept unsaved work in {orphan.folder}, but cannot recover it: {error}"
+        answers = {
+            "Keep": partial(self._pass_over, orphan, discards=False),
+            "Discard": partial(self._pass_over, orphan, discards=True),
+        }
+        self._question.ask("A damaged copy", text, answers, escape="Keep")
+
+    def _write(self, document: Document, graph: Graph, label: Label | None) -> str:
+        """Returns why it failed, if it did."""
+        try:
+            self._autosave.write(document, graph, label)
+        except (OSError, InputError) as error:
+            return f"Save your work soon, as no copy of it can be kept for recovery: {error}"
+        return ""
+
+    def _tell(self, trouble: str) -> None:
+        self._state.notes["autosave"] = trouble
 
     def _label(self) -> Label | None:
-        state, document, awaited = self._state, self._state.document, self._shaders.awaited
+        state, document, awaited = self._state, self._state.document, self._state.awaited_shader
         if not state.has_unsaved_work:
             return None
         file = str(document.file.absolute()) if document.file and not document.is_sample else None
@@ -78,25 +99,39 @@ class Recovery:
         self.offer()
 
     def _recover(self, orphan: Held) -> None:
-        def unpack() -> tuple[Unpacked, dict[str, UserShader]]:
-            work = orphan.unpack()
-            broken = {node: shader for node, shader in work.shaders.items() if not _compiles(shader)}
-            return work._replace(graph=with_shaders(work.graph, work.shaders | dict.fromkeys(broken))), broken
+        def unpack() -> tuple[Unpacked, dict[str, UserShader]] | InputError:
+            try:
+                work = orphan.unpack()
+                broken = {node: shader for node, shader in work.shaders.items() if not _compiles(shader)}
+                return work._replace(graph=with_shaders(work.graph, work.shaders | dict.fromkeys(broken))), broken
+            except InputError as error:
+                return error
 
-        def show(found: tuple[Unpacked, dict[str, UserShader]]) -> None:
+        def show(found: tuple[Unpacked, dict[str, UserShader]] | InputError) -> None:
+            if isinstance(found, InputError):
+                self._offer_damaged(orphan, found)
+                return
             (graph, label, _, typed), broken = found
-            document = Document(graph, file=Path(label.file) if label.file else None, title=label.title)
+            document = Document(graph, file=_unchanged_file(label, orphan.packed_at), title=label.title)
             document.saved = None if label.is_modified else document.saved
 
             def finish() -> None:
                 self._state.unsaved_shaders.update(typed)
                 self._autosave.take_over(orphan, document)
                 for node, shader in broken.items():  # so that its text and its error are on view
-                    self._shaders.use(node, shader.path)
+                    ShaderActions(self._controller).use(node, shader.path)
 
-            self._controller.open_document(document, then=finish)
+            self._controller.confirm("Recovering", partial(open_document, self._controller, document, then=finish))
 
         self._controller.worker.submit("Recovering", unpack, show)
+
+
+def _unchanged_file(label: Label, since: float) -> Path | None:
+    """One that was written after the copy holds other work, so a save must ask before it replaces that."""
+    with suppress(OSError):
+        if label.file and Path(label.file).stat().st_mtime <= since:
+            return Path(label.file)
+    return None
 
 
 def _compiles(shader: UserShader) -> bool:

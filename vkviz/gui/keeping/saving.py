@@ -24,12 +24,11 @@ class Saving:
         picker: FilePicker,
         question: Question,
         recovery: Recovery,
-        shaders: ShaderActions,
         finish_typing: Callable[[], None],
         on_saved: Callable[[], None],
     ) -> None:
         self._controller, self._state, self._picker, self._question = controller, controller.state, picker, question
-        self._recovery, self._shaders, self._finish_typing, self._on_saved = recovery, shaders, finish_typing, on_saved
+        self._recovery, self._finish_typing, self._on_saved = recovery, finish_typing, on_saved
 
     def save(self, then: Then = lambda: None) -> None:
         """The text in the shader editor too. `then` follows only if all is saved."""
@@ -37,7 +36,7 @@ class Saving:
         document, has_typed = self._state.document, bool(self._state.unsaved_shaders)
         if has_typed and not document.is_modified:
             self._save_shaders()
-            self._controller.sheet_worker.submit("Saving", lambda: None, lambda _: self._go_on(then))
+            self._controller.after_writing(partial(self._go_on, then))
         elif document.own_file:
             self._write(document.own_file, then)
         else:
@@ -77,7 +76,7 @@ class Saving:
 
     def _save_shaders(self) -> None:
         for path in list(self._state.unsaved_shaders):
-            self._shaders.save(path)
+            ShaderActions(self._controller).save(path)
 
     def _write(self, path: Path, then: Then) -> None:
         document = self._state.document
@@ -97,7 +96,7 @@ class Saving:
             self._go_on(then)
 
         self._save_shaders()  # on the same worker, so the graph's copies of them are the new ones
-        self._controller.sheet_worker.submit("Saving", write, done)
+        self._controller.file_worker.submit("Saving", write, done)
 
     def _go_on(self, then: Then) -> None:
         if not self._state.has_unsaved_work:

@@ -24,7 +24,7 @@ class BreakMenu:
 
     def add(self) -> None:
         with dpg.menu(label="Break", tag="menu Break"):
-            toggle = partial(self._controller.toggle_breakpoint, None)
+            toggle = self._controller.state.toggle_breakpoint
             dpg.add_menu_item(label="Before this node", tag="menu Before this node", shortcut="F9", callback=toggle)
             dpg.add_menu_item(tag="menu Before this operator", check=True, callback=self._toggle_operator)
             for label, condition in _SWITCHES.items():

@@ -1,21 +1,22 @@
-"""The dispatch list. Only the rows on screen are drawn, so its length costs nothing."""
+"""The dispatch list, with the cursor and the breakpoints."""
 
 from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.canvas import Canvas, Mouse
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload
 
-_ROW = 20
 _GUTTER = 34
-_SCROLLBAR = 12
+_TITLES = ["#", "dispatch of node", "shader", "global", "local", "time"]
 _SETUP, _DOWNLOADS = "Uploads and prepacking", "Downloads"
 
 
@@ -32,37 +33,33 @@ class DispatchPanel:
         self._controller = controller
         self._unfolded: frozenset[str] = frozenset()
         self._listed_for: tuple[Plan, frozenset[str]] | None = None
-        self._followed: tuple[int, int | None] | None = None
-        self._top = 0.0  # the first row on screen
+        self._followed: object = None
         self.rows: list[_Row] = []
         with docking.panel("Dispatches", scrolls=False) as window:
             self.canvas = Canvas("dispatches.canvas", window)
+        self._view = Rows(self.canvas)
         dpg.bind_item_theme(window, theme.FLUSH)
 
     def update(self) -> None:
         state, mouse = self._controller.state, self.canvas.poll()
         snapshot = state.snapshot
-        if not snapshot or self._page < 1:
+        if not snapshot or self.canvas.size[1] < 2 * ROW:
             return
         self._list(snapshot)
-        if self._followed != (snapshot.cursor, state.selection.dispatch):
-            self._followed = snapshot.cursor, state.selection.dispatch
-            self._reveal(snapshot.cursor if state.selection.dispatch is None else state.selection.dispatch)
-        self._scroll(mouse)
-        hovered = self._row_at(mouse)
+        if self._followed != (followed := (snapshot.cursor, state.selection.dispatch, self.canvas.size)):
+            self._followed, dispatch = followed, state.selection.dispatch
+            if (row := self._row_of.get(snapshot.cursor if dispatch is None else dispatch)) is not None:
+                self._view.reveal(row)
+        hovered = self._view.scroll(mouse)
         if hovered is not None and mouse.at and (mouse.clicked or mouse.double_clicked):
             self._activate(snapshot, self.rows[hovered], mouse.at[0] < _GUTTER, mouse.double_clicked)
             self._list(snapshot)
-        shown = snapshot, state.selection, state.breakpoints, self._unfolded, int(self._top), hovered
+        shown = snapshot, state.selection, state.breakpoints, self._unfolded, self._view.visible, hovered
         if self.canvas.needs_redraw(*shown):
             self._draw(snapshot, hovered)
 
     def centre_of(self, row: int) -> Point:
-        return self.canvas.size[0] / 2, (row - int(self._top) + 1.5) * _ROW
-
-    @property
-    def _page(self) -> int:
-        return self.canvas.size[1] // _ROW - 1
+        return self.canvas.size[0] / 2, self._view.middle_of(row)
 
     def _list(self, snapshot: Snapshot) -> None:
         plan, steps = snapshot.plan, snapshot.steps
@@ -76,22 +73,7 @@ class DispatchPanel:
         after: list[_Row] = list(range(steps.stop, len(plan.dispatches)))
         self.rows = [*folded(_SETUP, [*plan.uploads, *range(steps.start)]), *steps, *folded(_DOWNLOADS, after)]
         self._row_of = {row: number for number, row in enumerate(self.rows) if isinstance(row, int)}
-
-    def _reveal(self, dispatch: int) -> None:
-        if (row := self._row_of.get(dispatch)) is not None:
-            self._top = min(max(self._top, row + 3 - self._page), row - 1)
-
-    def _scroll(self, mouse: Mouse) -> None:
-        self._top -= 3 * mouse.wheel
-        if mouse.pressed_at and mouse.at and mouse.pressed_at[0] > self.canvas.size[0] - _SCROLLBAR:
-            self._top = (mouse.at[1] - _ROW) / (self._page * _ROW) * len(self.rows) - self._page / 2
-        self._top = max(min(self._top, len(self.rows) - self._page), 0)
-
-    def _row_at(self, mouse: Mouse) -> int | None:
-        if not mouse.at or mouse.at[1] < _ROW or mouse.at[0] > self.canvas.size[0] - _SCROLLBAR:
-            return None
-        row = int(self._top) + int(mouse.at[1] // _ROW) - 1
-        return row if row < len(self.rows) else None
+        self._view.count = len(self.rows)
 
     def _activate(self, snapshot: Snapshot, row: _Row, in_gutter: bool, is_double: bool) -> None:
         if isinstance(row, _Fold):
@@ -99,26 +81,20 @@ class DispatchPanel:
         elif isinstance(row, Upload):
             self._controller.select(Selection(tensor=row.tensor.name))
         elif in_gutter and not is_double:
-            self._controller.toggle_breakpoint(snapshot.plan.dispatches[row].node)
+            self._controller.state.toggle_breakpoint(snapshot.plan.dispatches[row].node)
         elif is_double and not in_gutter:
-            self._controller.seek(row + 1)
+            stepping.move(self._controller, lambda session: session.seek(row + 1))
         else:
             self._controller.select_dispatch(row)
 
     def _draw(self, snapshot: Snapshot, hovered: int | None) -> None:
-        canvas, (width, height), first = self.canvas, self.canvas.size, int(self._top)
-        selection = self._controller.state.selection
-        canvas.box((0, 0), (width, _ROW), palette.PANEL)
-        self._draw_cells(
-            _ROW / 2, ["#", "dispatch of node", "shader", "global", "local", "time"], palette.FAINT, palette.FAINT
-        )
-        for number, row in enumerate(self.rows[first : first + self._page + 1], start=first):
-            y = self.centre_of(number)[1]
+        canvas, selection = self.canvas, self._controller.state.selection
+        canvas.box((0, 0), (canvas.size[0], ROW), palette.PANEL)
+        self._draw_cells(ROW / 2, _TITLES, palette.FAINT, palette.FAINT)
+        for number in self._view.visible:
+            row, y = self.rows[number], self._view.middle_of(number)
             is_selected = row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.dispatch
-            if is_selected or number == hovered:
-                canvas.box(
-                    (0, y - _ROW / 2), (width, y + _ROW / 2), palette.SELECTED_FILL if is_selected else palette.RAISED
-                )
+            self._view.light(number, is_selected=is_selected, is_hovered=number == hovered)
             if isinstance(row, _Fold):
                 canvas.text(
                     (_GUTTER, y), f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size})", palette.DIM
@@ -128,11 +104,7 @@ class DispatchPanel:
                 self._draw_cells(y, cells, palette.DIM, palette.FAINT)
             else:
                 self._draw_dispatch(snapshot, row, y)
-        if len(self.rows) > self._page:
-            track = height - _ROW
-            length = max(track * self._page / len(self.rows), 16)
-            top = _ROW + (track - length) * first / (len(self.rows) - self._page)
-            canvas.box((width - 9, top + 2), (width - 3, top + length - 2), palette.LINE, rounding=3)
+        self._view.draw_scrollbar()
 
     def _draw_dispatch(self, snapshot: Snapshot, index: int, y: float) -> None:
         dispatch, has_run = snapshot.plan.dispatches[index], index < snapshot.cursor
@@ -150,7 +122,7 @@ class DispatchPanel:
 
     def _draw_cells(self, y: float, cells: list[str], strong: palette.Colour, weak: palette.Colour) -> None:
         number, node, shader, global_size, local_size, time = cells
-        right = min(self.canvas.size[0] - _SCROLLBAR - 6, 900)
+        right = min(self.canvas.size[0] - SCROLLBAR - 6, 900)
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
         has_shader, has_sizes = right > 600, right > 440
         taken = 384 if has_shader else 246 if has_sizes else 70

@@ -33,7 +33,9 @@ class FindingsPanel:
             return
         report = state.report
         is_current = report is not None and report.snapshot.call == state.snapshot.call
-        if self._shown == (shown := (state.snapshot.plan, state.message, report, is_current, _room())):
+        if self._shown == (
+            shown := (state.snapshot.plan, state.message, dict(state.notes), report, is_current, _room())
+        ):
             return
         self._shown, messages = shown, _messages(state, state.snapshot)
         dpg.delete_item("findings.content", children_only=True)
@@ -96,4 +98,4 @@ def _messages(state: State, snapshot: Snapshot) -> list[Message]:
         messages.append(Message(f"{op}{count}: {refusal or 'unknown operator'}", True, nodes[0].name))
     rejected = [each for each in snapshot.plan.problems.values() if snapshot.graph.nodes_by_name[each.node].kind]
     messages += [Message(str(each), True, each.node) for each in rejected[:_MOST_REJECTED]]
-    return list(dict.fromkeys(messages + [Message(note) for note in (state.device_note, *snapshot.notes) if note]))
+    return list(dict.fromkeys(messages + [Message(note) for note in (*state.notes.values(), *snapshot.notes) if note]))

@@ -16,6 +16,7 @@ from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.operator_palette import OperatorPalette
 from vkviz.gui.builder.overlay import Overlay
 from vkviz.gui.builder.reasons import lack
+from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import Snapshot
@@ -66,9 +67,10 @@ class GraphPanel:
                 with_tip(
                     "graph.search", "By name, module, operator or shape (Ctrl+F). Enter and F3 go to the next match."
                 )
-                dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange)
+                tall = {"height_mode": dpg.mvComboHeight_Large}
+                dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange, **tall)
                 colourings = _PLAIN, _BY_OPERATOR, *Measure
-                dpg.add_combo(colourings, tag="graph.colour", default_value=_PLAIN, width=theme.px(112))
+                dpg.add_combo(colourings, tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
                 with_tip(
                     "graph.colour",
                     "What to colour by. The total error is against the Run in the Compare menu.",
@@ -171,7 +173,7 @@ class GraphPanel:
             self._controller.select_node(name, box.value)
             self._followed = name
             if mouse.double_clicked:
-                self._controller.run_to(name)
+                stepping.run_to(self._controller, name)
 
     def _search(self, snapshot: Snapshot) -> list[str] | None:
         query = dpg.get_value("graph.search").strip()

@@ -5,10 +5,12 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.samples import Sample
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import dialog
 from vkviz.layout import palette
 
 _WIDTH = 456
@@ -19,21 +21,19 @@ class Guide:
         self._controller, self._graph, self._views = controller, graph, views
         self._sample: Sample | None = None
         self._wanted, self._shown = 0, -1
-        floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "no_focus_on_appearing": False}
-        with dpg.window(tag="guide", show=False, autosize=True, on_close=self._close, **floating):
+        with dialog("guide", on_close=self._close):
             with dpg.group(horizontal=True):  # above the text, so that the buttons stay under the pointer
                 dpg.add_button(label="Back", tag="guide.back", width=theme.px(80), callback=partial(self._turn, -1))
                 dpg.add_button(tag="guide.next", width=theme.px(80), callback=partial(self._turn, 1))
                 dpg.add_text(tag="guide.count", color=palette.FAINT)
             dpg.add_text(tag="guide.text", wrap=theme.px(_WIDTH))
-        dpg.bind_item_theme("guide", theme.FLOATING)
         dpg.bind_item_theme("guide.next", theme.ACCENTED)
 
     def start(self, sample: Sample) -> None:
         def begin() -> None:
             self._sample, self._wanted, self._shown = sample, 0, -1
 
-        self._controller.open_file(sample.name, afresh=True, then=begin)
+        opening.open_file(self._controller, sample.name, afresh=True, then=begin)
 
     def update(self) -> None:
         sample, snapshot = self._sample, self._controller.state.snapshot
@@ -52,7 +52,7 @@ class Guide:
             dpg.set_item_label("guide.next", "Done" if step is sample.steps[-1] else "Next")
             dpg.set_value("packing.paint", step.paint)
             self._views.switch.choose(step.view)
-            self._controller.run_to(step.node)
+            stepping.run_to(self._controller, step.node)
             self._graph.go_to(step.node)
 
     def _turn(self, steps: int) -> None:

@@ -31,8 +31,11 @@ class InputMenu:
     def _spec(self, session: Session) -> TensorSpec:
         return TensorSpec(session.shapes[self._port.name], self._port.spec.dtype)
 
+    def _fill(self, make: Callable[[Session], Array]) -> None:
+        self._controller.act("Filling", lambda session: session.set_input(self._port.name, make(session)))
+
     def _ramp(self) -> None:
-        self._controller.fill_input(self._port.name, lambda session: ramp(self._spec(session)))
+        self._fill(lambda session: ramp(self._spec(session)))
 
     def _constant(self) -> None:
         self._fill_typed("constant", lambda session, text: np.full(self._spec(session).shape, _number(text)))
@@ -48,14 +51,14 @@ class InputMenu:
     def _fill_typed(self, field: str, make: Callable[[Session, str], Array]) -> None:
         text = dpg.get_value(f"{self._tag}.{field}").strip()
         dpg.hide_item(f"{self._tag}.menu")
-        self._controller.fill_input(self._port.name, lambda session: make(session, text))
+        self._fill(lambda session: make(session, text))
 
     def _ask_for_file(self) -> None:
         def read(path: Path, session: Session) -> Array:
             return from_file(path, self._port.name, session.graph.inputs.index(self._port), self._spec(session))
 
         def accept(path: Path) -> None:
-            self._controller.fill_input(self._port.name, partial(read, path))
+            self._fill(partial(read, path))
 
         hint = "An array brings its own shape. An image is scaled to the input's, with values from 0 to 1."
         self._picker.ask(Request(f"Fill {self._port.name}", (*TENSOR_SUFFIXES, ".npy", *IMAGE_SUFFIXES), accept, hint))

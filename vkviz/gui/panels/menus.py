@@ -7,17 +7,19 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.check import target_names
 from vkviz.debug.compare.runs import StoredRun, open_run
+from vkviz.debug.session import Session
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import REPEATS, FaultFinding
 from vkviz.gui.control.preferences import SCALES, Preferences
-from vkviz.gui.control.state import Message
 from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
-from vkviz.gui.widgets.commands import Command, add_menu_items
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.commands import Command, add_menu_items, toggle_shortcut_list
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout.pictures import PICTURE_SUFFIXES
 
@@ -34,14 +36,10 @@ class Menus:
         faults: FaultFinding,
         building: list[Command],
     ) -> None:
-        self._controller, self._preferences, self._picker, self._graph, self._guide = (
-            controller,
-            preferences,
-            picker,
-            graph,
-            guide,
-        )
-        self._faults, self._breaks = faults, BreakMenu(controller)
+        self._controller, self._preferences, self._picker = controller, preferences, picker
+        self._graph, self._guide, self._faults, self._breaks = graph, guide, faults, BreakMenu(controller)
+        self._open = partial(opening.open_file, controller)
+        move = partial(partial, stepping.move, controller)
         self._listed: object = ()
         self.keeps_panels = True
         self.has_quit = False  # by the user's choice, and not by a failure
@@ -55,37 +53,33 @@ class Menus:
             Command("Compare", label, "", partial(controller.compare_with, partial(open_run, against)))
             for label, against in live_runs.items()
         )
+        reload = partial(opening.reload, controller)
         self.commands = [
             *building[:1],
             Command("File", "Open…", "Ctrl+O", self.ask_for_model),
-            Command("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", controller.reload)),
+            Command("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
             *building[1:],
             Command("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
             Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
-            Command("", "Run", "F5", controller.run),
-            Command("", "Back to the start", "Shift+F5", controller.restart),
-            Command("", "Step", "F10", controller.step),
-            Command("", "Step back", "Shift+F10", controller.step_back),
-            Command("", "Set or clear a breakpoint", "F9", controller.toggle_breakpoint),
+            Command("", "Run", "F5", partial(stepping.run, controller)),
+            Command("", "Back to the start", "Shift+F5", move(Session.reset)),
+            Command("", "Step", "F10", move(Session.step)),
+            Command("", "Step back", "Shift+F10", move(Session.step_back)),
+            Command("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
             Command("Debug", "Find first fault", "F8", faults.find_first),
             Command("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
             Command("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
             Command("Debug", "Undo all edits of tensors", "", faults.undo_edits),
-            Command("Debug", "Reset the state", "", controller.reset_state),
-            Command("", "Cancel long work", "Escape", controller.cancel),
+            Command("Debug", "Reset the state", "", move(Session.reset_state)),
+            Command("", "Cancel long work", "Escape", controller.worker.cancel),
             Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
             Command("View", "Next match", "F3", graph.next_match),
             Command("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),
             Command("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
             *show_views,
             Command("View", "Reset the panels", "", self._reset_panels),
-            Command(
-                "View",
-                "Shortcuts",
-                "F1",
-                lambda: dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts")),
-            ),
+            Command("View", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
             Command("Compare", "A dump…", "", self._ask_for_run),
         ]
@@ -96,7 +90,7 @@ class Menus:
             dpg.add_menu(label="Recent", tag="menu Recent", before="menu Reload")
             with dpg.menu(label="Samples", before="menu Reload"):
                 for name in samples():
-                    dpg.add_menu_item(label=name, callback=partial(self._controller.open_file, name))
+                    dpg.add_menu_item(label=name, callback=partial(self._open, name))
             with dpg.menu(label="Guided tours", before="menu Reload"):
                 for sample in (each for each in samples().values() if each.guide):
                     dpg.add_menu_item(label=sample.guide, callback=partial(self._guide.start, sample))
@@ -106,7 +100,7 @@ class Menus:
             add_menu_items(self.commands, "View")
             dpg.add_separator()
             for scale in SCALES:
-                label = f"Scale {scale:.0%}" + "  ✓" * (scale == self._preferences.scale)
+                label = f"Scale {scale:.0%}" + "  ✓" * (scale == theme.scale)
                 dpg.add_menu_item(label=label, tag=f"menu {scale:.0%}", callback=partial(self._rescale, scale))
         with dpg.menu(label="Compare", tag="menu Compare"):
             add_menu_items(self.commands, "Compare")
@@ -121,6 +115,7 @@ class Menus:
 
     def update(self) -> None:
         self._breaks.update()
+        self._controller.state.notes["settings"] = self._preferences.trouble
         document = self._controller.state.document
         dpg.configure_item("menu Undo", enabled=document.can_undo)
         dpg.configure_item("menu Redo", enabled=document.can_redo)
@@ -129,22 +124,20 @@ class Menus:
         self._listed = document.file
         if document.file and not document.is_sample:
             self._preferences.remember(document.file)
-        dpg.configure_item("menu Recent", enabled=bool(self._preferences.recent))
+        dpg.configure_item("menu Recent", enabled=bool(self._preferences.chosen.recent))
         dpg.delete_item("menu Recent", children_only=True)
-        for file in self._preferences.recent:
-            dpg.add_menu_item(label=file, parent="menu Recent", callback=partial(self._controller.open_file, file))
+        for file in self._preferences.chosen.recent:
+            dpg.add_menu_item(label=file, parent="menu Recent", callback=partial(self._open, file))
 
     def quit(self) -> None:
         def stop() -> None:
             self.has_quit = True
             dpg.stop_dearpygui()
 
-        self._controller.confirm("Quitting", stop)
+        self._controller.after_writing(partial(self._controller.confirm, "Quitting", stop))
 
     def ask_for_model(self) -> None:
-        self._picker.ask(
-            Request("Open a model", OPENED_SUFFIXES, self._controller.open_file, "Click a file, or type its path.")
-        )
+        self._picker.ask(Request("Open a model", OPENED_SUFFIXES, self._open, "Click a file, or type its path."))
 
     def _ask_for_dump(self) -> None:
         if stem := self._stem():
@@ -179,10 +172,11 @@ class Menus:
         return Path(state.document.title).stem if state.snapshot else None
 
     def _rescale(self, scale: float) -> None:
-        self._preferences.scale = scale
+        self._preferences.change(scale=scale)
         self._reset_panels()
 
     def _reset_panels(self) -> None:
         # The toolkit reads its fonts and its panels' places once, and cannot make a second window.
         self.keeps_panels = False
-        self._controller.state.message = Message("This takes effect when vkviz next starts.")
+        self._preferences.change(panels="")
+        self._controller.say("This takes effect when vkviz next starts.")

@@ -3,9 +3,11 @@
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.probe import make_runner
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import centred, dialog
 from vkviz.layout import palette
 from vkviz_runtime.errors import VkvizError
 
@@ -19,32 +21,37 @@ _HELP = (
 class RunnerDialog:
     def __init__(self, controller: Controller, preferences: Preferences) -> None:
         self._controller, self._preferences = controller, preferences
-        floating = {"modal": True, "no_docking": True, "no_saved_settings": True, "autosize": True}
-        with dpg.window(tag="runner", label="Your ExecuTorch runner", show=False, **floating):
+        with dialog("runner", label="Your ExecuTorch runner", modal=True):
             dpg.add_text(_HELP, color=palette.DIM, wrap=theme.px(_WIDTH))
-            command = {"default_value": preferences.runner, "on_enter": True, "callback": self._accept}
+            command = {"default_value": preferences.chosen.runner, "on_enter": True, "callback": self._accept}
             dpg.add_input_text(tag="runner.command", hint="executor_runner", width=theme.px(_WIDTH), **command)
             with dpg.group(horizontal=True):
                 dpg.add_checkbox(label="It is on a phone; use adb", tag="runner.adb")
                 dpg.add_input_text(tag="runner.serial", hint="serial, if there are several", width=theme.px(220))
             dpg.add_text(tag="runner.problem", color=palette.FAULT, wrap=theme.px(_WIDTH))
             with dpg.group(horizontal=True, indent=theme.px(_WIDTH - 208)):
-                dpg.add_button(label="Cancel", width=theme.px(100), callback=lambda: dpg.hide_item("runner"))
+                dpg.add_button(label="Cancel", width=theme.px(100), callback=self.close)
                 dpg.add_button(label="Use it", tag="runner.accept", width=theme.px(100), callback=self._accept)
         dpg.bind_item_theme("runner.accept", theme.ACCENTED)
 
+    @property
+    def is_open(self) -> bool:
+        return bool(dpg.is_item_shown("runner"))
+
     def open(self) -> None:
-        corner = (dpg.get_viewport_client_width() - theme.px(_WIDTH)) // 2, theme.px(140)
-        dpg.configure_item("runner", show=True, pos=corner)
+        dpg.configure_item("runner", show=True, pos=centred(_WIDTH, 200))
         dpg.set_value("runner.problem", "")
 
+    def close(self) -> None:
+        dpg.hide_item("runner")
+
     def _accept(self) -> None:
-        command = self._preferences.runner = dpg.get_value("runner.command")
+        self._preferences.change(runner=(command := dpg.get_value("runner.command")))
         serial = dpg.get_value("runner.serial").strip() if dpg.get_value("runner.adb") else None
         try:
             runner = make_runner(command, adb=serial)
         except VkvizError as error:
             dpg.set_value("runner.problem", str(error))
             return
-        dpg.hide_item("runner")
-        self._controller.choose_device(runner)
+        self.close()
+        opening.choose_device(self._controller, runner)

@@ -1,18 +1,18 @@
 """A slider for each dim that can vary, and each input's shape to type over."""
 
 from functools import partial
+from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.shapes import parse_sizes
+from vkviz.debug.shapes import ShapeRequest, parse_sizes
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Message, Snapshot
+from vkviz.gui.control.state import Snapshot
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
-from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Input, Shape
 
 _UNBOUNDED_REACH = 4  # times the default; a larger size can be typed
@@ -36,16 +36,12 @@ class ShapesPanel:
 
     def update(self) -> None:
         snapshot = self._controller.state.snapshot
-        if not snapshot:
+        if not snapshot or dpg.get_frame_count() <= 1:  # text has no size before the first frame
             return
         width = dpg.get_item_rect_size("shapes")[0]
-        if (
-            outline := (snapshot.graph.inputs, list(snapshot.dims), width)
-        ) != self._built_for and dpg.get_frame_count() > 1:
-            self._built_for = outline
+        if (outline := (snapshot.graph.inputs, list(snapshot.dims), width)) != self._built_for:
             self._build(snapshot, width)
-        if outline != self._built_for:
-            return
+            self._built_for = outline
         # A control that is let go shows the truth again, which after a refusal is the last good size.
         for number, value in enumerate(snapshot.dims.values()):
             if not dpg.is_item_active(f"shapes.dim{number}") and not self._controller.worker.is_busy:
@@ -85,8 +81,11 @@ class ShapesPanel:
             InputMenu(self._controller, self._picker, port, f"shapes.fill{number}")
 
     def _ask_for_inputs(self) -> None:
+        def load(path: Path) -> None:
+            self._controller.act("Reading inputs", lambda session: session.set_input_file(path))
+
         hint = "Arrays by input name, or as input_0, input_1, ... Their shapes become the inputs' shapes."
-        self._picker.ask(Request("Load inputs", (*TENSOR_SUFFIXES, ".npy"), self._controller.load_inputs, hint))
+        self._picker.ask(Request("Load inputs", (*TENSOR_SUFFIXES, ".npy"), load, hint))
 
     def _add_slider(self, tag: str, dim: Dim, tied: list[str]) -> None:
         highest = dim.highest or max(dim.default * _UNBOUNDED_REACH, 64)
@@ -97,15 +96,15 @@ class ShapesPanel:
             min_value=dim.lowest,
             max_value=min(highest, 2**30),
             format=f"{name} = %d" + f" of {dim.highest}" * bool(dim.highest),
-            callback=lambda: self._controller.resize({dim.name: dpg.get_value(tag)}),
+            callback=lambda: self._resize({dim.name: dpg.get_value(tag)}),
         )
         with_tip(tag, f"{dim.name} is the size of {', '.join(tied)}.")
 
     def _type_shape(self, name: str, tag: str) -> None:
-        try:
-            self._controller.resize({name: parse_sizes(dpg.get_value(tag))})
-        except InputError as error:
-            self._controller.state.message = Message(str(error), is_error=True)
+        self._resize({name: parse_sizes(dpg.get_value(tag))})
+
+    def _resize(self, request: ShapeRequest) -> None:
+        self._controller.act("Resizing", lambda session: session.resize(request), f"resize {sorted(request)}")
 
 
 def _spelled(shape: Shape) -> str:

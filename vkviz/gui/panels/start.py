@@ -7,10 +7,12 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.formats.samples import Sample, samples
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.layout import palette
+from vkviz.layout.wording import printable
 from vkviz_runtime.graph.types import ceil_div
 
 _CARD = (296, 112)
@@ -52,7 +54,7 @@ class StartScreen:
                     dpg.add_text("Recent", color=palette.DIM)
                     for number, file in enumerate(recent[:4]):
                         label = palette.shortened(Path(file).name, 26)
-                        reopen = partial(controller.open_file, file)
+                        reopen = partial(opening.open_file, controller, file)
                         with_tip(dpg.add_button(label=label, tag=f"start.recent{number}", callback=reopen), file)
                 dpg.add_text(tag="start.message", wrap=theme.px(_WIDTH))
                 dpg.bind_item_font(dpg.add_text("Samples"), theme.HEADING)
@@ -71,7 +73,9 @@ class StartScreen:
             tag=f"{tag}.card", width=theme.px(_CARD[0]), height=theme.px(_CARD[1]), no_scrollbar=True
         ):
             with dpg.group(horizontal=True):
-                dpg.add_button(label=sample.name, tag=tag, callback=partial(self._controller.open_file, sample.name))
+                dpg.add_button(
+                    label=sample.name, tag=tag, callback=partial(opening.open_file, self._controller, sample.name)
+                )
                 dpg.add_text(sample.path.suffix, color=palette.FAINT)
                 if sample.guide:
                     dpg.add_button(label="Guided tour", tag=f"{tag}.guide", callback=partial(start_guide, sample))
@@ -90,5 +94,7 @@ class StartScreen:
         dpg.configure_item("start.content", indent=max((width - theme.px(_WIDTH)) // 2, _GAP))
         content_height = 190 + ceil_div(len(samples()), _COLUMNS) * (_CARD[1] + _GAP)
         dpg.configure_item("start.margin", height=max((height - theme.px(content_height)) * 2 // 5, _GAP))
-        text = f"{worker.activity}…" if worker.is_busy else state.message.text if state.message else ""
-        dpg.configure_item("start.message", default_value=text, color=palette.NEXT if worker.is_busy else palette.FAULT)
+        is_failure = state.message is not None and state.message.is_error and not worker.is_busy
+        said = f"{worker.activity}…" if worker.is_busy else state.message.text if state.message else ""
+        text = printable("\n".join(filter(None, (said, *state.notes.values()))))
+        dpg.configure_item("start.message", default_value=text, color=palette.FAULT if is_failure else palette.NEXT)

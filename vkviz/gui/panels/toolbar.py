@@ -6,12 +6,15 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.debug.session import Session
 from vkviz.formats.loading import is_pte
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.layout import palette
+from vkviz.layout.wording import printable
 from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
 
@@ -20,7 +23,16 @@ _BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"
 _OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}
 _COMBO_WIDTHS = {"device": 100, "precision": 76, "storage": 78, "packing": 74}
 _ARROW = 24
-_ROOM_FOR_ARROWS, _ROOM_FOR_MORE = 1280, 76  # the window's width, and what Method, Next call or Cancel adds to it
+_LABELS = {  # in full, and in a narrow window
+    "restart": ("↺", "↺"),
+    "back": ("◀ Back", "◀"),
+    "step": ("Step ▶", "▶"),
+    "run": ("Run ▶▶", "▶▶"),
+    "next_call": ("Next call", "Call"),
+    "find": ("Find first fault", "Fault"),
+}
+# The window's widths that these need, and what Method, Next call or Cancel adds to them.
+_ROOM_FOR_ARROWS, _ROOM_FOR_LABELS, _ROOM_FOR_MORE = 1280, 1190, 76
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 
@@ -41,30 +53,23 @@ class Toolbar:
             dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
             with dpg.group(horizontal=True, tag="toolbar.controls", show=False):
                 self._add_controls()
-            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.cancel)
+            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.worker.cancel)
             dpg.add_text(tag="toolbar.status", color=palette.DIM)
 
     def _add_controls(self) -> None:
         controller = self._controller
+        move = partial(partial, stepping.move, controller)
         buttons = {
-            "restart": ("↺", "Back to the start (Shift+F5)", controller.restart),
-            "back": ("◀ Back", "Undo one dispatch (Shift+F10)", controller.step_back),
-            "step": ("Step ▶", "Run one dispatch (F10)", controller.step),
-            "run": ("Run ▶▶", "Run to the next breakpoint or the end (F5). F9 sets a breakpoint.", controller.run),
-            "next_call": (
-                "Next call",
-                "Finish this call, and start one from the state it leaves",
-                controller.next_call,
-            ),
-            "find": (
-                "Find first fault",
-                "Run to the end, and judge each node on its own inputs (F8)",
-                self._find_fault,
-            ),
+            "restart": ("Back to the start (Shift+F5)", move(Session.reset)),
+            "back": ("Undo one dispatch (Shift+F10)", move(Session.step_back)),
+            "step": ("Run one dispatch (F10)", move(Session.step)),
+            "run": ("Run to the next breakpoint or the end (F5)", partial(stepping.run, controller)),
+            "next_call": ("Finish this call, and start one from its state", partial(stepping.next_call, controller)),
+            "find": ("Run to the end, and judge each node on its own inputs (F8)", self._find_fault),
         }
         dpg.add_spacer(width=8)
-        for name, (label, tip, action) in buttons.items():
-            with_tip(dpg.add_button(label=label, tag=f"toolbar.{name}", callback=partial(action)), tip)
+        for name, (tip, action) in buttons.items():
+            with_tip(dpg.add_button(tag=f"toolbar.{name}", callback=action), tip)
         dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
         dpg.add_spacer(width=8)
         dpg.add_combo(tag="toolbar.device", callback=self._choose_device)
@@ -79,10 +84,9 @@ class Toolbar:
         if worker and time.monotonic() - self._idle_at > _SECONDS_BEFORE_BUSY:
             share = worker.progress.share
             text = f"{worker.activity}…" if share is None else f"{worker.activity} {share:.0%}"
-            dpg.configure_item("toolbar.status", default_value=text, color=palette.NEXT)
+            dpg.configure_item("toolbar.status", default_value=printable(text), color=palette.NEXT)
         else:
-            progress = f"{snapshot.cursor - snapshot.steps.start} of {len(snapshot.steps)} run" if snapshot else ""
-            dpg.configure_item("toolbar.status", default_value=progress, color=palette.DIM)
+            dpg.configure_item("toolbar.status", default_value=_place(snapshot) if snapshot else "", color=palette.DIM)
         state = self._controller.state
         if snapshot and (title := f"{'*' * state.has_unsaved_work}{state.document.title} - vkviz") != self._title:
             self._title = title
@@ -94,8 +98,11 @@ class Toolbar:
             self._fit((len(snapshot.graph.methods) > 1) + bool(snapshot.graph.states) + (share is not None))
 
     def _fit(self, extras: int) -> None:
-        """The lists lose their arrows before the status is pushed out."""
-        has_arrows = dpg.get_viewport_client_width() >= theme.px(_ROOM_FOR_ARROWS + extras * _ROOM_FOR_MORE)
+        """The lists lose their arrows, and then the buttons their words, before the status is pushed out."""
+        room = dpg.get_viewport_client_width() / theme.scale - extras * _ROOM_FOR_MORE
+        has_arrows = room >= _ROOM_FOR_ARROWS
+        for name, (full, short) in _LABELS.items():
+            dpg.set_item_label(f"toolbar.{name}", full if room >= _ROOM_FOR_LABELS else short)
         for name, width in _COMBO_WIDTHS.items():
             dpg.configure_item(
                 f"toolbar.{name}", width=theme.px(width + _ARROW * has_arrows), no_arrow_button=not has_arrows
@@ -107,7 +114,7 @@ class Toolbar:
             dpg.configure_item("toolbar.methods", show=len(graph.methods) > 1)
             dpg.delete_item("toolbar.methods", children_only=True)
             for method in graph.methods:
-                reopen = partial(self._controller.open_file, str(graph.path), method)
+                reopen = partial(opening.open_file, self._controller, str(graph.path), method)
                 label = f"{method}  ✓" if method == graph.method else method
                 dpg.add_menu_item(label=label, parent="toolbar.methods", callback=reopen)
         self._shown = snapshot
@@ -127,10 +134,15 @@ class Toolbar:
         if name == _OWN_RUNNER:
             self._ask_for_runner()
         else:
-            self._controller.choose_device(_ANY_NAME if name == _BEST_DEVICE else name)
+            opening.choose_device(self._controller, _ANY_NAME if name == _BEST_DEVICE else name)
 
     def _configure(self) -> None:
         chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}
         self._controller.configure(
             **{name: value if value in list(_OVERRIDES[name]) else None for name, value in chosen.items()}
         )
+
+
+def _place(snapshot: Snapshot) -> str:
+    """In the numbers of the dispatch list, which count the uploads."""
+    return f"next: {snapshot.cursor} of {snapshot.steps[-1]}" if snapshot.cursor in snapshot.steps else "at the end"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import TensorView
@@ -15,7 +16,7 @@ from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import Switch, add_line, set_line
+from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.layout import wording
 
@@ -44,23 +45,23 @@ class ViewsPanel:
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
-            with dpg.group(tag="view Tensor"):
+            self._pages = Pages()
+            with self._pages.add("Tensor"):
                 self.tensor = TensorTab(controller, faults, picker, window)
-            with dpg.group(tag="view Packing"):
+            with self._pages.add("Packing"):
                 self.packing = PackingTab(controller, window)
-            with dpg.group(tag="view Work groups"):
+            with self._pages.add("Work groups"):
                 self.work_groups = WorkGroupTab(controller, window)
-            with dpg.group(tag="view Linked"):
+            with self._pages.add("Linked"):
                 self.linked = LinkedTab(controller, window)
-            with dpg.group(tag="view Cost"):
+            with self._pages.add("Cost"):
                 self.cost = CostTab(controller, picker, window)
-            with dpg.group(tag="view Errors"):
+            with self._pages.add("Errors"):
                 self.errors = ErrorsTab(controller, window, go_to)
-            with dpg.group(tag="view Shader"):
+            with self._pages.add("Shader"):
                 self.shader = ShaderTab(controller, picker, window)
         tabs = self.tensor, self.packing, self.work_groups, self.linked, self.cost, self.errors, self.shader
         self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
-        self._shown = ""
 
     def update(self) -> None:
         view, chosen = self._controller.state.view, self.switch.chosen
@@ -71,12 +72,10 @@ class ViewsPanel:
             set_line("views.facts", _facts(view))
             is_ahead = view.array is None and not view.lack
             dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
-        if chosen == self._shown:
+        if self._pages.show(chosen):
             self._updates[chosen]()
-        else:  # its canvases have no place until it has been drawn once
-            self._shown, self._controller.state.hovered = chosen, None
-            for name in VIEWS:
-                dpg.configure_item(f"view {name}", show=name == chosen)
+        else:
+            self._controller.state.hovered = None
 
     def _producer(self) -> str | None:
         state = self._controller.state
@@ -85,7 +84,7 @@ class ViewsPanel:
 
     def _run_to_here(self) -> None:
         if node := self._producer():
-            self._controller.run_to(node)
+            stepping.run_to(self._controller, node)
 
 
 def _facts(view: TensorView) -> str:

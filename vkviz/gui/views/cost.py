@@ -5,7 +5,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.views.profiler import ProfilerTab
-from vkviz.gui.widgets.controls import Switch
+from vkviz.gui.widgets.controls import Pages, Switch
 from vkviz.gui.widgets.file_picker import FilePicker
 
 _COSTS = {"Memory": "Lifetimes and the peak", "Time": "Each dispatch against this device's limits"}
@@ -13,22 +13,19 @@ _COSTS = {"Memory": "Lifetimes and the peak", "Time": "Each dispatch against thi
 
 class CostTab:
     def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+        self._pages = Pages()
         with dpg.group(horizontal=True):
             self.switch = Switch("cost", _COSTS)
             actions = dpg.add_group(horizontal=True, tag="cost.actions")
-        with dpg.group(tag="cost Memory"):
+        with self._pages.add("Memory"):
             self.memory = MemoryTab(controller, window)
-        with dpg.group(tag="cost Time"):
+        with self._pages.add("Time"):
             self.profiler = ProfilerTab(controller, picker, window, actions)
-        self._shown = ""
 
     def update(self) -> None:
         is_time = self.switch.chosen == "Time"
-        if self.switch.chosen == self._shown:
+        dpg.configure_item("cost.actions", show=is_time)
+        if self._pages.show(self.switch.chosen):
             (self.profiler if is_time else self.memory).update()
-            return
-        self._shown = self.switch.chosen  # its canvases have no place until it has been drawn once
-        for tag, show in (("cost Memory", not is_time), ("cost Time", is_time), ("cost.actions", is_time)):
-            dpg.configure_item(tag, show=show)
-        if is_time and not self.profiler.is_current:
+        elif is_time and not self.profiler.is_current:
             self.profiler.measure()

@@ -55,8 +55,7 @@ class ErrorsTab:
                 self._draw(report, state.selection.node)
             elif not report:
                 canvas.notice("Find first fault (F8) measures each node's error.")
-            self._overlay = canvas.layer()
-        with canvas.repainting(self._overlay):
+        with canvas.overlay():
             if report and mouse.at and mouse.at[0] >= _LEFT:
                 node, errors = self._at(report, mouse.at[0])
                 canvas.tooltip(mouse.at, _described(node, errors))

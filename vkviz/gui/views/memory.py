@@ -42,8 +42,7 @@ class MemoryTab:
                 self._draw(use, now.cursor, state.selection.tensor)
             else:
                 self.canvas.notice("This graph computes no tensors.")
-            self._overlay = self.canvas.layer()
-        with self.canvas.repainting(self._overlay):
+        with self.canvas.overlay():
             if mouse.at and (found := self._bar_at(mouse.at)):
                 self.canvas.tooltip(mouse.at, _describe(*found))
                 if mouse.clicked:

@@ -68,8 +68,8 @@ class PackingTab:
         snapshot = self._controller.state.snapshot
         if snapshot and dpg.get_value("packing.everywhere"):
             self._controller.configure(precision=snapshot.options.precision, **layout._asdict())
-        elif self._tensor:
-            self._controller.set_layout(self._tensor.name, layout)
+        elif tensor := self._tensor:
+            self._controller.act("Planning", lambda session: session.set_layout(tensor.name, layout))
 
 
 def _tag(layout: Layout) -> str:

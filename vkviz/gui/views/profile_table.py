@@ -1,13 +1,13 @@
-"""A profile's lines, sorted by a click on a column. Only the rows on screen are drawn."""
+"""A profile's lines, sorted by a click on a column."""
 
 from collections.abc import Callable
 
 from vkviz.debug.profiling.tables import COLUMNS, OTHER_COLUMNS, TIME, Column, Grouping, Line, described
-from vkviz.gui.widgets.canvas import Canvas, Mouse
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz.layout import palette
 
-_ROW, _SIZE = 20, 13
-_SCROLLBAR = 10
+_SIZE, _FOOTER = 13, 16
 _COLUMN_WIDTHS = {"time": 72, "other": 72, "GFLOP/s": 66, "of limit": 70}
 _USUAL_WIDTH = 54
 _NAME_WIDTH, _DETAIL_WIDTH = 130, 120  # the least
@@ -22,7 +22,7 @@ class ProfileTable:
         self._source: list[Line] = []
         self._rows: list[Line] = []
         self._followed: int | None = None
-        self._top = 0.0  # the first row on screen
+        self._view = Rows(self.canvas, _FOOTER)
 
     def show_notice(self, text: str) -> None:
         self.canvas.poll()
@@ -35,31 +35,25 @@ class ProfileTable:
         if lines is not self._source:
             self._source = lines
             self._sort(*self._order if self._order[0] in (None, *rights) else (TIME, True))
-        if mouse.clicked and mouse.at and mouse.at[1] < _ROW:
+        if mouse.clicked and mouse.at and mouse.at[1] < ROW:
             column = next((each for each, right in rights.items() if 0 <= right - mouse.at[0] < _width(each)), None)
             self._sort(column, not self._order[1] if column == self._order[0] else column is not None)
         if selected != self._followed:
             self._followed = selected
             self._reveal(selected)
-        self._scroll(mouse)
-        hovered = self._row_at(mouse)
-        if canvas.needs_redraw(id(self._rows), grouping, self._order, int(self._top), hovered, selected, footer):
+        hovered = self._view.scroll(mouse)
+        if canvas.needs_redraw(id(self._rows), grouping, self._order, self._view.visible, hovered, selected, footer):
             self._draw(grouping, rights, hovered, selected)
             canvas.text((0, canvas.size[1] - 7), footer, palette.FAINT, 12, room=canvas.size[0])
-            self._overlay = canvas.layer()
-        with canvas.repainting(self._overlay):
+        with canvas.overlay():
             if mouse.at and hovered is not None:
                 canvas.tooltip(mouse.at, described(self._rows[hovered]))
                 if mouse.clicked:
                     self._select(self._rows[hovered])
 
-    @property
-    def _page(self) -> int:
-        return max(self.canvas.size[1] // _ROW - 2, 1)
-
     def _right_edges(self, columns: list[Column]) -> dict[Column, float]:
         """Of those that fit."""
-        right = self.canvas.size[0] - _SCROLLBAR
+        right = self.canvas.size[0] - SCROLLBAR
         for title in _DROPPED_FIRST:
             if sum(map(_width, columns)) + _NAME_WIDTH > right:
                 columns = [each for each in columns if each.title != title]
@@ -67,26 +61,15 @@ class ProfileTable:
 
     def _sort(self, column: Column | None, is_reversed: bool) -> None:
         rows = sorted(self._source, key=column.value) if column else self._source
-        self._rows, self._order, self._top = rows[:: -1 if is_reversed else 1], (column, is_reversed), 0
+        self._rows, self._order = rows[:: -1 if is_reversed else 1], (column, is_reversed)
+        self._view.count, self._view.top = len(rows), 0
 
     def _reveal(self, dispatch: int | None) -> None:
         if (row := next((at for at, line in enumerate(self._rows) if dispatch in line.dispatches), None)) is not None:
-            self._top = min(max(self._top, row + 1 - self._page), row)
-
-    def _scroll(self, mouse: Mouse) -> None:
-        top, spare = self._top - 3 * mouse.wheel, max(len(self._rows) - self._page, 0)
-        if mouse.at and mouse.pressed_at and mouse.pressed_at[0] > self.canvas.size[0] - _SCROLLBAR:
-            top = spare * (mouse.at[1] - _ROW) / (self._page * _ROW)
-        self._top = min(max(top, 0), spare)
-
-    def _row_at(self, mouse: Mouse) -> int | None:
-        if not mouse.at or mouse.at[0] > self.canvas.size[0] - _SCROLLBAR:
-            return None
-        place = int(mouse.at[1] // _ROW) - 1
-        return int(self._top) + place if 0 <= place < min(self._page, len(self._rows)) else None
+            self._view.reveal(row)
 
     def _draw(self, grouping: Grouping, rights: dict[Column, float], hovered: int | None, selected: int | None) -> None:
-        canvas, first, width = self.canvas, int(self._top), self.canvas.size[0] - _SCROLLBAR
+        canvas, width = self.canvas, self.canvas.size[0] - SCROLLBAR
         room = width - sum(map(_width, rights))
         name_room = room - max(0.4 * room, _DETAIL_WIDTH) if room > 2 * _NAME_WIDTH else room
 
@@ -101,21 +84,16 @@ class ProfileTable:
         name, detail = grouping.titles
         titles = [arrow * (each == sorted_by) + each.title for each in rights]
         inks: list[palette.Colour] = [palette.TEXT if each == sorted_by else palette.FAINT for each in (None, *rights)]
-        draw_cells(_ROW / 2, (name + arrow * (sorted_by is None), detail), titles, inks)
-        canvas.line([(0, _ROW - 1), (width, _ROW - 1)], palette.LINE)
-        for number, line in enumerate(self._rows[first : first + self._page], start=first):
-            y, is_selected = (number - first + 1.5) * _ROW, selected in line.dispatches
-            if is_selected or number == hovered:
-                fill = palette.SELECTED_FILL if is_selected else palette.RAISED
-                canvas.box((0, y - _ROW / 2), (width, y + _ROW / 2), fill)
+        draw_cells(ROW / 2, (name + arrow * (sorted_by is None), detail), titles, inks)
+        canvas.line([(0, ROW - 1), (width, ROW - 1)], palette.LINE)
+        for number in self._view.visible:
+            line, y = self._rows[number], self._view.middle_of(number)
+            self._view.light(number, is_selected=selected in line.dispatches, is_hovered=number == hovered)
             inks = [palette.TEXT, *(palette.TEXT if each == sorted_by else palette.DIM for each in rights)]
             draw_cells(y, (line.name, line.detail), [each.text(line) for each in rights], inks)
         if not self._rows:
             canvas.notice("No dispatch changes a layout." if grouping is Grouping.LAYOUT else "Nothing was dispatched.")
-        elif spare := max(len(self._rows) - self._page, 0):
-            thumb = max(self._page * _ROW * self._page / len(self._rows), 16)
-            top = _ROW + (self._page * _ROW - thumb) * first / spare
-            canvas.box((width + 4, top), (width + _SCROLLBAR, top + thumb), palette.LINE, rounding=3)
+        self._view.draw_scrollbar()
 
 
 def _width(column: Column) -> int:

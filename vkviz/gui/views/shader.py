@@ -12,7 +12,7 @@ from vkviz.gui.views.group_stepper import GroupStepper
 from vkviz.gui.views.shader_values import ShaderValues
 from vkviz.gui.views.source_editor import SourceEditor
 from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.controls import Switch, add_line, set_line, show_with_tip, with_tip
+from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Node
@@ -29,8 +29,8 @@ _SUFFIXES = (".comp", ".glsl", ".spv")
 class ShaderTab:
     def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
         self._state, self._picker = controller.state, picker
-        self.actions = ShaderActions(controller)
-        self._shown: str | None = None
+        self._actions = ShaderActions(controller)
+        self._pages = Pages()
         dpg.bind_item_font(dpg.add_text(tag="shader.title"), theme.HEADING)
         add_line("shader.notice")
         with dpg.group(horizontal=True, tag="shader.controls"):
@@ -39,17 +39,17 @@ class ShaderTab:
                 "copy": ("Edit a copy…", "Write a plain shader for this node, and run that.", self._ask_for_copy),
                 "open": ("Use a file…", "Run your GLSL or SPIR-V in place of this node's.", self._ask_for_file),
                 "save": ("Save", "Write the file, compile it and run it (Ctrl+Enter).", self._save),
-                "time": ("Time", "Time it beside the built-in kernel.", lambda: self.actions.time(self._node_name)),
+                "time": ("Time", "Time it beside the built-in kernel.", lambda: self._actions.time(self._node_name)),
                 "revert": ("Built-in", "Go back to vkviz's own. The file stays.", self._revert),
             }
             for name, (label, tip, action) in buttons.items():
                 with_tip(dpg.add_button(label=label, tag=f"shader.{name}", callback=partial(action)), tip)
         add_line("shader.error", palette.FAULT)
-        with dpg.group(tag="shader Source"):
+        with self._pages.add("Source"):
             self._editor = SourceEditor(controller.state, self._save)
-        with dpg.group(tag="shader Values"):
+        with self._pages.add("Values"):
             self._values = ShaderValues(controller)
-        with dpg.group(tag="shader Step"):
+        with self._pages.add("Step"):
             self.stepper = GroupStepper(controller, window)
 
     def update(self) -> None:
@@ -58,11 +58,9 @@ class ShaderTab:
         path = self._path()
         self._show_header(dispatch, path)
         mode = self._mode.chosen if dispatch else "Source" if path else ""
-        if mode != self._shown:  # a canvas has no place until it has been drawn once
-            self._shown = mode
-            for name in _MODES:
-                dpg.configure_item(f"shader {name}", show=name == mode)
-        elif mode == "Source":
+        if not self._pages.show(mode):
+            return
+        if mode == "Source":
             self._editor.show(path, dispatch.shader if dispatch else None)
         elif snapshot and index is not None:
             (self._values if mode == "Values" else self.stepper).show(snapshot, index)
@@ -97,25 +95,25 @@ class ShaderTab:
         return self._state.snapshot.graph.nodes_by_name.get(self._node_name) if self._state.snapshot else None
 
     def _path(self) -> Path | None:
-        if self.actions.awaited and self.actions.awaited[0] == self._node_name:
-            return self.actions.awaited[1]
+        if (awaited := self._state.awaited_shader) and awaited[0] == self._node_name:
+            return awaited[1]
         return node.shader.path if (node := self._node()) and node.shader else None
 
     def _save(self) -> None:
         if path := self._path():
-            self.actions.save(path)
+            self._actions.save(path)
 
     def _revert(self) -> None:
-        self.actions.use(self._node_name, None)
+        self._actions.use(self._node_name, None)
 
     def _ask_for_copy(self) -> None:
         name = re.sub(r"\W+", "_", self._node_name).strip("_") or "shader"
         accept, hint = (
-            partial(self.actions.edit_a_copy, self._node_name),
+            partial(self._actions.edit_a_copy, self._node_name),
             "Edit it here or in any editor; a save runs it.",
         )
         self._picker.ask(Request("Edit a copy", _SUFFIXES, accept, hint, f"{name}.comp"))
 
     def _ask_for_file(self) -> None:
         hint = "In set 0, the node's results and then its inputs take bindings 0, 1, ..."
-        self._picker.ask(Request("Use a shader", _SUFFIXES, partial(self.actions.use, self._node_name), hint))
+        self._picker.ask(Request("Use a shader", _SUFFIXES, partial(self._actions.use, self._node_name), hint))

@@ -53,11 +53,11 @@ class SheetCanvas:
         self._point(sheet, mouse)
         if self.canvas.needs_redraw(sheet, self.shows_table, self._magnification, *self._corner):
             self._draw(sheet)
-            self._overlay, self._overlaid_for = self.canvas.layer(), None
+            self._overlaid_for = None
         lit, pointer = self._state.hovered or self._state.picked, self._hovered and mouse.at
         if self._overlaid_for != (lit, pointer):
             self._overlaid_for = lit, pointer
-            with self.canvas.repainting(self._overlay):
+            with self.canvas.overlay():
                 self._light_up(sheet, lit)
                 if self._hovered and mouse.at:
                     self.canvas.tooltip(mouse.at, sheet.describe(self._hovered[1]))

@@ -59,11 +59,9 @@ class Timeline:
         if bands != self._bands or mouse.double_clicked:
             self._bands, self._start, self._length = bands, 0, 1
         self._move(mouse)
-        if canvas.needs_redraw(bands, selected, self._start, self._length):
-            if self._total_ms:
-                self._draw(selected)
-            self._overlay = canvas.layer()
-        with canvas.repainting(self._overlay):
+        if canvas.needs_redraw(bands, selected, self._start, self._length) and self._total_ms:
+            self._draw(selected)
+        with canvas.overlay():
             if mouse.at and (found := self._hovered(*mouse.at)):
                 band, line = found
                 canvas.tooltip(mouse.at, described(line))

@@ -11,7 +11,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.shapes import parse_sizes
 from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Message, Snapshot, State
+from vkviz.gui.control.state import Snapshot, State
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
@@ -115,14 +115,11 @@ class WorkGroupTab:
         self.own.take_height(0.42 if theirs else 0.88)
 
     def _type_size(self) -> None:
-        state = self._controller.state
-        try:
-            local_size = _local_size(dpg.get_value("groups.local"))
-        except InputError as error:
-            state.message = Message(str(error), is_error=True)
-            return
-        if state.selection.dispatch is not None:
-            self._controller.set_local_size(state.selection.dispatch, local_size)
+        if (index := self._controller.state.selection.dispatch) is not None:
+            self._use(index, _local_size(dpg.get_value("groups.local")))
+
+    def _use(self, index: int, local_size: Extents | None) -> None:
+        self._controller.act("Planning", lambda session: session.set_local_size(index, local_size))
 
     def _show_sweep(self, snapshot: Snapshot, index: int) -> None:
         def sweep(session: Session) -> list[Tried]:
@@ -133,7 +130,7 @@ class WorkGroupTab:
         tried = self._sweep.follow(key, self._controller.asking(snapshot, sweep)) or []
         pointed = int(mouse.at[1] // _BAR) - 1 if mouse.at else -1
         if mouse.clicked and 0 <= pointed < len(tried):
-            self._controller.set_local_size(index, tried[pointed].local_size)
+            self._use(index, tried[pointed].local_size)
         if self.plot.needs_redraw(tried, self._sweep.refusal, pointed, dispatch.local_size):
             _draw_sweep(self.plot, tried, pointed, dispatch.local_size)
             self.plot.notice(self._sweep.refusal)

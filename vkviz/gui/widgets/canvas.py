@@ -38,6 +38,7 @@ class Canvas:
         self.size = (1, 1)
         self._window, self._margin = window, margin
         self._drawn_for: object = None
+        self._overlay = 0
         self._pressed_at: Point | None = None
         self._last: Point = (0, 0)
         self._has_moved = False
@@ -74,20 +75,19 @@ class Canvas:
         """Whether any of these changed since the last drawing. If so, the canvas is cleared."""
         if (self.size, shown) == self._drawn_for:
             return False
-        self._drawn_for = self.size, shown
+        self._drawn_for, self._overlay = (self.size, shown), 0
         dpg.delete_item(self.tag, children_only=True)
         return True
 
-    def layer(self) -> int:
-        """A part on top, which can be cleared and drawn again alone."""
-        return int(dpg.add_draw_layer(parent=self.tag))
-
     @contextmanager
-    def repainting(self, layer: int) -> Iterator[None]:
-        dpg.delete_item(layer, children_only=True)
-        self._target = layer
-        yield
-        self._target = self.tag
+    def overlay(self) -> Iterator[None]:
+        """What is drawn within lies on top, and takes the place of the last overlay."""
+        self._target = self._overlay = self._overlay or dpg.add_draw_layer(parent=self.tag)
+        dpg.delete_item(self._overlay, children_only=True)
+        try:
+            yield
+        finally:
+            self._target = self.tag
 
     def box(self, low: Point, high: Point, fill: Colour, outline: Colour = palette.CLEAR, rounding: float = 0) -> None:
         corners = _scaled((low, high))

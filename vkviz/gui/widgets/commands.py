@@ -7,6 +7,7 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import centred, dialog
 from vkviz.layout import palette
 from vkviz_runtime.graph.types import ceil_div
 
@@ -38,7 +39,7 @@ def add_menu_items(commands: Sequence[Command], menu: str) -> None:
             if each.starts_group:
                 dpg.add_separator()
             dpg.add_menu_item(
-                label=each.label, tag=f"menu {each.label}", shortcut=each.keys, callback=partial(_do, each)
+                label=each.label, tag=f"menu {each.label}", shortcut=each.keys, callback=partial(each.action)
             )
 
 
@@ -58,11 +59,10 @@ def bind_keys(commands: Sequence[Command], may_act: Callable[[], bool]) -> None:
 
 def add_shortcut_list(commands: Sequence[Command]) -> None:
     rows = {each.keys: each.label.rstrip("…") for each in commands if each.keys} | _POINTER
-    floating = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "autosize": True}
     entries = list(rows.items())
     half = ceil_div(len(entries), 2)
     with (
-        dpg.window(tag="shortcuts", label="Shortcuts", show=False, pos=(theme.px(200), theme.px(28)), **floating),
+        dialog("shortcuts", label="Shortcuts"),
         dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit),
     ):
         for width in (100, 220, 130, 300):
@@ -72,14 +72,13 @@ def add_shortcut_list(commands: Sequence[Command]) -> None:
                 for keys, label in entries[row::half]:
                     dpg.add_text(keys, color=palette.SELECTED)
                     dpg.add_text(label)
-    dpg.bind_item_theme("shortcuts", theme.FLOATING)
+
+
+def toggle_shortcut_list() -> None:
+    dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts"), pos=centred(800, 540))
 
 
 def _is_typing() -> bool:
     """Ctrl+click turns a slider into a field."""
     fields = (each for each in dpg.get_all_items() if dpg.get_item_type(each).partition("::")[2].startswith(_TYPED))
     return any(map(dpg.is_item_active, fields))
-
-
-def _do(command: Command) -> None:
-    command.action()

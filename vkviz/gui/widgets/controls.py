@@ -1,13 +1,15 @@
 """Small controls that several panels use."""
 
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import dearpygui.dearpygui as dpg
 
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette
+from vkviz.layout import palette, wording
 from vkviz.layout.palette import Colour
 
 
@@ -28,6 +30,41 @@ class Switch:
         for each, tag in self._tags.items():
             dpg.bind_item_theme(tag, theme.ACCENTED if each == label else 0)
         self._on_change()
+
+
+class Pages:
+    """Groups of which one is shown at a time."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, int | str] = {}
+        self._shown = ""
+
+    @contextmanager
+    def add(self, name: str) -> Iterator[None]:
+        with dpg.group(show=False) as self._groups[name]:
+            yield
+
+    def show(self, name: str) -> bool:
+        """Whether it was shown already. Until it has been drawn once, its canvases have no place."""
+        was_shown, self._shown = name == self._shown, name
+        for each, group in self._groups.items():
+            dpg.configure_item(group, show=each == name)
+        return was_shown
+
+
+@contextmanager
+def dialog(tag: str, **options: Any) -> Iterator[None]:
+    """A window that floats above the panels, hidden at first."""
+    plain = {"no_docking": True, "no_saved_settings": True, "no_collapse": True, "autosize": True}
+    with dpg.window(tag=tag, show=False, **(plain | options)):
+        yield
+    dpg.bind_item_theme(tag, theme.FLOATING)
+
+
+def centred(width: float, height: float) -> tuple[int, int]:
+    """The corner of a dialog of about this size, a little above the window's middle."""
+    room = dpg.get_viewport_client_width() - theme.px(width), dpg.get_viewport_client_height() - theme.px(height)
+    return max(room[0] // 2, 0), max(room[1] // 3, 0)
 
 
 def with_tip(item: int | str, tip: str) -> None:
@@ -53,6 +90,6 @@ def set_line(tag: str, text: str) -> None:
 
 def wrapped(text: str, width: float) -> str:
     """Broken at spaces only. The toolkit would break a number after its decimal point."""
-    size = dpg.get_text_size(text)
+    size = dpg.get_text_size(text := wording.printable(text))
     columns = int(0.94 * len(text) * width / size[0]) if size and size[0] else len(text)
     return textwrap.fill(text, max(columns, 20), break_on_hyphens=False)

@@ -1,13 +1,17 @@
-"""The panels' first places, as a Dear ImGui settings file."""
+"""Docked panels, and their places as a Dear ImGui settings file."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.layout import palette
+
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
+_DOCKED, _DECLARED = re.compile(r"DockId=(\w+)"), re.compile(r"DockNode +ID=(\w+)")
 _SHAPES_HEIGHT = 264
 _FINDINGS_SHARE = 0.2
 
@@ -26,12 +30,30 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
         no_scroll_with_mouse=not scrolls,
         no_focus_on_appearing=True,
     ):
+        dpg.add_text(tag=f"{tag}.failure", color=palette.FAULT, wrap=0, show=False)
         yield tag
 
 
+def is_whole(text: str) -> bool:
+    """Whether these settings give each panel a place."""
+    return all(f"[Window][###{name}]" in text for name in _DOCK_OF) and set(_DOCKED.findall(text)) <= set(
+        _DECLARED.findall(text)
+    )
+
+
+def places(text: str) -> list[str]:
+    """What a user can change by dragging."""
+    return re.findall(r"^(?:Dock|Pos=|Size=| +DockNode).*", text, re.MULTILINE)
+
+
 def settings(width: int, height: int, scale: float) -> str:
-    left, right, bottom = max(round(width * 0.17), round(260 * scale)), round(width * 0.405), round(height * 0.24)
-    middle, shapes, findings = width - left - right, round(_SHAPES_HEIGHT * scale), round(height * _FINDINGS_SHARE)
+    """No dock is the central one, so all shrink and grow with the window."""
+    left, right, bottom = max(round(width * 0.17), round(240 * scale)), round(width * 0.405), round(height * 0.24)
+    middle, shapes, findings = (
+        width - left - right,
+        round(min(_SHAPES_HEIGHT * scale, height * 0.3)),
+        round(height * _FINDINGS_SHARE),
+    )
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in _DOCK_OF.items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
@@ -45,7 +67,7 @@ def settings(width: int, height: int, scale: float) -> str:
         dock(2, _DOCK_OF["inspector"], 1, (left, height - shapes)),
         dock(1, 2, 0x08BD597D, (width - left, height), "Split=X"),
         dock(2, 3, 2, (middle, height), "Split=Y"),
-        dock(3, _DOCK_OF["graph"], 3, (middle, height - bottom), "CentralNode=1"),
+        dock(3, _DOCK_OF["graph"], 3, (middle, height - bottom)),
         dock(3, _DOCK_OF["dispatches"], 3, (middle, bottom)),
         dock(2, 4, 2, (right, height), "Split=Y"),
         dock(3, _DOCK_OF["views"], 4, (right, height - findings)),

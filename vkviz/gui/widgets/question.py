@@ -6,6 +6,7 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import centred, dialog
 
 _WIDTH, _BUTTON = 440, 100
 _FRAMES_TO_CLOSE = 2  # another dialog cannot open until this one has gone
@@ -16,12 +17,10 @@ class Question:
         self._answers: Mapping[str, Callable[[], object]] = {}
         self._escape = self._answer = ""
         self._frames = 0  # since it was asked, or answered
-        plain = {"no_docking": True, "no_saved_settings": True, "no_close": True, "no_move": True, "autosize": True}
-        with dpg.window(tag="question", modal=True, show=False, **plain):
+        with dialog("question", modal=True, no_close=True, no_move=True):
             dpg.add_text(tag="question.text", wrap=theme.px(_WIDTH))
             dpg.add_spacer(width=theme.px(_WIDTH), height=2)
             dpg.add_group(tag="question.answers", horizontal=True)
-        dpg.bind_item_theme("question", theme.FLOATING)
 
     @property
     def is_open(self) -> bool:
@@ -42,8 +41,7 @@ class Question:
             tag, choose = f"question.{label.lower()}", partial(self._choose, label)
             dpg.add_button(label=label, tag=tag, width=theme.px(_BUTTON), parent="question.answers", callback=choose)
             dpg.bind_item_theme(tag, 0 if number else theme.ACCENTED)
-        corner = (dpg.get_viewport_client_width() - theme.px(_WIDTH)) // 2, dpg.get_viewport_client_height() // 3
-        dpg.configure_item("question", label=title, pos=corner)
+        dpg.configure_item("question", label=title, pos=centred(_WIDTH, 100))
 
     def update(self) -> None:
         if not self._answers:

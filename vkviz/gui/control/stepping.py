@@ -1,0 +1,46 @@
+"""The actions that move the cursor."""
+
+from vkviz.debug.breakpoints import Condition, Stop
+from vkviz.debug.session import Session
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.selecting import last_written
+from vkviz.gui.control.session_holder import Action, Outcome
+
+
+def move(controller: Controller, action: Action) -> None:
+    """The selection follows the cursor, unless the user has made another meanwhile."""
+    made = controller.selections_made
+
+    def done(outcome: Outcome) -> None:
+        controller.apply(outcome if made == controller.selections_made else outcome._replace(selection=None))
+        if isinstance(stop := outcome.result, Stop) and stop.reason:
+            controller.say(f"Stopped after {stop.node}: {stop.reason}")
+            controller.select_node(stop.node)
+
+    if controller.state.snapshot:
+        controller.worker.submit("Running", lambda: controller.holder.outcome(action, last_written), done)
+
+
+def run(controller: Controller) -> None:
+    breakpoints: set[str | Condition] = set(controller.state.breakpoints)
+
+    def resume(session: Session) -> Stop | None:
+        if session.at_end:
+            session.reset()
+        session.breakpoints = breakpoints
+        return session.resume(controller.worker.progress)
+
+    move(controller, resume)
+
+
+def run_to(controller: Controller, node: str) -> None:
+    """The selection stays."""
+    controller.act("Running", lambda session: session.run_to(node))
+
+
+def next_call(controller: Controller) -> None:
+    def commit(session: Session) -> None:
+        session.outputs(commit=True)
+        session.next_call()
+
+    move(controller, commit)

@@ -36,6 +36,10 @@ class Window:
     @property
     def seen(self):
         assert self.process.poll() is None, self.errors.read_text()
+        return self.last_seen
+
+    @property
+    def last_seen(self):
         return json.loads(self._report.read_text()) if self._report.exists() else {"frames": 0, "busy": True}
 
     def text(self, panel):

@@ -71,12 +71,9 @@ def sheet_canvases(views):
 
 def observe(app):
     state, view = app.controller.state, app.controller.state.view
-    places = {
-        tag: [*found["rect_min"], *found["rect_size"]]
-        for tag in dpg.get_aliases()
-        if dpg.does_item_exist(tag) and {"rect_min", "rect_size"} <= (found := dpg.get_item_state(tag)).keys()
-    }
-    places |= all_menu_places()
+    items = {tag: dpg.get_item_state(tag) for tag in dpg.get_aliases() if dpg.does_item_exist(tag)}
+    placed = {tag: each for tag, each in items.items() if {"rect_min", "rect_size"} <= each.keys()}
+    places = {tag: [*each["rect_min"], *each["rect_size"]] for tag, each in placed.items()} | all_menu_places()
     panels = filter(None, map(dpg.get_item_alias, of_type(dpg.get_windows(), "mvWindowAppItem")))
     seen = {
         "busy": app.controller.is_busy or app.question.is_changing,
@@ -113,7 +110,7 @@ def observe(app):
             "tensor": view and view.name,
             "tensor_shape": view and view.array is not None and view.array.shape,
         }
-    return seen
+    return seen | {"visible": [name for name in places if placed.get(name, {}).get("visible", True)]}
 
 
 def confine_to(folder):
@@ -134,7 +131,7 @@ def main():
     parser.add_argument("--timeout", type=float, default=SHADER_TIMEOUT)
     parser.add_argument("--confined", action="store_true")
     parser.add_argument("--planted", action="store_true")
-    given, frames, frame = parser.parse_args(), itertools.count(1), App.frame
+    given, frames, frame = parser.parse_intermixed_args(), itertools.count(1), App.frame
     if given.confined:
         confine_to(Path.cwd())
     if given.planted:

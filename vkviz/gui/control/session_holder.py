@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from vkviz.debug.probe import Runner as ExecuTorchRunner
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.session import Session
+from vkviz.formats.dumps import DumpedGraph
 from vkviz.formats.loading import is_pte
 from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.kernel.compiler import find_compiler
 from vkviz_runtime.runner import DeviceRunner
 
 Action = Callable[[Session], object]
@@ -82,11 +84,13 @@ class SessionHolder:
                 tapped = TappedRunner(graph, runner, lambda: self._worker.progress)
                 return Session(graph, device=tapped), {"device": runner}
             settings = {}
+        if settings.get("device") is not None:
+            return Session(graph, isolated=True, **settings), settings
         try:
+            if not (isinstance(graph, DumpedGraph) and graph.recording):
+                find_compiler()
             return Session(graph, isolated=True, **settings), settings
         except SetupError as error:
-            if settings.get("device") is not None:
-                raise
             settings = settings | {"device": "reference"}
             session = Session(graph, **settings)
             self._state.notes["device"] = f"Running on the NumPy reference, as {error}"

@@ -11,7 +11,7 @@ from vkviz.debug.inputs import IMAGE_SUFFIXES, from_file, ramp, seeded
 from vkviz.debug.session import Session
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.controls import menu_button, with_tip
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Input, TensorSpec
@@ -20,7 +20,7 @@ from vkviz_runtime.graph import Array, Input, TensorSpec
 class InputMenu:
     def __init__(self, controller: Controller, picker: FilePicker, port: Input, tag: str) -> None:
         self._controller, self._picker, self._port, self._tag = controller, picker, port, tag
-        with dpg.popup(dpg.add_button(label="Fill", tag=tag), dpg.mvMouseButton_Left, tag=f"{tag}.menu"):
+        with menu_button("Fill", tag):
             dpg.add_selectable(label="From a file or an image…", tag=f"{tag}.file", callback=self._ask_for_file)
             dpg.add_selectable(label="A ramp: 0, 1, 2, …", tag=f"{tag}.ramp", callback=self._ramp)
             typed = {"width": theme.px(100), "on_enter": True, "auto_select_all": True}

@@ -11,6 +11,7 @@ from vkviz.debug.session import Session
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.controls import menu_button
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Array
@@ -19,7 +20,7 @@ from vkviz_runtime.graph import Array
 class EditMenu:
     def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker) -> None:
         self._state, self._faults, self._picker = controller.state, faults, picker
-        with dpg.popup(dpg.add_button(label="Edit", tag="tensor.edit"), dpg.mvMouseButton_Left, tag="tensor.edit.menu"):
+        with menu_button("Edit", "tensor.edit"):
             dpg.add_selectable(tag="tensor.edit.other", callback=lambda: faults.use_counterpart(self._name))
             dpg.add_selectable(label="Take them from a file…", tag="tensor.edit.file", callback=self._ask_for_file)
             dpg.add_selectable(label="Undo all edits", tag="tensor.edit.undo", callback=faults.undo_edits)

@@ -21,7 +21,7 @@ from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
-from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
+from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
@@ -59,7 +59,7 @@ class TensorTab:
             with dpg.group(horizontal=True):
                 self._mode = Switch("tensor", _MODES, self._show_slicing)
                 with_tip(dpg.add_checkbox(tag="tensor.difference"), "The Compare menu chooses the other Run.")
-                with dpg.popup(dpg.add_button(label="Export", tag="tensor.export"), dpg.mvMouseButton_Left):
+                with menu_button("Export", "tensor.export"):
                     for part in ("tensor", "slice"):
                         export = partial(self._export, part)
                         dpg.add_selectable(label=f"The {part}…", tag=f"tensor.export.{part}", callback=export)

@@ -61,6 +61,14 @@ def dialog(tag: str, **options: Any) -> Iterator[None]:
     dpg.bind_item_theme(tag, theme.FLOATING)
 
 
+@contextmanager
+def menu_button(label: str, tag: str) -> Iterator[None]:
+    """Its menu is a window of its own, whose tag ends in `.menu`. The toolkit's helper leaks a handler for each."""
+    dpg.add_button(label=label, tag=tag, callback=lambda: dpg.show_item(f"{tag}.menu"))
+    with dpg.window(tag=f"{tag}.menu", popup=True, show=False, autosize=True, min_size=(1, 1)):
+        yield
+
+
 def centred(width: float, height: float) -> tuple[int, int]:
     """The corner of a dialog of about this size, a little above the window's middle."""
     room = dpg.get_viewport_client_width() - theme.px(width), dpg.get_viewport_client_height() - theme.px(height)

@@ -1,0 +1,88 @@
+"""What goes wrong around the window, or within it, is said clearly and loses nothing."""
+
+import os
+import signal
+
+import vkviz
+from vkviz.formats.editing import EMPTY
+from vkviz.gui.control.preferences import Preferences
+from vkviz.gui.keeping import autosave
+from vkviz.gui.keeping.parcel import Label
+from vkviz_runtime.graph import UserShader
+
+ENDLESS = """#version 450
+layout(local_size_x = 64) in;
+layout(binding = 0) buffer Y { float y[]; };
+layout(binding = 1) readonly buffer X { float x[]; };
+void main() {
+  float sum = x[0];
+  for (int k = 0; k < 60000; ++k) sum = sin(sum) + x[k % 8];
+  if (sum == 1e9) y[0] = sum;
+}
+"""
+
+
+def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(open_app, tmp_path):
+    (tmp_path / "endless.comp").write_text(ENDLESS)
+    (tmp_path / "caf\udce9.json").write_text("a name that is not Unicode")
+    graph = vkviz.Graph()
+    endless = UserShader(tmp_path / "endless.comp", global_size=(64000, 60000))
+    graph.output(graph.input("x", (2, 4)).relu(name="a").custom(shapes=((2, 4),), name="b", shader=endless))
+    window = open_app("--timeout=1", "--planted", graph.save(tmp_path / "mine.json")[0])
+    assert window.press("F5")["next"] == "b"
+    assert "had not finished after 1 s" in window.said()
+    window.click("box b")
+    assert list(window.press("Delete")["operands"]) == ["a"]
+
+    os.kill(window.seen["executors"][0], signal.SIGKILL)
+    assert window.click("box a")["tensor_shape"] == [2, 4]
+
+    window.press("ctrl+shift+s")
+    assert window.type("no/x.json")["title"] == "*mine.json - vkviz"
+    assert "cannot write" in window.said()
+
+    window.press("ctrl+5")
+    assert "This is a fault in vkviz: ZeroDivisionError" in window.said("views")
+    window.press("ctrl+1")
+    window.click("box x")
+    assert "fault in vkviz" not in window.said("views")
+    assert window.errors.read_text().count("Traceback") == 1
+    window.errors.write_text("")
+    window.press("ctrl+s")
+    assert list(vkviz.load(tmp_path / "mine.json").nodes_by_name) == ["a"]
+
+
+def test_damaged_settings_and_copies_are_named_and_kept(open_app, tmp_path):
+    settings = tmp_path / "config" / "vkviz" / "preferences.json"
+    settings.parent.mkdir(parents=True)
+    settings.write_text('{"runner": "mine')
+    left = autosave.Autosave()
+    left.write("", EMPTY, Label("work.json"))
+    left.close()
+    for name in ("lock", "graph.json"):
+        (left.parcel.folder / name).write_text("damaged")
+    window = open_app()
+    assert "damaged: line 1" in window.said("start")
+    assert settings.with_suffix(".damaged.json").read_text() == '{"runner": "mine'
+    window.click("question.recover")
+    assert f"in {left.parcel.folder}, but cannot recover it" in window.said("question")
+    assert not window.press("Escape")["asking"]
+    assert (left.parcel.folder / "graph.json").exists()
+
+
+def test_two_windows_keep_each_others_settings(tmp_path):
+    first, second = Preferences.of_user(), Preferences.of_user()
+    first.remember(tmp_path / "a.pte")
+    first.change(scale=1.5)
+    second.remember(tmp_path / "b.pte")
+    second.change(runner="mine")
+    chosen = Preferences.of_user().chosen
+    assert (chosen.scale, chosen.runner) == (1.5, "mine")
+    assert chosen.recent == [str(tmp_path / "b.pte"), str(tmp_path / "a.pte")]
+
+
+def test_settings_that_cannot_be_kept_last_for_the_session(tmp_path):
+    (tmp_path / "file").touch()
+    preferences = Preferences(tmp_path / "file" / "preferences.json")
+    preferences.change(runner="mine")
+    assert (preferences.chosen.runner, "cannot be saved" in preferences.trouble) == ("mine", True)

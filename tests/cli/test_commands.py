@@ -56,6 +56,14 @@ def test_a_dump_serves_as_inputs_and_as_expected_outputs(tmp_path):
     assert command("run", "first_block", "--inputs", dump, "--expect", dump, "--device", "reference").status == 0
 
 
+@pytest.mark.parametrize("words", [("run", "-o"), ("dump", "-o"), ("profile", "--trace")])
+def test_no_output_replaces_a_graph_or_its_weights(words, tmp_path):
+    files = report("cut", "resnet", "-o", tmp_path / "graph.json")["files"]
+    assert len(files) == 2
+    for file in files:
+        assert_fails(command(words[0], tmp_path / "graph.json", words[1], file), 2, "would be lost")
+
+
 def test_dump_only(tmp_path):
     assert report("dump", "first_block", "-o", tmp_path / "some", "--only", "*softmax*")["tensors"] == [
         "softmax_0",

@@ -100,6 +100,10 @@ class SessionOptions:
                 raise
             raise SetupError(f"{error}\nWithout Vulkan, `vkviz run FILE --device reference` uses NumPy.") from error
 
+    def files_read(self, session: "Session") -> list[Path]:
+        """What no output may replace."""
+        return [each for each in (session.graph.path, *session.graph.files, *(self.inputs or ())) if each]
+
     def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
         if self.ranges() and not is_swept:

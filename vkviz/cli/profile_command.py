@@ -46,15 +46,14 @@ def profile(
     from vkviz.debug.compare.runs import open_run
     from vkviz.debug.profiling import export, tables
     from vkviz.debug.shapes import choice
-    from vkviz.formats.loading import locate
     from vkviz.formats.saving import check_place
 
     grouping = choice(tables.Grouping, by)
     columns = tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
     order = None if sort is None else _column(columns, sort)
-    if trace:
-        check_place(trace, sources=[locate(file), *(options.inputs or ())])
     with showing_progress() as progress, closing(open_run(against)) as run, options.open(file, live=True) as session:
+        if trace:
+            check_place(trace, sources=options.files_read(session))
         options.go_to_last_call(session)
         progress.begin("Timing")
         other = profiling.profile_of(run, session, progress) if against else None

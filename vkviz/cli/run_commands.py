@@ -42,13 +42,12 @@ def run(
       vkviz run model.onnx --storage texture3d --precision fp16
     """
     from vkviz.debug.compare.agreement import compare_outputs, default_tolerance
-    from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
 
-    if output:
-        check_writable(output, sources=[locate(file), *(options.inputs or ()), *([expect] if expect else [])])
     expected = read_tensors(expect) if expect else None
     with showing_progress() as progress, options.open(file, live=True) as session:
+        if output:
+            check_writable(output, sources=[*options.files_read(session), *([expect] if expect else [])])
         options.go_to_last_call(session)
         outputs = _run_to_end(session, progress)
         usual = default_tolerance(session.plan)
@@ -111,16 +110,15 @@ def dump(
       vkviz dump first_block -o tensors.npz
       vkviz dump model.pte --inputs inputs.npz --only '*softmax*' -o folder
     """
-    from vkviz.formats.loading import locate
     from vkviz.formats.tensor_files import check_writable
 
-    check_writable(output, sources=[locate(file), *(options.inputs or ())])
     with showing_progress() as progress, options.open(file) as session:
 
         def save() -> list[str]:
             progress.begin("Saving")
             return session.dump(output, only or (), progress)
 
+        check_writable(output, sources=options.files_read(session))
         options.go_to_last_call(session)
         try:
             _run_to_end(session, progress)

@@ -1,41 +1,104 @@
-"""The docs' examples run, and their generated parts are current."""
+"""The examples in the docs and in the commands' help run, and the docs' links and generated parts are current."""
 
+import os
 import re
 import runpy
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from support import command
+from support import CORPUS, arrays
+from vkviz.cli.commands import COMMANDS, execute
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COMMAND_AND_OUTPUT = re.compile(r"^(?:\$ )?(vkviz\b.*)\n((?:(?!\$ |vkviz\b).*\n)*)", re.MULTILINE)
+# An example may end where it needs what only its reader has.
+READERS_PART = re.compile(r"needs a display|no phone here|cannot start \./my_runner|has not been run")
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def text(page):
+    return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples(page, tmp_path, monkeypatch):
+@pytest.fixture
+def _readers_folder(tmp_path, monkeypatch):
+    """The files that the examples speak of, all of one small model."""
+    model = CORPUS / "first_block"
+    shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    shutil.copy(model / "inputs.npz", tmp_path / "in.npz")
+    np.savez(tmp_path / "torch.npz", **arrays(model / "inputs.npz"), **arrays(model / "expected.npz"))
+    stand_in = shlex.join([sys.executable, str(ROOT / "tests" / "probe" / "stand_in.py")])
+    for name, script in {"executor_runner": f'exec {stand_in} "$@"', "adb": "echo no phone here; exit 1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
     monkeypatch.chdir(tmp_path)
-    for example in blocks(page, "python"):
-        assert "assert" in example
-        exec(example, {})
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("DISPLAY", raising=False)
 
 
-def test_command_examples(tmp_path):
-    for line in "".join(blocks(ROOT / "docs" / "commands.md", "sh")).splitlines():
-        result = command(*shlex.split(line)[1:], cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
+def check_command(line, shown=""):
+    """`shown` is what the docs give as its output, with [...] for anything."""
+    arguments = shlex.split(line, comments=True)[1:]
+    status, printed, complaint = execute(arguments)
+    may_find_faults = "WRONG" in shown or not {"compare", "check", "probe"}.isdisjoint(arguments)
+    assert status <= may_find_faults or READERS_PART.search(complaint), f"{line}\n{printed}{complaint}"
+    if " model." not in line:  # the output for the reader's own model is only an illustration
+        pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("[...]"))
+        assert re.match(pattern, " ".join(printed.split())), f"{line} prints:\n{printed}"
+
+
+@pytest.mark.usefixtures("_readers_folder")
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text(page))], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page):
+    for language, block in BLOCK.findall(text(page)):
+        if language == "python":
+            assert "assert" in block
+            exec(block, {})
+        elif language in ("", "sh", "console"):
+            for line, output in COMMAND_AND_OUTPUT.findall(block):
+                check_command(line, output if language == "console" else "")
+
+
+@pytest.mark.usefixtures("_readers_folder")
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_the_help_has_examples_that_run(name):
+    examples = re.findall(r"^    (vkviz\b.*)", execute([*name.split(), "--help"]).stdout, re.MULTILINE)
+    assert len(examples) >= 2
+    for line in examples:
+        check_command(line)
+
+
+def test_the_docs_name_every_command_and_option():
+    docs = "".join(map(text, PAGES))
+    for name in COMMANDS.keys() - {"open"}:
+        assert f"`vkviz {name}" in text(ROOT / "docs" / "commands.md")
+        options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", execute([name, "--help"]).stdout, re.MULTILINE)
+        assert [option for option in options if option not in docs] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text(page)), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_links_lead_somewhere():
-    links = [
-        (page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
-    ]
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", BLOCK.sub("", text(page))):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}) |" not in text(PAGES[0])] == []
 
 
 def test_the_operator_table_is_current():

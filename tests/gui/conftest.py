@@ -26,6 +26,12 @@ def display(monkeypatch, tmp_path):
         server.terminate()
 
 
+@pytest.fixture
+def long_trial(request):
+    if not request.config.getoption("everything"):
+        pytest.skip("it runs with --everything")
+
+
 class Window:
     def __init__(self, folder, number, *arguments):
         self._report, self.errors = folder / f".seen{number}.json", folder / f".stderr{number}.txt"

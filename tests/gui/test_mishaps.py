@@ -1,7 +1,11 @@
 """What goes wrong around the window, or within it, is said clearly and loses nothing."""
 
 import os
+import resource
 import signal
+from pathlib import Path
+
+import pytest
 
 import vkviz
 from vkviz.formats.editing import EMPTY
@@ -50,6 +54,48 @@ def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(
     window.errors.write_text("")
     window.press("ctrl+s")
     assert list(vkviz.load(tmp_path / "mine.json").nodes_by_name) == ["a"]
+
+
+@pytest.fixture
+def chain(tmp_path):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (2, 4)).relu(name="a").neg(name="b").exp(name="c"))
+    return graph.save(tmp_path / "chain.json")[0]
+
+
+@pytest.mark.usefixtures("long_trial")
+def test_a_size_that_the_device_has_no_memory_for_can_be_taken_back(open_app, chain):
+    window = open_app(chain)
+    window.press("F5")
+    (executor,) = window.seen["executors"]
+    used = int(Path(f"/proc/{executor}/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.prlimit(executor, resource.RLIMIT_AS, (used + 2**27, resource.RLIM_INFINITY))
+    window.fill("shapes.input0", "4000, 4000")
+    assert "memory" in window.said()
+    assert window.fill("shapes.input0", "3, 5")["shapes"] == {"x": [3, 5]}
+    assert window.press("F5")["tensor_shape"] == [3, 5]
+
+
+@pytest.mark.usefixtures("long_trial")
+def test_work_goes_to_one_window_only_and_never_over_a_newer_file(open_app, chain):
+    first = open_app(chain)
+    first.click("box c")
+    first.press("Delete")
+    second = open_app(chain)
+    assert not second.seen["asking"]
+    first.process.kill()
+    second.click("box a")
+    second.press("o")
+    second.press("ctrl+s")
+    second.quit()
+    theirs = chain.read_text()
+
+    third, fourth = open_app(), open_app()
+    assert (third.seen["asking"], fourth.seen["asking"]) == (True, False)
+    fourth.quit()
+    assert list(third.click("question.recover")["operands"]) == ["a", "b"]
+    assert third.press("ctrl+s")["picking"]
+    assert chain.read_text() == theirs
 
 
 def test_damaged_settings_and_copies_are_named_and_kept(open_app, tmp_path):

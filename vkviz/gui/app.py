@@ -38,7 +38,8 @@ from vkviz.gui.widgets.commands import add_shortcut_list, bind_keys
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.gui.widgets.question import Question
 
-_PREFERRED_SIZE, _SMALLEST_SIZE = (1920, 1080), (1024, 576)
+_PREFERRED_SIZE, _SMALLEST_SIZE = (1920, 1080), (1100, 600)
+_MARGIN = 64
 
 
 class App:
@@ -54,7 +55,8 @@ class App:
         bind_keys(self.menus.commands, lambda: not (self._is_in_dialog or self._operators.is_open))
         dpg.set_exit_callback(self._hear_close_button)
         with dpg.handler_registry():
-            for leave in (self.picker.close, self._runner.close, self._operators.close, self.graph.gestures.cancel):
+            closers = self.picker.close, self._runner.close, self._operators.close, lambda: dpg.hide_item("shortcuts")
+            for leave in (*closers, self.graph.gestures.cancel):
                 dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
         dpg.setup_dearpygui()
         dpg.show_viewport(maximized=fills_screen)  # or its title bar would push its foot off the screen
@@ -73,7 +75,8 @@ class App:
         dpg.create_context()
         dpg.configure_app(docking=True, docking_space=True, init_file=str(self._panel_file))
         dpg.configure_app(manual_callback_management=True)
-        place = {"x_pos": 0, "y_pos": 0, "width": width, "height": height}
+        left, top = (min(room // 2, _MARGIN) for room in (screen.size[0] - width, screen.size[1] - height))
+        place = {"x_pos": left, "y_pos": top, "width": width, "height": height}
         dpg.create_viewport(title="vkviz", min_width=smallest[0], min_height=smallest[1], disable_close=True, **place)
         theme.install(scale)
         return width == screen.size[0] or height == screen.size[1]

@@ -82,7 +82,7 @@ class GraphPanel:
 
     def update(self) -> None:
         state, canvas = self._controller.state, self.view.canvas
-        mouse = canvas.poll()
+        mouse = self.view.poll()
         if not (snapshot := state.snapshot) or min(canvas.size) < 50:
             return
         if not (laid_out := self.folding.current()):

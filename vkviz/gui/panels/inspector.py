@@ -131,7 +131,7 @@ class InspectorPanel:
 
 def _title(name: str, subtitle: str) -> None:
     dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING)
-    dpg.add_text(subtitle, color=palette.DIM, wrap=0, show=bool(subtitle))
+    dpg.add_text(subtitle, color=palette.DIM, wrap=0, show=subtitle not in ("", name))
 
 
 def _heading(text: str) -> None:

@@ -10,7 +10,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Dim, Input, Shape
@@ -31,7 +31,9 @@ class ShapesPanel:
                 dpg.add_table_column(width_fixed=True)
                 with dpg.table_row():
                     dpg.bind_item_font(dpg.add_text("Shapes"), theme.HEADING)
-                    dpg.add_button(label="Load inputs…", tag="shapes.load", callback=self._ask_for_inputs)
+                    with dpg.group():
+                        dpg.add_button(label="Load…", tag="shapes.load", callback=self._ask_for_inputs)
+                        with_tip("shapes.load", "Take all inputs from a file.")
             dpg.bind_item_theme(dpg.add_group(tag="shapes.content"), theme.DENSE)
 
     def update(self) -> None:
@@ -56,7 +58,7 @@ class ShapesPanel:
         inputs = snapshot.graph.inputs
         self._menus = [f"shapes.fill{number}.menu" for number in range(len(inputs))]
         dpg.delete_item("shapes.content", children_only=True)
-        dpg.configure_item("shapes.load", show=bool(inputs))
+        show_with_tip("shapes.load", bool(inputs))
         names = max((dpg.get_text_size(each.name)[0] for each in inputs), default=0) + theme.px(8)
         shapes = max((dpg.get_text_size(_spelled(each.spec.shape))[0] for each in inputs), default=0)
         is_roomy = names + shapes + theme.px(_AROUND_A_SHAPE) <= width

@@ -29,6 +29,7 @@ def _ids(ownership: Ownership, serial: int) -> str:
 
 class OwnerSheet(LogicalSheet):
     legend = ((palette.CATEGORIES[0], "hue: group"), (palette.SELECTED_FILL, "shade: invocation"))
+    keeps_extremes = False
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership, cut = ownership, Cut.whole(ownership.tensor.shape)
@@ -51,6 +52,7 @@ class InvocationSheet(Sheet):
     """A tile for each group: its invocations in reading order, x first."""
 
     legend = ((palette.CATEGORIES[0], "busy"), (colours.MARKS[colours.PADDING], "idle"))
+    keeps_extremes = False
 
     def __init__(self, ownership: Ownership) -> None:
         self.ownership = ownership

@@ -20,6 +20,7 @@ class Sheet(ABC):
     scale: ColourScale | None = None
     legend: tuple[tuple[Colour, str], ...] = ()
     columns_together = 1  # the lanes of a texel
+    keeps_extremes = True  # where cells share a pixel; or else it shows the first
 
     def __init__(self, tensor: str, shape: Shape, codes: Array, table: Array, tiles_together: int = 1) -> None:
         """`codes` is [tiles, rows, columns]. Where there is room, `tiles_together` are not split over two lines."""
@@ -33,7 +34,7 @@ class Sheet(ABC):
         self.across = min(max(round(across / together), 1) * together, self.tiles)
         self._levels = {(0, 0): self._laid_out(codes)}
         self.size: tuple[int, int] = self._levels[0, 0].shape
-        for level in range(1, max(self.size).bit_length() - 7):
+        for level in range(1, max(self.size).bit_length() - 7) if self.keeps_extremes else ():
             self._level(level, level)
 
     @abstractmethod
@@ -69,6 +70,8 @@ class Sheet(ABC):
 
     def codes_under(self, rows: Array, columns: Array) -> Array:
         """For each pixel. `rows` and `columns` give the first cell under each, and then the end of the last."""
+        if not self.keeps_extremes:
+            return self._levels[0, 0].take(rows[:-1], 0, mode="clip").take(columns[:-1], 1, mode="clip")
         spans = rows, columns
         levels = [max(int((each[-1] - each[0]) / (len(each) - 1)).bit_length() - 1, 0) for each in spans]
         codes = self._level(*levels)

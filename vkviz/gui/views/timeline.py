@@ -17,7 +17,7 @@ _COLUMN = 3  # pixels
 _NAMED_OPERATORS = len(palette.CATEGORIES) - 1  # the last colour is for the rest
 _ZOOM_A_NOTCH = 1.4
 _DEEPEST_ZOOM = 1e6
-_MEANING = "full at the limit"
+_MEANING = "fill: share of limit"
 
 _tinted = cache(partial(palette.mixed, palette.PANEL))
 

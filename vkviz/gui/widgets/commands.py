@@ -63,7 +63,7 @@ def add_shortcut_list(commands: Sequence[Command]) -> None:
     half = ceil_div(len(entries), 2)
     with (
         dialog("shortcuts", label="Shortcuts"),
-        dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit),
+        dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit) as table,
     ):
         for width in (100, 220, 130, 300):
             dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(width))
@@ -72,10 +72,11 @@ def add_shortcut_list(commands: Sequence[Command]) -> None:
                 for keys, label in entries[row::half]:
                     dpg.add_text(keys, color=palette.SELECTED)
                     dpg.add_text(label)
+    dpg.bind_item_theme(table, theme.UNPADDED)
 
 
 def toggle_shortcut_list() -> None:
-    dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts"), pos=centred(800, 540))
+    dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts"), pos=centred(800, 500))
 
 
 def _is_typing() -> bool:

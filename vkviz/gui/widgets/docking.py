@@ -12,7 +12,7 @@ from vkviz.layout import palette
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
 _DOCKED, _DECLARED = re.compile(r"DockId=(\w+)"), re.compile(r"DockNode +ID=(\w+)")
-_SHAPES_HEIGHT = 264
+_SHAPES_HEIGHT = 230
 _FINDINGS_SHARE = 0.2
 
 
@@ -48,7 +48,7 @@ def places(text: str) -> list[str]:
 
 def settings(width: int, height: int, scale: float) -> str:
     """No dock is the central one, so all shrink and grow with the window."""
-    left, right, bottom = max(round(width * 0.17), round(240 * scale)), round(width * 0.405), round(height * 0.24)
+    left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.24)
     middle, shapes, findings = (
         width - left - right,
         round(min(_SHAPES_HEIGHT * scale, height * 0.3)),

@@ -27,6 +27,12 @@ class GraphCanvas:
         self._overview, self._minimap = Picture(), Picture()
         self._coloured_for: Look | None = None
 
+    def poll(self) -> Mouse:
+        """When the canvas changes its size, what was in the middle stays there."""
+        before, mouse = self._size, self.canvas.poll()
+        self.origin = self.origin + (self._size - before) / 2
+        return mouse
+
     def adopt(self, scene: Scene, anchor: str | None) -> None:
         was_at = self.centre_of(anchor) if anchor and anchor in self.scene.numbers and anchor in scene.numbers else None
         self.scene = scene

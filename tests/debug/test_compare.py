@@ -281,3 +281,12 @@ def test_means_that_cancel_to_nothing_are_not_blamed():
     graph.output(graph.input("x", example=(x - x.mean(1, keepdims=True)).astype(np.float32)).mean(dims=(1,)))
     with vkviz.Session(graph) as session:
         assert session.compare() == []
+
+
+@pytest.mark.parametrize(("last", "verdict"), [(7, ("warning", "unstable")), (9, ("error", "wrong-values"))])
+def test_any_of_the_values_for_one_place_may_be_the_last(last, verdict, tmp_path):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (4,)).index_put(np.float32([7, 8, 6]), np.array([1, 1, 2]), name="put"))
+    dump = altered_dump(graph, tmp_path / "other.npz", {"put": lambda put: np.where(np.arange(4) == 1, last, put)})
+    (finding,) = findings_of(graph, dump, device="reference")
+    assert (finding.severity, finding.kind, finding.element) == (*verdict, (1,))

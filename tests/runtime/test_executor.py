@@ -99,4 +99,4 @@ def test_large_arrays_cross_to_the_child_and_back():
     executor.write({"x": content})
     np.testing.assert_array_equal(executor.read(regions)["x"], content)
     executor.close()
-    assert executor.process.exitcode == 0
+    assert executor.process.returncode == 0

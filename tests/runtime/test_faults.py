@@ -227,7 +227,7 @@ def hang_in_a_shader(folder):
 
 
 def test_a_child_in_an_endless_shader_ends_with_its_parent(tmp_path):
-    with script("hang_in_a_shader(sys.argv[1])", tmp_path, stdout=subprocess.PIPE) as parent:
+    with script("hang_in_a_shader(sys.argv[1])", tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as parent:
         child = int(parent.stdout.readline())
         time.sleep(0.5)
         parent.kill()

@@ -5,9 +5,10 @@ import numpy as np
 import vkviz
 from random_graphs import KINDS, RandomGraph
 from support import assert_clean_padding
-from vkviz.debug.findings import Severity
+from vkviz.debug.findings import errors_in
 
 NODES = 8
+IN_ANY_ORDER = ("index_put", "put", "scatter", "scatter_nd")  # on a GPU, so a replay need not give the same again
 ALL_SEEDS = range(2 * len(KINDS))
 
 
@@ -31,6 +32,8 @@ def test_a_random_graph_agrees_with_the_reference(seed):
     made = RandomGraph(seed, NODES)
     graph, calls = made.graph(), made.calls()
     options = {"precision": made.pick([None, None, "fp32", "fp16"]), "memory_budget": made.pick([None, None, 0])}
+    if any(node.kind in IN_ANY_ORDER for node in graph.nodes):
+        options["memory_budget"] = None
     with vkviz.Session(graph, inputs=calls[0], **options) as session:
         for inputs in [*calls, calls[0]]:
             outputs = session.run(inputs)
@@ -38,5 +41,5 @@ def test_a_random_graph_agrees_with_the_reference(seed):
             for name, array in (inputs | outputs).items():
                 assert_same(session.tensor(name), array)
             assert_clean_padding(session, {name: name for name in graph.producers})
-            faults = [described(session, each) for each in session.compare() if each.severity is Severity.ERROR]
+            faults = [described(session, each) for each in errors_in(session.compare())]
             assert not faults, "\n".join([str(options), *faults])

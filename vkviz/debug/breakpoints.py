@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from vkviz.debug.findings import Kind, Severity
+from vkviz.debug.findings import Kind, errors_in
 from vkviz.debug.progress import Progress
 from vkviz.layout.wording import number
 from vkviz_runtime.errors import NodeError
@@ -113,6 +113,6 @@ def _divergences(session: "Session", progress: Progress | None) -> Iterator[Stop
     if OnDivergence() in session.breakpoints:
         from vkviz.debug.compare.comparing import judge_so_far  # it imports the session
 
-        for finding in judge_so_far(session, None, progress or Progress()).findings:
-            if finding.severity is Severity.ERROR and finding.kind is not Kind.OVERFLOW:
+        for finding in errors_in(judge_so_far(session, None, progress or Progress()).findings):
+            if finding.kind is not Kind.OVERFLOW:
                 yield Stop(finding.node, finding.message)

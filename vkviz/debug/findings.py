@@ -42,6 +42,10 @@ class Finding:
     dims: Mapping[str, int] = field(default_factory=dict, hash=False)  # the sizes at which a sweep found it
 
 
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity is Severity.ERROR]
+
+
 def in_running_order(findings: Iterable[Finding], graph: Graph) -> list[Finding]:
     """Those that belong to no node come first."""
     order = {node.name: number for number, node in enumerate(graph.nodes)}

@@ -92,10 +92,9 @@ class Device:
         """Returns when the device has finished."""
         self._submitted[0] = commands
         checked(lib.vkResetFences, self.handle, 1, self._fence)
-        checked(lib.vkQueueSubmit, self._queue, 1, ffi.addressof(self._submit_info), self._fence[0])
-        poll_until = time.perf_counter() + self._poll_seconds
-        status = vk.VK_TIMEOUT
         try:
+            checked(lib.vkQueueSubmit, self._queue, 1, ffi.addressof(self._submit_info), self._fence[0])
+            poll_until, status = time.perf_counter() + self._poll_seconds, vk.VK_TIMEOUT
             while status == vk.VK_TIMEOUT:
                 patience = 0 if time.perf_counter() < poll_until else _WAIT_SLICE_NS
                 status = lib.vkWaitForFences(self.handle, 1, self._fence, 1, patience)

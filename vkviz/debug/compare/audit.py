@@ -9,6 +9,7 @@ import numpy as np
 from vkviz.debug.compare import explaining, patterns
 from vkviz.debug.compare.conditioning import explained_by_conditioning
 from vkviz.debug.compare.constants import damaged_constant
+from vkviz.debug.compare.contests import won_by_another
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.rounding import Rounding, Slack, relative_error, rounding_of, typical_size
 from vkviz.debug.compare.trails import Trails, out_of_range
@@ -159,16 +160,26 @@ class Audit:
         wrong = self._wrong(node, got, expected, allowed, rounding.stored)
         if not wrong.any():
             return None
+        operands = [self.values[each] for each in node.inputs if each]
+        if not (wrong & ~won_by_another(self._inference.operators[node.name], operands, got)).any():
+            return self._contest(node, name, wrong)
         gap = self._gap(node)
-        allowed = allowed + explained_by_conditioning(
-            self._inference, gap, name, expected, self._observed, self._rounding
-        )
-        wrong = self._wrong(node, got, expected, allowed, rounding.stored)
-        if not wrong.any():
-            return None
+        rounded = allowed
+        for spread in explained_by_conditioning(self._inference, gap, name, expected, self._observed, self._rounding):
+            allowed = rounded + spread
+            if not (wrong := self._wrong(node, got, expected, allowed, rounding.stored)).any():
+                return None
         if self._faults and relative_error(got, self._truth[name], typical) < error / 10:
             return None  # the result is right, and it is the record of an input that is not
         return self._describe(node, name, got, expected, wrong, allowed, gap)
+
+    def _contest(self, node: Node, name: str, differs: Array) -> Finding:
+        message = (
+            f"Its indices repeat, so any of several values may be written last. In {self.witness.source}, "
+            f"{name} has another of them than the reference in {count_of(differs)}."
+        )
+        advice = "make the indices distinct, or combine the values by a sum or a maximum."
+        return Finding(Kind.UNSTABLE, Severity.WARNING, node.name, node.op, message, advice, name, first_of(differs))
 
     def _wrong(self, node: Node, got: Array, expected: Array, allowed: Array, stored: DType) -> Array:
         with np.errstate(invalid="ignore"):

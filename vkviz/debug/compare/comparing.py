@@ -16,7 +16,7 @@ from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.compare.runs import Run, StoredRun, open_run
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -74,7 +74,7 @@ def judge_so_far(session: Session, other: Run | None, progress: Progress, slack:
 def _with_victims(session: Session, finding: Finding, wrong: list[Finding]) -> Finding:
     """Dirty padding is an error once a user's shader that reads it goes wrong."""
     readers = {node.name for node in session.graph.consumers.get(finding.tensor or "", ()) if node.shader}
-    victims = [each.node for each in wrong if each.node in readers and each.severity is Severity.ERROR]
+    victims = [each.node for each in errors_in(wrong) if each.node in readers]
     if finding.pattern != Pattern.DIRTY_PADDING or not victims:
         return finding
     message = f"{finding.message} Its reader {listing(victims)} is wrong."

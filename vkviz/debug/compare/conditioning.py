@@ -1,6 +1,6 @@
 """Tell a wrong result from an ill-conditioned one, by jolting the reference as hard as rounding may."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -21,20 +21,24 @@ def explained_by_conditioning(
     expected: Array,
     observed: Callable[[str], Array],
     rounding: Callable[[Node, str], Rounding],
-) -> Array:
-    """How far each element of `name` may move. `nodes` lead to it from observed values, and end with its own."""
+) -> Iterator[Array]:
+    """How far each element of `name` may move, after each of a few trials, as each can only widen it.
+
+    `nodes` lead to it from observed values, and end with its own.
+    """
+    own = rounding(nodes[-1], name)
     spread = np.zeros(expected.shape)
     for seed, sign in _TRIALS:
         jolted = _jolted(inference, nodes, observed, rounding, np.random.default_rng(seed), sign, drifts=seed == 0)
         if name in jolted:
             with np.errstate(invalid="ignore"):
-                moved = np.abs(np.subtract(jolted[name], expected, dtype=np.float64))
-            spread = np.fmax(spread, moved)
-    if not rounding(nodes[-1], name).stored.is_float:  # a tie may go to any of the tied
-        return np.where(spread > 0, np.inf, 0)
-    if len(nodes) > 1 or rounding(nodes[-1], name).of_typical:  # in so few trials, a sum's jolts may all have cancelled
-        spread = spread + typical_size(spread, quantile=0.75)
-    return np.asarray(_MARGIN * spread)
+                np.fmax(spread, np.abs(np.subtract(jolted[name], expected, dtype=np.float64)), out=spread)
+        if not own.stored.is_float:  # a tie may go to any of the tied
+            yield np.where(spread > 0, np.inf, 0)
+        elif len(nodes) > 1 or own.of_typical:  # in so few trials, a sum's jolts may all have cancelled
+            yield _MARGIN * (spread + typical_size(spread, quantile=0.75))
+        else:
+            yield _MARGIN * spread
 
 
 def _jolted(
@@ -48,8 +52,8 @@ def _jolted(
 ) -> dict[str, Array]:
     values: dict[str, Array] = {}
 
-    def noise(array: Array) -> Array:
-        return sign * (2 * random.random(array.shape, np.float32) - 1).astype(np.float64)
+    def noise(array: Array, most: float) -> Array:
+        return np.multiply(random.random(array.shape, np.float32) - 0.5, 2 * sign * most, dtype=np.float64)
 
     for node in nodes:
         share = rounding(node, node.outputs[0]).backward
@@ -58,14 +62,14 @@ def _jolted(
             for name, array in inputs.items():
                 is_exponent = str(node.kind).startswith("pow") and name == node.inputs[1]  # a whole one must stay so
                 if array.dtype.kind == "f" and share and not is_exponent:
-                    inputs[name] = array * (1 + share * noise(array))
+                    inputs[name] = (noise(array, share) + 1) * array
             results = reference_results(inference, node, inputs.__getitem__)
             if results is None:
                 return {}
             for name, array in results.items():
                 if array.dtype.kind == "f" and node is not nodes[-1]:
                     allowed = rounding(node, name)
-                    jolt = allowed.allowance(array, typical_size(array)) / _MARGIN * noise(array)
+                    jolt = allowed.allowance(array, typical_size(array)) * noise(array, 1 / _MARGIN)
                     array = (array + np.nan_to_num(jolt, posinf=0, neginf=0)) * (1 + sign * drifts * allowed.step / 2)
                 values[name] = array
     return values

@@ -14,7 +14,7 @@ from vkviz.debug.compare.groups import groups_in_executorch
 from vkviz.debug.compare.rounding import NO_SLACK, Slack, relative_error, typical_size
 from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, Severity, in_running_order
+from vkviz.debug.findings import Finding, errors_in, in_running_order
 from vkviz.debug.progress import Progress
 from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.graph.health import LARGEST_HALF
@@ -45,16 +45,20 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        errors = [each for each in self.findings if each.severity is Severity.ERROR]
+        errors = errors_in(self.findings)
         return f"The first fault is at {errors[0].node}." if errors else "No fault found."
 
 
 def judge(
-    session: "Session", tensors: Mapping[str, Array], source: str, progress: Progress | None = None
+    session: "Session",
+    tensors: Mapping[str, Array],
+    source: str,
+    progress: Progress | None = None,
+    slack: Slack = NO_SLACK,
 ) -> Comparison:
     """What another runtime made of the session's inputs. `tensors` may hold any of the graph's values."""
     witness = Witness(source, session.graph, session.plan, tensors)
-    return walk(session, [(witness, partial(groups_in_executorch, session))], progress or Progress())
+    return walk(session, [(witness, partial(groups_in_executorch, session))], progress or Progress(), slack)
 
 
 def walk(

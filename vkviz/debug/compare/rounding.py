@@ -1,7 +1,7 @@
 """How much error rounding explains, for an operator, a stored type and the length of its sums."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from vkviz_runtime.ops.write_view import is_view
 
 _SINGLE_UNIT, _HALF_UNIT = 2.0**-24, 2.0**-11
 _SAMPLES = 4096
+_PART_ELEMENTS = 8192
 
 # These only move, choose or compare elements, so a result that is off at all is wrong.
 _EXACT = """
@@ -111,9 +112,18 @@ def typical_size(array: Array, quantile: float = 0.5) -> float:
 def relative_error(got: Array, expected: Array, typical: float) -> float:
     """The largest |got - expected| / (|expected| + typical). Infinite if only one of two elements is finite."""
     with np.errstate(all="ignore"):
-        errors = np.abs(np.subtract(got, expected, dtype=np.float64))
-        errors /= np.abs(expected, dtype=np.float64) + (typical or 1)
-        if not math.isnan(worst := float(errors.max(initial=0))):
-            return worst
-        errors = np.where((got == expected) | (np.isnan(got) & np.isnan(expected)), 0, errors)
-        return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
+        return max((_relative_error(*parts, typical or 1) for parts in _in_parts(got, expected)), default=0)
+
+
+def _relative_error(got: Array, expected: Array, typical: float) -> float:
+    errors = np.abs(got - expected) / (np.abs(expected) + typical)
+    if not math.isnan(worst := float(errors.max())):
+        return worst
+    errors = np.where((got == expected) | (np.isnan(got) & np.isnan(expected)), 0, errors)
+    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
+
+
+def _in_parts(*arrays: Array) -> Iterable[tuple[Array, ...]]:
+    """Side by side, as float64. Arithmetic on parts that fit a core's cache is several times as fast."""
+    flags = "external_loop", "buffered", "zerosize_ok"
+    return np.nditer(arrays, flags, op_dtypes=[np.float64] * len(arrays), casting="unsafe", buffersize=_PART_ELEMENTS)

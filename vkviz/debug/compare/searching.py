@@ -11,7 +11,7 @@ from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.compare.runs import Run
 from vkviz.debug.compare.sweep import Ranges, sweep
-from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.loading import is_pte
@@ -31,7 +31,7 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
     findings, coverage = comparison.findings, [*comparison.coverage]
     if search.repeat > 1:
         unstable = find_unstable(session, search.repeat, progress)
-        varying = {each.node for each in unstable if each.severity is Severity.ERROR}
+        varying = {each.node for each in errors_in(unstable)}
         explained = (Kind.UNSTABLE, Kind.WRONG_VALUES)
         findings = [each for each in findings if not (each.node in varying and each.kind in explained)] + unstable
         coverage.insert(1, f"Ran it {search.repeat} times.")

@@ -10,7 +10,7 @@ from vkviz.debug.compare.explaining import count_of, first_of, from_which_inputs
 from vkviz.debug.compare.rounding import is_exact, relative_error, typical_size
 from vkviz.debug.compare.values import reference_results
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz_runtime.graph import Array, DType, Node
 from vkviz_runtime.graph.health import LARGEST_HALF
 
@@ -94,7 +94,7 @@ class Trails:
     def findings(self) -> list[Finding]:
         """All harmless ones of a kind make one warning."""
         told = [_told(trail) for trail in self._trails if not trail.is_fault]
-        errors = [each for each in told if each.severity is Severity.ERROR]
+        errors = errors_in(told)
         for kind in (Kind.NAN, Kind.OVERFLOW):
             if harmless := [each for each in told if each.kind is kind and each.severity is Severity.WARNING]:
                 others = [each.node for each in harmless[1:]]

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from vkviz_runtime.graph import Array, DType, Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.host import in_batches
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 from vkviz_runtime.runner.residents import as_stored
@@ -50,20 +51,15 @@ class Witness:
 
 
 def _written(session: "Session") -> Mapping[str, Array]:
-    """What a session has written so far. Asking for one tensor reads the next few with it."""
+    """What a session has written so far. Asking for one tensor reads its neighbours with it."""
     graph, runner, specs = session.graph, session.runner, session.plan.inference.specs
     used = dict.fromkeys(name for node in graph.nodes for name in (*node.reads, *node.outputs))
     is_evidence = runner.holds if isinstance(runner, RecordedRunner) else lambda name: name not in graph.constants
     names = [name for name in used if name in specs and session.is_written(name) and is_evidence(name)]
-    ahead: dict[str, Array] = {}
+    read = lru_cache(maxsize=1)(runner.read)
+    batches = map(tuple, in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
 
-    def read(first: int) -> Array:
-        if names[first] not in ahead:
-            last, size = first, 0
-            while last < len(names) and size < _READ_AHEAD_BYTES:
-                size, last = size + specs[names[last]].nbytes, last + 1
-            ahead.clear()
-            ahead.update(runner.read(names[first:last]))
-        return ahead[names[first]]
+    def one_of(batch: tuple[str, ...], name: str) -> Array:
+        return read(batch)[name]
 
-    return LazyArrays({name: partial(read, number) for number, name in enumerate(names)})
+    return LazyArrays({name: partial(one_of, batch, name) for batch in batches for name in batch})

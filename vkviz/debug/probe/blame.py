@@ -12,10 +12,6 @@ from vkviz_runtime.graph import Graph, Node
 _OWN_MEMORY = 'give each tensor memory of its own: export with VulkanPartitioner({"skip_memory_planning": True}).'
 
 
-def errors_in(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity is Severity.ERROR]
-
-
 def advice_for(node: Node, *, fails: bool = False) -> str:
     if node.op == BACKEND:
         return "export it again with that part on the CPU; `vkviz check` says more."

@@ -14,7 +14,7 @@ from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.wiring import PREPACK, Wiring, refusing_damage
-from vkviz.formats.saving import check_place, scratch_beside
+from vkviz.formats.saving import check_place, put_in_place, scratch_beside
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Node
@@ -44,8 +44,11 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
         targets = [path.with_name(draft.name) for draft in drafts]
         for target in targets:
             _check_target(target, source)
+        outdated = {*_saved_before(path, "inputs"), *_saved_before(path, "expected")}.difference(targets)
         for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+            put_in_place(draft, target.resolve())
+        for file in outdated:
+            file.unlink(missing_ok=True)
     return targets
 
 
@@ -94,12 +97,24 @@ def _check_state(session: Session, wiring: Wiring, nodes: Sequence[Node]) -> Non
 def _save(
     model: Path, role: str, ports: Sequence[Port], arrays: Mapping[str, Array], facts: Mapping[str, str]
 ) -> list[Path]:
-    files = [model.with_name(f"{model.stem}.{role}.npz")]
-    write_tensors(files[0], arrays.items(), facts)
-    for at, (port, array) in enumerate(zip(ports, arrays.values(), strict=True)):
-        files.append(model.with_name(f"{model.stem}.{role}-{at}.bin"))
-        files[-1].write_bytes(port.to_bytes(array))
+    archive, *raw = files = _files(model, role, len(ports))
+    write_tensors(archive, arrays.items(), facts)
+    for file, port, array in zip(raw, ports, arrays.values(), strict=True):
+        file.write_bytes(port.to_bytes(array))
     return files
+
+
+def _files(model: Path, role: str, count: int) -> list[Path]:
+    endings = [".npz", *(f"-{at}.bin" for at in range(count))]
+    return [model.with_name(f"{model.stem}.{role}{ending}") for ending in endings]
+
+
+def _saved_before(model: Path, role: str) -> list[Path]:
+    """By an earlier cut of the same name."""
+    with suppress(InputError):
+        if _ORIGIN in (earlier := read_tensors(_files(model, role, 0)[0])).header:
+            return _files(model, role, len(earlier.arrays))
+    return []
 
 
 def _check_target(target: Path, source: Path) -> None:

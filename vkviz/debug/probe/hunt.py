@@ -6,10 +6,10 @@ import numpy as np
 
 from vkviz.debug.compare.agreement import agreement, default_tolerance
 from vkviz.debug.compare.judging import Comparison, judge
-from vkviz.debug.findings import Finding, Kind
+from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.findings import Finding, Kind, errors_in
 from vkviz.debug.probe import blame
 from vkviz.debug.probe.bench import Bench, Taps, Trial, layered
-from vkviz.debug.probe.blame import errors_in
 from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.jobs import Ending, Outputs
 from vkviz_runtime.graph import Array
@@ -18,12 +18,12 @@ _SOURCE = "the runner"
 
 
 class Hunt:
-    def __init__(self, experiments: Experiments, bench: Bench) -> None:
+    def __init__(self, experiments: Experiments, bench: Bench, slack: Slack) -> None:
         self.experiments = experiments
         self.findings: list[Finding] = []  # at any time, the best that is known
         self.tensors: Mapping[str, Array] = {}
         self.failure: Ending | None = None  # of the whole file
-        self._bench = bench
+        self._bench, self._slack = bench, slack
         self._graph, self._steps = experiments.graph, experiments.steps
 
     def run(self, *, always_tap: bool, explained: Sequence[Ending]) -> None:
@@ -151,7 +151,8 @@ class Hunt:
             if port.value in outputs and port.value in right:
                 expected = right[port.value]
                 scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)  # all may be tiny
-                verdict = agreement(outputs[port.value], expected, tolerance * min(scale or 1, 1), tolerance)
+                atol, rtol = tolerance * min(scale or 1, 1) + self._slack.atol, tolerance + self._slack.rtol
+                verdict = agreement(outputs[port.value], expected, atol, rtol)
                 if not verdict.ok:
                     return f"{port.name} is not the reference's ({verdict.complaint})"
         return ""
@@ -170,7 +171,7 @@ class Hunt:
         return [each for each in errors_in(found) if each.tensor in changed]
 
     def _judge(self, tensors: Mapping[str, Array]) -> Comparison:
-        return judge(self.experiments.reference, tensors, _SOURCE, self._bench.aside)
+        return judge(self.experiments.reference, tensors, _SOURCE, self._bench.aside, self._slack)
 
     def _can_judge(self, names: Iterable[str]) -> bool:
         return self.experiments.reference.plan.inference.specs.keys() >= set(names)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.probe.bench import Bench
 from vkviz.debug.probe.courier import SCRIPT, Courier
 from vkviz.debug.probe.experiments import DEFAULT_BUDGET
@@ -66,7 +67,7 @@ def emit(
     return folder / SCRIPT
 
 
-def collect(file: str | Path, folder: Path, progress: Progress | None = None) -> Probed:
+def collect(file: str | Path, folder: Path, progress: Progress | None = None, *, slack: Slack = NO_SLACK) -> Probed:
     """Judge what the script left. If that does not settle it, the folder gets more files and a new script."""
     progress = progress or Progress()
     try:
@@ -78,7 +79,7 @@ def collect(file: str | Path, folder: Path, progress: Progress | None = None) ->
     graph = graph if graph.method == order.method else load(file, order.method)
     courier = Courier(Command(order.runner), order.timeout, folder)
     with reference_for(graph, read_tensors(folder / _INPUTS).arrays) as session:
-        probed = probe(session, courier, progress, sizes=order.sizes, memory_budget=order.memory_budget)
+        probed = probe(session, courier, progress, sizes=order.sizes, memory_budget=order.memory_budget, slack=slack)
     if not probed.runs:
         raise InputError(f"{folder} holds no results; its {SCRIPT} has not been run")
     if not probed.awaited:

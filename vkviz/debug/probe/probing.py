@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vkviz.debug.check import check
-from vkviz.debug.findings import Finding, in_running_order
+from vkviz.debug.compare.rounding import NO_SLACK, Slack
+from vkviz.debug.findings import Finding, errors_in, in_running_order
 from vkviz.debug.probe.bench import Bench
-from vkviz.debug.probe.blame import errors_in, with_cause
+from vkviz.debug.probe.blame import with_cause
 from vkviz.debug.probe.courier import NotRunYetError
 from vkviz.debug.probe.experiments import DEFAULT_BUDGET, Experiments
 from vkviz.debug.probe.hunt import Hunt
@@ -63,6 +64,7 @@ def probe(
     sizes: Sequence[Sizes] | None = None,
     repeat: int = 1,
     memory_budget: int = DEFAULT_BUDGET,
+    slack: Slack = NO_SLACK,
 ) -> Probed:
     """Find what the runner gets wrong, on the session's inputs and then at other sizes. The session is left as it is.
 
@@ -77,7 +79,7 @@ def probe(
     for number, experiments in enumerate(at_each_size(first, others, bench)):
         bench.begin_part(number, len(others) + 1)
         explained = [each.failure for each in hunts if each.failure]
-        hunts.append(hunt := Hunt(experiments, bench))
+        hunts.append(hunt := Hunt(experiments, bench, slack))
         try:
             hunt.run(always_tap=number < _SIZES_TAPPED_WHEN_RIGHT, explained=explained)
         except NotRunYetError as error:

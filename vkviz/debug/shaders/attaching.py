@@ -33,5 +33,9 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
 
 
 def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:
-    paths = dict.fromkeys(node.shader.path for node in graph.nodes if node.shader)
-    return {path: known.get(path) or UserModule.read(path) for path in paths}
+    shaders = [node.shader for node in graph.nodes if node.shader]
+    paths = dict.fromkeys(shader.path for shader in shaders)
+    modules = {path: known.get(path) or UserModule.read(path) for path in paths}
+    for shader in shaders:
+        shader.check_includes(modules[shader.path].files)
+    return modules

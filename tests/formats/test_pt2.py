@@ -1,6 +1,7 @@
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 import vkviz
@@ -31,6 +32,66 @@ def test_plain_in_place_operators_cost_no_extra_node():
     graph = vkviz.load(CORPUS / "resnet" / "model.pt2")
     assert "aten.relu_.default" in {node.op for node in graph.nodes}
     assert all(node.op.startswith("aten.") for node in graph.nodes)
+
+
+class Program:
+    """Calls that NumPy makes on arrays, whose views share memory as PyTorch's do, and that are saved as a .pt2."""
+
+    def __init__(self, x):
+        self.arrays, self.nodes = [x], []
+
+    def call(self, op, source, result, *numbers):
+        arguments = [self.named(source), *({"as_int": int(each)} for each in numbers)]
+        inputs = [{"name": "", "arg": each} for each in arguments]
+        self.nodes.append({"target": f"aten.{op}", "inputs": inputs, "outputs": [self.named(len(self.arrays))]})
+        self.arrays.append(result)
+
+    def named(self, number):
+        return {"as_tensor": {"name": f"t{number}"}}
+
+    def saved(self, folder, outputs):
+        def meta(array):
+            sizes, strides = ([{"as_int": each} for each in listed] for listed in (array.shape, array.strides))
+            return {"dtype": 5, "sizes": sizes, "strides": strides, "storage_offset": {"as_int": 0}}
+
+        body = {"inputs": [self.named(0)], "outputs": list(map(self.named, outputs)), "nodes": self.nodes}
+        body["tensor_values"] = {f"t{number}": meta(array) for number, array in enumerate(self.arrays)}
+        signature = {"input_specs": [{"user_input": {}}], "output_specs": [{"user_output": {}}] * len(outputs)}
+        with zipfile.ZipFile(folder / "model.pt2", "w") as archive:
+            archive.writestr("m/models/m.json", json.dumps({"graph_module": {"graph": body, "signature": signature}}))
+        return folder / "model.pt2"
+
+
+def test_writes_through_random_views_reach_every_other_view(tmp_path):
+    for seed in range(60):
+        random, x = np.random.default_rng(seed), np.arange(25).reshape(5, 5)
+        program = Program(x.copy())
+        for _ in range(20):
+            source = random.integers(len(program.arrays)) if random.random() < 0.4 else len(program.arrays) - 1
+            array, number = program.arrays[source], random.integers(2)
+            match random.integers(6):
+                case 0:
+                    program.call("slice", source, array[number:], 0, number)
+                case 1:
+                    program.call("t", source, array.T)
+                case 2 if number:
+                    program.call("clone", source, array.copy())
+                case 3:
+                    program.call("mul_", source, np.multiply(array, 2, out=array), 2)
+                case 4:
+                    program.call("add_", source, np.add(array, 1, out=array), 1)
+        with vkviz.Session(
+            vkviz.load(program.saved(tmp_path, range(len(program.arrays)))), device="reference"
+        ) as session:
+            np.testing.assert_equal(list(session.run({"t0": x}).values()), program.arrays, f"seed {seed}")
+
+
+def test_a_chain_of_views_and_writes_is_carried_back_once(tmp_path):
+    program = Program(np.zeros((2, 2), int))
+    for layer in range(1000):
+        program.call("t", 2 * layer, program.arrays[0])
+        program.call("add_", 2 * layer + 1, program.arrays[0], 1)
+    assert len(vkviz.load(program.saved(tmp_path, [0])).nodes) == 3000
 
 
 def test_an_archive_that_was_zipped_again_gives_the_same_result(tmp_path):

@@ -44,15 +44,18 @@ class Aliases:
         storage = alias.storage
         if alias.version != storage.version:
             self._settle(storage)
-        if alias.version != storage.version:
-            alias.ref, alias.version = self._derive(alias), storage.version
+        stale, each = [], alias
+        while each.parent and each.version != storage.version:
+            stale.append(each)
+            each = each.parent
+        for each in reversed(stale):
+            each.ref, each.version = self._derive(each), storage.version
         return alias.ref
 
     def write(self, alias: Alias, ref: Ref, writer: str) -> None:
+        # If it is up to date, it lies within the unsettled view, and both writes can reach the base together.
+        self.read(alias)
         storage = alias.storage
-        if storage.unsettled is not alias:
-            self._settle(storage)
-            self.read(alias)  # brings every tensor between it and the base up to date
         storage.version += 1
         alias.ref, alias.version = ref, storage.version
         storage.unsettled, storage.writer = alias if alias.parent else None, writer
@@ -61,7 +64,7 @@ class Aliases:
         alias, storage.unsettled = storage.unsettled, None
         while alias and alias.parent and alias.view:
             parent, view = alias.parent, alias.view
-            # Each parent lacks only this write.
+            # Each parent lacks only what was written within this view.
             written = call("write_view", parent.ref, alias.ref, view=view.kind, how=view.attributes, piece=alias.piece)
             is_possible = is_view(REGISTRY[view.kind])
             translation = (
@@ -75,7 +78,7 @@ class Aliases:
     def _derive(self, alias: Alias) -> Ref:
         assert alias.parent
         assert alias.view
-        again = alias.view._replace(operands=(self.read(alias.parent), *alias.view.operands[1:]))
+        again = alias.view._replace(operands=(alias.parent.ref, *alias.view.operands[1:]))
         formats = [self._draft.formats.get(alias.ref.value, Format())] * alias.pieces
         name = self._draft.unique(f"{alias.ref.value.partition(':')[0]}.again")
         return self._draft.node(name, "view_again", lambda: again, [], formats)[alias.piece]

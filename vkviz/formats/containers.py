@@ -1,5 +1,6 @@
 """The three containers of named tensors. Each is read and written one tensor at a time, and carries a header."""
 
+import io
 import json
 import math
 import os
@@ -9,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Annotated, Any, BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
@@ -40,6 +42,8 @@ _SAFETENSORS_CODES = {
 }
 _SAFETENSORS_TYPES = {code: name for name, code in _SAFETENSORS_CODES.items()}
 _MOVED_AT_ONCE = 4 * 2**20
+_MOST_NPY_HEADER_BYTES = 4096
+_LONGEST_FILE_NAME = 255
 _DUMP_HEADER = re.compile(rb'\W*%b"' % VERSION_KEY.encode())
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -66,9 +70,10 @@ def open_npy(path: Path) -> Callable[[], Array]:
 
 def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
     """NumPy would set aside all that a header claims, before it finds the data missing."""
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    start = io.BytesIO(stream.read(_MOST_NPY_HEADER_BYTES))
+    is_first_version = np.lib.format.read_magic(start) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
+    shape, _, dtype = read_header(start)
     check_shape(name, shape)
     if dtype.kind not in "biuf":
         raise ValueError(f"{name} holds {'pickled objects' if dtype.hasobject else dtype}, and not plain numbers")
@@ -76,6 +81,12 @@ def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
         raise ValueError(f"{name} is cut short")
     stream.seek(0)
     return np.asarray(np.lib.format.read_array(stream, allow_pickle=False), dtype.newbyteorder("="))
+
+
+def write_npy(path: Path, array: Array) -> None:
+    with path.open("xb") as file:
+        # Given a real file, NumPy writes through C, and takes no notice if the last block does not fit on the disk.
+        np.lib.format.write_array(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def open_folder(path: Path) -> Opened:
@@ -95,8 +106,9 @@ def write_folder(path: Path, tensors: Tensors, header: Header) -> None:
     files = []
     for name, array in tensors:
         files.append(quote(name, safe="") + ".npy")  # a name cannot leave the folder, and is valid on Windows
-        with (path / files[-1]).open("xb") as file:
-            np.lib.format.write_array(file, array, allow_pickle=False)
+        if len(files[-1]) > _LONGEST_FILE_NAME:
+            raise InputError(f"the name {name} is too long for a file; save a .npz or a .safetensors")
+        write_npy(path / files[-1], array)
     (path / FOLDER_INDEX).write_bytes(_encoded(header() | {"files": files}))
 
 

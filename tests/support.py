@@ -130,13 +130,6 @@ def check_calls(session, folder, suffixes=("", "_b", "_call2"), tolerance=1e-4):
                 assert_close(outputs[name], array, tolerance, f"{name}{suffix} under {session.options}:")
 
 
-def run_if_small(path):
-    with vkviz.Session(vkviz.load(path), device="reference") as session:
-        is_small = max((each.spec.numel for each in session.graph.inputs), default=0) < 10**6
-        if is_small and all(spec.numel < 10**7 for spec in session.plan.inference.specs.values()):
-            session.run()
-
-
 def accumulator():
     """A small graph with one of each thing that a device keeps: a weight, a result of constants, and state."""
     graph = vkviz.Graph(storage="texture3d")

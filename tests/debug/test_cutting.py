@@ -65,6 +65,16 @@ def test_a_part_keeps_one_layout_and_leaves_the_cursor():
             cut(session, last.name, session.graph.nodes[0].name)
 
 
+def test_a_part_says_which_changes_it_cannot_keep():
+    graph = vkviz.Graph()
+    graph.input("x", (64,)).sin(name="a").cos(name="b").exp(name="c")
+    with vkviz.Session(graph) as session:
+        session.set_local_size(session.plan.spans["b"].start, (8, 1, 1))
+        session.edit("b", 0)
+        assert cut(session, "b", "c").note.endswith("without the local size [8, 1, 1] of b, the edit of b")
+        assert "without" not in cut(session, "c", "c").note
+
+
 def test_a_node_that_fails_is_cut_with_the_inputs_that_make_it_fail():
     graph = vkviz.Graph()
     graph.index(graph.ramp((4, 2)), graph.input("at", example=[1, 2]) * 3, name="lookup")

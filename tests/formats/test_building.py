@@ -113,3 +113,12 @@ def test_a_mistake_fails_at_its_line_and_leaves_no_trace():
         with pytest.raises(error, match=message):
             mistake()
     assert_same_graph(graph.built(), before)
+
+
+def test_a_dim_does_arithmetic_from_either_side():
+    graph = vkviz.Graph()
+    n = graph.dim("n", 4)
+    x = graph.input("x", (n,)) + graph.constant(np.uint16([0]), dtype="float32")
+    graph.output(x * (10 - n) * (1 / n) * n**0.5 * (-n % 5))
+    with vkviz.Session(graph, device="reference") as session:
+        np.testing.assert_allclose(session.run({"x": np.ones(9)})["output_0"], 1 / 3, rtol=1e-6)

@@ -1,46 +1,41 @@
-"""A damaged file gives a message or a result, never a traceback."""
+"""A damaged file gives a message or a result: never a traceback, a hang or a crash."""
 
-import numpy as np
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
 import pytest
 
+import fuzzing
 import vkviz
-from support import CORPUS, run_if_small
-
-FILES = [
-    "first_block/model.pte",
-    "kv_cache/model.pte",
-    "first_block/model.pt2",
-    "bert_opset14/model.onnx",
-    "unet_block/model.onnx",
-]
+from support import CORPUS
 
 
-def is_refused(path):
-    try:
-        run_if_small(path)
-    except vkviz.InputError:
-        return True
-    return False
+@pytest.fixture(scope="module")
+def outcomes(request):
+    """In a process of its own, as the caps end it."""
+    trials = 10_000 if request.config.getoption("everything") else 60
+    command = [sys.executable, fuzzing.__file__, "0", str(trials), *fuzzing.KINDS]
+    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    lines = ended.stdout.splitlines()
+    assert (ended.returncode, ended.stderr) == (0, ""), f"in the trial after {lines[-1:]}"
+    return list(map(json.loads, lines))
 
 
-@pytest.mark.parametrize("file", FILES)
-def test_truncations(file, tmp_path):
-    whole = (CORPUS / file).read_bytes()
+def test_damage_gives_a_message_or_a_result(outcomes):
+    faults = [f"{each['kind']} {each['trial']}: {each['fault']}" for each in outcomes if "fault" in each]
+    assert not faults, "\n".join(faults[:5])
+    for kind in fuzzing.KINDS:
+        stages = Counter(each["stage"] for each in outcomes if each["kind"] == kind)
+        assert min(stages["refused"], stages["checked"] + stages["ran"]) > stages.total() / 10, (kind, stages)
+
+
+@pytest.mark.parametrize("suffix", [".pte", ".pt2", ".onnx"])
+def test_a_model_that_is_cut_short_is_refused_by_name(suffix, tmp_path):
+    whole = (CORPUS / "first_block" / f"model{suffix}").read_bytes()
     for length in [0, 3, 7, 30, *range(100, len(whole) - 100, len(whole) // 20)]:
-        (path := tmp_path / f"{length}{(CORPUS / file).suffix}").write_bytes(whole[:length])
+        (path := tmp_path / f"{length}{suffix}").write_bytes(whole[:length])
         with pytest.raises(vkviz.InputError, match=path.name):
             vkviz.load(path)
-
-
-@pytest.mark.parametrize("file", FILES)
-def test_mutations(file, tmp_path, request):
-    random, whole = np.random.default_rng(0), np.fromfile(CORPUS / file, np.uint8)
-    trials = 3000 if request.config.getoption("everything") else 60
-    refused = 0
-    for trial in range(trials):
-        damaged = whole.copy()
-        damaged[random.integers(len(whole), size=4)] = random.choice([0, 1, 2, 5, 48, 57, 127, 255], 4)
-        damaged.tofile(path := tmp_path / f"{trial}{(CORPUS / file).suffix}")
-        refused += is_refused(path)
-        path.unlink()
-    assert 0 < refused < trials

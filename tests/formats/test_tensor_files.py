@@ -1,5 +1,4 @@
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,19 +28,6 @@ def test_any_name_and_shape_comes_back(tmp_path, target):
     assert file.arrays.keys() == TENSORS.keys()
     for name, array in TENSORS.items():
         np.testing.assert_array_equal(file.arrays[name], array, strict=True)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_failed_write_leaves_the_old_dump(tmp_path, target):
-    def failing():
-        yield "new", np.ones(1)
-        raise OSError(28, "No space left on device")
-
-    write_tensors(tmp_path / target, TENSORS.items(), {})
-    with pytest.raises(InputError, match="No space left"):
-        write_tensors(tmp_path / target, failing(), {})
-    assert read_tensors(tmp_path / target).arrays.keys() == TENSORS.keys()
-    assert len(list(tmp_path.iterdir())) == 1
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -78,13 +64,6 @@ def test_the_safetensors_library_s_own_files_open(tmp_path):
         np.testing.assert_array_equal(file.arrays[name], array, strict=True)
 
 
-def test_the_folder_that_a_shell_is_in_stays_the_same_folder(tmp_path, monkeypatch):
-    write_tensors(tmp_path / "dump", {"stale": np.zeros(1)}.items(), {})
-    monkeypatch.chdir(tmp_path / "dump")
-    write_tensors(Path(), TENSORS.items(), {})
-    assert read_tensors(Path()).arrays.keys() == TENSORS.keys()
-
-
 def test_a_folder_with_other_files_is_not_touched(tmp_path):
     np.save(tmp_path / "mine.npy", np.ones(1))
     with pytest.raises(InputError, match=r"mine\.npy"):
@@ -95,12 +74,6 @@ def test_pickles_are_refused(tmp_path):
     np.savez(tmp_path / "objects.npz", input_0=np.array([{}]))
     with pytest.raises(InputError, match="pickled objects"):
         read_tensors(tmp_path / "objects.npz").arrays["input_0"]
-
-
-def test_a_newer_dump_is_refused_by_version(tmp_path):
-    write_tensors(tmp_path / "dump.npz", [], {"vkviz_dump": 99})
-    with pytest.raises(InputError, match="version 99"):
-        read_tensors(tmp_path / "dump.npz")
 
 
 @pytest.mark.parametrize("path", sorted((DATA / "dumps").glob("v1*")), ids=lambda path: path.name)

@@ -14,7 +14,7 @@ from vkviz_runtime.plan.plan import Plan
 def cut(session: Session, first: str, last: str) -> Graph:
     """The nodes from `first` to `last` in running order. On the same device, it gives the session's results to the bit.
 
-    The outputs are the results that are read after the range, or not at all.
+    Its note names the exceptions. The outputs are the results that are read after the range, or not at all.
     """
     graph, plan = as_run(session), session.plan
     chosen = nodes_between(graph, first, last)
@@ -46,7 +46,7 @@ def cut(session: Session, first: str, last: str) -> Graph:
         dims=(),
         symbolic=graph.symbolic.difference(typed) | computed_on_host,
         path=None,
-        note=_note(session, first, last),
+        note=_note(session, nodes, first, last),
     )
     return tidied(part)
 
@@ -97,7 +97,14 @@ def _outputs(graph: Graph, nodes: Iterable[Node]) -> tuple[Output, ...]:
     return tuple(Output(f"output_{number}", name) for number, name in enumerate(names))
 
 
-def _note(session: Session, first: str, last: str) -> str:
-    nodes = first if first == last else f"{first} to {last}"
+def _note(session: Session, nodes: Sequence[Node], first: str, last: str) -> str:
+    """It also says what the session has changed that a graph has no words for."""
+    span = first if first == last else f"{first} to {last}"
     model = session.graph.path.name if session.graph.path else "a graph"
-    return f"{nodes} of {model}, with the inputs that it had on {session.device.name}"
+    names, options = {node.name for node in nodes}, session.options
+    lost = [
+        f"the local size {list(size)} of {name}" for (name, _), size in options.local_sizes.items() if name in names
+    ]
+    lost += [f"the edit of {name}" for node in nodes for name in node.outputs if name in options.edits]
+    without = f", and without {', '.join(lost)}" if lost else ""
+    return f"{span} of {model}, with the inputs that it had on {session.device.name}{without}"

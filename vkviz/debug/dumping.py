@@ -22,7 +22,7 @@ def dump_session(
     """Save the tensors written so far, with the graph and the device's facts. Returns their names."""
     names = session.written_names(only)
     places = session.plan.places
-    values = {port.name: port.value for port in session.graph.outputs}
+    values = session.graph.output_values
     return write_dump(
         path,
         as_run(session),

@@ -62,6 +62,8 @@ def fitted(array: Array, shape: Shape) -> Array:
     """Cropped or repeated to a shape, so that values stay where they were while a size changes."""
     if array.shape == shape:
         return array
+    if array.ndim != len(shape):
+        raise InputError(f"an input of shape {list(array.shape)} cannot stand for one of {list(shape)}")
     if not array.size:
         return np.zeros(shape, array.dtype)
     return array[np.ix_(*(np.arange(size) % had for size, had in zip(shape, array.shape, strict=True)))]
@@ -119,7 +121,7 @@ def _from_image(path: Path, spec: TensorSpec) -> Array:
             upright = ImageOps.exif_transpose(stored)
             upright = Image.fromarray(np.asarray(upright) / 257) if upright.mode.startswith("I;16") else upright
             image = upright.convert(_IMAGE_MODES[channels]).resize((width, height))
-    except (OSError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path} as an image: {error}") from error
     pixels = np.asarray(image).reshape(height, width, channels) / (255 if spec.dtype.is_float else 1)
     return np.broadcast_to(pixels if channels_last else np.moveaxis(pixels, -1, 0), shape).reshape(spec.shape)

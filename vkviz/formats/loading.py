@@ -52,7 +52,7 @@ def refusing_damage(action: str, path: Path | None) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        raise InputError(f"cannot {action} {path}: {error}") from error
+        raise InputError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from error
     except (*_DAMAGE, MsgspecError, UnsupportedError) as error:
         detail = "it refers to an entry that it does not have" if isinstance(error, LookupError) else error
         raise InputError(f"cannot {action} {path}: the file is damaged ({detail})") from error
@@ -93,10 +93,11 @@ def is_pte(graph: Graph) -> bool:
 
 def locate(file: str | os.PathLike[str]) -> Path:
     path = Path(file).expanduser()
-    if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:
-        return path.parent  # a file picker cannot choose a folder
-    if path.is_file() or (path / FOLDER_INDEX).is_file():
-        return path
+    with refusing_damage("open", path):  # even looking may be refused
+        if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:
+            return path.parent  # a file picker cannot choose a folder
+        if path.is_file() or (path / FOLDER_INDEX).is_file():
+            return path
     if sample := samples().get(str(file)):
         return sample.path
     if path.is_dir():

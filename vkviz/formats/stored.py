@@ -45,7 +45,7 @@ def stored_weight(
     steps = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))] if strides is None else strides
     span = sum((count - 1) * step for count, step in zip(shape, steps, strict=True)) + offset + 1 if spec.numel else 0
     if min((offset, *steps)) < 0 or (size is not None and span * stored.itemsize > size):
-        raise ValueError(f"a weight of {spec} does not fit its {size:,} bytes")
+        raise ValueError(f"a weight of {spec} does not fit its bytes")
 
     def read() -> Array:
         if not spec.numel:

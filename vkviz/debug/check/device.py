@@ -80,7 +80,8 @@ class _Judge:
             yield from self._dispatch(default_geometry("staging", tensor), blamed)
             staging = tensor._replace(layout=Layout())
             if not excess and (excess := storage_excess(self.target, staging)):
-                advice = f"a shape of at most {largest_fitting_shape(self.target, staging)}."
+                shape = largest_fitting_shape(self.target, staging)
+                advice = f"a shape of at most {shape}." if shape else "splitting the tensor."
                 yield Excess(f"What carries {tensor.name} to or from the host {excess}", advice).finding(*blamed)
 
     def _weights(self, call: Call) -> Iterator[Finding]:

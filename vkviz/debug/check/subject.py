@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -24,9 +24,10 @@ _BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys
 _STEPS_DOWN = (1, 2, 8, 32)  # strides and patches admit only some sizes
 
 
-@lru_cache(maxsize=2)
 def subject_of(graph: Graph) -> "Subject":
-    return Subject(graph)
+    """Kept in the graph, as a cached property is: a cache of our own would keep a closed model's files open."""
+    subject: Subject = vars(graph).get("subject") or vars(graph).setdefault("subject", Subject(graph))
+    return subject
 
 
 class Subject:

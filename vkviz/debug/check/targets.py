@@ -57,11 +57,11 @@ def find_target(name: str) -> Target:
     if target := _built_in().get("-".join(name.lower().replace("_", " ").split())):
         return target
     for file, profile in ((name, ""), name.rpartition("#")[::2]):
-        if (path := Path(file).expanduser()).is_file():
-            try:
+        try:
+            if (path := Path(file).expanduser()).is_file():
                 return _read(path, profile)
-            except (InputError, OSError, RecursionError, msgspec.ValidationError) as error:
-                raise InputError(f"cannot use {path} as a target: {error}") from error
+        except (InputError, OSError, RuntimeError, msgspec.ValidationError) as error:
+            raise InputError(f"cannot use {file} as a target: {error}") from error
     if Path(name).suffix.lower().startswith(".json"):
         raise InputError(f"there is no file {name}")
     raise unknown_name("target or file", name, _built_in())

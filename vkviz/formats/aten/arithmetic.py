@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vkviz.formats.draft import RESULT_TYPE, Call, Table, UnsupportedError, call, refuse_unless
+from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh eq erf erfc
@@ -85,7 +85,7 @@ def _of_all(kind: str) -> Callable[..., Call]:
 
 
 def _extreme(x: Any, dim: Any = None, keepdim: bool = False, *, kind: str) -> Call:
-    if dim is None or not isinstance(dim, int):
+    if not isinstance(dim, int):  # the second argument may be another tensor
         return call(kind, x) if dim is None else call(f"{kind}imum", x, dim)
     return call("extreme", x, dim=dim, keep=keepdim, smallest=kind == "min")
 
@@ -104,8 +104,7 @@ def _variance(
 
 
 def _norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
-    if ord not in (None, 1, 2):
-        raise UnsupportedError(f"only the 1-norm and the 2-norm are supported, not {ord}")
+    refuse_unless(ord in (None, 1, 2), f"only the 1-norm and the 2-norm are supported, not {ord}")
     return call("l1_norm" if ord == 1 else "l2_norm", x, dims=_dims(dim), keep=keepdim)
 
 

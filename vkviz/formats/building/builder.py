@@ -44,7 +44,7 @@ from vkviz_runtime.graph import (
     UserShader,
     Weight,
 )
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph.types import check_shape, convert
 from vkviz_runtime.ops import REGISTRY
 
 
@@ -279,6 +279,8 @@ def _dtype(dtype: Any) -> DType:
 def _array(data: ArrayLike, dtype: Any) -> Array:
     """A copy, so that the graph does not change with the caller's array."""
     array = np.array(data, order="C")
+    check_shape("the array", array.shape)
+    if dtype is not None and array.dtype.kind in "biuf":
+        return convert(array, _dtype(dtype), "the array")
     own = DType.of(array)
-    usual = DType.FLOAT32 if own is DType.FLOAT64 else own
-    return convert(array, usual if dtype is None else _dtype(dtype), "the array")
+    return convert(array, DType.FLOAT32 if own is DType.FLOAT64 else own, "the array")

@@ -19,7 +19,7 @@ def _method(kind: str) -> Callable[..., "Value"]:
     return lambda self, *others: self.graph.call(kind, self, *others)
 
 
-def _reflected(kind: str) -> Callable[["Value", Any], "Value"]:
+def _reflected(kind: str) -> Callable[..., "Value"]:
     return lambda self, other: self.graph.call(kind, other, self)
 
 
@@ -64,6 +64,8 @@ class Value:
         return self.graph.result_of(self, number)
 
     def __getattr__(self, kind: str) -> Callable[..., "Value"]:
+        if kind.startswith("__"):  # `copy` asks before there is a graph
+            raise AttributeError(kind)
         return partial(operator_named(self.graph, kind), self)
 
     def __dir__(self) -> list[str]:
@@ -152,10 +154,11 @@ class Length:
     def __sub__(self, other: Any) -> "Length | Value":
         return self + -other if isinstance(other, int) else self.graph.call("sub", self, other)
 
-    def __floordiv__(self, other: Any) -> Value:
-        return self.graph.call("div_floor", self, other)
-
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__, __rmul__, __rsub__ = __add__, __mul__, _reflected("sub")
+    __truediv__, __rtruediv__ = _method("div"), _reflected("div")
+    __floordiv__, __rfloordiv__ = _method("div_floor"), _reflected("div_floor")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __pow__, __neg__ = _method("pow"), _method("neg")
 
 
 def operator_named(graph: "GraphBuilder", kind: str) -> Callable[..., Value]:

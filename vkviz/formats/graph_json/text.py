@@ -94,6 +94,8 @@ def _explained(fault: str, hints: list[Any]) -> str:
         return str(unknown_name("choice", found[1], (word for each in hints for word in _choices(each))))
     if found := re.fullmatch(r"Object missing required field `(.*)`", fault):
         return f'it lacks the key "{found[1]}"'
+    if found := re.fullmatch(r"Expected `\w+` (of length )?<= (\d+)", fault):
+        return f"it is too {'long' if found[1] else 'large'}; the limit is {int(found[2]):,}"
     return re.sub(r"`(.*?)`", lambda types: " or ".join(map(_in_words, types[1].split(" | "))), fault.lower())
 
 

@@ -37,9 +37,7 @@ class VulkanDelegate:
         """Returns the delegate's outputs."""
         self._known.update(zip(self.graph.inputs, inputs, strict=True))
         for number, call in enumerate(self.graph.calls):
-            *argument_indices, result = call.args
-            arguments = [self._argument(index) for index in argument_indices]
-            results = self._flattened(result)
+            arguments, results = [self._argument(index) for index in call.args[:-1]], self._results(call)
             name = AtenName.parse(call.operator)
             self._nodes.append(self._draft.new_name(name.stem))
             refs = self._draft.node(
@@ -63,7 +61,7 @@ class VulkanDelegate:
 
         nodes = [self.stand_in] * len(self.graph.calls) if self.stand_in else self._nodes
         calls = [
-            StatedCall(node, call.operator, listed(call.args[:-1]), listed(self._flattened(call.args[-1])))
+            StatedCall(node, call.operator, listed(call.args[:-1]), listed(self._results(call)))
             for node, call in zip(nodes, self.graph.calls, strict=True)
         ]
         return StatedDelegate(self._place, listed(self.graph.inputs), calls, listed(self.graph.outputs), self.stand_in)
@@ -87,9 +85,8 @@ class VulkanDelegate:
             case content:
                 return content.value
 
-    def _flattened(self, index: int) -> Sequence[int]:
-        content = self.graph.values[index].content
-        return content.indices if isinstance(content, schema.ValueList) else (index,)
+    def _results(self, call: schema.VulkanCall) -> Sequence[int]:
+        return schema.unlisted(self.graph.values, call.args[-1])
 
     def _argument(self, index: int, in_list: bool = False) -> Any:
         if index in self._known:

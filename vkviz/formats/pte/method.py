@@ -1,6 +1,7 @@
 """One method of a program: kernel calls on the CPU and delegate calls, as one Graph."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,9 +118,10 @@ class _MethodReader:
         op = f"{operator.name}.{operator.overload}".rstrip(".")
         name = AtenName.parse(op)
         *indices, returned = args
-        results = self._flattened(returned)
+        values_in = partial(schema.unlisted, self.method.values)
+        results = values_in(returned)
         # An `out` overload lists its results after its arguments, and then once more as the return value.
-        while indices and not name.is_in_place and (last := self._flattened(indices[-1])) and set(last) <= set(results):
+        while indices and not name.is_in_place and (last := values_in(indices[-1])) and set(last) <= set(results):
             indices.pop()
         arguments = [self._argument(index) for index in indices]
         self._node(name.stem, op, name.translator(arguments), arguments, results, place=CPU, **details)
@@ -173,10 +175,6 @@ class _MethodReader:
         refs = self.draft.node(self.draft.new_name(stem), op, translate, arguments, formats, **details)
         for index, ref in zip(results, refs, strict=True):
             self._write(index, ref)
-
-    def _flattened(self, index: int) -> tuple[int, ...]:
-        content = self.method.values[index].content
-        return content.indices if isinstance(content, schema.ValueList) else (index,)
 
     def _format(self, index: int) -> Format:
         content = self.method.values[index].content

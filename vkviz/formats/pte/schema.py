@@ -1,5 +1,6 @@
 """Every field of a .pte, as of ExecuTorch 1.4.1. A field's position is its id, and a union's order gives its tags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vkviz.formats.pte.flatbuffer import F64, I8, I32, I64, U8, U32, U64, Flag, Span
@@ -380,3 +381,12 @@ class Bundle:
     version: U32 = 0
     suites: tuple[BundledSuite, ...] = ()
     program: Span = NO_BYTES
+
+
+Values = Sequence[Value] | Sequence[VulkanValue]
+
+
+def unlisted(values: Values, index: int) -> tuple[int, ...]:
+    """A list's items, or the value itself."""
+    content = values[index].content
+    return content.indices if isinstance(content, ValueList | IntegerList) else (index,)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vkviz.formats.pte import schema
-from vkviz.formats.pte.wiring import PREPACK, referenced, unlisted
+from vkviz.formats.pte.wiring import PREPACK, referenced
 from vkviz_runtime.graph import Shape
 
 OWN_MEMORY = NO_CONSTANT = -1
@@ -83,4 +83,4 @@ class VulkanEditor:
         return arguments.isdisjoint(shrunk) and any(index in shrunk for index in self._results(call))
 
     def _results(self, call: schema.VulkanCall) -> Sequence[int]:
-        return unlisted(self._values, call.args[-1])
+        return schema.unlisted(self._values, call.args[-1])

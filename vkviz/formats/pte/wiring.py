@@ -13,6 +13,7 @@ from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.flatbuffer import UnknownFieldError, decode
 from vkviz.formats.pte.method import read
+from vkviz.formats.pte.schema import unlisted
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.graph.weights import MappedFile
@@ -22,16 +23,9 @@ _VIEW = "et_view"  # its result points at its source's memory
 _TENSOR_OR_NUMBER = schema.Tensor | schema.Integer | schema.Real | schema.Boolean
 
 Call = schema.KernelCall | schema.DelegateCall
-Values = Sequence[schema.Value] | Sequence[schema.VulkanValue]
 
 
-def unlisted(values: Values, index: int) -> tuple[int, ...]:
-    """A list's items, or the value itself."""
-    content = values[index].content
-    return content.indices if isinstance(content, schema.ValueList | schema.IntegerList) else (index,)
-
-
-def referenced(values: Values, args: Iterable[int]) -> set[int]:
+def referenced(values: schema.Values, args: Iterable[int]) -> set[int]:
     """The arguments, and the items of those that are lists."""
     return {each for index in args for each in (index, *unlisted(values, index)) if each >= 0}
 

@@ -1,6 +1,8 @@
 """What each command reports and refuses."""
 
 import json
+import shlex
+import sys
 
 import numpy as np
 import pytest
@@ -62,6 +64,12 @@ def test_no_output_replaces_a_graph_or_its_weights(words, tmp_path):
     assert len(files) == 2
     for file in files:
         assert_fails(command(words[0], tmp_path / "graph.json", words[1], file), 2, "would be lost")
+
+
+def test_probe_allows_the_error_that_it_is_told_to():
+    stand_in = shlex.join([sys.executable, str(DATA.parent / "probe" / "stand_in.py"), "--fault=wrong:add_0"])
+    runner = stand_in + " --model_path {model} --inputs {inputs} --output_file {outputs}"
+    assert report("probe", *WITH_INPUTS, "--runner", runner, "--atol", 100)["findings"] == []
 
 
 def test_dump_only(tmp_path):

@@ -52,6 +52,7 @@ def check(
       vkviz check --list-targets
     """
     from vkviz.debug import check as checks
+    from vkviz.debug.findings import errors_in
 
     if options.device not in (None, "reference"):
         print("vkviz: note: check runs on no --device; name the one to check for with --target", file=sys.stderr)
@@ -66,7 +67,7 @@ def check(
         print_json({"findings": findings_as_json(findings), "target": device and device.name, "coverage": covered})
     else:
         print_findings(_folded(findings))
-        errors = sum(finding.severity.value == Threshold.ERROR.value for finding in findings)
+        errors = len(errors_in(findings))
         print_paragraph(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}. {covered}")
     exit_for(findings, fail_on)
 

@@ -8,14 +8,18 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
-from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+from vkviz.cli.reporting import (
+    FailOn,
+    Threshold,
+    Tolerance,
+    exit_for,
+    findings_as_json,
+    print_findings,
+    print_paragraph,
+)
 
 if TYPE_CHECKING:
     from vkviz.debug.compare.judging import Comparison
-
-Tolerance = Annotated[
-    float, typer.Option(min=0, metavar="X", help="Allow this much error in a node, beyond what rounding explains.")
-]
 
 
 @with_session_options

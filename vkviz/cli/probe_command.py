@@ -12,7 +12,15 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import counted, print_json
 from vkviz.cli.progress_bar import showing_progress
-from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+from vkviz.cli.reporting import (
+    FailOn,
+    Threshold,
+    Tolerance,
+    exit_for,
+    findings_as_json,
+    print_findings,
+    print_paragraph,
+)
 from vkviz.formats.samples import samples
 from vkviz_runtime.errors import InputError
 
@@ -50,6 +58,8 @@ def probe(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DUMP", help="Save the runner's tensors.")
     ] = None,
+    atol: Tolerance = 0,
+    rtol: Tolerance = 0,
     fail_on: FailOn = Threshold.ERROR,
     as_json: Json = False,
 ) -> None:
@@ -63,6 +73,7 @@ def probe(
       vkviz probe model.pte --adb --runner /data/local/tmp/executor_runner
     """
     from vkviz.debug import probe as probing
+    from vkviz.debug.compare.rounding import Slack
     from vkviz.formats.tensor_files import check_writable
 
     if len(options.inputs or ()) > 1:
@@ -75,7 +86,7 @@ def probe(
         _refuse("--collect", "it follows what --emit wrote", given)
         with showing_progress() as progress:
             progress.begin("Judging")
-            probed = probing.collect(file, collect, progress)
+            probed = probing.collect(file, collect, progress, slack=Slack(atol, rtol))
     else:
         if runner is None and not emit:
             raise InputError("name your runner with --runner; for the stock one, its path is enough")
@@ -85,12 +96,12 @@ def probe(
             sizes = probing.swept_sizes(session, options.ranges()) if sweep else [] if options.shape else None
             settings: dict[str, Any] = {"sizes": sizes, "memory_budget": memory_budget * 2**20}
             if emit:
-                given = {"adb": adb is not None, "repeat": repeat > 1, "output": output}
+                given = {"adb": adb is not None, "repeat": repeat > 1, "output": output, "atol": atol, "rtol": rtol}
                 _refuse("--emit", "it only writes a script, which runs each file once", given)
                 script = probing.emit(session, runner or "executor_runner", emit, progress, timeout=timeout, **settings)
             else:
                 chosen = probing.make_runner(str(runner), adb=adb, timeout=timeout)
-                probed = probing.probe(session, chosen, progress, repeat=repeat, **settings)
+                probed = probing.probe(session, chosen, progress, repeat=repeat, slack=Slack(atol, rtol), **settings)
     if emit:
         _report_script(script, file, as_json)
         return

@@ -20,6 +20,9 @@ class Threshold(StrEnum):
 
 
 FailOn = Annotated[Threshold, typer.Option(metavar="warning|error", help="Exit with 1 from this severity up.")]
+Tolerance = Annotated[
+    float, typer.Option(min=0, metavar="X", help="Allow this much error in a node, beyond what rounding explains.")
+]
 
 
 def findings_as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
@@ -42,5 +45,7 @@ def print_paragraph(text: str, indent: str = "") -> None:
 
 
 def exit_for(findings: Sequence["Finding"], fail_on: Threshold) -> None:
-    if any(fail_on is Threshold.WARNING or finding.severity.value == fail_on.value for finding in findings):
+    from vkviz.debug.findings import errors_in
+
+    if findings if fail_on is Threshold.WARNING else errors_in(findings):
         raise typer.Exit(1)

@@ -22,6 +22,10 @@ CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)
 WIDTH = Layout(Storage.TEXTURE3D, Packing.WIDTH)
 
 
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
 def arrays(path):
     with np.load(path) as archive:
         return dict(archive)

@@ -9,7 +9,11 @@ const int SPATIAL_AXES = (1 << SPATIAL) - 1;
 
 #define Row Index
 
-Index pixel_at(int m) { return unravel(m, result_size, SPATIAL_AXES | 2 << CHANNEL_AXIS, 0); }
+// Results that are written in fours along PIXEL_AXIS count whole quads there.
+Index pixel_at(int m) {
+  Index counts = WRITES_ALONG_M ? with_axis(result_size, PIXEL_AXIS, result_size[PIXEL_AXIS] + 3 & ~3) : result_size;
+  return unravel(m, counts, SPATIAL_AXES | 2 << CHANNEL_AXIS, PIXEL_AXIS);
+}
 
 #ifdef HAS_x
 Row find_row(int group, int m) {
@@ -19,6 +23,7 @@ Row find_row(int group, int m) {
 }
 
 vec4 read_a(Row at, int k) {
+  if (!A_ALONG_K) return mix(vec4(0.0), load4_x(plus(at, along(CHANNEL_AXIS, k)), PIXEL_AXIS), bvec4(k < group_channels));
   int tap_depth = group_channels + 3 & ~3;
   int tap_number = POINTWISE ? 0 : int(uint(k) / uint(tap_depth)), channel = k - tap_number * tap_depth;
   Index tap = unravel(tap_number, kernel, SPATIAL_AXES, 0);
@@ -45,13 +50,13 @@ void write(int group, int m, int n, vec4 sums) {
 #if defined(HAS_bias) && defined(GROUPS_SHARE_QUADS)
   sums += window4_bias(along(0, at[CHANNEL_AXIS]), 0);
 #elif defined(HAS_bias)
-  sums += load4_bias(along(0, at[CHANNEL_AXIS]), 0);
+  sums += WRITES_ALONG_M ? vec4(load_bias(along(0, at[CHANNEL_AXIS]))) : load4_bias(along(0, at[CHANNEL_AXIS]), 0);
 #endif
   sums = clamped(sums);
 #ifdef GROUPS_SHARE_QUADS
   EACH_LANE(lane) if (n + lane < columns) store_out(plus(at, along(CHANNEL_AXIS, lane)), sums[lane]);
 #else
-  store4_out(at, CHANNEL_AXIS, sums);
+  store4_out(at, WRITES_ALONG_M ? PIXEL_AXIS : CHANNEL_AXIS, sums);
 #endif
 }
 #endif

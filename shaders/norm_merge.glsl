@@ -1,4 +1,4 @@
-// The mean and rstd of each row, from the (count, centre, sum, squares) of its parts.
+// The mean, variance and rstd of each row, from the (count, centre, sum, squares) of its parts.
 // For each of the row's `channels` it also leaves the numbers of (x - centre) * scale + shift.
 #include "lib/moments.glsl"
 #include "lib/rows.glsl"
@@ -25,10 +25,16 @@ void main() {
   if (!worker.has_row) return;
 
   int row = worker.row[1];
-  if (leads(worker)) {
-    store_mean(along(0, row), centre + moments.correction.x);
-    store_rstd(along(0, row), moments.rstd.x);
-  }
+#ifdef HAS_mean
+  if (leads(worker)) store_mean(along(0, row), isinf(centre) ? centre : centre + moments.correction.x);
+#endif
+#ifdef HAS_variance
+  if (leads(worker)) store_variance(along(0, row), moments.variance.x);
+#endif
+#ifdef HAS_rstd
+  if (leads(worker)) store_rstd(along(0, row), moments.rstd.x);
+#endif
+#ifdef HAS_centres
   for (int channel = worker.number; channel < channels; channel += WORKERS) {
     Index at = along(0, row * channels + channel);
     float scale = moments.rstd.x, shift = 0.0;
@@ -42,4 +48,5 @@ void main() {
     store_scales(at, scale);
     store_shifts(at, shift - moments.correction.x * scale);
   }
+#endif
 }

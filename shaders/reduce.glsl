@@ -12,17 +12,9 @@ void main() {
   EACH_ITEM(i) {
     Item item = find_item(worker, i);
     x_T4 quad = load4_x(item.at, VECTOR_AXIS);
-#ifdef HAS_peaks
-    peaks_T4 peaks = load4_peaks(item.at, VECTOR_AXIS);
-#endif
     T4 joined;
     EACH_LANE(lane) {
       x_T a = quad[lane];
-#ifdef HAS_peaks
-      // For argmax: the term is the position of an element that equals its row's peak.
-      int position = ravel(with_axis(item.at, VECTOR_AXIS, item.at[VECTOR_AXIS] + lane), x_size) / position_stride % row_length;
-      bool is_peak = a == peaks[lane] || isnan(float(a));
-#endif
       joined[lane] = combine(totals[lane], T(TERM));
     }
     totals = mix(totals, joined, item.is_real);
@@ -31,7 +23,7 @@ void main() {
   totals = row_total(worker, totals);
 
   if (!leads(worker)) return;
-  [[unroll]] for (int lane = 0; lane < ROWS_IN_QUAD; ++lane) {
+  EACH(lane, ROWS_IN_QUAD) {
     int row = row_number(worker, lane);
     T a = totals[lane];
     if (row >= 0) store_out(along(0, row * chunks + worker.chunk), out_T(RESULT));

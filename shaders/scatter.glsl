@@ -1,4 +1,4 @@
-// One invocation for each value, written into a row-major buffer that already holds the rest.
+// Values are written into a buffer that already holds the rest: one by each invocation, or four along RUN_AXIS.
 #include "lib/indexing.glsl"
 
 #ifdef COMBINE
@@ -14,8 +14,14 @@ layout(binding = 0) coherent buffer Words { int words[]; };
 #endif
 
 void main() {
-  Index at = unravel(invocation_number(), scattered_size, (1 << RANK) - 1, 0), place;
-  if (!is_inside(at, scattered_size) || !locate(at, out_size, place)) return;
+  Index at = unravel(invocation_number(), counts, (1 << RANK) - 1, FASTEST_AXIS), place;
+  if (!is_inside(at, counts)) return;
+  if (RUN_AXIS >= 0) at[FASTEST_AXIS] *= 4;
+  if (!locate(at, out_size, place)) return;
+  if (RUN_AXIS >= 0) {
+    store4_out(place, max(RUN_AXIS, 0), out_T4(load4_values(at, FASTEST_AXIS)));
+    return;
+  }
   out_T b = out_T(load_values(at));
 #ifdef COMBINE
   // Vulkan 1.1 has atomics for integers only, so a result is swapped in if nobody else came first.

@@ -1,4 +1,4 @@
-// The shift and normaliser of each long row, from the peaks and totals of its chunks.
+// From the peaks and totals of its chunks: the shift and normaliser of each row, or the logarithm of its total.
 #include "lib/rows.glsl"
 #include "lib/softmax.glsl"
 
@@ -16,6 +16,10 @@ void main() {
   total = row_sum(worker, vec4(total, 0.0, 0.0, 0.0)).x;
 
   if (!leads(worker)) return;
+#ifdef HAS_logarithms
+  store_logarithms(along(0, worker.row[1]), shift + logarithm(total));
+#else
   store_shifts(along(0, worker.row[1]), shift);
   store_normalisers(along(0, worker.row[1]), normaliser(vec4(total - 1.0)).x);
+#endif
 }

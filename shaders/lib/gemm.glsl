@@ -8,14 +8,13 @@
 //
 // A small result would leave most of a GPU idle, so the depth is shared out too: among the SLICES of a group, and
 // among `splits` groups. Those leave `partials`, which a second dispatch adds up as `parts`.
-#define EACH(name, count) [[unroll]] for (int name = 0; name < count; ++name)
-
 const int PLANE = THREADS_M * THREADS_N;
+const bool IS_FLAT = int(gl_WorkGroupSize.x) != THREADS_N;  // the whole plane lies along x
 const int CELLS = 4 * QUADS_M * QUADS_N;  // an invocation's quads of sums
-#define OWN_M int(gl_LocalInvocationID.y)
-#define OWN_N int(gl_LocalInvocationID.x)
+#define OWN_IN_PLANE int(gl_LocalInvocationID.y * gl_WorkGroupSize.x + gl_LocalInvocationID.x)
+#define OWN_M (IS_FLAT ? OWN_IN_PLANE / THREADS_N : int(gl_LocalInvocationID.y))
+#define OWN_N (IS_FLAT ? OWN_IN_PLANE % THREADS_N : int(gl_LocalInvocationID.x))
 #define OWN_SLICE int(gl_LocalInvocationID.z)
-#define OWN_IN_PLANE (OWN_M * THREADS_N + OWN_N)
 
 Index partial_at(Tile tile, int split, int cell) {
   return with_axis(along(1, split), 0, 4 * ((tile.number * CELLS + cell) * PLANE + OWN_IN_PLANE));

@@ -7,8 +7,9 @@ const Index ORIGIN = ivec4(0);
 const Index ORIGIN = Index(0, 0, 0, 0, 0, 0, 0, 0);
 #endif
 
-#define EACH_AXIS(axis) [[unroll]] for (int axis = 0; axis < RANK; ++axis)
-#define EACH_LANE(lane) [[unroll]] for (int lane = 0; lane < 4; ++lane)
+#define EACH(name, count) [[unroll]] for (int name = 0; name < (count); ++name)
+#define EACH_AXIS(axis) EACH(axis, RANK)
+#define EACH_LANE(lane) EACH(lane, 4)
 #include "lib/numbers.glsl"
 
 const ivec4 LANES = ivec4(0, 1, 2, 3);

@@ -8,7 +8,7 @@ const int WORKERS = WORKERS_X * int(gl_WorkGroupSize.z);
 const bool LANES_SHARE_ROW = (REDUCED >> VECTOR_AXIS & 1) == 1;
 const int ROWS_IN_QUAD = LANES_SHARE_ROW ? 1 : 4;
 
-#define EACH_ITEM(item) [[unroll]] for (int item = 0; item < ITEMS; ++item)
+#define EACH_ITEM(item) EACH(item, ITEMS)
 
 struct Worker {
   int number;
@@ -106,7 +106,7 @@ int row_number(Worker worker, int lane) {
 // A long row leaves four numbers for each chunk, in a [rows, 4 * chunks] buffer, for a second dispatch to merge.
 void store_partial(Worker worker, vec4 a, vec4 b, vec4 c, vec4 d) {
   if (!leads(worker)) return;
-  [[unroll]] for (int lane = 0; lane < ROWS_IN_QUAD; ++lane) {
+  EACH(lane, ROWS_IN_QUAD) {
     int row = row_number(worker, lane);
     if (row >= 0) store4_partials(with_axis(along(0, 4 * worker.chunk), 1, row), 0, vec4(a[lane], b[lane], c[lane], d[lane]));
   }

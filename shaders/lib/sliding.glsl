@@ -23,7 +23,23 @@ Index next_tap(Index tap) {
 // With every tap known to the compiler, taps of one line or column share their index arithmetic.
 #define EACH_TAP(number, tap)                                                                                  \
   for (int first = 0, number = 0; first < (WIDTH > 0 && UNROLLED > WIDTH ? UNROLLED : taps); first += UNROLLED) \
-    [[unroll]] for (int later = 0; later < UNROLLED; ++later, ++number, tap = next_tap(tap))
+    [[unroll]] for (int later = WIDTH > 0 ? tap[0] = 0 : 0; later < UNROLLED; ++later, ++number, tap = next_tap(tap))
+
+// Where x is packed along its width, STEP is above 0, and the quads under a line of taps are loaded once for all of them.
+const int LEAD = -BEFORE & 3;
+const int LINE_QUADS = STEP > 0 ? (LEAD + 3 * STEP + (WIDTH - 1) * GAP) / 4 + 1 : 1;
+x_T4 line_quads[LINE_QUADS];
+
+// `at` is the first lane's place.
+x_T4 lanes_from_line(Index at, int column) {
+  if (column == 0) EACH(quad, LINE_QUADS) line_quads[quad] = load4_x(plus(at, along(0, 4 * quad - LEAD)), 0);
+  x_T4 values;
+  EACH_LANE(lane) {
+    int offset = LEAD + lane * STEP + column * GAP;
+    values[lane] = lane_of(line_quads[min(offset >> 2, LINE_QUADS - 1)], offset & 3);
+  }
+  return values;
+}
 
 Tap load_tap(Index at, Index tap) {
   ivec4 inside = ivec4(1), counted = ivec4(1), place = ivec4(0), along_quad;
@@ -45,6 +61,7 @@ Tap load_tap(Index at, Index tap) {
   }
   x_T4 values;
   if (out_PACKED >= SPATIAL) values = load4_x(at, out_PACKED);
+  else if (STEP > 0) values = lanes_from_line(at, tap[0]);
   else EACH_LANE(lane) values[lane] = load_x(with_axis(at, out_PACKED, along_quad[lane]));
   return Tap(values, bvec4(inside), bvec4(counted), place);
 }

@@ -1,15 +1,15 @@
 #include "lib/math.glsl"
 #include "lib/transcendental.glsl"
 
-// What to subtract before `exp`. Where all is -inf, any finite number keeps the total at 0 instead of NaN.
-vec4 shift_for(vec4 peak) { return mix(peak, vec4(0.0), equal(peak, vec4(-INFINITY))); }
+// What to subtract before `exp`. An infinite peak would make the total NaN, where it is 0 or infinite.
+vec4 shift_for(vec4 peak) { return mix(peak, vec4(0.0), isinf(peak)); }
 
 // What each of a row's results is scaled or, for LOG, moved by. `excess` is the row's total less 1.
-// An empty total gives NaN, as in PyTorch, but for the SAFE form that attention uses.
+// An empty or infinite total gives NaN, as in PyTorch. In the SAFE form that attention uses, an empty one gives 0.
 vec4 normaliser(vec4 excess) {
   EACH_LANE(lane) {
     float own = excess[lane];
-    excess[lane] = own == -1.0 ? (SAFE ? 0.0 : NAN) : LOG ? log1p(own) : 1.0 / (1.0 + own);
+    excess[lane] = own == -1.0 ? (SAFE ? 0.0 : NAN) : isinf(own) ? NAN : LOG ? log1p(own) : 1.0 / (1.0 + own);
   }
   return excess;
 }

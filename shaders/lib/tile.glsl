@@ -1,6 +1,4 @@
 // The sizes of lib/gemm.glsl's tiles, and the one that this work group computes.
-const int THREADS_N = int(gl_WorkGroupSize.x);
-const int THREADS_M = int(gl_WorkGroupSize.y);
 const int TILE_M = 4 * QUADS_M * THREADS_M;
 const int TILE_N = 4 * QUADS_N * THREADS_N;
 

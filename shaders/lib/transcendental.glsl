@@ -9,10 +9,9 @@ float log_ratio(float s) {
 }
 
 float logarithm(float a) {
-  if (a == 0.0) return -INFINITY;
-  if (a < 0.0 || isnan(a)) return NAN;
   precise float above_one = a - 1.0;
-  return isinf(a) ? a : abs(above_one) < 0.5 ? log_ratio(above_one / (a + 1.0)) : log(a);
+  float of_positive = mix(mix(log(a), log_ratio(above_one / (a + 1.0)), abs(above_one) < 0.5), a, isinf(a));
+  return mix(mix(NAN, of_positive, a > 0.0), -INFINITY, a == 0.0);
 }
 
 float log1p(float a) { return abs(a) < 0.5 ? log_ratio(a / (2.0 + a)) : logarithm(1.0 + a); }
@@ -107,3 +106,8 @@ float angle_of(float y, float x) {
 }
 
 float other_leg(float a) { return abs(a) > 1.0 ? NAN : sqrt((1.0 - a) * (1.0 + a)); }
+
+float tangent(float a) {
+  vec2 both = sine_cosine(a);
+  return both.x / both.y;
+}

@@ -36,7 +36,7 @@ def test_costs_are_those_of_the_mathematics(storage):
     with vkviz.Session(graph) as session:
         costs = {node.name: node_cost(session.plan, node) for node in session.graph.nodes}
     assert costs == {
-        "convolution": Cost(4 * (432 + 9 * 4 * 8 + 672), 2 * 672 * 27),  # its weight is padded to whole quads
+        "convolution": Cost(4 * (432 + 216 + 672), 2 * 672 * 27),
         "depthwise": Cost(4 * (672 + 32 + 480), 2 * 480 * 4),
         "product": Cost(4 * (480 + 20 + 384), 2 * 384 * 5),
         "tanh": Cost(4 * 2 * 384, 384),

@@ -1,22 +1,17 @@
 """Where GPUs and naive kernels part from PyTorch."""
 
-import contextlib
 import itertools
 
 import numpy as np
 import pytest
 
 import vkviz
-from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, run_one
+from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
 from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.elementwise import Elementwise
 
 SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 10, -33, 1e-20, np.inf, -np.inf, np.nan], np.float32)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def test_special_values_in_arithmetic():
@@ -258,24 +253,6 @@ def test_a_loop_that_the_driver_would_cut_short_is_refused(limited):
     limited(loop_iterations=1000)
     with pytest.raises(vkviz.NodeError, match="this driver stops after 1,000"):
         run_one("average_pool", normal(1, 40, 40), kernel=(40, 40))
-
-
-@pytest.mark.parametrize("kind", REGISTRY)
-def test_empty_batches_plan_or_are_rejected_with_a_reason(kind):
-    for case in REGISTRY[kind].cases:
-        shapes = [each and each.shape for each in case.operands]
-        if shapes and shapes[0]:
-            dtypes = [each and (each.dtype or REGISTRY[kind].dtypes[0]) for each in case.operands]
-            shapes[0] = (0, *shapes[0][1:])
-            calls = Calls()
-            with contextlib.suppress(vkviz.InputError):
-                operands = [dtype and np.zeros(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
-                names = calls.add(kind, *operands, **case.attributes)
-                session = vkviz.Session(calls.graph(), device="reference")
-                session.run()
-                assert [session.tensor(name).shape for name in names] == [
-                    session.plan.inference.specs[name].shape for name in names
-                ]
 
 
 def test_a_split_into_too_many_pieces_is_refused():

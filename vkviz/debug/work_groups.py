@@ -98,10 +98,12 @@ def _rule(plan: Plan, index: int) -> str:
             return f"An invocation adds up the {splits} parts of four results."
         sharers = [f"{z} slices of a group"] * (z > 1) + [f"{splits} groups"] * (splits != 1)
         shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""
-        tile = f"{rows * y} x {columns * x}"
+        tile = f"{rows * constants['THREADS_M']} x {columns * constants['THREADS_N']}"
         return f"An invocation sums {rows} x {columns} results, and a group a tile of {tile}.{shared}"
-    if dispatch.shader.name in ("scatter", "top_k"):
+    if dispatch.shader.name == "sort_merge" or (dispatch.shader.name == "scatter" and constants["RUN_AXIS"] < 0):
         return "An invocation for each element."
+    if dispatch.shader.name == "sort_runs":
+        return f"An invocation keeps the first {constants['KEPT']} of {dispatch.parameters['span']} elements."
     is_texture = traced_operand(plan, index)[1].layout.is_texture
     return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
 

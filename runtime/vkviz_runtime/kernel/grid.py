@@ -10,7 +10,9 @@ from vkviz_runtime.kernel.tensor import Tensor
 
 GROUPS_PER_LINE = 32768  # a device need only take 65,535 groups along an axis; lib/index.glsl unfolds the lines
 MOST_LOCAL_Z = 64
+CPU_LANES = 8  # lavapipe runs this many invocations at once, but only if they are neighbours along x
 _BRICK = (4, 8, 8)
+_ON_CPU = (CPU_LANES, 4, 4)
 
 
 class Grid(NamedTuple):
@@ -50,7 +52,7 @@ def one_per_quad(out: Tensor, limits: Limits, typical: Tensor, local_size: Exten
     extents = typical.layout.extents(typical.shape)
     # Textures lie in memory as small bricks, so a group starts as a brick and grows only where the extents leave room.
     local, room = [1, 1, 1], limits.group_size
-    for axis, most in (*enumerate(_BRICK), (0, room), (1, room), (2, MOST_LOCAL_Z)):
+    for axis, most in (*enumerate(_ON_CPU if limits.is_cpu else _BRICK), (0, room), (1, room), (2, MOST_LOCAL_Z)):
         grown = max(power_of_two(extents[axis], min(most, local[axis] * room)), local[axis])
         room //= grown // local[axis]
         local[axis] = grown

@@ -1,4 +1,4 @@
-"""Attention, its cache, and rotary position embeddings."""
+"""Attention and its cache."""
 
 import math
 
@@ -6,15 +6,14 @@ import numpy as np
 
 from vkviz_runtime.graph import DType
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.functions import Add, Mul, MulAdd, Where
+from vkviz_runtime.ops.functions import Where
 from vkviz_runtime.ops.indexing import Index
-from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.softmax import Softmax
-from vkviz_runtime.ops.strided import Slice, Split, Transpose
+from vkviz_runtime.ops.strided import Slice, Transpose
 from vkviz_runtime.ops.write_view import WriteView
 
 
@@ -104,49 +103,3 @@ class AttentionWithCache(Composite):
     ) -> list[Shaped]:
         caches = [do.all(UpdateCache(self.start), *pair)[1] for pair in ((k, keys), (v, values))]
         return [do(CachedAttention(self.start, self.scale, self.causal), q, *caches, mask), *caches]
-
-
-@operator(
-    "rotary",
-    FLOATS,
-    Case((2, 5, 3, 6), (2, 5, 1, 6), (5, 3), (5, 3)),
-    Case((1, 3, 2, 6), (1, 3, 2, 6), (9, 4), (9, 4), halves=True, start=2),
-)
-class Rotary(Composite):
-    """Turn queries and keys [batch, length, heads, width] by each position's angles: in pairs, or by `halves`."""
-
-    halves: bool = False
-    start: int = 0
-
-    def compose(self, do: Steps, q: Shaped, k: Shaped, cos: Shaped, sin: Shaped) -> list[Shaped]:
-        require(len(q.shape) == len(k.shape) == 4, "queries and keys need four dims")
-        length = q.shape[1]
-        tables = (do.reshape(each, -1, 1, each.shape[-1]) for each in (cos, sin))
-        cos, sin = (do(Slice((self.start,), (self.start + length,)), each) for each in tables)
-        require(cos.shape[0] == length, f"its tables lack the positions {self.start} to {self.start + length - 1}")
-        return [_turned_halves(do, x, cos, sin) if self.halves else _turned_pairs(do, x, cos, sin) for x in (q, k)]
-
-
-@operator("rotary_interleaved", FLOATS, Case((2, 5, 6), (5, 3, 2)))
-class RotaryInterleaved(Composite):
-    """Turn the pairs of [batch, length, width] by a table of (cos, sin) pairs."""
-
-    def compose(self, do: Steps, x: Shaped, angles: Shaped) -> Shaped:
-        require(len(x.shape) == 3, f"it takes three dims, unlike {list(x.shape)}")
-        cos, sin = do.all(Split(-1, size=1, squeeze=True), do.reshape(angles, x.shape[1], -1, 2))
-        return _turned_pairs(do, x, cos, sin)
-
-
-def _turned_pairs(do: Steps, x: Shaped, cos: Shaped, sin: Shaped) -> Shaped:
-    real, imaginary = do.all(Split(-1, size=1), do.reshape(x, *x.shape[:-1], -1, 2))
-    cos, sin = (do.reshape(each, *each.shape, 1) for each in (cos, sin))
-    first = do(MulAdd(alpha=-1), do(Mul(), real, cos), imaginary, sin)
-    second = do(MulAdd(), do(Mul(), real, sin), imaginary, cos)
-    return do.reshape(do(Cat(-1), first, second), *x.shape)
-
-
-def _turned_halves(do: Steps, x: Shaped, cos: Shaped, sin: Shaped) -> Shaped:
-    half = cos.shape[-1] // 2
-    first, second, rest = do.all(Split(-1, sizes=(half, half, x.shape[-1] - 2 * half)), x)
-    swapped = do(Cat(-1), do(Mul(), second, do.number(-1)), first)
-    return do(Cat(-1), do(Add(), do(Mul(), do(Cat(-1), first, second), cos), do(Mul(), swapped, sin)), rest)

@@ -66,35 +66,38 @@ class Composite(Operator):
         return [result.array for result in listed(results)]
 
     def lower(self, to: Lowering, *operands: Tensor | None, out: Tensor | list[Tensor]) -> None:
-        results: Any = self.compose(_OnTensors(to, self._direct_step(operands, out)), *operands)
+        results: Any = self.compose(_OnTensors(to, self._direct_steps(operands, listed(out))), *operands)
         for result, tensor in zip(listed(results), listed(out), strict=True):
             if result is not tensor:
                 to.same_elements(result, tensor)
 
-    def _direct_step(self, operands: Sequence[Tensor | None], out: Tensor | list[Tensor]) -> dict[int, Tensor]:
-        """The number of the last step, if it can write the result in place of a scratch tensor and a copy."""
-        if isinstance(out, list) or (out.is_row_major and out.stored is not DType.FLOAT16):  # those need no copy
+    def _direct_steps(self, operands: Sequence[Tensor | None], out: list[Tensor]) -> dict[int, list[Tensor]]:
+        """The steps, by number, that can write results in place of scratch tensors and copies."""
+        if all(each.is_row_major and each.stored is not DType.FLOAT16 for each in out):  # those need no copy
             return {}
         rehearsal = _OnSpecs()
-        result = self.compose(rehearsal, *(each and each.spec for each in operands))
-        return {rehearsal.steps: out} if result is rehearsal.sole_result and result == out.spec else {}
+        results = listed(self.compose(rehearsal, *(each and each.spec for each in operands)))
+        targets = {id(result): tensor for result, tensor in zip(results, out, strict=True) if result == tensor.spec}
+        finals = targets.keys() - map(id, rehearsal.unfinished)
+        steps = enumerate(rehearsal.results)
+        return {number: [targets[id(each)] for each in own] for number, own in steps if finals >= set(map(id, own))}
 
 
 class _OnSpecs(Steps):
     def __init__(self) -> None:
-        self.steps = 0
-        self.sole_result: Shaped | None = None  # of the last step
+        self.results: list[list[Shaped]] = []  # of each step
+        self.unfinished: list[Shaped | None] = []  # what a later step reads, or a step at load writes
 
     def all(self, operator: Operator, *operands: TensorSpec | None) -> list[Shaped]:
-        inferred = operator.infer(*operands)
-        results = [self.table(*spec, list) for spec in listed(inferred)]
-        self.steps, self.sole_result = self.steps + 1, None if isinstance(inferred, list) else results[0]
-        return results
+        self.unfinished += operands
+        self.results.append([self.table(*spec, list) for spec in listed(operator.infer(*operands))])
+        return self.results[-1]
 
     @contextmanager
     def at_load(self, *sources: Any) -> Iterator[None]:
+        first = len(self.results)
         yield
-        self.sole_result = None  # a node's result is never written at load
+        self.unfinished += itertools.chain(*self.results[first:])
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         check_size("a step's result", TensorSpec(shape, dtype))
@@ -118,14 +121,11 @@ class _OnArrays(Steps):
 
 
 class _OnTensors(Steps):
-    def __init__(self, to: Lowering, targets: Mapping[int, Tensor]) -> None:
-        self._to, self._targets, self._numbers = to, targets, itertools.count(1)
+    def __init__(self, to: Lowering, targets: Mapping[int, list[Tensor]]) -> None:
+        self._to, self._targets, self._numbers = to, targets, itertools.count()
 
     def all(self, operator: Operator, *operands: Tensor | None) -> list[Shaped]:
-        if out := self._targets.get(next(self._numbers)):
-            operator.lower(self._to, *operands, out=out)
-            return [out]
-        return list(self._to.apply(operator, *operands))
+        return list(self._to.apply(operator, *operands, into=self._targets.get(next(self._numbers))))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         with np.errstate(over="ignore"):

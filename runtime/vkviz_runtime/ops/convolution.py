@@ -7,16 +7,22 @@ import numpy as np
 from vkviz_runtime.graph import Array, Packing, Shape, TensorSpec
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
-from vkviz_runtime.ops.rules import require, require_float, require_shape
+from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size
 from vkviz_runtime.ops.strided import Permute
 from vkviz_runtime.ops.tiling import Product, run_product
 from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, trailing
+
+_MOST_WASTE = 1 / 16
+_STRIP = 4  # texels of a depthwise result that one invocation computes
+_TALLEST_IN_STRIPS = 7
+_WORTH_STRIPS = {False: 2**20, True: 2**14}  # elements, on a GPU and on a CPU
 
 
 @operator(
@@ -25,6 +31,7 @@ from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, tra
     Case((2, 3, 9, 7), (5, 3, 3, 2), (5,), stride=(2, 1), pads=(1,), low=-9),
     Case((1, 6, 5, 7), (10, 3, 3, 3), (10,), groups=2, dilation=(1, 2), same="upper"),
     Case((2, 5, 9, 7), (5, 1, 3, 3), (5,), groups=5, stride=(2,), pads=(1, 0, 1, 2), high=9),
+    Case((2, 6, 4, 35), (10, 3, 1, 1), (10,), groups=2),
     Case((2, 6, 7), (6, 4, 3), None, groups=2, stride=(2,), pads=(1,), transposed=True, output_padding=(1,)),
 )
 class Convolution(Operator):
@@ -75,6 +82,7 @@ class Convolution(Operator):
         channels = x.shape[1 - weight.rank]
         require(channels == taken, f"its weight takes {taken} channels, and the input has {channels}")
         require_shape("bias", bias, (given,))
+        require(0 not in x.shape[2 - weight.rank :], f"the image of {list(x.shape)} is empty")
         return x._replace(shape=(*x.shape[: 1 - weight.rank], given, *self.geometry(x.shape, weight.shape)[1]))
 
     def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -105,14 +113,28 @@ class Convolution(Operator):
         kernel = Kernel("", {}, {"x": x, "weight": weight, "bias": bias}, constants={"SPATIAL": spatial})
         kernel.parameters = window.for_shader() | {"low": float(self.low), "high": float(self.high)}
         if x.sizes[spatial] == out.sizes[spatial] == self.groups and not self.transposed:
-            to.require_loops(math.prod(window.kernel))
-            per_tap = to.rearranged(weight, "taps", Reshape((self.groups, -1)), Permute())
-            per_tap = to.quick_to_read(per_tap, to.typical(out).numel * math.prod(window.kernel))
-            to.run(kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, **window.walk(to.limits)))
+            self._lower_depthwise(to, kernel, window, x, weight, out)
         elif out.numel:
-            self._lower_as_product(to, kernel, x, weight, out)
+            self._lower_as_product(to, kernel, window, x, weight, out)
 
-    def _lower_as_product(self, to: Lowering, kernel: Kernel, x: Tensor, weight: Tensor, out: Tensor) -> None:
+    def _lower_depthwise(
+        self, to: Lowering, kernel: Kernel, window: Window, x: Tensor, weight: Tensor, out: Tensor
+    ) -> None:
+        to.require_loops(math.prod(window.kernel))
+        typical, per_tap = to.typical(out), to.rearranged(weight, "taps", Reshape((self.groups, -1)), Permute())
+        per_tap = to.quick_to_read(per_tap, typical.numel * math.prod(window.kernel))
+        kernel = kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, **window.walk(to.limits, x, out))
+        overlaps = window.dilation[0] == 1 and window.stride[0] < window.kernel[0] <= _TALLEST_IN_STRIPS
+        has_work_to_spare = typical.numel >= _WORTH_STRIPS[to.limits.is_cpu]
+        if overlaps and has_work_to_spare and out.layout.is_texture and out.vector_axis == len(window.kernel) == 2:
+            shape = {"STRIP": _STRIP, "HEIGHT": window.kernel[0], "DOWN": window.stride[0]}
+            kernel = kernel.extended("depthwise_strips", {}, {}, **shape)
+            kernel.grid = one_per_quad(_in_strips(out), to.limits, _in_strips(typical), to.local_size)
+        to.run(kernel)
+
+    def _lower_as_product(
+        self, to: Lowering, kernel: Kernel, window: Window, x: Tensor, weight: Tensor, out: Tensor
+    ) -> None:
         groups, spatial, taps = self.groups, weight.rank - 2, math.prod(weight.shape[2:])
         taken, given = x.sizes[spatial] // groups, out.sizes[spatial] // groups
         depth, columns = taps * ceil_div(taken, LANES) * LANES, ceil_div(given, LANES) * LANES
@@ -124,19 +146,44 @@ class Convolution(Operator):
             Pad((0, 0, -taken % LANES, -given % LANES), dims=(2, 3)),
             Reshape((groups, depth, columns)),
         )
-        product = Product(groups, out.numel // (groups * given), given, depth)
-        typical = product._replace(rows=to.typical(out).numel // (groups * given))
+        pixel_axis = _axis_of_pixel_quads(to.typical(out), spatial)
+        product, typical = (
+            Product(groups, _pixels(each, spatial, pixel_axis), given, depth) for each in (out, to.typical(out))
+        )
         packed = to.quick_to_read(packed, math.prod(typical))
         x = to.quick_to_read(x, math.prod(typical), Packing.CHANNELS) if spatial == 2 else x
         kernel.parameters = {**kernel.parameters, "group_channels": taken}
-        shares_quads = groups > 1 and given % LANES != 0
+        shares_quads = groups > 1 and given % LANES != 0 and pixel_axis is None
         kernel.defines = {"GROUPS_SHARE_QUADS": ""} if shares_quads else {}
-        with to.staged(
-            out, unless=not out.layout.is_texture or (out.vector_axis == spatial and not shares_quads)
-        ) as target:
-            constants = {"A_ALONG_K": True, "B_ALONG_K": False, "WRITES_ALONG_M": False}
-            constants |= {"A_ROWS_ARE_RUNS": not x.layout.is_texture and x.vector_axis == spatial}
-            constants |= {"TRANSPOSED": self.transposed, "POINTWISE": taps == 1}
-            constants |= {"WHOLE_QUADS": groups == 1 or taken % LANES == 0}
+        keeps_pixels = (
+            taps == 1 and set(window.stride) == {1} and not any(window.before + window.after + self.output_padding)
+        )
+        constants = {
+            "PIXEL_AXIS": pixel_axis or 0,
+            "A_ALONG_K": not (keeps_pixels and x.vector_axis == pixel_axis),
+            "B_ALONG_K": False,
+            "WRITES_ALONG_M": pixel_axis is not None,
+            "A_ROWS_ARE_RUNS": not x.layout.is_texture and x.vector_axis == spatial,
+            "TRANSPOSED": self.transposed,
+            "POINTWISE": taps == 1,
+            "WHOLE_QUADS": groups == 1 or taken % LANES == 0,
+        }
+        stores_texels = pixel_axis is not None or (out.vector_axis == spatial and not shares_quads)
+        with to.staged(out, unless=stores_texels or not out.layout.is_texture) as target:
             kernel = kernel.extended("convolution", {"out": target}, {"x": x, "weight": packed}, **constants)
             run_product(to, kernel, product, typical)
+
+
+def _in_strips(out: Tensor) -> Tensor:
+    return out._replace(shape=with_size(out.shape, out.rank - 2, ceil_div(out.shape[-2], _STRIP)))
+
+
+def _axis_of_pixel_quads(out: Tensor, spatial: int) -> int | None:
+    """The axis of the image along which results are stored in fours, unless filling up its quads wastes much."""
+    size = out.sizes[out.vector_axis]
+    return out.vector_axis if out.vector_axis < spatial and -size % LANES <= size * _MOST_WASTE else None
+
+
+def _pixels(out: Tensor, spatial: int, pixel_axis: int | None) -> int:
+    sizes = out.sizes if pixel_axis is None else out.quads(pixel_axis)
+    return math.prod(sizes) // sizes[spatial] * (1 if pixel_axis is None else LANES)

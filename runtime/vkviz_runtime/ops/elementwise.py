@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -88,6 +89,28 @@ class Elementwise(Operator):
 
     def _parameters(self, in_floats: bool) -> dict[str, Parameter]:
         return {name: float(value) if in_floats else int(value) for name, value in self.attributes.items()}
+
+
+@dataclass(frozen=True)
+class Formula(Operator):
+    """A step of a recipe that does the work of several functions and a cast in one pass."""
+
+    kind = "formula"
+
+    glsl: str  # in a, b, c and the parameters, all of type T
+    meaning: Callable[..., Array]
+    dtype: DType
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+
+    def infer(self, *operands: TensorSpec) -> TensorSpec:
+        return TensorSpec(broadcast(*(operand.shape for operand in operands)), self.dtype)
+
+    def reference(self, *operands: Array) -> Array:
+        return self.meaning(*operands, **self.parameters)
+
+    def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
+        in_floats = any(operand.dtype.is_float for operand in operands)
+        apply_formula(to, self.glsl, in_floats, dict(zip("abc", operands, strict=False)), out, self.parameters)
 
 
 def apply_formula(

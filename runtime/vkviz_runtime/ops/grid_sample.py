@@ -1,5 +1,6 @@
 """Reading an image at given points."""
 
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,10 +9,11 @@ from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.functions import MulAdd
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rules import require, require_float
+from vkviz_runtime.ops.strided import Split
 
 Padding = Literal["zeros", "border", "reflection"]  # in the shader's order
 
@@ -84,13 +86,13 @@ class AffineGrid(Composite):
 
     def compose(self, do: Steps, maps: Shaped) -> Shaped:
         image = self.shape[2:]
-
-        def points() -> Array:
-            ends = (0 if size == 1 else 1 if self.align_corners else 1 - 1 / size for size in image)
-            grids = np.meshgrid(
-                *(np.linspace(-end, end, size) for end, size in zip(ends, image, strict=True)), indexing="ij"
-            )
-            return np.stack([*grids[::-1], np.ones(image)], -1)
-
-        corners = do.table((int(np.prod(image)), len(image) + 1), DType.FLOAT32, points)
-        return do.reshape(do(MatMul(transpose_b=True), corners, maps), -1, *image, len(image))
+        fits = len(maps.shape) == 3 and min(image, default=-1) >= 0 and maps.shape[1:] == (len(image), len(image) + 1)
+        require(fits, f"maps of shape {list(maps.shape)} do not fit an image of {list(image)}")
+        *slopes, grid = (
+            do.reshape(each, -1, *(1,) * len(image), len(image)) for each in do.all(Split(-1, size=1), maps)
+        )
+        for axis, (size, slope) in enumerate(zip(image[::-1], slopes, strict=True)):
+            end = 0 if size <= 1 else 1 if self.align_corners else 1 - 1 / size
+            points = do.table((size, *(1,) * (axis + 1)), DType.FLOAT32, partial(np.linspace, -end, end, size))
+            grid = do(MulAdd(), grid, points, slope)
+        return grid

@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph import Array, DType, Layout, Shape, Storage, TensorSpec
+from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
 from vkviz_runtime.ops.lowering import OFFENDER, Lowering
@@ -31,6 +33,13 @@ class Selection(NamedTuple):
     indexed: list[int]  # the dim of x for each index tensor
     follows: dict[int, int]  # every other dim of x -> the dim of `shape` that it moves with
     trailing: int  # the dims of `shape` after those that the index tensors span
+
+    def run_axis(self, axis: int, positions: Sequence[Tensor]) -> int:
+        """The axis of x along which neighbours along this axis of `shape` lie side by side, or else -1."""
+        is_spanned = 0 <= axis - self.trailing < max(each.rank for each in positions)
+        last = len(self.indexed) + len(self.follows) - 1
+        runs = (last - dim for dim, followed in self.follows.items() if len(self.shape) - 1 - followed == axis)
+        return -1 if is_spanned else next(runs, -1)
 
 
 class Indexing(Operator):
@@ -129,9 +138,8 @@ class Gathering(Indexing):
         if not out.numel:
             return
         kernel, selection = self._kernel(to, x, positions)
-        run = (x.axis(dim) for dim, followed in selection.follows.items() if out.axis(followed) == out.vector_axis)
-        is_spanned = 0 <= out.vector_axis - selection.trailing < max(each.rank for each in positions)
-        to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=-1 if is_spanned else next(run, -1)))
+        run_axis = selection.run_axis(out.vector_axis, positions)
+        to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=run_axis))
 
 
 class Scattering(Indexing):
@@ -150,24 +158,30 @@ class Scattering(Indexing):
         key, result = self._checked_key(x, positions), x.copy()
         if isinstance(self, ByElement) and values.ndim == x.ndim:
             values = values[tuple(map(slice, positions[0].shape))]
+        values = values.reshape(values.shape[max(values.ndim - result[key].ndim, 0) :])
         if self.combine:
-            _COMBINES[self.combine][1].at(result, key, values.reshape(values.shape[-result[key].ndim :]))
+            _COMBINES[self.combine][1].at(result, key, values)
         else:
             result[key] = values
         return result
 
     def lower(self, to: Lowering, x: Tensor, values: Tensor, *positions: Tensor, out: Tensor) -> None:
-        with to.staged(out, unless=out.is_row_major and (not self.combine or out.stored.itemsize == 4)) as target:
+        is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
+        with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
             to.run_across(Kernel("copy", {"out": target}, {"x": x}), x.vector_axis)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
             kernel, selection = self._kernel(to, x, positions)
-            kernel.grid = to.numbered(math.prod(selection.shape))
-            kernel.parameters = {"scattered_size": to_index(selection.shape, fill=1)}
+            axis, counts = values.vector_axis, list(to_index(selection.shape, fill=1))
+            run_axis = -1 if self.combine else selection.run_axis(axis, positions)
+            counts[axis] = counts[axis] if run_axis < 0 else ceil_div(counts[axis], LANES)
+            kernel.grid, kernel.parameters = to.numbered(math.prod(counts)), {"counts": tuple(counts)}
             if self.combine:
                 kernel.defines = {**kernel.defines, "COMBINE": _COMBINES[self.combine][0]}
-            to.run(kernel.extended("scatter", {"out": target}, {"values": values}))
+            to.run(
+                kernel.extended("scatter", {"out": target}, {"values": values}, FASTEST_AXIS=axis, RUN_AXIS=run_axis)
+            )
 
 
 @operator(

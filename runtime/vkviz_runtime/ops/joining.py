@@ -60,7 +60,7 @@ class Cat(Operator):
 
     def _joined(self, to: Lowering, batch: Sequence[Tensor], out: Tensor) -> Tensor:
         shape = self.infer(*(part.spec for part in batch)).shape
-        joined = to.scratch("joined", shape, out.dtype, Layout(Storage.BUFFER, out.layout.packing))
+        joined = to.scratch("joined", shape, out.stored, Layout(Storage.BUFFER, out.layout.packing))
         self.lower(to, *batch, out=joined)
         return joined
 

@@ -58,6 +58,10 @@ class Lowering(ABC):
         """A constant, rearranged on the host into a row-major buffer as it is uploaded. None for any other tensor."""
 
     @abstractmethod
+    def is_constant(self, tensor: Tensor) -> bool:
+        """Whether it is the same in every call."""
+
+    @abstractmethod
     def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:
         """For dispatches that depend on nothing but `sources`: they run once if those are constant."""
 
@@ -94,7 +98,9 @@ class Lowering(ABC):
 
     def quick_to_read(self, tensor: Tensor, reads: int, packing: Packing = Packing.WIDTH) -> Tensor:
         """For a kernel that makes so many `reads` of its elements. lavapipe reads texels far faster than buffers."""
-        if not self.limits.is_cpu or tensor.layout.is_texture or reads < max(_WORTH_A_COPY, 8 * tensor.numel):
+        if not self.limits.is_cpu or tensor.layout.is_texture or reads < _WORTH_A_COPY:
+            return tensor
+        if reads < 8 * tensor.numel and not self.is_constant(tensor):
             return tensor
         layouts = (Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D))
         fitting = next((each for each in layouts if not self.limits.misfit(tensor.shape, each)), None)
@@ -108,10 +114,12 @@ class Lowering(ABC):
         if target is not out:
             self.copy(target, out)
 
-    def apply(self, operator: Operator, *inputs: Tensor | None) -> list[Tensor]:
-        """Lower another operator as a part of this node, into scratch tensors."""
+    def apply(self, operator: Operator, *inputs: Tensor | None, into: list[Tensor] | None = None) -> list[Tensor]:
+        """Lower another operator as a part of this node, by default into scratch tensors."""
         inferred = operator.infer(*(tensor and tensor.spec for tensor in inputs))
-        results = [self.scratch(operator.kind, shape, _at_least_single(dtype)) for shape, dtype in listed(inferred)]
+        results = into or [
+            self.scratch(operator.kind, shape, _at_least_single(dtype)) for shape, dtype in listed(inferred)
+        ]
         operator.lower(self, *inputs, out=results if isinstance(inferred, list) else results[0])
         return results
 

@@ -1,6 +1,8 @@
 """Layer, RMS, group and batch norm."""
 
 import math
+from collections.abc import Mapping
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -59,7 +61,8 @@ class LayerNorm(Operator):
         rows = rows_of(to, result, axes)
         if rows.chunks > 1:
             rows = rows_of(to, x, axes)
-            per_row = _merged_statistics(to, x, rows, mean, rstd, self.eps)
+            per_row = _terms(to, rows)
+            merge_moments(to, x, rows, {"mean": mean, "rstd": rstd, **per_row}, self.eps)
             to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_row, "weight": weight, "bias": bias}))
             return
         with to.staged(mean, unless=rows.can_store(mean)) as mean, to.staged(rstd, unless=rows.can_store(rstd)) as rstd:
@@ -111,7 +114,8 @@ class GroupNorm(Operator):
             return
         # A texel may straddle two groups, so sums are taken for each channel and then merged for each group.
         rows = rows_of(to, x, range(x.rank - 2))
-        per_channel = _merged_statistics(to, x, rows, mean, rstd, self.eps, weight, bias)
+        per_channel = _terms(to, rows)
+        merge_moments(to, x, rows, {"mean": mean, "rstd": rstd, **per_channel}, self.eps, weight=weight, bias=bias)
         to.run(Kernel("norm_apply", {"out": result}, {"x": x, **per_channel}))
 
 
@@ -138,8 +142,8 @@ class RmsNorm(Operator):
             to.run(rows.kernel("layer_norm", {"out": out}, reads, {"CENTRED": False}, eps=self.eps))
         elif out.numel:
             rows = rows_of(to, x, axes)
-            mean, rstd = (to.scratch(label, rows.kept_shape) for label in ("mean", "rstd"))
-            per_row = _merged_statistics(to, x, rows, mean, rstd, self.eps, centred=False)
+            per_row = _terms(to, rows)
+            merge_moments(to, x, rows, per_row, self.eps, centred=False)
             to.run(Kernel("norm_apply", {"out": out}, {"x": x, **per_row, "weight": weight}))
 
 
@@ -175,34 +179,31 @@ class BatchNorm(Operator):
         to.run(Kernel("batch_norm", {"out": out[0]}, reads, None, {"CHANNEL_AXIS": x.axis(1)}, {"eps": self.eps}))
 
 
-def _merged_statistics(
+def merge_moments(
     to: Lowering,
     x: Tensor,
     rows: Rows,
-    mean: Tensor,
-    rstd: Tensor,
-    eps: float,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
+    results: Mapping[str, Tensor],
+    eps: float = 0,
     centred: bool = True,
-) -> dict[str, Tensor]:
-    """Fill `mean` and `rstd`, each of which covers one or more of `rows`. Returns what norm_apply reads for a row."""
-    partials = rows.partials(to)
-    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, {"CENTRED": centred}, eps=eps))
-    parts = partials.viewed((mean.numel, partials.numel // mean.numel))
-    per_row = {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
-    with to.staged(mean, unless=mean.is_row_major) as mean, to.staged(rstd, unless=rstd.is_row_major) as rstd:
-        results = {"mean": mean, "rstd": rstd, **per_row}
-        merge = merging(to, parts, passes=3).kernel(
-            "norm_merge",
-            {label: tensor.viewed((tensor.numel,)) for label, tensor in results.items()},
-            {"parts": parts, "weight": weight, "bias": bias},
-            eps=eps,
-            row_length=x.numel // mean.numel,
-            channels=math.prod(rows.kept_shape) // mean.numel,
-        )
-        to.run(merge)
-    return per_row
+    **affine: Tensor | None,
+) -> None:
+    """Fill the `results` that norm_merge can write. Each element of the first covers one or more of `rows`."""
+    partials, count = rows.partials(to), next(iter(results.values())).numel
+    to.run(rows.kernel("layer_norm", {"partials": partials}, {"x": x}, {"CENTRED": centred}, eps=float(eps)))
+    parts = partials.viewed((count, partials.numel // count))
+    with ExitStack() as copies:
+        flat = {
+            label: copies.enter_context(to.staged(tensor, unless=tensor.is_row_major)).viewed((tensor.numel,))
+            for label, tensor in results.items()
+        }
+        sizes = {"eps": float(eps), "row_length": x.numel // count, "channels": math.prod(rows.kept_shape) // count}
+        to.run(merging(to, parts, passes=3).kernel("norm_merge", flat, {"parts": parts, **affine}, None, None, **sizes))
+
+
+def _terms(to: Lowering, rows: Rows) -> dict[str, Tensor]:
+    """For what norm_merge leaves, and norm_apply reads, for each row."""
+    return {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
 
 
 def _moments(x: Array, dims: tuple[int, ...], eps: float) -> tuple[Array, Array]:

@@ -39,13 +39,15 @@ class Pad(Operator):
 
     def infer(self, x: TensorSpec, filler: TensorSpec | None = None) -> TensorSpec:
         shape = tuple(size + sum(margin) for size, margin in zip(x.shape, self._margins(x.rank), strict=True))
-        require(self.mode == "constant" or x.numel or 0 in shape, f"an empty tensor has no {self.mode} padding")
+        crops = (min(before, 0) + min(after, 0) for before, after in self._margins(x.rank))
+        is_empty = x.numel == 0 or (self.crops_first and min(map(int.__add__, x.shape, crops), default=1) <= 0)
+        require(self.mode == "constant" or not is_empty or 0 in shape, f"an empty tensor has no {self.mode} padding")
         require(filler is None or filler.numel == 1, "its filler must be one number")
         return x._replace(shape=shape)
 
     def reference(self, x: Array, filler: Array | None = None) -> Array:
         margins = np.array(self._margins(x.ndim), int).reshape(-1, 2)
-        if self.crops_first:
+        if self.crops_first and self.mode != "constant":
             x, margins = _cropped(x, margins), margins.clip(0)
         if not margins.any():
             return x
@@ -71,7 +73,7 @@ class Pad(Operator):
 
 
 def _cropped(x: Array, margins: Array) -> Array:
-    return x[tuple(slice(a, size - b) for (a, b), size in zip((-margins).clip(0), x.shape, strict=True))]
+    return x[tuple(slice(a, max(size - b, 0)) for (a, b), size in zip((-margins).clip(0), x.shape, strict=True))]
 
 
 @operator("repeat", ANY_TYPE, Case((5, 3), repeats=(2, 1, 3)))
@@ -96,7 +98,7 @@ class Roll(Composite):
     dims: tuple[int, ...] = ()
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
-        if not self.dims:
+        if not (self.dims and x.shape):
             return do.reshape(do(Roll(self.shifts, (0,)), do.reshape(x, -1)), *x.shape)
         require(len(self.shifts) == len(self.dims), "its shifts and dims differ in number")
         totals = [0] * len(x.shape)

@@ -55,10 +55,10 @@ class Pooling(Operator):
         for tap, places in window.taps(image):
             yield tuple(map(_adaptive_places, x[-len(image) :], image, tap)) if self.image else places
 
-    def _kernel(self, to: Lowering, x: Tensor) -> Kernel:
+    def _kernel(self, to: Lowering, x: Tensor, out: Tensor) -> Kernel:
         window, image = self._geometry(x.shape)
         to.require_loops(math.prod(window.kernel))
-        constants = {"SPATIAL": len(image), **window.walk(to.limits, adaptive=bool(self.image))}
+        constants = {"SPATIAL": len(image), **window.walk(to.limits, x, out, adaptive=bool(self.image))}
         return Kernel("", {}, {"x": x}, constants=constants, parameters=window.for_shader())
 
 
@@ -100,7 +100,7 @@ class AveragePool(Pooling):
         if self.image and math.prod(self.image) == 1:
             Mean(tuple(range(-len(self.image), 0)), True).lower(to, x, out=out)
             return
-        kernel = self._kernel(to, x)
+        kernel = self._kernel(to, x, out)
         kernel.parameters = {**kernel.parameters, "divisor": float(self.divisor or 0)}
         to.run(kernel.extended("average_pool", {"out": out}, {}, COUNTS_PADDING=self.counts_padding))
 
@@ -132,7 +132,7 @@ class MaxPool(Pooling):
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
         peaks, positions = out[0], out[-1]
-        kernel = self._kernel(to, x)
+        kernel = self._kernel(to, x, peaks)
         kernel.parameters = {**kernel.parameters, "lowest": value_range(x.stored)[0]}
         with to.staged(
             positions, unless=not positions.layout.is_texture or positions.vector_axis == peaks.vector_axis

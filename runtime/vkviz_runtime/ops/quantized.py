@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from vkviz_runtime.graph import DType, Shape
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, Shape
 from vkviz_runtime.graph.types import ceil_div, value_range
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import (
     Add,
@@ -18,7 +21,6 @@ from vkviz_runtime.ops.functions import (
     LessOrEqual,
     Maximum,
     Minimum,
-    Mul,
     Neg,
     Round,
     ShiftRight,
@@ -99,11 +101,17 @@ class Quantize(InBlocks):
         dtype = self.dtype or (zeros.dtype if zeros else DType.UINT8)
         require(not dtype.is_float, f"it cannot quantise to {dtype}")
         scale, zero = self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape)
-        scaled = do(Div(), x, scale) if self.divides else do(Mul(), x, do(Div(), do.number(1.0), scale))
-        codes = do(Round(), do(Add(), scaled, zero)) if self.per == "token" else do(Add(), do(Round(), scaled), zero)
-        return do(
-            Cast(dtype), do(Clamp(), codes, *(do.number(float(each)) for each in _limits(dtype, self.low, self.high)))
-        )
+        factor = scale if self.divides else do(Div(), do.number(1.0), scale)
+        scaled = "divide(a, b)" if self.divides else "a * b"
+        rounded = f"roundEven({scaled} + c)" if self.per == "token" else f"roundEven({scaled}) + c"
+        low, high = map(float, _limits(dtype, self.low, self.high))
+        codes = Formula(f"minimum(maximum({rounded}, low), high)", self._codes, dtype, {"low": low, "high": high})
+        return do(codes, x, factor, zero)
+
+    def _codes(self, x: Array, factor: Array, zero: Array, low: float, high: float) -> Array:
+        scaled = x / factor if self.divides else x * factor
+        codes: Array = np.round(scaled + zero) if self.per == "token" else np.round(scaled) + zero
+        return codes.clip(low, high)
 
 
 def _limits(dtype: DType, low: int | None, high: int | None) -> tuple[float, float]:
@@ -144,11 +152,13 @@ class ChooseQuantization(InBlocks):
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
         block = self._block(x.shape)
         counts = tuple(map(ceil_div, x.shape, block))
-        pairs = list(zip(counts, block, strict=True))
-        blocks = do.reshape(x, *(size for pair in pairs for size in pair))
-        within = tuple(range(1, 2 * len(pairs), 2))
-        least = do(Minimum(), do(Min(within), blocks), do.number(0.0))
-        most = do(Maximum(), do(Max(within), blocks), do.number(0.0))
+        if all(1 in pair for pair in zip(counts, block, strict=True)):  # whole dims, which need no new ones
+            blocks, within = x, tuple(dim for dim, count in enumerate(counts) if count == 1)
+        else:
+            blocks = do.reshape(x, *(size for pair in zip(counts, block, strict=True) for size in pair))
+            within = tuple(range(1, 2 * len(block), 2))
+        least = do(Minimum(), do(Min(within, empty_is_none=True), blocks), do.number(0.0))
+        most = do(Maximum(), do(Max(within, empty_is_none=True), blocks), do.number(0.0))
         scale = do(Maximum(), self._scale(do, least, most), do.number(self.eps))
         zero = do(Cast(DType.INT64), self._zero(do, do(Div(), least, scale), do(Div(), most, scale)))
         shape = counts if self.keep else (1,) if self.per == "tensor" else _unreduced(counts, x.shape, block)
@@ -232,6 +242,8 @@ class QuantizedEmbedding(Composite):
     low_first: bool = False
 
     def compose(self, do: Steps, packed: Shaped, scales: Shaped, zeros: Shaped | None, positions: Shaped) -> Shaped:
+        require(len(packed.shape) == 2, f"its table must be a matrix, unlike {list(packed.shape)}")
+
         def rows(table: Shaped) -> Shaped:
             return do(Index(wraps=False), table, positions) if table.shape[:1] == packed.shape[:1] else table
 

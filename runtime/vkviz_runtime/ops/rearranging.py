@@ -204,6 +204,7 @@ class Put(Composite):
     accumulate: bool = False
 
     def compose(self, do: Steps, x: Shaped, values: Shaped, *positions: Shaped) -> Shaped:
+        require(self.dims, "it needs a dim to index")
         if len(positions) != 1 or positions[0].dtype is not DType.BOOL or self.accumulate:
             return do(IndexPut(self.dims, combine="add" if self.accumulate else None), x, values, *positions)
         trailing = len(x.shape) - self.dims[0] - len(positions[0].shape)

@@ -8,13 +8,12 @@ import numpy as np
 
 from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
 from vkviz_runtime.ops.functions import (
     Add,
     BitXor,
-    Cast,
     Div,
-    Equal,
     Gated,
     Lerp,
     Maximum,
@@ -29,9 +28,10 @@ from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.norms import BatchNorm, GroupNorm
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, indices, operator
 from vkviz_runtime.ops.rearranging import RepeatEach
-from vkviz_runtime.ops.reductions import L2Norm, Variance
+from vkviz_runtime.ops.reductions import L2Norm
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.softmax import Softmax
+from vkviz_runtime.ops.statistics import Variance
 from vkviz_runtime.ops.strided import Slice, Split
 
 
@@ -165,6 +165,10 @@ class Dropout(Composite):
         return [do(Mul(), do(Mul(), x, kept), do.number(1 / (1 - self.ratio))), kept]
 
 
+def _equal_as(dtype: DType) -> Formula:
+    return Formula("a == b", np.equal, dtype)
+
+
 @operator("one_hot", (DType.INT32,), Case(indices((5, 3), 0, 7), classes=7))
 class OneHot(Composite):
     """A new last dim that is 1 at each index and 0 elsewhere."""
@@ -175,7 +179,7 @@ class OneHot(Composite):
         require(self.classes > 0, "without a number of classes, its size depends on the data")
         classes = do.table((self.classes,), DType.INT64, lambda: np.arange(self.classes))
         checked = do(Index(wraps=False), classes, positions)
-        return do(Cast(DType.INT64), do(Equal(), do.reshape(checked, *positions.shape, 1), classes))
+        return do(_equal_as(DType.INT64), do.reshape(checked, *positions.shape, 1), classes)
 
 
 @operator("linspace", (DType.FLOAT32,), Case(start=-1, end=2, count=7))
@@ -204,4 +208,4 @@ class Eye(Composite):
         like = like or TensorSpec((self.rows, self.columns), DType.FLOAT32)
         require(len(like.shape) == 2, f"it takes a matrix, unlike {list(like.shape)}")
         ones_at = do.reshape(do(Arange(like.shape[0] + self.diagonal, self.diagonal)), like.shape[0], 1)
-        return do(Cast(self.dtype or like.dtype), do(Equal(), ones_at, do(Arange(like.shape[1]))))
+        return do(_equal_as(self.dtype or like.dtype), ones_at, do(Arange(like.shape[1])))

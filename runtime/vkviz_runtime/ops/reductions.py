@@ -2,21 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.types import value_range
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import narrowed
-from vkviz_runtime.ops.functions import Add, Div, Exp, IsFinite, Log, Sqrt, Sub, Where
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.reshaping import Flatten
 from vkviz_runtime.ops.rows import Rows, rows_of
-from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size, wrap_dim, wrap_dims
+from vkviz_runtime.ops.rules import wrap_dims
 
 
 class Fold(NamedTuple):
@@ -31,13 +28,11 @@ class Fold(NamedTuple):
 _MAX, _MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
 
 
-def fold_rows(
-    to: Lowering, fold: Fold, x: Tensor, dims: list[int], out: Tensor, in_floats: bool, peaks: Tensor | None = None
-) -> None:
+def fold_rows(to: Lowering, fold: Fold, x: Tensor, dims: list[int], out: Tensor, in_floats: bool) -> None:
     """A long row leaves a total for each chunk, and those are folded again."""
     if not out.numel:
         return
-    count, stride = math.prod(x.shape[dim] for dim in dims), math.prod(x.shape[dims[-1] + 1 :]) if dims else 1
+    count = math.prod(x.shape[dim] for dim in dims)
     if not in_floats:
         fold = fold._replace(identity=int(np.clip(fold.identity, *value_range(out.stored))))
     axes, term = [x.axis(dim) for dim in dims], fold.term
@@ -47,28 +42,20 @@ def fold_rows(
             is_last = rows.chunks == 1
             totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), total_type(in_floats))
             stage = fold._replace(term=term, result=narrowed(fold.result, out.dtype) if is_last else "a")
-            fold_chunks(to, stage, rows, x, totals, in_floats, peaks, count, stride)
+            fold_chunks(to, stage, rows, x, totals, in_floats, count)
             if is_last:
                 return
-            x, axes, term, peaks = totals, [0], "a", None
+            x, axes, term = totals, [0], "a"
 
 
 def fold_chunks(
-    to: Lowering,
-    fold: Fold,
-    rows: Rows,
-    x: Tensor,
-    totals: Tensor,
-    in_floats: bool,
-    peaks: Tensor | None = None,
-    count: int = 0,
-    stride: int = 1,
+    to: Lowering, fold: Fold, rows: Rows, x: Tensor, totals: Tensor, in_floats: bool, count: int = 0
 ) -> None:
-    """`count` elements make a result, and `stride` lie between two of a row."""
+    """`count` elements make a result."""
     defines = total_words(in_floats) | {"COMBINE": fold.combine, "TERM": fold.term, "RESULT": fold.result}
-    writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x, "peaks": peaks}
+    writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x}
     identity = float(fold.identity) if in_floats else int(fold.identity)
-    to.run(rows.kernel("reduce", writes, reads, None, defines, identity=identity, count=count, position_stride=stride))
+    to.run(rows.kernel("reduce", writes, reads, None, defines, identity=identity, count=count))
 
 
 def total_words(in_floats: bool) -> dict[str, str]:
@@ -157,88 +144,5 @@ _reduction("l1_norm", Fold(term="abs(a)"), lambda x, dims: abs(x).sum(dims))
 L2Norm = _reduction(
     "l2_norm", Fold(term="T(a) * a", result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS
 )
-SumOfSquares = _reduction("sum_of_squares", Fold(term="T(a) * a"), lambda x, dims: (x * x).sum(dims))
+_reduction("sum_of_squares", Fold(term="T(a) * a"), lambda x, dims: (x * x).sum(dims))
 _reduction("log_of_sum", Fold(result="logarithm(float(a))"), lambda x, dims: np.log(x.sum(dims)), dtypes=FLOATS, low=0)
-
-
-@operator("log_sum_exp", FLOATS, Case(Operand((5, 3, 7), 90, 110), dims=(0, 2)))
-class LogSumExp(OverDims, Composite):
-    """log(sum(exp(x))) over `dims`, without overflow."""
-
-    dims: tuple[int, ...] | None = None
-    keep: bool = False
-    empty_is_none: bool = False
-
-    def compose(self, do: Steps, x: Shaped) -> Shaped:
-        over = tuple(self.reduced_dims(len(x.shape))), True, True
-        peak = do(Max(*over), x)
-        shift = do(Where(), do(IsFinite(), peak), peak, do.number(0))
-        total = do(Sum(*over), do(Exp(), do(Sub(), x, shift)))
-        return do.reshape(do(Add(), do(Log(), total), shift), *self.reduced_shape(x.shape))
-
-
-@operator("variance", FLOATS, Case((5, 3, 7), dims=(1,), root=True), Case((5, 7), correction=0, keep=True))
-class Variance(OverDims, Composite):
-    """The variance, or its `root`, and the mean over `dims`."""
-
-    dims: tuple[int, ...] | None = None
-    keep: bool = False
-    empty_is_none: bool = False
-    correction: float = 1
-    root: bool = False
-
-    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
-        require_float(TensorSpec(x.shape, x.dtype))
-        dims = tuple(self.reduced_dims(len(x.shape)))
-        mean = do(Mean(dims, True, True), x)
-        freedom = float(max(math.prod(x.shape[dim] for dim in dims) - self.correction, 0))
-        spread = do(Div(), do(SumOfSquares(dims, self.keep, True), do(Sub(), x, mean)), do.number(freedom))
-        return [do(Sqrt(), spread) if self.root else spread, do.reshape(mean, *spread.shape)]
-
-
-@operator("position_of", NUMBERS, Case((5, 7), (5, 1), dim=1))
-class PositionOf(Operator):
-    """The first or last position along `dim` that holds its row's peak or a NaN: the second half of `extreme`."""
-
-    dim: int
-    last: bool = False
-
-    def infer(self, x: TensorSpec, peaks: TensorSpec) -> TensorSpec:
-        require_shape("peaks", peaks, with_size(x.shape, wrap_dim(self.dim, x.rank), 1))
-        return TensorSpec(peaks.shape, DType.INT64)
-
-    def reference(self, x: Array, peaks: Array) -> Array:
-        found = (x == peaks) | np.isnan(x)
-        places = np.indices(x.shape)[self.dim]
-        pick, missing = (np.max, -1) if self.last else (np.min, value_range(DType.INT32)[1])
-        return np.asarray(pick(np.where(found, places, missing), self.dim, keepdims=True))
-
-    def lower(self, to: Lowering, x: Tensor, peaks: Tensor, *, out: Tensor) -> None:
-        fold = (_MAX._replace(identity=-1) if self.last else _MIN)._replace(term="is_peak ? position : identity")
-        fold_rows(to, fold, x, [self.dim % x.rank], out, in_floats=False, peaks=peaks)
-
-
-@operator(
-    "extreme",
-    NUMBERS,
-    Case((2, 5, 3, 7), dim=1, keep=True),
-    Case((6, 11), dim=-1, smallest=True, last=True, gives="position"),
-    Case((5, 7), gives="position"),
-)
-class Extreme(Composite):
-    """The largest or smallest along `dim`, or in the flattened tensor, and its first or `last` position."""
-
-    dim: int | None = None
-    keep: bool = False
-    smallest: bool = False
-    last: bool = False
-    gives: Literal["both", "position"] = "both"
-
-    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
-        dims = None if self.dim is None else (self.dim,)
-        shape = Max(dims, self.keep).reduced_shape(x.shape)
-        rows, dim = (do(Flatten(), x), 0) if self.dim is None or not x.shape else (x, self.dim)
-        require(rows.shape[dim], "an empty row has no largest or smallest element")
-        peaks = do((Min if self.smallest else Max)((dim,), True), rows)
-        position = do.reshape(do(PositionOf(dim, self.last), rows, peaks), *shape)
-        return [position] if self.gives == "position" else [do.reshape(peaks, *shape), position]

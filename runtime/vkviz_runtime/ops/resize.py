@@ -1,19 +1,22 @@
 """Resizing images, one dim at a time, from tables that the host works out."""
 
+import itertools
 import math
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Where
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rules import require, with_size, wrap_dims
+from vkviz_runtime.ops.strided import Permute
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
@@ -21,6 +24,8 @@ Coordinates = Literal[
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 _SUPPORT = {"linear": 1, "cubic": 2}
+_MOST_UNROLLED = 4
+_WHOLE = (0.0, 1.0)  # the span of a dim that is not cropped
 
 
 @operator(
@@ -28,25 +33,43 @@ _SUPPORT = {"linear": 1, "cubic": 2}
     FLOATS,
     Case((2, 5, 3, 7), indices((9, 2), 0, 7), (9, 2), dim=3),
     Case((5, 7), indices((3, 4), 0, 5), (3, 4), dim=0),
+    Case((2, 5, 3, 7), indices((4, 2), 0, 3), (4, 2), indices((9, 2), 0, 7), (9, 2), dim=2),
 )
 class Resample(Operator):
-    """Along `dim`, each result is a weighted sum of the elements that its row of a table names."""
+    """Along `dim`, each result is a weighted sum of the elements that its row of a table names.
+
+    A position outside stands for the nearest end. A second pair of tables does the same along the next dim.
+    """
 
     dim: int
 
-    def infer(self, x: TensorSpec, positions: TensorSpec, weights: TensorSpec) -> TensorSpec:
-        require(0 <= self.dim < x.rank and x.shape[self.dim], f"dim {self.dim} of {list(x.shape)} has no elements")
-        require(positions.rank == 2 and weights.shape == positions.shape, "its tables must be matrices of one shape")
-        return x._replace(shape=with_size(x.shape, self.dim, positions.shape[0]))
+    def infer(self, x: TensorSpec, *tables: TensorSpec) -> TensorSpec:
+        require(len(tables) in (2, 4), "it takes positions and weights, for one dim or for two")
+        for dim, positions, weights in self._by_dim(tables):
+            require(0 <= dim < x.rank and x.shape[dim], f"dim {dim} of {list(x.shape)} has no elements")
+            require(not positions.dtype.is_float, f"its positions are {positions.dtype}")
+            fits = positions.rank == 2 and weights.shape == positions.shape
+            require(fits, "its tables must be matrices of one shape")
+            x = x._replace(shape=with_size(x.shape, dim, positions.shape[0]))
+        return x
 
-    def reference(self, x: Array, positions: Array, weights: Array) -> Array:
-        sums: Array = (np.moveaxis(x, self.dim, -1)[..., positions] * weights).sum(-1)
-        return np.moveaxis(sums, -1, self.dim)
+    def _by_dim(self, tables: Sequence[Any]) -> Iterator[tuple[int, Any, Any]]:
+        return zip(itertools.count(self.dim), tables[::2], tables[1::2], strict=False)
 
-    def lower(self, to: Lowering, x: Tensor, positions: Tensor, weights: Tensor, *, out: Tensor) -> None:
-        to.require_loops(4 * positions.shape[1])
-        reads = {"x": x, "indices": positions, "weights": weights}
-        to.run(Kernel("resample", {"out": out}, reads, constants={"AXIS": x.axis(self.dim)}))
+    def reference(self, x: Array, *tables: Array) -> Array:
+        for dim, positions, weights in self._by_dim(tables):
+            x = np.moveaxis((np.moveaxis(x, dim, -1).take(positions, -1, mode="clip") * weights).sum(-1), -1, dim)
+        return x
+
+    def lower(self, to: Lowering, x: Tensor, *tables: Tensor, out: Tensor) -> None:
+        taps = [each.shape[1] for each in tables[::2]]
+        to.require_loops(math.prod(taps))
+        by_tap = (to.rearranged(each, "by-tap", Permute()) for each in tables)
+        reads = dict(zip(("x", "indices", "weights", "inner_indices", "inner_weights"), (x, *by_tap), strict=False))
+        moved = axis_mask(x.axis(dim) for dim, _, _ in self._by_dim(tables))
+        unrolled = taps[0] if taps[0] == taps[-1] and math.prod(taps) <= _MOST_UNROLLED else 0
+        constants = {"AXIS": x.axis(self.dim), "MOVED": moved, "TAPS": unrolled}
+        to.run(Kernel("resample", {"out": out}, reads, constants=constants))
 
 
 @operator(
@@ -78,14 +101,16 @@ class Resize(Composite):
         crops = self.coordinates == "tf_crop_and_resize"
         require(not crops or len(self.region or ()) == 2 * len(dims), "it needs a region with two numbers for each dim")
         changed = sorted(each for each in zip(dims, sizes, scales, strict=True) if each[1:] != (x.shape[each[0]], 1))
-        if self.mode == "nearest" and not crops and len(changed) == 2 and changed[0][0] + 1 == changed[1][0]:
-            down, across = (self._nearest(do, x.shape[dim], size, scale, (0, 1)) for dim, size, scale in changed)
-            return do(
-                Index((changed[0][0], changed[1][0])), x, do.reshape(down, -1, 1), across
-            )  # an image, in one pass
+        in_one_pass = len(changed) == 2 and changed[0][0] + 1 == changed[1][0] and not crops and not self.antialias
+        if in_one_pass and self.mode == "nearest":
+            down, across = (self._nearest(do, x.shape[dim], size, scale, _WHOLE) for dim, size, scale in changed)
+            return do(Index((changed[0][0], changed[1][0])), x, do.reshape(down, -1, 1), across)
+        if in_one_pass and self.mode == "linear":
+            down_taps, across_taps = (self._taps(do, x.shape[dim], size, scale, _WHOLE) for dim, size, scale in changed)
+            return do(Resample(changed[0][0]), x, *down_taps, *across_taps)
         for number in sorted(range(len(dims)), key=scales.__getitem__):  # shrink first: it leaves less to do
-            span = (self.region[number], self.region[number + len(dims)]) if crops and self.region else (0.0, 1.0)
-            if (sizes[number], scales[number], span) != (x.shape[dims[number]], 1, (0, 1)):
+            span = (self.region[number], self.region[number + len(dims)]) if crops and self.region else _WHOLE
+            if (sizes[number], scales[number], span) != (x.shape[dims[number]], 1, _WHOLE):
                 x = self._along(do, x, dims[number], sizes[number], scales[number], span)
         return x
 
@@ -103,28 +128,35 @@ class Resize(Composite):
 
     def _along(self, do: Steps, x: Shaped, dim: int, size: int, scale: float, span: tuple[float, float]) -> Shaped:
         had = x.shape[dim]
+        if self.mode == "nearest":
+            x = do(Index((dim,)), x, self._nearest(do, had, size, scale, span))
+        else:
+            x = do(Resample(dim), x, *self._taps(do, had, size, scale, span))
+        if span == _WHOLE:
+            return x
+
+        def is_inside() -> Array:
+            centres = self._centres(had, size, scale, span)
+            return (centres >= 0) & (centres <= had - 1)
+
+        inside = do.table((size, *(1,) * (len(x.shape) - dim - 1)), DType.BOOL, is_inside)
+        return do(Where(), inside, x, do.number(self.outside if x.dtype.is_float else int(self.outside)))
+
+    def _taps(self, do: Steps, had: int, size: int, scale: float, span: tuple[float, float]) -> list[Shaped]:
+        """The tables of a `resample`."""
+        widening = max(1 / scale, 1) if self.antialias else 1
+        reach = math.ceil(_SUPPORT[self.mode] * widening)
 
         def centres() -> Array:
             return self._centres(had, size, scale, span)
 
-        if self.mode == "nearest":
-            x = do(Index((dim,)), x, self._nearest(do, had, size, scale, span))
-        else:
-            widening = max(1 / scale, 1) if self.antialias else 1
-            reach = math.ceil(_SUPPORT[self.mode] * widening)
+        def taps() -> Array:
+            return np.floor(centres())[:, None] + np.arange(1 - reach, reach + 1)
 
-            def taps() -> Array:
-                return np.floor(centres())[:, None] + np.arange(1 - reach, reach + 1)
-
-            positions = do.table((size, 2 * reach), DType.INT32, lambda: taps().clip(0, had - 1))
-            weights = do.table(positions.shape, DType.FLOAT32, lambda: self._weights(taps(), centres(), widening, had))
-            x = do(Resample(dim), x, positions, weights)
-        if span == (0, 1):
-            return x
-        inside = do.table(
-            (size, *(1,) * (len(x.shape) - dim - 1)), DType.BOOL, lambda: centres().clip(0, had - 1) == centres()
-        )
-        return do(Where(), inside, x, do.number(self.outside if x.dtype.is_float else int(self.outside)))
+        return [
+            do.table((size, 2 * reach), DType.INT32, lambda: taps().clip(0, had - 1)),
+            do.table((size, 2 * reach), DType.FLOAT32, lambda: self._weights(taps(), centres(), widening, had)),
+        ]
 
     def _nearest(self, do: Steps, had: int, size: int, scale: float, span: tuple[float, float]) -> Shaped:
         def positions() -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vkviz_runtime.graph import Shape
 from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, numbered_groups, power_of_two
+from vkviz_runtime.kernel.grid import CPU_LANES, MOST_LOCAL_Z, Grid, numbered_groups, power_of_two
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
@@ -107,6 +107,7 @@ def _group_for(
     group_size = _GROUP_FOR_A_CHUNK if is_chunked else limits.group_size
     workers = power_of_two(ceil_div(row_quads, usual_items), group_size // fewest_rows)
     side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
+    side_by_side = max(side_by_side, CPU_LANES) if limits.is_cpu else side_by_side
     workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
     local_size = workers_x, power_of_two(row_count, group_size // workers), workers // workers_x
     return local_size, power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)

@@ -7,7 +7,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.rows import merging, rows_of
+from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import require_float, wrap_dim
 
 
@@ -48,9 +48,14 @@ class Softmax(Operator):
             to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))
             return
         rows = rows_of(to, x, axes)
-        partials = rows.partials(to)
-        to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
         per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "normalisers")}
-        flat = {label: tensor.viewed((tensor.numel,)) for label, tensor in per_row.items()}
-        to.run(merging(to, partials, passes=2).kernel("softmax_merge", flat, {"parts": partials}, form))
+        merge_totals(to, x, rows, per_row, form)
         to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))
+
+
+def merge_totals(to: Lowering, x: Tensor, rows: Rows, per_row: dict[str, Tensor], form: dict[str, bool]) -> None:
+    """Fill the row-major buffers that softmax_merge can write, from the peak and the total of each chunk."""
+    partials = rows.partials(to)
+    to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
+    flat = {label: tensor.viewed((tensor.numel,)) for label, tensor in per_row.items()}
+    to.run(merging(to, partials, passes=2).kernel("softmax_merge", flat, {"parts": partials}, form))

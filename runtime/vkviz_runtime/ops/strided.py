@@ -177,7 +177,8 @@ class Narrow(Strided):
         require(shape, "a scalar cannot be narrowed")
         dim = wrap_dim(self.dim, len(shape))
         taken = range(shape[dim])[self.start :][: self.length]
-        require(len(taken) == self.length, f"{self.length} positions from {self.start} do not fit in {shape[dim]}")
+        fits = abs(self.start) <= shape[dim] and len(taken) == self.length
+        require(fits, f"{self.length} positions from {self.start} do not fit in {shape[dim]}")
         return View.of_ranges(shape, {dim: taken})
 
     def reference(self, x: Array) -> Array:

@@ -65,6 +65,7 @@ class _Tile(NamedTuple):
 # Each shares the work more finely than the last. A product gets the first that keeps a GPU busy.
 _COARSE_FIRST = [
     _Tile(16, 8, 1, 2, 2, 16),
+    _Tile(16, 8, 1, 1, 2, 16),
     _Tile(8, 8, 1, 1, 1, 16),
     _Tile(8, 8, 2, 1, 1, 32),
     _Tile(8, 8, 4, 1, 1, 64),
@@ -72,7 +73,7 @@ _COARSE_FIRST = [
     _Tile(4, 4, 8, 1, 1, 64),
     _Tile(4, 4, 16, 1, 1, 128),
 ]
-_ON_CPU = [_Tile(2, 4, 1, 2, 4, 4), _Tile(8, 1, 1, 2, 4, 4), _Tile(8, 1, 1, 2, 2, 4), _Tile(1, 8, 1, 1, 1, 4)]
+_ON_CPU = [_Tile(2, 4, 1, 2, 2, 4), _Tile(8, 1, 1, 2, 2, 4), _Tile(1, 8, 1, 1, 1, 4)]
 _TINY_ON_CPU = _Tile(4, 4, 1, 1, 1, 4)  # the quickest to compile
 _TINY_PRODUCTS = 2**22
 
@@ -92,10 +93,13 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     splits, tiles, out = max(ceil_div(product.depth, split_depth), 1), tile.needed(product), kernel.writes["out"]
     assert out
     constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth}
+    constants |= {"THREADS_M": tile.threads_m, "THREADS_N": tile.threads_n}
+    is_flat = to.limits.is_cpu and not to.local_size
+    local_size = (tile.threads, 1, 1) if is_flat else (tile.threads_n, tile.threads_m, tile.slices)
     sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "splits": splits}
     kernel = dataclasses.replace(
         kernel,
-        grid=numbered_groups(tiles * splits, (tile.threads_n, tile.threads_m, tile.slices)),
+        grid=numbered_groups(tiles * splits, local_size),
         constants={**kernel.constants, **constants},
         defines={**kernel.defines, "DIRECT": ""} if to.limits.is_cpu and tile.slices == 1 else kernel.defines,
         parameters={**kernel.parameters, **sizes, "split_depth": split_depth, "result_size": out.sizes},

@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Parameter
-from vkviz_runtime.kernel.tensor import to_index
+from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.rules import require
 
 _MOST_UNROLLED = 9
@@ -65,11 +66,15 @@ class Window(NamedTuple):
     def for_shader(self) -> dict[str, Parameter]:
         return {name: to_index(sizes) for name, sizes in self._asdict().items()} | {"taps": math.prod(self.kernel)}
 
-    def walk(self, limits: Limits, adaptive: bool = False) -> dict[str, int]:
+    def walk(self, limits: Limits, x: Tensor, out: Tensor, adaptive: bool = False) -> dict[str, int]:
         """The constants of lib/sliding.glsl: how many taps a shader takes without a branch between them."""
         counts = () if limits.is_cpu or adaptive else (math.prod(self.kernel), self.kernel[-1])
         unrolled = next((count for count in counts if 0 < count <= _MOST_UNROLLED), 1)
-        return {"ADAPTIVE": adaptive, "UNROLLED": unrolled, "WIDTH": self.kernel[-1] if unrolled > 1 else 0}
+        is_dense = max(self.stride[-1], self.dilation[-1]) <= LANES
+        shares_quads = unrolled > 1 and is_dense and x.vector_axis == out.vector_axis == 0
+        along = {"STEP": self.stride, "GAP": self.dilation, "BEFORE": self.before}
+        constants = {name: sizes[-1] if shares_quads else 0 for name, sizes in along.items()}
+        return constants | {"ADAPTIVE": adaptive, "UNROLLED": unrolled, "WIDTH": self.kernel[-1] if unrolled > 1 else 0}
 
     def taps(self, counts: Shape) -> Iterator[tuple[Shape, tuple[Array, ...]]]:
         """For the reference: each tap, and where it lies for each of `counts` windows, along each dim."""

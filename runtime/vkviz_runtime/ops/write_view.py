@@ -6,7 +6,7 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, to_index
+from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, REGISTRY, Case, Operator, configured, listed, operator
 from vkviz_runtime.ops.reshaping import Reshaping, reshape
@@ -45,7 +45,9 @@ class WriteView(Operator):
         return viewer.view(shape) if isinstance(viewer, Strided) else None
 
     def infer(self, x: TensorSpec, values: TensorSpec) -> TensorSpec:
-        shown = listed(self._viewer().infer(x))[self.piece].shape
+        pieces = listed(self._viewer().infer(x))
+        require(0 <= self.piece < len(pieces), f"its view has {len(pieces)} piece(s), and none numbered {self.piece}")
+        shown = pieces[self.piece].shape
         fits = broadcast(values.shape, shown) == shown if self._view(x.shape) else values.shape == shown
         require(fits, f"values of shape {list(values.shape)} do not fit a part of shape {list(shown)}")
         return x
@@ -60,5 +62,6 @@ class WriteView(Operator):
             reshape(to, values, out)
             return
         constants, parameters = view.for_shader()
+        constants["STEPPED"] = axis_mask(x.axis(dim) for dim, walk in enumerate(view.walks) if walk.step not in (0, 1))
         parameters["view_size"] = to_index(view.shape, fill=1)
         to.run(Kernel("write_view", {"out": out}, {"x": x, "values": values}, None, constants, parameters))

@@ -149,14 +149,14 @@ class Builder(Lowering):
     @contextmanager
     def at_load(self, *sources: Tensor | None) -> Iterator[None]:
         phase = self._phase
-        if all(self._is_constant(source) for source in sources if source):
+        if all(self.is_constant(source) for source in sources if source):
             self._phase = Phase.LOAD
         try:
             yield
         finally:
             self._phase = phase
 
-    def _is_constant(self, tensor: Tensor) -> bool:
+    def is_constant(self, tensor: Tensor) -> bool:
         upload = self.upload_of(tensor)
         return upload.version is None if upload else self.owner(tensor.name) in self.loaded
 

@@ -37,7 +37,9 @@ def node_cost(plan: Plan, node: Node) -> Cost:
     whole = {tensor.name: tensor.nbytes for kernel in kernels for _, tensor, _ in kernel.operands()}
     passed_on = _named(kernels, written=True) & _named(kernels, written=False)
     kept = (min(touched[name], whole[name]) for name in touched if name not in passed_on or name in node.outputs)
-    return Cost(sum(kept), sum(map(_flops, kernels)))
+    # What is passed on through a view has two names, and would count under both.
+    own = sum(plan.places[name].tensor.nbytes for name in plan.places.keys() & {*node.reads, *node.outputs})
+    return Cost(min(sum(kept), own), sum(map(_flops, kernels)))
 
 
 def layout_change(plan: Plan, index: int) -> str | None:

@@ -1,0 +1,75 @@
+"""Rotary position embeddings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
+from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
+from vkviz_runtime.ops.strided import Slice, Split
+
+
+@dataclass(frozen=True)
+class _Turn(Operator):
+    """The tables have a column for each pair of neighbours or, with `halves`, for each column that is turned."""
+
+    kind = "turn"
+
+    halves: bool = False
+
+    def infer(self, x: TensorSpec, cos: TensorSpec, sin: TensorSpec) -> TensorSpec:
+        require_float(x, cos, sin)
+        width, columns = x.shape[-1], cos.shape[-1]
+        fits = columns % 2 == 0 and columns <= width if self.halves else 2 * columns == width
+        fits = fits and cos.shape == sin.shape and broadcast(x.shape[:-1], cos.shape[:-1]) == x.shape[:-1]
+        require(fits, f"tables of shape {list(cos.shape)} and {list(sin.shape)} do not fit {list(x.shape)}")
+        return x._replace(dtype=promote(x, cos, sin))
+
+    def reference(self, x: Array, cos: Array, sin: Array) -> Array:
+        if not self.halves:
+            first, second = x[..., ::2], x[..., 1::2]
+            return np.stack([first * cos - second * sin, first * sin + second * cos], -1).reshape(x.shape)
+        first, second, rest = np.split(x, [cos.shape[-1] // 2, cos.shape[-1]], -1)
+        turned = np.concatenate([first, second], -1) * cos + np.concatenate([-second, first], -1) * sin
+        return np.concatenate([turned, rest], -1)
+
+    def lower(self, to: Lowering, x: Tensor, cos: Tensor, sin: Tensor, *, out: Tensor) -> None:
+        reads, turned = {"x": x, "cosines": cos, "sines": sin}, (cos if self.halves else x).shape[-1]
+        to.run(Kernel("rotary", {"out": out}, reads, None, {"HALVES": self.halves}, {"turned": turned}))
+
+
+@operator(
+    "rotary",
+    FLOATS,
+    Case((2, 5, 3, 6), (2, 5, 1, 6), (5, 3), (5, 3)),
+    Case((1, 3, 2, 6), (1, 3, 2, 6), (9, 4), (9, 4), halves=True, start=2),
+)
+class Rotary(Composite):
+    """Turn queries and keys [batch, length, heads, width] by each position's angles: in pairs, or by `halves`."""
+
+    halves: bool = False
+    start: int = 0
+
+    def compose(self, do: Steps, q: Shaped, k: Shaped, cos: Shaped, sin: Shaped) -> list[Shaped]:
+        require(len(q.shape) == len(k.shape) == 4, "queries and keys need four dims")
+        require(cos.shape and sin.shape, "a scalar is no table")
+        length = q.shape[1]
+        tables = (do.reshape(each, -1, 1, each.shape[-1]) for each in (cos, sin))
+        cos, sin = (do(Slice((self.start,), (self.start + length,)), each) for each in tables)
+        require(cos.shape[0] == length, f"its tables lack the positions {self.start} to {self.start + length - 1}")
+        return [do(_Turn(self.halves), x, cos, sin) for x in (q, k)]
+
+
+@operator("rotary_interleaved", FLOATS, Case((2, 5, 6), (5, 3, 2)))
+class RotaryInterleaved(Composite):
+    """Turn the pairs of [batch, length, width] by a table of (cos, sin) pairs."""
+
+    def compose(self, do: Steps, x: Shaped, angles: Shaped) -> Shaped:
+        require(len(x.shape) == 3, f"it takes three dims, unlike {list(x.shape)}")
+        cos, sin = do.all(Split(-1, size=1, squeeze=True), do.reshape(angles, x.shape[1], -1, 2))
+        return do(_Turn(), x, cos, sin)

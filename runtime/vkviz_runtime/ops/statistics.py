@@ -1,0 +1,82 @@
+"""Reductions that need two numbers from each row, and still read it once."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.functions import Div, Sqrt
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.norms import merge_moments
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.reductions import Mean, OverDims
+from vkviz_runtime.ops.rows import rows_of
+from vkviz_runtime.ops.rules import require_float
+from vkviz_runtime.ops.softmax import merge_totals
+
+
+@operator("log_sum_exp", FLOATS, Case(Operand((5, 3, 7), 90, 110), dims=(0, 2)))
+class LogSumExp(OverDims):
+    """log(sum(exp(x))) over `dims`, without overflow."""
+
+    dims: tuple[int, ...] | None = None
+    keep: bool = False
+    empty_is_none: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec(self.reduced_shape(x.shape), x.dtype if x.dtype.is_float else DType.FLOAT32)
+
+    def reference(self, x: Array) -> Array:
+        dims = tuple(self.reduced_dims(x.ndim))
+        shift = np.nan_to_num(np.max(x.astype(float), dims, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
+        return np.reshape(np.log(np.exp(x - shift).sum(dims, keepdims=True)) + shift, self.reduced_shape(x.shape))
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        if out.numel:
+            rows = rows_of(to, x, [x.axis(dim) for dim in self.reduced_dims(x.rank)])
+            with to.staged(out, unless=out.is_row_major) as target:
+                merge_totals(to, x, rows, {"logarithms": target}, {"LOG": False, "SAFE": False})
+
+
+@dataclass(frozen=True)
+class _Moments(Operator):
+    """The mean of the squared deviations over `dims`, and the mean. Those dims stay, with size 1."""
+
+    kind = "moments"
+
+    dims: tuple[int, ...]
+
+    def infer(self, x: TensorSpec) -> list[TensorSpec]:
+        return [Mean(self.dims, True, True).infer(x)] * 2
+
+    def reference(self, x: Array) -> list[Array]:
+        return [x.var(self.dims, keepdims=True), x.mean(self.dims, keepdims=True)]
+
+    def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
+        rows = rows_of(to, x, [x.axis(dim) for dim in self.dims])
+        merge_moments(to, x, rows, dict(zip(("variance", "mean"), out, strict=True)))
+
+
+@operator("variance", FLOATS, Case((5, 3, 7), dims=(1,), root=True), Case((5, 7), correction=0, keep=True))
+class Variance(OverDims, Composite):
+    """The variance, or its `root`, and the mean over `dims`."""
+
+    dims: tuple[int, ...] | None = None
+    keep: bool = False
+    empty_is_none: bool = False
+    correction: float = 1
+    root: bool = False
+
+    def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        require_float(TensorSpec(x.shape, x.dtype))
+        dims, shape = tuple(self.reduced_dims(len(x.shape))), self.reduced_shape(x.shape)
+        if 0 in x.shape:
+            return [do(Mean(dims, self.keep, True), x) for _ in ("variance", "mean")]  # NaN, or nothing
+        count = math.prod(x.shape[dim] for dim in dims)
+        spread, mean = do.all(_Moments(dims), x)
+        if self.correction:
+            spread = do(Div(), spread, do.number(max(count - self.correction, 0) / count))
+        return [do.reshape(each, *shape) for each in (do(Sqrt(), spread) if self.root else spread, mean)]

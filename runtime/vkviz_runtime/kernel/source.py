@@ -4,6 +4,7 @@ The text depends only on storage kinds, types and names. Axes and variants are s
 are parameters, so that neither a resize nor another packing needs the compiler.
 """
 
+import ctypes
 import struct
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -126,7 +127,7 @@ def _parameter_type(value: Parameter) -> str:
 def _std140(value: Parameter, rank: int) -> bytes:
     if isinstance(value, tuple):
         return struct.pack("4i", *value[:rank]) if rank == MAX_TEXTURE_RANK else struct.pack("i12x" * rank, *value)
-    return struct.pack("f" if isinstance(value, float) else "i", value)  # a native "f" overflows to infinity
+    return bytes(ctypes.c_float(value)) if isinstance(value, float) else struct.pack("i", value)  # may be infinite
 
 
 @cache

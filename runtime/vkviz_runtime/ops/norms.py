@@ -50,8 +50,8 @@ class LayerNorm(Operator):
         return [x, per_row, per_row]
 
     def reference(self, x: Array, weight: Array | None = None, bias: Array | None = None) -> list[Array]:
-        mean, rstd = _moments(x, tuple(self._dims(x.ndim)), self.eps)
-        return [_affine((x - mean) * rstd, weight, bias), mean, rstd]
+        normalised, mean, rstd = _normalised(x, tuple(self._dims(x.ndim)), self.eps)
+        return [_affine(normalised, weight, bias), mean, rstd]
 
     def lower(
         self, to: Lowering, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: list[Tensor]
@@ -102,8 +102,8 @@ class GroupNorm(Operator):
     def reference(self, x: Array, weight: Array | None = None, bias: Array | None = None) -> list[Array]:
         groups = self._groups(x.shape)
         grouped = x.reshape(len(x), groups, math.prod(x.shape[1:]) // groups)
-        mean, rstd = _moments(grouped, (2,), self.eps)
-        channels_last = np.moveaxis(((grouped - mean) * rstd).reshape(x.shape), 1, -1)
+        normalised, mean, rstd = _normalised(grouped, (2,), self.eps)
+        channels_last = np.moveaxis(normalised.reshape(x.shape), 1, -1)
         return [np.moveaxis(_affine(channels_last, weight, bias), -1, 1), mean[..., 0], rstd[..., 0]]
 
     def lower(
@@ -206,12 +206,21 @@ def _terms(to: Lowering, rows: Rows) -> dict[str, Tensor]:
     return {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
 
 
-def _moments(x: Array, dims: tuple[int, ...], eps: float) -> tuple[Array, Array]:
-    """The mean, which PyTorch makes 0 for an empty row, and the reciprocal deviation."""
+def _normalised(x: Array, dims: tuple[int, ...], eps: float) -> tuple[Array, Array, Array]:
+    """Over the last `dims`, with the mean and the reciprocal deviation. PyTorch makes an empty row's mean 0."""
     count = math.prod(x.shape[dim] for dim in dims)
     mean = x.sum(dims, keepdims=True) / max(count, 1)
-    return mean, 1 / np.sqrt(np.square(x - mean).sum(dims, keepdims=True) / count + eps)
+    centred = x - mean
+    rows = centred.reshape(*x.shape[: dims[0]], count)
+    rstd = 1 / np.sqrt(np.vecdot(rows, rows).reshape(mean.shape) / count + eps)
+    centred *= rstd
+    return centred, mean, rstd
 
 
 def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
-    return x * (1 if weight is None else weight) + (0 if bias is None else bias)
+    """In place: a large temporary takes longer than the arithmetic."""
+    if weight is not None:
+        x *= weight
+    if bias is not None:
+        x += bias
+    return x

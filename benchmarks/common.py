@@ -26,10 +26,10 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def unpacked(name: str, folder: Path) -> Path:
-    """A benchmark model's .pte, written into the folder."""
-    model = folder / f"{name}.pte"
-    model.write_bytes(lzma.decompress((MODELS / name / "model.pte.xz").read_bytes()))
+def unpacked(name: str, folder: Path, suffix: str = ".pte") -> Path:
+    """A benchmark model's file, written into the folder."""
+    model = folder / f"{name}{suffix}"
+    model.write_bytes(lzma.decompress((MODELS / name / f"model{suffix}.xz").read_bytes()))
     return model
 
 

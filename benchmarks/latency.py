@@ -1,11 +1,11 @@
 """Check each benchmark model's answer, and time it from inputs to outputs.
 
-python benchmarks/latency.py [NAME ...] [--dispatches] [--exports FOLDER] [--precision fp16] [--storage ...]
+python benchmarks/latency.py [NAME ...] [--dispatches] [--precision fp16] [--storage ...]
 """
 
 import sys
 from collections import defaultdict
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 from common import MODELS, argument_parser, judged, scratch_folder, unpacked
@@ -31,18 +31,18 @@ def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("names", nargs="*", default=list(EXECUTORCH_ON_H100))
     parser.add_argument("--dispatches", action="store_true", help="also show where the time goes")
-    parser.add_argument("--exports", type=Path, help="a folder with NAME.onnx and NAME.pt2, to time beside the .pte")
     for option in ("--device", "--precision", "--storage", "--packing"):
         parser.add_argument(option)
     options = vars(parser.parse_args())
-    names, show_dispatches, exports = (options.pop(each) for each in ("names", "dispatches", "exports"))
+    names, show_dispatches = options.pop("names"), options.pop("dispatches")
 
     rows, all_right = [], True
     with scratch_folder() as folder:
-        files = [unpacked(name, folder) for name in names]
-        files += sorted(file for name in names if exports for file in exports.glob(f"{name}.*"))
-        for file in files:
-            name, title = file.stem, file.name.removesuffix(".pte")
+        for name, suffix in product(names, (".pte", ".onnx", ".pt2")):
+            if not (MODELS / name / f"model{suffix}.xz").exists():
+                continue
+            file = unpacked(name, folder, suffix)
+            title = file.name.removesuffix(".pte")
             with vkviz.Session(vkviz.load(file), **options) as session, np.load(MODELS / name / "inputs.npz") as given:
                 session.set_inputs(dict(zip(session.shapes, given.values(), strict=True)))
                 verdict = judged(session, session.run()["output_0"], MODELS / name / "expected.npz")

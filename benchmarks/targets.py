@@ -1,11 +1,13 @@
-"""Run every benchmark that has a target on a GPU. The status is 1 if any answer is wrong.
+"""Run every benchmark that has a target. The status is 1 if any answer is wrong.
 
-python benchmarks/targets.py
+python benchmarks/targets.py [--ncnn FOLDER] [--language-model FILE INPUTS.npz EXPECTED.npz]
 """
 
 import subprocess
 import sys
 from pathlib import Path
+
+from common import argument_parser
 
 BENCHMARKS = [
     ["latency.py"],
@@ -18,8 +20,16 @@ BENCHMARKS = [
 
 
 def main() -> int:
-    failed = []
-    for script, *arguments in BENCHMARKS:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--ncnn", metavar="FOLDER", help="also run beside_ncnn.py")
+    parser.add_argument("--language-model", nargs=3, metavar="FILE", help="also measure its memory with scale.py")
+    options = parser.parse_args()
+    benchmarks, failed = list(BENCHMARKS), []
+    if options.ncnn:
+        benchmarks.append(["beside_ncnn.py", options.ncnn])
+    if options.language_model:
+        benchmarks.append(["scale.py", "--model", options.language_model[0], "--call", *options.language_model[1:]])
+    for script, *arguments in benchmarks:
         print(f"\n# {' '.join([script, *arguments])}\n", flush=True)
         if subprocess.run([sys.executable, Path(__file__).with_name(script), *arguments], check=False).returncode:
             failed.append(script)

@@ -90,9 +90,11 @@ def report(title: str, shape: Shape, timings: list[Timing]) -> bool:
         rows.append([name, first.limit, f"{first.ms * 1e3:.1f}", *shares, "" if agrees else "WRONG"])
         all_right &= agrees
     layouts = [f"{each.storage.replace('texture', '')[:3]}·{each.packing[0].upper()}" for each in LAYOUTS]
-    print_table([f"{title} {list(shape)}", "limit", "µs", *layouts, ""], rows, right=["µs", *layouts])
     bound = [each for each in timings if each.limit == "memory"]
-    print(f"{sum(each.share < FLOOR for each in bound)} of {len(bound)} memory-bound cases are below half the limit\n")
+    below = [sum(each.share < FLOOR for each in bound if each.layout == layout) for layout in LAYOUTS]
+    rows.append([f"{sum(below)} of {len(bound)} memory-bound cases are below half", "", "", *map(str, below), ""])
+    print_table([f"{title} {list(shape)}", "limit", "µs", *layouts, ""], rows, right=["µs", *layouts])
+    print()
     return all_right
 
 

@@ -1,19 +1,17 @@
 """Attention and its cache."""
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from vkviz_runtime.graph import DType
+from vkviz_runtime.graph import Array, Shape
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.functions import Where
-from vkviz_runtime.ops.indexing import Index
+from vkviz_runtime.ops.functions import Add, Where
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
-from vkviz_runtime.ops.rules import require
+from vkviz_runtime.ops.rules import require, with_size
 from vkviz_runtime.ops.softmax import Softmax
-from vkviz_runtime.ops.strided import Slice, Transpose
+from vkviz_runtime.ops.strided import Slice, Strided, Transpose, View
 from vkviz_runtime.ops.write_view import WriteView
 
 
@@ -21,6 +19,7 @@ from vkviz_runtime.ops.write_view import WriteView
     "attention",
     FLOATS,
     Case((2, 4, 5, 6), (2, 2, 7, 6), (2, 2, 7, 3), causal=True),
+    Case((6, 5, 6), (2, 7, 6), (3, 7, 3), (5, 7)),
     Case((3, 5, 6), (3, 7, 6), (3, 7, 6), mask(5, 7), scale=0.2),
 )
 class Attention(Composite):
@@ -32,23 +31,41 @@ class Attention(Composite):
 
     def compose(self, do: Steps, q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None = None) -> Shaped:
         require(min(len(each.shape) for each in (q, k, v)) >= 2, "queries, keys and values need two dims or more")
-        k, v = (_for_each_head(do, q, each) for each in (k, v))
         scale = max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale
         added = mask if mask and mask.dtype.is_float else None
-        scores = do(MatMul(transpose_b=True, alpha=scale), q, k, added)
+        scores = _by_head(do, MatMul(transpose_b=True, alpha=scale), q, k, added)
         if mask and not added:
             scores = do(Where(), mask, scores, do.number(-math.inf))
         if self.causal:
             scores = do(Triangle(self.start, upper=False, filler=-math.inf), scores)
-        return do(MatMul(), do(Softmax(safe=True), scores), v)
+        return _by_head(do, MatMul(), do(Softmax(safe=True), scores), v)
 
 
-def _for_each_head(do: Steps, q: Shaped, shared: Shaped) -> Shaped:
-    if min(len(q.shape), len(shared.shape)) < 3 or shared.shape[-3] in (1, q.shape[-3]) or q.shape[-3] == 1:
-        return shared
-    heads, had = q.shape[-3], shared.shape[-3]
+def _by_head(do: Steps, product: MatMul, own: Shaped, shared: Shaped, bias: Shaped | None = None) -> Shaped:
+    """The heads that share a matrix are the rows of one product, so that it is read once."""
+    if min(len(own.shape), len(shared.shape)) < 3 or shared.shape[-3] in (1, own.shape[-3]) or own.shape[-3] == 1:
+        return do(product, own, shared, bias)
+    (*batch, heads, length, width), had = own.shape, shared.shape[-3]
     require(had and heads % had == 0, f"{heads} query heads cannot share {had} key heads")
-    return do(Index((-3,)), shared, do.table((heads,), DType.INT32, lambda: np.arange(heads) // (heads // had)))
+    result = do(product, do.reshape(own, *batch, had, heads // had * length, width), shared)
+    result = do.reshape(result, *result.shape[:-3], heads, length, result.shape[-1])
+    return do(Add(), result, bias) if bias else result
+
+
+@dataclass(frozen=True)
+class _HeadsFirst(Strided):
+    """The first `length` positions of [batch, length, heads, width], as [batch, heads, length, width]."""
+
+    kind = "heads"
+
+    length: int
+
+    def view(self, shape: Shape) -> View:
+        require(len(shape) == 4 and shape[1] >= self.length, f"{list(shape)} is no cache of {self.length} positions")
+        return Transpose(1, 2).view(with_size(shape, 1, self.length))
+
+    def reference(self, x: Array) -> Array:
+        return x[:, : self.length].swapaxes(1, 2)
 
 
 def _check_room(cache: Shaped, start: int, count: int) -> None:
@@ -83,10 +100,10 @@ class CachedAttention(Composite):
     def compose(self, do: Steps, q: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None = None) -> Shaped:
         require(len(q.shape) == 4, f"its queries need four dims, unlike {list(q.shape)}")
         _check_room(keys, self.start, q.shape[1])
-        if self.causal or not mask:  # a mask says by itself how much of the cache counts
-            keys, values = (do(Slice((0,), (self.start + q.shape[1],), (1,)), each) for each in (keys, values))
-        mask = mask and do(Slice((0,), (keys.shape[1],), (-1,)), mask)
-        by_head = (do(Transpose(1, 2), each) for each in (q, keys, values))
+        # A mask says by itself how much of the cache counts.
+        length = self.start + q.shape[1] if self.causal or not mask else keys.shape[1]
+        mask = mask and do(Slice((0,), (length,), (-1,)), mask)
+        by_head = do(Transpose(1, 2), q), do(_HeadsFirst(length), keys), do(_HeadsFirst(length), values)
         return do(Transpose(1, 2), do(Attention(self.scale, self.causal, self.start), *by_head, mask))
 
 

@@ -33,7 +33,7 @@ def act_at_random(seen, choose, samples):
         return *(("keydown", *held) if held else ()), *drag, *(("keyup", *held) if held else ())
 
     click, boxes = ("click", 1, *PAUSE), ("box ", "result ", "operand ")
-    below = "mousemove_relative", 10, choose.randrange(20, 240), *PAUSE
+    below = "mousemove_relative", 10, choose.randrange(20, choose.choice([100, 300])), *PAUSE
     if seen["asking"] or seen["picking"] or "start.open" in places:
         name = choose.choice([*samples, *TEXTS[-6:]])
         moves = {(*somewhere("question.", "picker.", "start."), *click): 3, pressed("Escape"): 1}
@@ -43,8 +43,15 @@ def act_at_random(seen, choose, samples):
             (*somewhere(), "click", choose.choice([1, 1, 3])): 6,
             (*somewhere(""), *click): 14,
             (*somewhere("tensor.", "packing.", "groups.", "cost.", "profiler.", "shader.", "stepper."), *click): 14,
-            (*somewhere(*boxes, "row "), "click", "--repeat", choose.choice([1, 1, 2]), choose.choice([1, 1, 3])): 14,
-            (*somewhere("menu ", "toolbar.", "graph.", "edit.", "shapes.fill"), *click, *below, *click): 10,
+            (
+                *somewhere(*boxes, "dispatches."),
+                "click",
+                "--repeat",
+                choose.choice([1, 1, 2]),
+                choose.choice([1, 1, 3]),
+            ): 14,
+            (*somewhere("toolbar.", "graph.", "edit.", "shapes.fill", "tensor.e"), *click, *below, *click): 8,
+            ("mousemove", choose.randrange(10, 310), 10, *PAUSE, *click, *below, *click): 6,
             (*somewhere("edit.", "shapes.", "groups.local", "source.text"), *click, *typed(choose.choice(TEXTS))): 8,
             (*somewhere("graph.canvas"), *pressed("a"), *PAUSE, *typed(choose.choice(OPERATORS))): 4,
             (*somewhere(), "click", "--repeat", choose.randrange(1, 9), "--delay", 20, choose.choice([4, 5])): 5,

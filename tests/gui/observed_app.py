@@ -110,7 +110,11 @@ def observe(app):
             "tensor": view and view.name,
             "tensor_shape": view and view.array is not None and view.array.shape,
         }
-    return seen | {"visible": [name for name in places if placed.get(name, {}).get("visible", True)]}
+    seen["visible"] = [tag for tag, each in placed.items() if each.get("visible")]
+    left, top, width, height = places["graph.canvas"]
+    drawn = {name: place for name, place in places.items() if name.startswith(("box ", "result ", "operand "))}
+    seen["visible"] += [name for name, (x, y, *_) in drawn.items() if 0 < x - left < width and 0 < y - top < height]
+    return seen
 
 
 def confine_to(folder):

@@ -98,7 +98,7 @@ class Editor:
     ) -> None:
         """Raises the reason, if it is refused."""
         if self._controller.is_opening or not self._state.snapshot:
-            raise InputError("wait until the file is open")
+            raise InputError("no graph is open yet")
         if (graph := change(self.graph)) is not self.graph:
             self.document.edit(graph, wishes, renamed)
             self._follow(renamed)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from vkviz.debug.breakpoints import Condition
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.compare.runs import LiveRun, Run
@@ -102,6 +104,12 @@ class Selection(NamedTuple):
 class Elements:
     tensor: str
     indices: Array  # [count, rank]
+
+    def within(self, tensor: str, shape: Shape) -> Array:
+        """Those that a tensor has. It may have been resized since."""
+        if tensor != self.tensor or self.indices.shape[1] != len(shape):
+            return np.zeros((0, len(shape)), int)
+        return np.asarray(self.indices[(self.indices < shape).all(1)])
 
 
 class Message(NamedTuple):

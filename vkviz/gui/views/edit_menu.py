@@ -46,8 +46,9 @@ class EditMenu:
         return self._state.selection.tensor or ""
 
     def _picked(self) -> Array | None:
-        picked = self._state.picked
-        return picked.indices if picked and picked.tensor == self._name and len(picked.indices) else None
+        picked, view = self._state.picked, self._state.view
+        indices = picked.within(self._name, view.array.shape) if picked and view and view.array is not None else None
+        return indices if indices is not None and len(indices) else None
 
     def _set(self) -> None:
         name, picked, number = self._name, self._picked(), dpg.get_value("tensor.edit.number")

@@ -125,10 +125,8 @@ class SheetCanvas:
         self._hovered = None
 
     def _light_up(self, sheet: Sheet, lit: Elements | None) -> None:
-        cells = np.zeros((0, 3), int)
-        if lit and lit.tensor == sheet.tensor and lit.indices.shape[1] == len(sheet.shape):
-            indices = lit.indices[(lit.indices < sheet.shape).all(1)][:_MOST_LIT]
-            cells = sheet.cells_of(indices) if len(indices) else cells
+        indices = lit.within(sheet.tensor, sheet.shape)[:_MOST_LIT] if lit else np.zeros(0)
+        cells = sheet.cells_of(indices) if len(indices) else np.zeros((0, 3), int)
         self.lit_cells = cells.tolist()
         centres, reach = self._on_canvas(sheet.places(cells)[:, ::-1] + 0.5), np.maximum(self._cell / 2, 2.5)
         for centre in centres[((centres >= self._origin) & (centres < self._origin + self._extent)).all(1)]:

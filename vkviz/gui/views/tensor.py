@@ -112,8 +112,8 @@ class TensorTab:
         view = self._view
         if picked is not self._followed and picked and view and view.name == picked.tensor and view.array is not None:
             self._followed = picked
-            if picked.indices.shape[1:] == (len(self._shape),) and len(picked.indices):
-                self._position[: len(self._shape)] = picked.indices[0].tolist()
+            if len(indices := picked.within(view.name, self._shape)):
+                self._position[: len(self._shape)] = indices[0].tolist()
                 self._show_slicing()
 
     def _describe(self, view: TensorView | None) -> None:

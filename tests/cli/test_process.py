@@ -124,15 +124,15 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     assert r"\xe9.json" in result.stdout
 
 
-def test_without_a_driver_only_a_device_is_missing(monkeypatch):
+def test_without_a_driver_only_a_device_is_missing(tmp_path, monkeypatch):
     for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(variable, os.devnull)
     result = command("run", "first_block")
     assert result.returncode == 3
     assert all(words in result.stderr for words in ("no Vulkan driver", "mesa-vulkan-drivers", "--device reference"))
     assert "no Vulkan driver" in json.loads(command("devices", "--json").stdout)["missing"][0]
-    assert command("run", "first_block", "--device", "reference").stdout.startswith("Ran on reference")
-    assert command("plan", "first_block").returncode == 0
+    assert command("dump", "softmax", "--device", "reference", "-o", tmp_path / "dump.npz").returncode == 0
+    assert command("plan", tmp_path / "dump.npz", "--precision", "fp16").returncode == 0
 
 
 def test_a_missing_compiler_exits_with_3(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import difflib
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -23,11 +23,12 @@ from vkviz.cli import (
     render_command,
     run_commands,
 )
+from vkviz.cli.options import Command
 from vkviz.cli.printing import printable_lines
 from vkviz.formats.samples import samples
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 
-COMMANDS: dict[str, Callable[..., None]] = {
+COMMANDS: dict[str, Command] = {
     "open": app_command.open_app,
     "run": run_commands.run,
     "dump": run_commands.dump,

@@ -90,7 +90,7 @@ class SessionOptions:
         from vkviz.debug.session import Session
 
         graph, settings = self.load(file), self.settings()
-        live = live or self.sets_inputs
+        live = live or self.sets_inputs or any((self.precision, self.storage, self.packing, self.seed))
         if live or not getattr(graph, "recording", None):
             settings["device"] = self.device or default_device
         try:

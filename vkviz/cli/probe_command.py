@@ -1,8 +1,8 @@
 """`probe`."""
 
 import shlex
-import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,35 +80,36 @@ def probe(
         raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
     if output:
         check_writable(output, sources=[*(options.inputs or ()), *([collect / "inputs.npz"] if collect else ())])
-
     if collect:
         given = {"emit": emit, "repeat": repeat > 1, "sweep": sweep, "shape": options.shape}
         _refuse("--collect", "it follows what --emit wrote", given)
-        with showing_progress() as progress:
-            progress.begin("Judging")
+    elif emit:
+        given = {"adb": adb is not None, "repeat": repeat > 1, "output": output, "atol": atol, "rtol": rtol}
+        _refuse("--emit", "it only writes a script, which runs each file once", given)
+    elif runner is None:
+        raise InputError("name your runner with --runner; for the stock one, its path is enough")
+
+    with showing_progress() as progress, ExitStack() as cleanup:
+        progress.begin("Probing")
+        if collect:
             probed = probing.collect(file, collect, progress, slack=Slack(atol, rtol))
-    else:
-        if runner is None and not emit:
-            raise InputError("name your runner with --runner; for the stock one, its path is enough")
-        with showing_progress() as progress, options.open(file, default_device="reference") as session:
+        else:
+            session = cleanup.enter_context(options.open(file, default_device="reference"))
             options.go_to_last_call(session, is_swept=sweep)
-            progress.begin("Probing")
             sizes = probing.swept_sizes(session, options.ranges()) if sweep else [] if options.shape else None
             settings: dict[str, Any] = {"sizes": sizes, "memory_budget": memory_budget * 2**20}
             if emit:
-                given = {"adb": adb is not None, "repeat": repeat > 1, "output": output, "atol": atol, "rtol": rtol}
-                _refuse("--emit", "it only writes a script, which runs each file once", given)
                 script = probing.emit(session, runner or "executor_runner", emit, progress, timeout=timeout, **settings)
-            else:
-                chosen = probing.make_runner(str(runner), adb=adb, timeout=timeout)
-                probed = probing.probe(session, chosen, progress, repeat=repeat, slack=Slack(atol, rtol), **settings)
-    if emit:
-        _report_script(script, file, as_json)
-        return
-    _report(probed, as_json)
-    if output:
-        probed.dump(output)
-        print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}", file=sys.stderr)
+                _report_script(script, file, as_json)
+                return
+            chosen = probing.make_runner(str(runner), adb=adb, timeout=timeout)
+            probed = probing.probe(session, chosen, progress, repeat=repeat, slack=Slack(atol, rtol), **settings)
+        _report(probed, as_json)
+        if output:
+            progress.begin("Saving")
+            probed.dump(output, progress)
+            if not as_json:
+                print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}")
     exit_for(probed.findings, fail_on)
 
 

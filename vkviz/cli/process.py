@@ -36,8 +36,10 @@ def stop_cleanly_on_signals() -> None:
             signal.signal(each, unwind)
 
 
-def deliver(text: str, stream: TextIO) -> None:
+def deliver(text: str, stream: TextIO | None) -> None:
     """A reader that has seen enough, such as `head`, is no error. Nothing stays buffered to fail again at exit."""
+    if stream is None:  # it was closed before the start
+        return
     with (
         suppress(BrokenPipeError),
         open(stream.fileno(), "w", encoding=stream.encoding, errors="backslashreplace", closefd=False) as file,

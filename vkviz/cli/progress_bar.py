@@ -1,6 +1,6 @@
 """Show long work on a terminal. In a pipe there is nothing to see."""
 
-import sys
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def showing_progress() -> Iterator[ProgressBar]:
 
 def _draw(progress: ProgressBar, is_done: threading.Event) -> None:
     started = time.monotonic()
-    if not sys.stderr.isatty() or is_done.wait(_SECONDS_BEFORE_SHOWING):
+    if not os.isatty(2) or is_done.wait(_SECONDS_BEFORE_SHOWING):
         return
     from rich import console, live, progress_bar, table
 

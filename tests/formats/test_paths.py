@@ -131,6 +131,16 @@ def test_spaces_accents_and_capitals_in_a_path(folder, model):
             assert len(vkviz.load(folder / name).nodes) == len(session.graph.nodes)
 
 
+def test_a_name_may_start_with_a_tilde_and_one_that_is_too_long_is_a_message(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    vkviz.save_graph(vkviz.load("softmax"), "~draft.json")
+    assert vkviz.load("~draft.json").nodes
+    with pytest.raises(InputError, match="too long"):
+        vkviz.load("x" * 300)
+    with pytest.raises(InputError, match="too long for a file"):
+        write_tensors(folder / "dump", [("/" * 100, np.ones(1))], {})
+
+
 FORMS = {
     "float64": lambda array: array.astype(np.float64),
     "Fortran order": np.asfortranarray,

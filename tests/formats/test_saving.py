@@ -49,17 +49,21 @@ def all_in(folder):
 
 
 @contextmanager
-def before_each_step(act):
-    """Calls `act(number)` before each change to a folder, but not for the changes that it makes itself."""
+def at_each_step(act):
+    """Calls `act(number)` before and after each change to a folder, but not for the changes that it makes itself."""
     numbers, busy = itertools.count(), []
+
+    def pause():
+        if not busy:
+            busy.append(True)
+            act(next(numbers))
+            busy.clear()
 
     def watched(change):
         def step(*arguments, **keywords):
-            if not busy:
-                busy.append(True)
-                act(next(numbers))
-                busy.clear()
-            return change(*arguments, **keywords)
+            pause()
+            change(*arguments, **keywords)
+            pause()
 
         return step
 
@@ -73,7 +77,7 @@ def before_each_step(act):
 def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, target):
     (folder := tmp_path / "saves").mkdir()
     save(folder / target, OLD)
-    with before_each_step(lambda step: shutil.copytree(folder, tmp_path / f"killed {step}")):
+    with at_each_step(lambda step: shutil.copytree(folder, tmp_path / f"killed {step}")):
         save(folder / target, NEW)
     found = set()
     for left in tmp_path.glob("killed *"):
@@ -92,9 +96,26 @@ def test_a_kill_loses_no_file_of_the_folder_that_a_shell_is_in(tmp_path, monkeyp
     save(tmp_path / "dump", OLD)
     old = all_in(tmp_path).values()
     monkeypatch.chdir(tmp_path / "dump")
-    with before_each_step(check):
+    with at_each_step(check):
         save(Path(), NEW)
     assert number_in(Path()) == NEW
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "."])
+def test_ctrl_c_at_any_step_leaves_the_old_or_the_new(tmp_path, monkeypatch, target):
+    def interrupt(step):
+        if step == moment:
+            raise KeyboardInterrupt
+
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    for moment in itertools.count():
+        save(Path(target), OLD)
+        with at_each_step(interrupt), suppress(KeyboardInterrupt):
+            save(Path(target), NEW)
+            break
+        assert number_in(Path(target)) in (OLD, NEW), moment
+    assert moment > 2
 
 
 @pytest.mark.parametrize("numbers", [(NEW, OTHER), (OLD, NEW), (NEW, OLD)], ids=str)
@@ -108,7 +129,7 @@ def test_another_save_at_any_step_leaves_one_of_the_two(tmp_path, target, number
 
     for moment in itertools.count():
         save(path, OLD)
-        with before_each_step(interrupt), suppress(InputError):
+        with at_each_step(interrupt), suppress(InputError):
             save(path, mine)
         assert number_in(path) in numbers
         if len(interrupted) == moment:

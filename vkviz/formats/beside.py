@@ -1,4 +1,4 @@
-"""The files that a model names, which must lie in its own folder."""
+"""Where a path leads. The files that a model names must lie in its own folder."""
 
 import os
 from pathlib import Path, PureWindowsPath
@@ -14,6 +14,11 @@ def inside(folder: Path, location: str, *, linked_to: Path | None = None) -> Pat
     if relative.anchor or "\0" in location or not any(map(real(path).is_relative_to, allowed)):
         raise InputError(f"{location!r} is outside its folder, or a link that leads outside; move the file into it")
     return path
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` as the home folder. `Path.expanduser` raises on a name such as ~draft.json."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def real(path: Path) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import MsgspecError
 
+from vkviz.formats.beside import expanded
 from vkviz.formats.containers import FOLDER_INDEX
 from vkviz.formats.draft import UnsupportedError
 from vkviz.formats.samples import samples
@@ -92,7 +93,7 @@ def is_pte(graph: Graph) -> bool:
 
 
 def locate(file: str | os.PathLike[str]) -> Path:
-    path = Path(file).expanduser()
+    path = expanded(file)
     with refusing_damage("open", path):  # even looking may be refused
         if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:
             return path.parent  # a file picker cannot choose a folder

@@ -1,5 +1,6 @@
 """Write a file or a folder so that what was there stays until the new one is whole."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -87,13 +88,13 @@ def _swap_folder(draft: Path, target: Path, old: Path) -> None:
     else:
         shutil.copymode(target, draft)
         moves = [(target, old), (draft, target)]
-    done = []
     try:
         for source, destination in moves:
-            done.append((source.rename(destination), source))
-    except BaseException:
-        if done == [(old, target)] and target.exists():
-            raise InputError(f"cannot write {target}: another program has just saved it") from None
-        for moved, source in reversed(done):
-            moved.rename(source)
+            source.rename(destination)
+    except BaseException as error:  # Ctrl+C may come just after a move, so the files tell which were made
+        for source, destination in reversed(moves):
+            if destination.exists() and not source.exists():
+                destination.rename(source)
+        if isinstance(error, OSError) and error.errno == errno.ENOTEMPTY:
+            raise InputError(f"cannot write {target}: another program has just saved it") from error
         raise

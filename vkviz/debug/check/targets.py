@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import field
 
+from vkviz.formats.beside import expanded
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph.limits import MAX_JSON_BYTES, check_limit
 
@@ -58,9 +59,9 @@ def find_target(name: str) -> Target:
         return target
     for file, profile in ((name, ""), name.rpartition("#")[::2]):
         try:
-            if (path := Path(file).expanduser()).is_file():
+            if (path := expanded(file)).is_file():
                 return _read(path, profile)
-        except (InputError, OSError, RuntimeError, msgspec.ValidationError) as error:
+        except (InputError, OSError, RecursionError, msgspec.ValidationError) as error:
             raise InputError(f"cannot use {file} as a target: {error}") from error
     if Path(name).suffix.lower().startswith(".json"):
         raise InputError(f"there is no file {name}")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from vkviz.formats import containers
-from vkviz.formats.beside import real
+from vkviz.formats.beside import expanded, real
 from vkviz.formats.graph_json import contents, text
 from vkviz.formats.graph_json.entries import VERSION_KEY, TensorEntry
 from vkviz.formats.graph_json.reading import Surroundings, as_graph
@@ -32,7 +32,7 @@ def save_graph(graph: Graph, path: str | os.PathLike[str], *, temporary: Iterabl
 
     What lies in a `temporary` folder is copied, even if that is within the graph's.
     """
-    path = Path(path).expanduser()
+    path = expanded(path)
     check_savable(path)
     target = real(path)
     old_tensors = _tensors_file_of(target)

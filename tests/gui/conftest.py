@@ -48,6 +48,13 @@ class Window:
     def last_seen(self):
         return json.loads(self._report.read_text()) if self._report.exists() else {"frames": 0, "busy": True}
 
+    @property
+    def executor(self):
+        """The id of the child process that runs Vulkan."""
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        children = (int(child) for each in lists for child in each.read_text().split())
+        return next(child for child in children if b"gpu.child" in Path(f"/proc/{child}/cmdline").read_bytes())
+
     def text(self, panel):
         return "\n".join(self.seen["texts"][panel])
 

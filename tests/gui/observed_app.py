@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import multiprocessing
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
@@ -80,7 +79,6 @@ def observe(app):
         "places": places,
         "zoom": app.graph.view.zoom,
         "scale": theme.scale,
-        "executors": [each.pid for each in multiprocessing.active_children()],
     }
     seen |= {"texts": {panel: texts_in(panel) for panel in panels}, "picking": app.picker.is_open}
     seen |= {"title": dpg.get_viewport_title(), "asking": app.question.is_open}

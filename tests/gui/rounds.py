@@ -2,7 +2,6 @@
 
 import gc
 import json
-import multiprocessing
 import os
 import sys
 from contextlib import closing
@@ -31,7 +30,6 @@ def held():
         "textures": sum(each.endswith("Texture") for each in kinds),
         "threads": len(tasks),
         "children": sum(len((each / "children").read_text().split()) for each in tasks),
-        "executors": len(multiprocessing.active_children()),
         "files": len(list(Path("/proc/self/fd").iterdir())),
         "snapshots": sum(type(each) is Snapshot for each in gc.get_objects()),
     }

@@ -29,6 +29,7 @@ void main() {
 def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(open_app, tmp_path):
     (tmp_path / "endless.comp").write_text(ENDLESS)
     (tmp_path / "caf\udce9.json").write_text("a name that is not Unicode")
+    (tmp_path / "state").write_text("in the way of the copies for recovery")
     graph = vkviz.Graph()
     endless = UserShader(tmp_path / "endless.comp", global_size=(64000, 60000))
     graph.output(graph.input("x", (2, 4)).relu(name="a").custom(shapes=((2, 4),), name="b", shader=endless))
@@ -37,8 +38,9 @@ def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(
     assert "had not finished after 1 s" in window.said()
     window.click("box b")
     assert list(window.press("Delete")["operands"]) == ["a"]
+    assert "no copy of it can be kept" in window.said()
 
-    os.kill(window.seen["executors"][0], signal.SIGKILL)
+    os.kill(window.executor, signal.SIGKILL)
     assert window.click("box a")["tensor_shape"] == [2, 4]
 
     window.press("ctrl+shift+s")
@@ -67,7 +69,7 @@ def chain(tmp_path):
 def test_a_size_that_the_device_has_no_memory_for_can_be_taken_back(open_app, chain):
     window = open_app(chain)
     window.press("F5")
-    (executor,) = window.seen["executors"]
+    executor = window.executor
     used = int(Path(f"/proc/{executor}/statm").read_text().split()[0]) * resource.getpagesize()
     resource.prlimit(executor, resource.RLIMIT_AS, (used + 2**27, resource.RLIM_INFINITY))
     window.fill("shapes.input0", "4000, 4000")

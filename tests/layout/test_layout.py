@@ -9,8 +9,9 @@ from support import CORPUS, command
 from vkviz.layout import sugiyama
 from vkviz.layout.arrange import ARRANGEMENTS, arrange
 from vkviz.layout.blocks import find_blocks, folded_at_first
+from vkviz.layout.painting import Look
 from vkviz.layout.pictures import save_picture
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Look, Scene
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Scene
 from vkviz.layout.search import find_nodes
 from vkviz.layout.structure import structure
 from vkviz_runtime.graph import DType, Graph, Input, Node, Output, TensorSpec

@@ -30,8 +30,9 @@ def render(
     from vkviz.formats.saving import check_place
     from vkviz.layout.arrange import arrange
     from vkviz.layout.blocks import find_blocks, folded_at_first
+    from vkviz.layout.painting import Look
     from vkviz.layout.pictures import save_picture
-    from vkviz.layout.scene import Look, Scene
+    from vkviz.layout.scene import Scene
     from vkviz.layout.structure import structure
 
     check_place(output)

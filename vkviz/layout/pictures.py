@@ -11,8 +11,9 @@ import numpy as np
 
 from vkviz.formats.saving import replacing
 from vkviz.layout import palette
+from vkviz.layout.painting import Look, paint
 from vkviz.layout.palette import Colour
-from vkviz.layout.scene import Look, Point, Scene
+from vkviz.layout.scene import Point, Scene
 from vkviz_runtime.errors import InputError
 
 PICTURE_SUFFIXES = (".svg", ".png")
@@ -32,9 +33,7 @@ def save_picture(path: Path, scene: Scene, look: Look) -> None:
     width, height = np.ceil(size * zoom).astype(int).tolist()
     surface = _Svg(width, height) if is_svg else _Png(width, height)
     surface.box((0, 0), (width, height), palette.CANVAS)
-    scene.paint(
-        surface, look, zoom, -scene.low * zoom, np.arange(len(scene.centres)), np.stack([scene.low, scene.high])
-    )
+    paint(scene, surface, look, zoom, -scene.low * zoom, np.stack([scene.low, scene.high]))
     with replacing(path) as draft:
         surface.save(draft)
 

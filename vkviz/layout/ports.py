@@ -25,16 +25,9 @@ def operand_ports(node: Node) -> list[Port]:
     optional = optional_operands(node.kind) if node.kind else ()
     labels = [*names, *map(str, range(len(names), len(node.inputs))), *["+"] * takes_more]
     values = [*node.inputs, *[None] * (len(labels) - len(node.inputs))]
+    required = set(labels).difference(optional, ["+"]) if node.kind else set()
     return [
-        Port(
-            node.name,
-            at,
-            name,
-            value,
-            False,
-            bool(node.kind) and name not in (*optional, "+"),
-            _offset(at, len(labels)),
-        )
+        Port(node.name, at, name, value, False, name in required, _offset(at, len(labels)))
         for at, (name, value) in enumerate(zip(labels, values, strict=True))
     ]
 

@@ -200,12 +200,8 @@ class Editor:
 
         def change(graph: Graph) -> Graph:
             pasted = editing.paste(graph, clipping)
-            copies.update(
-                (a.name, b.name) for a, b in zip(clipping.inputs, pasted.inputs[len(graph.inputs) :], strict=True)
-            )
-            copies.update(
-                (a.name, b.name) for a, b in zip(clipping.nodes, pasted.nodes[len(graph.nodes) :], strict=True)
-            )
+            new = *pasted.inputs[len(graph.inputs) :], *pasted.nodes[len(graph.nodes) :]
+            copies.update((a.name, b.name) for a, b in zip((*clipping.inputs, *clipping.nodes), new, strict=True))
             if self._clipped_places:
                 points = np.array(list(self._clipped_places.values()))
                 points += (np.ptp(points[:, 0]) + 1.1, 0) if place is None else place - points.min(0)

@@ -117,10 +117,10 @@ class Fields:
         def write(typed: str | bool) -> None:
             if typed == "" or (options and typed not in options):
                 self._edit(editing.set_attributes, node.name, {}, [key])
+            elif isinstance(typed, bool):
+                self._edit(editing.set_attributes, node.name, {key: typed})
             else:
-                new = (
-                    typed if isinstance(typed, bool) else options[typed] if options else spelling.attribute(typed, hint)
-                )
+                new = options[typed] if options else spelling.attribute(typed, hint)
                 self._edit(editing.set_attributes, node.name, {key: new})
 
         tip = f"{key} takes {spelling.described(hint)}." + " It is required." * (key not in usual)

@@ -11,9 +11,10 @@ from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.control.document import Version
 from vkviz.gui.widgets.canvas import Mouse
 from vkviz.gui.widgets.graph_canvas import GraphCanvas
+from vkviz.layout.painting import LABELLED_ZOOM
 from vkviz.layout.ports import Port, inlets, outlets
 from vkviz.layout.redrawing import LaidOut, moved
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, Point
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point
 from vkviz.layout.structure import Box
 
 _PORT_REACH = 9  # pixels
@@ -157,8 +158,7 @@ class Gestures:
         elif drag.what and not drag.has_moved:
             editor.choose([drag.what.name])
         elif not drag.what and drag.has_moved:
-            low, high = np.sort([drag.start, drag.end], axis=0)
-            caught = scene.within(low - (HALF_WIDTH, HALF_HEIGHT), high + np.array([HALF_WIDTH, HALF_HEIGHT]))
+            caught = scene.touching(*np.sort([drag.start, drag.end], axis=0))
             kept = editor.chosen if dpg.is_key_down(dpg.mvKey_ModCtrl) else ()
             editor.choose([*kept, *(scene.drawing.boxes[number].name for number in caught)])
 

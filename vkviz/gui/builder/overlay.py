@@ -12,8 +12,9 @@ from vkviz.gui.builder.reasons import reason_at
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets.graph_canvas import GraphCanvas
 from vkviz.layout import palette, wording
+from vkviz.layout.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look, describe
 from vkviz.layout.ports import Port, inlets, outlets
-from vkviz.layout.scene import DETAILED_ZOOM, HALF_HEIGHT, HALF_WIDTH, LABELLED_ZOOM, Look, Point, describe
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point
 from vkviz.layout.structure import BoxKind
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph

@@ -69,7 +69,7 @@ def attribute(text: str, hint: Any) -> Any:
             return msgspec.json.decode(text, type=dict)
         raise InputError('it takes a JSON object, such as {"dim": 1}')
     typed = items(text)
-    takes_list = any(get_origin(each) is tuple for each in alternatives(hint))
+    takes_list = any(get_origin(each) is tuple for each in _alternatives(hint))
     if len(typed) == 1 and isinstance(typed[0], Ref):
         return typed[0].listed() if takes_list else typed[0]
     for value in [*typed[: len(typed) == 1], typed, [typed]]:
@@ -79,7 +79,7 @@ def attribute(text: str, hint: Any) -> Any:
     raise InputError(f"it takes {described(hint)}, unlike {text}")
 
 
-def alternatives(hint: Any) -> list[Any]:
+def _alternatives(hint: Any) -> list[Any]:
     """The types that a hint allows, None apart."""
     return (
         [each for each in get_args(hint) if each is not NoneType] if get_origin(hint) in (Union, UnionType) else [hint]
@@ -88,14 +88,14 @@ def alternatives(hint: Any) -> list[Any]:
 
 def choices(hint: Any) -> list[Any]:
     """All its values, if it is a choice."""
-    first = alternatives(hint)[0]
+    first = _alternatives(hint)[0]
     if get_origin(first) is Literal:
         return list(get_args(first))
     return list(first) if isinstance(first, type) and issubclass(first, Enum) else []
 
 
 def described(hint: Any, is_many: bool = False) -> str:
-    last = alternatives(hint)[-1]  # of `int | float`, the wider
+    last = _alternatives(hint)[-1]  # of `int | float`, the wider
     if get_origin(last) is tuple:
         return f"{'lists' if is_many else 'a list'} of {described(get_args(last)[0], True)}"
     if options := choices(last):

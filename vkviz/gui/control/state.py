@@ -154,7 +154,9 @@ class State:
         return self.document.is_modified or bool(self.unsaved_shaders)
 
     @property
+    def report_is_current(self) -> bool:
+        return bool(self.report and self.snapshot and self.report.snapshot.call == self.snapshot.call)
+
+    @property
     def findings(self) -> list[Finding]:
-        """Those of the report, unless the call has changed since."""
-        is_current = self.report and self.snapshot and self.report.snapshot.call == self.snapshot.call
-        return self.report.comparison.findings if self.report and is_current else []
+        return self.report.comparison.findings if self.report and self.report_is_current else []

@@ -5,7 +5,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.findings import Finding, Severity
+from vkviz.debug.findings import Finding, Severity, errors_in
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
@@ -31,8 +31,7 @@ class FindingsPanel:
         state = self._controller.state
         if not state.snapshot:
             return
-        report = state.report
-        is_current = report is not None and report.snapshot.call == state.snapshot.call
+        report, is_current = state.report, state.report_is_current
         if self._shown == (
             shown := (state.snapshot.plan, state.message, dict(state.notes), report, is_current, _room())
         ):
@@ -54,7 +53,7 @@ class FindingsPanel:
         comparison = report.comparison
         if not is_current:
             dpg.add_text("What follows is from before the last change. F8 looks again.", color=palette.FAINT, wrap=0)
-        if not any(each.severity is Severity.ERROR for each in comparison.findings):
+        if not errors_in(comparison.findings):
             _add_entry(palette.DONE if is_current else palette.EDGE, "", None, [comparison.verdict])
         self._add_findings(comparison.findings, "findings.go", is_current)
         dpg.add_text(wrapped(" ".join(comparison.coverage), _room()), color=palette.FAINT)

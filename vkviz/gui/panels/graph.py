@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.findings import Severity
+from vkviz.debug.findings import errors_in
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
 from vkviz.gui.builder.editor import Editor, Spot
@@ -28,9 +28,10 @@ from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
 from vkviz.layout import palette, wording
 from vkviz.layout.arrange import ARRANGEMENTS
 from vkviz.layout.colouring import Colouring, by_number, by_operator
+from vkviz.layout.painting import READABLE_ZOOM, Look, describe
 from vkviz.layout.pictures import save_picture
 from vkviz.layout.redrawing import LaidOut
-from vkviz.layout.scene import READABLE_ZOOM, Look, Point, Scene, describe
+from vkviz.layout.scene import Point, Scene
 from vkviz.layout.search import find_nodes
 from vkviz.layout.structure import Box, BoxKind
 
@@ -213,7 +214,7 @@ class GraphPanel:
             blamed = [
                 *snapshot.plan.problems,
                 state.message and state.message.node,
-                *(each.node for each in state.findings if each.severity is Severity.ERROR),
+                *(each.node for each in errors_in(state.findings)),
             ]
             faulty, breakpoints, matches, miswired, also = (
                 {scene.numbers[name] for name in names if isinstance(name, str) and name in scene.numbers}

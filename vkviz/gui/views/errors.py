@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from vkviz.debug.compare.judging import NodeErrors
-from vkviz.debug.findings import Severity
+from vkviz.debug.findings import errors_in
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Report
 from vkviz.gui.widgets.canvas import Canvas
@@ -77,7 +77,7 @@ class ErrorsTab:
         step = (width - _LEFT) / len(own)
         xs, half = [_LEFT + step * (column + 0.5) for column in range(len(own))], min(max(step * 0.35, 0.6), 9)
         columns = {node: int(np.searchsorted(edges, number, "right")) - 1 for number, node in enumerate(errors)}
-        faulty = {columns.get(each.node) for each in report.comparison.findings if each.severity is Severity.ERROR}
+        faulty = {columns.get(each.node) for each in errors_in(report.comparison.findings)}
         if selected in columns:
             x = xs[columns[selected]]
             canvas.box((x - max(step / 2, 1), _TITLE), (x + max(step / 2, 1), height - _LEGEND), palette.RAISED)

@@ -10,6 +10,7 @@ import numpy as np
 from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.runs import Run
 from vkviz.debug.session import Session
+from vkviz.formats.containers import write_npy
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
@@ -180,11 +181,11 @@ class TensorTab:
 def _save(path: Path, array: Array) -> None:
     if path.suffix.lower() not in (".npy", ".csv"):
         raise InputError(f"cannot write {path}: the name must end in .npy or .csv")
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as draft:
         if path.suffix.lower() == ".npy":
-            np.save(file, array)
+            write_npy(draft, array)
         else:
-            np.savetxt(file, array.reshape(-1, (1, *array.shape)[-1]), fmt="%s", delimiter=",")
+            np.savetxt(draft, array.reshape(-1, (1, *array.shape)[-1]), fmt="%s", delimiter=",")
 
 
 def _difference(view: TensorView, run: Run, session: Session) -> TensorView:

@@ -7,7 +7,8 @@ import numpy as np
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz.layout import palette
 from vkviz.layout.arrange import Drawing
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, READABLE_ZOOM, Look, Point, Scene
+from vkviz.layout.painting import READABLE_ZOOM, Look, paint
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
 from vkviz_runtime.graph import Array
 
 FOOTER = 22
@@ -53,8 +54,7 @@ class GraphCanvas:
         return x, y
 
     def visible(self) -> Array:
-        low, high = self._view
-        return self.scene.within(low - _HALF_BOX, high + _HALF_BOX)
+        return self.scene.touching(*self._view)
 
     def fit(self, smallest_zoom: float = 0.0) -> None:
         """Show the whole graph, or its start if that would take less than `smallest_zoom`."""
@@ -105,9 +105,7 @@ class GraphCanvas:
         view, visible = self._view, self.visible()
         self._colour(look)
         if len(visible) <= _MOST_DETAILED:
-            self.scene.paint(
-                self.canvas, dataclasses.replace(look, hovered=hovered), self.zoom, self.origin, visible, view
-            )
+            paint(self.scene, self.canvas, dataclasses.replace(look, hovered=hovered), self.zoom, self.origin, view)
         else:
             width, height = (self._size // _COARSENESS).tolist()
             scale, origin = np.full(2, self.zoom / _COARSENESS), self.origin / _COARSENESS

@@ -1,0 +1,282 @@
+"""Paint a scene on any surface: the app's canvas, an SVG or a PNG."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle, pairwise
+from typing import Protocol
+
+import numpy as np
+
+from vkviz.layout import palette, wording
+from vkviz.layout.arrange import Edge
+from vkviz.layout.palette import Colour
+from vkviz.layout.ports import inlets, outlets
+from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
+from vkviz.layout.structure import Box, BoxKind
+from vkviz_runtime.graph import Array, Storage
+from vkviz_runtime.plan.plan import Plan
+
+# From these zooms on, a name is easy to read, details are drawn, and names are.
+READABLE_ZOOM = 0.68
+DETAILED_ZOOM = 0.63
+LABELLED_ZOOM = 0.4
+_CURVED_ZOOM = 0.25
+_CURVE, _LONG_CURVE = (
+    [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, count)[:-1].tolist()]
+    for count in (7, 20)
+)
+_LOOP = [(t * t * (3 - 2 * t), 3 * t * (1 - t) * (1 - 2 * t)) for t in np.linspace(0, 1, 24)[:-1].tolist()]
+_STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
+
+
+class Surface(Protocol):
+    def box(self, low: Point, high: Point, fill: Colour, outline: Colour = ..., rounding: float = ...) -> None: ...
+
+    def line(self, points: Sequence[Point], colour: Colour, thickness: float = ...) -> None: ...
+
+    def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None: ...
+
+    def text(
+        self, at: Point, text: str, colour: Colour, size: float = ..., align: float = ..., room: float = ...
+    ) -> None:
+        """`at` is half-way up the text; `align` is 0 for its left end and 1 for its right."""
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """What to show on the boxes, which are known by their numbers."""
+
+    plan: Plan
+    cursor: int | None = None  # without one, progress is not shown
+    selected: int = -1
+    hovered: int = -1
+    faulty: Collection[int] = ()
+    breakpoints: Collection[int] = ()
+    matches: Collection[int] = ()
+    tints: Mapping[int, tuple[Colour, str]] = field(default_factory=dict)  # a colour, and what it stands for
+    miswired: Collection[int] = ()  # they refuse what their edges bring
+    chosen: Collection[int] = ()  # selected along with `selected`
+    has_ports: bool = False  # edges meet every box at its ports, and not only the selected one
+
+
+def paint(scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array, view: Array) -> None:
+    """`view` is the scene's rectangle that the surface shows, as [low, high]."""
+    numbers = scene.touching(*view).tolist()
+    _Painter(scene, surface, look, zoom, origin).paint(numbers, scene.edges_within(view, numbers))
+
+
+class _Painter:
+    def __init__(self, scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array) -> None:
+        self.scene, self.surface, self.look, self.zoom = scene, surface, look, zoom
+        self.boxes, self.flow = scene.drawing.boxes, scene.drawing.flow
+        self.left, self.top = origin.tolist()
+        self.half = HALF_WIDTH * zoom, HALF_HEIGHT * zoom
+        self.has_details = zoom >= DETAILED_ZOOM
+        self.neighbours = scene.neighbours(look.selected)
+
+    def paint(self, numbers: list[int], edges: list[Edge]) -> None:
+        paths = [(edge, self._path(edge, *ends)) for edge in edges for ends in self._wires(edge)]
+        if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
+            self._paint_delegates(numbers)
+        for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0][:2]):
+            self._paint_edge(edge, path)
+        if self.has_details:
+            ends = (number for number in numbers if self.look.has_ports and outlets(self.boxes[number]))
+            leaving = {number: str(self.boxes[number].value) for number in ends if not self.scene.is_read(number)}
+            leaving |= {edge.source: edge.value for edge in edges if not edge.is_size}
+            for number in filter(leaving.__contains__, numbers):
+                self._label(number, leaving[number])
+        for number in numbers:
+            self._paint_box(number)
+
+    def _at(self, point: Sequence[float]) -> Point:
+        return point[0] * self.zoom + self.left, point[1] * self.zoom + self.top
+
+    def _centre(self, number: int) -> Point:
+        return self._at(self.scene.centres[number].tolist())
+
+    def _has_ports(self, number: int) -> bool:
+        is_wanted = self.look.has_ports or number == self.look.selected
+        return is_wanted and self.flow is not None and self.zoom >= _CURVED_ZOOM
+
+    def _outlet(self, number: int, value: str | None) -> float | None:
+        ports = outlets(self.boxes[number]) if self._has_ports(number) else ()
+        return next((port.offset for port in ports if port.value == value), None)
+
+    def _wires(self, edge: Edge) -> list[tuple[float | None, float | None]]:
+        """The offsets of the ports that it joins, once for each operand that it stands for."""
+        ports = inlets(self.boxes[edge.target]) if self._has_ports(edge.target) else ()
+        fed = [port for port in ports if self.scene.sources.get(port.value or "") == edge.source]
+        return [(self._outlet(edge.source, each.value), each.offset) for each in fed] or [
+            (self._outlet(edge.source, edge.value), None)
+        ]
+
+    def _path(self, edge: Edge, outlet: float | None, inlet: float | None) -> list[Point]:
+        start, end = self._centre(edge.source), self._centre(edge.target)
+        if self.flow is None:  # straight, up to the boxes' borders
+            share = min(half / max(abs(b - a), 1e-9) for half, a, b in zip(self.half, start, end, strict=True))
+            return [
+                (start[0] + (end[0] - start[0]) * t, start[1] + (end[1] - start[1]) * t) for t in (share, 1 - share)
+            ]
+        if self.zoom < _CURVED_ZOOM:
+            return [start, *(self._at(self.scene.point(bend)) for bend in _turns(edge.bends or [])), end]
+        # Worked out as (along the flow, across it).
+        turn = 1 if self.flow == 0 else -1
+        corners = [
+            each[::turn] for each in (start, *(self._at(self.scene.point(bend)) for bend in edge.bends or ()), end)
+        ]
+        depth, lean = self.half[self.flow], self.half[1 - self.flow] / 2
+        # An edge leaves and arrives on the side that it heads for, so that two into one box stay apart.
+        for at, port in ((0, outlet), (-1, inlet)):
+            corners[at] = corners[at][0], corners[at][1] + 4 * lean * (port or 0)
+        (a, b), (c, d) = corners[0], corners[-1]
+        leaves = max(min((corners[1][1] - b) / 5, 0 if self.flow else lean), -lean)
+        arrives = max(min((corners[-2][1] - d) / 5, lean), -lean)
+        stops = [(a + depth, b + (leaves if outlet is None else 0))]
+        for (_, before), (along, across), (_, after) in zip(corners, corners[1:], corners[2:], strict=False):
+            stops += [
+                (along + side * depth, across)
+                for side, other in ((-1, before), (1, after))
+                if abs(other - across) > 0.5
+            ]
+        stops.append((c - depth, d + (arrives if inlet is None else 0)))
+        points: list[Point] = []
+        for (a, b), (c, d) in pairwise(stops):
+            if c < a - 0.5:  # against the flow, as boxes that were moved by hand may be
+                points += [(a + (c - a) * t + 90 * self.zoom * swing, b + (d - b) * t) for t, swing in _LOOP]
+            else:
+                curve = _CURVE if c - a < 60 else _LONG_CURVE
+                points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in curve]
+        return [(each[1], each[0]) if self.flow else each for each in (*points, stops[-1])]
+
+    def _paint_edge(self, edge: Edge, path: list[Point]) -> None:
+        selected, zoom = self.look.selected, self.zoom
+        colour: Colour = palette.LINE if edge.is_size else palette.EDGE
+        if selected in edge[:2]:
+            colour = palette.SELECTED if edge.target == selected else palette.CONSUMER
+        elif edge.bends is None:  # too long to route: a stub at its end, and the whole of it on selection
+            x, y = self._centre(edge.target)
+            tip = x + 0.8 * self.half[0], y - self.half[1]
+            path = [(tip[0], tip[1] - 16 * zoom), tip]
+            if self.has_details and not edge.is_size:
+                source = self.boxes[edge.source].title
+                self.surface.text(
+                    (tip[0] - 5, tip[1] - 9 * zoom), source, palette.FAINT, max(11 * zoom, 9), 1, 70 * zoom
+                )
+        if edge.target in self.look.miswired:
+            colour = palette.FAULT
+        self.surface.line(path, colour, 1.6 if selected in edge[:2] else 1)
+        if zoom >= LABELLED_ZOOM:
+            (from_x, from_y), (x, y) = path[-2:]
+            dx, dy = (x - from_x, y - from_y) if self.flow is None or edge.bends is None else (1 - self.flow, self.flow)
+            scale = 3 * zoom / max(abs(complex(dx, dy)), 1e-9)
+            dx, dy = dx * scale, dy * scale
+            self.surface.triangle(
+                (x, y), (x - 2 * dx - dy, y - 2 * dy + dx), (x - 2 * dx + dy, y - 2 * dy - dx), colour
+            )
+
+    def _label(self, number: int, value: str) -> None:
+        """Where the value leaves its box, on a plate that hides the lines behind it."""
+        (x, y), text, size = self._centre(number), describe(self.look.plan, value), max(11 * self.zoom, 9.5)
+        if not text:
+            return
+        room = min(palette.text_width(text, round(size)) + 2, (140 if self.flow == 0 else 210) * self.zoom)
+        if self.flow == 0:
+            x += self.half[0] + 8 + room / 2
+        else:
+            x, y = (
+                x + 2 * self.half[0] * (self._outlet(number, value) or 0),
+                y + self.half[1] + 13 * self.zoom,
+            )
+        self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), palette.CANVAS)
+        self.surface.text((x, y), text, palette.FAINT, size, 0.5, room)
+
+    def _paint_delegates(self, numbers: list[int]) -> None:
+        """A ring in the delegate's colour around each of its boxes, and its name above the first."""
+        colours = dict(zip(self.scene.delegates, cycle(palette.CATEGORIES[7:0:-2])))
+        rings = {place: palette.mixed(palette.CANVAS, colour, 0.5) for place, colour in colours.items()}
+        reach_x, reach_y = (half + 4 * self.zoom for half in self.half)
+        for number in numbers:
+            if (place := self.boxes[number].place) in rings:
+                x, y = self._centre(number)
+                corners = (x - reach_x, y - reach_y), (x + reach_x, y + reach_y)
+                self.surface.box(*corners, palette.CLEAR, rings[place], 8 * self.zoom)
+                if self.has_details and (colour := colours.pop(place, None)):
+                    at = x - reach_x, y - reach_y - 8 * self.zoom
+                    self.surface.text(at, place.replace("Backend", ""), colour, max(11 * self.zoom, 9.5))
+
+    def _status(self, number: int) -> Colour | None:
+        look, box = self.look, self.boxes[number]
+        if number in look.faulty:
+            return palette.FAULT
+        if look.cursor is None or not box.nodes:
+            return None
+        spans = [look.plan.spans.get(node.name) for node in box.nodes]
+        if any(span and look.cursor in span for span in spans):
+            return palette.NEXT
+        return palette.DONE if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
+
+    def _paint_box(self, number: int) -> None:
+        surface, look, zoom, box = self.surface, self.look, self.zoom, self.boxes[number]
+        (x, y), (reach_x, reach_y), status = self._centre(number), self.half, self._status(number)
+        is_minor = box.value in look.plan.inference.host_values and box.kind is BoxKind.NODE
+        tint, note = look.tints.get(number, (None, ""))
+        fill: Colour = palette.RAISED if box.nodes and not is_minor else palette.PANEL
+        is_selected = number == look.selected or number in look.chosen
+        fill = palette.mixed(palette.CANVAS, tint, 0.5) if tint else palette.SELECTED_FILL if is_selected else fill
+        fill = palette.mixed(fill, palette.TEXT, 0.08) if number == look.hovered else fill
+        outline = (
+            status if status in (palette.FAULT, palette.NEXT) else self.neighbours.get(number, tint or palette.LINE)
+        )
+        outline = palette.TEXT if is_selected else palette.CATEGORIES[4] if number in look.matches else outline
+        rounding = (5 if box.nodes else HALF_HEIGHT) * zoom if zoom >= LABELLED_ZOOM else 0
+        for shift in (4 * zoom, 0) if box.kind is BoxKind.BLOCK else (0,):  # a block looks like a stack
+            low, high = (x - reach_x + shift, y - reach_y - shift), (x + reach_x + shift, y + reach_y - shift)
+            surface.box(low, high, fill, outline or palette.LINE, rounding)
+        if number in look.breakpoints:
+            size = max(5 * zoom, 3)
+            surface.box(
+                (high[0] - size, low[1] - size), (high[0] + size, low[1] + size), palette.FAULT, palette.CLEAR, size
+            )
+        if status and zoom >= LABELLED_ZOOM / 2:
+            surface.box((low[0] + 4 * zoom, low[1] + 6 * zoom), (low[0] + 8 * zoom, high[1] - 6 * zoom), status)
+        if zoom >= LABELLED_ZOOM:
+            x, room = x + 3 * zoom, 2 * reach_x - 20 * zoom
+            ink = palette.DIM if is_minor and not tint else palette.TEXT
+            surface.text((x, y - 7 * zoom * self.has_details), box.title, ink, max(14 * zoom, 10), 0.5, room)
+            if self.has_details:
+                caption = note or _caption(look.plan, box)
+                surface.text(
+                    (x, y + 8.5 * zoom),
+                    caption,
+                    palette.TEXT if tint else palette.DIM,
+                    max(11.5 * zoom, 9.5),
+                    0.5,
+                    room,
+                )
+
+
+def _turns(bends: list[Point]) -> list[Point]:
+    """Without those that lie on a straight stretch."""
+    inner = (b for a, b, c in zip(bends, bends[1:], bends[2:], strict=False) if a[0] != c[0] and a[1] != c[1])
+    return [bends[0], *inner, bends[-1]] if bends else []
+
+
+def describe(plan: Plan, value: str) -> str:
+    """Shape, type, storage and packing, as short as they can be."""
+    if (place := plan.places.get(value)) is None:
+        return wording.sizes(plan.inference.specs[value].shape) if value in plan.inference.specs else ""
+    _, shape, _, layout, stored = place.tensor
+    dtype = stored.replace("float", "f").replace("uint", "u").replace("int", "i")
+    return f"{wording.sizes(shape)} {dtype} {_STORAGES[layout.storage]}·{layout.packing[0].upper()}"
+
+
+def _caption(plan: Plan, box: Box) -> str:
+    if box.kind is not BoxKind.NODE:
+        return f"{len(box.nodes):,} nodes" if box.nodes else box.kind.name.lower()
+    (node,) = box.nodes
+    if (known := plan.inference.host_values.get(box.value or "")) is not None and known.size <= 6:
+        return f"= {known.tolist()}"
+    return ("unsupported: " if node.kind is None else "CPU: " if node.place == "CPU" else "") + node.op.removesuffix(
+        ".default"
+    )

@@ -36,6 +36,12 @@ def command(*arguments, **options):
     return subprocess.run(arguments, capture_output=True, text=True, timeout=300, check=False, **options)
 
 
+def script(file, code, *arguments, **options):
+    """Start a process of its own for code that uses a test file's names."""
+    start = f"import sys, runpy; sys.path.append({str(DATA.parent)!r}); globals().update(runpy.run_path({file!r}))\n"
+    return subprocess.Popen([sys.executable, "-c", start + code, *map(str, arguments)], text=True, **options)
+
+
 def assert_close(got, expected, tolerance=1e-4, what=""):
     verdict = agreement(np.asarray(got), np.asarray(expected), tolerance, tolerance)
     assert verdict.ok, f"{what} {verdict.complaint}"
@@ -137,7 +143,7 @@ def check_calls(session, folder, suffixes=("", "_b", "_call2"), tolerance=1e-4):
 def accumulator():
     """A small graph with one of each thing that a device keeps: a weight, a result of constants, and state."""
     graph = vkviz.Graph(storage="texture3d")
-    x, total = graph.input("x", (graph.dim("rows", 3, max=1000), 8)), graph.state("total", np.zeros(8, np.float32))
+    x, total = graph.input("x", (graph.dim("rows", 3, max=4096), 8)), graph.state("total", np.zeros(8, np.float32))
     added = total + (x * graph.random((8,)).exp()).softmax(name="shares").sum(dims=(0,))
     graph.update(total, added)
     graph.output(added)

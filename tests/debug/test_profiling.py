@@ -101,6 +101,15 @@ def test_limits_are_measured_once(monkeypatch, tmp_path):
     assert min(measured) > 0
 
 
+def test_limits_that_a_dispatch_beats_are_measured_a_few_times_more(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    times = iter([4] * 3 + [1] * 3 + [2] * 6)  # three tests in each attempt, of which the second is undisturbed
+    monkeypatch.setattr(peaks, "_best_ms", lambda executor, test: next(times))
+    with vkviz.Session(vkviz.load(BLOCK)) as session:
+        speeds = [device_peaks(session.runner, [(Cost(10**9, 0), 1e-9)]).gb_per_s for _ in range(6)]
+    assert speeds[1:] == pytest.approx([4 * speeds[0]] * 5)
+
+
 def test_the_reference_has_nothing_to_time():
     with vkviz.Session(vkviz.load(BLOCK), device="reference") as session:
         with pytest.raises(vkviz.InputError, match="choose a Vulkan device"):

@@ -16,15 +16,15 @@ import pytest
 import vkviz
 from faulty_driver import DEVICE_LOST, OUT_OF_DEVICE_MEMORY, FaultyDriver, results_of
 from planting import buffer_shader
-from support import CORPUS, accumulator, assert_close, command, process_status
+from support import CORPUS, accumulator, assert_close, command, process_status, script
 from vkviz_runtime.errors import DeviceLostError
 from vkviz_runtime.gpu.remote import RemoteExecutor
 from vkviz_runtime.kernel import compiler
 from vkviz_runtime.kernel.program import Shader
 
 MIB = 2**20
-SOFTMAX = CORPUS / "softmax"
-CHECKED_RUN = "run", SOFTMAX / "model.pte", "--inputs", SOFTMAX / "inputs.npz", "--expect", SOFTMAX / "expected.npz"
+MODEL = CORPUS / "trunc_division"
+CHECKED_RUN = "run", MODEL / "model.pte", "--inputs", MODEL / "inputs.npz", "--expect", MODEL / "expected.npz"
 ENDLESS = "float s = x[0]; for (int k = 0; k < 60000; ++k) s = sin(s) + x[k % 8]; if (s == 1e9) y[0] = s;"
 
 
@@ -49,13 +49,6 @@ def assert_doubles(session, rows):
 
 def child_of(session):
     return session.runner.executor.process.pid
-
-
-def script(code, *arguments, **options):
-    """A process of its own, in which this module's names are at hand."""
-    tests = Path(__file__).parent
-    start = f"import sys; sys.path += {[str(tests), str(tests.parent)]}; from test_faults import *\n"
-    return subprocess.Popen([sys.executable, "-c", start + code, *map(str, arguments)], text=True, **options)
 
 
 def assert_fails_clearly(status, complaint, words):
@@ -134,7 +127,7 @@ def test_state_that_goes_with_the_device_is_said_to(driver):
 )
 def test_the_command_says_what_failed(fault, words):
     code = f"FaultyDriver(pytest.MonkeyPatch()).{fault}; from vkviz.cli import main; main()"
-    with script(code, *CHECKED_RUN, stderr=subprocess.PIPE) as process:
+    with script(__file__, code, *CHECKED_RUN, stderr=subprocess.PIPE) as process:
         complaint = process.stderr.read()
     assert_fails_clearly(process.returncode, complaint, words)
 
@@ -174,7 +167,7 @@ def test_a_process_that_runs_out_of_memory(isolated):
     with vkviz.Session(doubling()) as session:
         if not session.device.limits.is_cpu:
             pytest.skip("the device has memory of its own")
-    assert script(f"run_short_of_memory({isolated})").wait() == 0
+    assert script(__file__, f"run_short_of_memory({isolated})").wait() == 0
 
 
 # The child process
@@ -227,7 +220,9 @@ def hang_in_a_shader(folder):
 
 
 def test_a_child_in_an_endless_shader_ends_with_its_parent(tmp_path):
-    with script("hang_in_a_shader(sys.argv[1])", tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as parent:
+    with script(
+        __file__, "hang_in_a_shader(sys.argv[1])", tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as parent:
         child = int(parent.stdout.readline())
         time.sleep(0.5)
         parent.kill()
@@ -299,9 +294,9 @@ def on_small_disks(disks, *arguments):
 
 
 def test_a_full_disk_under_the_cache_and_shared_memory(cache):
-    cache.mkdir(parents=True)
-    code = "import vkviz; assert vkviz.Session(vkviz.load('softmax'), isolated=True).compare() == []"
-    result = on_small_disks({cache: 0, "/dev/shm": 0}, "-c", code)
+    cache.parent.mkdir()  # the driver's own cache is there too
+    code = "import sys, vkviz; assert vkviz.Session(vkviz.load(sys.argv[1]), isolated=True).compare() == []"
+    result = on_small_disks({cache.parent: 0, "/dev/shm": 0}, "-c", code, MODEL / "model.pte")
     assert (result.returncode, result.stderr) == (0, "")
 
 

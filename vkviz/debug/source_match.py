@@ -22,9 +22,7 @@ def with_source(graph: Graph, source: Graph) -> Graph:
     try:
         with Session(source, device="reference") as original, Session(graph, device="reference") as exported:
             theirs = _fingerprints(original)
-            exported.set_inputs(
-                {f"input_{number}": each for number, each in enumerate(original.runner.inputs.values())}
-            )
+            exported.set_inputs({f"input_{number}": each for number, each in enumerate(original.inputs.values())})
             ours = _fingerprints(exported)
     except InputError as error:
         raise InputError(f"the source model does not fit this one: {error}") from error
@@ -52,9 +50,7 @@ def _fingerprints(session: Session) -> _Prints:
         if not repeats and node.outputs and session.is_written(node.outputs[0]):
             with suppress(NodeError):
                 values = session.tensor(node.outputs[0]).ravel()
-                sample = (
-                    values[np.random.default_rng(0).integers(len(values), size=_SAMPLES)] if len(values) else values
-                )
+                sample = np.random.default_rng(0).choice(values, _SAMPLES) if len(values) else values
                 if len(np.unique(sample)) > 1:  # a constant could be anybody's
                     prints[len(values)].append((node, np.nan_to_num(sample.astype(np.float64))))
     return prints

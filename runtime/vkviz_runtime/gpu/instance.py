@@ -11,6 +11,7 @@ from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.gpu.api import Handle, ffi, translated_errors, vk
 from vkviz_runtime.gpu.features import FeatureChain
 from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.kernel.cache import is_cache_disk_full
 from vkviz_runtime.kernel.limits import Limits
 
 _API_VERSION = vk.VK_MAKE_VERSION(1, 1, 0)
@@ -110,6 +111,8 @@ def shared_instance() -> Instance:
 
     With VKVIZ_VALIDATE=1 in the environment, the validation layer checks every call, synchronisation included.
     """
+    if is_cache_disk_full():  # Mesa maps a sparse file there, and would die of SIGBUS
+        os.environ.setdefault("MESA_SHADER_CACHE_DISABLE", "true")
     return Instance(validates=os.environ.get("VKVIZ_VALIDATE") == "1")
 
 

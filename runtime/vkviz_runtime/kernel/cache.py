@@ -1,16 +1,24 @@
 """What is slow to make and safe to lose, kept in the user's cache folder."""
 
 import hashlib
+import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_LEAST_FREE_BYTES = 16 * 2**20
 
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("vkviz")
+
+
+def is_cache_disk_full() -> bool:
+    existing = next(each for each in cache_folder().parents if os.access(each, os.F_OK))
+    return shutil.disk_usage(existing).free < _LEAST_FREE_BYTES
 
 
 def cache_key(name: str, made_from: bytes) -> str:

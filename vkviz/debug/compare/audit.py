@@ -183,7 +183,7 @@ class Audit:
 
     def _wrong(self, node: Node, got: Array, expected: Array, allowed: Array, stored: DType) -> Array:
         with np.errstate(invalid="ignore"):
-            excused = np.abs(np.subtract(got, expected, dtype=np.float64)) <= np.where(np.isinf(expected), 0, allowed)
+            excused = (abs(np.subtract(got, expected, dtype=np.float64)) <= allowed) & ~np.isinf(expected)
         if (
             node.kind == "cast"
             and not stored.is_float

@@ -32,11 +32,11 @@ def explained_by_conditioning(
         jolted = _jolted(inference, nodes, observed, rounding, np.random.default_rng(seed), sign, drifts=seed == 0)
         if name in jolted:
             with np.errstate(invalid="ignore"):
-                np.fmax(spread, np.abs(np.subtract(jolted[name], expected, dtype=np.float64)), out=spread)
+                np.fmax(spread, abs(np.subtract(jolted[name], expected, dtype=np.float64)), out=spread)
         if not own.stored.is_float:  # a tie may go to any of the tied
             yield np.where(spread > 0, np.inf, 0)
         elif len(nodes) > 1 or own.of_typical:  # in so few trials, a sum's jolts may all have cancelled
-            yield _MARGIN * (spread + typical_size(spread, quantile=0.75))
+            yield (spread + typical_size(spread, quantile=0.75)) * _MARGIN
         else:
             yield _MARGIN * spread
 
@@ -53,7 +53,7 @@ def _jolted(
     values: dict[str, Array] = {}
 
     def noise(array: Array, most: float) -> Array:
-        return np.multiply(random.random(array.shape, np.float32) - 0.5, 2 * sign * most, dtype=np.float64)
+        return np.asarray(np.multiply(random.random(array.shape, np.float32) - 0.5, 2 * sign * most, dtype=np.float64))
 
     for node in nodes:
         share = rounding(node, node.outputs[0]).backward

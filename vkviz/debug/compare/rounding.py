@@ -66,7 +66,7 @@ class Rounding(NamedTuple):
             return np.zeros(())
         smallest = np.finfo(self.stored).smallest_subnormal if self.stored is DType.FLOAT16 else 2.0**-120
         floor = self.of_typical * typical + self.absolute + float(smallest)
-        return np.asarray((self.step + self.relative) * np.abs(expected) + floor)
+        return np.asarray(np.abs(expected) * (self.step + self.relative) + floor)
 
 
 def is_exact(operator: Operator) -> bool:
@@ -116,6 +116,8 @@ def relative_error(got: Array, expected: Array, typical: float) -> float:
 
 
 def _relative_error(got: Array, expected: Array, typical: float) -> float:
+    if (got == expected).all():
+        return 0
     errors = np.abs(got - expected) / (np.abs(expected) + typical)
     if not math.isnan(worst := float(errors.max())):
         return worst
@@ -125,5 +127,10 @@ def _relative_error(got: Array, expected: Array, typical: float) -> float:
 
 def _in_parts(*arrays: Array) -> Iterable[tuple[Array, ...]]:
     """Side by side, as float64. Arithmetic on parts that fit a core's cache is several times as fast."""
-    flags = "external_loop", "buffered", "zerosize_ok"
-    return np.nditer(arrays, flags, op_dtypes=[np.float64] * len(arrays), casting="unsafe", buffersize=_PART_ELEMENTS)
+    return np.nditer(
+        arrays,
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=[np.float64] * len(arrays),
+        casting="unsafe",
+        buffersize=_PART_ELEMENTS,
+    )

@@ -65,7 +65,8 @@ def sweep(
         for dim, size in (progress or Progress()).through(steps, len(steps)):
             session.reset()
             try:
-                session.resize(shapes if not result.tried[dim] else {})
+                if not result.tried[dim]:  # put the last dim back
+                    session.resize(shapes)
                 session.resize({dim: size})
             except NodeError:  # strides and patches admit only some sizes
                 continue

@@ -1,5 +1,6 @@
 """The most that a device was seen to do."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.runner.connection import Connection
 
 _RUNS = 7
+_MOST_ATTEMPTS = 4
+_CLEARLY_FASTER = 0.8
 
 
 class Peaks(NamedTuple):
@@ -28,20 +31,33 @@ class Peaks(NamedTuple):
             "launch": self.empty_dispatch_ms,
         }
 
+    def is_beaten(self, cost: Cost, ms: float) -> bool:
+        return ms < _CLEARLY_FASTER * max(self.least_ms(cost).values())
 
-def device_peaks(runner: DeviceRunner, *, afresh: bool = False) -> Peaks:
-    """Measured once for each device and driver, and kept on disk."""
+
+def device_peaks(runner: DeviceRunner, seen: Iterable[tuple[Cost, float]] = (), *, afresh: bool = False) -> Peaks:
+    """Measured once for each device and driver, and kept on disk.
+
+    `seen` holds the cost and milliseconds of real dispatches. If one beats the peaks, they may be from a busy moment.
+    But a device's cache can beat them too, so they are measured only a few more times.
+    """
     device = runner.device
     tests = stress_tests(device.limits)
     measured_with = device.name, device.driver, [each.dispatch.work for each in tests]
-    key = cache_key("peaks", repr(measured_with).encode())
-    if not afresh and (stored := read_cached(key)):
-        return msgspec.json.decode(stored, type=Peaks)
-    with closing(Connection(device.number, runner.isolated)) as own:  # the runner's keeps its memory to itself
-        copy, arithmetic, empty = (_best_ms(own.executor, each) / each.amount for each in tests)
-    peaks = Peaks(1e-6 / copy, 1e-6 / arithmetic, empty)
-    write_cached(key, msgspec.json.encode(peaks))
-    return peaks
+    key = cache_key("peak-attempts", repr(measured_with).encode())
+    stored = None if afresh else read_cached(key)
+    attempts = msgspec.json.decode(stored, type=list[Peaks]) if stored else []
+    if not attempts or (len(attempts) < _MOST_ATTEMPTS and any(_best(attempts).is_beaten(*each) for each in seen)):
+        with closing(Connection(device.number, runner.isolated)) as own:  # the runner's keeps its memory to itself
+            copy, arithmetic, empty = (_best_ms(own.executor, each) / each.amount for each in tests)
+        attempts.append(Peaks(1e-6 / copy, 1e-6 / arithmetic, empty))
+        write_cached(key, msgspec.json.encode(attempts))
+    return _best(attempts)
+
+
+def _best(attempts: list[Peaks]) -> Peaks:
+    copying, arithmetic, empty = zip(*attempts, strict=True)
+    return Peaks(max(copying), max(arithmetic), min(empty))
 
 
 def _best_ms(executor: Executor, test: Stress) -> float:

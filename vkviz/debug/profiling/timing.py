@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare.runs import REFERENCE, LiveRun, Run
+from vkviz.debug.profiling.costs import dispatch_cost
 from vkviz.debug.profiling.peaks import Peaks, device_peaks
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -54,10 +55,12 @@ def profile(
                 samples.append(list(runner.gpu_ms.values()))
         finally:
             runner.is_timing = was_timing
-        timed = [session.plan.dispatches[index] for index in runner.gpu_ms]
-    gpu_ms = dict(zip(timed, np.median(samples, axis=0).tolist(), strict=True))
-    device = session.device.name, device_peaks(runner, afresh=measure_peaks)
-    return Profile(statistics.median(latencies) * 1e3, len(latencies), gpu_ms, session.plan, *device)
+        medians = dict(zip(runner.gpu_ms, np.median(samples, axis=0).tolist(), strict=True))
+    plan = session.plan
+    gpu_ms = {plan.dispatches[index]: ms for index, ms in medians.items()}
+    seen = ((dispatch_cost(plan, index), ms) for index, ms in medians.items())
+    peaks = device_peaks(runner, seen, afresh=measure_peaks)
+    return Profile(statistics.median(latencies) * 1e3, len(latencies), gpu_ms, plan, session.device.name, peaks)
 
 
 def profile_of(run: Run, session: Session, progress: Progress | None = None) -> Profile:

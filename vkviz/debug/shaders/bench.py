@@ -168,9 +168,8 @@ def _guarded(binding: Binding, tensor: Tensor, stride: int, limits: Limits) -> G
     width, height, depth = used.extents
     if used.storage is Storage.BUFFER:
         unit = used.dtype.itemsize
-        own: tuple[slice, ...] = (
-            slice(ceil_div(ceil_div(used.nbytes, stride) * stride, unit)),
-        )  # a last vec4 may be stored whole
+        own_bytes = ceil_div(used.nbytes, stride) * stride  # a last vec4 may be stored whole
+        own: tuple[slice, ...] = (slice(ceil_div(own_bytes, unit)),)
         extents = max(min(width + _MARGIN_ELEMENTS, limits.buffer_bytes // unit), width), 1, 1
     else:
         is_flat = used.storage is Storage.TEXTURE2D

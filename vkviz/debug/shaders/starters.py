@@ -1,6 +1,7 @@
 """Write a plain, working shader for a node, to start from. It is clear, and makes no attempt to be fast."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from string import Template
 from typing import Any, NamedTuple
@@ -86,18 +87,14 @@ def _body(operator: Any, operands: list[Tensor | None], out: Tensor) -> _Body | 
         return _Body(("x",), _filled("softmax", axis=_AXES[x.axis(operator.dim)], finish=finish))
     if operator.kind in ("layer_norm", "rms_norm"):
         count = len(operator.shape) if getattr(operator, "shape", None) else x.axis(operator.first_dim) + 1
-        centred, affine = (
-            "count" if operator.kind == "layer_norm" else "0",
-            " * weight(at)" * has[1] + " + bias(at)" * has[2],
-        )
+        centred = "count" if operator.kind == "layer_norm" else "0"
+        affine = " * weight(at)" * has[1] + " + bias(at)" * has[2]
         text = _filled("norm", spanned=_spanned(range(count)), centred=centred, affine=affine)
         return _Body(("x", "weight", "bias"), text, ("float eps",))
     if operator.kind in _COMBINED:
         combined = _COMBINED[operator.kind].format("x(first + unravelled(i, row))")
-        spanned, finish = (
-            _spanned(map(x.axis, operator.reduced_dims(x.rank))),
-            "total" + " / count" * (operator.kind == "mean"),
-        )
+        spanned = _spanned(map(x.axis, operator.reduced_dims(x.rank)))
+        finish = "total / count" if operator.kind == "mean" else "total"
         return _Body(("x",), _filled("reduce", spanned=spanned, result=result, combined=combined, finish=finish))
     if operator.kind == "matmul" and min(x.rank, present[1].rank) > 1:
         text = _filled(
@@ -143,7 +140,7 @@ def _source_index(view: View, out: Tensor) -> str:
     return f"ivec4({', '.join((*terms, *'0000')[:MAX_TEXTURE_RANK])})"
 
 
-def _spanned(axes: Any) -> str:
+def _spanned(axes: Iterable[int]) -> str:
     chosen = set(axes)
     return f"bvec4({', '.join(str(axis in chosen).lower() for axis in range(MAX_TEXTURE_RANK))})"
 

@@ -15,6 +15,7 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Resource
 from vkviz_runtime.kernel.user_dispatch import tie
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import node_trial
 
@@ -128,7 +129,8 @@ def time_beside_built_in(session: Session, node: str) -> Times:
     runner, plan = device_runner(session), session.plan
     graph = with_shaders(session.graph, {node: None})
     built_in = make_plan(graph, plan.inference, plan.options, session.device.limits, None)
-    own = runner.try_out(node_trial(plan, plan, node), _TIMED_RUNS)[0]
-    return Times(
-        own, runner.try_out(node_trial(plan, built_in, node), _TIMED_RUNS)[0] if node in built_in.spans else None
-    )
+
+    def milliseconds(variant: Plan) -> float:
+        return runner.try_out(node_trial(plan, variant, node), _TIMED_RUNS)[0]
+
+    return Times(milliseconds(plan), milliseconds(built_in) if node in built_in.spans else None)

@@ -1,0 +1,87 @@
+"""Long use leaves nothing behind. With --everything: 1,000 resizes and 100 sessions, and `-s` shows the figures."""
+
+import ctypes
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import vkviz
+from faulty_driver import FaultyDriver
+from support import accumulator, process_status, script
+from vkviz_runtime.plan import plans
+
+ALLOWED_KIB = 2048  # the C allocator keeps a little of what is freed; all else must not grow at all
+
+
+def footprint(pid, who):
+    status, maps = process_status(pid), Path(f"/proc/{pid}/maps").read_text().splitlines()
+    return {
+        f"{who} KiB": status["VmRSS"],
+        f"{who} threads": status["Threads"],
+        f"{who} files": len(list(Path(f"/proc/{pid}/fd").iterdir())),
+        f"{who} shared mappings": sum(line.split()[1].endswith("s") for line in maps),
+        f"{who} children": sum(len(each.read_text().split()) for each in Path(f"/proc/{pid}/task").glob("*/children")),
+    }
+
+
+def own_footprint():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return footprint(os.getpid(), "own")
+
+
+def assert_flat(before, after):
+    print({name: (before[name], after[name]) for name in before})
+    grown = {
+        name: (was, after[name]) for name, was in before.items() if after[name] > was + ALLOWED_KIB * ("KiB" in name)
+    }
+    assert not grown, grown
+
+
+def resizes(isolated, is_long):
+    def after_resizing(sizes):
+        # It ends with more sizes than plans are kept, and always the same, so that the same are held.
+        for rows in (*sizes, *range(1, plans._KEPT_PLANS + 3)):
+            session.resize({"rows": rows})
+            session.run()
+            session.tensor("shares")
+            session.health()
+        counts = session.runner.executor.counts()
+        child = footprint(session.runner.executor.process.pid, "child") if isolated else {}
+        return own_footprint() | child | {"objects": counts.live_objects, "device bytes": counts.bytes_allocated}
+
+    with vkviz.Session(accumulator(), device="reference") as session:
+        for rows in range(1001, 4097) if is_long else ():  # other sizes fill the planner's caches to their bounds
+            session.resize({"rows": rows})
+    sizes = np.random.default_rng(0).integers(1, 1001, 1000 * is_long).tolist()
+    with vkviz.Session(accumulator(), isolated=isolated) as session:
+        before = after_resizing(range(1000, 0, -7) if is_long else ())  # which meets each variant of the kernels
+        assert_flat(before, after_resizing(sizes))
+
+
+def sessions(isolated, is_long):
+    driver = FaultyDriver(pytest.MonkeyPatch())
+
+    def after_rounds(count):
+        for _ in range(count):
+            with vkviz.Session(accumulator(), isolated=isolated) as session:
+                session.run()
+                assert session.compare() == []
+        driver.calls.clear()
+        return own_footprint() | {"objects": driver.live_objects}
+
+    before = after_rounds(10 if is_long else 1)
+    assert_flat(before, after_rounds(100 if is_long else 2))
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize("trial", ["resizes", "sessions"])
+def test_nothing_is_left_behind(trial, isolated, request, monkeypatch):
+    """In a fresh process, and without the validation layer, which itself keeps some 20 KiB for each resize."""
+    code = f"{trial}({isolated}, {request.config.getoption('everything')})"
+    monkeypatch.setenv("VKVIZ_VALIDATE", "0")
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")  # or a thread that comes later may open another
+    assert script(__file__, code).wait() == 0

@@ -16,10 +16,9 @@ from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.graph import Array, Storage
 from vkviz_runtime.plan.plan import Plan
 
-# From these zooms on, a name is easy to read, details are drawn, and names are.
 READABLE_ZOOM = 0.68
-DETAILED_ZOOM = 0.63
-LABELLED_ZOOM = 0.4
+DETAILED_ZOOM = 0.63  # from here on, boxes have captions and edges have shapes
+LABELLED_ZOOM = 0.4  # and from here on, boxes have names
 _CURVED_ZOOM = 0.25
 _CURVE, _LONG_CURVE = (
     [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, count)[:-1].tolist()]

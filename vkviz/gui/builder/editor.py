@@ -17,7 +17,7 @@ from vkviz.layout.ports import Port
 from vkviz.layout.scene import Point
 from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph import Graph, Input, Node
 
 INPUT = "input"  # what the palette offers beside the operators
 
@@ -200,8 +200,8 @@ class Editor:
 
         def change(graph: Graph) -> Graph:
             pasted = editing.paste(graph, clipping)
-            new = *pasted.inputs[len(graph.inputs) :], *pasted.nodes[len(graph.nodes) :]
-            copies.update((a.name, b.name) for a, b in zip((*clipping.inputs, *clipping.nodes), new, strict=True))
+            copies.update(zip(_names(clipping.inputs), _names(pasted.inputs[len(graph.inputs) :]), strict=True))
+            copies.update(zip(_names(clipping.nodes), _names(pasted.nodes[len(graph.nodes) :]), strict=True))
             if self._clipped_places:
                 points = np.array(list(self._clipped_places.values()))
                 points += (np.ptp(points[:, 0]) + 1.1, 0) if place is None else place - points.min(0)
@@ -240,6 +240,10 @@ def disconnected(graph: Graph, port: Port) -> Graph:
         return graph
     is_listed = node.kind is not None and port.number >= len(operand_names(node.kind)[0])
     return editing.disconnect(graph, port.box, port.number, close_gap=is_listed)
+
+
+def _names(named: Iterable[Input | Node]) -> list[str]:
+    return [each.name for each in named]
 
 
 def _members(boxes: Iterable[Box]) -> set[str]:

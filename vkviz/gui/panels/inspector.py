@@ -65,7 +65,9 @@ class InspectorPanel:
         _title(self._controller.state.document.title, graph.method)
         weights = sum(weight.spec.nbytes for weight in graph.constants.values())
         memory = sum(resource.nbytes for resource in plan.program.resources.values())
-        counts = {"nodes": f"{len(graph.nodes):,}", "dispatches": f"{len(plan.dispatches):,}"}
+        steps = snapshot.steps
+        numbered = f" (#{steps[0]} to #{steps[-1]})" if steps else ""
+        counts = {"nodes": f"{len(graph.nodes):,}", "dispatches": f"{len(steps):,}{numbered}"}
         _facts(counts | {"weights": wording.amount(weights), "on the device": wording.amount(memory)})
         self._tensors(snapshot, "Inputs", ((each.name, each.name) for each in graph.inputs))
         self._tensors(snapshot, "State", ((each.name, each.name) for each in graph.states))

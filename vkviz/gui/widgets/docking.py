@@ -11,9 +11,7 @@ from vkviz.layout import palette
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
-_DOCKED, _DECLARED = re.compile(r"DockId=(\w+)"), re.compile(r"DockNode +ID=(\w+)")
 _SHAPES_HEIGHT = 230
-_FINDINGS_SHARE = 0.2
 
 
 @contextmanager
@@ -36,9 +34,8 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
 
 def is_whole(text: str) -> bool:
     """Whether these settings give each panel a place."""
-    return all(f"[Window][###{name}]" in text for name in _DOCK_OF) and set(_DOCKED.findall(text)) <= set(
-        _DECLARED.findall(text)
-    )
+    docked, docks = (set(re.findall(rf"{start}(\w+)", text)) for start in ("DockId=", "DockNode +ID="))
+    return docked <= docks and all(f"[Window][###{name}]" in text for name in _DOCK_OF)
 
 
 def places(text: str) -> list[str]:
@@ -48,12 +45,8 @@ def places(text: str) -> list[str]:
 
 def settings(width: int, height: int, scale: float) -> str:
     """No dock is the central one, so all shrink and grow with the window."""
-    left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.24)
-    middle, shapes, findings = (
-        width - left - right,
-        round(min(_SHAPES_HEIGHT * scale, height * 0.3)),
-        round(height * _FINDINGS_SHARE),
-    )
+    left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.23)
+    middle, shapes = width - left - right, round(min(_SHAPES_HEIGHT * scale, height * 0.3))
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in _DOCK_OF.items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
@@ -70,7 +63,7 @@ def settings(width: int, height: int, scale: float) -> str:
         dock(3, _DOCK_OF["graph"], 3, (middle, height - bottom)),
         dock(3, _DOCK_OF["dispatches"], 3, (middle, bottom)),
         dock(2, 4, 2, (right, height), "Split=Y"),
-        dock(3, _DOCK_OF["views"], 4, (right, height - findings)),
-        dock(3, _DOCK_OF["findings"], 4, (right, findings)),
+        dock(3, _DOCK_OF["views"], 4, (right, height - bottom)),
+        dock(3, _DOCK_OF["findings"], 4, (right, bottom)),
     ]
     return "".join([*windows, "[Docking][Data]\n", *docks])

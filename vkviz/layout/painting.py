@@ -55,7 +55,7 @@ class Look:
     tints: Mapping[int, tuple[Colour, str]] = field(default_factory=dict)  # a colour, and what it stands for
     miswired: Collection[int] = ()  # they refuse what their edges bring
     chosen: Collection[int] = ()  # selected along with `selected`
-    has_ports: bool = False  # edges meet every box at its ports, and not only the selected one
+    has_ports: bool = False  # edges meet the boxes at their ports
 
 
 def paint(scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array, view: Array) -> None:
@@ -71,6 +71,7 @@ class _Painter:
         self.left, self.top = origin.tolist()
         self.half = HALF_WIDTH * zoom, HALF_HEIGHT * zoom
         self.has_details = zoom >= DETAILED_ZOOM
+        self._meets_ports = look.has_ports and self.flow is not None and zoom >= _CURVED_ZOOM
         self.neighbours = scene.neighbours(look.selected)
 
     def paint(self, numbers: list[int], edges: list[Edge]) -> None:
@@ -94,17 +95,13 @@ class _Painter:
     def _centre(self, number: int) -> Point:
         return self._at(self.scene.centres[number].tolist())
 
-    def _has_ports(self, number: int) -> bool:
-        is_wanted = self.look.has_ports or number == self.look.selected
-        return is_wanted and self.flow is not None and self.zoom >= _CURVED_ZOOM
-
     def _outlet(self, number: int, value: str | None) -> float | None:
-        ports = outlets(self.boxes[number]) if self._has_ports(number) else ()
+        ports = outlets(self.boxes[number]) if self._meets_ports else ()
         return next((port.offset for port in ports if port.value == value), None)
 
     def _wires(self, edge: Edge) -> list[tuple[float | None, float | None]]:
         """The offsets of the ports that it joins, once for each operand that it stands for."""
-        ports = inlets(self.boxes[edge.target]) if self._has_ports(edge.target) else ()
+        ports = inlets(self.boxes[edge.target]) if self._meets_ports else ()
         fed = [port for port in ports if self.scene.sources.get(port.value or "") == edge.source]
         return [(self._outlet(edge.source, each.value), each.offset) for each in fed] or [
             (self._outlet(edge.source, edge.value), None)

@@ -43,9 +43,10 @@ class Overlay:
         near = scene.numbers.get(gestures.port.box, -1) if gestures.port else hovered
         for number in view.visible().tolist() if view.zoom >= LABELLED_ZOOM else ():
             box = scene.drawing.boxes[number]
+            is_at_hand = number == near or (number == look.selected and look.has_ports)
             for ports in (inlets(box), outlets(box)):
                 for port in ports:
-                    self._draw_port(port, ports, number in (near, look.selected), look.has_ports)
+                    self._draw_port(port, ports, is_at_hand, look.has_ports)
             if box.kind is BoxKind.NODE and box.nodes[0].kind and view.zoom >= DETAILED_ZOOM:
                 self._draw_reason(box.name, reason_at(self._editor.graph, snapshot, box.name))
         if (wire := gestures.wire) and gestures.pointer and wire.fixed.box in scene.numbers:

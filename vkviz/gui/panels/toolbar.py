@@ -32,7 +32,7 @@ _LABELS = {  # in full, and in a narrow window
     "find": ("Find first fault", "Fault"),
 }
 # The window's widths that these need, and what Method, Next call or Cancel adds to them.
-_ROOM_FOR_ARROWS, _ROOM_FOR_LABELS, _ROOM_FOR_MORE = 1280, 1190, 76
+_ROOM_FOR_ARROWS, _ROOM_FOR_LABELS, _ROOM_FOR_MORE = 1350, 1250, 76
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 

@@ -76,11 +76,13 @@ def _list_watched(watched: list[Watched], source: list[str]) -> None:
         cells[invocation][line].append(f"({numbers})" if len(value) > 1 else numbers)
     lines = sorted({each.line for each in watched})[:_MOST_COLUMNS]
     scrolling = {"scrollX": True, "scrollY": True, "freeze_rows": 1, "clipper": True}
-    with dpg.table(parent="stepper.watched", policy=dpg.mvTable_SizingFixedFit, **scrolling) as table:
+    with dpg.table(
+        parent="stepper.watched", policy=dpg.mvTable_SizingFixedFit, borders_innerV=True, **scrolling
+    ) as table:
         dpg.add_table_column(label="invocation")
         for line in lines:
             text = _watched_text("".join(source[line - 1 : line]))
-            dpg.add_table_column(label=f"{line}: {palette.shortened(text, 24)}")
+            dpg.add_table_column(label=f"line {line}: {palette.shortened(text, 20)}")
         for key, by_line in cells.items():
             with dpg.table_row():
                 dpg.add_text(str(key), color=palette.DIM)

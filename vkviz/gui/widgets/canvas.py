@@ -109,7 +109,7 @@ class Canvas:
         size = round(size)
         text = palette.shortened(text, room / palette.text_width("x", size))
         corner = theme.px(at[0] - align * palette.text_width(text, size)), theme.px(at[1] - size / 2)
-        item = dpg.draw_text(corner, text, color=colour, size=theme.px(size), parent=self._target)
+        item = dpg.draw_text(corner, text, color=colour, size=int(size * theme.scale), parent=self._target)
         dpg.bind_item_font(item, theme.MONO)
 
     def picture(self, picture: "Picture", low: Point, high: Point) -> None:

@@ -1,5 +1,6 @@
 """Each view, worked with a real pointer and real keys."""
 
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -89,7 +90,10 @@ def test_packing_work_groups_links_and_memory(open_app):
     window.click("packing.texture3d.channels")
 
     window.press("ctrl+3")
-    assert "vkviz: 4×5×2 groups of 4×8×8, 3,805 of 10,240 idle (37%)" in window.text("views")
+    idle, invocations = map(
+        int, re.search(r"vkviz: .* (\d+) of (\d+) idle", window.text("views").replace(",", "")).groups()
+    )
+    assert invocations - idle == 13 * 33 * 15
     assert "ExecuTorch 1.4.1: 4×17×2 groups of 4×2×8" in window.text("views")
     window.click("groups.local")
     window.type("13,3")

@@ -73,7 +73,7 @@ def sessions(isolated, is_long):
         driver.calls.clear()
         return own_footprint() | {"objects": driver.live_objects}
 
-    before = after_rounds(10 if is_long else 1)
+    before = after_rounds(100 if is_long else 1)  # the C heap takes that long to stop fragmenting
     assert_flat(before, after_rounds(100 if is_long else 2))
 
 

@@ -39,7 +39,7 @@ class DeviceRunner(Runner):
         self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()
         self._loaded: Plan | None = None
         self._position: int | None = None  # None until the inputs are on the device
-        self._recall_due = False
+        self._is_committed = self._recall_due = False
         self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
         self._one_at_a_time = False
 
@@ -80,7 +80,7 @@ class DeviceRunner(Runner):
             self._disconnect()
 
     def advance_state(self) -> None:
-        self._recall_due, self._position = self._residents.has_state, None
+        self._recall_due, self._position = self._is_committed, None
 
     def seek(self, position: int) -> None:
         self._surviving(lambda: self._seek(position))
@@ -157,7 +157,7 @@ class DeviceRunner(Runner):
     def reset_state(self) -> None:
         self._residents.reset_state(self._states())
         self._loaded = self._position = None
-        self._recall_due = False
+        self._is_committed = self._recall_due = False
 
     def close(self) -> None:
         self._connection.close()
@@ -263,9 +263,11 @@ class DeviceRunner(Runner):
         self._seek(plan.start_of(Phase.COMMIT))
         raw = self.executor.read({staging.name: Resource.holding(staging) for staging in plan.outputs.values()})
         if commit and self.graph.states:
+            self._is_committed = False  # a call that fails here may have written its state, and must not count
             self._run(plan.start_of(Phase.COMMIT), len(plan.dispatches))
             # A child process is there because it may die, and the state is to outlive it.
             self._residents.note_commit(self.executor, self._states(), with_copy=self.isolated)
+            self._is_committed = True
         return self._as_outputs({name: raw[each.name].reshape(each.shape) for name, each in plan.outputs.items()})
 
     def _surviving(self, action: Callable[[], Result]) -> Result:

@@ -24,10 +24,6 @@ class Residents:
         self._state: dict[str, Array | None] = {}
 
     @property
-    def has_state(self) -> bool:
-        return bool(self._state)
-
-    @property
     def has_state_at_risk(self) -> bool:
         return any(copy is None for copy in self._state.values())
 

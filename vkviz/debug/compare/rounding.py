@@ -112,7 +112,7 @@ def typical_size(array: Array, quantile: float = 0.5) -> float:
 def relative_error(got: Array, expected: Array, typical: float) -> float:
     """The largest |got - expected| / (|expected| + typical). Infinite if only one of two elements is finite."""
     with np.errstate(all="ignore"):
-        return max((_relative_error(*parts, typical or 1) for parts in _in_parts(got, expected)), default=0)
+        return max((_relative_error(a, b, typical or 1) for a, b in _in_parts(got, expected)), default=0)
 
 
 def _relative_error(got: Array, expected: Array, typical: float) -> float:

@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 COMMAND_AND_OUTPUT = re.compile(r"^(?:\$ )?(vkviz\b.*)\n((?:(?!\$ |vkviz\b).*\n)*)", re.MULTILINE)
 # An example may end where it needs what only its reader has.
-READERS_PART = re.compile(r"needs a display|no phone here|cannot start \./my_runner|has not been run")
+READERS_PART = re.compile(r"needs a display|no phone here|cannot start \./\w+_runner|has not been run")
 
 
 def text(page):
@@ -27,14 +27,16 @@ def text(page):
 
 
 @pytest.fixture
-def _readers_folder(tmp_path, monkeypatch):
+def _readers_folder(tmp_path, monkeypatch, request):
     """The files that the examples speak of, all of one small model."""
     model = CORPUS / "first_block"
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
     shutil.copy(model / "inputs.npz", tmp_path / "in.npz")
     np.savez(tmp_path / "torch.npz", **arrays(model / "inputs.npz"), **arrays(model / "expected.npz"))
-    stand_in = shlex.join([sys.executable, str(ROOT / "tests" / "probe" / "stand_in.py")])
-    for name, script in {"executor_runner": f'exec {stand_in} "$@"', "adb": "echo no phone here; exit 1"}.items():
+    scripts = {"adb": "echo no phone here; exit 1"}
+    if request.config.getoption("everything"):
+        scripts["executor_runner"] = shlex.join([sys.executable, str(ROOT / "tests/probe/stand_in.py")]) + ' "$@"'
+    for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.chdir(tmp_path)

@@ -67,9 +67,19 @@ def test_no_output_replaces_a_graph_or_its_weights(words, tmp_path):
 
 
 def test_probe_allows_the_error_that_it_is_told_to():
-    stand_in = shlex.join([sys.executable, str(DATA.parent / "probe" / "stand_in.py"), "--fault=wrong:add_0"])
+    stand_in = shlex.join([sys.executable, str(DATA.parent / "probe" / "stand_in.py"), "--fault=wrong:tanh_0"])
     runner = stand_in + " --model_path {model} --inputs {inputs} --output_file {outputs}"
-    assert report("probe", *WITH_INPUTS, "--runner", runner, "--atol", 100)["findings"] == []
+    assert report("probe", CORPUS / "small_default" / "model.pte", "--runner", runner, "--atol", 100)["findings"] == []
+
+
+@pytest.mark.parametrize("name", ["run", "dump", "plan", "render", "compare", "check", "cut", "profile"])
+def test_the_shared_options_are_shared(name):
+    shared = {"--inputs", "--shape", "--method", "--device", "--precision", "--storage", "--packing", "--shader"}
+    assert shared | {"--json"} <= set(command(name, "--help").stdout.split())
+
+
+def test_targets_are_listed_without_a_file():
+    assert "adreno-740" in [each["target"] for each in report("check", "--list-targets")["targets"]]
 
 
 def test_dump_only(tmp_path):

@@ -18,14 +18,19 @@ if TYPE_CHECKING:
 _MOST_NAMED = 8
 
 
-def _list_targets(is_asked: bool) -> None:
+def _list_targets(context: typer.Context, is_asked: bool) -> None:
+    """As a callback, it comes before the complaint that FILE is missing."""
     if not is_asked:
         return
     from vkviz.debug.check.targets import CREDIT, find_target, target_names
 
-    targets = {name: find_target(name) for name in target_names()}
-    print_table(["target", "device", "source"], ([name, each.name, each.source] for name, each in targets.items()))
-    print(f"\n{CREDIT}")
+    header = ["target", "device", "source"]
+    rows = [[name, each.name, each.source] for name in target_names() for each in [find_target(name)]]
+    if context.params["as_json"]:
+        print_json({"targets": [dict(zip(header, row, strict=True)) for row in rows], "credit": CREDIT})
+    else:
+        print_table(header, rows)
+        print(f"\n{CREDIT}")
     raise typer.Exit
 
 
@@ -37,7 +42,7 @@ def check(
         str | None, typer.Option(metavar="NAME_OR_JSON", help="A built-in device, or a file from `vulkaninfo --json`.")
     ] = None,
     list_targets: Annotated[
-        bool, typer.Option("--list-targets", callback=_list_targets, is_eager=True, help="List the built-in devices.")
+        bool, typer.Option("--list-targets", callback=_list_targets, help="List the built-in devices.")
     ] = False,
     fail_on: FailOn = Threshold.ERROR,
     as_json: Json = False,

@@ -21,7 +21,7 @@ Command = Callable[..., None]
 
 FILE_HELP = "A .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or the name of a sample."
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Json = Annotated[bool, typer.Option("--json", is_eager=True, help="Print one JSON object.")]
 StorageChoice = Annotated[
     str | None, typer.Option(metavar="buffer|texture3d|texture2d", help="The storage of every tensor.")
 ]

@@ -1,7 +1,6 @@
 """`probe`."""
 
 import shlex
-from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -81,11 +80,11 @@ def probe(
     if output:
         check_writable(output, sources=[*(options.inputs or ()), *([collect / "inputs.npz"] if collect else ())])
     if collect:
-        given = {"emit": emit, "repeat": repeat > 1, "sweep": sweep, "shape": options.shape}
-        _refuse("--collect", "it follows what --emit wrote", given)
+        reason = "it follows what --emit wrote"
+        _refuse("--collect", reason, emit=emit, repeat=repeat > 1, sweep=sweep, shape=options.shape)
     elif emit:
-        given = {"adb": adb is not None, "repeat": repeat > 1, "output": output, "atol": atol, "rtol": rtol}
-        _refuse("--emit", "it only writes a script, which runs each file once", given)
+        reason = "it only writes a script, which runs each file once"
+        _refuse("--emit", reason, adb=adb is not None, repeat=repeat > 1, output=output, atol=atol, rtol=rtol)
     elif runner is None:
         raise InputError("name your runner with --runner; for the stock one, its path is enough")
 
@@ -113,7 +112,7 @@ def probe(
     exit_for(probed.findings, fail_on)
 
 
-def _refuse(what: str, reason: str, options: Mapping[str, object]) -> None:
+def _refuse(what: str, reason: str, **options: object) -> None:
     for name, value in options.items():
         if value:
             raise InputError(f"{what} does not take --{name}: {reason}")

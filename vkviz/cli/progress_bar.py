@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_DRAWS = 0.15
 
 
 class ProgressBar(Progress):
-    """For work in stages. The first is always to open the file."""
+    """For work in stages, each with a title and a share of its own."""
 
     title = "Opening"
 

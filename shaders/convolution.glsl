@@ -11,7 +11,8 @@ const int SPATIAL_AXES = (1 << SPATIAL) - 1;
 
 // Results that are written in fours along PIXEL_AXIS count whole quads there.
 Index pixel_at(int m) {
-  Index counts = WRITES_ALONG_M ? with_axis(result_size, PIXEL_AXIS, result_size[PIXEL_AXIS] + 3 & ~3) : result_size;
+  Index counts = result_size;
+  if (WRITES_ALONG_M) counts[PIXEL_AXIS] = counts[PIXEL_AXIS] + 3 & ~3;
   return unravel(m, counts, SPATIAL_AXES | 2 << CHANNEL_AXIS, PIXEL_AXIS);
 }
 

@@ -18,7 +18,9 @@ def odd_attribute(value, random):
     if isinstance(value, bool):
         return not value
     if isinstance(value, int):
-        return int(random.choice([-9, -2, -1, 0, 1, 2, 3, 9]))
+        return int(random.choice([-(2**63), -9, -2, -1, 0, 1, 2, 3, 9, 2**63 - 1]))
+    if isinstance(value, float):
+        return float(random.choice([0, -1, 1e308, np.inf, np.nan]))
     if isinstance(value, tuple):
         changed = tuple(odd_attribute(each, random) if random.random() < 0.5 else each for each in value)
         return [value[1:], value + value[:1] or (1,), changed][random.integers(3)]

@@ -32,6 +32,7 @@ _WORTH_STRIPS = {False: 2**20, True: 2**14}  # elements, on a GPU and on a CPU
     Case((1, 6, 5, 7), (10, 3, 3, 3), (10,), groups=2, dilation=(1, 2), same="upper"),
     Case((2, 5, 9, 7), (5, 1, 3, 3), (5,), groups=5, stride=(2,), pads=(1, 0, 1, 2), high=9),
     Case((2, 6, 4, 35), (10, 3, 1, 1), (10,), groups=2),
+    Case((1, 2, 3, 5, 4), (3, 2, 2, 3, 1), pads=(1,)),
     Case((2, 6, 7), (6, 4, 3), None, groups=2, stride=(2,), pads=(1,), transposed=True, output_padding=(1,)),
 )
 class Convolution(Operator):

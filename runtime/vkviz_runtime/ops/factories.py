@@ -55,8 +55,9 @@ class Arange(Operator):
     dtype: DType | None = None
 
     def _shape(self) -> Shape:
-        require(self.step and math.isfinite(self.end - self.start + self.step), "its limits or its step are not usable")
-        return (max(math.ceil((self.end - self.start) / self.step), 0),)
+        count = (self.end - self.start) / self.step if self.step else math.nan
+        require(math.isfinite(count + self.step), "its limits or its step are not usable")
+        return (max(math.ceil(count), 0),)
 
     def infer(self, like: TensorSpec | None = None) -> TensorSpec:
         is_whole = isinstance(self.start + self.end + self.step, int)

@@ -150,6 +150,7 @@ class ChooseQuantization(InBlocks):
     keep: bool = False
 
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        require(-(2**31) <= self.low < self.high < 2**31, f"it cannot fit codes into [{self.low}, {self.high}]")
         block = self._block(x.shape)
         counts = tuple(map(ceil_div, x.shape, block))
         if all(1 in pair for pair in zip(counts, block, strict=True)):  # whole dims, which need no new ones

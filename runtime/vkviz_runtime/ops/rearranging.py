@@ -207,7 +207,7 @@ class Put(Composite):
         require(self.dims, "it needs a dim to index")
         if len(positions) != 1 or positions[0].dtype is not DType.BOOL or self.accumulate:
             return do(IndexPut(self.dims, combine="add" if self.accumulate else None), x, values, *positions)
-        trailing = len(x.shape) - self.dims[0] - len(positions[0].shape)
+        trailing = len(x.shape) - wrap_dim(self.dims[0], len(x.shape)) - len(positions[0].shape)
         fits = trailing >= 0 and math.prod(values.shape[: max(len(values.shape) - trailing, 0)]) == 1
         require(fits, "a value for each place that a mask picks gives a size that depends on the data")
         return do(

@@ -192,6 +192,7 @@ class Linspace(Composite):
     dtype: DType = DType.FLOAT32
 
     def compose(self, do: Steps) -> Shaped:
+        require(math.isfinite(self.end - self.start), "its ends are not finite")
         return do.table((self.count,), self.dtype, lambda: np.linspace(self.start, self.end, self.count))
 
 

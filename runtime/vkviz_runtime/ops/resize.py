@@ -116,7 +116,9 @@ class Resize(Composite):
 
     def _targets(self, had: Shape) -> tuple[Shape, list[float]]:
         given = self.sizes or self.scales or ()
-        require(len(given) == len(had) and min(given, default=0) > 0, f"it needs {len(had)} positive sizes or scales")
+        for numbers in (given, self.scales or given):
+            fits = had and len(numbers) == len(had) and all(0 < each < 2**31 for each in numbers)
+            require(fits, f"it needs {len(had)} positive sizes or scales, not {list(numbers)}")
         require(0 not in had, "an empty dim cannot be resized")
         if not self.sizes:
             return tuple(int(size * scale) for size, scale in zip(had, given, strict=True)), list(given)

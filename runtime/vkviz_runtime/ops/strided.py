@@ -285,11 +285,11 @@ class Diagonal(Strided):
 
     def view(self, shape: Shape) -> View:
         first, second = wrap_dims((self.dim0, self.dim1), len(shape))
-        starts = {first: max(-self.offset, 0), second: max(self.offset, 0)}
+        starts = {first: min(max(-self.offset, 0), shape[first]), second: min(max(self.offset, 0), shape[second])}
         kept = [dim for dim in range(len(shape)) if dim not in starts]
         length = max(min(shape[dim] - start for dim, start in starts.items()), 0)
         walks = [Walk(len(kept), starts[dim]) if dim in starts else Walk(kept.index(dim)) for dim in range(len(shape))]
         return View((*(shape[dim] for dim in kept), length), walks)
 
     def reference(self, x: Array) -> Array:
-        return x.diagonal(self.offset, self.dim0, self.dim1)
+        return x.diagonal(np.clip(self.offset, -max(x.shape), max(x.shape)), self.dim0, self.dim1)

@@ -15,6 +15,7 @@ from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.rules import require
 
 _MOST_UNROLLED = 9
+_MOST_TAPS = 2**24
 
 SamePadding = Literal["upper", "lower"] | None  # which end gets the odd one, if padding is to keep the size
 
@@ -36,6 +37,8 @@ class Window(NamedTuple):
         ends = (pads[:count], pads[count:]) if len(pads) == 2 * count else (per_dim("padding", pads, count),) * 2
         window = cls(kernel, per_dim("stride", stride, count), per_dim("dilation", dilation, count), *ends)
         require(min(*kernel, *window.stride, *window.dilation) > 0, "a kernel, stride or dilation is below 1")
+        fits = math.prod(kernel) <= _MOST_TAPS and max(abs(each) for sizes in window for each in sizes) <= _MOST_TAPS
+        require(fits, f"a kernel, stride, dilation or padding is above {_MOST_TAPS:,}")
         return window
 
     @property

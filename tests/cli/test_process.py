@@ -55,11 +55,12 @@ def start(tmp_path):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def test_help_imports_nothing_slow():
-    result = subprocess.run([sys.executable, "-X", "importtime", *VKVIZ[1:], "--help"], capture_output=True, text=True)
+@pytest.mark.parametrize("words", [[], ["run"]])
+def test_help_imports_nothing_slow(words):
+    result = command(*words, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
-    assert imported.isdisjoint({"numpy", "vulkan", "dearpygui", "networkx", "onnx", "rich"})
+    assert imported.isdisjoint({"numpy", "vulkan", "dearpygui", "networkx", "onnx", "rich", "pydantic"})
     assert "first_block" in result.stdout
 
 
@@ -107,6 +108,13 @@ def test_a_closed_pipe_is_silent_and_keeps_the_status(arguments, status, start):
     process = start(*arguments)
     process.stdout.close()
     assert (process.stderr.read(), process.wait(PATIENCE)) == (b"", status)
+
+
+def test_a_note_that_nobody_reads_keeps_the_status(start):
+    process = start("plan", "softmax", "--shape", "input_1=2,9")
+    process.stderr.close()
+    assert b"[2, 9]" in process.stdout.read()
+    assert process.wait(PATIENCE) == 0
 
 
 def test_a_full_disk_behind_standard_output_is_named():

@@ -1,14 +1,13 @@
 """`check`."""
 
 import dataclasses
-import sys
 from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import counted, print_json, print_table
+from vkviz.cli.printing import counted, print_json, print_note, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
 
@@ -60,7 +59,7 @@ def check(
     from vkviz.debug.findings import errors_in
 
     if options.device not in (None, "reference"):
-        print("vkviz: note: check runs on no --device; name the one to check for with --target", file=sys.stderr)
+        print_note("check ignores --device, as it runs nothing; name the phone with --target")
     device = None if target is None else checks.find_target(target)
     with showing_progress() as progress, dataclasses.replace(options, device="reference").open(file) as session:
         if options.sets_inputs:  # only the last call's shapes count, so none is made

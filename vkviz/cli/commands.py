@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import typer
 
@@ -53,12 +53,14 @@ _HELP = """A debugger for Vulkan compute graphs.
   vkviz check model.pte --target adreno-740
   vkviz run model.pte --inputs inputs.npz --expect expected.npz
   vkviz run --help              # each command has examples
+  vkviz --version
 """
 _EPILOG = """FILE is a .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or one of the samples: {samples}.
 
 Exit status: 0 fine; 1 a mismatch or an error finding; 2 bad input or usage; 3 this machine lacks something, such as a
 driver, a compiler or a display.
 """
+_HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
 
 class Outcome(NamedTuple):
@@ -69,14 +71,18 @@ class Outcome(NamedTuple):
 
 def execute(arguments: Sequence[str]) -> Outcome:
     """What a command prints is held back until it ends, so that the status is its verdict whoever reads how much."""
+    if list(arguments) == ["--version"]:
+        from importlib.metadata import version
+
+        return Outcome(0, f"vkviz {version('vkviz')}\n")
     printed = io.StringIO()
     try:
-        spelled = _spelled_out(list(arguments))
+        name, *rest = _spelled_out(list(arguments))
         with redirect_stdout(printed):
-            status = _parser()(spelled, prog_name="vkviz", standalone_mode=False)
+            status = _parse_and_run(name, rest)
         return Outcome(status or 0, printable_lines(printed.getvalue()))
     except typer.TyperException as error:
-        status, message = BAD_INPUT, f"{error.format_message().rstrip('.?')}; see `vkviz {spelled[0]} --help`"
+        status, message = BAD_INPUT, f"{error.format_message().rstrip('.?')}; see `vkviz {name} --help`"
     except MemoryError:
         status, message = BAD_SETUP, "this machine is out of memory; try smaller shapes"
     except (SetupError, OSError) as error:
@@ -94,7 +100,7 @@ def _spelled_out(arguments: list[str]) -> list[str]:
             return [*(word for word in words if word in COMMANDS), "--help"]
         case ["probe", *_]:
             return probe_command.with_serial_attached(arguments)
-        case [first, *_] if first in (*COMMANDS, "--help", "-h", "--version"):
+        case [first, *_] if first in (*COMMANDS, "--help", "-h"):
             return arguments
         case [first, *_] if (meant := difflib.get_close_matches(first, COMMANDS, n=1, cutoff=0.65)) and _is_word(first):
             raise InputError(f"there is no command, file or sample named {first}; did you mean {meant[0]}?")
@@ -105,30 +111,18 @@ def _is_word(text: str) -> bool:
     return text.isalpha() and text not in samples() and not Path(text).exists()
 
 
-def _parser() -> typer.Typer:
+def _parse_and_run(name: str, rest: list[str]) -> int | None:
+    """Only the overall help sees all commands: under a group of them, Typer takes twice as long to give one's help."""
     parser = typer.Typer(
         help=_HELP,
         epilog=_EPILOG.format(samples=", ".join(samples())),
-        callback=_own_options,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+        context_settings=_HELP_SETTINGS,
     )
-    for name, command in COMMANDS.items():
-        parser.command(name)(command)
-    return parser
-
-
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
-
-        print(f"vkviz {version('vkviz')}")
-        raise typer.Exit
-
-
-def _own_options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    pass
+    for each in [name] if name in COMMANDS else COMMANDS:
+        parser.command(each, context_settings=_HELP_SETTINGS)(COMMANDS[each])
+    arguments, program = (rest, f"vkviz {name}") if name in COMMANDS else ([name], "vkviz")
+    status: int | None = parser(arguments, prog_name=program, standalone_mode=False)
+    return status

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from vkviz.cli.printing import print_note
 from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ class SessionOptions:
                 session.resize(request)
             session.next_call()
             for note in session.notes():
-                print(f"vkviz: note: {note}", file=sys.stderr)
+                print_note(note)
 
 
 def with_session_options(command: Command, *, without: Collection[str] = ()) -> Command:

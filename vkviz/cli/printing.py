@@ -1,6 +1,7 @@
-"""Standard output: tables for people, JSON for programs."""
+"""What commands print: tables and notes for people, JSON for programs."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: 
         cells = zip(header, line, widths, strict=True)
         padded = (cell.rjust(width) if title in right else cell.ljust(width) for title, cell, width in cells)
         print("  ".join(padded).rstrip())
+
+
+def print_note(text: str) -> None:
+    """To standard error, for as long as anyone reads it."""
+    try:
+        if sys.stderr:
+            print(f"vkviz: note: {_printable(text)}", file=sys.stderr)
+    except BrokenPipeError:
+        sys.stderr = None
 
 
 def times(sizes: Iterable[int]) -> str:

@@ -1,14 +1,13 @@
 """`run` and `dump`."""
 
 import math
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import counted, print_json, print_table
+from vkviz.cli.printing import counted, print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
 from vkviz_runtime.errors import InputError
 
@@ -124,7 +123,7 @@ def dump(
             _run_to_end(session, progress)
         except InputError:
             if session.cursor > session.first_step:  # what came before the fault is what explains it
-                print(f"Saved the {counted(len(save()), 'tensor')} before the fault", file=sys.stderr)
+                print_note(f"saved the {counted(len(save()), 'tensor')} before the fault")
             raise
         names = save()
     if as_json:

@@ -123,8 +123,7 @@ class App:
 
     def frame(self, may_sleep: bool = True) -> None:
         started, controller = time.monotonic(), self.controller
-        if controller.is_busy:
-            self.loop.stay_awake()
+        was_busy = controller.is_busy
         for action in (*callbacks(), *(worker.deliver for worker in controller.workers)):
             try:
                 action()
@@ -132,7 +131,7 @@ class App:
                 controller.show_error(error)
         for guard in self._guards:
             guard.update()
-        if controller.is_busy or self.question.is_changing:
+        if was_busy or controller.is_busy or self.question.is_changing:
             self.loop.stay_awake()
         if self.loop.is_settled and not self._first_places:
             self._first_places = docking.places(self._panel_settings())

@@ -18,10 +18,8 @@ class FileWatch:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether a file differs from when it was read. Any thread may ask."""
-        return any(
-            _stamp(path) not in (stamp, None) for path, stamp in self._read.items()
-        )  # a missing one will be back
+        """Whether a file differs from when it was read; a missing one is about to be replaced. Any thread may ask."""
+        return any(_stamp(path) not in (stamp, None) for path, stamp in self._read.items())
 
     def has_changed(self, paths: Sequence[Path]) -> bool:
         """True once for each change."""

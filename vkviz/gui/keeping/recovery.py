@@ -83,13 +83,13 @@ class Recovery:
             return None
         file = str(document.file.absolute()) if document.file and not document.is_sample else None
         return Label(
-            document.title,
-            file,
-            document.graph.method,
-            document.is_modified,
-            document.is_modified or not file,
-            {awaited[0]: str(awaited[1].absolute())} if awaited else {},
-            {str(path.absolute()): text for path, text in state.unsaved_shaders.items()},
+            title=document.title,
+            file=file,
+            method=document.graph.method,
+            is_modified=document.is_modified,
+            has_graph=document.is_modified or not file,
+            shaders={awaited[0]: str(awaited[1].absolute())} if awaited else {},
+            typed={str(path.absolute()): text for path, text in state.unsaved_shaders.items()},
         )
 
     def _pass_over(self, orphan: Held, *, discards: bool) -> None:

@@ -10,6 +10,7 @@ from vkviz.debug.breakpoints import OnDivergence, OnNan, OnOperator, OnOverflow,
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.sweep import sweep_sizes
+from vkviz.debug.work_groups import trace
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz_runtime.graph.health import Health
 
@@ -52,7 +53,6 @@ def at(index, change=lambda part: part + 0.5):
         (at(np.s_[1]), "wrong-values", "batch", "batch 1 of 3"),
         (at(np.s_[..., -1]), "wrong-values", "edge", "end of dim 3: index 15 of 16"),
         (at(np.s_[:, :, 7]), "wrong-values", "slice", "index 7 of dim 2"),
-        (at(np.s_[:, :, 8:, 4:8], np.zeros_like), "wrong-values", "work-group", "(1, 1, 0)"),
         (at(np.s_[2, 3, 4, 5], lambda _: np.nan), "nan", "one-element", "[2, 3, 4, 5]"),
         (lambda array: array + 0.001, "wrong-values", "offset", "+0.001"),
         (lambda array: array * 1.01, "wrong-values", "factor", "1.01 times"),
@@ -64,6 +64,15 @@ def test_patterns(block, tmp_path, change, kind, pattern, words):
     found = findings_of(block, altered_dump(block, tmp_path / "dump.npz", {"tanh": change}))
     assert_first(found, "tanh", kind, pattern, words)
     assert len(found) == 1
+
+
+def test_the_pattern_of_one_work_group(block, tmp_path):
+    with vkviz.Session(block) as session:
+        session.run()
+        ownership = trace(session, session.plan.spans["tanh"].start)
+    change = at(ownership.owners // ownership.group_size == 3, np.zeros_like)
+    found = findings_of(block, altered_dump(block, tmp_path / "dump.npz", {"tanh": change}))
+    assert_first(found, "tanh", "wrong-values", "work-group", str(ownership.ids(3 * ownership.group_size)[0]))
 
 
 def test_any_one_altered_node_is_the_only_one_blamed(tmp_path):

@@ -5,6 +5,7 @@ Each --fault is KIND:NODE. A prefix of a file keeps its nodes' names, so a fault
 
 import argparse
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -42,7 +43,7 @@ def run(arguments, serial=0):
 
     path = Path(options.model_path)
     if options.data_path and Path(options.data_path).parent != path.parent:
-        path.with_suffix(".ptd").symlink_to(Path(options.data_path).resolve())
+        shutil.copyfile(options.data_path, path.with_suffix(".ptd"))
     methods = Container(MappedFile(path)).program.methods
     method = next(each for each in methods if each.name == (options.method_name or methods[0].name))
     graph = vkviz.load(path, method.name)

@@ -199,22 +199,43 @@ def test_a_dispatch_that_always_crashes_is_named(monkeypatch):
         assert (session.tensor("twice") == 2).all()
 
 
+@pytest.fixture
+def alarm_as_ctrl_c():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGALRM, before)
+
+
+@pytest.mark.usefixtures("alarm_as_ctrl_c")
 def test_an_interrupted_call_leaves_no_answer_for_the_next():
-    with vkviz.Session(doubling(), isolated=True) as session, ThreadPoolExecutor() as pool:
+    with vkviz.Session(doubling(), isolated=True) as session:
         assert_doubles(session, 3)
         child = child_of(session)
         os.kill(child, signal.SIGSTOP)
-        pool.submit(lambda: (time.sleep(0.5), os.kill(os.getpid(), signal.SIGINT)))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
         with pytest.raises(KeyboardInterrupt):
             session.tensor("twice")
         assert (session.tensor("neg_0") == -2).all()
         assert child_of(session) != child
 
 
-def hang_in_a_shader(folder):
+def before_an_endless_shader(folder):
     shader = buffer_shader(Path(folder), ENDLESS, local=64, global_size=(64000, 60000))
     session = vkviz.Session(doubling(), shader={"neg_0": shader}, timeout=300)
     session.run_to("twice")
+    return session
+
+
+def test_closing_does_not_wait_for_another_threads_run(tmp_path):
+    with ThreadPoolExecutor() as pool:
+        with before_an_endless_shader(tmp_path) as session:
+            running = pool.submit(session.run)
+            time.sleep(0.5)
+        assert "the session is closed" in str(running.exception())
+
+
+def hang_in_a_shader(folder):
+    session = before_an_endless_shader(folder)
     print(child_of(session), flush=True)
     session.run()
 

@@ -36,6 +36,7 @@ class RemoteExecutor:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
         self._program = Program({}, ())
+        self._in_call = threading.Lock()
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vkviz_runtime.gpu.child"],
@@ -73,8 +74,9 @@ class RemoteExecutor:
             self.process.kill()
 
         alarm = threading.Timer(self._timeout, give_up)
-        alarm.start()
+        alarm.daemon = True
         try:
+            alarm.start()
             return Outcome(*self._call("run", start, stop, timed))
         except DeviceLostError:
             if is_late.is_set():
@@ -93,6 +95,8 @@ class RemoteExecutor:
         return Counts(*self._call("counts"))
 
     def close(self) -> None:
+        if self._in_call.locked():  # another thread's, which holds the pipes until the child answers or ends
+            self.process.kill()
         for pipe in (self._calls, self._answers):
             with suppress(OSError):  # what is still unsent has no reader
                 pipe.close()
@@ -100,8 +104,9 @@ class RemoteExecutor:
 
     def _call(self, *message: Any) -> Any:
         try:
-            send(message, self._calls)
-            answer = pickle.load(self._answers)
+            with self._in_call:
+                send(message, self._calls)
+                answer = pickle.load(self._answers)
         except BROKEN_PIPE as error:
             raise DeviceLostError(_cause_of_death(self._end(_SECONDS_TO_CLOSE))) from error
         except BaseException:  # such as Ctrl+C: the next call would be given this one's answer

@@ -9,6 +9,8 @@ from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 from vkviz.layout.structure import Box
 
+_LEAST_RANGE = 100  # or numbers that hardly differ, such as rounding errors, would take every colour
+
 
 class Colouring(NamedTuple):
     tints: dict[int, tuple[Colour, str]]  # by box
@@ -36,13 +38,14 @@ def by_number(
     own = {at: [numbers[node.name] for node in box.nodes if node.name in numbers] for at, box in enumerate(boxes)}
     totals = {at: sum(each) if adds_up else max(each) for at, each in own.items() if each}
     positive = [each for each in totals.values() if 0 < each < math.inf] or [1]
-    low, high = min(positive), max(positive)
+    low = min(positive)
+    high = max(*positive, low * _LEAST_RANGE)
 
     def colour(number: float) -> Colour:
         if not number < math.inf:
             return palette.FAULT
-        return palette.along(palette.SEQUENTIAL, math.log(max(number, low) / low) / (math.log(high / low) or 1))
+        return palette.along(palette.SEQUENTIAL, math.log(max(number, low) / low) / math.log(high / low))
 
-    marks = dict.fromkeys((low, math.sqrt(low * high), high, *[math.inf] * (math.inf in totals.values())))
+    marks = low, math.sqrt(low * high), high, *[math.inf] * (math.inf in totals.values())
     legend = [(colour(mark), spell(mark)) for mark in marks] if totals else []
     return Colouring({at: (colour(number), spell(number)) for at, number in totals.items()}, legend)

@@ -75,12 +75,14 @@ class InspectorPanel:
 
     def _describe_node(self, snapshot: Snapshot, node: Node) -> None:
         _title(node.name, node.op)
+        for line in filter(None, (node.module, node.source_line)):
+            dpg.add_text(line, color=palette.FAINT, wrap=0)
         if problem := snapshot.problem_at(node.name):
             dpg.add_text(problem, color=palette.FAULT, wrap=0)
         operator = snapshot.plan.inference.operators.get(node.name)
         attributes = operator.attributes if operator else node.attributes
         facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
-        _facts({"placed on": node.place, "module": node.module, "source": node.source_line} | facts)
+        _facts({"placed on": node.place} | facts)
         self._tensors(snapshot, "Inputs", ((name, name) for name in node.reads))
         self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
 

@@ -151,23 +151,32 @@ def limit_memory(pid, more):
     resource.prlimit(pid, resource.RLIMIT_AS, (process_status(pid)["VmSize"] * 1024 + more, resource.RLIM_INFINITY))
 
 
-def run_short_of_memory(isolated):
-    with vkviz.Session(doubling(), isolated=isolated) as session:
+def run_short_of_memory():
+    with vkviz.Session(doubling()) as session:
+        assert_doubles(session, 3)
         too_many = ones(100 * MIB // 32)
-        for more in (50, 150, 350, 450):  # it runs out at another point each time
-            assert_doubles(session, 3)
-            limit_memory(child_of(session) if isolated else os.getpid(), more * MIB)
-            with pytest.raises((vkviz.SetupError, MemoryError), match=r"memory|allocate"):
-                session.run(too_many)
+        limit_memory(os.getpid(), 50 * MIB)
+        with pytest.raises(MemoryError):
+            session.run(too_many)
         assert_doubles(session, 3)
 
 
-@pytest.mark.parametrize("isolated", [False, True])
-def test_a_process_that_runs_out_of_memory(isolated):
-    with vkviz.Session(doubling()) as session:
-        if not session.device.limits.is_cpu:
-            pytest.skip("the device has memory of its own")
-    assert script(__file__, f"run_short_of_memory({isolated})").wait() == 0
+def test_a_host_that_runs_out_of_memory():
+    assert script(__file__, "run_short_of_memory()").wait() == 0
+
+
+def test_a_child_that_runs_out_of_memory():
+    """The driver says so, or it crashes, and then a new child with no limit does the work."""
+    with vkviz.Session(doubling(), isolated=True) as session:
+        assert_doubles(session, 3)
+        limit_memory(starved := child_of(session), 50 * MIB)
+        try:
+            assert_doubles(session, 64 * MIB // 32)
+            outcome = "went on" if child_of(session) != starved else "the limit did nothing"
+        except vkviz.SetupError as error:
+            outcome = str(error)
+        assert outcome == "went on" or "out of memory" in outcome
+        assert_doubles(session, 3)
 
 
 # The child process

@@ -22,6 +22,7 @@ from vkviz_runtime.graph import limits
 from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_NODES, MAX_RANK, MAX_RESULTS, MAX_VALUES
 from vkviz_runtime.kernel.user_module import UserModule
 
+MARK = 77
 SHAPES = {MAX_RANK: (1,) * (MAX_RANK + 1), MAX_ELEMENTS: (2**16, 2**16)}
 
 
@@ -29,18 +30,22 @@ def refused(limit):
     return pytest.raises(InputError, match=f"limit (is|of) {limit:,}")
 
 
+def recounted(flatbuffer, count):
+    """Its list of MARK items claims `count`. A reader that went on to the items would find it damaged."""
+    return flatbuffer.replace(MARK.to_bytes(4, "little"), count.to_bytes(4, "little"))
+
+
 # Each writes a model of one input, and of nodes that read it.
 
 
 def pte(folder, shape=(2,), nodes=1, results=1, name="neg"):
     values = [schema.Tensor(6, sizes=shape, allocation=schema.Allocation(1)), schema.ValueList((0,) * results)]
-    chain = schema.Chain(instructions=(schema.Instruction(schema.KernelCall(0, (0, 1))),) * min(nodes, 77))
+    chain = schema.Chain(instructions=(schema.Instruction(schema.KernelCall(0, (0, 1))),) * min(nodes, MARK))
     method = schema.Method(
         "forward", None, tuple(map(schema.Value, values)), (0,), (0,), (chain,), (schema.OperatorName(name),)
     )
     whole = encode(schema.Program(methods=(method,)), PROGRAM_MAGIC, memoryview(b""))
-    whole = whole.replace((77).to_bytes(4, "little"), nodes.to_bytes(4, "little"))  # no more than the count is read
-    (folder / "model.pte").write_bytes(whole)
+    (folder / "model.pte").write_bytes(recounted(whole, nodes))
     return folder / "model.pte"
 
 
@@ -101,6 +106,14 @@ def test_a_model_past_a_limit_is_refused(tmp_path, write, limit):
     assert len(vkviz.load(write(tmp_path)).nodes) == 1
     with refused(limit):
         vkviz.load(write(tmp_path, **EXCESSES[limit]))
+
+
+def test_a_pte_with_too_many_values_is_refused_by_their_count(tmp_path):
+    method = schema.Method("forward", values=(schema.Value(),) * MARK)
+    whole = encode(schema.Program(methods=(method,)), PROGRAM_MAGIC, memoryview(b""))
+    (tmp_path / "model.pte").write_bytes(recounted(whole, MAX_VALUES + 1))
+    with refused(MAX_VALUES):
+        vkviz.load(tmp_path / "model.pte")
 
 
 def test_too_many_values_are_refused(tmp_path, request):

@@ -56,10 +56,10 @@ def _written(session: "Session") -> Mapping[str, Array]:
     used = dict.fromkeys(name for node in graph.nodes for name in (*node.reads, *node.outputs))
     is_evidence = runner.holds if isinstance(runner, RecordedRunner) else lambda name: name not in graph.constants
     names = [name for name in used if name in specs and session.is_written(name) and is_evidence(name)]
-    read = lru_cache(maxsize=1)(runner.read)
-    batches = map(tuple, in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
+    batches = list(in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
+    read = lru_cache(maxsize=1)(lambda number: runner.read(batches[number]))
 
-    def one_of(batch: tuple[str, ...], name: str) -> Array:
-        return read(batch)[name]
+    def one_of(number: int, name: str) -> Array:
+        return read(number)[name]
 
-    return LazyArrays({name: partial(one_of, batch, name) for batch in batches for name in batch})
+    return LazyArrays({name: partial(one_of, number, name) for number, batch in enumerate(batches) for name in batch})

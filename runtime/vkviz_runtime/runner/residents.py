@@ -35,10 +35,9 @@ class Residents:
 
     def provide(self, executor: Executor, plan: Plan, program: Program) -> bool:
         """`load` a program that begins with the plan's, and upload what the device lacks."""
-        if self._state:
-            self.copy_state(
-                executor, self._state.keys() - {each.tensor.name for each in plan.uploads if self._has(each)}
-            )
+        if self._state:  # what moves to another storage takes its content along
+            staying = {each.tensor.name for each in plan.uploads if self._has(each)}
+            self.copy_state(executor, self._state.keys() - staying)
         has_dropped = self.load(executor, program)
         self._forget(self._held.keys() & plan.written_in(Phase.COMPUTE))
         missing = [each for each in plan.uploads if not self._has(each)]

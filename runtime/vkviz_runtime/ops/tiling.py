@@ -81,8 +81,10 @@ _TINY_PRODUCTS = 2**22
 def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product) -> None:
     """`kernel` writes `out`, and reads the two operands and any `bias`. Its variant is chosen for `typical`."""
     tile, splits = _choose(to.limits, product, typical)
-    if to.local_size:
-        threads_n, threads_m, slices = to.local_size
+    # lavapipe runs invocations at once only if they are neighbours along x.
+    local_size = (tile.threads, 1, 1) if to.limits.is_cpu else (tile.threads_n, tile.threads_m, tile.slices)
+    if to.local_size and (to.local_size != local_size or splits > 1):
+        threads_n, threads_m, slices = local_size = to.local_size
         require(slices & slices - 1 == 0, "the slices of a matrix product's group, local z, must be a power of two")
         depth = max(tile.depth // tile.slices, LANES) * slices
         tile, splits = _Tile(threads_m, threads_n, slices, tile.quads_m, tile.quads_n, depth), 1
@@ -94,8 +96,6 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     assert out
     constants = {"QUADS_M": tile.quads_m, "QUADS_N": tile.quads_n, "TILE_K": tile.depth}
     constants |= {"THREADS_M": tile.threads_m, "THREADS_N": tile.threads_n}
-    is_flat = to.limits.is_cpu and not to.local_size
-    local_size = (tile.threads, 1, 1) if is_flat else (tile.threads_n, tile.threads_m, tile.slices)
     sizes = {"rows": product.rows, "columns": product.columns, "depth": product.depth, "splits": splits}
     kernel = dataclasses.replace(
         kernel,

@@ -13,6 +13,7 @@ from string import Template
 from typing import NamedTuple
 
 from vkviz_runtime import assets
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK, Extents
@@ -127,7 +128,11 @@ def _parameter_type(value: Parameter) -> str:
 def _std140(value: Parameter, rank: int) -> bytes:
     if isinstance(value, tuple):
         return struct.pack("4i", *value[:rank]) if rank == MAX_TEXTURE_RANK else struct.pack("i12x" * rank, *value)
-    return bytes(ctypes.c_float(value)) if isinstance(value, float) else struct.pack("i", value)  # may be infinite
+    if isinstance(value, float):
+        return bytes(ctypes.c_float(value))  # which, unlike struct, overflows to infinity
+    if not -(2**31) <= value < 2**31:
+        raise RejectedError(f"{value} does not fit the device's 32-bit integers")
+    return struct.pack("i", value)
 
 
 @cache

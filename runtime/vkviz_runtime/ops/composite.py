@@ -128,7 +128,7 @@ class _OnTensors(Steps):
         return list(self._to.apply(operator, *operands, into=self._targets.get(next(self._numbers))))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return self._to.constant("table", np.asarray(make(), dtype).reshape(shape))
 
     def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:

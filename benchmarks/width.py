@@ -5,6 +5,7 @@ python benchmarks/width.py [KIND ...] [--shapes small large odd skinny] [--devic
 
 import itertools
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ SHAPES = {"small": (2, 8, 12, 16), "large": (4, 64, 256, 256), "odd": (3, 61, 25
 LAYOUTS = [Layout(storage, packing) for storage, packing in itertools.product(Storage, Packing)]
 FLOOR = 0.5
 RUNS = 3
+SECONDS = 0.3  # a GPU that has been idle takes a moment to raise its clock
 
 
 class Timing(NamedTuple):
@@ -46,7 +48,9 @@ def measure(calls: dict[str, Call], shape: str, layout: Layout, inputs: Any, **o
         peaks, runner.is_timing, samples = device_peaks(runner), True, []
         session.set_inputs(inputs)
         with session.calling_again() as call_again:
-            for _ in range(RUNS):
+            call_again()
+            until = time.perf_counter() + SECONDS
+            while len(samples) < RUNS or time.perf_counter() < until:
                 call_again()
                 samples.append(dict(runner.gpu_ms))
         session.run()

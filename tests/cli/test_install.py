@@ -22,7 +22,7 @@ def test_the_wheel_runs_a_sample_from_another_folder(tmp_path, monkeypatch):
     assert {each.name for each in site.iterdir() if each.suffix != ".dist-info"} == {"vkviz", "vkviz_runtime"}
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=":")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # so that the wheel's own shaders are compiled
     assert command("run", "fp16_overflow").returncode == 0
     assert command("render", "shader_bugs", "-o", "graph.png").returncode == 0

@@ -104,6 +104,8 @@ def _rule(plan: Plan, index: int) -> str:
         return "An invocation for each element."
     if dispatch.shader.name == "sort_runs":
         return f"An invocation keeps the first {constants['KEPT']} of {dispatch.parameters['span']} elements."
+    if dispatch.shader.name == "depthwise_strips":
+        return f"An invocation for each {constants['STRIP']} texels, one below the other."
     is_texture = traced_operand(plan, index)[1].layout.is_texture
     return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
 

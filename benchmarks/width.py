@@ -45,7 +45,8 @@ def measure(calls: dict[str, Call], shape: str, layout: Layout, inputs: Any, **o
     with vkviz.Session(graph, **options) as session:
         runner = session.runner
         assert isinstance(runner, DeviceRunner)
-        peaks, runner.is_timing, samples = device_peaks(runner), True, []
+        peaks, runner.is_timing = device_peaks(runner), True
+        samples: list[dict[int, float]] = []
         session.set_inputs(inputs)
         with session.calling_again() as call_again:
             call_again()

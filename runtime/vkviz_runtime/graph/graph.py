@@ -1,16 +1,18 @@
 """An immutable graph in which every value is written once. It may be invalid: inference says where."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.packing import Layout
 from vkviz_runtime.graph.types import DType, TensorSpec
 from vkviz_runtime.graph.weights import Weight
+
+Fact = TypeVar("Fact")
 
 
 @dataclass(frozen=True)
@@ -180,3 +182,15 @@ class Graph:
             if fixed.issuperset(node.reads):
                 fixed.update(node.outputs)
         return frozenset(fixed)
+
+
+def once_per_graph(work_out: Callable[[Graph], Fact]) -> Callable[[Graph], Fact]:
+    """Kept in the graph, as a cached property is. A cache of its own would keep a closed model's files open."""
+    key = f"{work_out.__module__}.{work_out.__qualname__}"
+
+    @wraps(work_out)
+    def kept(graph: Graph) -> Fact:
+        fact: Fact = vars(graph)[key] if key in vars(graph) else vars(graph).setdefault(key, work_out(graph))
+        return fact
+
+    return kept

@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Array, Format, Graph, Node, Ref, Shape, TensorSpec
+from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
 _NO_CHOICE = Format()
-_SHAPE_ARITHMETIC: WeakKeyDictionary[Graph, frozenset[str]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -40,16 +39,15 @@ def infer(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array] 
     return inferrer.result
 
 
+@once_per_graph
 def shape_arithmetic(graph: Graph) -> frozenset[str]:
     """The values that attributes are computed from."""
-    if graph in _SHAPE_ARITHMETIC:
-        return _SHAPE_ARITHMETIC[graph]
     wanted = set(graph.symbolic)
     for node in reversed(graph.nodes):
         wanted.update(node.refs)
         if node.kind in REGISTRY and REGISTRY[node.kind].reads_data and not wanted.isdisjoint(node.outputs):
             wanted.update(node.reads)
-    return _SHAPE_ARITHMETIC.setdefault(graph, frozenset(wanted))
+    return frozenset(wanted)
 
 
 def host_nodes(graph: Graph, inference: Inference) -> list[Node]:

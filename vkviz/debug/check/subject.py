@@ -12,6 +12,7 @@ from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
 from vkviz.formats.pte.stated import StatedDelegate, StatedMethod, tensors_in
 from vkviz_runtime.graph import Format, Graph, Input, Node, Shape, TensorSpec
+from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.tensor import Tensor
@@ -24,10 +25,9 @@ _BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys
 _STEPS_DOWN = (1, 2, 8, 32)  # strides and patches admit only some sizes
 
 
+@once_per_graph
 def subject_of(graph: Graph) -> "Subject":
-    """Kept in the graph, as a cached property is: a cache of our own would keep a closed model's files open."""
-    subject: Subject = vars(graph).get("subject") or vars(graph).setdefault("subject", Subject(graph))
-    return subject
+    return Subject(graph)
 
 
 class Subject:

@@ -2,7 +2,7 @@
 // An invocation finds its element's new place by counting, in each run, those that come before it.
 #include "lib/sorting.glsl"
 
-#define EACH_WAY(way) [[unroll]] for (int way = 0; way < WAYS - 1; ++way)
+#define EACH_WAY(way) EACH(way, WAYS - 1)
 
 void main() {
   Index at;

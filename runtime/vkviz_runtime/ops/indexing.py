@@ -158,7 +158,8 @@ class Scattering(Indexing):
         key, result = self._checked_key(x, positions), x.copy()
         if isinstance(self, ByElement) and values.ndim == x.ndim:
             values = values[tuple(map(slice, positions[0].shape))]
-        values = values.reshape(values.shape[max(values.ndim - result[key].ndim, 0) :])
+        rank = len(self.selection(x.shape, [each.shape for each in positions]).shape)
+        values = values.reshape(values.shape[max(values.ndim - rank, 0) :])
         if self.combine:
             _COMBINES[self.combine][1].at(result, key, values)
         else:

@@ -38,8 +38,9 @@ class Pad(Operator):
         return [margins.get(dim, (0, 0)) for dim in range(rank)]
 
     def infer(self, x: TensorSpec, filler: TensorSpec | None = None) -> TensorSpec:
-        shape = tuple(size + sum(margin) for size, margin in zip(x.shape, self._margins(x.rank), strict=True))
-        crops = (min(before, 0) + min(after, 0) for before, after in self._margins(x.rank))
+        margins = self._margins(x.rank)
+        shape = tuple(size + sum(margin) for size, margin in zip(x.shape, margins, strict=True))
+        crops = (min(before, 0) + min(after, 0) for before, after in margins)
         is_empty = x.numel == 0 or (self.crops_first and min(map(int.__add__, x.shape, crops), default=1) <= 0)
         require(self.mode == "constant" or not is_empty or 0 in shape, f"an empty tensor has no {self.mode} padding")
         require(filler is None or filler.numel == 1, "its filler must be one number")

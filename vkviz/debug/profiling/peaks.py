@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import starmap
 from typing import NamedTuple
 
 import msgspec
@@ -47,7 +48,7 @@ def device_peaks(runner: DeviceRunner, seen: Iterable[tuple[Cost, float]] = (), 
     key = cache_key("peak-attempts", repr(measured_with).encode())
     stored = None if afresh else read_cached(key)
     attempts = msgspec.json.decode(stored, type=list[Peaks]) if stored else []
-    if not attempts or (len(attempts) < _MOST_ATTEMPTS and any(_best(attempts).is_beaten(*each) for each in seen)):
+    if not attempts or (len(attempts) < _MOST_ATTEMPTS and any(starmap(_best(attempts).is_beaten, seen))):
         with closing(Connection(device.number, runner.isolated)) as own:  # the runner's keeps its memory to itself
             copy, arithmetic, empty = (_best_ms(own.executor, each) / each.amount for each in tests)
         attempts.append(Peaks(1e-6 / copy, 1e-6 / arithmetic, empty))

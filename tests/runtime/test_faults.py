@@ -243,6 +243,22 @@ def test_closing_does_not_wait_for_another_threads_run(tmp_path):
         assert "the session is closed" in str(running.exception())
 
 
+@pytest.mark.parametrize("isolated", [False, True])
+def test_closing_at_any_moment_ends_another_threads_runs(isolated):
+    def run_for_ever(session):
+        while True:
+            assert_doubles(session, 3)
+
+    for delay in np.random.default_rng(0).uniform(0, 0.01, 8):
+        with ThreadPoolExecutor() as pool:
+            with vkviz.Session(doubling(), isolated=isolated) as session:
+                assert_doubles(session, 3)
+                running = pool.submit(run_for_ever, session)
+                time.sleep(delay)
+            with pytest.raises(vkviz.InputError, match="the session is closed"):
+                running.result()
+
+
 def hang_in_a_shader(folder):
     session = before_an_endless_shader(folder)
     print(child_of(session), flush=True)

@@ -55,4 +55,7 @@ class Executor(Protocol):
 
     def counts(self) -> Counts: ...
 
+    def interrupt(self) -> None:
+        """End another thread's call at the cost of the device, if that can be done."""
+
     def close(self) -> None: ...

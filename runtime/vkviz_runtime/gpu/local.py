@@ -89,6 +89,9 @@ class LocalExecutor:
             self._allocator.nbytes,
         )
 
+    def interrupt(self) -> None:
+        """Vulkan cannot take back work that was submitted."""
+
     def close(self) -> None:
         self._cleanup.close()
         self._instance.raise_messages()

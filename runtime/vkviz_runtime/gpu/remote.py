@@ -36,7 +36,6 @@ class RemoteExecutor:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
         self._program = Program({}, ())
-        self._in_call = threading.Lock()
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vkviz_runtime.gpu.child"],
@@ -71,7 +70,7 @@ class RemoteExecutor:
 
         def give_up() -> None:
             is_late.set()
-            self.process.kill()
+            self.interrupt()
 
         alarm = threading.Timer(self._timeout, give_up)
         alarm.daemon = True
@@ -94,9 +93,10 @@ class RemoteExecutor:
     def counts(self) -> Counts:
         return Counts(*self._call("counts"))
 
+    def interrupt(self) -> None:
+        self.process.kill()
+
     def close(self) -> None:
-        if self._in_call.locked():  # another thread's, which holds the pipes until the child answers or ends
-            self.process.kill()
         for pipe in (self._calls, self._answers):
             with suppress(OSError):  # what is still unsent has no reader
                 pipe.close()
@@ -104,9 +104,8 @@ class RemoteExecutor:
 
     def _call(self, *message: Any) -> Any:
         try:
-            with self._in_call:
-                send(message, self._calls)
-                answer = pickle.load(self._answers)
+            send(message, self._calls)
+            answer = pickle.load(self._answers)
         except BROKEN_PIPE as error:
             raise DeviceLostError(_cause_of_death(self._end(_SECONDS_TO_CLOSE))) from error
         except BaseException:  # such as Ctrl+C: the next call would be given this one's answer

@@ -1,7 +1,9 @@
 """The way to an executor, which is opened again after it is lost."""
 
-from contextlib import suppress
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.gpu.interface import Executor
@@ -17,12 +19,22 @@ class Connection:
     timeout: float = SHADER_TIMEOUT
     _executor: Executor | None = None
     _is_closed: bool = False
+    _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @property
     def executor(self) -> Executor:
         if self._executor is None:
+            self._check_open()
             self._executor = self._open()
+            self._check_open()  # a `close` in the meantime found nothing to interrupt
         return self._executor
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps another thread's `close` from freeing the executor."""
+        with self._lock:
+            self._check_open()
+            yield
 
     def drop(self) -> None:
         """The next use opens another, so a device that is still away then costs only that use."""
@@ -33,12 +45,21 @@ class Connection:
 
     def close(self) -> None:
         self._is_closed = True
-        if self._executor is not None:
-            self._executor.close()
+        if not self._lock.acquire(blocking=False):
+            if busy := self._executor:
+                busy.interrupt()
+            self._lock.acquire()
+        try:
+            if self._executor is not None:
+                self._executor.close()
+        finally:
+            self._lock.release()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise InputError("the session is closed")
 
     def _open(self) -> Executor:
-        if self._is_closed:  # while another thread was using it
-            raise InputError("the session is closed")
         # Imported late, so that all else works on a machine without Vulkan.
         if self.isolated:
             from vkviz_runtime.gpu.remote import RemoteExecutor

@@ -272,20 +272,21 @@ class DeviceRunner(Runner):
 
     def _surviving(self, action: Callable[[], Result]) -> Result:
         """After a crash, start afresh and go one dispatch at a time: either that works, or it shows the culprit."""
-        self._suspect = None
-        try:
-            return action()
-        except DeviceLostError as error:
-            if isinstance(error, HangError) or self._residents.has_state_at_risk:
-                raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
-            self._disconnect()
-        self._one_at_a_time = True
-        try:
-            return action()
-        except DeviceLostError as error:
-            raise self._after_loss(error, is_located=True) from error
-        finally:
-            self._one_at_a_time = False
+        with self._connection.in_use():
+            self._suspect = None
+            try:
+                return action()
+            except DeviceLostError as error:
+                if isinstance(error, HangError) or self._residents.has_state_at_risk:
+                    raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
+                self._disconnect()
+            self._one_at_a_time = True
+            try:
+                return action()
+            except DeviceLostError as error:
+                raise self._after_loss(error, is_located=True) from error
+            finally:
+                self._one_at_a_time = False
 
     def _after_loss(self, error: DeviceLostError, is_located: bool) -> DeviceLostError:
         suspect, state = self._suspect, ""

@@ -19,6 +19,12 @@ def buffer_shader(folder, body, inputs=("x",), local=8, head="", name="planted",
     )
 
 
+def endless_shader(folder):
+    """It takes days: lavapipe would cut a loop with no end short."""
+    body = "float s = x[0]; for (int k = 0; k < 60000; ++k) s = sin(s) + x[k % 8]; if (s == 1e9) y[0] = s;"
+    return buffer_shader(folder, body, local=64, global_size=(64000, 60000))
+
+
 def texture_shader(folder, body, inputs=("x",), local=(4, 4, 1), head="", name="planted", **options):
     """`body` sees the texel `p`, the image `y` and a sampler for each input."""
     operands = [each.split() if " " in each else ("sampler3D", each) for each in inputs]

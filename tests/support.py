@@ -4,6 +4,7 @@ import itertools
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,20 @@ from vkviz_runtime.graph import DType, Format, Graph, Input, Layout, Node, Outpu
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed
 
+PATIENCE = 90  # seconds; only a failing test waits that long
 DATA = Path(__file__).parent / "data"
 CORPUS = DATA / "corpus"
 LAYOUTS = [Layout(*pair) for pair in itertools.product(Storage, Packing)]
 BUFFER = Layout()
 CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)
 WIDTH = Layout(Storage.TEXTURE3D, Packing.WIDTH)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def normal(*shape, seed=0):

@@ -8,6 +8,10 @@ class VkvizError(Exception):
     pass
 
 
+class CancelledError(VkvizError):
+    """The user no longer wants the work."""
+
+
 class InputError(VkvizError):
     """A file, an array or an option is wrong."""
 

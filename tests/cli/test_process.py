@@ -7,25 +7,16 @@ import select
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import vkviz
-from support import command
+from support import PATIENCE, command, wait_until
 
 VKVIZ = [sys.executable, "-m", "vkviz"]
-PATIENCE = 90  # seconds; only a failing test waits that long
 SHOW_CURSOR = b"\x1b[?25h"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def working_in(folder):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from planting import assert_first, buffer_shader, errors, findings_of, texture_shader
+from planting import assert_first, buffer_shader, endless_shader, errors, findings_of, texture_shader
 from support import LAYOUTS, assert_close, command
 from vkviz.debug.shaders.bench import ShaderBench
 from vkviz.debug.shaders.starters import starter_shader
@@ -189,9 +189,7 @@ def test_watch_shows_what_each_invocation_computed(graph, tmp_path):
 
 
 def test_a_hang_is_named_and_the_session_lives_on(graph, tmp_path):
-    body = "float s = x[0]; for (int k = 0; k < 60000; ++k) s = sin(s) + x[k % 63]; if (s == 1e9) y[0] = s;"
-    shader = buffer_shader(tmp_path, body, local=64, global_size=(64000, 60000))
-    with vkviz.Session(graph, shader={"neg": shader}, timeout=1) as session:
+    with vkviz.Session(graph, shader={"neg": endless_shader(tmp_path)}, timeout=1) as session:
         assert_first(session.compare(), "neg", "hang", None, "after 1 s", "planted.comp")
         session.set_shader("neg", None)
         assert session.compare() == []

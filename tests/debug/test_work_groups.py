@@ -6,9 +6,9 @@ import pytest
 import vkviz
 from support import CHANNELS, DATA, Calls, assert_close
 from vkviz.debug.executorch_geometry import geometry
-from vkviz.debug.progress import CancelledError, Progress
+from vkviz.debug.progress import Progress
 from vkviz.debug.work_groups import sweep_local_sizes, trace
-from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.errors import CancelledError, InputError, RejectedError
 from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.kernel.executorch import default_local_size
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-PATIENCE = 90  # seconds; only a failing test waits that long
+from support import PATIENCE
 
 
 @pytest.fixture
-def display(monkeypatch, tmp_path):
+def display(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))  # a window that is killed leaves its own
     read_end, write_end = os.pipe()
     arguments = ["Xvfb", "-displayfd", str(write_end), "-screen", "0", "1280x800x24", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(arguments, pass_fds=[write_end], stderr=subprocess.DEVNULL) as server:
@@ -30,6 +31,11 @@ def display(monkeypatch, tmp_path):
 def long_trial(request):
     if not request.config.getoption("everything"):
         pytest.skip("it runs with --everything")
+
+
+def shows_typed(content, typed):
+    """A field of one line is typed over, and its old content may end as the new does."""
+    return typed in content if "\n" in content else typed == content
 
 
 class Window:
@@ -78,17 +84,17 @@ class Window:
         return seen
 
     def send(self, *words):
-        self._deliver(*words)
+        self.deliver(*words)
         return self.settle()
 
-    def _deliver(self, *words):
+    def deliver(self, *words):
         subprocess.run(["xdotool", *map(str, words)], check=True)
         if words[0] == "type":  # the toolkit takes about one character in each frame
-            self.wait(lambda seen: any(words[-1] in text for text in seen["typed"]))
+            self.wait(lambda seen: any(shows_typed(text, words[-1]) for text in seen["typed"]))
 
-    def _lead_in(self, *words):
+    def lead_in(self, *words):
         """For input that starts no work: the app only has to have seen it."""
-        self._deliver(*words)
+        self.deliver(*words)
         start = self.seen["frames"]
         return self.wait(lambda seen: seen["frames"] > start + 2)
 
@@ -100,35 +106,35 @@ class Window:
         return self.send("mousemove", *self.at(place, across, down))
 
     def click(self, place, *options, button=1):
-        self._lead_in("mousemove", *self.at(place))
+        self.lead_in("mousemove", *self.at(place))
         return self.send("click", *options, button)
 
     def drag(self, start, end, holding=()):
         """Each end is a place or a point."""
         start, end = (self.at(each) if isinstance(each, str) else each for each in (start, end))
-        self._lead_in("mousemove", *start, *(word for key in holding for word in ("keydown", key)))
-        self._lead_in("mousedown", 1)
-        self._lead_in("mousemove", *end)
+        self.lead_in("mousemove", *start, *(word for key in holding for word in ("keydown", key)))
+        self.lead_in("mousedown", 1)
+        self.lead_in("mousemove", *end)
         seen = self.send("mouseup", 1)
-        return self._lead_in("keyup", *holding) if holding else seen
+        return self.lead_in("keyup", *holding) if holding else seen
 
     def choose(self, combo, number):
         """The entries of an open list lie one below the other."""
         self.click(combo)
         left, top, _, height = self.seen["places"][combo]
-        self._lead_in("mousemove", round(left + 20), round(top + height + 15 + 21 * number))
+        self.lead_in("mousemove", round(left + 20), round(top + height + 15 + 21 * number))
         return self.send("click", 1)
 
     def press(self, keys):
         """Modifiers are held for a few frames, as a hand would."""
         *modifiers, key = keys.split("+")
         if modifiers:
-            self._lead_in("keydown", *modifiers)
-            self._lead_in("key", key)
+            self.lead_in("keydown", *modifiers)
+            self.lead_in("key", key)
         return self.send("keyup", *modifiers) if modifiers else self.send("key", key)
 
     def type(self, text):
-        self._deliver("type", "--delay", 30, "--", text)
+        self.deliver("type", "--delay", 30, "--", text)
         return self.press("Return")
 
     def fill(self, field, text):

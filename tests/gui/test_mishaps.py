@@ -8,32 +8,38 @@ from pathlib import Path
 import pytest
 
 import vkviz
+from planting import endless_shader
+from support import arrays, wait_until
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.keeping import autosave
 from vkviz.gui.keeping.parcel import Label
-from vkviz_runtime.graph import UserShader
-
-ENDLESS = """#version 450
-layout(local_size_x = 64) in;
-layout(binding = 0) buffer Y { float y[]; };
-layout(binding = 1) readonly buffer X { float x[]; };
-void main() {
-  float sum = x[0];
-  for (int k = 0; k < 60000; ++k) sum = sin(sum) + x[k % 8];
-  if (sum == 1e9) y[0] = sum;
-}
-"""
 
 
-def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(open_app, tmp_path):
-    (tmp_path / "endless.comp").write_text(ENDLESS)
+@pytest.fixture
+def hanging(tmp_path):
+    graph, endless = vkviz.Graph(), endless_shader(tmp_path)
+    graph.output(graph.input("x", (2, 4)).relu(name="a").custom(shapes=((2, 4),), name="b", shader=endless))
+    return graph.save(tmp_path / "mine.json")[0]
+
+
+def test_escape_stops_a_shader_that_hangs(open_app, hanging):
+    def is_cancelled():
+        window.deliver("key", "Escape")
+        return "Cancelled in dispatch" in window.said()
+
+    window = open_app("--timeout=600", hanging)
+    window.press("F10")
+    window.deliver("key", "F10")
+    wait_until(is_cancelled)
+    assert window.settle()["next"] == "b"
+    assert window.click("box a")["tensor_shape"] == [2, 4]
+
+
+def test_a_hang_a_killed_executor_a_failed_save_and_a_faulty_panel_cost_no_edit(open_app, hanging, tmp_path):
     (tmp_path / "caf\udce9.json").write_text("a name that is not Unicode")
     (tmp_path / "state").write_text("in the way of the copies for recovery")
-    graph = vkviz.Graph()
-    endless = UserShader(tmp_path / "endless.comp", global_size=(64000, 60000))
-    graph.output(graph.input("x", (2, 4)).relu(name="a").custom(shapes=((2, 4),), name="b", shader=endless))
-    window = open_app("--timeout=1", "--planted", graph.save(tmp_path / "mine.json")[0])
+    window = open_app("--timeout=1", "--planted", hanging)
     assert window.press("F5")["next"] == "b"
     assert "had not finished after 1 s" in window.said()
     window.click("box b")
@@ -63,6 +69,44 @@ def chain(tmp_path):
     graph = vkviz.Graph()
     graph.output(graph.input("x", (2, 4)).relu(name="a").neg(name="b").exp(name="c"))
     return graph.save(tmp_path / "chain.json")[0]
+
+
+def test_a_disk_with_no_room_costs_no_work_and_no_file(open_app, chain, tmp_path):
+    def allow_files_of(size):
+        resource.prlimit(window.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    window = open_app(chain)
+    window.fill("shapes.input0", "500, 500")
+    window.press("ctrl+d")
+    window.type("dump.npz")
+    before = (tmp_path / "dump.npz").read_bytes()
+    window.click("box c")
+    window.press("Delete")
+    allow_files_of(2**19)  # enough for the test's own reports
+    window.press("ctrl+d")
+    window.type("dump.npz")
+    window.press("Return")
+    assert "File too large" in window.said()
+    assert (tmp_path / "dump.npz").read_bytes() == before
+    allow_files_of(resource.RLIM_INFINITY)
+    window.press("ctrl+d")
+    window.type("other.npz")
+    assert arrays(tmp_path / "other.npz").keys() == {"x", "a", "b"}
+
+
+def test_quitting_waits_for_an_export(open_app, chain, tmp_path):
+    window = open_app(chain)
+    window.press("ctrl+d")
+    window.deliver("type", "--delay", 30, "--", "dump.npz")
+    os.kill(executor := window.executor, signal.SIGSTOP)
+    window.lead_in("key", "Return")
+    window.lead_in("keydown", "ctrl")
+    window.lead_in("key", "q")
+    assert window.lead_in("keyup", "ctrl")["busy"]
+    assert not (tmp_path / "dump.npz").exists()
+    os.kill(executor, signal.SIGCONT)
+    window.wait_for_exit()
+    assert "c" in arrays(tmp_path / "dump.npz")
 
 
 @pytest.mark.usefixtures("long_trial")

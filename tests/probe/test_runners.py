@@ -7,15 +7,15 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
 
 import vkviz
-from support import CORPUS, command
+from support import CORPUS, command, wait_until
 from vkviz.debug.probe import collect, courier, emit, make_runner, probe
-from vkviz.debug.progress import CancelledError, Progress
+from vkviz.debug.progress import Progress
+from vkviz_runtime.errors import CancelledError
 
 MODEL = CORPUS / "two_methods" / "model.pte"
 
@@ -54,20 +54,16 @@ def sleeper(pid_file):
     return f"sh -c 'sleep 600 & echo $! > {pid_file}; wait' {{model}} {{inputs}} {{outputs}}"
 
 
-def waited_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
-
-
 def has_started(pid_file):
     return pid_file.exists() and pid_file.read_text().strip()
 
 
 def has_ended(pid_file):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", has_started(pid_file)], capture_output=True, check=False).stdout
-    return state.strip()[:1] in (b"", b"Z")
+    process = Path("/proc", has_started(pid_file))
+    try:
+        return "(zombie)" in (process / "status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def blamed(result):
@@ -137,8 +133,8 @@ def test_bad_usage_gets_one_message(arguments, message):
 @pytest.mark.parametrize("serial", [None, ""])
 def test_a_timeout_ends_all_that_the_runner_started(session, tmp_path, phone, serial):
     with pytest.raises(vkviz.SetupError, match="does not finish in time"):
-        probe(session, make_runner(sleeper(tmp_path / "pid"), adb=serial, timeout=0.3))
-    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+        probe(session, make_runner(sleeper(tmp_path / "pid"), adb=serial, timeout=1))
+    wait_until(lambda: has_ended(tmp_path / "pid"))
     assert list(phone.iterdir()) == []
 
 
@@ -146,22 +142,22 @@ def test_cancelling_ends_the_runner(session, tmp_path):
     progress = Progress()
 
     def cancel():
-        waited_for(lambda: has_started(tmp_path / "pid"))
+        wait_until(lambda: has_started(tmp_path / "pid"))
         progress.is_cancelled = True
 
     threading.Thread(target=cancel).start()
     with pytest.raises(CancelledError):
         probe(session, make_runner(sleeper(tmp_path / "pid")), progress)
-    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+    wait_until(lambda: has_ended(tmp_path / "pid"))
 
 
 def test_a_signal_ends_the_runner_and_leaves_no_files(tmp_path):
     (tmp_path / "tmp").mkdir()
     arguments = [sys.executable, "-m", "vkviz", "probe", MODEL, "--runner", sleeper(tmp_path / "pid")]
     with subprocess.Popen(arguments, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}) as process:
-        assert waited_for(lambda: has_started(tmp_path / "pid"))
+        wait_until(lambda: has_started(tmp_path / "pid"))
         process.send_signal(signal.SIGTERM)
-    assert waited_for(lambda: has_ended(tmp_path / "pid"))
+    wait_until(lambda: has_ended(tmp_path / "pid"))
     assert list((tmp_path / "tmp").iterdir()) == []
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import counted, print_json, print_note, print_table
+from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+from vkviz.layout.wording import counted
 
 if TYPE_CHECKING:
     from vkviz.debug.findings import Finding

@@ -33,10 +33,6 @@ def times(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def printable_lines(text: str) -> str:
     return "\n".join(map(_printable, text.expandtabs().split("\n")))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import counted, print_json
+from vkviz.cli.printing import print_json
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
     FailOn,
@@ -21,6 +21,7 @@ from vkviz.cli.reporting import (
     print_paragraph,
 )
 from vkviz.formats.samples import samples
+from vkviz.layout.wording import counted
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:

@@ -4,15 +4,11 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from vkviz_runtime.errors import VkvizError
+from vkviz_runtime.errors import CancelledError
 
 Item = TypeVar("Item")
 
 _SECONDS_A_STRIDE = 0.1
-
-
-class CancelledError(VkvizError):
-    pass
 
 
 class Progress:

@@ -11,6 +11,7 @@ import numpy as np
 from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
 from vkviz.debug.shaders.bench import ShaderBench, device_runner
+from vkviz.layout.wording import counted
 from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
@@ -90,7 +91,7 @@ def _rule(plan: Plan, index: int) -> str:
         rows = y if constants["REDUCED"] >> constants["VECTOR_AXIS"] & 1 else LANES * y  # each lane has its own
         chunks = dispatch.parameters["chunks"]
         spread = f" A row is spread over {chunks} groups." if chunks != 1 else ""
-        return f"{_count(x * z, 'worker')} to a row, and {_count(rows, 'row')} to a group.{spread}"
+        return f"{counted(x * z, 'worker')} to a row, and {counted(rows, 'row')} to a group.{spread}"
     if "QUADS_M" in constants:
         rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
         splits = dispatch.parameters["splits"]
@@ -108,10 +109,6 @@ def _rule(plan: Plan, index: int) -> str:
         return f"An invocation for each {constants['STRIP']} texels, one below the other."
     is_texture = traced_operand(plan, index)[1].layout.is_texture
     return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 class Tried(NamedTuple):

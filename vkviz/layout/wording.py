@@ -1,4 +1,4 @@
-"""How drawings and the app write numbers and names."""
+"""How commands, drawings and the app write numbers and names."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,10 @@ def printable(text: object) -> str:
 
 def sizes(numbers: Iterable[int]) -> str:
     return "×".join(map(str, numbers)) or "scalar"
+
+
+def counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -43,11 +43,14 @@ class Connection:
             with suppress(SetupError):
                 lost.close()
 
+    def interrupt(self) -> None:
+        if executor := self._executor:
+            executor.interrupt()
+
     def close(self) -> None:
         self._is_closed = True
         if not self._lock.acquire(blocking=False):
-            if busy := self._executor:
-                busy.interrupt()
+            self.interrupt()
             self._lock.acquire()
         try:
             if self._executor is not None:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vkviz_runtime.errors import DeviceLostError, DispatchLostError, HangError, NodeError
+from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError, NodeError
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array, DType, Graph
 from vkviz_runtime.graph.health import Health
@@ -41,7 +41,7 @@ class DeviceRunner(Runner):
         self._position: int | None = None  # None until the inputs are on the device
         self._is_committed = self._recall_due = False
         self._suspect: int | None = None  # the dispatch in flight, while looking for one that crashes
-        self._one_at_a_time = False
+        self._one_at_a_time = self._is_stopped = False
 
     @property
     def executor(self) -> Executor:
@@ -159,6 +159,13 @@ class DeviceRunner(Runner):
         self._loaded = self._position = None
         self._is_committed = self._recall_due = False
 
+    def stop_shader(self) -> None:
+        """For another thread: if a user's shader is running, its call ends with a CancelledError."""
+        plan, running = self._loaded, self._suspect
+        if plan and running is not None and plan.program.users_within(running, running + 1):
+            self._is_stopped = True
+            self._connection.interrupt()
+
     def close(self) -> None:
         self._connection.close()
 
@@ -273,10 +280,12 @@ class DeviceRunner(Runner):
     def _surviving(self, action: Callable[[], Result]) -> Result:
         """After a crash, start afresh and go one dispatch at a time: either that works, or it shows the culprit."""
         with self._connection.in_use():
-            self._suspect = None
+            self._suspect, self._is_stopped = None, False
             try:
                 return action()
             except DeviceLostError as error:
+                if self._is_stopped:
+                    raise CancelledError(str(self._after_loss(DeviceLostError("Cancelled"), is_located=True))) from None
                 if isinstance(error, HangError) or self._residents.has_state_at_risk:
                     raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
                 self._disconnect()

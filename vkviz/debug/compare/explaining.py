@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vkviz.layout.wording import number
+from vkviz.layout.wording import counted, number
 from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.elementwise import Elementwise
@@ -23,7 +23,7 @@ _CONFUSED = [
 
 
 def count_of(chosen: Array) -> str:
-    return f"{int(chosen.sum()):,} of {chosen.size:,} element{'s' * (chosen.size != 1)}"
+    return f"{int(chosen.sum()):,} of {counted(chosen.size, 'element')}"
 
 
 def first_of(chosen: Array) -> tuple[int, ...]:

@@ -120,7 +120,7 @@ def _line(measured: Profile, key: _Key, times: dict[int, float], total: float) -
         least[bound] = least.get(bound, 0) + ms
     ms, whole = sum(times.values()), Cost(*map(sum, zip(*costs, strict=True)))
     name, detail, _ = key
-    detail = detail or f"{len(times):,} dispatch{'es' * (len(times) > 1)}"
+    detail = detail or wording.counted(len(times), "dispatch", "es")
     return Line(
         name, detail, tuple(times), ms, _ratio(ms, total), whole, sum(least.values()), max(least, key=least.__getitem__)
     )

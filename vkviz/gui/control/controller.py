@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vkviz.debug.compare.runs import Run
-from vkviz.debug.progress import CancelledError
 from vkviz.debug.session import Session
 from vkviz.gui.control.selecting import dispatch_selection, renumbered, writer
 from vkviz.gui.control.session_holder import Outcome, SessionHolder
 from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker, explained, is_internal
-from vkviz_runtime.errors import VkvizError
+from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
@@ -47,6 +46,10 @@ class Controller:
     @property
     def is_busy(self) -> bool:
         return any(worker.is_busy for worker in self.workers)
+
+    def cancel(self) -> None:
+        self.worker.cancel()
+        self.holder.stop_shader()
 
     def close(self) -> None:
         if not self.worker.is_busy:  # a busy one's child process ends with this one

@@ -1,4 +1,4 @@
-"""The open Session, and the settings that carry over to the next. Only the worker calls it."""
+"""The open Session, and the settings that carry over to the next. All but `stop_shader` is the worker's."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -71,6 +71,10 @@ class SessionHolder:
         except (VkvizError, MemoryError) as failure:
             error = error or failure
         return Outcome(snapshot, selection, view, error, result)
+
+    def stop_shader(self) -> None:
+        if (session := self._session) and isinstance(session.runner, DeviceRunner):
+            session.runner.stop_shader()
 
     def close(self) -> None:
         if self._session:

@@ -72,7 +72,7 @@ class Menus:
             Command("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
             Command("Debug", "Undo all edits of tensors", "", faults.undo_edits),
             Command("Debug", "Reset the state", "", move(Session.reset_state)),
-            Command("", "Cancel long work", "Escape", controller.worker.cancel),
+            Command("", "Cancel long work", "Escape", controller.cancel),
             Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
             Command("View", "Next match", "F3", graph.next_match),
             Command("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),

@@ -53,7 +53,7 @@ class Toolbar:
             dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
             with dpg.group(horizontal=True, tag="toolbar.controls", show=False):
                 self._add_controls()
-            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.worker.cancel)
+            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.cancel)
             dpg.add_text(tag="toolbar.status", color=palette.DIM)
 
     def _add_controls(self) -> None:

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import vkviz
+from support import CORPUS
 from vkviz import InputError
+from vkviz.debug.probe.cut import cut_pte
 from vkviz.formats.saving import replacing
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 
@@ -99,6 +101,25 @@ def test_a_kill_loses_no_file_of_the_folder_that_a_shell_is_in(tmp_path, monkeyp
     with at_each_step(check):
         save(Path(), NEW)
     assert number_in(Path()) == NEW
+
+
+def test_a_kill_never_leaves_a_pte_beside_the_tensors_of_another_cut(tmp_path):
+    def cut(case, node):
+        with vkviz.Session(vkviz.load(CORPUS / case / "model.pte"), device="reference") as session:
+            files = cut_pte(session, node, node, tmp_path / "part.pte")
+        assert set(files) == set(tmp_path.iterdir())
+        return in_place()
+
+    def in_place():
+        return {each.name: each.read_bytes() for each in tmp_path.iterdir() if each.is_file()}
+
+    old, moments = cut("trunc_division", "div_0"), []
+    with at_each_step(lambda _: moments.append((in_place(), all_in(tmp_path).values()))):
+        new = cut("small_default", "gelu_0")
+    assert len(new) < len(old)
+    for files, anywhere in moments:
+        assert files in (old, new) or "part.pte" not in files
+        assert files == new or set(old.values()) <= set(anywhere)
 
 
 @pytest.mark.parametrize("target", [*TARGETS, "."])

@@ -10,7 +10,6 @@ import vkviz
 from support import CORPUS, assert_close
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.probe import probe, swept_sizes, tap
-from vkviz.debug.probe.cut import cut_pte
 
 
 def blamed(result):
@@ -158,11 +157,3 @@ def test_inputs_that_no_runtime_could_take_are_refused_before_any_run(in_process
 
 def test_what_the_user_allows_is_no_fault(probed):
     assert blamed(probed("small_default", "wrong:gelu_0", slack=Slack(atol=1e3))) == []
-
-
-def test_a_cut_leaves_no_file_of_an_earlier_one(tmp_path):
-    with vkviz.Session(vkviz.load(CORPUS / "trunc_division" / "model.pte"), device="reference") as session:
-        earlier = cut_pte(session, "div_0", "div_0", tmp_path / "part.pte")
-    with vkviz.Session(vkviz.load(CORPUS / "small_default" / "model.pte"), device="reference") as session:
-        files = cut_pte(session, "gelu_0", "gelu_0", tmp_path / "part.pte")
-    assert set(tmp_path.iterdir()) == set(files) < set(earlier)

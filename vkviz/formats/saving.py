@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,30 +64,43 @@ def scratch_prefix(target: Path) -> str:
 
 
 def put_in_place(draft: Path, target: Path, like: Path | None = None) -> None:
-    """It gets the permissions of the file that it replaces, or of `like`: what was private stays so."""
-    if (old := like or target).is_file():
-        _flush(draft)
-        shutil.copymode(old, draft)
+    _make_ready(draft, like or target)
     draft.replace(target)
 
 
-def _flush(draft: Path) -> None:
-    """To the disk, or a power cut could leave neither the old one nor the new."""
-    with draft.open("r+b") as file:
-        os.fsync(file.fileno())
+def put_set_in_place(targets: Mapping[Path, Path], outdated: Iterable[Path], aside: Path) -> None:
+    """Files that belong together, as a target for each draft. The old ones go into the new folder `aside`.
+
+    The first of `outdated` goes first and the first draft comes last, so that a mixture never passes for a set.
+    """
+    for draft, target in targets.items():
+        _make_ready(draft, target)
+    aside.mkdir()
+    leaving = (each for each in dict.fromkeys([*outdated, *targets.values()]) if each.exists())
+    _move_all([*((each, aside / each.name) for each in leaving), *reversed(list(targets.items()))])
+
+
+def _make_ready(draft: Path, old: Path) -> None:
+    """What was private stays so, and a power cut cannot leave neither the old file nor the new."""
+    if old.is_file():
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        shutil.copymode(old, draft)
 
 
 def _swap_folder(draft: Path, target: Path, old: Path) -> None:
-    """No one step does it. Whenever it is cut short, each old file is at `target` or in `old`."""
+    def index_first(folder: Path) -> list[Path]:
+        return sorted(folder.iterdir(), key=lambda file: file.name != FOLDER_INDEX)
+
     if target == Path.cwd():  # it must stay the same folder, as a shell is in it
-        old.mkdir()
-        # The index goes first and comes last, so that a mixture of two dumps never passes for one.
-        leaving = sorted(target.iterdir(), key=lambda file: file.name != FOLDER_INDEX)
-        coming = sorted(draft.iterdir(), key=lambda file: file.name == FOLDER_INDEX)
-        moves = [(each, old / each.name) for each in leaving] + [(each, target / each.name) for each in coming]
+        put_set_in_place({each: target / each.name for each in index_first(draft)}, index_first(target), old)
     else:
         shutil.copymode(target, draft)
-        moves = [(target, old), (draft, target)]
+        _move_all([(target, old), (draft, target)])
+
+
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Or none. Only a kill leaves some made, and then each file is at one of its two places."""
     try:
         for source, destination in moves:
             source.rename(destination)
@@ -96,5 +109,5 @@ def _swap_folder(draft: Path, target: Path, old: Path) -> None:
             if destination.exists() and not source.exists():
                 destination.rename(source)
         if isinstance(error, OSError) and error.errno == errno.ENOTEMPTY:
-            raise InputError(f"cannot write {target}: another program has just saved it") from error
+            raise InputError(f"cannot write {error.filename2}: another program has just saved it") from error
         raise

@@ -14,7 +14,7 @@ from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.wiring import PREPACK, Wiring, refusing_damage
-from vkviz.formats.saving import check_place, put_in_place, scratch_beside
+from vkviz.formats.saving import check_place, put_set_in_place, scratch_beside
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Node
@@ -44,11 +44,9 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
         targets = [path.with_name(draft.name) for draft in drafts]
         for target in targets:
             _check_target(target, source)
-        outdated = {*_saved_before(path, "inputs"), *_saved_before(path, "expected")}.difference(targets)
-        for draft, target in zip(drafts, targets, strict=True):
-            put_in_place(draft, target.resolve())
-        for file in outdated:
-            file.unlink(missing_ok=True)
+        earlier = {*_saved_before(path, "inputs"), *_saved_before(path, "expected")}.difference(targets)
+        places = {draft: target.resolve() for draft, target in zip(drafts, targets, strict=True)}
+        put_set_in_place(places, [places[model], *earlier], scratch / "old")
     return targets
 
 

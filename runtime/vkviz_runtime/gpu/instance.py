@@ -52,6 +52,8 @@ class Instance:
         if self.validates:
             if _VALIDATION_LAYER not in {each.layerName for each in vk.vkEnumerateInstanceLayerProperties()}:
                 raise SetupError(f"VKVIZ_VALIDATE needs the validation layer; {INSTALL_VALIDATION}")
+            # Newer layers overlook what shaders read and write unless they are told to look.
+            os.environ.setdefault("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1")
             extensions += ["VK_EXT_debug_utils", "VK_EXT_validation_features"]
             features = vk.VkValidationFeaturesEXT(
                 pEnabledValidationFeatures=[vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]

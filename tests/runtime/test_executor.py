@@ -63,7 +63,7 @@ def test_validation_catches_a_missing_barrier(session, monkeypatch):
     if os.environ["VKVIZ_VALIDATE"] != "1":
         pytest.skip("the validation layer is off")
     monkeypatch.setattr("vkviz_runtime.gpu.bound_program._BETWEEN_DISPATCHES.record", lambda _: None)
-    with pytest.raises(instance.ValidationError, match="SYNC-HAZARD"):
+    with pytest.raises(instance.ValidationError, match="READ_AFTER_WRITE"):
         session.run()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import vkviz
 from planting import endless_shader
-from support import arrays, wait_until
+from support import arrays
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.keeping import autosave
@@ -24,15 +24,12 @@ def hanging(tmp_path):
 
 
 def test_escape_stops_a_shader_that_hangs(open_app, hanging):
-    def is_cancelled():
-        window.deliver("key", "Escape")
-        return "Cancelled in dispatch" in window.said()
-
     window = open_app("--timeout=600", hanging)
     window.press("F10")
     window.deliver("key", "F10")
-    wait_until(is_cancelled)
-    assert window.settle()["next"] == "b"
+    window.wait(lambda seen: "toolbar.cancel" in seen["visible"])
+    assert window.press("Escape")["next"] == "b"
+    assert "Cancelled in dispatch 2: b" in window.said()
     assert window.click("box a")["tensor_shape"] == [2, 4]
 
 

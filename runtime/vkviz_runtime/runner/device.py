@@ -52,6 +52,11 @@ class DeviceRunner(Runner):
         return self._connection.isolated
 
     @property
+    def is_in_users_shader(self) -> bool:
+        plan, running = self._loaded, self._suspect
+        return bool(plan and running is not None and plan.program.users_within(running, running + 1))
+
+    @property
     def reached(self) -> int:
         return self._position or 0
 
@@ -161,8 +166,7 @@ class DeviceRunner(Runner):
 
     def stop_shader(self) -> None:
         """For another thread: if a user's shader is running, its call ends with a CancelledError."""
-        plan, running = self._loaded, self._suspect
-        if plan and running is not None and plan.program.users_within(running, running + 1):
+        if self.is_in_users_shader:
             self._is_stopped = True
             self._connection.interrupt()
 

@@ -49,7 +49,8 @@ class Controller:
 
     def cancel(self) -> None:
         self.worker.cancel()
-        self.holder.stop_shader()
+        if runner := self.holder.in_users_shader:
+            runner.stop_shader()
 
     def close(self) -> None:
         if not self.worker.is_busy:  # a busy one's child process ends with this one

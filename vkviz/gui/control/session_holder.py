@@ -1,4 +1,4 @@
-"""The open Session, and the settings that carry over to the next. All but `stop_shader` is the worker's."""
+"""The open Session, and the settings that carry over to the next. Only the worker changes it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -36,6 +36,12 @@ class SessionHolder:
         assert self._session
         return self._session
 
+    @property
+    def in_users_shader(self) -> DeviceRunner | None:
+        """The runner, while it waits for one. Any thread may ask."""
+        runner = self._session and self._session.runner
+        return runner if isinstance(runner, DeviceRunner) and runner.is_in_users_shader else None
+
     def replace(self, graph: Graph, prepare: Action, **changes: Any) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
         session, settings = self._start(graph, self._settings | changes)
@@ -71,10 +77,6 @@ class SessionHolder:
         except (VkvizError, MemoryError) as failure:
             error = error or failure
         return Outcome(snapshot, selection, view, error, result)
-
-    def stop_shader(self) -> None:
-        if (session := self._session) and isinstance(session.runner, DeviceRunner):
-            session.runner.stop_shader()
 
     def close(self) -> None:
         if self._session:

@@ -80,9 +80,10 @@ class Toolbar:
         snapshot = self._controller.state.snapshot
         if not (worker := next((each for each in self._controller.workers if each.is_busy), None)):
             self._idle_at = time.monotonic()
-        share = None
+        may_cancel = False
         if worker and time.monotonic() - self._idle_at > _SECONDS_BEFORE_BUSY:
             share = worker.progress.share
+            may_cancel = share is not None or bool(self._controller.holder.in_users_shader)
             text = f"{worker.activity}…" if share is None else f"{worker.activity} {share:.0%}"
             dpg.configure_item("toolbar.status", default_value=printable(text), color=palette.NEXT)
         else:
@@ -91,11 +92,11 @@ class Toolbar:
         if snapshot and (title := f"{'*' * state.has_unsaved_work}{state.document.title} - vkviz") != self._title:
             self._title = title
             dpg.set_viewport_title(title)
-        dpg.configure_item("toolbar.cancel", show=share is not None)
+        dpg.configure_item("toolbar.cancel", show=may_cancel)
         if snapshot and snapshot is not self._shown:
             self._show(snapshot)
         if snapshot:
-            self._fit((len(snapshot.graph.methods) > 1) + bool(snapshot.graph.states) + (share is not None))
+            self._fit((len(snapshot.graph.methods) > 1) + bool(snapshot.graph.states) + may_cancel)
 
     def _fit(self, extras: int) -> None:
         """The lists lose their arrows, and then the buttons their words, before the status is pushed out."""

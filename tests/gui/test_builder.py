@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import assert_close
+from support import PATIENCE, assert_close
 
 
 def add(window, query):
@@ -143,6 +143,6 @@ def test_show_opens_a_window_for_each_call(click_close_button, small):
         try:
             for title in ("Untitled - vkviz", "small - vkviz"):
                 click_close_button(title)
-            assert process.communicate(timeout=90) == ("done\n", None)
+            assert process.communicate(timeout=PATIENCE) == ("done\n", None)
         finally:
             process.kill()

@@ -161,6 +161,21 @@ def test_a_signal_ends_the_runner_and_leaves_no_files(tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+def test_ctrl_c_just_as_the_runner_starts_ends_it_too(session, tmp_path, monkeypatch):
+    def start_and_interrupt(*arguments, **options):
+        process = start(*arguments, **options)
+        wait_until(lambda: has_started(tmp_path / "pid"))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return process
+
+    start, earlier = subprocess.Popen, signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        probe(session, make_runner(sleeper(tmp_path / "pid")))
+    signal.signal(signal.SIGUSR1, earlier)
+    wait_until(lambda: has_ended(tmp_path / "pid"))
+
+
 def test_a_phone_is_probed_and_left_clean(stand_in, phone):
     runner = f"{stand_in('wrong:gelu_0')} --data_path {{data}}"
     result = command("probe", CORPUS / "small_external" / "model.pte", "--adb", "serial7", "--runner", runner)

@@ -5,9 +5,11 @@ import re
 import shlex
 import signal
 import subprocess
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -101,6 +103,18 @@ class LocalRunner(Runner):
 
 def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progress) -> int | None:
     """The exit status, or None if time ran out. However it ends, nothing that it started is left running."""
+    is_abandoned = threading.Event()
+    # A signal unwinds only the main thread, where it could come after the start and before the clean-up is set.
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(_supervise, arguments, log, timeout, progress, is_abandoned).result()
+        finally:
+            is_abandoned.set()
+
+
+def _supervise(
+    arguments: Sequence[str], log: Path, timeout: float, progress: Progress, is_abandoned: threading.Event
+) -> int | None:
     with log.open("wb") as output:
         try:
             process = subprocess.Popen(
@@ -110,7 +124,7 @@ def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progr
             raise SetupError(f"cannot start {arguments[0]}: {getattr(error, 'strerror', error)}") from error
     deadline = time.monotonic() + timeout
     try:
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not is_abandoned.is_set():
             progress.reach(0)  # it raises when cancelled
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(_POLL_SECONDS)

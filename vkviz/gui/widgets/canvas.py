@@ -1,5 +1,6 @@
 """A drawing surface that fills its window and knows the mouse."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from vkviz_runtime.graph import Array
 from vkviz_runtime.graph.types import ceil_div
 
 _CLICK_SLACK = 4  # pixels that a click may travel
+_FRAMES_OF_A_CLICK = 3
 
 
 class Mouse(NamedTuple):
@@ -40,6 +42,7 @@ class Canvas:
         self._drawn_for: object = None
         self._overlay = 0
         self._pressed_at: Point | None = None
+        self._first_press: tuple[float, Point] = -math.inf, (0, 0)  # its frame and place
         self._last: Point = (0, 0)
         self._has_moved = False
         self._wheel = 0.0
@@ -59,9 +62,7 @@ class Canvas:
         )
         if is_over and dpg.is_mouse_button_clicked(dpg.mvMouseButton_Left):
             self._pressed_at, self._has_moved = at, False
-            return mouse._replace(
-                pressed_at=at, double_clicked=dpg.is_mouse_button_double_clicked(dpg.mvMouseButton_Left)
-            )
+            return mouse._replace(pressed_at=at, double_clicked=self._is_second_press(at))
         if self._pressed_at is None:
             return mouse
         if not dpg.is_mouse_button_down(dpg.mvMouseButton_Left):
@@ -70,6 +71,14 @@ class Canvas:
         self._has_moved |= abs(at[0] - self._pressed_at[0]) + abs(at[1] - self._pressed_at[1]) > _CLICK_SLACK
         dragged = (at[0] - last[0], at[1] - last[1]) if self._has_moved else (0, 0)
         return mouse._replace(at=at, dragged=dragged, pressed_at=self._pressed_at)
+
+    def _is_second_press(self, at: Point) -> bool:
+        """The toolkit takes one press or release in each frame, so slow frames stretch a double-click past its time."""
+        (frame, place), now = self._first_press, dpg.get_frame_count()
+        is_back_to_back = now - frame <= _FRAMES_OF_A_CLICK and math.dist(at, place) <= _CLICK_SLACK
+        is_second = is_back_to_back or bool(dpg.is_mouse_button_double_clicked(dpg.mvMouseButton_Left))
+        self._first_press = -math.inf if is_second else now, at
+        return is_second
 
     def needs_redraw(self, *shown: object) -> bool:
         """Whether any of these changed since the last drawing. If so, the canvas is cleared."""

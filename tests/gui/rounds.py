@@ -1,5 +1,6 @@
 """Open, run, show and close models in one window. After each round, print what the process holds."""
 
+import ctypes
 import gc
 import json
 import os
@@ -19,12 +20,25 @@ from vkviz.gui.launch import open_window
 from vkviz.gui.panels.views import VIEWS
 
 
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def allocated_megabytes():
+    """Resident memory also counts what is freed but kept."""
+    (ask := ctypes.CDLL(None).mallinfo2).restype = MallocInfo
+    counts = ask().counts
+    mapped, in_heaps = counts[4], counts[7]
+    return (mapped + in_heaps) / 2**20
+
+
 def held():
     gc.collect()
     kinds = [dpg.get_item_type(each) for each in dpg.get_all_items()]
     tasks = list(Path("/proc/self/task").iterdir())
     return {
         "megabytes": int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20,
+        "allocated megabytes": allocated_megabytes(),
         "items": len(kinds),
         "aliases": len(dpg.get_aliases()),
         "textures": sum(each.endswith("Texture") for each in kinds),

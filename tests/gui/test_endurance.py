@@ -26,6 +26,7 @@ def test_opening_and_closing_models_leaves_nothing_behind(request):
     first, *_, last = held[::-1][:: len(files)][-2::-1]  # on the same file, once every file has been open
     print(first, last)
     assert last.pop("megabytes") < first.pop("megabytes") + 20
+    assert last.pop("allocated megabytes") < first.pop("allocated megabytes") + 2
     assert last == first
 
 

@@ -94,7 +94,8 @@ class Layout(NamedTuple):
         """The inverse of `pack`."""
         if not self.is_texture:
             order = self.dim_order(len(shape))
-            return np.asarray(raw.reshape([shape[dim] for dim in order]).transpose(np.argsort(order)), order="C")
+            as_it_lies = raw.reshape([shape[dim] for dim in order])
+            return np.asarray(as_it_lies.transpose(np.argsort(order).tolist()), order="C")
         array = np.empty(shape, raw.dtype)
         for lane_of_texels, elements in self._lanes(raw.reshape(*reversed(self._texels_per_axis(shape)), LANES), array):
             elements[...] = lane_of_texels

@@ -183,8 +183,8 @@ class Resize(Composite):
 
     def _rounded(self, centres: Array) -> Array:
         if self.rounding in ("floor", "round_prefer_ceil"):
-            return np.floor(centres + 0.5 * (self.rounding != "floor"))
-        return np.ceil(centres - 0.5 * (self.rounding != "ceil"))
+            return np.asarray(np.floor(centres + 0.5 * (self.rounding != "floor")))
+        return np.asarray(np.ceil(centres - 0.5 * (self.rounding != "ceil")))
 
     def _weights(self, taps: Array, centres: Array, widening: float, had: int) -> Array:
         distance, a = np.abs(taps - centres[:, None]) / widening, self.cubic_a

@@ -132,7 +132,7 @@ def spelled_lanes(lanes: Array, verbs: tuple[str, str] = (" is", " are")) -> str
 def _work_groups(wrong: Array, telling: Array, groups: Groups) -> Iterator[Clue]:
     sizes = np.bincount(groups.numbers[telling] + 1)
     hits = np.bincount(groups.numbers[wrong] + 1, minlength=len(sizes))
-    bad, total = np.flatnonzero(hits), np.count_nonzero(sizes[1:])
+    bad, total = np.flatnonzero(hits).tolist(), np.count_nonzero(sizes[1:])
     are_whole = not hits[0] and (hits[bad] > _MOST * sizes[bad]).all()
     if are_whole and len(bad) == 1 < total:
         yield Clue(Pattern.WORK_GROUP, f"All belong to one work group of {total:,}: {groups.name(bad[0] - 1)}.")

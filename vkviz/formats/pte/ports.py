@@ -50,7 +50,7 @@ class Port(NamedTuple):
         for shape in (expected, self.stated.sizes):
             if shape is not None and math.prod(shape) == flat.size:
                 order = self._order(len(shape))
-                return flat.reshape([shape[dim] for dim in order]).transpose(np.argsort(order))
+                return flat.reshape([shape[dim] for dim in order]).transpose(np.argsort(order).tolist())
         return flat
 
     def _order(self, rank: int) -> tuple[int, ...]:

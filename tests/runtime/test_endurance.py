@@ -1,7 +1,5 @@
 """Long use leaves nothing behind. With --everything: 1,000 resizes and 100 sessions, and `-s` shows the figures."""
 
-import ctypes
-import gc
 import os
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import pytest
 import vkviz
 from faulty_driver import FaultyDriver
 from support import accumulator, process_status, script
+from trimming import TrimOnArrival, trim
 from vkviz_runtime.plan import plans
 
 ALLOWED_KIB = 2048  # the C allocator keeps a little of what is freed; all else must not grow at all
@@ -28,9 +27,13 @@ def footprint(pid, who):
 
 
 def own_footprint():
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    trim()
     return footprint(os.getpid(), "own")
+
+
+def child_footprint(executor):
+    executor.write(TrimOnArrival())
+    return footprint(executor.process.pid, "child")
 
 
 def assert_flat(before, after):
@@ -50,7 +53,7 @@ def resizes(isolated, is_long):
             session.tensor("shares")
             session.health()
         counts = session.runner.executor.counts()
-        child = footprint(session.runner.executor.process.pid, "child") if isolated else {}
+        child = child_footprint(session.runner.executor) if isolated else {}
         return own_footprint() | child | {"objects": counts.live_objects, "device bytes": counts.bytes_allocated}
 
     with vkviz.Session(accumulator(), device="reference") as session:

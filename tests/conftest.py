@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,13 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def private_preferences(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture
+def alarm_as_ctrl_c():
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_a_kill_never_leaves_a_pte_beside_the_tensors_of_another_cut(tmp_path):
     old, moments = cut("trunc_division", "div_0"), []
     with at_each_step(lambda _: moments.append((in_place(), all_in(tmp_path).values()))):
         new = cut("small_default", "gelu_0")
-    assert len(new) < len(old)
+    assert new.keys() < old.keys()
     for files, anywhere in moments:
         assert files in (old, new) or "part.pte" not in files
         assert files == new or set(old.values()) <= set(anywhere)

@@ -59,7 +59,7 @@ def has_started(pid_file):
 
 
 def has_ended(pid_file):
-    process = Path("/proc", has_started(pid_file))
+    process = Path(f"/proc/{int(pid_file.read_text())}")
     try:
         return "(zombie)" in (process / "status").read_text()
     except (FileNotFoundError, ProcessLookupError):
@@ -161,18 +161,18 @@ def test_a_signal_ends_the_runner_and_leaves_no_files(tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.usefixtures("alarm_as_ctrl_c")
 def test_ctrl_c_just_as_the_runner_starts_ends_it_too(session, tmp_path, monkeypatch):
     def start_and_interrupt(*arguments, **options):
         process = start(*arguments, **options)
         wait_until(lambda: has_started(tmp_path / "pid"))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
         return process
 
-    start, earlier = subprocess.Popen, signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    start = subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         probe(session, make_runner(sleeper(tmp_path / "pid")))
-    signal.signal(signal.SIGUSR1, earlier)
     wait_until(lambda: has_ended(tmp_path / "pid"))
 
 

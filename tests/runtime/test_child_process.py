@@ -44,13 +44,6 @@ def test_a_dispatch_that_always_crashes_is_named(monkeypatch):
         assert (session.tensor("twice") == 2).all()
 
 
-@pytest.fixture
-def alarm_as_ctrl_c():
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGALRM, before)
-
-
 @pytest.mark.usefixtures("alarm_as_ctrl_c")
 def test_an_interrupted_call_leaves_no_answer_for_the_next():
     with vkviz.Session(doubling(), isolated=True) as session:

@@ -11,10 +11,10 @@ import numpy as np
 from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
 from vkviz.debug.shaders.bench import ShaderBench, device_runner
-from vkviz.layout.wording import counted
 from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.packing import LANES, Extents
+from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
@@ -64,15 +64,16 @@ def unravelled(number: int, sizes: Extents) -> Extents:
 
 def trace(session: "Session", index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
-    plan, dispatch = session.plan, session.plan.dispatches[index]
-    if dispatch.is_users:
+    plan, dispatch, kernel = session.plan, session.plan.dispatches[index], session.plan.kernels[index]
+    if not isinstance(kernel, Kernel):
         return _trace_users(session, index)
     _, seen_as = traced_operand(plan, index)
     tensor = plan.places[seen_as.name].tensor
     owners = device_runner(session).try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
     if seen_as != tensor:  # the shader sees the same storage under another shape
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
-    return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, _rule(plan, index))
+    rule = kernel.sharing or f"An invocation for each {'texel' if tensor.layout.is_texture else 'four neighbours'}."
+    return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
 
 
 def _trace_users(session: "Session", index: int) -> Ownership:
@@ -82,33 +83,6 @@ def _trace_users(session: "Session", index: int) -> Ownership:
     owners = np.where(groups < 0, -1, groups * math.prod(dispatch.local_size))
     rule = "Measured by running parts of the grid: the group that wrote each element."
     return Ownership(result.tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
-
-
-def _rule(plan: Plan, index: int) -> str:
-    dispatch = plan.dispatches[index]
-    (x, y, z), constants = dispatch.local_size, dispatch.constants
-    if "REDUCED" in constants:
-        rows = y if constants["REDUCED"] >> constants["VECTOR_AXIS"] & 1 else LANES * y  # each lane has its own
-        chunks = dispatch.parameters["chunks"]
-        spread = f" A row is spread over {chunks} groups." if chunks != 1 else ""
-        return f"{counted(x * z, 'worker')} to a row, and {counted(rows, 'row')} to a group.{spread}"
-    if "QUADS_M" in constants:
-        rows, columns = 4 * constants["QUADS_M"], 4 * constants["QUADS_N"]
-        splits = dispatch.parameters["splits"]
-        if any(each.name == "parts" for each in dispatch.bindings):
-            return f"An invocation adds up the {splits} parts of four results."
-        sharers = [f"{z} slices of a group"] * (z > 1) + [f"{splits} groups"] * (splits != 1)
-        shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""
-        tile = f"{rows * constants['THREADS_M']} x {columns * constants['THREADS_N']}"
-        return f"An invocation sums {rows} x {columns} results, and a group a tile of {tile}.{shared}"
-    if dispatch.shader.name == "sort_merge" or (dispatch.shader.name == "scatter" and constants["RUN_AXIS"] < 0):
-        return "An invocation for each element."
-    if dispatch.shader.name == "sort_runs":
-        return f"An invocation keeps the first {constants['KEPT']} of {dispatch.parameters['span']} elements."
-    if dispatch.shader.name == "depthwise_strips":
-        return f"An invocation for each {constants['STRIP']} texels, one below the other."
-    is_texture = traced_operand(plan, index)[1].layout.is_texture
-    return f"An invocation for each {'texel' if is_texture else 'four neighbours'}."
 
 
 class Tried(NamedTuple):

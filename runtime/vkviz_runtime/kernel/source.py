@@ -7,7 +7,7 @@ are parameters, so that neither a resize nor another packing needs the compiler.
 import ctypes
 import struct
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from string import Template
 from typing import NamedTuple
@@ -34,13 +34,16 @@ class Kernel:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     traced: str | None = None  # an operand whose accesses only note their invocation in the tensor `owners`
+    computes: bool = True  # it does more than move elements
+    partly: Mapping[str, int] = field(default_factory=dict)  # the most elements that it touches of these operands
+    sharing: str = ""  # a sentence on what an invocation does, unless that is one quad
 
     def extended(
         self, shader: str, writes: Mapping[str, Tensor | None], reads: Mapping[str, Tensor | None], **constants: int
     ) -> "Kernel":
         """For shaders that share a library, and with it most of their arguments."""
-        more = {**writes, **self.writes}, {**self.reads, **reads}, self.grid, {**self.constants, **constants}
-        return Kernel(shader, *more, self.parameters, self.defines)
+        writes, reads, constants = {**writes, **self.writes}, {**self.reads, **reads}, {**self.constants, **constants}
+        return replace(self, shader=shader, writes=writes, reads=reads, constants=constants)
 
     def operands(self) -> list[tuple[str, Tensor, bool]]:
         """Name, tensor and whether it is written, in binding order."""

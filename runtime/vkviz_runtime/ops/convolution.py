@@ -131,6 +131,7 @@ class Convolution(Operator):
             shape = {"STRIP": _STRIP, "HEIGHT": window.kernel[0], "DOWN": window.stride[0]}
             kernel = kernel.extended("depthwise_strips", {}, {}, **shape)
             kernel.grid = one_per_quad(_in_strips(out), to.limits, _in_strips(typical), to.local_size)
+            kernel.sharing = f"An invocation for each {_STRIP} texels, one below the other."
         to.run(kernel)
 
     def _lower_as_product(

@@ -13,7 +13,7 @@ from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
-from vkviz_runtime.ops.lowering import OFFENDER, Lowering
+from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
 
@@ -80,7 +80,7 @@ class Indexing(Operator):
         }
         defines = {"EACH_INDEX(DO)": " ".join(f"DO({name}, {name}_AXIS)" for name in reads)}
         alarm = to.alarm(_complaint(x.shape, selection))
-        return Kernel("", {"alarm": alarm}, reads, constants=constants, defines=defines), selection
+        return Kernel("", {"alarm": alarm}, reads, constants=constants, defines=defines, computes=False), selection
 
 
 def _complaint(shape: Shape, selection: Selection) -> str:
@@ -139,6 +139,7 @@ class Gathering(Indexing):
             return
         kernel, selection = self._kernel(to, x, positions)
         run_axis = selection.run_axis(out.vector_axis, positions)
+        kernel.partly = {"x": out.numel}
         to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=run_axis))
 
 
@@ -170,7 +171,7 @@ class Scattering(Indexing):
         is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
         with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
-            to.run_across(Kernel("copy", {"out": target}, {"x": x}), x.vector_axis)
+            to.run_across(Kernel("copy", {"out": target}, {"x": x}, computes=False), x.vector_axis)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
             kernel, selection = self._kernel(to, x, positions)
@@ -178,6 +179,7 @@ class Scattering(Indexing):
             run_axis = -1 if self.combine else selection.run_axis(axis, positions)
             counts[axis] = counts[axis] if run_axis < 0 else ceil_div(counts[axis], LANES)
             kernel.grid, kernel.parameters = to.numbered(math.prod(counts)), {"counts": tuple(counts)}
+            kernel.partly, kernel.sharing = {"out": values.numel}, EACH_ELEMENT if run_axis < 0 else ""
             if self.combine:
                 kernel.defines = {**kernel.defines, "COMBINE": _COMBINES[self.combine][0]}
             to.run(

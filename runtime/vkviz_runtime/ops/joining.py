@@ -55,6 +55,7 @@ class Cat(Operator):
             constants={"AXIS": axis},
             parameters={f"{name}_start": start for name, start in zip(reads, starts, strict=False)},
             defines={"EACH_PART(DO)": " ".join(f"DO({name}, {name}_start)" for name in reads)},
+            computes=False,
         )
         to.run(kernel)
 

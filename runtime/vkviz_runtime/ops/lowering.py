@@ -19,6 +19,7 @@ _FITS_IN_CACHE = 2**17  # elements
 _QUADS_IN_STRIP = 4
 _WORTH_A_COPY = 2**17  # reads
 ROW_MAJOR = Layout()
+EACH_ELEMENT = "An invocation for each element."
 OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
 
 
@@ -74,7 +75,7 @@ class Lowering(ABC):
         """A tensor for lib/alarm.glsl. If the shader raises it, the run fails with this message."""
 
     def copy(self, source: Tensor, out: Tensor) -> None:
-        self.run_across(Kernel("copy", {"out": out}, {"x": source}), source.vector_axis)
+        self.run_across(Kernel("copy", {"out": out}, {"x": source}, computes=False), source.vector_axis)
 
     def run_across(self, kernel: Kernel, axis: int | None) -> None:
         """For lib/each_quad_across.glsl. The kernel's source lies in memory along this axis of its output."""

@@ -70,7 +70,8 @@ class Pad(Operator):
             return
         constants = {"MODE": get_args(Mode).index(self.mode), "PADDED": padded}
         reads = {"x": x, "filler": filler if self.mode == "constant" else None}
-        to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": to_index(each for each, _ in margins)}))
+        before = to_index(each for each, _ in margins)
+        to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": before}, computes=False))
 
 
 def _cropped(x: Array, margins: Array) -> Array:

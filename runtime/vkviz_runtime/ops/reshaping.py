@@ -39,7 +39,7 @@ def reshape(to: Lowering, x: Tensor, out: Tensor) -> None:
         widths = x.sizes[0], out.sizes[0]
         keeps_rows = widths[0] == widths[1] or widths[0] % LANES == widths[1] % LANES == 0
         constants = {"SOURCE_AXES": axis_mask(range(x.rank)), "WHOLE_QUADS": out.vector_axis == 0 and keeps_rows}
-        to.run(Kernel("reshape", {"out": out}, {"x": x}, constants=constants))
+        to.run(Kernel("reshape", {"out": out}, {"x": x}, constants=constants, computes=False))
 
 
 def _lie_alike(x: Tensor, out: Tensor) -> bool:

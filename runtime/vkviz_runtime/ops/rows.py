@@ -40,8 +40,15 @@ class Rows(NamedTuple):
         defines: Mapping[str, str] | None = None,
         **parameters: Parameter,
     ) -> Kernel:
-        constants = {**self.constants, **(constants or {})}
-        return Kernel(shader, writes, reads, self.grid, constants, self.parameters | parameters, defines or {})
+        constants, parameters = {**self.constants, **(constants or {})}, self.parameters | parameters
+        return Kernel(shader, writes, reads, self.grid, constants, parameters, defines or {}, sharing=self._sharing)
+
+    @property
+    def _sharing(self) -> str:
+        x, y, z = self.grid.local_size
+        rows = y if self.constants["REDUCED"] >> self.vector_axis & 1 else LANES * y  # each lane has its own
+        spread = f" A row is spread over {self.chunks} groups." if self.chunks > 1 else ""
+        return f"Workers to a row: {x * z}. Rows to a group: {rows}.{spread}"
 
     def can_store(self, per_row: Tensor) -> bool:
         """Whether a worker can write its rows' results as whole texels."""

@@ -13,7 +13,7 @@ from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Arange
 from vkviz_runtime.ops.functions import Equal, IsNan, Or, Where
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.lowering import EACH_ELEMENT, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, operator
 from vkviz_runtime.ops.reductions import Max, Min
 from vkviz_runtime.ops.reshaping import Flatten
@@ -97,7 +97,9 @@ class _Ranking(Operator):
         constants |= {"WAYS": _WAYS} if stage.merges else {"KEPT": stage.kept, "LAST_WINS": self.last_wins}
         sizes = {"row_length": stage.length, "kept": stage.kept, "span": stage.taken // (_WAYS if stage.merges else 1)}
         shader, grid = "sort_merge" if stage.merges else "sort_runs", to.numbered(math.prod(counts))
-        to.run(Kernel(shader, writes, reads, grid, constants, {"counts": to_index(counts, fill=1), **sizes}))
+        sharing = EACH_ELEMENT if stage.merges else f"An invocation keeps the first {stage.kept} of {stage.taken}."
+        parameters = {"counts": to_index(counts, fill=1), **sizes}
+        to.run(Kernel(shader, writes, reads, grid, constants, parameters, sharing=sharing))
 
 
 @operator(

@@ -55,7 +55,8 @@ def copy_view(to: Lowering, x: Tensor, view: View, out: Tensor) -> None:
     constants, parameters = view.for_shader()
     constants["RUN_AXIS"] = x.axis(moving[0][0]) if [step for _, step in moving] == [1] else -1
     nearest = [walk for dim, walk in enumerate(view.walks) if x.axis(dim) == x.vector_axis and walk.step]
-    kernel = Kernel("strided_copy", {"out": out}, {"x": x}, constants=constants, parameters=parameters)
+    kernel = Kernel("strided_copy", {"out": out}, {"x": x}, None, constants, parameters, computes=False)
+    kernel.partly = {"x": out.numel}
     to.run_across(kernel, out.axis(nearest[0].follows) if nearest else None)
 
 

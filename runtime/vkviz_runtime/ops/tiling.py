@@ -52,6 +52,13 @@ class _Tile(NamedTuple):
         operands = self.depth * (self.threads_m * self.quads_m + self.threads_n * self.quads_n) + self.depth // 2
         return _QUAD_BYTES * max(operands, self.threads * self.cells if self.slices > 1 else 0)
 
+    def described(self, splits: int) -> str:
+        rows, columns = LANES * self.quads_m, LANES * self.quads_n
+        sharers = [f"{self.slices} slices of a group"] * (self.slices > 1) + [f"{splits} groups"] * (splits > 1)
+        shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""
+        tile = f"{rows * self.threads_m} x {columns * self.threads_n}"
+        return f"An invocation sums {rows} x {columns} results, and a group a tile of {tile}.{shared}"
+
     def fits(self, limits: Limits) -> bool:
         return self.threads <= limits.invocations and self.shared_bytes <= limits.shared_bytes
 
@@ -103,6 +110,7 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
         constants={**kernel.constants, **constants},
         defines={**kernel.defines, "DIRECT": ""} if to.limits.is_cpu and tile.slices == 1 else kernel.defines,
         parameters={**kernel.parameters, **sizes, "split_depth": split_depth, "result_size": out.sizes},
+        sharing=tile.described(splits),
     )
     if splits == 1 or not tiles:
         to.run(kernel)
@@ -111,7 +119,9 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     to.run(dataclasses.replace(kernel, writes={"partials": partials}, reads={**kernel.reads, "bias": None}))
     require(not to.local_size, "the sum of a split product has the work group of its parts")
     grid = numbered_groups(tiles * tile.cells, (tile.threads_n, tile.threads_m, 1))
-    to.run(dataclasses.replace(kernel, grid=grid, reads={"parts": partials, "bias": kernel.reads.get("bias")}))
+    reads = {"parts": partials, "bias": kernel.reads.get("bias")}
+    sharing = f"An invocation adds up the {splits} parts of four results."
+    to.run(dataclasses.replace(kernel, grid=grid, reads=reads, sharing=sharing))
 
 
 def _choose(limits: Limits, product: Product, typical: Product) -> tuple[_Tile, int]:

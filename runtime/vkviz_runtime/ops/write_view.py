@@ -64,4 +64,6 @@ class WriteView(Operator):
         constants, parameters = view.for_shader()
         constants["STEPPED"] = axis_mask(x.axis(dim) for dim, walk in enumerate(view.walks) if walk.step not in (0, 1))
         parameters["view_size"] = to_index(view.shape, fill=1)
-        to.run(Kernel("write_view", {"out": out}, {"x": x, "values": values}, None, constants, parameters))
+        to.run(
+            Kernel("write_view", {"out": out}, {"x": x, "values": values}, None, constants, parameters, computes=False)
+        )

@@ -64,7 +64,7 @@ class Builder(Lowering):
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
-        mirror = self._mirror(kernel.shader, operands, grid)
+        mirror = self._mirror(kernel, operands, grid)
         if (form := (kernel.form(), mirror)) not in self._assembled:
             self._check_bindable(kernel)
             self._assembled[form] = assemble(kernel, mirror)
@@ -170,15 +170,15 @@ class Builder(Lowering):
         self.alarms[alarm.name] = Alarm(self._node, self._op, message)
         return alarm
 
-    def _mirror(self, shader: str, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
+    def _mirror(self, kernel: Kernel, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
         """Start on a large input where the last dispatch ended: that end is still in the device's cache."""
         large = [each for each in operands if each[1].nbytes >= _OUTGROWS_CACHE_BYTES]
         if not large:
             return 0, 0, 0
         walked = [self._walked_backwards.get(self.owner(tensor.name)) for _, tensor, writes in large if not writes]
         backwards = False in walked
-        for _, tensor, writes in large:
-            if writes or shader != "strided_copy":  # the pieces of a split all go the same way
+        for name, tensor, writes in large:
+            if writes or name not in kernel.partly:  # the pieces of a split all go the same way
                 self._walked_backwards[self.owner(tensor.name)] = backwards
         x, y, z = (count - 1 if backwards else 0 for count in grid.groups)
         return x, y, z

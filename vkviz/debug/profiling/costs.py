@@ -13,9 +13,6 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.plan.plan import Plan
 
-_ONLY_MOVES = {"concat", "copy", "fill", "gather", "pad", "reshape", "scatter", "strided_copy", "write_view"}
-_READS_A_PART = {"gather", "strided_copy"}
-
 
 class Cost(NamedTuple):
     nbytes: int  # each element that is read or written, once
@@ -65,17 +62,16 @@ def _named(kernels: Iterable[Kernel | UserKernel], *, written: bool) -> set[str]
 
 def _touched(kernel: Kernel | UserKernel) -> dict[str, int]:
     """Bytes by tensor."""
-    tensors = {name: tensor for name, tensor, _ in kernel.operands() if name != "alarm"}
-    counts = {name: tensor.numel for name, tensor in tensors.items()}
-    if isinstance(kernel, Kernel) and kernel.shader in _READS_A_PART:
-        counts["x"] = min(counts["x"], counts["out"])
-    elif isinstance(kernel, Kernel) and kernel.shader == "scatter":
-        counts["out"] = min(counts["out"], counts["values"])
-    return {tensor.name: counts[name] * tensor.stored.itemsize for name, tensor in tensors.items()}
+    partly = kernel.partly if isinstance(kernel, Kernel) else {}
+    return {
+        tensor.name: min(tensor.numel, partly.get(name, tensor.numel)) * tensor.stored.itemsize
+        for name, tensor, _ in kernel.operands()
+        if name != "alarm"
+    }
 
 
 def _flops(kernel: Kernel | UserKernel) -> int:
-    if not isinstance(kernel, Kernel) or kernel.shader in _ONLY_MOVES:
+    if not isinstance(kernel, Kernel) or not kernel.computes:
         return 0
     operands = kernel.operands()
     results = operands[0][1].numel

@@ -48,13 +48,12 @@ def measure(calls: dict[str, Call], shape: str, layout: Layout, inputs: Any, **o
         peaks, runner.is_timing = device_peaks(runner), True
         samples: list[dict[int, float]] = []
         session.set_inputs(inputs)
-        with session.calling_again() as call_again:
-            call_again()
-            until = time.perf_counter() + SECONDS
-            while len(samples) < RUNS or time.perf_counter() < until:
-                call_again()
-                samples.append(dict(runner.gpu_ms))
         session.run()
+        until = time.perf_counter() + SECONDS
+        while len(samples) < RUNS or time.perf_counter() < until:  # not whole calls, whose pauses lower a GPU's clock
+            session.seek(session.first_step)
+            session.seek(len(session.plan.dispatches))
+            samples.append(dict(runner.gpu_ms))
         health, plan = session.health(), session.plan
         if shape == "small":
             assert not (wrong := [each for each in session.compare() if each.severity == "error"]), wrong

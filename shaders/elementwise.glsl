@@ -5,13 +5,19 @@
 #include "lib/alarm.glsl"
 #endif
 
+#ifdef SHIFTED  // each operand is a part of a larger tensor
+#define LOAD4(x) window4_##x(plus(at, x##_start), out_PACKED)
+#else
+#define LOAD4(x) load4_##x(at, out_PACKED)
+#endif
+
 out_T4 compute4(Index at) {
-  a_T4 a4 = load4_a(at, out_PACKED);
+  a_T4 a4 = LOAD4(a);
 #ifdef HAS_b
-  b_T4 b4 = load4_b(at, out_PACKED);
+  b_T4 b4 = LOAD4(b);
 #endif
 #ifdef HAS_c
-  c_T4 c4 = load4_c(at, out_PACKED);
+  c_T4 c4 = LOAD4(c);
 #endif
   out_T4 quad;
   EACH_LANE(lane) {

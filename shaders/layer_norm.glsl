@@ -16,11 +16,13 @@ void main() {
     count += vec4(item.is_real);
   }
 #ifdef HAS_partials
-  count = LANES_SHARE_ROW ? row_sum(worker, count) : vec4(min(quads_per_row - worker.chunk * ITEMS * WORKERS, ITEMS * WORKERS));
+  if (LANES_SHARE_ROW) row_sum(worker, total, count);
+  else total = row_sum(worker, total), count = vec4(min(quads_per_row - worker.chunk * ITEMS * WORKERS, ITEMS * WORKERS));
 #else
+  if (CENTRED) total = row_sum(worker, total);
   count = vec4(row_length);
 #endif
-  vec4 centre = CENTRED ? row_sum(worker, total) / max(count, 1.0) : vec4(0.0);
+  vec4 centre = CENTRED ? total / max(count, 1.0) : vec4(0.0);
 
   vec4 sum = vec4(0.0), squares = vec4(0.0);
   EACH_ITEM(i) {
@@ -29,13 +31,15 @@ void main() {
     sum += values[i];
     squares += values[i] * values[i];
   }
-  sum = CENTRED ? row_sum(worker, sum) : vec4(0.0);
-  squares = row_sum(worker, squares);
+  if (CENTRED) row_sum(worker, sum, squares);
+  else sum = vec4(0.0), squares = row_sum(worker, squares);
 
 #ifdef HAS_partials
   store_partial(worker, count, centre, sum, squares);
 #else
   Moments moments = moments_of(count, sum, squares);
+#endif
+#ifdef HAS_out
   EACH_ITEM(i) {
     Item item = find_item(worker, i);
     vec4 result = affine((values[i] - moments.correction) * moments.rstd, item.at, VECTOR_AXIS);
@@ -45,7 +49,12 @@ void main() {
 
 #ifdef HAS_mean
   if (!leads(worker)) return;
-  store4_mean(worker.row, VECTOR_AXIS, centre + moments.correction);
+  store4_mean(worker.row, VECTOR_AXIS, mix(centre + moments.correction, centre, isinf(centre)));
+#endif
+#ifdef HAS_rstd
   store4_rstd(worker.row, VECTOR_AXIS, moments.rstd);
+#endif
+#ifdef HAS_variance
+  store4_variance(worker.row, VECTOR_AXIS, moments.variance);
 #endif
 }

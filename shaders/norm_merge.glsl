@@ -3,16 +3,32 @@
 #include "lib/moments.glsl"
 #include "lib/rows.glsl"
 
-float total_of(Worker worker, float value) { return row_sum(worker, vec4(value, 0.0, 0.0, 0.0)).x; }
+#ifdef HAS_centres
+// The weight and the bias of one of the row's channels.
+vec2 affine_of(Worker worker, int channel) {
+  uint number = uint(worker.row[1] * channels + channel);
+  vec2 found = vec2(1.0, 0.0);
+#ifdef HAS_weight
+  found.x = load_weight(along(0, int(number % uint(weight_size[0]))));
+#endif
+#ifdef HAS_bias
+  found.y = load_bias(along(0, int(number % uint(bias_size[0]))));
+#endif
+  return found;
+}
+#endif
 
 void main() {
   Worker worker = find_worker();
+#ifdef HAS_centres
+  vec2 affine = affine_of(worker, worker.number);  // early, as it is a long wait for so short a shader
+#endif
   float count = float(row_length), centre = 0.0;
   EACH_PART(worker, i) {
     vec4 part = load_part(worker, i);
     centre += part.x / max(count, 1.0) * part.y;
   }
-  centre = total_of(worker, centre);
+  centre = row_sum_by_lane(worker, vec4(centre)).x;
 
   float sum = 0.0, squares = 0.0;
   EACH_PART(worker, i) {
@@ -21,7 +37,8 @@ void main() {
     sum += part.z + part.x * moved;
     squares += part.w + moved * (2.0 * part.z + part.x * moved);
   }
-  Moments moments = moments_of(vec4(count), vec4(total_of(worker, sum)), vec4(total_of(worker, squares)));
+  vec4 totals = row_sum_by_lane(worker, vec4(sum, squares, 0.0, 0.0));
+  Moments moments = moments_of(vec4(count), totals.xxxx, totals.yyyy);
   if (!worker.has_row) return;
 
   int row = worker.row[1];
@@ -37,16 +54,11 @@ void main() {
 #ifdef HAS_centres
   for (int channel = worker.number; channel < channels; channel += WORKERS) {
     Index at = along(0, row * channels + channel);
-    float scale = moments.rstd.x, shift = 0.0;
-#ifdef HAS_weight
-    scale *= load_weight(along(0, at[0] % weight_size[0]));
-#endif
-#ifdef HAS_bias
-    shift = load_bias(along(0, at[0] % bias_size[0]));
-#endif
+    if (channel >= WORKERS) affine = affine_of(worker, channel);
+    float scale = moments.rstd.x * affine.x;
     store_centres(at, centre);
     store_scales(at, scale);
-    store_shifts(at, shift - moments.correction.x * scale);
+    store_shifts(at, affine.y - moments.correction.x * scale);
   }
 #endif
 }

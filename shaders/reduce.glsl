@@ -1,31 +1,12 @@
-// COMBINE over each row's TERMs, then RESULT. One number for each chunk of a row goes to a flat buffer.
-#include "lib/math.glsl"
-#include "lib/rows.glsl"
-#include "lib/transcendental.glsl"
-
-T combine(T a, T b) { return COMBINE; }
-ROW_REDUCTION(row_total, T4, TO_WORD, FROM_WORD, combine)
-
-void main() {
-  Worker worker = find_worker();
-  T4 totals = T4(identity);
-  EACH_ITEM(i) {
-    Item item = find_item(worker, i);
-    x_T4 quad = load4_x(item.at, VECTOR_AXIS);
-    T4 joined;
-    EACH_LANE(lane) {
-      x_T a = quad[lane];
-      joined[lane] = combine(totals[lane], T(TERM));
-    }
-    totals = mix(totals, joined, item.is_real);
+// Fold the TERM of each element `a` of a row.
+T4 terms_at(Index at) {
+  x_T4 quad = load4_x(at, VECTOR_AXIS);
+  T4 terms;
+  EACH_LANE(lane) {
+    x_T a = quad[lane];
+    terms[lane] = T(TERM);
   }
-  end_loads();
-  totals = row_total(worker, totals);
-
-  if (!leads(worker)) return;
-  EACH(lane, ROWS_IN_QUAD) {
-    int row = row_number(worker, lane);
-    T a = totals[lane];
-    if (row >= 0) store_out(along(0, row * chunks + worker.chunk), out_T(RESULT));
-  }
+  return terms;
 }
+
+#include "lib/fold.glsl"

@@ -11,7 +11,7 @@ T4 scan_workers(Worker worker, inout T4 total) {
   T4 before = NOTHING;
   EACH_EXCHANGE(stride) {
     int ways = min(4, WORKERS / stride), own = worker.number / stride & ways - 1;
-    offer(TO_WORD(total));
+    offer(TO_WORD(total), true);
     T4 earlier = total = NOTHING;
     [[unroll]] for (int turn = 0; turn < 4; ++turn) {
       if (turn >= ways) continue;

@@ -1,5 +1,5 @@
 // Softmax of rows that a work group holds in registers, so that x is read once.
-// A chunk of a longer row leaves its peak and total instead.
+// A chunk of a longer row leaves its peak and total instead, and log-sum-exp only the `logarithms`.
 #include "lib/rows.glsl"
 #include "lib/softmax.glsl"
 
@@ -22,11 +22,14 @@ void main() {
     total += mix(exp(values[i]), vec4(0.0), is_peak);
     peaks += vec4(is_peak);
   }
-  total = row_sum(worker, total);
-  if (LOG) peaks = row_sum(worker, peaks);
+  if (LOG) row_sum(worker, total, peaks);
+  else total = row_sum(worker, total);
 
 #ifdef HAS_partials
   store_partial(worker, peak, total + peaks, vec4(0.0), vec4(0.0));
+#elif defined(HAS_logarithms)
+  EACH_LANE(lane) total[lane] = logarithm(total[lane]);
+  if (leads(worker)) store4_logarithms(worker.row, VECTOR_AXIS, shift_for(peak) + total);
 #else
   precise vec4 excess = (peaks - 1.0) + total;
   vec4 by = normaliser(LANES_SHARE_ROW ? excess.xxxx : excess);

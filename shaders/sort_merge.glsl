@@ -5,8 +5,8 @@
 #define EACH_WAY(way) EACH(way, WAYS - 1)
 
 void main() {
-  Index at;
-  if (!find_own(at)) return;
+  Index at = unravel(invocation_number(), counts, AXES, FASTEST_AXIS);
+  if (!is_inside(at, counts)) return;
   int key = load_keys(at), position = load_positions(at);
   int run = int(uint(at[AXIS]) / uint(span)), group = run / WAYS;
 
@@ -25,7 +25,5 @@ void main() {
   int place = at[AXIS] - run * span;
   EACH_WAY(way) place += reached[way] - starts[way];
   at[AXIS] = group * kept + place;
-  if (place >= kept || at[AXIS] >= next_positions_size[AXIS]) return;
-  store_result(at, result_for(at, key, position));
-  store_next_positions(at, position);
+  if (place < kept && at[AXIS] < next_positions_size[AXIS]) keep(at, key, position);
 }

@@ -20,12 +20,3 @@ void store4_$x(Index at, int axis, $vector quad) {
     ${x}_elements[first + 3] = $element(wide.w);
   }
 }
-
-// Where this invocation's quad starts, in a dispatch with one invocation for each.
-bool own_quad_$x(out Index at) {
-  Index quads = with_axis(${x}_size, ${x}_PACKED, (${x}_size[${x}_PACKED] + 3) >> 2);
-  at = unravel(invocation_number(), quads, (1 << ${x}_RANK) - 1 | 1, ${x}_PACKED);
-  bool inside = is_inside(at, quads);
-  at[${x}_PACKED] *= 4;
-  return inside;
-}

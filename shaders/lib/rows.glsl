@@ -40,7 +40,7 @@ Item find_item(Worker worker, int item) {
   within[VECTOR_AXIS] *= 4;
   Index at = plus(worker.row, within);
   bool exists = worker.has_row && quad < quads_per_row;
-  return Item(at, lessThan(at[VECTOR_AXIS] + LANES, ivec4(exists ? vector_size : 0)));
+  return Item(at, lessThan(at[VECTOR_AXIS] + LANES, ivec4(exists ? walked_size[VECTOR_AXIS] : 0)));
 }
 
 // One worker of each row stores what belongs to the row as a whole.
@@ -50,57 +50,74 @@ bool leads(Worker worker) { return worker.has_row && worker.number == 0; }
 #define EACH_EXCHANGE(stride) [[unroll]] for (int stride = 1; stride < WORKERS; stride *= 4)
 
 // The steps of an exchange take turns on two sides, so that none must wait until the last has been read.
-shared int offered_lanes[LANES_SHARE_ROW ? 2 * WORKERS * ROWS : 1];
+shared ivec2 offered_pairs[LANES_SHARE_ROW ? 2 * WORKERS * ROWS : 1];
 shared ivec4 offered_quads[LANES_SHARE_ROW ? 1 : 2 * WORKERS * ROWS];
 uint side = 0;
 
 // It does nothing. Without it between the loads and the exchange, NVIDIA's driver makes a sum six times as slow.
 void end_loads() {
-  if (chunks < 0) atomicAdd(offered_lanes[0], 1), atomicAdd(offered_quads[0].x, 1);
+  if (chunks < 0) atomicAdd(offered_pairs[0].x, 1), atomicAdd(offered_quads[0].x, 1);
 }
 
-void offer(ivec4 words) {
+void offer(ivec4 words, bool gives) {
   side = WORKERS * ROWS - side;
-  if (LANES_SHARE_ROW) offered_lanes[side + gl_LocalInvocationIndex] = words.x;
-  else offered_quads[side + gl_LocalInvocationIndex] = words;
+  if (gives) {
+    if (LANES_SHARE_ROW) offered_pairs[side + gl_LocalInvocationIndex] = words.xy;
+    else offered_quads[side + gl_LocalInvocationIndex] = words;
+  }
   barrier();
 }
 
 ivec4 offered_by(uint worker) {
   uint slot = side + (worker / WORKERS_X * ROWS + gl_LocalInvocationID.y) * WORKERS_X + worker % WORKERS_X;
-  return LANES_SHARE_ROW ? ivec4(offered_lanes[slot]) : offered_quads[slot];
+  return LANES_SHARE_ROW ? offered_pairs[slot].xyxy : offered_quads[slot];
 }
 
-// Defines `name(worker, quad)`, which combines the quads of a row's workers and gives each of them the result.
-#define ROW_REDUCTION(name, T4, to_bits, from_bits, combine)                                   \
-  T4 name(Worker worker, T4 quad) {                                                            \
-    if (LANES_SHARE_ROW) quad = T4(combine(combine(quad.x, quad.y), combine(quad.z, quad.w))); \
-    EACH_EXCHANGE(stride) {                                                                    \
-      int ways = min(4, WORKERS / stride), first = worker.number & ~((ways - 1) * stride);     \
-      offer(to_bits(quad));                                                                    \
-      quad = from_bits(offered_by(first));                                                     \
-      [[unroll]] for (int way = 1; way < 4; ++way) {                                           \
-        if (way >= ways) continue;                                                             \
-        T4 other = from_bits(offered_by(first + way * stride));                                \
-        EACH_LANE(lane) quad[lane] = combine(quad[lane], other[lane]);                         \
-      }                                                                                        \
-    }                                                                                          \
-    return quad;                                                                               \
+#define JOIN_LANES(combine, quad) combine(combine(quad.x, quad.y), combine(quad.z, quad.w))
+
+// Defines `name(worker, quad)`, which combines the quads of a row's workers and gives each of them the result, and
+// `name(worker, a, b)`, which does so for two in place. Ever fewer workers take part, until all take the last step.
+#define ROW_REDUCTION(name, T4, to_bits, from_bits, combine)                                 \
+  T4 name##_by_lane(Worker worker, T4 quad) {                                                \
+    EACH_EXCHANGE(stride) {                                                                  \
+      int givers = WORKERS / stride, ways = min(4, givers), takers = givers / ways;          \
+      offer(to_bits(quad), stride == 1 || worker.number < givers);                           \
+      if (takers == 1 || worker.number < takers) {                                           \
+        int first = takers == 1 ? 0 : worker.number;                                         \
+        quad = from_bits(offered_by(first));                                                 \
+        [[unroll]] for (int way = 1; way < 4; ++way) {                                       \
+          if (way >= ways) continue;                                                         \
+          T4 other = from_bits(offered_by(first + way * takers));                            \
+          EACH_LANE(lane) quad[lane] = combine(quad[lane], other[lane]);                     \
+        }                                                                                    \
+      }                                                                                      \
+    }                                                                                        \
+    return quad;                                                                             \
+  }                                                                                          \
+                                                                                             \
+  T4 name(Worker worker, T4 quad) {                                                          \
+    if (LANES_SHARE_ROW) return name##_by_lane(worker, T4(JOIN_LANES(combine, quad))).xxxx;  \
+    return name##_by_lane(worker, quad);                                                     \
+  }                                                                                          \
+                                                                                             \
+  void name(Worker worker, inout T4 a, inout T4 b) {                                         \
+    if (LANES_SHARE_ROW) a.xy = T4(JOIN_LANES(combine, a), JOIN_LANES(combine, b), 0, 0).xy; \
+    a = name##_by_lane(worker, a);                                                           \
+    if (LANES_SHARE_ROW) b = a.yyyy, a = a.xxxx;                                             \
+    else b = name##_by_lane(worker, b);                                                      \
   }
 
 #define ADD(a, b) ((a) + (b))
 ROW_REDUCTION(row_sum, vec4, floatBitsToInt, intBitsToFloat, ADD)
 ROW_REDUCTION(row_max, vec4, floatBitsToInt, intBitsToFloat, max)
 
-#ifdef HAS_x
 // The row-major number of the row in this lane, among all rows, or -1 for a lane of padding.
 int row_number(Worker worker, int lane) {
-  Index kept_size = x_size;
+  Index kept_size = walked_size;
   EACH_AXIS(axis) if (has_axis(REDUCED, axis)) kept_size[axis] = 1;
   Index row = with_axis(worker.row, VECTOR_AXIS, worker.row[VECTOR_AXIS] + lane);
   return is_inside(row, kept_size) ? ravel(row, kept_size) : -1;
 }
-#endif
 
 #ifdef HAS_partials
 // A long row leaves four numbers for each chunk, in a [rows, 4 * chunks] buffer, for a second dispatch to merge.

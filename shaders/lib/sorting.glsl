@@ -1,29 +1,33 @@
 // What the stages of a sort along AXIS share. Elements travel as integer keys, smallest first, with their positions.
 // The first stage makes the keys from x, and the last looks up the values in x.
-#ifdef HAS_x
-int key_of(int value) { return LARGEST ? ~value : value; }
+const int LAST = 0x7FFFFFFF;
 
-int key_of(float value) {
-  int bits = floatBitsToInt(value), magnitude = bits & 0x7FFFFFFF;
-  int of_nan = NAN_FIRST ? ~0x7FFFFFFF : 0x7FFFFFFF;
-  return mix(key_of(mix(magnitude, -magnitude, bits < 0)), of_nan, magnitude > 0x7F800000);
+#ifdef HAS_x
+ivec4 keys_of(ivec4 values) { return LARGEST ? ~values : values; }
+
+ivec4 keys_of(vec4 values) {
+  ivec4 bits = floatBitsToInt(values), magnitudes = bits & 0x7FFFFFFF;
+  ivec4 keys = keys_of(mix(magnitudes, -magnitudes, lessThan(bits, ivec4(0))));
+  return mix(keys, ivec4(NAN_FIRST ? ~LAST : LAST), greaterThan(magnitudes, ivec4(0x7F800000)));
 }
 #endif
 
-#ifdef HAS_values
-values_T result_for(Index at, int key, int position) { return values_T(load_x(with_axis(at, AXIS, position))); }
-#define store_result store_values
-#define store4_result store4_values
-#define Results values_T4
-#else
-int result_for(Index at, int key, int position) { return key; }
-#define store_result store_next_keys
-#define store4_result store4_next_keys
-#define Results ivec4
+void keep(Index at, int key, int position) {
+  store_next_positions(at, position);
+#ifdef HAS_next_keys
+  store_next_keys(at, key);
+#elif defined(HAS_values)
+  store_values(at, values_T(load_x(with_axis(at, AXIS, position))));
 #endif
+}
 
-// Invocations are numbered over `counts`, in the order of memory.
-bool find_own(out Index at) {
-  at = unravel(invocation_number(), counts, AXES, FASTEST_AXIS);
-  return is_inside(at, counts);
+void keep4(Index at, int axis, ivec4 keys, ivec4 positions) {
+  store4_next_positions(at, axis, positions);
+#ifdef HAS_next_keys
+  store4_next_keys(at, axis, keys);
+#elif defined(HAS_values)
+  values_T4 values;
+  EACH_LANE(lane) values[lane] = values_T(load_x(with_axis(plus(at, along(axis, lane)), AXIS, positions[lane])));
+  store4_values(at, axis, values);
+#endif
 }

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, normal
+import vkviz
+from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
+from vkviz_runtime.ops import rows, strided
 
 
 def assert_same_bits(calls):
@@ -19,7 +21,7 @@ def assert_same_bits(calls):
 )
 def test_sorting_is_stable_at_every_length_and_count(values):
     random, calls = np.random.default_rng(0), Calls()
-    for length, k in [(1, 1), (17, 17), (65, 3), (1025, 16), (1100, 17), (1100, 70), (5000, 5000), (33, 0)]:
+    for length, k in [(1, 1), (17, 17), (65, 3), (9000, 4), (1025, 16), (1100, 17), (1100, 70), (5000, 5000), (33, 0)]:
         x = random.choice(values, (3, length))
         calls.add("top_k", x, k=k, largest=length % 2 == 1)
     x = random.choice(values, (2, 300, 3))
@@ -85,3 +87,64 @@ def test_rotation_by_halves_that_split_a_quad(layout):
         x = normal(2, 5, 3, width)
         calls.add("rotary", x, x[:, :, :1], normal(5, turned), normal(5, turned, seed=1), halves=True, layout=layout)
     calls.check()
+
+
+@pytest.fixture
+def all_count_as_large(monkeypatch):
+    for module in (rows, strided):
+        monkeypatch.setattr(module, "SMALL_ELEMENTS", 0)
+
+
+def shaders_of(calls):
+    with vkviz.Session(calls.graph(), device="reference") as session:
+        return [kernel.shader for kernel in session.plan.kernels]
+
+
+@pytest.mark.usefixtures("all_count_as_large")
+def test_a_large_split_takes_one_pass_if_no_quad_is_cut():
+    x, calls = normal(2, 11, 3, 13), Calls()
+    for layout, dim, sizes in [(WIDTH, 1, (5, 1, 5)), (CHANNELS, 1, (4, 7)), (BUFFER, 3, (8, 5)), (WIDTH, 3, (6, 7))]:
+        calls.add("split", x, dim=dim, sizes=sizes, layout=layout)
+    assert shaders_of(calls) == ["split"] * 3 + ["strided_copy"] * 2
+    assert_same_bits(calls)
+
+
+@pytest.mark.usefixtures("all_count_as_large")
+def test_large_rows_take_any_number_of_quads_for_each_worker():
+    calls = Calls()
+    for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41)]:
+        calls.add(kind, normal(3, width), **{"dim": -1} if kind != "layer_norm" else {})
+    calls.check()
+
+
+def test_a_product_with_few_columns(limited):
+    limited(is_cpu=False)
+    calls = Calls()
+    calls.add("matmul", normal(100_003, 6), normal(6, 7, seed=1))
+    calls.add("convolution", normal(1, 5, 330, 301), normal(3, 5, 3, 3, seed=1), normal(3), pads=(1,), layout=CHANNELS)
+    calls.check()
+
+
+@pytest.mark.parametrize("layout", [BUFFER, WIDTH, LAYOUTS[4]], ids=str)
+def test_one_query_agrees_with_the_last_of_two(layout):
+    """Two queries go through `attention`, and one does not."""
+    q, keys, values = normal(2, 2, 6, 5), normal(2, 300, 3, 5, seed=1), normal(2, 300, 3, 7, seed=2)
+    keys[:, 280:] = values[:, 280:] = np.nan
+    calls, pairs = Calls(), []
+    for mask in (None, normal(2, 6, 1, 300, seed=3), normal(300, seed=4) > 0):
+        (one,) = calls.add("cached_attention", q[:, 1:], keys, values, mask, start=279, layout=layout)
+        pairs.append((one, run_one("cached_attention", q, keys, values, mask, start=278, device="reference")))
+    assert "matmul" not in shaders_of(calls)
+    got = calls.check()
+    for one, two in pairs:
+        assert_close(got[one], two[:, 1:])
+
+
+def test_quantisation_is_chosen_from_long_rows():
+    x = np.stack([normal(9000), abs(normal(9000)), np.zeros(9000, np.float32)])
+    calls = Calls()
+    calls.add("choose_quantization", x, per="token", rule="symmetric_unclipped")
+    x = x.copy()
+    x[1, 8000] = np.nan
+    scales, _ = calls.add("choose_quantization", x, per="token", rule="symmetric")
+    assert np.isnan(calls.check()[scales]).tolist() == [False, True, False]

@@ -1,7 +1,7 @@
 """Load Vulkan, and turn its failures into ours."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ContextDecorator
 from typing import Any
 
 from vkviz_runtime.advice import INSTALL_DRIVER
@@ -21,20 +21,29 @@ ffi = vk.ffi
 lib = vk.lib  # the bare functions: recording through them is five times as fast as through the wrappers
 
 
-@contextmanager
-def translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except vk.VkErrorDeviceLost as error:
-        raise DeviceLostError("the Vulkan device was lost") from error
-    except vk.VkErrorOutOfDeviceMemory as error:
-        raise OutOfMemoryError(f"the Vulkan device is out of memory; {_USE_LESS}") from error
-    except (vk.VkErrorOutOfHostMemory, vk.VkErrorMemoryMapFailed) as error:
-        raise OutOfMemoryError(f"this machine is out of memory for the Vulkan driver; {_USE_LESS}") from error
-    except vk.VkErrorIncompatibleDriver as error:
-        raise SetupError(f"no Vulkan driver was found; {INSTALL_DRIVER}") from error
-    except (vk.VkError, vk.VkException) as error:
-        raise SetupError(f"the Vulkan driver failed with {type(error).__name__}") from error
+class _Translation(ContextDecorator):
+    """A class, as a generator would add to every run."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        match error:
+            case None:
+                pass
+            case vk.VkErrorDeviceLost():
+                raise DeviceLostError("the Vulkan device was lost") from error
+            case vk.VkErrorOutOfDeviceMemory():
+                raise OutOfMemoryError(f"the Vulkan device is out of memory; {_USE_LESS}") from error
+            case vk.VkErrorOutOfHostMemory() | vk.VkErrorMemoryMapFailed():
+                raise OutOfMemoryError(f"this machine is out of memory for the Vulkan driver; {_USE_LESS}") from error
+            case vk.VkErrorIncompatibleDriver():
+                raise SetupError(f"no Vulkan driver was found; {INSTALL_DRIVER}") from error
+            case vk.VkError() | vk.VkException():
+                raise SetupError(f"the Vulkan driver failed with {type(error).__name__}") from error
+
+
+translated_errors = _Translation()
 
 
 def checked(function: Callable[..., int], *arguments: Any) -> None:

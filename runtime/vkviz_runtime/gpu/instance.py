@@ -120,7 +120,7 @@ def shared_instance() -> Instance:
 
 def list_devices() -> list[DeviceInfo]:
     """Best first."""
-    with translated_errors():
+    with translated_errors:
         return [device.info for device in sorted(shared_instance().devices(), key=_rank)]
 
 

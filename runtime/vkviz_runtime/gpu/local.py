@@ -26,7 +26,7 @@ class LocalExecutor:
         """With `guarded`, an access outside a resource is harmless."""
         self._programs: dict[int, BoundProgram] = {}  # by identity; the current one is last
         self._recordings_closed = 0
-        with translated_errors(), ExitStack() as cleanup:
+        with translated_errors, ExitStack() as cleanup:
             self._instance = shared_instance()
             found = self._instance.devices()
             self._device = Device(self._instance, choose(found, device), guarded, cleanup)
@@ -52,11 +52,11 @@ class LocalExecutor:
         gone, self._released = self._released, set()
         return gone
 
-    @translated_errors()
+    @translated_errors
     def write(self, contents: Mapping[str, Array]) -> None:
         self._resources.write(contents)
 
-    @translated_errors()
+    @translated_errors
     def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
         bound = next(reversed(self._programs.values()))
         gpu_ms = bound.run(start, stop, timed) if start < stop else []
@@ -68,11 +68,11 @@ class LocalExecutor:
                 alarm.fill(0)
         return Outcome(alarms, gpu_ms)
 
-    @translated_errors()
+    @translated_errors
     def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
         return self._resources.read(regions, lambda _, view: view.copy())
 
-    @translated_errors()
+    @translated_errors
     def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
         regions = {name: Resource.holding(tensors[0]) for name, tensors in held.items()}
         read = self._resources.read(regions, lambda name, view: {each.name: each.unpacked(view) for each in held[name]})
@@ -96,7 +96,7 @@ class LocalExecutor:
         self._cleanup.close()
         self._instance.raise_messages()
 
-    @translated_errors()
+    @translated_errors
     def _bind(self, program: Program, spare_bytes: int) -> BoundProgram:
         resources = self._resources
         outgrown = resources.outgrown(program.resources, spare_bytes)

@@ -23,6 +23,7 @@ Taken = TypeVar("Taken")
 _STAGING = "#staging"
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more
 _STAGING_BYTES = 32 * 2**20
+_WRITTEN_ON_DEVICE_BYTES = 2**20  # such memory spares a shader the trip over the bus, but may be scarce
 
 
 class Resources:
@@ -71,12 +72,12 @@ class Resources:
     def write(self, contents: Mapping[str, Array]) -> None:
         regions = {}
         for name, content in contents.items():
-            extents = (len(content), 1, 1) if content.ndim == 1 else content.shape[2::-1]
-            region = self._described[name]._replace(extents=extents)
-            if (view := self.mapped(name, region)) is not None:
-                view[...] = content
+            described, memory_bytes = self._described[name], self.objects[name].mapped
+            if memory_bytes is not None:
+                np.ndarray(content.shape, described.dtype, memory_bytes)[...] = content
             elif content.size:
-                regions[name] = region
+                extents = (len(content), 1, 1) if content.ndim == 1 else content.shape[2::-1]
+                regions[name] = described._replace(extents=extents)
         for staging, transfers in self._staged(regions):
             _through(staging, transfers, lambda name, view: np.copyto(view, contents[name], "unsafe"))
             self.bytes_uploaded += sum(each.region.nbytes for each in transfers)
@@ -102,6 +103,8 @@ class Resources:
         if resource.storage is not Storage.BUFFER:
             return Image(self._device, self._allocator, name, resource)
         use = memory.DEVICE_ONLY if resource.role is Role.DEVICE else memory.HOST
+        if resource.role is Role.UPLOAD and resource.nbytes <= _WRITTEN_ON_DEVICE_BYTES:
+            use = memory.HOST_WRITTEN_ON_DEVICE
         buffer = Buffer(self._device, self._allocator, name, resource.nbytes, use)
         if resource.role is Role.ALARM:
             _view(buffer.mapped, 0, resource).fill(0)

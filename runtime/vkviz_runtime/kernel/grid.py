@@ -43,7 +43,9 @@ def numbered_invocations(count: int, limits: Limits, local_size: Extents | None 
     return grid._replace(global_size=(count, 1, 1)) if is_one_line else grid
 
 
-def one_per_quad(out: Tensor, limits: Limits, typical: Tensor, local_size: Extents | None = None) -> Grid:
+def one_per_quad(
+    out: Tensor, limits: Limits, typical: Tensor, local_size: Extents | None = None, brick: Extents = _BRICK
+) -> Grid:
     """An invocation for each texel, or for each four neighbours of a buffer, in groups that suit `typical`."""
     if not out.layout.is_texture:
         return numbered_invocations(math.prod(out.quads(out.vector_axis)), limits, local_size)
@@ -52,7 +54,7 @@ def one_per_quad(out: Tensor, limits: Limits, typical: Tensor, local_size: Exten
     extents = typical.layout.extents(typical.shape)
     # Textures lie in memory as small bricks, so a group starts as a brick and grows only where the extents leave room.
     local, room = [1, 1, 1], limits.group_size
-    for axis, most in (*enumerate(_ON_CPU if limits.is_cpu else _BRICK), (0, room), (1, room), (2, MOST_LOCAL_Z)):
+    for axis, most in (*enumerate(_ON_CPU if limits.is_cpu else brick), (0, room), (1, room), (2, MOST_LOCAL_Z)):
         grown = max(power_of_two(extents[axis], min(most, local[axis] * room)), local[axis])
         room //= grown // local[axis]
         local[axis] = grown

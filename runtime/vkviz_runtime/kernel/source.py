@@ -36,6 +36,7 @@ class Kernel:
     traced: str | None = None  # an operand whose accesses only note their invocation in the tensor `owners`
     computes: bool = True  # it does more than move elements
     partly: Mapping[str, int] = field(default_factory=dict)  # the most elements that it touches of these operands
+    walks: str | None = None  # the operand that its invocations share out, unless that is the first one written
     sharing: str = ""  # a sentence on what an invocation does, unless that is one quad
 
     def extended(
@@ -90,12 +91,13 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
     """`mirror` is for `group_id()` in lib/index.glsl."""
     operands = kernel.operands()
     rank = MAX_TEXTURE_RANK if all(tensor.rank <= MAX_TEXTURE_RANK for _, tensor, _ in operands) else MAX_RANK
-    constants = dict(kernel.constants)
+    constants: dict[str, int] = {}
     parameters = {"mirror": to_index(reversed(mirror)), **kernel.parameters}
     for name, tensor, _ in operands:
         tensor_constants, tensor_parameters = _describe(name, tensor._replace(name=""))
         constants.update(tensor_constants)
         parameters.update(tensor_parameters)
+    constants.update(kernel.constants)
     # Arrays come first, so that the scalars after them need no padding.
     parameters = dict(sorted(parameters.items(), key=lambda item: not isinstance(item[1], tuple)))
     shader = _shader(

@@ -3,15 +3,22 @@
 import math
 from dataclasses import dataclass
 
-from vkviz_runtime.graph import Array, Shape
+import numpy as np
+
+from vkviz_runtime.graph import Array, Shape, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.functions import Add, Where
+from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import FLOATS, Case, mask, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
-from vkviz_runtime.ops.rules import require, with_size
+from vkviz_runtime.ops.reductions import Fold, Terms, fold_rows
+from vkviz_runtime.ops.rules import promote, require, with_size
 from vkviz_runtime.ops.softmax import Softmax
-from vkviz_runtime.ops.strided import Slice, Strided, Transpose, View
+from vkviz_runtime.ops.strided import Permute, Slice, Strided, Transpose, View
 from vkviz_runtime.ops.write_view import WriteView
 
 
@@ -31,14 +38,21 @@ class Attention(Composite):
 
     def compose(self, do: Steps, q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None = None) -> Shaped:
         require(min(len(each.shape) for each in (q, k, v)) >= 2, "queries, keys and values need two dims or more")
-        scale = max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale
         added = mask if mask and mask.dtype.is_float else None
-        scores = _by_head(do, MatMul(transpose_b=True, alpha=scale), q, k, added)
+        scores = _by_head(do, MatMul(transpose_b=True, alpha=_scale(self.scale, q)), q, k, added)
         if mask and not added:
-            scores = do(Where(), mask, scores, do.number(-math.inf))
+            scores = _hidden(do, scores, mask)
         if self.causal:
             scores = do(Triangle(self.start, upper=False, filler=-math.inf), scores)
         return _by_head(do, MatMul(), do(Softmax(safe=True), scores), v)
+
+
+def _scale(given: float | None, q: Shaped) -> float:
+    return max(q.shape[-1], 1) ** -0.5 if given is None else given
+
+
+def _hidden(do: Steps, scores: Shaped, visible: Shaped) -> Shaped:
+    return do(Where(), visible, scores, do.number(-math.inf))
 
 
 def _by_head(do: Steps, product: MatMul, own: Shaped, shared: Shaped, bias: Shaped | None = None) -> Shaped:
@@ -68,6 +82,35 @@ class _HeadsFirst(Strided):
         return x[:, : self.length].swapaxes(1, 2)
 
 
+@dataclass(frozen=True)
+class _CacheSums(Operator):
+    """The first `length` entries of a cache, times factors that may have more heads, summed along a dim that stays."""
+
+    kind = "sums"
+
+    length: int
+    dim: int
+    scale: float = 1
+
+    def _products(self, cache: Shape, factors: Shape) -> Shape:
+        return cache[0], self.length, factors[2], cache[3]
+
+    def infer(self, cache: TensorSpec, factors: TensorSpec) -> TensorSpec:
+        return TensorSpec(with_size(self._products(cache.shape, factors.shape), self.dim, 1), promote(cache, factors))
+
+    def reference(self, cache: Array, factors: Array) -> Array:
+        entries = cache[:, : self.length].repeat(factors.shape[2] // cache.shape[2], 2)
+        return np.asarray((entries * factors).sum(self.dim, keepdims=True) * self.scale)
+
+    def lower(self, to: Lowering, cache: Tensor, factors: Tensor, *, out: Tensor) -> None:
+        sharers = factors.shape[2] // cache.shape[2]
+        walked = cache._replace(shape=self._products(cache.shape, factors.shape))
+        reads, parameters = {"x": cache, "factors": factors}, {"scale": float(self.scale)}
+        kernel = Kernel("cache_sums", {}, reads, None, {"SHARERS": sharers}, parameters)
+        kernel.partly = {"x": walked.numel // sharers}
+        fold_rows(to, Fold(), Terms(kernel, walked), [self.dim], out, in_floats=True)
+
+
 def _check_room(cache: Shaped, start: int, count: int) -> None:
     require(len(cache.shape) == 4, f"a cache has four dims, unlike {list(cache.shape)}")
     require(
@@ -89,7 +132,12 @@ class UpdateCache(Composite):
         return [do.table((1,), cache.dtype, lambda: 0), do(WriteView("slice", how), cache, entries)]
 
 
-@operator("cached_attention", FLOATS, Case((1, 3, 4, 5), (1, 9, 2, 5), (1, 9, 2, 5), start=4))
+@operator(
+    "cached_attention",
+    FLOATS,
+    Case((1, 3, 4, 5), (1, 9, 2, 5), (1, 9, 2, 5), start=4),
+    Case((2, 1, 6, 5), (2, 9, 2, 5), (2, 9, 2, 3), (1, 9), start=6),
+)
 class CachedAttention(Composite):
     """Attention of [batch, length, heads, width] queries at `start` to the caches so far."""
 
@@ -103,8 +151,35 @@ class CachedAttention(Composite):
         # A mask says by itself how much of the cache counts.
         length = self.start + q.shape[1] if self.causal or not mask else keys.shape[1]
         mask = mask and do(Slice((0,), (length,), (-1,)), mask)
+        if _is_one_plain_query(q, keys, values, mask):
+            return self._for_one_query(do, q, keys, values, mask, length)
         by_head = do(Transpose(1, 2), q), do(_HeadsFirst(length), keys), do(_HeadsFirst(length), values)
         return do(Transpose(1, 2), do(Attention(self.scale, self.causal, self.start), *by_head, mask))
+
+    def _for_one_query(
+        self, do: Steps, q: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None, length: int
+    ) -> Shaped:
+        """A step of decoding reads each cache once, as it lies. Scores are [batch, length, heads, 1]."""
+        scores = do(_CacheSums(length, 3, _scale(self.scale, q)), keys, q)
+        if mask:
+            mask = do.reshape(mask, *(1,) * (4 - len(mask.shape)), *mask.shape)
+            mask = do(Permute((0, 3, 1, 2)), mask)
+            added = Formula("a + b", np.add, scores.dtype)
+            scores = do(added, scores, mask) if mask.dtype.is_float else _hidden(do, scores, mask)
+        return do(_CacheSums(length, 1), values, do(Softmax(1, safe=True), scores))
+
+
+def _is_one_plain_query(q: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None) -> bool:
+    """`attention` broadcasts, or refuses, all else."""
+    (batch, queries, heads, width), shared = q.shape, keys.shape[2]
+    lines_up = values.shape[:-1] == keys.shape[:-1] and keys.shape[::3] == (batch, width) and shared
+    mask_fits = not mask or (len(mask.shape) <= 4 and all(map(_spans, mask.shape[-2::-1], (1, heads, batch))))
+    are_floats = all(each.dtype.is_float for each in (q, keys, values))
+    return bool(queries == 1 and lines_up and heads and heads % shared == 0 and mask_fits and are_floats)
+
+
+def _spans(size: int, whole: int) -> bool:
+    return size in (1, whole)
 
 
 @operator("attention_with_cache", FLOATS, Case((1, 3, 4, 5), *[(1, 3, 2, 5)] * 2, *[(1, 9, 2, 5)] * 2, start=2))

@@ -11,7 +11,7 @@ import numpy as np
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import Operator, evaluate, listed
 from vkviz_runtime.ops.reshaping import Reshape
 
@@ -71,25 +71,35 @@ class Composite(Operator):
             if result is not tensor:
                 to.same_elements(result, tensor)
 
-    def _direct_steps(self, operands: Sequence[Tensor | None], out: list[Tensor]) -> dict[int, list[Tensor]]:
-        """The steps, by number, that can write results in place of scratch tensors and copies."""
+    def _direct_steps(self, operands: Sequence[Tensor | None], out: list[Tensor]) -> dict[int, list[Tensor | None]]:
+        """For each step, by number, the results that it can write in place of scratch tensors and copies."""
         if all(each.is_row_major and each.stored is not DType.FLOAT16 for each in out):  # those need no copy
             return {}
         rehearsal = _OnSpecs()
         results = listed(self.compose(rehearsal, *(each and each.spec for each in operands)))
-        targets = {id(result): tensor for result, tensor in zip(results, out, strict=True) if result == tensor.spec}
-        finals = targets.keys() - map(id, rehearsal.unfinished)
-        steps = enumerate(rehearsal.results)
-        return {number: [targets[id(each)] for each in own] for number, own in steps if finals >= set(map(id, own))}
+        targets = {
+            id(result): tensor
+            for result, tensor in zip(results, out, strict=True)
+            if result == tensor.spec
+            and id(result) not in rehearsal.loaded
+            and (id(result) not in rehearsal.read or _serves_later_steps(tensor))
+        }
+        return {number: [targets.get(id(each)) for each in own] for number, own in enumerate(rehearsal.results)}
+
+
+def _serves_later_steps(result: Tensor) -> bool:
+    """They need every digit, and may want a small operand in a buffer."""
+    return result.stored is not DType.FLOAT16 and result.numel > SMALL_ELEMENTS
 
 
 class _OnSpecs(Steps):
     def __init__(self) -> None:
         self.results: list[list[Shaped]] = []  # of each step
-        self.unfinished: list[Shaped | None] = []  # what a later step reads, or a step at load writes
+        self.read: set[int] = set()  # the ids of the results that a later step reads
+        self.loaded: set[int] = set()  # and of those that are written at load
 
     def all(self, operator: Operator, *operands: TensorSpec | None) -> list[Shaped]:
-        self.unfinished += operands
+        self.read.update(map(id, operands))
         self.results.append([self.table(*spec, list) for spec in listed(operator.infer(*operands))])
         return self.results[-1]
 
@@ -97,7 +107,7 @@ class _OnSpecs(Steps):
     def at_load(self, *sources: Any) -> Iterator[None]:
         first = len(self.results)
         yield
-        self.unfinished += itertools.chain(*self.results[first:])
+        self.loaded.update(map(id, itertools.chain(*self.results[first:])))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         check_size("a step's result", TensorSpec(shape, dtype))
@@ -121,11 +131,11 @@ class _OnArrays(Steps):
 
 
 class _OnTensors(Steps):
-    def __init__(self, to: Lowering, targets: Mapping[int, list[Tensor]]) -> None:
+    def __init__(self, to: Lowering, targets: Mapping[int, list[Tensor | None]]) -> None:
         self._to, self._targets, self._numbers = to, targets, itertools.count()
 
     def all(self, operator: Operator, *operands: Tensor | None) -> list[Shaped]:
-        return list(self._to.apply(operator, *operands, into=self._targets.get(next(self._numbers))))
+        return list(self._to.apply(operator, *operands, into=self._targets.get(next(self._numbers), ())))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         with np.errstate(all="ignore"):

@@ -11,10 +11,10 @@ import numpy as np
 from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.rules import broadcast, promote, require
+from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
 
 _NARROWING = {
     DType.BOOL: "bool({})",
@@ -75,9 +75,12 @@ class Elementwise(Operator):
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
         in_floats = self.computed_as(*(operand.spec for operand in operands)).is_float
         alarm = to.alarm(_DIVISION_BY_ZERO) if self.divides and not in_floats else None
-        formula = self.formula if in_floats else self.integer_formula
+        formula, parameters = self.in_glsl(in_floats)
         named = {name: self._within_reach(to, name, each) for name, each in zip("abc", operands, strict=False)}
-        apply_formula(to, formula, in_floats, named, out, self._parameters(in_floats), alarm)
+        apply_formula(to, formula, in_floats, named, out, parameters, alarm)
+
+    def in_glsl(self, in_floats: bool) -> tuple[str, dict[str, Parameter]]:
+        return self.formula if in_floats else self.integer_formula, self._parameters(in_floats)
 
     def _within_reach(self, to: Lowering, name: str, operand: Tensor) -> Tensor:
         """A limit such as INT64_MAX means "none", and so does the device's largest integer."""
@@ -113,6 +116,32 @@ class Formula(Operator):
         apply_formula(to, self.glsl, in_floats, dict(zip("abc", operands, strict=False)), out, self.parameters)
 
 
+@dataclass(frozen=True)
+class OfTwoParts(Operator):
+    """A step of a recipe: a function of two parts of one tensor, each `length` long along a dim, in one pass."""
+
+    kind = "parts"
+
+    function: Elementwise
+    dim: int
+    starts: tuple[int, int]
+    length: int
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return self.function.infer(*[x._replace(shape=with_size(x.shape, self.dim, self.length))] * 2)
+
+    def reference(self, x: Array) -> Array:
+        return self.function.reference(*(x.take(range(each, each + self.length), self.dim) for each in self.starts))
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        in_floats = self.function.computed_as(x.spec).is_float
+        formula, parameters = self.function.in_glsl(in_floats)
+        for name, start in zip("ab", self.starts, strict=True):
+            parameters[f"{name}_start"] = to_index(with_size((0,) * x.rank, self.dim, start))
+        defines = _defines(formula, in_floats, out) | {"SHIFTED": ""}
+        to.run(Kernel("elementwise", {"out": out}, {"a": x, "b": x}, parameters=parameters, defines=defines))
+
+
 def apply_formula(
     to: Lowering,
     formula: str,
@@ -122,10 +151,14 @@ def apply_formula(
     parameters: dict[str, Parameter],
     alarm: Tensor | None = None,
 ) -> None:
-    defines = {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
+    defines = _defines(formula, in_floats, out)
     out, *flat = _flattened(out, *operands.values())
     reads = dict(zip(operands, flat, strict=True))
     to.run(Kernel("elementwise", {"out": out, "alarm": alarm}, reads, parameters=parameters, defines=defines))
+
+
+def _defines(formula: str, in_floats: bool, out: Tensor) -> dict[str, str]:
+    return {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
 
 
 def narrowed(formula: str, dtype: DType) -> str:
@@ -155,7 +188,7 @@ def function(
     ceilings: str = "",
     floors: str = "",
     domain: tuple[float, float] = (-4, 4),
-) -> Callable[..., Operator]:
+) -> Callable[..., Elementwise]:
     """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's."""
     parameters = inspect.signature(meaning).parameters.values()
     attributes = {each.name: each.default for each in parameters if each.default is not each.empty}

@@ -1,19 +1,15 @@
 """Reading an image at given points."""
 
-from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.functions import MulAdd
+from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rules import require, require_float
-from vkviz_runtime.ops.strided import Split
 
 Padding = Literal["zeros", "border", "reflection"]  # in the shader's order
 
@@ -77,22 +73,33 @@ class GridSample(Operator):
         to.run(Kernel("grid_sample", {"out": out}, {"x": x, "grid": grid}, constants=constants))
 
 
-@operator("affine_grid", FLOATS, Case((2, 2, 3), shape=(2, 1, 5, 7)))
-class AffineGrid(Composite):
+@operator(
+    "affine_grid",
+    FLOATS,
+    Case((2, 2, 3), shape=(2, 1, 5, 7)),
+    Case((1, 3, 4), shape=(1, 1, 1, 2, 3), align_corners=True),
+)
+class AffineGrid(Operator):
     """The grid that affine maps make of an image of `shape`."""
 
     shape: tuple[int, ...]
     align_corners: bool = False
 
-    def compose(self, do: Steps, maps: Shaped) -> Shaped:
+    def infer(self, maps: TensorSpec) -> TensorSpec:
         image = self.shape[2:]
-        fits = len(maps.shape) == 3 and min(image, default=-1) >= 0 and maps.shape[1:] == (len(image), len(image) + 1)
+        fits = maps.rank == 3 and min(image, default=-1) >= 0 and maps.shape[1:] == (len(image), len(image) + 1)
         require(fits, f"maps of shape {list(maps.shape)} do not fit an image of {list(image)}")
-        *slopes, grid = (
-            do.reshape(each, -1, *(1,) * len(image), len(image)) for each in do.all(Split(-1, size=1), maps)
-        )
-        for axis, (size, slope) in enumerate(zip(image[::-1], slopes, strict=True)):
-            end = 0 if size <= 1 else 1 if self.align_corners else 1 - 1 / size
-            points = do.table((size, *(1,) * (axis + 1)), DType.FLOAT32, partial(np.linspace, -end, end, size))
-            grid = do(MulAdd(), grid, points, slope)
-        return grid
+        return TensorSpec((maps.shape[0], *image, len(image)), maps.dtype if maps.dtype.is_float else DType.FLOAT32)
+
+    def reference(self, maps: Array) -> Array:
+        ends = [0 if size <= 1 else 1 if self.align_corners else 1 - 1 / size for size in self.shape[2:]]
+        lines = (np.linspace(-end, end, size) for end, size in zip(ends, self.shape[2:], strict=True))
+        points = np.meshgrid(*lines, indexing="ij")[::-1]
+        return np.asarray(np.einsum("ndk,k...->n...d", maps, np.stack([*points, np.ones_like(points[0])])))
+
+    def lower(self, to: Lowering, maps: Tensor, *, out: Tensor) -> None:
+        *others, width, dims = out.shape
+        constants = {"DIMS": dims, "ALIGN_CORNERS": self.align_corners}
+        with to.staged(out, unless=out.is_row_major) as target:
+            writes = {"out": target.viewed((*others, width * dims))}
+            to.run(Kernel("affine_grid", writes, {"maps": maps}, None, constants, {"image": to_index(self.shape[2:])}))

@@ -1,6 +1,6 @@
 """Concatenation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -12,7 +12,7 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rules import promote, require, with_size, wrap_dim
 
-_PARTS_AT_ONCE = 7  # with the result, the eight bindings of one kind that every desktop driver allows
+PARTS_AT_ONCE = 7  # with the result, the eight bindings of one kind that every desktop driver allows
 
 
 @operator(
@@ -42,21 +42,12 @@ class Cat(Operator):
 
     def lower(self, to: Lowering, *parts: Tensor, out: Tensor) -> None:
         filled = [part for part in parts if part.numel]
-        while len(filled) > _PARTS_AT_ONCE:
-            batches = (filled[start : start + _PARTS_AT_ONCE] for start in range(0, len(filled), _PARTS_AT_ONCE))
+        while len(filled) > PARTS_AT_ONCE:
+            batches = (filled[start : start + PARTS_AT_ONCE] for start in range(0, len(filled), PARTS_AT_ONCE))
             filled = [self._joined(to, batch, out) for batch in batches]
-        axis = out.axis(self.dim)
         reads = {f"part{number}": part for number, part in enumerate(filled)}
-        starts = accumulate((part.sizes[axis] for part in filled), initial=0)
-        kernel = Kernel(
-            "concat",
-            {"out": out},
-            reads,
-            constants={"AXIS": axis},
-            parameters={f"{name}_start": start for name, start in zip(reads, starts, strict=False)},
-            defines={"EACH_PART(DO)": " ".join(f"DO({name}, {name}_start)" for name in reads)},
-            computes=False,
-        )
+        kernel = in_parts("concat", reads, out.axis(self.dim))
+        kernel.writes, kernel.reads = {"out": out}, reads
         to.run(kernel)
 
     def _joined(self, to: Lowering, batch: Sequence[Tensor], out: Tensor) -> Tensor:
@@ -64,6 +55,14 @@ class Cat(Operator):
         joined = to.scratch("joined", shape, out.stored, Layout(Storage.BUFFER, out.layout.packing))
         self.lower(to, *batch, out=joined)
         return joined
+
+
+def in_parts(shader: str, parts: Mapping[str, Tensor], axis: int) -> Kernel:
+    """A kernel, as yet without tensors, whose EACH_PART applies a macro to the name and the start of each part."""
+    starts = accumulate((part.sizes[axis] for part in parts.values()), initial=0)
+    parameters = {f"{name}_start": start for name, start in zip(parts, starts, strict=False)}
+    defines = {"EACH_PART(DO)": " ".join(f"DO({name}, {name}_start)" for name in parts)}
+    return Kernel(shader, {}, {}, None, {"AXIS": axis}, parameters, defines, computes=False)
 
 
 def _counts(shape: Shape) -> bool:

@@ -2,14 +2,15 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain, repeat
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.grid import Grid, numbered_invocations, power_of_two
+from vkviz_runtime.kernel.grid import Grid, numbered_invocations, one_per_quad, power_of_two
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
@@ -17,7 +18,9 @@ from vkviz_runtime.ops.operator import Operator, listed
 
 _FITS_IN_CACHE = 2**17  # elements
 _QUADS_IN_STRIP = 4
+_BRICK_TO_TRANSPOSE = (2, 8, 16)  # each step along x reads four far-flung texels
 _WORTH_A_COPY = 2**17  # reads
+SMALL_ELEMENTS = 2**20  # below this, making a new pipeline costs far more than a poor fit ever could
 ROW_MAJOR = Layout()
 EACH_ELEMENT = "An invocation for each element."
 OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
@@ -81,7 +84,9 @@ class Lowering(ABC):
         """For lib/each_quad_across.glsl. The kernel's source lies in memory along this axis of its output."""
         (_, out, _), *_ = kernel.operands()
         grid, walk = None, {"ACROSS": -1, "STRIP": 1}
-        if axis is not None and axis != out.vector_axis and not out.layout.is_texture and out.numel > _FITS_IN_CACHE:
+        if out.layout.is_texture and (out.vector_axis, axis) == (0, 1):
+            grid = one_per_quad(out, self.limits, self.typical(out), self.local_size, _BRICK_TO_TRANSPOSE)
+        elif axis is not None and axis != out.vector_axis and not out.layout.is_texture and out.numel > _FITS_IN_CACHE:
             quads = out.quads(out.vector_axis)[out.vector_axis]
             strip = power_of_two(quads, _QUADS_IN_STRIP)
             grid = self.numbered(out.numel // out.sizes[out.vector_axis] * ceil_div(quads, strip) * strip)
@@ -107,6 +112,12 @@ class Lowering(ABC):
         fitting = next((each for each in layouts if not self.limits.misfit(tensor.shape, each)), None)
         return self.repacked(tensor, fitting) if fitting else tensor
 
+    def for_every_row(self, weight: Tensor | None, packing: Packing) -> Tensor | None:
+        """A weight that all rows read alike. A GPU gives it to neighbours at once only from a buffer."""
+        if weight and weight.layout.is_texture and self.is_constant(weight) and not self.limits.is_cpu:
+            return self.repacked(weight, Layout(Storage.BUFFER, packing))
+        return weight
+
     @contextmanager
     def staged(self, out: Tensor, *, unless: bool, layout: Layout = ROW_MAJOR) -> Iterator[Tensor]:
         """`out` if the kernel can write it as it is, or else a stand-in that is copied into it afterwards."""
@@ -115,11 +126,13 @@ class Lowering(ABC):
         if target is not out:
             self.copy(target, out)
 
-    def apply(self, operator: Operator, *inputs: Tensor | None, into: list[Tensor] | None = None) -> list[Tensor]:
-        """Lower another operator as a part of this node, by default into scratch tensors."""
+    def apply(self, operator: Operator, *inputs: Tensor | None, into: Sequence[Tensor | None] = ()) -> list[Tensor]:
+        """Lower another operator as a part of this node. A scratch result lies as an operand of its shape does."""
         inferred = operator.infer(*(tensor and tensor.spec for tensor in inputs))
-        results = into or [
-            self.scratch(operator.kind, shape, _at_least_single(dtype)) for shape, dtype in listed(inferred)
+        layouts = {each.shape: each.layout for each in reversed(inputs) if each}
+        results = [
+            target or self.scratch(operator.kind, shape, _at_least_single(dtype), layouts.get(shape, ROW_MAJOR))
+            for (shape, dtype), target in zip(listed(inferred), chain(into, repeat(None)), strict=False)
         ]
         operator.lower(self, *inputs, out=results if isinstance(inferred, list) else results[0])
         return results

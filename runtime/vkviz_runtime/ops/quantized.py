@@ -1,37 +1,35 @@
 """Quantised tensors and weights. A weight is turned into floats once, at load."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape
+from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.types import ceil_div, value_range
+from vkviz_runtime.kernel.program import Parameter
+from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import (
-    Add,
     BitAnd,
     Cast,
-    Clamp,
     Dequantize,
     Div,
-    LessOrEqual,
-    Maximum,
-    Minimum,
-    Neg,
-    Round,
     ShiftRight,
     Sub,
-    Where,
 )
 from vkviz_runtime.ops.indexing import Index
+from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, indices, operator
 from vkviz_runtime.ops.rearranging import RepeatEach, Stack
-from vkviz_runtime.ops.reductions import Max, Min
+from vkviz_runtime.ops.reductions import MAX, MIN, Min, Terms, fold_rows
+from vkviz_runtime.ops.reshaping import reshape
+from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
 
@@ -133,6 +131,67 @@ class DequantizeBlocks(InBlocks):
         return do(Cast(DType.FLOAT32), result) if result.dtype is DType.FLOAT64 else result
 
 
+@dataclass(frozen=True)
+class _Bounds(Operator):
+    """The least and the greatest of 0 and the elements along `dims`, in one pass."""
+
+    kind = "bounds"
+
+    dims: tuple[int, ...]
+
+    def infer(self, x: TensorSpec) -> list[TensorSpec]:
+        spec = Min(self.dims, empty_is_none=True).infer(x)
+        return [spec if spec.dtype.is_float else spec._replace(dtype=DType.FLOAT32)] * 2
+
+    def reference(self, x: Array) -> list[Array]:
+        return [x.min(self.dims, initial=0), x.max(self.dims, initial=0)]
+
+    def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
+        rows = rows_of(to, x, [x.axis(dim) for dim in self.dims])
+        parts = {label: to.scratch(label, (out[0].numel * rows.chunks,)) for label in ("least", "most")}
+        to.run(rows.kernel("bounds", parts, {"x": x}))
+        for part, fold, result in zip(parts.values(), (MIN, MAX), out, strict=True):
+            if rows.chunks == 1:
+                reshape(to, part, result)
+            else:
+                fold_rows(to, fold, Terms.of(part.viewed((result.numel, rows.chunks))), [1], result, in_floats=True)
+
+
+def _nearest_end(least: Array, most: Array, scale: Array, low: float, high: float) -> Array:
+    from_top = least / scale + most / scale <= -low - high
+    return np.where(from_top, high - most / scale, low - least / scale).clip(low, high).round()
+
+
+# In GLSL and in NumPy, from a block's least a and its greatest b.
+_OVER_THE_RANGE = (
+    "maximum(divide(b - a, high - low), eps)",
+    lambda a, b, low, high, eps: np.maximum((b - a) / (high - low), eps),
+)
+_SCALES: dict[str, tuple[str, Callable[..., Array]]] = {
+    "asymmetric": _OVER_THE_RANGE,
+    "nearest_end": _OVER_THE_RANGE,
+    "symmetric": (
+        "maximum(divide(maximum(-a, b), (high - low) / 2.0), eps)",
+        lambda a, b, low, high, eps: np.maximum(np.maximum(-a, b) / ((high - low) / 2), eps),
+    ),
+    "symmetric_unclipped": (
+        "maximum(maximum(divide(a, low), divide(b, high)), eps)",
+        lambda a, b, low, high, eps: np.maximum(np.maximum(a / low, b / high), eps),
+    ),
+}
+_ZEROS: dict[str, tuple[str, Callable[..., Array]]] = {  # c is the scale
+    "asymmetric": (
+        "clamp(low - roundEven(divide(a, c)), low, high)",
+        lambda a, b, c, low, high: (low - np.round(a / c)).clip(low, high),
+    ),
+    "nearest_end": (
+        "roundEven(clamp(divide(a, c) + divide(b, c) <= -low - high"
+        " ? high - divide(b, c) : low - divide(a, c), low, high))",
+        _nearest_end,
+    ),
+}
+
+
 @operator(
     "choose_quantization",
     (DType.FLOAT32,),
@@ -158,29 +217,15 @@ class ChooseQuantization(InBlocks):
         else:
             blocks = do.reshape(x, *(size for pair in zip(counts, block, strict=True) for size in pair))
             within = tuple(range(1, 2 * len(block), 2))
-        least = do(Minimum(), do(Min(within, empty_is_none=True), blocks), do.number(0.0))
-        most = do(Maximum(), do(Max(within, empty_is_none=True), blocks), do.number(0.0))
-        scale = do(Maximum(), self._scale(do, least, most), do.number(self.eps))
-        zero = do(Cast(DType.INT64), self._zero(do, do(Div(), least, scale), do(Div(), most, scale)))
+        least, most = do.all(_Bounds(within), blocks)
+        ends: dict[str, Parameter] = {"low": float(self.low), "high": float(self.high)}
+        scale = do(Formula(*_SCALES[self.rule], least.dtype, ends | {"eps": float(self.eps)}), least, most)
+        if self.rule in _ZEROS:
+            zero = do(Formula(*_ZEROS[self.rule], DType.INT64, ends), least, most, scale)
+        else:
+            zero = do(Full(int((self.high + self.low + 1) / 2), least.shape, DType.INT64))
         shape = counts if self.keep else (1,) if self.per == "tensor" else _unreduced(counts, x.shape, block)
         return [do.reshape(each, *shape) for each in (scale, zero)]
-
-    def _scale(self, do: Steps, least: Shaped, most: Shaped) -> Shaped:
-        if self.rule == "symmetric_unclipped":
-            return do(Maximum(), do(Div(), least, do.number(self.low)), do(Div(), most, do.number(self.high)))
-        if self.rule == "symmetric":
-            return do(Div(), do(Maximum(), do(Neg(), least), most), do.number((self.high - self.low) / 2))
-        return do(Div(), do(Sub(), most, least), do.number(self.high - self.low))
-
-    def _zero(self, do: Steps, least: Shaped, most: Shaped) -> Shaped:
-        """`least` and `most` count steps of the scale."""
-        if self.rule.startswith("symmetric"):
-            return do(Full(int((self.high + self.low + 1) / 2)), least)
-        low, high = do.number(self.low), do.number(self.high)
-        if self.rule == "asymmetric":
-            return do(Clamp(), do(Sub(), low, do(Round(), least)), low, high)
-        from_top = do(LessOrEqual(), do(Add(), least, most), do.number(-self.low - self.high))
-        return do(Round(), do(Clamp(), do(Where(), from_top, do(Sub(), high, most), do(Sub(), low, least)), low, high))
 
 
 def _unreduced(counts: Shape, shape: Shape, block: Shape) -> Shape:

@@ -5,15 +5,19 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import DType
+from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import Cast, DivFloor, GreaterOrEqual, LessOrEqual, Remainder, Where
+from vkviz_runtime.ops.functions import Cast, GreaterOrEqual, LessOrEqual, Where
 from vkviz_runtime.ops.indexing import Combine, Index, IndexPut
 from vkviz_runtime.ops.joining import Cat
-from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operand, indices, mask, operator
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operand, Operator, indices, mask, operator
 from vkviz_runtime.ops.reshaping import Flatten, Unsqueeze
-from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
+from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
 from vkviz_runtime.ops.scans import Scan
 from vkviz_runtime.ops.strided import Expand, Permute, Slice, Split
 
@@ -61,27 +65,36 @@ class BroadcastTogether(Composite):
     Case((2, 8, 3, 5), block=2),
     Case((3, 4, 6), block=2, inverse=True, channels_first=False),
 )
-class ShufflePixels(Composite):
+class ShufflePixels(Operator):
     """Move channels into blocks of pixels, or back. PyTorch counts the `channels_first`; ONNX by default does not."""
 
     block: int
     inverse: bool = False
     channels_first: bool = True
 
-    def compose(self, do: Steps, x: Shaped) -> Shaped:
-        require(len(x.shape) >= 3 and self.block > 0, f"it cannot move blocks of {self.block} in {list(x.shape)}")
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        block, complaint = self.block, f"it cannot move blocks of {self.block} in {list(x.shape)}"
+        require(x.rank >= 3 and block > 0, complaint)
         *batch, channels, height, width = x.shape
-        block, count = self.block, math.prod(batch)
         if self.inverse:
-            pieces = do.reshape(x, count, channels, height // block, block, width // block, block)
-            moved = do(Permute((0, 1, 3, 5, 2, 4) if self.channels_first else (0, 3, 5, 1, 2, 4)), pieces)
-            return do.reshape(moved, *batch, channels * block**2, height // block, width // block)
-        left = channels // block**2
-        pieces = do.reshape(
-            x, count, *((left, block, block) if self.channels_first else (block, block, left)), height, width
-        )
-        moved = do(Permute((0, 1, 4, 2, 5, 3) if self.channels_first else (0, 3, 4, 1, 5, 2)), pieces)
-        return do.reshape(moved, *batch, left, height * block, width * block)
+            require(height % block == width % block == 0, complaint)
+            return x._replace(shape=(*batch, channels * block**2, height // block, width // block))
+        require(channels % block**2 == 0, complaint)
+        return x._replace(shape=(*batch, channels // block**2, height * block, width * block))
+
+    def reference(self, x: Array) -> Array:
+        shape, block = self.infer(TensorSpec.of(x)).shape, self.block
+        count, channels = math.prod(shape[:-3]), min(shape[-3], x.shape[-3])
+        if self.inverse:
+            pieces = x.reshape(count, channels, shape[-2], block, shape[-1], block)
+            return pieces.transpose((0, 1, 3, 5, 2, 4) if self.channels_first else (0, 3, 5, 1, 2, 4)).reshape(shape)
+        if self.channels_first:
+            return x.reshape(count, channels, block, block, *x.shape[-2:]).transpose(0, 1, 4, 2, 5, 3).reshape(shape)
+        return x.reshape(count, block, block, channels, *x.shape[-2:]).transpose(0, 3, 4, 1, 5, 2).reshape(shape)
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        constants = {"BLOCK": self.block, "INVERSE": self.inverse, "CHANNELS_FIRST": self.channels_first}
+        to.run(Kernel("shuffle_pixels", {"out": out}, {"x": x}, constants=constants, computes=False))
 
 
 @operator("shuffle_channels", ANY_TYPE, Case((2, 6, 5), groups=2))
@@ -92,8 +105,10 @@ class ShuffleChannels(Composite):
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
         require(len(x.shape) >= 2, "it needs a batch and a channel dim")
-        grouped = do.reshape(x, x.shape[0], self.groups, -1, math.prod(x.shape[2:]))
-        return do.reshape(do(Permute((0, 2, 1, 3)), grouped), *x.shape)
+        channels, groups = x.shape[1], self.groups
+        require(groups > 0 and channels % groups == 0, f"{channels} channels do not divide into {groups} groups")
+        order = do.table((channels,), DType.INT32, lambda: np.arange(channels).reshape(groups, channels // groups).T)
+        return do(Index((1,)), x, order)
 
 
 @operator("triangle", ANY_TYPE, Case((2, 5, 7), diagonal=1), Case((7, 5), diagonal=-2, upper=False))
@@ -114,21 +129,25 @@ class Triangle(Composite):
 
 
 @operator("unfold", ANY_TYPE, Case((3, 11), dim=1, size=4, step=3))
-class Unfold(Composite):
+class Unfold(Operator):
     """Windows along a dim, as a new last dim."""
 
     dim: int
     size: int
     step: int
 
-    def compose(self, do: Steps, x: Shaped) -> Shaped:
-        dim = wrap_dim(self.dim, len(x.shape))
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        dim = wrap_dim(self.dim, x.rank)
         require(x.shape and 0 <= self.size <= x.shape[dim] and self.step > 0, "its window does not fit")
-        count = (x.shape[dim] - self.size) // self.step + 1
-        places = do.table(
-            (count, self.size), DType.INT32, lambda: np.arange(count)[:, None] * self.step + np.arange(self.size)
-        )
-        return do(Permute((dim + 1,), (-1,)), do(Index((dim,)), x, places))
+        return x._replace(shape=(*with_size(x.shape, dim, (x.shape[dim] - self.size) // self.step + 1), self.size))
+
+    def reference(self, x: Array) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(x, self.size, self.dim)
+        return windows.take(range(0, windows.shape[self.dim % x.ndim], self.step), self.dim % x.ndim)
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        constants, step = {"AXIS": x.axis(self.dim)}, min(self.step, x.shape[self.dim])
+        to.run(Kernel("unfold", {"out": out}, {"x": x}, None, constants, {"step": step}, computes=False))
 
 
 @operator("as_strided", ANY_TYPE, Case((5, 7), shape=(3, 4), strides=(2, 7), offset=1))
@@ -230,5 +249,6 @@ class NonZero(Composite):
         rank = len(x.shape)
         strides = do.table((rank,), DType.INT64, lambda: [max(math.prod(x.shape[dim + 1 :]), 1) for dim in range(rank)])
         sizes = do.table((rank,), DType.INT64, lambda: np.maximum(x.shape, 1))
-        rows = do(Remainder(), do(DivFloor(), column, strides), sizes)
+        along_a_dim = Formula("uint(a) / uint(b) % uint(c)", lambda a, b, c: a // b % c, DType.INT64)
+        rows = do(along_a_dim, column, strides, sizes)
         return do(Permute(), rows) if self.transposed else rows

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.elementwise import Formula
+from vkviz_runtime.ops.elementwise import Formula, OfTwoParts
 from vkviz_runtime.ops.factories import Arange, Full
 from vkviz_runtime.ops.functions import (
     Add,
@@ -20,7 +20,6 @@ from vkviz_runtime.ops.functions import (
     Minimum,
     Mul,
     Prelu,
-    Rsqrt,
     Sub,
 )
 from vkviz_runtime.ops.indexing import Index
@@ -30,9 +29,13 @@ from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, indices, 
 from vkviz_runtime.ops.rearranging import RepeatEach
 from vkviz_runtime.ops.reductions import L2Norm
 from vkviz_runtime.ops.rules import require, wrap_dim
-from vkviz_runtime.ops.softmax import Softmax
 from vkviz_runtime.ops.statistics import Variance
-from vkviz_runtime.ops.strided import Slice, Split
+
+_FOLDS = {
+    "sum": (Add, "a + b + c", np.add),
+    "max": (Maximum, "maximum(maximum(a, b), c)", np.maximum),
+    "min": (Minimum, "minimum(minimum(a, b), c)", np.minimum),
+}
 
 
 @operator("fold", NUMBERS, Case((5, 7), (7,), (3, 1, 1), by="max"), Case((5, 7), (7,), by="sum"))
@@ -42,8 +45,12 @@ class Fold(Composite):
     by: Literal["sum", "mean", "max", "min"]
 
     def compose(self, do: Steps, first: Shaped, *others: Shaped) -> Shaped:
-        step = {"max": Maximum, "min": Minimum}.get(self.by, Add)()
-        total = reduce(lambda a, b: do(step, a, b), others, first)
+        step, glsl, join = _FOLDS["sum" if self.by == "mean" else self.by]
+        total, rest = first, list(others)
+        while len(rest) > 1 and first.dtype.is_float and all(each.dtype is first.dtype for each in rest):
+            of_three = Formula(glsl, lambda *terms: reduce(join, terms), first.dtype)
+            total, rest = do(of_three, total, *rest[:2]), rest[2:]
+        total = reduce(lambda a, b: do(step(), a, b), rest, total)
         return do(Div(), total, do.number(1 + len(others))) if self.by == "mean" else total
 
 
@@ -62,10 +69,10 @@ class Glu(Composite):
     dim: int = -1
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
-        require(
-            x.shape and x.shape[wrap_dim(self.dim, len(x.shape))] % 2 == 0, f"dim {self.dim} must have an even size"
-        )
-        return do(Gated(), *do.all(Split(self.dim, count=2), x))
+        dim = wrap_dim(self.dim, len(x.shape))
+        require(x.shape and x.shape[dim] % 2 == 0, f"dim {self.dim} must have an even size")
+        half = x.shape[dim] // 2
+        return do(OfTwoParts(Gated(), dim, (0, half), half), x)
 
 
 @operator("diff", NUMBERS, Case((5, 7), (5, 1), None, order=2))
@@ -76,10 +83,11 @@ class Diff(Composite):
     dim: int = -1
 
     def compose(self, do: Steps, x: Shaped, before: Shaped | None = None, after: Shaped | None = None) -> Shaped:
-        x = do(Cat(self.dim), *filter(None, (before, x, after)))
-        for _ in range(min(self.order, x.shape[self.dim])):
-            later, earlier = (do(Slice((start,), (end,), (self.dim,)), x) for start, end in ((1, None), (None, -1)))
-            x = do(Sub(), later, earlier)
+        require(x.shape, "a scalar has no neighbours")
+        x = do(Cat(self.dim), *filter(None, (before, x, after))) if before or after else x
+        dim = wrap_dim(self.dim, len(x.shape))
+        for _ in range(min(self.order, x.shape[dim])):
+            x = do(OfTwoParts(Sub(), dim, (1, 0), x.shape[dim] - 1), x)
         return x
 
 
@@ -89,19 +97,6 @@ class ChannelPrelu(Composite):
 
     def compose(self, do: Steps, x: Shaped, slopes: Shaped) -> Shaped:
         return do(Prelu(), x, do.reshape(slopes, *(-1, *(1,) * (len(x.shape) - 2))[: len(x.shape)]))
-
-
-@operator("flat_softmax", FLOATS, Case((2, 5, 3), dim=1))
-class FlatSoftmax(Composite):
-    """Softmax over all dims from `dim` on."""
-
-    dim: int = 1
-    log: bool = False
-
-    def compose(self, do: Steps, x: Shaped) -> Shaped:
-        dim = wrap_dim(self.dim, len(x.shape))
-        rows = do.reshape(x, *x.shape[:dim], math.prod(x.shape[dim:]))
-        return do.reshape(do(Softmax(log=self.log), rows), *x.shape)
 
 
 @operator("weight_norm", FLOATS, Case((5, 3, 7), (1, 1, 7), dim=2))
@@ -142,7 +137,8 @@ class BatchNormOfBatch(Composite):
         moved = (
             do(Lerp(), own, old, do.number(self.momentum)) for own, old in zip((mean, variance), running, strict=False)
         )
-        others = moved if running else (mean, do(Rsqrt(), do(Add(), variance, do.number(self.eps))))
+        rstd = Formula("inversesqrt(a + eps)", lambda a, eps: (a + eps) ** -0.5, x.dtype, {"eps": float(self.eps)})
+        others = moved if running else (mean, do(rstd, variance))
         return [do(BatchNorm(self.eps), x, weight, bias, mean, variance), *others]
 
 

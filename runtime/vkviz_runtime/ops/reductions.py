@@ -8,6 +8,7 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.types import value_range
+from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import narrowed
 from vkviz_runtime.ops.lowering import Lowering
@@ -17,45 +18,59 @@ from vkviz_runtime.ops.rules import wrap_dims
 
 
 class Fold(NamedTuple):
-    """In GLSL: `term` makes a total of element `a`, `combine` joins totals `a` and `b`, `result` finishes `a`."""
+    """In GLSL: `combine` joins totals `a` and `b`, and `result` finishes `a`."""
 
     combine: str = "a + b"
     identity: float = 0
-    term: str = "a"
     result: str = "a"
 
 
-_MAX, _MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
+class Terms(NamedTuple):
+    """A shader over lib/fold.glsl with what it reads, and the tensor whose rows it walks."""
+
+    kernel: Kernel
+    walked: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, term: str = "a") -> "Terms":
+        """In GLSL, `term` makes a total of element `a`."""
+        return cls(Kernel("reduce", {}, {"x": x}, defines={"TERM": term}), x)
 
 
-def fold_rows(to: Lowering, fold: Fold, x: Tensor, dims: list[int], out: Tensor, in_floats: bool) -> None:
+MAX, MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
+
+
+def fold_rows(to: Lowering, fold: Fold, terms: Terms, dims: list[int], out: Tensor, in_floats: bool) -> None:
     """A long row leaves a total for each chunk, and those are folded again."""
     if not out.numel:
         return
-    count = math.prod(x.shape[dim] for dim in dims)
+    count = math.prod(terms.walked.shape[dim] for dim in dims)
     if not in_floats:
         fold = fold._replace(identity=int(np.clip(fold.identity, *value_range(out.stored))))
-    axes, term = [x.axis(dim) for dim in dims], fold.term
+    axes = [terms.walked.axis(dim) for dim in dims]
     with to.staged(out, unless=out.is_row_major) as target:
         while True:
-            rows = rows_of(to, x, axes)
+            rows = rows_of(to, terms.walked, axes)
             is_last = rows.chunks == 1
             totals = target if is_last else to.scratch("totals", (out.numel, rows.chunks), total_type(in_floats))
-            stage = fold._replace(term=term, result=narrowed(fold.result, out.dtype) if is_last else "a")
-            fold_chunks(to, stage, rows, x, totals, in_floats, count)
+            stage = fold._replace(result=narrowed(fold.result, out.dtype) if is_last else "a")
+            fold_chunks(to, stage, rows, terms.kernel, totals, in_floats, count)
             if is_last:
                 return
-            x, axes, term = totals, [0], "a"
+            terms, axes = Terms.of(totals), [0]
 
 
 def fold_chunks(
-    to: Lowering, fold: Fold, rows: Rows, x: Tensor, totals: Tensor, in_floats: bool, count: int = 0
+    to: Lowering, fold: Fold, rows: Rows, terms: Kernel, totals: Tensor, in_floats: bool, count: int = 0
 ) -> None:
     """`count` elements make a result."""
-    defines = total_words(in_floats) | {"COMBINE": fold.combine, "TERM": fold.term, "RESULT": fold.result}
-    writes, reads = {"out": totals.viewed((totals.numel,))}, {"x": x}
+    defines = {**total_words(in_floats), "COMBINE": fold.combine, "RESULT": fold.result, **terms.defines}
     identity = float(fold.identity) if in_floats else int(fold.identity)
-    to.run(rows.kernel("reduce", writes, reads, None, defines, identity=identity, count=count))
+    parameters = {"identity": identity, "count": count, **terms.parameters}
+    writes = {"out": totals.viewed((totals.numel,))}
+    kernel = rows.kernel(terms.shader, writes, terms.reads, terms.constants, defines, **parameters)
+    kernel.partly, kernel.walks = terms.partly, "x"
+    to.run(kernel)
 
 
 def total_words(in_floats: bool) -> dict[str, str]:
@@ -85,6 +100,7 @@ class OverDims(Operator):
 
 class Reduction(OverDims):
     fold: ClassVar[Fold]
+    term: ClassVar[str]
     meaning: ClassVar[Callable[..., Any]]
     result_type: ClassVar[Callable[[DType], DType]]
 
@@ -96,7 +112,7 @@ class Reduction(OverDims):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         in_floats = out.dtype.is_float or "float(" in self.fold.result
-        fold_rows(to, self.fold, x, self.reduced_dims(x.rank), out, in_floats)
+        fold_rows(to, self.fold, Terms.of(x, self.term), self.reduced_dims(x.rank), out, in_floats)
 
 
 def _same(dtype: DType) -> DType:
@@ -114,6 +130,7 @@ def _reduction(
     result_type: Callable[[DType], DType] = _same,
     dtypes: tuple[DType, ...] = NUMBERS,
     low: float = -2,
+    term: str = "a",
 ) -> Callable[..., Reduction]:
     namespace = {
         "__doc__": f"The {kind.replace('_', ' ')} over `dims`.",
@@ -122,6 +139,7 @@ def _reduction(
         "keep": False,
         "empty_is_none": False,
         "fold": fold,
+        "term": term,
         "meaning": meaning,
         "result_type": result_type,
     }
@@ -135,14 +153,14 @@ Mean = _reduction(
     "mean", Fold(result="divide(float(a), float(count))"), lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims)
 )
 _reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), summed_type)
-Max = _reduction("max", _MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), dtypes=ANY_TYPE)
-Min = _reduction("min", _MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
-_reduction("any", Fold("a | b", 0, "bool(a)"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE)
-_reduction("all", Fold("a & b", 1, "bool(a)"), lambda x, dims: x.all(dims), lambda _: DType.BOOL, ANY_TYPE)
-_reduction("count_nonzero", Fold(term="bool(a)"), lambda x, dims: (x != 0).sum(dims), lambda _: DType.INT64, ANY_TYPE)
-_reduction("l1_norm", Fold(term="abs(a)"), lambda x, dims: abs(x).sum(dims))
+Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), dtypes=ANY_TYPE)
+Min = _reduction("min", MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
+_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
+_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
+_reduction("count_nonzero", Fold(), lambda x, dims: (x != 0).sum(dims), lambda _: DType.INT64, ANY_TYPE, term="bool(a)")
+_reduction("l1_norm", Fold(), lambda x, dims: abs(x).sum(dims), term="abs(a)")
 L2Norm = _reduction(
-    "l2_norm", Fold(term="T(a) * a", result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS
+    "l2_norm", Fold(result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS, term="T(a) * a"
 )
-_reduction("sum_of_squares", Fold(term="T(a) * a"), lambda x, dims: (x * x).sum(dims))
+_reduction("sum_of_squares", Fold(), lambda x, dims: (x * x).sum(dims), term="T(a) * a")
 _reduction("log_of_sum", Fold(result="logarithm(float(a))"), lambda x, dims: np.log(x.sum(dims)), dtypes=FLOATS, low=0)

@@ -12,7 +12,7 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.rules import require
 
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
@@ -40,8 +40,11 @@ class Rows(NamedTuple):
         defines: Mapping[str, str] | None = None,
         **parameters: Parameter,
     ) -> Kernel:
+        writes_rows = (out := writes.get("out")) and out.sizes == self.parameters["walked_size"]
         constants, parameters = {**self.constants, **(constants or {})}, self.parameters | parameters
-        return Kernel(shader, writes, reads, self.grid, constants, parameters, defines or {}, sharing=self._sharing)
+        kernel = Kernel(shader, writes, reads, self.grid, constants, parameters, defines or {}, sharing=self._sharing)
+        kernel.walks = None if writes_rows else next(iter(reads), None)
+        return kernel
 
     @property
     def _sharing(self) -> str:
@@ -89,7 +92,7 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
         },
         {
             "quad_counts": quads,
-            "vector_size": tensor.sizes[vector_axis],
+            "walked_size": tensor.sizes,
             "row_count": row_count,
             "row_length": math.prod(tensor.sizes[axis] for axis in axes),
             "quads_per_row": row_quads,
@@ -112,12 +115,15 @@ def _group_for(
     fewest_rows = 1 if runs_along_row else power_of_two(row_count, _ADJACENT)
     is_chunked = runs_along_row and usual_items > 1 and row_quads > limits.group_size * _MOST_ITEMS
     group_size = _GROUP_FOR_A_CHUNK if is_chunked else limits.group_size
+    is_large = usual_items > 1 and tensor.numel > SMALL_ELEMENTS  # it has work to spare, and is worth a variant
+    usual_items = _MOST_ITEMS if is_large and runs_along_row else usual_items
     workers = power_of_two(ceil_div(row_quads, usual_items), group_size // fewest_rows)
     side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
     side_by_side = max(side_by_side, CPU_LANES) if limits.is_cpu else side_by_side
     workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
     local_size = workers_x, power_of_two(row_count, group_size // workers), workers // workers_x
-    return local_size, power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
+    items = ceil_div(row_quads, workers)
+    return local_size, min(items, _MOST_ITEMS) if is_large else power_of_two(items, _MOST_ITEMS)
 
 
 def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:

@@ -8,7 +8,7 @@ from vkviz_runtime.graph import Array, TensorSpec
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.reductions import Fold, fold_chunks, summed_type, total_type, total_words
+from vkviz_runtime.ops.reductions import Fold, Terms, fold_chunks, summed_type, total_type, total_words
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 
@@ -43,7 +43,7 @@ class Scan(Operator):
         in_floats, carried, rows = out.dtype.is_float, None, rows_of(to, out, [out.axis(self.dim)])
         if rows.chunks > 1 and out.numel:
             totals = to.scratch("totals", (math.prod(rows.kept_shape), rows.chunks), total_type(in_floats))
-            fold_chunks(to, Fold("a * b", 1) if self.product else Fold(), rows, x, totals, in_floats)
+            fold_chunks(to, Fold("a * b", 1) if self.product else Fold(), rows, Terms.of(x).kernel, totals, in_floats)
             (carried,) = to.apply(Scan(1, True, self.reverse, self.product), totals)
             require(not to.local_size, "a long row's running totals keep the work group of its first dispatch")
         form = {"PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}

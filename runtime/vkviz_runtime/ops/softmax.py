@@ -1,5 +1,8 @@
 """Softmax and log-softmax."""
 
+import math
+from collections.abc import Collection
+
 import numpy as np
 
 from vkviz_runtime.graph import Array, TensorSpec
@@ -40,17 +43,38 @@ class Softmax(Operator):
         return np.asarray(logs if self.log else np.exp(logs))
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
-        if out.numel == 0:
-            return
-        axes, form = [x.axis(self.dim)], {"LOG": self.log, "SAFE": self.safe}
-        rows = rows_of(to, out, axes)
-        if rows.chunks == 1:
-            to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))
-            return
-        rows = rows_of(to, x, axes)
-        per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "normalisers")}
-        merge_totals(to, x, rows, per_row, form)
-        to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))
+        _lower(to, x, [x.axis(self.dim)], {"LOG": self.log, "SAFE": self.safe}, out)
+
+
+@operator("flat_softmax", FLOATS, Case((2, 5, 3), dim=1))
+class FlatSoftmax(Operator):
+    """Softmax over all dims from `dim` on."""
+
+    dim: int = 1
+    log: bool = False
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return Softmax(self.dim).infer(x)
+
+    def reference(self, x: Array) -> Array:
+        dim = wrap_dim(self.dim, x.ndim)
+        return Softmax(log=self.log).reference(x.reshape(*x.shape[:dim], math.prod(x.shape[dim:]))).reshape(x.shape)
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        _lower(to, x, range(x.axis(self.dim) + 1), {"LOG": self.log, "SAFE": False}, out)
+
+
+def _lower(to: Lowering, x: Tensor, axes: Collection[int], form: dict[str, bool], out: Tensor) -> None:
+    if out.numel == 0:
+        return
+    rows = rows_of(to, out, axes)
+    if rows.chunks == 1:
+        to.run(rows.kernel("softmax", {"out": out}, {"x": x}, form))
+        return
+    rows = rows_of(to, x, axes)
+    per_row = {label: to.scratch(label, rows.kept_shape) for label in ("shifts", "normalisers")}
+    merge_totals(to, x, rows, per_row, form)
+    to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))
 
 
 def merge_totals(to: Lowering, x: Tensor, rows: Rows, per_row: dict[str, Tensor], form: dict[str, bool]) -> None:

@@ -1,55 +1,45 @@
 """Sorting, and picking the first in order."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Layout, Storage, TensorSpec
+from vkviz_runtime.graph import Array, DType, Layout, Shape, Storage, TensorSpec
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div, value_range
+from vkviz_runtime.kernel.grid import numbered_invocations, power_of_two
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.factories import Arange
-from vkviz_runtime.ops.functions import Equal, IsNan, Or, Where
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, operator
-from vkviz_runtime.ops.reductions import Max, Min
+from vkviz_runtime.ops.reductions import MAX, MIN, Max, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import Flatten
-from vkviz_runtime.ops.rules import require, require_shape, with_size, wrap_dim
+from vkviz_runtime.ops.rows import rows_of
+from vkviz_runtime.ops.rules import promote, require, require_shape, with_size, wrap_dim
 
-_SPANS = {1: 16, 4: 32, 16: 64}  # how many an invocation can keep, and of how many it then picks them
+_MOST_PICKED = 4  # sorting is quicker than picking more, one at a time
+_HELD = 8  # by each invocation of sort_block.glsl
+_PAIR_BYTES = 8
+_SORTERS = 128
 _WAYS = 4
 
 
 class _Stage(NamedTuple):
-    """Of each `taken` elements of a row of `length`, it leaves the first `kept` in order."""
+    """A kernel that lacks its tensors. It `leaves` so many elements of a row, each `run` of them in order."""
 
-    length: int
-    taken: int
-    kept: int
-    merges: bool  # those that it takes are sorted runs
-
-    @property
-    def leaves(self) -> int:
-        whole, rest = divmod(self.length, self.taken)
-        return whole * self.kept + min(rest, self.kept)
-
-
-def _stages(length: int, k: int) -> list[_Stage]:
-    """A few are picked from ever fewer. Many are sorted in short runs, which are then merged."""
-    kept = next((each for each in _SPANS if each >= k), max(_SPANS))
-    stages = [_Stage(length, _SPANS[kept] if k <= kept else kept, kept, merges=False)]
-    while (last := stages[-1]).length > last.taken:
-        merging = _Stage(last.leaves, _WAYS * last.kept, min(_WAYS * last.kept, k), merges=True)
-        stages.append(last._replace(length=last.leaves) if k <= kept else merging)
-    return stages
+    kernel: Kernel
+    run: int
+    leaves: int
+    is_last: bool
 
 
 @dataclass(frozen=True)
 class _Ranking(Operator):
-    """The first `k` along a dim, and their positions."""
+    """The positions of the first `k` along a dim and, `with_values`, those elements."""
 
     kind = "ranking"
 
@@ -58,9 +48,11 @@ class _Ranking(Operator):
     largest: bool
     nan_first: bool
     last_wins: bool = False  # among equals; for a `k` of 1 only
+    with_values: bool = True
 
     def infer(self, x: TensorSpec) -> list[TensorSpec]:
-        return [TensorSpec(with_size(x.shape, self.dim, self.k), dtype) for dtype in (x.dtype, DType.INT64)]
+        shape = with_size(x.shape, self.dim, self.k)
+        return [TensorSpec(shape, DType.INT64), TensorSpec(shape, x.dtype)][: 1 + self.with_values]
 
     def reference(self, x: Array) -> list[Array]:
         rows = np.flip(x, self.dim) if self.last_wins else x
@@ -71,35 +63,64 @@ class _Ranking(Operator):
         else:
             order = rows.argsort(self.dim, stable=True)
         positions = (x.shape[self.dim] - 1 - order if self.last_wins else order).take(range(self.k), self.dim)
-        return [np.take_along_axis(x, positions, self.dim), positions]
+        return [positions, np.take_along_axis(x, positions, self.dim)][: 1 + self.with_values]
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
-        values, positions = out
-        if not values.numel:
+        if not out[0].numel:
             return
         order = Layout(Storage.BUFFER, x.layout.packing)
-        with (
-            to.staged(values, unless=not values.layout.is_texture, layout=order) as values,
-            to.staged(positions, unless=not positions.layout.is_texture, layout=order) as positions,
-        ):
-            (*earlier, last), reads = _stages(x.shape[self.dim], self.k), {"x": x}
-            for stage in earlier:
+        with ExitStack() as copies:
+            staged = (to.staged(each, unless=not each.layout.is_texture, layout=order) for each in out)
+            results = dict(zip(("next_positions", "values"), map(copies.enter_context, staged), strict=False))
+            picks = self.k == 1 or self.k <= min(_MOST_PICKED, x.shape[self.dim] // _HELD)
+            reads, stage = {"x": x}, self._picking(to, "x", x) if picks else self._sorting(to, x)
+            while not stage.is_last:
                 shape = with_size(x.shape, self.dim, stage.leaves)
                 keys, places = (to.scratch(label, shape, DType.INT32, order) for label in ("keys", "positions"))
                 self._run(to, stage, x, {"next_keys": keys, "next_positions": places}, reads)
                 reads = {"keys": keys, "positions": places}
-            self._run(to, last, x, {"values": values, "next_positions": positions}, reads | {"x": x})
+                stage = self._picking(to, "keys", keys) if picks else self._merging(to, keys, stage)
+            self._run(to, stage, x, results, reads | {"x": x})
 
     def _run(self, to: Lowering, stage: _Stage, x: Tensor, writes: dict[str, Tensor], reads: dict[str, Tensor]) -> None:
-        counts = with_size(x.shape, self.dim, stage.length if stage.merges else ceil_div(stage.length, stage.taken))
-        constants = {"AXIS": x.axis(self.dim), "AXES": axis_mask(range(x.rank)), "FASTEST_AXIS": x.vector_axis}
-        constants |= {"LARGEST": self.largest, "NAN_FIRST": self.nan_first}
-        constants |= {"WAYS": _WAYS} if stage.merges else {"KEPT": stage.kept, "LAST_WINS": self.last_wins}
-        sizes = {"row_length": stage.length, "kept": stage.kept, "span": stage.taken // (_WAYS if stage.merges else 1)}
-        shader, grid = "sort_merge" if stage.merges else "sort_runs", to.numbered(math.prod(counts))
-        sharing = EACH_ELEMENT if stage.merges else f"An invocation keeps the first {stage.kept} of {stage.taken}."
-        parameters = {"counts": to_index(counts, fill=1), **sizes}
-        to.run(Kernel(shader, writes, reads, grid, constants, parameters, sharing=sharing))
+        order = {"AXIS": x.axis(self.dim), "LARGEST": self.largest, "NAN_FIRST": self.nan_first}
+        to.run(stage.kernel.extended(stage.kernel.shader, writes, reads, **order))
+
+    def _picking(self, to: Lowering, name: str, x: Tensor) -> _Stage:
+        rows = rows_of(to, x, [x.axis(self.dim)])
+        require(rows.chunks == 1 or rows.chunks * self.k < x.shape[self.dim], "so few workers would never finish a row")
+        kernel = rows.kernel("sort_pick", {}, {name: x}, {"LAST_WINS": self.last_wins}, kept=self.k)
+        return _Stage(kernel, self.k, rows.chunks * self.k, rows.chunks == 1)
+
+    def _sorting(self, to: Lowering, x: Tensor) -> _Stage:
+        local_size = to.local_size or (_SORTERS, 1, 1)
+        group, length = math.prod(local_size), x.shape[self.dim]
+        require(group * _HELD * _PAIR_BYTES <= to.limits.shared_bytes, "its elements would not fit in shared memory")
+        workers = power_of_two(ceil_div(length, _HELD), group & -group)
+        span = workers * _HELD
+        counts = with_size(x.shape, self.dim, ceil_div(length, span))
+        grid = numbered_invocations(math.prod(counts) * workers, to.limits, local_size)
+        kernel = Kernel("sort_block", {}, {}, grid, sharing=f"Workers that sort {span} elements together: {workers}.")
+        return self._in_runs(kernel, x, counts, span, span, min(span, ceil_div(self.k, LANES) * LANES))
+
+    def _merging(self, to: Lowering, keys: Tensor, before: _Stage) -> _Stage:
+        kernel = Kernel("sort_merge", {}, {}, to.numbered(keys.numel), {"WAYS": _WAYS}, sharing=EACH_ELEMENT)
+        return self._in_runs(kernel, keys, keys.shape, before.run, _WAYS * before.run, min(_WAYS * before.run, self.k))
+
+    def _in_runs(self, kernel: Kernel, x: Tensor, counts: Shape, span: int, taken: int, kept: int) -> _Stage:
+        """For a kernel that leaves a sorted run of `kept` of each `taken` elements."""
+        length = x.shape[self.dim]
+        kernel.constants = {**kernel.constants, "AXES": axis_mask(range(x.rank)), "FASTEST_AXIS": x.vector_axis}
+        kernel.parameters = {"counts": to_index(counts, fill=1), "row_length": length, "kept": kept, "span": span}
+        return _Stage(kernel, kept, length // taken * kept + min(length % taken, kept), length <= taken)
+
+
+def _in_order(shape: Shape, k: int | None, dim: int, largest: bool, with_values: bool) -> _Ranking:
+    require(shape, "a scalar has no order")
+    dim = wrap_dim(dim, len(shape))
+    k = shape[dim] if k is None else k
+    require(0 <= k <= shape[dim], f"it cannot take {k} of {shape[dim]} elements")
+    return _Ranking(k, dim, largest, nan_first=largest, with_values=with_values)
 
 
 @operator(
@@ -118,11 +139,7 @@ class TopK(Composite):
     largest: bool = True
 
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
-        require(x.shape, "a scalar has no order")
-        dim = wrap_dim(self.dim, len(x.shape))
-        k = x.shape[dim] if self.k is None else self.k
-        require(0 <= k <= x.shape[dim], f"it cannot take {k} of {x.shape[dim]} elements")
-        return do.all(_Ranking(k, dim, self.largest, nan_first=self.largest), x)
+        return do.all(_in_order(x.shape, self.k, self.dim, self.largest, with_values=True), x)[::-1]
 
 
 @operator("argsort", NUMBERS, Case((5, 11), dim=0))
@@ -133,7 +150,7 @@ class Argsort(Composite):
     largest: bool = False
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
-        return do.all(TopK(None, self.dim, self.largest), x)[1]
+        return do(_in_order(x.shape, None, self.dim, self.largest, with_values=False), x)
 
 
 @operator(
@@ -157,22 +174,33 @@ class Extreme(Composite):
         shape = Max(dims, self.keep).reduced_shape(x.shape)
         rows, dim = (do(Flatten(), x), 0) if self.dim is None or not x.shape else (x, self.dim)
         require(rows.shape[dim], "an empty row has no largest or smallest element")
-        ranking = _Ranking(1, wrap_dim(dim, len(rows.shape)), not self.smallest, nan_first=True, last_wins=self.last)
-        peaks, position = (do.reshape(each, *shape) for each in do.all(ranking, rows))
-        return [position] if self.gives == "position" else [peaks, position]
+        order = {"nan_first": True, "last_wins": self.last, "with_values": self.gives == "both"}
+        ranking = _Ranking(1, wrap_dim(dim, len(rows.shape)), not self.smallest, **order)
+        return [do.reshape(each, *shape) for each in do.all(ranking, rows)[::-1]]
 
 
 @operator("position_of", NUMBERS, Case((5, 7), (5, 1), dim=1))
-class PositionOf(Composite):
+class PositionOf(Operator):
     """The first or last position along `dim` that holds its row's peak or a NaN."""
 
     dim: int
     last: bool = False
 
-    def compose(self, do: Steps, x: Shaped, peaks: Shaped) -> Shaped:
-        dim = wrap_dim(self.dim, len(x.shape))
-        require_shape("peaks", TensorSpec(peaks.shape, peaks.dtype), with_size(x.shape, dim, 1))
-        places = do.reshape(do(Arange(x.shape[dim])), -1, *(1,) * (len(x.shape) - 1 - dim))
-        missing = do.number(-1 if self.last else int(value_range(DType.INT32)[1]))
-        found = do(Where(), do(Or(), do(Equal(), x, peaks), do(IsNan(), x)), places, missing)
-        return do((Max if self.last else Min)((dim,), True), found)
+    @property
+    def _missing(self) -> float:
+        return -1 if self.last else value_range(DType.INT32)[1]
+
+    def infer(self, x: TensorSpec, peaks: TensorSpec) -> TensorSpec:
+        require(x.shape, "a scalar has no positions")
+        require_shape("peaks", peaks, with_size(x.shape, wrap_dim(self.dim, x.rank), 1))
+        return TensorSpec(peaks.shape, DType.INT64)
+
+    def reference(self, x: Array, peaks: Array) -> Array:
+        found = np.where((x == peaks) | np.isnan(x), np.indices(x.shape, sparse=True)[self.dim], self._missing)
+        return np.asarray((np.max if self.last else np.min)(found, self.dim, keepdims=True, initial=self._missing))
+
+    def lower(self, to: Lowering, x: Tensor, peaks: Tensor, *, out: Tensor) -> None:
+        defines = {"COMPARED": "vec4" if promote(x.spec, peaks.spec).is_float else "ivec4"}
+        kernel = Kernel("position_of", {}, {"x": x, "peaks": peaks}, None, {"AXIS": x.axis(self.dim)}, defines=defines)
+        fold = (MAX if self.last else MIN)._replace(identity=self._missing)
+        fold_rows(to, fold, Terms(kernel, x), [self.dim], out, in_floats=False)

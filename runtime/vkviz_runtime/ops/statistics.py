@@ -35,10 +35,15 @@ class LogSumExp(OverDims):
         return np.reshape(np.log(np.exp(x - shift).sum(dims, keepdims=True)) + shift, self.reduced_shape(x.shape))
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
-        if out.numel:
-            rows = rows_of(to, x, [x.axis(dim) for dim in self.reduced_dims(x.rank)])
-            with to.staged(out, unless=out.is_row_major) as target:
-                merge_totals(to, x, rows, {"logarithms": target}, {"LOG": False, "SAFE": False})
+        if not out.numel:
+            return
+        rows, form = rows_of(to, x, [x.axis(dim) for dim in self.reduced_dims(x.rank)]), {"LOG": False, "SAFE": False}
+        with to.staged(out, unless=out.is_row_major) as target:
+            results = {"logarithms": target.viewed(rows.kept_shape)}
+            if rows.chunks > 1:
+                merge_totals(to, x, rows, results, form)
+            else:
+                to.run(rows.kernel("softmax", results, {"x": x}, form))
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,11 @@ class _Moments(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
         rows = rows_of(to, x, [x.axis(dim) for dim in self.dims])
-        merge_moments(to, x, rows, dict(zip(("variance", "mean"), out, strict=True)))
+        results = dict(zip(("variance", "mean"), out, strict=True))
+        if rows.chunks == 1 and all(map(rows.can_store, out)):
+            to.run(rows.kernel("layer_norm", results, {"x": x}, {"CENTRED": True}, eps=0.0))
+        else:
+            merge_moments(to, x, rows, results)
 
 
 @operator("variance", FLOATS, Case((5, 3, 7), dims=(1,), root=True), Case((5, 7), correction=0, keep=True))

@@ -8,11 +8,14 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.graph.limits import MAX_RESULTS
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.joining import PARTS_AT_ONCE, in_parts
+from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
 
@@ -151,8 +154,25 @@ class Split(Operator):
         return [piece.squeeze(self.dim) for piece in pieces] if self.squeeze else pieces
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
+        if to.typical(x).numel > SMALL_ELEMENTS and self._takes_whole_quads(x, out):
+            self._in_one_pass(to, x, out)
+            return
         for view, piece in zip(self.views(x.shape), out, strict=True):
             copy_view(to, x, view, piece)
+
+    def _takes_whole_quads(self, x: Tensor, out: list[Tensor]) -> bool:
+        lie_alike = not self.squeeze and all(each.numel and each.vector_axis == x.vector_axis for each in out)
+        if not (lie_alike and 1 < len(out) <= PARTS_AT_ONCE):
+            return False
+        return x.axis(self.dim) != x.vector_axis or all(each.shape[self.dim] % LANES == 0 for each in out[:-1])
+
+    def _in_one_pass(self, to: Lowering, x: Tensor, out: list[Tensor]) -> None:
+        """In order, so that what the last dispatch left in the cache is read first."""
+        pieces = {f"piece{number}": each for number, each in enumerate(out)}
+        kernel = in_parts("split", pieces, x.axis(self.dim))
+        kernel.writes, kernel.reads = pieces, {"x": x}
+        kernel.grid, kernel.walks = one_per_quad(x, to.limits, x, to.local_size), "x"
+        to.run(kernel)
 
 
 @operator("copy", ANY_TYPE, Case((2, 5, 3, 7)))

@@ -80,6 +80,7 @@ _COARSE_FIRST = [
     _Tile(4, 4, 8, 1, 1, 64),
     _Tile(4, 4, 16, 1, 1, 128),
 ]
+_NARROW = _Tile(128, 1, 1, 1, 1, 4)  # for so few columns that the others would be mostly padding
 _ON_CPU = [_Tile(2, 4, 1, 2, 2, 4), _Tile(8, 1, 1, 2, 2, 4), _Tile(1, 8, 1, 1, 1, 4)]
 _TINY_ON_CPU = _Tile(4, 4, 1, 1, 1, 4)  # the quickest to compile
 _TINY_PRODUCTS = 2**22
@@ -130,6 +131,8 @@ def _choose(limits: Limits, product: Product, typical: Product) -> tuple[_Tile, 
         if math.prod(typical) < _TINY_PRODUCTS and typical.rows > LANES:
             return _TINY_ON_CPU, 1
         return min(_ON_CPU, key=lambda each: each.needed(typical) * (each.quads_m + each.quads_n)), 1  # fewest loads
+    if typical.columns <= 2 * LANES and _NARROW.fills_a_gpu(typical):
+        return _NARROW, 1
     deepest = max(typical.depth * 3 // 2, _COARSE_FIRST[0].depth)
     tiles = [each for each in _COARSE_FIRST if each.fits(limits) and each.depth <= deepest]
     splitting = [each for each in tiles if each.threads_m == 8 and each.slices <= 4][-1]

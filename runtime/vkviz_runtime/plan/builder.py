@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
-from vkviz_runtime.ops.lowering import ROW_MAJOR, Lowering
+from vkviz_runtime.ops.lowering import ROW_MAJOR, SMALL_ELEMENTS, Lowering
+from vkviz_runtime.plan.dims import varying_bounds
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Place, Upload
 
 _OUTGROWS_CACHE_BYTES = 8 * 2**20
-_SMALL_ELEMENTS = 2**20  # below this, making a new pipeline costs far more than a poor fit ever could
 
 
 class Builder(Lowering):
@@ -27,6 +28,7 @@ class Builder(Lowering):
 
     def __init__(self, placement: Placement, largest: Mapping[str, Place]) -> None:
         self.largest = largest
+        self._bounds = varying_bounds(placement.graph)
         self.placement = placement
         self.limits = placement.limits
         self.tensors: dict[str, Tensor] = {}
@@ -64,6 +66,8 @@ class Builder(Lowering):
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
+        if self._bounds and (unsteady := [name for name, tensor, _ in operands if self._loses_alignment(tensor)]):
+            kernel = replace(kernel, constants={**kernel.constants, **{f"{name}_ALIGNED": False for name in unsteady}})
         mirror = self._mirror(kernel, operands, grid)
         if (form := (kernel.form(), mirror)) not in self._assembled:
             self._check_bindable(kernel)
@@ -116,7 +120,7 @@ class Builder(Lowering):
 
     def typical(self, tensor: Tensor) -> Tensor:
         largest = self.largest[tensor.name].tensor if tensor.name in self.largest else None
-        if largest is None or largest.numel > _SMALL_ELEMENTS:
+        if largest is None or largest.numel > SMALL_ELEMENTS:
             return tensor
         is_alike = (largest.layout, largest.vector_axis) == (tensor.layout, tensor.vector_axis)
         covers = largest.rank == tensor.rank and all(map(int.__ge__, largest.shape, tensor.shape))
@@ -169,6 +173,14 @@ class Builder(Lowering):
         alarm = self.add(self.scratch("alarm", (2,), DType.INT32), Role.ALARM)
         self.alarms[alarm.name] = Alarm(self._node, self._op, message)
         return alarm
+
+    def _loses_alignment(self, tensor: Tensor) -> bool:
+        """Whether it is a small buffer whose rows may cease to be whole quads at the next resize."""
+        if tensor.layout.is_texture:
+            return False
+        typical = self.typical(tensor)
+        is_varying = typical.sizes[typical.vector_axis] in self._bounds and not self.is_constant(tensor)
+        return is_varying and typical.numel <= SMALL_ELEMENTS
 
     def _mirror(self, kernel: Kernel, operands: list[tuple[str, Tensor, bool]], grid: Grid) -> Extents:
         """Start on a large input where the last dispatch ended: that end is still in the device's cache."""

@@ -32,6 +32,14 @@ def upper_bounds(graph: Graph) -> dict[str, Shape] | None:
     return shapes_at(graph, highest) if is_dynamic and len(highest) == len(graph.dims) else None
 
 
+def varying_bounds(graph: Graph) -> set[int]:
+    """The upper bounds of the inputs' sizes that may vary."""
+    if (shapes := upper_bounds(graph)) is None:
+        return set()
+    sizes = ((port, *each) for port in graph.inputs for each in enumerate(shapes[port.name]))
+    return {size for port, dim, size in sizes if size > 1 and (port.bounded or dim in port.sizes)}
+
+
 def with_discovered_dims(graph: Graph) -> Graph:
     """For a file that states only upper bounds: find the dims by trying smaller shapes on the shape rules."""
     if graph.dims or not any(each.bounded for each in graph.inputs):

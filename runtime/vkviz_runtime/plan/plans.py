@@ -20,7 +20,7 @@ class Plans:
         self.graph = graph
         self.options = options
         self.limits = limits
-        self._plans: dict[object, Plan] = {}  # the most recently used is last
+        self._plans: dict[tuple[object, object], Plan] = {}  # the most recently used is last
         self._bounds = upper_bounds(graph)
         self._largest: Plan | None = None
 
@@ -32,6 +32,9 @@ class Plans:
         if len(self._plans) > _KEPT_PLANS:
             del self._plans[next(iter(self._plans))]
         return plan
+
+    def was_last_for(self, shapes: Mapping[str, Shape]) -> bool:
+        return bool(self._plans) and next(reversed(self._plans))[0] == tuple(shapes.items())
 
     @collector_paused()
     def _make(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:

@@ -10,7 +10,6 @@ from vkviz_runtime.graph import Array, DType, Layout
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource
 from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.plan.plan import Plan
 
 OWNERS = "owners"
@@ -42,11 +41,8 @@ def node_trial(plan: Plan, variant: Plan, node: str) -> Trial:
 def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
     """The tensor that a dispatch's invocations share out: its result, or the input of a reduction."""
     kernel = plan.kernels[index]
-    name, result, _ = kernel.operands()[0]
-    if isinstance(kernel, UserKernel) or "REDUCED" not in kernel.constants:
-        return name, result
-    source_name, source = next((name, tensor) for name, tensor, writes in kernel.operands() if not writes)
-    return (name, result) if source.shape == result.shape and kernel.shader != "reduce" else (source_name, source)
+    walked = kernel.walks if isinstance(kernel, Kernel) else None
+    return next((name, tensor) for name, tensor, _ in kernel.operands() if walked in (None, name))
 
 
 def tracing_trial(plan: Plan, index: int) -> Trial:

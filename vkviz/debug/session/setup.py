@@ -240,7 +240,8 @@ class Setup(ABC):
     def _adopt(self, arrays: Mapping[str, Array], strict: bool = True) -> Plan:
         """Plan for these inputs, running whatever a shape waits for. On failure, the last good state stays."""
         shapes = {name: array.shape for name, array in arrays.items()}
-        check_shapes(self.graph, shapes)
+        if not self._plans.was_last_for(shapes):
+            check_shapes(self.graph, shapes)
         known = {name: arrays[name] for name in self._shaping}
         previous = self._plan and (self._plan, self.runner.inputs)
         try:

@@ -2,6 +2,7 @@
 //
 // Quads run along VECTOR_AXIS. If that axis is reduced, a quad's lanes belong to one row; otherwise they are four rows.
 // Local y picks the row, and local x and z the worker. A worker takes ITEMS quads; all workers together take a chunk.
+// If IS_FULL, every lane of every item is an element.
 const int WORKERS_X = int(gl_WorkGroupSize.x);
 const int ROWS = int(gl_WorkGroupSize.y);
 const int WORKERS = WORKERS_X * int(gl_WorkGroupSize.z);
@@ -23,7 +24,7 @@ Worker find_worker() {
   int block = int(uint(group_number()) / uint(chunks));
   worker.chunk = group_number() - block * chunks;
   int row = block * ROWS + int(gl_LocalInvocationID.y);
-  worker.has_row = row < row_count;
+  worker.has_row = IS_FULL || row < row_count;
   worker.row = unravel(row, quad_counts, KEPT, FASTEST_AXIS);
   worker.row[VECTOR_AXIS] *= 4;
   return worker;
@@ -39,6 +40,7 @@ Item find_item(Worker worker, int item) {
   Index within = unravel(quad, quad_counts, REDUCED, FASTEST_AXIS);
   within[VECTOR_AXIS] *= 4;
   Index at = plus(worker.row, within);
+  if (IS_FULL) return Item(at, bvec4(true));
   bool exists = worker.has_row && quad < quads_per_row;
   return Item(at, lessThan(at[VECTOR_AXIS] + LANES, ivec4(exists ? walked_size[VECTOR_AXIS] : 0)));
 }

@@ -112,8 +112,8 @@ def test_a_large_split_takes_one_pass_if_no_quad_is_cut():
 @pytest.mark.usefixtures("all_count_as_large")
 def test_large_rows_take_any_number_of_quads_for_each_worker():
     calls = Calls()
-    for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41)]:
-        calls.add(kind, normal(3, width), **{"dim": -1} if kind != "layer_norm" else {})
+    for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41), ("layer_norm", 160)]:
+        calls.add(kind, normal(4, width), **{"dim": -1} if kind != "layer_norm" else {})
     calls.check()
 
 

@@ -1,6 +1,5 @@
 """What an operator may ask of the planner."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -83,15 +82,16 @@ class Lowering(ABC):
     def run_across(self, kernel: Kernel, axis: int | None) -> None:
         """For lib/each_quad_across.glsl. The kernel's source lies in memory along this axis of its output."""
         (_, out, _), *_ = kernel.operands()
-        grid, walk = None, {"ACROSS": -1, "STRIP": 1}
+        walk = {"ACROSS": -1, "STRIP": 1}
         if out.layout.is_texture and (out.vector_axis, axis) == (0, 1):
-            grid = one_per_quad(out, self.limits, self.typical(out), self.local_size, _BRICK_TO_TRANSPOSE)
+            kernel.grid = one_per_quad(out, self.limits, self.typical(out), self.local_size, _BRICK_TO_TRANSPOSE)
         elif axis is not None and axis != out.vector_axis and not out.layout.is_texture and out.numel > _FITS_IN_CACHE:
             quads = out.quads(out.vector_axis)[out.vector_axis]
             strip = power_of_two(quads, _QUADS_IN_STRIP)
-            grid = self.numbered(out.numel // out.sizes[out.vector_axis] * ceil_div(quads, strip) * strip)
+            kernel.grid = self.numbered(out.numel // out.sizes[out.vector_axis] * ceil_div(quads, strip) * strip)
             walk = {"ACROSS": axis, "STRIP": strip}
-        self.run(dataclasses.replace(kernel, grid=grid, constants={**kernel.constants, **walk}))
+        kernel.constants = {**kernel.constants, **walk}
+        self.run(kernel)
 
     def same_elements(self, source: Tensor, out: Tensor) -> None:
         if (source.layout, source.stored) == (out.layout, out.stored):
@@ -111,12 +111,6 @@ class Lowering(ABC):
         layouts = (Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D))
         fitting = next((each for each in layouts if not self.limits.misfit(tensor.shape, each)), None)
         return self.repacked(tensor, fitting) if fitting else tensor
-
-    def for_every_row(self, weight: Tensor | None, packing: Packing) -> Tensor | None:
-        """A weight that all rows read alike. A GPU gives it to neighbours at once only from a buffer."""
-        if weight and weight.layout.is_texture and self.is_constant(weight) and not self.limits.is_cpu:
-            return self.repacked(weight, Layout(Storage.BUFFER, packing))
-        return weight
 
     @contextmanager
     def staged(self, out: Tensor, *, unless: bool, layout: Layout = ROW_MAJOR) -> Iterator[Tensor]:

@@ -58,7 +58,6 @@ class LayerNorm(Operator):
     ) -> None:
         result, mean, rstd = out
         axes = range(len(self._dims(x.rank)))
-        weight, bias = (to.for_every_row(each, result.layout.packing) for each in (weight, bias))
         rows = rows_of(to, result, axes)
         if rows.chunks > 1:
             rows = rows_of(to, x, axes)
@@ -137,7 +136,7 @@ class RmsNorm(Operator):
 
     def lower(self, to: Lowering, x: Tensor, weight: Tensor | None = None, *, out: Tensor) -> None:
         axes = range(x.axis(self.first_dim) + 1)
-        weight, rows = to.for_every_row(weight, out.layout.packing), rows_of(to, out, axes)
+        rows = rows_of(to, out, axes)
         if rows.chunks == 1:
             reads = {"x": x, "weight": weight}
             to.run(rows.kernel("layer_norm", {"out": out}, reads, {"CENTRED": False}, eps=self.eps))

@@ -81,6 +81,8 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
         require(workers * rows * _BYTES_TRADED < to.limits.shared_bytes, "its workers would not fit in shared memory")
         items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
     chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
+    fills_groups = row_count % rows == 0 and row_quads == chunks * workers_x * workers_z * items
+    is_full = chunked and fills_groups and tensor.sizes[vector_axis] % LANES == 0 and tensor.numel > SMALL_ELEMENTS
     return Rows(
         numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z)),
         {
@@ -88,6 +90,7 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
             "KEPT": axis_mask(kept),
             "VECTOR_AXIS": vector_axis,
             "FASTEST_AXIS": fastest,
+            "IS_FULL": is_full,
             "ITEMS": items if chunked else 1,
         },
         {

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from vkviz_runtime.graph.packing import LANES
@@ -125,6 +126,7 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     to.run(dataclasses.replace(kernel, grid=grid, reads=reads, sharing=sharing))
 
 
+@lru_cache(maxsize=256)  # a model repeats its layers
 def _choose(limits: Limits, product: Product, typical: Product) -> tuple[_Tile, int]:
     """The tile, and the number of groups that share its depth."""
     if limits.is_cpu:

@@ -66,12 +66,11 @@ class Builder(Lowering):
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
-        if self._bounds and (unsteady := [name for name, tensor, _ in operands if self._loses_alignment(tensor)]):
-            kernel = replace(kernel, constants={**kernel.constants, **{f"{name}_ALIGNED": False for name in unsteady}})
         mirror = self._mirror(kernel, operands, grid)
         if (form := (kernel.form(), mirror)) not in self._assembled:
             self._check_bindable(kernel)
-            self._assembled[form] = assemble(kernel, mirror)
+            unsteady = {f"{name}_ALIGNED": False for name, tensor, _ in operands if self._loses_alignment(tensor)}
+            self._assembled[form] = assemble(replace(kernel, constants={**kernel.constants, **unsteady}), mirror)
         bindings = [
             Binding(name, self.owner(tensor.name), writes, tensor.name, number)
             for number, (name, tensor, writes) in enumerate(operands)
@@ -176,7 +175,7 @@ class Builder(Lowering):
 
     def _loses_alignment(self, tensor: Tensor) -> bool:
         """Whether it is a small buffer whose rows may cease to be whole quads at the next resize."""
-        if tensor.layout.is_texture:
+        if tensor.layout.is_texture or not self._bounds:
             return False
         typical = self.typical(tensor)
         is_varying = typical.sizes[typical.vector_axis] in self._bounds and not self.is_constant(tensor)

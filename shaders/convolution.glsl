@@ -12,6 +12,12 @@ const int SPATIAL_AXES = (1 << SPATIAL) - 1;
 // Results that are written in fours along PIXEL_AXIS count whole quads there.
 Index pixel_at(int m) {
   Index counts = result_size;
+  if (IN_PATCHES) {  // of 8 x 2 pixels, in which neighbouring invocations store 2 x 2 at once, as a texture lies
+    counts[0] >>= 3, counts[1] >>= 1;
+    Index at = unravel(m >> 4, counts, SPATIAL_AXES | 2 << CHANNEL_AXIS, 0);
+    at[0] = 8 * at[0] + 2 * (m & 3) + (m >> 3 & 1), at[1] = 2 * at[1] + (m >> 2 & 1);
+    return at;
+  }
   if (WRITES_ALONG_M) counts[PIXEL_AXIS] = counts[PIXEL_AXIS] + 3 & ~3;
   return unravel(m, counts, SPATIAL_AXES | 2 << CHANNEL_AXIS, PIXEL_AXIS);
 }

@@ -5,7 +5,8 @@ import pytest
 
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
-from vkviz_runtime.ops import rows, strided
+from vkviz_runtime.errors import NodeError
+from vkviz_runtime.ops import convolution, rows, strided
 
 
 def assert_same_bits(calls):
@@ -115,6 +116,20 @@ def test_large_rows_take_any_number_of_quads_for_each_worker():
     for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41), ("layer_norm", 160)]:
         calls.add(kind, normal(4, width), **{"dim": -1} if kind != "layer_norm" else {})
     calls.check()
+
+
+def test_a_large_image_is_convolved_in_patches(limited, monkeypatch):
+    limited(is_cpu=False)
+    monkeypatch.setattr(convolution, "SMALL_ELEMENTS", 0)
+    calls = Calls()
+    calls.add("convolution", normal(2, 5, 6, 24), normal(9, 5, 3, 3, seed=1), normal(9), pads=(1,), layout=CHANNELS)
+    calls.check()
+
+
+def test_more_nonzero_elements_than_there_is_room_for():
+    for device in (None, "reference"):
+        with pytest.raises(NodeError, match="3 elements are not zero, and it has room for 2"):
+            run_one("nonzero", np.float32([[0, np.nan], [0.5, -1]]), count=2, as_inputs=True, device=device)
 
 
 def test_a_product_with_few_columns(limited):

@@ -10,7 +10,7 @@ from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
@@ -160,7 +160,9 @@ class Convolution(Operator):
         keeps_pixels = (
             taps == 1 and set(window.stride) == {1} and not any(window.before + window.after + self.output_padding)
         )
+        is_image = out.layout.is_texture and out.vector_axis == spatial == 2 and not to.limits.is_cpu
         constants = {
+            "IN_PATCHES": is_image and out.sizes[0] % 8 == out.sizes[1] % 2 == 0 and out.numel > SMALL_ELEMENTS,
             "PIXEL_AXIS": pixel_axis or 0,
             "A_ALONG_K": not (keeps_pixels and x.vector_axis == pixel_axis),
             "B_ALONG_K": False,

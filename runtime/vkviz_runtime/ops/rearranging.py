@@ -9,17 +9,15 @@ from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.elementwise import Formula
-from vkviz_runtime.ops.factories import Arange, Full
+from vkviz_runtime.ops.factories import Arange
 from vkviz_runtime.ops.functions import Cast, GreaterOrEqual, LessOrEqual, Where
 from vkviz_runtime.ops.indexing import Combine, Index, IndexPut
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operand, Operator, indices, mask, operator
+from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, mask, operator
 from vkviz_runtime.ops.reshaping import Flatten, Unsqueeze
 from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
-from vkviz_runtime.ops.scans import Scan
-from vkviz_runtime.ops.strided import Expand, Permute, Slice, Split
+from vkviz_runtime.ops.strided import Expand, Split
 
 
 @operator("stack", ANY_TYPE, Case((5, 7), (5, 7), dim=-1))
@@ -232,23 +230,3 @@ class Put(Composite):
         return do(
             Where(), do.reshape(positions[0], *positions[0].shape, *(1,) * trailing), do(Cast(x.dtype), values), x
         )
-
-
-@operator("nonzero", (DType.INT32,), Case(Operand((3, 5), 1, 4), count=15))
-class NonZero(Composite):
-    """The index of each element that is not zero, as a row or, `transposed`, a column. There are `count` of them."""
-
-    count: int
-    transposed: bool = False
-
-    def compose(self, do: Steps, x: Shaped) -> Shaped:
-        flags = do(Cast(DType.BOOL), do(Flatten(), x))
-        slots = do(Where(), flags, do(Scan(exclusive=True), flags), do.number(self.count))  # zeros share a spare slot
-        numbers = do(IndexPut(), do(Full(0, (self.count + 1,), DType.INT64)), do(Arange(flags.shape[0])), slots)
-        column = do.reshape(do(Slice((0,), (self.count,)), numbers), self.count, 1)
-        rank = len(x.shape)
-        strides = do.table((rank,), DType.INT64, lambda: [max(math.prod(x.shape[dim + 1 :]), 1) for dim in range(rank)])
-        sizes = do.table((rank,), DType.INT64, lambda: np.maximum(x.shape, 1))
-        along_a_dim = Formula("uint(a) / uint(b) % uint(c)", lambda a, b, c: a // b % c, DType.INT64)
-        rows = do(along_a_dim, column, strides, sizes)
-        return do(Permute(), rows) if self.transposed else rows

@@ -1,12 +1,15 @@
-"""Running totals."""
+"""Running totals, and the list of indices that they number."""
 
 import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
-from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.factories import Full
+from vkviz_runtime.ops.functions import Cast
+from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.reductions import Fold, Terms, fold_chunks, summed_type, total_type, total_words
 from vkviz_runtime.ops.rows import rows_of
@@ -48,3 +51,41 @@ class Scan(Operator):
             require(not to.local_size, "a long row's running totals keep the work group of its first dispatch")
         form = {"PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
         to.run(rows.kernel("scan", {"out": out}, {"x": x, "carried": carried}, form, total_words(in_floats)))
+
+
+@operator(
+    "nonzero",
+    (DType.INT32,),
+    Case(Operand((3, 5), 1, 4), count=15),
+    Case(Operand((2, 3, 1, 2, 5), 0, 2), count=63, transposed=True),
+)
+class NonZero(Operator):
+    """The index of each element that is not zero, as a row or, `transposed`, a column. There are `count` of them."""
+
+    count: int
+    transposed: bool = False
+
+    @property
+    def _complaint(self) -> str:
+        return f"{OFFENDER} elements are not zero, and it has room for {self.count}"
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        return TensorSpec((x.rank, self.count) if self.transposed else (self.count, x.rank), DType.INT64)
+
+    def reference(self, x: Array) -> Array:
+        found = np.argwhere(x)
+        require(len(found) <= self.count or not found.size, self._complaint.replace(OFFENDER, str(len(found))))
+        rows = np.pad(found[: self.count], [(0, max(self.count - len(found), 0)), (0, 0)])
+        return rows.T if self.transposed else rows
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        if not (x.numel and x.rank):
+            Full(0, out.shape, out.dtype).lower(to, out=out)
+            return
+        flags = to.row_major(to.apply(Cast(DType.BOOL), x)[0])
+        (counts,) = to.apply(Scan(), flags.viewed((x.numel,)))
+        with to.staged(out, unless=not out.layout.is_texture) as target:
+            writes, reads = {"out": target, "alarm": to.alarm(self._complaint)}, {"x": flags, "counts": counts}
+            kernel = Kernel("nonzero", writes, reads, to.numbered(max(x.numel, self.count)), sharing=EACH_ELEMENT)
+            kernel.constants = {"DIM_AXIS": int(self.transposed)}
+            to.run(kernel)

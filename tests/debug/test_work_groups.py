@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import CHANNELS, DATA, Calls, assert_close
+from support import CHANNELS, DATA, Calls, assert_close, normal
 from vkviz.debug.executorch_geometry import geometry
 from vkviz.debug.progress import Progress
 from vkviz.debug.work_groups import sweep_local_sizes, trace
@@ -91,6 +91,22 @@ def test_no_local_size_changes_the_result(sample, shader):
             session.set_local_size(index, (4096, 1, 1))
         for name, array in session.run().items():
             assert_close(array, before[name])
+
+
+@pytest.mark.parametrize(("k", "shader"), [(2, "sort_pick"), (9, "sort_block")])
+def test_a_sort_is_traced_and_takes_any_local_size(k, shader):
+    calls = Calls()
+    calls.add("top_k", normal(3, 300), k=k, as_inputs=True)
+    with vkviz.Session(calls.graph(), inputs=calls.inputs) as session:
+        session.run()
+        index, before = session.first_step, session.tensors(list(calls.labels))
+        assert session.plan.dispatches[index].shader.name == shader
+        assert trace(session, index).owners.min() >= 0
+        session.set_local_size(index, (4, 3, 1))
+        session.run()
+        assert len(session.plan.spans["top_k_0"]) > 1
+        for name, array in before.items():
+            np.testing.assert_array_equal(session.tensor(name), array)
 
 
 def test_a_sweep_can_be_cancelled():

@@ -41,6 +41,18 @@ def test_a_resize_within_bounds_allocates_nothing(session):
     assert (after.resources_created, after.memory_allocations) == (before.resources_created, before.memory_allocations)
 
 
+def test_rows_that_cease_to_be_whole_quads_need_no_new_pipeline():
+    graph = vkviz.Graph()
+    x = graph.input("x", (graph.dim("length", 16, max=32), 8))
+    graph.output((x @ x.transpose()).softmax() @ x)
+    with vkviz.Session(graph) as session:
+        session.run()
+        before = session.runner.executor.counts().pipelines_created
+        session.resize({"length": 15})
+        assert not session.compare()
+        assert session.runner.executor.counts().pipelines_created == before
+
+
 def test_a_resize_needs_no_compiler(session, monkeypatch):
     session.run(arrays(BLOCK / "inputs.npz"))
     monkeypatch.setattr(compiler, "read_cached", None)

@@ -6,7 +6,10 @@ import pytest
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
 from vkviz_runtime.errors import NodeError
+from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.ops import convolution, rows, strided
+from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.plan.plans import Plans
 
 
 def assert_same_bits(calls):
@@ -116,6 +119,15 @@ def test_large_rows_take_any_number_of_quads_for_each_worker():
     for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41), ("layer_norm", 160)]:
         calls.add(kind, normal(4, width), **{"dim": -1} if kind != "layer_norm" else {})
     calls.check()
+
+
+@pytest.mark.parametrize(("count", "is_full"), [(2**18, True), (2**18 + 1, False), (2**18 + 8, False), (2**19, True)])
+def test_only_rows_that_fill_every_group_skip_their_bounds(count, is_full):
+    """Eight rows make a group, and a grid of more than 2**15 groups has whole lines of them."""
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (count, 1024)).softmax())
+    plan = Plans(graph.built(), Options(), Limits()).get({"x": (count, 1024)}, {})
+    assert [each.constants["IS_FULL"] for each in plan.dispatches if each.shader.name == "softmax"] == [is_full]
 
 
 def test_a_large_image_is_convolved_in_patches(limited, monkeypatch):

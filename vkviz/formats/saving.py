@@ -5,12 +5,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from vkviz.formats.beside import real
 from vkviz.formats.containers import FOLDER_INDEX
 from vkviz_runtime.errors import InputError
+
+_FLUSHES_AT_ONCE = 16
 
 
 @contextmanager
@@ -73,8 +76,7 @@ def put_set_in_place(targets: Mapping[Path, Path], outdated: Iterable[Path], asi
 
     The first of `outdated` goes first and the first draft comes last, so that a mixture never passes for a set.
     """
-    for draft, target in targets.items():
-        _make_ready(draft, target)
+    _make_all_ready(targets)
     aside.mkdir()
     leaving = (each for each in dict.fromkeys([*outdated, *targets.values()]) if each.exists())
     _move_all([*((each, aside / each.name) for each in leaving), *reversed(list(targets.items()))])
@@ -88,6 +90,11 @@ def _make_ready(draft: Path, old: Path) -> None:
         shutil.copymode(old, draft)
 
 
+def _make_all_ready(targets: Mapping[Path, Path]) -> None:
+    with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
+        list(pool.map(_make_ready, targets, targets.values()))
+
+
 def _swap_folder(draft: Path, target: Path, old: Path) -> None:
     def index_first(folder: Path) -> list[Path]:
         return sorted(folder.iterdir(), key=lambda file: file.name != FOLDER_INDEX)
@@ -95,6 +102,7 @@ def _swap_folder(draft: Path, target: Path, old: Path) -> None:
     if target == Path.cwd():  # it must stay the same folder, as a shell is in it
         put_set_in_place({each: target / each.name for each in index_first(draft)}, index_first(target), old)
     else:
+        _make_all_ready({each: target / each.name for each in draft.iterdir()})
         shutil.copymode(target, draft)
         _move_all([(target, old), (draft, target)])
 

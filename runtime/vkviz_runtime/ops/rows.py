@@ -20,7 +20,6 @@ _MOST_ITEMS = 8  # more would spill registers
 _GROUP_FOR_A_CHUNK = 128  # smaller groups wait for each other less
 _BYTES_TRADED = 32  # by each worker, at most
 _ADJACENT = 8  # quads side by side in memory that make a whole cache line
-_TEXELS_ACROSS = 2  # a texture lies in bricks, which a few workers of several rows read best
 
 
 class Rows(NamedTuple):
@@ -81,10 +80,10 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
         require(workers * rows * _BYTES_TRADED < to.limits.shared_bytes, "its workers would not fit in shared memory")
         items = power_of_two(ceil_div(row_quads, workers), _MOST_ITEMS)
     chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
-    fills_groups = row_count % rows == 0 and row_quads == chunks * workers_x * workers_z * items
-    is_full = chunked and fills_groups and tensor.sizes[vector_axis] % LANES == 0 and tensor.numel > SMALL_ELEMENTS
+    grid = numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z))
+    is_full = chunked and SMALL_ELEMENTS < tensor.numel == math.prod(grid.global_size) * items * LANES
     return Rows(
-        numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z)),
+        grid,
         {
             "REDUCED": axis_mask(axes),
             "KEPT": axis_mask(kept),
@@ -121,7 +120,8 @@ def _group_for(
     is_large = usual_items > 1 and tensor.numel > SMALL_ELEMENTS  # it has work to spare, and is worth a variant
     usual_items = _MOST_ITEMS if is_large and runs_along_row else usual_items
     workers = power_of_two(ceil_div(row_quads, usual_items), group_size // fewest_rows)
-    side_by_side = 1 if not runs_along_row else _TEXELS_ACROSS if tensor.layout.is_texture else workers
+    # A texture lies in bricks, which the workers of several rows read best together.
+    side_by_side = workers if runs_along_row and not tensor.layout.is_texture else 1
     side_by_side = max(side_by_side, CPU_LANES) if limits.is_cpu else side_by_side
     workers_x = max(min(workers, side_by_side), ceil_div(workers, MOST_LOCAL_Z))
     local_size = workers_x, power_of_two(row_count, group_size // workers), workers // workers_x

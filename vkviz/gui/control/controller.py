@@ -53,8 +53,8 @@ class Controller:
             runner.stop_shader()
 
     def close(self) -> None:
-        if not self.worker.is_busy:  # a busy one's child process ends with this one
-            self.holder.close()
+        self.worker.cancel()
+        self.holder.close()
         self._scratch.cleanup()
 
     # The session

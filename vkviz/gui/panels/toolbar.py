@@ -104,7 +104,9 @@ class Toolbar:
         has_arrows = room >= _ROOM_FOR_ARROWS
         for name, (full, short) in _LABELS.items():
             dpg.set_item_label(f"toolbar.{name}", full if room >= _ROOM_FOR_LABELS else short)
-        for name, width in _COMBO_WIDTHS.items():
+        needed = dpg.get_text_size(dpg.get_value("toolbar.device") + " " * 4) or (0, 0)
+        spare = max(min(needed[0] / theme.scale - _COMBO_WIDTHS["device"], room - _ROOM_FOR_ARROWS), 0)
+        for name, width in (_COMBO_WIDTHS | {"device": _COMBO_WIDTHS["device"] + round(spare)}).items():
             dpg.configure_item(
                 f"toolbar.{name}", width=theme.px(width + _ARROW * has_arrows), no_arrow_button=not has_arrows
             )

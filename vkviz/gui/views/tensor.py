@@ -120,9 +120,9 @@ class TensorTab:
     def _describe(self, view: TensorView | None) -> None:
         self._view = view
         health = view.health if view else None
-        numbers = dict(zip(("min", "max", "mean"), health or (), strict=False))
-        numbers |= {"zeros": health.zeros} if health and health.zeros else {}
-        set_line("tensor.summary", "   ".join(f"{label} {wording.number(each, 5)}" for label, each in numbers.items()))
+        numbers = zip(("min", "max", "mean"), health or (), strict=False)
+        parts = [f"{label} {wording.number(each, 5)}" for label, each in numbers]
+        set_line("tensor.summary", "   ".join(parts + ([f"zeros {health.zeros:,}"] if health and health.zeros else [])))
         set_line("tensor.oddities", health.oddities if health else "")
         if view and view.array is not None:
             self._adopt_shape(view.array.shape)

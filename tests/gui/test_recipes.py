@@ -28,7 +28,7 @@ def test_the_recipes_work(open_app, tmp_path, monkeypatch):
     for folder in ("vkviz", "runtime", "shaders", "sample_graphs"):
         shutil.copytree(ROOT / folder, tree / folder)
     apply_recipes(tree)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tree), str(tree / "runtime")]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tree), str(tree / "runtime")]), prepend=os.pathsep)
 
     registry = [sys.executable, "-m", "pytest", ROOT / "tests" / "runtime" / "test_registry.py", "-k", "cross"]
     assert "1 passed" in subprocess.run(registry, cwd=tree, capture_output=True, text=True).stdout

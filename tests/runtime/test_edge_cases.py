@@ -258,3 +258,11 @@ def test_a_loop_that_the_driver_would_cut_short_is_refused(limited):
 def test_a_split_into_too_many_pieces_is_refused():
     with pytest.raises(vkviz.InputError, match="the limit is 65,536"):
         vkviz.Graph().input("x", (6,)).split(count=2**70)
+
+
+def test_a_step_of_a_recipe_reads_a_constant_as_half_precision_stores_it():
+    """The table lies otherwise than the step's scratch tensor, so the host makes that copy."""
+    calls, angles = Calls(), np.float32([[[1 + 2**-12, 1]]] * 2)
+    layouts = [BUFFER, LAYOUTS[2]]
+    (turned,) = calls.add("rotary_interleaved", np.full((1, 2, 2), 1024, np.float32), angles, operand_layouts=layouts)
+    assert calls.run(precision="fp16")[turned][0, :, 0].tolist() == [0, 0]

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
+from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.graph.types import ceil_div, convert
 
 Index = tuple[int, ...]  # MAX_RANK numbers, innermost first
 
@@ -85,6 +88,13 @@ class Tensor(NamedTuple):
         assert not self.layout.is_texture
         assert math.prod(shape) == self.numel
         return Tensor(self.name, shape, self.dtype, Layout(), self.stored)
+
+
+def as_stored(array: Array, tensor: Tensor) -> Array:
+    if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
+        # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
+        array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
+    return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
 
 
 class _Geometry(NamedTuple):

@@ -13,7 +13,7 @@ from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, as_stored
 from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
 from vkviz_runtime.ops.lowering import ROW_MAJOR, SMALL_ELEMENTS, Lowering
 from vkviz_runtime.plan.dims import varying_bounds
@@ -110,7 +110,9 @@ class Builder(Lowering):
 
     def copy(self, source: Tensor, out: Tensor) -> None:
         if self._phase is Phase.LOAD and (upload := self.upload_of(source)) and self.tensors[out.name] == out:
-            self.offer(out, upload.read, upload.version)  # the host packs it, so the device never holds both
+            # The host packs it, so the device never holds both. A copy of halves has no more digits than they have.
+            is_half = source.stored is DType.FLOAT16
+            self.offer(out, (lambda: as_stored(upload.read(), source)) if is_half else upload.read, upload.version)
         else:
             super().copy(source, out)
 

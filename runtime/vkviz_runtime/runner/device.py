@@ -14,14 +14,14 @@ from vkviz_runtime.graph import Array, DType, Graph
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.graph.types import convert
 from vkviz_runtime.kernel.program import Phase, Program, Resource
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, as_stored
 from vkviz_runtime.ops.lowering import OFFENDER
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.survey import RESULTS, Survey
 from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
-from vkviz_runtime.runner.residents import Residents, as_stored, packed
+from vkviz_runtime.runner.residents import Residents, packed
 
 Result = TypeVar("Result")
 

@@ -2,15 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-import numpy as np
-
 from vkviz_runtime.gpu.interface import Executor
-from vkviz_runtime.graph import Array, DType
-from vkviz_runtime.graph.health import LARGEST_HALF
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph import Array
 from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Phase, Program
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, as_stored
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.plan.planner import kept_state
 
@@ -92,13 +88,6 @@ class Residents:
 
 def _nbytes(upload: Upload) -> int:
     return upload.tensor.nbytes
-
-
-def as_stored(array: Array, tensor: Tensor) -> Array:
-    if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
-        # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
-        array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
-    return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
 
 
 def packed(array: Array, tensor: Tensor) -> Array:

@@ -11,8 +11,8 @@ from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz_runtime.graph import Array, Layout
 from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.kernel.tensor import as_stored
 from vkviz_runtime.runner import DeviceRunner
-from vkviz_runtime.runner.residents import as_stored
 
 
 def damaged_uploads(witness: Witness, runner: DeviceRunner) -> Iterator[Finding]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from vkviz_runtime.graph import Array, DType, Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.host import in_batches
+from vkviz_runtime.kernel.tensor import as_stored
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
-from vkviz_runtime.runner.residents import as_stored
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

@@ -93,7 +93,7 @@ def test_no_local_size_changes_the_result(sample, shader):
             assert_close(array, before[name])
 
 
-@pytest.mark.parametrize(("k", "shader"), [(2, "sort_pick"), (9, "sort_block")])
+@pytest.mark.parametrize(("k", "shader"), [(2, "sort_pick"), (17, "sort_block")])
 def test_a_sort_is_traced_and_takes_any_local_size(k, shader):
     calls = Calls()
     calls.add("top_k", normal(3, 300), k=k, as_inputs=True)

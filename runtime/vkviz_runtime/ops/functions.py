@@ -45,36 +45,36 @@ Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b)
 function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a)
 Mul = function("mul", "a * b", lambda a, b: a * b, dtypes=ANY_TYPE)
 Div = function("div", "divide(a, b)", lambda a, b: a / b, FLOAT, domain=POSITIVE)
-DivFloor = function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, divides=True, domain=POSITIVE)
+function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, divides=True, domain=POSITIVE)
 function(
     "div_trunc", "trunc(divide(a, b))", _divide_trunc, integers="divide_trunc(a, b)", divides=True, domain=POSITIVE
 )
 function("div_in_type", "divide(a, b)", _divide_in_type, integers="divide_trunc(a, b)", divides=True, domain=POSITIVE)
-Remainder = function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, divides=True, domain=POSITIVE)
+function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, divides=True, domain=POSITIVE)
 function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), divides=True, domain=POSITIVE)
 function("pow", "power(a, b)", _power, domain=(0, 4))
 function("pow_in_type", "power(a, b)", _power, Result.FIRST, domain=(0, 4))
 MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c)
 function("div_add", "a + alpha * divide(b, c)", lambda a, b, c, alpha=1: a + alpha * b / c, FLOAT, domain=POSITIVE)
 Lerp = function("lerp", "a + c * (b - a)", lambda a, b, c: a + c * (b - a), FLOAT)
-Neg = function("neg", "-a", lambda a: -a)
+function("neg", "-a", lambda a: -a)
 function("abs", "abs(a)", lambda a: abs(a))
 function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0))
 function("square", "a * a", lambda a: a * a)
 function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, FLOAT, domain=POSITIVE)
 Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), FLOAT)
-Rsqrt = function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), FLOAT)
+function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), FLOAT)
 
 # Limits and rounding
 Minimum = function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), dtypes=ANY_TYPE, ceilings="ab")
 Maximum = function("maximum", "maximum(a, b)", lambda a, b: np.maximum(a, b), dtypes=ANY_TYPE, floors="ab")
-Clamp = function(
+function(
     "clamp", "minimum(maximum(a, b), c)", lambda a, b, c: np.minimum(np.maximum(a, b), c), floors="b", ceilings="c"
 )
 function("floor", "floor(a)", lambda a: np.floor(a), integers="a")
 function("ceil", "ceil(a)", lambda a: np.ceil(a), integers="a")
 function("trunc", "trunc(a)", lambda a: np.trunc(a), integers="a")
-Round = function("round", "roundEven(a)", lambda a: np.round(a), integers="a")
+function("round", "roundEven(a)", lambda a: np.round(a), integers="a")
 function(
     "nan_to_num",
     "isnan(a) ? nan : a == INFINITY ? high : a == -INFINITY ? low : a",
@@ -83,10 +83,10 @@ function(
 )
 
 # Exponentials and angles
-Exp = function("exp", "exp(a)", lambda a: np.exp(a), FLOAT)
+function("exp", "exp(a)", lambda a: np.exp(a), FLOAT)
 function("exp2", "exp2(a)", lambda a: np.exp2(a), FLOAT)
 function("expm1", "expm1(a)", lambda a: np.expm1(a), FLOAT)
-Log = function("log", "logarithm(a)", lambda a: np.log(a), FLOAT)
+function("log", "logarithm(a)", lambda a: np.log(a), FLOAT)
 function("log2", "logarithm(a) / LN2", lambda a: np.log2(a), FLOAT)
 function("log10", "logarithm(a) / log(10.0)", lambda a: np.log10(a), FLOAT)
 function("log1p", "log1p(a)", lambda a: np.log1p(a), FLOAT)
@@ -147,14 +147,14 @@ function("softsign", "divide(a, 1.0 + abs(a))", lambda a: a / (1 + abs(a)), FLOA
 function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.logaddexp(0, a)), FLOAT)
 
 # Comparisons and logic
-Equal = function("eq", "a == b", lambda a, b: a == b, BOOL)
+function("eq", "a == b", lambda a, b: a == b, BOOL)
 function("ne", "!(a == b)", lambda a, b: a != b, BOOL)
 function("lt", "a < b", lambda a, b: a < b, BOOL)
 LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, BOOL)
 function("gt", "a > b", lambda a, b: a > b, BOOL)
 GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, BOOL)
-IsNan = function("is_nan", "isnan(float(a))", lambda a: np.isnan(a), BOOL)
-IsFinite = function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a), BOOL)
+function("is_nan", "isnan(float(a))", lambda a: np.isnan(a), BOOL)
+function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a), BOOL)
 function(
     "is_inf",
     "isinf(float(a)) && (a > 0 ? positive : negative) != 0",

@@ -21,7 +21,7 @@ from vkviz_runtime.ops.reshaping import Flatten
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import promote, require, require_shape, with_size, wrap_dim
 
-_MOST_PICKED = 4  # sorting is quicker than picking more, one at a time
+_MOST_PICKED = 16  # sorting is quicker than picking more, one at a time
 _HELD = 8  # by each invocation of sort_block.glsl
 _PAIR_BYTES = 8
 _SORTERS = 128

@@ -50,7 +50,7 @@ class Rows(NamedTuple):
         x, y, z = self.grid.local_size
         rows = y if self.constants["REDUCED"] >> self.vector_axis & 1 else LANES * y  # each lane has its own
         spread = f" A row is spread over {self.chunks} groups." if self.chunks > 1 else ""
-        return f"Workers to a row: {x * z}. Rows to a group: {rows}.{spread}"
+        return f"{x * z} worker{'s' * (x * z > 1)} to a row, and {rows} row{'s' * (rows > 1)} to a group.{spread}"
 
     def can_store(self, per_row: Tensor) -> bool:
         """Whether a worker can write its rows' results as whole texels."""

@@ -100,7 +100,7 @@ class _Ranking(Operator):
         span = workers * _HELD
         counts = with_size(x.shape, self.dim, ceil_div(length, span))
         grid = numbered_invocations(math.prod(counts) * workers, to.limits, local_size)
-        kernel = Kernel("sort_block", {}, {}, grid, sharing=f"Workers that sort {span} elements together: {workers}.")
+        kernel = Kernel("sort_block", {}, {}, grid, sharing=f"An invocation holds {_HELD} of each {span} to be sorted.")
         return self._in_runs(kernel, x, counts, span, span, min(span, ceil_div(self.k, LANES) * LANES))
 
     def _merging(self, to: Lowering, keys: Tensor, before: _Stage) -> _Stage:

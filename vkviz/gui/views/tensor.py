@@ -129,7 +129,8 @@ class TensorTab:
 
     def _adopt_shape(self, shape: Shape) -> None:
         """A tensor of the same rank keeps the slice, so that stepping compares like with like."""
-        if len(shape) != len(self._shape) or any(shape[dim] == 1 for dim in self._plane):
+        was_chosen = self._plane != Cut.whole(self._shape).plane
+        if not was_chosen or len(shape) != len(self._shape) or any(shape[dim] == 1 for dim in self._plane):
             self._plane = Cut.whole(shape).plane
         self._shape = shape
         self._show_slicing()

@@ -37,7 +37,7 @@ void main() {
     EACH_ITEM(i) {
       bvec4 is_taken = equal(ranks[i], rank);
       keys[i] = mix(keys[i], ivec4(LAST), is_taken);
-      ranks[i] = mix(ranks[i], ivec4(LAST), is_taken);
+      if (!OF_FLOATS) ranks[i] = mix(ranks[i], ivec4(LAST), is_taken);  // an integer's own key may be LAST
     }
   }
 }

@@ -34,6 +34,14 @@ def test_sorting_is_stable_at_every_length_and_count(values):
     assert_same_bits(calls)
 
 
+def test_picking_from_rows_of_nothing_but_the_last_in_order():
+    calls = Calls()
+    for last in (np.float32(np.nan), np.int32(2**31 - 1)):
+        for length in (64, 8193):  # the longer one's last chunk has fewer elements than are picked
+            calls.add("top_k", np.full((2, length), last), k=5, largest=False)
+    assert_same_bits(calls)
+
+
 def test_a_vocabulary_is_sorted_whole():
     calls = Calls()
     calls.add("top_k", normal(1, 300_000))
@@ -142,6 +150,43 @@ def test_more_nonzero_elements_than_there_is_room_for():
     for device in (None, "reference"):
         with pytest.raises(NodeError, match="3 elements are not zero, and it has room for 2"):
             run_one("nonzero", np.float32([[0, np.nan], [0.5, -1]]), count=2, as_inputs=True, device=device)
+
+
+@pytest.mark.parametrize("layout", [BUFFER, CHANNELS], ids=str)
+def test_nonzero_at_the_ends_of_words_and_of_room(layout):
+    random, calls = np.random.default_rng(0), Calls()
+    for shape, spare in [((1,), 40), ((15,), 0), ((16,), 40), ((3, 11), 1), ((2, 8, 3), 100), ((7, 100, 301), 0)]:
+        x = random.choice(np.float32([0, -0.0, 1, -2, np.nan]), shape)
+        calls.add("nonzero", x, count=len(np.argwhere(x)) + spare, layout=layout)
+        calls.add("nonzero", np.ones(shape, bool), count=x.size + spare, transposed=True, layout=layout)
+    assert_same_bits(calls)
+
+
+@pytest.mark.parametrize("layout", [BUFFER, WIDTH, CHANNELS], ids=str)
+def test_quantized_rows_with_any_grouping(layout):
+    random, calls = np.random.default_rng(0), Calls()
+    for bits, low_first, columns, per_row in [
+        (4, True, 8, (9, 2)),
+        (4, False, 6, (9, 3)),
+        (4, True, 5, (9, 2)),
+        (4, False, 3, (9,)),
+        (8, False, 7, (9, 2)),
+        (8, False, 7, (9, 4)),
+        (8, False, 8, (9, 1, 1)),
+        (8, False, 5, ()),
+    ]:
+        codes, zeros = (random.integers(-128, 128, shape, np.int8) for shape in [(9, columns), per_row])
+        for positions in (np.array(8), random.integers(0, 9, (3, 5))):
+            operands = codes, normal(*per_row), zeros, positions
+            calls.add("quantized_embedding", *operands, bits=bits, low_first=low_first, layout=layout)
+    calls.check()
+
+
+def test_a_quantized_row_that_is_not_there():
+    operands = np.ones((3, 4), np.int8), normal(3), None, np.array([1, 3])
+    for device in (None, "reference"):
+        with pytest.raises(NodeError, match="index 3 is out of range for dim 0 of size 3"):
+            run_one("quantized_embedding", *operands, as_inputs=True, device=device)
 
 
 def test_a_product_with_few_columns(limited):

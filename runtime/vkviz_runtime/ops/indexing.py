@@ -66,7 +66,7 @@ class Indexing(Operator):
                 raise RejectedError(_complaint(x.shape, selection).replace(OFFENDER, str(each[wrong].flat[0])))
         return self.numpy_key(x.shape, positions)
 
-    def _kernel(self, to: Lowering, x: Tensor, positions: Sequence[Tensor]) -> tuple[Kernel, Selection]:
+    def locating(self, to: Lowering, x: Tensor, positions: Sequence[Tensor]) -> tuple[Kernel, Selection]:
         """All that lib/indexing.glsl needs."""
         selection = self.selection(x.shape, [each.shape for each in positions])
         last = len(selection.shape) - 1
@@ -137,7 +137,7 @@ class Gathering(Indexing):
     def lower(self, to: Lowering, x: Tensor, *positions: Tensor, out: Tensor) -> None:
         if not out.numel:
             return
-        kernel, selection = self._kernel(to, x, positions)
+        kernel, selection = self.locating(to, x, positions)
         run_axis = selection.run_axis(out.vector_axis, positions)
         kernel.partly = {"x": out.numel}
         to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=run_axis))
@@ -174,7 +174,7 @@ class Scattering(Indexing):
             to.run_across(Kernel("copy", {"out": target}, {"x": x}, computes=False), x.vector_axis)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
-            kernel, selection = self._kernel(to, x, positions)
+            kernel, selection = self.locating(to, x, positions)
             axis, counts = values.vector_axis, list(to_index(selection.shape, fill=1))
             run_axis = -1 if self.combine else selection.run_axis(axis, positions)
             counts[axis] = counts[axis] if run_axis < 0 else ceil_div(counts[axis], LANES)

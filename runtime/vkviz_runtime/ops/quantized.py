@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.graph.types import ceil_div, value_range
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.tensor import Tensor
@@ -34,6 +35,7 @@ from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
 
 Granularity = Literal["tensor", "channel", "token", "block"]
+_LOOK_UP = Index(wraps=False)
 
 
 def _scales(*shape: int) -> Operand:
@@ -289,10 +291,33 @@ class QuantizedEmbedding(Composite):
 
     def compose(self, do: Steps, packed: Shaped, scales: Shaped, zeros: Shaped | None, positions: Shaped) -> Shaped:
         require(len(packed.shape) == 2, f"its table must be a matrix, unlike {list(packed.shape)}")
+        require(math.prod(scales.shape) or not math.prod(packed.shape), "it has no scales")
 
         def rows(table: Shaped) -> Shaped:
-            return do(Index(wraps=False), table, positions) if table.shape[:1] == packed.shape[:1] else table
+            if table.shape[:1] == packed.shape[:1]:
+                return do(_LOOK_UP, table, positions)
+            require(math.prod(table.shape) <= 1, f"{list(table.shape)} numbers do not fit {packed.shape[0]} rows")
+            return table
 
         return _in_groups(
             do, _unpacked(do, rows(packed), self.bits, self.low_first), rows(scales), zeros and rows(zeros), None
         )
+
+    def lower(self, to: Lowering, *operands: Any, out: Any) -> None:
+        """In one dispatch, which gives what the recipe does."""
+        packed, scales, zeros, positions = operands
+        if not out.numel:
+            return
+        groups = max(scales.shape[1], 1) if scales.rank == 2 else 1
+        group = ceil_div(out.shape[-1], groups)
+        tables = {"scales": scales, "zeros": zeros if zeros and zeros.numel else None}
+        constants = {
+            "BITS": self.bits,
+            "LOW_FIRST": self.low_first,
+            "QUAD_IN_ONE_GROUP": out.vector_axis == 0 and (groups == 1 or group % LANES == 0),
+            **{f"{name.upper()}_ROW_AXIS": max(each.rank - 1, 0) for name, each in tables.items() if each},
+        }
+        kernel, _ = _LOOK_UP.locating(to, packed, [positions])
+        kernel.parameters, kernel.computes = {"group": group}, True
+        kernel.partly = {"x": positions.numel * packed.shape[1], **dict.fromkeys(tables, positions.numel * groups)}
+        to.run(kernel.extended("quantized_embedding", {"out": out}, {"x": packed, **tables}, **constants))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.factories import Full
@@ -14,6 +15,8 @@ from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operato
 from vkviz_runtime.ops.reductions import Fold, Terms, fold_chunks, summed_type, total_type, total_words
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
+
+_SPAN = 16  # elements whose flags share a word
 
 
 @operator(
@@ -82,10 +85,15 @@ class NonZero(Operator):
         if not (x.numel and x.rank):
             Full(0, out.shape, out.dtype).lower(to, out=out)
             return
-        flags = to.row_major(to.apply(Cast(DType.BOOL), x)[0])
-        (counts,) = to.apply(Scan(), flags.viewed((x.numel,)))
+        x = x if x.is_row_major else to.row_major(to.apply(Cast(DType.BOOL), x)[0])
+        words = {label: to.scratch(label, (ceil_div(x.numel, _SPAN),), DType.INT32) for label in ("flags", "counts")}
+        grid, sharing = to.numbered(words["flags"].numel), f"An invocation for each {_SPAN} elements."
+        to.run(Kernel("nonzero_flags", words, {"x": x.viewed((x.numel,))}, grid, {"SPAN": _SPAN}, sharing=sharing))
+        (counts,) = to.apply(Scan(), words["counts"])
         with to.staged(out, unless=not out.layout.is_texture) as target:
-            writes, reads = {"out": target, "alarm": to.alarm(self._complaint)}, {"x": flags, "counts": counts}
+            writes = {"out": target, "alarm": to.alarm(self._complaint)}
+            reads = {"x": x, "flags": words["flags"], "counts": counts}
             kernel = Kernel("nonzero", writes, reads, to.numbered(max(x.numel, self.count)), sharing=EACH_ELEMENT)
-            kernel.constants = {"DIM_AXIS": int(self.transposed)}
+            kernel.constants = {"DIM_AXIS": int(self.transposed), "SPAN": _SPAN}
+            kernel.partly = {"x": 0}  # it gives only its sizes
             to.run(kernel)

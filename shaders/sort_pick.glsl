@@ -21,6 +21,8 @@ void main() {
   }
   end_loads();
 
+  // Storing a pick waits for its value to load. So the workers hold one each, in turn, and store them together.
+  ivec4 held_key = ivec4(LAST), held_rank = ivec4(LAST);
   for (int place = 0;; ++place) {
     ivec4 key = ivec4(LAST), rank = ivec4(LAST);
     EACH_ITEM(i) key = min(key, keys[i]);
@@ -28,16 +30,19 @@ void main() {
     EACH_ITEM(i) rank = mix(rank, min(rank, ranks[i]), equal(keys[i], key));
     rank = row_least(worker, rank);
 
-    Index at = with_axis(worker.row, AXIS, worker.chunk * kept + place);
-    if (leads(worker)) {
-      if (LANES_SHARE_ROW) keep(at, key.x, ranked(rank).x);
-      else keep4(at, VECTOR_AXIS, key, ranked(rank));
+    int turn = place & WORKERS - 1;
+    bool is_last = place + 1 >= kept;
+    if (turn == worker.number) held_key = key, held_rank = rank;
+    if ((is_last || turn == WORKERS - 1) && worker.has_row && worker.number <= turn) {
+      Index at = with_axis(worker.row, AXIS, worker.chunk * kept + place - turn + worker.number);
+      if (LANES_SHARE_ROW) keep(at, held_key.x, ranked(held_rank).x);
+      else keep4(at, VECTOR_AXIS, held_key, ranked(held_rank));
     }
-    if (place + 1 >= kept) break;
+    if (is_last) break;
     EACH_ITEM(i) {
       bvec4 is_taken = equal(ranks[i], rank);
       keys[i] = mix(keys[i], ivec4(LAST), is_taken);
-      if (!OF_FLOATS) ranks[i] = mix(ranks[i], ivec4(LAST), is_taken);  // an integer's own key may be LAST
+      ranks[i] = mix(ranks[i], ivec4(LAST), is_taken);
     }
   }
 }

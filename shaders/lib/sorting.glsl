@@ -1,6 +1,6 @@
 // What the stages of a sort along AXIS share. Elements travel as integer keys, smallest first, with their positions.
 // The first stage makes the keys from x, and the last looks up the values in x.
-const int LAST = 0x7FFFFFFF;  // no float has this key
+const int LAST = 0x7FFFFFFF;
 
 #ifdef HAS_x
 ivec4 keys_of(ivec4 values) { return LARGEST ? ~values : values; }
@@ -8,7 +8,7 @@ ivec4 keys_of(ivec4 values) { return LARGEST ? ~values : values; }
 ivec4 keys_of(vec4 values) {
   ivec4 bits = floatBitsToInt(values), magnitudes = bits & 0x7FFFFFFF;
   ivec4 keys = keys_of(mix(magnitudes, -magnitudes, lessThan(bits, ivec4(0))));
-  return mix(keys, ivec4(NAN_FIRST ? ~LAST : LAST - 1), greaterThan(magnitudes, ivec4(0x7F800000)));
+  return mix(keys, ivec4(NAN_FIRST ? ~LAST : LAST), greaterThan(magnitudes, ivec4(0x7F800000)));
 }
 #endif
 

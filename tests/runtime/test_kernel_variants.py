@@ -42,6 +42,16 @@ def test_picking_from_rows_of_nothing_but_the_last_in_order():
     assert_same_bits(calls)
 
 
+@pytest.mark.parametrize("workers", [2, 4, 32])
+def test_more_picks_than_workers_and_fewer(workers):
+    x = normal(3, 60)
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", x.shape).top_k(k=7, name="top"))
+    with vkviz.Session(graph) as session:
+        session.set_local_size(session.plan.spans["top"].start, (workers, 1, 1))
+        np.testing.assert_array_equal(session.run({"x": x})["output_0"], -np.sort(-x)[:, :7])
+
+
 def test_a_vocabulary_is_sorted_whole():
     calls = Calls()
     calls.add("top_k", normal(1, 300_000))

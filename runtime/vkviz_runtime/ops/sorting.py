@@ -84,7 +84,6 @@ class _Ranking(Operator):
 
     def _run(self, to: Lowering, stage: _Stage, x: Tensor, writes: dict[str, Tensor], reads: dict[str, Tensor]) -> None:
         order = {"AXIS": x.axis(self.dim), "LARGEST": self.largest, "NAN_FIRST": self.nan_first}
-        order["OF_FLOATS"] = x.dtype.is_float
         to.run(stage.kernel.extended(stage.kernel.shader, writes, reads, **order))
 
     def _picking(self, to: Lowering, name: str, x: Tensor) -> _Stage:

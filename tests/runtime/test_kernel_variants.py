@@ -5,7 +5,7 @@ import pytest
 
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
-from vkviz_runtime.errors import NodeError
+from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.ops import convolution, rows, strided
 from vkviz_runtime.plan.plan import Options
@@ -197,6 +197,14 @@ def test_a_quantized_row_that_is_not_there():
     for device in (None, "reference"):
         with pytest.raises(NodeError, match="index 3 is out of range for dim 0 of size 3"):
             run_one("quantized_embedding", *operands, as_inputs=True, device=device)
+
+
+@pytest.mark.parametrize(("count", "complaint"), [(0, "it has no scales"), (2, "numbers do not fit 3 rows")])
+def test_scales_that_do_not_fit_a_quantized_table(count, complaint):
+    graph = vkviz.Graph()
+    table = graph.constant(np.ones((3, 4), np.int8))
+    with pytest.raises(InputError, match=complaint):
+        table.quantized_embedding(normal(count), None, np.array([1, 2]))
 
 
 def test_a_product_with_few_columns(limited):

@@ -246,10 +246,15 @@ def _unpacked(do: Steps, packed: Shaped, bits: int, low_first: bool) -> Shaped:
     return do(Sub(), do.reshape(pairs, *packed.shape[:-1], 2 * packed.shape[-1]), do.number(8))
 
 
+def _group_size(codes: Shape, scales: Shape) -> int:
+    """How many columns share a scale."""
+    groups = scales[-1] if len(scales) == len(codes) else 1
+    return ceil_div(codes[-1], max(groups, 1))
+
+
 def _in_groups(do: Steps, codes: Shaped, scales: Shaped, zeros: Shaped | None, group: int | None) -> Shaped:
     """Rows of floats, from a scale for each row or for each group of its columns."""
-    groups = scales.shape[-1] if len(scales.shape) == len(codes.shape) else 1
-    group = group or ceil_div(codes.shape[-1], max(groups, 1))
+    group = group or _group_size(codes.shape, scales.shape)
     return do(DequantizeBlocks("block", -1, (max(group, 1),)), codes, scales, zeros)
 
 
@@ -308,8 +313,8 @@ class QuantizedEmbedding(Composite):
         packed, scales, zeros, positions = operands
         if not out.numel:
             return
-        groups = max(scales.shape[1], 1) if scales.rank == 2 else 1
-        group = ceil_div(out.shape[-1], groups)
+        group = _group_size((packed.shape[0], out.shape[-1]), scales.shape)
+        groups = ceil_div(out.shape[-1], group)
         tables = {"scales": scales, "zeros": zeros if zeros and zeros.numel else None}
         constants = {
             "BITS": self.bits,

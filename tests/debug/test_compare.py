@@ -152,7 +152,7 @@ def test_tensors_under_other_names_are_matched_by_order_and_shape(block, tmp_pat
     with vkviz.Session(block, seed=3) as session:
         comparison = compare(session, tmp_path / "hooks.npz")
     assert errors(comparison.findings) == [("softmax", "wrong-values")]
-    assert "match extra" in " ".join(comparison.coverage)
+    assert "match extra" in " ".join(comparison.findings.coverage)
 
 
 def test_branches_in_another_order_and_repeats_are_no_faults(tmp_path):

@@ -58,6 +58,7 @@ def check(
     """
     from vkviz.debug import check as checks
     from vkviz.debug.findings import errors_in
+    from vkviz.debug.verdict import Report
 
     if options.device not in (None, "reference"):
         print_note("check ignores --device, as it runs nothing; name the phone with --target")
@@ -74,7 +75,7 @@ def check(
         print_findings(_folded(findings))
         errors = len(errors_in(findings))
         print_paragraph(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}. {covered}")
-    exit_for(findings, fail_on)
+    exit_for(Report(findings), fail_on)
 
 
 def _folded(findings: list["Finding"]) -> list["Finding"]:

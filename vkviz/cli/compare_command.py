@@ -15,7 +15,8 @@ from vkviz.cli.reporting import (
     exit_for,
     findings_as_json,
     print_findings,
-    print_paragraph,
+    print_verdict,
+    report_as_json,
 )
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def compare(
       vkviz compare first_block --sweep --shape input_0.2=3:5
     """
     from vkviz.debug.compare.searching import Search, find_faults
+    from vkviz.debug.verdict import Report
 
     with showing_progress() as progress, options.open(file) as session:
         options.go_to_last_call(session, is_swept=sweep)
@@ -58,7 +60,7 @@ def compare(
         _report_json(session.device.name, comparison)
     else:
         _report_text(comparison, nodes)
-    exit_for([*comparison.findings, *comparison.predicted], fail_on)
+    exit_for(Report([*comparison.findings, *comparison.predicted], comparison.findings.unjudged), fail_on)
 
 
 def _report_json(device: str, comparison: "Comparison") -> None:
@@ -69,9 +71,9 @@ def _report_json(device: str, comparison: "Comparison") -> None:
     print_json(
         {
             "device": device,
-            "findings": findings_as_json(comparison.findings),
+            **report_as_json(comparison.findings),
             "check": findings_as_json(comparison.predicted),
-            "coverage": comparison.coverage,
+            "coverage": comparison.findings.coverage,
             "must_stay_float32": comparison.must_stay_float32,
             "nodes": errors,
         }
@@ -88,4 +90,4 @@ def _report_text(comparison: "Comparison", lists_nodes: bool) -> None:
     if comparison.predicted:
         print("From the file alone, for ExecuTorch's own runtime (see `vkviz check`):\n")
         print_findings(comparison.predicted)
-    print_paragraph(" ".join([comparison.verdict, *comparison.coverage]))
+    print_verdict(comparison.findings)

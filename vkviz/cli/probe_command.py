@@ -74,6 +74,7 @@ def probe(
     """
     from vkviz.debug import probe as probing
     from vkviz.debug.compare.rounding import Slack
+    from vkviz.debug.verdict import Report
     from vkviz.formats.tensor_files import check_writable
 
     if len(options.inputs or ()) > 1:
@@ -110,7 +111,7 @@ def probe(
             probed.dump(output, progress)
             if not as_json:
                 print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}")
-    exit_for(probed.findings, fail_on)
+    exit_for(Report(probed.findings), fail_on)
 
 
 def _refuse(what: str, reason: str, **options: object) -> None:

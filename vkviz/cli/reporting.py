@@ -10,8 +10,10 @@ import typer
 
 if TYPE_CHECKING:
     from vkviz.debug.findings import Finding
+    from vkviz.debug.verdict import Report
 
 _WIDTH = 110
+_FAULTY, _INCOMPLETE = 1, 4  # exit statuses
 
 
 class Threshold(StrEnum):
@@ -29,6 +31,18 @@ def findings_as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
     return [dataclasses.asdict(finding) for finding in findings]
 
 
+def report_as_json(report: "Report") -> dict[str, Any]:
+    return {"verdict": report.verdict, "findings": findings_as_json(report), "unjudged": report.unjudged}
+
+
+def print_verdict(report: "Report") -> None:
+    print_paragraph(report.headline)
+    for sentence in report.unjudged:
+        print_paragraph(f"Not judged: {sentence}", indent="  ")
+    for sentence in report.coverage:
+        print_paragraph(sentence, indent="  ")
+
+
 def print_findings(findings: Sequence["Finding"]) -> None:
     for finding in findings:
         place = f" at {finding.node} ({finding.op})" if finding.node else ""
@@ -44,8 +58,10 @@ def print_paragraph(text: str, indent: str = "") -> None:
     print(wrapper.fill(" ".join(text.split())))
 
 
-def exit_for(findings: Sequence["Finding"], fail_on: Threshold) -> None:
-    from vkviz.debug.findings import errors_in
+def exit_for(report: "Report", fail_on: Threshold) -> None:
+    from vkviz.debug.verdict import Verdict
 
-    if findings if fail_on is Threshold.WARNING else errors_in(findings):
-        raise typer.Exit(1)
+    if report.verdict is Verdict.FAULTY or (report and fail_on is Threshold.WARNING):
+        raise typer.Exit(_FAULTY)
+    if report.verdict is Verdict.INCOMPLETE:
+        raise typer.Exit(_INCOMPLETE)

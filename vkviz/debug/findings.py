@@ -12,6 +12,7 @@ class Kind(StrEnum):
     WRONG_SHAPE = "wrong-shape"
     NAN = "nan"
     OVERFLOW = "overflow"
+    PRECISION = "precision"
     UNWRITTEN = "unwritten"
     OUT_OF_BOUNDS = "out-of-bounds"
     RACE = "race"

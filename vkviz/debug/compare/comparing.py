@@ -21,6 +21,7 @@ from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import ShaderBench
+from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import DispatchLostError, NodeError
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 
@@ -44,7 +45,7 @@ def compare(
         comparison = judge_so_far(session, other, progress, slack)
         coverage = list(_coverage(session, other, comparison, has_inputs))
     findings = in_running_order([*comparison.findings, *stops], session.graph)
-    return dataclasses.replace(comparison, findings=findings, coverage=coverage)
+    return dataclasses.replace(comparison, findings=Report(findings, comparison.findings.unjudged, coverage))
 
 
 def judge_so_far(session: Session, other: Run | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:
@@ -68,7 +69,7 @@ def judge_so_far(session: Session, other: Run | None, progress: Progress, slack:
     values = [each for each in comparison.findings if each.node not in misled]
     causes = [_with_victims(session, each, values) for each in accesses]
     errors_first = sorted([*uploads, *causes, *values], key=lambda each: each.severity is Severity.WARNING)
-    return dataclasses.replace(comparison, findings=in_running_order(errors_first, session.graph))
+    return dataclasses.replace(comparison, findings=Report(in_running_order(errors_first, session.graph)))
 
 
 def _with_victims(session: Session, finding: Finding, wrong: list[Finding]) -> Finding:

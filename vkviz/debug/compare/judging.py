@@ -14,8 +14,9 @@ from vkviz.debug.compare.groups import groups_in_executorch
 from vkviz.debug.compare.rounding import NO_SLACK, Slack, relative_error, typical_size
 from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, errors_in, in_running_order
+from vkviz.debug.findings import Finding, in_running_order
 from vkviz.debug.progress import Progress
+from vkviz.debug.verdict import Report
 from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.ops.operator import widened
@@ -37,16 +38,10 @@ class NodeErrors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    findings: list[Finding]  # in running order
+    findings: Report
     errors: Mapping[str, NodeErrors]  # by node
     must_stay_float32: Sequence[str] = ()
-    coverage: Sequence[str] = ()  # sentences on what was tested, and what was not
     predicted: list[Finding] = field(default_factory=list)  # for ExecuTorch's own runtime, from the file alone
-
-    @property
-    def verdict(self) -> str:
-        errors = errors_in(self.findings)
-        return f"The first fault is at {errors[0].node}." if errors else "No fault found."
 
 
 def judge(
@@ -94,7 +89,7 @@ def walk(
                 del truth[name]
     findings = dict.fromkeys(finding for audit in audits for finding in audit.findings())
     too_large = dict.fromkeys(name for audit in audits for name in audit.trails.must_stay_float32())
-    return Comparison(in_running_order(findings, graph), errors, list(too_large))
+    return Comparison(Report(in_running_order(findings, graph)), errors, list(too_large))
 
 
 def _judgeable(session: "Session", witnesses: Sequence[Witness]) -> list[Node]:

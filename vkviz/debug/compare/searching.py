@@ -14,6 +14,7 @@ from vkviz.debug.compare.sweep import Ranges, sweep
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.verdict import Report
 from vkviz.formats.loading import is_pte
 
 
@@ -28,7 +29,7 @@ class Search(NamedTuple):
 def find_faults(session: Session, search: Search, progress: Progress) -> Comparison:
     slack = Slack(search.atol, search.rtol)
     comparison = compare(session, search.against, progress, slack)
-    findings, coverage = comparison.findings, [*comparison.coverage]
+    findings, coverage = [*comparison.findings], [*comparison.findings.coverage]
     if search.repeat > 1:
         unstable = find_unstable(session, search.repeat, progress)
         varying = {each.node for each in errors_in(unstable)}
@@ -41,8 +42,8 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
         known = {(each.node, each.kind) for each in swept.findings}
         findings = swept.findings + [each for each in findings if (each.node, each.kind) not in known]
         coverage[1:1] = swept.account()
-    ordered = in_running_order(findings, session.graph)
-    return dataclasses.replace(comparison, findings=ordered, coverage=coverage, predicted=_predicted(session))
+    report = Report(in_running_order(findings, session.graph), comparison.findings.unjudged, coverage)
+    return dataclasses.replace(comparison, findings=report, predicted=_predicted(session))
 
 
 def _predicted(session: Session) -> list[Finding]:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
 from vkviz.debug.dumping import dump_session, recorded_runner
-from vkviz.debug.findings import Finding
 from vkviz.debug.inputs import conformed
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
@@ -20,6 +19,7 @@ from vkviz.debug.shaders.attaching import ShaderChoice, compiled_shaders, with_s
 from vkviz.debug.shapes import (
     ShapeRequest,
 )
+from vkviz.debug.verdict import Report
 from vkviz.formats.loading import load
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
 from vkviz_runtime.graph import Array, Graph
@@ -197,7 +197,7 @@ class Session(Setup):
                 self.runner.seek(stop)
             self._cursor = stop
 
-    def compare(self, against: "str | PathLike[str] | Run | None" = None) -> list[Finding]:
+    def compare(self, against: "str | PathLike[str] | Run | None" = None) -> Report:
         """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
         from vkviz.debug.compare.comparing import compare  # it opens further sessions
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vkviz.debug import verdict
 from vkviz.debug.check import check, coverage, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
@@ -41,7 +42,7 @@ class FaultFinding:
     def check_against(self, name: str) -> None:
         def work(session: Session) -> Comparison:
             arguments = session.graph, find_target(name), session.options
-            return Comparison(check(*arguments), {}, coverage=[coverage(*arguments)])
+            return Comparison(verdict.Report(check(*arguments), coverage=[coverage(*arguments)]), {})
 
         self._controller.act("Checking", work, "find", self._report)
 
@@ -104,4 +105,4 @@ def _probed(session: Session, runner: TappedRunner, search: Search, progress: Pr
     if probed.tensors:
         runner.remember(probed.tensors)
         errors = dict(judge(session, probed.tensors, runner.title, progress).errors)
-    return Comparison(probed.findings, errors, coverage=probed.tried)
+    return Comparison(verdict.Report(probed.findings, coverage=probed.tried), errors)

@@ -54,9 +54,9 @@ class FindingsPanel:
         if not is_current:
             dpg.add_text("What follows is from before the last change. F8 looks again.", color=palette.FAINT, wrap=0)
         if not errors_in(comparison.findings):
-            _add_entry(palette.DONE if is_current else palette.EDGE, "", None, [comparison.verdict])
+            _add_entry(palette.DONE if is_current else palette.EDGE, "", None, [comparison.findings.headline])
         self._add_findings(comparison.findings, "findings.go", is_current)
-        dpg.add_text(wrapped(" ".join(comparison.coverage), _room()), color=palette.FAINT)
+        dpg.add_text(wrapped(" ".join(comparison.findings.coverage), _room()), color=palette.FAINT)
         if comparison.predicted:
             dpg.add_separator()
             dpg.add_text("From the file alone, for ExecuTorch's own runtime:", color=palette.DIM, wrap=0)

@@ -112,12 +112,22 @@ def test_limits_are_judged_at_the_upper_bound_unless_shapes_are_given():
     assert "at the given sizes only" in coverage(built, ADRENO, shapes={"x": (2048, 8)})
 
 
-def test_an_unbounded_dim_and_an_unstated_limit_are_owned_up_to():
+def test_an_unbounded_dim_is_owned_up_to():
     graph = vkviz.Graph()
     graph.output(graph.input("x", (graph.dim("rows", 4), 8)).exp())
     sentence = coverage(graph.built(), find_target("adreno-610"))
     assert "rows=4, for which the file has no bound" in sentence
-    assert "storageBuffer16BitAccess, which the target does not state" in sentence
+
+
+def test_an_unstated_limit_leaves_it_incomplete_only_if_more_than_vulkans_minimum_is_needed():
+    graph, silent = one_call("exp", zeros(300, 8), as_inputs=True), Target("silent")
+    assert check(graph, silent).verdict == "clean"
+    report = check(graph, silent, Options(storage=Storage.TEXTURE3D))
+    assert (report, report.verdict) == ([], "incomplete")
+    assert [sentence.partition(",")[0] for sentence in report.unjudged] == ["maxImageDimension3D"]
+    assert "In place of the file's choices: storage texture3d." in report.coverage
+    report = check(graph, find_target("adreno-610"), Options(Precision.FP16))
+    assert [sentence.partition(",")[0] for sentence in report.unjudged] == ["storageBuffer16BitAccess"]
 
 
 def test_weights_are_judged_as_executorch_packs_them():

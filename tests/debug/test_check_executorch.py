@@ -130,9 +130,9 @@ def test_the_rest_is_checked_behind_an_operator_that_vkviz_lacks(cases, tmp_path
         graph.calls[0].operator = "et_vk.fused_ce.default"
 
     graph = altered(cases / "lim0.pte", tmp_path / "m.pte", rename)
-    findings = check(graph, find_target("adreno-740"))
-    (unknown,) = (node.name for node in graph.nodes if node.kind is None)
-    assert (unknown, "warning") in [(finding.node, finding.severity) for finding in findings]
+    report = check(graph)
+    assert report.verdict == "incomplete"
+    assert report.unjudged == ["et_vk.fused_ce.default (fused_ce_0), which vkviz cannot run: it has no such operator."]
     assert ("add_0", "limit") in errors(graph, find_target("adreno-740"))
 
 

@@ -9,7 +9,7 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import showing_progress
-from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
+from vkviz.cli.reporting import FailOn, Threshold, exit_for, print_findings, print_verdict, report_as_json
 from vkviz.layout.wording import counted
 
 if TYPE_CHECKING:
@@ -58,7 +58,6 @@ def check(
     """
     from vkviz.debug import check as checks
     from vkviz.debug.findings import errors_in
-    from vkviz.debug.verdict import Report
 
     if options.device not in (None, "reference"):
         print_note("check ignores --device, as it runs nothing; name the phone with --target")
@@ -68,14 +67,15 @@ def check(
             dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
         arguments = session.graph, device, session.options, session.shapes if options.sets_inputs else None
         progress.begin("Checking")
-        findings, covered = checks.check(*arguments), checks.coverage(*arguments)
+        report = checks.check(*arguments)
     if as_json:
-        print_json({"findings": findings_as_json(findings), "target": device and device.name, "coverage": covered})
+        print_json(report_as_json(report) | {"target": device and device.name, "coverage": " ".join(report.coverage)})
     else:
-        print_findings(_folded(findings))
-        errors = len(errors_in(findings))
-        print_paragraph(f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}. {covered}")
-    exit_for(Report(findings), fail_on)
+        print_findings(_folded(report))
+        errors = len(errors_in(report))
+        print(f"{counted(errors, 'error')}, {counted(len(report) - errors, 'warning')}.")
+        print_verdict(report)
+    exit_for(report, fail_on)
 
 
 def _folded(findings: list["Finding"]) -> list["Finding"]:

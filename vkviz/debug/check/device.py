@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from vkviz.debug.check.limits import Excess, dispatch_excesses, fitting_layouts, largest_fitting_shape, storage_excess
 from vkviz.debug.check.subject import Stored
-from vkviz.debug.check.targets import Target
+from vkviz.debug.check.targets import LIMITS_AND_FEATURES, Target, find_target
 from vkviz.debug.check.users_shaders import shader_findings
 from vkviz.debug.check.weights import packed_weights
 from vkviz.debug.executorch_geometry import Call, Geometry, default_geometry, dispatches
-from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in
+from vkviz.debug.verdict import Report
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte.stated import tensors_in
 from vkviz_runtime.errors import RejectedError
@@ -23,10 +26,25 @@ _BYTE_FEATURES = ("shaderInt8", "storageBuffer8BitAccess")
 _Blamed = tuple[str, str]  # a node or an input, and its operator
 
 
-def device_findings(stored: Stored, target: Target) -> list[Finding]:
+def device_findings(stored: Stored, target: Target) -> Report:
     judge = _Judge(stored, target)
     found = [finding for call in stored.calls() for finding in judge.call(call)]
-    return list(dict.fromkeys([*found, *judge.missing_features()]))
+    return Report(dict.fromkeys([*found, *judge.missing_features()]), judge.unjudged)
+
+
+def unstated_needs(stored: Stored, target: Target, found: Report) -> Iterator[str]:
+    """A field that the target leaves out matters only where the model needs more than every device has."""
+    least = find_target("vulkan-1.1")
+    unstated = [each for each in LIMITS_AND_FEATURES if getattr(target, each.name) is None]
+
+    def further_errors(*fields: str) -> list[Finding]:
+        assumed = replace(target, **{name: getattr(least, name) for name in fields})
+        return [each for each in errors_in(device_findings(stored, assumed)) if each not in found]
+
+    if unstated and further_errors(*(each.name for each in unstated)):
+        for each in unstated:
+            if errors := further_errors(each.name):
+                yield f"{each.encode_name}, which {errors[0].node} relies on and the target does not state."
 
 
 class _Judge:
@@ -44,6 +62,7 @@ class _Judge:
         else:
             self.staged = {each.name for each in self.graph.inputs} | {each.value for each in self.graph.outputs}
             self.constants = self.graph.fixed_values
+        self.unjudged: list[str] = []
         self.seen: set[tuple[str, Layout]] = set()
         self.users: dict[tuple[str, ...], list[tuple[_Blamed, Tensor]]] = defaultdict(list)  # by the features needed
 
@@ -60,7 +79,9 @@ class _Judge:
         for tensor in call.results:
             yield from self._tensor(tensor, blamed, "Its result", is_staged=is_prepack)
         if node.shader and node.shader.path in self.modules:
-            yield from shader_findings(call, self.modules[node.shader.path], self.target)
+            report = shader_findings(call, self.modules[node.shader.path], self.target)
+            self.unjudged += report.unjudged
+            yield from report
             return
         with suppress(RejectedError):  # there is no dispatch to judge, and the refusal is a finding of its own
             for geometry in dispatches(call) or ():

@@ -11,7 +11,7 @@ from vkviz.debug.executorch_geometry import Call
 from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
 from vkviz.formats.pte.stated import StatedDelegate, StatedMethod, tensors_in
-from vkviz_runtime.graph import Format, Graph, Input, Node, Shape, TensorSpec
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.kernel.limits import Limits
@@ -22,6 +22,7 @@ from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options
 
 _BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys.maxsize)
+_FAR = 64  # times a size: enough to show behind any stride
 _STEPS_DOWN = (1, 2, 8, 32)  # strides and patches admit only some sizes
 
 
@@ -52,6 +53,28 @@ class Subject:
         }
         return infer(graph, shapes, known)
 
+    @property
+    def made_up_dims(self) -> tuple[Dim, ...]:
+        """Those whose size is vkviz's choice. ONNX states neither an example nor a bound."""
+        path = self.graph.path
+        return self.graph.dims if path and path.suffix.lower() == ".onnx" else ()
+
+    def made_up_dims_of(self, node: Node) -> list[Dim]:
+        """Those that change what the node is given."""
+
+        def given(inference: Inference) -> list[object]:
+            numbers = (inference.host_values.get(name) for name in node.refs)
+            return [
+                *map(inference.specs.get, node.reads),
+                *(None if each is None else each.tolist() for each in numbers),
+            ]
+
+        return [dim for dim, inference in self._at_other_sizes.items() if given(inference) != given(self.largest)]
+
+    @cached_property
+    def _at_other_sizes(self) -> dict[Dim, Inference]:
+        return {dim: self.inferred(shapes_at(self.graph, {dim.name: _FAR * dim.default})) for dim in self.made_up_dims}
+
     def shapes_of(self, value: str) -> set[Shape]:
         """The largest, and what it becomes as each dynamic dim shrinks."""
         return {each.specs[value].shape for each in (self.largest, *self._smaller) if value in each.specs}
@@ -74,7 +97,7 @@ class Stored:
     """How the tensors lie on the GPU at one set of shapes. Nothing falls back to a buffer for being too large."""
 
     def __init__(self, subject: Subject, options: Options, shapes: Mapping[str, Shape] | None = None) -> None:
-        self.subject, self.options = subject, options
+        self.subject, self.options, self.shapes = subject, options, shapes
         self.inference = subject.largest if shapes is None else subject.inferred(shapes)
         self._placement = Placement(subject.graph, options, _BOUNDLESS)
         # A value that passes from one delegate to another may be stored differently in each.

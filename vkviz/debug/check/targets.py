@@ -22,7 +22,7 @@ _Facts = dict[str, Any]  # by Vulkan's names
 
 
 class Target(msgspec.Struct, frozen=True):
-    """What a device guarantees. None is "not stated", which is never judged."""
+    """What a device guarantees. None is "not stated"."""
 
     name: str = field(name="deviceName")
     source: str = ""
@@ -38,15 +38,24 @@ class Target(msgspec.Struct, frozen=True):
     byte_arithmetic: bool | None = field(default=None, name="shaderInt8")
     half_storage: bool | None = field(default=None, name="storageBuffer16BitAccess")
     byte_storage: bool | None = field(default=None, name="storageBuffer8BitAccess")
+    # Only a user's own shader needs these.
+    double_arithmetic: bool | None = field(default=None, name="shaderFloat64")
+    short_arithmetic: bool | None = field(default=None, name="shaderInt16")
+    long_arithmetic: bool | None = field(default=None, name="shaderInt64")
+    half_uniforms: bool | None = field(default=None, name="uniformAndStorageBuffer16BitAccess")
+    byte_uniforms: bool | None = field(default=None, name="uniformAndStorageBuffer8BitAccess")
+    formatless_reads: bool | None = field(default=None, name="shaderStorageImageReadWithoutFormat")
+    formatless_writes: bool | None = field(default=None, name="shaderStorageImageWriteWithoutFormat")
+    subgroup_clock: bool | None = field(default=None, name="shaderSubgroupClock")
 
     @property
     def facts(self) -> _Facts:
         """Its limits and features, under Vulkan's names."""
-        return {each.encode_name: getattr(self, each.name) for each in _LIMITS_AND_FEATURES}
+        return {each.encode_name: getattr(self, each.name) for each in LIMITS_AND_FEATURES}
 
 
-_LIMITS_AND_FEATURES = [each for each in msgspec.structs.fields(Target) if each.default is None]
-_NAMES = {each.encode_name for each in _LIMITS_AND_FEATURES}
+LIMITS_AND_FEATURES = [each for each in msgspec.structs.fields(Target) if each.default is None]
+_NAMES = {each.encode_name for each in LIMITS_AND_FEATURES}
 
 
 def target_names() -> list[str]:

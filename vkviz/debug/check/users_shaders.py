@@ -1,12 +1,12 @@
 """What the user's own shaders need of a target."""
 
 import sys
-from collections.abc import Iterator
 
 from vkviz.debug.check.limits import dispatch_excesses
 from vkviz.debug.check.targets import Target
 from vkviz.debug.executorch_geometry import Call
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
@@ -18,7 +18,7 @@ _BOUNDLESS = Limits(
 )
 
 
-def shader_findings(call: Call, module: UserModule, target: Target) -> Iterator[Finding]:
+def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
     node, inputs = call.node, [each for each in call.operands if each]
     assert node.shader
     try:
@@ -28,8 +28,12 @@ def shader_findings(call: Call, module: UserModule, target: Target) -> Iterator[
     except RejectedError as error:
         raise NodeError(node.name, node.op, str(error)) from error
     sizes = grid.groups, grid.local_size, tied.shader.shared_bytes, len(tied.arguments.push)
-    yield from (excess.finding(node.name, node.op, node.outputs[0]) for excess in dispatch_excesses(target, *sizes))
+    report = Report(excess.finding(node.name, node.op, node.outputs[0]) for excess in dispatch_excesses(target, *sizes))
     for feature in module.interface.features:
-        if target.facts.get(feature) is False:
+        if feature not in target.facts:
+            report.unjudged.append(f"{feature}, which {module.path.name} needs and no target states.")
+        elif target.facts[feature] is False:
             message = f"{module.path.name} needs {feature}, and {target.name} does not guarantee that."
-            yield Finding(Kind.LIMIT, Severity.ERROR, node.name, node.op, message, "32-bit types in its place.")
+            advice = "a form of the shader that does without it, such as one with 32-bit types."
+            report.append(Finding(Kind.LIMIT, Severity.ERROR, node.name, node.op, message, advice))
+    return report

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from vkviz.debug import verdict
-from vkviz.debug.check import check, coverage, find_target
+from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
 from vkviz.debug.compare.sweep import sweep_sizes
@@ -41,8 +41,7 @@ class FaultFinding:
 
     def check_against(self, name: str) -> None:
         def work(session: Session) -> Comparison:
-            arguments = session.graph, find_target(name), session.options
-            return Comparison(verdict.Report(check(*arguments), coverage=[coverage(*arguments)]), {})
+            return Comparison(check(session.graph, find_target(name), session.options), {})
 
         self._controller.act("Checking", work, "find", self._report)
 

@@ -1,0 +1,55 @@
+"""The nodes that have no shapes, and whether that is the model's fault or a limit of vkviz's."""
+
+from collections.abc import Iterator
+
+from vkviz.debug.check.subject import Stored
+from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.problems import unsupported_nodes
+from vkviz.debug.verdict import Report
+from vkviz.layout.wording import counted
+from vkviz_runtime.errors import NodeError
+
+
+def shape_problems(stored: Stored) -> Report:
+    graph, inference = stored.subject.graph, stored.inference
+    report = Report([], _lacking(stored))
+    for problem in inference.problems.values():
+        if graph.nodes_by_name[problem.node].kind is None:
+            continue
+        if excuse := _excuse(stored, problem):
+            report.unjudged.append(f"{problem.node} ({problem.op}), {excuse}")
+        else:
+            message = f"It does not take these inputs: {problem.reason}."
+            report.append(Finding(Kind.WRONG_SHAPE, Severity.ERROR, problem.node, problem.op, message))
+    if inference.waiting:
+        (node, value), *others = inference.waiting.items()
+        more = f" The same holds for {counted(len(others), 'more node')}." if others else ""
+        report.unjudged.append(f"{node}, whose shape depends on what a run puts in {value}.{more}")
+    named = inference.operators.keys() | inference.problems.keys() | inference.waiting.keys()
+    behind = [node.name for node in graph.nodes if node.kind and node.name not in named]
+    if behind and report.unjudged:
+        report.unjudged.append(f"{counted(len(behind), 'later node')}, from {behind[0]} on, for want of shapes.")
+    return report
+
+
+def _lacking(stored: Stored) -> Iterator[str]:
+    faulty = {delegate.stand_in for delegate in stored.subject.delegates}  # each has a finding
+    for (op, refusal), nodes in unsupported_nodes(stored.subject.graph).items():
+        if names := [node.name for node in nodes if node.name not in faulty]:
+            where = names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+            yield f"{op} ({where}), which vkviz cannot run: {refusal or 'it has no such operator'}."
+
+
+def _excuse(stored: Stored, problem: NodeError) -> str | None:
+    subject = stored.subject
+    if stored.shapes is not None:
+        return None
+    if subject.stated:  # the exporter has shown that a .pte's own shapes work
+        return f"whose shapes vkviz cannot work out: {problem.reason}."
+    if dims := subject.made_up_dims_of(subject.graph.nodes_by_name[problem.node]):
+        sizes = ", ".join(f"{dim.name}={dim.default}" for dim in dims)
+        return (
+            f"which does not take the sizes that vkviz made up ({sizes}): {problem.reason}. "
+            "Give real ones with --shape or --inputs."
+        )
+    return None

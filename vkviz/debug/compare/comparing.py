@@ -21,6 +21,7 @@ from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import ShaderBench
+from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import DispatchLostError, NodeError
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
@@ -44,8 +45,10 @@ def compare(
         stops = list(_run_to_end(session, progress))
         comparison = judge_so_far(session, other, progress, slack)
         coverage = list(_coverage(session, other, comparison, has_inputs))
-    findings = in_running_order([*comparison.findings, *stops], session.graph)
-    return dataclasses.replace(comparison, findings=Report(findings, comparison.findings.unjudged, coverage))
+    not_run = shaders_not_run(session)
+    findings = in_running_order([*not_run, *comparison.findings, *stops], session.graph)
+    unjudged = [*not_run.unjudged, *comparison.findings.unjudged]
+    return dataclasses.replace(comparison, findings=Report(findings, unjudged, coverage))
 
 
 def judge_so_far(session: Session, other: Run | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:

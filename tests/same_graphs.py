@@ -33,6 +33,7 @@ def _told(graph):
         "constants": {name: _content(weight) for name, weight in graph.constants.items()},
         "states": [(each.name, _content(each.initial), each.update) for each in graph.states],
         "formats": {name: each for name, each in graph.formats.items() if each != Format()},
+        "local_sizes": dict(graph.local_sizes),
         **{
             key: getattr(graph, key)
             for key in ("outputs", "dims", "symbolic", "static_values", "aliases", "method", "precision", "note")

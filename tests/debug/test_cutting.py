@@ -71,7 +71,9 @@ def test_a_part_says_which_changes_it_cannot_keep():
     with vkviz.Session(graph) as session:
         session.set_local_size(session.plan.spans["b"].start, (8, 1, 1))
         session.edit("b", 0)
-        assert cut(session, "b", "c").note.endswith("without the local size [8, 1, 1] of b, the edit of b")
+        assert cut(session, "b", "c").note.endswith("without the edit of b")
+        assert cut(session, "b", "c").local_sizes == {("b", 0): (8, 1, 1)}
+        assert not cut(session, "c", "c").local_sizes
         assert "without" not in cut(session, "c", "c").note
 
 

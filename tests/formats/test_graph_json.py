@@ -150,7 +150,7 @@ def constant(**keys):
 
 CYCLE = [{"name": "a", "op": "neg", "inputs": ["b"]}, {"name": "b", "op": "neg", "inputs": ["a"]}]
 MISTAKES = [
-    ({"vkviz_graph": 2, "new": 1}, "graph of version 2"),
+    ({"vkviz_graph": 3, "new": 1}, "graph of version 3"),
     ({"node": []}, "no key named node; did you mean nodes?"),
     (node(atributes={}), "nodes[0] (a): there is no key named atributes; did you mean attributes?"),
     (node(op="sofmax"), "nodes[0] (a): there is no operator named sofmax; did you mean softmax?"),

@@ -101,10 +101,6 @@ def _note(session: Session, nodes: Sequence[Node], first: str, last: str) -> str
     """It also says what the session has changed that a graph has no words for."""
     span = first if first == last else f"{first} to {last}"
     model = session.graph.path.name if session.graph.path else "a graph"
-    names, options = {node.name for node in nodes}, session.options
-    lost = [
-        f"the local size {list(size)} of {name}" for (name, _), size in options.local_sizes.items() if name in names
-    ]
-    lost += [f"the edit of {name}" for node in nodes for name in node.outputs if name in options.edits]
+    lost = [f"the edit of {name}" for node in nodes for name in node.outputs if name in session.options.edits]
     without = f", and without {', '.join(lost)}" if lost else ""
     return f"{span} of {model}, with the inputs that it had on {session.device.name}{without}"

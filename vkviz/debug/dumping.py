@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from vkviz.debug.progress import Progress
 from vkviz.formats.dumps import DumpedGraph, write_dump
-from vkviz_runtime.graph import Array, Format, Graph, Layout, Weight
+from vkviz.formats.editing import with_overrides
+from vkviz_runtime.graph import Array, Graph, Weight
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.runner.recorded import RecordedRunner
 
@@ -42,14 +43,7 @@ def recorded_runner(graph: Graph) -> RecordedRunner | None:
 
 def as_run(session: "Session") -> Graph:
     """The graph with the session's overrides as its own choices, and the current call's inputs and state."""
-    graph, options = session.graph, session.options
-    formats = dict(graph.formats)
-    for name in graph.values if options.storage or options.packing else ():
-        chosen = formats.get(name, Format())
-        storage, packing = chosen.layout or Layout()
-        formats[name] = chosen._replace(layout=Layout(options.storage or storage, options.packing or packing))
-    for name, layout in options.layouts.items():
-        formats[name] = formats.get(name, Format())._replace(layout=layout)
+    graph = with_overrides(session.graph, session.options)
     specs = session.plan.inference.specs
     given = session.runner.inputs
     inputs = (
@@ -60,16 +54,7 @@ def as_run(session: "Session") -> Graph:
     states = (
         each._replace(initial=Weight(each.initial.spec, partial(session.tensor, each.name))) for each in graph.states
     )
-    precision = options.precision.dtype if options.precision else graph.precision
-    edited = {name: Weight.of(array) for name, array in options.edits.items() if name in graph.constants}
-    return dataclasses.replace(
-        graph,
-        inputs=tuple(inputs),
-        constants={**graph.constants, **edited},
-        states=tuple(states),
-        formats=formats,
-        precision=precision,
-    )
+    return dataclasses.replace(graph, inputs=tuple(inputs), states=tuple(states))
 
 
 def _shaping_values(session: "Session") -> dict[str, Array]:

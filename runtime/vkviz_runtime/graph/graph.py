@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.packing import Layout
+from vkviz_runtime.graph.packing import Extents, Layout
 from vkviz_runtime.graph.types import DType, TensorSpec
 from vkviz_runtime.graph.weights import Weight
 
@@ -146,6 +146,7 @@ class Graph:
     method: str = ""
     methods: tuple[str, ...] = ()
     precision: DType | None = None  # the type in which the file has every float stored
+    local_sizes: Mapping[tuple[str, int], Extents] = field(default_factory=dict)  # by node, and dispatch within it
     note: str = ""  # its author's own words
 
     @cached_property

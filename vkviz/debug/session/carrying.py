@@ -38,7 +38,16 @@ def _with_fixed_sizes(port: Input, shape: Shape, typed: Shape) -> Shape:
     return tuple(size if dim in port.sizes else typed[dim] for dim, size in enumerate(shape))
 
 
+def with_stated_local_sizes(options: Options, graph: Graph) -> Options:
+    """They were chosen for the kernels of the graph's own layouts, so an override of those sets them aside."""
+    return options if options.storage or options.packing else options._replace(local_sizes=graph.local_sizes)
+
+
 def carried_options(old: Graph, options: Options, new: Graph) -> Options:
+    return carried_overrides(old, options, new)._replace(modules=compiled_shaders(new, options.modules))
+
+
+def carried_overrides(old: Graph, options: Options, new: Graph) -> Options:
     """An override gives way when what it overrides is edited. Edits of tensors belong to the old graph's call."""
     values = set(new.values)
     layouts = {
@@ -46,10 +55,10 @@ def carried_options(old: Graph, options: Options, new: Graph) -> Options:
         for name, layout in options.layouts.items()
         if name in values and old.formats.get(name) == new.formats.get(name)
     }
+    newly_stated = {key: size for key, size in new.local_sizes.items() if old.local_sizes.get(key) != size}
     local_sizes = {
         (node, number): size
         for (node, number), size in options.local_sizes.items()
-        if old.nodes_by_name.get(node) is new.nodes_by_name.get(node)
+        if old.nodes_by_name.get(node) is new.nodes_by_name.get(node) or (node, number) in new.local_sizes
     }
-    modules = compiled_shaders(new, options.modules)
-    return options._replace(layouts=layouts, local_sizes=local_sizes, edits={}, modules=modules)
+    return options._replace(layouts=layouts, local_sizes=local_sizes | newly_stated, edits={})

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from vkviz.debug.inputs import as_edit, conformed, fitted, seeded
 from vkviz.debug.problems import refusal
-from vkviz.debug.session.carrying import carried_inputs, carried_options
+from vkviz.debug.session.carrying import carried_inputs, carried_options, with_stated_local_sizes
 from vkviz.debug.shaders.attaching import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.debug.shapes import (
     ShapeRequest,
@@ -45,7 +45,7 @@ class Setup(ABC):
         self._seed = seed
         self._shaping = shaping_inputs(graph)
         self._given: dict[str, Array] | None = None  # the user's arrays, which a resize crops or repeats
-        self._plans = Plans(graph, options, runner.device.limits)
+        self._plans = Plans(graph, with_stated_local_sizes(options, graph), runner.device.limits)
         self._plan: Plan | None = None
 
     @abstractmethod
@@ -142,7 +142,8 @@ class Setup(ABC):
     def configure(self, *, precision: str | None, storage: str | None, packing: str | None) -> None:
         """Override every tensor's precision, storage and packing. None is the file's choice."""
         budget, edits, modules = self.options.memory_budget, self.options.edits, self.options.modules
-        self._replan(Options(*choices(precision, storage, packing), budget, edits=edits, modules=modules))
+        options = Options(*choices(precision, storage, packing), budget, edits=edits, modules=modules)
+        self._replan(with_stated_local_sizes(options, self.graph))
 
     def set_layout(self, value: str, layout: Layout) -> None:
         """Store one tensor so."""

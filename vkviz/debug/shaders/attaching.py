@@ -29,7 +29,9 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
     nodes = (
         dataclasses.replace(each, shader=shaders[each.name]) if each.name in shaders else each for each in graph.nodes
     )
-    return dataclasses.replace(graph, nodes=tuple(nodes))
+    replaced = {name for name, shader in shaders.items() if shader != graph.nodes_by_name[name].shader}
+    local_sizes = {key: size for key, size in graph.local_sizes.items() if key[0] not in replaced}
+    return dataclasses.replace(graph, nodes=tuple(nodes), local_sizes=local_sizes)
 
 
 def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:

@@ -125,6 +125,7 @@ def rename(graph: Graph, old: str, new: str) -> Graph:
         constants={now(name): weight for name, weight in graph.constants.items()},
         states=tuple(each._replace(name=now(each.name), update=now(each.update)) for each in graph.states),
         formats={now(name): each for name, each in graph.formats.items()},
+        local_sizes={(new if node == old else node, at): size for (node, at), size in graph.local_sizes.items()},
         symbolic=frozenset(map(now, graph.symbolic)),
         static_values=frozenset(map(now, graph.static_values)),
         aliases={alias: now(name) for alias, name in graph.aliases.items()},

@@ -52,8 +52,10 @@ def check_values(graph: Graph, names: Iterable[str]) -> None:
 
 
 def with_node(graph: Graph, node: Node) -> Graph:
-    """In place of the one with its name."""
-    return replace(graph, nodes=tuple(node if each.name == node.name else each for each in graph.nodes))
+    """In place of the one with its name, whose local sizes were chosen for other kernels."""
+    nodes = tuple(node if each.name == node.name else each for each in graph.nodes)
+    local_sizes = {key: size for key, size in graph.local_sizes.items() if key[0] != node.name}
+    return replace(graph, nodes=nodes, local_sizes=local_sizes)
 
 
 def rewired(node: Node, source: Callable[[str], str | None]) -> Node:
@@ -86,6 +88,7 @@ def tidied(graph: Graph) -> Graph:
         graph,
         outputs=numbered(each for each in graph.outputs if each.value in values),
         formats={name: each for name, each in graph.formats.items() if name in values},
+        local_sizes={key: size for key, size in graph.local_sizes.items() if key[0] in graph.nodes_by_name},
         symbolic=graph.symbolic & values,
         static_values=graph.static_values & values,
         aliases={alias: name for alias, name in graph.aliases.items() if name in values},

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from vkviz_runtime.graph import DType, Packing, Storage
 from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
 
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 VERSION_KEY = "vkviz_graph"
 
 PrecisionWord = Literal["fp32", "fp16"]
@@ -18,6 +18,7 @@ Count = Annotated[int, Meta(ge=0, le=MAX_ELEMENTS)]
 Whole = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Invocations = Annotated[int, Meta(ge=1, le=2**16)]
 
 
 class Entry(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -155,6 +156,7 @@ class NodeEntry(Entry, kw_only=True):
         | None
     ) = None
     shader: Name | ShaderEntry | None = None
+    local_sizes: tuple[tuple[Invocations, Invocations, Invocations] | None, ...] = ()
     spelled: str | None = None
     refusal: str = ""
     place: str = ""

@@ -110,6 +110,12 @@ class _Reader:
             method=entry.method,
             methods=(entry.method,) if entry.method else (),
             precision=PRECISIONS[entry.precision] if entry.precision else None,
+            local_sizes={
+                (node.name, number): size
+                for node, described_as in zip(nodes, entry.nodes, strict=True)
+                for number, size in enumerate(described_as.local_sizes)
+                if size
+            },
             note=entry.note,
         )
 

@@ -27,6 +27,7 @@ from vkviz.formats.graph_json.entries import (
     TensorEntry,
 )
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, UserShader, Weight
+from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.ops import REGISTRY
 
 TensorWriter = Callable[[str, Weight], TensorEntry]
@@ -48,6 +49,9 @@ class _Writer:
             self.aliases[value].append(alias)
         layouts = {graph.formats.get(name, _NO_FORMAT).layout for name in graph.values}
         self.common_layout = layouts.pop() if len(layouts) == 1 else None
+        self.local_sizes: dict[str, dict[int, Extents]] = defaultdict(dict)
+        for (node, dispatch), size in graph.local_sizes.items():
+            self.local_sizes[node][dispatch] = size
         operands = {name for node in graph.nodes for name in node.inputs}
         self.numbers = {
             name: number
@@ -58,7 +62,7 @@ class _Writer:
     def entry(self) -> GraphEntry:
         graph, common = self.graph, self.common_layout
         return GraphEntry(
-            GRAPH_VERSION,
+            GRAPH_VERSION if graph.local_sizes else 1,  # the lowest that holds it, which more releases can open
             note=graph.note,
             method=graph.method,
             precision=next((word for word, dtype in PRECISIONS.items() if dtype == graph.precision), None),
@@ -112,6 +116,7 @@ class _Writer:
             for number, name in enumerate(node.outputs)
         )
         count = None if len(results) == usual_results(kind) else len(results)
+        local_sizes = self.local_sizes.get(node.name, {})
         return NodeEntry(
             name=node.name,
             op=kind,
@@ -119,6 +124,7 @@ class _Writer:
             attributes=to_json(node.attributes),
             results=count if all(each == ResultEntry() for each in results) else results,
             shader=self._shader(node.shader) if node.shader else None,
+            local_sizes=tuple(map(local_sizes.get, range(max(local_sizes, default=-1) + 1))),
             spelled=None if node.op == kind else node.op,
             refusal=node.refusal,
             place=node.place,

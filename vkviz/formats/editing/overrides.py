@@ -1,0 +1,25 @@
+"""Make a session's overrides a graph's own choices."""
+
+from dataclasses import replace
+
+from vkviz_runtime.graph import Format, Graph, Layout, Weight
+from vkviz_runtime.plan.plan import Options
+
+
+def with_overrides(graph: Graph, options: Options) -> Graph:
+    """With no override, the result runs as `graph` does with them. Only an edited result has no place in a graph."""
+    formats = dict(graph.formats)
+    for name in graph.values if options.storage or options.packing else ():
+        chosen = formats.get(name, Format())
+        storage, packing = chosen.layout or Layout()
+        formats[name] = chosen._replace(layout=Layout(options.storage or storage, options.packing or packing))
+    for name, layout in options.layouts.items():
+        formats[name] = formats.get(name, Format())._replace(layout=layout)
+    edited = {name: Weight.of(array) for name, array in options.edits.items() if name in graph.constants}
+    return replace(
+        graph,
+        constants={**graph.constants, **edited},
+        formats=formats,
+        precision=options.precision.dtype if options.precision else graph.precision,
+        local_sizes=dict(options.local_sizes),
+    )

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from support import LAYOUTS, Calls, example
-from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.graph import TensorSpec
+from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.ops.operator import evaluate, listed, operator, widened
 from vkviz_runtime.ops.reductions import Reduction
 
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
@@ -47,3 +49,29 @@ def test_operator_agrees_with_its_reference(kind, request):
         else:
             calls.add(kind, *operands, layout=layout, **case.attributes)
     calls.check()
+
+
+def test_an_operator_must_declare_its_rounding():
+    methods = dict.fromkeys(("infer", "reference", "lower"), print)
+    with pytest.raises(TypeError, match="does not declare round_off"):
+        operator("careless", ())(type("Careless", (Operator,), methods))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in REGISTRY if kind != "custom"])
+def test_an_operator_is_declared_exact_if_and_only_if_it_makes_no_new_digits(kind):
+    """A float64 result of float32 operands fits float32 again only if nothing was computed."""
+    random, declared = np.random.default_rng(0), REGISTRY[kind]
+    for case in declared.cases:
+        operands = [example(operand, declared.dtypes[0], random) for operand in case.operands]
+        specs = [None if each is None else TensorSpec.of(each) for each in operands]
+        node = declared(**case.attributes)
+        wide = [spec and widened(each, spec) for each, spec in zip(operands, specs, strict=True)]
+        results = [each for each in evaluate(node, wide, listed(node.infer(*specs))) if each.dtype.kind == "f"]
+        has_new_digits = any(not np.array_equal(each, each.astype(np.float32), equal_nan=True) for each in results)
+        rounding = node.round_off(*specs)
+        if has_new_digits and any(each and each.dtype.is_float for each in specs):
+            assert not rounding.is_exact, case.attributes
+        if results and all(
+            np.isin(each, np.concatenate([[0], *(x.ravel() for x in wide if x is not None)])).all() for each in results
+        ):
+            assert rounding.is_exact, case.attributes

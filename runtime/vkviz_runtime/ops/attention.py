@@ -16,6 +16,7 @@ from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
 from vkviz_runtime.ops.reductions import Fold, Terms, fold_rows
+from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import promote, require, with_size
 from vkviz_runtime.ops.softmax import Softmax
 from vkviz_runtime.ops.strided import Permute, Slice, Strided, Transpose, View
@@ -101,6 +102,9 @@ class _CacheSums(Operator):
     def reference(self, cache: Array, factors: Array) -> Array:
         entries = cache[:, : self.length].repeat(factors.shape[2] // cache.shape[2], 2)
         return np.asarray((entries * factors).sum(self.dim, keepdims=True) * self.scale)
+
+    def round_off(self, cache: TensorSpec, factors: TensorSpec) -> Rounding:
+        return summed(Total(self._products(cache.shape, factors.shape)[self.dim]))
 
     def lower(self, to: Lowering, cache: Tensor, factors: Tensor, *, out: Tensor) -> None:
         sharers = factors.shape[2] // cache.shape[2]

@@ -1,4 +1,4 @@
-"""Operators that are made of others. One recipe gives their shape rule, their reference and their lowering."""
+"""Operators that are made of others. One recipe gives their shape rule, reference, rounding and their lowering."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -14,6 +14,9 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import Operator, evaluate, listed
 from vkviz_runtime.ops.reshaping import Reshape
+from vkviz_runtime.ops.rounding import Rounding, in_sequence
+
+TakeStep = Callable[[Operator, list[Any], list[TensorSpec]], list[Array]]
 
 
 class Shaped(Protocol):
@@ -61,9 +64,18 @@ class Composite(Operator):
         return specs if isinstance(results, list) else specs[0]
 
     def reference(self, *operands: Array | None) -> list[Array]:
+        return self.follow(evaluate, *operands)
+
+    def follow(self, take_step: TakeStep, *operands: Array | None) -> list[Array]:
+        """The recipe on arrays, with each step computed by `take_step`."""
         known = (None if array is None else _Known(*TensorSpec.of(array), array) for array in operands)
-        results: Any = self.compose(_OnArrays(), *known)
+        results: Any = self.compose(_OnArrays(take_step), *known)
         return [result.array for result in listed(results)]
+
+    def round_off(self, *operands: TensorSpec | None) -> Rounding:
+        rehearsal = _OnSpecs()
+        self.compose(rehearsal, *operands)
+        return in_sequence([step.round_off(*specs) for step, specs in rehearsal.steps])
 
     def lower(self, to: Lowering, *operands: Tensor | None, out: Tensor | list[Tensor]) -> None:
         results: Any = self.compose(_OnTensors(to, self._direct_steps(operands, listed(out))), *operands)
@@ -94,11 +106,13 @@ def _serves_later_steps(result: Tensor) -> bool:
 
 class _OnSpecs(Steps):
     def __init__(self) -> None:
+        self.steps: list[tuple[Operator, Sequence[TensorSpec | None]]] = []
         self.results: list[list[Shaped]] = []  # of each step
         self.read: set[int] = set()  # the ids of the results that a later step reads
         self.loaded: set[int] = set()  # and of those that are written at load
 
     def all(self, operator: Operator, *operands: TensorSpec | None) -> list[Shaped]:
+        self.steps.append((operator, operands))
         self.read.update(map(id, operands))
         self.results.append([self.table(*spec, list) for spec in listed(operator.infer(*operands))])
         return self.results[-1]
@@ -121,9 +135,12 @@ class _Known(NamedTuple):
 
 
 class _OnArrays(Steps):
+    def __init__(self, take_step: TakeStep) -> None:
+        self._take_step = take_step
+
     def all(self, operator: Operator, *operands: _Known | None) -> list[Shaped]:
         specs = listed(operator.infer(*(each and TensorSpec(each.shape, each.dtype) for each in operands)))
-        arrays = evaluate(operator, [each and each.array for each in operands], specs)
+        arrays = self._take_step(operator, [each and each.array for each in operands], specs)
         return [_Known(*spec, array) for spec, array in zip(specs, arrays, strict=True)]
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:

@@ -14,6 +14,7 @@ from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
+from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size
 from vkviz_runtime.ops.strided import Permute
 from vkviz_runtime.ops.tiling import Product, run_product
@@ -106,6 +107,11 @@ class Convolution(Operator):
                 result += product
         result = result.reshape(*x.shape[: 1 - weight.ndim], math.prod(weights.shape[:2]), *image)
         return np.clip(result if bias is None else result + bias.reshape(-1, *(1,) * len(image)), self.low, self.high)
+
+    def round_off(self, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None = None) -> Rounding:
+        channels = x.rank + 1 - weight.rank
+        terms = x.shape[channels] // self.groups * math.prod(weight.shape[2:])
+        return summed(Total(terms, (channels,), bias=2 if bias else None))
 
     def lower(self, to: Lowering, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
         window, _ = self.geometry(x.shape, weight.shape)

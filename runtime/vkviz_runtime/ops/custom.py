@@ -5,6 +5,7 @@ from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Operator, operator
+from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import require
 
 
@@ -30,6 +31,9 @@ class Custom(Operator):
 
     def reference(self, *inputs: Array) -> list[Array]:
         raise RejectedError("only its shader knows what it computes; choose a Vulkan device")
+
+    def round_off(self, *inputs: TensorSpec) -> Rounding:
+        return ARITHMETIC  # it has no reference, so this only says that it computes
 
     def lower(self, to: Lowering, *inputs: Tensor, out: list[Tensor]) -> None:
         raise RejectedError("it has no shader yet")

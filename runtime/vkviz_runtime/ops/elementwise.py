@@ -14,6 +14,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
 
 _NARROWING = {
@@ -49,6 +50,7 @@ class Elementwise(Operator):
     meaning: ClassVar[Callable[..., Any]]
     arity: ClassVar[int]
     result: ClassVar[Result]
+    rounds: ClassVar[Rounding]
     divides: ClassVar[bool]
     ceilings: ClassVar[str]  # the operands that are upper limits
     floors: ClassVar[str]
@@ -71,6 +73,12 @@ class Elementwise(Operator):
         numbers = [operand.astype(np.float64 if in_floats else np.int64) for operand in operands]
         require(in_floats or not self.divides or numbers[1].all() or not numbers[0].size, _DIVISION_BY_ZERO)
         return np.asarray(type(self).meaning(*numbers, **self._parameters(in_floats)))
+
+    def round_off(self, *operands: TensorSpec) -> Rounding:
+        if not self.computed_as(*operands).is_float:
+            return EXACT
+        is_scaled = self.rounds == ONE_ROUNDING and any(value != 1 for value in self.attributes.values())
+        return ARITHMETIC if is_scaled else self.rounds
 
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
         in_floats = self.computed_as(*(operand.spec for operand in operands)).is_float
@@ -104,12 +112,16 @@ class Formula(Operator):
     meaning: Callable[..., Array]
     dtype: DType
     parameters: dict[str, Parameter] = field(default_factory=dict)
+    rounds: Rounding = ARITHMETIC
 
     def infer(self, *operands: TensorSpec) -> TensorSpec:
         return TensorSpec(broadcast(*(operand.shape for operand in operands)), self.dtype)
 
     def reference(self, *operands: Array) -> Array:
         return self.meaning(*operands, **self.parameters)
+
+    def round_off(self, *operands: TensorSpec) -> Rounding:
+        return self.rounds
 
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
         in_floats = any(operand.dtype.is_float for operand in operands)
@@ -132,6 +144,9 @@ class OfTwoParts(Operator):
 
     def reference(self, x: Array) -> Array:
         return self.function.reference(*(x.take(range(each, each + self.length), self.dim) for each in self.starts))
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return self.function.round_off(x, x)
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         in_floats = self.function.computed_as(x.spec).is_float
@@ -180,6 +195,7 @@ def function(
     kind: str,
     formula: str,
     meaning: Callable[..., Any],
+    rounds: Rounding,
     result: Result = Result.PROMOTED,
     *,
     integers: str | None = None,
@@ -201,6 +217,7 @@ def function(
         "meaning": meaning,
         "arity": arity,
         "result": result,
+        "rounds": rounds,
         "divides": divides,
         "ceilings": ceilings,
         "floors": floors,

@@ -12,6 +12,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import EXACT, Rounding, exact, progression
 from vkviz_runtime.ops.rules import require
 
 
@@ -27,6 +28,8 @@ class Full(Operator):
     value: bool | int | float = 0
     shape: tuple[int, ...] | None = None
     dtype: DType | None = None
+
+    round_off = exact
 
     def infer(self, like: TensorSpec | None = None) -> TensorSpec:
         like = like or TensorSpec((), DType.FLOAT32)
@@ -67,6 +70,9 @@ class Arange(Operator):
 
     def reference(self, like: Array | None = None) -> Array:
         return self.start + self.step * np.arange(*self._shape())
+
+    def round_off(self, like: TensorSpec | None = None) -> Rounding:
+        return EXACT if self.start % 1 == self.step % 1 == 0 else progression(self.start, self.end)
 
     def lower(self, to: Lowering, like: Tensor | None = None, *, out: Tensor) -> None:
         _fill(to, out, self.start, self.step if out.numel > 1 else 0)

@@ -1,4 +1,4 @@
-"""The elementwise functions. Each is one row: a GLSL formula in a, b and c, and its meaning in NumPy."""
+"""The elementwise functions. Each is one row: a GLSL formula in a, b and c, its meaning in NumPy, its rounding."""
 
 import math
 
@@ -9,6 +9,20 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import Result, apply_formula, function
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import (
+    ANGLE,
+    ARITHMETIC,
+    DECISION,
+    EXACT,
+    EXPONENTIAL,
+    FUNCTION,
+    GATED_FUNCTION,
+    ONE_ROUNDING,
+    QUOTIENT,
+    WHOLE_QUOTIENT,
+    Rounding,
+    exact,
+)
 from vkviz_runtime.ops.rules import require
 
 FLOAT, WHOLE, BOOL = Result.FLOAT, Result.WHOLE, Result.BOOL
@@ -40,142 +54,180 @@ def _ramp(a: Array) -> Array:
 _erf, _erfc = np.vectorize(math.erf, [float]), np.vectorize(math.erfc, [float])
 
 # Arithmetic
-Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, dtypes=ANY_TYPE)
-Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b)
-function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a)
-Mul = function("mul", "a * b", lambda a, b: a * b, dtypes=ANY_TYPE)
-Div = function("div", "divide(a, b)", lambda a, b: a / b, FLOAT, domain=POSITIVE)
-function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, divides=True, domain=POSITIVE)
+Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, ONE_ROUNDING, dtypes=ANY_TYPE)
+Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_ROUNDING)
+function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING)
+Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE)
+Div = function("div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, domain=POSITIVE)
+function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
 function(
-    "div_trunc", "trunc(divide(a, b))", _divide_trunc, integers="divide_trunc(a, b)", divides=True, domain=POSITIVE
+    "div_trunc",
+    "trunc(divide(a, b))",
+    _divide_trunc,
+    WHOLE_QUOTIENT,
+    integers="divide_trunc(a, b)",
+    divides=True,
+    domain=POSITIVE,
 )
-function("div_in_type", "divide(a, b)", _divide_in_type, integers="divide_trunc(a, b)", divides=True, domain=POSITIVE)
-function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, divides=True, domain=POSITIVE)
-function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), divides=True, domain=POSITIVE)
-function("pow", "power(a, b)", _power, domain=(0, 4))
-function("pow_in_type", "power(a, b)", _power, Result.FIRST, domain=(0, 4))
-MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c)
-function("div_add", "a + alpha * divide(b, c)", lambda a, b, c, alpha=1: a + alpha * b / c, FLOAT, domain=POSITIVE)
-Lerp = function("lerp", "a + c * (b - a)", lambda a, b, c: a + c * (b - a), FLOAT)
-function("neg", "-a", lambda a: -a)
-function("abs", "abs(a)", lambda a: abs(a))
-function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0))
-function("square", "a * a", lambda a: a * a)
-function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, FLOAT, domain=POSITIVE)
-Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), FLOAT)
-function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), FLOAT)
+function(
+    "div_in_type",
+    "divide(a, b)",
+    _divide_in_type,
+    QUOTIENT,
+    integers="divide_trunc(a, b)",
+    divides=True,
+    domain=POSITIVE,
+)
+function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
+function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
+function("pow", "power(a, b)", _power, EXPONENTIAL, domain=(0, 4))
+function("pow_in_type", "power(a, b)", _power, EXPONENTIAL, Result.FIRST, domain=(0, 4))
+MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c, ARITHMETIC)
+function(
+    "div_add",
+    "a + alpha * divide(b, c)",
+    lambda a, b, c, alpha=1: a + alpha * b / c,
+    ARITHMETIC,
+    FLOAT,
+    domain=POSITIVE,
+)
+Lerp = function("lerp", "a + c * (b - a)", lambda a, b, c: a + c * (b - a), ARITHMETIC, FLOAT)
+function("neg", "-a", lambda a: -a, EXACT)
+function("abs", "abs(a)", lambda a: abs(a), EXACT)
+function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0), DECISION)
+function("square", "a * a", lambda a: a * a, ONE_ROUNDING)
+function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE)
+Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT)
+function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT)
 
 # Limits and rounding
-Minimum = function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), dtypes=ANY_TYPE, ceilings="ab")
-Maximum = function("maximum", "maximum(a, b)", lambda a, b: np.maximum(a, b), dtypes=ANY_TYPE, floors="ab")
+Minimum = function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), EXACT, dtypes=ANY_TYPE, ceilings="ab")
+Maximum = function("maximum", "maximum(a, b)", lambda a, b: np.maximum(a, b), EXACT, dtypes=ANY_TYPE, floors="ab")
 function(
-    "clamp", "minimum(maximum(a, b), c)", lambda a, b, c: np.minimum(np.maximum(a, b), c), floors="b", ceilings="c"
+    "clamp",
+    "minimum(maximum(a, b), c)",
+    lambda a, b, c: np.minimum(np.maximum(a, b), c),
+    EXACT,
+    floors="b",
+    ceilings="c",
 )
-function("floor", "floor(a)", lambda a: np.floor(a), integers="a")
-function("ceil", "ceil(a)", lambda a: np.ceil(a), integers="a")
-function("trunc", "trunc(a)", lambda a: np.trunc(a), integers="a")
-function("round", "roundEven(a)", lambda a: np.round(a), integers="a")
+function("floor", "floor(a)", lambda a: np.floor(a), DECISION, integers="a")
+function("ceil", "ceil(a)", lambda a: np.ceil(a), DECISION, integers="a")
+function("trunc", "trunc(a)", lambda a: np.trunc(a), DECISION, integers="a")
+function("round", "roundEven(a)", lambda a: np.round(a), DECISION, integers="a")
 function(
     "nan_to_num",
     "isnan(a) ? nan : a == INFINITY ? high : a == -INFINITY ? low : a",
     lambda a, nan=0, high=1, low=-1: np.nan_to_num(a, nan=nan, posinf=high, neginf=low),
+    EXACT,
     FLOAT,
 )
 
 # Exponentials and angles
-function("exp", "exp(a)", lambda a: np.exp(a), FLOAT)
-function("exp2", "exp2(a)", lambda a: np.exp2(a), FLOAT)
-function("expm1", "expm1(a)", lambda a: np.expm1(a), FLOAT)
-function("log", "logarithm(a)", lambda a: np.log(a), FLOAT)
-function("log2", "logarithm(a) / LN2", lambda a: np.log2(a), FLOAT)
-function("log10", "logarithm(a) / log(10.0)", lambda a: np.log10(a), FLOAT)
-function("log1p", "log1p(a)", lambda a: np.log1p(a), FLOAT)
-function("erf", "erf(a)", lambda a: _erf(a), FLOAT)
-function("erfc", "erfc(a)", lambda a: _erfc(a), FLOAT)
-function("sin", "sine_cosine(a).x", lambda a: np.sin(a), FLOAT)
-function("cos", "sine_cosine(a).y", lambda a: np.cos(a), FLOAT)
-function("tan", "tangent(a)", lambda a: np.tan(a), FLOAT)
-function("asin", "angle_of(a, other_leg(a))", lambda a: np.arcsin(a), FLOAT, domain=UNIT)
-function("acos", "angle_of(other_leg(a), a)", lambda a: np.arccos(a), FLOAT, domain=UNIT)
-function("atan", "angle_of(a, 1.0)", lambda a: np.arctan(a), FLOAT)
-function("atan2", "angle_of(a, b)", lambda a, b: np.arctan2(a, b), FLOAT)
-function("sinh", "hyperbolic_sin(a)", lambda a: np.sinh(a), FLOAT)
-function("cosh", "hyperbolic_cos(a)", lambda a: np.cosh(a), FLOAT)
-Tanh = function("tanh", "hyperbolic_tan(a)", lambda a: np.tanh(a), FLOAT)
-function("asinh", "inverse_sinh(a)", lambda a: np.arcsinh(a), FLOAT)
-function("acosh", "inverse_cosh(a)", lambda a: np.arccosh(a), FLOAT)
-function("atanh", "inverse_tanh(a)", lambda a: np.arctanh(a), FLOAT, domain=UNIT)
+function("exp", "exp(a)", lambda a: np.exp(a), EXPONENTIAL, FLOAT)
+function("exp2", "exp2(a)", lambda a: np.exp2(a), EXPONENTIAL, FLOAT)
+function("expm1", "expm1(a)", lambda a: np.expm1(a), FUNCTION, FLOAT)
+function("log", "logarithm(a)", lambda a: np.log(a), FUNCTION, FLOAT)
+function("log2", "logarithm(a) / LN2", lambda a: np.log2(a), FUNCTION, FLOAT)
+function("log10", "logarithm(a) / log(10.0)", lambda a: np.log10(a), FUNCTION, FLOAT)
+function("log1p", "log1p(a)", lambda a: np.log1p(a), FUNCTION, FLOAT)
+function("erf", "erf(a)", lambda a: _erf(a), FUNCTION, FLOAT)
+function("erfc", "erfc(a)", lambda a: _erfc(a), FUNCTION, FLOAT)
+function("sin", "sine_cosine(a).x", lambda a: np.sin(a), ANGLE, FLOAT)
+function("cos", "sine_cosine(a).y", lambda a: np.cos(a), ANGLE, FLOAT)
+function("tan", "tangent(a)", lambda a: np.tan(a), ANGLE, FLOAT)
+function("asin", "angle_of(a, other_leg(a))", lambda a: np.arcsin(a), ANGLE, FLOAT, domain=UNIT)
+function("acos", "angle_of(other_leg(a), a)", lambda a: np.arccos(a), ANGLE, FLOAT, domain=UNIT)
+function("atan", "angle_of(a, 1.0)", lambda a: np.arctan(a), ANGLE, FLOAT)
+function("atan2", "angle_of(a, b)", lambda a, b: np.arctan2(a, b), ANGLE, FLOAT)
+function("sinh", "hyperbolic_sin(a)", lambda a: np.sinh(a), FUNCTION, FLOAT)
+function("cosh", "hyperbolic_cos(a)", lambda a: np.cosh(a), EXPONENTIAL, FLOAT)
+Tanh = function("tanh", "hyperbolic_tan(a)", lambda a: np.tanh(a), FUNCTION, FLOAT)
+function("asinh", "inverse_sinh(a)", lambda a: np.arcsinh(a), FUNCTION, FLOAT)
+function("acosh", "inverse_cosh(a)", lambda a: np.arccosh(a), FUNCTION, FLOAT)
+function("atanh", "inverse_tanh(a)", lambda a: np.arctanh(a), FUNCTION, FLOAT, domain=UNIT)
 
 # Activations
-function("relu", "maximum(a, T(0))", lambda a: np.maximum(a, 0))
-function("leaky_relu", "a < 0 ? a * slope : a", lambda a, slope=0.01: np.where(a < 0, a * slope, a), FLOAT)
-Prelu = function("prelu", "a < 0 ? a * b : a", lambda a, b: np.where(a < 0, a * b, a))
-function("threshold", "a <= limit ? value : a", lambda a, limit=0, value=0: np.where(a <= limit, value, a))
-function("hardshrink", "abs(a) <= limit ? 0.0 : a", lambda a, limit=0.5: np.where(abs(a) <= limit, 0, a), FLOAT)
-function("softshrink", "a - clamp(a, -limit, limit)", lambda a, limit=0.5: a - a.clip(-limit, limit), FLOAT)
+function("relu", "maximum(a, T(0))", lambda a: np.maximum(a, 0), EXACT)
+function(
+    "leaky_relu", "a < 0 ? a * slope : a", lambda a, slope=0.01: np.where(a < 0, a * slope, a), ONE_ROUNDING, FLOAT
+)
+Prelu = function("prelu", "a < 0 ? a * b : a", lambda a, b: np.where(a < 0, a * b, a), ONE_ROUNDING)
+function("threshold", "a <= limit ? value : a", lambda a, limit=0, value=0: np.where(a <= limit, value, a), DECISION)
+function(
+    "hardshrink", "abs(a) <= limit ? 0.0 : a", lambda a, limit=0.5: np.where(abs(a) <= limit, 0, a), DECISION, FLOAT
+)
+function(
+    "softshrink", "a - clamp(a, -limit, limit)", lambda a, limit=0.5: a - a.clip(-limit, limit), ONE_ROUNDING, FLOAT
+)
 function(
     "elu",
     "scale * (a > 0 ? a : alpha * expm1(a * input_scale))",
     lambda a, alpha=1, scale=1, input_scale=1: scale * np.where(a > 0, a, alpha * np.expm1(a * input_scale)),
+    FUNCTION,
     FLOAT,
 )
-Sigmoid = function("sigmoid", "sigmoid(a)", _sigmoid, FLOAT)
-function("log_sigmoid", "-softplus(-a)", lambda a: -np.logaddexp(0, -a), FLOAT)
-function("silu", "a * sigmoid(a)", lambda a: a * _sigmoid(a), FLOAT)
-Gated = function("gated", "a * sigmoid(b)", lambda a, b: a * _sigmoid(b), FLOAT)
-function("gelu", "0.5 * a * erfc(-a * sqrt(0.5))", lambda a: 0.5 * a * _erfc(-a / math.sqrt(2)), FLOAT)
+Sigmoid = function("sigmoid", "sigmoid(a)", _sigmoid, FUNCTION, FLOAT)
+function("log_sigmoid", "-softplus(-a)", lambda a: -np.logaddexp(0, -a), FUNCTION, FLOAT)
+function("silu", "a * sigmoid(a)", lambda a: a * _sigmoid(a), GATED_FUNCTION, FLOAT)
+Gated = function("gated", "a * sigmoid(b)", lambda a, b: a * _sigmoid(b), GATED_FUNCTION, FLOAT)
+function("gelu", "0.5 * a * erfc(-a * sqrt(0.5))", lambda a: 0.5 * a * _erfc(-a / math.sqrt(2)), GATED_FUNCTION, FLOAT)
 function(
     "gelu_tanh",
     "a * sigmoid(sqrt(8.0 / PI) * (a + 0.044715 * a * a * a))",
     lambda a: 0.5 * a * (1 + np.tanh(math.sqrt(2 / math.pi) * (a + 0.044715 * a**3))),
+    GATED_FUNCTION,
     FLOAT,
 )
 function(
     "hardsigmoid",
     "minimum(maximum(alpha * a + beta, 0.0), 1.0)",
     lambda a, alpha=1 / 6, beta=0.5: np.clip(alpha * a + beta, 0, 1),
+    ARITHMETIC,
     FLOAT,
 )
-function("hardswish", "a * clamp(a + 3.0, 0.0, 6.0) / 6.0", lambda a: a * _ramp(a), FLOAT)
+function("hardswish", "a * clamp(a + 3.0, 0.0, 6.0) / 6.0", lambda a: a * _ramp(a), ARITHMETIC, FLOAT)
 function(
     "softplus",
     "a * beta > limit ? a : softplus(a * beta) / beta",
     lambda a, beta=1, limit=20: np.where(a * beta > limit, a, np.logaddexp(0, a * beta) / beta),
+    FUNCTION,
     FLOAT,
 )
-function("softsign", "divide(a, 1.0 + abs(a))", lambda a: a / (1 + abs(a)), FLOAT)
-function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.logaddexp(0, a)), FLOAT)
+function("softsign", "divide(a, 1.0 + abs(a))", lambda a: a / (1 + abs(a)), QUOTIENT, FLOAT)
+function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.logaddexp(0, a)), GATED_FUNCTION, FLOAT)
 
 # Comparisons and logic
-function("eq", "a == b", lambda a, b: a == b, BOOL)
-function("ne", "!(a == b)", lambda a, b: a != b, BOOL)
-function("lt", "a < b", lambda a, b: a < b, BOOL)
-LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, BOOL)
-function("gt", "a > b", lambda a, b: a > b, BOOL)
-GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, BOOL)
-function("is_nan", "isnan(float(a))", lambda a: np.isnan(a), BOOL)
-function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a), BOOL)
+function("eq", "a == b", lambda a, b: a == b, DECISION, BOOL)
+function("ne", "!(a == b)", lambda a, b: a != b, DECISION, BOOL)
+function("lt", "a < b", lambda a, b: a < b, DECISION, BOOL)
+LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, DECISION, BOOL)
+function("gt", "a > b", lambda a, b: a > b, DECISION, BOOL)
+GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, DECISION, BOOL)
+function("is_nan", "isnan(float(a))", lambda a: np.isnan(a), EXACT, BOOL)
+function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a), EXACT, BOOL)
 function(
     "is_inf",
     "isinf(float(a)) && (a > 0 ? positive : negative) != 0",
     lambda a, positive=1, negative=1: (np.isposinf(a) & bool(positive)) | (np.isneginf(a) & bool(negative)),
+    EXACT,
     BOOL,
 )
-function("logical_not", "a == 0", lambda a: a == 0, BOOL, dtypes=ANY_TYPE)
-function("logical_and", "bool(a) && bool(b)", lambda a, b: np.logical_and(a, b), BOOL, dtypes=ANY_TYPE)
-Or = function("logical_or", "bool(a) || bool(b)", lambda a, b: np.logical_or(a, b), BOOL, dtypes=ANY_TYPE)
-function("logical_xor", "bool(a) != bool(b)", lambda a, b: np.logical_xor(a, b), BOOL, dtypes=ANY_TYPE)
-BitAnd = function("bitwise_and", "a & b", lambda a, b: a & b, WHOLE)
-function("bitwise_or", "a | b", lambda a, b: a | b, WHOLE)
-BitXor = function("bitwise_xor", "a ^ b", lambda a, b: a ^ b, WHOLE)
-function("shift_left", "b < 32 ? a << b : 0", lambda a, b: a << b, WHOLE, dtypes=(DType.INT32,), domain=(0, 9))
+function("logical_not", "a == 0", lambda a: a == 0, EXACT, BOOL, dtypes=ANY_TYPE)
+function("logical_and", "bool(a) && bool(b)", lambda a, b: np.logical_and(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
+Or = function("logical_or", "bool(a) || bool(b)", lambda a, b: np.logical_or(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
+function("logical_xor", "bool(a) != bool(b)", lambda a, b: np.logical_xor(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
+BitAnd = function("bitwise_and", "a & b", lambda a, b: a & b, EXACT, WHOLE)
+function("bitwise_or", "a | b", lambda a, b: a | b, EXACT, WHOLE)
+BitXor = function("bitwise_xor", "a ^ b", lambda a, b: a ^ b, EXACT, WHOLE)
+function("shift_left", "b < 32 ? a << b : 0", lambda a, b: a << b, EXACT, WHOLE, dtypes=(DType.INT32,), domain=(0, 9))
 ShiftRight = function(
-    "shift_right", "a >> min(b, 31)", lambda a, b: a >> b, WHOLE, dtypes=(DType.INT32,), domain=(0, 9)
+    "shift_right", "a >> min(b, 31)", lambda a, b: a >> b, EXACT, WHOLE, dtypes=(DType.INT32,), domain=(0, 9)
 )
-Where = function("where", "a != 0 ? b : c", lambda a, b, c: np.where(a, b, c), dtypes=ANY_TYPE)
+Where = function("where", "a != 0 ? b : c", lambda a, b, c: np.where(a, b, c), EXACT, dtypes=ANY_TYPE)
 
 # Quantisation: b is the scale, and c the zero point
-Dequantize = function("dequantize", "(a - c) * b", lambda a, b, c: (a - c) * b, FLOAT)
+Dequantize = function("dequantize", "(a - c) * b", lambda a, b, c: (a - c) * b, ARITHMETIC, FLOAT)
 
 
 @operator(
@@ -197,6 +249,9 @@ class Cast(Operator):
     def reference(self, x: Array, like: Array | None = None) -> Array:
         return x.astype(self.dtype or (x if like is None else like).dtype)
 
+    def round_off(self, x: TensorSpec, like: TensorSpec | None = None) -> Rounding:
+        return DECISION if x.dtype.is_float and not self.infer(x, like).dtype.is_float else EXACT
+
     def lower(self, to: Lowering, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> None:
         if x.dtype == out.dtype or (x.dtype.is_float and out.dtype.is_float):
             to.same_elements(x, out)
@@ -209,6 +264,8 @@ class AssertElements(Operator):
     """Stop the run unless every element is true. The device checks it, so the run need not pause."""
 
     message: str = ""
+
+    round_off = exact
 
     @property
     def _complaint(self) -> str:

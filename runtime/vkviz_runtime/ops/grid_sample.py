@@ -9,6 +9,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import DECISION, Rounding, interpolated
 from vkviz_runtime.ops.rules import require, require_float
 
 Padding = Literal["zeros", "border", "reflection"]  # in the shader's order
@@ -67,6 +68,11 @@ class GridSample(Operator):
             points = low + np.where(flips % 2, span - rest, rest)
         return points if self.padding == "zeros" else points.clip(0, size - 1)
 
+    def round_off(self, x: TensorSpec, grid: TensorSpec) -> Rounding:
+        if self.mode == "nearest":
+            return DECISION._replace(of_coordinates=2)
+        return interpolated(4 if self.mode == "linear" else 16, max(x.shape[2:]))
+
     def lower(self, to: Lowering, x: Tensor, grid: Tensor, *, out: Tensor) -> None:
         padding = get_args(Padding).index(self.padding)
         constants = {"TAPS": _TAPS[self.mode], "PADDING": padding, "ALIGN_CORNERS": self.align_corners}
@@ -96,6 +102,9 @@ class AffineGrid(Operator):
         lines = (np.linspace(-end, end, size) for end, size in zip(ends, self.shape[2:], strict=True))
         points = np.meshgrid(*lines, indexing="ij")[::-1]
         return np.asarray(np.einsum("ndk,k...->n...d", maps, np.stack([*points, np.ones_like(points[0])])))
+
+    def round_off(self, maps: TensorSpec) -> Rounding:
+        return interpolated(maps.shape[-1], 2)
 
     def lower(self, to: Lowering, maps: Tensor, *, out: Tensor) -> None:
         *others, width, dims = out.shape

@@ -15,6 +15,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
+from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
 
 Combine = Literal["add", "mul", "max", "min"]
@@ -128,6 +129,8 @@ class ByElement(Indexing):
 
 
 class Gathering(Indexing):
+    round_off = exact
+
     def infer(self, x: TensorSpec, *positions: TensorSpec) -> TensorSpec:
         return x._replace(shape=self._selection(x, positions).shape)
 
@@ -166,6 +169,13 @@ class Scattering(Indexing):
         else:
             result[key] = values
         return result
+
+    def round_off(self, x: TensorSpec, values: TensorSpec, *positions: TensorSpec) -> Rounding:
+        """At worst, all the indices name one place."""
+        most = positions[0].shape[self.dim] if isinstance(self, ByElement) else max(each.numel for each in positions)
+        if self.combine == "add":
+            return summed(Total(most))
+        return Rounding(of_result=most) if self.combine == "mul" else EXACT
 
     def lower(self, to: Lowering, x: Tensor, values: Tensor, *positions: Tensor, out: Tensor) -> None:
         is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)

@@ -10,6 +10,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import promote, require, with_size, wrap_dim
 
 PARTS_AT_ONCE = 7  # with the result, the eight bindings of one kind that every desktop driver allows
@@ -26,6 +27,8 @@ class Cat(Operator):
     """Join tensors along a dim."""
 
     dim: int = 0
+
+    round_off = exact
 
     def infer(self, *parts: TensorSpec) -> TensorSpec:
         require(parts, "it has nothing to join")

@@ -16,6 +16,7 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.reductions import Sum
 from vkviz_runtime.ops.reshaping import Reshape, reshape
+from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Diagonal, Permute
 from vkviz_runtime.ops.tiling import Product, run_product
@@ -64,6 +65,11 @@ class MatMul(Operator):
         left = a.mT if self.transpose_a and a.ndim > 1 else a
         product = self.alpha * (left @ (b.mT if self.transpose_b and b.ndim > 1 else b))
         return np.asarray(product if bias is None or not self.beta else product + self.beta * bias)
+
+    def round_off(self, a: TensorSpec, b: TensorSpec, bias: TensorSpec | None = None) -> Rounding:
+        depth = -2 if self.transpose_a and a.rank > 1 else -1
+        divisor = 1 / self.alpha if self.alpha else 1
+        return summed(Total.over(a.shape, [depth], divisor=divisor, bias=2 if bias else None))
 
     def lower(self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
         batch, rows, columns, depth = self._sizes(a.shape, b.shape)

@@ -11,6 +11,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape, wrap_dim
 
@@ -52,6 +53,9 @@ class LayerNorm(Operator):
     def reference(self, x: Array, weight: Array | None = None, bias: Array | None = None) -> list[Array]:
         normalised, mean, rstd = _normalised(x, tuple(self._dims(x.ndim)), self.eps)
         return [_affine(normalised, weight, bias), mean, rstd]
+
+    def round_off(self, x: TensorSpec, weight: TensorSpec | None = None, bias: TensorSpec | None = None) -> Rounding:
+        return _of_deviations(x.shape, tuple(self._dims(x.rank)), bias)
 
     def lower(
         self, to: Lowering, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: list[Tensor]
@@ -106,6 +110,10 @@ class GroupNorm(Operator):
         channels_last = np.moveaxis(normalised.reshape(x.shape), 1, -1)
         return [np.moveaxis(_affine(channels_last, weight, bias), -1, 1), mean[..., 0], rstd[..., 0]]
 
+    def round_off(self, x: TensorSpec, weight: TensorSpec | None = None, bias: TensorSpec | None = None) -> Rounding:
+        groups = self._groups(x.shape)
+        return _of_deviations((x.shape[0], groups, math.prod(x.shape[1:]) // groups), (2,), bias)
+
     def lower(
         self, to: Lowering, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: list[Tensor]
     ) -> None:
@@ -133,6 +141,10 @@ class RmsNorm(Operator):
         dims = tuple(range(wrap_dim(self.first_dim, x.ndim), x.ndim))
         mean_square = np.square(x).sum(dims, keepdims=True) / math.prod(x.shape[dims[0] :])
         return _affine(x / np.sqrt(mean_square + self.eps), weight, None)
+
+    def round_off(self, x: TensorSpec, weight: TensorSpec | None = None) -> Rounding:
+        dims = range(wrap_dim(self.first_dim, x.rank), x.rank)
+        return summed(Total.over(x.shape, dims, addends=np.square, power=-0.5), of_result=4, of_operands=0)
 
     def lower(self, to: Lowering, x: Tensor, weight: Tensor | None = None, *, out: Tensor) -> None:
         axes = range(x.axis(self.first_dim) + 1)
@@ -173,6 +185,9 @@ class BatchNorm(Operator):
         channels_last = _affine((np.moveaxis(x, 1, -1) - mean) / np.sqrt(variance + self.eps), weight, bias)
         return [np.moveaxis(channels_last, -1, 1), np.empty(0), np.empty(0)]
 
+    def round_off(self, *operands: TensorSpec | None) -> Rounding:
+        return Rounding(of_result=4, of_operands=2)
+
     def lower(self, to: Lowering, x: Tensor, *per_channel: Tensor | None, out: list[Tensor]) -> None:
         in_buffers = (each and to.row_major(each) for each in per_channel)
         reads = dict(zip(("x", "weight", "bias", "mean", "variance"), (x, *in_buffers), strict=True))
@@ -204,6 +219,14 @@ def merge_moments(
 def _terms(to: Lowering, rows: Rows) -> dict[str, Tensor]:
     """For what norm_merge leaves, and norm_apply reads, for each row."""
     return {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
+
+
+def _of_deviations(shape: Shape, dims: tuple[int, ...], bias: TensorSpec | None) -> Rounding:
+    def squares(x: Array) -> Array:
+        return np.asarray(np.square(x - x.mean(dims, keepdims=True)))
+
+    total = Total.over(shape, dims, addends=squares, power=-0.5, bias=2 if bias else None)
+    return summed(total, of_result=4, of_operands=2)
 
 
 def _normalised(x: Array, dims: tuple[int, ...], eps: float) -> tuple[Array, Array, Array]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
+from vkviz_runtime.ops.rounding import Rounding
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
 NUMBERS = (*FLOATS, DType.INT32)
@@ -66,6 +67,10 @@ class Operator(ABC):
         """The meaning, in NumPy with float64 for every float. It shares nothing with `lower`."""
 
     @abstractmethod
+    def round_off(self, *inputs: Any, **_: Any) -> Rounding:
+        """How an honest kernel rounds, on TensorSpecs. Results are judged by it, so it has no default."""
+
+    @abstractmethod
     def lower(self, *inputs: Any, **_: Any) -> None:
         """`lower(to, *inputs, out=...)` asks a Lowering for the dispatches that fill `out`, on Tensors."""
 
@@ -81,6 +86,8 @@ def operator(kind: str, dtypes: tuple[DType, ...], *cases: Case) -> Callable[[ty
     def register(declared: type[Declared]) -> type[Declared]:
         if kind in REGISTRY:
             raise ValueError(f"the operator {kind} is declared twice")
+        if inspect.isabstract(declared):
+            raise TypeError(f"the operator {kind} does not declare {', '.join(sorted(declared.__abstractmethods__))}")
         declared.kind, declared.dtypes, declared.cases = kind, dtypes, cases
         REGISTRY[kind] = dataclass(frozen=True, eq=False, repr=False)(declared)
         return declared

@@ -10,6 +10,7 @@ from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
 
 Mode = Literal["constant", "reflect", "edge", "wrap"]  # in the shader's order
@@ -30,6 +31,8 @@ class Pad(Operator):
     dims: tuple[int, ...] | None = None
     mode: Mode = "constant"
     crops_first: bool = False  # so that what is cropped cannot come back as padding
+
+    round_off = exact
 
     def _margins(self, rank: int) -> list[tuple[int, int]]:
         dims = wrap_dims(range(rank) if self.dims is None else self.dims, rank)

@@ -17,6 +17,7 @@ from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operator, configured, operator
 from vkviz_runtime.ops.reductions import Max, Mean
+from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float
 from vkviz_runtime.ops.windows import SamePadding, Window, read_at
 
@@ -96,6 +97,10 @@ class AveragePool(Pooling):
             counts += read_at(padded, tuple(map(np.add, places, window.before)))[1] if self.counts_padding else inside
         return totals / (self.divisor or counts)
 
+    def round_off(self, x: TensorSpec) -> Rounding:
+        terms = math.prod(self._geometry(x.shape)[0].kernel)
+        return summed(Total(terms, divisor=self.divisor or terms))
+
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         if self.image and math.prod(self.image) == 1:
             Mean(tuple(range(-len(self.image), 0)), True).lower(to, x, out=out)
@@ -129,6 +134,9 @@ class MaxPool(Pooling):
             wins = inside & ((positions < 0) | (values > peaks) | np.isnan(values))
             peaks, positions = np.where(wins, values, peaks), np.where(wins, read_at(numbers, places)[0], positions)
         return [peaks, positions][: 1 + self.with_positions]
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return EXACT._replace(has_ties=self.with_positions)
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
         peaks, positions = out[0], out[-1]

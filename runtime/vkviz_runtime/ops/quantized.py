@@ -30,6 +30,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, indices,
 from vkviz_runtime.ops.rearranging import RepeatEach, Stack
 from vkviz_runtime.ops.reductions import MAX, MIN, Min, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import reshape
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
@@ -140,6 +141,8 @@ class _Bounds(Operator):
     kind = "bounds"
 
     dims: tuple[int, ...]
+
+    round_off = exact
 
     def infer(self, x: TensorSpec) -> list[TensorSpec]:
         spec = Min(self.dims, empty_is_none=True).infer(x)

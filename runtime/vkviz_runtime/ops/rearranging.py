@@ -16,6 +16,7 @@ from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, mask, operator
 from vkviz_runtime.ops.reshaping import Flatten, Unsqueeze
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
 from vkviz_runtime.ops.strided import Expand, Split
 
@@ -69,6 +70,8 @@ class ShufflePixels(Operator):
     block: int
     inverse: bool = False
     channels_first: bool = True
+
+    round_off = exact
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         block, complaint = self.block, f"it cannot move blocks of {self.block} in {list(x.shape)}"
@@ -133,6 +136,8 @@ class Unfold(Operator):
     dim: int
     size: int
     step: int
+
+    round_off = exact
 
     def infer(self, x: TensorSpec) -> TensorSpec:
         dim = wrap_dim(self.dim, x.rank)

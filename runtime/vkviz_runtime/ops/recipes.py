@@ -28,6 +28,7 @@ from vkviz_runtime.ops.norms import BatchNorm, GroupNorm
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, indices, operator
 from vkviz_runtime.ops.rearranging import RepeatEach
 from vkviz_runtime.ops.reductions import L2Norm
+from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, Rounding, progression
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.statistics import Variance
 
@@ -46,9 +47,9 @@ class Fold(Composite):
 
     def compose(self, do: Steps, first: Shaped, *others: Shaped) -> Shaped:
         step, glsl, join = _FOLDS["sum" if self.by == "mean" else self.by]
-        total, rest = first, list(others)
+        total, rest, rounds = first, list(others), ARITHMETIC if step is Add else EXACT
         while len(rest) > 1 and first.dtype.is_float and all(each.dtype is first.dtype for each in rest):
-            of_three = Formula(glsl, lambda *terms: reduce(join, terms), first.dtype)
+            of_three = Formula(glsl, lambda *terms: reduce(join, terms), first.dtype, rounds=rounds)
             total, rest = do(of_three, total, *rest[:2]), rest[2:]
         total = reduce(lambda a, b: do(step(), a, b), rest, total)
         return do(Div(), total, do.number(1 + len(others))) if self.by == "mean" else total
@@ -162,7 +163,7 @@ class Dropout(Composite):
 
 
 def _equal_as(dtype: DType) -> Formula:
-    return Formula("a == b", np.equal, dtype)
+    return Formula("a == b", np.equal, dtype, rounds=EXACT)
 
 
 @operator("one_hot", (DType.INT32,), Case(indices((5, 3), 0, 7), classes=7))
@@ -190,6 +191,9 @@ class Linspace(Composite):
     def compose(self, do: Steps) -> Shaped:
         require(math.isfinite(self.end - self.start), "its ends are not finite")
         return do.table((self.count,), self.dtype, lambda: np.linspace(self.start, self.end, self.count))
+
+    def round_off(self, *_: TensorSpec | None) -> Rounding:
+        return progression(self.start, self.end)
 
 
 @operator("eye", (DType.FLOAT32,), Case(rows=5, columns=7))

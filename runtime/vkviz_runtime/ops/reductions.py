@@ -13,6 +13,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import narrowed
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import Rows, rows_of
 from vkviz_runtime.ops.rules import wrap_dims
 
@@ -102,6 +103,7 @@ class Reduction(OverDims):
     fold: ClassVar[Fold]
     term: ClassVar[str]
     meaning: ClassVar[Callable[..., Any]]
+    rounds: ClassVar[Callable[[Total], Rounding]]
     result_type: ClassVar[Callable[[DType], DType]]
 
     def infer(self, x: TensorSpec) -> TensorSpec:
@@ -109,6 +111,9 @@ class Reduction(OverDims):
 
     def reference(self, x: Array) -> Array:
         return np.reshape(type(self).meaning(x, tuple(self.reduced_dims(x.ndim))), self.reduced_shape(x.shape))
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return type(self).rounds(Total.over(x.shape, self.reduced_dims(x.rank)))
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         in_floats = out.dtype.is_float or "float(" in self.fold.result
@@ -123,10 +128,19 @@ def summed_type(dtype: DType) -> DType:
     return dtype if dtype.is_float or dtype is DType.INT32 else DType.INT64
 
 
+def _of(addends: Callable[[Array], Array], power: float = 1) -> Callable[[Total], Rounding]:
+    return lambda total: summed(total._replace(addends=addends, power=power))
+
+
+def _of_logarithm(total: Total) -> Rounding:
+    return FUNCTION._replace(total=total._replace(addends=np.positive, power=0))
+
+
 def _reduction(
     kind: str,
     fold: Fold,
     meaning: Callable[[Array, tuple[int, ...]], Any],
+    rounds: Callable[[Total], Rounding],
     result_type: Callable[[DType], DType] = _same,
     dtypes: tuple[DType, ...] = NUMBERS,
     low: float = -2,
@@ -141,6 +155,7 @@ def _reduction(
         "fold": fold,
         "term": term,
         "meaning": meaning,
+        "rounds": rounds,
         "result_type": result_type,
     }
     cases = Case(Operand((2, 5, 3, 7), low, 2), dims=(1, 2)), Case(Operand((6, 11), low, 2), dims=(-1,), keep=True)
@@ -148,19 +163,36 @@ def _reduction(
     return operator(kind, dtypes, *cases)(declared)
 
 
-Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), summed_type, ANY_TYPE)
+Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), _of(np.positive), summed_type, ANY_TYPE)
 Mean = _reduction(
-    "mean", Fold(result="divide(float(a), float(count))"), lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims)
+    "mean",
+    Fold(result="divide(float(a), float(count))"),
+    lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims),
+    _of(np.positive),
 )
-_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), summed_type)
-Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), dtypes=ANY_TYPE)
-Min = _reduction("min", MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), dtypes=ANY_TYPE)
-_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
-_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
-_reduction("count_nonzero", Fold(), lambda x, dims: (x != 0).sum(dims), lambda _: DType.INT64, ANY_TYPE, term="bool(a)")
-_reduction("l1_norm", Fold(), lambda x, dims: abs(x).sum(dims), term="abs(a)")
+_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), lambda total: Rounding(total.terms), summed_type)
+Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), exact, dtypes=ANY_TYPE)
+Min = _reduction("min", MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), exact, dtypes=ANY_TYPE)
+_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
+_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
+_reduction(
+    "count_nonzero", Fold(), lambda x, dims: (x != 0).sum(dims), exact, lambda _: DType.INT64, ANY_TYPE, term="bool(a)"
+)
+_reduction("l1_norm", Fold(), lambda x, dims: abs(x).sum(dims), _of(np.abs), term="abs(a)")
 L2Norm = _reduction(
-    "l2_norm", Fold(result="sqrt(float(a))"), lambda x, dims: np.sqrt((x * x).sum(dims)), dtypes=FLOATS, term="T(a) * a"
+    "l2_norm",
+    Fold(result="sqrt(float(a))"),
+    lambda x, dims: np.sqrt((x * x).sum(dims)),
+    _of(np.square, 0.5),
+    dtypes=FLOATS,
+    term="T(a) * a",
 )
-_reduction("sum_of_squares", Fold(), lambda x, dims: (x * x).sum(dims), term="T(a) * a")
-_reduction("log_of_sum", Fold(result="logarithm(float(a))"), lambda x, dims: np.log(x.sum(dims)), dtypes=FLOATS, low=0)
+_reduction("sum_of_squares", Fold(), lambda x, dims: (x * x).sum(dims), _of(np.square), term="T(a) * a")
+_reduction(
+    "log_of_sum",
+    Fold(result="logarithm(float(a))"),
+    lambda x, dims: np.log(x.sum(dims)),
+    _of_logarithm,
+    dtypes=FLOATS,
+    low=0,
+)

@@ -9,10 +9,13 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
 
 
 class Reshaping(Operator):
+    round_off = exact
+
     @abstractmethod
     def reshaped(self, shape: Shape) -> Shape: ...
 

@@ -15,13 +15,14 @@ from vkviz_runtime.ops.functions import Where
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
+from vkviz_runtime.ops.rounding import Rounding, interpolated
 from vkviz_runtime.ops.rules import require, with_size, wrap_dims
 from vkviz_runtime.ops.strided import Permute
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"
 ]
-Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+NearestMode = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 _SUPPORT = {"linear": 1, "cubic": 2}
 _MOST_UNROLLED = 4
@@ -61,6 +62,10 @@ class Resample(Operator):
             x = np.moveaxis((np.moveaxis(x, dim, -1).take(positions, -1, mode="clip") * weights).sum(-1), -1, dim)
         return x
 
+    def round_off(self, x: TensorSpec, *tables: TensorSpec) -> Rounding:
+        taps = math.prod(positions.shape[-1] for positions in tables[::2])
+        return interpolated(taps, max(x.shape[self.dim :]))
+
     def lower(self, to: Lowering, x: Tensor, *tables: Tensor, out: Tensor) -> None:
         taps = [each.shape[1] for each in tables[::2]]
         to.require_loops(math.prod(taps))
@@ -86,7 +91,7 @@ class Resize(Composite):
     dims: tuple[int, ...] | None = None
     mode: Literal["nearest", "linear", "cubic"] = "nearest"
     coordinates: Coordinates = "half_pixel"
-    rounding: Rounding = "round_prefer_floor"
+    rounding: NearestMode = "round_prefer_floor"
     cubic_a: float = -0.75
     antialias: bool = False
     exclude_outside: bool = False

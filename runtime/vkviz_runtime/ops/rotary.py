@@ -10,6 +10,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
+from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Slice, Split
 
@@ -37,6 +38,9 @@ class _Turn(Operator):
         first, second, rest = np.split(x, [cos.shape[-1] // 2, cos.shape[-1]], -1)
         turned = np.concatenate([first, second], -1) * cos + np.concatenate([-second, first], -1) * sin
         return np.concatenate([turned, rest], -1)
+
+    def round_off(self, *operands: TensorSpec) -> Rounding:
+        return ARITHMETIC
 
     def lower(self, to: Lowering, x: Tensor, cos: Tensor, sin: Tensor, *, out: Tensor) -> None:
         reads, turned = {"x": x, "cosines": cos, "sines": sin}, (cos if self.halves else x).shape[-1]

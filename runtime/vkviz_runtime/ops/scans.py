@@ -13,6 +13,7 @@ from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.reductions import Fold, Terms, fold_chunks, summed_type, total_type, total_words
+from vkviz_runtime.ops.rounding import Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 
@@ -45,6 +46,10 @@ class Scan(Operator):
         totals = totals[..., :-1] if self.exclusive else totals[..., 1:]
         return np.moveaxis(totals[..., :: -1 if self.reverse else 1], -1, self.dim).reshape(x.shape)
 
+    def round_off(self, x: TensorSpec) -> Rounding:
+        total = Total.over(x.shape, [self.dim])
+        return Rounding(of_result=total.terms) if self.product else summed(Total(total.terms))
+
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         in_floats, carried, rows = out.dtype.is_float, None, rows_of(to, out, [out.axis(self.dim)])
         if rows.chunks > 1 and out.numel:
@@ -67,6 +72,8 @@ class NonZero(Operator):
 
     count: int
     transposed: bool = False
+
+    round_off = exact
 
     @property
     def _complaint(self) -> str:

@@ -6,6 +6,7 @@ from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim
 
 
@@ -13,6 +14,8 @@ class FromShapes(Operator):
     """`reference` may be given TensorSpecs for arrays."""
 
     reads_data = False
+
+    round_off = exact
 
     def lower(self, to: Lowering, *inputs: Tensor, out: Tensor) -> None:
         raise AssertionError(f"{self.kind} is known on the host and has no dispatch")

@@ -1,15 +1,16 @@
 """Softmax and log-softmax."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import require_float, wrap_dim
 
@@ -42,6 +43,9 @@ class Softmax(Operator):
             logs = np.where(np.isneginf(x).all(dim, keepdims=True), -np.inf, logs)
         return np.asarray(logs if self.log else np.exp(logs))
 
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return _rounding(x.shape, [self.dim], self.log)
+
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         _lower(to, x, [x.axis(self.dim)], {"LOG": self.log, "SAFE": self.safe}, out)
 
@@ -59,6 +63,9 @@ class FlatSoftmax(Operator):
     def reference(self, x: Array) -> Array:
         dim = wrap_dim(self.dim, x.ndim)
         return Softmax(log=self.log).reference(x.reshape(*x.shape[:dim], math.prod(x.shape[dim:]))).reshape(x.shape)
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return _rounding(x.shape, range(wrap_dim(self.dim, x.rank), x.rank), self.log)
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         _lower(to, x, range(x.axis(self.dim) + 1), {"LOG": self.log, "SAFE": False}, out)
@@ -83,3 +90,15 @@ def merge_totals(to: Lowering, x: Tensor, rows: Rows, per_row: dict[str, Tensor]
     to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))
     flat = {label: tensor.viewed((tensor.numel,)) for label, tensor in per_row.items()}
     to.run(merging(to, partials, passes=2).kernel("softmax_merge", flat, {"parts": partials}, form))
+
+
+def _rounding(shape: Shape, dims: Sequence[int], is_logarithm: bool) -> Rounding:
+    """The row's peak is taken off first, so the size of the operand, which may be a mask, costs nothing."""
+
+    def exponentials(x: Array) -> Array:
+        return np.asarray(np.exp(x - x.max(total.dims, keepdims=True, initial=-np.inf)))
+
+    total = Total.over(shape, dims)
+    if is_logarithm:
+        return FUNCTION._replace(of_operands=0, total=total._replace(addends=exponentials, power=0))
+    return summed(total._replace(addends=exponentials, power=-1), of_result=12, of_operands=0)

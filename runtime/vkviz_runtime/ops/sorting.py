@@ -18,6 +18,7 @@ from vkviz_runtime.ops.lowering import EACH_ELEMENT, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, operator
 from vkviz_runtime.ops.reductions import MAX, MIN, Max, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import Flatten
+from vkviz_runtime.ops.rounding import RANKING, Rounding, exact
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import promote, require, require_shape, with_size, wrap_dim
 
@@ -64,6 +65,9 @@ class _Ranking(Operator):
             order = rows.argsort(self.dim, stable=True)
         positions = (x.shape[self.dim] - 1 - order if self.last_wins else order).take(range(self.k), self.dim)
         return [positions, np.take_along_axis(x, positions, self.dim)][: 1 + self.with_values]
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return RANKING
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
         if not out[0].numel:
@@ -185,6 +189,8 @@ class PositionOf(Operator):
 
     dim: int
     last: bool = False
+
+    round_off = exact
 
     @property
     def _missing(self) -> float:

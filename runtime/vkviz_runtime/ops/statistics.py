@@ -13,6 +13,7 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.norms import merge_moments
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.reductions import Mean, OverDims
+from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require_float
 from vkviz_runtime.ops.softmax import merge_totals
@@ -33,6 +34,9 @@ class LogSumExp(OverDims):
         dims = tuple(self.reduced_dims(x.ndim))
         shift = np.nan_to_num(np.max(x.astype(float), dims, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
         return np.reshape(np.log(np.exp(x - shift).sum(dims, keepdims=True)) + shift, self.reduced_shape(x.shape))
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return FUNCTION._replace(total=Total.over(x.shape, self.reduced_dims(x.rank), power=0))
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         if not out.numel:
@@ -59,6 +63,9 @@ class _Moments(Operator):
 
     def reference(self, x: Array) -> list[Array]:
         return [x.var(self.dims, keepdims=True), x.mean(self.dims, keepdims=True)]
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return summed(Total.over(x.shape, self.dims, divisor=math.prod(x.shape[dim] for dim in self.dims)))
 
     def lower(self, to: Lowering, x: Tensor, *, out: list[Tensor]) -> None:
         rows = rows_of(to, x, [x.axis(dim) for dim in self.dims])

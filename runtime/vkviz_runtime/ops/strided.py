@@ -17,6 +17,7 @@ from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
 from vkviz_runtime.ops.joining import PARTS_AT_ONCE, in_parts
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
 
 
@@ -64,6 +65,8 @@ def copy_view(to: Lowering, x: Tensor, view: View, out: Tensor) -> None:
 
 
 class Strided(Operator):
+    round_off = exact
+
     @abstractmethod
     def view(self, shape: Shape) -> View: ...
 
@@ -120,6 +123,8 @@ class Split(Operator):
     size: int | None = None
     count: int | None = None
     squeeze: bool = False  # drop the dim from pieces of size 1
+
+    round_off = exact
 
     def _sizes(self, shape: Shape) -> list[int]:
         require(shape, "a scalar cannot be split")

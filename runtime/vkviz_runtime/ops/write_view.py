@@ -10,6 +10,7 @@ from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, REGISTRY, Case, Operator, configured, listed, operator
 from vkviz_runtime.ops.reshaping import Reshaping, reshape
+from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require
 from vkviz_runtime.ops.strided import Split, Strided, View
 
@@ -33,6 +34,8 @@ class WriteView(Operator):
     view: str
     how: dict[str, Any]
     piece: int = 0  # among the view's results
+
+    round_off = exact
 
     def _viewer(self) -> Operator:
         require(is_view(REGISTRY.get(self.view, Operator)), f"{self.view} is no view")

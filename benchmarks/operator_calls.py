@@ -9,7 +9,7 @@ import numpy as np
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.elementwise import Elementwise
 
-_WITHOUT_KERNEL = {"assert", "custom", "item", "linspace", "shape", "size"}
+_WITHOUT_KERNEL = {"assert", "custom", "grid_priors", "item", "linspace", "shape", "size"}
 _TIME_STEPS = 8
 
 
@@ -142,6 +142,7 @@ CALLS: dict[str, Call] = {
     **_along_each("softmax", lambda on, dim: on.x.softmax(dim=dim)),
     **_along_each("split", lambda on, dim: on.x.split(dim=dim, count=2)),
     **_along_each("sum", lambda on, dim: on.x.sum(dims=(dim,))),
+    "adamw_step": lambda on: on.x.adamw_step(on.y, on.y, on.x),
     "add broadcast": lambda on: on.x + on.ramp(on.size(1), 1, 1),
     "affine_grid": lambda on: on.identity_maps().affine_grid(shape=(on.size(0), 1, 4 * on.size(2), 4 * on.size(3))),
     "arange": lambda on: on.graph.arange(on.x, end=math.prod(on.x.shape)),
@@ -155,9 +156,14 @@ CALLS: dict[str, Call] = {
     "broadcast_together": lambda on: on.x[:, :1].broadcast_together(on.y[:1]),
     "cached_attention": lambda on: on.x[:, :1].cached_attention(on.x, on.y, start=on.size(1) - 1),
     "channel_prelu": lambda on: on.x.channel_prelu(*on.per_channel(1)),
+    "clamped_arithmetic": lambda on: on.x.clamped_arithmetic(on.y, by="add", low=0),
     "convolution 1x1": lambda on: on.convolved(1),
     "convolution 3x3": lambda on: on.convolved(3),
     "convolution depthwise": lambda on: on.convolved(3, depthwise=True),
+    "convolution_with_epilogue": lambda on: on.x.convolution_with_epilogue(
+        on.graph.random((on.size(1), on.size(1), 1, 1)), None, on.y, low=0
+    ),
+    "cross_entropy": lambda on: on.matrix().cross_entropy(on.matrix(on.whole)[:, 0]),
     "dequantize_blocks": lambda on: on.codes.dequantize_blocks(*on.per_channel(1), per="channel", dim=1),
     "einsum": lambda on: on.x.einsum(on.ramp(on.size(3), on.size(3)), equation="nchw,wv->nchv"),
     "expand": lambda on: on.x[:, :1].expand(shape=on.x.shape),
@@ -197,7 +203,11 @@ CALLS: dict[str, Call] = {
     "shuffle_pixels": lambda on: on.x[:, : on.size(1) // 4 * 4].shuffle_pixels(block=2),
     "slice": lambda on: on.x[:, 1:, 1:],
     "stack": lambda on: on.x[0].stack(on.y[0], dim=1),
+    "swiglu": lambda on: on.x.swiglu(on.y),
     "update_cache": lambda on: list(on.y[:, :1].update_cache(on.x, start=3))[1],
+    "warp": lambda on: on.x.warp(on.y[:, :2]),
+    "warp_blend": lambda on: on.x.warp_blend(on.y, on.y[:, :4], on.x[:, :1]),
+    "weight_gradient": lambda on: on.x.weight_gradient(on.y),
     "weight_norm": lambda on: on.x.weight_norm(on.ramp(on.size(0), 1, 1, 1)),
     "write_view": lambda on: on.x.write_view(on.y[:, 1], view="select", how={"dim": 1, "index": 1}),
 }

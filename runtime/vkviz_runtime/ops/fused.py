@@ -1,0 +1,96 @@
+"""Operators that an exporter fuses from several."""
+
+import math
+from typing import Literal
+
+from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.convolution import Convolution
+from vkviz_runtime.ops.functions import Add, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, operator
+from vkviz_runtime.ops.rules import require
+
+Arithmetic = Literal["add", "sub", "mul", "div"]
+
+
+def _combined(do: Steps, by: Arithmetic, a: Shaped, b: Shaped, alpha: float = 1) -> Shaped:
+    return do({"add": Add(alpha), "sub": Sub(alpha), "mul": Mul(), "div": Div()}[by], a, b)
+
+
+def clamped(do: Steps, x: Shaped, low: float, high: float) -> Shaped:
+    """Integers stay integers, unless a limit has a fraction."""
+
+    def limit(value: float) -> Shaped:
+        is_whole = not x.dtype.is_float and value % 1 == 0 and abs(value) < 2**31
+        return do.number(int(value) if is_whole else float(value))
+
+    x = x if low == -math.inf else do(Maximum(), x, limit(low))
+    return x if high == math.inf else do(Minimum(), x, limit(high))
+
+
+@operator(
+    "clamped_arithmetic",
+    NUMBERS,
+    Case((2, 5, 7), (5, 1), by="add", low=0),
+    Case((5, 7), Operand((5, 7), 1, 4), by="div", low=-1, high=2, clamps_first=True),
+)
+class ClampedArithmetic(Composite):
+    """a + b, a - b, a * b or a / b, clamped to [low, high]. With `clamps_first`, it is a that is clamped."""
+
+    by: Arithmetic
+    low: float = -math.inf
+    high: float = math.inf
+    clamps_first: bool = False
+
+    def compose(self, do: Steps, a: Shaped, b: Shaped) -> Shaped:
+        if self.clamps_first:
+            return _combined(do, self.by, clamped(do, a, self.low, self.high), b)
+        return clamped(do, _combined(do, self.by, a, b), self.low, self.high)
+
+
+@operator(
+    "convolution_with_epilogue",
+    FLOATS,
+    Case((1, 3, 5, 7), (5, 3, 3, 3), (5,), (1, 5, 5, 7), (5, 1, 1), pads=(1,), by="sub", alpha=2, low=0),
+    Case((1, 4, 3, 4), (4, 3, 2, 2), None, stride=(2,), transposed=True, slope=0.25),
+)
+class ConvolutionWithEpilogue(Composite):
+    """A `convolution`, combined `by` arithmetic with `alpha` * residual * scale, then made leaky, then clamped."""
+
+    stride: tuple[int, ...] = (1,)
+    pads: tuple[int, ...] = (0,)
+    dilation: tuple[int, ...] = (1,)
+    groups: int = 1
+    transposed: bool = False
+    output_padding: tuple[int, ...] = (0,)
+    by: Arithmetic = "add"
+    alpha: float = 1
+    slope: float = 1
+    low: float = -math.inf
+    high: float = math.inf
+
+    def compose(
+        self,
+        do: Steps,
+        x: Shaped,
+        weight: Shaped,
+        bias: Shaped | None = None,
+        residual: Shaped | None = None,
+        scale: Shaped | None = None,
+    ) -> Shaped:
+        require(self.alpha == 1 or self.by in ("add", "sub"), f"alpha does not apply to {self.by}")
+        require(residual or not scale, "it has a scale, and no residual to apply it to")
+        window = self.stride, self.pads, self.dilation, self.groups
+        x = do(Convolution(*window, transposed=self.transposed, output_padding=self.output_padding), x, weight, bias)
+        if residual:
+            x = _combined(do, self.by, x, do(Mul(), residual, scale) if scale else residual, self.alpha)
+        if self.slope != 1:
+            x = do(Prelu(), x, do.number(float(self.slope)))
+        return clamped(do, x, self.low, self.high)
+
+
+@operator("swiglu", FLOATS, Case((2, 5, 7), (2, 5, 7)))
+class Swiglu(Composite):
+    """silu(gate) * up."""
+
+    def compose(self, do: Steps, gate: Shaped, up: Shaped) -> Shaped:
+        return do(Mul(), do(Gated(), gate, gate), up)

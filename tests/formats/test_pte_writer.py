@@ -13,9 +13,10 @@ from support import CORPUS, DATA, arrays, assert_close, check_calls
 from vkviz.debug.probe.cut import cut_pte
 from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.container import Container
+from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.flatbuffer import U32, Span, decode, encode
 from vkviz.formats.pte.ports import Port
-from vkviz.formats.pte.wiring import PREPACK, Wiring
+from vkviz.formats.pte.wiring import Wiring
 from vkviz.formats.pte.writer import stated_bytes
 from vkviz_runtime.graph.weights import MappedFile
 

@@ -12,8 +12,9 @@ from vkviz.debug.problems import why_it_stops
 from vkviz.debug.session import Session
 from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
+from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.ports import Port
-from vkviz.formats.pte.wiring import PREPACK, Wiring, refusing_damage
+from vkviz.formats.pte.wiring import Wiring, refusing_damage
 from vkviz.formats.saving import check_place, put_set_in_place, scratch_beside
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError

@@ -10,7 +10,8 @@ from vkviz.debug.probe.sizes import Sizes, reference_for, right_outputs, sizes_o
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting
-from vkviz.formats.pte.wiring import PREPACK, Wiring
+from vkviz.formats.pte.delegate import PREPACK
+from vkviz.formats.pte.wiring import Wiring
 from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.host import in_batches
 

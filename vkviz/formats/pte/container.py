@@ -20,6 +20,7 @@ BUNDLE_MAGIC = b"BP08"
 SEGMENTS_MAGIC = b"eh00"
 BLOB_MAGIC = b"VH00"
 _DATA_MAGIC = b"FT01"
+_SHARD_PREFIX = "vulkan_constants"  # of the files that the Vulkan exporter names itself, whose keys are hashes
 
 _SCALAR_TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
@@ -115,11 +116,13 @@ class Container:
 
     @cached_property
     def beside(self) -> dict[str, Bytes]:
-        """A .pte does not name its .ptd. One of the same name is taken alone; other files must not disagree."""
+        """A .pte does not name its .ptd. One of the same name keeps other models' out; the rest must not disagree."""
         path = self.file.path
         candidates = sorted(each for each in path.parent.iterdir() if each.suffix.lower() == ".ptd" and each.is_file())
+        own = [each for each in candidates if each.stem == path.stem]
+        shards = [each for each in candidates if each.stem.startswith(_SHARD_PREFIX)]
         found: dict[str, Bytes] = {}
-        for candidate in [each for each in candidates if each.stem == path.stem] or candidates:
+        for candidate in [*own, *shards] if own else candidates:
             for key, data in _named_data(MappedFile(inside(path.parent, candidate.name, linked_to=path))).items():
                 if key in found and found[key].view() != data.view():
                     raise InputError(

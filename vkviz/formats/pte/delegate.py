@@ -13,6 +13,7 @@ from vkviz.formats.stored import StoredType, stored_type
 from vkviz_runtime.graph import DType, Format, Layout, Packing, Ref, Storage
 
 BACKEND = "VulkanBackend"
+PREPACK = "et_vk.prepack.default"
 
 _DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
 _STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
@@ -35,7 +36,11 @@ class VulkanDelegate:
 
     def add_nodes(self, inputs: Sequence[Any], instruction: int) -> list[Any]:
         """Returns the delegate's outputs."""
-        self._known.update(zip(self.graph.inputs, inputs, strict=True))
+        for index, value in zip(self.graph.inputs, inputs, strict=True):
+            # ExecuTorch 1.0 passes a tensor of one element, such as a position, straight in as a symbolic int.
+            is_number = isinstance(value, Ref) and not isinstance(self.graph.values[index].content, schema.VulkanTensor)
+            self._known[index] = Ref(value.value, as_list=False) if is_number else value
+        uploads: dict[Ref, Ref] = {}
         for number, call in enumerate(self.graph.calls):
             arguments, results = [self._argument(index) for index in call.args[:-1]], self._results(call)
             name = AtenName.parse(call.operator)
@@ -50,9 +55,16 @@ class VulkanDelegate:
                 position=(instruction, number),
             )
             for index, ref in zip(results, refs, strict=True):
+                if index in self._known:  # with `alias_buffer_mutations`, a buffer's new content is written over it
+                    self._draft.overwrite(self._known[index], ref)
                 self._known[index] = ref
                 if not isinstance(self.graph.values[index].content, schema.VulkanTensor):
                     self._draft.symbolic.add(ref.value)
+            if call.operator == PREPACK and isinstance(arguments[0], Ref):
+                uploads[refs[0]] = arguments[0]
+        for uploaded, constant in uploads.items():
+            if self._draft.name_of(uploaded) != uploaded.value:  # it is uploaded once, so a change lasts: it is state
+                self._draft.overwrite(constant, uploaded)
         return [self._argument(index) for index in self.graph.outputs]
 
     def stated(self) -> StatedDelegate:

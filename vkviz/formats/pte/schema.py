@@ -1,9 +1,11 @@
-"""Every field of a .pte, as of ExecuTorch 1.4.1. A field's position is its id, and a union's order gives its tags."""
+"""Every field of a .pte, as of `NEWEST_RELEASE`. A field's position is its id, and a union's order gives its tags."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vkviz.formats.pte.flatbuffer import F64, I8, I32, I64, U8, U32, U64, Flag, Span
+
+NEWEST_RELEASE = "1.7.0"  # of ExecuTorch
 
 NO_BYTES = Span()
 UNSET_CHOICE = 255
@@ -131,9 +133,16 @@ class KernelCall:
 
 
 @dataclass
+class Scratch:
+    allocation: Allocation | None = None
+    size: U64 = 0
+
+
+@dataclass
 class DelegateCall:
     delegate: I32 = 0
     args: tuple[I32, ...] = ()
+    scratch: tuple[Scratch, ...] | None = None
 
 
 @dataclass

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vkviz.formats.pte import schema
-from vkviz.formats.pte.wiring import PREPACK, referenced
+from vkviz.formats.pte.delegate import PREPACK
+from vkviz.formats.pte.wiring import referenced
 from vkviz_runtime.graph import Shape
 
 OWN_MEMORY = NO_CONSTANT = -1
@@ -30,7 +31,8 @@ class VulkanEditor:
         self._graph = graph
         self._values = list(graph.values)
         self._positions = set(positions)
-        self._makers = {index: at for at, call in enumerate(graph.calls) for index in self._results(call)}
+        backwards = reversed(list(enumerate(graph.calls)))  # a state's maker is its upload, not its later update
+        self._makers = {index: at for at, call in backwards for index in self._results(call)}
         self._fixed: set[int] = set()
         self.used: set[int] = set()
 

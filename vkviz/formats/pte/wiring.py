@@ -10,7 +10,7 @@ from vkviz.formats import loading
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
-from vkviz.formats.pte.delegate import BACKEND
+from vkviz.formats.pte.delegate import BACKEND, PREPACK
 from vkviz.formats.pte.flatbuffer import UnknownFieldError, decode
 from vkviz.formats.pte.method import read
 from vkviz.formats.pte.schema import unlisted
@@ -18,7 +18,6 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.graph.weights import MappedFile
 
-PREPACK = "et_vk.prepack.default"
 _VIEW = "et_view"  # its result points at its source's memory
 _TENSOR_OR_NUMBER = schema.Tensor | schema.Integer | schema.Real | schema.Boolean
 
@@ -37,7 +36,7 @@ def refusing_damage(graph: Graph) -> Iterator[None]:
         yield
     except UnknownFieldError as error:
         raise InputError(
-            f"cannot rewrite {graph.path}: it holds {error}, which ExecuTorch 1.4.1 does not have, "
+            f"cannot rewrite {graph.path}: it holds {error}, which ExecuTorch {schema.NEWEST_RELEASE} does not have, "
             "and a rewrite would lose it"
         ) from error
     except (ValueError, LookupError, OverflowError) as error:
@@ -148,8 +147,9 @@ class Wiring:
         names = self.inner_names[number] = {}
         for position, each in enumerate(vulkan.calls):
             node, results = self.nodes[number, position], unlisted(vulkan.values, each.args[-1])
+            overwritten = [name for index, name in zip(results, node.outputs, strict=False) if index in names]
             names.update(zip(results, node.outputs, strict=False))
-            if updated := node.outputs[len(results) :]:
+            if updated := (*overwritten, *node.outputs[len(results) :]):
                 self.updates.update(dict.fromkeys(updated, node))
                 makers = (self.graph.producers.get(name) for name in node.reads)
                 self.changed_in_place.update(maker.outputs[0] for maker in makers if maker and maker.op == PREPACK)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vkviz.formats.aten import ATEN
+from vkviz.formats.aten import AtenName, known_overloads
 from vkviz.formats.onnx.table import ONNX
 from vkviz_runtime.ops import REGISTRY, Operator
 
@@ -15,10 +15,15 @@ def row(kind: str, declared: type[Operator]) -> str:
     return f"| `{kind}` | {', '.join(declared.__match_args__)} | {meaning} |"
 
 
+def plain_name(overload: str) -> str:
+    aten = AtenName.parse(overload)
+    return aten.name[:-1] if aten.is_in_place else aten.name
+
+
 def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
     for title, names in (
-        ("PyTorch and ExecuTorch", {key.partition(".")[0] for key in ATEN}),
+        ("PyTorch and ExecuTorch", set(map(plain_name, known_overloads()))),
         ("ONNX", {*ONNX, "Constant"}),
     ):
         lines += ["", f"## {title} names ({len(names)})", "", " ".join(f"`{name}`" for name in sorted(names))]

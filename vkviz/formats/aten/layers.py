@@ -1,12 +1,9 @@
-"""ATen's neural-network layers, and those that ExecuTorch and torchao add."""
+"""ATen's neural-network layers."""
 
-import math
 from functools import partial
 from typing import Any
 
-from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
-from vkviz_runtime.graph import DType
-from vkviz_runtime.graph.types import value_range
+from vkviz.formats.draft import Call, Table, call, refuse_unless
 
 _INTERPOLATIONS = {
     "nearest": "nearest",
@@ -15,10 +12,9 @@ _INTERPOLATIONS = {
     "trilinear": "linear",
     "bicubic": "cubic",
 }
-_RULES = {"ASYMMETRIC": "asymmetric", "SYMMETRIC": "symmetric", "SYMMETRIC_NO_CLIPPING_ERR": "symmetric_unclipped"}
 
 
-def _convolution(
+def convolution(
     x: Any,
     weight: Any,
     bias: Any = None,
@@ -28,13 +24,10 @@ def _convolution(
     transposed: bool = False,
     output_padding: Any = (0,),
     groups: int = 1,
-    low: float | None = None,
-    high: float | None = None,
 ) -> Call:
     pads = {"same": {"same": "upper"}, "valid": {}}[padding] if isinstance(padding, str) else {"pads": padding}
-    limits = {"low": -math.inf if low is None else low, "high": math.inf if high is None else high}
     how = {"stride": stride, "dilation": dilation, "groups": groups, "transposed": transposed}
-    return call("convolution", x, weight, bias, **how, **pads, **limits, output_padding=output_padding or (0,))
+    return call("convolution", x, weight, bias, **how, **pads, output_padding=output_padding or (0,))
 
 
 def _plain_convolution(
@@ -46,7 +39,7 @@ def _plain_convolution(
     dilation: Any = (1,),
     groups: int = 1,
 ) -> Call:
-    return _convolution(x, weight, bias, stride, padding, dilation, groups=groups)
+    return convolution(x, weight, bias, stride, padding, dilation, groups=groups)
 
 
 def _transposed_convolution(
@@ -59,7 +52,7 @@ def _transposed_convolution(
     groups: int = 1,
     dilation: Any = (1,),
 ) -> Call:
-    return _convolution(x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+    return convolution(x, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
 def _window(count: int, kernel: Any, stride: Any, padding: Any, ceil_mode: bool) -> dict[str, Any]:
@@ -158,19 +151,6 @@ def _attention(
     return call("attention", q, k, v, attn_mask, causal=is_causal, scale=scale)
 
 
-def _with_cache(
-    kind: str,
-    tensors: tuple[Any, ...],
-    start: Any,
-    attn_mask: Any = None,
-    dropout: float = 0,
-    is_causal: bool = False,
-    scale: Any = None,
-) -> Call:
-    refuse_unless(not dropout, "it drops weights at random; export the model in eval mode")
-    return call(kind, *tensors, attn_mask, start=start, causal=is_causal, scale=scale)._replace(updates=tensors[3:])
-
-
 def _recurrent(
     cell: str,
     x: Any,
@@ -186,33 +166,6 @@ def _recurrent(
     refuse_unless(not (train and dropout), "it drops elements at random; export the model in eval mode")
     how = {"layers": layers, "directions": 1 + bidirectional, "has_biases": has_biases, "batch_first": batch_first}
     return call("recurrent", x, *(first if cell == "lstm" else [first]), *weights, cell=cell, **how)
-
-
-def _quantize(x: Any, scales: Any, zeros: Any, low: Any, high: Any, **blocks: Any) -> Call:
-    return call("quantize", x, scales, zeros, low=low, high=high, dtype=RESULT_TYPE, **blocks)
-
-
-def _choose_affine(
-    x: Any,
-    mapping: str,
-    block: Any,
-    dtype: Any,
-    low: Any = None,
-    high: Any = None,
-    eps: Any = None,
-    *types: Any,
-    keepdim: bool = False,
-) -> Call:
-    refuse_unless(isinstance(dtype, DType) or None not in (low, high), "the file does not give its range")
-    low, high = value_range(dtype) if None in (low, high) else (low, high)
-    how = {"rule": _RULES[mapping], "low": low, "high": high, "eps": 2**-126 if eps is None else eps}
-    return call("choose_quantization", x, per="block", block=block, keep=types[2] if len(types) > 2 else keepdim, **how)
-
-
-def _embedding(
-    bits: int, table: Any, scales: Any, zeros: Any, low: int, high: int, indices: Any, dtype: Any = None
-) -> Call:
-    return call("quantized_embedding", table, scales, zeros, indices, bits=bits)
 
 
 _SPATIAL = (1, 2, 3)
@@ -234,7 +187,7 @@ LAYERS: Table = {
     ),
     "outer": lambda a, b: call("outer", a, b),
     "einsum": lambda equation, operands, path=None: call("einsum", *operands, equation=equation),
-    **dict.fromkeys(("convolution", "conv_with_clamp"), _convolution),
+    "convolution": convolution,
     **{f"conv{count}d": _plain_convolution for count in _SPATIAL},
     **{f"conv_transpose{count}d": _transposed_convolution for count in _SPATIAL},
     **{f"max_pool{count}d": partial(_max_pool, count, False) for count in _SPATIAL},
@@ -258,9 +211,7 @@ LAYERS: Table = {
     **dict.fromkeys(("log_softmax", "_log_softmax"), lambda x, dim, dtype=None: call("softmax", x, dim=dim, log=True)),
     "_safe_softmax": lambda x, dim, dtype=None: call("softmax", x, dim=dim, safe=True),
     **dict.fromkeys(("layer_norm", "native_layer_norm"), _layer_norm),
-    "rms_norm": lambda x, shape, *rest: (
-        _rms_norm(x, shape, *rest) if isinstance(shape, list | tuple) else _rms_norm(x, [0], shape, *rest)
-    ),
+    "rms_norm": _rms_norm,
     "group_norm": lambda x, groups, weight=None, bias=None, eps=1e-5, *_: call(
         "group_norm", x, weight, bias, groups=groups, eps=eps
     ),
@@ -284,51 +235,4 @@ LAYERS: Table = {
     "lstm.input": partial(_recurrent, "lstm"),
     "gru.input": partial(_recurrent, "gru"),
     "scaled_dot_product_attention": _attention,
-    "sdpa": lambda q, k, v, attn_mask=None, scale=None: _attention(q, k, v, attn_mask, scale=scale),
-    "custom_sdpa": lambda q, keys, values, *rest: _with_cache("cached_attention", (q, keys, values), *rest),
-    "sdpa_with_kv_cache": lambda q, k, v, keys, values, start, length, *rest: _with_cache(
-        "attention_with_cache", (q, k, v, keys, values), start, *rest
-    ),
-    "update_cache": lambda entries, cache, start: call("update_cache", entries, cache, start=start)._replace(
-        updates=(cache,)
-    ),
-    "apply_rotary_emb": lambda q, k, cos, sin: call("rotary", q, k, cos, sin),
-    "apply_rotary_emb_hf": lambda q, k, cos, sin, start: call("rotary", q, k, cos, sin, halves=True, start=start),
-    "apply_rotary_emb_interleaved": lambda x, angles: call("rotary_interleaved", x, angles),
-    "_weight_int8pack_mm": lambda x, weight, scales: call("quantized_linear", x, weight, scales),
-    "linear_qcs4w": lambda x, weight, scales: call("quantized_linear", x, weight, scales, bits=4),
-    "linear_q4gsw": lambda x, weight, scales, group, bias=None: call(
-        "quantized_linear", x, weight, scales, bias, bits=4, group=group, low_first=True
-    ),
-    "embedding_q4gsw": lambda table, scales, group, indices, is_linear_weight=False: call(
-        "quantized_embedding", table, scales, None, indices, bits=4, low_first=is_linear_weight
-    ),
-    "embedding_4bit": partial(_embedding, 4),
-    "embedding_byte": partial(_embedding, 8),
-    "quantize_per_tensor": lambda x, scale, zero, low, high, dtype: _quantize(x, scale, zero, low, high),
-    "quantize_per_channel": lambda x, scales, zeros, dim, low, high, dtype: _quantize(
-        x, scales, zeros, low, high, per="channel", dim=dim
-    ),
-    "quantize_per_token": lambda x, scales, zeros, low, high, dtype: _quantize(
-        x, scales, zeros, low, high, per="token"
-    ),
-    "quantize_affine": lambda x, block, scales, zeros, dtype, low=None, high=None: _quantize(
-        x, scales, zeros, low, high, per="block", block=block
-    ),
-    "dequantize_per_tensor": lambda x, scale, zero, *_, **__: call("dequantize_blocks", x, scale, zero),
-    "dequantize_per_channel": lambda x, scales, zeros, dim, *_, **__: call(
-        "dequantize_blocks", x, scales, zeros, per="channel", dim=dim
-    ),
-    "dequantize_per_token": lambda x, scales, zeros, *_: call("dequantize_blocks", x, scales, zeros, per="token"),
-    "dequantize_per_channel_group": lambda x, scales, zeros, low, high, dtype, group, *_: call(
-        "dequantize_blocks", x, scales, zeros, per="block", dim=-1, block=[group]
-    ),
-    "dequantize_affine": lambda x, block, scales, zeros, *_, **__: call(
-        "dequantize_blocks", x, scales, zeros, per="block", block=block
-    ),
-    "choose_qparams": lambda x, low, high, eps, dtype: call("choose_quantization", x, low=low, high=high, eps=eps),
-    "choose_qparams_per_token_asymmetric": lambda x, dtype: call(
-        "choose_quantization", x, per="token", rule="nearest_end", keep=True
-    ),
-    "choose_qparams_affine": _choose_affine,
 }

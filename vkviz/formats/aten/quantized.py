@@ -1,0 +1,77 @@
+"""Quantisation, as ExecuTorch and torchao spell it."""
+
+from functools import partial
+from typing import Any
+
+from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
+from vkviz_runtime.graph import DType
+from vkviz_runtime.graph.types import value_range
+
+_RULES = {"ASYMMETRIC": "asymmetric", "SYMMETRIC": "symmetric", "SYMMETRIC_NO_CLIPPING_ERR": "symmetric_unclipped"}
+
+
+def _quantize(x: Any, scales: Any, zeros: Any, low: Any, high: Any, **blocks: Any) -> Call:
+    return call("quantize", x, scales, zeros, low=low, high=high, dtype=RESULT_TYPE, **blocks)
+
+
+def _choose_affine(
+    x: Any,
+    mapping: str,
+    block: Any,
+    dtype: Any,
+    low: Any = None,
+    high: Any = None,
+    eps: Any = None,
+    *types: Any,
+    keepdim: bool = False,
+) -> Call:
+    refuse_unless(isinstance(dtype, DType) or None not in (low, high), "the file does not give its range")
+    low, high = value_range(dtype) if None in (low, high) else (low, high)
+    how = {"rule": _RULES[mapping], "low": low, "high": high, "eps": 2**-126 if eps is None else eps}
+    return call("choose_quantization", x, per="block", block=block, keep=types[2] if len(types) > 2 else keepdim, **how)
+
+
+def _embedding(
+    bits: int, table: Any, scales: Any, zeros: Any, low: int, high: int, indices: Any, dtype: Any = None
+) -> Call:
+    return call("quantized_embedding", table, scales, zeros, indices, bits=bits)
+
+
+QUANTIZED: Table = {
+    "_weight_int8pack_mm": lambda x, weight, scales: call("quantized_linear", x, weight, scales),
+    "linear_qcs4w": lambda x, weight, scales: call("quantized_linear", x, weight, scales, bits=4),
+    "linear_q4gsw": lambda x, weight, scales, group, bias=None: call(
+        "quantized_linear", x, weight, scales, bias, bits=4, group=group, low_first=True
+    ),
+    "embedding_q4gsw": lambda table, scales, group, indices, is_linear_weight=False: call(
+        "quantized_embedding", table, scales, None, indices, bits=4, low_first=is_linear_weight
+    ),
+    "embedding_4bit": partial(_embedding, 4),
+    "embedding_byte": partial(_embedding, 8),
+    "quantize_per_tensor": lambda x, scale, zero, low, high, dtype: _quantize(x, scale, zero, low, high),
+    "quantize_per_channel": lambda x, scales, zeros, dim, low, high, dtype: _quantize(
+        x, scales, zeros, low, high, per="channel", dim=dim
+    ),
+    "quantize_per_token": lambda x, scales, zeros, low, high, dtype: _quantize(
+        x, scales, zeros, low, high, per="token"
+    ),
+    "quantize_affine": lambda x, block, scales, zeros, dtype, low=None, high=None: _quantize(
+        x, scales, zeros, low, high, per="block", block=block
+    ),
+    "dequantize_per_tensor": lambda x, scale, zero, *_, **__: call("dequantize_blocks", x, scale, zero),
+    "dequantize_per_channel": lambda x, scales, zeros, dim, *_, **__: call(
+        "dequantize_blocks", x, scales, zeros, per="channel", dim=dim
+    ),
+    "dequantize_per_token": lambda x, scales, zeros, *_: call("dequantize_blocks", x, scales, zeros, per="token"),
+    "dequantize_per_channel_group": lambda x, scales, zeros, low, high, dtype, group, *_: call(
+        "dequantize_blocks", x, scales, zeros, per="block", dim=-1, block=[group]
+    ),
+    "dequantize_affine": lambda x, block, scales, zeros, *_, **__: call(
+        "dequantize_blocks", x, scales, zeros, per="block", block=block
+    ),
+    "choose_qparams": lambda x, low, high, eps, dtype: call("choose_quantization", x, low=low, high=high, eps=eps),
+    "choose_qparams_per_token_asymmetric": lambda x, dtype: call(
+        "choose_quantization", x, per="token", rule="nearest_end", keep=True
+    ),
+    "choose_qparams_affine": _choose_affine,
+}

@@ -18,7 +18,7 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Arguments, Binding, Parameter, Resource, Shader
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
 from vkviz_runtime.kernel.spirv.queries import with_answers
-from vkviz_runtime.kernel.spirv.reflection import Access, Field, Interface, Slot, shared_bytes
+from vkviz_runtime.kernel.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
 from vkviz_runtime.kernel.user_values import Numbers, Values, with_own_bindings
@@ -65,25 +65,30 @@ def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None
     if shared := interface.uniforms.keys() & {slot.binding for slot in interface.slots}:
         raise RejectedError(f"in {module.path.name}, a uniform block and a tensor share binding {min(shared)}")
     values = Values(kernel.shader, _named_tensors(kernel), _attributes(kernel))
-    grid = _grid(kernel, values)
     constants: dict[str, Any] = {
         each.name: (values.of(each.name) or (each.default,))[0] for each in interface.constants
     }
+    specialisation = {each.number: _number(each.name, each.code, constants[each.name]) for each in interface.constants}
+    grid = _grid(kernel, _specialised(module, specialisation), values)
+    local = zip(interface.local_ids, grid.local_size, strict=True)
+    specialisation |= {number: struct.pack("<I", size) for number, size in local if number is not None}
+    interface = _specialised(module, specialisation)
     parameters: dict[str, Parameter] = {}
     uniforms = {number: _packed(fields, values, parameters) for number, fields in interface.uniforms.items()}
     push = _packed(interface.push, values, parameters)
     _check_names(kernel, constants)
-    specialisation = {each.number: _number(each.name, each.code, constants[each.name]) for each in interface.constants}
-    local = zip(interface.local_ids, grid.local_size, strict=True)
-    specialisation |= {number: struct.pack("<I", size) for number, size in local if number is not None}
     with refusing_damage(module.path):
-        integers = {number: int.from_bytes(data, "little") for number, data in specialisation.items()}
-        shared_size = shared_bytes(module.code, integers)
+        shared_size = shared_bytes(module.code, specialisation)
         spirv = with_answers(module.code, held, grid.groups)
     if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
         raise RejectedError(f"{module.path.name} needs {excess}")
     shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_bytes=shared_size)
     return Assembled(shader, constants, parameters, Arguments(uniforms, push, specialisation)), grid
+
+
+def _specialised(module: UserModule, specialisation: Mapping[int, bytes]) -> Interface:
+    with refusing_damage(module.path):
+        return reflect(module.code, specialisation) if specialisation else module.interface
 
 
 def _convention(kernel: UserKernel) -> str:
@@ -136,8 +141,8 @@ def _attributes(kernel: UserKernel) -> dict[str, Any]:
     return attributes
 
 
-def _grid(kernel: UserKernel, values: Values) -> Grid:
-    interface, out = kernel.module.interface, kernel.results[0]
+def _grid(kernel: UserKernel, interface: Interface, values: Values) -> Grid:
+    out = kernel.results[0]
     global_size = Resource.holding(out).extents
     if kernel.shader.global_size is not None:
         global_size = _extents(values.resolved(kernel.shader.global_size))

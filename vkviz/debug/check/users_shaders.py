@@ -9,6 +9,7 @@ from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.spirv.constants import UndefinedSizeError
 from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
 from vkviz_runtime.kernel.user_module import UserModule
 
@@ -25,6 +26,8 @@ def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
         tied, grid = tie(
             UserKernel(module, node.shader, call.results, inputs, call.operator.attributes, None), _BOUNDLESS
         )
+    except UndefinedSizeError as error:
+        return Report([], [f"{module.path.name} at {node.name}, in which {error}."])
     except RejectedError as error:
         raise NodeError(node.name, node.op, str(error)) from error
     sizes = grid.groups, grid.local_size, tied.shader.shared_bytes, len(tied.arguments.push)

@@ -1,9 +1,8 @@
 """A SPIR-V module as instructions, with the tables that link them."""
 
-import operator
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +13,7 @@ _HEADER_WORDS = 5
 
 
 class Op(IntEnum):
+    UNDEF = 1
     NAME = 5
     MEMBER_NAME = 6
     STRING = 7
@@ -31,8 +31,10 @@ class Op(IntEnum):
     RUNTIME_ARRAY = 29
     STRUCT = 30
     POINTER = 32
+    CONSTANT_TRUE = 41
     CONSTANT = 43
     COMPOSITE = 44
+    CONSTANT_NULL = 46
     SPECIALISED_TRUE = 48
     SPECIALISED_FALSE = 49
     SPECIALISED = 50
@@ -50,13 +52,13 @@ class Op(IntEnum):
     DECORATE = 71
     DECORATE_MEMBER = 72
     PICK_COMPONENT = 77
-    EXTRACT = 81
     COPY = 83
     IMAGE_WRITE = 99
     IMAGE_OF = 100
     IMAGE_SIZE_AT_LEVEL = 103
     IMAGE_SIZE = 104
     ATOMIC_STORE = 228
+    EXECUTION_MODE_ID = 331
 
 
 class Decoration(IntEnum):
@@ -72,14 +74,6 @@ class Decoration(IntEnum):
 _TYPES = range(19, 34)
 _CONSTANTS = range(41, 53)
 _DERIVED = (Op.TEXEL_POINTER, Op.LOAD, Op.ACCESS, Op.COPY, Op.IMAGE_OF)  # from their first operand
-_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
-    128: operator.add,
-    130: operator.sub,
-    132: operator.mul,
-    134: operator.floordiv,
-    135: operator.floordiv,
-    194: operator.rshift,
-}
 
 
 class Instruction(NamedTuple):
@@ -115,7 +109,7 @@ class Code:
     @cached_property
     def definitions(self) -> dict[int, Instruction]:
         """Types, constants, variables and what is derived from a variable, by id."""
-        has_type = {*_CONSTANTS, *_DERIVED, Op.VARIABLE}
+        has_type = {*_CONSTANTS, *_DERIVED, Op.VARIABLE, Op.UNDEF}
         return {
             each.words[each.op in has_type]: each
             for each in self.instructions
@@ -168,18 +162,6 @@ class Code:
             for parameter, argument in zip(parameters[function], arguments, strict=True):
                 passed[parameter].append(argument)
         return passed
-
-    def integer(self, constant: int, specialised: Mapping[int, int]) -> int:
-        """`specialised` holds values by specialisation id. An operation that is not known gives 1."""
-        op, (_, _, *operands) = self.definitions[constant]
-        if op != Op.SPECIALISED_OPERATION:
-            number = self.decoration(constant, Decoration.SPECIALISATION_ID)
-            return operands[0] if number is None else specialised.get(number, operands[0])
-        if operands[0] == Op.EXTRACT:
-            return self.integer(self.definitions[operands[1]].words[2 + operands[2]], specialised)
-        if operands[0] not in _ARITHMETIC:
-            return 1
-        return _ARITHMETIC[operands[0]](*(self.integer(each, specialised) % 2**32 for each in operands[1:]))
 
 
 def binary_of(header: Iterable[int], instructions: Iterable[Instruction]) -> bytes:

@@ -1,14 +1,18 @@
 """What a compute shader declares: bindings, blocks of values, specialisation constants and its work group."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.spirv.code import Code, Decoration, Op, text_of
+from vkviz_runtime.kernel.spirv.constants import Constants
 
-_COMPUTE, _LOCAL_SIZE_MODE, _WORK_GROUP_SIZE = 5, 17, 25
+_COMPUTE, _LOCAL_SIZE_MODE, _WORK_GROUP_SIZE, _LOCAL_SIZE_ID_MODE = 5, 17, 25, 38
 _UNIFORM_CONSTANT, _UNIFORM, _SHARED, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12
 _ATOMIC_UPDATES = range(229, 243)
 _IMAGE_DIMS = {1: 2, 2: 3}
@@ -80,41 +84,66 @@ class Interface(NamedTuple):
     features: tuple[str, ...]
 
 
-def reflect(code: Code) -> Interface:
+def reflect(code: Code, specialisation: Mapping[int, bytes] = MappingProxyType({})) -> Interface:
+    """The local size and the arrays in blocks follow `specialisation`."""
     entries = [words for words in code.by_op[Op.ENTRY_POINT] if words[0] == _COMPUTE]
     if len(entries) != 1:
         raise ValueError(f"it has {len(entries)} compute entry points, and must have one")
     used, written = _uses(code)
+    values = Constants(code, specialisation)
     slots, uniforms = [], {}
     push: tuple[Field, ...] = ()
     for _, variable, storage, *_ in code.by_op[Op.VARIABLE]:
         if variable not in used:
             continue
         if storage == _PUSH_CONSTANT:
-            push = _block(code, variable, used[variable])
+            push = _block(code, values, variable, used[variable])
         elif storage in (_UNIFORM_CONSTANT, _UNIFORM, _STORAGE_BUFFER):
             binding = code.decoration(variable, Decoration.BINDING) or 0
             if code.decoration(variable, Decoration.SET):
                 raise ValueError(f"{_name(code, variable)} is not in set 0")
             if storage == _UNIFORM and not code.decoration(code.pointee(variable), Decoration.BUFFER_BLOCK):
-                uniforms[binding] = _block(code, variable, used[variable])
+                uniforms[binding] = _block(code, values, variable, used[variable])
             else:
                 slots.append(_slot(code, variable, binding, variable in written))
-    local_size, local_ids = _work_group(code)
+    local_size, local_ids = _work_group(code, values)
     constants = tuple(each for each in _constants(code) if each.number not in local_ids)
     capabilities = (words[0] for words in code.by_op[Op.CAPABILITY] if words[0] not in _ALWAYS_THERE)
     features = tuple(_FEATURES.get(each, f"SPIR-V capability {each}") for each in capabilities)
     return Interface(text_of(entries[0][2:]), tuple(slots), uniforms, push, constants, local_size, local_ids, features)
 
 
-def shared_bytes(code: Code, specialised: Mapping[int, int]) -> int:
-    def size(kind: int) -> int:
-        op, (_, *operands) = code.definitions[kind]
-        if op in (Op.VECTOR, Op.MATRIX, Op.ARRAY):
-            return size(operands[0]) * (code.integer(operands[1], specialised) if op == Op.ARRAY else operands[1])
-        return sum(map(size, operands)) if op == Op.STRUCT else struct.calcsize(_scalar(code, kind))
+def shared_bytes(code: Code, specialisation: Mapping[int, bytes]) -> int:
+    """Laid out as a storage buffer would be, which is the most that Vulkan lets a driver take."""
+    constants = Constants(code, specialisation)
 
-    return sum(size(code.pointee(words[1])) for words in code.by_op[Op.VARIABLE] if words[2] == _SHARED)
+    @cache
+    def size_and_alignment(kind: int, variable: str) -> tuple[int, int]:
+        op, (_, *operands) = code.definitions[kind]
+        if op == Op.STRUCT:
+            members = [size_and_alignment(each, variable) for each in operands]
+            alignment = max((each for _, each in members), default=1)
+            return _aligned(_end_of(members), alignment), alignment
+        if op in (Op.MATRIX, Op.ARRAY):
+            size, alignment = size_and_alignment(operands[0], variable)
+            count = constants.length(operands[1], variable) if op == Op.ARRAY else operands[1]
+            return count * _aligned(size, alignment), alignment
+        size, count = struct.calcsize(_scalar(code, kind)), operands[1] if op == Op.VECTOR else 1
+        return size * count, size * (4 if count == 3 else count)
+
+    shared = (variable for _, variable, storage, *_ in code.by_op[Op.VARIABLE] if storage == _SHARED)
+    return _end_of(size_and_alignment(code.pointee(each), code.names.get(each) or "a shared array") for each in shared)
+
+
+def _end_of(members: Iterable[tuple[int, int]]) -> int:
+    end = 0
+    for size, alignment in members:
+        end = _aligned(end, alignment) + size
+    return end
+
+
+def _aligned(offset: int, alignment: int) -> int:
+    return ceil_div(offset, alignment) * alignment
 
 
 def _uses(code: Code) -> tuple[dict[int, set[int | None]], set[int]]:
@@ -166,26 +195,28 @@ def _slot(code: Code, variable: int, binding: int, is_written: bool) -> Slot:
     )
 
 
-def _block(code: Code, variable: int, used: set[int | None]) -> tuple[Field, ...]:
+def _block(code: Code, constants: Constants, variable: int, used: set[int | None]) -> tuple[Field, ...]:
     kind = code.pointee(variable)
     return tuple(
         field
         for member in range(len(code.definitions[kind].words) - 1)
-        for field in _member(code, kind, member, "", 0, is_used=bool({member, None} & used))
+        for field in _member(code, constants, kind, member, "", 0, is_used=bool({member, None} & used))
     )
 
 
-def _member(code: Code, parent: int, member: int, prefix: str, base: int, is_used: bool) -> Iterator[Field]:
+def _member(
+    code: Code, constants: Constants, parent: int, member: int, prefix: str, base: int, is_used: bool
+) -> Iterator[Field]:
     kind = code.definitions[parent].words[1 + member]
     name = prefix + code.names.get((parent, member), f"member_{member}")
     offsets = [base + (code.decoration(parent, Decoration.OFFSET, member) or 0)]
     op, words = code.definitions[kind]
     if op == Op.STRUCT:
         for inner in range(len(words) - 1):
-            yield from _member(code, kind, inner, f"{name}.", offsets[0], is_used)
+            yield from _member(code, constants, kind, inner, f"{name}.", offsets[0], is_used)
         return
     while op in (Op.ARRAY, Op.VECTOR):
-        count = code.integer(words[2], {}) if op == Op.ARRAY else words[2]
+        count = constants.length(words[2], name) if op == Op.ARRAY else words[2]
         step = code.decoration(kind, Decoration.ARRAY_STRIDE) or struct.calcsize(_scalar(code, words[1]))
         if offsets[-1] + count * step > _MOST_BLOCK_BYTES or len(offsets) * count > _MOST_BLOCK_BYTES or not step:
             break
@@ -196,13 +227,21 @@ def _member(code: Code, parent: int, member: int, prefix: str, base: int, is_use
     yield Field(name, _scalar(code, kind), tuple(offsets), is_used)
 
 
-def _work_group(code: Code) -> tuple[Extents, tuple[int | None, ...]]:
+def _work_group(code: Code, constants: Constants) -> tuple[Extents, tuple[int | None, ...]]:
+    what = "the local size"
+    axes: Sequence[int] = ()
     if (constant := code.built_in(_WORK_GROUP_SIZE)) is not None:
-        axes = code.definitions[constant].words[2:]
-        x, y, z = (code.integer(each, {}) for each in axes)
-        return (x, y, z), tuple(code.decoration(each, Decoration.SPECIALISATION_ID) for each in axes)
-    x, y, z = next((words[2:] for words in code.by_op[Op.EXECUTION_MODE] if words[1] == _LOCAL_SIZE_MODE), (1, 1, 1))
-    return (x, y, z), (None, None, None)
+        op, words = code.definitions[constant]
+        axes = words[2:] if op == Op.SPECIALISED_COMPOSITE else ()
+        x, y, z = constants.components(constant, what)
+    elif modes := [words[2:] for words in code.by_op[Op.EXECUTION_MODE_ID] if words[1] == _LOCAL_SIZE_ID_MODE]:
+        axes = modes[0]
+        x, y, z = (constants.integer(each, what) for each in axes)
+    elif modes := [words[2:] for words in code.by_op[Op.EXECUTION_MODE] if words[1] == _LOCAL_SIZE_MODE]:
+        x, y, z = modes[0]
+    else:
+        raise ValueError("it states no local size")
+    return (x, y, z), tuple(code.decoration(each, Decoration.SPECIALISATION_ID) for each in axes) or (None,) * 3
 
 
 def _constants(code: Code) -> Iterator[Constant]:

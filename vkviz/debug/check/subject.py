@@ -63,11 +63,8 @@ class Subject:
         """Those that change what the node is given."""
 
         def given(inference: Inference) -> list[object]:
-            numbers = (inference.host_values.get(name) for name in node.refs)
-            return [
-                *map(inference.specs.get, node.reads),
-                *(None if each is None else each.tolist() for each in numbers),
-            ]
+            numbers = (np.ravel(inference.host_values.get(name, ())).tolist() for name in node.refs)
+            return [*map(inference.specs.get, node.reads), *numbers]
 
         return [dim for dim, inference in self._at_other_sizes.items() if given(inference) != given(self.largest)]
 

@@ -15,6 +15,7 @@ from onnx import inliner, version_converter
 from vkviz.formats.draft import Call, Draft, refusing, translate
 from vkviz.formats.onnx.table import ONNX
 from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights
+from vkviz.formats.onnx.working_sizes import with_working_sizes
 from vkviz.formats.provenance import innermost_frame
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, TensorSpec, Weight
@@ -40,7 +41,7 @@ def read(file: MappedFile, method: str | None) -> Graph:
     check_limit(_expanded_size(model), MAX_NODES, "nodes")
     reader = _GraphReader(_expanded(_recent(model)), Weights(file))
     reader.read()
-    return reader.draft.finish(dims=tuple(reader.dims.values()), path=file.path)
+    return with_working_sizes(reader.draft.finish(dims=tuple(reader.dims.values()), path=file.path))
 
 
 def _expanded_size(model: onnx.ModelProto) -> int:

@@ -140,7 +140,7 @@ def test_a_static_model_at_another_shape_gets_a_note(capsys):
         (["run", BLOCK / "inputs.npz"], "holds tensors and no graph"),
         (["run", "first_block", "--inputs", BLOCK / "model.pte"], "as tensors"),
         (["run", "first_block", "--inputs", "absent.npz"], "No such file"),
-        (["run", "first_block", "--inputs", BLOCK / "expected.npz"], "no input named output_0"),
+        (["run", "first_block", "--inputs", BLOCK / "expected.npz"], "the inputs lack input_0"),
         (["run", *WITH_INPUTS, "-o", BLOCK / "inputs.npz"], "would be lost"),
         (["run", "first_block", "--shape", "input_0.1=9"], "native_group_norm_0"),
         (["run", "first_block", "--shape", "seq=9"], "there are input_0.0, input_0.2"),

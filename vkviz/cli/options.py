@@ -33,8 +33,12 @@ PackingChoice = Annotated[
 @dataclass
 class SessionOptions:
     inputs: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="IN.npz", help="Inputs by name or as input_0, ... Repeat it for a further call."),
+        list[str] | None,
+        typer.Option(
+            metavar="FILES",
+            help="A .npz, .safetensors or folder; or .npy, .bin, .pb or images, as A,B or NAME=A,NAME=B. "
+            "Repeat it for a further call.",
+        ),
     ] = None
     shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME=SIZES", help="INPUT=1,17,64, or DIM=17 as `plan` lists them.")
@@ -102,22 +106,26 @@ class SessionOptions:
 
     def files_read(self, session: "Session") -> list[Path]:
         """What no output may replace."""
-        return [each for each in (session.graph.path, *session.graph.files, *(self.inputs or ())) if each]
+        return [each for each in (session.graph.path, *session.graph.files, *self.input_files()) if each]
+
+    def input_files(self) -> list[Path]:
+        from vkviz.debug.tensor_source import TensorSource
+
+        return [path for files in self.inputs or () for path in TensorSource(files).paths]
 
     def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
         if self.ranges() and not is_swept:
             raise InputError("a range of sizes needs --sweep, which compare and probe have")
         request = dict(_shape_request(text) for text in self.shape or () if not _is_range(text))
-        for number, path in enumerate(self.inputs or [None]):
+        for number, files in enumerate(self.inputs or [None]):
             if number:
                 session.run()
-            if path is not None:
-                session.set_input_file(path)
+            notes = [] if files is None else session.set_input_file(files, request)
             if request:
                 session.resize(request)
             session.next_call()
-            for note in session.notes():
+            for note in (*notes, *session.notes()):
                 print_note(note)
 
 

@@ -80,7 +80,7 @@ def probe(
     if len(options.inputs or ()) > 1:
         raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
     if output:
-        check_writable(output, sources=[*(options.inputs or ()), *([collect / "inputs.npz"] if collect else ())])
+        check_writable(output, sources=[*options.input_files(), *([collect / "inputs.npz"] if collect else ())])
     if collect:
         reason = "it follows what --emit wrote"
         _refuse("--collect", reason, emit=emit, repeat=repeat > 1, sweep=sweep, shape=options.shape)

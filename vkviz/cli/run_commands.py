@@ -28,7 +28,7 @@ def run(
     options: SessionOptions,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the outputs.")] = None,
     expect: Annotated[
-        Path | None, typer.Option(metavar="EXPECTED.npz", help="Compare the last call's outputs with these.")
+        str | None, typer.Option(metavar="FILES", help="The last call's right outputs, in files as for --inputs.")
     ] = None,
     atol: Tolerance = None,
     rtol: Tolerance = None,
@@ -41,26 +41,37 @@ def run(
       vkviz run model.pte --inputs inputs.npz --expect expected.npz
       vkviz run model.onnx --storage texture3d --precision fp16
     """
-    from vkviz.debug.compare.agreement import compare_outputs, default_tolerance
-    from vkviz.formats.tensor_files import check_writable, read_tensors, write_tensors
+    from vkviz.debug.compare.agreement import agreement, default_tolerance
+    from vkviz.debug.tensor_source import TensorSource
+    from vkviz.formats.tensor_files import check_writable, write_tensors
 
-    expected = read_tensors(expect) if expect else None
+    source = None if expect is None else TensorSource(expect)
+    verdicts = {}
     with showing_progress() as progress, options.open(file, live=True) as session:
         if output:
-            check_writable(output, sources=[*options.files_read(session), *([expect] if expect else [])])
+            check_writable(output, sources=[*options.files_read(session), *(source.paths if source else [])])
         options.go_to_last_call(session)
+        expected, notes = source.outputs(session.graph, session.plan) if source else ({}, [])
+        for note in filter(None, [_made_up(session), *notes]):
+            print_note(note)
         outputs = _run_to_end(session, progress)
-        usual = default_tolerance(session.plan)
         facts = session.facts()
-    if output:
-        write_tensors(output, outputs.items(), facts)
-    verdicts = {}
-    if expected:
-        tolerances = (usual if each is None else each for each in (atol, rtol))
-        verdicts = compare_outputs(session.graph, outputs, expected, *tolerances)
+        if output:
+            write_tensors(output, outputs.items(), {**facts, "outputs": list(outputs)})
+        if source:
+            tolerances = [default_tolerance(session.plan) if each is None else each for each in (atol, rtol)]
+            verdicts = {name: agreement(outputs[name], array, *tolerances) for name, array in expected.items()}
     (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts)
     if not all(verdict.ok for verdict in verdicts.values()):
         raise typer.Exit(1)
+
+
+def _made_up(session: "Session") -> str:
+    inputs, sizes = session.made_up_inputs, session.made_up_sizes
+    if not inputs:
+        return ""
+    at = f", at {', '.join(f'{dim}={size}' for dim, size in sizes.items())}" if sizes else ""
+    return f"vkviz made up {', '.join(inputs)}{at}; give your own with --inputs{' or --shape' if sizes else ''}"
 
 
 def _run_to_end(session: "Session", progress: ProgressBar) -> dict[str, "Array"]:
@@ -87,7 +98,9 @@ def _report_table(device: str, outputs: dict[str, "Array"], verdicts: dict[str, 
     for name, array in outputs.items():
         health, verdict = Health.of(array), verdicts.get(name)
         numbers = (f"{number:.6g}" for number in (health.lowest, health.highest, health.mean))
-        judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"WRONG: {verdict.complaint}"] if verdict else []
+        judged = ["", "not given"] if verdicts else []
+        if verdict:
+            judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"WRONG: {verdict.complaint}"]
         rows.append([name, list(array.shape), array.dtype, *numbers, health.oddities, *judged])
     print(f"Ran on {device}")
     header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]

@@ -22,8 +22,11 @@ def cut(session: Session, first: str, last: str) -> Graph:
     made = {name for node in nodes for name in node.outputs}
     given = list(dict.fromkeys(name for node in nodes for name in node.reads if name not in made))
     host_values, specs = plan.inference.host_values, plan.inference.specs
-    contents = _contents(session, [name for name in given if name not in graph.constants and name not in host_values])
-    contents |= {name: graph.constants[name] for name in given if name in graph.constants}
+    # What the model is given stays as it was before any upload, which may be what spoils it.
+    true = {port.name: port.example for port in graph.inputs if port.example}
+    true |= {**graph.constants, **{state.name: state.initial for state in graph.states}}
+    contents = _contents(session, [name for name in given if name not in true and name not in host_values])
+    contents |= {name: graph.constants.get(name) or Weight.of(true[name].read()) for name in given if name in true}
     # The host's floats are float64, which a size that is computed from them depends on.
     contents |= {name: Weight.of(host_values[name]) for name in given if name in host_values}
     fixed = [name for name in given if name in graph.fixed_values or name in host_values]

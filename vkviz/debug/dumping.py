@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from vkviz.debug.progress import Progress
-from vkviz.formats.dumps import DumpedGraph, write_dump
+from vkviz.formats.dumps import DumpedGraph, narrowed, write_dump
 from vkviz.formats.editing import with_overrides
-from vkviz_runtime.graph import Array, Graph, Weight
+from vkviz_runtime.graph import Array, Graph, State, Weight
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.runner.recorded import RecordedRunner
 
@@ -32,6 +34,7 @@ def dump_session(
         device=session.device,
         placed={name: places[value].tensor for name in names if (value := values.get(name, name)) in places},
         shaping=_shaping_values(session),
+        origin=session.origin,
         complete=False,
     )
 
@@ -52,9 +55,16 @@ def as_run(session: "Session") -> Graph:
         for spec in [port.spec._replace(shape=specs[port.name].shape)]
     )
     states = (
-        each._replace(initial=Weight(each.initial.spec, partial(session.tensor, each.name))) for each in graph.states
+        each._replace(initial=Weight(each.initial.spec, partial(_true_state, session, each))) for each in graph.states
     )
     return dataclasses.replace(graph, inputs=tuple(inputs), states=tuple(states))
+
+
+def _true_state(session: "Session", state: State) -> Array:
+    """While it is still the initial one, that, and not what a device has rounded it to."""
+    held, initial = session.tensor(state.name), np.asarray(state.initial.read())
+    is_initial = held.dtype.kind == "f" and np.array_equal(narrowed(initial, held.dtype.name), held, equal_nan=True)
+    return initial if is_initial else held
 
 
 def _shaping_values(session: "Session") -> dict[str, Array]:

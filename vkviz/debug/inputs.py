@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names
-from vkviz.formats.tensor_files import read_tensors
+from vkviz.debug.tensor_source import TensorSource
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.types import convert
@@ -15,9 +15,6 @@ from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.write_view import is_view
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
-
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-_IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 # (operator, operand)
 _NEEDS_POSITIVE = {(kind, 0) for kind in ("pow", "pow_in_type", "log", "sqrt", "rsqrt", "reciprocal")} | {
@@ -97,34 +94,8 @@ def ramp(spec: TensorSpec) -> Array:
 
 
 def from_file(path: Path, name: str, position: int, spec: TensorSpec) -> Array:
-    """One input from a file of tensors, or from an image."""
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        return _from_image(path, spec)
-    arrays = read_tensors(path).arrays
-    for key in (name, f"input_{position}", *(arrays if len(arrays) == 1 else ())):
-        if key in arrays:
-            return arrays[key]
-    raise InputError(f"{path.name} holds neither {name} nor input_{position}, but {', '.join(list(arrays)[:8])}")
-
-
-def _from_image(path: Path, spec: TensorSpec) -> Array:
-    """Scaled to the input's size. Floats run from 0 to 1, and integers to 255."""
-    from PIL import Image, ImageOps
-
-    shape = (1,) * (3 - spec.rank) + spec.shape
-    channels_last = shape[-3] not in _IMAGE_MODES and shape[-1] in _IMAGE_MODES
-    height, width, channels = shape[-3:] if channels_last else (*shape[-2:], shape[-3])
-    if channels not in _IMAGE_MODES or not spec.numel:
-        raise InputError(f"an image needs 1, 3 or 4 channels, which {list(spec.shape)} does not have")
-    try:
-        with Image.open(path) as stored:
-            upright = ImageOps.exif_transpose(stored)
-            upright = Image.fromarray(np.asarray(upright) / 257) if upright.mode.startswith("I;16") else upright
-            image = upright.convert(_IMAGE_MODES[channels]).resize((width, height))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read {path} as an image: {error}") from error
-    pixels = np.asarray(image).reshape(height, width, channels) / (255 if spec.dtype.is_float else 1)
-    return np.broadcast_to(pixels if channels_last else np.moveaxis(pixels, -1, 0), shape).reshape(spec.shape)
+    """One tensor from a file of any kind. An image or a raw file takes the shape of `spec`."""
+    return TensorSource(path).one((name, f"input_{position}"), spec).arrays[name]
 
 
 def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:

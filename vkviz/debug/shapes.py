@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Graph, Input, Shape
+from vkviz_runtime.graph import Dim, Graph, Input, Shape
 from vkviz_runtime.graph.types import check_size
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
@@ -45,8 +45,13 @@ def dim_values(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
     return values
 
 
-def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) -> dict[str, Shape]:
-    """Keys are inputs, dims or `input.index`. Sizes tied to a changed one follow it, unless they are set too."""
+def made_up_dims(graph: Graph) -> tuple[Dim, ...]:
+    """Those whose default size is vkviz's choice. ONNX states neither an example nor a bound."""
+    return graph.dims if graph.path and graph.path.suffix.lower() == ".onnx" else ()
+
+
+def requested_sizes(graph: Graph, request: ShapeRequest) -> tuple[dict[tuple[str, int], int], dict[str, int]]:
+    """The sizes by input and index, and those by dim. A request's keys are inputs, dims or `input.index`."""
     inputs = input_names(graph)
     dims: dict[str, int] = {}
     exact: dict[tuple[str, int], int] = {}
@@ -64,6 +69,19 @@ def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) ->
             exact[inputs[owner].name, int(index)] = sizes[0]
         else:
             raise unknown_name("dim or input", name, [*(each.name for each in graph.dims), *inputs])
+    return exact, dims
+
+
+def settled_dims(graph: Graph, request: ShapeRequest) -> dict[str, int]:
+    """The dims that a request sets: by their names, or through a size that is tied to them."""
+    inputs, (exact, dims) = input_names(graph), requested_sizes(graph, request)
+    ties = ((inputs[name].sizes.get(index), size) for (name, index), size in exact.items())
+    return {tie.dim: (size - tie.offset) // tie.scale for tie, size in ties if tie} | dims
+
+
+def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) -> dict[str, Shape]:
+    """Sizes tied to a changed one follow it, unless they are set too."""
+    inputs, (exact, dims) = input_names(graph), requested_sizes(graph, request)
     for (name, dim), size in exact.items():
         if (tie := inputs[name].sizes.get(dim)) and size != shapes[name][dim]:
             dims.setdefault(tie.dim, (size - tie.offset) // tie.scale)

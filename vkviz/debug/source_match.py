@@ -19,10 +19,12 @@ _Prints = dict[int, list[tuple[Node, Array]]]  # by number of elements
 
 def with_source(graph: Graph, source: Graph) -> Graph:
     """Both run on the same inputs. Two nodes match only if they give a result that no other node does."""
+    if len(graph.inputs) != len(source.inputs):
+        raise InputError("the source model does not fit this one: it has another number of inputs")
     try:
         with Session(source, device="reference") as original, Session(graph, device="reference") as exported:
             theirs = _fingerprints(original)
-            exported.set_inputs({f"input_{number}": each for number, each in enumerate(original.inputs.values())})
+            exported.set_inputs(dict(zip(exported.shapes, original.inputs.values(), strict=True)))
             ours = _fingerprints(exported)
     except InputError as error:
         raise InputError(f"the source model does not fit this one: {error}") from error
@@ -38,7 +40,9 @@ def with_source(graph: Graph, source: Graph) -> Graph:
         else node
         for node in graph.nodes
     )
-    return dataclasses.replace(graph, nodes=tuple(nodes))
+    input_names = {theirs.name: ours.name for theirs, ours in zip(source.inputs, graph.inputs, strict=True)}
+    aliases = {alias: name for alias, name in input_names.items() if alias not in graph.values}
+    return dataclasses.replace(graph, nodes=tuple(nodes), aliases={**aliases, **graph.aliases})
 
 
 def _fingerprints(session: Session) -> _Prints:

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from vkviz.formats.beside import inside
-from vkviz.formats.stored import BFLOAT16, StoredType, stored_weight
+from vkviz.formats.stored import BFLOAT16, StoredType, from_bfloat16, stored_weight
 from vkviz.formats.zips import check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
@@ -75,12 +75,14 @@ def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
     read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(start)
     check_shape(name, shape)
-    if dtype.kind not in "biuf":
+    is_bfloat = dtype == np.dtype("V2")  # NumPy has no name for the type that ml_dtypes and JAX add to it
+    if dtype.kind not in "biuf" and not is_bfloat:
         raise ValueError(f"{name} holds {'pickled objects' if dtype.hasobject else dtype}, and not plain numbers")
     if math.prod(shape) * dtype.itemsize > size:
         raise ValueError(f"{name} is cut short")
     stream.seek(0)
-    return np.asarray(np.lib.format.read_array(stream, allow_pickle=False), dtype.newbyteorder("="))
+    array = np.lib.format.read_array(stream, allow_pickle=False)
+    return from_bfloat16(array.view("<u2")) if is_bfloat else np.asarray(array, dtype.newbyteorder("="))
 
 
 def write_npy(path: Path, array: Array) -> None:

@@ -5,42 +5,50 @@ import dataclasses
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
 from vkviz.formats.beside import inside
 from vkviz.formats.containers import Tensors
 from vkviz.formats.graph_json import contents, text
 from vkviz.formats.graph_json.attributes import to_json
-from vkviz.formats.graph_json.entries import TensorEntry
+from vkviz.formats.graph_json.entries import GraphEntry, TensorEntry
 from vkviz.formats.graph_json.reading import Surroundings, as_graph, check_method
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
+from vkviz.formats.origin import Kernels, Origin
 from vkviz.formats.saving import check_place
 from vkviz.formats.tensor_files import TensorFile, write_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Graph, TensorSpec, UserShader, Weight
+from vkviz_runtime.graph import Array, DType, Graph, Layout, TensorSpec, UserShader, Weight
+from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, as_stored
+
+STAND_IN = 2.0**17  # for a number of which a dump tells only that float16 could not hold it
+HELD = "#held"  # ends the name of a device's copy that is not just the true tensor, rounded
 
 
 class Recording(NamedTuple):
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Array]  # as the device held them
     device: DeviceInfo
     title: str
+    given: Mapping[str, Array]  # the inputs as the caller gave them
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class DumpedGraph(Graph):
     """`dataclasses.replace` leaves the recording behind, as it is not true of a changed graph."""
 
+    origin: Origin = dataclasses.field(default_factory=Origin)
     recording: Recording | None = dataclasses.field(default=None, init=False)
 
 
@@ -52,12 +60,25 @@ class _Device(msgspec.Struct):
     limits: Limits = Limits()
 
 
-class _Header(msgspec.Struct):
+class _Described(msgspec.Struct):
+    dtype: str = ""
+    rounded: Literal["float16", "float32"] | None = None
+
+
+class _Listing(msgspec.Struct, kw_only=True):
+    tensors: dict[str, _Described] = {}
+
+
+class _Header(_Listing):
     graph: Any
     device: str | None = None
     device_facts: _Device = msgspec.field(default_factory=_Device)
     shaping: dict[str, TensorEntry] = {}
     shaders: dict[str, bytes] = {}
+    origin: Origin | None = None
+    precision: str | None = None
+    storage: str | None = None
+    packing: str | None = None
 
 
 def write_dump(
@@ -69,26 +90,40 @@ def write_dump(
     device: DeviceInfo | None = None,
     placed: Mapping[str, Tensor] | None = None,
     shaping: Mapping[str, Array] | None = None,
+    origin: Origin | None = None,
     complete: bool = True,
 ) -> list[str]:
     """Returns the tensors' names. With `complete`, the graph's weights and examples are added unless they are given.
 
     `facts` are JSON, with the device's name as "device". `placed` tells how tensors lay on it, and `shaping` holds the
-    small ones that shapes depend on, for a dump that may lack them.
+    small ones that shapes depend on, for a dump that may lack them. Where a device has narrowed an input, a constant or
+    a state, the graph's own is saved in its place, since the narrowing may be the fault.
     """
     specs: dict[str, TensorSpec] = {}
+    rounded: dict[str, dict[str, str]] = {}
+    weights = _weights(graph)
 
     def noted() -> Iterator[tuple[str, Array]]:
-        for name, array in tensors:
+        for name, held in tensors:
+            array = _unrounded(held, weights[name]) if placed and name in placed and name in weights else held
             specs[name] = TensorSpec.of(array)
             yield name, array
-        for name, weight in _weights(graph).items() if complete else ():
+            if array is not held and np.array_equal(narrowed(array, held.dtype.name), held, equal_nan=True):
+                rounded[name] = {"rounded": held.dtype.name}
+            elif array is not held:
+                yield name + HELD, held
+        for name, weight in weights.items() if complete else ():
             if name not in specs:
                 specs[name] = weight.spec
                 yield name, weight.read()
 
     def header() -> dict[str, Any]:
-        about = {**facts, "tensors": {name: _described(spec, (placed or {}).get(name)) for name, spec in specs.items()}}
+        described = {
+            name: _described(spec, (placed or {}).get(name)) | rounded.get(name, {}) for name, spec in specs.items()
+        }
+        # With their order, the file also serves another export of the model, which has other names.
+        ports = {"inputs": [port.name for port in graph.inputs], "outputs": list(graph.output_values)}
+        about = {**facts, **ports, "origin": origin or Origin(), "tensors": described}
         if device:
             about["device_facts"] = _Device(**{key: getattr(device, key) for key in _Device.__struct_fields__})
         about["shaping"] = {
@@ -100,6 +135,18 @@ def write_dump(
     check_place(path, graph.files)
     write_tensors(path, noted(), header)
     return list(specs)
+
+
+def narrowed(array: Array, dtype: str) -> Array:
+    """As an upload rounds it."""
+    return as_stored(array, Tensor("", array.shape, DType(dtype), Layout(), DType(dtype)))
+
+
+def _unrounded(held: Array, weight: Weight) -> Array:
+    """`held` itself, unless the weight tells more."""
+    true = np.asarray(weight.read())
+    is_same = true.shape != held.shape or np.array_equal(true, held, equal_nan=True)
+    return held if is_same else true
 
 
 def _weights(graph: Graph) -> dict[str, Weight]:
@@ -147,20 +194,69 @@ def read_dump(file: TensorFile, method: str | None) -> DumpedGraph:
     header = text.as_entry(dict(file.header), _Header)
     entry = text.as_graph_entry(header.graph)
     check_method(method, entry.method)
-    readers: dict[str, Callable[[], Array]] = {name: partial(file.arrays.__getitem__, name) for name in file.arrays}
-    arrays = LazyArrays(readers | {name: contents.made(each).read for name, each in header.shaping.items()})
+    shaping = {name: contents.made(each).read for name, each in header.shaping.items()}
+    readers = _readers(file.arrays) | shaping
+    held = LazyArrays(_readers(as_held(file)) | shaping)
+    saturated = {} if header.origin else _saturated(entry, header, readers)
+    given = LazyArrays(readers | _readers(saturated))
     title = file.path.resolve().name
 
-    def tensor(given: TensorEntry) -> Weight:
-        if given.key is None or given.shape is None or given.dtype is None:
+    def tensor(stated: TensorEntry) -> Weight:
+        if stated.key is None or stated.shape is None or stated.dtype is None:
             raise InputError("a tensor of a dump has a key, a shape and a type")
-        return contents.stored(arrays, given.key, TensorSpec(given.shape, given.dtype), title)
+        return contents.stored(given, stated.key, TensorSpec(stated.shape, stated.dtype), title)
 
     graph = as_graph(entry, Surroundings(tensor, _unpacked(header.shaders)), file.path)
-    dumped = DumpedGraph(**{each.name: getattr(graph, each.name) for each in dataclasses.fields(graph)})
+    origin = header.origin or _earlier_origin(header, saturated)
+    dumped = DumpedGraph(**{each.name: getattr(graph, each.name) for each in dataclasses.fields(graph)}, origin=origin)
     device = DeviceInfo(-1, header.device or "an unknown device", **msgspec.structs.asdict(header.device_facts))
-    object.__setattr__(dumped, "recording", Recording(arrays, device, title))
+    object.__setattr__(dumped, "recording", Recording(held, device, title, given))
     return dumped
+
+
+def as_held(file: TensorFile) -> Mapping[str, Array]:
+    """The file's tensors as the nodes got them. A dump has inputs and weights as they were before their upload."""
+    if not file.is_dump:
+        return file.arrays
+    readers = _readers(file.arrays)
+    for name, described in text.as_entry(dict(file.header), _Listing).tensors.items():
+        if described.rounded and name in readers:
+            readers[name] = partial(_read_narrowed, readers[name], described.rounded)
+    for name in [each for each in readers if each.endswith(HELD) and each.removesuffix(HELD) in readers]:
+        readers[name.removesuffix(HELD)] = readers.pop(name)
+    return LazyArrays(readers)
+
+
+def _readers(arrays: Mapping[str, Array]) -> dict[str, Callable[[], Array]]:
+    return {name: partial(arrays.__getitem__, name) for name in arrays}
+
+
+def _read_narrowed(read: Callable[[], Array], dtype: str) -> Array:
+    return narrowed(read(), dtype)
+
+
+def _earlier_origin(header: _Header, saturated: Iterable[str]) -> Origin:
+    """What a dump tells that was written before dumps had an origin."""
+    kernels = Kernels.VKVIZ if header.device_facts.api_version else Kernels.OTHER
+    overrides = {what: value for what in ("precision", "storage", "packing") if (value := getattr(header, what))}
+    return Origin(
+        Kernels.REFERENCE if header.device == "reference" else kernels, overrides=overrides, saturated=(*saturated,)
+    )
+
+
+def _saturated(entry: GraphEntry, header: _Header, readers: Mapping[str, Callable[[], Array]]) -> dict[str, Array]:
+    """Such a dump has inputs and weights only as the device held them. What is at float16's end was likely beyond.
+
+    Gives those with a stand-in. A weight's upload stops at the largest number, and an input's may go to infinity.
+    """
+    ends = [(each.example, (LARGEST_HALF, np.inf)) for each in entry.inputs]
+    found = {}
+    for stated, marks in (*ends, *((each, (LARGEST_HALF,)) for each in (*entry.constants, *entry.states))):
+        if stated and stated.key in readers and stated.dtype is not DType.FLOAT16:
+            is_halved = header.tensors.get(stated.key, _Described()).dtype == DType.FLOAT16
+            if is_halved and (is_cut := np.isin(np.abs(array := readers[stated.key]()), marks)).any():
+                found[stated.key] = np.where(is_cut, np.copysign(np.float32(STAND_IN), array), array)
+    return found
 
 
 def _unpacked(shaders: Mapping[str, bytes]) -> Path:

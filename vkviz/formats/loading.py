@@ -13,8 +13,10 @@ from msgspec import MsgspecError
 from vkviz.formats.beside import expanded
 from vkviz.formats.containers import FOLDER_INDEX
 from vkviz.formats.draft import UnsupportedError
+from vkviz.formats.output_names import with_distinct_output_names
 from vkviz.formats.samples import samples
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
+from vkviz.formats.unread import advice_for_model, check_downloaded
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
@@ -61,9 +63,11 @@ def refusing_damage(action: str, path: Path | None) -> Iterator[None]:
 
 def _read_model(path: Path, method: str | None) -> Graph:
     if (reader := _READERS.get(path.suffix.lower())) is None:
+        if advice := advice_for_model(path):
+            raise InputError(f"it is {advice}")
         raise InputError(f"the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
-    graph: Graph = import_module(f"vkviz.formats.{reader}").read(MappedFile(path), method)
-    return graph
+    check_downloaded(path)
+    return with_distinct_output_names(import_module(f"vkviz.formats.{reader}").read(MappedFile(path), method))
 
 
 def _check_limits(graph: Graph) -> None:
@@ -102,8 +106,16 @@ def locate(file: str | os.PathLike[str]) -> Path:
     if sample := samples().get(str(file)):
         return sample.path
     if path.is_dir():
-        raise InputError(f"{path} is a folder; name a model file in it")
+        with refusing_damage("open", path):
+            models = sorted(each for suffix in (".pte", ".pt2", ".onnx") for each in _near_top(path, suffix))
+            if not models and (advice := advice_for_model(path)):
+                raise InputError(f"it is {advice}")
+        raise InputError(f"{path} is a folder; name a model file in it" + (f", such as {models[0]}" if models else ""))
     nearest = difflib.get_close_matches(str(file), samples(), n=1)
     raise InputError(
         f"there is no file or sample named {file}" + "".join(f"; did you mean {name}?" for name in nearest)
     )
+
+
+def _near_top(folder: Path, suffix: str) -> list[Path]:
+    return [*folder.glob(f"*{suffix}"), *folder.glob(f"onnx/*{suffix}")]

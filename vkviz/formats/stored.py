@@ -31,6 +31,10 @@ def stored_type(names: dict[int, str], code: int) -> StoredType:
     return StoredType(names[code])
 
 
+def from_bfloat16(bits: Array) -> Array:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+
+
 def stored_weight(
     source: Callable[[], memoryview],
     size: int | None,
@@ -53,6 +57,6 @@ def stored_weight(
         unit, is_bfloat = stored.itemsize, stored.name == BFLOAT16
         element = np.dtype(np.uint16 if is_bfloat else spec.dtype).newbyteorder("<")
         array: Array = np.ndarray(shape, element, source(), offset * unit, [step * unit for step in steps])
-        return np.asarray(array.astype(np.uint32) << 16).view(np.float32) if is_bfloat else array
+        return from_bfloat16(array) if is_bfloat else array
 
     return Weight(spec, read)

@@ -1,4 +1,4 @@
-"""Named tensors on disk: .npz, .safetensors, or a folder of .npy files."""
+"""Tensors on disk: .npz, .safetensors or a folder of .npy files, and the files that hold just one."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -7,15 +7,18 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import MsgspecError
 
 from vkviz.formats import containers
 from vkviz.formats.containers import DUMP_VERSION, FOLDER_INDEX, VERSION_KEY, Opened, Tensors
 from vkviz.formats.saving import check_place, replacing, writing
+from vkviz.formats.unread import check_downloaded, check_not_pickled
 from vkviz.formats.zips import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.graph.limits import MAX_UNPACKED_BYTES, check_limit
+from vkviz_runtime.graph.weights import LazyArrays, MappedFile
 
 DUMP_SUFFIXES = (".npz", ".safetensors")
 
@@ -39,10 +42,38 @@ class TensorFile(NamedTuple):
 def read_tensors(path: Path) -> TensorFile:
     """A lone .npy counts as `input_0`. Nothing is ever unpickled."""
     with _reading(path):
+        _check_kind(path)
         opener = containers.open_folder if path.is_dir() else _OPENERS.get(path.suffix.lower(), containers.open_npz)
         readers, text = opener(path)
         header = containers.dump_header(text)
     return TensorFile(path, LazyArrays({name: _reading(path)(read) for name, read in readers.items()}), header)
+
+
+def read_onnx_tensor(path: Path) -> tuple[str, Array]:
+    """The name in a .pb, which may be empty, and its content."""
+    from vkviz.formats.onnx.tensors import read_tensor  # the onnx package takes a third of a second
+
+    with _reading(path):
+        _check_kind(path)
+        return read_tensor(MappedFile(path))
+
+
+def read_raw(path: Path) -> bytes:
+    """Bare elements. Any bytes could be such, so a file that is plainly of another kind is refused."""
+    with _reading(path):
+        _check_kind(path)
+        if not path.is_file():
+            raise InputError("it is not a plain file")
+        check_limit(path.stat().st_size, MAX_UNPACKED_BYTES, "bytes")
+        data = path.read_bytes()
+        if data.startswith(np.lib.format.MAGIC_PREFIX):
+            raise InputError("it is in NumPy's format, and not raw; name it .npy")
+        return data
+
+
+def _check_kind(path: Path) -> None:
+    check_downloaded(path)
+    check_not_pickled(path)
 
 
 @contextmanager

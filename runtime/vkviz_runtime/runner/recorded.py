@@ -16,13 +16,24 @@ from vkviz_runtime.runner.base import Runner
 
 
 class RecordedRunner(Runner):
-    """`arrays` go by the names of values, of outputs or of the file's own tensors. Any of them may be missing."""
+    """`arrays` go by the names of values, of outputs or of the file's own tensors. Any of them may be missing.
 
-    def __init__(self, graph: Graph, arrays: Mapping[str, Array], device: DeviceInfo, title: str = "") -> None:
+    `given` has the inputs as they were before the device narrowed them, under the same names.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        arrays: Mapping[str, Array],
+        device: DeviceInfo,
+        title: str = "",
+        given: Mapping[str, Array] | None = None,
+    ) -> None:
         super().__init__(graph)
         self.device, self.title = device, title or f"the recording from {device.name}"
-        self._arrays = arrays
-        others = {**graph.aliases, **{port.name: port.value for port in graph.outputs}}
+        self._arrays, self._given = arrays, given or {}
+        values = set(graph.values)
+        others = {alias: value for alias, value in graph.aliases.items() if alias not in values} | graph.output_values
         self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
         self.inputs = LazyArrays({port.name: partial(self._input, port) for port in graph.inputs})
         # To plan with. An input that was not recorded has its shape and no content, and `inputs` refuses it.
@@ -98,7 +109,8 @@ class RecordedRunner(Runner):
         return self.recorded(name)
 
     def _input(self, port: Input) -> Array:
-        return convert(self.recorded(port.name), port.spec.dtype, port.name)
+        array = self._given[port.name] if port.name in self._given else self.recorded(port.name)
+        return convert(np.array(array), port.spec.dtype, port.name)
 
     def _for_planning(self, port: Input) -> Array:
         if self.holds(port.name) or port.name in shaping_inputs(self.graph):

@@ -1,13 +1,10 @@
 """How far outputs are from expected ones."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.formats.tensor_files import TensorFile
-from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, DType, Graph
+from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.plan.plan import Plan
 
 DEFAULT_TOLERANCE = 1e-4
@@ -23,23 +20,6 @@ class Agreement(NamedTuple):
 def default_tolerance(plan: Plan) -> float:
     has_half = any(place.tensor.stored is DType.FLOAT16 for place in plan.places.values())
     return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
-
-
-def compare_outputs(
-    graph: Graph, outputs: Mapping[str, Array], expected: TensorFile, atol: float, rtol: float
-) -> dict[str, Agreement]:
-    """The file must hold every output, as `output_0`, ... or under its name in the model."""
-    in_file = {graph.aliases.get(name, name): name for name in expected.arrays}
-    keys = {
-        port.name: port.name if port.name in expected.arrays else in_file.get(port.value, "") for port in graph.outputs
-    }
-    if missing := [name for name, key in keys.items() if key not in expected.arrays]:
-        raise InputError(f"{expected.path} lacks {', '.join(missing)}; it holds {', '.join(list(expected.arrays)[:8])}")
-    if not expected.is_dump and (extra := expected.arrays.keys() - keys.values()):
-        raise InputError(f"{expected.path} holds {min(extra)}, which is not an output of the model")
-    if odd := [key for key in keys.values() if expected.arrays[key].dtype.kind not in "biuf"]:
-        raise InputError(f"{odd[0]} in {expected.path} does not hold numbers")
-    return {name: agreement(outputs[name], expected.arrays[key], atol, rtol) for name, key in keys.items()}
 
 
 def is_same(a: Array, b: Array) -> Array:

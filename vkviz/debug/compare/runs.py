@@ -13,6 +13,7 @@ from vkviz.debug.compare.matching import by_likeness, by_name
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.attaching import with_shaders
+from vkviz.formats.dumps import as_held
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Array, Packing, Storage, Weight
@@ -60,7 +61,7 @@ class StoredRun:
     """A dump, or any file of tensors."""
 
     def __init__(self, path: Path) -> None:
-        self.title, self._arrays = path.name, read_tensors(path).arrays
+        self.title, self._arrays = path.name, as_held(read_tensors(path))
         self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, str]] | None = None
 
     def lend_inputs(self, session: Session) -> bool:

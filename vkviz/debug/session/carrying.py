@@ -1,6 +1,6 @@
 """What a session keeps when its graph is edited."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from vkviz.debug.inputs import fitted, seeded
 from vkviz.debug.shaders.attaching import compiled_shaders
@@ -10,8 +10,14 @@ from vkviz_runtime.plan.dims import shapes_at
 from vkviz_runtime.plan.plan import Options
 
 
-def carried_inputs(old: Graph, arrays: Mapping[str, Array], new: Graph, seed: int, are_given: bool) -> dict[str, Array]:
-    """An input that is declared as before keeps its array, also under a new name, and a dim keeps its size."""
+def carried_inputs(
+    old: Graph, arrays: Mapping[str, Array], new: Graph, seed: int, given: Collection[str]
+) -> tuple[dict[str, Array], list[str]]:
+    """An input that is declared as before keeps its array, also under a new name, and a dim keeps its size.
+
+    Also returns which of them are still the user's own, as those in `given` were.
+    """
+    still_given = []
     sizes = dim_values(old, {name: array.shape for name, array in arrays.items()})
     shapes = shapes_at(new, {dim.name: sizes[dim.name] for dim in new.dims if dim in old.dims and dim.name in sizes})
     before = {each.name: each for each in old.inputs}
@@ -25,13 +31,14 @@ def carried_inputs(old: Graph, arrays: Mapping[str, Array], new: Graph, seed: in
         array = arrays[was.name]
         if (was.spec, was.sizes) == (port.spec, port.sizes):
             shape = _with_fixed_sizes(port, shape, array.shape)
-        if are_given:
+        if was.name in given:
+            still_given.append(port.name)
             return fitted(array, shape)
         # What is made up depends on what reads it. The same array again spares the device a rerun.
         made = seeded(new, port, shape, seed)
         return array if made.shape == array.shape and made.tobytes() == array.tobytes() else made
 
-    return {port.name: carried(port) for port in new.inputs}
+    return {port.name: carried(port) for port in new.inputs}, still_given
 
 
 def _with_fixed_sizes(port: Input, shape: Shape, typed: Shape) -> Shape:

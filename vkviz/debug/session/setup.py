@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.inputs import as_edit, conformed, fitted, seeded
 from vkviz.debug.problems import refusal
 from vkviz.debug.session.carrying import carried_inputs, carried_options, with_stated_local_sizes
+from vkviz.debug.session.origin import kernels_of, overrides_in
 from vkviz.debug.shaders.attaching import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.debug.shapes import (
     ShapeRequest,
@@ -22,9 +23,13 @@ from vkviz.debug.shapes import (
     departures,
     dim_values,
     input_names,
+    made_up_dims,
     resized,
+    settled_dims,
 )
-from vkviz.formats.tensor_files import read_tensors
+from vkviz.debug.tensor_source import TensorSource
+from vkviz.formats.dumps import STAND_IN, DumpedGraph
+from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
@@ -44,7 +49,9 @@ class Setup(ABC):
         self._close = weakref.finalize(self, runner.close)
         self._seed = seed
         self._shaping = shaping_inputs(graph)
-        self._given: dict[str, Array] | None = None  # the user's arrays, which a resize crops or repeats
+        self._given: dict[str, Array] = {}  # the user's arrays, which a resize crops or repeats
+        self._chosen_dims: set[str] = set()
+        self._inherited = graph.origin if isinstance(graph, DumpedGraph) else Origin()
         self._plans = Plans(graph, with_stated_local_sizes(options, graph), runner.device.limits)
         self._plan: Plan | None = None
 
@@ -99,11 +106,49 @@ class Setup(ABC):
 
     @property
     def has_given_inputs(self) -> bool:
-        """False while they are made up."""
-        return self._given is not None
+        """Whether the user gave any."""
+        return bool(self._given)
+
+    @property
+    def made_up_inputs(self) -> list[str]:
+        """Those whose values vkviz chose: neither the user gave them nor the file, as its example."""
+        return [
+            port.name
+            for port in self.graph.inputs
+            if port.name not in self._given
+            and (self._seed or not port.example or port.name in self._inherited.made_up_inputs)
+        ]
+
+    @property
+    def made_up_sizes(self) -> dict[str, int]:
+        """The dims whose sizes vkviz chose, as neither the file nor the user did."""
+        open_dims = {*(dim.name for dim in made_up_dims(self.graph)), *self._inherited.made_up_sizes}
+        sizes = dim_values(self.graph, self.shapes)
+        return {name: size for name, size in sizes.items() if name in open_dims - self._chosen_dims}
+
+    @property
+    def origin(self) -> Origin:
+        """Of the tensors that the session shows. A new run of a dump has that dump's overrides, beside its own."""
+        is_as_dumped = isinstance(self.runner, RecordedRunner) and self.runner.planning_inputs is not None
+        if is_as_dumped:
+            return self._inherited
+        edited_constants = (name for name in self._inherited.edited if name in self.graph.constants)
+        return msgspec.structs.replace(
+            self._inherited,
+            kernels=kernels_of(self.runner),
+            made_up_inputs=tuple(self.made_up_inputs),
+            made_up_sizes=self.made_up_sizes,
+            overrides=self._inherited.overrides | dict(overrides_in(self.options)),
+            edited=tuple(dict.fromkeys([*edited_constants, *self.options.edits])),
+            saturated=tuple(name for name in self._inherited.saturated if name not in self._given),
+        )
 
     def notes(self) -> list[str]:
-        return departures(self.graph, self.shapes)
+        lost = [
+            f"{name} was saved as float16 held it, cut off at 65,504; {STAND_IN:,.0f} stands in for its true size"
+            for name in self.origin.saturated
+        ]
+        return [*departures(self.graph, self.shapes), *lost]
 
     @cached_property
     def _graph_with_dims(self) -> Graph:
@@ -114,12 +159,18 @@ class Setup(ABC):
         arrays = conformed(self.graph, inputs)
         self._adopt_unedited(arrays)
         self._given = arrays
+        self._chosen_dims = {dim.name for dim in self.graph.dims}
 
-    def set_input_file(self, path: str | PathLike[str]) -> None:
-        """`set_inputs` from a .npz, .npy or .safetensors file, or from a dump."""
-        file = read_tensors(Path(path))
-        wanted = {each.name for each in self.graph.inputs} if file.is_dump else file.arrays
-        self.set_inputs({name: file.arrays[name] for name in file.arrays if name in wanted})
+    def set_input_file(self, files: str | PathLike[str], shape: ShapeRequest | None = None) -> list[str]:
+        """`set_inputs` from files, spelled as for `--inputs`. Returns notes on what was assumed or left out.
+
+        `shape` is for images and raw files, which have no shape of their own.
+        """
+        source = TensorSource(files)
+        graph = self._graph_with_dims if source.needs_shapes else self.graph
+        arrays, notes = source.inputs(graph, self.shapes, shape)
+        self.set_inputs(arrays)
+        return notes
 
     def resize(self, shape: ShapeRequest) -> None:
         """Change dims or whole inputs, and run up to the same node again."""
@@ -127,15 +178,18 @@ class Setup(ABC):
         check_shapes(self.graph, shapes)
         with self._keeping_place():
             self._adopt_unedited(self._made_up(shapes))
+            self._chosen_dims.update(settled_dims(self._graph_with_dims, shape))
 
     def set_input(self, name: str, array: ArrayLike) -> None:
         """Replace one input, and run up to the same node again. Inputs that are tied to its shape follow it."""
         shapes = resized(self._graph_with_dims, self.shapes, {name: np.shape(array)})
         check_shapes(self.graph, shapes)
-        arrays = conformed(self.graph, self._made_up(shapes) | {input_names(self.graph)[name].name: array})
+        port = input_names(self.graph)[name]
+        arrays = conformed(self.graph, self._made_up(shapes) | {port.name: array})
         with self._keeping_place():
             self._adopt_unedited(arrays)
-            self._given = arrays
+            self._given = {each: arrays[each] for each in (*self._given, port.name)}
+            self._chosen_dims.update(tie.dim for tie in port.sizes.values())
 
     # Overrides. Each keeps the inputs, the state and the place.
 
@@ -170,10 +224,10 @@ class Setup(ABC):
         """Go on with an edited graph, which may be invalid. Inputs and sizes stay wherever they still fit."""
         if isinstance(self.runner, RecordedRunner):
             raise InputError(f"the tensors from {self.device.name} are recorded, so the graph cannot change")
-        arrays = carried_inputs(self.graph, self.inputs, graph, self._seed, self.has_given_inputs)
+        arrays, given = carried_inputs(self.graph, self.inputs, graph, self._seed, self._given.keys())
         options = carried_options(self.graph, self.options, graph)
         self._adopt_under(Plans(graph, options, self.device.limits), arrays, strict=False)
-        self._given = arrays if self.has_given_inputs else None
+        self._given = {name: arrays[name] for name in given}
 
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""
@@ -234,9 +288,12 @@ class Setup(ABC):
     def _made_up(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         if isinstance(self.runner, RecordedRunner) and self.runner.planning_inputs is not None:
             return {name: fitted(array, shapes[name]) for name, array in self.runner.planning_inputs.items()}
-        if self._given is not None:
-            return {name: fitted(array, shapes[name]) for name, array in self._given.items()}
-        return {each.name: seeded(self.graph, each, shapes[each.name], self._seed) for each in self.graph.inputs}
+        return {
+            port.name: fitted(self._given[port.name], shapes[port.name])
+            if port.name in self._given
+            else seeded(self.graph, port, shapes[port.name], self._seed)
+            for port in self.graph.inputs
+        }
 
     def _adopt(self, arrays: Mapping[str, Array], strict: bool = True) -> Plan:
         """Plan for these inputs, running whatever a shape waits for. On failure, the last good state stays."""

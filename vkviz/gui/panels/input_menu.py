@@ -7,12 +7,13 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.inputs import IMAGE_SUFFIXES, from_file, ramp, seeded
+from vkviz.debug.inputs import from_file, ramp, seeded
 from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import menu_button, with_tip
-from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array, Input, TensorSpec
 
@@ -61,7 +62,7 @@ class InputMenu:
             self._fill(partial(read, path))
 
         hint = "An array brings its own shape. An image is scaled to the input's, with values from 0 to 1."
-        self._picker.ask(Request(f"Fill {self._port.name}", (*TENSOR_SUFFIXES, ".npy", *IMAGE_SUFFIXES), accept, hint))
+        self._picker.ask(Request(f"Fill {self._port.name}", SOURCE_SUFFIXES, accept, hint))
 
 
 def _number(text: str) -> float:

@@ -6,12 +6,13 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.shapes import ShapeRequest, parse_sizes
+from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
-from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
 from vkviz_runtime.graph import Dim, Input, Shape
 
@@ -87,7 +88,7 @@ class ShapesPanel:
             self._controller.act("Reading inputs", lambda session: session.set_input_file(path))
 
         hint = "Arrays by input name, or as input_0, input_1, ... Their shapes become the inputs' shapes."
-        self._picker.ask(Request("Load inputs", (*TENSOR_SUFFIXES, ".npy"), load, hint))
+        self._picker.ask(Request("Load inputs", SOURCE_SUFFIXES, load, hint))
 
     def _add_slider(self, tag: str, dim: Dim, tied: list[str]) -> None:
         highest = dim.highest or max(dim.default * _UNBOUNDED_REACH, 64)

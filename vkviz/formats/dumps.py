@@ -252,7 +252,7 @@ def _saturated(entry: GraphEntry, header: _Header, readers: Mapping[str, Callabl
     ends = [(each.example, (LARGEST_HALF, np.inf)) for each in entry.inputs]
     found = {}
     for stated, marks in (*ends, *((each, (LARGEST_HALF,)) for each in (*entry.constants, *entry.states))):
-        if stated and stated.key in readers and stated.dtype is not DType.FLOAT16:
+        if stated and stated.key and stated.key in readers and stated.dtype is not DType.FLOAT16:
             is_halved = header.tensors.get(stated.key, _Described()).dtype == DType.FLOAT16
             if is_halved and (is_cut := np.isin(np.abs(array := readers[stated.key]()), marks)).any():
                 found[stated.key] = np.where(is_cut, np.copysign(np.float32(STAND_IN), array), array)

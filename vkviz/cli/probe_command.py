@@ -16,9 +16,10 @@ from vkviz.cli.reporting import (
     Threshold,
     Tolerance,
     exit_for,
-    findings_as_json,
     print_findings,
     print_paragraph,
+    print_verdict,
+    report_as_json,
 )
 from vkviz.formats.samples import samples
 from vkviz.layout.wording import counted
@@ -48,6 +49,9 @@ def probe(
     file: File,
     options: SessionOptions,
     runner: Annotated[str | None, typer.Option(metavar="COMMAND", help=_RUNNER_HELP)] = None,
+    expect: Annotated[
+        str | None, typer.Option(metavar="FILES", help="The right outputs, for when the reference cannot give them.")
+    ] = None,
     adb: Annotated[str | None, typer.Option(metavar="[SERIAL]", help="Run it on the only phone, or this one.")] = None,
     timeout: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="A longer run is a hang.")] = 120,
     sweep: Annotated[bool, typer.Option("--sweep", help="Try many sizes of each dynamic dim.")] = False,
@@ -70,17 +74,21 @@ def probe(
     \b
       vkviz probe model.pte --inputs inputs.npz --runner ./executor_runner
       vkviz probe model.pte --runner './my_runner {model} {inputs} {outputs}'
+      vkviz probe model.pte --inputs inputs.npz --expect expected.npz --runner ./executor_runner
       vkviz probe model.pte --adb --runner /data/local/tmp/executor_runner
     """
     from vkviz.debug import probe as probing
     from vkviz.debug.compare.rounding import Slack
-    from vkviz.debug.verdict import Report
+    from vkviz.debug.probe.mail import EXPECTED, INPUTS
+    from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable
 
     if len(options.inputs or ()) > 1:
         raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
     if output:
-        check_writable(output, sources=[*options.input_files(), *([collect / "inputs.npz"] if collect else ())])
+        mailed = [collect / INPUTS, collect / EXPECTED] if collect else []
+        expected = [] if expect is None else TensorSource(expect).paths
+        check_writable(output, sources=[*options.input_files(), *mailed, *expected])
     if collect:
         reason = "it follows what --emit wrote"
         _refuse("--collect", reason, emit=emit, repeat=repeat > 1, sweep=sweep, shape=options.shape)
@@ -93,12 +101,12 @@ def probe(
     with showing_progress() as progress, ExitStack() as cleanup:
         progress.begin("Probing")
         if collect:
-            probed = probing.collect(file, collect, progress, slack=Slack(atol, rtol))
+            probed = probing.collect(file, collect, progress, expect=expect, slack=Slack(atol, rtol))
         else:
             session = cleanup.enter_context(options.open(file, default_device="reference"))
             options.go_to_last_call(session, is_swept=sweep)
             sizes = probing.swept_sizes(session, options.ranges()) if sweep else [] if options.shape else None
-            settings: dict[str, Any] = {"sizes": sizes, "memory_budget": memory_budget * 2**20}
+            settings: dict[str, Any] = {"expect": expect, "sizes": sizes, "memory_budget": memory_budget * 2**20}
             if emit:
                 script = probing.emit(session, runner or "executor_runner", emit, progress, timeout=timeout, **settings)
                 _report_script(script, file, as_json)
@@ -111,7 +119,7 @@ def probe(
             probed.dump(output, progress)
             if not as_json:
                 print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}")
-    exit_for(Report(probed.findings), fail_on)
+    exit_for(probed.findings, fail_on)
 
 
 def _refuse(what: str, reason: str, **options: object) -> None:
@@ -130,12 +138,11 @@ def _report_script(script: Path, file: str, as_json: bool) -> None:
 
 def _report(probed: "Probed", as_json: bool) -> None:
     if as_json:
-        findings = findings_as_json(probed.findings)
-        report = {"runner": probed.runner, "findings": findings, "tried": probed.tried, "runs": probed.runs}
-        print_json(report | {"is_finished": not probed.awaited})
+        runs = {"runner": probed.runner, "tried": probed.tried, "runs": probed.runs, "is_finished": not probed.awaited}
+        print_json(report_as_json(probed.findings) | {"coverage": probed.findings.coverage} | runs)
         return
     print_findings(probed.findings)
-    runs = f"{counted(probed.runs, 'run')} of {probed.runner}"
-    print_paragraph(f"After {runs}:" if probed.findings else f"No fault found in {runs}:")
+    print_verdict(probed.findings)
+    print_paragraph(f"In {counted(probed.runs, 'run')} of {probed.runner}:")
     for sentence in probed.tried:
         print_paragraph(sentence, indent="  ")

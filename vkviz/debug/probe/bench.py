@@ -8,6 +8,7 @@ from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.jobs import Ending, Job, Outputs
 from vkviz.debug.probe.runners import Runner
 from vkviz.debug.progress import Progress
+from vkviz.layout.wording import counted
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.graph import Array
 
@@ -45,7 +46,7 @@ class Bench:
         self.aside = _Aside(progress)
         self.runs = 0
         self.tried: list[str] = []
-        self._runner = runner
+        self.runner = runner
         self._progress = progress
         self._end = 1.0
 
@@ -71,26 +72,26 @@ class Bench:
 
     def tap(self, experiments: Experiments, count: int) -> Taps:
         """Every tensor of the first `count` steps, or as many as the runner will give."""
-        everything, floats = (experiments.taps(count, floats_only=each) for each in (False, True))
-        taps = self._tap(everything, "all tensors")
-        if taps.failure and not taps.failure.hung and _outputs(floats) < _outputs(everything):
+        taps = self._tap(experiments.taps(count), "all tensors")
+        if taps.failure and not taps.failure.hung and (floats := experiments.fewer_taps(count)):
             fewer = self._tap(floats, "only floats")
             return Taps(layered(fewer.tensors, taps.tensors), fewer.varying | taps.varying, fewer.failure)
         return taps
 
     def first_bad(
-        self, prefixes: Sequence[Job], is_bad: Callable[[Trial], object], start: int
+        self, prefixes: Sequence[Job], is_bad: Callable[[int, Trial], object], start: int
     ) -> tuple[int, Trial] | None:
         """By halving: a prefix that is bad while the one before it is good."""
         low, high, found, runs_before = start, len(prefixes), None, self.runs
         while low < high:
-            at = low + self._runner.choose(prefixes[low:high])
+            at = low + self.runner.choose(prefixes[low:high])
             trial = self.trial(prefixes[at])
-            if is_bad(trial):
+            if is_bad(at, trial):
                 high, found = at, (at, trial)
             else:
                 low = at + 1
-        self.note(f"Searched {len(prefixes) - start} prefix(es) of the file in {self.runs - runs_before} run(s).")
+        searched, runs = counted(len(prefixes) - start, "prefix", "es"), counted(self.runs - runs_before, "run")
+        self.note(f"Searched {searched} of the file in {runs}.")
         return found
 
     def check_runner(self, experiments: Experiments) -> None:
@@ -120,7 +121,7 @@ class Bench:
 
     def _run(self, job: Job) -> Ending:
         self.aside.reach(0)
-        ending = self._runner.run(job, self.aside)
+        ending = self.runner.run(job, self.aside)
         self.runs += 1
         return ending
 
@@ -128,7 +129,3 @@ class Bench:
 def layered(*tensors: Mapping[str, Array]) -> Mapping[str, Array]:
     """The first that has a name gives it. None is read before it is asked for."""
     return ChainMap(*tensors)  # type: ignore[arg-type]
-
-
-def _outputs(jobs: Sequence[Job]) -> int:
-    return sum(len(job.program.outputs) for job in jobs)

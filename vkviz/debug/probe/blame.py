@@ -1,18 +1,19 @@
 """The words for what a hunt finds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from vkviz.debug.check.advice import blocklist_advice
+from vkviz.debug.compare.explaining import listing
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.probe.jobs import Ending
 from vkviz.formats.pte.delegate import BACKEND
-from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.graph import Graph, Node, Output
 
 _OWN_MEMORY = 'give each tensor memory of its own: export with VulkanPartitioner({"skip_memory_planning": True}).'
 
 
-def advice_for(node: Node, *, fails: bool = False) -> str:
+def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
     if node.op == BACKEND:
         return "export it again with that part on the CPU; `vkviz check` says more."
     if node.place.startswith(BACKEND):
@@ -36,15 +37,17 @@ def failure_at(graph: Graph, node: Node, ending: Ending, remark: str) -> Finding
         if maker and maker.place != node.place and BACKEND in f"{maker.place}{node.place}":
             causes.append(f"It reads {name}, a symbolic int from {maker.place}; a Vulkan delegate passes only tensors.")
     message = " ".join([f"The runner {ending.manner} once this node is in the file. {remark}{ending.quoted}", *causes])
-    advice = advice_for(node, fails=True) + (" If it is only slow, raise --timeout." if ending.hung else "")
+    advice = advice_for(graph, node, fails=True) + (" If it is only slow, raise --timeout." if ending.hung else "")
     return Finding(_kind(ending), Severity.ERROR, node.name, node.op, message, advice)
 
 
-def hidden_fault(node: Node, seen: Finding, *, is_mended_by_taps: bool) -> Finding:
+def hidden_fault(graph: Graph, node: Node, seen: Finding, *, is_mended_by_taps: bool) -> Finding:
     """`seen` is what is wrong with the shortest prefix that is wrong, which ends at `node`."""
     whose = "Its result is wrong" if seen.node == node.name else f"It spoils the result of {seen.node}"
     if not is_mended_by_taps:
-        return replace(seen, node=node.name, op=node.op, message=f"{whose}: {seen.message}", advice=advice_for(node))
+        return replace(
+            seen, node=node.name, op=node.op, message=f"{whose}: {seen.message}", advice=advice_for(graph, node)
+        )
     message = (
         f"{whose}, but only while tensors share memory and are not copied out: "
         f"a sign of overlapping lifetimes or a missing barrier. {seen.message}"
@@ -52,37 +55,58 @@ def hidden_fault(node: Node, seen: Finding, *, is_mended_by_taps: bool) -> Findi
     return replace(seen, node=node.name, op=node.op, message=message, advice=_OWN_MEMORY)
 
 
-def instability(node: Node | None, tensor: str, runs: int, is_wrong: bool) -> Finding:
+def instability(graph: Graph, node: Node | None, tensor: str, runs: int, is_wrong: bool) -> Finding:
     message = f"{tensor} is not the same in {runs} runs on the same inputs" + (
         ", and is wrong in some." if is_wrong else ", though each is within rounding of the reference."
     )
     severity = Severity.ERROR if is_wrong else Severity.WARNING
     if node is None:
         return Finding(Kind.UNSTABLE, severity, "", "", message, "raise --repeat, to catch it more often.", tensor)
-    return Finding(Kind.UNSTABLE, severity, node.name, node.op, message, advice_for(node), tensor)
+    return Finding(Kind.UNSTABLE, severity, node.name, node.op, message, advice_for(graph, node), tensor)
 
 
-def wrong_outputs(complaint: str) -> Finding:
-    message = f"In the runner, {complaint}. No node has been found at fault."
-    return Finding(Kind.WRONG_VALUES, Severity.ERROR, "", "", message, "--repeat, as the fault may come and go.")
-
-
-def drift(complaint: str) -> Finding:
-    message = f"In the runner, {complaint}. Each node is right on its own inputs, but their rounding adds up."
-    advice = "`vkviz compare --nodes` shows how far rounding moves each tensor."
-    return Finding(Kind.WRONG_VALUES, Severity.WARNING, "", "", message, advice)
+def unexpected(graph: Graph, port: Output, complaint: str, suspects: Sequence[Node]) -> Finding:
+    """For an output that is not the one that the user gave, although no node that was judged is wrong."""
+    message = f"In the runner, {port.name} is not as expected ({complaint})."
+    node = suspects[0] if len(suspects) == 1 else None
+    if node:
+        message += f" Of the nodes that it depends on, only {node.name} could not be judged, and the others are right."
+        advice = advice_for(graph, node)
+    elif suspects:
+        named = listing([f"{each.name} ({each.op})" for each in suspects])
+        message += f" The suspects are the nodes that vkviz could not judge: {named}. The others are right."
+        advice = "keep one kind of them on the CPU at a time, and probe again."
+    else:
+        message += " Yet each node does what the file says, so the runtime is not at fault."
+        advice = (
+            "see that the expected outputs are for these inputs; if they are, look at the export and its quantiser."
+        )
+    name, op = (node.name, node.op) if node else ("", "")
+    return Finding(Kind.WRONG_VALUES, Severity.ERROR, name, op, message, advice, port.value)
 
 
 def harmless(finding: Finding) -> Finding:
-    if finding.severity is Severity.WARNING:
-        return finding
-    message = f"{finding.message} With these inputs, the model's outputs are right all the same."
-    return replace(finding, severity=Severity.WARNING, message=message)
+    return _warning(finding, "With these inputs, the model's outputs are right all the same.", "")
+
+
+def disputed(finding: Finding) -> Finding:
+    remark = "But the runner gives the expected outputs and the reference does not, so the reference may be wrong."
+    return _warning(finding, remark, "")
+
+
+def doubted(finding: Finding, dims: str, sizes: str) -> Finding:
+    """For a fault at sizes that the model may never take."""
+    remark = f"vkviz chose that size, and the file does not say that {dims} may vary. If it is fixed, ignore this."
+    return _warning(finding, remark, f"if it does vary, probe again with {sizes}.")
 
 
 def advised(graph: Graph, finding: Finding) -> Finding:
+    """A node is worth moving only if it is wrong, or is an approximation."""
     node = graph.nodes_by_name.get(finding.node)
-    return replace(finding, advice=advice_for(node)) if node and not finding.advice else finding
+    is_worth_moving = finding.severity is Severity.ERROR or finding.kind is Kind.WRONG_VALUES
+    if node is None or finding.advice or not is_worth_moving:
+        return finding
+    return replace(finding, advice=advice_for(graph, node))
 
 
 def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
@@ -91,6 +115,12 @@ def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
     if not causes or finding.severity is Severity.WARNING:
         return finding
     return replace(finding, message=f"{finding.message} Known of this node: {' '.join(causes)}")
+
+
+def _warning(finding: Finding, remark: str, advice: str) -> Finding:
+    if finding.severity is Severity.WARNING:
+        return finding
+    return replace(finding, severity=Severity.WARNING, message=f"{finding.message} {remark}", advice=advice)
 
 
 def _kind(ending: Ending) -> Kind:

@@ -84,12 +84,15 @@ class Courier(Runner):
         jobs: list[Job] = []
         for each in sizes:
             taps = each.taps(len(each.steps))
+            floats = each.fewer_taps(len(each.steps))
             prefixes = _spread(each.prefixes, _MOST_PREFIXES) if each is sizes[0] else []
-            jobs += [each.whole, *taps, *prefixes, each.echo]
+            jobs += [each.whole, *taps, *floats, *prefixes, each.echo]
             if prefixes:
                 cases = (f"    {at}) {self._line(job)} ;;" for at, job in enumerate(prefixes))
                 lines += ["prefix() {", "  case $1 in", *cases, "  esac", "}", ""]
-            lines += [f"if {self._line(each.whole)}; then", *(f"  {self._line(job)}" for job in taps), "  :", "else"]
+            lines += [f"if {self._line(each.whole)}; then", "  tapped=yes"]
+            lines += [f"  {self._line(job)} || tapped=no" for job in taps]
+            lines += [*(f"  [ $tapped = yes ] || {self._line(job)}" for job in floats), "else"]
             lines += [f"  {self._line(each.echo)}{_SEARCH.format(count=len(prefixes)) if prefixes else ''}", "fi", ""]
         self._send(jobs, lines, progress)
 

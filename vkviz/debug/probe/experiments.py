@@ -1,18 +1,21 @@
 """The files that can be tried on a runner, for one set of inputs."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
 from vkviz.debug.probe.jobs import Job
+from vkviz.debug.probe.reach import nodes_behind
 from vkviz.debug.probe.runners import Command
-from vkviz.debug.probe.sizes import Sizes, reference_for, right_outputs, sizes_of, spelled
+from vkviz.debug.probe.sizes import Leeway, Sizes, reference_for, right_outputs, sizes_of, spelled
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.formats.pte import rewriting
+from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.delegate import PREPACK
+from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.wiring import Wiring
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Array, Node, Shape
 from vkviz_runtime.host import in_batches
 
 DEFAULT_BUDGET = 256 * 2**20
@@ -30,7 +33,6 @@ class Experiments:
         self.inputs = dict(reference.inputs)
         self.shapes = reference.shapes
         self.title = spelled(sizes_of(reference))
-        self.problem = reference.plan.problem
         # An upload is no step of its own: a weight is in each file that has a reader for it.
         self.steps = [node for node in self.graph.nodes if node.position and node.op != PREPACK]
         self._command = command
@@ -48,6 +50,15 @@ class Experiments:
         reference = reference_for(self.graph, self.inputs)
         reference.resize(sizes)
         return Experiments(self.wiring, reference, self._command, self._budget, self._progress, number)
+
+    @cached_property
+    def leeway(self) -> Leeway:
+        return Leeway(self.reference)
+
+    @property
+    def is_beyond_reference(self) -> bool:
+        """Whether an output depends on a node that vkviz cannot compute."""
+        return any(port.value not in self._value_shapes for port in self.graph.outputs)
 
     @cached_property
     def right_outputs(self) -> dict[str, Array]:
@@ -70,6 +81,11 @@ class Experiments:
         """One for each step. Its outputs are what later nodes would read, in the memory that the file gives them."""
         return [self._job(f"first-{at + 1}", partial(self._prefix, at + 1)) for at in range(len(self.steps))]
 
+    def silent_prefix(self, count: int) -> Job:
+        """The first steps, with no outputs at all."""
+        rewrite = partial(rewriting.prefix, self.wiring, self._value_shapes, self.steps[:count], [], tapped=False)
+        return self._job(f"silent-{count}", rewrite)
+
     def alone(self, node: Node) -> Job:
         """On the right inputs, which the reference computes."""
         outputs = [name for name in node.outputs if name in self._last_use and self.wiring.can_output(name)]
@@ -90,6 +106,32 @@ class Experiments:
             self._job(f"{kind}-{count}-{number}", partial(self._tapped, batch))
             for number, batch in enumerate(self._batches(names))
         ]
+
+    def fewer_taps(self, count: int) -> list[Job]:
+        """For a runner that fails on `taps`: only the floats, if those are fewer."""
+        everything, floats = self.taps(count), self.taps(count, floats_only=True)
+        return floats if _outputs(floats) < _outputs(everything) else []
+
+    def needed_for(self, names: Iterable[str]) -> list[Node]:
+        """The steps that compute the tensors on which these values depend."""
+        behind = set(nodes_behind(self.graph, names))
+        return [node for node in self.steps if node in behind and not self.graph.symbolic.issuperset(node.outputs)]
+
+    def bound(self, name: str) -> Shape:
+        """The largest shape of a tensor that can be an output."""
+        stated = self._port(name).stated
+        return tuple(stated.sizes if isinstance(stated, schema.Tensor) else self.wiring.inner[name].dims)
+
+    def reshaped(self, name: str, array: Array, shape: Shape) -> Array:
+        """One of the runner's tensors, once its shape is known. It stays as it is if it has another length."""
+        if array.shape == shape or array.size != math.prod(shape):
+            return array
+        port = self._port(name)
+        return port.from_bytes(port.to_bytes(array), shape) if port.is_tensor else array.reshape(shape)
+
+    def _port(self, name: str) -> Port:
+        index = self.wiring.outer.get(name)
+        return Port(name, None if index is None else self.wiring.method.values[index].content)
 
     def _right(self, name: str) -> Array:
         return self.reference.runner.read([name])[name]
@@ -135,3 +177,7 @@ class Experiments:
         uses = [(name, at) for at, node in enumerate(self.steps) for name in node.reads]
         uses += [(port.value, len(self.steps)) for port in self.graph.outputs]
         return {self.wiring.viewed(name): at for name, at in uses}
+
+
+def _outputs(jobs: Iterable[Job]) -> int:
+    return sum(len(job.program.outputs) for job in jobs)

@@ -1,16 +1,17 @@
 """A whole probe: a hunt at each size, and what they found between them."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vkviz.debug.check import check
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.findings import Finding, errors_in, in_running_order
+from vkviz.debug.findings import errors_in
+from vkviz.debug.probe.account import Account
 from vkviz.debug.probe.bench import Bench
 from vkviz.debug.probe.blame import with_cause
 from vkviz.debug.probe.courier import NotRunYetError
+from vkviz.debug.probe.expecting import Expect, read_expected
 from vkviz.debug.probe.experiments import DEFAULT_BUDGET, Experiments
 from vkviz.debug.probe.hunt import Hunt
 from vkviz.debug.probe.jobs import Job
@@ -18,13 +19,16 @@ from vkviz.debug.probe.runners import Runner
 from vkviz.debug.probe.sizes import Sizes, reference_for, spelled, usual_sizes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import Given
+from vkviz.debug.verdict import Report, Verdict
 from vkviz.formats.dumps import write_dump
+from vkviz.formats.origin import Origin
 from vkviz.formats.pte.wiring import Wiring
+from vkviz.layout.wording import counted
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Array, Graph
 
 _SIZES_TAPPED_WHEN_RIGHT = 2  # the given size, and one below the bounds
-_SIZES_ARE_GUESSED = "A .pte does not say which dims vary, or how far down; --shape tries only the sizes that you use."
 _OUT_OF_REACH = (
     "Each run was a fresh process, so a fault that needs an earlier call, "
     "such as one after a resize or in a filled cache, is out of reach."
@@ -35,12 +39,17 @@ _OUT_OF_REACH = (
 class Probed:
     graph: Graph
     runner: str
-    findings: list[Finding]  # in running order
+    findings: Report
     tried: list[str]  # sentences on what was tried, and what is out of reach
     runs: int
     inputs: Mapping[str, Array]  # of the first run that was wrong, or else of the first
     tensors: Mapping[str, Array]  # what the runner gave for them; one of the wrong length may be flat
+    made_up_inputs: Sequence[str] = ()
     awaited: Sequence[Job] = field(default=(), repr=False)  # by a courier
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.findings.verdict
 
     def dump(self, path: Path, progress: Progress | None = None) -> list[str]:
         """Save the runner's tensors with the graph, for the app and `compare`. Returns their names."""
@@ -53,7 +62,8 @@ class Probed:
 
         model = self.graph.path.name if self.graph.path else None
         facts = {"model": model, "method": self.graph.method, "device": self.runner}
-        return write_dump(path, self.graph, (progress or Progress()).through(tensors(), len(keys)), facts)
+        saved = (progress or Progress()).through(tensors(), len(keys))
+        return write_dump(path, self.graph, saved, facts, origin=Origin(made_up_inputs=tuple(self.made_up_inputs)))
 
 
 def probe(
@@ -61,6 +71,7 @@ def probe(
     runner: Runner,
     progress: Progress | None = None,
     *,
+    expect: Expect | None = None,
     sizes: Sequence[Sizes] | None = None,
     repeat: int = 1,
     memory_budget: int = DEFAULT_BUDGET,
@@ -68,42 +79,58 @@ def probe(
 ) -> Probed:
     """Find what the runner gets wrong, on the session's inputs and then at other sizes. The session is left as it is.
 
+    `expect` gives the right outputs for the session's inputs, for when the reference cannot.
     Each of `sizes` is tried. By default they are an odd one and the smallest, until one is wrong.
     `memory_budget` is the bytes of tensors to tap in one run.
     """
     bench = Bench(runner, progress or Progress(), repeat)
     first = experiments_for(session, runner, memory_budget, bench.aside)
+    expected = expected_of(expect, first, session.made_up_inputs)
+    return hunt_through(first, bench, sizes, slack, expected, session.made_up_inputs)
+
+
+def hunt_through(
+    first: Experiments,
+    bench: Bench,
+    sizes: Sequence[Sizes] | None,
+    slack: Slack,
+    expected: Given,
+    made_up: Sequence[str],
+) -> Probed:
+    """`made_up` names the inputs whose values vkviz chose."""
     others = usual_sizes(first.reference) if sizes is None else sizes
-    hunts: list[Hunt] = []
+    account = Account(first, bench.runner.title, made_up)
     awaited: Sequence[Job] = ()
-    for number, experiments in enumerate(at_each_size(first, others, bench)):
+    for number, (chosen, experiments) in enumerate(at_each_size(first, others, bench)):
         bench.begin_part(number, len(others) + 1)
-        explained = [each.failure for each in hunts if each.failure]
-        hunts.append(hunt := Hunt(experiments, bench, slack))
+        hunt = Hunt(experiments, bench, slack, {} if number else expected.arrays)
         try:
-            hunt.run(always_tap=number < _SIZES_TAPPED_WHEN_RIGHT, explained=explained)
+            hunt.run(always_tap=number < _SIZES_TAPPED_WHEN_RIGHT, earlier=account.hunts)
         except NotRunYetError as error:
             awaited = error.jobs
+        account.add(hunt, chosen)
         experiments.reference.close()
-        if hunt is not _shown(hunts):
-            hunt.tensors = {}  # their files would pile up in a sweep
-        if awaited or (sizes is None and errors_in(hunt.findings)):
+        if awaited or (sizes is None and account.is_faulty):
             break
-    shown = _shown(hunts)
-    if sizes is None and shown is not hunts[0]:
-        bench.note(_SIZES_ARE_GUESSED)
-    if first.problem:
-        bench.note(
-            f"vkviz cannot compute {first.problem.node} ({first.problem.op}), and judges no value that depends on it."
-        )
+    report = account.report(others)
+    if awaited:
+        report.unjudged.insert(0, f"what needs {counted(len(awaited), 'more file')} to be run.")
+    elif first.is_beyond_reference and not expected.arrays and not account.is_faulty:
+        report.coverage.append("To have the outputs judged all the same, give the right ones with --expect.")
+    report.coverage += [f"Of the expected outputs: {note}." for note in expected.notes]
+    _add_known_faults(report, first.graph, is_finished=not awaited)
     bench.note(_OUT_OF_REACH)
-    known_faults = errors_in(check(session.graph))
-    findings = in_running_order((with_cause(each, known_faults) for each in _merged(hunts)), session.graph)
-    if known_faults and not errors_in(findings) and not awaited:
-        fault = known_faults[0]
-        bench.note(f"`vkviz check` knows of a fault at {fault.node} that these runs did not show: {fault.message}")
-    inputs = shown.experiments.inputs
-    return Probed(session.graph, runner.title, findings, bench.tried, bench.runs, inputs, shown.tensors, awaited)
+    shown = account.shown
+    inputs, title = shown.experiments.inputs, bench.runner.title
+    return Probed(first.graph, title, report, bench.tried, bench.runs, inputs, shown.tensors, made_up, awaited)
+
+
+def expected_of(expect: Expect | None, first: Experiments, made_up: Sequence[str]) -> Given:
+    if expect is None:
+        return Given({}, [])
+    if made_up:
+        raise InputError("the expected outputs need the inputs that give them; add --inputs")
+    return read_expected(expect, first)
 
 
 def tap(
@@ -127,11 +154,13 @@ def experiments_for(session: Session, runner: Runner, memory_budget: int, progre
     return Experiments(wiring, reference, runner.command, memory_budget, progress)
 
 
-def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> Iterator[Experiments]:
+def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> Iterator[tuple[Sizes, Experiments]]:
     """The inputs are cropped or repeated. A size that they do not suit is left out, with a note."""
     _ = first.right_outputs  # the inputs may be at fault
-    yield first
+    yield {}, first
     for number, sizes in enumerate(others, 1):
+        if first.leeway.is_blind_guess(sizes):
+            continue
         try:
             experiments = first.resized(sizes, number)
             if experiments.shapes == first.shapes:
@@ -140,21 +169,14 @@ def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> I
         except NodeError as error:
             bench.note(f"Left out {spelled(sizes)}, which does not suit {error.node}.")
         else:
-            yield experiments
+            yield sizes, experiments
 
 
-def _shown(hunts: Sequence[Hunt]) -> Hunt:
-    return next((each for each in hunts if errors_in(each.findings)), hunts[0])
-
-
-def _merged(hunts: Sequence[Hunt]) -> list[Finding]:
-    """One for each node and kind: from the first size at which it is an error, or else is seen."""
-    merged: dict[tuple[str, str], Finding] = {}
-    for hunt in hunts:
-        for finding in hunt.findings:
-            if hunt is not hunts[0]:
-                finding = dataclasses.replace(finding, message=f"At {hunt.experiments.title}: {finding.message}")
-            known = merged.get((finding.node, finding.kind))
-            if known is None or (errors_in([finding]) and not errors_in([known])):
-                merged[finding.node, finding.kind] = finding
-    return list(merged.values())
+def _add_known_faults(report: Report, graph: Graph, *, is_finished: bool) -> None:
+    known_faults = errors_in(check(graph))
+    report[:] = [with_cause(each, known_faults) for each in report]
+    if known_faults and is_finished and not errors_in(report):
+        fault = known_faults[0]
+        report.coverage.append(
+            f"`vkviz check` knows of a fault at {fault.node} that these runs did not show: {fault.message}"
+        )

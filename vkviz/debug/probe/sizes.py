@@ -1,6 +1,6 @@
 """The sizes that a probe tries, and the reference at each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 
@@ -14,6 +14,10 @@ from vkviz_runtime.graph import Array, Dim, Graph
 Sizes = Mapping[str, int]  # by dim
 
 _MOST_TRIES = 64  # for one dim; strides and patches admit only some sizes
+
+
+class Guess(dict[str, int]):
+    """Sizes that vkviz chose, and not the user."""
 
 
 def reference_for(graph: Graph, inputs: Mapping[str, Array]) -> Session:
@@ -38,15 +42,56 @@ def right_outputs(reference: Session, progress: Progress) -> dict[str, Array]:
     return values
 
 
+class Leeway:
+    """Which dims are known to vary. A .pte says only that an input has some, and a fixed dim can often shrink too."""
+
+    def __init__(self, reference: Session) -> None:
+        self.given = sizes_of(reference)
+        graph, places = reference.graph, {dim.name: set(reference.tied_to(dim)) for dim in reference.dims}
+        self._has_every_rule = not reference.plan.problems
+        self._by_input = [
+            {dim for dim, tied in places.items() if any(each.rpartition(".")[0] == port.name for each in tied)}
+            for port in graph.inputs
+            if port.bounded
+        ]
+        measured = _measured_places(graph)
+        self.known = {dim.name for dim, size in reference.dims.items() if size < dim.default}
+        self.known.update(dim for dim, tied in places.items() if tied & measured)
+        self.known.update(dim for dims in self._by_input if len(dims) == 1 for dim in dims)
+
+    def doubts(self, sizes: Sizes) -> frozenset[str]:
+        """The dims that vkviz changed by itself, although they may be fixed."""
+        guessed = sizes if isinstance(sizes, Guess) else {}
+        return frozenset(dim for dim, size in guessed.items() if dim not in self.known and size != self.given[dim])
+
+    def is_blind_guess(self, sizes: Sizes) -> bool:
+        """Without the shape rule of some node, every dim seems free, even a layer's width."""
+        return bool(self.doubts(sizes)) and not self._has_every_rule
+
+    def is_real(self, sightings: Collection[frozenset[str]]) -> bool:
+        """Of a fault, given the doubts of each run that showed it. One of an input's dims must vary."""
+        return frozenset() in sightings or any(
+            dims and all(frozenset([dim]) in sightings for dim in dims) for dims in self._by_input
+        )
+
+
 def usual_sizes(reference: Session) -> list[Sizes]:
-    """An odd size and the smallest. The file does not say whether 1 is allowed, so 2 comes before it."""
-    found = [sizes_of(reference)]
+    """An odd size and the smallest. The file does not say whether 1 is allowed, so 2 comes before it.
+
+    The dims that are known to vary shrink together, and each of the others alone.
+    """
+    leeway = Leeway(reference)
+    known = [dim for dim in reference.dims if dim.name in leeway.known]
+    groups = [known, *([dim] for dim in reference.dims if dim not in known)]
+    found = [leeway.given]
     with reference_for(reference.graph, reference.inputs) as trial:
         for wish in (_odd_first, lambda dim: range(2, dim.default + 1), lambda dim: range(1, dim.default + 1)):
-            for dim in reference.dims:
-                _resize_to_first(trial, dim, wish(dim))
-            if sizes_of(trial) not in found:
-                found.append(sizes_of(trial))
+            for group in groups:
+                trial.resize(leeway.given)
+                for dim in group:
+                    _resize_to_first(trial, dim, wish(dim))
+                if sizes_of(trial) not in found:
+                    found.append(Guess(sizes_of(trial)))
     return found[1:]
 
 
@@ -56,7 +101,8 @@ def swept_sizes(session: Session, ranges: Ranges) -> list[Sizes]:
         for dim, (_, highest) in ranges.items():
             with suppress(NodeError):  # a dim or a size that the file lacks is refused now, and not after many runs
                 trial.resize({dim: highest})
-    return [{dim: size} for dim, sizes in sweep_sizes(session, ranges).items() for size in sorted(set(sizes))]
+    swept = [{dim: size} for dim, sizes in sweep_sizes(session, ranges).items() for size in sorted(set(sizes))]
+    return [sizes if ranges else Guess(sizes) for sizes in swept]
 
 
 def spelled(sizes: Sizes) -> str:
@@ -65,6 +111,18 @@ def spelled(sizes: Sizes) -> str:
 
 def sizes_of(session: Session) -> Sizes:
     return {dim.name: size for dim, size in session.dims.items()}
+
+
+def _measured_places(graph: Graph) -> set[str]:
+    """Each `input.index` whose size the model asks for as it runs. A fixed one would be a plain number in the file."""
+    ranks = {port.name: port.spec.rank for port in graph.inputs}
+    return {
+        f"{name}.{index % ranks[name]}"
+        for node in graph.nodes
+        if node.kind == "size" and isinstance(index := node.attributes.get("dim"), int)
+        for name in node.reads
+        if ranks.get(name)
+    }
 
 
 def _odd_first(dim: Dim) -> Iterable[int]:

@@ -9,9 +9,8 @@ from vkviz.debug import verdict
 from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
-from vkviz.debug.compare.sweep import sweep_sizes
 from vkviz.debug.findings import Finding
-from vkviz.debug.probe import probe
+from vkviz.debug.probe import probe, swept_sizes
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -93,7 +92,7 @@ class FaultFinding:
 
 
 def _probed(session: Session, runner: TappedRunner, search: Search, progress: Progress) -> Comparison:
-    swept = [{dim: size} for dim, sizes in sweep_sizes(session).items() for size in dict.fromkeys(sizes)]
+    swept = swept_sizes(session, {})
     probed = probe(
         session, runner.executorch, progress, sizes=None if search.sweep is None else swept, repeat=search.repeat
     )
@@ -104,4 +103,5 @@ def _probed(session: Session, runner: TappedRunner, search: Search, progress: Pr
     if probed.tensors:
         runner.remember(probed.tensors)
         errors = dict(judge(session, probed.tensors, runner.title, progress).errors)
-    return Comparison(verdict.Report(probed.findings, coverage=probed.tried), errors)
+    found = probed.findings
+    return Comparison(verdict.Report(found, found.unjudged, [*found.coverage, *probed.tried]), errors)

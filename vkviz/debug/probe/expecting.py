@@ -1,0 +1,131 @@
+"""Hold a runner's outputs to those that the user says are right."""
+
+import dataclasses
+from collections.abc import Mapping
+from os import PathLike
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, default_tolerance
+from vkviz.debug.compare.explaining import listing
+from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.findings import Finding, errors_in
+from vkviz.debug.probe import blame
+from vkviz.debug.probe.evidence import Judged
+from vkviz.debug.probe.experiments import Experiments
+from vkviz.debug.probe.reach import nodes_behind
+from vkviz.debug.tensor_source import Given, TensorSource
+from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph import Array, DType, Node, Output, TensorSpec
+from vkviz_runtime.plan.plan import Plan
+
+Expect = str | PathLike[str] | Mapping[str, ArrayLike]  # files, spelled as for `run --expect`, or arrays by output
+
+_COARSE_TYPES = (DType.FLOAT16, DType.INT8, DType.UINT8)
+
+
+def read_expected(expect: Expect, experiments: Experiments) -> Given:
+    """What cannot be the outputs for these inputs is refused, so that the runner is not blamed for it."""
+    graph, plan = experiments.graph, _with_stated_outputs(experiments)
+    if isinstance(expect, Mapping):
+        given = Given({name: np.asarray(array) for name, array in expect.items()}, [])
+    else:
+        given = TensorSource(expect).outputs(graph, plan)
+    for name, array in given.arrays.items():
+        if name not in graph.output_values:
+            raise unknown_name("output", name, graph.output_values)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"the expected {name} does not hold numbers")
+        right = plan.inference.specs.get(graph.output_values[name])
+        if right is not None and right.shape != array.shape:
+            raise InputError(f"the expected {name} is {list(array.shape)}, but these inputs give {list(right.shape)}")
+    return given
+
+
+def _with_stated_outputs(experiments: Experiments) -> Plan:
+    """At the upper bounds the file states the shape even of an output that vkviz cannot compute."""
+    plan, graph = experiments.reference.plan, experiments.graph
+    if any(experiments.shapes[port.name] != port.spec.shape for port in graph.inputs):
+        return plan
+    stated = {
+        port.name: TensorSpec(experiments.bound(port.name), DType(port.dtype.name))
+        for port in experiments.whole.program.outputs
+        if port.name and port.is_tensor
+    }
+    inference = dataclasses.replace(plan.inference, specs=stated | plan.inference.specs)
+    return dataclasses.replace(plan, inference=inference)
+
+
+class Expectation:
+    """Where the reference gives the expected output too, it adds nothing: the judge is the sharper of the two."""
+
+    def __init__(self, experiments: Experiments, expected: Mapping[str, Array], slack: Slack) -> None:
+        self._experiments, self._slack = experiments, slack
+        self._graph = experiments.graph
+        self._expected = {port: expected[port.name] for port in self._graph.outputs if port.name in expected}
+
+    def is_met(self, outputs: Mapping[str, Array]) -> bool:
+        """By those outputs that the reference does not give."""
+        return all(self._agreement(port, outputs).ok for port in self._beyond_reference() if port.value in outputs)
+
+    def added_to(self, judged: Judged, outputs: Mapping[str, Array]) -> Judged:
+        report = judged.with_findings(judged.report).report
+        beyond = self._beyond_reference()
+        verdicts = {port: self._agreement(port, outputs) for port in beyond if port.value in outputs}
+        met = [port for port, verdict in verdicts.items() if verdict.ok]
+        if alike := [port.name for port in self._expected if port not in beyond]:
+            report.coverage.append(f"The reference gives the expected {listing(alike)}.")
+        if met:
+            report.coverage.append(f"The runner gives the expected {listing([port.name for port in met])}.")
+        for port, verdict in verdicts.items():
+            behind = nodes_behind(self._graph, [port.value])
+            names = {node.name for node in behind}
+            found = [each for each in judged.report if each.node in names]
+            if verdict.ok:
+                if port.value in self._experiments.right_outputs:
+                    report[:] = [blame.disputed(each) if each in found else each for each in report]
+                    report.unjudged.append(f"{port.name} is as expected, but not as the reference computes it.")
+            elif errors_in(found):
+                report.coverage.append(f"{port.name} is not as expected ({verdict.complaint}).")
+            elif self._is_coarse(behind, found) and self._agreement(port, outputs, HALF_TOLERANCE).ok:
+                report.unjudged.append(
+                    f"{port.name} is within {HALF_TOLERANCE:.0%} of the expected, where a small fault cannot be told "
+                    f"from rounding ({verdict.complaint})."
+                )
+            else:
+                suspects = [
+                    node for node in self._experiments.needed_for([port.value]) if node.name not in judged.nodes
+                ]
+                report.append(blame.unexpected(self._graph, port, verdict.complaint, self._uncleared(suspects, met)))
+        return Judged(report, judged.nodes | self._vouched_for(met))
+
+    def _beyond_reference(self) -> list[Output]:
+        right, tolerance = self._experiments.right_outputs, default_tolerance(self._experiments.reference.plan)
+        return [
+            port for port in self._expected if port.value not in right or not self._agreement(port, right, tolerance).ok
+        ]
+
+    def _agreement(self, port: Output, tensors: Mapping[str, Array], tolerance: float = DEFAULT_TOLERANCE) -> Agreement:
+        expected = self._expected[port]
+        got = self._experiments.reshaped(port.value, tensors[port.value], expected.shape)
+        return agreement(got, expected, tolerance + self._slack.atol, tolerance + self._slack.rtol)
+
+    def _is_coarse(self, nodes: list[Node], warnings: list[Finding]) -> bool:
+        """Whether a right runner may differ by much: through an approximation, float16 or one step of a quantiser."""
+        formats = (self._graph.formats.get(name) for node in nodes for name in node.outputs)
+        return bool(warnings) or any(each and each.dtype in _COARSE_TYPES for each in formats)
+
+    def _uncleared(self, suspects: list[Node], met: list[Output]) -> list[Node]:
+        vouched = self._vouched_for(met)
+        return [node for node in suspects if node.name not in vouched]
+
+    def _vouched_for(self, met: list[Output]) -> set[str]:
+        """The nodes whose every result that is used is an output, and is as expected."""
+        right = {port.value for port in met}
+        used = self._graph.consumers.keys() | self._graph.output_values.values()
+        return {
+            node.name
+            for node in self._graph.nodes
+            if not right.isdisjoint(node.outputs) and right.issuperset(used.intersection(node.outputs))
+        }

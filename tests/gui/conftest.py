@@ -6,11 +6,20 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from support import PATIENCE
+from vkviz.gui.control.controller import Controller
+from windowless import Bench
+
+
+@pytest.fixture
+def bench():
+    with closing(Controller({})) as controller:
+        yield Bench(controller)
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 import random
 import shutil
-import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -15,13 +14,9 @@ from support import CORPUS, assert_close
 from vkviz import InputError, NodeError
 from vkviz.formats import editing
 from vkviz.gui.builder import constants, spelling
-from vkviz.gui.builder.editor import INPUT, Editor, Spot
-from vkviz.gui.builder.fields import Fields
+from vkviz.gui.builder.editor import INPUT, Spot
 from vkviz.gui.builder.operator_palette import matches, meanings
 from vkviz.gui.control import opening
-from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.document import Document
-from vkviz.gui.control.folding import Folding
 from vkviz.gui.keeping import autosave
 from vkviz.gui.keeping.parcel import Label
 from vkviz.layout.ports import operand_ports
@@ -30,54 +25,6 @@ from vkviz_runtime.ops import REGISTRY
 
 BLOCK = CORPUS / "first_block" / "model.pte"
 TYPED = ["", "0", "1", "2", "-1", "0.5", "2, 2", "[1, 0]", "4, 8", "n, 8", "nan", "x_0", "@x_0", "[", "é", "none"]
-
-
-class Bench:
-    """What the window holds of the builder."""
-
-    def __init__(self, controller):
-        self.controller, self.state = controller, controller.state
-        self.editor, self.folding = Editor(controller), Folding(controller)
-
-    def open(self, graph, **keywords):
-        opening.open_document(self.controller, Document(graph, **keywords))
-        return self.settle()
-
-    def settle(self):
-        while self.controller.is_busy or not self.folding.current():
-            time.sleep(0.001)
-            for worker in self.controller.workers:
-                worker.deliver()
-        assert isinstance(self.controller.last_error, vkviz.VkvizError | None)
-        return self.editor
-
-    def fields(self, name):
-        graph, fields = self.editor.graph, Fields(self.editor, None, self.state.snapshot)
-        port = next((each for each in graph.inputs if each.name == name), None)
-        found = fields.of_input(port) if port else fields.of_node(graph.nodes_by_name[name], None)
-        return {each.key: each for each in found if each.write}
-
-    def write(self, name, key, text):
-        self.fields(name)[key].write(text)
-        self.settle()
-
-    def ask(self, question):
-        answers = []
-        self.controller.act("Asking", question, then=answers.append)
-        self.settle()
-        assert answers, self.state.message
-        return answers[0]
-
-    @property
-    def places(self):
-        drawing = self.state.document.now.laid_out.drawing
-        return dict(zip((box.name for box in drawing.boxes), drawing.centres.tolist(), strict=True))
-
-
-@pytest.fixture
-def bench():
-    with closing(Controller({})) as controller:
-        yield Bench(controller)
 
 
 def edit_at_random(bench, choose, kinds):

@@ -34,7 +34,7 @@ def test_first_fault_breakpoint_and_edit(open_app):
     window.click("tensor.edit")
     window.click("tensor.edit.other")
     assert "div_0 (edited)" in window.said("views")
-    assert "from before the last change" in window.said()
+    assert "Out of date" in window.said()
     window.click("box linear_1")
     window.click("tensor.difference")
     assert float(re.search(r"max (\S+)", window.said("views"))[1]) < 0.01
@@ -65,6 +65,8 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     wrong = shader.read_text()
     shader.write_text(wrong.replace("0.0", "zero"))
     window.wait(lambda _: "bound.comp, line 11: 'zero' : undeclared" in window.said("views"))
+    window.press("F8")
+    assert "malformed at relu bound.comp does not compile" in window.said()
     shader.write_text(wrong.replace("i > numel", "i >= numel"))
     window.wait(lambda _: "undeclared" not in window.said("views"))
     assert window.press("F8")["node"] == "scale"
@@ -85,6 +87,25 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     assert "at image" not in window.said()
 
 
+def test_an_override_is_on_view_and_ends_with_its_file(open_app):
+    window = open_app("fp16_overflow")
+    window.choose("toolbar.precision", 1)
+    window.choose("toolbar.storage", 1)
+    assert re.search("Overrides fp32 × .* buffer ×", window.said("graph"))
+    window.press("F8")
+    assert window.said().startswith("✔ No fault found.")
+    window.click("overrides.storage")
+    assert "buffer ×" not in window.said("graph")
+    assert window.said().startswith("○ Out of date.")
+
+    window.press("ctrl+o")
+    window.type(str(CORPUS / "fp16_overflow" / "model.pte"))
+    assert "Overrides" not in window.said("graph")
+    assert "Ended with the last file: fp32." in window.said()
+    window.press("F8")
+    assert window.said().startswith("✖ The first fault is at exp_0.")
+
+
 def test_a_runner_is_one_more_device(open_app):
     window = open_app(CORPUS / "trunc_division" / "model.pte")
     window.choose("toolbar.device", 2)
@@ -96,6 +117,12 @@ def test_a_runner_is_one_more_device(open_app):
     assert "wrong-values at div_0" in window.said()
     window.press("ctrl+2")
     assert "Reconstructed" in window.said("views")
+    for view in (3, 4, 7):
+        window.press(f"ctrl+{view}")
+        assert "Predicted for ExecuTorch" in window.said("views")
+    assert "Predicted for ExecuTorch" in window.said("dispatches")
+    assert "Predicted for ExecuTorch" in window.said("inspector")
+    assert not re.search(r"\.glsl|Dispatch \d|µs", " ".join(map(window.said, ("views", "inspector", "dispatches"))))
     window.quit()
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from vkviz.cli.options import FILE_HELP, SessionOptions, with_session_options
+from vkviz_runtime.errors import InputError
 
 
 @with_session_options
@@ -27,6 +28,9 @@ def open_app(
     from vkviz.gui.control.document import Document
     from vkviz.gui.launch import launch
 
+    for name in ("inputs", "shape", "method", "source", "shader", "bind"):
+        if getattr(options, name) and not file:
+            raise InputError(f"--{name} is about one model, so name its FILE too")
     if screenshot:
         check_place(screenshot)
     settings = options.settings() | {"live": options.sets_inputs}

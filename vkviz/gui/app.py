@@ -47,6 +47,7 @@ class App:
         self.controller, self._preferences = controller, preferences
         self._model_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
         self._shader_watch = FileWatch(SECONDS_TO_WRITE_A_SHADER)
+        self._comparison_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
         self._panel_file = controller.scratch / "panels.ini"
         self._first_places: list[str] = []
         fills_screen = self._create_window(screen)
@@ -60,7 +61,8 @@ class App:
                 dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
         dpg.setup_dearpygui()
         dpg.show_viewport(maximized=fills_screen)  # or its title bar would push its foot off the screen
-        self.loop = FrameLoop(lambda: self._model_watch.is_waiting or self._shader_watch.is_waiting)
+        watches = self._model_watch, self._shader_watch, self._comparison_watch
+        self.loop = FrameLoop(lambda: any(watch.is_waiting for watch in watches))
 
     def _create_window(self, screen: Screen) -> bool:
         """Returns whether it takes all of the screen's width or height."""
@@ -166,12 +168,14 @@ class App:
             self.menus.quit()
 
     def _follow_files(self) -> None:
-        controller, file = self.controller, self.controller.state.document.file
+        controller, state = self.controller, self.controller.state
         may_reload = not (self._is_in_dialog or controller.file_worker.is_busy)  # which may be writing it
-        if may_reload and self._model_watch.has_changed([file] if file else []):
+        if may_reload and self._model_watch.has_changed(state.document.read_files.paths):
             self._saving.confirm_reload(partial(opening.reload, controller))
-        if self._shader_watch.has_changed((shaders := ShaderActions(controller)).files):
-            shaders.reload()
+        if self._shader_watch.has_changed(state.shader_files):
+            ShaderActions(controller).reload()
+        if self._comparison_watch.has_changed(state.other_file.paths):
+            controller.compare_with(*state.other_file.paths)
 
     def _show_finding(self, finding: Finding) -> None:
         self.graph.reveal(finding.node)

@@ -44,7 +44,7 @@ def _serve(folder: Path, file: str | None = None) -> None:
         if file:
             document = Document(load(file))
         else:
-            graph, label, shaders, _ = Parcel(folder).unpack()
+            graph, label, shaders, *_ = Parcel(folder).unpack()
             document = Document(with_shaders(graph, shaders), title=label.title)
         launch(document, {}, lambda _: None)
     except VkvizError as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from vkviz.layout import palette
@@ -49,3 +49,13 @@ def by_number(
     marks = low, math.sqrt(low * high), high, *[math.inf] * (math.inf in totals.values())
     legend = [(colour(mark), spell(mark)) for mark in marks] if totals else []
     return Colouring({at: (colour(number), spell(number)) for at, number in totals.items()}, legend)
+
+
+def with_gaps(colouring: Colouring, boxes: Sequence[Box], lacking: Container[str], label: str) -> Colouring:
+    """A box with a node that lacks its number says so, as the numbers of its others would pass for the whole."""
+    tints = dict(colouring.tints)
+    gaps = [at for at, box in enumerate(boxes) if any(node.name in lacking for node in box.nodes)]
+    for at in gaps:
+        colour, number = tints.get(at, (palette.LINE, ""))
+        tints[at] = colour, f"{number}; part {label}" if number else label
+    return Colouring(tints, [*colouring.legend, (palette.LINE, label)] if gaps else colouring.legend)

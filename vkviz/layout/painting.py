@@ -205,12 +205,14 @@ class _Painter:
         look, box = self.look, self.boxes[number]
         if number in look.faulty:
             return palette.FAULT
+        if any(node.kind is None for node in box.nodes):  # vkviz's lack, and no fault of the model's
+            return palette.CAUTION
         if look.cursor is None or not box.nodes:
             return None
         spans = [look.plan.spans.get(node.name) for node in box.nodes]
         if any(span and look.cursor in span for span in spans):
             return palette.NEXT
-        return palette.DONE if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
+        return palette.RUN if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
 
     def _paint_box(self, number: int) -> None:
         surface, look, zoom, box = self.surface, self.look, self.zoom, self.boxes[number]

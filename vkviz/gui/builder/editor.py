@@ -11,7 +11,7 @@ from vkviz.formats import editing
 from vkviz.formats.building.arguments import fewest_operands, operand_names
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
-from vkviz.gui.control.state import Message, Selection
+from vkviz.gui.control.state import Message, Selection, Tone
 from vkviz.layout.blocks import in_drawing_order
 from vkviz.layout.ports import Port
 from vkviz.layout.scene import Point
@@ -109,7 +109,7 @@ class Editor:
         try:
             yield
         except InputError as error:
-            self.notice = self._state.message = Message(f"Not done: {error}.", is_error=True)
+            self.notice = self._state.message = Message(f"Not done: {error}.", Tone.ERROR)
 
     def attempt(self, change: Change, wishes: Mapping[str, Point] = MappingProxyType({})) -> bool:
         with self.telling():

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vkviz.debug.compare.runs import Run
+from vkviz.debug.compare.runs import LiveRun, Run, StoredRun, open_run
 from vkviz.debug.session import Session
+from vkviz.gui.control.experiment import Experiment
+from vkviz.gui.control.file_watch import ReadFiles
 from vkviz.gui.control.selecting import dispatch_selection, renumbered, writer
-from vkviz.gui.control.session_holder import Outcome, SessionHolder
-from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView
+from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Outcome, SessionHolder
+from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView, Tone
 from vkviz.gui.control.worker import Worker, explained, is_internal
 from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
@@ -27,7 +29,7 @@ _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 
 class Controller:
     def __init__(self, settings: dict[str, Any]) -> None:
-        """`settings` are Session keywords, which hold for every file."""
+        """`settings` are Session keywords, for the first file."""
         self.state = State()
         self.worker = Worker(self.show_error)  # for all that needs the session
         self.layout_worker = Worker(self.show_error)
@@ -125,16 +127,42 @@ class Controller:
         self.worker.cancel(_RERUN)
         self.act("Planning", change, _EDIT, planned)
 
+    def make_overrides_own(self, graph: Graph, then: Callable[[], None]) -> None:
+        """The graph has just been saved with the overrides in it, so they are overrides no more."""
+
+        def change(session: Session) -> None:
+            edits, cursor = session.options.edits, session.cursor
+            session.set_graph(graph)
+            self.holder.configure(**dict.fromkeys(WHOLE_GRAPH_OVERRIDES))
+            Experiment(edits={name: array for name, array in edits.items() if name in graph.producers}).repeat(session)
+            session.seek(cursor, self.worker.progress)
+
+        self.state.document.adopt_saved(graph)
+        self.act("Planning", change, _EDIT, lambda _: then())
+
     def configure(self, **overrides: str | None) -> None:
-        self.act("Planning", lambda _: self.holder.configure(**overrides), "configure")
+        self.act("Planning", lambda _: self.holder.configure(**overrides), f"configure {sorted(overrides)}")
 
-    def compare_with(self, open_run: Callable[[], Run]) -> None:
-        def done(run: Run) -> None:
-            self.worker.submit("Closing", self.state.other_run.close)
-            self.state.other_run = run
-            self.say(f"Errors and differences are now against {run.title}.")
+    def compare_with(self, against: str | Path) -> None:
+        """A file of tensors, or the choices of a second run."""
 
-        self.worker.submit("Reading", open_run, done)
+        def read() -> tuple[ReadFiles, Run]:
+            if isinstance(against, Path):
+                return ReadFiles(against), StoredRun(against)
+            return ReadFiles(), open_run(against)
+
+        def done(result: tuple[ReadFiles, Run]) -> None:
+            self._use_other_run(*result)
+            self.say(f"Errors and differences are now against {self.state.other_run.title}.")
+
+        self.worker.submit("Reading", read, done)
+
+    def end_comparison(self) -> None:
+        self._use_other_run(ReadFiles(), LiveRun())
+
+    def _use_other_run(self, file: ReadFiles, run: Run) -> None:
+        self.worker.submit("Closing", self.state.other_run.close)
+        self.state.other_file, self.state.other_run = file, run
 
     # Writing files
 
@@ -182,6 +210,10 @@ class Controller:
     def say(self, text: str) -> None:
         self.state.message = Message(text)
 
+    def caution(self, sentences: list[str]) -> None:
+        if sentences:
+            self.state.message = Message(" ".join(sentences), Tone.CAUTION)
+
     def show_error(self, error: Exception) -> None:
         self.last_error = error
         self.is_opening &= self.worker.is_busy
@@ -189,5 +221,5 @@ class Controller:
             self.state.compile_error = error
         if is_internal(error):
             traceback.print_exception(error)
-        is_error = not isinstance(error, CancelledError)
-        self.state.message = Message(explained(error), is_error, getattr(error, "node", None))
+        tone = Tone.NOTE if isinstance(error, CancelledError) else Tone.ERROR
+        self.state.message = Message(explained(error), tone, getattr(error, "node", None))

@@ -7,11 +7,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz.formats import editing
+from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
+from vkviz.gui.control.file_watch import ReadFiles
 from vkviz.layout.redrawing import LaidOut, redrawn
 from vkviz.layout.scene import Point
 from vkviz.layout.wording import printable
-from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph import Graph, UserShader
 
 UNTITLED = "Untitled"
 
@@ -30,6 +32,9 @@ class Document:
         self.title = title or (printable(self.file.name) if self.file else UNTITLED)
         self.now = Version(graph, object())
         self.saved: object = self.now.revision
+        self.read_files = ReadFiles(*filter(None, (self.file, *graph.files)))
+        self.copied_shaders: dict[Path, Mapping[str, bytes]] = {}  # what the last save copied from each
+        self._filed_shaders = _shaders_from_file(graph)
         self._past: list[Version] = []
         self._future: list[Version] = []
 
@@ -51,6 +56,20 @@ class Document:
         return self.is_modified or self.file == self.own_file
 
     @property
+    def added_shaders(self) -> dict[str, UserShader]:
+        """By node, those that the file does not name."""
+        shaders = ((node.name, node.shader) for node in self.graph.nodes if node.shader)
+        return {name: shader for name, shader in shaders if shader != self._filed_shaders.get(name)}
+
+    def filed_shader(self, node: str) -> UserShader | None:
+        return self._filed_shaders.get(node)
+
+    @property
+    def changed_files(self) -> list[Path]:
+        """A user who has kept their own edits has chosen those over the file."""
+        return [] if self.is_modified else self.read_files.changed
+
+    @property
     def can_undo(self) -> bool:
         return bool(self._past)
 
@@ -60,7 +79,10 @@ class Document:
 
     def begin_with(self, graph: Graph) -> None:
         """As the session has opened it: with shaders that were carried over, or from a private copy."""
-        self.now, self.file = self.now._replace(graph=graph), graph.path or self.file
+        if graph.path and graph.path != self.file:
+            self.file, self._filed_shaders = graph.path, _shaders_from_file(graph)
+            self.read_files = ReadFiles(graph.path)
+        self.now = self.now._replace(graph=graph)
 
     def edit(
         self,
@@ -96,7 +118,19 @@ class Document:
 
     def mark_saved(self, version: Version, file: Path) -> None:
         self.saved, self.file, self.title = version.revision, file, printable(file.name)
-        self.is_sample, self.source = False, ""
+        self.is_sample, self.source, self.read_files = False, "", ReadFiles(file)
+        self._filed_shaders = {node.name: node.shader for node in version.graph.nodes if node.shader}
+
+    def adopt_saved(self, graph: Graph) -> None:
+        """What a save has written, where that is more than this held. Undo takes it back."""
+        self._push(Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, {}, {})))
+        self.saved = self.now.revision
+
+    def notice_changed_shaders(self) -> None:
+        """The saved graph has its own copy of a shader from another folder, which only a save brings up to date."""
+        shaders = (node.shader for node in self.graph.nodes if node.shader and node.shader.path in self.copied_shaders)
+        if any(shader_files(each).contents != self.copied_shaders[each.path] for each in shaders):
+            self.saved = None
 
     def _push(self, version: Version) -> None:
         self._past.append(self.now)
@@ -107,3 +141,7 @@ class Document:
         if towards:
             behind.append(self.now)
             self.now = towards.pop()
+
+
+def _shaders_from_file(graph: Graph) -> dict[str, UserShader]:
+    return {node.name: node.shader for node in graph.nodes if node.shader and node.shader.folder}

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from vkviz.debug import verdict
 from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
@@ -14,9 +15,12 @@ from vkviz.debug.probe import probe, swept_sizes
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.verdict import Report
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Elements, Report, Selection
-from vkviz_runtime.errors import InputError
+from vkviz.gui.control.state import Elements, Judgement, Selection, Snapshot
+from vkviz.gui.control.unjudged import with_what_did_not_run
+from vkviz_runtime.errors import InputError, VkvizError
 from vkviz_runtime.graph import Array
 
 REPEATS = 20
@@ -28,28 +32,31 @@ class FaultFinding:
         self._controller, self._show = controller, show
 
     def find_first(self, sweeps: bool = False, repeat: int = 1) -> None:
-        search = Search(self._controller.state.other_run, {} if sweeps else None, repeat)
+        state = self._controller.state
 
         def work(session: Session) -> Comparison:
-            progress = self._controller.worker.progress
+            search, progress = Search(state.other_run, {} if sweeps else None, repeat), self._controller.worker.progress
             if isinstance(session.runner, TappedRunner):
                 return _probed(session, session.runner, search, progress)
             return find_faults(session, search, progress)
 
-        self._controller.act("Looking for faults", work, "find", self._report)
+        def title(snapshot: Snapshot) -> str:
+            extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"
+            return f"{extent} {_whose(snapshot)}"
+
+        self._judge("Looking for faults", work, title)
 
     def check_against(self, name: str) -> None:
         def work(session: Session) -> Comparison:
             return Comparison(check(session.graph, find_target(name), session.options), {})
 
-        self._controller.act("Checking", work, "find", self._report)
+        self._judge("Checking", work, lambda _: f"Checked for {Path(name).name}, with nothing run")
 
     def go_to(self, finding: Finding) -> None:
         controller, snapshot = self._controller, self._controller.state.snapshot
         if snapshot and any(finding.dims.get(dim.name, size) != size for dim, size in snapshot.dims.items()):
-            controller.act(
-                "Resizing", lambda session: session.resize(finding.dims), then=lambda _: self._follow(finding)
-            )
+            follow = partial(self._follow, finding, controller.state.current_judgement is not None)
+            controller.act("Resizing", lambda session: session.resize(finding.dims), then=lambda _: follow())
         elif snapshot and finding.node:
             if finding.node in snapshot.graph.nodes_by_name:
                 controller.select_node(finding.node, finding.tensor)
@@ -76,19 +83,43 @@ class FaultFinding:
     def undo_edits(self) -> None:
         self._controller.act("Editing", Session.undo_edits)
 
-    def _report(self, comparison: Comparison) -> None:
+    def _judge(self, activity: str, work: Callable[[Session], Comparison], title: Callable[[Snapshot], str]) -> None:
+        """However it ends, the last verdict does not stand."""
         state = self._controller.state
-        assert state.snapshot
-        state.report = Report(comparison, state.snapshot)
-        if comparison.findings:
-            self.go_to(comparison.findings[0])
 
-    def _follow(self, finding: Finding) -> None:
-        """The report is about every size that was tried, so it holds at this one too."""
+        def attempt(session: Session) -> Comparison:
+            try:
+                return work(session)
+            except VkvizError as error:
+                return Comparison(Report([], [f"It stopped short: {str(error).rstrip('.')}."]), {})
+
+        def done(comparison: Comparison) -> None:
+            assert state.snapshot
+            report = with_what_did_not_run(comparison.findings, state)
+            again = partial(self._judge, activity, work, title)
+            comparison = dataclasses.replace(comparison, findings=report)
+            nodes = [node.name for node in state.snapshot.graph.nodes if node.outputs]
+            state.judgement = Judgement(comparison, title(state.snapshot), nodes, again, state.basis)
+            if report:
+                self.go_to((errors_in(report) or report)[0])
+
+        state.judgement = None
+        self._controller.act(activity, attempt, "find", done)
+
+    def _follow(self, finding: Finding, was_current: bool) -> None:
+        """The verdict is about every size that was tried, so it holds at this one too."""
         state = self._controller.state
-        if state.report and state.snapshot:
-            state.report = dataclasses.replace(state.report, snapshot=state.snapshot)
+        if state.judgement and was_current:
+            state.judgement = dataclasses.replace(state.judgement, basis=state.basis)
         self.go_to(dataclasses.replace(finding, dims={}))
+
+
+def _whose(snapshot: Snapshot) -> str:
+    if snapshot.kernels is Kernels.REFERENCE:
+        return "on the reference, with no shader"
+    if snapshot.is_recorded:
+        return f"on the tensors from {snapshot.device_name}"
+    return "with your shaders and vkviz's" if snapshot.options.modules else "with vkviz's shaders"
 
 
 def _probed(session: Session, runner: TappedRunner, search: Search, progress: Progress) -> Comparison:
@@ -104,4 +135,4 @@ def _probed(session: Session, runner: TappedRunner, search: Search, progress: Pr
         runner.remember(probed.tensors)
         errors = dict(judge(session, probed.tensors, runner.title, progress).errors)
     found = probed.findings
-    return Comparison(verdict.Report(found, found.unjudged, [*found.coverage, *probed.tried]), errors)
+    return Comparison(Report(found, found.unjudged, [*found.coverage, *probed.tried]), errors)

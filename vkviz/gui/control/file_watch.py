@@ -1,13 +1,29 @@
 """Notice that files were written again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 # A file that is still being written keeps changing, so it must rest for this long.
 SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER = 0.4, 0.02
 
 _Stamp = tuple[int, int] | None
+
+
+def stamps_of(paths: Iterable[Path]) -> dict[Path, _Stamp]:
+    return {path: _stamp(path) for path in paths}
+
+
+class ReadFiles:
+    """Files that have just been read."""
+
+    def __init__(self, *paths: Path) -> None:
+        self.paths, self._stamps = paths, stamps_of(paths)
+
+    @property
+    def changed(self) -> list[Path]:
+        """Or gone, since then."""
+        return [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
 
 
 class FileWatch:
@@ -23,7 +39,7 @@ class FileWatch:
 
     def has_changed(self, paths: Sequence[Path]) -> bool:
         """True once for each change."""
-        stamps = {path: _stamp(path) for path in paths}
+        stamps = stamps_of(paths)
         self._read = {path: self._read.get(path, stamp) for path, stamp in stamps.items()}
         if stamps != self._seen:
             self._seen, self._seen_at = stamps, time.monotonic()

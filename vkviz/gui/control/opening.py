@@ -3,20 +3,25 @@
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from vkviz.debug.probe import Runner as ExecuTorchRunner
 from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.graph_json import save_graph
-from vkviz.formats.loading import load
+from vkviz.formats.loading import is_pte, load
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
+from vkviz.gui.control.overrides import active_overrides
 from vkviz.gui.control.selecting import last_written
-from vkviz.gui.control.session_holder import Action, Outcome
-from vkviz.gui.control.state import Selection
+from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Action, Outcome
+from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.control.state import Message, Selection, Snapshot
 from vkviz_runtime.errors import VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.runner import RecordedRunner
@@ -25,14 +30,9 @@ Then = Callable[[], object]
 
 
 def open_file(
-    controller: Controller,
-    file: str | Path,
-    method: str | None = None,
-    *,
-    afresh: bool = False,
-    then: Then = lambda: None,
+    controller: Controller, file: str | Path, method: str | None = None, *, then: Then = lambda: None, **settings: Any
 ) -> None:
-    title, show = f"Opening {Path(file).name}", partial(open_document, controller, afresh=afresh, then=then)
+    title, show = f"Opening {Path(file).name}", partial(open_document, controller, then=then, **settings)
     controller.confirm(title, lambda: _read(controller, title, lambda: Document(load(file, method)), show))
 
 
@@ -45,21 +45,98 @@ def open_document(
     document: Document,
     prepare: Action = lambda _: None,
     *,
-    afresh: bool = False,
     then: Then = lambda: None,
+    **settings: Any,
 ) -> None:
-    """With `afresh`, the top bar's overrides end."""
-    overrides = dict.fromkeys(("precision", "storage", "packing") if afresh else ())
+    """Nothing that was chosen for the last file holds for this one. `settings` are Session keywords."""
+    state = controller.state
+    ended = list(active_overrides(state).values())
+    if state.snapshot and state.snapshot.kernels is not Kernels.VKVIZ and not _is_dump(state.snapshot):
+        ended.append(state.snapshot.device)
 
+    def forget_last_file() -> None:
+        assert state.snapshot
+        state.breakpoints = frozenset()
+        controller.end_comparison()
+        if listed := ", ".join(each for each in ended if each != state.snapshot.device):
+            state.message = state.message or Message(f"Ended with the last file: {listed}.")
+        then()
+
+    _show(controller, document, partial(controller.holder.open, prepare=prepare, **settings), forget_last_file)
+
+
+def reload(controller: Controller) -> None:
+    """Open the file again, and keep all that was chosen for it, as far as it still fits. It does not ask."""
+    state, old = controller.state, controller.state.document
+    shaders = {} if old.is_modified else old.added_shaders
+    shaders |= dict([state.awaited_shader] if state.awaited_shader else [])
+    refusals: list[str] = []
+
+    def read() -> Document:
+        graph = load(str(old.file), old.graph.method or None)
+        document = Document(with_source(graph, load(old.source)) if old.source else graph, source=old.source)
+        document.is_sample = old.is_sample
+        return document
+
+    def prepare(new: Session) -> None:
+        for node, shader in list(shaders.items()):
+            try:
+                new.set_shader(node, shader)
+                del shaders[node]
+            except VkvizError as error:
+                refusals.append(f"Could not keep {shader.path.name} on {node}: {error}.")
+        before = controller.holder.snapshot
+        # An edited tensor stood in for what the old model computed.
+        refusals.extend(f"The edit of {name} has ended." for name in before.experiment.edits)
+        refusals.extend(replace(before.experiment, edits={}).repeat(new))
+        _go_to_same_place(before, new)
+
+    def finish() -> None:
+        nodes = state.document.graph.nodes_by_name
+        state.breakpoints -= {each for each in state.breakpoints if isinstance(each, str) and each not in nodes}
+        controller.caution(refusals)
+        for node in shaders.keys() & nodes.keys():  # it is awaited, so no verdict passes over it
+            ShaderActions(controller).use(node, shaders[node])
+
+    if old.file:
+        start = partial(controller.holder.replace, prepare=prepare)
+        _read(controller, f"Reloading {old.title}", read, partial(_show, controller, start=start, then=finish))
+
+
+def choose_device(controller: Controller, device: str | ExecuTorchRunner) -> None:
+    restart(controller, device=device)
+
+
+def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any) -> None:
+    """Go on in a new session, with these of its keywords changed."""
+
+    def switch(old: Session) -> list[str]:
+        before, refusals = controller.holder.snapshot, []
+        inputs = dict(before.inputs) if _is_dump(before) else before.experiment.inputs
+        experiment = replace(before.experiment, inputs=inputs if keeps_inputs else {})
+
+        def go_on(new: Session) -> None:
+            if old.plan.problem:
+                _ = new.plan  # inputs are not refused for a problem that it has had
+            refusals.extend(experiment.repeat(new))
+            _go_to_same_place(before, new)
+
+        controller.holder.replace(old.graph, go_on, **changes)
+        after = controller.holder.session.options
+        ended = (getattr(before.options, name) for name in WHOLE_GRAPH_OVERRIDES if not getattr(after, name))
+        return [f"Could not keep {each}: a runner takes the file as it is." for each in ended if each] + refusals
+
+    controller.act("Starting the device", switch, then=controller.caution)
+
+
+def _show(controller: Controller, document: Document, start: Callable[[Graph], None], then: Then) -> None:
     def work() -> Outcome:
-        controller.holder.replace(_private_copy(document, controller.scratch), prepare, **overrides)
+        start(_private_copy(document, controller.scratch))
         return controller.holder.outcome(_go_to_end_of_dump, last_written)
 
     def done(outcome: Outcome) -> None:
         state = controller.state
-        nodes = document.graph.nodes_by_name if document.file == state.document.file else {}
-        state.breakpoints -= {each for each in state.breakpoints if isinstance(each, str) and each not in nodes}
-        state.report = state.compile_error = state.awaited_shader = state.picked = None
+        state.judgement = state.compile_error = state.awaited_shader = state.picked = None
         state.selection, state.document = Selection(), document
         state.unsaved_shaders.clear()
         document.begin_with(outcome.snapshot.graph)
@@ -71,34 +148,8 @@ def open_document(
     controller.worker.submit("Starting the device", work, done)
 
 
-def reload(controller: Controller) -> None:
-    """Open the file again, with the same inputs and at the same node where it still has them. It does not ask."""
-    old = controller.state.document
-
-    def read() -> Document:
-        graph = load(str(old.file), old.graph.method or None)
-        document = Document(with_source(graph, load(old.source)) if old.source else graph, source=old.source)
-        document.is_sample = old.is_sample
-        return document
-
-    def prepare(session: Session) -> None:
-        _carry_over(controller.holder.session, session, keeps_shaders=not old.is_modified)
-
-    if old.file:
-        _read(controller, f"Reloading {old.title}", read, partial(open_document, controller, prepare=prepare))
-
-
-def choose_device(controller: Controller, device: str | ExecuTorchRunner) -> None:
-    def switch(old: Session) -> None:
-        def go_on(new: Session) -> None:
-            if old.plan.problem:
-                _ = new.plan  # inputs are not refused for a problem that it has had
-            new.set_inputs(old.inputs)
-            new.seek(old.cursor)
-
-        controller.holder.replace(old.graph, go_on, device=device)
-
-    controller.act("Starting the device", switch)
+def _is_dump(snapshot: Snapshot) -> bool:
+    return snapshot.is_recorded and not is_pte(snapshot.graph)
 
 
 def _read(controller: Controller, title: str, read: Callable[[], Document], done: Callable[[Document], None]) -> None:
@@ -122,15 +173,7 @@ def _private_copy(document: Document, scratch: Path) -> Graph:
     return load(copy)
 
 
-def _carry_over(old: Session, new: Session, *, keeps_shaders: bool) -> None:
-    """The shaders, inputs, sizes and place, as far as the new graph can take them."""
-    for node in (each for each in old.graph.nodes if each.shader and keeps_shaders):
-        with suppress(VkvizError):
-            new.set_shader(node.name, node.shader)
-    if old.has_given_inputs:
-        with suppress(VkvizError):
-            new.set_inputs(old.inputs)
+def _go_to_same_place(before: Snapshot, new: Session) -> None:
     with suppress(VkvizError):
-        new.resize({dim.name: size for dim, size in old.dims.items() if size != dim.default})
-        if old.cursor > old.first_step:
-            new.run_to(old.plan.dispatches[old.cursor - 1].node)
+        if before.cursor > before.steps.start:
+            new.run_to(before.plan.dispatches[before.cursor - 1].node)

@@ -1,4 +1,4 @@
-"""The open Session, and the settings that carry over to the next. Only the worker changes it."""
+"""The open Session, and the keywords that it started with. Only the worker changes it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,9 +13,11 @@ from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.compiler import find_compiler
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 
 Action = Callable[[Session], object]
+
+WHOLE_GRAPH_OVERRIDES = "precision", "storage", "packing"
 
 
 class Outcome(NamedTuple):
@@ -30,6 +32,9 @@ class SessionHolder:
     def __init__(self, settings: dict[str, Any], state: State, worker: Worker) -> None:
         self._settings, self._state, self._worker = settings, state, worker
         self._session: Session | None = None
+        # Of this machine, and so of every file. All other settings end with their file.
+        self._limits = {"timeout": settings["timeout"]} if "timeout" in settings else {}
+        self._vulkan_device: str | None = None
 
     @property
     def session(self) -> Session:
@@ -42,24 +47,40 @@ class SessionHolder:
         runner = self._session and self._session.runner
         return runner if isinstance(runner, DeviceRunner) and runner.is_in_users_shader else None
 
+    @property
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of(self.session, self._settings.get("seed", 0))
+
+    def open(self, graph: Graph, prepare: Action, **settings: Any) -> None:
+        """Another file. Only the first gets the command line's settings."""
+        lasting = self._limits | {"device": None if _is_dump(graph) else self._vulkan_device}
+        self._adopt(graph, prepare, (lasting if self._session else self._settings) | settings)
+
     def replace(self, graph: Graph, prepare: Action, **changes: Any) -> None:
+        """The same file, read again or on another device."""
+        self._adopt(graph, prepare, self._settings | changes)
+
+    def _adopt(self, graph: Graph, prepare: Action, settings: dict[str, Any]) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
-        session, settings = self._start(graph, self._settings | changes)
+        session, settings = self._start(graph, settings)
         session.runner.is_timing = True
         try:
             prepare(session)
-            Snapshot.of(session)
+            Snapshot.of(session, 0)
         except BaseException:
             session.close()
             raise
         self.close()
-        self._session, self._settings = session, settings | {"live": False}  # that was for the first file
+        self._session, self._settings = session, settings | {"live": not isinstance(session.runner, RecordedRunner)}
         if isinstance(session.runner, DeviceRunner):
+            self._vulkan_device = settings.get("device")
             self._state.devices = tuple(each.name for each in session.runner.executor.devices)
             self._state.notes.pop("device", None)
 
     def configure(self, **overrides: str | None) -> None:
-        self.session.configure(**overrides)
+        """Those that are left out stay."""
+        options = self.session.options
+        self.session.configure(**({name: getattr(options, name) for name in WHOLE_GRAPH_OVERRIDES} | overrides))
         self._settings |= overrides
 
     def outcome(self, action: Action, reselect: Callable[[Snapshot], Selection | None] = lambda _: None) -> Outcome:
@@ -69,7 +90,7 @@ class SessionHolder:
             result = action(self.session)
         except Exception as failure:
             error = failure
-        snapshot = Snapshot.of(self.session)
+        snapshot = self.snapshot
         selection = reselect(snapshot)
         try:
             if name := (selection or self._state.selection).tensor:
@@ -86,14 +107,15 @@ class SessionHolder:
     def _start(self, graph: Graph, settings: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
         """With the settings that hold from now on."""
         if isinstance(runner := settings.get("device"), ExecuTorchRunner):
+            settings = self._limits | {"seed": settings.get("seed", 0)}
             if is_pte(graph):  # it runs the file as it is
                 tapped = TappedRunner(graph, runner, lambda: self._worker.progress)
-                return Session(graph, device=tapped), {"device": runner}
-            settings = {}
+                return Session(graph, device=tapped, **settings), settings | {"device": runner}
+            settings["device"] = self._vulkan_device
         if settings.get("device") is not None:
             return Session(graph, isolated=True, **settings), settings
         try:
-            if not (isinstance(graph, DumpedGraph) and graph.recording):
+            if not _is_dump(graph):
                 find_compiler()
             return Session(graph, isolated=True, **settings), settings
         except SetupError as error:
@@ -101,3 +123,7 @@ class SessionHolder:
             session = Session(graph, **settings)
             self._state.notes["device"] = f"Running on the NumPy reference, as {error}"
             return session, settings
+
+
+def _is_dump(graph: Graph) -> bool:
+    return isinstance(graph, DumpedGraph) and graph.recording is not None

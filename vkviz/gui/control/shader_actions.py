@@ -8,25 +8,20 @@ from vkviz.debug.shaders.starters import starter_shader
 from vkviz.debug.shaders.stepping import Times, time_beside_built_in
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import AwaitedShader
 from vkviz.layout import wording
+from vkviz_runtime.graph import UserShader
 
 
 class ShaderActions:
     def __init__(self, controller: Controller) -> None:
         self._controller, self._state = controller, controller.state
 
-    @property
-    def files(self) -> list[Path]:
-        """Those in use, and those that have been refused so far."""
-        state = self._state
-        modules = state.snapshot.options.modules.values() if state.snapshot else ()
-        files = [file for module in modules for file in module.files]
-        files += [state.awaited_shader[1]] if state.awaited_shader else []
-        return files + ([state.compile_error.file] if state.compile_error else [])
-
-    def use(self, node: str, path: Path | None) -> None:
-        self._state.awaited_shader = (node, path) if path else None
-        self._controller.act("Compiling", partial(_run_with, node, path), then=self._succeed)
+    def use(self, node: str, shader: UserShader | Path | None) -> None:
+        shader = UserShader(shader) if isinstance(shader, Path) else shader
+        awaited = self._state.awaited_shader = AwaitedShader(node, shader) if shader else None
+        self._state.compile_error = None
+        self._controller.act("Compiling", partial(_run_with, node, shader), then=lambda _: self._succeed(awaited))
 
     def edit_a_copy(self, node: str, path: Path) -> None:
         def write(session: Session) -> None:
@@ -46,10 +41,11 @@ class ShaderActions:
             self._controller.file_worker.submit("Saving", partial(_write, path, unsaved[path]), done)
 
     def reload(self) -> None:
+        self._state.document.notice_changed_shaders()
         if self._state.awaited_shader:
             self.use(*self._state.awaited_shader)
         else:
-            self._controller.act("Compiling", Session.reload_shaders, "compile", self._succeed)
+            self._controller.act("Compiling", Session.reload_shaders, "compile", lambda _: self._succeed(None))
 
     def time(self, node: str) -> None:
         def tell(times: Times) -> None:
@@ -60,12 +56,13 @@ class ShaderActions:
 
         self._controller.act("Timing", partial(time_beside_built_in, node=node), then=tell)
 
-    def _succeed(self, _: None) -> None:
-        self._state.awaited_shader = self._state.compile_error = None
+    def _succeed(self, awaited: AwaitedShader | None) -> None:
+        if self._state.awaited_shader is awaited:  # or another was asked for meanwhile
+            self._state.awaited_shader = self._state.compile_error = None
 
 
-def _run_with(node: str, path: Path | None, session: Session) -> None:
-    session.set_shader(node, path)
+def _run_with(node: str, shader: UserShader | None, session: Session) -> None:
+    session.set_shader(node, shader)
     if not all(map(session.is_written, session.graph.nodes_by_name[node].outputs)):
         session.run_to(node)
 

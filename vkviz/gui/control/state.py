@@ -1,6 +1,9 @@
 """What the panels draw from. The worker makes the immutable parts, so the window never touches the Session."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +15,12 @@ from vkviz.debug.compare.runs import LiveRun, Run
 from vkviz.debug.findings import Finding
 from vkviz.debug.session import Session
 from vkviz.formats.editing import EMPTY
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control.document import Document
+from vkviz.gui.control.experiment import Experiment
+from vkviz.gui.control.file_watch import ReadFiles, stamps_of
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Dim, Graph, Shape
+from vkviz_runtime.graph import Array, Dim, Graph, Shape, UserShader
 from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Phase
@@ -39,10 +45,16 @@ class Snapshot:
     call: tuple[Plan, int, int]  # two snapshots of one call differ only in their cursor
     limits: Limits
     is_recorded: bool  # its tensors were made elsewhere
+    kernels: Kernels  # whose computed them
+    inputs: Mapping[str, Array]
+    seed: int
+    experiment: Experiment
 
     @classmethod
-    def of(cls, session: Session) -> "Snapshot":
+    def of(cls, session: Session, seed: int) -> "Snapshot":
         plan, dims = session.plan, session.dims
+        names = session.inputs.keys() - session.made_up_inputs if session.has_given_inputs else ()
+        given = {name: session.inputs[name] for name in names}
         return cls(
             graph=session.graph,
             plan=plan,
@@ -57,11 +69,33 @@ class Snapshot:
             call=(plan, id(session.inputs), session.calls_begun),
             limits=session.device.limits,
             is_recorded=isinstance(session.runner, RecordedRunner),
+            kernels=session.origin.kernels,
+            inputs=session.inputs,
+            seed=seed,
+            experiment=Experiment.of(session.graph, session.options, session.shapes, given),
         )
+
+    @property
+    def device_name(self) -> str:
+        """Without the driver's details."""
+        return self.device.partition(" (")[0]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Its plan orders the nodes and places the tensors, but none of its dispatches has run."""
+        return self.kernels is Kernels.OTHER
 
     @property
     def steps(self) -> range:
         return range(self.plan.start_of(Phase.COMPUTE), self.plan.start_of(Phase.OUTPUT))
+
+    @cached_property
+    def stepped_nodes(self) -> list[str]:
+        """Those that compute a tensor in each call, in running order."""
+        graph, on_host = self.graph, self.plan.inference.host_values
+        planned = (node for node in graph.nodes if node.name in self.plan.spans)
+        varying = (node for node in planned if not graph.fixed_values.issuperset(node.reads))
+        return [node.name for node in varying if on_host.keys().isdisjoint(node.outputs)]
 
     @property
     def next_node(self) -> str | None:
@@ -112,18 +146,34 @@ class Elements:
         return np.asarray(self.indices[(self.indices < shape).all(1)])
 
 
+class Tone(Enum):
+    NOTE = auto()
+    CAUTION = auto()  # nothing has failed, but something was left out
+    ERROR = auto()
+
+
 class Message(NamedTuple):
     text: str
-    is_error: bool = False
+    tone: Tone = Tone.NOTE
     node: str | None = None
 
 
+class AwaitedShader(NamedTuple):
+    """One that a node has refused so far."""
+
+    node: str
+    shader: UserShader
+
+
 @dataclass(frozen=True, eq=False)
-class Report:
+class Judgement:
     """What a search for faults, a probe or a check gave."""
 
     comparison: Comparison
-    snapshot: Snapshot  # what it is about
+    title: str  # of what was asked
+    nodes: list[str]  # those that were judged or should have been, in running order
+    ask_again: Callable[[], None]
+    basis: object  # the state's, when it was made
 
 
 @dataclass
@@ -135,13 +185,14 @@ class State:
     breakpoints: frozenset[str | Condition] = frozenset()
     message: Message | None = None  # about the last action
     other_run: Run = field(default_factory=LiveRun)  # what errors and differences are measured against
+    other_file: ReadFiles = field(default_factory=ReadFiles)  # if that Run is one
     picked: Elements | None = None
     hovered: Elements | None = None
     notes: dict[str, str] = field(default_factory=dict)  # by topic, what stays true whatever the user does next
     devices: tuple[str, ...] = ()
-    report: Report | None = None
+    judgement: Judgement | None = None
     compile_error: CompileError | None = None  # until that shader compiles again
-    awaited_shader: tuple[str, Path] | None = None  # a node, and a file that it has refused so far
+    awaited_shader: AwaitedShader | None = None
     unsaved_shaders: dict[Path, str] = field(default_factory=dict)  # what was typed in the app's editor
 
     def toggle_breakpoint(self, node: str | None = None) -> None:
@@ -154,9 +205,24 @@ class State:
         return self.document.is_modified or bool(self.unsaved_shaders)
 
     @property
-    def report_is_current(self) -> bool:
-        return bool(self.report and self.snapshot and self.report.snapshot.call == self.snapshot.call)
+    def shader_files(self) -> list[Path]:
+        """Those in use, and those that have been refused so far."""
+        modules = self.snapshot.options.modules.values() if self.snapshot else ()
+        files = [file for module in modules for file in module.files]
+        files += [self.awaited_shader.shader.path] if self.awaited_shader else []
+        return files + ([self.compile_error.file] if self.compile_error else [])
+
+    @property
+    def basis(self) -> object:
+        """All that a verdict is about."""
+        run = self.snapshot and self.snapshot.call, self.document.graph, self.other_run
+        shaders = self.awaited_shader, self.compile_error, dict(self.unsaved_shaders), stamps_of(self.shader_files)
+        return run, shaders, self.document.changed_files, self.other_file.changed
+
+    @property
+    def current_judgement(self) -> Judgement | None:
+        return self.judgement if self.judgement and self.judgement.basis == self.basis else None
 
     @property
     def findings(self) -> list[Finding]:
-        return self.report.comparison.findings if self.report and self.report_is_current else []
+        return judgement.comparison.findings if (judgement := self.current_judgement) else []

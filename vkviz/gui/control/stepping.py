@@ -2,6 +2,7 @@
 
 from vkviz.debug.breakpoints import Condition, Stop
 from vkviz.debug.session import Session
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.selecting import last_written
 from vkviz.gui.control.session_holder import Action, Outcome
@@ -19,6 +20,19 @@ def move(controller: Controller, action: Action) -> None:
 
     if controller.state.snapshot:
         controller.worker.submit("Running", lambda: controller.holder.outcome(action, last_written), done)
+
+
+def forward(session: Session) -> None:
+    """By one dispatch, or by one node where another runtime's dispatches ran."""
+    if session.origin.kernels is Kernels.OTHER and not session.at_end:
+        session.run_to(session.plan.dispatches[session.cursor].node)
+    else:
+        session.step()
+
+
+def back(session: Session) -> None:
+    if (undone := session.step_back()) and session.origin.kernels is Kernels.OTHER:
+        session.seek(session.plan.spans[undone.node].start)
 
 
 def run(controller: Controller) -> None:

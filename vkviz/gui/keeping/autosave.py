@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.keeping.parcel import LABEL, Label, Parcel
 from vkviz_runtime.graph import Graph
 
@@ -65,11 +66,11 @@ class Autosave:
         self._in_use = threading.Lock()
         self._is_closed = False
 
-    def write(self, owner: object, graph: Graph, label: Label | None) -> None:
+    def write(self, owner: object, graph: Graph, label: Label | None, experiment: Experiment | None = None) -> None:
         """Without a label, there is nothing to lose. Each document is another `owner`."""
         with self._in_use:
             if not self._is_closed:
-                self._write(owner, graph, label)
+                self._write(owner, graph, label, experiment)
 
     def take_over(self, orphan: Held, owner: object) -> None:
         """It is withdrawn once the owner's work has been written."""
@@ -81,7 +82,7 @@ class Autosave:
             for each in filter(None, (self.parcel, *self._recovered)):
                 each.release()
 
-    def _write(self, owner: object, graph: Graph, label: Label | None) -> None:
+    def _write(self, owner: object, graph: Graph, label: Label | None, experiment: Experiment | None) -> None:
         if self.parcel and (not label or owner is not self._owner):
             self.parcel.withdraw()
         if self.parcel and owner is not self._owner:
@@ -91,6 +92,6 @@ class Autosave:
             if not self.parcel:
                 home().mkdir(parents=True, exist_ok=True)
                 self.parcel, self._owner = Held(Path(tempfile.mkdtemp(dir=home()))), owner
-            self.parcel.pack(graph, label)
+            self.parcel.pack(graph, label, experiment)
         for each in (orphan for orphan, its in self._recovered.items() if its is owner):
             each.withdraw()

@@ -1,5 +1,6 @@
 """A document in a folder of its own, for another process: the one after a kill, or the one that `show` starts."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,11 +16,24 @@ from vkviz.formats.graph_json.entries import TensorEntry
 from vkviz.formats.loading import load
 from vkviz.formats.saving import replacing
 from vkviz.formats.tensor_files import read_tensors, write_tensors
+from vkviz.gui.control.experiment import Experiment
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Graph, UserShader, Weight
+from vkviz_runtime.graph import Array, Graph, Layout, UserShader, Weight
+from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.graph.types import convert
 
 LABEL, _GRAPH = "label.json", "graph.json"
+
+
+class Overrides(msgspec.Struct):
+    """The arrays that belong to them are in the files that `inputs` and `edits` name."""
+
+    settings: dict[str, str | int] = {}  # Session keywords
+    sizes: dict[str, int] = {}
+    layouts: dict[str, Layout] = {}
+    local_sizes: list[tuple[tuple[str, int], Extents | None]] = []
+    inputs: str | None = None
+    edits: str | None = None
 
 
 class Label(msgspec.Struct):
@@ -30,6 +44,7 @@ class Label(msgspec.Struct):
     has_graph: bool = True  # or else `file` has it
     shaders: dict[str, str] = {}  # each node's own file, of which the parcel has a copy
     typed: dict[str, str] = {}  # by file, what the shader editor holds
+    overrides: Overrides = msgspec.field(default_factory=Overrides)
 
 
 class Unpacked(NamedTuple):
@@ -37,6 +52,7 @@ class Unpacked(NamedTuple):
     label: Label
     shaders: dict[str, UserShader]  # also those that the graph does not have
     typed: dict[Path, str]
+    experiment: Experiment
 
 
 class Parcel:
@@ -44,16 +60,23 @@ class Parcel:
         self.folder = folder
         self._kept: dict[Weight, Weight] = {}  # a copy of each weight; a large one is written only once
         self._packed: Graph | None = None
+        self._array_files: dict[str, Mapping[str, Array]] = {}
+        self._numbers = itertools.count()
 
-    def pack(self, graph: Graph, label: Label) -> None:
+    def pack(self, graph: Graph, label: Label, experiment: Experiment | None = None) -> None:
         """The label comes last, so a folder that has one is whole."""
         if label.has_graph and graph is not self._packed:
             self._keep_weights(graph)
             save_graph(_with_weights(graph, lambda each: self._kept.get(each, each)), self.folder / _GRAPH)
             self._packed = graph
         shaders = {node.name: str(node.shader.path.absolute()) for node in graph.nodes if node.shader} | label.shaders
+        overrides = self._described(experiment or Experiment(), label.overrides.settings)
+        told = msgspec.to_builtins(label) | {"shaders": shaders, "overrides": msgspec.to_builtins(overrides)}
         with replacing(self.folder / LABEL) as draft:
-            draft.write_text(json.dumps(msgspec.to_builtins(label) | {"shaders": shaders}), encoding="ascii")
+            draft.write_text(json.dumps(told), encoding="ascii")
+        for name in self._array_files.keys() - {overrides.inputs, overrides.edits}:
+            (self.folder / name).unlink()
+            del self._array_files[name]
 
     def steadied(self, graph: Graph) -> Graph:
         """Reading the parcel's copies of a model's weights, as the model's own file may have been written over."""
@@ -83,7 +106,30 @@ class Parcel:
                 typed |= {node.shader.path: typed.pop(own)} if own in typed else {}
             else:
                 shaders[node.name] = (node.shader or UserShader(own))._replace(path=own)
-        return Unpacked(graph, label, shaders, typed)
+        return Unpacked(graph, label, shaders, typed, self._experiment(label.overrides))
+
+    def _described(self, experiment: Experiment, settings: dict[str, str | int]) -> Overrides:
+        inputs, edits = map(self._keep_arrays, (experiment.inputs, experiment.edits))
+        local_sizes = list(experiment.local_sizes.items())
+        return Overrides(settings, dict(experiment.sizes), dict(experiment.layouts), local_sizes, inputs, edits)
+
+    def _experiment(self, overrides: Overrides) -> Experiment:
+        inputs, edits = (
+            {key: np.array(array) for key, array in read_tensors(self.folder / name).arrays.items()} if name else {}
+            for name in (overrides.inputs, overrides.edits)
+        )
+        return Experiment(inputs, overrides.sizes, overrides.layouts, dict(overrides.local_sizes), edits)
+
+    def _keep_arrays(self, arrays: Mapping[str, Array]) -> str | None:
+        """Returns the name of their file. New ones get a new file, as the last label still names the old."""
+        if not arrays:
+            return None
+        name = next((name for name, kept in self._array_files.items() if _are_same(kept, arrays)), None)
+        if not name:
+            name = f"arrays-{next(self._numbers)}.safetensors"
+            write_tensors(self.folder / name, arrays.items(), {})
+            self._array_files[name] = arrays
+        return name
 
     def _keep_weights(self, graph: Graph) -> None:
         examples = (each.example for each in graph.inputs if each.example)
@@ -106,6 +152,10 @@ def with_shaders(graph: Graph, shaders: Mapping[str, UserShader | None]) -> Grap
     for node, shader in shaders.items():
         graph = editing.set_shader(graph, node, shader)
     return graph
+
+
+def _are_same(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
+    return first.keys() == second.keys() and all(first[name] is second[name] for name in first)
 
 
 def _is_from_file(weight: Weight) -> bool:

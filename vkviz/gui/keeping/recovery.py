@@ -6,12 +6,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from vkviz.debug.session import Session
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
+from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.opening import open_document
+from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.keeping.autosave import Autosave, Held, orphans
-from vkviz.gui.keeping.parcel import Label, Unpacked, with_shaders
+from vkviz.gui.keeping.parcel import Label, Overrides, Unpacked, with_shaders
 from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, UserShader
@@ -26,11 +29,12 @@ class Recovery:
         self._orphans = orphans()
 
     def update(self) -> None:
-        document = self._state.document
-        work = (document.now.revision, document.graph, document.file, dict(self._state.unsaved_shaders))
-        if (key := (document, self._state.has_unsaved_work and work)) != self._written and self._state.snapshot:
+        state, document = self._state, self._state.document
+        call = state.snapshot and state.snapshot.call
+        work = (document.now.revision, document.graph, document.file, dict(state.unsaved_shaders), call)
+        if (key := (document, state.has_unsaved_work and work)) != self._written and state.snapshot:
             self._written = key
-            write = partial(self._write, document, document.graph, self._label())
+            write = partial(self._write, document, document.graph, self._label(), state.snapshot.experiment)
             self._controller.file_worker.submit("Keeping a copy", write, self._tell, "autosave")
 
     def steadied(self, graph: Graph) -> Graph:
@@ -38,7 +42,10 @@ class Recovery:
 
     def close(self, *, keeps_work: bool) -> None:
         """The work is kept unless the user has chosen to quit without it."""
-        self._write(self._state.document, self._state.document.graph, self._label() if keeps_work else None)
+        document, snapshot = self._state.document, self._state.snapshot
+        self._write(
+            document, document.graph, self._label() if keeps_work else None, snapshot.experiment if snapshot else None
+        )
         self._autosave.close()
 
     def offer(self) -> None:
@@ -66,10 +73,10 @@ class Recovery:
         }
         self._question.ask("A damaged copy", text, answers, escape="Keep")
 
-    def _write(self, document: Document, graph: Graph, label: Label | None) -> str:
+    def _write(self, document: Document, graph: Graph, label: Label | None, experiment: Experiment | None) -> str:
         """Returns why it failed, if it did."""
         try:
-            self._autosave.write(document, graph, label)
+            self._autosave.write(document, graph, label, experiment)
         except (OSError, InputError) as error:
             return f"Save your work soon, as no copy of it can be kept for recovery: {error}"
         return ""
@@ -79,17 +86,21 @@ class Recovery:
 
     def _label(self) -> Label | None:
         state, document, awaited = self._state, self._state.document, self._state.awaited_shader
-        if not state.has_unsaved_work:
+        if not (state.has_unsaved_work and state.snapshot):
             return None
         file = str(document.file.absolute()) if document.file and not document.is_sample else None
+        settings = {name: getattr(state.snapshot.options, name) for name in WHOLE_GRAPH_OVERRIDES}
+        settings["seed"] = state.snapshot.seed
+        has_bindings = any(each.values or each.global_size for each in document.added_shaders.values())
         return Label(
             title=document.title,
             file=file,
             method=document.graph.method,
             is_modified=document.is_modified,
-            has_graph=document.is_modified or not file,
-            shaders={awaited[0]: str(awaited[1].absolute())} if awaited else {},
+            has_graph=document.is_modified or has_bindings or not file,
+            shaders={awaited.node: str(awaited.shader.path.absolute())} if awaited else {},
             typed={str(path.absolute()): text for path, text in state.unsaved_shaders.items()},
+            overrides=Overrides({name: value for name, value in settings.items() if value}),
         )
 
     def _pass_over(self, orphan: Held, *, discards: bool) -> None:
@@ -111,17 +122,26 @@ class Recovery:
             if isinstance(found, InputError):
                 self._offer_damaged(orphan, found)
                 return
-            (graph, label, _, typed), broken = found
+            (graph, label, _, typed, experiment), broken = found
             document = Document(graph, file=_unchanged_file(label, orphan.packed_at), title=label.title)
             document.saved = None if label.is_modified else document.saved
 
+            refusals: list[str] = []
+
+            def prepare(session: Session) -> None:
+                refusals.extend(experiment.repeat(session))
+
             def finish() -> None:
+                self._controller.caution(refusals)
                 self._state.unsaved_shaders.update(typed)
                 self._autosave.take_over(orphan, document)
                 for node, shader in broken.items():  # so that its text and its error are on view
-                    ShaderActions(self._controller).use(node, shader.path)
+                    ShaderActions(self._controller).use(node, shader)
 
-            self._controller.confirm("Recovering", partial(open_document, self._controller, document, then=finish))
+            reopen = partial(
+                open_document, self._controller, document, prepare, then=finish, **label.overrides.settings
+            )
+            self._controller.confirm("Recovering", reopen)
 
         self._controller.worker.submit("Recovering", unpack, show)
 

@@ -1,13 +1,18 @@
 """Save the graph, and ask before anything would lose unsaved work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from vkviz.formats.graph_json import save_graph
+from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.control.state import Message, State, Tone
+from vkviz.gui.keeping import as_it_ran
 from vkviz.gui.keeping.autosave import home
 from vkviz.gui.keeping.recovery import Recovery
 from vkviz.gui.widgets.file_picker import FilePicker, Request
@@ -15,6 +20,11 @@ from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
 
 Then = Callable[[], object]
+
+
+class _Written(NamedTuple):
+    copied_shaders: dict[Path, Mapping[str, bytes]]
+    left_out: list[str]
 
 
 class Saving:
@@ -30,26 +40,27 @@ class Saving:
         self._controller, self._state, self._picker, self._question = controller, controller.state, picker, question
         self._recovery, self._finish_typing, self._on_saved = recovery, finish_typing, on_saved
 
-    def save(self, then: Then = lambda: None) -> None:
+    def save(self, then: Then | None = None) -> None:
         """The text in the shader editor too. `then` follows only if all is saved."""
         self._finish_typing()
         document, has_typed = self._state.document, bool(self._state.unsaved_shaders)
-        if has_typed and not document.is_modified:
+        is_behind = document.own_file and (document.copied_shaders or _saved_overrides(self._state))
+        if has_typed and not (document.is_modified or is_behind):
             self._save_shaders()
             self._controller.after_writing(partial(self._go_on, then))
-        elif document.own_file:
+        elif document.own_file and self._state.snapshot:
             self._write(document.own_file, then)
         else:
             self.save_as(then)
 
-    def save_as(self, then: Then = lambda: None) -> None:
+    def save_as(self, then: Then | None = None) -> None:
         def accept(path: Path) -> None:
             self._write(path, then)
 
         if self._state.snapshot:
             self._finish_typing()
             name = f"{Path(self._state.document.title).stem}.json"
-            hint = "As a .json graph. Large constants and shaders go into files beside it."
+            hint = "As a .json graph, with its overrides and inputs. Tensors and shaders go beside it."
             self._picker.ask(Request("Save the graph", (".json",), accept, hint, name))
 
     def confirm(self, doing: str, action: Then) -> None:
@@ -78,26 +89,56 @@ class Saving:
         for path in list(self._state.unsaved_shaders):
             ShaderActions(self._controller).save(path)
 
-    def _write(self, path: Path, then: Then) -> None:
-        document = self._state.document
-        version, temporary = document.now, (self._controller.scratch, home())
+    def _write(self, path: Path, then: Then | None) -> None:
+        state, document, snapshot = self._state, self._state.document, self._state.snapshot
+        assert snapshot
+        version, temporary, awaited = document.now, (self._controller.scratch, home()), state.awaited_shader
+        graph = as_it_ran.with_overrides(version.graph, snapshot)
+        kept, typed = _saved_overrides(state), set(state.unsaved_shaders)
 
-        def write() -> None:
+        def write() -> _Written:
             if any(path.resolve() == each.path.resolve() for each in samples().values()):
                 raise InputError(f"cannot write {path}: it is a sample; choose another name")
-            save_graph(self._recovery.steadied(version.graph), path, temporary=temporary)
-
-        def done(_: None) -> None:
-            document.mark_saved(version, path)
-            self._on_saved()
-            self._controller.say(
-                f"Saved {path}" + ". It has no output yet; the key O marks one." * (not version.graph.outputs)
+            files = save_graph(
+                as_it_ran.with_inputs(self._recovery.steadied(graph), snapshot), path, temporary=temporary
             )
-            self._go_on(then)
+            shaders = (node.shader for node in graph.nodes if node.shader and node.shader.path.resolve() not in files)
+            copied = {each.path: shader_files(each).contents for each in shaders}
+            return _Written(copied, list(as_it_ran.left_out(graph, snapshot, typed)))
+
+        def done(written: _Written) -> None:
+            document.mark_saved(version, path)
+            document.copied_shaders = written.copied_shaders
+            self._on_saved()
+            cautions = written.left_out
+            if awaited:
+                cautions.append(f"{awaited.shader.path.name} is not in it, as {awaited.node} has refused it.")
+            text = f"Saved {path}, with {', '.join(kept)}." if kept else f"Saved {path}."
+            hints = [] if graph.outputs else ["It has no output yet; the key O marks one."]
+            message = Message(" ".join([text, *cautions, *hints]), Tone.CAUTION if cautions else Tone.NOTE)
+
+            def finish() -> None:
+                state.message = message
+                if cautions and then:  # which would take the message away
+                    answers: dict[str, Then] = {"Go on": partial(self._go_on, then), "Stay": lambda: None}
+                    self._question.ask("Not all is saved", message.text, answers)
+                else:
+                    self._go_on(then)
+
+            if graph is not version.graph and state.document.graph is version.graph:
+                self._controller.make_overrides_own(graph, finish)
+            else:
+                finish()
 
         self._save_shaders()  # on the same worker, so the graph's copies of them are the new ones
         self._controller.file_worker.submit("Saving", write, done)
 
-    def _go_on(self, then: Then) -> None:
-        if not self._state.has_unsaved_work:
+    def _go_on(self, then: Then | None) -> None:
+        if then and not self._state.has_unsaved_work:
             then()
+
+
+def _saved_overrides(state: State) -> list[str]:
+    """Edits are left out of these words, as only those of constants are saved."""
+    others = Override.COMPARISON, Override.EDITS
+    return [words for override, words in active_overrides(state).items() if override not in others]

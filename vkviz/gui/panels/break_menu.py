@@ -21,6 +21,7 @@ class BreakMenu:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._shown: object = None
+        self._has_range = False  # the fields have made a condition, and are emptied when it is taken away
 
     def add(self) -> None:
         with dpg.menu(label="Break", tag="menu Break"):
@@ -43,6 +44,10 @@ class BreakMenu:
         if self._shown == (state.breakpoints, operator):
             return
         self._shown = state.breakpoints, operator
+        if self._has_range and not any(isinstance(each, OutOfRange) for each in state.breakpoints):
+            self._has_range = False
+            for tag in ("break.low", "break.high", "break.tensors"):
+                dpg.set_value(tag, "")
         label = f"Before each {palette.shortened(operator.op, 32) if operator else 'node of this operator'}"
         dpg.configure_item("menu Before this operator", label=label, enabled=operator is not None)
         dpg.configure_item("menu Clear all", enabled=bool(state.breakpoints))
@@ -64,13 +69,12 @@ class BreakMenu:
 
     def _clear(self) -> None:
         self._controller.state.breakpoints = frozenset()
-        for tag in ("break.low", "break.high", "break.tensors"):
-            dpg.set_value(tag, "")
 
     def _limit(self) -> None:
         state, low, high = self._controller.state, _number("break.low", -math.inf), _number("break.high", math.inf)
         state.breakpoints -= {each for each in state.breakpoints if isinstance(each, OutOfRange)}
-        if math.isfinite(low) or math.isfinite(high):
+        self._has_range = math.isfinite(low) or math.isfinite(high)
+        if self._has_range:
             state.breakpoints |= {OutOfRange(low, high, dpg.get_value("break.tensors").strip() or "*")}
 
 

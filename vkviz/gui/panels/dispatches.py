@@ -4,19 +4,25 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz.layout import palette, wording
 from vkviz.layout.scene import Point
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload
 
 _GUTTER = 34
-_TITLES = ["#", "dispatch of node", "shader", "global", "local", "time"]
+_TITLES = {
+    Kernels.VKVIZ: ["#", "dispatch of node", "shader", "global", "local", "time"],
+    Kernels.REFERENCE: ["#", "planned only; NumPy runs", "shader", "global", "local", ""],
+}
 _SETUP, _DOWNLOADS = "Uploads and prepacking", "Downloads"
 
 
@@ -25,7 +31,14 @@ class _Fold(NamedTuple):
     size: int
 
 
-_Row = _Fold | Upload | int  # an int is a dispatch
+class _Node(NamedTuple):
+    """It stands for the dispatches of another runtime, which vkviz does not see."""
+
+    number: int
+    name: str
+
+
+_Row = _Fold | Upload | _Node | int  # an int is a dispatch
 
 
 class DispatchPanel:
@@ -67,6 +80,12 @@ class DispatchPanel:
             return
         self._listed_for = plan, self._unfolded
 
+        if snapshot.is_foreign:
+            nodes = [_Node(*each) for each in enumerate(snapshot.stepped_nodes, 1)]
+            self._row_of = {index: row for row, node in enumerate(nodes) for index in plan.spans[node.name]}
+            self.rows, self._view.count = [*nodes], len(nodes)
+            return
+
         def folded(title: str, rows: list[_Row]) -> list[_Row]:
             return [_Fold(title, len(rows)), *(rows if title in self._unfolded else ())] if rows else []
 
@@ -81,20 +100,26 @@ class DispatchPanel:
         elif isinstance(row, Upload):
             self._controller.select(Selection(tensor=row.tensor.name))
         elif in_gutter and not is_double:
-            self._controller.state.toggle_breakpoint(snapshot.plan.dispatches[row].node)
+            node = row.name if isinstance(row, _Node) else snapshot.plan.dispatches[row].node
+            self._controller.state.toggle_breakpoint(node)
         elif is_double and not in_gutter:
-            stepping.move(self._controller, lambda session: session.seek(row + 1))
+            end = snapshot.plan.spans[row.name].stop if isinstance(row, _Node) else row + 1
+            stepping.move(self._controller, lambda session: session.seek(end))
+        elif isinstance(row, _Node):
+            self._controller.select_node(row.name)
         else:
             self._controller.select_dispatch(row)
 
     def _draw(self, snapshot: Snapshot, hovered: int | None) -> None:
         canvas, selection = self.canvas, self._controller.state.selection
         canvas.box((0, 0), (canvas.size[0], ROW), palette.PANEL)
-        self._draw_cells(ROW / 2, _TITLES, palette.FAINT, palette.FAINT)
+        if snapshot.is_foreign:
+            self._draw_prediction(ROW / 2, "#", "node", PREDICTED, palette.FAINT, palette.DIM)
+        else:
+            self._draw_cells(ROW / 2, _TITLES[snapshot.kernels], palette.FAINT, palette.FAINT)
         for number in self._view.visible:
             row, y = self.rows[number], self._view.middle_of(number)
-            is_selected = row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.dispatch
-            self._view.light(number, is_selected=is_selected, is_hovered=number == hovered)
+            self._view.light(number, is_selected=_is_selected(row, selection), is_hovered=number == hovered)
             if isinstance(row, _Fold):
                 canvas.text(
                     (_GUTTER, y), f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size})", palette.DIM
@@ -102,23 +127,48 @@ class DispatchPanel:
             elif isinstance(row, Upload):
                 cells = ["", row.tensor.name, "packed on host", wording.sizes(row.tensor.shape), "", ""]
                 self._draw_cells(y, cells, palette.DIM, palette.FAINT)
+            elif isinstance(row, _Node):
+                self._draw_node(snapshot, row, y)
             else:
                 self._draw_dispatch(snapshot, row, y)
         self._view.draw_scrollbar()
 
     def _draw_dispatch(self, snapshot: Snapshot, index: int, y: float) -> None:
         dispatch, has_run = snapshot.plan.dispatches[index], index < snapshot.cursor
-        if index == snapshot.cursor and dispatch.phase is Phase.COMPUTE:
-            self.canvas.triangle((21, y - 5), (21, y + 5), (29, y), palette.NEXT)
-        elif has_run:
-            self.canvas.box((23, y - 7), (26, y + 7), palette.DONE)
-        if dispatch.node in self._controller.state.breakpoints and snapshot.plan.spans[dispatch.node].start == index:
-            self.canvas.dot((10, y), 4.5, palette.FAULT)
+        is_next = index == snapshot.cursor and dispatch.phase is Phase.COMPUTE
+        breaks = (
+            dispatch.node in self._controller.state.breakpoints and snapshot.plan.spans[dispatch.node].start == index
+        )
+        self._draw_gutter(y, is_next=is_next, has_run=has_run, breaks=breaks)
         milliseconds = snapshot.gpu_ms.get(index)
         sizes = map(wording.sizes, (dispatch.global_size, dispatch.local_size))
         time = "" if milliseconds is None else wording.duration(milliseconds)
         cells = [str(index), dispatch.node, dispatch.shader.name, *sizes, time]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
+
+    def _draw_node(self, snapshot: Snapshot, node: _Node, y: float) -> None:
+        has_run = snapshot.plan.spans[node.name].stop <= snapshot.cursor
+        breaks = node.name in self._controller.state.breakpoints
+        self._draw_gutter(y, is_next=node.name == snapshot.next_node, has_run=has_run, breaks=breaks)
+        strong, weak = (palette.TEXT, palette.DIM) if has_run else (palette.DIM, palette.FAINT)
+        self._draw_prediction(y, str(node.number), node.name, _prediction(snapshot, node.name), strong, weak)
+
+    def _draw_gutter(self, y: float, *, is_next: bool, has_run: bool, breaks: bool) -> None:
+        if is_next:
+            self.canvas.triangle((21, y - 5), (21, y + 5), (29, y), palette.NEXT)
+        elif has_run:
+            self.canvas.box((23, y - 7), (26, y + 7), palette.RUN)
+        if breaks:
+            self.canvas.dot((10, y), 4.5, palette.FAULT)
+
+    def _draw_prediction(
+        self, y: float, number: str, node: str, prediction: str, strong: palette.Colour, weak: palette.Colour
+    ) -> None:
+        left, right = _GUTTER + 42, self.canvas.size[0] - SCROLLBAR - 6
+        middle = left + min((right - left) * 0.4, 260)
+        self.canvas.text((_GUTTER + 28, y), number, palette.FAINT, align=1)
+        self.canvas.text((left, y), node, strong, room=middle - left - 10)
+        self.canvas.text((middle, y), prediction, weak, room=right - middle)
 
     def _draw_cells(self, y: float, cells: list[str], strong: palette.Colour, weak: palette.Colour) -> None:
         number, node, shader, global_size, local_size, time = cells
@@ -133,3 +183,18 @@ class DispatchPanel:
             self.canvas.text((right - 150, y), global_size, weak, align=1, room=94)
             self.canvas.text((right - 78, y), local_size, weak, align=1)
         self.canvas.text((right, y), time, weak, align=1)
+
+
+def _is_selected(row: _Row, selection: Selection) -> bool:
+    if isinstance(row, _Node):
+        return row.name == selection.node
+    return row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.dispatch
+
+
+def _prediction(snapshot: Snapshot, node: str) -> str:
+    try:
+        *earlier, last = predicted_dispatches(snapshot, node)
+    except InputError as reason:
+        return str(reason).partition(":")[0]  # the inspector has the rest
+    groups = f"{wording.sizes(last.grid.groups)} groups of {wording.sizes(last.grid.local_size)}"
+    return f"{groups} (last of {len(earlier) + 1})" if earlier else groups

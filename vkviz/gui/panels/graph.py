@@ -21,24 +21,28 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
+from vkviz.gui.panels.override_strip import OverrideStrip
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
 from vkviz.layout import palette, wording
 from vkviz.layout.arrange import ARRANGEMENTS
-from vkviz.layout.colouring import Colouring, by_number, by_operator
+from vkviz.layout.colouring import Colouring, by_number, by_operator, with_gaps
 from vkviz.layout.painting import READABLE_ZOOM, Look, describe
 from vkviz.layout.pictures import save_picture
 from vkviz.layout.redrawing import LaidOut
 from vkviz.layout.scene import Point, Scene
 from vkviz.layout.search import find_nodes
 from vkviz.layout.structure import Box, BoxKind
+from vkviz_runtime.errors import InputError
 
 _PLAIN, _BY_OPERATOR = "no colour", "operator"
 _UNCOLOURED = Colouring(
-    {}, [(palette.DONE, "run"), (palette.NEXT, "next"), (palette.SELECTED, "producer"), (palette.CONSUMER, "consumer")]
+    {}, [(palette.RUN, "run"), (palette.NEXT, "next"), (palette.SELECTED, "producer"), (palette.CONSUMER, "consumer")]
 )
+# A runner may have crashed before a node, and a dump may lack it.
+_UNCOLOURED_RECORDING = Colouring({}, [(palette.RUN, "behind the cursor"), *_UNCOLOURED.legend[1:]])
 _SPELLINGS: dict[Measure, Callable[[float], str]] = {
     Measure.TIME: wording.duration,
     Measure.MEMORY: wording.amount,
@@ -46,6 +50,7 @@ _SPELLINGS: dict[Measure, Callable[[float], str]] = {
     Measure.ERROR: lambda size: f"off by {wording.number(size, 2)}",
     Measure.OWN_ERROR: lambda size: f"off by {wording.number(size, 2)}",
 }
+_LACKS = {Measure.HEALTH: "not seen", Measure.ERROR: "not judged", Measure.OWN_ERROR: "not judged"}
 
 
 class GraphPanel:
@@ -76,6 +81,7 @@ class GraphPanel:
                     "graph.colour",
                     "What to colour by. The total error is against the Run in the Compare menu.",
                 )
+            self._overrides = OverrideStrip(controller, window)
             self.view = GraphCanvas(window)
         self.gestures = Gestures(editor, self.view, operators.open)
         self._overlay = Overlay(editor, self.view, self.gestures)
@@ -83,6 +89,7 @@ class GraphPanel:
 
     def update(self) -> None:
         state, canvas = self._controller.state, self.view.canvas
+        self._overrides.update()
         mouse = self.view.poll()
         if not (snapshot := state.snapshot) or min(canvas.size) < 50:
             return
@@ -198,21 +205,35 @@ class GraphPanel:
                 return scene, by_operator(boxes)
             what = Measure(chosen)
             numbers = measure(session, what, other, controller.worker.progress)
-            return scene, by_number(boxes, numbers, _SPELLINGS[what], adds_up=what in (Measure.TIME, Measure.MEMORY))
+            if what is Measure.TIME and snapshot.is_recorded:
+                raise InputError("The times are not known.")
+            colouring = by_number(boxes, numbers, _SPELLINGS[what], adds_up=what in (Measure.TIME, Measure.MEMORY))
+            if what in _LACKS:
+                colouring = with_gaps(colouring, boxes, _passed_over(snapshot) - numbers.keys(), _LACKS[what])
+            return scene, colouring
 
         if chosen == _PLAIN:
-            return _UNCOLOURED
+            return _UNCOLOURED_RECORDING if snapshot.is_recorded else _UNCOLOURED
         known = self._colouring.follow((snapshot, scene, chosen, other), controller.asking(snapshot, work))
         return known[1] if known and known[0] is scene else Colouring({}, [(palette.LINE, self._colouring.refusal)])
 
     def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[str] | None) -> Look:
         state = self._controller.state
-        key = snapshot, scene, colouring, found, state.selection.node, state.breakpoints, state.message, state.report
+        key = (
+            snapshot,
+            scene,
+            colouring,
+            found,
+            state.selection.node,
+            state.breakpoints,
+            state.message,
+            state.current_judgement,
+        )
         chosen, has_ports = self._editor.chosen, state.document.is_being_built
         if (key, chosen, has_ports) != self._look_of:
             refusing = [name for name in snapshot.plan.inference.problems if _is_miswired(snapshot, name)]
             blamed = [
-                *snapshot.plan.problems,
+                *(name for name in snapshot.plan.problems if snapshot.graph.nodes_by_name[name].kind),
                 state.message and state.message.node,
                 *(each.node for each in errors_in(state.findings)),
             ]
@@ -234,6 +255,13 @@ class GraphPanel:
             legend = [(palette.CATEGORIES[4], f"{len(found):,} found"), *legend]
         if canvas.legend(10, y, legend or [(palette.LINE, "Run the graph to measure this.")]) < width - 40:
             canvas.text((width - 8, y), f"{self.view.zoom:.0%}", palette.FAINT, 12, align=1)
+
+
+def _passed_over(snapshot: Snapshot) -> set[str]:
+    """The nodes with a tensor that lie behind the cursor, or that cannot run at all."""
+    spans = snapshot.plan.spans
+    unplanned = {node.name for node in snapshot.graph.nodes if node.name not in spans}
+    return unplanned | {node for node in snapshot.stepped_nodes if spans[node].stop <= snapshot.cursor}
 
 
 def _is_miswired(snapshot: Snapshot, name: str) -> bool:

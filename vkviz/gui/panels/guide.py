@@ -33,7 +33,8 @@ class Guide:
         def begin() -> None:
             self._sample, self._wanted, self._shown = sample, 0, -1
 
-        opening.open_file(self._controller, sample.name, afresh=True, then=begin)
+        # The steps tell of the file's own choices, whatever the command line has asked for.
+        opening.open_file(self._controller, sample.name, then=begin, precision=None, storage=None, packing=None)
 
     def update(self) -> None:
         sample, snapshot = self._sample, self._controller.state.snapshot

@@ -6,16 +6,20 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.formats.origin import Kernels
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Switch
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import shortened, text_width
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
+from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.program import Dispatch
 
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
@@ -57,7 +61,10 @@ class InspectorPanel:
                 self._describe_node(snapshot, node)
             else:
                 self._describe_model(snapshot)
-            if selection.dispatch is not None:
+            if snapshot.is_foreign:
+                if node:
+                    _describe_prediction(snapshot, node)
+            elif selection.dispatch is not None:
                 self._describe_dispatch(snapshot, selection.dispatch)
 
     def _describe_model(self, snapshot: Snapshot) -> None:
@@ -67,8 +74,10 @@ class InspectorPanel:
         memory = sum(resource.nbytes for resource in plan.program.resources.values())
         steps = snapshot.steps
         numbered = f" (#{steps[0]} to #{steps[-1]})" if steps else ""
-        counts = {"nodes": f"{len(graph.nodes):,}", "dispatches": f"{len(steps):,}{numbered}"}
-        _facts(counts | {"weights": wording.amount(weights), "on the device": wording.amount(memory)})
+        facts = {"nodes": f"{len(graph.nodes):,}", "weights": wording.amount(weights)}
+        if snapshot.kernels is Kernels.VKVIZ:
+            facts |= {"dispatches": f"{len(steps):,}{numbered}", "on the device": wording.amount(memory)}
+        _facts(facts)
         self._tensors(snapshot, "Inputs", ((each.name, each.name) for each in graph.inputs))
         self._tensors(snapshot, "State", ((each.name, each.name) for each in graph.states))
         self._tensors(snapshot, "Outputs", ((each.name, each.value) for each in graph.outputs))
@@ -88,16 +97,10 @@ class InspectorPanel:
 
     def _describe_dispatch(self, snapshot: Snapshot, index: int) -> None:
         dispatch: Dispatch = snapshot.plan.dispatches[index]
-        _heading(f"Dispatch {index}")
+        _heading(f"Dispatch {index}" if snapshot.kernels is Kernels.VKVIZ else f"Dispatch {index}, planned only")
         milliseconds = snapshot.gpu_ms.get(index)
-        facts = {
-            "shader": dispatch.shader.file_name,
-            "global": wording.sizes(dispatch.global_size),
-            "local": wording.sizes(dispatch.local_size),
-            "groups": f"{wording.sizes(dispatch.groups)} = {math.prod(dispatch.groups):,}",
-            "time": "" if milliseconds is None else wording.duration(milliseconds),
-        }
-        _facts(facts)
+        facts = _grid_facts(dispatch.shader.file_name, Grid(dispatch.global_size, dispatch.local_size))
+        _facts(facts | {"time": "" if milliseconds is None else wording.duration(milliseconds)})
         bound = (
             (f"{each.name} {'←' if not each.writes else '→'} {each.tensor}", each.tensor) for each in dispatch.bindings
         )
@@ -133,6 +136,24 @@ class InspectorPanel:
         self._controller.select(self._controller.state.selection._replace(tensor=name))
 
 
+def _describe_prediction(snapshot: Snapshot, node: Node) -> None:
+    _heading(PREDICTED)
+    try:
+        for each in predicted_dispatches(snapshot, node.name):
+            _facts(_grid_facts(each.shader, each.grid))
+    except InputError as reason:
+        dpg.add_text(f"No grid, as {reason}.", color=palette.DIM, wrap=0)
+
+
+def _grid_facts(shader: str, grid: Grid) -> dict[str, str]:
+    return {
+        "shader": shader,
+        "global": wording.sizes(grid.global_size),
+        "local": wording.sizes(grid.local_size),
+        "groups": f"{wording.sizes(grid.groups)} = {math.prod(grid.groups):,}",
+    }
+
+
 def _title(name: str, subtitle: str) -> None:
     dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING)
     dpg.add_text(subtitle, color=palette.DIM, wrap=0, show=subtitle not in ("", name))
@@ -140,7 +161,7 @@ def _title(name: str, subtitle: str) -> None:
 
 def _heading(text: str) -> None:
     dpg.add_separator()
-    dpg.add_text(text, color=palette.FAINT)
+    dpg.add_text(text, color=palette.FAINT, wrap=0)
 
 
 def _facts(facts: Mapping[str, str]) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.check import target_names
-from vkviz.debug.compare.runs import StoredRun, open_run
 from vkviz.debug.session import Session
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
@@ -50,7 +49,7 @@ class Menus:
         live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
         live_runs |= {"Buffers on this device": "buffer", "3D textures on this device": "texture3d"}
         compare = (
-            Command("Compare", label, "", partial(controller.compare_with, partial(open_run, against)))
+            Command("Compare", label, "", partial(controller.compare_with, against))
             for label, against in live_runs.items()
         )
         reload = partial(opening.reload, controller)
@@ -64,8 +63,8 @@ class Menus:
             Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
             Command("", "Run", "F5", partial(stepping.run, controller)),
             Command("", "Back to the start", "Shift+F5", move(Session.reset)),
-            Command("", "Step", "F10", move(Session.step)),
-            Command("", "Step back", "Shift+F10", move(Session.step_back)),
+            Command("", "Step", "F10", move(stepping.forward)),
+            Command("", "Step back", "Shift+F10", move(stepping.back)),
             Command("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
             Command("Debug", "Find first fault", "F8", faults.find_first),
             Command("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
@@ -154,12 +153,8 @@ class Menus:
             )
 
     def _ask_for_run(self) -> None:
-        def accept(path: Path) -> None:
-            self._controller.compare_with(partial(StoredRun, path))
-
-        self._picker.ask(
-            Request("Compare with a dump", TENSOR_SUFFIXES, accept, "Matched by name, or else by order and shape.")
-        )
+        hint = "Matched by name, or else by order and shape."
+        self._picker.ask(Request("Compare with a dump", TENSOR_SUFFIXES, self._controller.compare_with, hint))
 
     def _ask_for_target(self) -> None:
         def accept(path: Path) -> None:

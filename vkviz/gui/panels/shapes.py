@@ -85,7 +85,9 @@ class ShapesPanel:
 
     def _ask_for_inputs(self) -> None:
         def load(path: Path) -> None:
-            self._controller.act("Reading inputs", lambda session: session.set_input_file(path))
+            self._controller.act(
+                "Reading inputs", lambda session: session.set_input_file(path), then=self._controller.caution
+            )
 
         hint = "Arrays by input name, or as input_0, input_1, ... Their shapes become the inputs' shapes."
         self._picker.ask(Request("Load inputs", SOURCE_SUFFIXES, load, hint))

@@ -9,6 +9,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.formats.samples import Sample, samples
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import Tone
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.layout import palette
@@ -94,7 +95,7 @@ class StartScreen:
         dpg.configure_item("start.content", indent=max((width - theme.px(_WIDTH)) // 2, _GAP))
         content_height = 190 + ceil_div(len(samples()), _COLUMNS) * (_CARD[1] + _GAP)
         dpg.configure_item("start.margin", height=max((height - theme.px(content_height)) * 2 // 5, _GAP))
-        is_failure = state.message is not None and state.message.is_error and not worker.is_busy
+        is_failure = state.message is not None and state.message.tone is Tone.ERROR and not worker.is_busy
         said = f"{worker.activity}…" if worker.is_busy else state.message.text if state.message else ""
         text = printable("\n".join(filter(None, (said, *state.notes.values()))))
         dpg.configure_item("start.message", default_value=text, color=palette.FAULT if is_failure else palette.NEXT)

@@ -1,7 +1,7 @@
 """The bar along the top: files, stepping, and what to run on."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import dearpygui.dearpygui as dpg
@@ -21,8 +21,8 @@ from vkviz_runtime.plan.plan import Precision
 _AS_IN_FILE = "as in the file"
 _BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"
 _OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}
-_COMBO_WIDTHS = {"device": 100, "precision": 76, "storage": 78, "packing": 74}
-_ARROW = 24
+_ARROW, _PADDING, _GAP = 23, 16, 8
+_ROOM_FOR_STATUS = 128
 _LABELS = {  # in full, and in a narrow window
     "restart": ("↺", "↺"),
     "back": ("◀ Back", "◀"),
@@ -31,8 +31,6 @@ _LABELS = {  # in full, and in a narrow window
     "next_call": ("Next call", "Call"),
     "find": ("Find first fault", "Fault"),
 }
-# The window's widths that these need, and what Method, Next call or Cancel adds to them.
-_ROOM_FOR_ARROWS, _ROOM_FOR_LABELS, _ROOM_FOR_MORE = 1350, 1250, 76
 _SECONDS_BEFORE_BUSY = 0.15  # so that quick steps do not flicker
 
 
@@ -61,8 +59,8 @@ class Toolbar:
         move = partial(partial, stepping.move, controller)
         buttons = {
             "restart": ("Back to the start (Shift+F5)", move(Session.reset)),
-            "back": ("Undo one dispatch (Shift+F10)", move(Session.step_back)),
-            "step": ("Run one dispatch (F10)", move(Session.step)),
+            "back": ("Undo one dispatch (Shift+F10)", move(stepping.back)),
+            "step": ("Run one dispatch (F10)", move(stepping.forward)),
             "run": ("Run to the next breakpoint or the end (F5)", partial(stepping.run, controller)),
             "next_call": ("Finish this call, and start one from its state", partial(stepping.next_call, controller)),
             "find": ("Run to the end, and judge each node on its own inputs (F8)", self._find_fault),
@@ -73,8 +71,11 @@ class Toolbar:
         dpg.bind_item_theme("toolbar.run", theme.ACCENTED)
         dpg.add_spacer(width=8)
         dpg.add_combo(tag="toolbar.device", callback=self._choose_device)
+        with dpg.tooltip("toolbar.device", delay=0.4):
+            dpg.add_text(tag="toolbar.device.tip")
         for name, choices in _OVERRIDES.items():
-            dpg.add_combo([_AS_IN_FILE, *map(str, choices)], tag=f"toolbar.{name}", callback=self._configure)
+            configure = partial(self._configure, name)
+            dpg.add_combo([_AS_IN_FILE, *map(str, choices)], tag=f"toolbar.{name}", callback=configure)
 
     def update(self) -> None:
         snapshot = self._controller.state.snapshot
@@ -95,21 +96,28 @@ class Toolbar:
         dpg.configure_item("toolbar.cancel", show=may_cancel)
         if snapshot and snapshot is not self._shown:
             self._show(snapshot)
-        if snapshot:
-            self._fit((len(snapshot.graph.methods) > 1) + bool(snapshot.graph.states) + may_cancel)
+        if snapshot and dpg.get_frame_count() > 1:  # text has no size before the first frame
+            self._fit(snapshot, may_cancel)
 
-    def _fit(self, extras: int) -> None:
-        """The lists lose their arrows, and then the buttons their words, before the status is pushed out."""
-        room = dpg.get_viewport_client_width() / theme.scale - extras * _ROOM_FOR_MORE
-        has_arrows = room >= _ROOM_FOR_ARROWS
+    def _fit(self, snapshot: Snapshot, may_cancel: bool) -> None:
+        """The lists lose their arrows, then the buttons their words, and only then the device a part of its name."""
+        device = printable(f"from {snapshot.device_name}" if snapshot.is_recorded else snapshot.device_name)
+        lists = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES if not snapshot.is_recorded}
+        lists["device"] = device
+        labels = [pair for name, pair in _LABELS.items() if dpg.is_item_shown(f"toolbar.{name}")]
+        room = dpg.get_viewport_client_width() - dpg.get_item_rect_min("toolbar.restart")[0]
+        room -= theme.px(_ROOM_FOR_STATUS) + _row_width([*lists.values(), *(["Cancel"] if may_cancel else [])])
+        in_full, in_short = map(_row_width, zip(*labels, strict=True))
+        has_arrows = room >= in_full + theme.px(_ARROW) * len(lists)
         for name, (full, short) in _LABELS.items():
-            dpg.set_item_label(f"toolbar.{name}", full if room >= _ROOM_FOR_LABELS else short)
-        needed = dpg.get_text_size(dpg.get_value("toolbar.device") + " " * 4) or (0, 0)
-        spare = max(min(needed[0] / theme.scale - _COMBO_WIDTHS["device"], room - _ROOM_FOR_ARROWS), 0)
-        for name, width in (_COMBO_WIDTHS | {"device": _COMBO_WIDTHS["device"] + round(spare)}).items():
-            dpg.configure_item(
-                f"toolbar.{name}", width=theme.px(width + _ARROW * has_arrows), no_arrow_button=not has_arrows
-            )
+            dpg.set_item_label(f"toolbar.{name}", full if room >= in_full else short)
+        if room < in_short:
+            share = 1 - (in_short - room) / _width(device)
+            lists["device"] = palette.shortened(device, max(len(device) * share - 1, 8))
+        dpg.set_value("toolbar.device", lists["device"])
+        for name, text in lists.items():
+            width = _width(text) + theme.px(_PADDING + (_ARROW if has_arrows else 0))
+            dpg.configure_item(f"toolbar.{name}", width=width, no_arrow_button=not has_arrows)
 
     def _show(self, snapshot: Snapshot) -> None:
         graph = snapshot.graph
@@ -127,10 +135,12 @@ class Toolbar:
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
         show_with_tip("toolbar.next_call", bool(graph.states))
         devices = [*(self._controller.state.devices or [_BEST_DEVICE]), "reference", *[_OWN_RUNNER] * is_pte(graph)]
-        name = "from " * snapshot.is_recorded + snapshot.device.partition(" (")[0]
-        dpg.configure_item("toolbar.device", items=devices, default_value=name)
+        dpg.configure_item("toolbar.device", items=devices)
+        dpg.set_value("toolbar.device.tip", printable(snapshot.device))
         for name in _OVERRIDES:
-            dpg.set_value(f"toolbar.{name}", str(getattr(snapshot.options, name) or name))
+            chosen = getattr(snapshot.options, name)
+            dpg.configure_item(f"toolbar.{name}", default_value=str(chosen or name), show=not snapshot.is_recorded)
+            dpg.bind_item_theme(f"toolbar.{name}", theme.OVERRIDING if chosen else 0)
 
     def _choose_device(self) -> None:
         name, self._shown = dpg.get_value("toolbar.device"), None
@@ -139,13 +149,23 @@ class Toolbar:
         else:
             opening.choose_device(self._controller, _ANY_NAME if name == _BEST_DEVICE else name)
 
-    def _configure(self) -> None:
-        chosen = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES}
-        self._controller.configure(
-            **{name: value if value in list(_OVERRIDES[name]) else None for name, value in chosen.items()}
-        )
+    def _configure(self, name: str) -> None:
+        chosen = dpg.get_value(f"toolbar.{name}")
+        self._controller.configure(**{name: None if chosen == _AS_IN_FILE else chosen})
+
+
+def _width(text: str) -> int:
+    return int(dpg.get_text_size(text)[0])
+
+
+def _row_width(labels: Iterable[str]) -> int:
+    return sum(_width(label) + theme.px(_PADDING + _GAP) for label in labels)
 
 
 def _place(snapshot: Snapshot) -> str:
     """In the numbers of the dispatch list, which count the uploads."""
-    return f"next: {snapshot.cursor} of {snapshot.steps[-1]}" if snapshot.cursor in snapshot.steps else "at the end"
+    if not snapshot.next_node:
+        return "stopped short" if snapshot.plan.problems else "at the end"
+    if snapshot.is_foreign:
+        return f"next: {snapshot.stepped_nodes.index(snapshot.next_node) + 1} of {len(snapshot.stepped_nodes)}"
+    return f"next: {snapshot.cursor} of {snapshot.steps[-1]}"

@@ -132,7 +132,11 @@ class TexelSheet(Sheet):
 
     def border(self, tile: int) -> Colour:
         """Neighbouring batches differ."""
-        return (palette.DIM, palette.DONE)[tile // self._slices_a_batch % 2] if self._has_batch(tile) else palette.CLEAR
+        return (
+            (palette.DIM, palette.CATEGORIES[2])[tile // self._slices_a_batch % 2]
+            if self._has_batch(tile)
+            else palette.CLEAR
+        )
 
     def _has_batch(self, tile: int) -> bool:
         batches = self.stored_as.sizes[3]

@@ -27,5 +27,5 @@ class CostTab:
         dpg.configure_item("cost.actions", show=is_time)
         if self._pages.show(self.switch.chosen):
             (self.profiler if is_time else self.memory).update()
-        elif is_time and not self.profiler.is_current:
+        elif is_time and not self.profiler.is_current and self.profiler.can_measure:
             self.profiler.measure()

@@ -1,5 +1,6 @@
 """Each node's own and accumulated error along the graph, and how close it comes to float16's end."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 from vkviz.debug.compare.judging import NodeErrors
 from vkviz.debug.findings import errors_in
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Report
+from vkviz.gui.control.state import Judgement, State
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line
 from vkviz.layout import palette, wording
@@ -18,6 +19,8 @@ from vkviz_runtime.graph.health import LARGEST_HALF
 _LEFT, _TITLE, _LEGEND = 50, 26, 30
 _ERROR_DECADES = -9, 1
 _OWN, _ACCUMULATED = palette.CATEGORIES[0], palette.CATEGORIES[4]
+_UNJUDGED = palette.mixed(palette.PANEL, palette.CAUTION, 0.22)
+_NOT_MEASURED = NodeErrors(0, 0, 0, math.inf)
 _MOST_COLUMNS = 300
 
 
@@ -42,54 +45,66 @@ class _Axis:
 class ErrorsTab:
     def __init__(self, controller: Controller, window: str, go_to: Callable[[str], None]) -> None:
         self._controller, self._go_to = controller, go_to
+        add_line("errors.caution", palette.CAUTION)
         add_line("errors.float32", palette.FAULT)
         self.canvas = Canvas("errors.canvas", window, (10, 8))
 
     def update(self) -> None:
         state, mouse, canvas = self._controller.state, self.canvas.poll(), self.canvas
-        report = state.report if state.report and state.report.comparison.errors else None
-        if canvas.needs_redraw(report, state.selection.node):
-            kept = report.comparison.must_stay_float32 if report else ()
+        judgement = state.judgement if state.judgement and state.judgement.comparison.errors else None
+        set_line("errors.caution", _caution(judgement, state) if judgement else "")
+        if canvas.needs_redraw(judgement, state.selection.node):
+            kept = judgement.comparison.must_stay_float32 if judgement else ()
             set_line("errors.float32", f"These must stay float32: {', '.join(kept[:12])}" if kept else "")
-            if report and canvas.size[1] > 4 * (_TITLE + _LEGEND):
-                self._draw(report, state.selection.node)
-            elif not report:
+            if judgement and canvas.size[1] > 4 * (_TITLE + _LEGEND):
+                self._draw(judgement, state.selection.node)
+            elif not judgement:
                 canvas.notice("Find first fault (F8) measures each node's error.")
         with canvas.overlay():
-            if report and mouse.at and mouse.at[0] >= _LEFT:
-                node, errors = self._at(report, mouse.at[0])
-                canvas.tooltip(mouse.at, _described(node, errors))
+            if judgement and mouse.at and mouse.at[0] >= _LEFT:
+                node = self._at(judgement, mouse.at[0])
+                canvas.tooltip(mouse.at, _described(node, judgement.comparison.errors.get(node)))
                 if mouse.clicked:
                     self._go_to(node)
 
-    def _at(self, report: Report, x: float) -> tuple[str, NodeErrors]:
+    def _at(self, judgement: Judgement, x: float) -> str:
         """The worst of the nodes in that column."""
-        nodes = list(report.comparison.errors.items())
+        nodes, errors = judgement.nodes, judgement.comparison.errors
         edges = _edges(len(nodes))
         column = min(int((x - _LEFT) / (self.canvas.size[0] - _LEFT) * (len(edges) - 1)), len(edges) - 2)
-        return max(nodes[edges[column] : edges[column + 1]], key=lambda each: each[1].own)
+        return max(nodes[edges[column] : edges[column + 1]], key=lambda node: errors.get(node, _NOT_MEASURED).own)
 
-    def _draw(self, report: Report, selected: str | None) -> None:
-        canvas, (width, height), errors = self.canvas, self.canvas.size, report.comparison.errors
+    def _draw(self, judgement: Judgement, selected: str | None) -> None:
+        canvas, (width, height) = self.canvas, self.canvas.size
+        errors = {node: judgement.comparison.errors.get(node, _NOT_MEASURED) for node in judgement.nodes}
         edges, split = _edges(len(errors)), (height - _LEGEND) * 0.62
         numbers = np.array([(*each[:3], LARGEST_HALF / each.headroom) for each in errors.values()])
         own, accumulated, allowed, peaks = np.maximum.reduceat(numbers, edges[:-1]).T.tolist()
         step = (width - _LEFT) / len(own)
         xs, half = [_LEFT + step * (column + 0.5) for column in range(len(own))], min(max(step * 0.35, 0.6), 9)
         columns = {node: int(np.searchsorted(edges, number, "right")) - 1 for number, node in enumerate(errors)}
-        faulty = {columns.get(each.node) for each in errors_in(report.comparison.findings)}
+        faulty = {columns.get(each.node) for each in errors_in(judgement.comparison.findings)}
+        judged = {columns[node] for node in errors if node in judgement.comparison.errors}
+        unjudged = {columns[node] for node in errors if node not in judgement.comparison.errors}
         if selected in columns:
             x = xs[columns[selected]]
             canvas.box((x - max(step / 2, 1), _TITLE), (x + max(step / 2, 1), height - _LEGEND), palette.RAISED)
 
         upper = _Axis(canvas, "Relative error, in running order", 0, split - 14, _ERROR_DECADES)
-        for column, x in enumerate(xs):
+        for x in map(xs.__getitem__, unjudged):
+            canvas.box((x - half, upper.top), (x + half, upper.bottom), _UNJUDGED)
+        for column, x in ((column, xs[column]) for column in judged):
             colour = palette.FAULT if column in faulty else _OWN
             canvas.box((x - half, min(upper.y(own[column]), upper.bottom - 1)), (x + half, upper.bottom), colour)
             if allowed[column]:
                 y = upper.y(allowed[column])
                 canvas.line([(x - step / 2, y), (x + step / 2, y)], palette.DIM)
-        canvas.line([(x, upper.y(each)) for x, each in zip(xs, accumulated, strict=True)], _ACCUMULATED, 1.5)
+        for is_judged, stretch in itertools.groupby(range(len(xs)), judged.__contains__):
+            points = [(xs[column], upper.y(accumulated[column])) for column in stretch]
+            if is_judged and len(points) > 1:
+                canvas.line(points, _ACCUMULATED, 1.5)
+            elif is_judged:
+                canvas.dot(points[0], 2, _ACCUMULATED)
 
         top = math.ceil(math.log10(min(max(*peaks, 10 * LARGEST_HALF), 1e12)))
         lower = _Axis(canvas, "Largest true value", split, height - _LEGEND, (-2, top))
@@ -99,7 +114,7 @@ class ErrorsTab:
         canvas.line([(_LEFT, lower.y(LARGEST_HALF)), (width, lower.y(LARGEST_HALF))], palette.CONSUMER)
         canvas.text((width, split + 8), "float16 ends at 65504", palette.CONSUMER, 12, align=1)
         legend = (_OWN, "own"), (_ACCUMULATED, "accumulated"), (palette.DIM, "rounding"), (palette.FAULT, "fault")
-        canvas.legend(_LEFT, height - 10, legend)
+        canvas.legend(_LEFT, height - 10, [*legend, (_UNJUDGED, "not judged")] if unjudged else legend)
 
 
 def _edges(count: int) -> Array:
@@ -107,7 +122,19 @@ def _edges(count: int) -> Array:
     return np.linspace(0, count, min(count, _MOST_COLUMNS) + 1).astype(int)
 
 
-def _described(node: str, errors: NodeErrors) -> Sequence[str]:
+def _caution(judgement: Judgement, state: State) -> str:
+    if judgement is not state.current_judgement:
+        return "Measured before the last change. F8 looks again."
+    return (
+        "Not all was judged, so a small error here proves little; see Findings."
+        if judgement.comparison.findings.unjudged
+        else ""
+    )
+
+
+def _described(node: str, errors: NodeErrors | None) -> Sequence[str]:
+    if errors is None:
+        return node, "not judged"
     own, accumulated, allowed, headroom = (wording.number(each, 2) for each in errors)
     lines = f"own {own}; rounding explains {allowed}", f"accumulated {accumulated}", f"float16 headroom ×{headroom}"
     return node, *lines

@@ -8,21 +8,26 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import trace
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
+from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.layout import palette
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.health import Health
 
 _TITLES = "Elements", "Lanes", "Invocations"
+_TITLES_OF_A_RECORDING = {"Lanes": "Lanes, reconstructed from the values", "Invocations": f"Invocations. {PREDICTED}"}
 
 
 class _Sheets(NamedTuple):
     elements: ValueSheet
     lanes: TexelSheet
     invocations: InvocationSheet | None
+    lack: str  # why there are none
 
 
 class LinkedTab:
@@ -38,22 +43,33 @@ class LinkedTab:
         state, sheets = self._controller.state, None
         notice = "Select a node, then point at an element, a lane or an invocation."
         if state.snapshot and state.view:
-            work = partial(_sheets, state.view.name, state.selection.dispatch)
-            key = state.view, state.selection.dispatch
+            work = partial(_sheets, state.snapshot, state.view.name, state.selection)
+            key = state.view, state.selection
             sheets, notice = (
                 self._sheets.follow(key, self._controller.asking(state.snapshot, work)),
                 self._sheets.refusal,
             )
         dpg.set_value("linked.Elements.title", f"Elements of {sheets.elements.tensor}" if sheets else "Elements")
-        notices = notice, "", "No dispatch is selected." if sheets else ""
-        for canvas, sheet, text in zip(self.canvases, sheets or (None,) * 3, notices, strict=True):
+        is_recorded = bool(state.snapshot and state.snapshot.is_recorded)
+        for title, recorded in _TITLES_OF_A_RECORDING.items():
+            dpg.set_value(f"linked.{title}.title", recorded if is_recorded else title)
+        notices = notice, "", sheets.lack if sheets else ""
+        shown = (sheets.elements, sheets.lanes, sheets.invocations) if sheets else (None, None, None)
+        for canvas, sheet, text in zip(self.canvases, shown, notices, strict=True):
             canvas.show(sheet, text)
 
 
-def _sheets(name: str, dispatch: int | None, session: Session) -> _Sheets:
+def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Session) -> _Sheets:
     """A dispatch brings the tensor that it shares out, which for a reduction is its input."""
-    ownership = None if dispatch is None else trace(session, dispatch)
+    ownership, lack = None, "No dispatch is selected."
+    if snapshot.is_recorded and selection.node in snapshot.graph.nodes_by_name:
+        try:
+            ownership = predicted_ownership(snapshot, selection.node)
+        except InputError as reason:
+            lack = f"None, as {reason}."
+    elif selection.dispatch is not None and not snapshot.is_recorded:
+        ownership = trace(session, selection.dispatch)
     name = ownership.tensor.name if ownership else name
     lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
     elements = ValueSheet(name, array, Health.of(array), Cut.whole(array.shape), lanes.stored_as)
-    return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None)
+    return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None, lack)

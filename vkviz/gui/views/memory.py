@@ -39,12 +39,12 @@ class MemoryTab:
             self._bars = []
             set_line("memory.peak", wrapped(_peak(snapshot, use), theme.px(self.canvas.size[0])) if use.lanes else "")
             if use.lanes:
-                self._draw(use, now.cursor, state.selection.tensor)
+                self._draw(snapshot, use, now.cursor, state.selection.tensor)
             else:
                 self.canvas.notice("This graph computes no tensors.")
         with self.canvas.overlay():
             if mouse.at and (found := self._bar_at(mouse.at)):
-                self.canvas.tooltip(mouse.at, _describe(*found))
+                self.canvas.tooltip(mouse.at, _describe(snapshot, *found))
                 if mouse.clicked:
                     self._select(snapshot, found[0].tensor)
 
@@ -60,7 +60,7 @@ class MemoryTab:
             (bar[2:] for bar in self._bars if bar[0][0] <= x <= bar[1][0] and bar[0][1] <= y <= bar[1][1]), None
         )
 
-    def _draw(self, use: MemoryUse, cursor: int, selected: str | None) -> None:
+    def _draw(self, snapshot: Snapshot, use: MemoryUse, cursor: int, selected: str | None) -> None:
         canvas, (width, height) = self.canvas, self.canvas.size
         start, end = min(lane.lifetimes[0].first for lane in use.lanes), len(use.live_bytes)
         step, peak = (width - _LEFT) / (end - start), int(use.live_bytes.max()) or 1
@@ -71,7 +71,8 @@ class MemoryTab:
             canvas.box(low, (_LEFT + (last - start) * step + 0.5, floor), palette.CATEGORIES[1 if live == peak else 5])
         canvas.text((_LEFT - 8, _CURVE_TOP + 6), wording.amount(peak), palette.DIM, 12, align=1)
         canvas.text((_LEFT - 8, floor - 6), "alive", palette.FAINT, 12, align=1)
-        for align, label in ((0, str(start)), (0.5, "dispatch"), (1, str(end - 1))):
+        labels = ("first node", "", "last node") if snapshot.is_foreign else (str(start), "dispatch", str(end - 1))
+        for align, label in zip((0, 0.5, 1), labels, strict=True):
             canvas.text((_LEFT + align * (width - _LEFT), floor + 10), label, palette.FAINT, 12, align)
         self._draw_lanes(use, start, step, selected)
         x = _LEFT + (max(cursor, start) - start) * step
@@ -116,11 +117,14 @@ def _peak(snapshot: Snapshot, use: MemoryUse) -> str:
     named = ", ".join(f"{each.tensor} ({wording.amount(each.nbytes)})" for each in alive[:_MOST_NAMED])
     more = f" and {len(alive) - _MOST_NAMED} more" * (len(alive) > _MOST_NAMED)
     where = snapshot.plan.dispatches[use.peak].node
-    return f"The peak is {wording.amount(use.live_bytes[use.peak])}, at {where}: {named}{more}."
+    peak = "Worked out from the file, and not measured, the peak" if snapshot.is_foreign else "The peak"
+    return f"{peak} is {wording.amount(use.live_bytes[use.peak])}, at {where}: {named}{more}."
 
 
-def _describe(lifetime: Lifetime, lane: Lane) -> list[str]:
+def _describe(snapshot: Snapshot, lifetime: Lifetime, lane: Lane) -> list[str]:
     others = [each.tensor for each in lane.lifetimes if each is not lifetime]
     home = "could share with" if lane.memory_object is None else f"{lane.memory_object}, shared with"
-    span = f"{wording.amount(lifetime.nbytes)}, dispatches {lifetime.first} to {lifetime.last}"
+    span = wording.amount(lifetime.nbytes)
+    if not snapshot.is_foreign:
+        span += f", dispatches {lifetime.first} to {lifetime.last}"
     return [lifetime.tensor, span, f"{home} {len(others)}", *(f"  {name}" for name in others[:6])]

@@ -9,14 +9,14 @@ from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.controls import add_line, set_line, with_tip
+from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
 from vkviz.layout import palette, wording
 from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.kernel.tensor import Tensor
 
-_RECONSTRUCTED = "Reconstructed from the values and the layout. What the padding held is not known."
+_RECONSTRUCTED = "Reconstructed from the values and the file's layout. The real texels and padding were not seen."
 
 
 class PackingTab:
@@ -49,7 +49,8 @@ class PackingTab:
         if not (snapshot and view):
             self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
             return
-        set_line("packing.note", _RECONSTRUCTED * snapshot.is_recorded)
+        set_line("packing.note", _RECONSTRUCTED if snapshot.is_recorded else "")
+        show_with_tip("packing.everywhere", not snapshot.is_recorded)
         paint = Paint(dpg.get_value("packing.paint"))
         read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
         self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)
@@ -67,7 +68,7 @@ class PackingTab:
     def _switch(self, layout: Layout) -> None:
         snapshot = self._controller.state.snapshot
         if snapshot and dpg.get_value("packing.everywhere"):
-            self._controller.configure(precision=snapshot.options.precision, **layout._asdict())
+            self._controller.configure(**layout._asdict())
         elif tensor := self._tensor:
             self._controller.act("Planning", lambda session: session.set_layout(tensor.name, layout))
 

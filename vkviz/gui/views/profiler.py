@@ -12,6 +12,7 @@ from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, Line
 from vkviz.debug.session import Session
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.document import Document
 from vkviz.gui.views.profile_table import ProfileTable
 from vkviz.gui.views.timeline import Band, Timeline
 from vkviz.gui.widgets import theme
@@ -34,9 +35,9 @@ _GROUPINGS = {
 class _Measured:
     """It is made on the worker, so that the window only has to draw."""
 
-    def __init__(self, path: Path | None, runs: dict[str, Profile]) -> None:
+    def __init__(self, document: Document, runs: dict[str, Profile]) -> None:
         """`runs` are by title, and the session's own is first."""
-        self.path, self.runs = path, runs
+        self.document, self.runs = document, runs
         self.own, *others = runs.values()
         self.other = next(iter(others), None)
         self.lines = {each: tables.lines(self.own, each, self.other) for each in Grouping}
@@ -66,8 +67,14 @@ class ProfilerTab:
         snapshot = self._controller.state.snapshot
         return bool(snapshot and self._measured and self._measured.own.plan is snapshot.plan)
 
+    @property
+    def can_measure(self) -> bool:
+        snapshot = self._controller.state.snapshot
+        return bool(snapshot and not snapshot.is_recorded)
+
     def measure(self) -> None:
         against, last = _OTHERS[dpg.get_value("profiler.other")], self._measured
+        document = self._controller.state.document
 
         def work(session: Session) -> _Measured:
             progress = self._controller.worker.progress
@@ -77,14 +84,17 @@ class ProfilerTab:
             elif against != _ALONE:
                 with closing(open_run(against)) as other:
                     runs[against] = profile_of(other, session, progress)
-            return _Measured(session.graph.path, runs)
+            return _Measured(document, runs)
 
         self._controller.act("Profiling", work, "profile", partial(setattr, self, "_measured"))
 
     def update(self) -> None:
         state = self._controller.state
-        if self._measured and state.snapshot and self._measured.path != state.snapshot.graph.path:
+        is_recorded = not self.can_measure
+        if self._measured and (is_recorded or not self._is_of_open_model(self._measured)):
             self._measured = None
+        for control in ("profiler.measure", "profiler.other"):
+            dpg.configure_item(control, enabled=not is_recorded)
         measured, grouping = self._measured, _GROUPINGS[self._grouping.chosen][0]
         set_line("profiler.stale", "Measured before the last change." if measured and not self.is_current else "")
         summaries, width = measured.summaries if measured else [], theme.px(self.table.canvas.size[0])
@@ -96,8 +106,15 @@ class ProfilerTab:
         if measured:
             footer = f"Measured limits: {tables.limits(measured.own)}"
             self.table.update(measured.lines[grouping], grouping, measured.other is not None, selected, footer)
+        elif is_recorded:
+            self.table.show_notice("These tensors were made elsewhere, so their times are not known.")
         else:
             self.table.show_notice("Profile times each dispatch, and sets it against this device's limits.")
+
+    def _is_of_open_model(self, measured: _Measured) -> bool:
+        """A file that was read again counts, so that two exports can be set side by side."""
+        then, now = measured.document, self._controller.state.document
+        return then is now or (then.file is not None and (then.file, then.graph.method) == (now.file, now.graph.method))
 
     def _select(self, line: Line) -> None:
         """The slowest of its dispatches."""
@@ -116,5 +133,5 @@ class ProfilerTab:
         def save(path: Path) -> None:
             self._controller.save(path, partial(write_trace, path, measured.runs))
 
-        name = f"{measured.path.stem if measured.path else 'graph'}.trace.json"
+        name = f"{Path(measured.document.title).stem}.trace.json"
         self._picker.ask(Request("Save the trace", (".json",), save, "Open it at ui.perfetto.dev.", name))

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.control.state import Snapshot
 from vkviz.gui.views.group_stepper import GroupStepper
 from vkviz.gui.views.shader_values import ShaderValues
 from vkviz.gui.views.source_editor import SourceEditor
@@ -15,6 +18,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch
 
@@ -54,6 +58,7 @@ class ShaderTab:
 
     def update(self) -> None:
         snapshot, index = self._state.snapshot, self._state.selection.dispatch
+        index = None if snapshot and snapshot.is_foreign else index
         dispatch = snapshot.plan.dispatches[index] if snapshot and index is not None else None
         path = self._path()
         self._show_header(dispatch, path)
@@ -70,10 +75,7 @@ class ShaderTab:
         title = dispatch.shader.file_name if dispatch else ""
         title = path.name + " •" * (path in state.unsaved_shaders) if path else title
         dpg.configure_item("shader.title", default_value=title, show=bool(title))
-        notice = (
-            f"{node.name} has no dispatch of its own." if node else "Select a node or a dispatch to see its shader."
-        )
-        set_line("shader.notice", "" if title else notice)
+        set_line("shader.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
         can_replace = node is not None and state.snapshot is not None and not state.snapshot.is_recorded
         dpg.configure_item("shader.controls", show=bool(title) or can_replace)
         dpg.configure_item(self._mode.group, show=dispatch is not None)
@@ -95,8 +97,8 @@ class ShaderTab:
         return self._state.snapshot.graph.nodes_by_name.get(self._node_name) if self._state.snapshot else None
 
     def _path(self) -> Path | None:
-        if (awaited := self._state.awaited_shader) and awaited[0] == self._node_name:
-            return awaited[1]
+        if (awaited := self._state.awaited_shader) and awaited.node == self._node_name:
+            return awaited.shader.path
         return node.shader.path if (node := self._node()) and node.shader else None
 
     def _save(self) -> None:
@@ -117,3 +119,23 @@ class ShaderTab:
     def _ask_for_file(self) -> None:
         hint = "In set 0, the node's results and then its inputs take bindings 0, 1, ..."
         self._picker.ask(Request("Use a shader", _SUFFIXES, partial(self._actions.use, self._node_name), hint))
+
+
+def _notice(snapshot: Snapshot, node: Node | None, *, has_shader: bool) -> str:
+    if snapshot.is_foreign:
+        ran = f"{snapshot.device_name} ran its own shaders, whose source and values vkviz does not see."
+        advice = "To see or replace vkviz's shaders, choose a Vulkan device in the top bar."
+        return "\n\n".join([ran, _prediction(snapshot, node), advice] if node else [ran, advice])
+    if has_shader:
+        return (
+            "It is planned, and has not run: the reference uses NumPy." if snapshot.kernels is Kernels.REFERENCE else ""
+        )
+    return f"{node.name} has no dispatch of its own." if node else "Select a node or a dispatch to see its shader."
+
+
+def _prediction(snapshot: Snapshot, node: Node) -> str:
+    try:
+        shaders = dict.fromkeys(each.shader for each in predicted_dispatches(snapshot, node.name))
+    except InputError as reason:
+        return f"{PREDICTED}: {reason}."
+    return f"{PREDICTED}: {node.name} uses its {' and '.join(shaders)} shader."

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.executorch_geometry import VERSION, geometry
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import parse_sizes
 from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
 from vkviz.gui.control.state import Snapshot, State
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
@@ -19,7 +19,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
 from vkviz.layout import palette, wording
-from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.packing import Extents
 
 _MODES = {
@@ -85,12 +85,16 @@ class WorkGroupTab:
     def update(self) -> None:
         controller, is_sweeping = self._controller, self._mode.chosen == "Sweep"
         snapshot, index = controller.state.snapshot, controller.state.selection.dispatch
+        node = controller.state.selection.node or ""
         is_live = snapshot is not None and not snapshot.is_recorded
         is_sweeping &= is_live
         dpg.configure_item("groups.controls", show=index is not None and is_live)
         dpg.configure_item("groups.grids", show=not is_sweeping or index is None)
         dpg.configure_item("groups.plot", show=is_sweeping and index is not None)
-        if not snapshot or index is None:
+        if snapshot and snapshot.is_recorded and node in snapshot.graph.nodes_by_name:
+            self._show_prediction_alone(snapshot, node)
+            return
+        if not snapshot or index is None or snapshot.is_recorded:
             self.own.show("", None, _NO_DISPATCH)
             self.theirs.show("", None, "")
             self.own.take_height(0.88)
@@ -103,16 +107,19 @@ class WorkGroupTab:
             self._show_sweep(snapshot, index)
             return
         key = snapshot.plan, index
-        theirs = self._theirs.follow(key, partial(_executorch_sheets, snapshot, dispatch.node))
-        if snapshot.is_recorded:  # nothing runs here, so there is nothing to measure
-            self.own.show(VERSION, theirs, self._theirs.refusal)
-            self.theirs.show("", None, "")
-            self.own.take_height(0.95)
-            return
+        theirs = self._theirs.follow(key, partial(_predicted_sheets, snapshot, dispatch.node))
         own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
         self.own.show(dispatch.shader.name if dispatch.is_users else "vkviz", own, self._own.refusal)
-        self.theirs.show(VERSION if theirs else f"{VERSION}: {self._theirs.refusal}", theirs, "")
+        self.theirs.show(PREDICTED if theirs else f"{PREDICTED}: {self._theirs.refusal}", theirs, "")
         self.own.take_height(0.42 if theirs else 0.88)
+
+    def _show_prediction_alone(self, snapshot: Snapshot, node: str) -> None:
+        """Nothing runs here, so there is nothing to measure."""
+        theirs = self._theirs.follow((snapshot.plan, node), partial(_predicted_sheets, snapshot, node))
+        unknown = f"The grid that ran is not known.\n\n{PREDICTED}: {self._theirs.refusal}"
+        self.own.show(PREDICTED if theirs else unknown, theirs, "")
+        self.theirs.show("", None, "")
+        self.own.take_height(0.95)
 
     def _type_size(self) -> None:
         if (index := self._controller.state.selection.dispatch) is not None:
@@ -152,15 +159,8 @@ def _facts(ownership: Ownership) -> str:
     return f"{groups}, {idle:,} of {ownership.invocations:,} idle ({idle / ownership.invocations:.0%})"
 
 
-def _executorch_sheets(snapshot: Snapshot, name: str) -> Sheets:
-    node = snapshot.graph.nodes_by_name.get(name)
-    try:
-        known = geometry(snapshot.plan, node) if node else None
-    except RejectedError as refusal:
-        raise InputError(f"it would refuse this node: {refusal}.") from None
-    if not known or not (ownership := known[-1].ownership()):
-        raise InputError("its rule for this operator is not known.")
-    return Sheets.of(ownership)
+def _predicted_sheets(snapshot: Snapshot, node: str) -> Sheets:
+    return Sheets.of(predicted_ownership(snapshot, node))
 
 
 def _draw_sweep(canvas: Canvas, tried: list[Tried], pointed: int, current: tuple[int, ...]) -> None:
@@ -172,11 +172,11 @@ def _draw_sweep(canvas: Canvas, tried: list[Tried], pointed: int, current: tuple
         y, right = _BAR * (number + 1.5), 84 + (width - 260) * each.milliseconds / (max(times) or 1)
         if number == pointed:
             canvas.box((0, y - _BAR / 2), (width, y + _BAR / 2), palette.RAISED)
-        colour = palette.DONE if each.milliseconds == min(times) else palette.EDGE
+        colour = palette.CATEGORIES[2] if each.milliseconds == min(times) else palette.EDGE
         colour = palette.FAULT if each.changes_result else palette.SELECTED if each.local_size == current else colour
         canvas.text((76, y), wording.sizes(each.local_size), palette.TEXT, 13, align=1)
         canvas.box((84, y - 7), (right, y + 7), colour)
         error = f"  off by {wording.number(each.max_error, 2)}" if each.max_error else ""
         canvas.text((right + 6, y), wording.duration(each.milliseconds) + error, palette.DIM, 12)
-    legend = (palette.SELECTED, "current"), (palette.DONE, "fastest"), (palette.FAULT, "changes the result")
+    legend = (palette.SELECTED, "current"), (palette.CATEGORIES[2], "fastest"), (palette.FAULT, "changes the result")
     canvas.legend(0, _BAR * (len(tried) + 2), legend)

@@ -9,6 +9,8 @@ MONO = "font.mono"
 TITLE = "font.title"
 HEADING = "font.heading"
 ACCENTED = "theme.accented"
+OVERRIDING = "theme.overriding"
+PROSE = "theme.prose"
 SNUG = "theme.snug"
 DENSE = "theme.dense"
 UNPADDED = "theme.unpadded"
@@ -67,6 +69,13 @@ def install(user_scale: float) -> None:
         dpg.add_font(str(palette.MONO_FONT), px(palette.MONO_SIZE), tag=MONO)
     _theme("theme", _COLOURS, _STYLES)
     _theme(ACCENTED, {palette.SELECTED_FILL: "Button"}, {})
+    amber, brighter = (palette.mixed(palette.PANEL, palette.CAUTION, share) for share in (0.16, 0.28))
+    _theme(
+        OVERRIDING,
+        {amber: "Button FrameBg", brighter: "ButtonHovered ButtonActive FrameBgHovered", palette.CAUTION: "Text"},
+        {},
+    )
+    _theme(PROSE, {}, {"FramePadding": (6, 1), "ItemSpacing": (8, 3)})
     _theme(SNUG, {}, {"FramePadding": (6, 4)})
     _theme(DENSE, {}, {"FramePadding": (6, 3), "ItemSpacing": (8, 4)})
     _theme(UNPADDED, {}, {"FramePadding": (0, 0)})

@@ -1,0 +1,49 @@
+"""All that makes the run, or what it is judged against, differ from the open file."""
+
+from collections.abc import Collection
+from enum import StrEnum
+
+from vkviz.debug.compare.runs import REFERENCE
+from vkviz.gui.control.state import State
+from vkviz.layout.wording import counted
+
+
+class Override(StrEnum):
+    PRECISION = "precision"
+    STORAGE = "storage"
+    PACKING = "packing"
+    LAYOUTS = "layouts"
+    LOCAL_SIZES = "local_sizes"
+    SHADERS = "shaders"
+    EDITS = "edits"
+    INPUTS = "inputs"
+    SEED = "seed"
+    COMPARISON = "comparison"
+
+
+def active_overrides(state: State) -> dict[Override, str]:
+    """Each with a few words for it."""
+    if not (snapshot := state.snapshot):
+        return {}
+    options, experiment, other = snapshot.options, snapshot.experiment, state.other_run.title
+    words = {
+        Override.PRECISION: str(options.precision or ""),
+        Override.STORAGE: str(options.storage or ""),
+        Override.PACKING: f"{options.packing}-packed" if options.packing else "",
+        Override.LAYOUTS: _of("layout", experiment.layouts),
+        Override.LOCAL_SIZES: _of("local size", [node for node, _ in experiment.local_sizes]),
+        Override.SHADERS: "" if state.document.is_modified else _of("shader", state.document.added_shaders),
+        Override.EDITS: _of("edit", experiment.edits),
+        Override.INPUTS: "other inputs" if experiment.inputs else "",
+        Override.SEED: f"seed {snapshot.seed}"
+        if snapshot.seed and len(experiment.inputs) < len(snapshot.shapes)
+        else "",
+        Override.COMPARISON: "" if other == REFERENCE else f"against {other}",
+    }
+    return {override: text for override, text in words.items() if text}
+
+
+def _of(noun: str, names: Collection[str]) -> str:
+    if len(names) == 1:
+        return f"{noun} of {next(iter(names))}"
+    return counted(len(names), noun) if names else ""

@@ -1,0 +1,71 @@
+"""The graph that a save writes, so that it reopens as it ran, and what no graph can hold."""
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from vkviz.debug.inputs import seeded
+from vkviz.debug.session.carrying import carried_inputs, carried_overrides
+from vkviz.debug.shaders.freshness import outdated_shaders
+from vkviz.debug.shapes import dim_values
+from vkviz.formats import editing
+from vkviz.formats.origin import Kernels
+from vkviz.gui.control.state import Snapshot
+from vkviz_runtime.graph import Array, Graph, Input, Weight
+
+
+def with_overrides(graph: Graph, snapshot: Snapshot) -> Graph:
+    """The graph may be an edit ahead of the snapshot. It comes back itself if there is nothing to add."""
+    options, experiment = snapshot.options, snapshot.experiment
+    has_edited_constant = not graph.constants.keys().isdisjoint(options.edits)
+    if not any(
+        (
+            options.precision,
+            options.storage,
+            options.packing,
+            options.layouts,
+            experiment.local_sizes,
+            has_edited_constant,
+        )
+    ):
+        return graph
+    options = options if graph is snapshot.graph else carried_overrides(snapshot.graph, options, graph)
+    return replace(editing.with_overrides(graph, options), path=None, methods=())
+
+
+def with_inputs(graph: Graph, snapshot: Snapshot) -> Graph:
+    """An input gets an example only if it would be made up otherwise than it was."""
+    given = snapshot.inputs if snapshot.is_recorded else snapshot.experiment.inputs
+    arrays, _ = carried_inputs(snapshot.graph, snapshot.inputs, graph, snapshot.seed, given.keys())
+    if snapshot.experiment.sizes:
+        graph = _with_default_sizes(graph, arrays)
+
+    def as_it_was(port: Input) -> Input:
+        array, reopened = arrays[port.name], seeded(graph, port, (port.example or port).spec.shape, 0)
+        is_same = array.shape == reopened.shape and array.tobytes() == reopened.tobytes()
+        return port if is_same else replace(port, example=Weight.of(array))
+
+    return replace(graph, inputs=tuple(map(as_it_was, graph.inputs)))
+
+
+def left_out(graph: Graph, snapshot: Snapshot, typed: Container[Path]) -> Iterator[str]:
+    """A sentence for each way in which the saved graph will run otherwise. The `typed` shaders were just saved."""
+    for name in filter(graph.producers.__contains__, snapshot.options.edits):
+        yield f"The edit of {name} is not in it, as a graph holds no result; a dump (Ctrl+D) does."
+    if graph.states:
+        yield "It reopens at its first call, as the state is not in it; a dump (Ctrl+D) has that."
+    if snapshot.is_recorded or snapshot.kernels is not Kernels.VKVIZ:
+        yield f"It names no device, so it reopens on this machine's Vulkan, without the results of {snapshot.device}."
+    modules = snapshot.options.modules
+    broken = [finding.message for finding in outdated_shaders(graph, modules)]
+    changed = outdated_shaders(graph, {path: each for path, each in modules.items() if path not in typed}).unjudged
+    if problems := broken + changed:
+        yield f"It takes each shader as its file is now, and opens only if all compile. {' '.join(problems)}"
+
+
+def _with_default_sizes(graph: Graph, arrays: Mapping[str, Array]) -> Graph:
+    sizes = dim_values(graph, {name: array.shape for name, array in arrays.items()})
+    for dim in graph.dims:
+        if sizes.get(dim.name, dim.default) != dim.default:
+            graph = editing.set_dim(graph, dim._replace(default=sizes[dim.name]))
+    return graph

@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
-from vkviz.debug.findings import Finding
+from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import probe, swept_sizes
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress

@@ -4,12 +4,13 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import vkviz
 from support import CORPUS
 from vkviz.debug.probe import Runner, probe
-from vkviz.debug.probe.jobs import Ending, Outputs, Scratch
+from vkviz.debug.probe.jobs import OUTPUTS, Ending, Outputs, Scratch
 from vkviz.debug.probe.runners import STOCK_ARGUMENTS, Command
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -40,6 +41,34 @@ class InProcess(Runner):
         except MODULE["HangError"]:
             status = None
         return Ending(Outputs(job, scratch), status, message)
+
+
+class Replay(Runner):
+    """It gives the tensors that ExecuTorch's own runner once gave."""
+
+    def __init__(self, tensors):
+        super().__init__(Command("executor_runner"), 1)
+        self.tensors = tensors
+
+    def run(self, job, progress):
+        scratch = Scratch()
+        job.write(scratch.path)
+        for number, port in enumerate(job.program.outputs):
+            (scratch.path / f"{OUTPUTS}-{number}.bin").write_bytes(port.to_bytes(self.tensors[port.name]))
+        return Ending(Outputs(job, scratch), 0, "")
+
+
+@pytest.fixture
+def replayed():
+    def run(case, changed=None, **options):
+        graph = vkviz.load(CORPUS.parent / "probe" / f"{case}.pte")
+        tensors = dict(np.load(graph.path.with_suffix(".npz")))
+        inputs = {port.name: tensors[port.name] for port in graph.inputs}
+        tensors |= {name: change(tensors[name]) for name, change in (changed or {}).items()}
+        with vkviz.Session(graph, device="reference", inputs=inputs) as session:
+            return probe(session, Replay(tensors), **options)
+
+    return run
 
 
 @pytest.fixture

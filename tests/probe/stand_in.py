@@ -28,6 +28,9 @@ class HangError(Exception):
 
 def spoiled(kind, result, shares_memory, shape, serial):
     conditions = {"wrong": True, "shared": shares_memory, "odd": shape[-1] % 2, "short": shape[-1] < 3}
+    conditions |= {"fewer": shape[0] < 4, "shrunk": shape != (4, 8)}  # for fixed_batch.pte
+    if kind == "slight":
+        return result * 1.01
     if conditions.get(kind):
         return result * 1.5 + 0.25
     return result + serial % 2 if kind == "flaky" else result
@@ -51,6 +54,8 @@ def run(arguments, serial=0):
         is_tapped = node.outputs and graph.formats[node.outputs[0]].memory_object is None
         if faults.get(node.name) == "abort" or (faults.get(node.name) == "untappable" and is_tapped):
             raise AbortError(f"Missing operator: {node.op}")
+        if faults.get(node.name) == "uncopied" and node.outputs[0] in graph.output_values.values():
+            raise AbortError("No shader copies this tensor out")
     inputs = {}
     for port, index, file in zip(graph.inputs, method.inputs, options.inputs.split(","), strict=True):
         inputs[port.name] = Port(None, method.values[index].content).from_bytes(Path(file).read_bytes(), None)

@@ -21,7 +21,7 @@ def blamed(result):
 )
 def test_a_right_runner_is_not_blamed(probed, case):
     result = probed(case, sizes=[])
-    assert (result.findings, result.runs) == ([], 2)
+    assert (result.verdict, result.findings, result.runs) == ("clean", [], 2)
     assert "Ran the file unchanged" in result.tried[0]
     assert "earlier call" in result.tried[-1]
 
@@ -86,7 +86,16 @@ def test_a_fault_that_tapping_hides_is_found_by_prefixes(probed):
 def test_a_runner_that_cannot_tap_is_searched(probed):
     result = probed("small_default", "untappable:clone_0", "wrong:linear_0")
     assert blamed(result) == [("error", "wrong-values", "linear_0")]
-    assert blamed(probed("small_default", "untappable:clone_0")) == []
+    right = probed("small_default", "untappable:clone_0")
+    assert (right.verdict, right.findings) == ("incomplete", [])
+
+
+def test_a_tensor_that_cannot_be_copied_out_is_no_fault_of_the_model(probed):
+    nodes = vkviz.load(CORPUS / "small_default" / "model.pte").nodes
+    uncopied = [f"uncopied:{node.name}" for node in nodes if node.name not in ("gelu_0", nodes[-1].name)]
+    assert blamed(probed("small_default", *uncopied, "abort:gelu_0")) == [("error", "crash", "gelu_0")]
+    wrong = probed("small_default", *uncopied, "wrong:gelu_0")
+    assert [each.kind for each in wrong.findings] == ["wrong-values"]
 
 
 def test_repeats_find_the_source_of_an_unstable_result(probed):

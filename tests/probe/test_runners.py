@@ -9,10 +9,11 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS, command, wait_until
+from support import CORPUS, arrays, command, wait_until
 from vkviz.debug.probe import collect, courier, emit, make_runner, probe
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import CancelledError
@@ -74,7 +75,7 @@ def test_the_command_names_the_node_and_saves_a_dump(stand_in, tmp_path):
     model = shutil.copy(MODEL, tmp_path / "mödel, $(one).PTE")
     result = command("probe", model, "--runner", stand_in("wrong:tanh_0"), "--json", "-o", tmp_path / "run.npz")
     report = json.loads(result.stdout)
-    assert (result.returncode, report["runs"]) == (1, 2)
+    assert (result.returncode, report["verdict"], report["runs"]) == (1, "faulty", 2)
     assert [(each["kind"], each["node"], each["op"]) for each in report["findings"]] == [
         ("wrong-values", "tanh_0", "aten.tanh.default")
     ]
@@ -217,6 +218,24 @@ def test_the_script_searches_by_itself_and_a_further_round_narrows_it(stand_in, 
     first = collect(MODEL, folder := run_elsewhere(tmp_path / "out", "first"))
     assert (blamed(first), len(first.awaited)) == ([("crash", "")], 1)
     assert blamed(collect(MODEL, run_elsewhere(folder, "second"))) == [("crash", "linear_1")]
+
+
+def test_expected_outputs_travel_with_the_folder_and_a_round_that_is_owed_is_incomplete(stand_in, tmp_path):
+    inputs, expected = MODEL.with_name("inputs.npz"), MODEL.with_name("expected.npz")
+    np.savez(tmp_path / "other.npz", **{name: array + 1 for name, array in arrays(expected).items()})
+    arguments = ["--inputs", inputs, "--expect", tmp_path / "other.npz", "--runner", stand_in()]
+    assert command("probe", MODEL, *arguments, "--emit", tmp_path / "out").returncode == 0
+    folder = run_elsewhere(tmp_path / "out", "back")
+    (finding,) = collect(MODEL, folder).findings
+    assert "output_0 is not as expected" in finding.message
+    assert collect(MODEL, folder, expect=expected).verdict == "clean"
+
+    (status,) = folder.glob("*taps*/results/status")
+    status.unlink()
+    result = command("probe", MODEL, "--collect", folder, "--expect", expected, "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["verdict"], report["is_finished"]) == (4, "incomplete", False)
+    assert "1 more file" in report["unjudged"][0]
 
 
 def test_emit_replaces_nothing(session, tmp_path):

@@ -73,9 +73,9 @@ def unexpected(graph: Graph, port: Output, complaint: str, suspects: Sequence[No
         message += f" Of the nodes that it depends on, only {node.name} could not be judged, and the others are right."
         advice = advice_for(graph, node)
     elif suspects:
-        named = listing([f"{each.name} ({each.op})" for each in suspects])
+        named, ops = listing([each.name for each in suspects]), list(dict.fromkeys(each.op for each in suspects))
         message += f" The suspects are the nodes that vkviz could not judge: {named}. The others are right."
-        advice = "keep one kind of them on the CPU at a time, and probe again."
+        advice = f"export it again without {listing(ops)} in this runtime, one operator at a time, and probe that."
     else:
         message += " Yet each node does what the file says, so the runtime is not at fault."
         advice = (

@@ -9,7 +9,7 @@ import numpy as np
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.elementwise import Elementwise
 
-_WITHOUT_KERNEL = {"assert", "custom", "grid_priors", "item", "linspace", "shape", "size"}
+_WITHOUT_KERNEL = {"assert", "cosine_window", "custom", "grid_priors", "item", "linspace", "shape", "size"}
 _TIME_STEPS = 8
 
 
@@ -108,10 +108,13 @@ _PLAIN: dict[str, dict[str, Any]] = {
     "flat_softmax": {"dim": 2},
     "flip": {"dims": (3,)},
     "full": {"value": 1},
+    "in_type": {"operator": "sum", "how": {"dims": (3,)}, "dtype": "int32"},
+    "logit": {"eps": 0.01},
     "max_pool": {"kernel": (3, 3), "stride": (2,), "pads": (1,)},
     "max_pool_numbered": {"how": {"kernel": (2, 2)}},
     "mean spatial": {"dims": (2, 3)},
     "narrow": {"dim": 2, "start": 1, "length": 11},
+    "p_norm": {"p": 3, "dims": (3,)},
     "pad": {"pads": (1, 1, 1, 1), "dims": (2, 3)},
     "pad reflect": {"pads": (1, 1, 1, 1), "dims": (2, 3), "mode": "reflect"},
     "permute": {"dims": (0, 2, 3, 1)},
@@ -120,7 +123,10 @@ _PLAIN: dict[str, dict[str, Any]] = {
     "resize": {"scales": (2, 2), "dims": (2, 3)},
     "resize linear": {"scales": (2, 2), "dims": (2, 3), "mode": "linear"},
     "roll": {"shifts": (3, 3), "dims": (2, 3)},
+    "running_extreme": {"dim": 3},
     "select": {"dim": 0, "index": 1},
+    "spectrum": {},
+    "stft": {"length": 8, "hop": 4},
     "to_matrix": {"dim": 2},
     "top_k": {"k": 4},
     "top_k all": {},
@@ -154,9 +160,11 @@ CALLS: dict[str, Call] = {
     "batch_norm_of_batch": lambda on: on.x.batch_norm_of_batch(*on.per_channel(2)),
     "bitwise_not": lambda on: on.whole.bitwise_not(),
     "broadcast_together": lambda on: on.x[:, :1].broadcast_together(on.y[:1]),
+    "bucketize": lambda on: on.x.bucketize(on.ramp(4)),
     "cached_attention": lambda on: on.x[:, :1].cached_attention(on.x, on.y, start=on.size(1) - 1),
     "channel_prelu": lambda on: on.x.channel_prelu(*on.per_channel(1)),
     "clamped_arithmetic": lambda on: on.x.clamped_arithmetic(on.y, by="add", low=0),
+    "complex_mul": lambda on: on.even(3).reshape((-1, 2)).complex_mul(on.ramp(2)),
     "convolution 1x1": lambda on: on.convolved(1),
     "convolution 3x3": lambda on: on.convolved(3),
     "convolution depthwise": lambda on: on.convolved(3, depthwise=True),
@@ -165,7 +173,9 @@ CALLS: dict[str, Call] = {
     ),
     "cross_entropy": lambda on: on.matrix().cross_entropy(on.matrix(on.whole)[:, 0]),
     "dequantize_blocks": lambda on: on.codes.dequantize_blocks(*on.per_channel(1), per="channel", dim=1),
+    "distances": lambda on: on.x.distances(on.ramp(4, on.size(3))),
     "einsum": lambda on: on.x.einsum(on.ramp(on.size(3), on.size(3)), equation="nchw,wv->nchv"),
+    "embedding_bag": lambda on: on.matrix().embedding_bag(on.shuffled(1), on.graph.arange(end=on.size(1), step=4)),
     "expand": lambda on: on.x[:, :1].expand(shape=on.x.shape),
     "eye": lambda on: on.matrix().eye(),
     "fold": lambda on: on.x.fold(on.y, on.x + 1, by="mean"),
@@ -177,6 +187,8 @@ CALLS: dict[str, Call] = {
     "index": lambda on: on.x.index(on.shuffled(1), dims=(1,)),
     "index_put": lambda on: on.x.index_put(on.y, on.shuffled(1), dims=(1,)),
     "like": lambda on: on.x[:, :1].like(on.y, how="assign"),
+    "masked_scatter": lambda on: on.x.masked_scatter(on.mask, on.y),
+    "masked_select": lambda on: on.x.masked_select(on.whole, count=math.prod(on.x.shape)),
     "matmul": lambda on: on.x @ on.graph.random((on.size(3), on.size(3))),
     "nonzero": lambda on: on.whole.nonzero(count=math.prod(on.x.shape)),
     "one_hot": lambda on: on.whole[:, :, :, 0].one_hot(classes=max(on.size(3), 9)),
@@ -190,6 +202,7 @@ CALLS: dict[str, Call] = {
     "quantized_linear": lambda on: on.x.quantized_linear(np.ones((on.size(3),) * 2, np.int8), on.ramp(on.size(3))),
     "recurrent": lambda on: on.recurrent(stacked=False),
     "recurrent_layer": lambda on: on.recurrent(stacked=True),
+    "repeat_by": lambda on: on.graph.repeat_by(np.array([2]), on.x, count=2, dim=1),
     "resample": lambda on: on.x.resample(on.shuffled(2, 1), on.ramp(on.size(2), 1), dim=2),
     "reshape": lambda on: on.x.reshape((on.size(0), on.size(2), on.size(1), on.size(3))),
     "rotary": lambda on: on.rotated(halves=False),

@@ -1,12 +1,17 @@
-"""Operators that an exporter fuses from several."""
+"""Operators that PyTorch or an exporter fuses from several."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
+
+from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.convolution import Convolution
-from vkviz_runtime.ops.functions import Add, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
-from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, operator
+from vkviz_runtime.ops.elementwise import Formula
+from vkviz_runtime.ops.functions import Add, Cast, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, REGISTRY, Case, Operand, check_operands, configured, operator
+from vkviz_runtime.ops.rounding import FUNCTION
 from vkviz_runtime.ops.rules import require
 
 Arithmetic = Literal["add", "sub", "mul", "div"]
@@ -86,6 +91,33 @@ class ConvolutionWithEpilogue(Composite):
         if self.slope != 1:
             x = do(Prelu(), x, do.number(float(self.slope)))
         return clamped(do, x, self.low, self.high)
+
+
+@operator("logit", FLOATS, Case(Operand((5, 7), 0.05, 0.95)), Case((5, 7), eps=0.125))
+class Logit(Composite):
+    """log(x / (1 - x)), with x first clamped to [eps, 1 - eps]."""
+
+    eps: float | None = None
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        x = x if x.dtype.is_float else do(Cast(DType.FLOAT32), x)
+        x = x if self.eps is None else clamped(do, x, self.eps, 1 - self.eps)
+        return do(Formula("logarithm(divide(a, 1.0 - a))", lambda a: np.log(a / (1 - a)), x.dtype, rounds=FUNCTION), x)
+
+
+@operator("in_type", NUMBERS, Case((5, 7), operator="mean", how={"dims": (1,)}, dtype=DType.FLOAT32))
+class InType(Composite):
+    """Another `operator`, with the attributes `how`, of an operand that is first cast to `dtype`."""
+
+    operator: str
+    how: dict[str, Any]
+    dtype: DType
+
+    def compose(self, do: Steps, x: Shaped) -> Shaped:
+        require(self.operator in REGISTRY and self.operator != self.kind, f"it cannot apply {self.operator!r}")
+        step = configured(self.operator, self.how)
+        check_operands(step, [TensorSpec(x.shape, self.dtype)])
+        return do(Cast(self.dtype), do(step, do(Cast(self.dtype), x)))
 
 
 @operator("swiglu", FLOATS, Case((2, 5, 7), (2, 5, 7)))

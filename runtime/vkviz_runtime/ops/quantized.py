@@ -282,6 +282,8 @@ class QuantizedLinear(Composite):
                 Slice((0,), (packed.shape[0],)), do(Transpose(), scales) if self.group else do.reshape(scales, -1)
             )
             weight = _in_groups(do, codes, by_row, None, self.group)
+        if bias and bias.shape[-1:] > packed.shape[:1]:  # ExecuTorch pads it to a multiple of four, as it does scales
+            bias = do(Slice((0,), packed.shape[:1], (-1,)), bias)
         return do(Cast(x.dtype), do(MatMul(transpose_b=True), x, weight, bias))
 
 

@@ -15,15 +15,10 @@ def row(kind: str, declared: type[Operator]) -> str:
     return f"| `{kind}` | {', '.join(declared.__match_args__)} | {meaning} |"
 
 
-def plain_name(overload: str) -> str:
-    aten = AtenName.parse(overload)
-    return aten.name[:-1] if aten.is_in_place else aten.name
-
-
 def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
     for title, names in (
-        ("PyTorch and ExecuTorch", set(map(plain_name, known_overloads()))),
+        ("PyTorch and ExecuTorch", {AtenName.parse(each).plain for each in known_overloads()}),
         ("ONNX", {*ONNX, "Constant"}),
     ):
         lines += ["", f"## {title} names ({len(names)})", "", " ".join(f"`{name}`" for name in sorted(names))]

@@ -10,7 +10,7 @@ from vkviz.formats.aten import AtenName
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz.formats.onnx.table import ONNX
 
-NOT_YET = ("q8ta", "dq8ca", "fused_ce", "linear_dW", "backward", "requant", "adamw", "grid_priors", "getitem")
+NOT_YET = ("q8ta", "dq8ca", "backward", "requant", "getitem")
 
 
 def pytest_generate_tests(metafunc):
@@ -32,5 +32,5 @@ def test_export(path):
 def test_every_listed_operator_has_a_row():
     names = (CORPUS / "executorch_vulkan_operators.txt").read_text().split()
     wanted = [name for name in names if not any(word in name for word in NOT_YET)]
-    assert [name for name in wanted if AtenName.parse(name).translator([]) is None] == []
+    assert [name for name in wanted if AtenName.parse(name).parameters is None] == []
     assert set((DATA / "onnx_operators.txt").read_text().split()) - ONNX.keys() == {"Constant"}

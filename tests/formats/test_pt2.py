@@ -6,6 +6,7 @@ import pytest
 
 import vkviz
 from support import CORPUS, check_calls
+from vkviz.formats.aten import known_overloads
 from vkviz.formats.pt2.sizes import tie_of
 from vkviz_runtime.graph import Size
 
@@ -42,7 +43,9 @@ class Program:
 
     def call(self, op, source, result, *numbers):
         arguments = [self.named(source), *({"as_int": int(each)} for each in numbers)]
-        inputs = [{"name": "", "arg": each} for each in arguments]
+        inputs = [
+            {"name": name, "arg": each} for name, each in zip(known_overloads()[f"aten.{op}"], arguments, strict=False)
+        ]
         self.nodes.append({"target": f"aten.{op}", "inputs": inputs, "outputs": [self.named(len(self.arrays))]})
         self.arrays.append(result)
 
@@ -71,15 +74,15 @@ def test_writes_through_random_views_reach_every_other_view(tmp_path):
             array, number = program.arrays[source], random.integers(2)
             match random.integers(6):
                 case 0:
-                    program.call("slice", source, array[number:], 0, number)
+                    program.call("slice.Tensor", source, array[number:], 0, number)
                 case 1:
-                    program.call("t", source, array.T)
+                    program.call("t.default", source, array.T)
                 case 2 if number:
-                    program.call("clone", source, array.copy())
+                    program.call("clone.default", source, array.copy())
                 case 3:
-                    program.call("mul_", source, np.multiply(array, 2, out=array), 2)
+                    program.call("mul_.Tensor", source, np.multiply(array, 2, out=array), 2)
                 case 4:
-                    program.call("add_", source, np.add(array, 1, out=array), 1)
+                    program.call("add_.Tensor", source, np.add(array, 1, out=array), 1)
         with vkviz.Session(
             vkviz.load(program.saved(tmp_path, range(len(program.arrays)))), device="reference"
         ) as session:
@@ -89,8 +92,8 @@ def test_writes_through_random_views_reach_every_other_view(tmp_path):
 def test_a_chain_of_views_and_writes_is_carried_back_once(tmp_path):
     program = Program(np.zeros((2, 2), int))
     for layer in range(1000):
-        program.call("t", 2 * layer, program.arrays[0])
-        program.call("add_", 2 * layer + 1, program.arrays[0], 1)
+        program.call("t.default", 2 * layer, program.arrays[0])
+        program.call("add_.Tensor", 2 * layer + 1, program.arrays[0], 1)
     assert len(vkviz.load(program.saved(tmp_path, [0])).nodes) == 3000
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +12,15 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, Ref, State, Weight
 from vkviz_runtime.graph.limits import MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
 
-RESULT_TYPE = object()  # as an attribute: the dtype that the file states for the first result
+
+@dataclass(frozen=True)
+class OfResultType:
+    """An attribute that follows from the dtype that the file states for the first result."""
+
+    choose: Callable[[DType | None], Any]
+
+
+RESULT_TYPE = OfResultType(lambda dtype: dtype)
 
 
 class UnsupportedError(Exception):
@@ -190,7 +199,7 @@ class Draft:
             return Ref(self.name_of(value), value.as_list)
         if isinstance(value, dict):
             return {key: self._attribute(item, result_type) for key, item in value.items()}
-        return result_type if value is RESULT_TYPE else value
+        return value.choose(result_type) if isinstance(value, OfResultType) else value
 
 
 def refs_in(argument: Any) -> list[Ref]:

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
+import numpy as np
+
+from vkviz.formats.draft import RESULT_TYPE, Call, OfResultType, Table, call, refuse_unless
+from vkviz_runtime.graph import DType
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh eq erf erfc
@@ -52,7 +55,8 @@ _OTHER_NAME = {
     "truediv": "div",
 }
 _SELU = {"alpha": 1.6732632423543772, "scale": 1.0507009873554805}
-_LARGEST_FLOAT = 3.4028234663852886e38
+_LARGEST = OfResultType(lambda dtype: float(np.finfo(np.float16 if dtype is DType.FLOAT16 else np.float32).max))
+_LOWEST = OfResultType(lambda dtype: -_LARGEST.choose(dtype))
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Call:
@@ -72,7 +76,7 @@ def _round(x: Any, decimals: int = 0) -> Call:
 
 
 def _nan_to_num(x: Any, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Call:
-    high, low = _LARGEST_FLOAT if posinf is None else posinf, -_LARGEST_FLOAT if neginf is None else neginf
+    high, low = _LARGEST if posinf is None else posinf, _LOWEST if neginf is None else neginf
     return call("nan_to_num", x, nan=nan or 0, high=high, low=low)
 
 
@@ -109,8 +113,16 @@ def _variance(
 
 
 def _norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
-    refuse_unless(ord in (None, 1, 2), f"only the 1-norm and the 2-norm are supported, not {ord}")
-    return call("l1_norm" if ord == 1 else "l2_norm", x, dims=_dims(dim), keep=keepdim)
+    if ord in (None, 1, 2):
+        return call("l1_norm" if ord == 1 else "l2_norm", x, dims=_dims(dim), keep=keepdim)
+    return call("p_norm", x, p=ord, dims=_dims(dim), keep=keepdim)
+
+
+def _search(
+    boundaries: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
+) -> Call:
+    """Counting needs no order, so it needs no `sorter`."""
+    return call("bucketize", x, boundaries, right={None: right, "left": False, "right": True}[side])
 
 
 def _sort(x: Any, *arguments: Any, dim: int = -1, descending: bool = False, stable: Any = None, kind: str) -> Call:
@@ -144,6 +156,7 @@ ARITHMETIC: Table = {
     "celu": lambda x, alpha=1: call("elu", x, alpha=alpha, input_scale=1 / alpha if alpha else math.inf),
     "gelu": lambda x, approximate="none": call({"none": "gelu", "tanh": "gelu_tanh"}[approximate], x),
     "softplus": lambda x, beta=1, threshold=20: call("softplus", x, beta=beta, limit=threshold),
+    "logit": lambda x, eps=None: call("logit", x, eps=eps),
     "glu": lambda x, dim=-1: call("glu", x, dim=dim),
     "sym_float": lambda x: call("cast", x, dtype="float64"),
     "sym_int": lambda x: call("cast", x, dtype="int64"),
@@ -162,6 +175,13 @@ ARITHMETIC: Table = {
     **{name: partial(_variance, root=name.startswith("std")) for name in ("var", "std", "var_mean", "std_mean")},
     "linalg_vector_norm": _norm,
     "norm": _norm,
+    **dict.fromkeys(("norm.ScalarOpt_dtype", "norm.ScalarOpt_dtype_out"), lambda x, p, dtype: _norm(x, p)),
+    **dict.fromkeys(("cdist", "_cdist_forward"), lambda a, b, p=2, compute_mode=None: call("distances", a, b, p=p)),
+    **dict.fromkeys(("pdist", "_pdist_forward"), lambda x, p=2: call("distances", x, p=p)),
+    "cummax": lambda x, dim: call("running_extreme", x, dim=dim),
+    "cummin": lambda x, dim: call("running_extreme", x, dim=dim, smallest=True),
+    "bucketize": lambda x, boundaries, *how, **named: _search(boundaries, x, *how, **named),
+    "searchsorted": _search,
     "cumsum": lambda x, dim, dtype=None: call("scan", x, dim=dim),
     "cumprod": lambda x, dim, dtype=None: call("scan", x, dim=dim, product=True),
     "diff": lambda x, n=1, dim=-1, prepend=None, append=None: call("diff", x, prepend, append, order=n, dim=dim),

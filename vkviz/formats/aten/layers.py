@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from vkviz.formats.draft import Call, Table, call, refuse_unless
+from vkviz.formats.draft import Call, OfResultType, Table, call, refuse_unless
+from vkviz_runtime.graph import DType
 
 _INTERPOLATIONS = {
     "nearest": "nearest",
@@ -12,6 +13,7 @@ _INTERPOLATIONS = {
     "trilinear": "linear",
     "bicubic": "cubic",
 }
+_SMALLEST_STEP = OfResultType(lambda dtype: 2**-52 if dtype is DType.FLOAT64 else 2**-23)  # halves compute in float32
 
 
 def convolution(
@@ -134,7 +136,7 @@ def _layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: f
 
 
 def _rms_norm(x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Call:
-    return call("rms_norm", x, weight, first_dim=-len(shape), eps=2**-23 if eps is None else eps)
+    return call("rms_norm", x, weight, first_dim=-len(shape), eps=_SMALLEST_STEP if eps is None else eps)
 
 
 def _attention(
@@ -149,6 +151,24 @@ def _attention(
 ) -> Call:
     refuse_unless(not dropout_p, "it drops weights at random; export the model in eval mode")
     return call("attention", q, k, v, attn_mask, causal=is_causal, scale=scale)
+
+
+def _embedding_bag(
+    table: Any,
+    indices: Any,
+    offsets: Any,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Any = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = -1,
+) -> Call:
+    refuse_unless(mode in (0, 1), "it takes each bag's maximum")
+    skipped = -1 if padding_idx is None else padding_idx
+    refuse_unless(skipped >= -1, "it counts its padding index from the end")
+    how = {"by": ("sum", "mean")[mode], "ends_with_end": include_last_offset, "skipped": skipped}
+    return call("embedding_bag", table, indices, offsets, per_sample_weights, **how)
 
 
 def _recurrent(
@@ -232,6 +252,7 @@ LAYERS: Table = {
         ("dropout", "feature_dropout", "alpha_dropout"), lambda x, p, train: call("dropout", x, ratio=p, training=train)
     ),
     "native_dropout": lambda x, p, train: call("dropout", x, ratio=p, training=train is not False, with_mask=True),
+    **dict.fromkeys(("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
     "lstm.input": partial(_recurrent, "lstm"),
     "gru.input": partial(_recurrent, "gru"),
     "scaled_dot_product_attention": _attention,

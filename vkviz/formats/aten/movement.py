@@ -4,9 +4,11 @@ from typing import Any
 
 from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
 
-_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _COMBINES = {None: None, "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
-_UNCHANGED = "alias _clone_dim_order clone contiguous detach lift_fresh prepack resolve_conj resolve_neg"
+_UNCHANGED = (
+    "alias _clone_dim_order clone contiguous detach lift_fresh prepack _h2d_copy _d2h_copy resolve_conj resolve_neg"
+)
 
 
 def _listed(dims: Any) -> Any:
@@ -37,7 +39,7 @@ def _pad(x: Any, pad: Any, mode: str = "constant", value: Any = None) -> Call:
     """PyTorch lists a pair for each dim, from the last one backwards."""
     dims = [-1 - number for number in range(len(pad) // 2)]
     return call(
-        "pad", x, value, pads=[*pad[::2], *pad[1::2]], dims=dims, mode=_PAD_MODES[mode], crops_first=mode == "circular"
+        "pad", x, value, pads=[*pad[::2], *pad[1::2]], dims=dims, mode=PAD_MODES[mode], crops_first=mode == "circular"
     )
 
 
@@ -64,6 +66,11 @@ def _scatter(x: Any, dim: int, index: Any, values: Any, reduce: Any = None, incl
 def _index_add(x: Any, dim: int, index: Any, values: Any, alpha: Any = 1) -> Call:
     refuse_unless(alpha == 1, f"it scales by alpha={alpha}")
     return call("index_put", x, values, index, dims=[dim], combine="add")
+
+
+def _repeat_by(x: Any, repeats: Any, dim: int | None = None, output_size: Any = None) -> Call:
+    """`output_size` only repeats what the numbers sum to."""
+    return call("repeat_by", repeats, x, count=call("sum", repeats), dim=dim)
 
 
 def _full(shape: Any, value: Any, like: Any = None) -> Call:
@@ -123,6 +130,11 @@ MOVEMENT: Table = {
     "repeat_interleave.self_int": lambda x, repeats, dim=None, output_size=None: call(
         "repeat_each", x, repeats=repeats, dim=dim
     ),
+    "repeat_interleave.self_Tensor": _repeat_by,
+    **dict.fromkeys(
+        ("repeat_interleave.Tensor", "repeat_interleave.Tensor_out"),
+        lambda repeats, output_size=None: _repeat_by(None, repeats),
+    ),
     "roll": lambda x, shifts, dims=(): call("roll", x, shifts=shifts, dims=dims),
     "pixel_shuffle": lambda x, factor: call("shuffle_pixels", x, block=factor),
     "pixel_unshuffle": lambda x, factor: call("shuffle_pixels", x, block=factor, inverse=True),
@@ -147,6 +159,8 @@ MOVEMENT: Table = {
     **dict.fromkeys(("scatter", "scatter_reduce"), _scatter),
     "scatter_add": lambda x, dim, index, values: _scatter(x, dim, index, values, "add"),
     "nonzero": lambda x: call("nonzero", x, count=call("count_nonzero", x)),
+    "masked_select": lambda x, mask: call("masked_select", x, mask, count=call("count_nonzero", mask)),
+    "masked_scatter": lambda x, mask, source: call("masked_scatter", x, mask, source),
     "one_hot": lambda x, num_classes=-1: call("one_hot", x, classes=num_classes),
     **_filled("zeros", 0),
     **_filled("ones", 1),
@@ -167,7 +181,10 @@ MOVEMENT: Table = {
         "linspace", start=start, end=end, count=steps, dtype=RESULT_TYPE
     ),
     "eye": lambda rows, *_, **__: call("eye", rows=rows, columns=rows, dtype=RESULT_TYPE),
-    "eye.m": lambda rows, columns, *_, **__: call("eye", rows=rows, columns=columns, dtype=RESULT_TYPE),
+    **dict.fromkeys(
+        ("eye.m", "eye.m_out"),
+        lambda rows, columns, *_, **__: call("eye", rows=rows, columns=columns, dtype=RESULT_TYPE),
+    ),
     "sym_size": lambda x, dim: call("size", x, dim=dim),
     "sym_numel": lambda x: call("size", x),
     **dict.fromkeys(("item", "_local_scalar_dense"), lambda x: call("item", values=x.listed())),

@@ -9,19 +9,23 @@ from typing import TypeVar
 
 import msgspec
 
+from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.sizes import hinted
-from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz.formats.stored import BFLOAT16
 from vkviz.formats.zips import ZIP_ERRORS, check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.limits import MAX_PROGRAM_BYTES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
+SCHEMA_MAJOR = 8  # PyTorch raises it when older readers would misread a file
+
 _TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"], start=1)),
-    12: "bool",
-    13: BFLOAT16,
+    **dict(enumerate(["complex32", "complex64", "complex128", "bool", BFLOAT16], start=9)),
+    **dict(enumerate(["uint16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"], start=28)),
+    **dict(enumerate(["float8_e8m0fnu", "uint32", "uint64"], start=33)),
 }
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which the data follows
 _OLD_GRAPH = "serialized_exported_program.json"
@@ -29,8 +33,8 @@ _OLD_GRAPH = "serialized_exported_program.json"
 Decoded = TypeVar("Decoded")
 
 
-def scalar_type(code: int) -> StoredType:
-    return stored_type(_TYPES, code)
+def scalar_type(code: int) -> ElementType:
+    return ElementType.numbered(_TYPES, code)
 
 
 class Archive:
@@ -55,7 +59,10 @@ class Archive:
         return list(self._graphs)
 
     def program(self, model: str) -> schema.Program:
-        return self._decoded(self._graphs[model], schema.Program)
+        program = self._decoded(self._graphs[model], schema.Program)
+        if (major := program.schema_version.major) > SCHEMA_MAJOR:
+            raise InputError(f"its schema has version {major}, and this vkviz reads up to {SCHEMA_MAJOR}")
+        return program
 
     def weights(self, model: str) -> dict[str, Weight]:
         """Those that are stored as plain bytes."""
@@ -92,4 +99,4 @@ class Archive:
 
 def weight(source: Callable[[], memoryview], size: int | None, meta: schema.TensorMeta) -> Weight:
     shape, strides = tuple(map(hinted, meta.sizes)), list(map(hinted, meta.strides))
-    return stored_weight(source, size, scalar_type(meta.dtype), shape, strides, hinted(meta.storage_offset))
+    return scalar_type(meta.dtype).weight(source, size, shape, strides, hinted(meta.storage_offset))

@@ -3,21 +3,22 @@
 import math
 import re
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 import numpy as np
 
-from vkviz.formats.aten import AtenName
-from vkviz.formats.draft import Call, Draft, call
+from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten.elements import ElementType
+from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import innermost_frame
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.schema import untag
-from vkviz.formats.pt2.sizes import dim_of, hinted, tie_of
+from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, tie_of
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Ref, TensorSpec, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
@@ -26,10 +27,18 @@ _WRAPPERS = {"torch.ops.higher_order.wrap_with_set_grad_enabled", "torch.ops.hig
 _VIEWS = set(
     """_unsafe_view alias as_strided broadcast_to chunk detach diagonal expand expand_as lift_fresh moveaxis movedim mT
     narrow numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims t transpose unbind unflatten
-    unfold unsqueeze view view_as""".split()  # noqa: SIM905
+    unfold unsqueeze view view_as view_as_complex view_as_real real imag""".split()  # noqa: SIM905
 )
 _VIEWS_IF_POSSIBLE = {"reshape", "flatten", "reshape_as"}
 _SELF_IF_POSSIBLE = {"contiguous", "to", "type_as", "dropout", "feature_dropout"}
+_BY_NAME = 2
+_PLAIN_ARGUMENTS = {"as_int", "as_ints", "as_bool", "as_bools", "as_string"}
+
+
+class _Unreadable(NamedTuple):
+    """An argument of a kind that no operator here takes."""
+
+    kind: str
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
@@ -72,7 +81,7 @@ class _ProgramReader:
         results = self._run(scope)
         for result, spec in zip(results, module.signature.output_specs, strict=True):
             role, details = untag(spec)
-            if role == "user_output" and result is not None:
+            if role == "user_output" and isinstance(result, Alias | Ref | int | float):
                 value = self._current(result)
                 self.draft.output(value, self.draft.formats.get(self.draft.name_of(value), Format()).dtype)
             elif role in ("buffer_mutation", "parameter_mutation"):
@@ -87,9 +96,11 @@ class _ProgramReader:
             return
         name, meta = names[0], scope.body.tensor_values.get(names[0])
         if role == "user_input":
-            port = self._tensor_input(name, meta) if meta else self._size_input(name, scope.body)
+            port = self._tensor_input(name, meta) if meta else self._number_input(name, scope.body)
             self.draft.inputs.append(port)
             scope.known[name] = Alias(Ref(port.name)) if meta else Ref(port.name)
+        elif role == "token":  # it only keeps side effects in order
+            scope.known[name] = None
         elif meta:
             key, *_ = (value for field, value in details.items() if field.endswith("_name"))
             stored = self.weights.get(key) or weight(partial(_pickled, key), None, meta)
@@ -103,10 +114,15 @@ class _ProgramReader:
         ties = {dim: tie for dim, size in enumerate(meta.sizes) if (tie := tie_of(size))}
         for dim, tie in ties.items():
             self.dims.setdefault(tie.dim, dim_of(tie, shape[dim], self.program.range_constraints))
-        return Input(self.draft.unique(name), TensorSpec(shape, scalar_type(meta.dtype).dtype), ties)
+        return Input(self.draft.unique(name), scalar_type(meta.dtype).spec(shape), ties)
 
-    def _size_input(self, name: str, body: schema.Body) -> Input:
-        example = Weight.of(np.asarray(hinted(body.sym_int_values[name]), np.int64))
+    def _number_input(self, name: str, body: schema.Body) -> Input:
+        if name in body.sym_int_values:
+            example = Weight.of(np.asarray(hinted(body.sym_int_values[name]), np.int64))
+        elif name in body.sym_bool_values:
+            example = Weight.of(np.asarray(bool(example_of(body.sym_bool_values[name]))))
+        else:
+            example = Weight.of(np.asarray(float(example_of(body.sym_float_values[name]) or 0)))
         return Input(self.draft.unique(name), example.spec, example=example)
 
     def _run(self, scope: _Scope) -> list[Any]:
@@ -131,10 +147,13 @@ class _ProgramReader:
     ) -> list[Any]:
         op = node.target.removeprefix("torch.ops.")
         aten, metas = AtenName.parse(op), [scope.body.tensor_values.get(name) for name in names]
-        positional = [self._current(value) for each, value in arguments if each.kind != 2]
-        named = {each.name: self._current(value) for each, value in arguments if each.kind == 2}
+        positional = [self._current(value) for each, value in arguments if each.kind != _BY_NAME]
+        named = {each.name: self._current(value) for each, value in arguments if each.kind == _BY_NAME}
         name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(aten.stem)
-        translation = aten.translator(positional, named)
+        operands = [scope.body.tensor_values.get(name) for each, _ in arguments for name in _names(each.arg)]
+        translation = translator(aten, positional, named, _types(operands), _types(metas))
+        if translation and (reason := _obstacle(aten, arguments, operands)):
+            translation = refusing(reason)
         refs = self.draft.node(
             name,
             op,
@@ -164,7 +183,7 @@ class _ProgramReader:
         result: schema.TensorMeta,
     ) -> list[Alias]:
         """Tensors that share the first operand's storage as they would in PyTorch."""
-        name = aten.name.removesuffix("_") if aten.is_in_place else aten.name
+        name = aten.plain
         if name in _SELF_IF_POSSIBLE and (source.dtype, source.strides) == (result.dtype, result.strides):
             return [self.aliases.view_of(first, refs[0], call("copy", None), 0, 1)]
         if name in _VIEWS or (name in _VIEWS_IF_POSSIBLE and (_is_dense(source) or not _is_dense(result))):
@@ -197,28 +216,45 @@ class _ProgramReader:
             case "as_floats":
                 return list(map(float, content))
             case "as_scalar_type":
-                return _dtype_argument(content)
+                element = scalar_type(content)
+                return None if element.is_foreign else element.dtype  # a quantiser may name one that no tensor has
+            case "as_nested_tensors":
+                return [self._argument(scope, {"as_tensors": each}) for each in content]
             case "as_graph":
                 return msgspec.convert(content["graph"], schema.Body)
             case "as_none" | "as_device" | "as_layout" | "as_memory_format":
                 return None
-        return content
+        return content if tag in _PLAIN_ARGUMENTS else _Unreadable(tag.removeprefix("as_"))
+
+
+def _obstacle(
+    aten: AtenName, arguments: list[tuple[schema.Argument, Any]], operands: list[schema.TensorMeta | None]
+) -> str:
+    """What keeps a known overload from running, and only this format can show."""
+    for parameter, (argument, value) in zip(aten.parameters or (), arguments, strict=False):
+        if isinstance(value, _Unreadable):
+            return f"its argument {argument.name} is of the kind {value.kind}, which vkviz does not read"
+        if argument.kind != _BY_NAME and argument.name != parameter:
+            return f"its argument {argument.name} stands where vkviz knows {parameter}"
+    source = operands[0] if aten.plain == "as_strided" and operands else None
+    if source and (not _is_dense(source) or hinted(source.storage_offset)):
+        return "it reads the storage behind a view"
+    return ""
+
+
+def _types(metas: list[schema.TensorMeta | None]) -> list[ElementType]:
+    return [scalar_type(meta.dtype) for meta in metas if meta]
 
 
 def _names(tagged: schema.Tagged) -> list[str]:
     tag, content = untag(tagged)
     if tag in ("as_tensor", "as_tensors"):
         return [each["name"] for each in (content if tag == "as_tensors" else [content])]
+    if tag in ("as_optional_tensor", "as_optional_tensors"):
+        return [name for each in (content if isinstance(content, list) else [content]) for name in _names(each)]
     if tag.startswith("as_sym_"):
         return [each["as_name"] for each in (content if isinstance(content, list) else [content]) if "as_name" in each]
     return []
-
-
-def _dtype_argument(code: int) -> DType | None:
-    try:
-        return scalar_type(code).dtype
-    except InputError:  # such as a 4-bit type, which no tensor really has
-        return None
 
 
 def _is_dense(meta: schema.TensorMeta) -> bool:

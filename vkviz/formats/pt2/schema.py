@@ -34,6 +34,8 @@ class Body(Struct):
     nodes: list[Node]
     tensor_values: dict[str, TensorMeta]
     sym_int_values: dict[str, Tagged] = field(default_factory=dict)
+    sym_bool_values: dict[str, Tagged] = field(default_factory=dict)
+    sym_float_values: dict[str, Tagged] = field(default_factory=dict)
 
 
 class Signature(Struct):
@@ -51,8 +53,13 @@ class Range(Struct):
     max_val: int | None = None
 
 
+class Version(Struct):
+    major: int = 0
+
+
 class Program(Struct):
     graph_module: Module
+    schema_version: Version = field(default_factory=Version)
     range_constraints: dict[str, Range] = field(default_factory=dict)
 
 

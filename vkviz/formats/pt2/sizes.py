@@ -1,6 +1,7 @@
 """Dynamic sizes, which a .pt2 writes as SymPy text."""
 
 import ast
+from typing import Any
 
 from vkviz.formats.pt2 import schema
 from vkviz_runtime.graph import Dim, Size
@@ -9,9 +10,16 @@ _UNBOUNDED = 2**31
 
 
 def hinted(size: schema.Tagged) -> int:
-    """A fixed size, or the one that the example had."""
-    tag, content = schema.untag(size)
-    return int(content if tag == "as_int" else (content.get("hint") or {}).get("as_int", 1))
+    """A size that depends on the data has no example."""
+    example = example_of(size)
+    return 1 if example is None else int(example)
+
+
+def example_of(number: schema.Tagged) -> Any:
+    """A fixed int, bool or float, or the one that the example had, if the file says."""
+    tag, content = schema.untag(number)
+    hint = content.get("hint") if tag == "as_expr" else number
+    return schema.untag(hint)[1] if hint else None
 
 
 def tie_of(size: schema.Tagged) -> Size | None:

@@ -5,12 +5,14 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.beside import inside
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.flatbuffer import Span, decode
-from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Shape, Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -19,18 +21,21 @@ PROGRAM_MAGIC = b"ET12"
 BUNDLE_MAGIC = b"BP08"
 SEGMENTS_MAGIC = b"eh00"
 BLOB_MAGIC = b"VH00"
-_DATA_MAGIC = b"FT01"
-_SHARD_PREFIX = "vulkan_constants"  # of the files that the Vulkan exporter names itself, whose keys are hashes
+DATA_MAGIC = b"FT01"
+_EXPORTERS_NAMES = ("_default_external_constant", "vulkan_constants_")
 
 _SCALAR_TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
-    11: "bool",
-    15: BFLOAT16,
+    **dict(enumerate(["complex32", "complex64", "complex128", "bool", "qint8", "quint8", "qint32", BFLOAT16], start=8)),
+    16: "quint4x2",
+    17: "quint2x4",
+    **dict(enumerate(["bits16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"], start=22)),
+    **dict(enumerate(["uint16", "uint32", "uint64"], start=27)),
 }
 
 
-def scalar_type(code: int) -> StoredType:
-    return stored_type(_SCALAR_TYPES, code)
+def scalar_type(code: int) -> ElementType:
+    return ElementType.numbered(_SCALAR_TYPES, code)
 
 
 class Bytes(NamedTuple):
@@ -52,10 +57,13 @@ class Bytes(NamedTuple):
     def numbers(self, layout: str, at: int) -> tuple[int, ...]:
         return struct.unpack(layout, self.part(at, struct.calcsize(layout)).view())
 
-    def weight(self, stored: StoredType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
-        order = list(dim_order or range(len(shape)))
-        strides = [math.prod(shape[inner] for inner in order[order.index(dim) + 1 :]) for dim in range(len(shape))]
-        return stored_weight(self.view, self.span.size, stored, shape, strides)
+    def weight(self, element: ElementType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
+        return element.weight(self.view, self.span.size, shape, _strides(shape, dim_order))
+
+
+def _strides(shape: Shape, dim_order: Sequence[int]) -> list[int]:
+    order = list(dim_order or range(len(shape)))
+    return [math.prod(shape[inner] for inner in order[order.index(dim) + 1 :]) for dim in range(len(shape))]
 
 
 def whole(file: MappedFile) -> Bytes:
@@ -108,21 +116,25 @@ class Container:
         path = self.file.path
         raise InputError(f"{path.name} keeps its weights in a .ptd file, and none in {path.parent} holds {key!r}")
 
-    def named_weight(self, key: str, stored: StoredType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
+    def named_weight(self, key: str, element: ElementType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
         """A missing one fails only when read, so the graph still opens."""
         if key in self.named or key in self.beside:
-            return self.named_bytes(key).weight(stored, shape, dim_order)
-        return stored_weight(lambda: self.named_bytes(key).view(), None, stored, shape)
+            return self.named_bytes(key).weight(element, shape, dim_order)
+        return element.weight(lambda: self.named_bytes(key).view(), None, shape, _strides(shape, dim_order))
 
     @cached_property
     def beside(self) -> dict[str, Bytes]:
-        """A .pte does not name its .ptd. One of the same name keeps other models' out; the rest must not disagree."""
+        """A .pte does not name its .ptd. Beside one of the same name, only those that the exporter named count."""
         path = self.file.path
         candidates = sorted(each for each in path.parent.iterdir() if each.suffix.lower() == ".ptd" and each.is_file())
-        own = [each for each in candidates if each.stem == path.stem]
-        shards = [each for each in candidates if each.stem.startswith(_SHARD_PREFIX)]
+        if own := self._merged([each for each in candidates if each.stem == path.stem]):
+            return self._merged([each for each in candidates if each.name.startswith(_EXPORTERS_NAMES)]) | own
+        return self._merged(candidates)
+
+    def _merged(self, candidates: Sequence[Path]) -> dict[str, Bytes]:
+        path = self.file.path
         found: dict[str, Bytes] = {}
-        for candidate in [*own, *shards] if own else candidates:
+        for candidate in candidates:
             for key, data in _named_data(MappedFile(inside(path.parent, candidate.name, linked_to=path))).items():
                 if key in found and found[key].view() != data.view():
                     raise InputError(
@@ -136,8 +148,8 @@ class Container:
 def _named_data(file: MappedFile) -> dict[str, Bytes]:
     data = whole(file)
     try:
-        if not data.has(_DATA_MAGIC):
-            raise ValueError(f"bytes 4 to 7 are not {_DATA_MAGIC.decode()}")
+        if not data.has(DATA_MAGIC):
+            raise ValueError(f"bytes 4 to 7 are not {DATA_MAGIC.decode()}")
         table = decode(schema.DataFile, file.bytes, data.span)
         segments = _segments(data, data.numbers("<Q", 32)[0], table.segments)
         return {entry.key: segments[entry.segment] for entry in table.named_data}

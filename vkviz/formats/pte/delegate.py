@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vkviz.formats.aten import AtenName
+from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
-from vkviz.formats.stored import StoredType, stored_type
 from vkviz_runtime.graph import DType, Format, Layout, Packing, Ref, Storage
 
 BACKEND = "VulkanBackend"
 PREPACK = "et_vk.prepack.default"
 
-_DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
-_STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
-_PACKINGS = dict(enumerate(Packing))
+DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
+STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
+PACKINGS = dict(enumerate(Packing))
 
 
 class VulkanDelegate:
@@ -48,7 +48,7 @@ class VulkanDelegate:
             refs = self._draft.node(
                 self._nodes[-1],
                 call.operator,
-                name.translator(arguments),
+                translator(name, arguments, {}, self._types(call.args[:-1]), self._types(results)),
                 arguments,
                 [self._format(index) for index in results],
                 place=self._place,
@@ -97,6 +97,10 @@ class VulkanDelegate:
             case content:
                 return content.value
 
+    def _types(self, args: Sequence[int]) -> list[ElementType]:
+        tensors = schema.contents(self.graph.values, args)
+        return [_type_of(each) for each in tensors if isinstance(each, schema.VulkanTensor)]
+
     def _results(self, call: schema.VulkanCall) -> Sequence[int]:
         return schema.unlisted(self.graph.values, call.args[-1])
 
@@ -135,9 +139,9 @@ class VulkanDelegate:
 def _layout_of(tensor: schema.VulkanTensor) -> Layout:
     # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
     has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
-    packing = _PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
-    return Layout(_STORAGES[tensor.storage], packing)
+    packing = PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
+    return Layout(STORAGES[tensor.storage], packing)
 
 
-def _type_of(tensor: schema.VulkanTensor) -> StoredType:
-    return stored_type(_DATA_TYPES, tensor.data_type)
+def _type_of(tensor: schema.VulkanTensor) -> ElementType:
+    return ElementType.numbered(DATA_TYPES, tensor.data_type)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vkviz.formats.aten import AtenName
+from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
@@ -119,12 +120,19 @@ class _MethodReader:
         name = AtenName.parse(op)
         *indices, returned = args
         values_in = partial(schema.unlisted, self.method.values)
-        results = values_in(returned)
+        results = values_in(indices[0] if name.is_in_place else returned)
         # An `out` overload lists its results after its arguments, and then once more as the return value.
         while indices and not name.is_in_place and (last := values_in(indices[-1])) and set(last) <= set(results):
             indices.pop()
         arguments = [self._argument(index) for index in indices]
-        self._node(name.stem, op, name.translator(arguments), arguments, results, place=CPU, **details)
+        translation = translator(name, arguments, {}, self._types(indices), self._types(results))
+        self._node(name.stem, op, translation, arguments, results, place=CPU, **details)
+        if name.is_in_place and returned != indices[0]:  # older exporters give the return value an index of its own
+            self.known[returned] = self._argument(indices[0])
+
+    def _types(self, args: Sequence[int]) -> list[ElementType]:
+        tensors = schema.contents(self.method.values, args)
+        return [scalar_type(each.scalar_type) for each in tensors if isinstance(each, schema.Tensor)]
 
     def _delegate(self, number: int, args: Sequence[int], instruction: int) -> None:
         delegate = self.method.delegates[number]
@@ -189,16 +197,16 @@ class _MethodReader:
         if isinstance(value, Ref) and not isinstance(tensor, schema.Tensor):
             self.draft.symbolic.add(value.value)
         elif isinstance(value, Ref) and isinstance(tensor, schema.Tensor):
-            self.specs[value.value] = _spec_of(tensor)
+            spec = self.specs[value.value] = _spec_of(tensor)
             if not tensor.dynamism:
                 self.static.add(value.value)
             address = tensor.address
             if address in self.states:
                 state, shape = self.states[address]
-                self.draft.overwrite(state, self._viewed(value, tensor.sizes, shape))
+                self.draft.overwrite(state, self._viewed(value, spec.shape, shape))
                 return
             if address:
-                self.last_written[address] = value, tensor.sizes
+                self.last_written[address] = value, spec.shape
         self.known[index] = value
 
     def _argument(self, index: int, in_list: bool = False) -> Any:
@@ -218,15 +226,15 @@ class _MethodReader:
 
     def _unwritten(self, index: int, tensor: schema.Tensor) -> Ref:
         """A constant, a state, or a reshape that the exporter left as two values at one address."""
-        address = tensor.address
+        address, shape = tensor.address, _spec_of(tensor).shape
         if address is None:
             constant = self.known[index] = self.draft.constant(self._weight(tensor))
             return constant
         if address not in self.last_written:
             name = self.draft.unique(tensor.extras.name) if tensor.extras and tensor.extras.name else None
             state = self.draft.constant(self._weight(tensor), name or self.draft.new_name("state"))
-            self.states[address] = self.last_written[address] = state, tensor.sizes
-        return self._viewed(*self.last_written[address], tensor.sizes)
+            self.states[address] = self.last_written[address] = state, shape
+        return self._viewed(*self.last_written[address], shape)
 
     def _viewed(self, source: Ref, shape: Shape, wanted: Shape) -> Ref:
         if shape == wanted:
@@ -263,4 +271,4 @@ class _MethodReader:
 
 
 def _spec_of(tensor: schema.Tensor) -> TensorSpec:
-    return TensorSpec(tensor.sizes, scalar_type(tensor.scalar_type).dtype)
+    return scalar_type(tensor.scalar_type).spec(tensor.sizes)

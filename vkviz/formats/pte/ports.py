@@ -26,14 +26,14 @@ class Port(NamedTuple):
     def dtype(self) -> np.dtype[np.generic]:
         if not isinstance(self.stated, schema.Tensor):
             return np.dtype(_NUMBER_TYPES.get(type(self.stated), "?"))
-        stored = scalar_type(self.stated.scalar_type)
+        stored = scalar_type(self.stated.scalar_type).stored
         if stored.name == BFLOAT16:
             raise InputError(f"{self.name} is {BFLOAT16}, which vkviz cannot pass to a runner or judge")
         return np.dtype(stored.name).newbyteorder("<")
 
     def blank(self) -> Array:
         """For an input that the graph has no value for."""
-        return np.zeros(self.stated.sizes if isinstance(self.stated, schema.Tensor) else 0, self.dtype)
+        return np.zeros(self._bound if self.is_tensor else 0, self.dtype)
 
     def typed(self, array: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -44,14 +44,18 @@ class Port(NamedTuple):
 
     def from_bytes(self, data: bytes, expected: Shape | None) -> Array:
         """Only the length tells the shape: the expected one, or else the upper bound, or else none."""
-        assert isinstance(self.stated, schema.Tensor)
         flat = np.frombuffer(data, self.dtype, len(data) // self.dtype.itemsize)
         flat = flat.view(np.uint8) != 0 if flat.dtype == bool else flat
-        for shape in (expected, self.stated.sizes):
+        for shape in (expected, self._bound):
             if shape is not None and math.prod(shape) == flat.size:
                 order = self._order(len(shape))
                 return flat.reshape([shape[dim] for dim in order]).transpose(np.argsort(order).tolist())
         return flat
+
+    @property
+    def _bound(self) -> Shape:
+        assert isinstance(self.stated, schema.Tensor)
+        return scalar_type(self.stated.scalar_type).spec(self.stated.sizes).shape
 
     def _order(self, rank: int) -> tuple[int, ...]:
         stated = self.stated.dim_order if isinstance(self.stated, schema.Tensor) else ()

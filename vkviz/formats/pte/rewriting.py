@@ -182,7 +182,8 @@ class _Editor:
         for index in inputs:
             if isinstance(tensor := self.values[index].content, schema.Tensor):
                 # The stock runner takes an input only at the very size that the method states.
-                self.values[index] = schema.Value(replace(tensor, sizes=self.shapes[self.names[index]]))
+                sizes = self.shapes[self.names[index]][: len(tensor.sizes)]  # without the parts of a complex number
+                self.values[index] = schema.Value(replace(tensor, sizes=sizes))
         method = replace(
             method,
             values=tuple(self.values),

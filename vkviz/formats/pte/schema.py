@@ -399,3 +399,8 @@ def unlisted(values: Values, index: int) -> tuple[int, ...]:
     """A list's items, or the value itself."""
     content = values[index].content
     return content.indices if isinstance(content, ValueList | IntegerList) else (index,)
+
+
+def contents(values: Values, indices: Sequence[int]) -> list[object]:
+    """What these values hold, with each list's items in its place."""
+    return [values[item].content for index in indices for item in unlisted(values, index) if item >= 0]

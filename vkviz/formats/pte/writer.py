@@ -11,7 +11,7 @@ from vkviz.formats.pte.container import BLOB_MAGIC, PROGRAM_MAGIC, SEGMENTS_MAGI
 from vkviz.formats.pte.flatbuffer import encode
 from vkviz_runtime.graph.types import ceil_div
 
-_GRAPH_MAGIC = b"VK00"
+GRAPH_MAGIC = b"VK00"
 _ALIGNMENT = 128
 _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _BLOB_HEADER = struct.Struct("<4x4sHIIIQ")
@@ -144,7 +144,7 @@ class _Writer:
                 values[index] = schema.VulkanValue(replace(value.content, constant=len(constants)))
                 constants.append(where)
         graph = replace(graph, values=tuple(values), constants=tuple(constants))
-        table = encode(graph, _GRAPH_MAGIC, self.source.file.bytes)
+        table = encode(graph, GRAPH_MAGIC, self.source.file.bytes)
         start = aligned(_BLOB_HEADER.size)
         blob = _Section()
         blob.add(

@@ -1,0 +1,73 @@
+"""Choose a call's row, by its name and by the types of its tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from vkviz.formats.aten.arithmetic import ARITHMETIC
+from vkviz.formats.aten.complex import FROM_REAL, OF_COMPLEX, SIGNALS
+from vkviz.formats.aten.elements import ElementType
+from vkviz.formats.aten.executorch import EXECUTORCH
+from vkviz.formats.aten.layers import LAYERS
+from vkviz.formats.aten.movement import MOVEMENT
+from vkviz.formats.aten.names import AtenName
+from vkviz.formats.aten.quantized import QUANTIZED
+from vkviz.formats.draft import Call, Table, call, refusing, translate
+from vkviz_runtime.graph import DType
+
+ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
+
+# PyTorch casts the operand of these to their `dtype` first.
+_ACCUMULATING = {"sum", "mean", "prod", "scan", "softmax", "l1_norm", "l2_norm", "p_norm"}
+
+
+def translator(
+    aten: AtenName,
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    operands: Sequence[ElementType],
+    results: Sequence[ElementType],
+) -> Callable[[], Call] | None:
+    """None for an unknown overload. `operands` and `results` are the types of the tensors among them."""
+    if (parameters := aten.parameters) is None:
+        return None
+    # A row may pass over the parameters that it knows not to matter, so any further argument is refused here.
+    if len(positional) > len(parameters):
+        return refusing(f"it has {len(positional)} arguments, and vkviz knows {len(parameters)}")
+    if unknown := [name for name in named if name not in parameters]:
+        return refusing(f"vkviz does not take its argument {unknown[0]}")
+    foreign = [each for each in (*operands, *results) if each.is_foreign]
+    row = row_of(aten, _complex_table(operands, foreign) if foreign else ATEN)
+    if row is None:
+        return refusing(f"vkviz does not run it on {foreign[0].name if foreign else 'real'} tensors")
+    translation = partial(translate, row, positional, named)
+    if "dtype" in parameters and operands and results and _changes_category(operands[0].dtype, results[0].dtype):
+        return lambda: _cast_first(translation(), results[0].dtype)
+    return translation
+
+
+def row_of(aten: AtenName, table: Table) -> Callable[..., Call] | None:
+    for name in (aten.plain, aten.plain.removesuffix("_copy")):
+        placed = f"{aten.namespace}.{name}"
+        for key in (f"{placed}.{aten.overload}", placed, f"{name}.{aten.overload}", name):
+            if key in table:
+                return table[key]
+    return None
+
+
+def _complex_table(operands: Sequence[ElementType], foreign: Sequence[ElementType]) -> Table:
+    if not all(each.is_complex for each in foreign):
+        return {}
+    if not any(each.is_complex for each in operands):
+        return FROM_REAL
+    return OF_COMPLEX if all(each.is_complex for each in operands) else {}
+
+
+def _changes_category(operand: DType, result: DType) -> bool:
+    return operand.is_float != result.is_float or (result is DType.BOOL and operand is not DType.BOOL)
+
+
+def _cast_first(translated: Call, dtype: DType) -> Call:
+    if translated.kind not in _ACCUMULATING:
+        return translated
+    return call("in_type", *translated.operands, operator=translated.kind, how=translated.attributes, dtype=dtype)

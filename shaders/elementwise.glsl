@@ -5,6 +5,11 @@
 #include "lib/alarm.glsl"
 #endif
 
+#ifdef HAS_overflow
+#include "lib/overflow.glsl"
+void check(int result, float a, float b, float c) { CHECK; }
+#endif
+
 #ifdef SHIFTED  // each operand is a part of a larger tensor
 #define LOAD4(x) window4_##x(plus(at, x##_start), out_PACKED)
 #else
@@ -15,26 +20,28 @@ out_T4 compute4(Index at) {
   a_T4 a4 = LOAD4(a);
 #ifdef HAS_b
   b_T4 b4 = LOAD4(b);
+#else
+  const vec4 b4 = vec4(0);
 #endif
 #ifdef HAS_c
   c_T4 c4 = LOAD4(c);
+#else
+  const vec4 c4 = vec4(0);
 #endif
   out_T4 quad;
   EACH_LANE(lane) {
-    T a = T(a4[lane]);
-#ifdef HAS_b
-    T b = T(b4[lane]);
-#endif
-#ifdef HAS_c
-    T c = T(c4[lane]);
-#endif
+    T a = T(a4[lane]), b = T(b4[lane]), c = T(c4[lane]);
+    bool is_element = at[out_PACKED] + lane < out_size[out_PACKED];
 #ifdef HAS_alarm
     if (b == 0) {  // a divisor, or an assertion
-      if (at[out_PACKED] + lane < out_size[out_PACKED]) raise_alarm(0);
+      if (is_element) raise_alarm(0);
       b = 1;
     }
 #endif
     quad[lane] = out_T(FORMULA);
+#ifdef HAS_overflow
+    if (is_element) check(quad[lane], a4[lane], b4[lane], c4[lane]);
+#endif
   }
   return quad;
 }

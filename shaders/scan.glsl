@@ -6,6 +6,20 @@
 #define IN_TURN(turn, count) (REVERSE ? count - 1 - (turn) : (turn))
 #define NOTHING T4(PRODUCT ? 1 : 0)
 
+#ifdef HAS_overflow
+#include "lib/overflow.glsl"
+
+// The first total to outgrow 32 bits follows one that is still right, so each need only be checked against the one before.
+void check_totals(Item item, T4 before, T4 own) {
+  int axis = findLSB(REDUCED);
+  EACH_LANE(lane) {
+    int position = item.at[axis] + (LANES_SHARE_ROW ? lane : 0);
+    bool is_left_out = EXCLUSIVE && IN_TURN(position, walked_size[axis]) == walked_size[axis] - 1;
+    if (item.is_real[lane] && !is_left_out) check_fits(JOIN(before[lane], own[lane]), JOIN(float(before[lane]), float(own[lane])));
+  }
+}
+#endif
+
 // The total of the workers before this one. `total` becomes that of all of them.
 T4 scan_workers(Worker worker, inout T4 total) {
   T4 before = NOTHING;
@@ -47,5 +61,8 @@ void main() {
     running = JOIN(running, total);
     Item item = find_item(worker, IN_TURN(turn, ITEMS));
     if (item.is_real.x) store4_out(item.at, VECTOR_AXIS, out_T4(EXCLUSIVE ? before : JOIN(before, own)));
+#ifdef HAS_overflow
+    check_totals(item, before, own);
+#endif
   }
 }

@@ -9,9 +9,20 @@ if TYPE_CHECKING:
     from vkviz.formats.graph_json import save_graph
     from vkviz.formats.loading import load
     from vkviz.gui.showing import show
-    from vkviz_runtime.errors import InputError, NodeError, SetupError, VkvizError
+    from vkviz_runtime.errors import InputError, LimitError, NodeError, SetupError, VkvizError
 
-__all__ = ["Graph", "InputError", "NodeError", "Session", "SetupError", "VkvizError", "load", "save_graph", "show"]
+__all__ = [
+    "Graph",
+    "InputError",
+    "LimitError",
+    "NodeError",
+    "Session",
+    "SetupError",
+    "VkvizError",
+    "load",
+    "save_graph",
+    "show",
+]
 
 _HOMES = {
     "Graph": "vkviz.formats.building:GraphBuilder",

@@ -27,8 +27,29 @@ class NodeError(InputError):
         return f"{self.node} ({self.op}): {self.reason}"
 
 
+class LimitError(NodeError):
+    """Nothing is wrong with the node or its data: vkviz cannot compute it."""
+
+
 class RejectedError(InputError):
     """An operator's reason for refusing its inputs. Whoever knows the node turns it into a NodeError."""
+
+    def at(self, node: str, op: str) -> NodeError:
+        return NodeError(node, op, str(self))
+
+
+class BeyondLimitError(RejectedError):
+    """A reason that lies with vkviz."""
+
+    def at(self, node: str, op: str) -> LimitError:
+        return LimitError(node, op, f"{self}. That is vkviz's limit, and no fault of the model")
+
+
+class TooWideError(BeyondLimitError):
+    """An int64 needs more than the 32 bits in which the device holds it."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, which does not fit int32. Only the reference device has 64-bit integers"
 
 
 class SetupError(VkvizError):

@@ -41,7 +41,6 @@ def plan(
 
 def _report(session: "Session") -> dict[str, Any]:
     from vkviz.debug.problems import unsupported_nodes, why_it_stops
-    from vkviz_runtime.plan.inference import host_nodes
 
     graph, plan = session.graph, session.plan
     return {
@@ -76,7 +75,7 @@ def _report(session: "Session") -> dict[str, Any]:
             {"name": dim.name, "value": value, "min": dim.lowest, "max": dim.highest, "inputs": session.tied_to(dim)}
             for dim, value in session.dims.items()
         ],
-        "host_nodes": [{"node": node.name, "op": node.op} for node in host_nodes(graph, plan.inference)],
+        "host_nodes": [{"node": node, "op": op} for node, op in plan.host_nodes.items()],
         "unsupported": [
             {"node": node.name, "op": node.op} for nodes in unsupported_nodes(graph).values() for node in nodes
         ],

@@ -13,13 +13,12 @@ from string import Template
 from typing import NamedTuple
 
 from vkviz_runtime import assets
-from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.graph.limits import MAX_RANK
 from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK, Extents
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
 from vkviz_runtime.kernel.program import Arguments, Parameter, Shader
-from vkviz_runtime.kernel.tensor import Tensor, to_index
+from vkviz_runtime.kernel.tensor import Tensor, require_int32, to_index
 
 
 @dataclass(slots=True)
@@ -135,8 +134,7 @@ def _std140(value: Parameter, rank: int) -> bytes:
         return struct.pack("4i", *value[:rank]) if rank == MAX_TEXTURE_RANK else struct.pack("i12x" * rank, *value)
     if isinstance(value, float):
         return bytes(ctypes.c_float(value))  # which, unlike struct, overflows to infinity
-    if not -(2**31) <= value < 2**31:
-        raise RejectedError(f"{value} does not fit the device's 32-bit integers")
+    require_int32(value)
     return struct.pack("i", value)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz_runtime.errors import TooWideError
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
 from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.graph.limits import MAX_RANK
@@ -94,7 +95,18 @@ def as_stored(array: Array, tensor: Tensor) -> Array:
     if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
-    return convert(np.asarray(array), tensor.stored, tensor.name.partition("#")[0])
+    array, name = np.asarray(array), tensor.name.partition("#")[0]
+    if array.dtype != np.int64 or tensor.stored is not DType.INT32:
+        return convert(array, tensor.stored, name)
+    narrow = array.astype(np.int32)
+    if (changed := narrow != array).any():
+        raise TooWideError(f"{name} holds {array[changed].flat[0]}")
+    return narrow
+
+
+def require_int32(value: float) -> None:
+    if not -(2**31) <= value < 2**31:
+        raise TooWideError(f"it needs the number {value}")
 
 
 class _Geometry(NamedTuple):

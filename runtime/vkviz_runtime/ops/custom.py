@@ -1,5 +1,7 @@
 """A node that only its own shader gives a meaning."""
 
+from collections.abc import Sequence
+
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.tensor import Tensor
@@ -34,6 +36,9 @@ class Custom(Operator):
 
     def round_off(self, *inputs: TensorSpec) -> Rounding:
         return ARITHMETIC  # it has no reference, so this only says that it computes
+
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        return False  # the host cannot stand in for it
 
     def lower(self, to: Lowering, *inputs: Tensor, out: list[Tensor]) -> None:
         raise RejectedError("it has no shader yet")

@@ -1,7 +1,7 @@
 """Operators that apply a formula to up to three broadcast operands. The formulas are in `functions`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar
@@ -25,6 +25,7 @@ _NARROWING = {
 }
 _INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
 
+_TWO_LIMITS = "result == 0x7FFFFFFF || result == ~0x7FFFFFFF ? INFINITY : NAN"  # both said "none"
 _DIVISION_BY_ZERO = "an integer is divided by zero"
 _EXAMPLE_SHAPES = [((2, 5, 3, 7), (5, 1, 7), (2, 1, 3, 1)), ((5, 7), (5, 7), ())]
 
@@ -54,6 +55,7 @@ class Elementwise(Operator):
     divides: ClassVar[bool]
     ceilings: ClassVar[str]  # the operands that are upper limits
     floors: ClassVar[str]
+    estimate: ClassVar[str]  # for lib/overflow.glsl: the integer formula in floats, if it can outgrow its operands
 
     def computed_as(self, *operands: TensorSpec) -> DType:
         dtype = promote(*operands)
@@ -84,8 +86,18 @@ class Elementwise(Operator):
         in_floats = self.computed_as(*(operand.spec for operand in operands)).is_float
         alarm = to.alarm(_DIVISION_BY_ZERO) if self.divides and not in_floats else None
         formula, parameters = self.in_glsl(in_floats)
-        named = {name: self._within_reach(to, name, each) for name, each in zip("abc", operands, strict=False)}
-        apply_formula(to, formula, in_floats, named, out, parameters, alarm)
+        named = {
+            name: _as_float(to, each) if in_floats else self._within_reach(to, name, each)
+            for name, each in zip("abc", operands, strict=False)
+        }
+        are_limits = not in_floats and named["a"] is not operands[0] and named["b"] is not operands[1]
+        estimate = _TWO_LIMITS if are_limits else self.estimate
+        apply_formula(to, formula, in_floats, named, out, parameters, alarm, estimate)
+
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        within, result = self.computed_as(*operands), results[0].dtype
+        is_through_floats = self.result is Result.FIRST and result is DType.INT64 and within.is_float
+        return is_through_floats or DType.FLOAT64 in (within, result)
 
     def in_glsl(self, in_floats: bool) -> tuple[str, dict[str, Parameter]]:
         return self.formula if in_floats else self.integer_formula, self._parameters(in_floats)
@@ -100,6 +112,14 @@ class Elementwise(Operator):
 
     def _parameters(self, in_floats: bool) -> dict[str, Parameter]:
         return {name: float(value) if in_floats else int(value) for name, value in self.attributes.items()}
+
+
+def _as_float(to: Lowering, operand: Tensor) -> Tensor:
+    """In `x * 10**10`, the int64 is needed only as a float."""
+    number = to.number_in(operand) if operand.dtype is DType.INT64 else None
+    if number is None or _INT32.min <= number <= _INT32.max:
+        return operand
+    return to.constant("number", np.full(operand.shape, number, np.float32))
 
 
 @dataclass(frozen=True)
@@ -153,8 +173,9 @@ class OfTwoParts(Operator):
         formula, parameters = self.function.in_glsl(in_floats)
         for name, start in zip("ab", self.starts, strict=True):
             parameters[f"{name}_start"] = to_index(with_size((0,) * x.rank, self.dim, start))
-        defines = _defines(formula, in_floats, out) | {"SHIFTED": ""}
-        to.run(Kernel("elementwise", {"out": out}, {"a": x, "b": x}, parameters=parameters, defines=defines))
+        kernel = _kernel(to, formula, in_floats, {"a": x, "b": x}, out, parameters, None, self.function.estimate)
+        kernel.defines = {**kernel.defines, "SHIFTED": ""}
+        to.run(kernel)
 
 
 def apply_formula(
@@ -165,15 +186,28 @@ def apply_formula(
     out: Tensor,
     parameters: dict[str, Parameter],
     alarm: Tensor | None = None,
+    estimate: str = "",
 ) -> None:
-    defines = _defines(formula, in_floats, out)
     out, *flat = _flattened(out, *operands.values())
-    reads = dict(zip(operands, flat, strict=True))
-    to.run(Kernel("elementwise", {"out": out, "alarm": alarm}, reads, parameters=parameters, defines=defines))
+    to.run(_kernel(to, formula, in_floats, dict(zip(operands, flat, strict=True)), out, parameters, alarm, estimate))
 
 
-def _defines(formula: str, in_floats: bool, out: Tensor) -> dict[str, str]:
-    return {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
+def _kernel(
+    to: Lowering,
+    formula: str,
+    in_floats: bool,
+    operands: dict[str, Tensor],
+    out: Tensor,
+    parameters: dict[str, Parameter],
+    alarm: Tensor | None,
+    estimate: str,
+) -> Kernel:
+    writes = {"out": out, "alarm": alarm}
+    defines = {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
+    if out.dtype is DType.INT64 and (in_floats or estimate):
+        writes["overflow"] = to.overflow_alarm()
+        defines["CHECK"] = f"check_cast({formula})" if in_floats else f"check_fits(result, {estimate})"
+    return Kernel("elementwise", writes, operands, parameters=parameters, defines=defines)
 
 
 def narrowed(formula: str, dtype: DType) -> str:
@@ -203,9 +237,13 @@ def function(
     divides: bool = False,
     ceilings: str = "",
     floors: str = "",
+    grows: bool | str = False,
     domain: tuple[float, float] = (-4, 4),
 ) -> Callable[..., Elementwise]:
-    """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's."""
+    """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's.
+
+    If an integer result `grows` beyond its operands, it is checked against the formula in floats, or the one given.
+    """
     parameters = inspect.signature(meaning).parameters.values()
     attributes = {each.name: each.default for each in parameters if each.default is not each.empty}
     arity = len(parameters) - len(attributes)
@@ -221,6 +259,7 @@ def function(
         "divides": divides,
         "ceilings": ceilings,
         "floors": floors,
+        "estimate": formula if grows is True else grows or "",
         **attributes,
     }
     unusual = {name: 2 * value or 1 for name, value in attributes.items()}

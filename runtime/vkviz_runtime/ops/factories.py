@@ -6,10 +6,9 @@ import numpy as np
 
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.health import LARGEST_HALF
-from vkviz_runtime.graph.types import value_range
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.kernel.tensor import Tensor, require_int32
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import EXACT, Rounding, exact, progression
@@ -81,9 +80,8 @@ class Arange(Operator):
 def _fill(to: Lowering, out: Tensor, start: float, step: float) -> None:
     parameters: dict[str, Parameter] = {"start": float(start), "step": float(step)}
     if not out.dtype.is_float:
-        low, high = value_range(DType.INT32)
         for value in (start, start + step * (out.sizes[0] - 1)):
-            require(low <= value <= high, f"{value} does not fit the device's 32-bit integers")
+            require_int32(value)
         parameters = {"start": int(start), "step": int(step)} if step % 1 == 0 else parameters
     out = out if out.layout.is_texture else out.viewed((out.numel,))  # whose quads are all whole
     to.run(Kernel("fill", {"out": out}, {}, parameters=parameters, computes=False))

@@ -54,18 +54,21 @@ def _ramp(a: Array) -> Array:
 _erf, _erfc = np.vectorize(math.erf, [float]), np.vectorize(math.erfc, [float])
 
 # Arithmetic
-Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, ONE_ROUNDING, dtypes=ANY_TYPE)
-Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_ROUNDING)
-function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING)
-Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE)
+Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, ONE_ROUNDING, dtypes=ANY_TYPE, grows=True)
+Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_ROUNDING, grows=True)
+function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING, grows=True)
+Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE, grows=True)
 Div = function("div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, domain=POSITIVE)
-function("div_floor", "divide_floor(a, b)", lambda a, b: a // b, WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
+function(
+    "div_floor", "divide_floor(a, b)", lambda a, b: a // b, WHOLE_QUOTIENT, divides=True, grows=True, domain=POSITIVE
+)
 function(
     "div_trunc",
     "trunc(divide(a, b))",
     _divide_trunc,
     WHOLE_QUOTIENT,
     integers="divide_trunc(a, b)",
+    grows=True,
     divides=True,
     domain=POSITIVE,
 )
@@ -75,14 +78,15 @@ function(
     _divide_in_type,
     QUOTIENT,
     integers="divide_trunc(a, b)",
+    grows=True,
     divides=True,
     domain=POSITIVE,
 )
 function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
 function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
-function("pow", "power(a, b)", _power, EXPONENTIAL, domain=(0, 4))
-function("pow_in_type", "power(a, b)", _power, EXPONENTIAL, Result.FIRST, domain=(0, 4))
-MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c, ARITHMETIC)
+function("pow", "power(a, b)", _power, EXPONENTIAL, grows="power(a, max(b, 0.0))", domain=(0, 4))
+function("pow_in_type", "power(a, b)", _power, EXPONENTIAL, Result.FIRST, grows="power(a, max(b, 0.0))", domain=(0, 4))
+MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c, ARITHMETIC, grows=True)
 function(
     "div_add",
     "a + alpha * divide(b, c)",
@@ -92,10 +96,10 @@ function(
     domain=POSITIVE,
 )
 Lerp = function("lerp", "a + c * (b - a)", lambda a, b, c: a + c * (b - a), ARITHMETIC, FLOAT)
-function("neg", "-a", lambda a: -a, EXACT)
-function("abs", "abs(a)", lambda a: abs(a), EXACT)
+function("neg", "-a", lambda a: -a, EXACT, grows=True)
+function("abs", "abs(a)", lambda a: abs(a), EXACT, grows=True)
 function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0), DECISION)
-function("square", "a * a", lambda a: a * a, ONE_ROUNDING)
+function("square", "a * a", lambda a: a * a, ONE_ROUNDING, grows=True)
 function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE)
 Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT)
 function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT)
@@ -152,7 +156,7 @@ function("relu", "maximum(a, T(0))", lambda a: np.maximum(a, 0), EXACT)
 function(
     "leaky_relu", "a < 0 ? a * slope : a", lambda a, slope=0.01: np.where(a < 0, a * slope, a), ONE_ROUNDING, FLOAT
 )
-Prelu = function("prelu", "a < 0 ? a * b : a", lambda a, b: np.where(a < 0, a * b, a), ONE_ROUNDING)
+Prelu = function("prelu", "a < 0 ? a * b : a", lambda a, b: np.where(a < 0, a * b, a), ONE_ROUNDING, grows=True)
 function("threshold", "a <= limit ? value : a", lambda a, limit=0, value=0: np.where(a <= limit, value, a), DECISION)
 function(
     "hardshrink", "abs(a) <= limit ? 0.0 : a", lambda a, limit=0.5: np.where(abs(a) <= limit, 0, a), DECISION, FLOAT
@@ -220,9 +224,18 @@ function("logical_xor", "bool(a) != bool(b)", lambda a, b: np.logical_xor(a, b),
 BitAnd = function("bitwise_and", "a & b", lambda a, b: a & b, EXACT, WHOLE)
 function("bitwise_or", "a | b", lambda a, b: a | b, EXACT, WHOLE)
 BitXor = function("bitwise_xor", "a ^ b", lambda a, b: a ^ b, EXACT, WHOLE)
-function("shift_left", "b < 32 ? a << b : 0", lambda a, b: a << b, EXACT, WHOLE, dtypes=(DType.INT32,), domain=(0, 9))
+function(
+    "shift_left",
+    "uint(b) < 32 ? a << b : 0",
+    lambda a, b: a << b,
+    EXACT,
+    WHOLE,
+    dtypes=(DType.INT32,),
+    grows="b >= 0 && b < 64 ? a * exp2(b) : 0.0",
+    domain=(0, 9),
+)
 ShiftRight = function(
-    "shift_right", "a >> min(b, 31)", lambda a, b: a >> b, EXACT, WHOLE, dtypes=(DType.INT32,), domain=(0, 9)
+    "shift_right", "a >> min(uint(b), 31)", lambda a, b: a >> b, EXACT, WHOLE, dtypes=(DType.INT32,), domain=(0, 9)
 )
 Where = function("where", "a != 0 ? b : c", lambda a, b, c: np.where(a, b, c), EXACT, dtypes=ANY_TYPE)
 

@@ -15,6 +15,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
+from vkviz_runtime.ops.overflow import lower_checked
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
 
@@ -178,6 +179,9 @@ class Scattering(Indexing):
         return Rounding(of_result=most) if self.combine == "mul" else EXACT
 
     def lower(self, to: Lowering, x: Tensor, values: Tensor, *positions: Tensor, out: Tensor) -> None:
+        if out.dtype is DType.INT64 and self.combine in ("add", "mul"):
+            lower_checked(to, lambda into: self.lower(to, x, values, *positions, out=into), out)
+            return
         is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
         with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")

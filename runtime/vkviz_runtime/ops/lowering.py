@@ -65,6 +65,10 @@ class Lowering(ABC):
         """Whether it is the same in every call."""
 
     @abstractmethod
+    def number_in(self, tensor: Tensor) -> float | None:
+        """The content of a constant with one element. None for any other tensor."""
+
+    @abstractmethod
     def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:
         """For dispatches that depend on nothing but `sources`: they run once if those are constant."""
 
@@ -75,6 +79,10 @@ class Lowering(ABC):
     @abstractmethod
     def alarm(self, message: str) -> Tensor:
         """A tensor for lib/alarm.glsl. If the shader raises it, the run fails with this message."""
+
+    @abstractmethod
+    def overflow_alarm(self) -> Tensor:
+        """A tensor for lib/overflow.glsl, which stops a run in which an int64 outgrows the device's 32 bits."""
 
     def copy(self, source: Tensor, out: Tensor) -> None:
         self.run_across(Kernel("copy", {"out": out}, {"x": source}, computes=False), source.vector_axis)

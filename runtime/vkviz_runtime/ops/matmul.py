@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from vkviz_runtime.errors import BeyondLimitError
 from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.kernel.source import Kernel
@@ -54,6 +55,8 @@ class MatMul(Operator):
         return broadcast(left[:-2], right[:-2]), rows, columns, depth
 
     def infer(self, a: TensorSpec, b: TensorSpec, bias: TensorSpec | None = None) -> TensorSpec:
+        if not (a.dtype.is_float or b.dtype.is_float):
+            raise BeyondLimitError(f"it takes floats, not {a.dtype}")
         require_float(a, b, bias)
         batch, rows, columns, _ = self._sizes(a.shape, b.shape)
         shape = (*batch, *[rows][: a.rank - 1], *[columns][: b.rank - 1])

@@ -70,6 +70,11 @@ class Operator(ABC):
     def round_off(self, *inputs: Any, **_: Any) -> Rounding:
         """How an honest kernel rounds, on TensorSpecs. Results are judged by it, so it has no default."""
 
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        """Whether float32 will not do, so that the host must compute it. The results have the file's types."""
+        floats = [each for each in results if each.dtype.is_float]
+        return any(each.dtype is DType.FLOAT64 for each in floats or operands)
+
     @abstractmethod
     def lower(self, *inputs: Any, **_: Any) -> None:
         """`lower(to, *inputs, out=...)` asks a Lowering for the dispatches that fill `out`, on Tensors."""

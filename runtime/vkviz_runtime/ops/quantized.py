@@ -1,7 +1,7 @@
 """Quantised tensors and weights. A weight is turned into floats once, at load."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -54,6 +54,9 @@ class InBlocks(Composite):
     per: Granularity = "tensor"
     dim: int = 0  # of the channels; or, if `block` has one number, of the blocks
     block: tuple[int, ...] = ()  # its size along each dim
+
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        return False  # PyTorch types scales as float64, and computes with them in float32
 
     def _block(self, shape: Shape) -> Shape:
         dim = wrap_dim(self.dim, len(shape)) if self.per in ("channel", "block") else len(shape) - 1

@@ -1,11 +1,12 @@
 """Operators that turn each row into a number. A plain one is a row of a table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from vkviz_runtime.errors import TooWideError
 from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.graph.types import value_range
 from vkviz_runtime.kernel.source import Kernel
@@ -13,6 +14,7 @@ from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import narrowed
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.overflow import lower_checked, may_outgrow
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import Rows, rows_of
 from vkviz_runtime.ops.rules import wrap_dims
@@ -38,6 +40,8 @@ class Terms(NamedTuple):
         return cls(Kernel("reduce", {}, {"x": x}, defines={"TERM": term}), x)
 
 
+SUM, PRODUCT = Fold(), Fold("a * b", 1)
+_TRUTH = "bool(a)"
 MAX, MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
 
 
@@ -115,9 +119,32 @@ class Reduction(OverDims):
     def round_off(self, x: TensorSpec) -> Rounding:
         return type(self).rounds(Total.over(x.shape, self.reduced_dims(x.rank)))
 
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        return (self._ends_in_floats and results[0].dtype is DType.INT64) or super().needs_64_bits(operands, results)
+
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
-        in_floats = out.dtype.is_float or "float(" in self.fold.result
-        fold_rows(to, self.fold, Terms.of(x, self.term), self.reduced_dims(x.rank), out, in_floats)
+        dims = self.reduced_dims(x.rank)
+        count = math.prod(x.shape[dim] for dim in dims)
+
+        def fold(into: Tensor) -> None:
+            fold_rows(to, self.fold, Terms.of(x, self.term), dims, into, into.dtype.is_float or self._ends_in_floats)
+
+        if out.dtype is DType.INT64 and out.numel and not count and math.isinf(self.fold.identity):
+            raise TooWideError("of no elements, it gives an end of int64's range")
+        if self._may_outgrow(x, count, out):
+            lower_checked(to, fold, out)
+        else:
+            fold(out)
+
+    @property
+    def _ends_in_floats(self) -> bool:
+        return "float(" in self.fold.result
+
+    def _may_outgrow(self, x: Tensor, count: int, out: Tensor) -> bool:
+        if self.fold not in (SUM, PRODUCT):
+            return False
+        term = DType.BOOL if self.term == _TRUTH else x.dtype
+        return may_outgrow(out, term, count, is_product=self.fold == PRODUCT)
 
 
 def _same(dtype: DType) -> DType:
@@ -163,22 +190,22 @@ def _reduction(
     return operator(kind, dtypes, *cases)(declared)
 
 
-Sum = _reduction("sum", Fold(), lambda x, dims: x.sum(dims), _of(np.positive), summed_type, ANY_TYPE)
+Sum = _reduction("sum", SUM, lambda x, dims: x.sum(dims), _of(np.positive), summed_type, ANY_TYPE)
 Mean = _reduction(
     "mean",
     Fold(result="divide(float(a), float(count))"),
     lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims),
     _of(np.positive),
 )
-_reduction("prod", Fold("a * b", 1), lambda x, dims: x.prod(dims), lambda total: Rounding(total.terms), summed_type)
+_reduction("prod", PRODUCT, lambda x, dims: x.prod(dims), lambda total: Rounding(total.terms), summed_type)
 Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), exact, dtypes=ANY_TYPE)
 Min = _reduction("min", MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), exact, dtypes=ANY_TYPE)
-_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
-_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term="bool(a)")
+_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
+_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
 _reduction(
-    "count_nonzero", Fold(), lambda x, dims: (x != 0).sum(dims), exact, lambda _: DType.INT64, ANY_TYPE, term="bool(a)"
+    "count_nonzero", SUM, lambda x, dims: (x != 0).sum(dims), exact, lambda _: DType.INT64, ANY_TYPE, term=_TRUTH
 )
-_reduction("l1_norm", Fold(), lambda x, dims: abs(x).sum(dims), _of(np.abs), term="abs(a)")
+_reduction("l1_norm", SUM, lambda x, dims: abs(x).sum(dims), _of(np.abs), term="abs(a)")
 L2Norm = _reduction(
     "l2_norm",
     Fold(result="sqrt(float(a))"),
@@ -187,7 +214,7 @@ L2Norm = _reduction(
     dtypes=FLOATS,
     term="T(a) * a",
 )
-_reduction("sum_of_squares", Fold(), lambda x, dims: (x * x).sum(dims), _of(np.square), term="T(a) * a")
+_reduction("sum_of_squares", SUM, lambda x, dims: (x * x).sum(dims), _of(np.square), term="T(a) * a")
 _reduction(
     "log_of_sum",
     Fold(result="logarithm(float(a))"),

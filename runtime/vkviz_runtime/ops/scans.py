@@ -12,7 +12,8 @@ from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
-from vkviz_runtime.ops.reductions import Fold, Terms, fold_chunks, summed_type, total_type, total_words
+from vkviz_runtime.ops.overflow import may_outgrow
+from vkviz_runtime.ops.reductions import PRODUCT, SUM, Terms, fold_chunks, summed_type, total_type, total_words
 from vkviz_runtime.ops.rounding import Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
@@ -54,11 +55,13 @@ class Scan(Operator):
         in_floats, carried, rows = out.dtype.is_float, None, rows_of(to, out, [out.axis(self.dim)])
         if rows.chunks > 1 and out.numel:
             totals = to.scratch("totals", (math.prod(rows.kept_shape), rows.chunks), total_type(in_floats))
-            fold_chunks(to, Fold("a * b", 1) if self.product else Fold(), rows, Terms.of(x).kernel, totals, in_floats)
+            fold_chunks(to, PRODUCT if self.product else SUM, rows, Terms.of(x).kernel, totals, in_floats)
             (carried,) = to.apply(Scan(1, True, self.reverse, self.product), totals)
             require(not to.local_size, "a long row's running totals keep the work group of its first dispatch")
         form = {"PRODUCT": self.product, "REVERSE": self.reverse, "EXCLUSIVE": self.exclusive}
-        to.run(rows.kernel("scan", {"out": out}, {"x": x, "carried": carried}, form, total_words(in_floats)))
+        is_checked = may_outgrow(out, x.dtype, x.sizes[out.axis(self.dim)], is_product=self.product)
+        writes = {"out": out, "overflow": to.overflow_alarm() if is_checked else None}
+        to.run(rows.kernel("scan", writes, {"x": x, "carried": carried}, form, total_words(in_floats)))
 
 
 @operator(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.errors import RejectedError, TooWideError
 from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
@@ -15,8 +15,9 @@ from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor, as_stored
 from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
-from vkviz_runtime.ops.lowering import ROW_MAJOR, SMALL_ELEMENTS, Lowering
+from vkviz_runtime.ops.lowering import OFFENDER, ROW_MAJOR, SMALL_ELEMENTS, Lowering
 from vkviz_runtime.plan.dims import varying_bounds
+from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Place, Upload
 
@@ -38,6 +39,7 @@ class Builder(Lowering):
         self.mutable: set[str] = set()  # uploaded at first, but not constant
         self.loaded: set[str] = set()  # written once, at load
         self.alarms: dict[str, Alarm] = {}
+        self.host_steps: dict[tuple[Phase, int], HostStep] = {}
         self.dispatches: dict[Phase, list[Dispatch]] = {phase: [] for phase in Phase}
         self.kernels: dict[Dispatch, Kernel | UserKernel] = {}
         self._walked_backwards: dict[str, bool] = {}
@@ -116,6 +118,32 @@ class Builder(Lowering):
         else:
             super().copy(source, out)
 
+    def _staging(self, name: str, spec: TensorSpec, role: Role) -> Tensor:
+        """A buffer that the host writes or reads."""
+        return self.add(self.placement.exactly(f"{name}#{role}", spec, ROW_MAJOR, spec.dtype), role)
+
+    def download(self, name: str, tensor: Tensor, dtype: DType) -> Tensor:
+        # The host rounds to half: a device may truncate instead.
+        staging = self._staging(
+            name, TensorSpec(tensor.shape, DType.FLOAT32 if dtype.is_float else dtype), Role.DOWNLOAD
+        )
+        super().copy(tensor, staging)
+        return staging
+
+    def upload(self, tensor: Tensor, dtype: DType) -> Tensor:
+        staging = self._staging(tensor.name, TensorSpec(tensor.shape, dtype), Role.UPLOAD)
+        self.copy(staging, tensor)
+        return staging
+
+    def on_host(self, step: HostStep, before: int) -> None:
+        """`before` is the `position` of a dispatch."""
+        self.host_steps[self._phase, before] = step
+
+    @property
+    def position(self) -> int:
+        """Of the next dispatch, within its phase."""
+        return len(self.dispatches[self._phase])
+
     def scratch(self, label: str, shape: Shape, dtype: DType = DType.FLOAT32, layout: Layout = ROW_MAJOR) -> Tensor:
         return self.add(self.placement.exactly(self._fresh_name(label), TensorSpec(shape, dtype), layout, dtype))
 
@@ -165,14 +193,24 @@ class Builder(Lowering):
         upload = self.upload_of(tensor)
         return upload.version is None if upload else self.owner(tensor.name) in self.loaded
 
+    def number_in(self, tensor: Tensor) -> float | None:
+        upload = self.upload_of(tensor) if tensor.numel == 1 else None
+        return upload.read().item() if upload else None
+
     def constant(self, label: str, array: Array) -> Tensor:
         spec = TensorSpec.of(array)
         tensor = self.placement.exactly(self._fresh_name(label), spec, ROW_MAJOR, spec.dtype)
         return self.offer(tensor, lambda: array, array.tobytes())
 
     def alarm(self, message: str) -> Tensor:
-        alarm = self.add(self.scratch("alarm", (2,), DType.INT32), Role.ALARM)
-        self.alarms[alarm.name] = Alarm(self._node, self._op, message)
+        return self._alarm("alarm", lambda offender: RejectedError(message.replace(OFFENDER, str(offender))))
+
+    def overflow_alarm(self) -> Tensor:
+        return self._alarm("overflow", _overflow)
+
+    def _alarm(self, label: str, reason: Callable[[int], RejectedError]) -> Tensor:
+        alarm = self.add(self.scratch(label, (2,), DType.INT32), Role.ALARM)
+        self.alarms[alarm.name] = Alarm(self._node, self._op, reason)
         return alarm
 
     def _loses_alignment(self, tensor: Tensor) -> bool:
@@ -218,3 +256,8 @@ class Builder(Lowering):
             return tensor.layout.unpack(upload.tensor.layout.pack(np.asarray(upload.read())), tensor.shape)
 
         return upload._replace(read=read)
+
+
+def _overflow(estimate_bits: int) -> TooWideError:
+    estimate = np.int32(estimate_bits).view(np.float32)
+    return TooWideError(f"it computes an int64 of {f'about {estimate:.3g}' if np.isfinite(estimate) else 'vast size'}")

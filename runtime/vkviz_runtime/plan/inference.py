@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.graph import Array, Format, Graph, Node, Ref, Shape, TensorSpec
+from vkviz_runtime.graph import Array, DType, Format, Graph, Node, Ref, Shape, TensorSpec
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.ops import REGISTRY, Operator
@@ -35,7 +35,7 @@ def infer(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array] 
         try:
             inferrer.visit(node)
         except RejectedError as error:
-            inferrer.result.problems[node.name] = NodeError(node.name, node.op, str(error))
+            inferrer.result.problems[node.name] = error.at(node.name, node.op)
     return inferrer.result
 
 
@@ -48,13 +48,6 @@ def shape_arithmetic(graph: Graph) -> frozenset[str]:
         if node.kind in REGISTRY and REGISTRY[node.kind].reads_data and not wanted.isdisjoint(node.outputs):
             wanted.update(node.reads)
     return frozenset(wanted)
-
-
-def host_nodes(graph: Graph, inference: Inference) -> list[Node]:
-    """The nodes that the host computes although they are not shape arithmetic."""
-    computed = inference.host_values.keys() - shape_arithmetic(graph)
-    on_host = (node for node in graph.nodes if node.outputs and computed.issuperset(node.outputs))
-    return [node for node in on_host if inference.operators[node.name].reads_data]
 
 
 def shaping_inputs(graph: Graph) -> list[str]:
@@ -97,10 +90,14 @@ class _Inferrer:
         call = node.kind, repr(attributes), len(node.outputs), *inputs  # as text, because 1 == 1.0 == True
         if call not in self._calls:
             self._calls[call] = _inferred(node, configured(node.kind, dict(attributes)), inputs)
-        operator, inferred = result.operators[node.name], result.results[node.name] = self._calls[call]
-        specs = listed(inferred)
-        for name, spec in zip(node.outputs, specs, strict=False):
-            result.specs[name] = self._as_declared(name, spec)
+        operator, inferred = self._calls[call]
+        specs = list(listed(inferred))
+        for number, name in enumerate(node.outputs):
+            declared = result.specs[name] = self._as_declared(name, specs[number])
+            if specs[number].dtype is DType.INT32 and declared.dtype.itemsize == 8:
+                specs[number] = declared  # PyTorch's sum of int32 is an int64, and must not wrap on its way there
+        result.operators[node.name] = operator
+        result.results[node.name] = specs if isinstance(inferred, list) else specs[0]
         if not operator.reads_data:
             result.host_values.update(zip(node.outputs, evaluate(operator, inputs, specs), strict=False))
         elif self._is_shape_arithmetic(node, specs):

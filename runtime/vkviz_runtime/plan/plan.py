@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from vkviz_runtime.errors import NodeError
+from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage, TensorSpec
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program
@@ -17,6 +17,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.inference import Inference
 
 _PHASES = list(Phase)
@@ -65,7 +66,7 @@ class Place(NamedTuple):
 class Alarm(NamedTuple):
     node: str
     op: str
-    message: str
+    reason: Callable[[int], RejectedError]  # given what the shader reports
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,8 @@ class Plan:
     kernels: tuple[Kernel | UserKernel, ...]  # what each dispatch was made from
     largest_shapes: Mapping[str, Shape]  # at the file's upper bounds, unless the plan is at them
     alarms: Mapping[str, Alarm]  # by resource
+    host_steps: Mapping[int, HostStep]  # by the dispatch that each comes just before, in running order
+    kept_on_host: frozenset[str]  # the float64 values that the host has whole, and the device only as float32
     fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them
     problems: Mapping[str, NodeError]  # by node, in running order; what depends on one is not planned either
     waits_for: str | None  # the value whose content the rest of the plan depends on
@@ -107,6 +110,20 @@ class Plan:
         """As the device holds a value, or would if a dispatch used it."""
         return self.places[name].tensor if name in self.places else self.placement(name, self.inference.specs[name])
 
+    @property
+    def host_nodes(self) -> dict[str, str]:
+        """The nodes that the host computes because they need 64 bits, each with its operator."""
+        return {step.node: step.op for step in self.host_steps.values() if any(step.results.values())}
+
+    def host_steps_within(self, start: int, stop: int) -> list[int]:
+        return [index for index in self.host_steps if start <= index < stop]
+
+    def first_reader(self, name: str) -> Dispatch:
+        """Of a tensor that comes from the host, or of a view of it. Failing that, the dispatch that writes it."""
+        resource = self.places[name].resource
+        uses = [(step, each) for step in self.dispatches for each in step.bindings if each.resource == resource]
+        return next((step for step, each in uses if not each.writes), uses[0][0])
+
     def agrees_with(self, other: "Plan") -> int:
         """How many dispatches from the start do the same in both, so that their results still hold."""
         contents = {each.tensor.name: (each.tensor, each.version) for each in other.uploads}
@@ -116,10 +133,8 @@ class Plan:
         if self.shares_memory or other.shares_memory or not is_uploaded_alike:
             return 0
         pairs = zip(self.dispatches, other.dispatches, strict=False)
-        return next(
-            (index for index, (a, b) in enumerate(pairs) if a.work != b.work),
-            min(len(self.dispatches), len(other.dispatches)),
-        )
+        differing = next((index for index, (a, b) in enumerate(pairs) if a.work != b.work), len(self.dispatches))
+        return min(differing, len(other.dispatches), *self.host_steps, *other.host_steps)  # those show in no dispatch
 
     def written_in(self, phase: Phase) -> set[str]:
         return self._written[phase]

@@ -9,15 +9,16 @@ from functools import partial
 import numpy as np
 
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.graph import DType, Graph, Input, Node, Output, State, TensorSpec
+from vkviz_runtime.graph import DType, Graph, Input, Node, Output, State
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program, Resource, Role
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
-from vkviz_runtime.ops.lowering import ROW_MAJOR
+from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan import memory
 from vkviz_runtime.plan.builder import Builder
+from vkviz_runtime.plan.host_steps import HostStep, needs_host
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options, Place, Plan
@@ -42,6 +43,9 @@ class _Planner:
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
         self.problems: dict[str, NodeError] = {}
         self.waits_for: str | None = None
+        self.keeps_float64 = not (placement.options.precision or graph.precision)
+        given = inference.given if self.keeps_float64 else ()
+        self.kept_on_host = {name for name in given if inference.specs[name].dtype is DType.FLOAT64}
 
     def plan(self) -> Plan:
         graph = self.graph
@@ -50,10 +54,9 @@ class _Planner:
         outputs = {}
         self._lower_nodes()
         if not (self.problems or self.waits_for):
-            outputs = {each.name: self._download(each) for each in graph.outputs if self._needs_download(each)}
+            outputs = {each.name: self._download(each) for each in graph.outputs if not self._is_on_host(each.value)}
             for state in graph.states:
-                with self._step(kept_state(state.name), "commit", Phase.COMMIT):
-                    self.to.copy(self._tensor(state.update), self.to.tensors[kept_state(state.name)])
+                self._commit(state)
         inputs = {each.name: self._upload(each) for each in graph.inputs if self._is_read(each)}
         return self._finish(inputs, outputs)
 
@@ -88,15 +91,15 @@ class _Planner:
             yield
         except RejectedError as error:
             del self.to.dispatches[phase][start:]
-            raise NodeError(name, op, str(error)) from error
+            raise error.at(name, op) from error
         self.spans.setdefault(name, (phase, start, len(self.to.dispatches[phase])))
 
     def _is_read(self, port: Input) -> bool:
         return port.name in self.to.tensors and self.to.tensors[port.name].numel > 0
 
-    def _needs_download(self, port: Output) -> bool:
-        is_on_host = port.value in self.inference.host_values or port.value in self.graph.constants
-        return not is_on_host and self.inference.specs[port.value].numel > 0
+    def _is_on_host(self, name: str) -> bool:
+        is_known = name in self.inference.host_values or name in self.graph.constants or name in self.kept_on_host
+        return is_known or not self.inference.specs[name].numel
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self.to.tensors:
@@ -111,38 +114,44 @@ class _Planner:
                 self.to.add(tensor)
         return self.to.tensors[name]
 
-    def _staging(self, name: str, spec: TensorSpec, role: Role) -> Tensor:
-        return self.to.add(self.placement.exactly(f"{name}#{role}", spec, ROW_MAJOR, spec.dtype), role)
-
     def _upload(self, port: Input) -> Tensor:
         with self._step(port.name, "upload", Phase.INPUT):
-            tensor = self._tensor(port.name)
-            staging = self._staging(port.name, TensorSpec(tensor.shape, port.spec.dtype), Role.UPLOAD)
-            self.to.copy(staging, tensor)
-        return staging
+            return self.to.upload(self._tensor(port.name), port.spec.dtype)
 
     def _download(self, port: Output) -> Tensor:
         with self._step(port.name, "download", Phase.OUTPUT):
             tensor = self._tensor(port.value)
-            dtype = port.dtype or tensor.dtype
-            # The host rounds to half: a device may truncate instead.
-            spec = TensorSpec(tensor.shape, DType.FLOAT32 if dtype.is_float else dtype)
-            staging = self._staging(port.name, spec, Role.DOWNLOAD)
-            self.to.copy(tensor, staging)
-        return staging
+            return self.to.download(port.name, tensor, port.dtype or tensor.dtype)
 
     def _recall(self, state: State) -> None:
         with self._step(state.name, "recall", Phase.RECALL):
             current = self.to.offer(self._tensor(state.name), state.initial.read)
             kept = self.to.offer(current._replace(name=kept_state(state.name)), state.initial.read)
+            self._carry(current, kept.name, "recall")
             self.to.copy(kept, current)
             self.to.mutable.update((current.name, kept.name))
+
+    def _commit(self, state: State) -> None:
+        with self._step(kept_state(state.name), "commit", Phase.COMMIT):
+            kept = self.to.tensors[kept_state(state.name)]
+            self._carry(kept, state.update, "commit")
+            self.to.copy(self._tensor(state.update), kept)
+
+    def _carry(self, state: Tensor, source: str, op: str) -> None:
+        """The host's copy of a float64 state follows the device's, also under a precision, which may be lifted."""
+        if state.dtype is DType.FLOAT64 and state.numel:
+            operand = self._operand(state.name, source) if source in self.inference.specs else source
+            step = HostStep(state.name, op, Cast(state.dtype), (operand,), [state.spec], {state.name: None})
+            self.to.on_host(step, self.to.position)
 
     def _lower(self, node: Node) -> None:
         is_fixed = self.graph.fixed_values.issuperset(node.reads)
         with self._step(node.name, node.op, Phase.LOAD if is_fixed else Phase.COMPUTE):
             operator, options = self.inference.operators[node.name], self.placement.options
             if not operator.reads_data or not self.inference.host_values.keys().isdisjoint(node.outputs):
+                return
+            if not node.shader and self._needs_host(node):
+                self._lower_on_host(node)
                 return
             inputs = [None if name is None else self._tensor(name) for name in node.inputs]
             inferred = self.inference.results[node.name]
@@ -157,6 +166,24 @@ class _Planner:
                 operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
             for name in filter(options.edits.__contains__, node.outputs):
                 self.to.copy(self._edited(self._tensor(name)._replace(name=f"{name}#edit"), name), self._tensor(name))
+
+    def _needs_host(self, node: Node) -> bool:
+        return self.keeps_float64 and needs_host(self.graph, self.inference, node)
+
+    def _lower_on_host(self, node: Node) -> None:
+        operands = {name: self._operand(node.name, name) for name in dict.fromkeys(node.inputs) if name}
+        position, outputs = self.to.position, list(map(self._tensor, node.outputs))
+        results = {each.name: self.to.upload(each, each.dtype) if each.numel else None for each in outputs}
+        operator, inferred = self.inference.operators[node.name], listed(self.inference.results[node.name])
+        given = tuple(operands.get(name or "") for name in node.inputs)
+        self.to.on_host(HostStep(node.name, node.op, operator, given, inferred, results), position)
+        self.kept_on_host.update(each.name for each in outputs if each.dtype is DType.FLOAT64)
+
+    def _operand(self, reader: str, name: str) -> str | Tensor:
+        """For a host step."""
+        if self._is_on_host(name) or any(name == port.name for port in self.graph.inputs):
+            return name
+        return self.to.download(f"{reader}#{name}", self._tensor(name), self.inference.specs[name].dtype)
 
     def _result(self, name: str) -> Tensor:
         """What is computed for an edited value goes elsewhere, as it may be a view of another."""
@@ -206,6 +233,8 @@ class _Planner:
             kernels,
             {name: place.tensor.shape for name, place in to.largest.items()},
             to.alarms,
+            dict(sorted((starts[phase] + at, step) for (phase, at), step in to.host_steps.items())),
+            frozenset(self.kept_on_host),
             self.placement.fallbacks,
             self.problems,
             self.waits_for,

@@ -37,7 +37,8 @@ class Survey:
     def __init__(self, plan: Plan, graph: Graph) -> None:
         holders: dict[tuple[str | None, int], list[Place]] = {}  # a view shares its source's numbers
         for name in plan.inference.specs:
-            if (place := plan.places.get(name)) and place.resource and place.tensor.numel and not place.upload:
+            place = None if name in plan.kept_on_host else plan.places.get(name)
+            if place and place.resource and place.tensor.numel and not place.upload:
                 holders.setdefault((place.resource, place.lasts), []).append(place)
         self._places = sorted(holders.values(), key=lambda views: views[0].ready)
         self._first = len(plan.dispatches)

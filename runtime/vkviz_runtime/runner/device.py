@@ -1,27 +1,26 @@
 """Run a Plan on an executor, and replay whatever is asked for, also after the device is lost."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError, NodeError
+from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array, DType, Graph
 from vkviz_runtime.graph.health import Health
-from vkviz_runtime.graph.types import convert
 from vkviz_runtime.kernel.program import Phase, Program, Resource
 from vkviz_runtime.kernel.tensor import Tensor, as_stored
-from vkviz_runtime.ops.lowering import OFFENDER
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.survey import RESULTS, Survey
 from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
-from vkviz_runtime.runner.residents import Residents, packed
+from vkviz_runtime.runner.host_steps import take_step
+from vkviz_runtime.runner.residents import Residents, blaming_reader, packed
 
 Result = TypeVar("Result")
 
@@ -36,6 +35,7 @@ class DeviceRunner(Runner):
         self._connection = Connection(device, isolated or guarded, guarded, timeout)
         self.device = self.executor.device
         self._residents = Residents()
+        self._float64: dict[str, Array] = {}  # what host steps have made; like a resource, each keeps its last content
         self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()
         self._loaded: Plan | None = None
         self._position: int | None = None  # None until the inputs are on the device
@@ -61,10 +61,11 @@ class DeviceRunner(Runner):
         return self._position or 0
 
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
-        self._staged = {
-            staging.name: convert(inputs[name], staging.stored, name).reshape(-1)
-            for name, staging in plan.inputs.items()
-        }
+        staged = {}
+        for name, staging in plan.inputs.items():
+            with blaming_reader(plan, name):
+                staged[staging.name] = as_stored(inputs[name], staging).reshape(-1)
+        self._staged = staged
         has_run = self._position is not None and plan is not self.plan and _are_same(inputs, self.inputs)
         position = min(self._position or 0, plan.agrees_with(self.plan)) if has_run else 0
         self._position = position if position >= plan.start_of(Phase.COMPUTE) and position else None
@@ -91,9 +92,9 @@ class DeviceRunner(Runner):
         self._surviving(lambda: self._seek(position))
 
     def read(self, names: Sequence[str]) -> dict[str, Array]:
-        places = self.plan.places
-        bound = [name for name in names if name in places and places[name].resource]
-        arrays = self._surviving(lambda: self._read(bound))
+        places, whole = self.plan.places, self.plan.kept_on_host
+        bound = [name for name in names if name in places and places[name].resource and name not in whole]
+        arrays = self._surviving(lambda: self._read(bound) | self._read_float64(whole.intersection(names)))
         return {name: arrays[name] if name in arrays else self._unbound(name) for name in names}
 
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
@@ -161,6 +162,7 @@ class DeviceRunner(Runner):
 
     def reset_state(self) -> None:
         self._residents.reset_state(self._states())
+        self._float64 = {name: array for name, array in self._float64.items() if name in self.graph.fixed_values}
         self._loaded = self._position = None
         self._is_committed = self._recall_due = False
 
@@ -175,6 +177,22 @@ class DeviceRunner(Runner):
 
     def _states(self) -> list[str]:
         return [each.name for each in self.graph.states]
+
+    def _on_host(self, name: str) -> Array:
+        if name not in self.plan.inference.specs:  # a state on its way to the next call
+            return self._float64[name]
+        if name in self.plan.kept_on_host and name in self.graph.producers:
+            return self._float64[name] if self.plan.inference.specs[name].numel else super()._on_host(name)
+        state = next((each for each in self.graph.states if each.name == name), None)
+        if state:
+            return self._float64[name] if name in self._float64 else state.initial.read()
+        return super()._on_host(name)
+
+    def _read_float64(self, names: Collection[str]) -> dict[str, Array]:
+        if names:
+            written = (self.plan.places[name].ready for name in names if name in self.graph.producers)
+            self._reach(max(written, default=0), len(self.plan.dispatches))
+        return {name: np.array(self._on_host(name), np.float64) for name in names}
 
     def _unbound(self, name: str) -> Array:
         """A tensor that no dispatch uses: it is empty, or the host knows it."""
@@ -221,13 +239,17 @@ class DeviceRunner(Runner):
         if start >= stop:
             return
         users = self.plan.program.users_within(start, stop)
-        if (users or self._one_at_a_time) and stop - start > 1:
-            alone = range(start, stop) if self._one_at_a_time else users
-            cuts = sorted({start, stop, *alone, *(index + 1 for index in alone)})
-            for bounds in pairwise(cuts):
-                self._run(*bounds)
-            return
-        if users:  # or what a shader fails to write would show the right values of an earlier run
+        alone = range(start, stop) if self._one_at_a_time else users
+        cuts = {start, stop, *alone, *(index + 1 for index in alone), *self.plan.host_steps_within(start, stop)}
+        for bounds in pairwise(sorted(cuts)):
+            self._submit(*bounds)
+
+    def _submit(self, start: int, stop: int) -> None:
+        if step := self.plan.host_steps.get(start):
+            self._float64 |= take_step(step, self.plan, self.executor, self._on_host)
+        if self.plan.dispatches[
+            start
+        ].is_users:  # or what a shader fails to write would show the right values of an earlier run
             results = (each for each in self.plan.dispatches[start].bindings if each.writes)
             self.executor.write({each.resource: _blank(self.plan.places[each.tensor].tensor) for each in results})
         self._suspect = start
@@ -236,7 +258,7 @@ class DeviceRunner(Runner):
         self.gpu_ms.update(enumerate(outcome.gpu_ms, start))
         for resource, alarm in self.plan.alarms.items() if outcome.alarms else ():
             if resource in outcome.alarms:
-                raise NodeError(alarm.node, alarm.op, alarm.message.replace(OFFENDER, str(outcome.alarms[resource])))
+                raise alarm.reason(outcome.alarms[resource]).at(alarm.node, alarm.op)
 
     def _reach(self, earliest: int, latest: int) -> int:
         """Move only if the device is not between these positions already."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vkviz_runtime.errors import InputError, NodeError, RejectedError
+from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, Graph, Node
 from vkviz_runtime.kernel.limits import Limits
@@ -76,6 +76,6 @@ class ReferenceRunner(Runner):
         try:
             results = evaluate(inference.operators[node.name], inputs, listed(inference.results[node.name]))
         except RejectedError as error:
-            raise NodeError(node.name, node.op, str(error)) from error
+            raise error.at(node.name, node.op) from error
         for name, result in zip(node.outputs, results, strict=False):
             self._values[name] = widened(self.plan.options.edits.get(name, result), inference.specs[name])

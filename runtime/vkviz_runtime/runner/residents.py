@@ -1,7 +1,10 @@
 """The tensors that stay on a device from run to run: uploads, results of the load phase, and state."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
+from vkviz_runtime.errors import TooWideError
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Array
 from vkviz_runtime.host import in_batches, in_threads
@@ -39,13 +42,14 @@ class Residents:
         missing = [each for each in plan.uploads if not self._has(each)]
         self._forget(each.tensor.name for each in missing)  # should only some of them arrive
         for batch in in_batches(missing, _nbytes, _UPLOAD_BATCH_BYTES):
-            executor.write(dict(in_threads(self._packed, batch, _nbytes)))
+            executor.write(dict(in_threads(partial(self._packed, plan), batch, _nbytes)))
         self._held.update((each.tensor.name, (each.tensor, each.version)) for each in missing)
         return has_dropped
 
     def derive(self, plan: Plan, run_load_phase: Callable[[], None]) -> None:
         """Compute what depends on constants alone, unless it is there."""
-        results = {name: (plan.places[name].tensor, None) for name in plan.written_in(Phase.LOAD)}
+        version = b"with host steps" if plan.host_steps_within(0, plan.start_of(Phase.RECALL)) else None
+        results = {name: (plan.places[name].tensor, version) for name in plan.written_in(Phase.LOAD)}
         if not results.items() <= self._held.items():
             self._forget(results)
             run_load_phase()
@@ -81,9 +85,20 @@ class Residents:
     def _read(self, executor: Executor, names: Iterable[str]) -> dict[str, Array]:
         return executor.read_tensors({name: [self._held[name][0]] for name in names})
 
-    def _packed(self, upload: Upload) -> tuple[str, Array]:
-        copy = self._state.get(upload.tensor.name)
-        return upload.tensor.name, packed(upload.read() if copy is None else copy, upload.tensor)
+    def _packed(self, plan: Plan, upload: Upload) -> tuple[str, Array]:
+        name, copy = upload.tensor.name, self._state.get(upload.tensor.name)
+        with blaming_reader(plan, name):
+            return name, packed(upload.read() if copy is None else copy, upload.tensor)
+
+
+@contextmanager
+def blaming_reader(plan: Plan, name: str) -> Iterator[None]:
+    """A number that the device cannot hold is reported at the first node that needs it."""
+    try:
+        yield
+    except TooWideError as error:
+        reader = plan.first_reader(name)
+        raise error.at(reader.node, reader.op) from None
 
 
 def _nbytes(upload: Upload) -> int:

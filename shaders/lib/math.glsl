@@ -11,6 +11,12 @@ float with_sign_of(float magnitude, float a) {
   return uintBitsToFloat(floatBitsToUint(abs(magnitude)) | floatBitsToUint(a) & 0x80000000u);
 }
 
+// Ties go to even. The carry of a NaN's digits could make it an infinity or a zero.
+float nearest_bfloat16(float a) {
+  uint bits = floatBitsToUint(a);
+  return isnan(a) ? a : uintBitsToFloat(bits + 0x7FFFu + (bits >> 16 & 1u) & 0xFFFF0000u);
+}
+
 // a - q * b with the product unrounded. `fma` need not be fused, but products of 12-bit halves are exact anywhere.
 float residual(float a, float q, float b) {
   float q_high = uintBitsToFloat(floatBitsToUint(q) & 0xFFFFF000u);

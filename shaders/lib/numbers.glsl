@@ -5,5 +5,7 @@
 vec4 nearest_half(vec4 quad) {
   uvec4 bits = floatBitsToUint(quad);
   vec4 rounded = uintBitsToFloat(bits + 0xFFFu + (bits >> 13 & 1u) & ~0x1FFFu);
-  return mix(quad, rounded, lessThan(abs(quad), vec4(65504.0)));
+  vec4 subnormal = roundEven(quad * 16777216.0) * (1.0 / 16777216.0);
+  rounded = mix(rounded, subnormal, lessThan(abs(quad), vec4(1.0 / 16384.0)));
+  return mix(quad, rounded, lessThan(abs(quad), vec4(65520.0)));
 }

@@ -250,23 +250,36 @@ Dequantize = function("dequantize", "(a - c) * b", lambda a, b, c: (a - c) * b, 
     Case((5, 7), dtype=DType.BOOL),
     Case(Operand((5, 7), 0, 100), dtype=DType.UINT8),
     Case((5, 7), Operand((), dtype=DType.FLOAT32)),
+    Case((5, 7), dtype=DType.FLOAT32, through_bfloat16=True),
 )
 class Cast(Operator):
     """Convert to `dtype`, or to the type of a second operand. Floats lose their fraction on the way to integers."""
 
     dtype: DType | None = None
+    through_bfloat16: bool = False  # to or from it: its values are held as float32, so only a cast shows its digits
 
     def infer(self, x: TensorSpec, like: TensorSpec | None = None) -> TensorSpec:
         return x._replace(dtype=self.dtype or (like or x).dtype)
 
     def reference(self, x: Array, like: Array | None = None) -> Array:
-        return x.astype(self.dtype or (x if like is None else like).dtype)
+        dtype = self.dtype or (x if like is None else like).dtype
+        if self.through_bfloat16:
+            from ml_dtypes import bfloat16  # it is slow to import
+
+            x = x.astype(np.float32).astype(bfloat16).astype(np.float64)
+        # An export in half precision retypes every cast from integers, so only storing such a result rounds it.
+        return x.astype(np.float32 if x.dtype.kind != "f" and dtype == np.float16 else dtype)
 
     def round_off(self, x: TensorSpec, like: TensorSpec | None = None) -> Rounding:
-        return DECISION if x.dtype.is_float and not self.infer(x, like).dtype.is_float else EXACT
+        truncates = x.dtype.is_float and not self.infer(x, like).dtype.is_float
+        return DECISION if truncates or self.through_bfloat16 else EXACT
 
     def lower(self, to: Lowering, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> None:
-        if x.dtype == out.dtype or (x.dtype.is_float and out.dtype.is_float):
+        if self.through_bfloat16:
+            apply_formula(to, "nearest_bfloat16(a)", True, {"a": x}, out, {})
+        elif x.dtype.is_float and out.dtype is DType.FLOAT16 and out.stored is not DType.FLOAT16:
+            apply_formula(to, "abs(a) >= 65520.0 ? a * INFINITY : nearest_half(vec4(a)).x", True, {"a": x}, out, {})
+        elif x.dtype == out.dtype or (x.dtype.is_float and out.dtype.is_float):
             to.same_elements(x, out)
         else:
             apply_formula(to, "a", x.dtype.is_float, {"a": x}, out, {})

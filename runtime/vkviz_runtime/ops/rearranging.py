@@ -36,13 +36,14 @@ class Like(Composite):
     """x with the shape of another tensor: reshaped, expanded, or assigned to it, which also takes its type."""
 
     how: Literal["reshape", "expand", "assign"]
+    through_bfloat16: bool = False  # as for `cast`
 
     def compose(self, do: Steps, x: Shaped, other: Shaped) -> Shaped:
         if self.how == "reshape":
             return do.reshape(x, *other.shape)
         x = do.reshape(x, *x.shape[-len(other.shape) :]) if len(x.shape) > len(other.shape) > 0 else x
         require(broadcast(x.shape, other.shape) == other.shape, f"{list(x.shape)} does not fit {list(other.shape)}")
-        return do(Expand(other.shape), do(Cast(other.dtype), x) if self.how == "assign" else x)
+        return do(Expand(other.shape), do(Cast(other.dtype, self.through_bfloat16), x) if self.how == "assign" else x)
 
 
 @operator("broadcast_together", ANY_TYPE, Case((5,), (7,), grid="ij"), Case((5, 1), (7,)))

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner, version_converter
 
+from vkviz.formats.bfloat16 import as_given, rounding_casts
 from vkviz.formats.draft import Call, Draft, refusing, translate
 from vkviz.formats.onnx.table import ONNX
 from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights
@@ -24,6 +25,7 @@ from vkviz_runtime.graph.weights import MappedFile
 
 _OLDEST_OPSET = 11
 _CONVERTED_TO = 13
+_BFLOAT16 = onnx.TensorProto.BFLOAT16
 _STANDARD = ("", "ai.onnx")
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 _LIBRARY_ERRORS = (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -99,6 +101,19 @@ def _has_body(name: str) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
+def _bfloat16_values(model: onnx.ModelProto) -> set[str]:
+    """A file need not state the types of its results, so they are inferred if it has that type anywhere."""
+    graph = model.graph
+    attributes = [each for node in graph.node for each in node.attribute]
+    named = {each.i for each in attributes if each.name in ("to", "dtype")} | {each.t.data_type for each in attributes}
+    weights = {each.name for each in graph.initializer if each.data_type == _BFLOAT16}
+    if weights or _BFLOAT16 in named | {each.type.tensor_type.elem_type for each in graph.input}:
+        with suppress(*_LIBRARY_ERRORS):
+            graph = onnx.shape_inference.infer_shapes(model).graph
+    typed = (*graph.input, *graph.value_info, *graph.output)
+    return weights | {each.name for each in typed if each.type.tensor_type.elem_type == _BFLOAT16}
+
+
 class _GraphReader:
     def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
         self.graph = model.graph
@@ -107,6 +122,7 @@ class _GraphReader:
         self.draft = Draft()
         self.dims: dict[str, Dim] = {}
         self.known: dict[str, Ref] = {}
+        self.in_bfloat16 = _bfloat16_values(model)
 
     def read(self) -> None:
         stored = {tensor.name for tensor in self.graph.initializer}
@@ -138,9 +154,9 @@ class _GraphReader:
             name = size.dim_param if size.dim_param not in ("", "?") else f"{port.name}.{dim}"
             shape.append(self.dims.setdefault(name, Dim(name, _usual_size(name, dim, len(tensor.shape.dim)))).default)
             sizes[dim] = Size(name)
-        self.known[port.name] = Ref(self.draft.unique(port.name))
-        spec = TensorSpec(tuple(shape), element_type(tensor.elem_type).dtype)
-        self.draft.inputs.append(Input(self.known[port.name].value, spec, sizes))
+        name, stored = self.draft.unique(port.name), element_type(tensor.elem_type)
+        self.draft.inputs.append(Input(name, TensorSpec(tuple(shape), stored.dtype), sizes))
+        self.known[port.name] = as_given(self.draft, Ref(name), stored)
 
     def _constant(self, name: str, weight: Weight) -> None:
         self.known[name] = self.draft.constant(weight, self.draft.unique(name))
@@ -156,10 +172,12 @@ class _GraphReader:
         while results and not results[-1]:
             results.pop()
         facts = {entry.key: entry.value for entry in node.metadata_props}
+        translation = self._translator(node.op_type, operands, attributes, len(results)) if is_standard else None
+        is_bfloat16 = attributes.get("to") == _BFLOAT16 or not self.in_bfloat16.isdisjoint(node.input)
         refs = self.draft.node(
             self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type),
             node.op_type if is_standard else f"{node.domain}.{node.op_type}",
-            self._translator(node.op_type, operands, attributes, len(results)) if is_standard else None,
+            rounding_casts(translation) if translation and is_bfloat16 else translation,
             operands,
             [Format()] * len(results),
             module=_module_path(facts.get("pkg.torch.onnx.name_scopes", ""), node.name),

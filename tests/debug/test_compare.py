@@ -189,7 +189,8 @@ def test_a_dump_from_other_inputs_is_refused(block, tmp_path):
 
 def test_all_unsupported_nodes_are_found_at_once_and_the_rest_is_judged():
     found = findings_of(vkviz.load(CORPUS / "small_xnnpack/model.pte"))
-    assert {kind for _, kind in errors(found)} == {"unsupported"}
+    assert {(each.severity, each.kind) for each in found} == {("warning", "unsupported")}
+    assert found.verdict == "incomplete"
 
 
 @pytest.mark.parametrize("options", [{}, {"storage": "buffer"}, {"packing": "height", "memory_budget": 0}])

@@ -114,5 +114,5 @@ def _divergences(session: "Session", progress: Progress | None) -> Iterator[Stop
         from vkviz.debug.compare.comparing import judge_so_far  # it imports the session
 
         for finding in errors_in(judge_so_far(session, None, progress or Progress()).findings):
-            if finding.kind is not Kind.OVERFLOW:
+            if finding.kind not in (Kind.OVERFLOW, Kind.PRECISION):
                 yield Stop(finding.node, finding.message)

@@ -20,6 +20,15 @@ class Report(list[Finding]):
         super().__init__(findings)
         self.unjudged, self.coverage = list(unjudged), list(coverage)
 
+    @classmethod
+    def joined(cls, parts: Iterable["Report"]) -> "Report":
+        whole = cls([])
+        for part in parts:
+            whole.extend(part)
+            whole.unjudged += part.unjudged
+            whole.coverage += part.coverage
+        return whole
+
     @property
     def verdict(self) -> Verdict:
         if errors_in(self):

@@ -1,33 +1,42 @@
 """Judge each node of one run on the inputs that it really had."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare import explaining, patterns
-from vkviz.debug.compare.conditioning import explained_by_conditioning
-from vkviz.debug.compare.constants import damaged_constant
+from vkviz.debug.compare import describing
+from vkviz.debug.compare.constants import damaged_constant, differing_copy
 from vkviz.debug.compare.contests import won_by_another
-from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
-from vkviz.debug.compare.rounding import Rounding, Slack, relative_error, rounding_of, typical_size
+from vkviz.debug.compare.describing import FindGroups
+from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
+from vkviz.debug.compare.gaps import Gap, ancestry
+from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, typical_size
+from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.values import reference_results
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Node
-from vkviz_runtime.ops.operator import listed
+from vkviz.debug.findings import Finding
+from vkviz_runtime.graph import Array, Node, Output
 
 _LARGEST_INTEGER = np.float64(2**31)
-
-FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
+_MOST_NOISE = 0.02  # that one node's own rounding is believed to make, as a share of its result
+_HIDES_ANYTHING = 0.5  # of a typical element
 
 
 class OwnError(NamedTuple):
     error: float
-    allowed: float  # by rounding, where the node is well-conditioned
+    allowed: float  # for a typical element
+
+
+class Doubt(NamedTuple):
+    """A result that rounding may explain, although a fault could look the same."""
+
+    name: str
+    deviation: float
+    nodes: int  # that compute, between it and the tensors before it
 
 
 class Audit:
@@ -41,35 +50,53 @@ class Audit:
         find_groups: FindGroups,
         slack: Slack,
     ) -> None:
-        self.witness = witness
+        self.witness, self.given = witness, given
         self.values: dict[str, Array] = {}  # those that are alive
         self.trails = Trails(witness, self.values, truth)
+        self.faults: list[Finding] = []
+        self.judged: dict[str, OwnError] = {}  # by tensor
+        self.covered: set[str] = set()  # the nodes that have gone into those
+        self.outputs: dict[str, Deviation] = {}  # from the reference, end to end
+        self.doubts: list[Doubt] = []
+        self.waived: list[str] = []  # tensors for which the user allows any value
+        self.undefined: list[str] = []  # tensors that are mostly NaN in the reference, where any value passes
         self._slack = slack
-        self._given, self._truth, self._find_groups = given, truth, find_groups
+        self._truth, self._find_groups = truth, find_groups
         self._inference = witness.plan.inference
-        self._faults: list[Finding] = []
-        self._bridged: dict[str, Node] = {}
+        self._bridged: set[str] = set()
         self._unusable: set[str] = set()  # of the wrong shape, or computed from such a one
-        self._order = {node.name: number for number, node in enumerate(witness.graph.nodes)}
+        self._ports: dict[str, list[Output]] = {}
+        for port in witness.graph.outputs:
+            self._ports.setdefault(port.value, []).append(port)
 
     def findings(self) -> list[Finding]:
-        faults = (dataclasses.replace(each, message=each.message + self.trails.sequel(each)) for each in self._faults)
-        return [*faults, *self.trails.findings()]
+        return [dataclasses.replace(each, message=each.message + self.trails.sequel(each)) for each in self.faults]
 
     def has(self, name: str) -> bool:
         return name in self.values and name not in self._bridged
 
+    def shown(self, name: str) -> Array:
+        """A tensor that the witness has, or else an input or a constant as its run had it."""
+        if self.has(name):
+            return self.values[name]
+        witness = self.witness
+        if name in witness.tensors:
+            return witness.tensors[name]
+        edits = witness.plan.options.edits
+        return witness.as_uploaded(name, edits[name] if name in edits else self.given(name))
+
     def take_given(self, name: str) -> None:
-        graph, witness, array = self.witness.graph, self.witness, self._observed(name)
+        graph, witness, array = self.witness.graph, self.witness, self.shown(name)
         role = "constant" if name in graph.constants else "input"
         if array.shape != self._truth[name].shape:
             self._wrong_shape(name, role, name, array)
             return
         self.values[name] = array
         is_checked = role == "constant" and name in witness.tensors and name not in witness.plan.options.edits
-        if is_checked and (fault := damaged_constant(witness, name, array, self._given(name))):
-            self._faults.append(fault)
+        if is_checked and (fault := damaged_constant(witness, name, array, self.given(name))):
+            self.faults.append(fault)
         self.trails.take_given(name, role, array)
+        self._judge_outputs(name, role, name)
 
     def expect(self, node: Node) -> dict[str, Array] | None:
         """The reference on this run's own inputs. It changes nothing, so it may run beside other work."""
@@ -79,40 +106,31 @@ class Audit:
 
     def visit(self, node: Node, expected: Mapping[str, Array] | None) -> OwnError | None:
         observed = self._take_results(node, expected)
-        fault, errors = None, []
-        for name, got in observed.items():
-            if expected and got.size and name not in self.witness.plan.options.edits:
-                typical, rounding = typical_size(expected[name]), self._rounding(node, name)
-                error = relative_error(got, expected[name], typical)
-                errors.append(OwnError(error, rounding.step + rounding.relative))
-                fault = fault or self._judge(node, name, got, expected[name], typical, error)
+        if expected is None:
+            return None
+        fault = None
+        names = [name for name in observed if name not in self.witness.plan.options.edits]
+        nodes = ancestry(self.witness, node, self._bridged) if names or not node.outputs else []
+        self.covered.update(each.name for each in nodes)
+        for name in names:
+            found = self._judge(Gap(self.witness, nodes, name, self.shown), observed[name], expected[name])
+            fault = fault or found
         if fault:
-            self._faults.append(fault)
-        if expected:
-            self.trails.visit(node, observed, fault)
-        return max(errors, default=None)
+            self.faults.append(fault)
+        for name in names:
+            self._judge_outputs(node.name, node.op, name, is_blamed=fault is not None)
+        self.trails.visit(node, observed, fault)
+        return max((self.judged[name] for name in names if observed[name].size), default=None)
 
     def release(self, names: list[str]) -> None:
         self.trails.release(names)
         for name in names:
             self.values.pop(name, None)
 
-    def _observed(self, name: str) -> Array:
-        if name in self.values:
-            return self.values[name]
-        witness = self.witness
-        if name in witness.tensors:
-            return witness.tensors[name]
-        edits = witness.plan.options.edits
-        return witness.as_uploaded(name, edits[name] if name in edits else self._given(name))
-
     def _take_results(self, node: Node, expected: Mapping[str, Array] | None) -> dict[str, Array]:
-        graph, observed = self.witness.graph, {}
+        observed = {}
         for name in node.outputs:
-            # Other runtimes need not fill a result that nothing reads, such as a layer norm's mean.
-            is_spare = name != node.outputs[0] and self.witness.runs_unknown_shader(node)
-            is_spare = is_spare and name not in graph.consumers and all(name != each.value for each in graph.outputs)
-            if name in self.witness.tensors and not is_spare:
+            if name in self.witness.tensors and not self.is_spare(name):
                 array = self.witness.tensors[name]
                 if array.shape == self._inference.specs[name].shape:
                     self.values[name] = observed[name] = array
@@ -121,67 +139,103 @@ class Audit:
                 else:
                     self._unusable.add(name)
             elif expected:
-                self.values[name], self._bridged[name] = expected[name], node
+                self.values[name] = expected[name]
+                self._bridged.add(name)
             else:
                 self._unusable.add(name)
         return observed
 
+    def is_spare(self, name: str) -> bool:
+        """Other runtimes need not fill a result that nothing reads, such as a layer norm's mean."""
+        graph = self.witness.graph
+        node = graph.producers[name]
+        is_unread = name != node.outputs[0] and name not in graph.consumers and name not in self._ports
+        return is_unread and self.witness.runs_unknown_shader(node)
+
     def _wrong_shape(self, node: str, op: str, name: str, array: Array) -> None:
-        spec, source = self._inference.specs[name], self.witness.source
-        gives = f"{array.size:,} elements" if array.ndim == 1 != spec.rank else f"shape {list(array.shape)}"
-        message = f"In {source}, {name} has {gives}; it should have {list(spec.shape)}."
-        largest = self.witness.plan.largest_shapes.get(name)
-        if largest and largest != spec.shape and np.prod(largest) == array.size:
-            message += f" It has kept its upper bound, {list(largest)}, so the largest size hides the fault."
-        self._faults.append(Finding(Kind.WRONG_SHAPE, Severity.ERROR, node, op, message, tensor=name))
+        self.faults.append(describing.wrong_shape(self.witness, node, op, name, name, array))
         self._unusable.add(name)
 
-    def _rounding(self, node: Node, name: str) -> Rounding:
-        witness, specs = self.witness, self._inference.specs
-        stored = witness.stored(name, self.values.get(name, np.empty(0)))
-        is_half = stored is DType.FLOAT16 or (witness.has_half and not stored.is_float)
-        return rounding_of(
-            self._inference.operators[node.name],
-            [specs[each] for each in node.inputs if each],
-            listed(self._inference.results[node.name]),
-            stored,
-            half_sums=is_half and witness.runs_unknown_shader(node),
-        )
+    def _judge_outputs(self, node: str, op: str, value: str, is_blamed: bool = False) -> None:
+        """An output is a copy of its value, and the copying may go wrong too."""
+        witness, held = self.witness, self.values[value]
+        for port in self._ports.get(value, ()):
+            is_copied = port.name in witness.tensors and port.name not in self._inference.specs
+            if not (is_copied or value in witness.tensors):
+                continue
+            self.outputs[port.name] = deviation(held, self._truth[value])
+            if not is_copied or is_blamed:
+                continue
+            if (got := witness.tensors[port.name]).shape != held.shape:
+                self.faults.append(describing.wrong_shape(witness, node, op, port.name, value, got))
+            elif (wrong := differing_copy(witness, got, held)).any():
+                self.outputs[port.name] = deviation(got, self._truth[value])
+                self.faults.append(describing.wrong_copy(witness, node, op, port.name, value, got, held, wrong))
 
-    def _judge(
-        self, node: Node, name: str, got: Array, expected: Array, typical: float, error: float
-    ) -> Finding | None:
-        rounding = self._rounding(node, name)
-        if error <= min(rounding.step + rounding.relative, rounding.of_typical):  # most nodes, and at no further cost
+    def _judge(self, gap: Gap, got: Array, expected: Array) -> Finding | None:
+        """First by what rounding plainly explains, which settles most nodes, and then by simulating it."""
+        node, name, rounding = gap.nodes[-1], gap.name, gap.rounding
+        typical, is_float = typical_size(expected), expected.dtype.kind == "f"
+        stored, error = self.witness.float_type(name, got), relative_error(got, expected, typical)
+        self.judged[name] = OwnError(error, stored.storing + float32_error(rounding) if is_float else 0)
+        self._note_if_anything_goes(name, expected, typical, error)
+        if not error or (is_float and rounding.total and error <= float32_error(rounding)):
             return None
-        allowed = rounding.allowance(expected, typical)
-        if any(self._slack):
-            allowed = allowed + self._slack.atol + self._slack.rtol * np.nan_to_num(np.abs(expected, dtype=np.float64))
-        wrong = self._wrong(node, got, expected, allowed, rounding.stored)
-        if not wrong.any():
+        slack = self._slack.allowance(expected) if any(self._slack) and is_float else np.zeros(())
+        plain = plain_allowance(rounding, stored, got, expected, typical) if is_float else np.zeros(())
+        is_wrong = partial(self._wrong, node, name, got)
+        if not (wrong := is_wrong(expected, plain + slack)).any():
             return None
         operands = [self.values[each] for each in node.inputs if each]
         if not (wrong & ~won_by_another(self._inference.operators[node.name], operands, got)).any():
-            return self._contest(node, name, wrong)
-        gap = self._gap(node)
-        rounded = allowed
-        for spread in explained_by_conditioning(self._inference, gap, name, expected, self._observed, self._rounding):
-            allowed = rounded + spread
-            if not (wrong := self._wrong(node, got, expected, allowed, rounding.stored)).any():
-                return None
-        if self._faults and relative_error(got, self._truth[name], typical) < error / 10:
+            return describing.contested(self.witness, node, name, wrong)
+        if is_float and rounding.absolute:
+            plain = plain + rounding.absolute * (np.abs(operands[0]) if rounding.is_gated else 1)
+        envelope = Envelope(gap, got, expected, plain, slack)
+        if envelope.explains(partial(is_wrong, expected)):
+            self._note_sharpness(gap, got, expected, envelope)
+            return None
+        if self.faults and relative_error(got, self._truth[name], typical) < error / 10:
             return None  # the result is right, and it is the record of an input that is not
-        return self._describe(node, name, got, expected, wrong, allowed, gap)
 
-    def _contest(self, node: Node, name: str, differs: Array) -> Finding:
-        message = (
-            f"Its indices repeat, so any of several values may be written last. In {self.witness.source}, "
-            f"{name} has another of them than the reference in {count_of(differs)}."
+        def is_near(other: Array) -> bool:
+            is_nearer = deviation(got, other).rms <= deviation(got, expected).rms / 2
+            return is_nearer and not is_wrong(other, envelope.allowed).any()
+
+        wrong, groups = is_wrong(expected, envelope.allowed), self._find_groups(node, name)
+        return describing.wrong_values(
+            gap, self.values.__getitem__, got, expected, wrong, envelope.bias, groups, is_near
         )
-        advice = "make the indices distinct, or combine the values by a sum or a maximum."
-        return Finding(Kind.UNSTABLE, Severity.WARNING, node.name, node.op, message, advice, name, first_of(differs))
 
-    def _wrong(self, node: Node, got: Array, expected: Array, allowed: Array, stored: DType) -> Array:
+    def _note_if_anything_goes(self, name: str, expected: Array, typical: float, error: float) -> None:
+        if expected.dtype.kind != "f" or not expected.size:
+            return
+        if np.isnan(expected.flat[:: expected.size // 64 | 1]).mean() > 0.5:
+            self.undefined.append(name)
+        is_waived = self._slack.atol + self._slack.rtol * typical > _HIDES_ANYTHING * typical > 0
+        if is_waived and (name in self._ports or error > _HIDES_ANYTHING / 2):
+            self.waived.append(name)
+
+    def _note_sharpness(self, gap: Gap, got: Array, expected: Array, envelope: Envelope) -> None:
+        """However wide the allowance, it has hidden nothing unless the result has used it."""
+        off, typical, count = deviation(got, expected), typical_size(expected) or 1, len(gap.computing)
+        least = gap.coarsest.least_fault + self._slack.rtol + self._slack.atol / typical
+        if off.worst > least and cancels_to_nothing(gap, got, expected):
+            return
+        if expected.dtype.kind == "f":
+            allowed = typical_size(np.broadcast_to(envelope.allowed, expected.shape) / (np.abs(expected) + typical))
+            self.judged[gap.name] = self.judged[gap.name]._replace(allowed=allowed)
+        if count > 1:
+            is_doubtful = off.worst > least
+        elif gap.rounding.jumps or gap.rounding.has_ties or expected.dtype.kind != "f":
+            is_doubtful = False  # only the elements on a step were let off
+        else:
+            is_doubtful = off.rms > least and (off.rms > _MOST_NOISE + least or envelope.largest_bias > least)
+        if is_doubtful:
+            self.doubts.append(Doubt(gap.name, off.worst, count))
+
+    def _wrong(self, node: Node, name: str, got: Array, expected: Array, allowed: Array) -> Array:
+        stored = self.witness.stored(name, got)
         with np.errstate(invalid="ignore"):
             excused = (abs(np.subtract(got, expected, dtype=np.float64)) <= allowed) & ~np.isinf(expected)
         if (
@@ -199,55 +253,3 @@ class Audit:
             overflows = (np.abs(expected) > limits.max) & (np.sign(got) == np.sign(expected))
             excused |= marked & (overflows | self.trails.reaches(node))
         return np.asarray(~excused)
-
-    def _gap(self, node: Node) -> list[Node]:
-        """The node, after all those between it and the tensors that the witness has."""
-        gap, waiting = {node}, [node]
-        while waiting:
-            before = {self._bridged[name] for name in waiting.pop().inputs if name in self._bridged} - gap
-            gap |= before
-            waiting += before
-        return sorted(gap, key=lambda each: self._order[each.name])
-
-    def _describe(
-        self, node: Node, name: str, got: Array, expected: Array, wrong: Array, allowed: Array, gap: list[Node]
-    ) -> Finding:
-        operator, source = self._inference.operators[node.name], self.witness.source
-        inputs = [None if each is None else self.values[each] for each in node.inputs]
-        place = self.witness.plan.places.get(name)
-        layout = place.tensor.layout if place else Layout()
-        clues = patterns.clues(got, expected, wrong, layout, self._find_groups(node, name))
-        kind, severity, shown = Kind.WRONG_VALUES, Severity.ERROR, wrong
-        message = f"In {source}, {name} is wrong on its own inputs, in {count_of(wrong)}."
-        if (unfinite := wrong & ~np.isfinite(got)).any():
-            kind, shown = Kind.NAN, unfinite
-            born = "NaN" if np.isnan(got[unfinite]).any() else "Inf"
-            message = f"In {source}, {born} is born in {name}, in {count_of(unfinite)}, where none is due."
-        at = first_of(shown)
-        message += "".join(f" {clue.text}" for clue in clues if clue.text)
-        message += f" At {list(at)} it is {spelled(got[at])} and should be {spelled(expected[at])}."
-        if kind is Kind.NAN or shown.sum() < 4:
-            message += explaining.from_which_inputs(node, inputs, shown)
-        mistaken, why = self._mistaken_for(node, name, got, allowed)
-        if mistaken and mistaken == explaining.APPROXIMATIONS.get(operator.kind):
-            severity, error = Severity.WARNING, spelled(np.abs(got - expected)[wrong].max())
-            message = f"In {source}, {name} is the approximation {mistaken}, which is off by up to {error}."
-        else:
-            message += why + explaining.spelled_attributes(operator)
-        if unseen := [each.name for each in gap[:-1] if not self.witness.graph.fixed_values.issuperset(each.outputs)]:
-            message += f" The fault may also lie in {listing(unseen[::-1])}, which {source} does not show."
-        return Finding(kind, severity, node.name, node.op, message, "", name, at, clues[0].pattern)
-
-    def _mistaken_for(self, node: Node, name: str, got: Array, allowed: Array) -> tuple[str, str]:
-        """The kind of operator that does give this result, and the sentence that says so."""
-        specs = [None if each is None else self._inference.specs[each] for each in node.inputs]
-        for other, why in explaining.lookalikes(self._inference.operators[node.name]):
-            try:
-                if other.infer(*specs) != self._inference.results[node.name]:
-                    continue
-            except RejectedError:
-                continue
-            results = reference_results(self._inference, node, self.values.__getitem__, other)
-            if results and not self._wrong(node, got, results[name], allowed, self.witness.stored(name, got)).any():
-                return other.kind, f" {why}"
-        return "", ""

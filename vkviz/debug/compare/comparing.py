@@ -7,8 +7,8 @@ from functools import partial
 from os import PathLike
 
 from vkviz.debug.compare.accesses import access_findings
-from vkviz.debug.compare.audit import FindGroups
 from vkviz.debug.compare.constants import damaged_uploads
+from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
@@ -23,10 +23,17 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
+from vkviz.formats.origin import Kernels
+from vkviz.layout.wording import counted
 from vkviz_runtime.errors import DispatchLostError, NodeError
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 
 _EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.RACE, Kind.UNSTABLE)
+_MAKERS = {
+    Kernels.VKVIZ: "from vkviz's own kernels",
+    Kernels.REFERENCE: "the reference's",
+    Kernels.OTHER: "from another runtime's shaders",
+}
 
 
 def compare(
@@ -42,13 +49,12 @@ def compare(
             stack.enter_context(closing(open_run(against))) if isinstance(against, str | PathLike | None) else against
         )
         has_inputs = other.lend_inputs(session) if isinstance(other, StoredRun) else True
-        stops = list(_run_to_end(session, progress))
+        stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
-        coverage = list(_coverage(session, other, comparison, has_inputs))
-    not_run = shaders_not_run(session)
-    findings = in_running_order([*not_run, *comparison.findings, *stops], session.graph)
-    unjudged = [*not_run.unjudged, *comparison.findings.unjudged]
-    return dataclasses.replace(comparison, findings=Report(findings, unjudged, coverage))
+        parts = shaders_not_run(session), comparison.findings, stops, _scope(session, other, has_inputs, slack)
+    report = Report.joined(parts)
+    report[:] = in_running_order(report, session.graph)
+    return dataclasses.replace(comparison, findings=report)
 
 
 def judge_so_far(session: Session, other: Run | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:
@@ -72,7 +78,8 @@ def judge_so_far(session: Session, other: Run | None, progress: Progress, slack:
     values = [each for each in comparison.findings if each.node not in misled]
     causes = [_with_victims(session, each, values) for each in accesses]
     errors_first = sorted([*uploads, *causes, *values], key=lambda each: each.severity is Severity.WARNING)
-    return dataclasses.replace(comparison, findings=Report(in_running_order(errors_first, session.graph)))
+    comparison.findings[:] = in_running_order(errors_first, session.graph)
+    return comparison
 
 
 def _with_victims(session: Session, finding: Finding, wrong: list[Finding]) -> Finding:
@@ -85,34 +92,69 @@ def _with_victims(session: Session, finding: Finding, wrong: list[Finding]) -> F
     return dataclasses.replace(finding, severity=Severity.ERROR, message=message)
 
 
-def _run_to_end(session: Session, progress: Progress) -> Iterator[Finding]:
-    """Whatever ends it early is a finding, and what came before can still be judged."""
-    graph, plan = session.graph, session.plan
+def _run_to_end(session: Session, progress: Progress) -> Report:
+    """Whatever ends it early is reported, and what came before can still be judged."""
+    graph, plan, report = session.graph, session.plan, Report([])
     if plan.problem and graph.nodes_by_name[plan.problem.node].kind:
         raise plan.problem.with_traceback(None)
     try:
         session.seek(len(plan.dispatches), progress)
     except NodeError as error:
-        yield Finding(Kind.OUT_OF_BOUNDS, Severity.ERROR, error.node, error.op, f"It refuses its data: {error.reason}.")
+        message = f"It refuses its data: {error.reason}."
+        if session.made_up_inputs:
+            report.append(
+                Finding(Kind.OUT_OF_BOUNDS, Severity.WARNING, error.node, error.op, message, "give real inputs.")
+            )
+            report.unjudged.append(f"{error.node} and what follows it, as the made-up inputs do not suit it.")
+        else:
+            report.append(Finding(Kind.OUT_OF_BOUNDS, Severity.ERROR, error.node, error.op, message))
     except DispatchLostError as error:
         message = str(error)[0].upper() + f"{error}."[1:]
-        yield Finding(Kind.HANG if error.is_hang else Kind.CRASH, Severity.ERROR, error.node, error.op, message)
+        report.append(
+            Finding(Kind.HANG if error.is_hang else Kind.CRASH, Severity.ERROR, error.node, error.op, message)
+        )
     for (op, refusal), nodes in unsupported_nodes(graph).items():
-        reason = refusal or "vkviz has no such operator"
-        message = f"{listing([each.name for each in nodes])} cannot be run: {reason}. Its readers were left out."
-        yield Finding(Kind.UNSUPPORTED, Severity.ERROR, nodes[0].name, op, message)
+        names, reason = listing([each.name for each in nodes]), refusal or "it has no such operator"
+        message = f"vkviz cannot run {names}: {reason}. That is no fault of the model."
+        report.append(Finding(Kind.UNSUPPORTED, Severity.WARNING, nodes[0].name, op, message))
+    if left_out := [node.name for node in graph.nodes if node.name not in plan.spans]:
+        report.unjudged.append(f"{counted(len(left_out), 'node')} that vkviz could not run: {listing(left_out)}.")
+    return report
 
 
-def _coverage(session: Session, other: Run, comparison: Comparison, has_inputs: bool) -> Iterator[str]:
+def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Report:
+    """What ran, on what, and what was assumed."""
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in session.shapes.items())
-    count = f"{len(comparison.errors):,} of {len(session.graph.nodes):,} nodes"
-    yield f"Judged {count} on {session.device.name}, against {other.title}{', at ' * bool(shapes)}{shapes}."
-    if edits := list(session.options.edits):
-        yield f"{listing(edits)}: edited, and so not judged."
-    if isinstance(other, StoredRun) and (unmatched := other.unmatched(session)):
-        yield f"In {other.title}, nothing was found to match {listing(unmatched)}."
+    said = [f"It ran on {session.device.name}, against {other.title}" + (f", at {shapes}." if shapes else ".")]
+    said += _assumptions(session)
+    if any(slack):
+        said.append(f"Beyond rounding, you allowed {slack.atol:g} + {slack.rtol:g} × the expected value.")
+    unjudged = []
+    if isinstance(other, StoredRun):
+        _, doubtful, foreign = other.matching(session)
+        if doubtful:
+            unjudged.append(f"{listing(doubtful)} in {other.title}, which may be results of the model, but match none.")
+        if foreign:
+            said.append(f"In {other.title}, nothing was found to match {listing(foreign)}.")
     if not has_inputs:
-        yield f"{other.title} does not hold the inputs, so it was taken to be from these."
+        said.append(f"{other.title} does not hold the inputs, so it was taken to be from these.")
+    return Report([], unjudged, [*said, _whose_shaders(session)])
+
+
+def _assumptions(session: Session) -> Iterator[str]:
+    origin = session.origin
+    if origin.overrides:
+        yield f"Overridden: {', '.join(f'{what} {value}' for what, value in origin.overrides.items())}."
+    if origin.made_up_inputs:
+        yield f"The values of {listing(origin.made_up_inputs)} were made up."
+    if origin.made_up_sizes:
+        yield f"vkviz chose the sizes {listing([f'{dim} = {size}' for dim, size in origin.made_up_sizes.items()])}."
+
+
+def _whose_shaders(session: Session) -> str:
     if isinstance(session.runner, DeviceRunner):
         kernels = "vkviz's own kernels" + (" and your shaders" if session.options.modules else "")
-        yield f"This ran {kernels} on this machine. ExecuTorch's own shaders and the phone were not tested."
+        return f"This ran {kernels} on this machine. ExecuTorch's own shaders and the phone were not tested."
+    if isinstance(session.runner, RecordedRunner):
+        return f"Nothing was run: the tensors are {_MAKERS.get(session.origin.kernels, 'those that were recorded')}."
+    return "No shader ran here: the session's own tensors are the reference's."

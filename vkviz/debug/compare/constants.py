@@ -1,4 +1,4 @@
-"""Constants that differ from the file once they are on a device."""
+"""Constants that differ from the file once they are on a device, and other copies that should not differ."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,10 @@ import numpy as np
 from vkviz.debug.compare import patterns
 from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
+from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz_runtime.graph import Array, Layout
-from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.kernel.tensor import as_stored
 from vkviz_runtime.runner import DeviceRunner
 
@@ -24,17 +24,22 @@ def damaged_uploads(witness: Witness, runner: DeviceRunner) -> Iterator[Finding]
                 yield fault
 
 
+def differing_copy(witness: Witness, copy: Array, source: Array) -> Array:
+    """The elements that differ by more than a rounding to the run's narrowest type."""
+    wrong = ~is_same(copy, source)
+    if copy.dtype.kind != "f" or not wrong.any():
+        return wrong
+    is_half = np.float16 in (copy.dtype, source.dtype) or witness.has_half
+    narrowest = witness.narrow_type or (FLOAT16 if is_half else FLOAT32)
+    a, b = (np.asarray(each, np.float64).clip(-narrowest.largest, narrowest.largest) for each in (copy, source))
+    return np.asarray(wrong & ~np.isclose(a, b, 2 * narrowest.unit, narrowest.smallest_normal))
+
+
 def damaged_constant(witness: Witness, name: str, held: Array, in_file: Array) -> Finding | None:
     """Rounding to the stored type is no damage."""
     if np.array_equal(held, in_file):
         return None
-    constant, wrong = name.partition("#")[0], ~is_same(held, in_file)
-    if held.dtype.kind == "f":
-        is_half = held.dtype == np.float16 or witness.has_half
-        limits = np.finfo(np.float16 if is_half else np.float32)
-        largest = LARGEST_HALF if is_half else np.inf
-        a, b = (np.asarray(each, np.float64).clip(-largest, largest) for each in (held, in_file))
-        wrong &= ~np.isclose(a, b, float(limits.eps), float(limits.smallest_normal))
+    constant, wrong = name.partition("#")[0], differing_copy(witness, held, in_file)
     if not wrong.any():
         return None
     at, readers = first_of(wrong), [each.name for each in witness.graph.consumers.get(constant, ())]

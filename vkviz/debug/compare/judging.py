@@ -1,7 +1,7 @@
 """Walk the graph once, with the reference and one or two runs side by side."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.audit import Audit, FindGroups
+from vkviz.debug.compare.audit import Audit
+from vkviz.debug.compare.coverage import coverage, unjudged
+from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_in_executorch
-from vkviz.debug.compare.rounding import NO_SLACK, Slack, relative_error, typical_size
-from vkviz.debug.compare.values import last_reads, reference_results
+from vkviz.debug.compare.headroom import Headroom
+from vkviz.debug.compare.magnitudes import relative_error, typical_size
+from vkviz.debug.compare.precision import NOTICEABLE, judge_end_to_end, leeway
+from vkviz.debug.compare.rounding import FLOAT32, NO_SLACK, Slack
+from vkviz.debug.compare.values import last_reads
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, in_running_order
+from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.progress import Progress
 from vkviz.debug.verdict import Report
-from vkviz_runtime.graph import Array, Node
-from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.graph import Array, Graph, Node, Output
 from vkviz_runtime.ops.operator import widened
 
 if TYPE_CHECKING:
@@ -32,8 +36,8 @@ class NodeErrors(NamedTuple):
 
     own: float  # against the reference on the very inputs that the node had
     accumulated: float  # against the other run
-    allowed: float  # what rounding explains of the own error, unless the node is ill-conditioned
-    headroom: float  # how many times larger its true results could be, and still fit float16
+    allowed: float  # what rounding explains of the own error of a typical element
+    headroom: float  # how many times larger its true results and partial sums could be, and still fit float16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,7 @@ def judge(
     progress: Progress | None = None,
     slack: Slack = NO_SLACK,
 ) -> Comparison:
-    """What another runtime made of the session's inputs. `tensors` may hold any of the graph's values."""
+    """What another runtime made of the session's inputs. `tensors` may hold any of the graph's values and outputs."""
     witness = Witness(source, session.graph, session.plan, tensors)
     return walk(session, [(witness, partial(groups_in_executorch, session))], progress or Progress(), slack)
 
@@ -65,31 +69,76 @@ def walk(
     released, given = last_reads(nodes), _given_values(session)
     truth: dict[str, Array] = {}
     audits = [Audit(witness, given, truth, find_groups, slack) for witness, find_groups in witnesses]
-    errors = {}
+    headroom, errors = Headroom(inference), {}
+    unread = {port.value for port in graph.outputs if port.value in inference.given}
+
+    def take_given(names: Iterable[str]) -> None:
+        for name in (each for each in names if each not in truth):
+            truth[name] = widened(given(name), inference.specs[name])
+            unread.discard(name)
+            for audit in audits:
+                audit.take_given(name)
+
     with ThreadPoolExecutor(len(audits)) as pool:
         for node in progress.through(nodes, len(nodes)):
-            for name in node.reads:
-                if name not in truth:
-                    truth[name] = widened(given(name), inference.specs[name])
-                    for audit in audits:
-                        audit.take_given(name)
+            take_given(node.reads)
             if any(truth[name].size > _WORTH_A_THREAD for name in node.reads):
                 expectations = pool.map(partial(Audit.expect, node=node), audits)
             else:
                 expectations = (audit.expect(node) for audit in audits)
-            truth.update(reference_results(inference, node, truth.__getitem__) or _as_witnessed(audits[0], node))
+            truth.update(headroom.measure(node, truth.__getitem__) or _as_witnessed(audits[0], node))
             visited = [audit.visit(node, expected) for audit, expected in zip(audits, expectations, strict=True)]
             if own := [each for each in visited if each]:
-                errors[node.name] = NodeErrors(
-                    max(own).error, _accumulated(node, audits, truth), max(own).allowed, _headroom(node, truth)
-                )
+                accumulated = _accumulated(node, audits, truth)
+                errors[node.name] = NodeErrors(max(own).error, accumulated, max(own).allowed, headroom.of(node))
             for audit in audits:
                 audit.release(released[node.name])
             for name in released[node.name]:
                 del truth[name]
-    findings = dict.fromkeys(finding for audit in audits for finding in audit.findings())
-    too_large = dict.fromkeys(name for audit in audits for name in audit.trails.must_stay_float32())
-    return Comparison(Report(in_running_order(findings, graph)), errors, list(too_large))
+    take_given(sorted(unread))
+    reports, kept = zip(*(_concluded(session, audit, slack, progress) for audit in audits), strict=True)
+    report = Report.joined([*reports, Report(headroom.findings(audit.witness for audit in audits))])
+    report[:] = in_running_order(dict.fromkeys(report), graph)
+    return Comparison(report, errors, list(dict.fromkeys(name for names in kept for name in names)))
+
+
+def _concluded(session: "Session", audit: Audit, slack: Slack, progress: Progress) -> tuple[Report, list[str]]:
+    """One run's findings, once its outputs have been judged end to end, and the nodes that must stay float32."""
+    ports = _off_for_no_known_reason(audit, [*audit.faults, *audit.trails.findings()], slack)
+    end_to_end = judge_end_to_end(audit, ports, progress)
+    report = Report([*audit.findings(), *end_to_end.findings], unjudged(audit, end_to_end), coverage(audit, end_to_end))
+    for finding in audit.trails.findings():
+        if finding.kind is Kind.NAN and finding.severity is Severity.ERROR and session.made_up_inputs:
+            advice = "give real inputs, as the model may never meet such values."
+            finding = dataclasses.replace(finding, severity=Severity.WARNING, advice=advice)
+            report.unjudged.append(f"what follows {finding.node}, where the made-up inputs give NaN or Inf.")
+        report.append(finding)
+    return report, [*audit.trails.must_stay_float32(), *end_to_end.must_stay_float32]
+
+
+def _off_for_no_known_reason(audit: Audit, findings: list[Finding], slack: Slack) -> list[Output]:
+    """The outputs that are noticeably off, and behind no fault, edit or node without a reference."""
+    witness, graph = audit.witness, audit.witness.graph
+    causes = {each.node for each in findings if each.severity is Severity.ERROR or each.kind is Kind.UNSTABLE}
+    causes |= {node.name for node in graph.nodes if node.kind == "custom" or node.name not in audit.covered}
+    spoilt = _downstream(graph, causes | witness.plan.options.edits.keys())
+    least = NOTICEABLE * leeway(witness.narrow_type or FLOAT32) + slack.rtol
+    return [
+        port
+        for port in graph.outputs
+        if port.name in audit.outputs and port.value in graph.producers and port.value not in spoilt
+        if audit.outputs[port.name].worst > least
+        if not slack.atol or np.abs(audit.shown(port.value)).max() * audit.outputs[port.name].peak > slack.atol
+    ]
+
+
+def _downstream(graph: Graph, names: set[str]) -> set[str]:
+    """The values that depend on these nodes or values."""
+    reached = set(names)
+    for node in graph.nodes:
+        if node.name in names or not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
 
 
 def _judgeable(session: "Session", witnesses: Sequence[Witness]) -> list[Node]:
@@ -127,11 +176,3 @@ def _accumulated(node: Node, audits: Sequence[Audit], truth: Mapping[str, Array]
         return relative_error(first, (*others, truth[name])[0], typical_size(truth[name]))
 
     return max(error(name) for name in node.outputs if any(audit.has(name) for audit in audits))
-
-
-def _headroom(node: Node, truth: Mapping[str, Array]) -> float:
-    peak = 0.0
-    for array in (truth[name] for name in node.outputs if truth[name].dtype.kind == "f"):
-        own = max(array.max(initial=0), -array.min(initial=0))
-        peak = max(peak, own if math.isfinite(own) else np.abs(array[np.isfinite(array)]).max(initial=0))
-    return float(LARGEST_HALF / peak) if peak else math.inf

@@ -9,7 +9,7 @@ from vkviz.debug.compare import patterns
 from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.groups import groups_on_device
-from vkviz.debug.compare.rounding import relative_error, typical_size
+from vkviz.debug.compare.magnitudes import relative_error, typical_size
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.progress import Progress

@@ -8,13 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
-from vkviz.debug.compare.agreement import agreement
-from vkviz.debug.compare.matching import by_likeness, by_name
+import numpy as np
+
+from vkviz.debug.compare.matching import Matching, match
+from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.attaching import with_shaders
-from vkviz.formats.dumps import as_held
-from vkviz.formats.tensor_files import read_tensors
+from vkviz.debug.tensor_source import TensorSource
+from vkviz.debug.tensor_source.spelling import parts_of
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Array, Packing, Storage, Weight
 from vkviz_runtime.graph.weights import LazyArrays
@@ -42,14 +44,14 @@ def open_run(against: str | PathLike[str] | None) -> Run:
     """A file of tensors, `reference`, or choices with commas between: `fp16`, `texture3d,channels`, `device=1`."""
     text = REFERENCE if against is None else str(against)
     if isinstance(against, PathLike) or (text != REFERENCE and Path(text).expanduser().is_file()):
-        return StoredRun(Path(text).expanduser())
+        return StoredRun(text)
     choices = {}
     for word in (each.strip() for each in text.split(",")):
         name = next((name for name, options in _OVERRIDES.items() if word.lower() in list(options)), None)
         if name or word == REFERENCE or word.startswith("device="):
             choices[name or "device"] = word.removeprefix("device=")
-        elif Path(text).expanduser().exists():
-            return StoredRun(Path(text).expanduser())
+        elif _names_files(text):
+            return StoredRun(text)
         else:
             raise InputError(
                 f"there is no file named {text}, nor is it reference, fp32, fp16, a storage, a packing or device=NAME"
@@ -57,21 +59,28 @@ def open_run(against: str | PathLike[str] | None) -> Run:
     return LiveRun(**choices)
 
 
-class StoredRun:
-    """A dump, or any file of tensors."""
+def _names_files(text: str) -> bool:
+    try:
+        return bool(parts_of(text))
+    except InputError:
+        return False
 
-    def __init__(self, path: Path) -> None:
-        self.title, self._arrays = path.name, as_held(read_tensors(path))
-        self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, str]] | None = None
+
+class StoredRun:
+    """A dump, or any files of tensors, spelled as for `--expect`."""
+
+    def __init__(self, files: str | PathLike[str]) -> None:
+        self._source = TensorSource(files)
+        self.title = self._source.title
+        self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, Array], Matching] | None = None
 
     def lend_inputs(self, session: Session) -> bool:
         """Make the file's inputs the session's, unless that was given its own. Returns whether the file has them."""
-        keys, ports = by_name(session.graph, list(self._arrays))[0], session.graph.inputs
-        if not all(port.name in keys for port in ports):
+        if not self._source.holds_inputs(session.graph):
             return False
-        arrays = {port.name: self._numbers(keys[port.name]) for port in ports}
-        # A dump has them as the device did, which may be in half precision.
-        unlike = [name for name, own in session.inputs.items() if not agreement(arrays[name], own, 1e-7, 1e-3).ok]
+        held = self._source.tensors(session.graph, session.plan)
+        arrays = {port.name: self._numbers(held, port.name) for port in session.graph.inputs}
+        unlike = [name for name, own in session.inputs.items() if not _is_rounded_copy(arrays[name], own)]
         if unlike and session.has_given_inputs:
             raise InputError(f"{self.title} was made from another {unlike[0]}; give no inputs, and its own are used")
         if unlike:
@@ -79,39 +88,46 @@ class StoredRun:
         return True
 
     def tensor(self, session: Session, name: str) -> Array | None:
-        keys = self._keys(session)
-        return self._numbers(keys[name]) if name in keys else None
+        arrays, keys = self._arrays(session), self.matching(session).keys
+        return self._numbers(arrays, keys[name]) if name in keys else None
 
     def witness(self, session: Session) -> Witness:
-        keys = self._keys(session)
-        if session.graph.producers.keys().isdisjoint(keys):
+        arrays, (keys, doubtful, _) = self._arrays(session), self.matching(session)
+        if not doubtful and all(name not in session.graph.producers | session.graph.output_values for name in keys):
             raise InputError(f"no tensor in {self.title} has the name, or the shape, of a result of this model")
-        tensors = LazyArrays({name: partial(self._numbers, key) for name, key in keys.items()})
-        return Witness(self.title, session.graph, session.plan, tensors)
+        tensors = LazyArrays({name: partial(self._numbers, arrays, key) for name, key in keys.items()})
+        return Witness(self.title, session.graph, session.plan, tensors, follows_plan=False)
 
-    def unmatched(self, session: Session) -> list[str]:
-        taken = {*self._keys(session).values(), *(port.name for port in session.graph.outputs)}
-        return [key for key in self._arrays if key not in taken]
+    def matching(self, session: Session) -> Matching:
+        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.runner.inputs:
+            arrays = self._source.tensors(session.graph, session.plan)
+            with closing(LiveRun()) as truth:
+                matching = match(session.graph, arrays, partial(truth.tensor, session))
+            self._matched = session.plan, session.runner.inputs, arrays, matching
+        return self._matched[3]
 
     def close(self) -> None:
         """It holds no device."""
 
-    def _numbers(self, key: str) -> Array:
-        if (array := self._arrays[key]).dtype.kind not in "biuf":
+    def _arrays(self, session: Session) -> Mapping[str, Array]:
+        self.matching(session)
+        assert self._matched
+        return self._matched[2]
+
+    def _numbers(self, arrays: Mapping[str, Array], key: str) -> Array:
+        if (array := arrays[key]).dtype.kind not in "biuf":
             raise InputError(f"{key} in {self.title} does not hold numbers")
         return array
 
-    def _keys(self, session: Session) -> Mapping[str, str]:
-        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.runner.inputs:
-            keys, is_settled = by_name(session.graph, list(self._arrays))
-            if not is_settled:
-                inputs = {keys.get(port.name) for port in session.graph.inputs}
-                rest = [key for key in self._arrays if key not in inputs]
-                with closing(LiveRun()) as truth:
-                    alike = by_likeness(session.graph, self._arrays, rest, partial(truth.tensor, session))
-                keys |= {name: key for name, key in alike.items() if name not in keys and key not in keys.values()}
-            self._matched = session.plan, session.runner.inputs, keys
-        return self._matched[2]
+
+def _is_rounded_copy(held: Array, own: Array) -> bool:
+    """A file may have an input as its run did: in float16 or in bfloat16."""
+    if held.shape != own.shape or own.dtype.kind != "f":
+        return np.array_equal(held, own)
+    wide = np.asarray(held, np.float64)
+    narrowest = next((each for each in (BFLOAT16, FLOAT16) if each.holds(wide).all()), FLOAT32)
+    a, b = (np.asarray(each, np.float64).clip(-FLOAT16.largest, FLOAT16.largest) for each in (held, own))
+    return bool(np.allclose(a, b, narrowest.storing, FLOAT16.spacing(np.zeros(())), equal_nan=True))
 
 
 class LiveRun:

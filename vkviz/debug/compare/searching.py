@@ -30,6 +30,7 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
     slack = Slack(search.atol, search.rtol)
     comparison = compare(session, search.against, progress, slack)
     findings, coverage = [*comparison.findings], [*comparison.findings.coverage]
+    unjudged = comparison.findings.unjudged
     if search.repeat > 1:
         unstable = find_unstable(session, search.repeat, progress)
         varying = {each.node for each in errors_in(unstable)}
@@ -42,7 +43,8 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
         known = {(each.node, each.kind) for each in swept.findings}
         findings = swept.findings + [each for each in findings if (each.node, each.kind) not in known]
         coverage[1:1] = swept.account()
-    report = Report(in_running_order(findings, session.graph), comparison.findings.unjudged, coverage)
+        unjudged = unjudged or swept.unjudged
+    report = Report(in_running_order(findings, session.graph), unjudged, coverage)
     return dataclasses.replace(comparison, findings=report, predicted=_predicted(session))
 
 

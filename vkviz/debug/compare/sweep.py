@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vkviz.debug.findings import Finding, Severity
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Dim
 from vkviz_runtime.graph.packing import LANES
@@ -22,6 +23,7 @@ class Sweep(NamedTuple):
     findings: list[Finding]  # each fault once, at the smallest size that shows it
     tried: dict[str, list[int]]  # by dim, in order; without the sizes that the model refuses
     failed: dict[str, list[int]]
+    unjudged: list[str]  # at the first size that leaves any, for each dim
 
     def account(self) -> list[str]:
         if not self.tried:
@@ -54,11 +56,12 @@ def _breaking_sizes(low: int, high: int, groups: set[int]) -> list[int]:
 
 
 def sweep(
-    session: Session, judge: Callable[[], list[Finding]], ranges: Ranges | None = None, progress: Progress | None = None
+    session: Session, judge: Callable[[], Report], ranges: Ranges | None = None, progress: Progress | None = None
 ) -> Sweep:
     """`judge` looks at the session's current call. The sizes are put back afterwards."""
     plan, shapes = sweep_sizes(session, ranges), session.shapes
-    result = Sweep([], {dim: [] for dim in plan}, {dim: [] for dim in plan})
+    result = Sweep([], {dim: [] for dim in plan}, {dim: [] for dim in plan}, [])
+    unjudged: dict[str, list[str]] = {}
     smallest: dict[tuple[str, str], tuple[int, Finding]] = {}
     steps = [(dim, size) for dim, sizes in plan.items() for size in sizes]
     try:
@@ -71,7 +74,9 @@ def sweep(
             except NodeError:  # strides and patches admit only some sizes
                 continue
             result.tried[dim].append(size)
-            for finding in judge():
+            if (report := judge()).unjudged:
+                unjudged.setdefault(dim, [f"at {dim} = {size}: {each}" for each in report.unjudged])
+            for finding in report:
                 if finding.severity is Severity.ERROR:
                     result.failed[dim].append(size)
                 if size < smallest.get(key := (finding.node, finding.kind), (size + 1,))[0]:
@@ -84,6 +89,8 @@ def sweep(
             session.reset()
             session.resize(shapes)
     result.findings.extend(finding for _, finding in smallest.values())
+    result.unjudged.extend(each for sentences in unjudged.values() for each in sentences)
+    result.unjudged.extend(f"{dim}, as the model takes none of its sizes." for dim in plan if not result.tried[dim])
     return result
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, from_which_inputs, listing, spelled
-from vkviz.debug.compare.rounding import is_exact, relative_error, typical_size
-from vkviz.debug.compare.values import reference_results
+from vkviz.debug.compare.magnitudes import relative_error, typical_size
+from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz_runtime.graph import Array, DType, Node
@@ -119,7 +119,7 @@ class Trails:
         """A mask that the model itself makes or passes on is no birth."""
         truth, inputs = self._truth[name], [None if each is None else self._own[each] for each in node.inputs]
         present = [each for each in inputs if each is not None]
-        computes = not is_exact(self._witness.plan.inference.operators[node.name])
+        computes = not rounding_of(self._witness.plan.inference, node).is_exact
         overflowed = marked & ~np.isnan(array) & np.isfinite(truth) & (np.abs(truth) > np.finfo(stored).max)
         if overflowed.any():
             kind, marked, message = Kind.OVERFLOW, overflowed, _overflow_message(name, array, truth, overflowed, stored)

@@ -6,17 +6,36 @@ from collections.abc import Callable, Mapping, Sequence
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.ops import Operator
+from vkviz_runtime.ops.composite import TakeStep
 from vkviz_runtime.ops.operator import evaluate, listed, widened
+from vkviz_runtime.ops.rounding import EXACT, Rounding
 from vkviz_runtime.plan.inference import Inference
 
 
+def operands_of(inference: Inference, node: Node, value: Callable[[str], Array]) -> list[Array | None]:
+    return [None if name is None else widened(value(name), inference.specs[name]) for name in node.inputs]
+
+
+def rounding_of(inference: Inference, node: Node) -> Rounding:
+    """Arithmetic on whole numbers is exact, whatever the operator."""
+    operands = [None if name is None else inference.specs[name] for name in node.inputs]
+    if not any(each and each.dtype.is_float for each in (*operands, *listed(inference.results[node.name]))):
+        return EXACT
+    return inference.operators[node.name].round_off(*operands)
+
+
 def reference_results(
-    inference: Inference, node: Node, value: Callable[[str], Array], operator: Operator | None = None
+    inference: Inference,
+    node: Node,
+    value: Callable[[str], Array],
+    operator: Operator | None = None,
+    operands: Sequence[Array | None] | None = None,
+    compute: TakeStep = evaluate,
 ) -> dict[str, Array] | None:
-    """None if the node refuses this data, or has no reference."""
-    inputs = [None if name is None else widened(value(name), inference.specs[name]) for name in node.inputs]
+    """None if the node refuses this data, or has no reference. `operator` and `operands` replace its own."""
+    inputs = operands_of(inference, node, value) if operands is None else list(operands)
     try:
-        results = evaluate(operator or inference.operators[node.name], inputs, listed(inference.results[node.name]))
+        results = compute(operator or inference.operators[node.name], inputs, listed(inference.results[node.name]))
     except RejectedError:
         return None
     return {name: widened(array, inference.specs[name]) for name, array in zip(node.outputs, results, strict=False)}

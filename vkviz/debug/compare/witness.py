@@ -1,10 +1,14 @@
 """The tensors of one run, as evidence: what they are, and how they were stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType
+from vkviz.debug.compare.values import rounding_of
 from vkviz_runtime.graph import Array, DType, Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.host import in_batches
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from vkviz.debug.session import Session
 
 _READ_AHEAD_BYTES = 16 * 2**20
+_TENSORS_THAT_TELL, _ELEMENTS_THAT_TELL = 12, 4096
+_FEW_DIGITS = BFLOAT16._replace(unit=2.0**-6)  # such numbers fit any type by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,31 +29,94 @@ class Witness:
     source: str  # a noun, such as "the device"
     graph: Graph
     plan: Plan
-    tensors: Mapping[str, Array]  # any of the graph's values
+    tensors: Mapping[str, Array]  # any of the graph's values, and of its outputs
     is_foreign: bool = True  # not made by vkviz's kernels just now
+    follows_plan: bool = True  # else it is from a program that knew nothing of the plan, and only its digits tell
+    _float_types: dict[str, FloatType] = field(default_factory=dict)
 
     @classmethod
     def of(cls, session: "Session", source: str = "the device") -> "Witness":
         is_foreign = not isinstance(session.runner, DeviceRunner)
         return cls(source, session.graph, session.plan, _written(session), is_foreign)
 
+    def float_type(self, name: str, array: Array | None = None) -> FloatType:
+        """A runtime may hand out as float32 what it keeps in fewer bits. `array` saves reading the tensor again."""
+        if name not in self._float_types:
+            if array is None and self.is_foreign and name in self.tensors:
+                array = self.tensors[name]
+            narrow = self.narrow_type
+            if array is not None and array.dtype == np.float16:
+                self._float_types[name] = FLOAT16
+            elif narrow and (array is None or narrow.holds(_some_of(array)).all()):
+                self._float_types[name] = narrow
+            else:
+                self._float_types[name] = FLOAT16 if self._is_stated_half(name) else FLOAT32
+        return self._float_types[name]
+
     def stored(self, name: str, array: Array) -> DType:
-        """A runtime may hand out as float32 what it keeps as float16."""
-        spec, place = self.plan.inference.specs[name], self.plan.places.get(name)
-        if not spec.dtype.is_float:
-            return spec.dtype
-        return DType.FLOAT16 if DType.FLOAT16 in (array.dtype, place and place.tensor.stored) else DType.FLOAT32
+        dtype = self.plan.inference.specs[name].dtype
+        return self.float_type(name, array).dtype if dtype.is_float else dtype
+
+    def arithmetic(self, node: Node) -> Arithmetic:
+        """Any kernel that stores float16 may compute in it too, but vkviz's do not, and none computes in bfloat16."""
+        specs = self.plan.inference.specs
+        floats = [name for name in (*node.outputs, *node.inputs) if name and specs[name].dtype.is_float]
+        stored, is_foreign = self.float_type(floats[0]) if floats else FLOAT32, self.runs_unknown_shader(node)
+        return Arithmetic(stored, FLOAT16 if stored is FLOAT16 and is_foreign else FLOAT32, is_foreign)
+
+    def is_rounded_on_upload(self, name: str) -> bool:
+        return name in self.plan.places and self._is_stated_half(name) and not self.narrow_type
 
     def as_uploaded(self, name: str, array: Array) -> Array:
         place = self.plan.places.get(name)
-        return as_stored(array, place.tensor) if place and place.tensor.stored.is_float else array
+        if not place or not place.tensor.stored.is_float:
+            return array
+        return as_stored(
+            array, place.tensor._replace(stored=DType.FLOAT16 if self.is_rounded_on_upload(name) else DType.FLOAT32)
+        )
 
     def runs_unknown_shader(self, node: Node) -> bool:
         return self.is_foreign or node.shader is not None
 
     @cached_property
     def has_half(self) -> bool:
-        return any(place.tensor.stored is DType.FLOAT16 for place in self.plan.places.values())
+        return self.narrow_type is FLOAT16 or any(map(self._is_stated_half, self.plan.inference.specs))
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        return {node.name: number for number, node in enumerate(self.graph.nodes)}
+
+    @cached_property
+    def narrow_type(self) -> FloatType | None:
+        """The type of a run whose results have fewer digits than the model states, as after `model.half()`."""
+        names = [] if self.follows_plan else self._computed_floats()
+        samples = [_some_of(self.tensors[name]) for name in names[:: len(names) // _TENSORS_THAT_TELL + 1]]
+        telling = [
+            each for each in samples if (each[np.isfinite(each)] % 1).any() and not _FEW_DIGITS.holds(each).all()
+        ]
+        for narrow in (BFLOAT16, FLOAT16):
+            # Under autocast, norms and softmaxes stay float32.
+            if telling and 3 * sum(bool(narrow.holds(each).all()) for each in telling) >= len(telling):
+                return None if narrow is FLOAT16 and all(map(self._is_stated_half, names)) else narrow
+        return None
+
+    def _computed_floats(self) -> list[str]:
+        """Those of its tensors that arithmetic has gone into. A copy of weights from a bfloat16 file tells nothing."""
+        inference, computed = self.plan.inference, dict[str, None]()
+        for node in (each for each in self.graph.nodes if each.name in inference.operators):
+            if any(name in computed for name in node.inputs) or not rounding_of(inference, node).is_exact:
+                computed.update(dict.fromkeys(node.outputs))
+        return [name for name in computed if name in self.tensors and inference.specs[name].dtype.is_float]
+
+    def _is_stated_half(self, name: str) -> bool:
+        dtype, place = self.plan.inference.specs[name].dtype, self.plan.places.get(name)
+        if self.follows_plan:
+            return DType.FLOAT16 is (place.tensor.stored if place else dtype)
+        return dtype.is_float and DType.FLOAT16 is (self.graph.precision or dtype)
+
+
+def _some_of(array: Array) -> Array:
+    return np.asarray(array.flat[:: array.size // _ELEMENTS_THAT_TELL | 1], np.float64)
 
 
 def _written(session: "Session") -> Mapping[str, Array]:
@@ -58,8 +127,19 @@ def _written(session: "Session") -> Mapping[str, Array]:
     names = [name for name in used if name in specs and session.is_written(name) and is_evidence(name)]
     batches = list(in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
     read = lru_cache(maxsize=1)(lambda number: runner.read(batches[number]))
+    outputs = lru_cache(maxsize=1)(session.outputs)
 
     def one_of(number: int, name: str) -> Array:
         return read(number)[name]
 
-    return LazyArrays({name: partial(one_of, number, name) for number, batch in enumerate(batches) for name in batch})
+    def output(name: str) -> Array:
+        return runner.recorded(name) if isinstance(runner, RecordedRunner) else outputs()[name]
+
+    has_ended = session.at_end and not session.plan.problem
+    ports = [
+        port.name
+        for port in graph.outputs
+        if port.name not in specs and (runner.holds(port.name) if isinstance(runner, RecordedRunner) else has_ended)
+    ]
+    readers = {name: partial(one_of, number, name) for number, batch in enumerate(batches) for name in batch}
+    return LazyArrays(readers | {name: partial(output, name) for name in ports})

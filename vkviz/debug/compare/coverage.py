@@ -1,0 +1,80 @@
+"""What an audit has judged and how sharply, and what it has not, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from vkviz.debug.compare.audit import Audit
+from vkviz.debug.compare.explaining import listing
+from vkviz.debug.compare.magnitudes import percent
+from vkviz.debug.compare.precision import RUINED, EndToEnd
+from vkviz.debug.compare.rounding import FLOAT16
+from vkviz.debug.problems import obstacle
+from vkviz.layout.wording import counted
+
+
+def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
+    witness, graph = audit.witness, audit.witness.graph
+    own = {graph.producers[name].name for name in audit.judged}
+    nodes = {node.name for node in graph.nodes if node.outputs}
+    text = f"Judged {len(own):,} of {counted(len(nodes), 'node')} in {witness.source}"
+    if between := len(audit.covered & nodes - own):
+        text += f", {between:,} more through those,"
+    sentences = [f"{text} and {len(audit.outputs)} of {counted(len(graph.outputs), 'output')}."]
+    widest = max(audit.judged, key=lambda name: audit.judged[name].allowed, default=None)
+    if widest and (allowed := audit.judged[widest].allowed):
+        sentences.append(f"The widest allowance for a typical element was {percent(allowed)}, in {widest}.")
+    if errors := [each.worst for name, each in audit.outputs.items() if name not in end_to_end.noughts]:
+        sentences.append(f"End to end, the largest error is {percent(max(errors))}.")
+    if end_to_end.noughts:
+        sentences.append(f"But for rounding, {listing(end_to_end.noughts)} is zero.")
+    if witness.narrow_type:
+        sentences.append(f"Its results have only the digits of {witness.narrow_type}, and were judged as such.")
+    yield " ".join(sentences)
+
+
+def unjudged(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
+    source = audit.witness.source
+    for reason, names in _left_out(audit).items():
+        yield f"{listing(names)} in {source}, as {reason}."
+    if audit.undefined:
+        yield f"{listing(audit.undefined)} in {source}, as the reference gives mostly NaN there."
+    if audit.waived:
+        yield f"{listing(audit.waived)} in {source}, as --atol and --rtol allow almost any value there."
+    # A small doubt on the way has hidden nothing that matters, if the outputs are right.
+    are_outputs_off = any(each.worst > FLOAT16.least_fault for each in audit.outputs.values())
+    if doubts := [each for each in audit.doubts if are_outputs_off or each.deviation > RUINED]:
+        worst = max(doubts, key=lambda each: each.deviation)
+        rounding = f"the rounding of the {worst.nodes:,} nodes up to it" if worst.nodes > 1 else "its own rounding"
+        yield (
+            f"{listing([each.name for each in doubts])} in {source}, or not sharply enough. {worst.name} is off by "
+            f"{percent(worst.deviation)}, which {rounding} may explain, and so may a fault."
+        ) + (" Give the tensors between." if worst.nodes > 1 else "")
+    elif end_to_end.unexplained:
+        yield f"{listing(end_to_end.unexplained)} in {source}, which is far off although no node was found wrong."
+
+
+def _left_out(audit: Audit) -> dict[str, list[str]]:
+    """The outputs, and the tensors that the witness has, by the reason why they were not judged."""
+    witness, graph = audit.witness, audit.witness.graph
+    blamed = {each.tensor for each in audit.faults}
+    outputs = {port.value: port.name for port in graph.outputs if port.name not in audit.outputs}
+    shown = (name for name in graph.producers if name in witness.tensors and not audit.is_spare(name))
+    reasons = defaultdict(list)
+    for name in dict.fromkeys((*outputs, *shown)):
+        if (name in outputs or name not in audit.judged) and name not in blamed:
+            reasons[_why_not(audit, name)].append(outputs.get(name, name))
+    return reasons
+
+
+def _why_not(audit: Audit, name: str) -> str:
+    graph, plan = audit.witness.graph, audit.witness.plan
+    node = graph.producers.get(name)
+    if name in plan.options.edits:
+        return "an edit has replaced the values"
+    if node and node.name not in plan.spans and (problem := obstacle(graph, plan, node.name)):
+        return f"vkviz cannot compute {problem.node} ({problem.op})"
+    if name not in audit.witness.tensors:
+        return "it is not there"
+    if node and node.kind == "custom":
+        return "only your shader knows what it should be"
+    return "the reference cannot be computed from the tensors before it"

@@ -1,0 +1,224 @@
+"""Whether rounding explains a result: it must look no worse than simulated honest runs, by element and as a whole."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.compare.gaps import Gap
+from vkviz.debug.compare.magnitudes import largest_size, masks_in, percent, rms, typical_size
+from vkviz.debug.compare.patterns import Pattern
+from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
+from vkviz.debug.compare.simulation import Drifting, Trial
+from vkviz.debug.compare.sums import first_terms, length_along
+from vkviz.layout.wording import counted, number
+from vkviz_runtime.graph import Array
+
+_TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
+_MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
+_BEYOND_DOUBT = 30  # times the allowance, at which further trials cannot help
+_SAMPLES = 2**16
+_TAILS = (1, 4, 16, 64)  # terms that a loop in fours or in tiles may leave out
+
+
+class Bias(NamedTuple):
+    """An error of a whole tensor that follows one rule."""
+
+    pattern: Pattern
+    text: str
+    size: float  # as a share of the tensor
+    is_most: bool  # of the whole difference
+
+
+class _Direction(NamedTuple):
+    pattern: Pattern
+    change: Array
+    text: Callable[[float], str]
+
+
+class Envelope:
+    """It widens with each trial, so it stops at the first that explains the result."""
+
+    def __init__(self, gap: Gap, got: Array, expected: Array, plain: Array, slack: Array) -> None:
+        self._gap, self._expected, self._plain, self._slack = gap, expected, plain, slack
+        is_judged = ~masks_in(expected) & np.isfinite(got)
+        places = np.flatnonzero(is_judged)
+        if len(places) > _SAMPLES:
+            places = places[np.random.default_rng(0).integers(len(places), size=_SAMPLES)]
+        self._is_judged, self._places = is_judged, places
+        self._right = self._sample(expected)
+        self._off = self._sample(got) - self._right
+        self._reach, self._squares = np.zeros(expected.shape), np.zeros(expected.shape)
+        self._samples: list[Array] = []  # of each trial's deviation
+        self._drift = np.zeros(expected.shape)
+        self._weights: Array = np.ones(())  # of the samples
+        self.allowed: Array = plain + slack
+        self.bias: Bias | None = None  # one that rounding does not explain
+
+    def explains(self, wrong: Callable[[Array], Array]) -> bool:
+        """`wrong` gives the elements that an allowance does not cover."""
+        if self._gap.coarsest is FLOAT16 and (drifted := self._gap.simulated(Drifting())) is not None:
+            self._drift = self._deviation(drifted)
+        for done, (seed, sign) in enumerate(_TRIALS, 1):
+            if (result := self._gap.simulated(Trial(seed, sign))) is not None:
+                self._widen(self._deviation(result))
+            self.bias = self._unexplained_bias(is_final=done == len(_TRIALS))
+            if not self.bias and not wrong(self.allowed).any():
+                return True
+            is_far = rms(self._off) > _BEYOND_DOUBT * rms(self._sample(self.allowed))
+            if is_far and done >= 4 and not self._gap.rounding.jumps:
+                break
+        return False
+
+    @property
+    def largest_bias(self) -> float:
+        """As a share of the tensor, whether or not rounding explains it."""
+        return max((self._size(each, self._along(each, self._off)) for each in self._directions), default=0)
+
+    def _deviation(self, result: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(np.subtract(result, self._expected, dtype=np.float64), posinf=1e100, neginf=-1e100)
+
+    def _sample(self, array: Array) -> Array:
+        return np.asarray(np.broadcast_to(array, self._expected.shape).flat[self._places], np.float64)
+
+    def _widen(self, deviation: Array) -> None:
+        gap = self._gap
+        self._samples.append(self._sample(deviation))
+        self._reach = np.maximum(self._reach, np.abs(deviation))
+        if self._expected.dtype.kind != "f":  # a tie may go to any of the tied
+            reach = np.maximum(self._reach, np.abs(self._drift))
+            self.allowed = np.where(reach > 0, np.inf if gap.rounding.has_ties else reach, 0) + self._slack
+            return
+        reach = self._reach
+        if gap.rounding.total:  # so few trials may all have cancelled in an element, but not in its neighbours too
+            self._squares += np.where(self._is_judged & (reach < 1e30), deviation, 0) ** 2
+            reach = np.maximum(reach, self._pooled(self._squares / len(self._samples)))
+        elif len(gap.computing) > 1:
+            reach = np.maximum(reach, typical_size(reach))
+        self.allowed = self._plain + self._slack + _MARGIN * reach + _MARGIN_OF_DRIFT * np.abs(self._drift)
+
+    def _pooled(self, variances: Array) -> Array:
+        """The deviation that an element's row, column and size suggest. Wild rows or columns do not widen the rest."""
+        mean = variances.mean()
+        if not mean:
+            return np.zeros(())
+        separable = np.asarray(mean)
+        for dim in range(variances.ndim):
+            others = tuple(each for each in range(variances.ndim) if each != dim)
+            separable = separable * (variances.mean(others, keepdims=True) / mean)
+        sizes = np.where(self._is_judged, np.abs(self._expected), 0) + typical_size(self._expected)
+        with np.errstate(all="ignore"):
+            share = typical_size(np.sqrt(self._sample(variances)) / self._sample(sizes))
+        return np.asarray(np.maximum(np.sqrt(separable), share * sizes))
+
+    # The tensor as a whole
+
+    def _unexplained_bias(self, is_final: bool) -> Bias | None:
+        """Each statistic of the difference is held against the same statistic of the trials."""
+        whole = rms(self._right)
+        least = self._least_bias * whole + rms(self._sample(self._slack))
+        if self._expected.dtype.kind != "f" or not self._samples or rms(self._off) <= least or not whole:
+            return None
+        self._weights = 1 / np.maximum(self._sample(self.allowed), 1e-3 * least)
+        drift = self._sample(self._drift)
+
+        def reach(statistic: Callable[[Array], float]) -> float:
+            of_trials = np.array([statistic(each) for each in self._samples])
+            return float(np.abs(of_trials).max() + (2 * of_trials.std() if is_final else 0))
+
+        found = []
+        for direction in self._directions:
+            along, leans = self._along(direction, self._off), _MARGIN_OF_DRIFT * self._along(direction, drift)
+            beyond = along - np.clip(along, min(leans, 0), max(leans, 0))
+            size = self._size(direction, along)
+            if size * whole > least and abs(beyond) > reach(lambda each: self._along(direction, each)):  # noqa: B023
+                rest = rms(self._off - along * direction.change) / rms(self._off)
+                found.append((rest, Bias(direction.pattern, direction.text(along), size, rest < 0.7)))
+        if found and (best := min(found)[1]).is_most:
+            return best
+        for statistic, text in self._spreads():
+            if statistic(self._off) > reach(statistic) + _MARGIN_OF_DRIFT * statistic(drift):
+                size = rms(self._off) / whole
+                return Bias(Pattern.EVERYWHERE, text.format(percent(size)), size, is_most=False)
+        return min(found)[1] if found else None
+
+    @cached_property
+    def _least_bias(self) -> float:
+        whole, absolute = rms(self._right), self._gap.rounding.absolute
+        return self._gap.coarsest.least_bias + (absolute / whole if whole else 0)
+
+    def _along(self, direction: _Direction, deviation: Array) -> float:
+        """The multiple of the direction that fits best."""
+        weighted = direction.change * self._weights**2
+        norm = float(weighted @ direction.change)
+        return float(weighted @ deviation) / norm if norm else 0
+
+    def _size(self, direction: _Direction, along: float) -> float:
+        return abs(along) * rms(direction.change) / (rms(self._right) or math.inf)
+
+    @cached_property
+    def _directions(self) -> list[_Direction]:
+        ones = np.ones_like(self._right)
+        return [
+            _Direction(
+                Pattern.FACTOR, self._right, lambda by: f"As a whole it is {number(1 + by, 5)} times what it should be."
+            ),
+            _Direction(Pattern.OFFSET, ones, lambda by: f"As a whole it is off by {by:+.3g}."),
+            *self._omissions(),
+        ]
+
+    def _omissions(self) -> Iterator[_Direction]:
+        """What the last sum would give without its bias, or without its last terms."""
+        gap = self._gap
+        if not gap.computing or len(gap.computing) > 2:
+            return
+        for node in gap.computing:
+            total, operands = gap.roundings[node].total, gap.operands(node)
+            if not total or (first := operands[0]) is None:
+                continue
+            changed: list[tuple[Pattern, list[Array | None], str]] = []
+            if total.bias:
+                without = [None if at == total.bias else each for at, each in enumerate(operands)]
+                changed.append((Pattern.OFFSET, without, f"It lacks its bias, {node.inputs[total.bias]}."))
+            length = length_along(total, first) if total.power > 0 else 0
+            for tail in {
+                *(each for each in _TAILS if each < length),
+                *(length % each for each in _TAILS if each < length),
+            } - {0}:
+                text = f"Its sums lack their last {counted(tail, 'term')} of {length:,}."
+                changed.append((Pattern.EVERYWHERE, [first_terms(total, first, length - tail), *operands[1:]], text))
+            for pattern, others, text in changed:
+                if (result := gap.with_operands(node, others)) is not None:
+                    yield _Direction(pattern, self._sample(self._deviation(result)), _if_wholly(text))
+
+    def _spreads(self) -> Iterator[tuple[Callable[[Array], float], str]]:
+        yield (
+            (lambda deviation: rms(deviation * self._weights)),
+            "As a whole it is off by {}, more than rounding explains.",
+        )
+        shape = self._expected.shape
+        for dim in {len(shape) - 1, 1} if len(shape) > 3 else {len(shape) - 1} if len(shape) > 1 else ():
+            channels = np.unravel_index(self._places, shape)[dim]
+
+            def of_channels(deviation: Array, channels: Array = channels) -> float:
+                return rms(np.bincount(channels, deviation * self._weights))
+
+            yield of_channels, f"It is off by {{}}, and each index of dim {dim} leans its own way, as with a lost bias."
+
+
+def _if_wholly(text: str) -> Callable[[float], str]:
+    return lambda along: text if abs(along - 1) < 0.2 else "It leans one way, by more than rounding explains."
+
+
+def cancels_to_nothing(gap: Gap, got: Array, expected: Array) -> bool:
+    """Whether even float32 would leave only rounding, and `got` is as small: the mean of centred values, say."""
+    scale = max(map(largest_size, gap.sources()), default=0)
+    if got.dtype.kind != "f" or not np.isfinite(got).all() or largest_size(got) > 16 * gap.coarsest.unit * scale:
+        return False
+    if largest_size(expected) > 1024 * FLOAT32.unit * scale:
+        return False
+    result = gap.in_float32().simulated(Trial(0, 1))
+    return not expected.any() or (result is not None and rms(result - expected) > rms(expected) / 8)

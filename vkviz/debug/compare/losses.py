@@ -1,0 +1,171 @@
+"""Follow a run's error from node to node, to the one that has done the most to it."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.compare.audit import Audit
+from vkviz.debug.compare.explaining import count_of, first_of, spelled
+from vkviz.debug.compare.gaps import Gap
+from vkviz.debug.compare.magnitudes import Deviation, deviation, largest_size, masks_in, rms, typical_size
+from vkviz.debug.compare.rounding import FloatType
+from vkviz.debug.compare.simulation import Nearest
+from vkviz.debug.compare.values import last_reads, reference_results
+from vkviz.debug.progress import Progress
+from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.ops.operator import widened
+from vkviz_runtime.ops.rounding import ANGLE
+
+_BEYOND_RESCUE = 0.1  # an input that is this far off has lost its accuracy already
+_NODES_ON_THE_WAY = 4
+_ENDLESS = 1e30
+
+
+class Cause(Enum):
+    UNDERFLOW = auto()
+    OVERFLOW = auto()
+    MAGNIFIED = auto()  # by a cancellation, a large angle or a steep function
+    OWN_ARITHMETIC = auto()
+    TIE = auto()  # a few elements lie on a step, as some must
+
+
+class Loss(NamedTuple):
+    node: str
+    op: str
+    tensor: str
+    element: tuple[int, ...]
+    gain: float  # how many times the error grows there, less what later nodes thin out
+    cause: Cause
+    text: str
+    to_keep: tuple[str, ...]  # in float32
+
+
+class Carried(NamedTuple):
+    error: Deviation
+    loss: Loss | None = None
+    path: tuple[str, ...] = ()  # the last nodes through which most of the error came
+
+
+class LossTracer:
+    """A tensor that the run does not show is rounded as it would have been. Only the arrays in `kept` stay."""
+
+    def __init__(self, audit: Audit, nodes: Sequence[Node], kept: set[str], progress: Progress) -> None:
+        self._audit, self._witness, self._inference = audit, audit.witness, audit.witness.plan.inference
+        self.own: dict[str, Array] = {}
+        self.truth: dict[str, Array] = {}
+        self.carried: dict[str, Carried] = {}
+        self._simulated: set[str] = set()
+        released = last_reads(nodes)
+        for node in progress.through(nodes, len(nodes)):
+            for name in node.inputs:
+                if name and name not in self.truth:
+                    self._take_given(name)
+            self._visit(node)
+            for name in set(released[node.name]) - kept:
+                self.own.pop(name, None)
+                self.truth.pop(name, None)
+
+    def _take_given(self, name: str) -> None:
+        spec, witness = self._inference.specs[name], self._witness
+        self.truth[name], own = widened(self._audit.given(name), spec), widened(self._audit.shown(name), spec)
+        stored = witness.float_type(name)
+        if spec.dtype.is_float and spec.rank and name not in witness.tensors:
+            own = Nearest().store(own, stored)
+        self.own[name], error, loss = own, deviation(own, self.truth[name]), None
+        if error.worst > 4 * stored.unit and (cause := self._out_of_range(name, own, stored)):
+            role = "constant" if name in witness.graph.constants else "input"
+            loss = Loss(name, role, name, _worst(own, self.truth[name]), error.worst / stored.unit, *cause, (name,))
+        self.carried[name] = Carried(error, loss, (name,))
+
+    def _visit(self, node: Node) -> None:
+        gap = Gap(self._witness, [node], node.outputs[0], self.own.__getitem__)
+        self.truth |= reference_results(self._inference, node, self.truth.__getitem__) or {}
+        follows_gap, simulated = not self._simulated.isdisjoint(node.inputs), self.truth
+        if follows_gap or not all(name in self._audit.judged for name in node.outputs):
+            simulated = gap.simulated_node(Nearest(), node, self.own.__getitem__) or self.truth
+        for name in node.outputs:
+            if name in self._audit.judged:
+                self.own[name] = widened(self._witness.tensors[name], self._inference.specs[name])
+            else:
+                self.own[name] = simulated[name]
+                self._simulated.add(name)
+            self.carried[name] = self._carried(gap, name, simulated[name] if follows_gap else self.own[name])
+
+    def _carried(self, gap: Gap, name: str, got: Array) -> Carried:
+        node, error, unit = gap.nodes[0], deviation(got, self.truth[name]), gap.coarsest.unit
+        if error.worst < 4 * unit:
+            return Carried(error, None, (node.name,))
+        source = self._main_source(node, name, error)
+        before = self.carried[source] if source else Carried(Deviation(0, 0))
+        path = (*before.path, node.name)[-_NODES_ON_THE_WAY:]
+        gain = min(error.worst, _ENDLESS) / min(max(before.error.worst, unit), _ENDLESS)
+        inherited = before.loss and before.loss._replace(gain=before.loss.gain * min(gain, 1))
+        if inherited and (inherited.gain >= gain or before.error.rms > _BEYOND_RESCUE):
+            return Carried(error, inherited, path)
+        cause, text = self._out_of_range(name, got, gap.coarsest) or self._cause(gap, name, got, source)
+        readers = (each.name for each in self._witness.graph.consumers.get(name, ()))
+        to_keep = (node.name, *readers) if cause in (Cause.UNDERFLOW, Cause.OVERFLOW) else path
+        return Carried(
+            error, Loss(node.name, node.op, name, _worst(got, self.truth[name]), gain, cause, text, to_keep), path
+        )
+
+    def _main_source(self, node: Node, name: str, error: Deviation) -> str | None:
+        """The input whose error alone moves the result the most, if that is a good part of the result's error."""
+
+        def moved_by(source: str) -> float:
+            values = {**self.truth, source: self.own[source]}
+            results = reference_results(self._inference, node, values.__getitem__)
+            return deviation(results[name], self.truth[name]).worst if results else np.inf
+
+        moves = {each: moved_by(each) for each in dict.fromkeys(node.inputs) if each and self.carried[each].error.worst}
+        source = max(moves, key=moves.__getitem__, default=None)
+        return source if source and moves[source] >= min(error.worst / 3, _BEYOND_RESCUE) else None
+
+    def _cause(self, gap: Gap, name: str, got: Array, source: str | None) -> tuple[Cause, str]:
+        right, rounding, stored = self.truth[name], gap.rounding, gap.coarsest
+        holds = "Its operands are rounded"
+        if source:
+            blur = largest_size(np.subtract(self.own[source], self.truth[source], dtype=np.float64))
+            size = largest_size(self.truth[source])
+            holds = f"{source} reaches {spelled(size)}, and in {stored} is off by up to {blur:.2g}"
+        if rounding.jumps or rounding.has_ties or right.dtype.kind != "f":
+            differs = ~np.isclose(got, right, 8 * stored.unit, 8 * stored.unit * typical_size(right))
+            if rounding.has_ties or differs.sum() < max(4, differs.size / 4) or source is None:
+                return Cause.TIE, f"{holds}, so {count_of(differs)} fall on the other side of a step or a tie."
+            return Cause.MAGNIFIED, f"{holds}, so {count_of(differs)} come out otherwise."
+        if source is None:
+            what = f"sum of {rounding.total.terms:,} terms" if rounding.total else "arithmetic"
+            return Cause.OWN_ARITHMETIC, f"Its own {what} is too much for {stored}."
+        if rounding.absolute == ANGLE.absolute:
+            return Cause.MAGNIFIED, f"The angle is too large: {holds}."
+        size = typical_size(right)
+        if size < typical_size(self.truth[source]) / 8 and (rounding.total or len(gap.nodes[0].inputs) > 1):
+            return Cause.MAGNIFIED, f"Its operands cancel: {holds}, but the result is about {size:.2g}."
+        return Cause.MAGNIFIED, f"It magnifies the error of its input: {holds}."
+
+    def _out_of_range(self, name: str, got: Array, stored: FloatType) -> tuple[Cause, str] | None:
+        """If that makes most of the error."""
+        right = self.truth[name]
+        if right.dtype.kind != "f" or not right.size:
+            return None
+        with np.errstate(invalid="ignore"):
+            errors = np.nan_to_num(got - right, posinf=stored.largest, neginf=-stored.largest)
+        is_tiny = (np.abs(right) < stored.smallest_normal) & (right != 0)
+        if rms(errors * is_tiny) > rms(errors) / 2 and rms(errors * is_tiny) < stored.smallest_normal:
+            return Cause.UNDERFLOW, (
+                f"{name} underflows in {count_of(is_tiny)}: they are about {typical_size(right[is_tiny]):.2g}, "
+                f"and {stored} loses digits below {stored.smallest_normal:.2g}."
+            )
+        if stored.largest < right[np.isfinite(right)].max(initial=0):
+            peak = spelled(largest_size(right))
+            return Cause.OVERFLOW, f"{name} should reach {peak}, but {stored} ends at {spelled(stored.largest)}."
+        return None
+
+
+def _worst(got: Array, right: Array) -> tuple[int, ...]:
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(np.subtract(got, right, dtype=np.float64)), nan=np.inf)
+    errors = np.where(masks_in(right), 0, errors)
+    return first_of(errors == errors.max())

@@ -1,0 +1,182 @@
+"""Compute nodes as an honest runtime might: the reference, with the rounding that each operator declares."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, Arithmetic, FloatType
+from vkviz.debug.compare.sums import drift_in_float16
+from vkviz_runtime.graph import Array, TensorSpec
+from vkviz_runtime.ops import Operator
+from vkviz_runtime.ops.composite import Composite
+from vkviz_runtime.ops.operator import evaluate
+from vkviz_runtime.ops.rounding import Rounding, Total
+
+# A trial rounds this many times as hard as a runtime does. In float32 no real fault is anywhere near, and kernels such
+# as Winograd's differ the most. A sum in float16 is taken term by term, which is the worst order already.
+_GAIN_IN_FLOAT32, _GAIN, _GAIN_OF_SUMS = 16, 3, 1.5
+_RMS_OF_A_ROUNDING = 0.42  # in units, averaged over the mantissas
+_TIE_BREAKER = 1e-12
+
+
+class Simulation(ABC):
+    @abstractmethod
+    def store(self, array: Array, stored: FloatType) -> Array:
+        """What a float becomes on its way to memory."""
+
+    def load(self, array: Array, stored: FloatType) -> Array:
+        """What a kernel may have read, where a run shows this."""
+        return array
+
+    def compute(
+        self, arithmetic: Arithmetic, operator: Operator, operands: list[Any], specs: list[TensorSpec]
+    ) -> list[Array]:
+        """The results before they are stored."""
+        if isinstance(operator, Composite):
+            return operator.follow(partial(self._take_step, arithmetic), *operands)
+        rounding = operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands))
+        results = evaluate(operator, self._operands(rounding, arithmetic.computed, operands), specs)
+        return [
+            self._result(rounding, arithmetic.computed, operands, each) if _is_float(each) else each for each in results
+        ]
+
+    def _take_step(
+        self, arithmetic: Arithmetic, step: Operator, operands: list[Any], specs: list[TensorSpec]
+    ) -> list[Array]:
+        stored = arithmetic.stored if arithmetic.is_foreign else FLOAT32
+        results = self.compute(arithmetic, step, operands, specs)
+        return [self.store(each, stored) if _is_float(each) else each for each in results]
+
+    def _operands(self, rounding: Rounding, computed: FloatType, operands: list[Any]) -> list[Any]:
+        return operands
+
+    def _result(self, rounding: Rounding, computed: FloatType, operands: list[Any], result: Array) -> Array:
+        return result
+
+
+class Nearest(Simulation):
+    """Stores round to nearest and saturate, and nothing else rounds."""
+
+    def store(self, array: Array, stored: FloatType) -> Array:
+        spacing = stored.spacing(array)
+        return _saturated(np.rint(array / spacing) * spacing, array, stored)
+
+
+class Drifting(Simulation):
+    """All that leans one way: textures truncate and flush subnormals, and a sum in float16 drops its small terms."""
+
+    def store(self, array: Array, stored: FloatType) -> Array:
+        if stored is not FLOAT16:
+            return array
+        spacing = stored.spacing(array)
+        truncated = np.where(np.abs(array) < stored.smallest_normal, 0, np.trunc(array / spacing) * spacing)
+        return _saturated(truncated, array, stored)
+
+    def _result(self, rounding: Rounding, computed: FloatType, operands: list[Any], result: Array) -> Array:
+        total = rounding.total
+        if computed is not FLOAT16 or not total or not total.addends or not _is_float(operands[0]):
+            return result
+        drift = drift_in_float16(total, operands[0])
+        if drift.size != result.size and result.size != operands[0].size:
+            return result
+        rows = result.reshape(drift.shape if drift.size == result.size else total.shape or operands[0].shape)
+        if total.power == 0:
+            return np.asarray(rows + np.log(drift) * (1 if drift.size == result.size else -1)).reshape(result.shape)
+        return np.asarray(rows * drift**total.power).reshape(result.shape)
+
+
+class Trial(Simulation):
+    """Random rounding errors. Two trials that differ only in `sign` are sure to cross a step that lies between."""
+
+    def __init__(self, seed: int, sign: int) -> None:
+        self._random, self._sign = np.random.default_rng(seed), sign
+
+    def store(self, array: Array, stored: FloatType) -> Array:
+        return np.where(stored.holds(array), array, self._rounded(array, stored))
+
+    def load(self, array: Array, stored: FloatType) -> Array:
+        return array if _is_whole(array) else self._rounded(array, stored)
+
+    def _rounded(self, array: Array, stored: FloatType) -> Array:
+        """The error follows from the value, as equal values round alike, and then do not average out."""
+        spacing = stored.spacing(array)
+        shifted = array / spacing * self._random.uniform(1, 2)
+        moved = array + (np.rint(shifted) - shifted) * spacing * (self._sign * _gain(stored))
+        return np.where(np.isfinite(array), np.where(moved * array < 0, 0, moved), array)
+
+    def _operands(self, rounding: Rounding, computed: FloatType, operands: list[Any]) -> list[Any]:
+        if rounding.has_ties:
+            return [each + self._tie_breaker(each) if _is_float(each) else each for each in operands]
+        share = _share(computed, rounding.of_operands) + _share(FLOAT32, rounding.of_coordinates**2)
+        # Whole numbers are masks, counts and exponents, which a kernel gets exactly.
+        inexact = [at for at, each in enumerate(operands) if share and _is_float(each) and not _is_whole(each)]
+        shares = dict.fromkeys(inexact, share)
+        if total := rounding.total:  # its terms and its bias may cancel, and leave the errors of large partial sums
+            shares = {
+                at: share + _share_of_sum(computed, total.terms / 6) for at in inexact if at in (inexact[0], total.bias)
+            }
+        return [
+            each * (1 + self._noise(each.shape, shares[at])) if at in shares else each
+            for at, each in enumerate(operands)
+        ]
+
+    def _result(self, rounding: Rounding, computed: FloatType, operands: list[Any], result: Array) -> Array:
+        if rounding.is_exact:
+            return result
+        moved = result
+        if rounding.of_result > 1 or computed is FLOAT32:  # else the store is that one rounding
+            moved = result * (1 + self._noise(result.shape, _share(computed, rounding.of_result)))
+        if rounding.absolute:
+            absolute = max(rounding.absolute, computed.unit * min(_GAIN, rounding.absolute * 2**20))
+            gate = operands[0] if rounding.is_gated else 1
+            moved = moved + self._noise(result.shape, absolute / 2) * gate
+        if rounding.total:
+            moved = self._with_error_of_total(moved, rounding.total, computed)
+        is_kept = (result == np.rint(result)) & (np.abs(result) * computed.unit <= 1) | ~np.isfinite(result)
+        if rounding.of_result == 1:
+            is_kept |= computed.holds(result)
+        return np.where(is_kept, result, moved)
+
+    def _with_error_of_total(self, result: Array, total: Total, computed: FloatType) -> Array:
+        share = _share_of_sum(computed, total.terms / 3)
+        rows = result
+        noise_shape = result.shape
+        if total.power <= 0 and total.shape and math.prod(total.shape) == result.size:  # a row shares one total
+            rows = result.reshape(total.shape)
+            noise_shape = tuple(1 if dim in total.dims else size for dim, size in enumerate(total.shape))
+        noise = self._noise(noise_shape, share)
+        return np.asarray(rows * (1 + total.power * noise) if total.power else rows + noise).reshape(result.shape)
+
+    def _tie_breaker(self, array: Array) -> Array:
+        return np.asarray(self._noise(array.shape, _TIE_BREAKER) * (np.nan_to_num(np.abs(array)) + 1e-100))
+
+    def _noise(self, shape: tuple[int, ...], rms: float) -> Array:
+        uniform = self._random.random(shape, np.float32) - 0.5
+        return np.asarray(np.multiply(uniform, self._sign * rms * math.sqrt(12), dtype=np.float64))
+
+
+def _gain(float_type: FloatType) -> float:
+    return _GAIN_IN_FLOAT32 if float_type is FLOAT32 else _GAIN
+
+
+def _share(computed: FloatType, roundings: float) -> float:
+    return _gain(computed) * _RMS_OF_A_ROUNDING * computed.unit * math.sqrt(roundings)
+
+
+def _share_of_sum(computed: FloatType, roundings: float) -> float:
+    return _share(computed, roundings) * (1 if computed is FLOAT32 else _GAIN_OF_SUMS / _GAIN)
+
+
+def _saturated(rounded: Array, array: Array, stored: FloatType) -> Array:
+    return np.where(np.isfinite(array), np.clip(rounded, -stored.largest, stored.largest), array)
+
+
+def _is_float(array: Array | None) -> bool:
+    return array is not None and array.dtype.kind == "f"
+
+
+def _is_whole(array: Array) -> bool:
+    return all((part == np.rint(part)).all() for part in (array.flat[:64], array))

@@ -20,12 +20,19 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+import ml_dtypes
+import numpy as np
+from PIL import Image
+
 import mutations
 import vkviz
-from support import CORPUS, DATA
+from support import CORPUS, DATA, normal
 from vkviz.debug.check import check, coverage, find_target
+from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.inputs import seeded
+from vkviz.debug.tensor_source import TensorSource
 from vkviz.formats.editing import set_shader
+from vkviz.formats.signature import signature
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime import assets
 from vkviz_runtime.graph import Storage, UserShader
@@ -76,6 +83,23 @@ def use_dump(path, random):
     graph = vkviz.load(path)
     yield "opened"
     yield from _use_graph(graph, random, random.choice([None, None, "reference"]))  # None shows what was recorded
+
+
+def use_tensors(path, random):
+    """As the inputs of the model beside it."""
+    with vkviz.Session(vkviz.load(path.with_suffix(".onnx")), device="reference") as session:
+        session.set_input_file(path)
+        yield "opened"
+        expected = TensorSource(path).tensors(session.graph, session.plan) if path.suffix == ".npz" else {}
+        outputs = session.run()
+        judge_outputs(session, outputs, {name: expected[name] for name in outputs if name in expected})
+    yield "ran"
+
+
+def use_names(path, random):
+    graph = vkviz.load(path)
+    signature(graph)
+    yield "checked"
 
 
 def use_shader(path, random):
@@ -129,6 +153,23 @@ def _graphs(folder):
     return [*sorted((DATA / "graphs").glob("*.json")), *saved]
 
 
+def _tensor_files(folder):
+    import onnx
+
+    x = normal(2, 3, 4, 5)
+    files = [folder / f"{suffix}.{suffix}" for suffix in ("pb", "bin", "npy", "npz", "png", "jpg")]
+    onnx.save_tensor(onnx.numpy_helper.from_array(x, "x"), str(files[0]))
+    x.tofile(files[1])
+    np.save(files[2], x.astype(ml_dtypes.bfloat16))
+    np.savez(files[3], x, y=-x, labels=np.arange(2))
+    for file in files[4:]:
+        Image.fromarray((np.abs(x[0]) * 50).astype(np.uint8).transpose(1, 2, 0)).save(file)
+    text = '<ir_version: 9, opset_import: ["" : 17]> g (float[n,3,4,5] x) => (float[] y) { y = Neg(x) }'
+    for file in files:
+        onnx.save(onnx.parser.parse_model(text), file.with_suffix(".onnx"))
+    return files
+
+
 def _dumps(suffix, folder):
     stored = read_tensors(DATA / "dumps" / "second_call" / "v2.npz")
     write_tensors(folder / f"second_call{suffix}", stored.arrays.items(), stored.header)
@@ -164,11 +205,15 @@ KINDS = {
     "npz": (partial(_dumps, ".npz"), use_dump),
     "safetensors": (partial(_dumps, ".safetensors"), use_dump),
     "folder": (partial(_dumps, ""), use_dump),
+    "tensors": (_tensor_files, use_tensors),
+    "names": ([DATA / "named" / "model.pt2", DATA / "named" / "model.pte"], use_names),
     "spirv": (_shaders, use_shader),
     "profile": (_profiles, use_profile),
 }
 _BY_SUFFIX = {
     **dict.fromkeys([".pte", ".bpte", ".ptd", ".spv"], mutations.of_words),
+    **dict.fromkeys([".bin", ".png", ".jpg"], mutations.of_bytes),
+    ".pb": partial(mutations.of_onnx, message="TensorProto"),
     **{f".{name}": getattr(mutations, f"of_{name}") for name in ("pt2", "onnx", "json", "npy", "npz", "safetensors")},
 }
 

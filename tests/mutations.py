@@ -76,10 +76,10 @@ def _places(holder):
         yield from _places(holder[key])
 
 
-def of_onnx(whole, random):
+def of_onnx(whole, random, message="ModelProto"):
     import onnx
 
-    model = onnx.ModelProto.FromString(whole)
+    model = getattr(onnx, message).FromString(whole)
     fields = list(_fields(model))
     message, field = random.choice(fields)
     old, is_list = getattr(message, field.name), field.is_repeated
@@ -142,7 +142,13 @@ def of_npy(whole, random):
 
 def of_npz(whole, random):
     with zipfile.ZipFile(io.BytesIO(whole)) as archive:
-        members, pointer = {name: archive.read(name) for name in archive.namelist()}, json.loads(archive.comment)
+        members, pointer = (
+            {name: archive.read(name) for name in archive.namelist()},
+            json.loads(archive.comment or "{}"),
+        )
+    if not pointer:  # NumPy's own
+        name = random.choice(list(members))
+        return _zipped(members | {name: of_npy(members[name], random)}, random)
     start, size = pointer["header"]
     header = zlib.decompress(whole[start : start + size])
     if random.random() < 0.6:

@@ -8,11 +8,11 @@ from PIL import Image
 import vkviz
 from support import CORPUS, arrays
 from vkviz.debug.compare.runs import LiveRun
-from vkviz.debug.inputs import from_file
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.profiling.memory_use import memory_use
 from vkviz.debug.progress import Progress
 from vkviz.debug.source_match import with_source
+from vkviz.debug.tensor_source import TensorSource
 from vkviz_runtime.graph import DType, TensorSpec
 
 
@@ -50,4 +50,6 @@ def test_an_image_fills_an_input(tmp_path, shape, red):
     Image.new("RGB", (40, 30), (255, 0, 0)).save(tmp_path / "red.png")
     expected = np.zeros(shape)
     expected[red] = 1
-    np.testing.assert_array_equal(from_file(tmp_path / "red.png", "x", 0, TensorSpec(shape, DType.FLOAT32)), expected)
+    np.testing.assert_array_equal(
+        TensorSource(tmp_path / "red.png").one_tensor("x", TensorSpec(shape, DType.FLOAT32)), expected
+    )

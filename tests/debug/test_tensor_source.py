@@ -134,6 +134,7 @@ def test_files_go_in_order_or_by_name():
         "x-1.npy,x-0.npy": "suggest another order",
         "one.npy": "need a .*, b .*, and were given one.npy",
         "a=one.npy": "lack b",
+        "a=one.npy,a.npy": "suggest another order",
         "a=one.npy,input_0=two.npy": "given twice",
         "c=one.npy": "no input named c",
         "both.npz:c,two.npy": "no tensor in both.npz named c",
@@ -270,6 +271,23 @@ def test_an_image_is_scaled_and_the_note_says_how():
     np.testing.assert_allclose(got, np.broadcast_to(np.reshape([1, 0, 0.2], (1, 3, 1, 1)), (1, 3, 6, 8)), 1e-6)
     assert "from 40x30 to 8x6, RGB with channels first, with values from 0 to 1" in notes
     assert "only be an input" in run(negation("1,3,6,8"), "--expect", "photo.png", status=2)
+
+
+def test_one_input_is_filled_from_any_kind_of_file():
+    np.savez("both.npz", A, B)
+    np.savez("named.npz", b=B, other=C)
+    B.tofile("raw.bin")
+    with vkviz.Session(vkviz.load(pair(shapes=("n", "n"))), device="reference") as session:
+        for file in "both.npz", "named.npz", "raw.bin":
+            session.resize({"n": 1})
+            session.fill_input("b", file)
+            np.testing.assert_equal(session.inputs["b"], B)
+        assert session.made_up_inputs == ["a"]
+
+
+def test_an_output_under_two_names_must_be_the_same():
+    np.savez("all.npz", x=A, y=A, output_0=-A)
+    assert "given twice" in run(negation(), "--inputs", "all.npz", "--expect", "all.npz", status=2)
 
 
 def test_a_file_of_another_run_is_given_the_graphs_names():

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from vkviz_runtime.graph import Array
 
 Tolerance = Annotated[
-    float | None, typer.Option(min=0, metavar="X", help="For --expect; 1e-4 by default, or 2e-2 if any tensor is fp16.")
+    float | None,
+    typer.Option(min=0, metavar="X", help="For --expect; by default it follows each output's size and precision."),
 ]
 
 
@@ -41,12 +42,11 @@ def run(
       vkviz run model.pte --inputs inputs.npz --expect expected.npz
       vkviz run model.onnx --storage texture3d --precision fp16
     """
-    from vkviz.debug.compare.agreement import agreement, default_tolerance
+    from vkviz.debug.expecting import judge_outputs
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable, write_tensors
 
     source = None if expect is None else TensorSource(expect)
-    verdicts = {}
     with showing_progress() as progress, options.open(file, live=True) as session:
         if output:
             check_writable(output, sources=[*options.files_read(session), *(source.paths if source else [])])
@@ -58,9 +58,8 @@ def run(
         facts = session.facts()
         if output:
             write_tensors(output, outputs.items(), {**facts, "outputs": list(outputs)})
-        if source:
-            tolerances = [default_tolerance(session.plan) if each is None else each for each in (atol, rtol)]
-            verdicts = {name: agreement(outputs[name], array, *tolerances) for name, array in expected.items()}
+        progress.begin("Judging")
+        verdicts = judge_outputs(session, outputs, expected, atol, rtol, progress)
     (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts)
     if not all(verdict.ok for verdict in verdicts.values()):
         raise typer.Exit(1)

@@ -1,13 +1,11 @@
 """Input arrays: the user's, made fit for the model, or seeded ones."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names
-from vkviz.debug.tensor_source import TensorSource
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.types import convert
@@ -91,11 +89,6 @@ def ramp(spec: TensorSpec) -> Array:
     numbers = np.arange(spec.numel).reshape(spec.shape)
     with np.errstate(over="ignore"):
         return np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers).astype(spec.dtype)
-
-
-def from_file(path: Path, name: str, position: int, spec: TensorSpec) -> Array:
-    """One tensor from a file of any kind. An image or a raw file takes the shape of `spec`."""
-    return TensorSource(path).one((name, f"input_{position}"), spec).arrays[name]
 
 
 def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:

@@ -77,7 +77,9 @@ def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
     check_shape(name, shape)
     is_bfloat = dtype == np.dtype("V2")  # NumPy has no name for the type that ml_dtypes and JAX add to it
     if dtype.kind not in "biuf" and not is_bfloat:
-        raise ValueError(f"{name} holds {'pickled objects' if dtype.hasobject else dtype}, and not plain numbers")
+        if dtype.hasobject:
+            raise ValueError(f"{name} holds pickled objects, which vkviz never loads; use numpy.savez(file, **arrays)")
+        raise ValueError(f"{name} holds {dtype}, and not plain numbers")
     if math.prod(shape) * dtype.itemsize > size:
         raise ValueError(f"{name} is cut short")
     stream.seek(0)

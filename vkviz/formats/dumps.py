@@ -25,6 +25,7 @@ from vkviz.formats.graph_json.writing import as_entries
 from vkviz.formats.origin import Kernels, Origin
 from vkviz.formats.saving import check_place
 from vkviz.formats.tensor_files import TensorFile, write_tensors
+from vkviz.formats.unread import advice_for_model
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Array, DType, Graph, Layout, TensorSpec, UserShader, Weight
@@ -189,6 +190,8 @@ def _embedded(graph: Graph) -> dict[str, Any]:
 
 def read_dump(file: TensorFile, method: str | None) -> DumpedGraph:
     if "graph" not in file.header:
+        if not file.is_dump and (advice := advice_for_model(file.path.parent)):
+            raise InputError(f"it holds tensors and no graph, and is from {advice}")
         made_by = "`vkviz run` or an earlier vkviz" if file.is_dump else "another program"
         raise InputError(f"it holds tensors and no graph, as it was made by {made_by}; it can serve as --inputs")
     header = text.as_entry(dict(file.header), _Header)

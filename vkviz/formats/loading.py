@@ -34,6 +34,7 @@ _READERS = {
 }
 MODEL_SUFFIXES = tuple(_READERS)
 OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
+_CONFIG_BYTES = 2**16
 
 # Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -67,7 +68,10 @@ def _read_model(path: Path, method: str | None) -> Graph:
             raise InputError(f"it is {advice}")
         raise InputError(f"the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
     check_downloaded(path)
-    return with_distinct_output_names(import_module(f"vkviz.formats.{reader}").read(MappedFile(path), method))
+    file = MappedFile(path)
+    if path.name == "config.json" and b'"model_type"' in file.bytes[:_CONFIG_BYTES].tobytes():
+        raise InputError(f"it is from {advice_for_model(path.parent)}")
+    return with_distinct_output_names(import_module(f"vkviz.formats.{reader}").read(file, method))
 
 
 def _check_limits(graph: Graph) -> None:

@@ -73,7 +73,7 @@ class _ModuleCall(msgspec.Struct):
 class _Module(msgspec.Struct):
     signature: dict[str, list[dict[str, Tagged]]]
     module_call_graph: list[_ModuleCall] = []  # the model itself comes first
-    treespec_namedtuple_fields: dict[str, dict[str, list[str]]] = {}
+    treespec_namedtuple_fields: dict[str, dict[str, list[str]]] | None = None
 
 
 class _Program(msgspec.Struct):
@@ -86,9 +86,12 @@ class _Archive(archive.Archive):
 
 
 def _of_pt2(file: MappedFile, model: str) -> Signature:
-    module = _Archive(file).module(model)
+    try:
+        module = _Archive(file).module(model)
+    except msgspec.ValidationError:  # the graph needs none of this, so another notation costs only the names
+        return Signature((), ())
     trees = next((each.signature for each in module.module_call_graph), None) or _Trees()
-    fields = {name: each["field_names"] for name, each in module.treespec_namedtuple_fields.items()}
+    fields = {name: each["field_names"] for name, each in (module.treespec_namedtuple_fields or {}).items()}
     inputs = [role for role, _ in map(untag, module.signature["input_specs"]) if role.endswith("_input")]
     outputs = [each["arg"] for role, each in map(untag, module.signature["output_specs"]) if role == "user_output"]
     input_names = _leaf_names(trees.in_spec, len(inputs), fields, trees.forward_arg_names or ())

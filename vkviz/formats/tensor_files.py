@@ -1,6 +1,7 @@
 """Tensors on disk: .npz, .safetensors or a folder of .npy files, and the files that hold just one."""
 
 import json
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +44,8 @@ def read_tensors(path: Path) -> TensorFile:
     """A lone .npy counts as `input_0`. Nothing is ever unpickled."""
     with _reading(path):
         _check_kind(path)
+        if path.suffix.lower() not in (*DUMP_SUFFIXES, ".npy") and path.is_file() and not zipfile.is_zipfile(path):
+            raise ValueError("it is not a .npz, .safetensors or .npy; save them with numpy.savez")
         opener = containers.open_folder if path.is_dir() else _OPENERS.get(path.suffix.lower(), containers.open_npz)
         readers, text = opener(path)
         header = containers.dump_header(text)

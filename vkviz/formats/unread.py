@@ -1,11 +1,15 @@
 """Files that people may well try and that vkviz does not read, each with what to do instead."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
+from vkviz.formats.zips import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
 
 _PICKLES = (".pt", ".pth", ".ptl", ".pkl", ".pickle", ".ckpt", ".joblib")
 _ZIP, _LFS_POINTER = b"PK\3\4", b"version https://git-lfs"
+_OLD_TORCH_PICKLE = b"\x80\x02\x8a\x0al\xfc\x9cF"
 _EXPORT = 'torch.export.save(torch.export.export(model, example_inputs), "model.pt2")'
 _ORIGINAL = "open the .onnx or .pt2 that it was converted from"
 
@@ -44,6 +48,8 @@ _FOLDERS = {
 
 def advice_for_model(path: Path) -> str:
     """What it is and what to do, to follow "it is". Empty for a file or a folder of no known kind."""
+    if "archive_format" in _members(path):
+        return "an exported program; give it the ending .pt2"
     by_suffix = (advice for suffixes, advice in _MODELS.items() if path.suffix.lower() in suffixes)
     by_content = (advice for name, advice in _FOLDERS.items() if (path / name).is_file())
     return next(by_content, next(by_suffix, ""))
@@ -56,18 +62,24 @@ def check_downloaded(path: Path) -> None:
 
 def check_not_pickled(path: Path) -> None:
     """For a file of tensors. PyTorch's go by many names, .bin among them."""
-    start = _start(path)
-    if path.is_file() and (
-        path.suffix.lower() in _PICKLES or (start.startswith(_ZIP) and b"data.pkl" in _start(path, 512))
-    ):
+    is_from_torch = _start(path).startswith(_OLD_TORCH_PICKLE) or "data.pkl" in _members(path)
+    if is_from_torch or (path.is_file() and path.suffix.lower() in _PICKLES):
         raise InputError(
             "it is a pickle, which could run any code, so vkviz never loads one; save the tensors with "
             'numpy.savez("inputs.npz", x=x.numpy(), ...) or safetensors.torch.save_file({"x": x}, "inputs.safetensors")'
         )
 
 
-def _start(path: Path, size: int = len(_LFS_POINTER)) -> bytes:
+def _start(path: Path) -> bytes:
     if not path.is_file():  # opening a pipe would wait for ever
         return b""
     with path.open("rb") as file:
-        return file.read(size)
+        return file.read(len(_LFS_POINTER))
+
+
+def _members(path: Path) -> set[str]:
+    """If it is a zip, the names in it, without their folders."""
+    if _start(path).startswith(_ZIP):
+        with suppress(ValueError, *ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+            return {name.rpartition("/")[2] for name in archive.namelist()}
+    return set()

@@ -9,6 +9,7 @@ from vkviz_runtime.plan.plan import Plan
 
 DEFAULT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
+_SAMPLES = 65536
 
 
 class Agreement(NamedTuple):
@@ -22,6 +23,22 @@ def default_tolerance(plan: Plan) -> float:
     return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
 
 
+def distinct_sizes(array: Array) -> Array:
+    """The magnitudes in a sample, in order and without zero. A mask counts once, however much of the tensor it is."""
+    sizes = np.abs(array[np.isfinite(array) & (array != 0)], dtype=np.float64)
+    return np.unique(sizes[:: sizes.size // _SAMPLES | 1])
+
+
+def usual_size(array: Array) -> float:
+    sizes = distinct_sizes(array)
+    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0
+
+
+def scaled_atol(got: Array, expected: Array, tolerance: float) -> float:
+    """Less for small values, and not more for large ones: those may stand beside others, as boxes do beside scores."""
+    return tolerance * min(usual_size(expected), usual_size(got) or 1, 1)
+
+
 def is_same(a: Array, b: Array) -> Array:
     """For each element. Two NaNs are the same."""
     with np.errstate(invalid="ignore"):
@@ -29,13 +46,14 @@ def is_same(a: Array, b: Array) -> Array:
 
 
 def agreement(
-    got: Array, expected: Array, atol: float = DEFAULT_TOLERANCE, rtol: float = DEFAULT_TOLERANCE
+    got: Array, expected: Array, atol: float | Array = DEFAULT_TOLERANCE, rtol: float = DEFAULT_TOLERANCE
 ) -> Agreement:
     """Elements agree within atol + rtol * |expected|. A NaN or an infinity agrees only with itself."""
     if got.shape != expected.shape:
         return Agreement(np.inf, False, f"has shape {list(got.shape)}, expected {list(expected.shape)}")
     actual, wanted = np.asarray(got, np.float64), np.asarray(expected, np.float64)
-    same = is_same(actual, wanted)
+    are_whole = "f" not in (got.dtype.kind, expected.dtype.kind)  # float64 cannot tell all int64 apart
+    same = np.asarray(got == expected) if are_whole else is_same(actual, wanted)
     with np.errstate(invalid="ignore"):
         errors = np.where(
             same, 0, np.nan_to_num(np.abs(actual - wanted) / (1 + np.abs(wanted)), nan=np.inf, posinf=np.inf)

@@ -172,6 +172,12 @@ class Setup(ABC):
         self.set_inputs(arrays)
         return notes
 
+    def fill_input(self, name: str, file: str | PathLike[str]) -> list[str]:
+        """`set_input` from a file. Returns notes, as `set_input_file` does."""
+        arrays, notes = TensorSource(file).one_input(self._graph_with_dims, name, self.shapes)
+        self.set_input(*arrays.popitem())
+        return notes
+
     def resize(self, shape: ShapeRequest) -> None:
         """Change dims or whole inputs, and run up to the same node again."""
         shapes = resized(self._graph_with_dims, self.shapes, shape)

@@ -90,7 +90,7 @@ def _listed_places(file: TensorFile) -> dict[str, Place]:
 
 
 def _lone_files_in(folder: Path) -> list[Entry]:
-    files = sorted(folder.iterdir())
+    files = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     for suffixes in (".pb",), RAW_SUFFIXES:
         if chosen := [each for each in files if each.suffix.lower() in suffixes and each.is_file()]:
             return list(map(lone_entry, chosen))

@@ -52,7 +52,7 @@ def completed(side: Ports, entries: Sequence[Entry], matches: Matches, title: st
         raise lacking(side, matches, f"{title} holds {listing(each.key for each in entries) or 'nothing'}")
     usual = [each for each in spare if each.key in _USUAL_KEYS[side.role]]
     if len(side.ports) == 1 == len(usual or spare):
-        return {0: (usual or spare)[0]}, []
+        return {0: (usual or spare)[0]}, [] if usual else [f"{side.ports[0].name} is taken to be {spare[0]}"]
     found = _by_shape(side, spare, matches, title)
     return found, [f"{waiting[at].name} is {found[at]}, as nothing else there has its shape" for at in waiting]
 
@@ -80,8 +80,8 @@ def in_saved_order(side: Ports, spare: Sequence[Entry], matches: Matches) -> Mat
 def in_listed_order(side: Ports, entries: Sequence[Entry], matches: Matches) -> Matches:
     """Files of one tensor each, for the ports that are still open."""
     waiting = [at for at in range(len(side.ports)) if at not in matches]
-    named = {at: each for at, each in _by_name(side, entries).items() if at in waiting}
-    if len(set(named.values())) == len(entries) and len(entries) > 1:
+    named = _by_name(side, entries)
+    if len(set(named.values())) == len(entries) > 1 and named.keys().isdisjoint(matches):
         return named
     if len(entries) != len(waiting):
         wanted = listing(str(side.ports[at]) for at in waiting) or "nothing more"
@@ -92,12 +92,21 @@ def in_listed_order(side: Ports, entries: Sequence[Entry], matches: Matches) -> 
     ordered = dict(zip(waiting, entries, strict=True))
     numbers = [int(found[1]) for each in entries if (found := re.search(r"[-_]([0-9]{1,9})$", each.path.stem))]
     is_shuffled = sorted(numbers) == list(range(len(entries))) != numbers and len(set(map(_stem, entries))) == 1
-    if is_shuffled or any(ordered[at] is not each for at, each in named.items()):
+    if is_shuffled or any(ordered.get(at) is not each for at, each in named.items()):
         raise InputError(
             f"the names of {listing(map(str, entries))} suggest another order than the model's, "
             f"{listing(side.ports[at].name for at in waiting)}; say which is which with NAME=FILE"
         )
     return ordered
+
+
+def check_synonyms(side: Ports, entries: Iterable[Entry], matches: Matches) -> None:
+    """A file may hold a tensor under two of its names. The last is that of its node, which a hook may have by chance."""
+    by_name = {each.name: each for each in entries}
+    for at, chosen in matches.items():
+        names = side.ports[at].names if side.role is Role.INPUT else side.ports[at].names[:-1]
+        for entry in {by_name[name] for name in names if name in by_name}.difference(matches.values()):
+            _check_equal(side.ports[at], chosen, entry)
 
 
 def lacking(side: Ports, matches: Matches, account: str) -> InputError:
@@ -138,15 +147,13 @@ def _check_leftovers(side: Ports, named: Matches, placed: Mapping[int, Entry]) -
         if number >= len(side.ports):
             names = listing(port.name for port in side.ports) or "none"
             raise InputError(f"{entry} is for no {side.role} of the model, whose {side.role}s are {names}")
-        if number in named and not _are_equal(entry, named[number]):
-            raise InputError(
-                f"{side.ports[number].name} is given twice, with different values: as {named[number]} by name, "
-                f"and as {entry} by position"
-            )
+        if number in named:
+            _check_equal(side.ports[number], named[number], entry)
 
 
-def _are_equal(first: Entry, second: Entry) -> bool:
-    return bool(first.read and second.read and np.array_equal(first.read(), second.read(), equal_nan=True))
+def _check_equal(port: Port, first: Entry, second: Entry) -> None:
+    if not (first.read and second.read and np.array_equal(first.read(), second.read(), equal_nan=True)):
+        raise InputError(f"{port.name} is given twice, with different values: as {first} and as {second}")
 
 
 def fits(port: Port, entry: Entry) -> bool:

@@ -1,12 +1,12 @@
 """The one way from users' files to a model's inputs and outputs."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from vkviz.debug.shapes import ShapeRequest, resized, settled_dims
+from vkviz.debug.shapes import ShapeRequest, input_names, resized, settled_dims
 from vkviz.debug.tensor_source import matching
 from vkviz.debug.tensor_source.entries import RAW_SUFFIXES, Entry, Role, entries_in, is_lone, lone_entry
 from vkviz.debug.tensor_source.matching import Matches, listing
@@ -43,36 +43,29 @@ class TensorSource:
         self._held: dict[Path, Mapping[str, Array]] = {}
         for part in parts:
             self._add(part)
-        entries = [*self._listed, *self._pooled, *(entry for _, entry in self._assigned)]
-        self.paths = list(dict.fromkeys([*(part.path for part in parts), *(entry.path for entry in entries)]))
-        self.needs_shapes = any(entry.read is None for entry in entries)
+        self._entries = [*self._listed, *self._pooled, *(entry for _, entry in self._assigned)]
+        self.paths = list(dict.fromkeys([*(part.path for part in parts), *(entry.path for entry in self._entries)]))
+        self.needs_shapes = any(entry.read is None for entry in self._entries)
 
     def inputs(self, graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest | None = None) -> Given:
         """All of them. An image takes its size from `shapes`, and `request` settles what a raw file leaves open."""
         side = input_ports(graph)
         matches, notes = self._matched(side, may_lack=False)
-        chosen = {side.ports[at].name: (side.ports[at], entry) for at, entry in matches.items()}
-        arrays = {name: entry.read() for name, (_, entry) in chosen.items() if entry.read}
-        images = {name: entry for name, (_, entry) in chosen.items() if entry.is_image}
-        raw = {
-            name: RawFile(entry.path, port)
-            for name, (port, entry) in chosen.items()
-            if name not in arrays and name not in images
-        }
-        if raw or images:
-            beside = {name: shape for name, file in raw.items() if (shape := file.shape_beside()) is not None}
-            told = {**{name: array.shape for name, array in arrays.items()}, **beside, **(request or {})}
-            stated = resized(graph, {each.name: each.spec.shape for each in graph.inputs}, told)
-            solved = solved_shapes(graph, raw, stated, settled_dims(graph, told))
-            for name, file in raw.items():
-                arrays[name] = file.read(solved[name])
-                if any(each.sizes for each in graph.inputs if each.name == name):
-                    notes.append(f"{name} is {file.path.name}, read as {file.stored.name} {list(solved[name])}")
-            sized = resized(graph, shapes, told | solved)
-            for port in (each for each in graph.inputs if each.name in images):
-                arrays[port.name], how = read_image(images[port.name].path, port.spec._replace(shape=sized[port.name]))
-                notes.append(f"{port.name} is {images[port.name]}: {how}")
-        return Given(arrays, notes)
+        arrays, more = _as_inputs(
+            graph, [(side.ports[at], each) for at, each in matches.items()], shapes, request or {}
+        )
+        return Given(arrays, notes + more)
+
+    def one_input(self, graph: Graph, name: str, shapes: Mapping[str, Shape]) -> Given:
+        """The only tensor, or the one that `inputs` would take."""
+        side = input_ports(graph)
+        number = side.number_of(name)
+        if len(self._entries) == 1:
+            entry = self._entries[0]
+        else:
+            named = matching.by_name_or_place(side, self._pooled, self.is_from_vkviz)
+            entry = named.get(number) or self._matched(side, may_lack=False)[0][number]
+        return _as_inputs(graph, [(side.ports[number], entry)], shapes, {})
 
     def outputs(self, graph: Graph, plan: Plan) -> Given:
         """All of them, or those that were picked with `NAME=FILE`."""
@@ -110,17 +103,14 @@ class TensorSource:
         """Whether it has every input by name or by position, as a file of a whole run may."""
         return len(matching.by_name_or_place(input_ports(graph), self._pooled, self.is_from_vkviz)) == len(graph.inputs)
 
-    def one(self, names: tuple[str, ...], spec: TensorSpec) -> Given:
-        """The only tensor, or the first that has one of these names. `spec` shapes a raw file or an image."""
-        entries = [*self._listed, *self._pooled, *(entry for _, entry in self._assigned)]
-        found = [each for name in names for each in entries if name in (each.name, each.key)]
-        if not found and len(entries) != 1:
-            raise InputError(f"{self.title} does not hold {' or '.join(names)}, but {listing(e.key for e in entries)}")
-        entry = (found or entries)[0]
-        if entry.is_image:
-            array, how = read_image(entry.path, spec)
-            return Given({names[0]: array}, [f"{names[0]} is {entry}: {how}"])
-        return Given({names[0]: _as_output(Port(names[0], names, spec, Stated(), bool), entry)}, [])
+    def one_tensor(self, name: str, spec: TensorSpec) -> Array:
+        """The only tensor, or the one of this name. `spec` shapes a raw file or an image."""
+        found = self._entries if len(self._entries) == 1 else [each for each in self._entries if each.key == name]
+        if not found:
+            raise InputError(f"{self.title} does not hold {name}, but {listing(each.key for each in self._entries)}")
+        if found[0].is_image:
+            return read_image(found[0].path, spec)[0]
+        return _as_output(Port(name, (name,), spec, Stated(), bool), found[0])
 
     def _as_held(self, entry: Entry) -> Callable[[], Array] | None:
         if (held := self._held.get(entry.path)) is None:
@@ -163,9 +153,35 @@ class TensorSource:
             matches, notes = matching.completed(side, self._pooled, matches, self.title)
         if len(matches) < len(side.ports) and not may_lack:
             raise matching.lacking(side, matches, f"only {listing(map(str, matches.values())) or 'nothing'} was given")
-        if not self.is_from_vkviz and (unused := matching.spare_entries(side, self._pooled, matches)):
-            notes.append(f"not used as {side.role}s: {listing(each.key for each in unused)} in {self.title}")
+        if not self.is_from_vkviz:
+            matching.check_synonyms(side, self._pooled, {at: matches[at] for at in matches.keys() - assigned})
+            if unused := matching.spare_entries(side, self._pooled, matches):
+                notes.append(f"not used as {side.role}s: {listing(each.key for each in unused)} in {self.title}")
         return dict(sorted(matches.items())), notes
+
+
+def _as_inputs(
+    graph: Graph, chosen: Sequence[tuple[Port, Entry]], shapes: Mapping[str, Shape], request: ShapeRequest
+) -> Given:
+    """Arrays go first, as their shapes may settle those of raw files, and both those of images."""
+    arrays = {port.name: entry.read() for port, entry in chosen if entry.read}
+    if len(arrays) == len(chosen):
+        return Given(arrays, [])
+    raw = {port.name: RawFile(entry.path, port) for port, entry in chosen if not (entry.read or entry.is_image)}
+    beside = {name: shape for name, file in raw.items() if (shape := file.shape_beside()) is not None}
+    told = {**{name: array.shape for name, array in arrays.items()}, **beside, **request}
+    stated = resized(graph, {each.name: each.spec.shape for each in graph.inputs}, told)
+    solved = solved_shapes(graph, raw, stated, settled_dims(graph, told))
+    sized, ports, notes = resized(graph, shapes, told | solved), input_names(graph), []
+    for name, entry in ((port.name, entry) for port, entry in chosen):
+        if entry.is_image:
+            arrays[name], how = read_image(entry.path, ports[name].spec._replace(shape=sized[name]))
+            notes.append(f"{name} is {entry}: {how}")
+        elif name in raw:
+            arrays[name] = raw[name].read(solved[name])
+            if ports[name].sizes:
+                notes.append(f"{name} is {entry}, read as {raw[name].stored.name} {list(solved[name])}")
+    return Given(arrays, notes)
 
 
 def _as_output(port: Port, entry: Entry) -> Array:

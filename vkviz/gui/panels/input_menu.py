@@ -1,13 +1,12 @@
 """The ways to fill one input."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.inputs import from_file, ramp, seeded
+from vkviz.debug.inputs import ramp, seeded
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.gui.control.controller import Controller
@@ -55,11 +54,9 @@ class InputMenu:
         self._fill(lambda session: make(session, text))
 
     def _ask_for_file(self) -> None:
-        def read(path: Path, session: Session) -> Array:
-            return from_file(path, self._port.name, session.graph.inputs.index(self._port), self._spec(session))
-
         def accept(path: Path) -> None:
-            self._fill(partial(read, path))
+            name, controller = self._port.name, self._controller
+            controller.act("Filling", lambda session: session.fill_input(name, path), then=controller.caution)
 
         hint = "An array brings its own shape. An image is scaled to the input's, with values from 0 to 1."
         self._picker.ask(Request(f"Fill {self._port.name}", SOURCE_SUFFIXES, accept, hint))

@@ -6,8 +6,8 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.inputs import from_file
 from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import TensorSource
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.widgets import theme
@@ -63,7 +63,9 @@ class EditMenu:
 
     def _ask_for_file(self) -> None:
         def accept(name: str, path: Path) -> None:
-            self._faults.edit(name, lambda session: from_file(path, name, 0, session.plan.inference.specs[name]))
+            self._faults.edit(
+                name, lambda session: TensorSource(path).one_tensor(name, session.plan.inference.specs[name])
+            )
 
         hint = "A file with one array, or with one of this name."
         self._picker.ask(Request("Edit the tensor", (".npy", *TENSOR_SUFFIXES), partial(accept, self._name), hint))

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, default_tolerance, distinct_sizes, scaled_atol, usual_size
+from vkviz.debug.compare.agreement import (
+    DEFAULT_TOLERANCE,
+    HALF_TOLERANCE,
+    Agreement,
+    agreement,
+    default_tolerance,
+    distinct_sizes,
+    scaled_atol,
+    usual_size,
+)
 from vkviz.debug.progress import Progress
 from vkviz.debug.sensitivity import Sensitivity, sensitivities
 from vkviz.debug.session import Session
@@ -155,7 +164,7 @@ def _along(pattern: Array, errors: Array) -> tuple[float, float]:
         return 0, 0
     share = float(np.vdot(pattern, errors)) / power
     return share, float(np.linalg.norm(errors - share * pattern)) / math.sqrt(
-        power * max(np.count_nonzero(pattern) - 1, 1)
+        power * max(int(np.count_nonzero(pattern)) - 1, 1)
     )
 
 

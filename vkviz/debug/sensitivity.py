@@ -68,7 +68,7 @@ def sensitivities(session: Session, progress: Progress) -> dict[str, Sensitivity
         trials = [outputs(at_random) for _ in range(_TRIALS)]
 
         def change(run: dict[str, Array], name: str) -> Array:
-            return np.nan_to_num((run[name] - truth[name]) / _NUDGE, posinf=0, neginf=0)
+            return np.asarray(np.nan_to_num((run[name] - truth[name]) / _NUDGE, posinf=0, neginf=0))
 
         return {
             port: Sensitivity(truth[name], np.stack([change(each, name) for each in trials]), change(drifted, name))

@@ -53,7 +53,7 @@ def _of_pte(file: MappedFile, name: str) -> Signature:
         for index, key in zip(indices, _leaf_names(tree, len(indices), {}), strict=True):
             content = method.values[index].content
             if isinstance(content, schema.Tensor):
-                yield Stated(key, container.scalar_type(content.scalar_type), content.dim_order)
+                yield Stated(key, container.scalar_type(content.scalar_type).stored, content.dim_order)
             elif isinstance(content, schema.Integer | schema.Real | schema.Boolean):
                 yield Stated(key)
 

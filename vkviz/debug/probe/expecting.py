@@ -7,9 +7,10 @@ from os import PathLike
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, default_tolerance
+from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import blame
 from vkviz.debug.probe.evidence import Judged
@@ -101,15 +102,21 @@ class Expectation:
         return Judged(report, judged.nodes | self._vouched_for(met))
 
     def _beyond_reference(self) -> list[Output]:
-        right, tolerance = self._experiments.right_outputs, default_tolerance(self._experiments.reference.plan)
-        return [
-            port for port in self._expected if port.value not in right or not self._agreement(port, right, tolerance).ok
-        ]
+        right = self._experiments.right_outputs
+        doubtful = [port for port in self._expected if port.value in right and not self._agreement(port, right).ok]
+        verdicts = judge_outputs(
+            self._experiments.reference,
+            {port.name: right[port.value] for port in doubtful},
+            {port.name: self._expected[port] for port in doubtful},
+        )
+        unmet = {name for name, verdict in verdicts.items() if not verdict.ok}
+        return [port for port in self._expected if port.value not in right or port.name in unmet]
 
     def _agreement(self, port: Output, tensors: Mapping[str, Array], tolerance: float = DEFAULT_TOLERANCE) -> Agreement:
         expected = self._expected[port]
         got = self._experiments.reshaped(port.value, tensors[port.value], expected.shape)
-        return agreement(got, expected, tolerance + self._slack.atol, tolerance + self._slack.rtol)
+        atol = scaled_atol(got, expected, tolerance) + self._slack.atol
+        return agreement(got, expected, atol, tolerance + self._slack.rtol)
 
     def _is_coarse(self, nodes: list[Node], warnings: list[Finding]) -> bool:
         """Whether a right runner may differ by much: through an approximation, float16 or one step of a quantiser."""

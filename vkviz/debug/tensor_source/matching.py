@@ -101,7 +101,7 @@ def in_listed_order(side: Ports, entries: Sequence[Entry], matches: Matches) -> 
 
 
 def check_synonyms(side: Ports, entries: Iterable[Entry], matches: Matches) -> None:
-    """A file may hold a tensor under two of its names. The last is that of its node, which a hook may have by chance."""
+    """A file may hold a tensor under two names. An output's last is its node's, which a hook may have by chance."""
     by_name = {each.name: each for each in entries}
     for at, chosen in matches.items():
         names = side.ports[at].names if side.role is Role.INPUT else side.ports[at].names[:-1]

@@ -42,7 +42,9 @@ class RawFile:
         if self.stored.dtype is DType.BOOL and np.frombuffer(self._data, np.uint8).max(initial=0) > 1:
             raise InputError(f"{self._port.name} is bool, and {self.path.name} has bytes other than 0 and 1")
         stated = self._port.stated.dim_order
-        order = list(stated if sorted(stated) == list(range(len(shape))) else range(len(shape)))
+        order = [*stated, *range(len(stated), len(shape))]  # a complex number's two parts are a further dim
+        if sorted(order) != list(range(len(shape))):
+            raise InputError(f"the model's dim order for {self._port.name}, {list(stated)}, does not fit {list(shape)}")
         in_memory = tuple(shape[dim] for dim in order)
         array = stored_weight(lambda: memoryview(self._data), len(self._data), self.stored, in_memory).read()
         return array.transpose(np.argsort(order).tolist())

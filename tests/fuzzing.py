@@ -20,7 +20,6 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
-import ml_dtypes
 import numpy as np
 from PIL import Image
 
@@ -160,7 +159,7 @@ def _tensor_files(folder):
     files = [folder / f"{suffix}.{suffix}" for suffix in ("pb", "bin", "npy", "npz", "png", "jpg")]
     onnx.save_tensor(onnx.numpy_helper.from_array(x, "x"), str(files[0]))
     x.tofile(files[1])
-    np.save(files[2], x.astype(ml_dtypes.bfloat16))
+    np.save(files[2], x)
     np.savez(files[3], x, y=-x, labels=np.arange(2))
     for file in files[4:]:
         Image.fromarray((np.abs(x[0]) * 50).astype(np.uint8).transpose(1, 2, 0)).save(file)

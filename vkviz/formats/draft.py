@@ -111,7 +111,7 @@ class Draft:
         if before != after:  # or the names would chase each other for ever
             self._latest[before] = after
 
-    def name_of(self, operand: Any) -> str:
+    def name_of(self, operand: Any, floats: DType = DType.FLOAT32) -> str:
         if isinstance(operand, Ref):
             name, older = operand.value, []
             while name in self._latest:
@@ -122,11 +122,11 @@ class Draft:
             return name
         if not isinstance(operand, bool | int | float):
             raise UnsupportedError(f"{operand!r} stands where a tensor or a number belongs")
-        if repr(operand) not in self._scalars:
+        dtype = floats if isinstance(operand, float) else None
+        if (key := f"{operand!r} {dtype}") not in self._scalars:
             with np.errstate(over="ignore"):
-                array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
-            self._scalars[repr(operand)] = self.constant(Weight.of(array), self.new_name("scalar")).value
-        return self._scalars[repr(operand)]
+                self._scalars[key] = self.constant(Weight.of(np.asarray(operand, dtype)), self.new_name("scalar")).value
+        return self._scalars[key]
 
     def node(
         self,
@@ -148,7 +148,8 @@ class Draft:
             if translate is None:
                 raise UnsupportedError("")
             translated = translate()
-            inputs = tuple(None if each is None else self.name_of(each) for each in translated.operands)
+            floats = self._type_of_floats(translated.operands, results)
+            inputs = tuple(None if each is None else self.name_of(each, floats) for each in translated.operands)
             result_type = results[0].dtype if results else None
             given = translated.attributes | self._prerequisites(name, op, translated, details)
             attributes = {key: self._attribute(value, result_type) for key, value in given.items()}
@@ -177,6 +178,16 @@ class Draft:
             symbolic=frozenset(self.symbolic),
             **details,
         )
+
+    def _type_of_floats(self, operands: Sequence[Any], results: Sequence[Format]) -> DType:
+        """A Python float keeps all its digits among float64 tensors, and among sizes."""
+        if not any(isinstance(each, float) for each in operands):
+            return DType.FLOAT32
+        names = {self.name_of(ref) for ref in refs_in(operands)}
+        dtypes = {each.dtype for each in (*results, *(self.formats.get(name, Format()) for name in names))}
+        dtypes.update(self.constants[name].spec.dtype for name in names if name in self.constants)
+        dtypes.update(port.spec.dtype for port in self.inputs if port.name in names)
+        return DType.FLOAT64 if DType.FLOAT64 in dtypes or (names and names <= self.symbolic) else DType.FLOAT32
 
     def _result_name(self, node: str, number: int) -> str:
         """The file may have used `node:1` already: TensorFlow names its tensors so."""

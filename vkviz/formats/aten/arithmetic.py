@@ -55,7 +55,7 @@ _OTHER_NAME = {
     "truediv": "div",
 }
 _SELU = {"alpha": 1.6732632423543772, "scale": 1.0507009873554805}
-_LARGEST = OfResultType(lambda dtype: float(np.finfo(np.float16 if dtype is DType.FLOAT16 else np.float32).max))
+_LARGEST = OfResultType(lambda dtype: float(np.finfo(dtype if dtype and dtype.is_float else DType.FLOAT32).max))
 _LOWEST = OfResultType(lambda dtype: -_LARGEST.choose(dtype))
 
 

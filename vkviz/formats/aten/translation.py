@@ -12,7 +12,9 @@ from vkviz.formats.aten.layers import LAYERS
 from vkviz.formats.aten.movement import MOVEMENT
 from vkviz.formats.aten.names import AtenName
 from vkviz.formats.aten.quantized import QUANTIZED
+from vkviz.formats.bfloat16 import rounding_casts
 from vkviz.formats.draft import Call, Table, call, refusing, translate
+from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.graph import DType
 
 ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
@@ -40,7 +42,9 @@ def translator(
     row = row_of(aten, _complex_table(operands, foreign) if foreign else ATEN)
     if row is None:
         return refusing(f"vkviz does not run it on {foreign[0].name if foreign else 'real'} tensors")
-    translation = partial(translate, row, positional, named)
+    translation: Callable[[], Call] = partial(translate, row, positional, named)
+    if any(each.name == BFLOAT16 for each in (*operands, *results)):
+        translation = rounding_casts(translation)
     if "dtype" in parameters and operands and results and _changes_category(operands[0].dtype, results[0].dtype):
         return lambda: _cast_first(translation(), results[0].dtype)
     return translation

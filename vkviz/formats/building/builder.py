@@ -193,6 +193,9 @@ class GraphBuilder:
 
     def _node(self, kind: str, operands: Sequence[Any], given: Mapping[str, Any], name: str | None) -> Node:
         attributes = plain_attributes(kind, {key: self._attribute(kind, key, value) for key, value in given.items()})
+        specs = (self.spec_of(each) for each in operands if isinstance(each, Value))
+        if any(spec and spec.dtype is DType.FLOAT64 for spec in specs):  # a number keeps its digits beside those
+            operands = [self.constant(each, dtype="float64") if isinstance(each, float) else each for each in operands]
         inputs = tuple(None if each is None else self._operand(each) for each in operands)
         if name is not None:
             check_free(name, self._draft.taken)

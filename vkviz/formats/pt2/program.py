@@ -10,6 +10,7 @@ import numpy as np
 
 from vkviz.formats.aten import AtenName, translator
 from vkviz.formats.aten.elements import ElementType
+from vkviz.formats.bfloat16 import as_given, implied_cast
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import innermost_frame
 from vkviz.formats.pt2 import schema
@@ -17,12 +18,13 @@ from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, tie_of
+from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
 
-# These only set a mode that means nothing at inference, and call the body that they are given.
+# These only set a mode, which at most shows in the types of results, and call the body that they are given.
 _WRAPPERS = {"torch.ops.higher_order.wrap_with_set_grad_enabled", "torch.ops.higher_order.wrap_with_autocast"}
 _VIEWS = set(
     """_unsafe_view alias as_strided broadcast_to chunk detach diagonal expand expand_as lift_fresh moveaxis movedim mT
@@ -31,6 +33,11 @@ _VIEWS = set(
 )
 _VIEWS_IF_POSSIBLE = {"reshape", "flatten", "reshape_as"}
 _SELF_IF_POSSIBLE = {"contiguous", "to", "type_as", "dropout", "feature_dropout"}
+_AUTOCAST = set(
+    """addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution
+    einsum linear matmul mm mv prelu scaled_dot_product_attention""".split()  # noqa: SIM905
+)
+_AUTOCAST_TYPES = {("float32", BFLOAT16), ("float32", "float16")}
 _BY_NAME = 2
 _PLAIN_ARGUMENTS = {"as_int", "as_ints", "as_bool", "as_bools", "as_string"}
 
@@ -98,7 +105,8 @@ class _ProgramReader:
         if role == "user_input":
             port = self._tensor_input(name, meta) if meta else self._number_input(name, scope.body)
             self.draft.inputs.append(port)
-            scope.known[name] = Alias(Ref(port.name)) if meta else Ref(port.name)
+            ref = Ref(port.name)
+            scope.known[name] = Alias(as_given(self.draft, ref, scalar_type(meta.dtype).stored)) if meta else ref
         elif role == "token":  # it only keeps side effects in order
             scope.known[name] = None
         elif meta:
@@ -147,6 +155,8 @@ class _ProgramReader:
     ) -> list[Any]:
         op = node.target.removeprefix("torch.ops.")
         aten, metas = AtenName.parse(op), [scope.body.tensor_values.get(name) for name in names]
+        if aten.name in _AUTOCAST and metas and metas[0]:
+            arguments = [(each, self._autocast(scope, each, value, metas[0])) for each, value in arguments]
         positional = [self._current(value) for each, value in arguments if each.kind != _BY_NAME]
         named = {each.name: self._current(value) for each, value in arguments if each.kind == _BY_NAME}
         name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(aten.stem)
@@ -172,6 +182,20 @@ class _ProgramReader:
             return [Alias(ref) if meta else ref for ref, meta in zip(refs, metas, strict=True)]
         source = scope.body.tensor_values[_names(arguments[0][0].arg)[0]]
         return self._results(aten, translation(), first, source, refs, metas[0])
+
+    def _autocast(self, scope: _Scope, argument: schema.Argument, value: Any, result: schema.TensorMeta) -> Any:
+        """An autocast region casts the operands of products, and the file shows that only in the type of the result."""
+        wanted = scalar_type(result.dtype)
+
+        def cast(name: str) -> Any:
+            meta = scope.body.tensor_values.get(name)
+            if meta and (scalar_type(meta.dtype).name, wanted.name) in _AUTOCAST_TYPES:
+                return Alias(implied_cast(self.draft, self._current(scope.known[name]), wanted.stored))
+            return scope.known[name]
+
+        tag, _ = untag(argument.arg)
+        tensors = [cast(name) for name in _names(argument.arg)] if tag in ("as_tensor", "as_tensors") else []
+        return tensors if tag == "as_tensors" else tensors[0] if tensors else value
 
     def _results(
         self,

@@ -24,9 +24,9 @@ class _Entry(NamedTuple):
 
 
 class Account:
-    def __init__(self, first: Experiments, runner: str, made_up: Sequence[str]) -> None:
+    def __init__(self, first: Experiments, runner: str) -> None:
         self._graph, self._leeway = first.graph, first.leeway
-        self._runner, self._made_up = runner, made_up
+        self._runner, self._made_up = runner, first.reference.made_up_inputs
         self._entries: list[_Entry] = []
         self._first_faulty: _Entry | None = None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vkviz.debug.cutting import nodes_between
-from vkviz.debug.probe.sizes import reference_for
+from vkviz.debug.probe.sizes import Reference
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.session import Session
 from vkviz.formats.loading import load
@@ -31,7 +31,7 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
     wiring = Wiring(session.graph)
     nodes = nodes_between(session.graph, first, last)
     _check_state(session, wiring, nodes)
-    with reference_for(session.graph, session.inputs) as reference, refusing_damage(session.graph):
+    with Reference(session.graph, session.inputs) as reference, refusing_damage(session.graph):
         part, inputs = _part(wiring, reference, nodes)
     source = wiring.container.file.path
     facts = {_ORIGIN: source.name, "first": first, "last": last}

@@ -13,7 +13,7 @@ from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.free_choices import is_free_choice
 from vkviz.debug.probe.reach import nodes_behind
-from vkviz.debug.probe.sizes import reference_for
+from vkviz.debug.probe.sizes import Reference
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
@@ -60,7 +60,7 @@ def judged(experiments: Experiments, tensors: Mapping[str, Array], slack: Slack,
 
 
 def _bridged_reference(experiments: Experiments, tensors: Mapping[str, Array]) -> Session:
-    graph = experiments.graph
+    graph, made_up = experiments.graph, experiments.reference.made_up_inputs
     gaps = {node.name for node in graph.nodes if node.kind is None} | experiments.reference.plan.problems.keys()
     while True:
         results = (name for node in graph.nodes if node.name in gaps for name in node.outputs if name in tensors)
@@ -68,7 +68,7 @@ def _bridged_reference(experiments: Experiments, tensors: Mapping[str, Array]) -
             name: array for name in results if (array := _in_its_shape(experiments, name, tensors[name])) is not None
         }
         try:
-            return reference_for(_without(graph, gaps, stand_ins), experiments.inputs | stand_ins)
+            return Reference(_without(graph, gaps, stand_ins), experiments.inputs | stand_ins, made_up)
         except NodeError as error:  # a node that was never reached before
             if error.node in gaps:
                 raise

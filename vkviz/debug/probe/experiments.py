@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from vkviz.debug.probe.jobs import Job
 from vkviz.debug.probe.reach import nodes_behind
 from vkviz.debug.probe.runners import Command
-from vkviz.debug.probe.sizes import Leeway, Sizes, reference_for, right_outputs, sizes_of, spelled
+from vkviz.debug.probe.sizes import Leeway, Reference, Sizes, right_outputs, sizes_of, spelled
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting, schema
@@ -47,7 +47,7 @@ class Experiments:
         self._lacks_data = bool(files)  # then the weights go into each file
 
     def resized(self, sizes: Sizes, number: int) -> "Experiments":
-        reference = reference_for(self.graph, self.inputs)
+        reference = Reference(self.graph, self.inputs, list(self.inputs))  # a cropped mask, for one, may hide all
         reference.resize(sizes)
         return Experiments(self.wiring, reference, self._command, self._budget, self._progress, number)
 

@@ -13,7 +13,7 @@ from vkviz.debug.probe.expecting import Expect
 from vkviz.debug.probe.experiments import DEFAULT_BUDGET
 from vkviz.debug.probe.probing import Probed, at_each_size, expected_of, experiments_for, hunt_through
 from vkviz.debug.probe.runners import DEFAULT_TIMEOUT, Command
-from vkviz.debug.probe.sizes import Guess, Sizes, reference_for, usual_sizes
+from vkviz.debug.probe.sizes import Guess, Reference, Sizes, usual_sizes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.loading import load
@@ -63,7 +63,7 @@ def emit(
         courier = Courier(Command(template), timeout, draft)
         bench = Bench(courier, progress)
         first = experiments_for(session, courier, memory_budget, bench.aside)
-        expected = expected_of(expect, first, session.made_up_inputs).arrays
+        expected = expected_of(expect, first).arrays
         others = usual_sizes(first.reference) if sizes is None else sizes
         courier.send_first([each for _, each in at_each_size(first, others, bench)], progress)
         write_tensors(draft / INPUTS, first.inputs.items(), {})
@@ -116,10 +116,9 @@ def collect(
     if sizes and order.are_sizes_guessed:
         sizes = [Guess(each) for each in sizes]
     bench = Bench(courier, progress)
-    with reference_for(graph, read_tensors(folder / INPUTS).arrays) as session:
+    with Reference(graph, read_tensors(folder / INPUTS).arrays, order.made_up_inputs) as session:
         first = experiments_for(session, courier, order.memory_budget, bench.aside)
-    expected = expected_of(expect, first, order.made_up_inputs)
-    probed = hunt_through(first, bench, sizes, slack, expected, order.made_up_inputs)
+    probed = hunt_through(first, bench, sizes, slack, expected_of(expect, first))
     if not probed.runs:
         raise InputError(f"{folder} holds no results; its {SCRIPT} has not been run")
     if probed.awaited:

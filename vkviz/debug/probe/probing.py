@@ -16,7 +16,7 @@ from vkviz.debug.probe.experiments import DEFAULT_BUDGET, Experiments
 from vkviz.debug.probe.hunt import Hunt
 from vkviz.debug.probe.jobs import Job
 from vkviz.debug.probe.runners import Runner
-from vkviz.debug.probe.sizes import Sizes, reference_for, spelled, usual_sizes
+from vkviz.debug.probe.sizes import Reference, Sizes, spelled, usual_sizes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import Given
@@ -85,21 +85,14 @@ def probe(
     """
     bench = Bench(runner, progress or Progress(), repeat)
     first = experiments_for(session, runner, memory_budget, bench.aside)
-    expected = expected_of(expect, first, session.made_up_inputs)
-    return hunt_through(first, bench, sizes, slack, expected, session.made_up_inputs)
+    return hunt_through(first, bench, sizes, slack, expected_of(expect, first))
 
 
 def hunt_through(
-    first: Experiments,
-    bench: Bench,
-    sizes: Sequence[Sizes] | None,
-    slack: Slack,
-    expected: Given,
-    made_up: Sequence[str],
+    first: Experiments, bench: Bench, sizes: Sequence[Sizes] | None, slack: Slack, expected: Given
 ) -> Probed:
-    """`made_up` names the inputs whose values vkviz chose."""
     others = usual_sizes(first.reference) if sizes is None else sizes
-    account = Account(first, bench.runner.title, made_up)
+    account = Account(first, bench.runner.title)
     awaited: Sequence[Job] = ()
     for number, (chosen, experiments) in enumerate(at_each_size(first, others, bench)):
         bench.begin_part(number, len(others) + 1)
@@ -121,14 +114,14 @@ def hunt_through(
     _add_known_faults(report, first.graph, is_finished=not awaited)
     bench.note(_OUT_OF_REACH)
     shown = account.shown
-    inputs, title = shown.experiments.inputs, bench.runner.title
+    inputs, made_up, title = shown.experiments.inputs, shown.experiments.reference.made_up_inputs, bench.runner.title
     return Probed(first.graph, title, report, bench.tried, bench.runs, inputs, shown.tensors, made_up, awaited)
 
 
-def expected_of(expect: Expect | None, first: Experiments, made_up: Sequence[str]) -> Given:
+def expected_of(expect: Expect | None, first: Experiments) -> Given:
     if expect is None:
         return Given({}, [])
-    if made_up:
+    if first.reference.made_up_inputs:
         raise InputError("the expected outputs need the inputs that give them; add --inputs")
     return read_expected(expect, first)
 
@@ -148,7 +141,7 @@ def tap(
 
 def experiments_for(session: Session, runner: Runner, memory_budget: int, progress: Progress) -> Experiments:
     wiring = Wiring(session.graph)
-    reference = reference_for(session.graph, session.inputs)
+    reference = Reference(session.graph, session.inputs, session.made_up_inputs)
     if notes := reference.notes():
         raise InputError(f"{notes[0]}, and ExecuTorch takes no other size")
     return Experiments(wiring, reference, runner.command, memory_budget, progress)

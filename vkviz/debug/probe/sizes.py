@@ -1,6 +1,6 @@
 """The sizes that a probe tries, and the reference at each."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -20,9 +20,17 @@ class Guess(dict[str, int]):
     """Sizes that vkviz chose, and not the user."""
 
 
-def reference_for(graph: Graph, inputs: Mapping[str, Array]) -> Session:
+class Reference(Session):
     """With the file's own precision and its first state, as a fresh process has them."""
-    return Session(graph, device="reference", inputs=inputs)
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Array], made_up: Sequence[str] = ()) -> None:
+        """`made_up` names the inputs that are not as the user gave them, so that a NaN from them is no fault."""
+        self._not_the_users = list(made_up)
+        super().__init__(graph, device="reference", inputs=inputs)
+
+    @property
+    def made_up_inputs(self) -> list[str]:
+        return self._not_the_users
 
 
 def right_outputs(reference: Session, progress: Progress) -> dict[str, Array]:
@@ -84,7 +92,7 @@ def usual_sizes(reference: Session) -> list[Sizes]:
     known = [dim for dim in reference.dims if dim.name in leeway.known]
     groups = [known, *([dim] for dim in reference.dims if dim not in known)]
     found = [leeway.given]
-    with reference_for(reference.graph, reference.inputs) as trial:
+    with Reference(reference.graph, reference.inputs) as trial:
         for wish in (_odd_first, lambda dim: range(2, dim.default + 1), lambda dim: range(1, dim.default + 1)):
             for group in groups:
                 trial.resize(leeway.given)
@@ -97,7 +105,7 @@ def usual_sizes(reference: Session) -> list[Sizes]:
 
 def swept_sizes(session: Session, ranges: Ranges) -> list[Sizes]:
     """Each dim in turn, from small to large, so that a fault is told at the smallest size that has it."""
-    with reference_for(session.graph, session.inputs) as trial:
+    with Reference(session.graph, session.inputs) as trial:
         for dim, (_, highest) in ranges.items():
             with suppress(NodeError):  # a dim or a size that the file lacks is refused now, and not after many runs
                 trial.resize({dim: highest})

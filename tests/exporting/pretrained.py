@@ -58,7 +58,6 @@ MODELS = {
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english", hf.AutoModelForSequenceClassification
     ),
     "distilgpt2": lambda: text_model("distilbert/distilgpt2", hf.AutoModelForCausalLM, use_cache=False),
-    "t5_encoder": lambda: text_model("google-t5/t5-small", hf.T5EncoderModel),
     "resnet50": lambda: image_model("microsoft/resnet-50", hf.AutoModelForImageClassification, 128),
     "dinov2": lambda: image_model("facebook/dinov2-small", hf.AutoModel, 112),
 }

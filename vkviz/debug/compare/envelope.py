@@ -164,7 +164,9 @@ class Envelope:
         ones = np.ones_like(self._right)
         return [
             _Direction(
-                Pattern.FACTOR, self._right, lambda by: f"As a whole it is {number(1 + by, 5)} times what it should be."
+                Pattern.FACTOR,
+                self._right,
+                lambda by: f"As a whole it is {number(1 + by, 4 if abs(by) > 0.002 else 6)} times what it should be.",
             ),
             _Direction(Pattern.OFFSET, ones, lambda by: f"As a whole it is off by {by:+.3g}."),
             *self._omissions(),

@@ -57,6 +57,9 @@ class LossTracer:
         self.truth: dict[str, Array] = {}
         self.carried: dict[str, Carried] = {}
         self._simulated: set[str] = set()
+        self._underflows: dict[
+            str, tuple[float, Loss]
+        ] = {}  # the share of elements that have, and where they first did
         released = last_reads(nodes)
         for node in progress.through(nodes, len(nodes)):
             for name in node.inputs:
@@ -70,14 +73,14 @@ class LossTracer:
     def _take_given(self, name: str) -> None:
         spec, witness = self._inference.specs[name], self._witness
         self.truth[name], own = widened(self._audit.given(name), spec), widened(self._audit.shown(name), spec)
-        stored = witness.float_type(name)
+        stored, role = witness.float_type(name), "constant" if name in witness.graph.constants else "input"
         if spec.dtype.is_float and spec.rank and name not in witness.tensors:
             own = Nearest().store(own, stored)
         self.own[name], error, loss = own, deviation(own, self.truth[name]), None
         if error.worst > 4 * stored.unit and (cause := self._out_of_range(name, own, stored)):
-            role = "constant" if name in witness.graph.constants else "input"
             loss = Loss(name, role, name, _worst(own, self.truth[name]), error.worst / stored.unit, *cause, (name,))
         self.carried[name] = Carried(error, loss, (name,))
+        self._note_underflow(name, name, role, (), stored)
 
     def _visit(self, node: Node) -> None:
         gap = Gap(self._witness, [node], node.outputs[0], self.own.__getitem__)
@@ -92,6 +95,21 @@ class LossTracer:
                 self.own[name] = simulated[name]
                 self._simulated.add(name)
             self.carried[name] = self._carried(gap, name, simulated[name] if follows_gap else self.own[name])
+            self._note_underflow(name, node.name, node.op, node.inputs, gap.coarsest)
+
+    def _note_underflow(self, name: str, node: str, op: str, inputs: Sequence[str | None], stored: FloatType) -> None:
+        """Tiny elements are nothing beside the others, until a quotient, a root or a logarithm makes much of them."""
+        own, right = self.own[name], self.truth[name]
+        if right.dtype.kind != "f" or not (is_tiny := _is_tiny(right, stored)).any():
+            return
+        if share := np.count_nonzero(np.abs(own[is_tiny] / right[is_tiny] - 1) > _BEYOND_RESCUE) / right.size:
+            earlier = (self._underflows[each] for each in inputs if each in self._underflows and each)
+            text = _underflow_text(name, right, is_tiny, stored)
+            born = Loss(node, op, name, first_of(is_tiny), 0, Cause.UNDERFLOW, text, self._with_readers(node, name))
+            self._underflows[name] = share, next((loss for part, loss in earlier if part > share / 2), born)
+
+    def _with_readers(self, node: str, name: str) -> tuple[str, ...]:
+        return node, *(each.name for each in self._witness.graph.consumers.get(name, ()))
 
     def _carried(self, gap: Gap, name: str, got: Array) -> Carried:
         node, error, unit = gap.nodes[0], deviation(got, self.truth[name]), gap.coarsest.unit
@@ -104,24 +122,29 @@ class LossTracer:
         inherited = before.loss and before.loss._replace(gain=before.loss.gain * min(gain, 1))
         if inherited and (inherited.gain >= gain or before.error.rms > _BEYOND_RESCUE):
             return Carried(error, inherited, path)
+        if source in self._underflows and source and gain > 1:
+            only_tiny = np.where(_is_tiny(self.truth[source], gap.coarsest), self.own[source], self.truth[source])
+            if self._moved_by(node, name, source, only_tiny) > min(error.worst / 2, _BEYOND_RESCUE):
+                loss = self._underflows[source][1]
+                return Carried(
+                    error, loss._replace(gain=gain, to_keep=tuple(dict.fromkeys(loss.to_keep + path[-2:]))), path
+                )
         cause, text = self._out_of_range(name, got, gap.coarsest) or self._cause(gap, name, got, source)
-        readers = (each.name for each in self._witness.graph.consumers.get(name, ()))
-        to_keep = (node.name, *readers) if cause in (Cause.UNDERFLOW, Cause.OVERFLOW) else path
+        to_keep = self._with_readers(node.name, name) if cause in (Cause.UNDERFLOW, Cause.OVERFLOW) else path
         return Carried(
             error, Loss(node.name, node.op, name, _worst(got, self.truth[name]), gain, cause, text, to_keep), path
         )
 
     def _main_source(self, node: Node, name: str, error: Deviation) -> str | None:
         """The input whose error alone moves the result the most, if that is a good part of the result's error."""
-
-        def moved_by(source: str) -> float:
-            values = {**self.truth, source: self.own[source]}
-            results = reference_results(self._inference, node, values.__getitem__)
-            return deviation(results[name], self.truth[name]).worst if results else np.inf
-
-        moves = {each: moved_by(each) for each in dict.fromkeys(node.inputs) if each and self.carried[each].error.worst}
+        inexact = (each for each in dict.fromkeys(node.inputs) if each and self.carried[each].error.worst)
+        moves = {each: self._moved_by(node, name, each, self.own[each]) for each in inexact}
         source = max(moves, key=moves.__getitem__, default=None)
         return source if source and moves[source] >= min(error.worst / 3, _BEYOND_RESCUE) else None
+
+    def _moved_by(self, node: Node, name: str, source: str, array: Array) -> float:
+        results = reference_results(self._inference, node, {**self.truth, source: array}.__getitem__)
+        return deviation(results[name], self.truth[name]).worst if results else np.inf
 
     def _cause(self, gap: Gap, name: str, got: Array, source: str | None) -> tuple[Cause, str]:
         right, rounding, stored = self.truth[name], gap.rounding, gap.coarsest
@@ -152,16 +175,24 @@ class LossTracer:
             return None
         with np.errstate(invalid="ignore"):
             errors = np.nan_to_num(got - right, posinf=stored.largest, neginf=-stored.largest)
-        is_tiny = (np.abs(right) < stored.smallest_normal) & (right != 0)
+        is_tiny = _is_tiny(right, stored)
         if rms(errors * is_tiny) > rms(errors) / 2 and rms(errors * is_tiny) < stored.smallest_normal:
-            return Cause.UNDERFLOW, (
-                f"{name} underflows in {count_of(is_tiny)}: they are about {typical_size(right[is_tiny]):.2g}, "
-                f"and {stored} loses digits below {stored.smallest_normal:.2g}."
-            )
+            return Cause.UNDERFLOW, _underflow_text(name, right, is_tiny, stored)
         if stored.largest < right[np.isfinite(right)].max(initial=0):
             peak = spelled(largest_size(right))
             return Cause.OVERFLOW, f"{name} should reach {peak}, but {stored} ends at {spelled(stored.largest)}."
         return None
+
+
+def _is_tiny(array: Array, stored: FloatType) -> Array:
+    return np.asarray((np.abs(array) < stored.smallest_normal) & (array != 0))
+
+
+def _underflow_text(name: str, right: Array, is_tiny: Array, stored: FloatType) -> str:
+    return (
+        f"{name} underflows in {count_of(is_tiny)}: they are about {typical_size(right[is_tiny]):.2g}, "
+        f"and {stored} loses digits below {stored.smallest_normal:.2g}."
+    )
 
 
 def _worst(got: Array, right: Array) -> tuple[int, ...]:

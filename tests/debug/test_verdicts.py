@@ -1,0 +1,173 @@
+"""Clean only if all was judged, and sharply; faulty only for a real fault."""
+
+import json
+import lzma
+
+import numpy as np
+import pytest
+import verdicts
+
+import vkviz
+from planting import altered_dump, assert_first, buffer_shader, errors, findings_of
+from support import CORPUS, DATA, arrays, command, normal
+from vkviz.debug.compare.comparing import compare
+from vkviz.debug.compare.judging import judge
+from vkviz.debug.compare.rounding import Slack
+
+
+def judged(graph, change, **options):
+    """`change` makes another runtime's tensors of the reference's."""
+    with vkviz.Session(graph, device="reference", **options) as session:
+        session.run()
+        return judge(session, change(dict(session.written())), "the run").findings
+
+
+def against(graph, folder, **tensors):
+    np.savez(folder / "other.npz", **tensors)
+    return findings_of(graph, folder / "other.npz")
+
+
+def masked_attention(hidden, kept):
+    graph = vkviz.Graph()
+    q, k, v = (graph.input(name, shape) for name, shape in {"q": (12, 32), "k": (32, 12), "v": (12, 32)}.items())
+    mask = graph.input("mask", example=np.float32([np.arange(12) < kept]))
+    scores = ((q @ k) * 0.177).add((1.0 - mask) * hidden, name="scores")
+    graph.output(scores.softmax().matmul(v, name="attended"))
+    return graph
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("hidden", [-1e4, -1e9, -3.4028234e38])
+def test_a_mask_hides_no_fault_behind_it(hidden, precision):
+    graph = masked_attention(hidden, kept=3)
+    with vkviz.Session(graph, precision=precision) as session:
+        output, scores = session.run()["output_0"], session.tensor("scores")
+        assert judge(session, {"attended": output}, "the run").findings.verdict == "clean"
+        for wrong in (0 * output, normal(12, 32), output * 1.01):
+            assert errors(judge(session, {"attended": wrong}, "the run").findings) == [("attended", "wrong-values")]
+        wrong = scores * np.where(scores > -1000, 1.02, 1).astype(scores.dtype)
+        assert errors(judge(session, {"scores": wrong}, "the run").findings) == [("scores", "wrong-values")]
+
+
+def small_classifier():
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (4, 32)).matmul(graph.random((32, 32)), name="mm").relu(name="r").softmax(name="p"))
+    return graph
+
+
+def test_an_output_is_judged_apart_from_its_value(tmp_path):
+    right = arrays(altered_dump(small_classifier(), tmp_path / "right.npz", {}))
+    found = against(small_classifier(), tmp_path, **right | {"output_0": normal(4, 32)})
+    assert_first(found, "p", "wrong-values", "everywhere", "output_0 should be a copy of p")
+    assert errors(against(small_classifier(), tmp_path, **right | {"output_0": normal(32)})) == [("p", "wrong-shape")]
+
+
+def test_an_output_that_is_an_input_is_judged(tmp_path):
+    graph = vkviz.Graph()
+    x = graph.input("x", example=normal(5))
+    graph.output(x.neg(), x)
+    assert against(graph, tmp_path, x=normal(5), output_0=-normal(5), output_1=normal(5)).verdict == "clean"
+    assert against(graph, tmp_path, x=normal(5), output_0=-normal(5), output_1=-normal(5)).verdict == "faulty"
+
+
+def test_what_a_file_lacks_or_cannot_place_is_not_clean(tmp_path):
+    right = arrays(altered_dump(small_classifier(), tmp_path / "right.npz", {}))
+    found = against(small_classifier(), tmp_path, x=right["x"], mm=right["mm"], logits=normal(4, 32))
+    assert (found, found.verdict) == ([], "incomplete")
+    assert [each.split()[0] for each in found.unjudged] == ["output_0", "logits"]
+    found = against(small_classifier(), tmp_path, x=right["x"], output_0=right["p"], labels=np.arange(4))
+    assert found.verdict == "clean"
+
+
+def test_a_lone_array_is_the_output(tmp_path):
+    np.save(tmp_path / "out.npy", np.full((4, 32), 1 / 32, np.float32))
+    assert errors(findings_of(small_classifier(), tmp_path / "out.npy")) == [("p", "wrong-values")]
+
+
+def test_the_command_ends_with_4_when_incomplete(tmp_path):
+    with vkviz.Session(small_classifier(), precision="fp16") as session:
+        session.run()
+        session.dump(tmp_path / "only_x.npz", only=["x"])
+    result = command("compare", tmp_path / "only_x.npz", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["verdict"], report["findings"]) == (4, "incomplete", [])
+    for words in ("Judged 0 of 3 nodes", "Overridden: precision fp16", "x were made up", "vkviz's own kernels"):
+        assert words in " ".join(report["coverage"])
+
+
+def test_a_result_that_rounding_could_make_anything_is_not_clean():
+    graph = vkviz.Graph()
+    graph.output((graph.input("x", (8, 8)).exp() * 1e9).sin().neg(name="y"))
+    found = judged(graph, lambda right: {"y": np.sin(normal(8, 8) * 99)})
+    assert (errors(found), found.verdict) == ([], "incomplete")
+    assert "not sharply enough" in found.unjudged[0]
+
+
+def test_a_tolerance_that_allows_anything_is_not_clean():
+    with vkviz.Session(small_classifier()) as session:
+        assert compare(session, slack=Slack(atol=10)).findings.verdict == "incomplete"
+        assert compare(session, slack=Slack(rtol=1e-3)).findings.verdict == "clean"
+
+
+def test_edits_and_shaders_without_a_reference_are_not_clean(tmp_path):
+    with vkviz.Session(small_classifier()) as session:
+        session.run()
+        session.edit("r", 1)
+        assert session.compare().verdict == "incomplete"
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (8,)).custom(name="own").neg())
+    found = findings_of(graph, shader={"own": buffer_shader(tmp_path, "y[i] = x[i];")})
+    assert (found, found.verdict) == ([], "incomplete")
+
+
+def test_nan_from_made_up_inputs_is_no_fault_of_the_model():
+    graph = vkviz.Graph()
+    graph.output((graph.input("x", (64,)) - 1).log(name="log"))
+    found = findings_of(graph)
+    assert (errors(found), found.verdict) == ([], "incomplete")
+    assert errors(findings_of(graph, inputs={"x": np.linspace(0, 9, 64)})) == [("log", "nan")]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_operator_that_only_moves_data_is_exact(precision):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", example=np.float16(normal(6, 8)).astype(np.float32)).roll(shifts=(1,), name="y"))
+
+    def one_step_off(right):
+        y = right["y"].astype(np.float16 if precision == "fp16" else np.float32)
+        y[2, 3] = np.nextafter(y[2, 3], y.dtype.type(99))
+        return {"y": y}
+
+    assert errors(judged(graph, one_step_off, precision=precision)) == [("y", "wrong-values")]
+
+
+def test_hooks_on_a_stock_bert_are_clean_and_show_a_wrong_layer(tmp_path):
+    (tmp_path / "bert.pt2").write_bytes(lzma.decompress((DATA / "hooks/hf_bert.pt2.xz").read_bytes()))
+    graph, hooks = vkviz.load(tmp_path / "bert.pt2"), arrays(DATA / "hooks/hf_bert.npz")
+    found = findings_of(graph, DATA / "hooks/hf_bert.npz")
+    assert (found, found.verdict) == ([], "clean")
+    module = "m.encoder.layer.1.intermediate.dense"
+    for wrong in (0 * hooks[module], 1.01 * hooks[module]):
+        ((node, _),) = errors(against(graph, tmp_path, **hooks | {module: wrong}))
+        assert graph.nodes_by_name[node].module == module
+
+
+def test_a_bfloat16_run_is_clean_and_shows_a_fault(tmp_path):
+    graph, hooks = vkviz.load(DATA / "hooks/bf16.pt2"), arrays(DATA / "hooks/bf16.hooks.npz")
+    found = findings_of(graph, DATA / "hooks/bf16.hooks.npz")
+    assert (found, found.verdict) == ([], "clean")
+    wrong = ((hooks["1"] * np.float32(1.03)).view(np.uint32) & 0xFFFF0000).view(np.float32)
+    assert errors(against(graph, tmp_path, **hooks | {"1": wrong}))[0] == ("gelu", "wrong-values")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [CORPUS / "llama/model.pte", CORPUS / "resnet/model.onnx", "layer_norm", "top_k", "attention", "scan"],
+    ids=str,
+)
+def test_a_sample_of_the_planted_faults(model):
+    outcomes = verdicts.outcomes_of(str(model), faults_per_kind=2, kinds=3)
+    counted = [each for each in outcomes if each.counts and (each.given, each.precision) != (verdicts.OUTPUTS, "fp16")]
+    assert counted
+    assert [each for each in counted if not each.is_caught] == []
+    assert [each for each in outcomes if each.is_false_clean or each.is_false_alarm] == []

@@ -100,7 +100,7 @@ def test_an_answer_from_a_half_precision_run_is_judged_as_such(dtype):
 
 @pytest.mark.parametrize("numbers", [np.arange(256), np.arange(256) / 256, np.eye(3), np.zeros(3), [0.8125]])
 def test_round_numbers_do_not_loosen_the_tolerance(numbers):
-    assert rounded_as(np.float32(numbers)).name == "float32"
+    assert rounded_as(np.float32(numbers)).type.name == "float32"
 
 
 def test_given_tolerances_hold_as_they_are():

@@ -152,6 +152,12 @@ def test_one_file_holds_inputs_outputs_and_more(keys):
     assert "ok" in run(negation(), "--inputs", "all.npz", "--expect", "all.npz")
 
 
+def test_an_expected_file_lends_its_inputs():
+    np.savez("all.npz", x=A, y=-A)
+    run(negation(), "--expect", "all.npz")
+    run(negation(), "--expect", "all.npz", "--seed", 7, status=1)
+
+
 def test_expected_outputs_come_whole_or_by_choice():
     np.savez("in.npz", A, B)
     np.save("total.npy", A + B)

@@ -50,6 +50,10 @@ def run(
     with showing_progress() as progress, options.open(file, live=True) as session:
         if output:
             check_writable(output, sources=[*options.files_read(session), *(source.paths if source else [])])
+        lacks_inputs = session.graph.inputs and not (options.sets_inputs or options.seed)
+        if lacks_inputs and source and source.holds_inputs(session.graph):
+            print_note(f"the inputs are those in {source.title}")
+            options.inputs = [str(expect)]
         options.go_to_last_call(session)
         expected, notes = source.outputs(session.graph, session.plan) if source else ({}, [])
         for note in filter(None, [_made_up(session), *notes]):

@@ -13,10 +13,10 @@ from vkviz.debug.compare.agreement import (
     Agreement,
     agreement,
     default_tolerance,
-    distinct_sizes,
     scaled_atol,
-    usual_size,
 )
+from vkviz.debug.compare.magnitudes import largest_size, masks_in, typical_size
+from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.progress import Progress
 from vkviz.debug.sensitivity import Sensitivity, sensitivities
 from vkviz.debug.session import Session
@@ -26,27 +26,22 @@ from vkviz_runtime.graph import Array
 class Grade(NamedTuple):
     """What one floating-point type is good for."""
 
-    name: str
-    bits: int  # of a number's mantissa
+    type: FloatType
     tolerance: float  # of an element, as a share of its size and the output's typical one
     bias: float  # the share by which a whole output may lean one way
-    noise_gain: float  # real rounding, with its long sums and approximate functions, over one nudge for each node
-
-    @property
-    def unit(self) -> float:
-        return 2.0**-self.bits
+    noise: float  # real rounding, with its long sums and approximate functions, as one nudge of each result
 
 
-_FLOAT32 = Grade("float32", 24, DEFAULT_TOLERANCE, DEFAULT_TOLERANCE, 256)
-_FLOAT16 = Grade("float16", 11, HALF_TOLERANCE, 3e-3, 8)
-_BFLOAT16 = Grade("bfloat16", 8, 8e-2, 1.5e-2, 8)
+_FLOAT32 = Grade(FLOAT32, DEFAULT_TOLERANCE, DEFAULT_TOLERANCE, 256 * FLOAT32.unit)
+_FLOAT16 = Grade(FLOAT16, HALF_TOLERANCE, 3e-3, 8 * FLOAT16.unit)
+_BFLOAT16 = Grade(BFLOAT16, 8e-2, 1.5e-2, 8 * BFLOAT16.unit)
 
-_LEAST_MASK = 1e3
+_SAMPLES = 65536
 _MOST_NOISE = 0.05  # of an output's largest value: a float16 run that is noisier has lost it
 _LARGEST_REMAINDER = 0.1  # of terms that cancel
+_LEFT_BY_CANCELLING = 4 * FLOAT32.unit  # of those terms
 _STANDARD_ERRORS = 3
 _LEAST_GROUP = 8
-_SMALLEST_NORMAL_HALF = 2.0**-14
 
 
 def judge_outputs(
@@ -69,7 +64,7 @@ def judge_outputs(
         elif got.shape != right.shape or got.dtype.kind != "f" or right.dtype.kind != "f":
             verdicts[name] = agreement(got, right, atol or 0, rtol or 0)
         else:
-            grade = min(own, rounded_as(right), key=lambda each: each.bits)
+            grade = max(own, rounded_as(right), key=lambda each: each.tolerance)
             judge = _Judge(got, right, grade, partial(lambda port: measured().get(port), name))
             verdicts[name] = judge.verdict(atol, rtol)
     return verdicts
@@ -77,10 +72,11 @@ def judge_outputs(
 
 def rounded_as(array: Array) -> Grade:
     """People save `y.float()`, so the numbers must tell. Round ones, such as counts and eighths, tell nothing."""
-    sizes = distinct_sizes(array)
+    sizes = np.abs(array[~masks_in(array) & (array != 0)], dtype=np.float64)
+    sizes = np.unique(sizes[:: sizes.size // _SAMPLES | 1])
     mantissas, exponents = np.frexp(sizes)
     for grade in _BFLOAT16, _FLOAT16:
-        steps = mantissas * 2**grade.bits
+        steps = mantissas / grade.type.unit
         if sizes.size and not (steps % 1).any():
             uses_last_bit = len(set(exponents[steps % 2 == 1])) > 1
             is_narrow = np.ptp(exponents) < 2 and (sizes % 1).any() and (steps % 8 > 0).mean() >= 0.5
@@ -93,9 +89,9 @@ class _Judge:
     def __init__(self, got: Array, expected: Array, grade: Grade, measure: Callable[[], Sensitivity | None]) -> None:
         self._grade, self._measure = grade, measure
         self._got, self._expected = got, np.asarray(expected, np.float64)
-        self._typical, self._largest = usual_size(expected), float(distinct_sizes(expected).max(initial=0))
+        self._typical, self._largest = typical_size(expected), largest_size(self._expected)
         # A device may flush what is below float16's normal range, which is harmless beside larger values.
-        self._flushed = 0 if grade is _FLOAT32 else min(_SMALLEST_NORMAL_HALF, grade.unit * self._largest)
+        self._flushed = 0 if grade is _FLOAT32 else min(FLOAT16.smallest_normal, FLOAT16.unit * self._largest)
 
     def verdict(self, atol: float | None, rtol: float | None) -> Agreement:
         relative = self._grade.tolerance if rtol is None else rtol
@@ -109,7 +105,7 @@ class _Judge:
     def _by_element(self, rtol: float) -> Agreement:
         grade = self._grade
         strict = scaled_atol(self._got, self._expected, grade.tolerance) + self._flushed
-        widest = max(grade.tolerance * max(self._typical, 1), strict)
+        widest = 2 * grade.tolerance * max(self._typical, 1)
         verdict = agreement(self._got, self._expected, strict, rtol)
         may_cancel = self._largest < _LARGEST_REMAINDER
         if verdict.ok or not (may_cancel or agreement(self._got, self._expected, widest, rtol).ok):
@@ -117,19 +113,19 @@ class _Judge:
         if (sensitivity := self._measure()) is None:
             return verdict
         spread = _smoothed(np.abs(sensitivity.noise).max(0))
-        in_float32 = _FLOAT32.noise_gain * _FLOAT32.unit * spread
-        rounding = grade.unit * grade.noise_gain * spread + _FLOAT16.unit * np.abs(sensitivity.drift)
-        if (np.abs(sensitivity.truth) <= in_float32).all():  # it cancels to nothing, so noise is all that it can be
+        rounding = grade.noise * spread + FLOAT16.unit * np.abs(sensitivity.drift)
+        cancels_to_nothing = (np.abs(sensitivity.truth) <= _LEFT_BY_CANCELLING * spread).all()
+        if cancels_to_nothing:  # noise is then all that it can be
             return agreement(self._got, self._expected, strict + rounding, rtol)
-        rounding = np.minimum(rounding, in_float32 + _MOST_NOISE * self._largest)
+        rounding = np.minimum(rounding, _FLOAT32.noise * spread + _MOST_NOISE * self._largest)
         return agreement(self._got, self._expected, np.minimum(strict + rounding, widest), rtol)
 
     def _leanings(self) -> Iterator[str]:
         """Errors that each pass, and that have too much in common to be rounding."""
         expected, grade = self._expected, self._grade
-        # A mask is right or wrong by itself, and would only thin out the others.
         scale = max(self._typical, self._flushed / grade.tolerance)
-        counts = (np.abs(expected) < max(_LEAST_MASK, 64 * scale)) & np.isfinite(self._got)
+        # A mask is right or wrong by itself, and would only thin out the others.
+        counts = ~masks_in(expected) & np.isfinite(self._got)
         if not (scale and counts.any()):
             return
         weights = np.where(counts, 1 / (np.abs(np.nan_to_num(expected)) + scale), 0)
@@ -151,8 +147,8 @@ class _Judge:
             margin = grade.bias + _STANDARD_ERRORS * doubt
             if abs(lean) > margin and (sensitivity := self._measure()):
                 noise = np.sqrt(np.mean([fit(shares(each))[0] ** 2 for each in sensitivity.noise]))
-                drift = _FLOAT16.unit * fit(shares(sensitivity.drift))[0]
-                margin = grade.bias + _STANDARD_ERRORS * max(doubt, grade.unit * noise) + abs(drift)
+                drift = FLOAT16.unit * fit(shares(sensitivity.drift))[0]
+                margin = grade.bias + _STANDARD_ERRORS * max(doubt, grade.type.unit * noise) + abs(drift)
             if abs(lean) > margin:
                 yield text.format(lean)
 

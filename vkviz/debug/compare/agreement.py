@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.compare.magnitudes import typical_size
 from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.plan.plan import Plan
 
 DEFAULT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
-_SAMPLES = 65536
 
 
 class Agreement(NamedTuple):
@@ -23,20 +23,9 @@ def default_tolerance(plan: Plan) -> float:
     return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
 
 
-def distinct_sizes(array: Array) -> Array:
-    """The magnitudes in a sample, in order and without zero. A mask counts once, however much of the tensor it is."""
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)], dtype=np.float64)
-    return np.unique(sizes[:: sizes.size // _SAMPLES | 1])
-
-
-def usual_size(array: Array) -> float:
-    sizes = distinct_sizes(array)
-    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0
-
-
 def scaled_atol(got: Array, expected: Array, tolerance: float) -> float:
     """Less for small values, and not more for large ones: those may stand beside others, as boxes do beside scores."""
-    return tolerance * min(usual_size(expected), usual_size(got) or 1, 1)
+    return tolerance * min(typical_size(expected), typical_size(got) or 1, 1)
 
 
 def is_same(a: Array, b: Array) -> Array:

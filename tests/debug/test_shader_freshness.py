@@ -39,7 +39,7 @@ def test_a_file_that_is_broken_changed_or_gone_is_not_passed(graph, tmp_path):
 
         shader.unlink()
         assert (report := session.compare()).verdict == "incomplete"
-        assert "neg.comp cannot be loaded" in report.unjudged[0]
+        assert "neg.comp, as it cannot be loaded" in report.unjudged[0]
 
         shader.write_text(SHADER)
         assert session.compare().verdict == "clean"
@@ -55,4 +55,4 @@ def test_the_reference_does_not_pass_a_shader(graph):
     with vkviz.Session(graph, device="reference") as session:
         report = session.compare()
     assert report.verdict == "incomplete"
-    assert any("neg.comp did not run" in each for each in report.unjudged)
+    assert any("neg.comp, as the reference runs no shader" in each for each in report.unjudged)

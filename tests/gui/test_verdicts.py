@@ -1,9 +1,17 @@
 """The app passes nothing that the user has in front of them and that did not run."""
 
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 import vkviz
+from support import CORPUS
+from vkviz.debug.probe import make_runner
 from vkviz.gui.builder.editor import Spot
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.shader_actions import ShaderActions
 
 
@@ -35,7 +43,7 @@ def test_a_shader_that_is_typed_broken_gone_or_refused(bench, tmp_path):
     assert bench.judge().verdict == "clean"
 
     bench.state.unsaved_shaders[path] = right + "}"
-    assert_now(bench, "incomplete", "The text typed into b.comp has not run")
+    assert_now(bench, "incomplete", "The text typed into b.comp, as it is not saved")
     shaders.save(path)
     bench.settle()
     shaders.reload()
@@ -44,12 +52,12 @@ def test_a_shader_that_is_typed_broken_gone_or_refused(bench, tmp_path):
     shaders.reload()
     assert_now(bench, "clean", "")
     path.unlink()
-    assert_now(bench, "incomplete", "b.comp cannot be loaded")
+    assert_now(bench, "incomplete", "b.comp, as it cannot be loaded")
 
     shaders.use("b", None)
     path.write_text(right.replace("binding = 1", "binding = 7"))
     shaders.use("b", path)
-    assert_now(bench, "incomplete", "b.comp was refused, so b ran without it")
+    assert_now(bench, "incomplete", "b.comp, as it was refused")
 
 
 def test_a_model_or_a_comparison_file_that_has_changed(bench, model, tmp_path):
@@ -58,11 +66,11 @@ def test_a_model_or_a_comparison_file_that_has_changed(bench, model, tmp_path):
     bench.settle()
     assert bench.judge().verdict == "clean"
     (tmp_path / "run.npz").unlink()
-    assert_now(bench, "incomplete", "run.npz has changed or gone")
+    assert_now(bench, "incomplete", "What run.npz holds now")
     bench.controller.end_comparison()
     assert_now(bench, "clean", "")
     model.write_text("an export that went wrong")
-    assert_now(bench, "incomplete", "small.json has changed or gone")
+    assert_now(bench, "incomplete", "What small.json holds now")
 
 
 @pytest.mark.usefixtures("model")
@@ -70,3 +78,28 @@ def test_an_invalid_graph(bench):
     assert bench.judge().verdict == "clean"
     bench.editor.add("add", Spot(source="b"))
     assert_now(bench, "incomplete", "add_0")
+
+
+def test_a_runner_is_held_to_the_comparison_file_and_its_dump_steps_by_node(bench, tmp_path):
+    stand_in = shlex.join([sys.executable, str(Path(__file__).parents[1] / "probe" / "stand_in.py")])
+    bench.open(vkviz.load(CORPUS / "fp16_overflow" / "model.pte"))
+    bench.ask(lambda session: session.set_input("input_0", np.zeros((5, 13))))
+    bench.controller.configure(precision="fp32")
+    runner = make_runner(stand_in + " --model_path {model} --inputs {inputs} --output_file {outputs}")
+    opening.choose_device(bench.controller, runner)
+    np.savez(tmp_path / "expected.npz", output_0=np.full((5, 7), 9.0))
+    bench.settle()
+    assert "Could not keep fp32" in bench.state.message.text
+    bench.controller.compare_with(tmp_path / "expected.npz")
+    bench.settle()
+    assert bench.judge().verdict != "clean"
+
+    bench.controller.export(tmp_path / "run.npz")
+    bench.settle()
+    bench.open(vkviz.load(tmp_path / "run.npz"))
+    assert bench.state.snapshot.is_foreign
+    visited = []
+    for _ in range(5):
+        bench.ask(stepping.back)
+        visited.append(bench.state.snapshot.next_node)
+    assert visited == ["linear_1", "div_0", "sum_0", "exp_0", "linear_0"]

@@ -20,7 +20,7 @@ def shaders_not_run(session: "Session") -> Report:
     """What a verdict on the session's tensors must add, if it is not to pass a shader that never ran."""
     if isinstance(session.runner, ReferenceRunner):
         names = [path.name for path in _users(session.graph)]
-        return Report([], [f"{name} did not run, as the reference runs no shader." for name in names])
+        return Report([], [f"{name}, as the reference runs no shader." for name in names])
     return outdated_shaders(session.graph, session.options.modules)
 
 
@@ -33,12 +33,12 @@ def outdated_shaders(graph: Graph, modules: Mapping[Path, UserModule]) -> Report
         earlier = f"{', '.join(node.name for node in nodes)} ran an earlier version."
         try:
             if UserModule.read(path).code.instructions != modules[path].code.instructions:
-                unjudged.append(f"{path.name}, or a file that it includes, has changed since it was loaded. {earlier}")
+                unjudged.append(f"{path.name}, as it or a file that it includes has changed since loading. {earlier}")
         except CompileError as error:
             message = f"{why_it_does_not_compile(path, error)} {earlier}"
             findings.append(Finding(Kind.MALFORMED, Severity.ERROR, nodes[0].name, nodes[0].op, message))
         except InputError as error:
-            unjudged.append(f"{path.name} cannot be loaded again ({error}). {earlier}")
+            unjudged.append(f"{path.name}, as it cannot be loaded again ({error}). {earlier}")
     return Report(findings, unjudged)
 
 

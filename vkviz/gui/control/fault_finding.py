@@ -9,6 +9,7 @@ import numpy as np
 
 from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.judging import Comparison, judge
+from vkviz.debug.compare.runs import REFERENCE, LiveRun, StoredRun
 from vkviz.debug.compare.searching import Search, find_faults
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import probe, swept_sizes
@@ -91,7 +92,7 @@ class FaultFinding:
             try:
                 return work(session)
             except VkvizError as error:
-                return Comparison(Report([], [f"It stopped short: {str(error).rstrip('.')}."]), {})
+                return Comparison(Report([], [f"The whole run, as it stopped short: {str(error).rstrip('.')}."]), {})
 
         def done(comparison: Comparison) -> None:
             assert state.snapshot
@@ -123,10 +124,15 @@ def _whose(snapshot: Snapshot) -> str:
 
 
 def _probed(session: Session, runner: TappedRunner, search: Search, progress: Progress) -> Comparison:
-    swept = swept_sizes(session, {})
-    probed = probe(
-        session, runner.executorch, progress, sizes=None if search.sweep is None else swept, repeat=search.repeat
-    )
+    other, expect, notes = search.against, None, []
+    if isinstance(other, StoredRun):
+        other.lend_inputs(session)
+        expect = _outputs_in(other, session)
+        notes = [] if expect else [f"{other.title}, as a runner is held only to outputs, and it has none."]
+    elif isinstance(other, LiveRun) and other.title != REFERENCE:
+        notes = [f"The run with {other.title}, as a runner is held only to the reference or a file."]
+    sizes = None if search.sweep is None else swept_sizes(session, {})
+    probed = probe(session, runner.executorch, progress, expect=expect or None, sizes=sizes, repeat=search.repeat)
     errors = {}
     if any(probed.inputs[name].shape != shape for name, shape in session.shapes.items()):
         session.set_inputs(probed.inputs)
@@ -134,5 +140,12 @@ def _probed(session: Session, runner: TappedRunner, search: Search, progress: Pr
     if probed.tensors:
         runner.remember(probed.tensors)
         errors = dict(judge(session, probed.tensors, runner.title, progress).errors)
-    found = probed.findings
-    return Comparison(Report(found, found.unjudged, [*found.coverage, *probed.tried]), errors)
+    return Comparison(Report.joined([probed.findings, Report([], notes, probed.tried)]), errors)
+
+
+def _outputs_in(run: StoredRun, session: Session) -> dict[str, Array]:
+    """It may hold an output under the name of its value."""
+    held = (
+        (port.name, run.tensor(session, name)) for port in session.graph.outputs for name in (port.value, port.name)
+    )
+    return {output: array for output, array in held if array is not None}

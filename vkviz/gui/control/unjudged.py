@@ -17,17 +17,17 @@ def with_what_did_not_run(report: Report, state: State) -> Report:
             message = f"{why_it_does_not_compile(file, state.compile_error)} {node.name} ran without it."
             findings.append(Finding(Kind.MALFORMED, Severity.ERROR, node.name, node.op, message))
         elif node:
-            unjudged.append(f"{file.name} was refused, so {node.name} ran without it.")
-    return Report([*findings, *report], [*unjudged, *report.unjudged], report.coverage)
+            unjudged.append(f"{file.name}, as it was refused. {node.name} ran without it.")
+    return Report.joined([Report(findings, unjudged), report])
 
 
 def _unjudged(state: State, snapshot: Snapshot) -> Iterator[str]:
     if state.document.graph is not snapshot.graph:
-        yield "Your last edit of the graph has not run."
+        yield "Your last edit of the graph, as it has not run."
     for path, module in snapshot.options.modules.items():
         if state.unsaved_shaders.get(path, module.source) != module.source:
-            yield f"The text typed into {path.name} has not run. Ctrl+Enter saves and runs it."
+            yield f"The text typed into {path.name}, as it is not saved. Ctrl+Enter saves and runs it."
     for path in state.document.changed_files:
-        yield f"{path.name} has changed or gone since it was read. Ctrl+R reads it again."
+        yield f"What {path.name} holds now, as it has changed or gone since it was read. Ctrl+R reads it again."
     for path in state.other_file.changed:
-        yield f"{path.name} has changed or gone since it was chosen in the Compare menu."
+        yield f"What {path.name} holds now, as it has changed or gone since it was chosen for comparing."

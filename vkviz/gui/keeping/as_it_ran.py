@@ -56,11 +56,11 @@ def left_out(graph: Graph, snapshot: Snapshot, typed: Container[Path]) -> Iterat
         yield "It reopens at its first call, as the state is not in it; a dump (Ctrl+D) has that."
     if snapshot.is_recorded or snapshot.kernels is not Kernels.VKVIZ:
         yield f"It names no device, so it reopens on this machine's Vulkan, without the results of {snapshot.device}."
-    modules = snapshot.options.modules
-    broken = [finding.message for finding in outdated_shaders(graph, modules)]
-    changed = outdated_shaders(graph, {path: each for path, each in modules.items() if path not in typed}).unjudged
-    if problems := broken + changed:
-        yield f"It takes each shader as its file is now, and opens only if all compile. {' '.join(problems)}"
+    for path, module in snapshot.options.modules.items():
+        outdated = outdated_shaders(graph, {path: module})
+        yield from (f"It opens only once this is mended: {finding.message}" for finding in outdated)
+        if outdated.unjudged and path not in typed:
+            yield f"It does not hold the {path.name} that ran, as that has changed or gone."
 
 
 def _with_default_sizes(graph: Graph, arrays: Mapping[str, Array]) -> Graph:

@@ -87,7 +87,7 @@ class InspectorPanel:
         for line in filter(None, (node.module, node.source_line)):
             dpg.add_text(line, color=palette.FAINT, wrap=0)
         if problem := snapshot.problem_at(node.name):
-            dpg.add_text(problem, color=palette.FAULT, wrap=0)
+            dpg.add_text(problem, color=palette.FAULT if node.kind else palette.CAUTION, wrap=0)
         operator = snapshot.plan.inference.operators.get(node.name)
         attributes = operator.attributes if operator else node.attributes
         facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}

@@ -7,6 +7,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.check import target_names
 from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
 from vkviz.gui.control import opening, stepping
@@ -154,7 +155,7 @@ class Menus:
 
     def _ask_for_run(self) -> None:
         hint = "Matched by name, or else by order and shape."
-        self._picker.ask(Request("Compare with a dump", TENSOR_SUFFIXES, self._controller.compare_with, hint))
+        self._picker.ask(Request("Compare with a dump", SOURCE_SUFFIXES, self._controller.compare_with, hint))
 
     def _ask_for_target(self) -> None:
         def accept(path: Path) -> None:

@@ -19,9 +19,10 @@ from vkviz_runtime.graph.health import LARGEST_HALF
 _LEFT, _TITLE, _LEGEND = 50, 26, 30
 _ERROR_DECADES = -9, 1
 _OWN, _ACCUMULATED = palette.CATEGORIES[0], palette.CATEGORIES[4]
-_UNJUDGED = palette.mixed(palette.PANEL, palette.CAUTION, 0.22)
+_UNJUDGED = palette.mixed(palette.PANEL, palette.CAUTION, 0.14)
 _NOT_MEASURED = NodeErrors(0, 0, 0, math.inf)
 _MOST_COLUMNS = 300
+_ROOM_FOR_A_MARK = 9
 
 
 class _Axis:
@@ -92,7 +93,9 @@ class ErrorsTab:
 
         upper = _Axis(canvas, "Relative error, in running order", 0, split - 14, _ERROR_DECADES)
         for x in map(xs.__getitem__, unjudged):
-            canvas.box((x - half, upper.top), (x + half, upper.bottom), _UNJUDGED)
+            canvas.box((x - step / 2, upper.top), (x + step / 2, upper.bottom), _UNJUDGED)
+            if step >= _ROOM_FOR_A_MARK:
+                canvas.text((x, upper.bottom - 12), "?", palette.CAUTION, align=0.5)
         for column, x in ((column, xs[column]) for column in judged):
             colour = palette.FAULT if column in faulty else _OWN
             canvas.box((x - half, min(upper.y(own[column]), upper.bottom - 1)), (x + half, upper.bottom), colour)

@@ -78,25 +78,28 @@ def default_models() -> list[str]:
     return [*map(str, usable), *(kind for kind in REGISTRY if REGISTRY[kind].cases)]
 
 
-def example_graph(kind: str, random: np.random.Generator) -> Graph:
-    """The operator's first example, with each operand as an input."""
+def example_graph(kind: str, random: np.random.Generator, lowest: float = -np.inf) -> Graph:
+    """The operator's first example, with each operand as an input. One that gives NaN is taken from 1 upwards."""
     declared = REGISTRY[kind]
     case = declared.cases[0]
 
     def example(operand: Operand) -> Array:
         dtype = operand.dtype or declared.dtypes[0]
-        values = random.uniform(operand.low, operand.high, operand.shape)
+        values = random.uniform(max(operand.low, lowest), operand.high, operand.shape)
         return np.asarray(values > 0 if dtype is DType.BOOL else values if dtype.is_float else np.floor(values), dtype)
 
     arrays = {f"x{number}": example(each) for number, each in enumerate(case.operands) if each}
     operands = tuple(f"x{number}" if each else None for number, each in enumerate(case.operands))
     specs = (TensorSpec.of(arrays[name]) if name else None for name in operands)
     results = tuple(f"y{number}" for number, _ in enumerate(listed(declared(**case.attributes).infer(*specs))))
-    return Graph(
+    graph = Graph(
         tuple(Input(name, TensorSpec.of(each), example=Weight.of(each)) for name, each in arrays.items()),
         (Node("y0", kind, kind, operands, results, case.attributes),),
         tuple(Output(f"output_{number}", name) for number, name in enumerate(results)),
     )
+    with vkviz.Session(graph, device="reference") as session:
+        has_nan = any(np.isnan(each).any() for each in session.run().values())
+    return example_graph(kind, random, lowest=1) if has_nan and lowest < 1 else graph
 
 
 def outcomes_of(

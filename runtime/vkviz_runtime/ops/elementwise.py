@@ -166,7 +166,7 @@ class OfTwoParts(Operator):
         return self.function.reference(*(x.take(range(each, each + self.length), self.dim) for each in self.starts))
 
     def round_off(self, x: TensorSpec) -> Rounding:
-        return self.function.round_off(x, x)
+        return self.function.round_off(x, x)._replace(is_gated=False)  # its gate is only a part of x
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         in_floats = self.function.computed_as(x.spec).is_float

@@ -22,7 +22,7 @@ from vkviz.debug.findings import Finding
 from vkviz_runtime.graph import Array, Node, Output
 
 _LARGEST_INTEGER = np.float64(2**31)
-_MOST_NOISE = 0.02  # that one node's own rounding is believed to make, as a share of its result
+_MOST_NOISE, _MOST_BIAS = 0.02, 0.0025  # that one node's own long sum is believed to add, as shares of its result
 _HIDES_ANYTHING = 0.5  # of a typical element
 
 
@@ -230,7 +230,9 @@ class Audit:
         elif gap.rounding.jumps or gap.rounding.has_ties or expected.dtype.kind != "f":
             is_doubtful = False  # only the elements on a step were let off
         else:
-            is_doubtful = off.rms > least and (off.rms > _MOST_NOISE + least or envelope.largest_bias > least)
+            is_doubtful = off.rms > _MOST_NOISE + least or (
+                off.rms > least and envelope.largest_bias > _MOST_BIAS + least
+            )
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count))
 

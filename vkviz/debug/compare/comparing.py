@@ -14,7 +14,7 @@ from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.compare.runs import Run, StoredRun, open_run
+from vkviz.debug.compare.runs import REFERENCE, Run, StoredRun, open_run
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.problems import unsupported_nodes
@@ -26,7 +26,7 @@ from vkviz.debug.verdict import Report
 from vkviz.formats.origin import Kernels
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import DispatchLostError, NodeError
-from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner
 
 _EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.RACE, Kind.UNSTABLE)
 _MAKERS = {
@@ -63,6 +63,8 @@ def judge_so_far(session: Session, other: Run | None, progress: Progress, slack:
     witnesses: list[tuple[Witness, FindGroups]] = [(own, partial(groups_on_device, session))]
     if theirs := other and other.witness(session):
         witnesses.append((theirs, partial(groups_of_foreign, session)))
+    if theirs and isinstance(runner, ReferenceRunner):  # the judge need not be judged
+        del witnesses[0]
     comparison = walk(session, witnesses, progress, slack)
     if not isinstance(runner, DeviceRunner):
         return comparison
@@ -130,6 +132,8 @@ def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Repo
     if any(slack):
         said.append(f"Beyond rounding, you allowed {slack.atol:g} + {slack.rtol:g} × the expected value.")
     unjudged = []
+    if isinstance(session.runner, ReferenceRunner) and other.title == REFERENCE:
+        unjudged.append("any kernel, as the reference was set against itself. Choose a device, or a file of tensors.")
     if isinstance(other, StoredRun):
         _, doubtful, foreign = other.matching(session)
         if doubtful:

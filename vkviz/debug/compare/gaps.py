@@ -123,7 +123,12 @@ class Gap:
         return computed[name] if name in computed else self._shown(name)
 
     def _read(self, simulation: Simulation, name: str, array: Array, arithmetic: Arithmetic) -> Array:
-        if array.dtype.kind != "f" or (stored := self._float_type(name)) is FLOAT32:
+        if array.dtype.kind != "f":
+            return array
+        stored = self._float_type(name)
+        if self.witness.narrow_type is arithmetic.stored is not stored:  # autocast narrows it on the way in
+            return simulation.store(array, arithmetic.stored)
+        if stored is FLOAT32:
             return array
         if name in self.witness.graph.constants:
             return array if self.witness.is_rounded_on_upload(name) else simulation.store(array, stored)

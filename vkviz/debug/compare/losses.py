@@ -150,7 +150,8 @@ class LossTracer:
         right, rounding, stored = self.truth[name], gap.rounding, gap.coarsest
         holds = "Its operands are rounded"
         if source:
-            blur = largest_size(np.subtract(self.own[source], self.truth[source], dtype=np.float64))
+            with np.errstate(invalid="ignore"):
+                blur = largest_size(np.subtract(self.own[source], self.truth[source], dtype=np.float64))
             size = largest_size(self.truth[source])
             holds = f"{source} reaches {spelled(size)}, and in {stored} is off by up to {blur:.2g}"
         if rounding.jumps or rounding.has_ties or right.dtype.kind != "f":

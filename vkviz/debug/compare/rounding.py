@@ -31,7 +31,7 @@ class FloatType(NamedTuple):
     largest: float
     storing: float  # the relative error of a store: a whole step where a texture truncates
     least_bias: float  # a smaller systematic error may come of rounded constants
-    least_fault: float  # a deviation that must not be put down to rounding without evidence
+    least_fault: float  # a larger deviation is not put down to the rounding of nodes that a run does not show
     dtype: DType  # one with the same range
 
     def spacing(self, array: Array) -> Array:
@@ -50,8 +50,8 @@ class FloatType(NamedTuple):
 
 
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
-FLOAT32 = FloatType("float32", 2.0**-24, 2.0**-126, _LARGEST_SINGLE, 2.0**-23, 2e-5, 0.0075, DType.FLOAT32)
-FLOAT16 = FloatType("float16", 2.0**-11, 2.0**-14, 65504.0, 2.0**-10, 0.004, 0.0075, DType.FLOAT16)
+FLOAT32 = FloatType("float32", 2.0**-24, 2.0**-126, _LARGEST_SINGLE, 2.0**-23, 2e-5, 0.005, DType.FLOAT32)
+FLOAT16 = FloatType("float16", 2.0**-11, 2.0**-14, 65504.0, 2.0**-10, 0.004, 0.005, DType.FLOAT16)
 BFLOAT16 = FloatType("bfloat16", 2.0**-8, 2.0**-126, _LARGEST_SINGLE, 2.0**-8, 0.006, 0.03, DType.FLOAT32)
 
 

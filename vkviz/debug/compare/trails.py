@@ -30,6 +30,7 @@ class _Trail:
     has_nan: bool = False
     has_vanished: bool = False
     spoils: list[str] = field(default_factory=list)
+    meets_fault: bool = False  # and then it cannot be told which of the two spoils an output
 
 
 def out_of_range(array: Array, stored: DType) -> Array | None:
@@ -48,6 +49,7 @@ class Trails:
         self._witness, self._own, self._truth = witness, own, truth
         self._trails: list[_Trail] = []
         self._open: list[_Trail] = []
+        self._after_fault: set[str] = set()
         self._outputs = {port.value: port.name for port in witness.graph.outputs}
 
     def reaches(self, node: Node) -> bool:
@@ -69,6 +71,8 @@ class Trails:
 
     def visit(self, node: Node, results: Mapping[str, Array], fault: Finding | None) -> None:
         """`results` are those that the witness has."""
+        if (fault and fault.severity is Severity.ERROR) or not self._after_fault.isdisjoint(node.inputs):
+            self._after_fault.update(node.outputs)
         for trail in self._open:
             self._spread(trail, node)
         reached = [trail for trail in self._open if not trail.carriers.isdisjoint(node.reads)]
@@ -107,7 +111,11 @@ class Trails:
         return next(("".join(each.story) for each in self._trails if each.finding is fault), "")
 
     def must_stay_float32(self) -> list[str]:
-        return list(dict.fromkeys(name for each in self._trails if each.spoils for name in each.too_large))
+        return list(
+            dict.fromkeys(
+                name for each in self._trails if each.spoils and not each.meets_fault for name in each.too_large
+            )
+        )
 
     def _begin(self, finding: Finding, is_fault: bool) -> _Trail:
         if len(self._open) < _MOST_FOLLOWED:
@@ -140,6 +148,7 @@ class Trails:
             trail.story.append(f" {node} turns it into NaN.")
         trail.has_nan |= has_nan
         trail.carriers.add(name)
+        trail.meets_fault |= name in self._after_fault
         if name in self._outputs and not np.isfinite(array).all():
             trail.spoils.append(self._outputs[name])
         if not trail.is_fault:
@@ -193,6 +202,10 @@ def _told(trail: _Trail) -> Finding:
     finding, story = trail.finding, "".join(trail.story)
     if not trail.spoils:
         return replace(finding, message=f"{finding.message}{story} No output changes.")
+    if trail.meets_fault:
+        return replace(
+            finding, message=f"{finding.message}{story} It passes through wrong values, so mend those first."
+        )
     advice = ""
     if finding.kind is Kind.OVERFLOW and trail.too_large:
         advice = f"keep {listing(list(dict.fromkeys(trail.too_large)))} in float32, or scale the values down before."

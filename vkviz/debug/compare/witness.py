@@ -42,7 +42,9 @@ class Witness:
     def float_type(self, name: str, array: Array | None = None) -> FloatType:
         """A runtime may hand out as float32 what it keeps in fewer bits. `array` saves reading the tensor again."""
         if name not in self._float_types:
-            if array is None and self.is_foreign and name in self.tensors:
+            if name not in self.tensors:
+                array = None
+            elif array is None and self.is_foreign:
                 array = self.tensors[name]
             narrow = self.narrow_type
             if array is not None and array.dtype == np.float16:

@@ -3,15 +3,14 @@
 import dataclasses
 import json
 import random
-import tarfile
 from contextlib import suppress
 
 import pytest
 
 import vkviz
-from support import CORPUS, DATA
+from support import CORPUS
 from vkviz.debug.check import check, coverage, find_target
-from vkviz.debug.check.advice import blocklist_advice
+from vkviz.debug.check.advice import keeping_on_cpu
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import VulkanDelegate
@@ -32,18 +31,9 @@ FAILING = {
 }
 
 
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    """Models of one or two operators. `outcomes.json` says what each did on lavapipe, at up to three sizes."""
-    folder = tmp_path_factory.mktemp("cases")
-    with tarfile.open(DATA / "executorch_cases.tar.xz") as archive:
-        for member in archive:
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-    return folder
-
-
-def errors(graph, *arguments):
-    return [(finding.node, finding.kind) for finding in check(graph, *arguments) if finding.severity == "error"]
+def errors(graph, *arguments, version="1.4.1"):
+    findings = check(graph, *arguments, executorch_version=version)
+    return [(finding.node, finding.kind) for finding in findings if finding.severity == "error"]
 
 
 def altered(source, path, change):
@@ -68,8 +58,15 @@ def test_the_corpus(path):
 
 def test_an_error_is_predicted_exactly_where_executorch_fails(cases):
     outcomes = json.loads((cases / "outcomes.json").read_text())
-    predicted = {name: bool(errors(vkviz.load(cases / f"{name}.pte"))) for name in outcomes}
+    graphs = {name: vkviz.load(cases / f"{name}.pte") for name in outcomes}
+    predicted = {name: bool(errors(graph)) for name, graph in graphs.items()}
     assert predicted == {name: outcome in ("aborts", "wrong") for name, outcome in outcomes.items()}
+    # With no release named, only what 1.5 mends is in doubt: its exporter writes the same bytes.
+    verdicts = {name: check(graph).verdict for name, graph in graphs.items()}
+    assert {name: each for name, each in verdicts.items() if predicted[name] != (each == "faulty")} == {
+        "arange_start": "incomplete",
+        "gt_scalar": "incomplete",
+    }
 
 
 @pytest.mark.parametrize(
@@ -82,6 +79,12 @@ def test_an_error_is_predicted_exactly_where_executorch_fails(cases):
         ("gn_grow", "native_group_norm_0", "wrong-values", "error", "after the batch has grown"),
         ("gn_mean", "native_group_norm_0", "wrong-values", "warning", "the mean is large"),
         ("ln_2", "native_layer_norm_0", "unsupported", "error", "one normalised dim"),
+        ("weight_only_int8", "weight_int8pack_mm_0", "unsupported", "error", "no float16 shader"),
+        ("static_int8_linear", "clone_0", "unsupported", "error", "no shader copies the quantised"),
+        ("per_tensor_dynamic_int8", "dequantize_per_channel_0", "unsupported", "error", "does not have this operator"),
+        ("rotary_table_lookup", "index_0", "wrong-values", "error", "[32, 16] as if it had one dim"),
+        ("emb_height", "embedding_0", "wrong-values", "error", "lanes 1 to 3"),
+        ("far_negative_gelu", "gelu_0", "nan", "warning", "Mali"),
         ("pow_neg", "pow_0", "nan", "warning", "negative base"),
     ],
 )
@@ -127,12 +130,12 @@ def test_tensors_that_share_memory_while_both_are_alive(cases, tmp_path):
 
 def test_the_rest_is_checked_behind_an_operator_that_vkviz_lacks(cases, tmp_path):
     def rename(graph):
-        graph.calls[0].operator = "et_vk.fused_ce.default"
+        graph.calls[0].operator = "et_vk.blur.default"
 
     graph = altered(cases / "lim0.pte", tmp_path / "m.pte", rename)
     report = check(graph)
     assert report.verdict == "incomplete"
-    assert report.unjudged == ["et_vk.fused_ce.default (fused_ce_0), which vkviz cannot run: it has no such operator."]
+    assert "et_vk.blur.default (blur_0), which vkviz cannot run: it has no such operator." in report.unjudged
     assert ("add_0", "limit") in errors(graph, find_target("adreno-740"))
 
 
@@ -172,11 +175,38 @@ def test_damaged_files_give_findings_or_one_message(cases, tmp_path):
     assert checked > 100
 
 
-def test_advice_names_what_the_partitioner_sees():
-    assert "[exir_ops.edge.aten.ge.Scalar]" in blocklist_advice("aten.ge.Scalar")
-    assert "aten.addmm.default, exir_ops.edge.aten.mm.default]" in blocklist_advice("aten.linear.default")
-    assert "nn_module_blocklist" in blocklist_advice("et_vk.rms_norm.default")
-    assert "system" not in blocklist_advice("aten.x.y]); os.system('x')")
+def advice_at(cases, name, node):
+    graph = vkviz.load(cases / f"{name}.pte")
+    return keeping_on_cpu(graph, graph.nodes_by_name[node])
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "words", "not_these"),
+    [
+        ("gt_scalar", "gt_0", "[exir_ops.edge.aten.gt.Scalar]", "constant_prop_pass"),
+        ("split_between", "linear_0", "aten.addmm.default, exir_ops.edge.aten.mm.default]", "nn_module"),
+        ("split_between", "split_with_sizes_copy_0", "fixed shapes", "nn_module"),
+        ("split_dyn", "split_with_sizes_copy_0", "operator_blocklist", "fixed shapes"),
+        ("symbolic_pad", "constant_pad_nd_0", "fixed shapes", "nn_module"),
+        ("rotary_table_lookup", "index_0", "nn_module_blocklist", "operator_blocklist"),
+        ("weight_only_int8", "weight_int8pack_mm_0", "quantiser", "blocklist"),
+        ("per_tensor_dynamic_int8", "linear_0", "quantiser", "blocklist"),
+        ("div_by_constant", "div_0", "constant_prop_pass", "fixed shapes"),
+    ],
+)
+def test_advice_avoids_the_blocklists_that_lead_to_another_fault(cases, name, node, words, not_these):
+    advice = advice_at(cases, name, node)
+    assert words in advice
+    assert not_these not in advice
+
+
+def test_advice_holds_no_code_from_the_file(cases):
+    graph = vkviz.load(cases / "gt_scalar.pte")
+    assert "system" not in keeping_on_cpu(graph, dataclasses.replace(graph.nodes[0], op="aten.x.y]); os.system('x')"))
+
+
+def test_a_gelu_that_follows_the_advice_gets_no_warning(cases):
+    assert check(vkviz.load(cases / "gelu_clamp.pte")) == []
 
 
 def test_a_constant_that_a_delegate_gives_out_is_never_copied(cases, tmp_path):

@@ -41,6 +41,12 @@ def check(
     target: Annotated[
         str | None, typer.Option(metavar="NAME_OR_JSON", help="A built-in device, or a file from `vulkaninfo --json`.")
     ] = None,
+    executorch_version: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X", help="The runtime's release, as in 1.4.1; by default, any that could have written it."
+        ),
+    ] = None,
     list_targets: Annotated[
         bool, typer.Option("--list-targets", callback=_list_targets, help="List the built-in devices.")
     ] = False,
@@ -49,10 +55,11 @@ def check(
 ) -> None:
     """Say what would fail on a phone or in ExecuTorch.
 
-    It reads the file and runs nothing, so it needs no GPU. The rules are those of ExecuTorch 1.4.1.
+    It reads the file and runs nothing, so it needs no GPU. It has rules for ExecuTorch 1.0 to 1.7.
 
     \b
       vkviz check model.pte --target adreno-740
+      vkviz check model.pte --executorch-version 1.4.1
       vkviz check model.onnx --target mali-g76 --storage texture3d
       vkviz check --list-targets
     """
@@ -67,7 +74,7 @@ def check(
             dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
         arguments = session.graph, device, session.options, session.shapes if options.sets_inputs else None
         progress.begin("Checking")
-        report = checks.check(*arguments)
+        report = checks.check(*arguments, executorch_version=executorch_version)
     if as_json:
         print_json(report_as_json(report) | {"target": device and device.name, "coverage": " ".join(report.coverage)})
     else:

@@ -109,6 +109,8 @@ def _by_family(call: Call) -> list[Geometry] | None:
     if name == "clone":  # from a texture to a buffer, it goes by the texture
         x = call.operands[0]
         return [default_geometry(name, x if x and x.layout.is_texture and not out.layout.is_texture else out)]
+    if node.kind == "clamped_arithmetic":
+        return [default_geometry(name, out)]
     if node.kind in _BINARY:
         return [default_geometry(f"binary_{node.kind.partition('_')[0]}", out)]
     is_default = not _DEFAULT_RULE.isdisjoint((name, name.removesuffix("_copy"), node.kind))
@@ -308,6 +310,7 @@ _FAMILIES: dict[str, Callable[[Call], list[Geometry] | None]] = {
     "cat": _cat,
     "matmul": _matmul,
     "convolution": _convolution,
+    "convolution_with_epilogue": _convolution,
     "max_pool": partial(_on_channels, "max_pool"),
     "average_pool": partial(_on_channels, "average_pool"),
     **dict.fromkeys(("sum", "mean", "max", "min"), _reduction),

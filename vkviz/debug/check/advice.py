@@ -2,25 +2,79 @@
 
 import re
 
+from vkviz.formats.pte.delegate import PREPACK
+from vkviz_runtime.graph import Graph, Node
+
+OWN_MEMORY = 'give each tensor memory of its own: export with VulkanPartitioner({"skip_memory_planning": True}).'
+FIXED_SHAPES = "an export with fixed shapes"
+FOLDED_PROGRAM = "`constant_prop_pass(program)`, from executorch.exir.passes.constant_prop_pass"
+
+_CONVOLUTION = "aten.convolution.default"
+_EPILOGUE = "et_vk.conv2d.with_epilogue"
+_TRANSITION = "aten.clone.default"  # from one layout to another
 # The exporter makes these after it has partitioned the model, so its blocklist never sees them.
 _MADE_FROM = {
     "aten.linear.default": ("aten.addmm.default", "aten.mm.default"),
-    "et_vk.conv_with_clamp.default": ("aten.convolution.default",),
+    "et_vk.conv_with_clamp.default": (_CONVOLUTION,),
+    _EPILOGUE: (_CONVOLUTION,),
     "aten.max_pool2d.default": ("aten.max_pool2d_with_indices.default",),
     "aten.squeeze_copy.dims": ("aten.squeeze_copy.dims", "aten.view_copy.default"),
     "aten.unsqueeze_copy.default": ("aten.unsqueeze_copy.default", "aten.view_copy.default"),
+    **{f"et_vk.binary_{by}_with_clamp.default": (f"aten.{by}.Tensor",) for by in ("add", "sub", "mul", "div")},
 }
 # to_edge_transform_and_lower keeps these whole for the delegate, and fails if they are then left out of it.
 _KEPT_WHOLE = {"aten.hardswish.default", "aten.pixel_shuffle.default", "aten.upsample_nearest2d.vec"}
 _EDGE_OPERATOR = re.compile(r"(aten|dim_order_ops)\.\w+\.\w+", re.ASCII)
+_QUANTISED = re.compile(r"quantized_decomposed\.|torchao\.|aten\._weight_int8pack_mm|et_vk\.(\w+_)?(d?q[48]|qcs)")
 
 
-def blocklist_advice(op: str) -> str:
-    """How to keep an operator, spelled as in a Vulkan delegate, on the CPU."""
-    entries = _MADE_FROM.get(op, (op,))
-    if not all(map(_EDGE_OPERATOR.fullmatch, entries)):  # a fused pattern is delegated before the blocklist is read
+def keeping_on_cpu(graph: Graph, node: Node) -> str:
+    """How to take a call out of its Vulkan delegate, in a way that does not lead to another fault."""
+    makers = [graph.producers[name] for name in node.reads if name in graph.producers]
+    if _QUANTISED.match(node.op) or any("dequantize_per_channel" in each.op for each in makers):
+        # The partitioner delegates a layer's dequantisation whatever the blocklists say, and the runtime lacks it.
+        return "leaving this layer out of the quantiser, or quantising only its weights, with VulkanQuantizer."
+    steps = [_blocking(graph, node)]
+    if _cuts_a_size_off(graph, node):
+        steps.append(f"That takes {FIXED_SHAPES}, as a dynamic size cannot leave or enter a delegate.")
+    if any(each.op == PREPACK and _has_dims(graph, each.reads[0]) for each in makers if each.reads):
+        steps.append(f"Lower {FOLDED_PROGRAM}, so that no delegate has to hand it a constant.")
+    return " ".join(steps)
+
+
+def _blocking(graph: Graph, node: Node) -> str:
+    entries = _MADE_FROM.get(node.op, (node.op,))
+    if _feeds_a_fused_pattern(graph, node) or not all(map(_EDGE_OPERATOR.fullmatch, entries)):
         return 'keep its module on the CPU: export with VulkanPartitioner(nn_module_blocklist=["ClassName"]).'
     listed = ", ".join(f"exir_ops.edge.{entry}" for entry in entries)
-    partitioner = f"VulkanPartitioner(operator_blocklist=[{listed}])"
-    how = f"to_edge(program).to_backend({partitioner})" if op in _KEPT_WHOLE else partitioner
+    options = '{"skip_fusion_patterns": ["conv2d_with_epilogue"]}, ' if node.op == _EPILOGUE else ""
+    partitioner = f"VulkanPartitioner({options}operator_blocklist=[{listed}])"
+    how = f"to_edge(program).to_backend({partitioner})" if node.op in _KEPT_WHOLE else partitioner
     return f"keep it on the CPU: export with {how}, where exir_ops is executorch.exir.dialects._ops.ops."
+
+
+def _has_dims(graph: Graph, constant: str) -> bool:
+    return constant in graph.constants and graph.constants[constant].spec.rank > 0
+
+
+def _feeds_a_fused_pattern(graph: Graph, node: Node) -> bool:
+    """The partitioner takes a rotary embedding, with the nodes that feed it, before it reads the operator blocklist."""
+    readers = _readers(graph, [node])
+    readers += _readers(graph, [each for each in readers if each.op == _TRANSITION])
+    return any(each.op.startswith("et_vk.apply_rotary_emb") for each in readers)
+
+
+def _readers(graph: Graph, nodes: list[Node]) -> list[Node]:
+    return [reader for node in nodes for value in node.outputs for reader in graph.consumers.get(value, ())]
+
+
+def _cuts_a_size_off(graph: Graph, node: Node) -> bool:
+    """Whether a size would be needed on the CPU, or in the delegates on both sides of it."""
+    if not graph.symbolic.isdisjoint(node.reads):
+        return True
+    behind = set(node.outputs)
+    for each in graph.nodes if graph.symbolic else ():
+        if not behind.isdisjoint(each.reads):
+            behind.update(each.outputs)
+    sides = ({behind.isdisjoint(each.reads) for each in graph.consumers.get(size, ())} for size in graph.symbolic)
+    return any(len(each) == 2 for each in sides)

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from vkviz.debug.check import extent
-from vkviz.debug.check.advice import blocklist_advice
-from vkviz.debug.check.delegates import delegate_findings
 from vkviz.debug.check.device import device_findings, unstated_needs
-from vkviz.debug.check.executorch import call_findings
-from vkviz.debug.check.executorch.cpu import missing_kernels
+from vkviz.debug.check.executorch.judging import known_faults
+from vkviz.debug.check.executorch.releases import release_of
 from vkviz.debug.check.shape_problems import shape_problems
-from vkviz.debug.check.subject import Stored, Subject, subject_of
+from vkviz.debug.check.subject import Stored, subject_of
 from vkviz.debug.check.targets import Target
-from vkviz.debug.executorch_geometry import VERSION, Call, LayoutError, dispatches
+from vkviz.debug.executorch_geometry import VERSION, LayoutError, dispatches
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.verdict import Report
@@ -27,24 +25,29 @@ def check(
     target: Target | None = None,
     options: Options = _AS_THE_FILE_HAS_IT,
     shapes: Mapping[str, Shape] | None = None,
+    *,
+    executorch_version: str | None = None,
 ) -> Report:
     """The findings in running order, with what was and was not judged.
 
     `options` and the inputs' `shapes` change what is held against the target, which by default is the file's own
-    layouts at its upper bounds. What ExecuTorch does with a .pte is always judged on the file as it is, at all sizes.
+    layouts at its upper bounds. What ExecuTorch does with a .pte is always judged on the file as it is, at all sizes:
+    for `executorch_version`, or by default for the releases that could have written it.
     """
+    release = None if executorch_version is None else release_of(executorch_version)
     subject = subject_of(graph)
     if target:
         options = options._replace(modules=compiled_shaders(graph, options.modules))
     stored = Stored(subject, options, shapes)
-    parts = [Report([*_in_executorch(subject), *_refused_layouts(subject, stored)]), shape_problems(stored)]
+    in_executorch = known_faults(subject, release)
+    parts = [in_executorch, Report(_refused_layouts(stored)), shape_problems(stored)]
     if target:
         parts.append(on_target := device_findings(stored, target))
         on_target.unjudged += unstated_needs(stored, target, on_target)
     return Report(
         in_running_order((finding for part in parts for finding in part), graph),
         (sentence for part in parts for sentence in part.unjudged),
-        extent.sentences(stored, target),
+        [*in_executorch.coverage, *extent.sentences(stored, target)],
     )
 
 
@@ -53,35 +56,15 @@ def coverage(
     target: Target | None,
     options: Options = _AS_THE_FILE_HAS_IT,
     shapes: Mapping[str, Shape] | None = None,
+    *,
+    executorch_version: str | None = None,
 ) -> str:
     """What `check` looks at with these arguments and what it does not, as one paragraph."""
-    report = check(graph, target, options, shapes)
+    report = check(graph, target, options, shapes, executorch_version=executorch_version)
     return " ".join([*report.coverage, *(f"Not judged: {sentence}" for sentence in report.unjudged)])
 
 
-def _in_executorch(subject: Subject) -> Iterator[Finding]:
-    if subject.stated is None:
-        return
-    yield from missing_kernels(subject.graph)
-    for delegate in subject.delegates:
-        yield from delegate_findings(delegate, subject.graph)
-        for stated in delegate.calls:
-            yield from call_findings(stated, subject)
-    for call in Stored(subject, _AS_THE_FILE_HAS_IT).calls():
-        if reason := _refusal(call):
-            message, node = f"{VERSION} cannot run it: {reason}.", call.node
-            yield Finding(Kind.UNSUPPORTED, Severity.ERROR, node.name, node.op, message, blocklist_advice(node.op))
-
-
-def _refusal(call: Call) -> str | None:
-    try:
-        dispatches(call)
-    except RejectedError as error:
-        return str(error)
-    return None
-
-
-def _refused_layouts(subject: Subject, stored: Stored) -> Iterator[Finding]:
+def _refused_layouts(stored: Stored) -> Iterator[Finding]:
     """Layouts that the user chose. The exporter would choose others, so these are warnings."""
     for call in stored.calls():
         try:

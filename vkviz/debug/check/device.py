@@ -129,12 +129,12 @@ class _Judge:
     def _storage_advice(self, tensor: Tensor) -> str:
         layouts = [other.layout for other in fitting_layouts(self.target, tensor)]
         ways = [f"({layout})" if layout.is_texture else "a buffer" for layout in layouts]
+        if self.is_program and tensor.layout.is_texture and (limit := self.target.image_3d):
+            # The exporter chooses the layouts, and takes storage_type_override only as a hint.
+            ways = [f'an export with VulkanPartitioner({{"texture_limits": {(limit,) * 3}}})']
         if shape := largest_fitting_shape(self.target, tensor):
             ways.append(f"a shape of at most {shape}")
-        advice = f"{', or '.join(ways) or 'splitting the tensor'}."
-        if self.is_program and tensor.layout.is_texture and (limit := self.target.image_3d):
-            advice += f' VulkanPartitioner({{"texture_limits": {(limit,) * 3}}}) makes the exporter keep to the limit.'
-        return advice
+        return f"{', or '.join(ways) or 'splitting the tensor'}."
 
     def _lacking(self, features: tuple[str, ...]) -> list[str]:
         facts = self.target.facts

@@ -6,7 +6,7 @@ from contextlib import suppress
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.check.targets import Target
 from vkviz.debug.check.weights import UNKNOWN_PACKING
-from vkviz.debug.executorch_geometry import VERSION, Call, dispatches
+from vkviz.debug.executorch_geometry import Call, dispatches
 from vkviz.formats.pte.method import CPU
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import RejectedError
@@ -26,9 +26,6 @@ def sentences(stored: Stored, target: Target | None) -> Iterator[str]:
 def _checked(stored: Stored, target: Target | None) -> Iterator[str]:
     subject = stored.subject
     yield f"the shapes of {len(stored.inference.operators):,} of {counted(len(subject.graph.nodes), 'node')}"
-    if subject.delegates:
-        calls = counted(sum(len(each.calls) for each in subject.delegates), "call")
-        yield f"{calls} in {counted(len(subject.delegates), 'Vulkan delegate')} for known faults of {VERSION}"
     if target:
         on_gpu = list(stored.calls())
         nodes, with_groups = counted(len(on_gpu), "node"), sum(map(_has_work_groups, on_gpu))

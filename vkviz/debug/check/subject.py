@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.executorch_geometry import Call
 from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
-from vkviz.formats.pte.stated import StatedDelegate, StatedMethod, tensors_in
+from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedMethod, tensors_in
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
@@ -41,6 +41,12 @@ class Subject:
     @property
     def delegates(self) -> list[StatedDelegate]:
         return self.stated.delegates if self.stated else []
+
+    @cached_property
+    def makers(self) -> dict[str, StatedCall]:
+        """The delegates' calls, by the tensors that they write."""
+        calls = (call for delegate in self.delegates for call in delegate.calls)
+        return {tensor.name: call for call in calls for tensor in tensors_in(call.results)}
 
     def inferred(self, shapes: Mapping[str, Shape] | None) -> Inference:
         """At these inputs' shapes; by default, at the upper bounds."""

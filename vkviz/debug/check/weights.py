@@ -26,7 +26,7 @@ def packed_weights(call: Call, constants: Container[str]) -> Iterator[Packed]:
         weight = weights.pop(1)
         columns, depth = weight.sizes[1::-1] if call.operator.attributes["transpose_b"] else weight.sizes[:2]
         yield _in_blocks(weight, columns, depth, weight.sizes[2], may_be_buffer=True)
-    elif kind == "convolution" and 1 in weights:
+    elif kind in ("convolution", "convolution_with_epilogue") and 1 in weights:
         yield from _convolution(call, weights[1])
         return
     elif kind == "index" and 0 in weights and weights[0].rank == 2:

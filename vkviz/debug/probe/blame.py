@@ -3,21 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from vkviz.debug.check.advice import blocklist_advice
+from vkviz.debug.check.advice import OWN_MEMORY, keeping_on_cpu
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.probe.jobs import Ending
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz_runtime.graph import Graph, Node, Output
 
-_OWN_MEMORY = 'give each tensor memory of its own: export with VulkanPartitioner({"skip_memory_planning": True}).'
-
 
 def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
     if node.op == BACKEND:
         return "export it again with that part on the CPU; `vkviz check` says more."
     if node.place.startswith(BACKEND):
-        way_out = blocklist_advice(node.op)
+        way_out = keeping_on_cpu(graph, node)
     elif fails:
         way_out = "see that the runner was built with this kernel or backend."
     else:
@@ -52,7 +50,7 @@ def hidden_fault(graph: Graph, node: Node, seen: Finding, *, is_mended_by_taps: 
         f"{whose}, but only while tensors share memory and are not copied out: "
         f"a sign of overlapping lifetimes or a missing barrier. {seen.message}"
     )
-    return replace(seen, node=node.name, op=node.op, message=message, advice=_OWN_MEMORY)
+    return replace(seen, node=node.name, op=node.op, message=message, advice=OWN_MEMORY)
 
 
 def instability(graph: Graph, node: Node | None, tensor: str, runs: int, is_wrong: bool) -> Finding:

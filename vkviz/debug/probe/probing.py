@@ -166,8 +166,9 @@ def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> I
 
 
 def _add_known_faults(report: Report, graph: Graph, *, is_finished: bool) -> None:
-    known_faults = errors_in(check(graph))
-    report[:] = [with_cause(each, known_faults) for each in report]
+    known = check(graph)  # a warning may be a fault that only some releases have
+    report[:] = [with_cause(each, known) for each in report]
+    known_faults = errors_in(known)
     if known_faults and is_finished and not errors_in(report):
         fault = known_faults[0]
         report.coverage.append(

@@ -68,6 +68,13 @@ def decode(schema: type[Root], file: memoryview, span: Span, *, lossless: bool =
     return root
 
 
+def root_offsets(schema: type, file: memoryview, span: Span) -> dict[str, int]:
+    """Where each field lies within a root table that `decode` has taken. It is 0 for one that is left out."""
+    decoder = _Decoder(file, span, lossless=False)
+    table = Table(decoder.data, decoder.follow(0))
+    return {each.name: table.Offset(each.slot) for each in _fields(schema)}
+
+
 def encode(root: object, magic: bytes, file: memoryview) -> bytearray:
     """`file` is what the Spans in it refer to."""
     encoder = _Encoder(file)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from vkviz.debug.check.executorch.faults import ANY_OPERATOR, Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.shaders import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
+from vkviz.debug.check.executorch.operators import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
+from vkviz.debug.check.executorch.releases import Evidence, between, holds
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.check.weights import padded
 from vkviz.debug.findings import Kind
@@ -22,6 +23,9 @@ _WEIGHTS: dict[str, dict[int, str]] = {
     "aten.embedding.default": {0: "table"},
     "et_vk.rms_norm.default": {1: "weight"},
 }
+_COMPUTED_LINEAR = Evidence(affected=between("1.3", "1.4"), unaffected=between("1.0", "1.2"))
+_LOWEST_FOR_GELU = -13  # there its tanh's argument passes -88, whose exponential float32 cannot hold
+_LOWER_BOUNDS = {"aten.clamp.default": 1, "aten.hardtanh.default": 1, "et_vk.conv_with_clamp.default": 9}
 _READ_AS_INTEGERS = {
     **dict.fromkeys(CONVOLUTIONS, (8,)),
     **dict.fromkeys(("add", "sub", "mul", "floordiv"), (0, 1)),
@@ -29,17 +33,19 @@ _READ_AS_INTEGERS = {
 }
 
 
-@RULES.about(*_WEIGHTS)
+@RULES.about(*_WEIGHTS, evidence=holds("1.0"))
 def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
     for position, role in _WEIGHTS[call.op].items():
         weight = call.arguments[position]
         if weight is None and not role.startswith("optional"):
-            yield aborts(f"it needs a {role}, and has none")
+            fault = aborts(f"it needs a {role}, and has none")
+            yield fault.known(holds("1.0", mended="1.6")) if call.op == "aten.native_layer_norm.default" else fault
         elif weight is not None and not weight.is_constant:
-            yield aborts(f"its {role.split()[-1]} must be a constant of the delegate, and {weight.name} is not")
+            fault = aborts(f"its {role.split()[-1]} must be a constant of the delegate, and {weight.name} is not")
+            yield fault.known(_COMPUTED_LINEAR) if call.op == "aten.linear.default" else fault
 
 
-@RULES.about("aten.div.Tensor_mode")
+@RULES.about("aten.div.Tensor_mode", evidence=holds("1.0", "1.7"))
 def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, _divisor, mode = call.arguments
     if mode is None:
@@ -47,10 +53,11 @@ def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
     elif x.dtype.is_float and mode != "floor":
         yield wrong(f"it floors the quotient, although the rounding mode is {mode}")
     elif not x.dtype.is_float and mode == "floor":
-        yield caution("integers are divided towards zero, so a negative quotient can be 1 too large")
+        reason = "integers are divided towards zero, so a negative quotient can be 1 too large"
+        yield caution(reason).known(holds("1.0", mended="1.7"))
 
 
-@RULES.about(*BINARY, "aten.cat.default")
+@RULES.about(*BINARY, "aten.cat.default", evidence=holds("1.3"))
 def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
     first, *others = tensors_in(call.arguments)
     if call.op in (*ARITHMETIC, "aten.cat.default"):
@@ -63,26 +70,34 @@ def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
             return
 
 
-@RULES.about(*BINARY)
+@RULES.about(*BINARY, evidence=holds("1.0"))
 def _two_scalars(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if call.results[0].shape == ():
         yield aborts("it cannot broadcast two tensors of rank 0", "reshaping one of them to [1] in the model.")
 
 
-@RULES.about("aten.gelu.default")
-def _gelu(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    if call.arguments[1] != "tanh":
+@RULES.about("aten.gelu.default", evidence=holds("1.0", "1.5", mended="1.6"))
+def _gelu(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    x, form = call.arguments
+    maker = subject.makers.get(x.name)
+    lowest = maker.arguments[_LOWER_BOUNDS[maker.op]] if maker and maker.op in _LOWER_BOUNDS else None
+    is_bounded = isinstance(lowest, int | float) and lowest >= _LOWEST_FOR_GELU
+    overflow = f"its tanh is not clamped, so on Mali GPUs an input below about {_LOWEST_FOR_GELU} gives NaN"
+    advice = '`F.gelu(x.clamp(min=-10), approximate="tanh")` in the model.'
+    if form != "tanh":
         reason = "GELU is always the tanh form, which is up to 5e-4 from the exact one"
-        yield caution(reason, 'approximate="tanh" in the model, so that both compute the same.')
+        yield caution(reason if is_bounded else f"{reason}, and {overflow}", advice)
+    elif not is_bounded:
+        yield caution(overflow, advice, Kind.NAN)
 
 
-@RULES.about("aten.pow.Tensor_Tensor")
+@RULES.about("aten.pow.Tensor_Tensor", evidence=holds("1.0", "1.5"))
 def _power(call: StatedCall, _: Subject) -> Iterator[Fault]:
     reason = "a negative base gives NaN, even where the exponent is whole"
     yield caution(reason, "a Python number as the exponent, which takes another shader.", Kind.NAN)
 
 
-@RULES.about("aten.exp.default")
+@RULES.about("aten.exp.default", evidence=holds("1.0", "1.7"))
 def _half_exponential(call: StatedCall, _: Subject) -> Iterator[Fault]:
     (out,) = call.results
     if out.dtype is DType.FLOAT16:
@@ -91,20 +106,21 @@ def _half_exponential(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield caution(reason, "`vkviz compare` on real inputs, or an export without force_fp16.", Kind.OVERFLOW)
 
 
-@RULES.about("aten.eq.Tensor")
+@RULES.about("aten.eq.Tensor", evidence=holds("1.0", "1.5"))
 def _equality(call: StatedCall, _: Subject) -> Iterator[Fault]:
     yield caution("floats less than 1e-5 apart are equal, and an infinity is not equal to itself")
 
 
-@RULES.about("aten.native_group_norm.default")
+@RULES.about("aten.native_group_norm.default", evidence=holds("1.0"))
 def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if len(call.arguments[0].shape) != 4:
         yield wrong("its shader takes the channels from the third dim from the end, so it needs four dims")
     reason = "the variance is E[x²] − E[x]², which loses all precision where the mean is large beside the deviation"
-    yield caution(reason, "subtracting a rough mean first, if a group's mean can reach 100 times its deviation.")
+    advice = "subtracting a rough mean first, if a group's mean can reach 100 times its deviation."
+    yield caution(reason, advice).known(holds("1.0", mended="1.7"))
 
 
-@RULES.about("aten.native_layer_norm.default")
+@RULES.about("aten.native_layer_norm.default", evidence=holds("1.3"))
 def _layer_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     """In a texture, the workers of a row add up in pairs, so with three one reads the next row."""
     out = call.results[0]
@@ -116,34 +132,27 @@ def _layer_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
             return
 
 
-@RULES.about("aten._native_batch_norm_legit_no_training.default")
+@RULES.about("aten._native_batch_norm_legit_no_training.default", evidence=holds("1.0", "1.7"))
 def _batch_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if (rank := len(call.arguments[0].shape)) != 4:
         yield aborts(f"its batch norm takes four dims, not {rank}")
 
 
-@RULES.about("aten.gather.default")
-def _gather(call: StatedCall, _: Subject) -> Iterator[Fault]:
-    x, dim = call.arguments[:2]
-    if dim < 0:
-        yield wrong(f"it does not wrap the dim {dim:.0f}", f"dim={dim + len(x.shape):.0f} in the model.")
-
-
-@RULES.about(*aten("argmax argmin"))
+@RULES.about(*aten("argmax argmin"), evidence=holds("1.1", "1.7"))
 def _position(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, dim = call.arguments[:2]
     if x.layout.is_texture or (dim or 0) % len(x.shape) != len(x.shape) - 1:
         yield aborts(f"it runs only over the last dim of a buffer, and this is dim {dim} of a {x.layout.storage}")
 
 
-@RULES.about(*REDUCTIONS)
+@RULES.about(*REDUCTIONS, evidence=holds("1.0", "1.7"))
 def _reduction(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, dims = call.arguments[:2]
     if dims == () or (dims is None and len(x.shape) != 1):
         yield aborts("it needs to be told which dims to run over", "naming the dims in the model.")
 
 
-@RULES.about(*BINARY, *aten("permute permute_copy"))
+@RULES.about(*BINARY, *aten("permute permute_copy"), evidence=holds("1.0"))
 def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
     (out,) = call.results
     for x in tensors_in(call.arguments):
@@ -151,14 +160,14 @@ def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
             yield aborts(f"it takes only its result's layout, ({out.layout}), and {x.name} is ({x.layout})")
 
 
-@RULES.about("sdpa_with_kv_cache.default", "llama.custom_sdpa.default")
+@RULES.about("sdpa_with_kv_cache.default", "llama.custom_sdpa.default", evidence=holds("1.0"))
 def _cached_attention(call: StatedCall, _: Subject) -> Iterator[Fault]:
     query, *_operands, mask, dropout, is_causal, scale = call.arguments
     if query.shape[:-3] not in ((), (1,)) or mask or dropout or is_causal is False or scale is not None:
         yield aborts("it takes only causal attention on a batch of 1, with no mask, dropout or scale")
 
 
-@RULES.about("sdpa_with_kv_cache.default")
+@RULES.about("sdpa_with_kv_cache.default", evidence=holds("1.4"))
 def _attention_scores(call: StatedCall, _: Subject) -> Iterator[Fault]:
     """Their buffer is allocated without the padding to fours that its shaders assume."""
     query, _k, _v, cache, _values, start = call.arguments[:6]
@@ -171,7 +180,7 @@ def _attention_scores(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield caution(reason, advice, Kind.OUT_OF_BOUNDS) if sizes_in(start) else wrong(reason, advice)
 
 
-@RULES.about(ANY_OPERATOR)
+@RULES.about(ANY_OPERATOR, evidence=holds("1.0"))
 def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
     """The exporter stores equal numbers once, so a 1 arrives as 1.0 if an earlier call has that."""
     beside_sizes = [item for each in call.arguments if isinstance(each, list) and sizes_in(each) for item in each]
@@ -183,13 +192,14 @@ def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield aborts(reason, f"writing that earlier {number} as {number:.0f} in the model.")
 
 
-@RULES.about("aten.constant_pad_nd.default")
+@RULES.about("aten.constant_pad_nd.default", evidence=holds("1.0", "1.7"))
 def _pad(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if sizes_in(call.arguments[1]):
-        yield aborts("its padding must be fixed, and follows a dynamic size")
+        advice = "padding by a fixed amount and then slicing, as in `F.pad(x, (0, 24))[..., :24]`."
+        yield aborts("its padding must be fixed, and follows a dynamic size", advice)
 
 
-@RULES.about("aten._to_copy.default")
+@RULES.about("aten._to_copy.default", evidence=holds("1.2"))
 def _blit(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if is_blit(call) and not call.results[0].layout.is_texture:
         yield aborts("it copies between floats only in textures, and this is a buffer", when="at the first call")

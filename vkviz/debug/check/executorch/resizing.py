@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from vkviz.debug.check.executorch.arguments import is_blit
 from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.shaders import aten
+from vkviz.debug.check.executorch.operators import aten
+from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.check.executorch.windows import UPSAMPLINGS
 from vkviz.debug.check.subject import Subject
-from vkviz.debug.executorch_geometry import CHANNELS, VERSION
+from vkviz.debug.executorch_geometry import CHANNELS
 from vkviz.debug.findings import Kind, Severity
 from vkviz.formats.pte.stated import StatedCall, sizes_in
 
@@ -18,46 +19,49 @@ _RESIZED = "at any size but the largest"
 
 
 def _misshapes(reason: str, advice: str = "") -> Fault:
-    message = f"{VERSION} gives a wrong shape, or aborts, {_RESIZED}: {reason}."
-    return Fault(Kind.WRONG_SHAPE, Severity.ERROR, message, advice)
+    return Fault(Kind.WRONG_SHAPE, Severity.ERROR, f"{{}} gives a wrong shape, or aborts, {_RESIZED}:", reason, advice)
 
 
-def _keeps_its_bound(call: StatedCall, subject: Subject, which: str) -> Iterator[Fault]:
+def _keeps_its_bound(call: StatedCall, subject: Subject, which: str, advice: str = "") -> Iterator[Fault]:
     for out in call.results:
         if len(shapes := subject.shapes_of(out.name)) > 1:
             stays, smaller = list(out.shape), list(min(shapes))
-            yield _misshapes(f"{which} is never resized, so its result stays {stays} where it should be {smaller}")
+            reason = f"{which} is never resized, so its result stays {stays} where it should be {smaller}"
+            yield _misshapes(reason, advice)
             return
 
 
-@RULES.about(*aten("split_with_sizes_copy index_select"))
+@RULES.about("aten.index_select.default", evidence=holds("1.0", mended="1.6"))
+@RULES.about("aten.split_with_sizes_copy.default", evidence=holds("1.3"))
 def _without_a_resize(call: StatedCall, subject: Subject) -> Iterator[Fault]:
-    return _keeps_its_bound(call, subject, "this operator")
+    advice = "slices in place of the split, as in `x[..., :4], x[..., 4:]`." if "split" in call.op else ""
+    return _keeps_its_bound(call, subject, "this operator", advice)
 
 
-@RULES.about("aten.embedding.default")
+@RULES.about("aten.embedding.default", evidence=holds("1.0", mended="1.6"))
 def _embedding(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     if call.arguments[1].layout == CHANNELS:
         yield from _keeps_its_bound(call, subject, "an embedding of channels-packed indices")
 
 
-@RULES.about("aten._to_copy.default")
+@RULES.about("aten._to_copy.default", evidence=holds("1.2"))
 def _blit(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     if is_blit(call):
         yield from _keeps_its_bound(call, subject, "a copy between floats")
 
 
-@RULES.about("aten.squeeze_copy.dims")
+@RULES.about("aten.squeeze_copy.dims", evidence=holds("1.3"))
 def _squeeze(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, dims = call.arguments
     if x.layout.is_texture and not any(dim != 0 and x.shape[dim] == 1 for dim in dims):
         if len(x.shape) != len(call.results[0].shape):
-            yield from _keeps_its_bound(call, subject, "a squeeze of a texture's first dim")
+            faults = _keeps_its_bound(call, subject, "a squeeze of a texture's first dim")
+            yield from (fault.known(holds("1.0", mended="1.6")) for fault in faults)
     elif not x.layout.is_texture and (min(dims, default=0) < 0 or len(dims) > 1) and subject.varying_dims(x.name):
         yield aborts(f"it resizes a buffer's squeeze for one dim counted from 0, not {list(dims)}", when=_RESIZED)
 
 
-@RULES.about(*aten("permute permute_copy"))
+@RULES.about(*aten("permute permute_copy"), evidence=holds("1.0"))
 def _permute(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, dims = call.arguments
     if min(dims, default=0) < 0 and subject.varying_dims(x.name):
@@ -65,7 +69,7 @@ def _permute(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         yield aborts(f"its resize does not wrap the negative dims in {list(dims)}", advice, when=_RESIZED)
 
 
-@RULES.about("aten.where.self")
+@RULES.about("aten.where.self", evidence=holds("1.3"))
 def _where(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     """Its resize broadcasts the operands in turn, and adds the dims that it lacks at the wrong end."""
     (out,) = call.results
@@ -79,7 +83,7 @@ def _where(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         yield _misshapes(reason, "unsqueezing the condition to the result's rank.")
 
 
-@RULES.about("aten.slice_copy.Tensor")
+@RULES.about("aten.slice_copy.Tensor", evidence=holds("1.0"))
 def _slice(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     """Its resize wraps a bound that lies outside the dim, where PyTorch clamps it."""
     x, dim, start, end, _step = call.arguments
@@ -90,13 +94,13 @@ def _slice(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         yield _misshapes(reason, "bounds within the dim, or open ones.")
 
 
-@RULES.about("aten.native_group_norm.default")
+@RULES.about("aten.native_group_norm.default", evidence=holds("1.0"))
 def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if sizes_in(call.arguments[3]):
         yield wrong("after the batch has grown, it computes statistics for only as many as the call before had")
 
 
-@RULES.about(*UPSAMPLINGS)
+@RULES.about(*UPSAMPLINGS, evidence=holds("1.0"))
 def _upsample(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     x, size, *aligned, _scales = call.arguments
     if (size or any(aligned)) and not sizes_in(size) and (varying := subject.varying_dims(x.name)) & {2, 3}:
@@ -109,8 +113,9 @@ def _upsample(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         )
 
 
-@RULES.about(*aten("arange.start_step full full_like scalar_tensor"))
+@RULES.about(*aten("arange.start_step full full_like scalar_tensor"), evidence=holds("1.0"))
 def _number_read_once(call: StatedCall, _: Subject) -> Iterator[Fault]:
     positions = {"aten.arange.start_step": (0, 2), "aten.scalar_tensor.default": (0,)}.get(call.op, (1,))
     if any(sizes_in(call.arguments[position]) for position in positions):
-        yield wrong("a value that follows a dynamic size is read once, at load")
+        fault = wrong("a value that follows a dynamic size is read once, at load")
+        yield fault.known(holds("1.0", mended="1.5")) if call.op == "aten.arange.start_step" else fault

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.shaders import CONVOLUTIONS, aten
+from vkviz.debug.check.executorch.operators import CONVOLUTIONS, aten
+from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.check.subject import Subject
 from vkviz.formats.pte.stated import StatedCall, sizes_in
 from vkviz_runtime.graph import Packing
@@ -29,13 +30,13 @@ def _pairs(**named: Any) -> Iterator[Fault]:
             )
 
 
-@RULES.about(*aten("max_pool2d max_pool2d_with_indices"))
+@RULES.about(*aten("max_pool2d max_pool2d_with_indices"), evidence=holds("1.0"))
 def _max_pool(call: StatedCall, _: Subject) -> Iterator[Fault]:
     kernel, stride, padding, dilation = call.arguments[1:5]
     yield from _pairs(kernel=kernel, stride=stride, padding=padding, dilation=dilation)
 
 
-@RULES.about("aten.avg_pool2d.default")
+@RULES.about("aten.avg_pool2d.default", evidence=holds("1.0"))
 def _average_pool(call: StatedCall, _: Subject) -> Iterator[Fault]:
     kernel, stride, padding, _ceil, _counts_padding, divisor = call.arguments[1:]
     yield from _pairs(kernel=kernel, stride=stride, padding=padding)
@@ -43,7 +44,7 @@ def _average_pool(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield wrong(f"it ignores its divisor, for which the exporter wrote the {divisor} of an earlier call")
 
 
-@RULES.about(*CONVOLUTIONS)
+@RULES.about(*CONVOLUTIONS, evidence=holds("1.3"))
 def _convolution_1d(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, weight, _bias, stride, padding, *_others, groups = call.arguments[:9]
     if weight.shape[2:] == (1,) and x.layout.packing is Packing.HEIGHT:
@@ -53,7 +54,7 @@ def _convolution_1d(call: StatedCall, _: Subject) -> Iterator[Fault]:
             yield wrong("a 1D convolution of size 1 ignores its stride and padding")
 
 
-@RULES.about(*CONVOLUTIONS)
+@RULES.about(*CONVOLUTIONS, evidence=holds("1.0"))
 def _convolution_2d(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     _x, weight, _bias, stride, padding, dilation, transposed, _more, groups = call.arguments[:9]
     if len(weight.shape) != 4:
@@ -64,7 +65,8 @@ def _convolution_2d(call: StatedCall, subject: Subject) -> Iterator[Fault]:
     elif transposed and max(dilation) > 1:
         yield aborts("a transposed convolution cannot be dilated")
     elif not transposed and given == groups and taken == 1:
-        yield from () if kernel in _TILED_DEPTHWISE else _plain_depthwise(call, subject)
+        if kernel not in _TILED_DEPTHWISE:
+            yield from (fault.known(holds("1.0", mended="1.6")) for fault in _plain_depthwise(call, subject))
     elif groups > 1 and (transposed or kernel == (1, 1)):
         yield wrong(f"a {'transposed' if transposed else '1x1'} convolution ignores its {groups} groups")
     elif groups > 1 and (taken % LANES or given // groups % LANES):
@@ -82,7 +84,7 @@ def _plain_depthwise(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         yield wrong(reason, "padding its input with F.pad, and giving the convolution padding=0.")
 
 
-@RULES.about(*UPSAMPLINGS)
+@RULES.about(*UPSAMPLINGS, evidence=holds("1.0"))
 def _upsample(call: StatedCall, _: Subject) -> Iterator[Fault]:
     x, size, *_align, scales = call.arguments
     if sizes_in(size):
@@ -91,7 +93,7 @@ def _upsample(call: StatedCall, _: Subject) -> Iterator[Fault]:
         yield aborts(f"{list(x.shape[-2:])} scaled by {list(scales)} is not whole")
 
 
-@RULES.about("aten.upsample_nearest2d.vec")
+@RULES.about("aten.upsample_nearest2d.vec", evidence=holds("1.0"))
 def _nearest(call: StatedCall, _: Subject) -> Iterator[Fault]:
     """It rounds each centre, as mode="nearest-exact" does. PyTorch's "nearest" floors each corner."""
     is_wrong = has_ties = False

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import aborts, wrong
+from vkviz.debug.check.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
+from vkviz.debug.check.executorch.faults import Sighting, aborts, wrong
+from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.method import CPU
@@ -12,20 +14,25 @@ from vkviz_runtime.graph import Graph
 _UPLOAD = -1  # the moment before the first call
 
 
-def delegate_findings(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+    """No release could run these right."""
     if delegate.stand_in:
         reason = graph.nodes_by_name[delegate.stand_in].refusal
         advice = (
-            "exporting again, with the operator that updates the buffer or repeats the output in operator_blocklist."
+            "exporting again, with the operator that updates the buffer in operator_blocklist, or for a repeated "
+            "output exir_ops.edge.dim_order_ops._clone_dim_order.default."
         )
         message = f"{reason[0].upper()}{reason[1:]}."
         yield Finding(Kind.MALFORMED, Severity.ERROR, delegate.stand_in, BACKEND, message, advice)
-    yield from _sizes_that_cross(delegate, graph)
-    yield from _constants_that_leave(delegate, graph)
     yield from _shared_while_alive(delegate)
 
 
-def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+def faults_at_borders(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
+    yield from _sizes_that_cross(delegate, graph)
+    yield from _constants_that_leave(delegate, graph)
+
+
+def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
     """The runtime takes and gives only tensors. A size that comes from another delegate is reported there."""
     leaving = {each.name for each in sizes_in(delegate.outputs)}
     entering = {
@@ -38,17 +45,17 @@ def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Findin
         entering -= taken
         for name in (*sorted(taken), *(each.name for each in sizes_in(call.results) if each.name in leaving)):
             reason = f"the size {name} {'enters' if name in taken else 'leaves'} {delegate.place} as a plain number"
-            advice = "an export with fixed shapes, or with everything that uses this size in one delegate."
-            yield aborts(reason, advice, when="at the first call").finding(call.node, call.op)
+            advice = f"{FIXED_SHAPES}, or with everything that uses this size in one delegate."
+            yield Sighting(aborts(reason, advice, when="at the first call").known(holds("1.0")), call.node, call.op)
 
 
-def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
     for name in (each.name for each in tensors_in(delegate.outputs) if each.is_constant):
         readers = [(node.name, node.op) for node in graph.consumers.get(name, ()) if node.place != delegate.place]
         readers += [(each.name, "output") for each in graph.outputs if each.value == name]
         reason = f"it reads {name}, a constant that {delegate.place} lists as an output and never copies out"
-        advice = "folding constants before the export, or keeping the operators that use this one on the CPU too."
-        yield from (wrong(reason, advice).finding(*reader) for reader in readers)
+        advice = f"folding constants first: lower {FOLDED_PROGRAM}."
+        yield from (Sighting(wrong(reason, advice).known(holds("1.0")), *reader) for reader in readers)
 
 
 def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Finding]:
@@ -73,8 +80,7 @@ def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Finding]:
                 f"{tensor.name} is written to memory object {tensor.memory_object} of {delegate.place} "
                 f"while {holder.name} is in it, which {reader} has yet to read."
             )
-            advice = 'exporting with VulkanPartitioner({"skip_memory_planning": True}), so that nothing is shared.'
             blamed = calls[moment][:2] if moment > _UPLOAD else (delegate.stand_in or tensor.name, "input")
-            yield Finding(Kind.RACE, Severity.ERROR, *blamed, message, advice, holder.name)
+            yield Finding(Kind.RACE, Severity.ERROR, *blamed, message, OWN_MEMORY, holder.name)
         if last_read.get(tensor, _UPLOAD - 1) > until:
             longest_lived[tensor.memory_object] = tensor

@@ -1,0 +1,64 @@
+"""Quantised layers for which the runtime has no shader."""
+
+from collections.abc import Iterator
+
+from vkviz.debug.check.executorch.faults import Fault, Rules, aborts
+from vkviz.debug.check.executorch.operators import et_vk
+from vkviz.debug.check.executorch.releases import holds
+from vkviz.debug.check.subject import Subject
+from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
+from vkviz_runtime.graph import DType, Packing
+from vkviz_runtime.graph.packing import LANES
+
+RULES = Rules()
+
+_WITHOUT_HALF = "an export without force_fp16."
+_QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
+_DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
+
+
+@RULES.about("aten._weight_int8pack_mm.default", *et_vk("linear_qcs4w"), evidence=holds("1.0", "1.5"))
+def _weight_only(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x, (out,) = call.arguments[0], call.results
+    if not _is_tiled(x, out):
+        if call.op.startswith("et_vk"):
+            reason = "with 4-bit weights it takes one width-packed batch, and widths that are multiples of 4"
+            yield aborts(reason).known(holds("1.0"))
+    elif out.dtype is DType.FLOAT16:
+        yield aborts("it has no float16 shader for widths that are multiples of 4", _WITHOUT_HALF)
+
+
+def _is_tiled(x: StatedTensor, out: StatedTensor) -> bool:
+    is_aligned = x.shape[-1] % LANES == 0 and out.shape[-1] % LANES == 0
+    return x.shape[:-2] in ((), (1,)) and is_aligned and Packing.WIDTH in (x.layout.packing, out.layout.packing)
+
+
+@RULES.about(*et_vk("linear_q8ta_q8csw"), evidence=holds("1.0"))
+def _static_linear(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    x = call.arguments[0]
+    if not x.dtype.is_float:
+        reason = f"it quantises its input itself, and has no shader for the {x.dtype} {x.name} that it is given"
+        yield aborts(reason, "quantising this layer's output too, or only its weights.")
+
+
+@RULES.about(*et_vk("linear_q8csw linear_q8ta_q8csw linear_q4gsw linear_dq8ca_q4gsw"), evidence=holds("1.0"))
+def _depth(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if (depth := call.arguments[0].shape[-1]) % LANES:
+        yield aborts(f"its input's width must be a multiple of 4, and is {depth}")
+
+
+@RULES.about(_QUANTIZE, _DEQUANTIZE, evidence=holds("1.2", "1.5"))
+def _conversion(call: StatedCall, _: Subject) -> Iterator[Fault]:
+    if any(each.dtype is DType.FLOAT16 for each in tensors_in([call.arguments, call.results])):
+        yield aborts("it has no shader between float16 and int8", _WITHOUT_HALF)
+
+
+@RULES.about("aten.clone.default", evidence=holds("1.2"))
+def _copy_of_blocks(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    """A quantised tensor lies in blocks of four int8, which only quantised operators read."""
+    x, (out,) = call.arguments[0], call.results
+    maker = subject.makers.get(x.name)
+    is_in_blocks = maker is not None and (maker.op == _QUANTIZE or maker.op.startswith("et_vk.q8ta_"))
+    if is_in_blocks and not x.layout.is_texture and out.layout.is_texture:
+        advice = "quantising the output of the layer that reads it too, or only that layer's weights."
+        yield aborts(f"no shader copies the quantised {x.name} to a texture", advice)

@@ -155,3 +155,9 @@ def test_partial_sums_that_float16_would_overflow(build):
     (warning,) = comparison.findings
     assert (warning.severity, warning.kind, warning.node) == ("warning", "overflow", "y")
     assert comparison.errors["y"].headroom < 1
+
+
+def test_an_input_that_is_truncated_on_upload_is_no_fault():
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", example=normal(6, 8)).transpose(name="y"))
+    assert verdict_on(graph, truncated(normal(6, 8)).T).verdict == "clean"

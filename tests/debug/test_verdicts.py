@@ -171,3 +171,26 @@ def test_a_sample_of_the_planted_faults(model):
     assert counted
     assert [each for each in counted if not each.is_caught] == []
     assert [each for each in outcomes if each.is_false_clean or each.is_false_alarm] == []
+
+
+def test_what_is_beyond_vkviz_is_incomplete_and_no_fault():
+    graph = vkviz.Graph()
+    x = graph.input("x", example=np.int64([2**20, 3]))
+    graph.output(x.neg(name="neg").mul(x, name="mul"))
+    found = findings_of(graph)
+    assert [(each.severity, each.kind, each.node) for each in found] == [("warning", "unsupported", "mul")]
+    assert found.verdict == "incomplete"
+    assert findings_of(small_classifier(), device="reference").verdict == "incomplete"
+
+
+def test_a_masks_overflow_is_not_blamed_for_a_wrong_mask():
+    graph = vkviz.Graph(precision="fp16")
+    hidden = graph.constant(np.float32(-3e38), name="hidden")
+    kept = graph.input("mask", example=np.float32([1, 1, 1, 0])).gt(0.5, name="kept")
+    graph.output((graph.input("x", (5, 4)) + graph.where(kept, 0.0, hidden)).softmax())
+    with vkviz.Session(graph) as session:
+        session.run()
+        session.edit("kept", [True, False, True, False])
+        tensors = dict(session.written())
+        session.undo_edits()
+        assert errors(judge(session, tensors, "the run").findings) == [("kept", "wrong-values")]

@@ -183,6 +183,8 @@ class Audit:
             return None
         slack = self._slack.allowance(expected) if any(self._slack) and is_float else np.zeros(())
         plain = plain_allowance(rounding, stored, got, expected, typical) if is_float else np.zeros(())
+        if is_float and rounding.is_exact and gap.reads_narrowed_input:
+            plain = np.maximum(plain, stored.spacing(expected))
         is_wrong = partial(self._wrong, node, name, got)
         if not (wrong := is_wrong(expected, plain + slack)).any():
             return None

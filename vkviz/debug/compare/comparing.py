@@ -25,7 +25,7 @@ from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
 from vkviz.formats.origin import Kernels
 from vkviz.layout.wording import counted
-from vkviz_runtime.errors import DispatchLostError, NodeError
+from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner
 
 _EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.RACE, Kind.UNSTABLE)
@@ -96,25 +96,18 @@ def _with_victims(session: Session, finding: Finding, wrong: list[Finding]) -> F
 
 def _run_to_end(session: Session, progress: Progress) -> Report:
     """Whatever ends it early is reported, and what came before can still be judged."""
-    graph, plan, report = session.graph, session.plan, Report([])
-    if plan.problem and graph.nodes_by_name[plan.problem.node].kind:
-        raise plan.problem.with_traceback(None)
+    graph, plan = session.graph, session.plan
+    refused = [each for each in plan.problems.values() if graph.nodes_by_name[each.node].kind]
+    if invalid := next((each for each in refused if not isinstance(each, LimitError)), None):
+        raise invalid.with_traceback(None)
+    report = Report(map(_beyond_vkviz, refused))
     try:
         session.seek(len(plan.dispatches), progress)
     except NodeError as error:
-        message = f"It refuses its data: {error.reason}."
-        if session.made_up_inputs:
-            report.append(
-                Finding(Kind.OUT_OF_BOUNDS, Severity.WARNING, error.node, error.op, message, "give real inputs.")
-            )
-            report.unjudged.append(f"{error.node} and what follows it, as the made-up inputs do not suit it.")
-        else:
-            report.append(Finding(Kind.OUT_OF_BOUNDS, Severity.ERROR, error.node, error.op, message))
+        report = Report.joined([report, _stopped_by(error, is_made_up=bool(session.made_up_inputs))])
     except DispatchLostError as error:
-        message = str(error)[0].upper() + f"{error}."[1:]
-        report.append(
-            Finding(Kind.HANG if error.is_hang else Kind.CRASH, Severity.ERROR, error.node, error.op, message)
-        )
+        kind, message = Kind.HANG if error.is_hang else Kind.CRASH, str(error)[0].upper() + f"{error}."[1:]
+        report.append(Finding(kind, Severity.ERROR, error.node, error.op, message))
     for (op, refusal), nodes in unsupported_nodes(graph).items():
         names, reason = listing([each.name for each in nodes]), refusal or "it has no such operator"
         message = f"vkviz cannot run {names}: {reason}. That is no fault of the model."
@@ -122,6 +115,20 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
     if left_out := [node.name for node in graph.nodes if node.name not in plan.spans]:
         report.unjudged.append(f"{counted(len(left_out), 'node')} that vkviz could not run: {listing(left_out)}.")
     return report
+
+
+def _stopped_by(error: NodeError, is_made_up: bool) -> Report:
+    if isinstance(error, LimitError):
+        return Report([_beyond_vkviz(error)], [f"{error.node} and what runs after it, as vkviz cannot compute it."])
+    finding = Finding(Kind.OUT_OF_BOUNDS, Severity.ERROR, error.node, error.op, f"It refuses its data: {error.reason}.")
+    if not is_made_up:
+        return Report([finding])
+    warning = dataclasses.replace(finding, severity=Severity.WARNING, advice="give real inputs.")
+    return Report([warning], [f"{error.node} and what runs after it, as the made-up inputs do not suit it."])
+
+
+def _beyond_vkviz(error: NodeError) -> Finding:
+    return Finding(Kind.UNSUPPORTED, Severity.WARNING, error.node, error.op, f"It cannot be run: {error.reason}.")
 
 
 def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Report:

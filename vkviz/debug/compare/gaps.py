@@ -69,6 +69,13 @@ class Gap:
         types = [self._float_type(name) for name in names if self._inference.specs[name].dtype.is_float]
         return max(types, key=lambda each: each.unit, default=FLOAT32)
 
+    @property
+    def reads_narrowed_input(self) -> bool:
+        """Whether it starts from a value that another runtime narrows on upload, and may truncate in doing so."""
+        witness, given = self.witness, self._inference.given
+        names = (name for node in self.nodes for name in node.inputs if name and name in given)
+        return witness.is_foreign and any(map(witness.is_rounded_on_upload, names))
+
     def sources(self) -> Iterator[Array]:
         """The floats that it starts from, but for constants."""
         made, fixed = {name for node in self.nodes for name in node.outputs}, self.witness.graph.fixed_values
@@ -126,7 +133,7 @@ class Gap:
         if array.dtype.kind != "f":
             return array
         stored = self._float_type(name)
-        if self.witness.narrow_type is arithmetic.stored is not stored:  # autocast narrows it on the way in
+        if arithmetic.is_foreign and arithmetic.stored.unit > stored.unit:  # a delegate or autocast narrows it first
             return simulation.store(array, arithmetic.stored)
         if stored is FLOAT32:
             return array

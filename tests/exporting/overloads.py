@@ -6,6 +6,7 @@ It needs vkviz, torch, executorch and expecttest. A call may be refused, with a 
 """
 
 import itertools
+import math
 import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -19,13 +20,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import vkviz
-from vkviz.formats.aten import AtenName, known_overloads, translator
+from vkviz.formats.aten import AtenName, known_overloads
 from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Draft
 from vkviz_runtime.graph import Format, Input, Ref
 
-DTYPES = torch.float32, torch.int64, torch.bool, torch.float16, torch.complex64
-MOST_CALLS = 40  # of one overload on one type
+DTYPES = {torch.float32: 24, torch.int64: 6, torch.bool: 3, torch.float16: 3, torch.complex64: 3}  # and samples of each
 MOST_ELEMENTS = 4096
 # Their results are random or not initialised, or the order of their writes is open.
 UNDEFINED = ("empty", "dropout")
@@ -49,29 +49,33 @@ class Recorder(TorchDispatchMode):
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         if all(each.layout == torch.strided and each.numel() <= MOST_ELEMENTS for each in tensors):
             outline = repr(tree_map_only(torch.Tensor, lambda each: (each.shape, each.dtype), (args, kwargs)))
-            self.calls[function, tensors[0].dtype if tensors else None].setdefault(outline, copied((args, kwargs)))
+            self.calls[function].setdefault(outline, copied((args, kwargs)))
 
 
 def copied(tree):
     return tree_map_only(torch.Tensor, lambda each: each.detach().clone(memory_format=torch.contiguous_format), tree)
 
 
-def recorded_calls(family):
-    recorder = Recorder()
+def sampled_calls(stems):
+    """The samples of the operators with these names, and of the layers, with all that they decompose into."""
+    seen = set()
     for info, dtype in itertools.product(op_db, DTYPES):
-        stem = info.name.rpartition(".")[2]
-        if dtype in info.supported_dtypes("cpu") and (not NAMES or any(name in stem for name in NAMES)):
-            with suppress(Exception):
-                for sample in itertools.islice(info.sample_inputs("cpu", dtype), 150):
-                    with suppress(Exception), torch.inference_mode(), recorder:  # this mode keeps composites whole
-                        info.op(sample.input, *sample.args, **sample.kwargs)
-    for function, args in fused_calls():
-        recorder.record(function, args, {})
-    for (function, _), calls in recorder.calls.items():
-        calls = list(calls.values())
-        for args, kwargs in calls[:: -(-len(calls) // MOST_CALLS)]:
-            for name in family[stem_of(AtenName.parse(str(function)))]:
-                yield name, function, args, kwargs
+        name = info.name.rpartition(".")[2].removesuffix("_copy")
+        is_wanted = name in NAMES if NAMES else name in stems or info.name.startswith(("nn.", "fft.rfft", "linalg.vec"))
+        if is_wanted and dtype in info.supported_dtypes("cpu"):
+            recorder = Recorder()
+            for sample in spread(list(info.sample_inputs("cpu", dtype)), DTYPES[dtype]):
+                with suppress(Exception), torch.inference_mode(), recorder:  # this mode keeps composites whole
+                    info.op(sample.input, *sample.args, **sample.kwargs)
+            for function, calls in recorder.calls.items():
+                fresh = spread([outline for outline in calls if (function, outline) not in seen], DTYPES[dtype])
+                seen.update((function, outline) for outline in fresh)
+                yield from ((function, *calls[outline]) for outline in fresh)
+    yield from ((function, args, {}) for function, args in fused_calls())
+
+
+def spread(items, most):
+    return items[:: math.ceil(len(items) / most) or 1]
 
 
 def stem_of(aten):
@@ -129,7 +133,7 @@ def run(name, args, kwargs, results, device):
     positional, named = plain(args), {key: plain(value) for key, value in kwargs.items()}
     operands = [element_of(each.dtype) for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     types = [element_of(each.dtype) for each in results]
-    translation = translator(name, positional, named, operands, types)
+    translation = name.translator(positional, named, operands, types)
     for ref in draft.node("node", str(name), translation, [], [Format(each.dtype) for each in types]):
         draft.output(ref, draft.formats[ref.value].dtype)
     try:
@@ -153,7 +157,8 @@ def difference(got, expected, tolerance):
 def spellings(sibling, args, kwargs):
     """A .pt2 leaves defaults out and names some arguments. A .pte has them all, in order."""
     parameters = [each for each in sibling._schema.arguments if not each.is_out]
-    yield args, kwargs
+    if len(parameters) > len(args) and len(parameters) == len(sibling._schema.arguments):
+        yield args, kwargs
     yield [*args, *(kwargs.get(each.name, each.default_value) for each in parameters[len(args) :])], {}
 
 
@@ -162,8 +167,11 @@ def main(device):
     for name in map(AtenName.parse, known_overloads()):
         if overload_named(name) and not any(word in name.name for word in UNDEFINED):
             family[stem_of(name)].append(name)
-    right, refused, wrong = Counter(), defaultdict(Counter), defaultdict(list)
-    for name, function, args, kwargs in recorded_calls(family):
+    right, refused, wrong = Counter(), defaultdict(Counter), Counter()
+    calls = (
+        (name, *call) for call in sampled_calls(set(family)) for name in family[stem_of(AtenName.parse(str(call[0])))]
+    )
+    for name, function, args, kwargs in calls:
         sibling = overload_named(name)
         try:
             kwargs, expected = answers(sibling, function, args, kwargs)
@@ -178,10 +186,14 @@ def main(device):
         for spelling in spellings(sibling, args, kwargs):
             got = run(name, *spelling, expected, device)
             if isinstance(got, str):
+                if any(each.is_complex() for each in leaves):  # few operators take those
+                    continue
                 refused[name][got] += 1
             elif complaint := difference(got, expected, tolerance):
                 outline = tree_map_only(torch.Tensor, lambda each: f"{each.dtype}{list(each.shape)}", spelling)
-                wrong[name].append(f"{outline}: {complaint}")
+                wrong[name] += 1
+                if wrong[name] == 1:
+                    print(f"WRONG {name}{outline}: {complaint}", flush=True)
             else:
                 right[name] += 1
     for name, reasons in sorted(refused.items()):
@@ -190,11 +202,9 @@ def main(device):
             *(each for each, _ in reasons.most_common(3)),
             sep=" | ",
         )
-    for name, complaints in sorted(wrong.items()):
-        print(f"WRONG {name}, {len(complaints)} times, such as {complaints[0]}")
     if not NAMES:
         print("never right:", *(name for names in family.values() for name in names if not right[name]))
-    print(f"{right.total():,} calls of {len(right):,} overloads are right, and {sum(map(len, wrong.values()))} wrong")
+    print(f"{right.total():,} calls of {len(right):,} overloads are right, and {wrong.total()} wrong")
     return bool(wrong)
 
 

@@ -35,8 +35,8 @@ class Case(NamedTuple):
 
 def fusions():
     def forward(m, x, y):
-        h = fn.leaky_relu(m.a(x), 0.2)
-        h = torch.sub(m.b(h), h * m.scale, alpha=2).relu()
+        h = m.a(x).relu()
+        h = fn.leaky_relu(torch.sub(m.b(h), h * m.scale, alpha=2), 0.2)  # before a relu, 1.0 would drop alpha
         h = (m.c(h) * h).clamp(max=0.5)
         up = m.norm(fn.relu6(m.up(h)))
         gate, other = m.gate(y), m.other(y)

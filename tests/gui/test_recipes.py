@@ -30,8 +30,8 @@ def test_the_recipes_work(open_app, tmp_path, monkeypatch):
     apply_recipes(tree)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tree), str(tree / "runtime")]), prepend=os.pathsep)
 
-    registry = [sys.executable, "-m", "pytest", ROOT / "tests" / "runtime" / "test_registry.py", "-k", "cross"]
-    assert "1 passed" in subprocess.run(registry, cwd=tree, capture_output=True, text=True).stdout
+    registry = [sys.executable, "-m", "pytest", ROOT / "tests" / "runtime" / "test_registry.py", "-k", "[cross]"]
+    assert subprocess.run(registry, cwd=tree, capture_output=True).returncode == 0
 
     (tmp_path / "model.chain").write_text("4 5\naten.sign.default\naten.exp.default\n")
     window = open_app("model.chain")

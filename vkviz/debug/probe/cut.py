@@ -89,8 +89,10 @@ def _check_state(session: Session, wiring: Wiring, nodes: Sequence[Node]) -> Non
         for name in node.reads:
             if (writer := wiring.updates.get(name)) and writer not in nodes:
                 raise InputError(f"{node.name} reads what {writer.name} changes in place; start the part there")
-            if name in states and not np.array_equal(session.tensor(name), states[name].initial.read()):
-                raise InputError(f"{node.name} reads {name} as an earlier call left it, and a .pte starts afresh")
+            maker = wiring.graph.producers.get(name)
+            state = states.get(maker.reads[0] if maker and maker.op == PREPACK else name)
+            if state and not np.array_equal(session.tensor(state.name), state.initial.read()):
+                raise InputError(f"{node.name} reads {state.name} as an earlier call left it, and a .pte starts afresh")
 
 
 def _save(

@@ -7,6 +7,5 @@ namespace before it or the overload after it where those differ. In-place and `_
 """
 
 from vkviz.formats.aten.names import AtenName, known_overloads
-from vkviz.formats.aten.translation import translator
 
-__all__ = ["AtenName", "known_overloads", "translator"]
+__all__ = ["AtenName", "known_overloads"]

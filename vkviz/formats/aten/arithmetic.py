@@ -162,9 +162,9 @@ ARITHMETIC: Table = {
     "sym_int": lambda x: call("cast", x, dtype="int64"),
     "sym_sum": lambda terms: call("fold", *terms, by="sum"),
     **{kind: _reducing(kind) for kind in ("sum", "mean", "prod", "any", "all")},
-    **{
-        f"{kind}.{overload}": _of_all(kind) for kind in ("sum", "mean", "prod") for overload in ("default", "dtype_out")
-    },
+    **{f"{kind}.default": _of_all(kind) for kind in ("sum", "mean", "prod")},
+    "sum.out": _of_all("sum"),
+    "mean.dtype_out": _of_all("mean"),
     "prod.out": _of_all("prod"),
     "amax": _reducing("max"),
     "amin": _reducing("min"),

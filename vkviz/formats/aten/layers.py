@@ -213,11 +213,10 @@ LAYERS: Table = {
     **{f"max_pool{count}d": partial(_max_pool, count, False) for count in _SPATIAL},
     **{f"max_pool{count}d_with_indices": partial(_max_pool, count, True) for count in _SPATIAL},
     **{f"avg_pool{count}d": partial(_average_pool, count) for count in _SPATIAL},
-    **{
-        f"{prefix}adaptive_avg_pool{count}d": lambda x, size: call("average_pool", x, image=size)
-        for count in _SPATIAL
-        for prefix in ("", "_")
-    },
+    **dict.fromkeys(
+        (*(f"adaptive_avg_pool{count}d" for count in _SPATIAL), "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
+        lambda x, size: call("average_pool", x, image=size),
+    ),
     **{
         f"adaptive_max_pool{count}d": lambda x, size: call("max_pool", x, image=size, with_positions=True)
         for count in _SPATIAL

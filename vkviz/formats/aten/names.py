@@ -1,9 +1,14 @@
 """The names of operators, and which overloads vkviz knows."""
 
 import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from vkviz.formats.aten.elements import ElementType
+from vkviz.formats.aten.translation import translation_of
+from vkviz.formats.draft import Call
 
 _DEFAULT = "default"
 _PYTHON_MODULES = ("_operator", "math", "torch")  # of the functions that compute sizes
@@ -61,3 +66,22 @@ class AtenName(NamedTuple):
     def plain(self) -> str:
         """The name of the form that does not work in place."""
         return self.name[:-1] if self.is_in_place else self.name
+
+    @property
+    def row_keys(self) -> list[str]:
+        """The keys under which its row may be, the most particular first."""
+        names = self.plain, self.plain.removesuffix("_copy")
+        starts = (start for name in names for start in (f"{self.namespace}.{name}", name))
+        return [key for start in starts for key in (f"{start}.{self.overload}", start)]
+
+    def translator(
+        self,
+        positional: Sequence[Any],
+        named: Mapping[str, Any] | None = None,
+        operands: Sequence[ElementType] = (),
+        results: Sequence[ElementType] = (),
+    ) -> Callable[[], Call] | None:
+        """None for an unknown overload. `operands` and `results` are the types of the tensors among them."""
+        if self.parameters is None:
+            return None
+        return translation_of(self.row_keys, self.parameters, positional, named or {}, operands, results)

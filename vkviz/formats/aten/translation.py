@@ -10,7 +10,6 @@ from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.aten.executorch import EXECUTORCH
 from vkviz.formats.aten.layers import LAYERS
 from vkviz.formats.aten.movement import MOVEMENT
-from vkviz.formats.aten.names import AtenName
 from vkviz.formats.aten.quantized import QUANTIZED
 from vkviz.formats.bfloat16 import rounding_casts
 from vkviz.formats.draft import Call, Table, call, refusing, translate
@@ -19,27 +18,29 @@ from vkviz_runtime.graph import DType
 
 ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
 
+_OF_ANY_TYPE = {"_assert_tensor_metadata": ATEN["_assert_tensor_metadata"]}
+
 # PyTorch casts the operand of these to their `dtype` first.
 _ACCUMULATING = {"sum", "mean", "prod", "scan", "softmax", "l1_norm", "l2_norm", "p_norm"}
 
 
-def translator(
-    aten: AtenName,
+def translation_of(
+    keys: Sequence[str],
+    parameters: Sequence[str],
     positional: Sequence[Any],
     named: Mapping[str, Any],
     operands: Sequence[ElementType],
     results: Sequence[ElementType],
-) -> Callable[[], Call] | None:
-    """None for an unknown overload. `operands` and `results` are the types of the tensors among them."""
-    if (parameters := aten.parameters) is None:
-        return None
+) -> Callable[[], Call]:
+    """By the row of the first of `keys` that has one."""
     # A row may pass over the parameters that it knows not to matter, so any further argument is refused here.
     if len(positional) > len(parameters):
         return refusing(f"it has {len(positional)} arguments, and vkviz knows {len(parameters)}")
     if unknown := [name for name in named if name not in parameters]:
         return refusing(f"vkviz does not take its argument {unknown[0]}")
     foreign = [each for each in (*operands, *results) if each.is_foreign]
-    row = row_of(aten, _complex_table(operands, foreign) if foreign else ATEN)
+    table = _foreign_table(operands, foreign) if foreign else ATEN
+    row = next((table[key] for key in keys if key in table), None)
     if row is None:
         return refusing(f"vkviz does not run it on {foreign[0].name if foreign else 'real'} tensors")
     translation: Callable[[], Call] = partial(translate, row, positional, named)
@@ -50,18 +51,9 @@ def translator(
     return translation
 
 
-def row_of(aten: AtenName, table: Table) -> Callable[..., Call] | None:
-    for name in (aten.plain, aten.plain.removesuffix("_copy")):
-        placed = f"{aten.namespace}.{name}"
-        for key in (f"{placed}.{aten.overload}", placed, f"{name}.{aten.overload}", name):
-            if key in table:
-                return table[key]
-    return None
-
-
-def _complex_table(operands: Sequence[ElementType], foreign: Sequence[ElementType]) -> Table:
+def _foreign_table(operands: Sequence[ElementType], foreign: Sequence[ElementType]) -> Table:
     if not all(each.is_complex for each in foreign):
-        return {}
+        return _OF_ANY_TYPE
     if not any(each.is_complex for each in operands):
         return FROM_REAL
     return OF_COMPLEX if all(each.is_complex for each in operands) else {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import msgspec
 import numpy as np
 
-from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten import AtenName
 from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.bfloat16 import as_given, implied_cast
 from vkviz.formats.draft import Call, Draft, call, refusing
@@ -161,7 +161,7 @@ class _ProgramReader:
         named = {each.name: self._current(value) for each, value in arguments if each.kind == _BY_NAME}
         name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(aten.stem)
         operands = [scope.body.tensor_values.get(name) for each, _ in arguments for name in _names(each.arg)]
-        translation = translator(aten, positional, named, _types(operands), _types(metas))
+        translation = aten.translator(positional, named, _types(operands), _types(metas))
         if translation and (reason := _obstacle(aten, arguments, operands)):
             translation = refusing(reason)
         refs = self.draft.node(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten import AtenName
 from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
@@ -36,10 +36,7 @@ class VulkanDelegate:
 
     def add_nodes(self, inputs: Sequence[Any], instruction: int) -> list[Any]:
         """Returns the delegate's outputs."""
-        for index, value in zip(self.graph.inputs, inputs, strict=True):
-            # ExecuTorch 1.0 passes a tensor of one element, such as a position, straight in as a symbolic int.
-            is_number = isinstance(value, Ref) and not isinstance(self.graph.values[index].content, schema.VulkanTensor)
-            self._known[index] = Ref(value.value, as_list=False) if is_number else value
+        self._known.update(zip(self.graph.inputs, inputs, strict=True))
         uploads: dict[Ref, Ref] = {}
         for number, call in enumerate(self.graph.calls):
             arguments, results = [self._argument(index) for index in call.args[:-1]], self._results(call)
@@ -48,7 +45,7 @@ class VulkanDelegate:
             refs = self._draft.node(
                 self._nodes[-1],
                 call.operator,
-                translator(name, arguments, {}, self._types(call.args[:-1]), self._types(results)),
+                name.translator(arguments, {}, self._types(call.args[:-1]), self._types(results)),
                 arguments,
                 [self._format(index) for index in results],
                 place=self._place,
@@ -105,9 +102,13 @@ class VulkanDelegate:
         return schema.unlisted(self.graph.values, call.args[-1])
 
     def _argument(self, index: int, in_list: bool = False) -> Any:
+        content = self.graph.values[index].content
         if index in self._known:
-            return self._known[index]
-        match self.graph.values[index].content:
+            known = self._known[index]
+            # ExecuTorch 1.0 passes a tensor of one element, such as a position, straight in as a symbolic int.
+            is_number = isinstance(known, Ref) and isinstance(content, schema.SymbolicInteger)
+            return Ref(known.value, as_list=False) if is_number else known
+        match content:
             case schema.Nothing() | None:
                 return None
             case schema.ValueList(indices):
@@ -117,7 +118,7 @@ class VulkanDelegate:
             case schema.VulkanTensor() as tensor:
                 self._known[index] = self._constant(index, tensor)
                 return self._known[index]
-            case content:
+            case _:
                 return content.value
 
     def _constant(self, index: int, tensor: schema.VulkanTensor) -> Ref:

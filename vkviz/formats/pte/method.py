@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vkviz.formats.aten import AtenName, translator
+from vkviz.formats.aten import AtenName
 from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.bfloat16 import as_given
 from vkviz.formats.draft import Call, Draft, call, refusing
@@ -127,7 +127,7 @@ class _MethodReader:
         while indices and not name.is_in_place and (last := values_in(indices[-1])) and set(last) <= set(results):
             indices.pop()
         arguments = [self._argument(index) for index in indices]
-        translation = translator(name, arguments, {}, self._types(indices), self._types(results))
+        translation = name.translator(arguments, {}, self._types(indices), self._types(results))
         self._node(name.stem, op, translation, arguments, results, place=CPU, **details)
         if name.is_in_place and returned != indices[0]:  # older exporters give the return value an index of its own
             self.known[returned] = self._argument(indices[0])

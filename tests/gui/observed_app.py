@@ -105,6 +105,7 @@ def observe(app):
             "node": state.selection.node,
             "shapes": state.snapshot.shapes,
             "device": state.snapshot.device,
+            "device_label": (label := dpg.get_value("toolbar.device"), (dpg.get_text_size(label) or (0, 0))[0]),
             "tensor": view and view.name,
             "tensor_shape": view and view.array is not None and view.array.shape,
         }

@@ -12,6 +12,7 @@ from support import CORPUS
 from vkviz_runtime import assets
 
 STAND_IN = Path(__file__).parents[1] / "probe" / "stand_in.py"
+LONG_NAME = "NVIDIA RTX 5000 Ada Generation Laptop GPU"
 
 
 def from_menu(window, menu, *entries):
@@ -130,11 +131,15 @@ def test_a_dump_opens_with_no_driver_and_no_model(open_app, tmp_path, monkeypatc
     model = shutil.copy(CORPUS / "first_block" / "model.pte", tmp_path)
     with vkviz.Session(vkviz.load(model), precision="fp16") as session:
         session.run()
+        session.runner.device = session.device._replace(name=LONG_NAME)
         session.dump(tmp_path / "run.safetensors")
     Path(model).unlink()
     monkeypatch.setenv("VK_ICD_FILENAMES", os.devnull)
     window = open_app(tmp_path / "run.safetensors")
     assert window.press("F10")["tensor_shape"]
+    (label, needed), (left, _, width, _) = window.seen["device_label"], window.seen["places"]["toolbar.device"]
+    assert label == f"from {LONG_NAME}"
+    assert needed < width < 1280 - left
     assert "float16" in window.said("views")
     window.press("F8")
     assert "No fault found" in window.said()

@@ -1,5 +1,6 @@
 """What the panels draw from. The worker makes the immutable parts, so the window never touches the Session."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -77,8 +78,8 @@ class Snapshot:
 
     @property
     def device_name(self) -> str:
-        """Without the driver's details."""
-        return self.device.partition(" (")[0]
+        """Without the driver's details, which stand last. `Adreno (TM) 740` stays whole."""
+        return re.sub(r"( \([^()]*\))+$", "", self.device)
 
     @property
     def is_foreign(self) -> bool:
@@ -100,6 +101,11 @@ class Snapshot:
     @property
     def next_node(self) -> str | None:
         return self.plan.dispatches[self.cursor].node if self.cursor in self.steps else None
+
+    def unplanned_shader(self, node: str) -> Path | None:
+        """A user's that ran where a dump was made. The plan has vkviz's own kernels in its place."""
+        shader = self.graph.nodes_by_name[node].shader if node in self.graph.nodes_by_name else None
+        return shader.path if shader and self.is_recorded and self.kernels is Kernels.VKVIZ else None
 
     def problem_at(self, node: str) -> str | None:
         return self.plan.problems[node].reason if node in self.plan.problems else None

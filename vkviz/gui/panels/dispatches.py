@@ -144,6 +144,8 @@ class DispatchPanel:
         sizes = map(wording.sizes, (dispatch.global_size, dispatch.local_size))
         time = "" if milliseconds is None else wording.duration(milliseconds)
         cells = [str(index), dispatch.node, dispatch.shader.name, *sizes, time]
+        if shader := snapshot.unplanned_shader(dispatch.node):
+            cells = [str(index), dispatch.node, shader.name, "not known", "", ""]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
 
     def _draw_node(self, snapshot: Snapshot, node: _Node, y: float) -> None:

@@ -64,6 +64,9 @@ class InspectorPanel:
             if snapshot.is_foreign:
                 if node:
                     _describe_prediction(snapshot, node)
+            elif shader := snapshot.unplanned_shader(selection.node or ""):
+                _heading("Dispatch")
+                _facts({"shader": shader.name, "grid": "not in the dump"})
             elif selection.dispatch is not None:
                 self._describe_dispatch(snapshot, selection.dispatch)
 

@@ -58,7 +58,8 @@ class ShaderTab:
 
     def update(self) -> None:
         snapshot, index = self._state.snapshot, self._state.selection.dispatch
-        index = None if snapshot and snapshot.is_foreign else index
+        if snapshot and (snapshot.is_foreign or snapshot.unplanned_shader(self._node_name)):
+            index = None
         dispatch = snapshot.plan.dispatches[index] if snapshot and index is not None else None
         path = self._path()
         self._show_header(dispatch, path)

@@ -136,7 +136,7 @@ def test_an_operator_that_only_moves_data_is_exact(precision):
     def one_step_off(right):
         y = right["y"].astype(np.float16 if precision == "fp16" else np.float32)
         y[2, 3] = np.nextafter(y[2, 3], y.dtype.type(99))
-        return {"y": y}
+        return {"x": right["x"], "y": y}
 
     assert errors(judged(graph, one_step_off, precision=precision)) == [("y", "wrong-values")]
 
@@ -194,3 +194,26 @@ def test_a_masks_overflow_is_not_blamed_for_a_wrong_mask():
         tensors = dict(session.written())
         session.undo_edits()
         assert errors(judge(session, tensors, "the run").findings) == [("kept", "wrong-values")]
+
+
+def test_the_tanh_form_of_gelu_is_a_warning_even_behind_other_nodes():
+    def network(activation):
+        graph = vkviz.Graph()
+        hidden = getattr(graph.input("x", (4, 32)), activation)(name="gelu")
+        graph.output(hidden.matmul(graph.constant(normal(32, 8)), name="y"))
+        return graph
+
+    with vkviz.Session(network("gelu_tanh")) as session:
+        rough = session.run()["output_0"]
+    (warning,) = judged(network("gelu"), lambda right: {"y": rough})
+    assert (warning.severity, warning.node) == ("warning", "gelu")
+    assert errors(judged(network("gelu"), lambda right: {"y": rough * 1.001})) == [("y", "wrong-values")]
+
+
+def test_an_input_that_is_damaged_on_upload_is_blamed():
+    def from_another_input(right):
+        with vkviz.Session(small_classifier(), inputs={"x": right["x"] * 1.1}) as session:
+            session.run()
+            return dict(session.written())
+
+    assert errors(judged(small_classifier(), from_another_input)) == [("x", "wrong-values")]

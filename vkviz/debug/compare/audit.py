@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare import describing
-from vkviz.debug.compare.constants import damaged_constant, differing_copy
 from vkviz.debug.compare.contests import won_by_another
+from vkviz.debug.compare.copies import damaged_upload, differing_copy
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.gaps import Gap, ancestry
@@ -18,7 +18,7 @@ from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.values import reference_results
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding
+from vkviz.debug.findings import Finding, errors_in
 from vkviz_runtime.graph import Array, Node, Output
 
 _LARGEST_INTEGER = np.float64(2**31)
@@ -92,8 +92,9 @@ class Audit:
             self._wrong_shape(name, role, name, array)
             return
         self.values[name] = array
-        is_checked = role == "constant" and name in witness.tensors and name not in witness.plan.options.edits
-        if is_checked and (fault := damaged_constant(witness, name, array, self.given(name))):
+        is_uploaded = name in witness.tensors and (role == "constant" or witness.follows_plan)
+        is_edited = name in witness.plan.options.edits
+        if is_uploaded and not is_edited and (fault := damaged_upload(witness, name, array, self.given(name))):
             self.faults.append(fault)
         self.trails.take_given(name, role, array)
         self._judge_outputs(name, role, name)
@@ -108,17 +109,16 @@ class Audit:
         observed = self._take_results(node, expected)
         if expected is None:
             return None
-        fault = None
         names = [name for name in observed if name not in self.witness.plan.options.edits]
-        nodes = ancestry(self.witness, node, self._bridged) if names or not node.outputs else []
+        nodes = ancestry(self.witness, node, self._bridged) if names else []
         self.covered.update(each.name for each in nodes)
-        for name in names:
-            found = self._judge(Gap(self.witness, nodes, name, self.shown), observed[name], expected[name])
-            fault = fault or found
+        gaps = (Gap(self.witness, nodes, name, self.shown) for name in names)
+        found = [each for gap in gaps if (each := self._judge(gap, observed[gap.name], expected[gap.name]))]
+        fault = next(iter(errors_in(found) or found), None)
         if fault:
             self.faults.append(fault)
         for name in names:
-            self._judge_outputs(node.name, node.op, name, is_blamed=fault is not None)
+            self._judge_outputs(node.name, node.op, name, is_blamed=bool(errors_in(found)))
         self.trails.visit(node, observed, fault)
         return max((self.judged[name] for name in names if observed[name].size), default=None)
 
@@ -204,6 +204,8 @@ class Audit:
             is_nearer = deviation(got, other).rms <= deviation(got, expected).rms / 2
             return is_nearer and not is_wrong(other, envelope.allowed).any()
 
+        if rough := describing.approximation(gap, got, expected, is_near):
+            return rough
         wrong, groups = is_wrong(expected, envelope.allowed), self._find_groups(node, name)
         return describing.wrong_values(
             gap, self.values.__getitem__, got, expected, wrong, envelope.bias, groups, is_near
@@ -228,13 +230,14 @@ class Audit:
             allowed = typical_size(np.broadcast_to(envelope.allowed, expected.shape) / (np.abs(expected) + typical))
             self.judged[gap.name] = self.judged[gap.name]._replace(allowed=allowed)
         if count > 1:
-            is_doubtful = off.worst > least
-        elif gap.rounding.jumps or gap.rounding.has_ties or expected.dtype.kind != "f":
-            is_doubtful = False  # only the elements on a step were let off
+            is_doubtful = off.worst > least or expected.dtype.kind != "f"
+        elif (gap.rounding.jumps and not gap.rounding.total) or expected.dtype.kind != "f":
+            # Only the elements on a step were let off, and that is fair while they are few.
+            is_let_off = ~np.isclose(got, expected, least, least * typical, equal_nan=True)
+            is_doubtful = not gap.rounding.has_ties and is_let_off.sum() > max(4, got.size / 2)
         else:
-            is_doubtful = off.rms > _MOST_NOISE + least or (
-                off.rms > least and envelope.largest_bias > _MOST_BIAS + least
-            )
+            is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
+            is_doubtful = is_biased or off.rms > _MOST_NOISE + least
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count))
 

@@ -7,7 +7,7 @@ from functools import partial
 from os import PathLike
 
 from vkviz.debug.compare.accesses import access_findings
-from vkviz.debug.compare.constants import damaged_uploads
+from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device

@@ -13,8 +13,11 @@ from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, Layout, Node
+from vkviz_runtime.ops import REGISTRY
 
 FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
+
+_APPROXIMATIONS: dict[str | None, str] = {"gelu": "gelu_tanh"}
 
 
 def wrong_values(
@@ -30,12 +33,15 @@ def wrong_values(
     """`is_near` says whether `got` would be right for another expectation."""
     witness, node, name = gap.witness, gap.nodes[-1], gap.name
     operator = witness.plan.inference.operators[node.name]
-    kind, severity = Kind.WRONG_VALUES, Severity.ERROR
-    message = f"In {witness.source}, {name} is wrong on its own inputs"
+    unseen = [each.name for each in gap.nodes[:-1] if not witness.graph.fixed_values.issuperset(each.outputs)]
+    kind, message = (
+        Kind.WRONG_VALUES,
+        f"In {witness.source}, {name} is wrong" + ("" if unseen else " on its own inputs"),
+    )
     if bias and (not wrong.any() or (bias.is_most and wrong.mean() < 0.5)):
         with np.errstate(invalid="ignore"):
             differences = np.nan_to_num(np.abs(got - expected), posinf=0)
-        wrong = shown = differences == differences.max()
+        shown = differences == differences.max()
         message, pattern = f"{message}. {bias.text}", bias.pattern
     else:
         place = witness.plan.places.get(name)
@@ -53,21 +59,29 @@ def wrong_values(
             message += explaining.from_which_inputs(node, operands_of(witness.plan.inference, node, values), shown)
     at = first_of(shown)
     message += f" At {list(at)} it is {spelled(got[at])} and should be {spelled(expected[at])}."
-    mistaken, why = _mistaken_for(witness, node, name, values, is_near)
-    if mistaken and mistaken == explaining.APPROXIMATIONS.get(operator.kind):
-        severity, error = Severity.WARNING, spelled(np.abs(got - expected)[wrong].max())
-        message = f"In {witness.source}, {name} is the approximation {mistaken}, which is off by up to {error}."
-    else:
-        message += why + explaining.spelled_attributes(operator)
-    if unseen := [each.name for each in gap.nodes[:-1] if not witness.graph.fixed_values.issuperset(each.outputs)]:
+    message += _mistaken_for(witness, node, name, values, is_near) + explaining.spelled_attributes(operator)
+    if unseen:
         message += f" The fault may also lie in {listing(unseen[::-1])}, which {witness.source} does not show."
-    return Finding(kind, severity, node.name, node.op, message, "", name, at, pattern)
+    return Finding(kind, Severity.ERROR, node.name, node.op, message, "", name, at, pattern)
+
+
+def approximation(gap: Gap, got: Array, expected: Array, is_near: Callable[[Array], bool]) -> Finding | None:
+    """A warning, if the result is right for the usual approximation of an operator."""
+    rough = {node: REGISTRY[_APPROXIMATIONS[node.kind]]() for node in gap.nodes if node.kind in _APPROXIMATIONS}
+    if not rough or (result := gap.with_operators(rough)) is None or not is_near(result):
+        return None
+    (node, operator), source = next(iter(rough.items())), gap.witness.source
+    differences = np.nan_to_num(np.abs(got - expected), posinf=0)
+    at, error = first_of(differences == differences.max()), spelled(differences.max())
+    effect = "is off" if node is gap.nodes[-1] else f"moves {gap.name}"
+    message = f"In {source}, {node.outputs[0]} is the approximation {operator.kind}, which {effect} by up to {error}."
+    return Finding(Kind.WRONG_VALUES, Severity.WARNING, node.name, node.op, message, "", gap.name, at)
 
 
 def _mistaken_for(
     witness: Witness, node: Node, name: str, values: Callable[[str], Array], is_near: Callable[[Array], bool]
-) -> tuple[str, str]:
-    """The kind of operator that does give this result, and the sentence that says so."""
+) -> str:
+    """The sentence that names an operator that does give this result."""
     inference = witness.plan.inference
     specs = [None if each is None else inference.specs[each] for each in node.inputs]
     for other, why in explaining.lookalikes(inference.operators[node.name]):
@@ -78,8 +92,8 @@ def _mistaken_for(
             continue
         results = reference_results(inference, node, values, other)
         if results and is_near(results[name]):
-            return other.kind, f" {why}"
-    return "", ""
+            return f" {why}"
+    return ""
 
 
 def wrong_shape(witness: Witness, node: str, op: str, name: str, value: str, array: Array) -> Finding:

@@ -10,7 +10,6 @@ from vkviz_runtime.graph import Array, Node
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.elementwise import Elementwise
 
-APPROXIMATIONS = {"gelu": "gelu_tanh"}
 _CONFUSED = [
     ("div", "div_floor", "div_trunc"),
     ("remainder", "fmod"),

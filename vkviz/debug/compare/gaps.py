@@ -1,6 +1,6 @@
 """The nodes that lead from the tensors that a run shows to the next one that it shows."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from vkviz.debug.compare.values import last_reads, operands_of, reference_result
 from vkviz.debug.compare.witness import Witness
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import listed, widened
 from vkviz_runtime.ops.rounding import Rounding, in_sequence
 
@@ -73,7 +74,7 @@ class Gap:
     def reads_narrowed_input(self) -> bool:
         """Whether it starts from a value that another runtime narrows on upload, and may truncate in doing so."""
         witness, given = self.witness, self._inference.given
-        names = (name for node in self.nodes for name in node.inputs if name and name in given)
+        names = (name for node in self.nodes for name in node.inputs if name in given and name not in witness.tensors)
         return witness.is_foreign and any(map(witness.is_rounded_on_upload, names))
 
     def sources(self) -> Iterator[Array]:
@@ -97,6 +98,10 @@ class Gap:
                 self._inference, each, value, operands=operands if each is node else None
             )
         )
+
+    def with_operators(self, operators: Mapping[Node, Operator]) -> Array | None:
+        """The reference's result, had some of its nodes computed these."""
+        return self._follow(lambda node, value: reference_results(self._inference, node, value, operators.get(node)))
 
     def simulated(self, simulation: Simulation) -> Array | None:
         """None if a node refuses what the simulation makes of its data."""

@@ -1,4 +1,4 @@
-"""Constants that differ from the file once they are on a device, and other copies that should not differ."""
+"""Copies that differ from their source: constants and inputs once they are on a device, and outputs."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def damaged_uploads(witness: Witness, runner: DeviceRunner) -> Iterator[Finding]
     for tensor, read, version in runner.plan.uploads:
         if version is None and all(tensor.name.partition("#")[0] != each.name for each in witness.graph.states):
             held = runner.read([tensor.name])[tensor.name]
-            if fault := damaged_constant(witness, tensor.name, held, as_stored(read(), tensor)):
+            if fault := damaged_upload(witness, tensor.name, held, as_stored(read(), tensor)):
                 yield fault
 
 
@@ -35,7 +35,7 @@ def differing_copy(witness: Witness, copy: Array, source: Array) -> Array:
     return np.asarray(wrong & ~np.isclose(a, b, 2 * narrowest.unit, narrowest.smallest_normal))
 
 
-def damaged_constant(witness: Witness, name: str, held: Array, in_file: Array) -> Finding | None:
+def damaged_upload(witness: Witness, name: str, held: Array, in_file: Array) -> Finding | None:
     """Rounding to the stored type is no damage."""
     if np.array_equal(held, in_file):
         return None
@@ -44,11 +44,13 @@ def damaged_constant(witness: Witness, name: str, held: Array, in_file: Array) -
         return None
     at, readers = first_of(wrong), [each.name for each in witness.graph.consumers.get(constant, ())]
     clue = patterns.clues(held, in_file, wrong, Layout(), ())[0]
+    is_input = any(constant == each.name for each in witness.graph.inputs)
+    role, origin = ("input", "what was given") if is_input else ("constant", "the file")
     sentences = (
-        f"In {witness.source}, the constant {name} differs from the file in {count_of(wrong)}:",
+        f"In {witness.source}, the {role} {name} differs from {origin} in {count_of(wrong)}:",
         f"at {list(at)} it is {spelled(held[at])} and should be {spelled(in_file[at])}.",
         clue.text,
         f"The upload is at fault, not {listing(readers)}." if readers else "",
     )
     message = " ".join(filter(None, sentences))
-    return Finding(Kind.WRONG_VALUES, Severity.ERROR, constant, "constant", message, "", name, at, clue.pattern)
+    return Finding(Kind.WRONG_VALUES, Severity.ERROR, constant, role, message, "", name, at, clue.pattern)

@@ -66,3 +66,14 @@ def test_an_earlier_dump_with_a_saturated_constant_shows_the_overflow():
         assert errors(shown) == [("overflow", "var")]
         assert shown.origin == Origin(Kernels.VKVIZ, overrides={"precision": "fp16"}, saturated=("var",))
         assert "stands in for its true size" in shown.notes()[0]
+
+
+def test_a_float16_dump_lends_its_true_inputs(tmp_path):
+    inputs = {"x": normal(32), "var": LARGE * 2}
+    with vkviz.Session(normalising("input"), inputs=inputs, precision="fp16") as session:
+        session.run()
+        session.dump(tmp_path / "dump.npz")
+    with vkviz.Session(normalising("input")) as session:
+        found = session.compare(tmp_path / "dump.npz")
+        np.testing.assert_equal(dict(session.inputs), inputs)
+    assert [(each.kind, each.node) for each in found if each.severity == "error"] == [("overflow", "var")]

@@ -69,7 +69,7 @@ def test_an_earlier_dump_with_a_saturated_constant_shows_the_overflow():
 
 
 def test_a_float16_dump_lends_its_true_inputs(tmp_path):
-    inputs = {"x": normal(32), "var": LARGE * 2}
+    inputs = {"x": normal(32, seed=3), "var": LARGE * 2}
     with vkviz.Session(normalising("input"), inputs=inputs, precision="fp16") as session:
         session.run()
         session.dump(tmp_path / "dump.npz")

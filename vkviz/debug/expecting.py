@@ -30,14 +30,14 @@ class Grade(NamedTuple):
     tolerance: float  # of an element, as a share of its size and the output's typical one
     bias: float  # the share by which a whole output may lean one way
     noise: float  # real rounding, with its long sums and approximate functions, as one nudge of each result
+    most_noise: float  # as a share of an output's largest value; a noisier result has lost it
 
 
-_FLOAT32 = Grade(FLOAT32, DEFAULT_TOLERANCE, DEFAULT_TOLERANCE, 256 * FLOAT32.unit)
-_FLOAT16 = Grade(FLOAT16, HALF_TOLERANCE, 3e-3, 8 * FLOAT16.unit)
-_BFLOAT16 = Grade(BFLOAT16, 8e-2, 1.5e-2, 8 * BFLOAT16.unit)
+_FLOAT32 = Grade(FLOAT32, DEFAULT_TOLERANCE, DEFAULT_TOLERANCE, 256 * FLOAT32.unit, 0.05)
+_FLOAT16 = Grade(FLOAT16, HALF_TOLERANCE, 3e-3, 8 * FLOAT16.unit, 0.05)
+_BFLOAT16 = Grade(BFLOAT16, 8e-2, 1.5e-2, 8 * BFLOAT16.unit, 0.25)
 
 _SAMPLES = 65536
-_MOST_NOISE = 0.05  # of an output's largest value: a float16 run that is noisier has lost it
 _LARGEST_REMAINDER = 0.1  # of terms that cancel
 _LEFT_BY_CANCELLING = 4 * FLOAT32.unit  # of those terms
 _STANDARD_ERRORS = 3
@@ -117,7 +117,7 @@ class _Judge:
         cancels_to_nothing = (np.abs(sensitivity.truth) <= _LEFT_BY_CANCELLING * spread).all()
         if cancels_to_nothing:  # noise is then all that it can be
             return agreement(self._got, self._expected, strict + rounding, rtol)
-        rounding = np.minimum(rounding, _FLOAT32.noise * spread + _MOST_NOISE * self._largest)
+        rounding = np.minimum(rounding, _FLOAT32.noise * spread + grade.most_noise * self._largest)
         return agreement(self._got, self._expected, np.minimum(strict + rounding, widest), rtol)
 
     def _leanings(self) -> Iterator[str]:

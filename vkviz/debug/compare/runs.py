@@ -78,8 +78,7 @@ class StoredRun:
         """Make the file's inputs the session's, unless that was given its own. Returns whether the file has them."""
         if not self._source.holds_inputs(session.graph):
             return False
-        held = self._source.tensors(session.graph, session.plan)
-        arrays = {port.name: self._numbers(held, port.name) for port in session.graph.inputs}
+        arrays = self._source.inputs(session.graph, session.shapes).arrays
         unlike = [name for name, own in session.inputs.items() if not _is_rounded_copy(arrays[name], own)]
         if unlike and session.has_given_inputs:
             raise InputError(f"{self.title} was made from another {unlike[0]}; give no inputs, and its own are used")

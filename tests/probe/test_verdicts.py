@@ -114,7 +114,8 @@ def test_a_step_of_a_quantiser_is_neither_a_fault_nor_clean(replayed):
 
 
 def test_harmless_rounding_and_saturation_get_no_advice(replayed):
-    assert replayed("zero_mean").findings == []
+    noise = arrays(RECORDED / "zero_mean.npz")["mean_0"]
+    assert replayed("zero_mean").findings == replayed("zero_mean", expect={"output_0": -noise}).findings == []
     masked = replayed("half_mask_constant")
     assert masked.verdict == "clean"
     assert not any("CPU" in each.advice for each in masked.findings)

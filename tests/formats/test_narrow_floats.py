@@ -5,7 +5,7 @@ import pytest
 
 import vkviz
 from formats.test_onnx import run, saved
-from support import BUFFER, CHANNELS, run_one
+from support import BUFFER, CHANNELS, DATA, check_calls, run_one
 
 # Each float32 by its bits, and the bfloat16 that it becomes.
 BFLOAT16_ROUNDING = {
@@ -44,6 +44,15 @@ def test_onnx_rounds_what_enters_bfloat16_also_once_saved(tmp_path, inputs, body
     vkviz.save_graph(vkviz.load(path), tmp_path / "again.json")
     for file in (path, tmp_path / "again.json"):
         np.testing.assert_array_equal(run(file, x=UNROUNDED), ROUNDED)
+
+
+@pytest.mark.parametrize("file", ["model.pt2", "portable.pte"])
+def test_pytorchs_casts_and_scalars_give_its_very_answers_also_once_saved(tmp_path, file):
+    folder = DATA / "number_types"
+    vkviz.save_graph(vkviz.load(folder / file), tmp_path / "again.json")
+    for path, device in [(folder / file, None), (folder / file, "reference"), (tmp_path / "again.json", "reference")]:
+        with vkviz.Session(vkviz.load(path), device=device) as session:
+            check_calls(session, folder, tolerance=0)
 
 
 def test_a_result_in_bfloat16_rounds_when_it_is_cast_out(tmp_path):

@@ -21,7 +21,7 @@ def cancelling(storage=None):
     graph = vkviz.Graph(storage=storage)
     x = graph.input("x", (graph.dim("rows", 3, max=64), 5))
     late = graph.add(x.relu(name="before").astype("float64"), f64(graph, EPOCH) * f64(graph, 2), name="late")
-    since = graph.sub(late, f64(graph, 2 * EPOCH), name="since")
+    since = graph.sub(late, 2 * EPOCH, name="since")
     graph.output(since.astype("float32").neg(name="after"), late, graph.gt(since, f64(graph, 0.5)))
     return graph
 

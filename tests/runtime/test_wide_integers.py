@@ -126,6 +126,17 @@ def test_a_sum_of_int32_that_the_file_types_as_int64_does_not_wrap():
             session.run({"x": [MOST, 1]})
 
 
+def test_an_int64_that_a_delegate_stores_as_int32_does_not_wrap_either():
+    graph, as_in_delegate = vkviz.Graph(), {"storage": "texture3d", "dtype": "int32"}
+    ids = graph.input("ids", (2,), dtype="int64").stored(**as_in_delegate)
+    graph.output(graph.mul(ids, 1000003, name="hash").stored(**as_in_delegate) % 50021)
+    with vkviz.Session(graph, inputs={"ids": [5, 30000]}) as session:
+        with pytest.raises(vkviz.LimitError, match="hash"):
+            session.run()
+        report = session.compare()
+        assert (report.verdict, [each.node for each in report]) == ("incomplete", ["hash"])
+
+
 def test_a_cast_from_float_fits_or_is_refused():
     with session_of("cast", np.zeros(3, np.float32), dtype=DType.INT64) as session:
         assert run(session, [np.float32([LEAST, 2**31 - 128, -2.5])])[0].tolist() == [LEAST, 2**31 - 128, -2]

@@ -105,7 +105,9 @@ class _Inferrer:
             result.host_values.update(zip(node.outputs, evaluate(operator, arrays, specs), strict=False))
 
     def _as_declared(self, name: str, spec: TensorSpec) -> TensorSpec:
-        dtype = self.graph.formats.get(name, _NO_CHOICE).dtype
+        dtype, layout, _ = self.graph.formats.get(name, _NO_CHOICE)
+        if layout and spec.dtype is DType.INT64 and dtype is DType.INT32:
+            return spec  # that is how a Vulkan delegate stores an int64, and no leave to wrap
         return spec if dtype in (None, spec.dtype) or name in self.graph.symbolic else TensorSpec(spec.shape, dtype)
 
     def _is_shape_arithmetic(self, node: Node, specs: list[TensorSpec]) -> bool:

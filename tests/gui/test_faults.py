@@ -100,7 +100,7 @@ def test_an_override_is_on_view_and_ends_with_its_file(open_app):
     assert window.said().startswith("○ Out of date.")
 
     window.press("ctrl+o")
-    window.type(str(CORPUS / "fp16_overflow" / "model.pte"))
+    window.type(str(vkviz.load("fp16_overflow").path))
     assert "Overrides" not in window.said("graph")
     assert "Ended with the last file: fp32." in window.said()
     window.press("F8")

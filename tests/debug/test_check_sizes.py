@@ -77,3 +77,11 @@ def test_nodes_without_shapes_are_not_clean(tmp_path, first, words):
     assert (report, report.verdict) == ([], "incomplete")
     assert words in report.unjudged[0]
     assert "later node" in report.unjudged[1]
+
+
+@pytest.mark.parametrize("operator", ["Reshape", "Expand", "Tile"])
+def test_a_shape_that_an_input_gives_is_neither_blamed_nor_clean(tmp_path, operator):
+    text = f"g (float[6] x, int64[1] size) => (float[] y) {{ a = {operator}(x, size)  y = Add(a, bias) }}"
+    report = check(vkviz.load(model(tmp_path, text, bias=(6,))))
+    assert (report, report.verdict) == ([], "incomplete")
+    assert "follow the values in size" in report.unjudged[0]

@@ -33,7 +33,7 @@ def keeping_on_cpu(graph: Graph, node: Node) -> str:
     makers = [graph.producers[name] for name in node.reads if name in graph.producers]
     if _QUANTISED.match(node.op) or any("dequantize_per_channel" in each.op for each in makers):
         # The partitioner delegates a layer's dequantisation whatever the blocklists say, and the runtime lacks it.
-        return "leaving this layer out of the quantiser, or quantising only its weights, with VulkanQuantizer."
+        return "leaving this layer out of the quantiser, or int8 weights alone, from VulkanQuantizer and in float32."
     steps = [_blocking(graph, node)]
     if _cuts_a_size_off(graph, node):
         steps.append(f"That takes {FIXED_SHAPES}, as a dynamic size cannot leave or enter a delegate.")

@@ -8,13 +8,21 @@ from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.verdict import Report
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import NodeError
+from vkviz_runtime.graph import Node
+from vkviz_runtime.plan.inference import Inference, shaping_inputs
 
 
 def shape_problems(stored: Stored) -> Report:
     graph, inference = stored.subject.graph, stored.inference
     report = Report([], _lacking(stored))
+    following = _following_values(stored)
+    if following:
+        inputs = ", ".join(shaping_inputs(graph))
+        report.unjudged.append(
+            f"{counted(len(following), 'node')}, from {following[0]} on, whose shapes follow the values in {inputs}."
+        )
     for problem in inference.problems.values():
-        if graph.nodes_by_name[problem.node].kind is None:
+        if graph.nodes_by_name[problem.node].kind is None or problem.node in following:
             continue
         if excuse := _excuse(stored, problem):
             report.unjudged.append(f"{problem.node} ({problem.op}), {excuse}")
@@ -25,7 +33,7 @@ def shape_problems(stored: Stored) -> Report:
         (node, value), *others = inference.waiting.items()
         more = f" The same holds for {counted(len(others), 'more node')}." if others else ""
         report.unjudged.append(f"{node}, whose shape depends on what a run puts in {value}.{more}")
-    named = inference.operators.keys() | inference.problems.keys() | inference.waiting.keys()
+    named = inference.operators.keys() | inference.problems.keys() | inference.waiting.keys() | set(following)
     behind = [node.name for node in graph.nodes if node.kind and node.name not in named]
     if behind and report.unjudged:
         report.unjudged.append(f"{counted(len(behind), 'later node')}, from {behind[0]} on, for want of shapes.")
@@ -40,12 +48,26 @@ def _lacking(stored: Stored) -> Iterator[str]:
             yield f"{op} ({where}), which vkviz cannot run: {refusal or 'it has no such operator'}."
 
 
+def _following_values(stored: Stored) -> list[str]:
+    """The nodes whose shapes rest on the content that vkviz made up for an input. A .pte bounds them all."""
+    subject, inference = stored.subject, stored.inference
+    if subject.stated or not shaping_inputs(subject.graph):
+        return []
+    other = subject.inferred(stored.shapes, filling=2)
+
+    def outcome(each: Inference, node: Node) -> object:
+        return each.results.get(node.name), str(each.problems.get(node.name))
+
+    return [node.name for node in subject.graph.nodes if outcome(inference, node) != outcome(other, node)]
+
+
 def _excuse(stored: Stored, problem: NodeError) -> str | None:
     subject = stored.subject
+    # The exporter has shown that a .pte's own shapes work, and they stand in behind a node that vkviz lacks.
+    if subject.stated and (stored.shapes is None or unsupported_nodes(subject.graph)):
+        return f"whose shapes vkviz cannot work out: {problem.reason}."
     if stored.shapes is not None:
         return None
-    if subject.stated:  # the exporter has shown that a .pte's own shapes work
-        return f"whose shapes vkviz cannot work out: {problem.reason}."
     if dims := subject.made_up_dims_of(subject.graph.nodes_by_name[problem.node]):
         sizes = ", ".join(f"{dim.name}={dim.default}" for dim in dims)
         return (

@@ -11,7 +11,7 @@ from vkviz.debug.executorch_geometry import Call
 from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedMethod, tensors_in
-from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Shape, TensorSpec
+from vkviz_runtime.graph import Array, Dim, Format, Graph, Input, Node, Shape, TensorSpec
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.kernel.limits import Limits
@@ -48,15 +48,13 @@ class Subject:
         calls = (call for delegate in self.delegates for call in delegate.calls)
         return {tensor.name: call for call in calls for tensor in tensors_in(call.results)}
 
-    def inferred(self, shapes: Mapping[str, Shape] | None) -> Inference:
-        """At these inputs' shapes; by default, at the upper bounds."""
+    def inferred(self, shapes: Mapping[str, Shape] | None, filling: int = 0) -> Inference:
+        """At these inputs' shapes; by default, at the upper bounds. `filling` is for inputs that shapes follow."""
         highest = {dim.name: dim.highest for dim in self.graph.dims if dim.highest is not None}
         graph = self._bridged
         shapes = {**shapes_at(graph, highest), **(shapes or {})}
         shaping = shaping_inputs(graph)
-        known = {
-            each.name: np.zeros(shapes[each.name], each.spec.dtype) for each in graph.inputs if each.name in shaping
-        }
+        known = {each.name: _example(each, shapes[each.name], filling) for each in graph.inputs if each.name in shaping}
         return infer(graph, shapes, known)
 
     @property
@@ -135,6 +133,12 @@ class Stored:
         placement, spec = self._by_delegate.get(node.place, self._placement), self.inference.specs[name]
         dtype = placement.graph.formats.get(name, Format()).dtype
         return placement.value(name, TensorSpec(spec.shape, dtype or spec.dtype))
+
+
+def _example(port: Input, shape: Shape, filling: int) -> Array:
+    if port.example and port.example.spec.shape == shape:
+        return port.example.read()
+    return np.full(shape, filling, port.spec.dtype)
 
 
 def _formats(delegate: StatedDelegate) -> dict[str, Format]:

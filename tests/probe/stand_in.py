@@ -72,6 +72,7 @@ def run(arguments, serial=0):
                     raise AbortError("Failed to resize output tensor")
                 padded.add(name)
             result = session.runner.read([name])[name]
+            result = result.astype(np.float32).astype(float) if result.dtype == float else result  # as it is stored
             shares_memory = graph.formats[name].memory_object is not None
             session.runner._values[name] = spoiled(kind, result, shares_memory, inputs["input_0"].shape, serial)
         results = session.runner.read([port.value for port in graph.outputs])

@@ -140,3 +140,16 @@ def test_a_fault_is_an_error_at_the_users_size_or_whichever_dim_varies(fixed_bat
     named = probe(fixed_batch, in_process(["fewer:tanh_0"]), sizes=[{"input_0.0": 3}])
     assert (blamed(named), named.findings[0].dims) == ([("error", "tanh_0")], {"input_0.0": 3})
     assert blamed(probe(fixed_batch, in_process(["shrunk:tanh_0"]))) == [("error", "tanh_0")]
+
+
+def test_a_known_fault_that_needs_an_earlier_call_is_not_clean(in_process):
+    with vkviz.Session(vkviz.load(RECORDED / "dynamic_group_norm.pte"), device="reference") as session:
+        result = probe(session, in_process([]), sizes=[])
+    assert result.verdict == "incomplete"
+    assert "native_group_norm_0 after a call of another size" in result.findings.unjudged[0]
+
+
+def test_a_known_cause_brings_its_own_advice(in_process):
+    with vkviz.Session(vkviz.load(RECORDED / "symbolic_pad.pte"), device="reference") as session:
+        (finding,) = probe(session, in_process(["abort:constant_pad_nd_0"])).findings
+    assert finding.advice.startswith("padding by a fixed amount")

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from vkviz.debug.check.advice import OWN_MEMORY, keeping_on_cpu
 from vkviz.debug.compare.explaining import listing
-from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.probe.jobs import Ending
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz_runtime.graph import Graph, Node, Output
+
+_MISSING_OPERATOR = "Missing operator"  # as ExecuTorch says it
 
 
 def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
@@ -20,7 +22,7 @@ def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
         way_out = "see that the runner was built with this kernel or backend."
     else:
         way_out = "it is not on the GPU, so use another library of kernels, or write it with other operators."
-    return f"{way_out} On the same inputs, `vkviz cut FILE --from {node.name} -o part.pte` makes a file to report."
+    return f"{way_out} {_how_to_report(node.name)}"
 
 
 def failure_of_file(ending: Ending, remark: str) -> Finding:
@@ -36,6 +38,8 @@ def failure_at(graph: Graph, node: Node, ending: Ending, remark: str) -> Finding
             causes.append(f"It reads {name}, a symbolic int from {maker.place}; a Vulkan delegate passes only tensors.")
     message = " ".join([f"The runner {ending.manner} once this node is in the file. {remark}{ending.quoted}", *causes])
     advice = advice_for(graph, node, fails=True) + (" If it is only slow, raise --timeout." if ending.hung else "")
+    if _MISSING_OPERATOR in ending.message:
+        advice = f"a runner of the release that exported the file. If this is one, {advice}"
     return Finding(_kind(ending), Severity.ERROR, node.name, node.op, message, advice)
 
 
@@ -108,11 +112,18 @@ def advised(graph: Graph, finding: Finding) -> Finding:
 
 
 def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
-    """What `check` knows of the same node."""
-    causes = [each.message for each in known_faults if each.node == finding.node]
+    """What `check` knows of the same node. Its advice is for that very cause, so it replaces the general one."""
+    causes = [each for each in known_faults if each.node == finding.node]
     if not causes or finding.severity is Severity.WARNING:
         return finding
-    return replace(finding, message=f"{finding.message} Known of this node: {' '.join(causes)}")
+    sure = errors_in(causes)
+    message = f"{finding.message} Known of this node: {' '.join(each.message for each in sure or causes)}"
+    advice = f"{sure[0].advice} {_how_to_report(finding.node)}" if sure and sure[0].advice else finding.advice
+    return replace(finding, message=message, advice=advice)
+
+
+def _how_to_report(node: str) -> str:
+    return f"On the same inputs, `vkviz cut FILE --from {node} -o part.pte` makes a file to report."
 
 
 def _warning(finding: Finding, remark: str, advice: str) -> Finding:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vkviz.debug.check import check
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.findings import errors_in
+from vkviz.debug.findings import Finding, Kind, errors_in
 from vkviz.debug.probe.account import Account
 from vkviz.debug.probe.bench import Bench
 from vkviz.debug.probe.blame import with_cause
@@ -168,9 +168,18 @@ def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> I
 def _add_known_faults(report: Report, graph: Graph, *, is_finished: bool) -> None:
     known = check(graph)  # a warning may be a fault that only some releases have
     report[:] = [with_cause(each, known) for each in report]
-    known_faults = errors_in(known)
-    if known_faults and is_finished and not errors_in(report):
-        fault = known_faults[0]
-        report.coverage.append(
-            f"`vkviz check` knows of a fault at {fault.node} that these runs did not show: {fault.message}"
-        )
+    if not is_finished or errors_in(report):
+        return
+    is_dynamic = any(port.bounded for port in graph.inputs)
+    for fault in _first_of_each_kind(errors_in(known)):
+        # Another release may have mended it. But wrong values that follow a resize would go unseen here in any.
+        if is_dynamic and fault.kind is Kind.WRONG_VALUES:
+            report.unjudged.append(f"{fault.node} after a call of another size. `vkviz check` says: {fault.message}")
+        else:
+            report.coverage.append(
+                f"`vkviz check` knows of a fault at {fault.node} that these runs did not show: {fault.message}"
+            )
+
+
+def _first_of_each_kind(findings: list[Finding]) -> list[Finding]:
+    return list({each.kind: each for each in reversed(findings)}.values())

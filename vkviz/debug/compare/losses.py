@@ -165,7 +165,8 @@ class LossTracer:
         if rounding.absolute == ANGLE.absolute:
             return Cause.MAGNIFIED, f"The angle is too large: {holds}."
         size = typical_size(right)
-        if size < typical_size(self.truth[source]) / 8 and (rounding.total or len(gap.nodes[0].inputs) > 1):
+        may_cancel = rounding.of_operands or len(gap.nodes[0].inputs) > 1
+        if may_cancel and size < typical_size(self.truth[source]) / 8:
             return Cause.MAGNIFIED, f"Its operands cancel: {holds}, but the result is about {size:.2g}."
         return Cause.MAGNIFIED, f"It magnifies the error of its input: {holds}."
 

@@ -95,17 +95,18 @@ class Trial(Simulation):
         self._random, self._sign = np.random.default_rng(seed), sign
 
     def store(self, array: Array, stored: FloatType) -> Array:
-        return np.where(stored.holds(array), array, self._rounded(array, stored))
+        """The error follows from the value, as equal values round alike, and then do not average out."""
+        steps = array / stored.spacing(array)
+        shifted = steps * self._random.uniform(1, 2)
+        return self._moved(array, stored, np.where(steps == np.rint(steps), 0, np.rint(shifted) - shifted))
 
     def load(self, array: Array, stored: FloatType) -> Array:
-        return array if _is_whole(array) else self._rounded(array, stored)
+        """Values that are equal now need not have been so before they were rounded."""
+        return array if _is_whole(array) else self._moved(array, stored, self._random.random(array.shape) - 0.5)
 
-    def _rounded(self, array: Array, stored: FloatType) -> Array:
-        """The error follows from the value, as equal values round alike, and then do not average out."""
-        spacing = stored.spacing(array)
-        shifted = array / spacing * self._random.uniform(1, 2)
-        moved = array + (np.rint(shifted) - shifted) * spacing * (self._sign * _gain(stored))
-        return np.where(np.isfinite(array), np.where(moved * array < 0, 0, moved), array)
+    def _moved(self, array: Array, stored: FloatType, steps: Array) -> Array:
+        moved = array + steps * stored.spacing(array) * (self._sign * _gain(stored))
+        return np.where(np.isfinite(array), np.where(moved * array <= 0, 0, moved), array)
 
     def _operands(self, rounding: Rounding, computed: FloatType, operands: list[Any]) -> list[Any]:
         if rounding.has_ties:

@@ -95,7 +95,19 @@ def test_an_answer_from_a_half_precision_run_is_judged_as_such(dtype):
     changes = [rounded_to(dtype), lambda y: rounded_to(dtype)(y * 1.03)]
     right, wrong = complaints(graph_of(linear, normal(64, 256)), changes)
     assert not right
-    assert wrong
+    assert f"the expected numbers are {np.dtype(dtype)}'s" in wrong
+
+
+def test_one_output_tells_how_another_was_rounded():
+    graph = vkviz.Graph()
+    x = graph.input("x", example=normal(64))
+    graph.output(x.exp())
+    graph.output(x.sum() * 0 + 21.04)
+    with vkviz.Session(graph) as session:
+        outputs = session.run()
+        expected = {name: rounded_to(ml_dtypes.bfloat16)(array) for name, array in outputs.items()}
+        assert all(each.ok for each in judge_outputs(session, outputs, expected).values())
+        assert not judge_outputs(session, outputs, {"output_1": expected["output_1"]})["output_1"].ok
 
 
 @pytest.mark.parametrize("numbers", [np.arange(256), np.arange(256) / 256, np.eye(3), np.zeros(3), [0.8125]])

@@ -324,7 +324,12 @@ def test_a_pickle_is_never_loaded(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("m.tflite", "tf2onnx"), ("m.param", "pnnx"), ("m.gguf", "optimum-cli"), ("hub/config.json", "optimum-cli")],
+    [
+        ("m.tflite", "tf2onnx"),
+        ("m.param", "ncnn model; open the .onnx"),
+        ("m.gguf", "optimum-cli"),
+        ("hub/config.json", "optimum-cli"),
+    ],
 )
 def test_another_runtimes_model_gets_advice(tmp_path, name, advice):
     (tmp_path / "hub").mkdir()

@@ -37,7 +37,7 @@ _FLOAT32 = Grade(FLOAT32, DEFAULT_TOLERANCE, DEFAULT_TOLERANCE, 256 * FLOAT32.un
 _FLOAT16 = Grade(FLOAT16, HALF_TOLERANCE, 3e-3, 8 * FLOAT16.unit, 0.05)
 _BFLOAT16 = Grade(BFLOAT16, 8e-2, 1.5e-2, 8 * BFLOAT16.unit, 0.25)
 
-_SAMPLES = 65536
+_SAMPLES, _FEW_NUMBERS = 65536, 32
 _LARGEST_REMAINDER = 0.1  # of terms that cancel
 _LEFT_BY_CANCELLING = 4 * FLOAT32.unit  # of those terms
 _STANDARD_ERRORS = 3
@@ -56,6 +56,7 @@ def judge_outputs(
     own = _FLOAT16 if default_tolerance(session.plan) == HALF_TOLERANCE else _FLOAT32
     # The reference is slow, so it runs only if an output is neither plainly right nor plainly wrong.
     measured = cache(partial(sensitivities, session, progress or Progress()))
+    told = {rounded_as(each) for each in expected.values() if each.dtype.kind == "f"}
     verdicts = {}
     for name, right in expected.items():
         got = outputs[name]
@@ -64,9 +65,14 @@ def judge_outputs(
         elif got.shape != right.shape or got.dtype.kind != "f" or right.dtype.kind != "f":
             verdicts[name] = agreement(got, right, atol or 0, rtol or 0)
         else:
-            grade = max(own, rounded_as(right), key=lambda each: each.tolerance)
+            # A few numbers cannot tell how they were rounded, but the file's other outputs may.
+            fitting = (each for each in told if each.type.holds(right.astype(np.float64)).all())
+            grade = max([own, *fitting], key=lambda each: each.tolerance)
             judge = _Judge(got, right, grade, partial(lambda port: measured().get(port), name))
-            verdicts[name] = judge.verdict(atol, rtol)
+            verdicts[name] = verdict = judge.verdict(atol, rtol)
+            if not verdict.ok and grade is not own:
+                doubt = f"; the expected numbers are {grade.type}'s, and may be the ones that are off"
+                verdicts[name] = verdict._replace(complaint=verdict.complaint + doubt)
     return verdicts
 
 
@@ -78,9 +84,10 @@ def rounded_as(array: Array) -> Grade:
     for grade in _BFLOAT16, _FLOAT16:
         steps = mantissas / grade.type.unit
         if sizes.size and not (steps % 1).any():
+            # Many multiples of 1/256 would fit too, but they use the last bit only among the largest.
             uses_last_bit = len(set(exponents[steps % 2 == 1])) > 1
-            is_narrow = np.ptp(exponents) < 2 and (sizes % 1).any() and (steps % 8 > 0).mean() >= 0.5
-            if uses_last_bit or is_narrow:
+            cannot_show_it = sizes.size <= _FEW_NUMBERS or np.ptp(exponents) < 2
+            if uses_last_bit or (cannot_show_it and (sizes % 1).any() and (steps % 8 > 0).mean() >= 0.5):
                 return grade
     return _FLOAT16 if array.dtype == np.float16 else _FLOAT32
 

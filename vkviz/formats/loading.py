@@ -34,7 +34,7 @@ _READERS = {
 }
 MODEL_SUFFIXES = tuple(_READERS)
 OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
-_CONFIG_BYTES = 2**16
+_CONFIG_BYTES = 2**22  # its list of labels may come first
 
 # Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)

@@ -43,7 +43,7 @@ class TensorFile(NamedTuple):
 def read_tensors(path: Path) -> TensorFile:
     """A lone .npy counts as `input_0`. Nothing is ever unpickled."""
     with _reading(path):
-        _check_kind(path)
+        _check_content(path)
         if path.suffix.lower() not in (*DUMP_SUFFIXES, ".npy") and path.is_file() and not zipfile.is_zipfile(path):
             raise ValueError("it is not a .npz, .safetensors or .npy; save them with numpy.savez")
         opener = containers.open_folder if path.is_dir() else _OPENERS.get(path.suffix.lower(), containers.open_npz)
@@ -57,24 +57,28 @@ def read_onnx_tensor(path: Path) -> tuple[str, Array]:
     from vkviz.formats.onnx.tensors import read_tensor  # the onnx package takes a third of a second
 
     with _reading(path):
-        _check_kind(path)
+        _check_content(path)
         return read_tensor(MappedFile(path))
 
 
-def read_raw(path: Path) -> bytes:
-    """Bare elements. Any bytes could be such, so a file that is plainly of another kind is refused."""
+def check_raw(path: Path) -> None:
+    """Any bytes could be bare elements, so a file that is plainly of another kind is refused."""
     with _reading(path):
-        _check_kind(path)
+        _check_content(path)
         if not path.is_file():
             raise InputError("it is not a plain file")
         check_limit(path.stat().st_size, MAX_UNPACKED_BYTES, "bytes")
-        data = path.read_bytes()
-        if data.startswith(np.lib.format.MAGIC_PREFIX):
-            raise InputError("it is in NumPy's format, and not raw; name it .npy")
-        return data
+        with path.open("rb") as file:
+            if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+                raise InputError("it is in NumPy's format, and not raw; name it .npy")
 
 
-def _check_kind(path: Path) -> None:
+def read_raw(path: Path) -> bytes:
+    with _reading(path):
+        return path.read_bytes()
+
+
+def _check_content(path: Path) -> None:
     check_downloaded(path)
     check_not_pickled(path)
 

@@ -17,7 +17,7 @@ _MODELS = {
     _PICKLES: f"a PyTorch pickle, which could run any code, so vkviz never loads one; in PyTorch, save it as {_EXPORT}",
     (".tflite", ".lite"): "a LiteRT (TensorFlow Lite) model; convert it with `python -m tf2onnx.convert --tflite "
     f"model.tflite --output model.onnx`, or {_ORIGINAL}",
-    (".param",): f"an ncnn model; {_ORIGINAL}, which pnnx also writes as model.pnnx.onnx",
+    (".param",): f"an ncnn model; {_ORIGINAL}, or export the PyTorch model with {_EXPORT}",
     (".gguf", ".ggml"): "a llama.cpp file, which holds weights and no graph; export the original model with "
     f"`optimum-cli export onnx --model NAME FOLDER`, or with {_EXPORT}",
     (".h5", ".hdf5", ".keras"): 'a Keras model; save it with model.export("model.onnx", format="onnx")',

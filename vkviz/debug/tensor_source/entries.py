@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from vkviz.formats.images import IMAGE_SUFFIXES
-from vkviz.formats.tensor_files import TensorFile, read_onnx_tensor, read_tensors
+from vkviz.formats.tensor_files import TensorFile, check_raw, read_onnx_tensor, read_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Array
 
@@ -58,6 +58,8 @@ def lone_entry(path: Path) -> Entry:
     if path.suffix.lower() == ".pb":  # ONNX numbers these files by position, whatever the model's names are
         name, array = read_onnx_tensor(path)
         return Entry(path, path.stem, lambda: array, name or (None if place else path.stem), place)
+    if path.suffix.lower() in RAW_SUFFIXES:
+        check_raw(path)
     read = partial(_only_array, path) if path.suffix.lower() == ".npy" else None
     return Entry(path, path.stem, read, path.stem, place)
 

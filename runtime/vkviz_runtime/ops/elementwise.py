@@ -173,9 +173,8 @@ class OfTwoParts(Operator):
         formula, parameters = self.function.in_glsl(in_floats)
         for name, start in zip("ab", self.starts, strict=True):
             parameters[f"{name}_start"] = to_index(with_size((0,) * x.rank, self.dim, start))
-        kernel = _kernel(to, formula, in_floats, {"a": x, "b": x}, out, parameters, None, self.function.estimate)
-        kernel.defines = {**kernel.defines, "SHIFTED": ""}
-        to.run(kernel)
+        estimate = self.function.estimate
+        apply_formula(to, formula, in_floats, {"a": x, "b": x}, out, parameters, estimate=estimate, is_shifted=True)
 
 
 def apply_formula(
@@ -187,27 +186,20 @@ def apply_formula(
     parameters: dict[str, Parameter],
     alarm: Tensor | None = None,
     estimate: str = "",
+    is_shifted: bool = False,
 ) -> None:
-    out, *flat = _flattened(out, *operands.values())
-    to.run(_kernel(to, formula, in_floats, dict(zip(operands, flat, strict=True)), out, parameters, alarm, estimate))
-
-
-def _kernel(
-    to: Lowering,
-    formula: str,
-    in_floats: bool,
-    operands: dict[str, Tensor],
-    out: Tensor,
-    parameters: dict[str, Parameter],
-    alarm: Tensor | None,
-    estimate: str,
-) -> Kernel:
-    writes = {"out": out, "alarm": alarm}
+    """An int64 result is checked to fit: against its `estimate`, or as a cast if it is computed in floats."""
     defines = {"T": "float" if in_floats else "int", "FORMULA": f"({narrowed(formula, out.dtype)})"}
+    if is_shifted:
+        defines["SHIFTED"] = ""
+    else:
+        out, *flat = _flattened(out, *operands.values())
+        operands = dict(zip(operands, flat, strict=True))
+    writes = {"out": out, "alarm": alarm}
     if out.dtype is DType.INT64 and (in_floats or estimate):
         writes["overflow"] = to.overflow_alarm()
         defines["CHECK"] = f"check_cast({formula})" if in_floats else f"check_fits(result, {estimate})"
-    return Kernel("elementwise", writes, operands, parameters=parameters, defines=defines)
+    to.run(Kernel("elementwise", writes, operands, parameters=parameters, defines=defines))
 
 
 def narrowed(formula: str, dtype: DType) -> str:

@@ -76,7 +76,7 @@ def _body(operator: Any, operands: list[Tensor | None], out: Tensor) -> _Body | 
     x, has = present[0], [each is not None for each in (*operands, None, None)]
     if isinstance(operator, Elementwise):
         return _elementwise(operator, present, out)
-    if isinstance(operator, Reshaping) or operator.kind == "cast":
+    if isinstance(operator, Reshaping) or (operator.kind == "cast" and not operator.attributes["through_bfloat16"]):
         return _Body(
             ("x",), f"  return {result}({narrowed('x(unravelled(ravelled(at, out_sizes), x_sizes))', out.dtype)});\n"
         )

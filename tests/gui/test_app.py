@@ -96,3 +96,9 @@ def test_no_display_exits_with_3(monkeypatch, name, cause):
     result = command("first_block")
     assert result.returncode == 3
     assert cause in result.stderr
+
+
+def test_an_option_about_a_model_needs_its_file():
+    result = command("--shape", "n=3")
+    assert result.returncode == 2
+    assert "--shape is about one model" in result.stderr

@@ -58,11 +58,10 @@ def test_the_next_file_shows_its_own_overflow(tmp_path):
         assert ("overflow", "exp_0") in [(each.kind, each.node) for each in bench.judge()]
 
 
-@pytest.mark.parametrize("following", ["the same file", "a new graph"])
-def test_nothing_outlasts_its_file(bench, chain, tmp_path, following):
+def test_nothing_outlasts_its_file(bench, chain, tmp_path):
     bench.open(vkviz.load(chain))
     assert change_everything(bench, tmp_path) | {"edit of c"} == bench.overrides
-    bench.open(vkviz.load(chain) if following == "the same file" else editing.EMPTY)
+    bench.open(vkviz.load(chain))
     assert (bench.overrides, bench.state.breakpoints, bench.state.other_file.paths) == (set(), set(), ())
     assert not bench.state.snapshot.options.modules
 

@@ -80,6 +80,23 @@ def test_an_invalid_graph(bench):
     assert_now(bench, "incomplete", "add_0")
 
 
+def test_a_sweep_stays_current_at_the_size_of_its_fault(bench, tmp_path):
+    graph, path = vkviz.Graph(), tmp_path / "b.comp"
+    graph.output(graph.input("x", (graph.dim("n", 4, min=3, max=5),)).neg(name="b"))
+    bench.open(graph.built())
+    path.write_text(
+        "#version 450\nlayout(local_size_x = 8) in;\n"
+        "layout(binding = 0) buffer Y { float y[]; };\nlayout(binding = 1) buffer X { float x[]; };\n"
+        "void main() { uint i = gl_GlobalInvocationID.x; if (i < min(y.length(), 4)) y[i] = -x[i]; }"
+    )
+    ShaderActions(bench.controller).use("b", path)
+    assert bench.judge().verdict == "clean"
+    bench.faults.find_first(sweeps=True)
+    bench.settle()
+    assert bench.state.snapshot.shapes == {"x": (5,)}
+    assert bench.state.current_judgement.comparison.findings.verdict == "faulty"
+
+
 def test_the_reference_does_not_pass_itself(bench):
     bench.open(vkviz.load("fp16_overflow"))
     opening.choose_device(bench.controller, "reference")

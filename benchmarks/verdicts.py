@@ -85,7 +85,7 @@ def example_graph(kind: str, random: np.random.Generator, lowest: float = -np.in
 
     def example(operand: Operand) -> Array:
         dtype = operand.dtype or declared.dtypes[0]
-        values = random.uniform(max(operand.low, lowest), operand.high, operand.shape)
+        values = random.uniform(max(operand.low, lowest), operand.high, operand.shape).astype(np.float16)
         return np.asarray(values > 0 if dtype is DType.BOOL else values if dtype.is_float else np.floor(values), dtype)
 
     arrays = {f"x{number}": example(each) for number, each in enumerate(case.operands) if each}

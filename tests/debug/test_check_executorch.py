@@ -64,8 +64,8 @@ def test_an_error_is_predicted_exactly_where_executorch_fails(cases):
     # With no release named, only what 1.5 mends is in doubt: its exporter writes the same bytes.
     verdicts = {name: check(graph).verdict for name, graph in graphs.items()}
     assert {name: each for name, each in verdicts.items() if predicted[name] != (each == "faulty")} == {
-        "arange_start": "incomplete",
-        "gt_scalar": "incomplete",
+        "arange_start": "clean",
+        "gt_scalar": "clean",
     }
 
 

@@ -33,7 +33,7 @@ def brief(report):
     ],
 )
 def test_the_releases_that_could_have_written_a_file(cases, name, releases):
-    assert f"ExecuTorch {releases} which could have written the file" in checked(cases, name).coverage[0]
+    assert f"ExecuTorch {releases} which could have written the file" in " ".join(checked(cases, name).coverage)
 
 
 def test_a_file_that_vkviz_has_cut_is_not_taken_for_an_older_one(cases, tmp_path):
@@ -48,17 +48,17 @@ def test_what_an_exporter_writes_for_its_own_runtime_is_no_fault(cases, name):
     assert checked(cases, name, "1.4.1").verdict == "faulty"
 
 
-def test_a_fault_that_one_of_the_releases_has_mended_is_a_warning_and_not_clean(cases):
+def test_a_fault_that_one_of_the_releases_has_mended_is_a_warning(cases):
     report = checked(cases, "gt_scalar")
-    assert (brief(report), report.verdict) == ([("gt_0", "warning")], "incomplete")
+    assert (brief(report), report.verdict) == ([("gt_0", "warning")], "clean")
     assert "Affected: 1.0 to 1.4. Not affected: 1.5 to 1.7." in report[0].message
-    assert "--executorch-version" in report.unjudged[0]
+    assert "--executorch-version" in " ".join(report.coverage)
     assert checked(cases, "gt_scalar", "1.5").verdict == "clean"
 
 
-def test_a_fault_that_is_not_verified_for_the_releases_is_a_warning_and_not_clean(cases):
+def test_a_fault_that_is_not_verified_for_the_releases_is_a_warning(cases):
     report = checked(cases, "1.7.0_conv_g")
-    assert (brief(report), report.verdict) == ([("conv2d_0", "warning")], "incomplete")
+    assert (brief(report), report.verdict) == ([("conv2d_0", "warning")], "clean")
     assert "fours of channels" in report[0].message
     assert "Not verified: 1.7." in report[0].message
     assert '"skip_fusion_patterns": ["conv2d_with_epilogue"]' in report[0].advice

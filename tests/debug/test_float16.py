@@ -161,3 +161,15 @@ def test_an_input_that_is_truncated_on_upload_is_no_fault():
     graph = vkviz.Graph()
     graph.output(graph.input("x", example=normal(6, 8)).transpose(name="y"))
     assert verdict_on(graph, truncated(normal(6, 8)).T).verdict == "clean"
+
+
+def test_a_runtime_may_show_rounded_tensors_and_go_on_with_unrounded_ones():
+    """As onnxruntime does on a CPU, which computes a float16 graph in float32."""
+    graph = vkviz.Graph()
+    x = graph.input("x", example=np.float32(np.float16(40 + normal(64, 64) / 8)))
+    graph.output(x.mul(3.0, name="scores").softmax(name="shares"), x.pow(4.0, name="huge").mul(1e-6, name="back") > 0)
+    with vkviz.Session(graph, device="reference", precision="fp16") as session, np.errstate(over="ignore"):
+        session.run()
+        shown = {name: each.astype(np.float16) if each.dtype.kind == "f" else each for name, each in session.written()}
+        shown = {name: each for name, each in shown.items() if name in session.graph.producers}
+        assert errors(judge(session, shown, "the run").findings) == []

@@ -183,17 +183,20 @@ def test_what_is_beyond_vkviz_is_incomplete_and_no_fault():
     assert findings_of(small_classifier(), device="reference").verdict == "incomplete"
 
 
-def test_a_masks_overflow_is_not_blamed_for_a_wrong_mask():
+@pytest.mark.parametrize(
+    ("node", "wrong"), [("kept", [True, False, True, False]), ("added", -65504), ("scores", -65504)]
+)
+def test_a_masks_overflow_is_not_blamed_for_a_wrong_mask(node, wrong):
     graph = vkviz.Graph(precision="fp16")
     hidden = graph.constant(np.float32(-3e38), name="hidden")
     kept = graph.input("mask", example=np.float32([1, 1, 1, 0])).gt(0.5, name="kept")
-    graph.output((graph.input("x", (5, 4)) + graph.where(kept, 0.0, hidden)).softmax())
+    graph.output(graph.input("x", (5, 4)).add(graph.where(kept, 0.0, hidden, name="added"), name="scores").softmax())
     with vkviz.Session(graph) as session:
         session.run()
-        session.edit("kept", [True, False, True, False])
+        session.edit(node, wrong)
         tensors = dict(session.written())
         session.undo_edits()
-        assert errors(judge(session, tensors, "the run").findings) == [("kept", "wrong-values")]
+        assert errors(judge(session, tensors, "the run").findings) == [(node, "wrong-values")]
 
 
 def test_the_tanh_form_of_gelu_is_a_warning_even_behind_other_nodes():

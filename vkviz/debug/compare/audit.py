@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +16,15 @@ from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, typical_size
 from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
-from vkviz.debug.compare.values import reference_results
+from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, errors_in
 from vkviz_runtime.graph import Array, Node, Output
+from vkviz_runtime.ops.elementwise import Elementwise
 
 _LARGEST_INTEGER = np.float64(2**31)
 _MOST_NOISE, _MOST_BIAS = 0.02, 0.0025  # that one node's own long sum is believed to add, as shares of its result
+_NEAR = 0.05
 _HIDES_ANYTHING = 0.5  # of a typical element
 
 
@@ -178,7 +180,7 @@ class Audit:
         typical, is_float = typical_size(expected), expected.dtype.kind == "f"
         stored, error = self.witness.float_type(name, got), relative_error(got, expected, typical)
         self.judged[name] = OwnError(error, stored.storing + float32_error(rounding) if is_float else 0)
-        self._note_if_anything_goes(name, expected, typical, error)
+        self._note_if_anything_goes(name, got, expected, typical, error)
         if not error or (is_float and rounding.total and error <= float32_error(rounding)):
             return None
         slack = self._slack.allowance(expected) if any(self._slack) and is_float else np.zeros(())
@@ -211,10 +213,11 @@ class Audit:
             gap, self.values.__getitem__, got, expected, wrong, envelope.bias, groups, is_near
         )
 
-    def _note_if_anything_goes(self, name: str, expected: Array, typical: float, error: float) -> None:
+    def _note_if_anything_goes(self, name: str, got: Array, expected: Array, typical: float, error: float) -> None:
         if expected.dtype.kind != "f" or not expected.size:
             return
-        if np.isnan(expected.flat[:: expected.size // 64 | 1]).mean() > 0.5:
+        some = np.s_[:: expected.size // 64 | 1]
+        if (np.isnan(expected.flat[some]) & ~np.isnan(got.flat[some])).mean() > 0.5:
             self.undefined.append(name)
         is_waived = self._slack.atol + self._slack.rtol * typical > _HIDES_ANYTHING * typical > 0
         if is_waived and (name in self._ports or error > _HIDES_ANYTHING / 2):
@@ -241,6 +244,18 @@ class Audit:
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count))
 
+    def _may_inherit(self, node: Node, got: Array) -> Array:
+        """Where a NaN or an overflow in an operand leaves the result open."""
+        if not self.trails.reaches(node):
+            return np.zeros((), bool)
+        if rounding_of(self._inference, node).is_exact:
+            return np.asarray(np.isnan(got))
+        if not isinstance(self._inference.operators[node.name], Elementwise):
+            return np.ones((), bool)
+        operands = ((self.values[name], self.witness.stored(name, self.values[name])) for name in node.inputs if name)
+        marks = (marked for each in operands if (marked := out_of_range(*each)) is not None)
+        return reduce(np.logical_or, marks, np.zeros((), bool))
+
     def _wrong(self, node: Node, name: str, got: Array, expected: Array, allowed: Array) -> Array:
         stored = self.witness.stored(name, got)
         with np.errstate(invalid="ignore"):
@@ -258,5 +273,8 @@ class Audit:
         excused |= (got == 0) & (np.abs(expected) < limits.smallest_normal)  # a device may flush these
         if (marked := out_of_range(got, stored)) is not None:
             overflows = (np.abs(expected) > limits.max) & (np.sign(got) == np.sign(expected))
-            excused |= marked & (overflows | self.trails.reaches(node))
+            excused |= marked & (overflows | self._may_inherit(node, got))
+        if self.trails.reaches(node) and self.witness.is_foreign:  # it may show an overflow, and go on without it
+            truth = self._truth[name]
+            excused |= np.isclose(got, truth, _NEAR, 0) & ~np.isclose(expected, truth, _NEAR, 0)
         return np.asarray(~excused)

@@ -11,7 +11,7 @@ from vkviz.debug.compare.gaps import Gap
 from vkviz.debug.compare.magnitudes import largest_size, masks_in, percent, rms, typical_size
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
-from vkviz.debug.compare.simulation import Drifting, Trial
+from vkviz.debug.compare.simulation import Drifting, Nearest, Trial
 from vkviz.debug.compare.sums import first_terms, length_along
 from vkviz.layout.wording import counted, number
 from vkviz_runtime.graph import Array
@@ -61,6 +61,9 @@ class Envelope:
         """`wrong` gives the elements that an allowance does not cover."""
         if self._gap.coarsest is FLOAT16 and (drifted := self._gap.simulated(Drifting())) is not None:
             self._drift = self._deviation(drifted)
+        decides = self._gap.rounding.jumps or self._expected.dtype.kind != "f"
+        if decides and (rounded := self._gap.simulated(Nearest())) is not None:  # it alone makes near values equal
+            self._widen(self._deviation(rounded))
         for done, (seed, sign) in enumerate(_TRIALS, 1):
             if (result := self._gap.simulated(Trial(seed, sign))) is not None:
                 self._widen(self._deviation(result))
@@ -68,7 +71,7 @@ class Envelope:
             if not self.bias and not wrong(self.allowed).any():
                 return True
             is_far = rms(self._off) > _BEYOND_DOUBT * rms(self._sample(self.allowed))
-            if is_far and done >= 4 and not self._gap.rounding.jumps:
+            if is_far and done >= 4 and not decides:
                 break
         return False
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from vkviz.debug.compare.explaining import listing, spelled
 from vkviz.debug.compare.magnitudes import largest_size
 from vkviz.debug.compare.rounding import FLOAT16
@@ -32,7 +34,8 @@ class Headroom:
                 return operator.follow(measuring, *operands)
             results = evaluate(operator, operands, specs)
             if total := operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands)).total:
-                peak = largest_partial_sum(total, operator, operands, specs, results[0])
+                with np.errstate(all="ignore"):
+                    peak = largest_partial_sum(total, operator, operands, specs, results[0])
                 self._sums[node] = max(self._sums.get(node, 0), peak)
             return results
 

@@ -13,25 +13,22 @@ from vkviz_runtime.graph import Graph
 
 
 def weighed(sightings: Iterable[Sighting], releases: Releases, graph: Graph) -> Report:
-    """A fault is only a warning if one of the releases has mended it, half never had it, or none is verified.
-
-    That is no proof that all is well, so where it may well hold, it is also listed as not judged.
-    """
+    """A fault is only a warning if one of the releases has mended it, or none is verified to have it."""
     report, in_doubt = Report([]), defaultdict(list)
     for fault, node, op in sightings:
         assert fault.evidence
         affected, spared = fault.evidence.affected & releases, fault.evidence.unaffected & releases
         if spared == releases:
             continue
-        is_certain = affected and spared.isdisjoint(since(oldest(affected))) and 2 * len(spared) < len(releases)
+        is_certain = affected and spared.isdisjoint(since(oldest(affected)))
         severity = fault.severity if is_certain else Severity.WARNING
         advice = fault.advice or keeping_on_cpu(graph, dataclasses.replace(graph.nodes_by_name[node], op=op))
         report.append(Finding(fault.kind, severity, node, op, _message(fault, fault.evidence, releases), advice))
-        if severity is not fault.severity and len(spared) <= len(affected):
+        if severity is not fault.severity:
             in_doubt[_doubt(affected, spared, releases)].append(node)
     for doubt, (first, *others) in in_doubt.items():
         more = f" and {len(others)} more" if others else ""
-        report.unjudged.append(f"the known fault at {first}{more}, {doubt}")
+        report.coverage.append(f"The warning at {first}{more} is a known fault, {doubt}")
     return report
 
 

@@ -16,7 +16,7 @@ from vkviz.debug.probe import probe, swept_sizes
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.verdict import Report, Verdict
+from vkviz.debug.verdict import Report
 from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Elements, Judgement, Selection, Snapshot
@@ -25,8 +25,6 @@ from vkviz_runtime.errors import InputError, VkvizError
 from vkviz_runtime.graph import Array
 
 REPEATS = 20
-
-_REFERENCE_ALONE = "Any shader, and float16, as the reference was held only to itself. Choose a Vulkan device."
 
 
 class FaultFinding:
@@ -41,11 +39,7 @@ class FaultFinding:
             search, progress = Search(state.other_run, {} if sweeps else None, repeat), self._controller.worker.progress
             if isinstance(session.runner, TappedRunner):
                 return _probed(session, session.runner, search, progress)
-            comparison = find_faults(session, search, progress)
-            is_alone = session.origin.kernels is Kernels.REFERENCE and state.other_run.title == REFERENCE
-            if is_alone and comparison.findings.verdict is Verdict.CLEAN:
-                comparison.findings.unjudged.append(_REFERENCE_ALONE)
-            return comparison
+            return find_faults(session, search, progress)
 
         def title(snapshot: Snapshot) -> str:
             extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"

@@ -14,7 +14,7 @@ from contextlib import suppress
 import executorch.backends.vulkan.custom_ops_lib  # noqa: F401 (registers operators)
 import numpy as np
 import torch
-from fused_calls import fused_calls
+from further_calls import further_calls
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -27,8 +27,11 @@ from vkviz_runtime.graph import Format, Input, Ref
 
 DTYPES = {torch.float32: 24, torch.int64: 6, torch.bool: 3, torch.float16: 3, torch.complex64: 3}  # and samples of each
 MOST_ELEMENTS = 4096
-# Their results are random or not initialised, or the order of their writes is open.
+# Their results are random, or not initialised.
 UNDEFINED = ("empty", "dropout")
+
+# Their further results are each kernel's own affair: the position of any among equals, and notes for the gradient.
+FIRST_ALONE = ("topk", "embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 
 
 class Recorder(TorchDispatchMode):
@@ -71,7 +74,7 @@ def sampled_calls(stems):
                 fresh = spread([outline for outline in calls if (function, outline) not in seen], DTYPES[dtype])
                 seen.update((function, outline) for outline in fresh)
                 yield from ((function, *calls[outline]) for outline in fresh)
-    yield from ((function, args, {}) for function, args in fused_calls())
+    yield from ((function, args, {}) for function, args in further_calls())
 
 
 def spread(items, most):
@@ -90,6 +93,8 @@ def overload_named(name):
 def answers(sibling, function, args, kwargs):
     """The arguments for another overload of the same operator, and its results. Raises if it does not take them."""
     parameters = sibling._schema.arguments
+    if any(isinstance(arg, bool) and "int" in str(each.type) for arg, each in zip(args, parameters, strict=False)):
+        raise TypeError("a flag is no dim")
     kwargs = {
         key: value for key, value in kwargs.items() if key not in {each.name for each in parameters if each.is_out}
     }
@@ -143,8 +148,8 @@ def run(name, args, kwargs, results, device):
         return str(error).rpartition("): ")[2]
 
 
-def difference(got, expected, tolerance):
-    for number, (ours, theirs) in enumerate(zip(got, map(array_of, expected), strict=True)):
+def difference(got, expected, tolerance, count):
+    for number, (ours, theirs) in enumerate(zip(got[:count], map(array_of, expected[:count]), strict=True)):
         if ours.shape != theirs.shape:
             return f"result {number} has shape {ours.shape}, not {theirs.shape}"
         ours, theirs = ours.astype(float), theirs.astype(float)
@@ -189,7 +194,7 @@ def main(device):
                 if any(each.is_complex() for each in leaves):  # few operators take those
                     continue
                 refused[name][got] += 1
-            elif complaint := difference(got, expected, tolerance):
+            elif complaint := difference(got, expected, tolerance, 1 if name.name in FIRST_ALONE else None):
                 outline = tree_map_only(torch.Tensor, lambda each: f"{each.dtype}{list(each.shape)}", spelling)
                 wrong[name] += 1
                 if wrong[name] == 1:

@@ -100,6 +100,7 @@ class Logit(Composite):
     eps: float | None = None
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
+        require((self.eps or 0) <= 0.5, f"eps = {self.eps} leaves nothing between its limits")
         x = x if x.dtype.is_float else do(Cast(DType.FLOAT32), x)
         x = x if self.eps is None else clamped(do, x, self.eps, 1 - self.eps)
         return do(Formula("logarithm(divide(a, 1.0 - a))", lambda a: np.log(a / (1 - a)), x.dtype, rounds=FUNCTION), x)

@@ -85,7 +85,7 @@ def _dims(dim: Any) -> Any:
 
 
 def _reducing(kind: str) -> Callable[..., Call]:
-    return lambda x, dim=None, keepdim=False, dtype=None: call(kind, x, dims=_dims(dim), keep=keepdim)
+    return lambda x, dim=None, keepdim=False, dtype=None: call(kind, x, dims=_dims(dim), keep=bool(keepdim))
 
 
 def _of_all(kind: str) -> Callable[..., Call]:
@@ -93,10 +93,17 @@ def _of_all(kind: str) -> Callable[..., Call]:
     return lambda x, dtype=None: call(kind, x)
 
 
-def _extreme(x: Any, dim: Any = None, keepdim: bool = False, *, kind: str) -> Call:
-    if not isinstance(dim, int):  # the second argument may be another tensor
-        return call(kind, x) if dim is None else call(f"{kind}imum", x, dim)
-    return call("extreme", x, dim=dim, keep=keepdim, smallest=kind == "min")
+def _extremes(kind: str) -> Table:
+    """Of all elements, of two tensors, or along a dim."""
+
+    def along(x: Any, dim: Any, keepdim: bool = False) -> Call:
+        return call("extreme", x, dim=dim, keep=keepdim, smallest=kind == "min")
+
+    return {
+        **dict.fromkeys((f"{kind}.default", f"{kind}.unary_out"), partial(call, kind)),
+        **dict.fromkeys((f"{kind}.other", f"{kind}.out"), partial(call, f"{kind}imum")),
+        **dict.fromkeys((f"{kind}.dim", f"{kind}.dim_{kind}"), along),
+    }
 
 
 def _position(x: Any, dim: Any = None, keepdim: bool = False, *, smallest: bool) -> Call:
@@ -109,7 +116,7 @@ def _variance(
     """The older overloads have a bool, `unbiased`, where the newer has a correction."""
     dim, correction = (None, dim) if isinstance(dim, bool) else (dim, correction)
     freedom = float(unbiased if correction is None else correction)
-    return call("variance", x, dims=_dims(dim), keep=keepdim, correction=freedom, root=root)
+    return call("variance", x, dims=_dims(dim), keep=bool(keepdim), correction=freedom, root=root)
 
 
 def _norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Call:
@@ -123,6 +130,11 @@ def _search(
 ) -> Call:
     """Counting needs no order, so it needs no `sorter`."""
     return call("bucketize", x, boundaries, right={None: right, "left": False, "right": True}[side])
+
+
+def _diff(x: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Call:
+    """With no difference to take, PyTorch joins nothing either."""
+    return call("diff", x, prepend, append, order=n, dim=dim) if n else call("copy", x)
 
 
 def _sort(x: Any, *arguments: Any, dim: int = -1, descending: bool = False, stable: Any = None, kind: str) -> Call:
@@ -169,7 +181,8 @@ ARITHMETIC: Table = {
     "amax": _reducing("max"),
     "amin": _reducing("min"),
     "logsumexp": _reducing("log_sum_exp"),
-    **{kind: partial(_extreme, kind=kind) for kind in ("max", "min")},
+    **_extremes("max"),
+    **_extremes("min"),
     "argmax": partial(_position, smallest=False),
     "argmin": partial(_position, smallest=True),
     **{name: partial(_variance, root=name.startswith("std")) for name in ("var", "std", "var_mean", "std_mean")},
@@ -184,7 +197,7 @@ ARITHMETIC: Table = {
     "searchsorted": _search,
     "cumsum": lambda x, dim, dtype=None: call("scan", x, dim=dim),
     "cumprod": lambda x, dim, dtype=None: call("scan", x, dim=dim, product=True),
-    "diff": lambda x, n=1, dim=-1, prepend=None, append=None: call("diff", x, prepend, append, order=n, dim=dim),
+    "diff": _diff,
     "topk": lambda x, k, dim=-1, largest=True, sorted=True: call("top_k", x, k=k, dim=dim, largest=largest),
     "sort": partial(_sort, kind="top_k"),
     "argsort": partial(_sort, kind="argsort"),

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
+from vkviz.formats.draft import RESULT_TYPE, Call, OfResultType, Table, call, refuse_unless
+from vkviz_runtime.graph import DType
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _COMBINES = {None: None, "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
-_UNCHANGED = (
-    "alias _clone_dim_order clone contiguous detach lift_fresh prepack _h2d_copy _d2h_copy resolve_conj resolve_neg"
-)
+_UNCHANGED = "alias _clone_dim_order clone contiguous detach lift_fresh prepack real _h2d_copy _d2h_copy resolve_conj resolve_neg"
 
 
 def _listed(dims: Any) -> Any:
@@ -78,7 +77,18 @@ def _full(shape: Any, value: Any, like: Any = None) -> Call:
 
 
 def _arange(start: Any, end: Any, step: Any = 1) -> Call:
-    return call("arange", start=start, end=end, step=step, dtype=RESULT_TYPE)
+    return call("arange", start=start, end=end, step=step, dtype=_type_of_range(start, end, step))
+
+
+def _type_of_range(*numbers: Any) -> OfResultType:
+    """PyTorch cuts the fractions off some of the numbers of an integer range, and which depends on the type."""
+
+    def checked(dtype: DType | None) -> DType | None:
+        has_fractions = any(isinstance(each, float) and each % 1 for each in numbers)
+        refuse_unless(not has_fractions or not dtype or dtype.is_float, f"its range has fractions, and is of {dtype}")
+        return dtype
+
+    return OfResultType(checked)
 
 
 def _filled(name: str, value: float) -> Table:
@@ -178,7 +188,7 @@ MOVEMENT: Table = {
         ("arange.start_step", "arange.start_out"), lambda start, end, step=1, *_, **__: _arange(start, end, step)
     ),
     "linspace": lambda start, end, steps, *_, **__: call(
-        "linspace", start=start, end=end, count=steps, dtype=RESULT_TYPE
+        "linspace", start=start, end=end, count=steps, dtype=_type_of_range(start, end)
     ),
     "eye": lambda rows, *_, **__: call("eye", rows=rows, columns=rows, dtype=RESULT_TYPE),
     **dict.fromkeys(

@@ -125,6 +125,7 @@ def test_only_the_nodes_that_need_what_vkviz_lacks_are_unsupported():
     assert str(graph.inputs[1].spec) == "float32 [4, 2]"
     x = normal(3, 4)
     with vkviz.Session(graph, inputs={"x": x, "y": normal(4, 2)}) as session:
-        assert_close(session.tensor("tanh"), np.tanh(x))
         with pytest.raises(vkviz.InputError, match="float8_e4m3fn"):
             session.run()
+        session.run_to("tanh")
+        assert_close(session.tensor("tanh"), np.tanh(x))

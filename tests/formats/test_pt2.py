@@ -89,6 +89,15 @@ def test_writes_through_random_views_reach_every_other_view(tmp_path):
             np.testing.assert_equal(list(session.run({"t0": x}).values()), program.arrays, f"seed {seed}")
 
 
+def test_an_unknown_write_through_a_view_leaves_its_base_unknown(tmp_path):
+    program = Program(np.zeros((2, 2), int))
+    program.call("t.default", 0, program.arrays[0])
+    program.call("add_.Tensor", 1, program.arrays[0], 1)
+    program.nodes[-1]["target"] = "aten.add_.Novel"
+    graph = vkviz.load(program.saved(tmp_path, [0]))
+    assert "t2" in graph.producers[graph.outputs[0].value].reads
+
+
 def test_a_chain_of_views_and_writes_is_carried_back_once(tmp_path):
     program = Program(np.zeros((2, 2), int))
     for layer in range(1000):

@@ -162,13 +162,18 @@ def _embedding_bag(
     sparse: bool = False,
     per_sample_weights: Any = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = -1,
+    padding_idx: int = -1,
 ) -> Call:
     refuse_unless(mode in (0, 1), "it takes each bag's maximum")
-    skipped = -1 if padding_idx is None else padding_idx
-    refuse_unless(skipped >= -1, "it counts its padding index from the end")
-    how = {"by": ("sum", "mean")[mode], "ends_with_end": include_last_offset, "skipped": skipped}
+    how = {"by": ("sum", "mean")[mode], "ends_with_end": include_last_offset, "skipped": padding_idx}
     return call("embedding_bag", table, indices, offsets, per_sample_weights, **how)
+
+
+def _padded_embedding_bag(*arguments: Any) -> Call:
+    """In this overload None means no padding, and -1 the last row."""
+    *others, padding = arguments
+    refuse_unless((padding or 0) >= 0, "it counts its padding index from the end")
+    return _embedding_bag(*others, *([] if padding is None else [padding]))
 
 
 def _recurrent(
@@ -252,6 +257,7 @@ LAYERS: Table = {
     ),
     "native_dropout": lambda x, p, train: call("dropout", x, ratio=p, training=train is not False, with_mask=True),
     **dict.fromkeys(("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag),
+    "embedding_bag.padding_idx": _padded_embedding_bag,
     "lstm.input": partial(_recurrent, "lstm"),
     "gru.input": partial(_recurrent, "gru"),
     "scaled_dot_product_attention": _attention,

@@ -7,7 +7,9 @@ from vkviz_runtime.graph import DType
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _COMBINES = {None: None, "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
-_UNCHANGED = "alias _clone_dim_order clone contiguous detach lift_fresh prepack real _h2d_copy _d2h_copy resolve_conj resolve_neg"
+_UNCHANGED = """
+    alias _clone_dim_order clone contiguous _d2h_copy detach _h2d_copy lift_fresh prepack real resolve_conj resolve_neg
+"""
 
 
 def _listed(dims: Any) -> Any:

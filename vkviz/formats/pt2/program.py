@@ -1,11 +1,9 @@
 """An exported program as a Graph."""
 
-import math
 import re
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-import msgspec
 import numpy as np
 
 from vkviz.formats.aten import AtenName
@@ -16,8 +14,9 @@ from vkviz.formats.provenance import innermost_frame
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
+from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
 from vkviz.formats.pt2.schema import untag
-from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, tie_of
+from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
 from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
@@ -38,14 +37,6 @@ _AUTOCAST = set(
     einsum linear matmul mm mv prelu scaled_dot_product_attention""".split()  # noqa: SIM905
 )
 _AUTOCAST_TYPES = {("float32", BFLOAT16), ("float32", "float16")}
-_BY_NAME = 2
-_PLAIN_ARGUMENTS = {"as_int", "as_ints", "as_bool", "as_bools", "as_string"}
-
-
-class _Unreadable(NamedTuple):
-    """An argument of a kind that no operator here takes."""
-
-    kind: str
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
@@ -99,7 +90,7 @@ class _ProgramReader:
                 self.draft.overwrite(first, last)
 
     def _input(self, scope: _Scope, argument: schema.Tagged, role: str, details: schema.Tagged) -> None:
-        if not (names := _names(argument)):
+        if not (names := names_in(argument)):
             return
         name, meta = names[0], scope.body.tensor_values.get(names[0])
         if role == "user_input":
@@ -135,19 +126,19 @@ class _ProgramReader:
 
     def _run(self, scope: _Scope) -> list[Any]:
         for node in scope.body.nodes:
-            arguments = [(each, self._argument(scope, each.arg)) for each in node.inputs]
-            names = [name for output in node.outputs for name in _names(output)]
+            arguments = [(each, value_of(each.arg, scope.known)) for each in node.inputs]
+            names = [name for output in node.outputs for name in names_in(output)]
             if node.target in _WRAPPERS:
                 results = self._inline([value for _, value in arguments], scope.depth + 1)
             else:
                 results = self._node(scope, node, arguments, names)
             scope.known.update(zip(names, results, strict=False))
-        return [self._argument(scope, output) for output in scope.body.outputs]
+        return [value_of(output, scope.known) for output in scope.body.outputs]
 
     def _inline(self, arguments: list[Any], depth: int) -> list[Any]:
         at = [isinstance(each, schema.Body) for each in arguments].index(True)
         scope = _Scope(arguments[at], depth)
-        scope.known.update(zip((_names(each)[0] for each in scope.body.inputs), arguments[at + 1 :], strict=True))
+        scope.known.update(zip((names_in(each)[0] for each in scope.body.inputs), arguments[at + 1 :], strict=True))
         return self._run(scope)
 
     def _node(
@@ -157,12 +148,12 @@ class _ProgramReader:
         aten, metas = AtenName.parse(op), [scope.body.tensor_values.get(name) for name in names]
         if aten.name in _AUTOCAST and metas and metas[0]:
             arguments = [(each, self._autocast(scope, each, value, metas[0])) for each, value in arguments]
-        positional = [self._current(value) for each, value in arguments if each.kind != _BY_NAME]
-        named = {each.name: self._current(value) for each, value in arguments if each.kind == _BY_NAME}
+        positional = [self._current(value) for each, value in arguments if each.kind != BY_NAME]
+        named = {each.name: self._current(value) for each, value in arguments if each.kind == BY_NAME}
         name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(aten.stem)
-        operands = [scope.body.tensor_values.get(name) for each, _ in arguments for name in _names(each.arg)]
+        operands = [scope.body.tensor_values.get(name) for each, _ in arguments for name in names_in(each.arg)]
         translation = aten.translator(positional, named, _types(operands), _types(metas))
-        if translation and (reason := _obstacle(aten, arguments, operands)):
+        if translation and (reason := obstacle(aten, arguments, operands)):
             translation = refusing(reason)
         refs = self.draft.node(
             name,
@@ -178,9 +169,14 @@ class _ProgramReader:
         )
         self.draft.symbolic.update(ref.value for ref, meta in zip(refs, metas, strict=True) if meta is None)
         first = arguments[0][1] if arguments else None
+        if not self.draft.nodes[-1].kind:  # what shares memory with a tensor that it writes is unknown from here on
+            written = [first] if aten.is_in_place else [value for each, value in arguments if each.name == "out"]
+            for alias, ref in zip(written, refs, strict=False):
+                if isinstance(alias, Alias):
+                    self.aliases.write(alias, ref, name)
         if not (translation and self.draft.nodes[-1].kind and isinstance(first, Alias) and metas and metas[0]):
             return [Alias(ref) if meta else ref for ref, meta in zip(refs, metas, strict=True)]
-        source = scope.body.tensor_values[_names(arguments[0][0].arg)[0]]
+        source = scope.body.tensor_values[names_in(arguments[0][0].arg)[0]]
         return self._results(aten, translation(), first, source, refs, metas[0])
 
     def _autocast(self, scope: _Scope, argument: schema.Argument, value: Any, result: schema.TensorMeta) -> Any:
@@ -194,7 +190,7 @@ class _ProgramReader:
             return scope.known[name]
 
         tag, _ = untag(argument.arg)
-        tensors = [cast(name) for name in _names(argument.arg)] if tag in ("as_tensor", "as_tensors") else []
+        tensors = [cast(name) for name in names_in(argument.arg)] if tag in ("as_tensor", "as_tensors") else []
         return tensors if tag == "as_tensors" else tensors[0] if tensors else value
 
     def _results(
@@ -210,7 +206,7 @@ class _ProgramReader:
         name = aten.plain
         if name in _SELF_IF_POSSIBLE and (source.dtype, source.strides) == (result.dtype, result.strides):
             return [self.aliases.view_of(first, refs[0], call("copy", None), 0, 1)]
-        if name in _VIEWS or (name in _VIEWS_IF_POSSIBLE and (_is_dense(source) or not _is_dense(result))):
+        if name in _VIEWS or (name in _VIEWS_IF_POSSIBLE and (is_dense(source) or not is_dense(result))):
             return [self.aliases.view_of(first, ref, translated, piece, len(refs)) for piece, ref in enumerate(refs)]
         if aten.is_in_place:
             self.aliases.write(first, refs[0], refs[0].value)
@@ -222,68 +218,9 @@ class _ProgramReader:
             return list(map(self._current, value))
         return self.aliases.read(value) if isinstance(value, Alias) else value
 
-    def _argument(self, scope: _Scope, tagged: schema.Tagged) -> Any:
-        tag, content = untag(tagged)
-        match tag:
-            case "as_tensor":
-                return scope.known[content["name"]]
-            case "as_name":
-                return scope.known[content]
-            case "as_tensors":
-                return [scope.known[each["name"]] for each in content]
-            case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
-                return self._argument(scope, content)
-            case "as_sym_ints" | "as_sym_bools" | "as_sym_floats" | "as_optional_tensors":
-                return [self._argument(scope, each) for each in content]
-            case "as_float":
-                return float(content)  # the infinities are strings
-            case "as_floats":
-                return list(map(float, content))
-            case "as_scalar_type":
-                element = scalar_type(content)
-                return None if element.is_foreign else element.dtype  # a quantiser may name one that no tensor has
-            case "as_nested_tensors":
-                return [self._argument(scope, {"as_tensors": each}) for each in content]
-            case "as_graph":
-                return msgspec.convert(content["graph"], schema.Body)
-            case "as_none" | "as_device" | "as_layout" | "as_memory_format":
-                return None
-        return content if tag in _PLAIN_ARGUMENTS else _Unreadable(tag.removeprefix("as_"))
-
-
-def _obstacle(
-    aten: AtenName, arguments: list[tuple[schema.Argument, Any]], operands: list[schema.TensorMeta | None]
-) -> str:
-    """What keeps a known overload from running, and only this format can show."""
-    for parameter, (argument, value) in zip(aten.parameters or (), arguments, strict=False):
-        if isinstance(value, _Unreadable):
-            return f"its argument {argument.name} is of the kind {value.kind}, which vkviz does not read"
-        if argument.kind != _BY_NAME and argument.name != parameter:
-            return f"its argument {argument.name} stands where vkviz knows {parameter}"
-    source = operands[0] if aten.plain == "as_strided" and operands else None
-    if source and (not _is_dense(source) or hinted(source.storage_offset)):
-        return "it reads the storage behind a view"
-    return ""
-
 
 def _types(metas: list[schema.TensorMeta | None]) -> list[ElementType]:
     return [scalar_type(meta.dtype) for meta in metas if meta]
-
-
-def _names(tagged: schema.Tagged) -> list[str]:
-    tag, content = untag(tagged)
-    if tag in ("as_tensor", "as_tensors"):
-        return [each["name"] for each in (content if tag == "as_tensors" else [content])]
-    if tag in ("as_optional_tensor", "as_optional_tensors"):
-        return [name for each in (content if isinstance(content, list) else [content]) for name in _names(each)]
-    if tag.startswith("as_sym_"):
-        return [each["as_name"] for each in (content if isinstance(content, list) else [content]) if "as_name" in each]
-    return []
-
-
-def _is_dense(meta: schema.TensorMeta) -> bool:
-    shape = list(map(hinted, meta.sizes))
-    return all(size == 1 or hinted(meta.strides[dim]) == math.prod(shape[dim + 1 :]) for dim, size in enumerate(shape))
 
 
 def _module_path(stack: str) -> str:

@@ -1,6 +1,7 @@
 """Dynamic sizes, which a .pt2 writes as SymPy text."""
 
 import ast
+import math
 from typing import Any
 
 from vkviz.formats.pt2 import schema
@@ -20,6 +21,11 @@ def example_of(number: schema.Tagged) -> Any:
     tag, content = schema.untag(number)
     hint = content.get("hint") if tag == "as_expr" else number
     return schema.untag(hint)[1] if hint else None
+
+
+def is_dense(meta: schema.TensorMeta) -> bool:
+    shape = list(map(hinted, meta.sizes))
+    return all(size == 1 or hinted(meta.strides[dim]) == math.prod(shape[dim + 1 :]) for dim, size in enumerate(shape))
 
 
 def tie_of(size: schema.Tagged) -> Size | None:

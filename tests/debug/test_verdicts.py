@@ -220,3 +220,36 @@ def test_an_input_that_is_damaged_on_upload_is_blamed():
             return dict(session.written())
 
     assert errors(judged(small_classifier(), from_another_input)) == [("x", "wrong-values")]
+
+
+def test_a_run_in_float64_that_is_saved_as_float32_is_clean():
+    graph, inputs = vkviz.load(CORPUS / "llama/model.pte"), arrays(CORPUS / "llama/inputs.npz")
+
+    def as_saved(right):
+        return {name: each.astype(np.float32) if each.dtype.kind == "f" else each for name, each in right.items()}
+
+    assert judged(graph, as_saved, inputs=inputs).verdict == "clean"
+
+
+def test_any_scale_suits_a_row_of_zeros():
+    graph = vkviz.Graph()
+    rows = graph.input("x", example=normal(4, 16) * np.float32([[1], [0], [1], [1]]))
+    graph.output(*rows.choose_quantization(per="token", name="scales"))
+
+    def with_scale(row):
+        return lambda right: right | {"scales": np.where(np.arange(4) == row, 0.1, right["scales"]).astype(np.float32)}
+
+    def without_copies(change):
+        return lambda right: {name: each for name, each in change(right).items() if not name.startswith("output")}
+
+    assert errors(judged(graph, without_copies(with_scale(1)))) == []
+    assert errors(judged(graph, without_copies(with_scale(2)))) == [("scales", "wrong-values")]
+
+
+def test_made_up_indices_reach_over_a_table_behind_a_copy():
+    graph = vkviz.Graph()
+    graph.output(graph.random((50, 3)).copy().index(graph.input("rows", (200,), "int32")))
+    graph.output(graph.random((50, 3)).index(graph.input("columns", (200,), "int32"), dims=(1,)))
+    with vkviz.Session(graph) as session:
+        assert [len(set(each.tolist())) > 2 for each in session.inputs.values()] == [True, True]
+        assert session.compare().verdict == "clean"

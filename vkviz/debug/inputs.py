@@ -78,8 +78,8 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
         return np.zeros(shape, port.spec.dtype)
     if shape and any(node.kind in _WRITES_AT and operand >= 2 for node, operand in uses):
         return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype), shape).copy()
-    tables = [graph.constants.get(node.inputs[0] or "") for node, operand in uses if node.kind in _LOOKS_UP and operand]
-    if sizes := [table.spec.shape[0] for table in tables if table and table.spec.rank and table.spec.numel]:
+    tables = [_table_length(graph, node, operand) for node, operand in uses if node.kind in _LOOKS_UP and operand]
+    if sizes := list(filter(None, tables)):
         return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype)
     return np.full(shape, not tables, port.spec.dtype)  # a mask of ones hides nothing
 
@@ -89,6 +89,17 @@ def ramp(spec: TensorSpec) -> Array:
     numbers = np.arange(spec.numel).reshape(spec.shape)
     with np.errstate(over="ignore"):
         return np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers).astype(spec.dtype)
+
+
+def _table_length(graph: Graph, lookup: Node, operand: int) -> int:
+    """Along the dim that the operand indexes, or 0 if the table is no constant. A .pte first copies or casts it."""
+    name = lookup.inputs[0] or ""
+    while (maker := graph.producers.get(name)) and maker.kind in ("copy", "cast"):
+        name = maker.inputs[0] or ""
+    shape = graph.constants[name].spec.shape if name in graph.constants else ()
+    dims = lookup.attributes.get("dims") or (lookup.attributes.get("dim", 0),)
+    dim = dims[min(operand, len(dims)) - 1]
+    return shape[dim] if isinstance(dim, int) and -len(shape) <= dim < len(shape) else 0
 
 
 def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:

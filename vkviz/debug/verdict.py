@@ -38,5 +38,9 @@ class Report(list[Finding]):
     @property
     def headline(self) -> str:
         if errors := errors_in(self):
-            return f"The first fault is at {errors[0].node}." if errors[0].node else "The file as a whole is at fault."
+            return (
+                f"The first fault is at {errors[0].node}."
+                if errors[0].node
+                else "There is a fault, but no one node is named."
+            )
         return "Incomplete: not all could be judged." if self.unjudged else "No fault found."

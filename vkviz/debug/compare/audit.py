@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare import describing
-from vkviz.debug.compare.contests import won_by_another
 from vkviz.debug.compare.copies import damaged_upload, differing_copy
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
+from vkviz.debug.compare.free_choices import blank_blocks, won_by_another
 from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, typical_size
 from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
@@ -191,7 +191,12 @@ class Audit:
         if not (wrong := is_wrong(expected, plain + slack)).any():
             return None
         operands = [self.values[each] for each in node.inputs if each]
-        if not (wrong & ~won_by_another(self._inference.operators[node.name], operands, got)).any():
+        operator = self._inference.operators[node.name]
+        if (is_free := blank_blocks(operator, operands, self.values[node.outputs[0]])).any():
+            slack = np.where(is_free, np.inf, slack)
+            if not (wrong := wrong & ~is_free).any():
+                return None
+        if not (wrong & ~won_by_another(operator, operands, got)).any():
             return describing.contested(self.witness, node, name, wrong)
         if is_float and rounding.absolute:
             plain = plain + rounding.absolute * (np.abs(operands[0]) if rounding.is_gated else 1)

@@ -30,7 +30,7 @@ def first_of(chosen: Array) -> tuple[int, ...]:
 
 
 def spelled(value: Array | float) -> str:
-    return number(float(value), 6)
+    return number(int(value) if np.asarray(value).dtype.kind in "iu" else float(value), 6)
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

@@ -140,10 +140,9 @@ class Gap:
         stored = self._float_type(name)
         if arithmetic.is_foreign and arithmetic.stored.unit > stored.unit:  # a delegate or autocast narrows it first
             return simulation.store(array, arithmetic.stored)
-        if stored is FLOAT32:
-            return array
         if name in self.witness.graph.constants:
-            return array if self.witness.is_rounded_on_upload(name) else simulation.store(array, stored)
+            is_as_read = stored is FLOAT32 or self.witness.is_rounded_on_upload(name)
+            return array if is_as_read else simulation.store(array, stored)
         is_source = self.witness.graph.producers.get(name) not in self.roundings
         return simulation.load(array, stored) if is_source and arithmetic.is_foreign else array
 

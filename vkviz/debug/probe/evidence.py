@@ -11,7 +11,6 @@ from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe.experiments import Experiments
-from vkviz.debug.probe.free_choices import is_free_choice
 from vkviz.debug.probe.reach import nodes_behind
 from vkviz.debug.probe.sizes import Reference
 from vkviz.debug.progress import Progress
@@ -50,7 +49,6 @@ def judged(experiments: Experiments, tensors: Mapping[str, Array], slack: Slack,
         if shown.keys().isdisjoint([*graph.producers, *graph.output_values.values()]):
             return NOTHING_JUDGED
         report = judge(reference, shown, _SOURCE, progress, slack).findings
-        report[:] = [each for each in report if not is_free_choice(each, reference, shown)]
         return Judged(report, frozenset(node.name for node in nodes_behind(graph, shown)))
 
     if not experiments.reference.plan.problems:

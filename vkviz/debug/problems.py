@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from vkviz_runtime.errors import InputError, NodeError
+from vkviz_runtime.errors import InputError, LimitError, NodeError
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.plan.plan import Plan
 
@@ -20,6 +20,8 @@ def refusal(graph: Graph, plan: Plan, previous: Plan | None) -> NodeError | None
     """A problem that a change has caused. Those that the graph had before are no reason to refuse it."""
     for name, problem in plan.problems.items():
         node = graph.nodes_by_name[name]
+        if isinstance(problem, LimitError) and previous is None:  # what comes before it can still be run
+            continue
         if node.kind and (previous is None or name in previous.spans):
             return problem
         is_about_shader = node.shader and name not in plan.inference.problems

@@ -80,7 +80,9 @@ class Elementwise(Operator):
         if not self.computed_as(*operands).is_float:
             return EXACT
         is_scaled = self.rounds == ONE_ROUNDING and any(value != 1 for value in self.attributes.values())
-        return ARITHMETIC if is_scaled else self.rounds
+        # Beside a float32 tensor, a float64 scalar is rounded first.
+        is_narrowed = self.rounds == ONE_ROUNDING and any(each.dtype is DType.FLOAT64 for each in operands)
+        return ARITHMETIC if is_scaled or is_narrowed else self.rounds
 
     def lower(self, to: Lowering, *operands: Tensor, out: Tensor) -> None:
         in_floats = self.computed_as(*(operand.spec for operand in operands)).is_float

@@ -59,6 +59,7 @@ class Audit:
         self.judged: dict[str, OwnError] = {}  # by tensor
         self.covered: set[str] = set()  # the nodes that have gone into those
         self.outputs: dict[str, Deviation] = {}  # from the reference, end to end
+        self.chosen_freely: set[str] = set()  # nodes that rightly differ from the reference
         self.doubts: list[Doubt] = []
         self.waived: list[str] = []  # tensors for which the user allows any value
         self.undefined: list[str] = []  # tensors that are mostly NaN in the reference, where any value passes
@@ -193,10 +194,12 @@ class Audit:
         operands = [self.values[each] for each in node.inputs if each]
         operator = self._inference.operators[node.name]
         if (is_free := blank_blocks(operator, operands, self.values[node.outputs[0]])).any():
+            self.chosen_freely.add(node.name)
             slack = np.where(is_free, np.inf, slack)
             if not (wrong := wrong & ~is_free).any():
                 return None
         if not (wrong & ~won_by_another(operator, operands, got)).any():
+            self.chosen_freely.add(node.name)
             return describing.contested(self.witness, node, name, wrong)
         if is_float and rounding.absolute:
             plain = plain + rounding.absolute * (np.abs(operands[0]) if rounding.is_gated else 1)

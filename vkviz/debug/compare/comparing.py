@@ -154,6 +154,8 @@ def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Repo
 
 def _assumptions(session: Session) -> Iterator[str]:
     origin = session.origin
+    if isinstance(session.runner, DeviceRunner) and (nodes := list(session.plan.host_nodes)):
+        yield f"No shader computed {listing(nodes)}: 64 bits were needed, so the host did."
     if origin.overrides:
         yield f"Overridden: {', '.join(f'{what} {value}' for what, value in origin.overrides.items())}."
     if origin.made_up_inputs:

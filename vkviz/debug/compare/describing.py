@@ -17,6 +17,7 @@ from vkviz_runtime.ops import REGISTRY
 
 FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
 
+_LAWS = {patterns.Pattern.ZEROS, patterns.Pattern.OFFSET, patterns.Pattern.FACTOR}
 _APPROXIMATIONS: dict[str | None, str] = {"gelu": "gelu_tanh"}
 
 
@@ -52,7 +53,7 @@ def wrong_values(
             born = "NaN" if np.isnan(got[unfinite]).any() else "Inf"
             message = f"In {witness.source}, {born} is born in {name}, in {count_of(unfinite)}, where none is due."
         message += "".join(f" {clue.text}" for clue in clues if clue.text)
-        if bias and bias.is_most and all(clue.pattern != bias.pattern or not clue.text for clue in clues):
+        if bias and bias.is_most and _LAWS.isdisjoint(clue.pattern for clue in clues):
             message += f" {bias.text}"
             pattern = pattern if clues[0].text else bias.pattern
         if kind is Kind.NAN or shown.sum() < 4:

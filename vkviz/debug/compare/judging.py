@@ -119,7 +119,7 @@ def _concluded(session: "Session", audit: Audit, slack: Slack, progress: Progres
 def _off_for_no_known_reason(audit: Audit, findings: list[Finding], slack: Slack) -> list[Output]:
     """The outputs that are noticeably off, and behind no fault, edit or node without a reference."""
     witness, graph = audit.witness, audit.witness.graph
-    causes = {each.node for each in findings if each.severity is Severity.ERROR or each.kind is Kind.UNSTABLE}
+    causes = {each.node for each in findings if each.severity is Severity.ERROR} | audit.chosen_freely
     causes |= {node.name for node in graph.nodes if node.kind == "custom" or node.name not in audit.covered}
     spoilt = _downstream(graph, causes | witness.plan.options.edits.keys())
     least = NOTICEABLE * leeway(witness.narrow_type or FLOAT32) + slack.rtol

@@ -126,7 +126,7 @@ _PLAIN: dict[str, dict[str, Any]] = {
     "running_extreme": {"dim": 3},
     "select": {"dim": 0, "index": 1},
     "spectrum": {},
-    "stft": {"length": 8, "hop": 4},
+    "stft": {"length": 4, "hop": 2},
     "to_matrix": {"dim": 2},
     "top_k": {"k": 4},
     "top_k all": {},
@@ -169,7 +169,7 @@ CALLS: dict[str, Call] = {
     "convolution 3x3": lambda on: on.convolved(3),
     "convolution depthwise": lambda on: on.convolved(3, depthwise=True),
     "convolution_with_epilogue": lambda on: on.x.convolution_with_epilogue(
-        on.graph.random((on.size(1), on.size(1), 1, 1)), None, on.y, low=0
+        on.graph.random((on.size(1), 1, 3, 3)), None, on.y, pads=(1,), groups=on.size(1), low=0
     ),
     "cross_entropy": lambda on: on.matrix().cross_entropy(on.matrix(on.whole)[:, 0]),
     "dequantize_blocks": lambda on: on.codes.dequantize_blocks(*on.per_channel(1), per="channel", dim=1),

@@ -6,7 +6,8 @@ import pytest
 
 import vkviz
 from support import CORPUS, arrays, normal
-from vkviz.debug.expecting import judge_outputs, rounded_as
+from vkviz.debug.compare.rounding import type_by_digits
+from vkviz.debug.expecting import judge_outputs
 
 
 def graph_of(compute, x):
@@ -85,8 +86,8 @@ def test_a_systematic_percent_is_no_float16_noise():
     changes = [same, noisy, lambda y: y * 1.01, lambda y: y + 0.007, lambda y: y + normal(64, seed=6).clip(-1, 1) / 100]
     right, with_noise, factor, offset, bias = complaints(graph_of(linear, normal(64, 256)), changes, "fp16")
     assert right == with_noise == ""
-    assert "factor" in factor
-    assert "shifted throughout" in offset
+    assert "0.99 times" in factor
+    assert "off by -0.007" in offset
     assert "bias" in bias
 
 
@@ -112,7 +113,7 @@ def test_one_output_tells_how_another_was_rounded():
 
 @pytest.mark.parametrize("numbers", [np.arange(256), np.arange(256) / 256, np.eye(3), np.zeros(3), [0.8125]])
 def test_round_numbers_do_not_loosen_the_tolerance(numbers):
-    assert rounded_as(np.float32(numbers)).type.name == "float32"
+    assert type_by_digits(np.float32(numbers)) is None
 
 
 def test_given_tolerances_hold_as_they_are():

@@ -29,7 +29,7 @@ class Rounding(NamedTuple):
 
     of_result: float = 0
     of_operands: float = 0  # inner values that may cancel, which acts like a change of the operands
-    of_coordinates: float = 0  # the same for positions between elements, which are float32 in any kernel
+    of_coordinates: float = 0  # the same for positions between elements, whose error grows with the image
     absolute: float = 0  # an error that Vulkan permits in float32, however small the result
     is_gated: bool = False  # that error is multiplied by the first operand
     jumps: bool = False  # the least change of an operand may change the result by a whole step

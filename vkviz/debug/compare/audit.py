@@ -13,7 +13,7 @@ from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.free_choices import blank_blocks, won_by_another
 from vkviz.debug.compare.gaps import Gap, ancestry
-from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, typical_size
+from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, sample_of, typical_size
 from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.values import reference_results, rounding_of
@@ -224,8 +224,7 @@ class Audit:
     def _note_if_anything_goes(self, name: str, got: Array, expected: Array, typical: float, error: float) -> None:
         if expected.dtype.kind != "f" or not expected.size:
             return
-        some = np.s_[:: expected.size // 64 | 1]
-        if (np.isnan(expected.flat[some]) & ~np.isnan(got.flat[some])).mean() > 0.5:
+        if (np.isnan(sample_of(expected)) & ~np.isnan(sample_of(got))).mean() > 0.5:
             self.undefined.append(name)
         is_waived = self._slack.atol + self._slack.rtol * typical > _HIDES_ANYTHING * typical > 0
         if is_waived and (name in self._ports or error > _HIDES_ANYTHING / 2):

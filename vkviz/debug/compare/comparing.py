@@ -141,6 +141,8 @@ def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Repo
     unjudged = []
     if isinstance(session.runner, ReferenceRunner) and other.title == REFERENCE:
         unjudged.append("any kernel, as the reference was set against itself. Choose a device, or a file of tensors.")
+    if saturated := session.origin.saturated:
+        unjudged.append(f"{listing(saturated)}, whose true values the dump did not keep beyond the end of float16.")
     if isinstance(other, StoredRun):
         _, doubtful, foreign = other.matching(session)
         if doubtful:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from vkviz_runtime.graph import Array
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
 _MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
 _BEYOND_DOUBT = 30  # times the allowance, at which further trials cannot help
-_SAMPLES = 2**16
+_SAMPLES, _LEAST_GROUP = 2**16, 8
 _TAILS = (1, 4, 16, 64)  # terms that a loop in fours or in tiles may leave out
 
 
@@ -59,7 +59,8 @@ class Envelope:
 
     def explains(self, wrong: Callable[[Array], Array]) -> bool:
         """`wrong` gives the elements that an allowance does not cover."""
-        if self._gap.coarsest is FLOAT16 and (drifted := self._gap.simulated(Drifting())) is not None:
+        may_drift = self._gap.coarsest is FLOAT16 and any(map(self._gap.witness.runs_unknown_shader, self._gap.nodes))
+        if may_drift and (drifted := self._gap.simulated(Drifting())) is not None:
             self._drift = self._deviation(drifted)
         decides = self._gap.rounding.jumps or self._expected.dtype.kind != "f"
         if decides and (rounded := self._gap.simulated(Nearest())) is not None:  # it alone makes near values equal
@@ -142,10 +143,19 @@ class Envelope:
                 found.append((rest, Bias(direction.pattern, direction.text(along), size, rest < 0.7)))
         if found and (best := min(found)[1]).is_most:
             return best
-        for statistic, text in self._spreads():
-            if statistic(self._off) > reach(statistic) + _MARGIN_OF_DRIFT * statistic(drift):
-                size = rms(self._off) / whole
-                return Bias(Pattern.EVERYWHERE, text.format(percent(size)), size, is_most=False)
+        size, channels = rms(self._off) / whole, self._channels()
+
+        def is_beyond(statistic: Callable[[Array], float]) -> bool:
+            return statistic(self._off) > reach(statistic) + _MARGIN_OF_DRIFT * statistic(drift)
+
+        if any(is_beyond(partial(self._rms_of_means, each)) for each in (None, *channels.values())):
+            text = f"As a whole it is off by {percent(size)}, more than rounding explains."
+            for dim, indices in channels.items():
+                if self._rms_of_means(indices, self._off) > 0.7 * self._rms_of_means(None, self._off):
+                    text = (
+                        f"It is off by {percent(size)}, with one shift for each index of dim {dim}, as by a wrong bias."
+                    )
+            return Bias(Pattern.EVERYWHERE, text, size, is_most=False)
         return min(found)[1] if found else None
 
     @cached_property
@@ -199,19 +209,17 @@ class Envelope:
                 if (result := gap.with_operands(node, others)) is not None:
                     yield _Direction(pattern, self._sample(self._deviation(result)), _if_wholly(text))
 
-    def _spreads(self) -> Iterator[tuple[Callable[[Array], float], str]]:
-        yield (
-            (lambda deviation: rms(deviation * self._weights)),
-            "As a whole it is off by {}, more than rounding explains.",
-        )
+    def _channels(self) -> dict[int, Array]:
+        """Each sample's index along the dims that a bias may follow."""
         shape = self._expected.shape
-        for dim in {len(shape) - 1, 1} if len(shape) > 3 else {len(shape) - 1} if len(shape) > 1 else ():
-            channels = np.unravel_index(self._places, shape)[dim]
+        dims = {1, len(shape) - 1} if len(shape) > 3 else {len(shape) - 1} if shape else set()
+        indices = np.unravel_index(self._places, shape) if dims else ()
+        return {dim: indices[dim] for dim in dims if len(self._places) >= _LEAST_GROUP * shape[dim]}
 
-            def of_channels(deviation: Array, channels: Array = channels) -> float:
-                return rms(np.bincount(channels, deviation * self._weights))
-
-            yield of_channels, f"It is off by {{}}, and each index of dim {dim} leans its own way, as with a lost bias."
+    def _rms_of_means(self, groups: Array | None, deviation: Array) -> float:
+        """With no groups, each sample is its own."""
+        weighted = deviation * self._weights
+        return rms(weighted if groups is None else np.bincount(groups, weighted) / np.bincount(groups).clip(1))
 
 
 def _if_wholly(text: str) -> Callable[[float], str]:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from vkviz.debug.compare.magnitudes import sample_of
 from vkviz.debug.compare.rounding import FLOAT32, Arithmetic, FloatType
 from vkviz.debug.compare.simulation import Simulation
 from vkviz.debug.compare.values import last_reads, operands_of, reference_results, rounding_of
@@ -140,9 +141,10 @@ class Gap:
         stored = self._float_type(name)
         if arithmetic.is_foreign and arithmetic.stored.unit > stored.unit:  # a delegate or autocast narrows it first
             return simulation.store(array, arithmetic.stored)
+        if name in self._inference.given and not stored.holds(sample_of(array)).all():  # as it was before its upload
+            return simulation.store(array, stored)
         if name in self.witness.graph.constants:
-            is_as_read = stored is FLOAT32 or self.witness.is_rounded_on_upload(name)
-            return array if is_as_read else simulation.store(array, stored)
+            return array
         is_source = self.witness.graph.producers.get(name) not in self.roundings
         return simulation.load(array, stored) if is_source and arithmetic.is_foreign else array
 

@@ -1,7 +1,7 @@
 """Walk the graph once, with the reference and one or two runs side by side."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +17,7 @@ from vkviz.debug.compare.headroom import Headroom
 from vkviz.debug.compare.magnitudes import relative_error, typical_size
 from vkviz.debug.compare.precision import NOTICEABLE, judge_end_to_end, leeway
 from vkviz.debug.compare.rounding import FLOAT32, NO_SLACK, Slack
-from vkviz.debug.compare.values import last_reads
+from vkviz.debug.compare.values import given_value, last_reads
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.progress import Progress
@@ -66,7 +66,7 @@ def walk(
     """The first witness is set against the second, or else against the reference."""
     graph, inference = session.graph, session.plan.inference
     nodes = _judgeable(session, [witness for witness, _ in witnesses])
-    released, given = last_reads(nodes), _given_values(session)
+    released, given = last_reads(nodes), partial(given_value, session)
     truth: dict[str, Array] = {}
     audits = [Audit(witness, given, truth, find_groups, slack) for witness, find_groups in witnesses]
     headroom, errors = Headroom(inference), {}
@@ -150,15 +150,6 @@ def _judgeable(session: "Session", witnesses: Sequence[Witness]) -> list[Node]:
         if any(name in each.tensors for each in witnesses for name in nodes[number].outputs)
     )
     return nodes[: next(seen, -1) + 1]
-
-
-def _given_values(session: "Session") -> Callable[[str], Array]:
-    def given(name: str) -> Array:
-        if name in session.graph.constants:
-            return session.graph.constants[name].read()
-        return session.runner.inputs[name] if name in session.runner.inputs else session.tensor(name)
-
-    return given
 
 
 def _as_witnessed(audit: Audit, node: Node) -> dict[str, Array]:

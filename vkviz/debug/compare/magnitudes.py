@@ -40,10 +40,14 @@ def masks_in(array: Array) -> Array:
     return np.asarray(~(sizes < _SURELY_A_MASK))
 
 
+def sample_of(array: Array) -> Array:
+    stride = array.size // _SAMPLES | 1  # odd, or it would stay in one column of many tensors
+    return np.asarray(array.flat[::stride], np.float64)
+
+
 def typical_size(array: Array, quantile: float = 0.5) -> float:
     """The median magnitude, without zeros and masks."""
-    stride = array.size // _SAMPLES | 1  # odd, or it would stay in one column of many tensors
-    sizes = np.abs(np.asarray(array.flat[::stride], np.float64))
+    sizes = np.abs(sample_of(array))
     sizes = np.sort(sizes[(sizes > 0) & ~masks_in(sizes)])
     return float(sizes[int(quantile * len(sizes))]) if len(sizes) else 0
 

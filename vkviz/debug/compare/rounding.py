@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.compare.magnitudes import masks_in, sample_of
 from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.ops.rounding import Rounding
 
 _EXPONENT_BITS = 0x7FF << 52
+_FEW_NUMBERS = 32
 
 
 class Slack(NamedTuple):
@@ -53,6 +55,24 @@ _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 FLOAT32 = FloatType("float32", 2.0**-24, 2.0**-126, _LARGEST_SINGLE, 2.0**-23, 2e-5, 0.005, DType.FLOAT32)
 FLOAT16 = FloatType("float16", 2.0**-11, 2.0**-14, 65504.0, 2.0**-10, 0.004, 0.005, DType.FLOAT16)
 BFLOAT16 = FloatType("bfloat16", 2.0**-8, 2.0**-126, _LARGEST_SINGLE, 2.0**-8, 0.006, 0.03, DType.FLOAT32)
+
+
+def type_by_digits(array: Array) -> FloatType | None:
+    """People save `y.float()`, so the numbers must tell. Round ones, such as counts and eighths, tell nothing."""
+    sizes = np.abs(sample_of(array))
+    sizes = np.unique(sizes[~masks_in(sizes) & (sizes != 0)])
+    mantissas, exponents = np.frexp(sizes)
+    for narrow in BFLOAT16, FLOAT16:
+        steps = mantissas / narrow.unit
+        if not (steps % 1).any():
+            # Many multiples of 1/256 would fit too, but they use the last bit only among the largest.
+            uses_last_bit = len(set(exponents[steps % 2 == 1])) > 1
+            cannot_show_it = (sizes % 1).any() and (sizes.size <= _FEW_NUMBERS or np.ptp(exponents) < 2)
+            if uses_last_bit or (cannot_show_it and (steps % 8 > 0).mean() >= 0.5):
+                return narrow
+    if array.dtype == np.float16:
+        return FLOAT16
+    return None if FLOAT16.holds(sizes).all() else FLOAT32
 
 
 class Arithmetic(NamedTuple):

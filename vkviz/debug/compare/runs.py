@@ -125,8 +125,9 @@ def _is_rounded_copy(held: Array, own: Array) -> bool:
         return np.array_equal(held, own)
     wide = np.asarray(held, np.float64)
     narrowest = next((each for each in (BFLOAT16, FLOAT16) if each.holds(wide).all()), FLOAT32)
-    a, b = (np.asarray(each, np.float64).clip(-FLOAT16.largest, FLOAT16.largest) for each in (held, own))
-    return bool(np.allclose(a, b, narrowest.storing, FLOAT16.spacing(np.zeros(())), equal_nan=True))
+    a, b = (np.asarray(each, np.float64).clip(-narrowest.largest, narrowest.largest) for each in (held, own))
+    least_step = FLOAT32.smallest_normal if narrowest is FLOAT32 else FLOAT16.spacing(np.zeros(()))
+    return bool(np.allclose(a, b, narrowest.storing, least_step, equal_nan=True))
 
 
 class LiveRun:

@@ -20,6 +20,7 @@ from vkviz_runtime.ops.rounding import Rounding, Total
 _GAIN_IN_FLOAT32, _GAIN, _GAIN_OF_SUMS = 16, 3, 1.5
 _RMS_OF_A_ROUNDING = 0.42  # in units, averaged over the mantissas
 _TIE_BREAKER = 1e-12
+_SMALL_IMAGE = 8
 
 
 class Simulation(ABC):
@@ -38,7 +39,7 @@ class Simulation(ABC):
         if isinstance(operator, Composite):
             return operator.follow(partial(self._take_step, arithmetic), *operands)
         rounding = operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands))
-        results = evaluate(operator, self._operands(rounding, arithmetic.computed, operands), specs)
+        results = evaluate(operator, self._operands(rounding, arithmetic, operands), specs)
         return [
             self._result(rounding, arithmetic.computed, operands, each) if _is_float(each) else each for each in results
         ]
@@ -50,7 +51,7 @@ class Simulation(ABC):
         results = self.compute(arithmetic, step, operands, specs)
         return [self.store(each, stored) if _is_float(each) else each for each in results]
 
-    def _operands(self, rounding: Rounding, computed: FloatType, operands: list[Any]) -> list[Any]:
+    def _operands(self, rounding: Rounding, arithmetic: Arithmetic, operands: list[Any]) -> list[Any]:
         return operands
 
     def _result(self, rounding: Rounding, computed: FloatType, operands: list[Any], result: Array) -> Array:
@@ -108,10 +109,13 @@ class Trial(Simulation):
         moved = array + steps * stored.spacing(array) * (self._sign * _gain(stored))
         return np.where(np.isfinite(array), np.where(moved * array <= 0, 0, moved), array)
 
-    def _operands(self, rounding: Rounding, computed: FloatType, operands: list[Any]) -> list[Any]:
+    def _operands(self, rounding: Rounding, arithmetic: Arithmetic, operands: list[Any]) -> list[Any]:
         if rounding.has_ties:
             return [each + self._tie_breaker(each) if _is_float(each) else each for each in operands]
+        computed = arithmetic.computed
         share = _share(computed, rounding.of_operands) + _share(FLOAT32, rounding.of_coordinates**2)
+        if arithmetic.is_foreign:  # PyTorch keeps coordinates in the stored type, which only small images survive
+            share += _share(arithmetic.stored, min(rounding.of_coordinates, _SMALL_IMAGE) ** 2)
         # Whole numbers are masks, counts and exponents, which a kernel gets exactly.
         inexact = [at for at, each in enumerate(operands) if share and _is_float(each) and not _is_whole(each)]
         shares = dict.fromkeys(inexact, share)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType
+from vkviz.debug.compare.magnitudes import sample_of
+from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType, type_by_digits
 from vkviz.debug.compare.values import rounding_of
 from vkviz_runtime.graph import Array, DType, Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
     from vkviz.debug.session import Session
 
 _READ_AHEAD_BYTES = 16 * 2**20
-_TENSORS_THAT_TELL, _ELEMENTS_THAT_TELL = 12, 4096
-_FEW_DIGITS = BFLOAT16._replace(unit=2.0**-6)  # such numbers fit any type by chance
+_TENSORS_THAT_TELL = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Witness:
             narrow = self.narrow_type
             if array is not None and array.dtype == np.float16:
                 self._float_types[name] = FLOAT16
-            elif narrow and (array is None or narrow.holds(_some_of(array)).all()):
+            elif narrow and (array is None or narrow.holds(sample_of(array)).all()):
                 self._float_types[name] = narrow
             else:
                 self._float_types[name] = FLOAT16 if self._is_stated_half(name) else FLOAT32
@@ -92,33 +92,28 @@ class Witness:
     def narrow_type(self) -> FloatType | None:
         """The type of a run whose results have fewer digits than the model states, as after `model.half()`."""
         names = [] if self.follows_plan else self._computed_floats()
-        samples = [_some_of(self.tensors[name]) for name in names[:: len(names) // _TENSORS_THAT_TELL + 1]]
-        telling = [
-            each for each in samples if (each[np.isfinite(each)] % 1).any() and not _FEW_DIGITS.holds(each).all()
-        ]
+        some = names[:: len(names) // _TENSORS_THAT_TELL + 1]
+        told = [each for name in some if (each := type_by_digits(self.tensors[name]))]
         for narrow in (BFLOAT16, FLOAT16):
-            # Under autocast, norms and softmaxes stay float32.
-            if telling and 3 * sum(bool(narrow.holds(each).all()) for each in telling) >= len(telling):
+            if told and 3 * told.count(narrow) >= len(told):  # under autocast, norms and softmaxes stay float32
                 return None if narrow is FLOAT16 and all(map(self._is_stated_half, names)) else narrow
         return None
 
     def _computed_floats(self) -> list[str]:
-        """Those of its tensors that arithmetic has gone into. A copy of weights from a bfloat16 file tells nothing."""
+        """Those of its tensors that arithmetic has gone into, if any: a copy of bfloat16 weights tells little."""
         inference, computed = self.plan.inference, dict[str, None]()
         for node in (each for each in self.graph.nodes if each.name in inference.operators):
             if any(name in computed for name in node.inputs) or not rounding_of(inference, node).is_exact:
                 computed.update(dict.fromkeys(node.outputs))
-        return [name for name in computed if name in self.tensors and inference.specs[name].dtype.is_float]
+        shown = [name for name in self.graph.producers if name in self.tensors and name in inference.specs]
+        floats = [name for name in shown if inference.specs[name].dtype.is_float]
+        return [name for name in floats if name in computed] or floats
 
     def _is_stated_half(self, name: str) -> bool:
         dtype, place = self.plan.inference.specs[name].dtype, self.plan.places.get(name)
         if self.follows_plan:
             return DType.FLOAT16 is (place.tensor.stored if place else dtype)
         return dtype.is_float and DType.FLOAT16 is (self.graph.precision or dtype)
-
-
-def _some_of(array: Array) -> Array:
-    return np.asarray(array.flat[:: array.size // _ELEMENTS_THAT_TELL | 1], np.float64)
 
 
 def _written(session: "Session") -> Mapping[str, Array]:

@@ -173,3 +173,10 @@ def test_a_runtime_may_show_rounded_tensors_and_go_on_with_unrounded_ones():
         shown = {name: each.astype(np.float16) if each.dtype.kind == "f" else each for name, each in session.written()}
         shown = {name: each for name, each in shown.items() if name in session.graph.producers}
         assert errors(judge(session, shown, "the run").findings) == []
+
+
+@pytest.mark.parametrize("depth", [64, 512, 1536])
+def test_a_percent_of_noise_is_never_clean(depth):
+    graph, products, bias = linear(depth, seed=3)
+    right = np.float32(products).sum(-1) + bias
+    assert verdict_on(graph, right + normal(8, 16, seed=9) * 0.011 * right.std()).verdict != "clean"

@@ -247,7 +247,8 @@ class Audit:
             is_doubtful = not gap.rounding.has_ties and is_let_off.sum() > max(4, got.size / 2)
         else:
             is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
-            is_doubtful = is_biased or off.rms > _MOST_NOISE + least
+            noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)
+            is_doubtful = is_biased or off.rms > noise + least
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count))
 

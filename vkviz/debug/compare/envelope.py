@@ -18,6 +18,7 @@ from vkviz_runtime.graph import Array
 
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
 _MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
+_HONEST_SHARE = 0.8  # of a trial's noise, that a sum in float16 may really reach
 _BEYOND_DOUBT = 30  # times the allowance, at which further trials cannot help
 _SAMPLES, _LEAST_GROUP = 2**16, 8
 _TAILS = (1, 4, 16, 64)  # terms that a loop in fours or in tiles may leave out
@@ -75,6 +76,11 @@ class Envelope:
             if is_far and done >= 4 and not decides:
                 break
         return False
+
+    @property
+    def honest_noise(self) -> float:
+        """What the trials' rounding comes to without their margin, as a share of the tensor."""
+        return _HONEST_SHARE * rms(np.array(self._samples)) / (rms(self._right) or math.inf)
 
     @property
     def largest_bias(self) -> float:

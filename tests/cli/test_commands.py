@@ -69,7 +69,8 @@ def test_no_output_replaces_a_graph_or_its_weights(words, tmp_path):
 def test_probe_allows_the_error_that_it_is_told_to():
     stand_in = shlex.join([sys.executable, str(DATA.parent / "probe" / "stand_in.py"), "--fault=wrong:tanh_0"])
     runner = stand_in + " --model_path {model} --inputs {inputs} --output_file {outputs}"
-    assert report("probe", CORPUS / "small_default" / "model.pte", "--runner", runner, "--atol", 100)["findings"] == []
+    found = report("probe", CORPUS / "small_default" / "model.pte", "--runner", runner, "--atol", 100, status=4)
+    assert (found["findings"], found["verdict"]) == ([], "incomplete")  # so wide an allowance hides anything
 
 
 @pytest.mark.parametrize("name", ["run", "dump", "plan", "render", "compare", "check", "cut", "profile"])

@@ -266,3 +266,15 @@ def test_a_step_of_a_recipe_reads_a_constant_as_half_precision_stores_it():
     layouts = [BUFFER, LAYOUTS[2]]
     (turned,) = calls.add("rotary_interleaved", np.full((1, 2, 2), 1024, np.float32), angles, operand_layouts=layouts)
     assert calls.run(precision="fp16")[turned][0, :, 0].tolist() == [0, 0]
+
+
+def test_float16_textures_round_to_nearest_even_at_every_size():
+    halves = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    values = np.concatenate([halves[1:], ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    values = np.resize([values, -values], (4, 249, 256))
+    graph = vkviz.Graph(storage="texture3d", precision="fp16")
+    graph.output(graph.input("x", example=values).copy())
+    with vkviz.Session(graph) as session:
+        got = session.run()["output_0"]
+    assert np.array_equal(got.astype(np.float16).view(np.uint16), values.astype(np.float16).view(np.uint16))

@@ -5,16 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _BYTES_WORTH_A_THREAD = 2**17
 _MOST_THREADS = 8  # more would only wait for memory
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], nbytes: Callable[[Item], int]) -> list[Result]:
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], nbytes: Callable[[Item], int]
+) -> list[Result]:
     """`map`, for work that NumPy does outside the interpreter's lock."""
     large = [index for index, item in enumerate(items) if nbytes(item) >= _BYTES_WORTH_A_THREAD]
     if len(large) < 2:
@@ -24,7 +22,7 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item], nbytes: Ca
         return [begun[index].result() if index in begun else work(item) for index, item in enumerate(items)]
 
 
-def in_batches(
+def in_batches[Item](
     items: Iterable[Item], nbytes: Callable[[Item], int], most: int, most_items: int | None = None
 ) -> Iterator[list[Item]]:
     """Only a single item may be larger than `most`."""

@@ -2,11 +2,8 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from vkviz_runtime.errors import CancelledError
-
-Item = TypeVar("Item")
 
 _SECONDS_A_STRIDE = 0.1
 
@@ -23,7 +20,7 @@ class Progress:
             raise CancelledError("Cancelled.")
         self.share = share
 
-    def through(self, items: Iterable[Item], count: int) -> Iterator[Item]:
+    def through[Item](self, items: Iterable[Item], count: int) -> Iterator[Item]:
         for done, item in enumerate(items):
             self.reach(done / max(count, 1))
             yield item

@@ -3,17 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import TypeVar
 
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Graph, Input, Shape
 from vkviz_runtime.graph.types import check_size
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
-Choice = TypeVar("Choice", bound=StrEnum)
 
 
-def choice(options: type[Choice], value: str | None) -> Choice | None:
+def choice[Choice: StrEnum](options: type[Choice], value: str | None) -> Choice | None:
     try:
         return None if value is None else options(value.lower())
     except ValueError:

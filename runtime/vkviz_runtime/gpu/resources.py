@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import accumulate
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Dispatch, Program, Resource, Role
 from vkviz_runtime.kernel.texels import texel_copies
-
-Taken = TypeVar("Taken")
 
 _STAGING = "#staging"
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more
@@ -84,7 +81,7 @@ class Resources:
             with self._device.immediately() as commands:
                 record_uploads(commands, staging, transfers)
 
-    def read(self, regions: Mapping[str, Resource], take: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+    def read[Taken](self, regions: Mapping[str, Resource], take: Callable[[str, Array], Taken]) -> dict[str, Taken]:
         """`take` gets each name and a view of its region, which it must not keep."""
         taken, remote = {}, {}
         for name, region in regions.items():
@@ -154,7 +151,7 @@ class Resources:
         self.release(set(self.objects))
 
 
-def _through(staging: Buffer, transfers: list[Transfer], use: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+def _through[Taken](staging: Buffer, transfers: list[Transfer], use: Callable[[str, Array], Taken]) -> dict[str, Taken]:
     """Call `use` with each name and its part of the staging buffer."""
 
     def work(each: Transfer) -> tuple[str, Taken]:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.packing import Extents, Layout
 from vkviz_runtime.graph.types import DType, TensorSpec
 from vkviz_runtime.graph.weights import Weight
-
-Fact = TypeVar("Fact")
 
 
 @dataclass(frozen=True)
@@ -185,7 +183,7 @@ class Graph:
         return frozenset(fixed)
 
 
-def once_per_graph(work_out: Callable[[Graph], Fact]) -> Callable[[Graph], Fact]:
+def once_per_graph[Fact](work_out: Callable[[Graph], Fact]) -> Callable[[Graph], Fact]:
     """Kept in the graph, as a cached property is. A cache of its own would keep a closed model's files open."""
     key = f"{work_out.__module__}.{work_out.__qualname__}"
 

@@ -6,7 +6,7 @@ A *dim* counts from the outermost, as in PyTorch. An *axis* counts from the inne
 from collections.abc import Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ LANES = 4
 MAX_TEXTURE_RANK = 4
 
 Extents = tuple[int, int, int]
-Position = TypeVar("Position", int, Array)
 
 
 class Storage(StrEnum):
@@ -56,7 +55,7 @@ class Layout(NamedTuple):
         width, height, channels, batch = self._texels_per_axis(shape)
         return width, height, channels * batch
 
-    def texel(self, shape: Shape, index: Sequence[Position]) -> list[Position | int]:
+    def texel[Position: (int, Array)](self, shape: Shape, index: Sequence[Position]) -> list[Position | int]:
         """[x, y, z, lane] of one element, or of arrays of indices."""
         at: list[Position | int] = [0] * MAX_TEXTURE_RANK
         at[: len(index)] = index[::-1]
@@ -78,7 +77,7 @@ class Layout(NamedTuple):
             step *= shape[dim]
         return tuple(strides)
 
-    def offset(self, shape: Shape, index: Sequence[Position]) -> Position | int:
+    def offset[Position: (int, Array)](self, shape: Shape, index: Sequence[Position]) -> Position | int:
         return sum(at * stride for at, stride in zip(index, self.strides(shape), strict=True))
 
     def pack(self, array: Array) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform, get_args
+from typing import Any, ClassVar, NamedTuple, dataclass_transform, get_args
 
 import msgspec
 import numpy as np
@@ -82,12 +82,11 @@ class Operator(ABC):
 
 REGISTRY: dict[str, type[Operator]] = {}
 
-Declared = TypeVar("Declared", bound=Operator)
-Item = TypeVar("Item")
-
 
 @dataclass_transform(frozen_default=True)
-def operator(kind: str, dtypes: tuple[DType, ...], *cases: Case) -> Callable[[type[Declared]], type[Declared]]:
+def operator[Declared: Operator](
+    kind: str, dtypes: tuple[DType, ...], *cases: Case
+) -> Callable[[type[Declared]], type[Declared]]:
     def register(declared: type[Declared]) -> type[Declared]:
         if kind in REGISTRY:
             raise ValueError(f"the operator {kind} is declared twice")
@@ -127,7 +126,7 @@ def _operand_rule(declared: type[Operator]) -> tuple[int, list[bool], bool]:
     return required, [NoneType in get_args(each.annotation) for each in parameters], len(named) < len(parameters)
 
 
-def listed(results: Item | list[Item]) -> list[Item]:
+def listed[Item](results: Item | list[Item]) -> list[Item]:
     """An operator's results, whether it has one or several."""
     return results if isinstance(results, list) else [results]
 

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,8 +20,6 @@ from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
 from vkviz_runtime.runner.host_steps import take_step
 from vkviz_runtime.runner.residents import Residents, blaming_reader, packed
-
-Result = TypeVar("Result")
 
 
 class DeviceRunner(Runner):
@@ -145,7 +142,9 @@ class DeviceRunner(Runner):
 
         return self.aside(trial.program, run, trial.position)
 
-    def aside(self, program: Program, work: Callable[[Executor], Result], position: int | None = None) -> Result:
+    def aside[Result](
+        self, program: Program, work: Callable[[Executor], Result], position: int | None = None
+    ) -> Result:
         """Lend the executor to another program, which must keep the plan's resources and write only its own."""
 
         def run() -> Result:
@@ -303,7 +302,7 @@ class DeviceRunner(Runner):
             self._is_committed = True
         return self._as_outputs({name: raw[each.name].reshape(each.shape) for name, each in plan.outputs.items()})
 
-    def _surviving(self, action: Callable[[], Result]) -> Result:
+    def _surviving[Result](self, action: Callable[[], Result]) -> Result:
         """After a crash, start afresh and go one dispatch at a time: either that works, or it shows the culprit."""
         with self._connection.in_use():
             self._suspect, self._is_stopped = None, False

@@ -96,5 +96,5 @@ def plain_allowance(rounding: Rounding, stored: FloatType, got: Array, expected:
     sizes = np.abs(expected)
     allowed = sizes * (stored.storing + float32_error(rounding)) + 2 * stored.unit * stored.smallest_normal
     if rounding.is_exact:
-        return np.where(stored.holds(expected) & stored.holds(got), 0, allowed)
+        return np.asarray(np.where(stored.holds(expected) & stored.holds(got), 0, allowed))
     return np.asarray(allowed + float32_error(rounding) * typical if rounding.total else allowed)

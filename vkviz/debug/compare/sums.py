@@ -34,7 +34,7 @@ def drift_in_float16(total: Total, operand: Array) -> Array:
     summed = np.add.accumulate(rows.astype(np.float16), -1)[..., -1].astype(np.float64)
     exact = rows.sum(-1)
     is_plain = np.isfinite(summed) & (summed != 0) & (np.abs(exact) > np.abs(rows).sum(-1) / 2)
-    return np.where(is_plain, summed / exact, 1).reshape(shape)
+    return np.asarray(np.where(is_plain, summed / exact, 1)).reshape(shape)
 
 
 def largest_partial_sum(

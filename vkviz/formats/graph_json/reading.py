@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -35,9 +35,6 @@ from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, S
 from vkviz_runtime.graph.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
 from vkviz_runtime.graph.types import TensorSpec
 
-Item = TypeVar("Item")
-Read = TypeVar("Read")
-
 _NO_FORMAT = ResultEntry()
 
 
@@ -57,7 +54,7 @@ def check_method(wanted: str | None, held: str) -> None:
         raise unknown_name("method", str(wanted), [held] if held else [])
 
 
-def _each(key: str, entries: Iterable[Item], read: Callable[[Item], Read]) -> list[Read]:
+def _each[Item, Read](key: str, entries: Iterable[Item], read: Callable[[Item], Read]) -> list[Read]:
     results: list[Read] = []
     for entry in entries:
         try:

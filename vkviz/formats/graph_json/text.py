@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from enum import Enum
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -13,8 +13,6 @@ from vkviz.formats.containers import check_version
 from vkviz.formats.graph_json.entries import GRAPH_VERSION, VERSION_KEY, GraphEntry
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph.limits import MAX_JSON_BYTES, MAX_NODES, check_limit
-
-Declared = TypeVar("Declared")
 
 _LISTED_BY_LINE = ("inputs", "constants", "states", "nodes", "outputs")
 _JSON_WORDS = {"array": "list", "str": "text", "int": "whole number", "float": "number", "bool": "true or false"}
@@ -64,7 +62,7 @@ def as_graph_entry(document: Any) -> GraphEntry:
     return as_entry(document, GraphEntry)
 
 
-def as_entry(document: Any, declared: type[Declared]) -> Declared:
+def as_entry[Declared](document: Any, declared: type[Declared]) -> Declared:
     try:
         return msgspec.convert(document, declared)
     except msgspec.ValidationError as error:

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 import msgspec
 
@@ -29,8 +28,6 @@ _TYPES = {
 }
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which the data follows
 _OLD_GRAPH = "serialized_exported_program.json"
-
-Decoded = TypeVar("Decoded")
 
 
 def scalar_type(code: int) -> ElementType:
@@ -76,7 +73,7 @@ class Archive:
                         found[name] = weight(partial(self._read, entry), member.file_size, stored.tensor_meta)
         return found
 
-    def _decoded(self, entry: str, kind: type[Decoded]) -> Decoded:
+    def _decoded[Decoded](self, entry: str, kind: type[Decoded]) -> Decoded:
         check_limit(self._entries[entry].file_size, MAX_PROGRAM_BYTES, "bytes", f"its member {entry}")
         return msgspec.json.decode(self._read(entry), type=kind)
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 from flatbuffers import Builder, number_types
@@ -36,8 +36,6 @@ _NUMBER_TYPES = {
 _LONGEST_LISTS = {"calls": MAX_NODES, "instructions": MAX_NODES, "values": MAX_VALUES}  # by field
 _FIRST_SLOT = 4  # a vtable begins with its own size and its table's
 
-Root = TypeVar("Root")
-
 
 class UnknownFieldError(ValueError):
     """A table holds more than its schema, so encoding it again would lose something."""
@@ -58,7 +56,7 @@ class Span(NamedTuple):
         return self.part(start, max(self.size - start, 0))
 
 
-def decode(schema: type[Root], file: memoryview, span: Span, *, lossless: bool = False) -> Root:
+def decode[Root](schema: type[Root], file: memoryview, span: Span, *, lossless: bool = False) -> Root:
     """Raises ValueError if the bytes are not a whole flatbuffer or, with `lossless`, hold an unknown field."""
     decoder = _Decoder(file, span, lossless)
     try:

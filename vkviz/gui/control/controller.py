@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from vkviz.debug.compare.runs import LiveRun, Run, StoredRun, open_run
 from vkviz.debug.session import Session
@@ -21,8 +21,6 @@ from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.runner import RecordedRunner
-
-Result = TypeVar("Result")
 
 _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 
@@ -61,7 +59,7 @@ class Controller:
 
     # The session
 
-    def act(
+    def act[Result](
         self,
         title: str,
         action: Callable[[Session], Result],
@@ -87,7 +85,7 @@ class Controller:
         if self.state.snapshot:
             self.worker.submit(title, work, done, tag)
 
-    def asking(self, snapshot: Snapshot, question: Callable[[Session], Result]) -> Callable[[], Result | None]:
+    def asking[Result](self, snapshot: Snapshot, question: Callable[[Session], Result]) -> Callable[[], Result | None]:
         """A job that gives None if the session has moved on from the snapshot."""
         return lambda: question(self.holder.session) if self.holder.session.plan is snapshot.plan else None
 

@@ -6,12 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import VkvizError
-
-Result = TypeVar("Result")
 
 _SECONDS_STALE = 0.5
 
@@ -92,7 +90,7 @@ class Worker:
             return partial(self.on_error, error)
 
 
-class Derived(Generic[Result]):
+class Derived[Result]:
     """What a view shows, worked out again whenever what it depends on changes.
 
     The last result stays for a moment, so that quick changes do not flicker, but not for long enough to mislead.

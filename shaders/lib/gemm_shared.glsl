@@ -15,7 +15,7 @@ const int TILE_QUADS = B_START + LINE(TILE_K, TILE_N);
 const int SUM_QUADS = SLICES > 1 ? THREADS * CELLS : 0;
 
 // The tiles of A and B, and at the end the slices' sums.
-shared vec4 board[TILE_QUADS > SUM_QUADS ? TILE_QUADS : SUM_QUADS];
+shared vec4 staged[TILE_QUADS > SUM_QUADS ? TILE_QUADS : SUM_QUADS];
 
 // Where one fetch of this invocation starts in a tile `across` wide, as (m or n, k).
 ivec2 fetched_at(int fetch, int across, bool along_k, bool k_is_nearest) {
@@ -30,8 +30,8 @@ ivec2 b_fetch(int fetch) { return fetched_at(fetch, TILE_N, B_ALONG_K, true); }
 
 void share(int start, int across, ivec2 at, bool along_k, vec4 quad) {
   int first = start + LINE(at.y, across) + (at.x >> 2);
-  if (along_k) EACH_LANE(lane) board[first + LINE(lane, across)][at.x & 3] = quad[lane];
-  else board[first] = quad;
+  if (along_k) EACH_LANE(lane) staged[first + LINE(lane, across)][at.x & 3] = quad[lane];
+  else staged[first] = quad;
 }
 
 void main() {
@@ -57,8 +57,8 @@ void main() {
     if (next > begin) {
       EACH(k, SLICE_K) {
         vec4 a[QUADS_M], b[QUADS_N];
-        EACH(i, QUADS_M) a[i] = board[own_a + LINE(k, TILE_M) + i * THREADS_M];
-        EACH(j, QUADS_N) b[j] = board[own_b + LINE(k, TILE_N) + j * THREADS_N];
+        EACH(i, QUADS_M) a[i] = staged[own_a + LINE(k, TILE_M) + i * THREADS_M];
+        EACH(j, QUADS_N) b[j] = staged[own_b + LINE(k, TILE_N) + j * THREADS_N];
         EACH(i, QUADS_M) EACH(j, QUADS_N) EACH_LANE(m) sums[i * QUADS_N + j][m] += a[i][m] * b[j];
       }
     }
@@ -74,7 +74,7 @@ void main() {
     mat4 lines = lines_of(sums[block]);
     EACH_LANE(line) {
       if (SLICES == 1) finish(tile, 4 * block + line, lines[line]);
-      else board[((4 * block + line) * SLICES + OWN_SLICE) * PLANE + OWN_IN_PLANE] = lines[line];
+      else staged[((4 * block + line) * SLICES + OWN_SLICE) * PLANE + OWN_IN_PLANE] = lines[line];
     }
   }
   if (SLICES == 1) return;
@@ -83,7 +83,7 @@ void main() {
     int cell = turn * SLICES + OWN_SLICE;
     if (cell >= CELLS) return;
     vec4 total = vec4(0.0);
-    EACH(slice, SLICES) total += board[(cell * SLICES + slice) * PLANE + OWN_IN_PLANE];
+    EACH(slice, SLICES) total += staged[(cell * SLICES + slice) * PLANE + OWN_IN_PLANE];
     finish(tile, cell, total);
   }
 }

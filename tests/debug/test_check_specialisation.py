@@ -10,10 +10,10 @@ from planting import buffer_shader
 from vkviz.debug.check import check, find_target
 from vkviz.debug.shaders.attaching import with_shaders
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.spirv.code import Code, Instruction, Op, binary_of
-from vkviz_runtime.kernel.spirv.constants import Constants, SpecOp
-from vkviz_runtime.kernel.spirv.reflection import reflect
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.spirv.constants import Constants, SpecOp
+from vkviz_runtime.spirv.module import Instruction, Module, Op, binary_of
+from vkviz_runtime.spirv.reflection import reflect
 
 BASELINE = find_target("android-baseline")  # 16,384 bytes of shared memory
 N = "layout(constant_id = 0) const int N = 1;"
@@ -133,6 +133,6 @@ def test_a_local_size_that_is_computed(tmp_path):
         own._replace(words=(vector, shuffled, *own.words[2:])),
         Instruction(Op.SPECIALISED_OPERATION, (vector, size, SpecOp.VECTOR_SHUFFLE, shuffled, inserted, 5, 0, 2)),
     ]
-    computed = Code(binary_of((*code.header[:3], bound, 0), code.instructions))
+    computed = Module(binary_of((*code.header[:3], bound, 0), code.instructions))
     specialisation = {0: struct.pack("<i", 48)}
     assert reflect(computed, specialisation).local_size == (48, 8, 1)

@@ -36,8 +36,8 @@ def pack(
     sizes = parse_sizes(shape)
     check_size("the tensor", TensorSpec(sizes, DType.FLOAT32))
     layout = Layout(choice(Storage, storage) or Storage.TEXTURE3D, choice(Packing, packing) or Packing.CHANNELS)
-    if misfit := Limits(image_2d=2**31, image_3d=2**31).misfit(sizes, layout):
-        raise InputError(f"{list(sizes)} does not fit a {layout.storage}: {misfit}")
+    if reason := Limits(image_2d=2**31, image_3d=2**31).texture_refusal(sizes, layout):
+        raise InputError(f"{list(sizes)} does not fit a {layout.storage}: {reason}")
     (_list_places if as_json else _draw)(sizes, layout)
 
 

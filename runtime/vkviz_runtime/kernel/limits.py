@@ -55,7 +55,7 @@ class Limits:
         lacking = () if self.features is None else [each for each in features if each not in self.features]
         return next(excesses, f"{lacking[0]}, which this device does not offer" if lacking else None)
 
-    def misfit(self, shape: Shape, layout: Layout) -> str | None:
+    def texture_refusal(self, shape: Shape, layout: Layout) -> str | None:
         """Why no texture of this layout can hold the shape, if none can."""
         if not layout.is_texture:
             return None

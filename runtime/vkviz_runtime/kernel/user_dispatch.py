@@ -1,4 +1,4 @@
-"""Tie a user's shader to a node's tensors. Whatever does not match is refused here, before a driver sees it."""
+"""Bind a user's shader to a node's tensors. Whatever does not match is refused here, before a driver sees it."""
 
 import math
 import re
@@ -17,11 +17,11 @@ from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Arguments, Binding, Parameter, Resource, Shader
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
-from vkviz_runtime.kernel.spirv.queries import with_answers
-from vkviz_runtime.kernel.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
 from vkviz_runtime.kernel.user_values import Numbers, Values, with_own_bindings
+from vkviz_runtime.spirv.queries import with_answers
+from vkviz_runtime.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 
 _DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
@@ -55,7 +55,9 @@ class UserKernel(NamedTuple):
         ]
 
 
-def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None = None) -> tuple[Assembled, Grid]:
+def assemble_user(
+    kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None = None
+) -> tuple[Assembled, Grid]:
     """`extra` holds bindings that are vkviz's own."""
     module, interface = kernel.module, kernel.module.interface
     kernel = kernel._replace(shader=with_own_bindings(kernel.shader, module.source))
@@ -79,7 +81,10 @@ def tie(kernel: UserKernel, limits: Limits, extra: Mapping[int, Resource] | None
     _check_names(kernel, constants)
     with refusing_damage(module.path):
         shared_size = shared_bytes(module.code, specialisation)
-        spirv = with_answers(module.code, held, grid.groups)
+        sizes = {
+            key: (each.nbytes, 1, 1) if each.storage is Storage.BUFFER else each.extents for key, each in held.items()
+        }
+        spirv = with_answers(module.code, sizes, grid.groups)
     if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
         raise RejectedError(f"{module.path.name} needs {excess}")
     shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_bytes=shared_size)

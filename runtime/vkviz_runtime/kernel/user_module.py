@@ -12,8 +12,8 @@ from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
 from vkviz_runtime.kernel.compiler import run_compiler
-from vkviz_runtime.kernel.spirv.code import Code, Op, text_of
-from vkviz_runtime.kernel.spirv.reflection import Interface, reflect
+from vkviz_runtime.spirv.module import Module, Op, text_of
+from vkviz_runtime.spirv.reflection import Interface, reflect
 
 _SECONDS_TO_COMPILE = 60
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)
@@ -34,7 +34,7 @@ class UserModule:
     path: Path
     source: str  # nothing for SPIR-V
     files: tuple[Path, ...]  # it and all that it includes
-    code: Code
+    code: Module
     interface: Interface
 
     @classmethod
@@ -65,7 +65,7 @@ class UserModule:
     @classmethod
     def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
         with refusing_damage(path):
-            code = Code(binary)
+            code = Module(binary)
             named = (path.parent / text_of(words[1:]) for words in code.by_op[Op.STRING]) if source else ()
             included = [each for each in named if each.exists() and not each.is_relative_to(assets.folder("shaders"))]
             return cls(path, source, (path, *included), code, reflect(code))

@@ -117,7 +117,7 @@ class Lowering(ABC):
         if reads < 8 * tensor.numel and not self.is_constant(tensor):
             return tensor
         layouts = (Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D))
-        fitting = next((each for each in layouts if not self.limits.misfit(tensor.shape, each)), None)
+        fitting = next((each for each in layouts if not self.limits.texture_refusal(tensor.shape, each)), None)
         return self.repacked(tensor, fitting) if fitting else tensor
 
     @contextmanager

@@ -14,7 +14,7 @@ from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
 from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.tensor import Tensor, as_stored
-from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
+from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.ops.lowering import OFFENDER, ROW_MAJOR, SMALL_ELEMENTS, Lowering
 from vkviz_runtime.plan.dims import varying_bounds
 from vkviz_runtime.plan.host_steps import HostStep
@@ -80,7 +80,7 @@ class Builder(Lowering):
         self._add_dispatch(kernel, bindings, self._assembled[form], grid)
 
     def run_users(self, kernel: UserKernel) -> None:
-        assembled, grid = tie(kernel, self.limits)
+        assembled, grid = assemble_user(kernel, self.limits)
         if 0 not in grid.global_size and kernel.results[0].numel:
             self._check_bindable(kernel)
             bindings = [each._replace(resource=self.owner(each.resource)) for each in kernel.bindings]

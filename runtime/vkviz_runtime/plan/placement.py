@@ -38,15 +38,15 @@ class Placement:
         tensor = self.exactly(name, spec, layout, stored)
         if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes
             for texture in _LARGE_TEXTURES:
-                if not self.limits.misfit(spec.shape, texture):
+                if not self.limits.texture_refusal(spec.shape, texture):
                     self.fallbacks[name] = f"it is larger than a buffer may be, so it is a {texture.storage}"
                     return self.exactly(name, spec, texture, stored)
         return tensor
 
     def exactly(self, name: str, spec: TensorSpec, layout: Layout, stored: DType) -> Tensor:
         check_size(name, spec)
-        if misfit := self.limits.misfit(spec.shape, layout):
-            self.fallbacks[name] = f"it is a buffer, as {misfit}"
+        if reason := self.limits.texture_refusal(spec.shape, layout):
+            self.fallbacks[name] = f"it is a buffer, as {reason}"
             layout = Layout(Storage.BUFFER, layout.packing)
         return Tensor(name, spec.shape, spec.dtype, layout, self.limits.stored(stored, layout))
 

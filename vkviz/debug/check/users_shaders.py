@@ -9,9 +9,9 @@ from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.spirv.constants import UndefinedSizeError
-from vkviz_runtime.kernel.user_dispatch import UserKernel, tie
+from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.spirv.constants import UndefinedSizeError
 
 _ANY = sys.maxsize
 _BOUNDLESS = Limits(
@@ -23,14 +23,14 @@ def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
     node, inputs = call.node, [each for each in call.operands if each]
     assert node.shader
     try:
-        tied, grid = tie(
+        assembled, grid = assemble_user(
             UserKernel(module, node.shader, call.results, inputs, call.operator.attributes, None), _BOUNDLESS
         )
     except UndefinedSizeError as error:
         return Report([], [f"{module.path.name} at {node.name}, in which {error}."])
     except RejectedError as error:
         raise NodeError(node.name, node.op, str(error)) from error
-    sizes = grid.groups, grid.local_size, tied.shader.shared_bytes, len(tied.arguments.push)
+    sizes = grid.groups, grid.local_size, assembled.shader.shared_bytes, len(assembled.arguments.push)
     report = Report(excess.finding(node.name, node.op, node.outputs[0]) for excess in dispatch_excesses(target, *sizes))
     for feature in module.interface.features:
         if feature not in target.facts:

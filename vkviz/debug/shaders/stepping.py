@@ -13,7 +13,7 @@ from vkviz_runtime.graph import Array, DType, Storage
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Resource
-from vkviz_runtime.kernel.user_dispatch import tie
+from vkviz_runtime.kernel.user_dispatch import assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
@@ -84,7 +84,7 @@ class _Watcher:
         binding = Binding("watched", _WATCHED, True, _WATCHED, max(taken) + 1)
         self._records = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD_WORDS, 1, 1))
         watching = UserModule.compiled(module.path, module.source, _preamble(binding.number))
-        assembled, _ = tie(bench.kernel._replace(module=watching), limits, {binding.number: self._records})
+        assembled, _ = assemble_user(bench.kernel._replace(module=watching), limits, {binding.number: self._records})
         bindings = (*bench.dispatch.bindings, binding)
         self._dispatch = bench.private(dataclasses.replace(bench.dispatch, bindings=bindings, **assembled._asdict()))
 

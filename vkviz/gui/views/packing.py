@@ -79,7 +79,7 @@ def _tag(layout: Layout) -> str:
 
 def _cost(tensor: Tensor, limits: Limits) -> str | None:
     """Extents, bytes and the share of padding."""
-    if limits.misfit(tensor.shape, tensor.layout):
+    if limits.texture_refusal(tensor.shape, tensor.layout):
         return None
     resource = Resource.holding(tensor)
     extents = resource.extents[: {Storage.BUFFER: 1, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}[resource.storage]]

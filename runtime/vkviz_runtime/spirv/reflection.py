@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.spirv.code import Code, Decoration, Op, text_of
-from vkviz_runtime.kernel.spirv.constants import Constants
+from vkviz_runtime.spirv.constants import Constants
+from vkviz_runtime.spirv.module import Decoration, Module, Op, text_of
 
 _COMPUTE, _LOCAL_SIZE_MODE, _WORK_GROUP_SIZE, _LOCAL_SIZE_ID_MODE = 5, 17, 25, 38
 _UNIFORM_CONSTANT, _UNIFORM, _SHARED, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12
@@ -84,7 +84,7 @@ class Interface(NamedTuple):
     features: tuple[str, ...]
 
 
-def reflect(code: Code, specialisation: Mapping[int, bytes] = MappingProxyType({})) -> Interface:
+def reflect(code: Module, specialisation: Mapping[int, bytes] = MappingProxyType({})) -> Interface:
     """The local size and the arrays in blocks follow `specialisation`."""
     entries = [words for words in code.by_op[Op.ENTRY_POINT] if words[0] == _COMPUTE]
     if len(entries) != 1:
@@ -113,7 +113,7 @@ def reflect(code: Code, specialisation: Mapping[int, bytes] = MappingProxyType({
     return Interface(text_of(entries[0][2:]), tuple(slots), uniforms, push, constants, local_size, local_ids, features)
 
 
-def shared_bytes(code: Code, specialisation: Mapping[int, bytes]) -> int:
+def shared_bytes(code: Module, specialisation: Mapping[int, bytes]) -> int:
     """Laid out as a storage buffer would be, which is the most that Vulkan lets a driver take."""
     constants = Constants(code, specialisation)
 
@@ -146,7 +146,7 @@ def _aligned(offset: int, alignment: int) -> int:
     return ceil_div(offset, alignment) * alignment
 
 
-def _uses(code: Code) -> tuple[dict[int, set[int | None]], set[int]]:
+def _uses(code: Module) -> tuple[dict[int, set[int | None]], set[int]]:
     """The members of each variable that are touched (None for all), and the variables that are written."""
     used: dict[int, set[int | None]] = {}
     written: set[int] = set()
@@ -160,13 +160,13 @@ def _uses(code: Code) -> tuple[dict[int, set[int | None]], set[int]]:
     return used, written
 
 
-def _name(code: Code, variable: int) -> str:
+def _name(code: Module, variable: int) -> str:
     """A block with no name of its own goes by its last member's."""
     kind = code.pointee(variable)
     return code.names.get(variable) or code.names.get((kind, len(code.definitions[kind].words) - 2), "")
 
 
-def _scalar(code: Code, kind: int) -> str:
+def _scalar(code: Module, kind: int) -> str:
     op, (_, *operands) = code.definitions[kind]
     if op == Op.VECTOR:
         return _scalar(code, operands[0])
@@ -178,7 +178,7 @@ def _scalar(code: Code, kind: int) -> str:
     return "I" if op == Op.BOOL else ""
 
 
-def _slot(code: Code, variable: int, binding: int, is_written: bool) -> Slot:
+def _slot(code: Module, variable: int, binding: int, is_written: bool) -> Slot:
     name, (op, words) = _name(code, variable), code.definitions[code.pointee(variable)]
     if op == Op.STRUCT:
         last_op, last = code.definitions[words[-1]]
@@ -195,7 +195,7 @@ def _slot(code: Code, variable: int, binding: int, is_written: bool) -> Slot:
     )
 
 
-def _block(code: Code, constants: Constants, variable: int, used: set[int | None]) -> tuple[Field, ...]:
+def _block(code: Module, constants: Constants, variable: int, used: set[int | None]) -> tuple[Field, ...]:
     kind = code.pointee(variable)
     return tuple(
         field
@@ -205,7 +205,7 @@ def _block(code: Code, constants: Constants, variable: int, used: set[int | None
 
 
 def _member(
-    code: Code, constants: Constants, parent: int, member: int, prefix: str, base: int, is_used: bool
+    code: Module, constants: Constants, parent: int, member: int, prefix: str, base: int, is_used: bool
 ) -> Iterator[Field]:
     kind = code.definitions[parent].words[1 + member]
     name = prefix + code.names.get((parent, member), f"member_{member}")
@@ -227,7 +227,7 @@ def _member(
     yield Field(name, _scalar(code, kind), tuple(offsets), is_used)
 
 
-def _work_group(code: Code, constants: Constants) -> tuple[Extents, tuple[int | None, ...]]:
+def _work_group(code: Module, constants: Constants) -> tuple[Extents, tuple[int | None, ...]]:
     what = "the local size"
     axes: Sequence[int] = ()
     if (constant := code.built_in(_WORK_GROUP_SIZE)) is not None:
@@ -244,7 +244,7 @@ def _work_group(code: Code, constants: Constants) -> tuple[Extents, tuple[int | 
     return (x, y, z), tuple(code.decoration(each, Decoration.SPECIALISATION_ID) for each in axes) or (None,) * 3
 
 
-def _constants(code: Code) -> Iterator[Constant]:
+def _constants(code: Module) -> Iterator[Constant]:
     for op in (Op.SPECIALISED, Op.SPECIALISED_TRUE, Op.SPECIALISED_FALSE):
         for kind, constant, *value in code.by_op[op]:
             if (number := code.decoration(constant, Decoration.SPECIALISATION_ID)) is not None:

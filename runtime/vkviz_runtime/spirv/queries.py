@@ -11,14 +11,13 @@ from itertools import count
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.program import Resource
-from vkviz_runtime.kernel.spirv.code import Code, Decoration, Instruction, Op, binary_of
+from vkviz_runtime.spirv.module import Decoration, Instruction, Module, Op, binary_of
 
 _NUMBER_OF_GROUPS = 24
 
 
-def with_answers(code: Code, held: Mapping[int, Resource], groups: Extents) -> bytes:
-    """`held` is the part of each variable's resource that its tensor uses."""
+def with_answers(code: Module, held: Mapping[int, Extents], groups: Extents) -> bytes:
+    """`held` is the part of each variable's resource that its tensor uses: texels, or (bytes, 1, 1)."""
     fresh, grid = count(code.header[3]), code.built_in(_NUMBER_OF_GROUPS)
     constants: list[Instruction] = []
 
@@ -35,9 +34,9 @@ def with_answers(code: Code, held: Mapping[int, Resource], groups: Extents) -> b
             block = code.pointee(words[2])
             step = code.decoration(code.definitions[block].words[1 + words[3]], Decoration.ARRAY_STRIDE) or 1
             start = code.decoration(block, Decoration.OFFSET, words[3]) or 0
-            numbers = [max(ceil_div(held[words[2]].nbytes - start, step), 0)]
+            numbers = [max(ceil_div(held[words[2]][0] - start, step), 0)]
         elif op in (Op.IMAGE_SIZE, Op.IMAGE_SIZE_AT_LEVEL):
-            numbers, *others = {held[variable].extents for variable in code.origins(words[2])}
+            numbers, *others = {held[variable] for variable in code.origins(words[2])}
             if others:
                 raise RejectedError("one function asks for the sizes of unlike images; ask outside it")
         elif op == Op.LOAD and words[2] == grid:

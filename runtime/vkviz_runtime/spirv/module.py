@@ -85,7 +85,7 @@ def text_of(words: Iterable[int]) -> str:
     return b"".join(word.to_bytes(4, "little") for word in words).partition(b"\0")[0].decode(errors="replace")
 
 
-class Code:
+class Module:
     """Damage shows as a ValueError or a LookupError, here or in a later query."""
 
     def __init__(self, binary: bytes) -> None:

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.kernel.spirv.code import Code, Decoration, Op
+from vkviz_runtime.spirv.module import Decoration, Module, Op
 
 _MOST_ZEROS = 2**16  # in a null array; a longer one counts as undefined
 
@@ -117,7 +117,7 @@ _SETTLED_BY = {SpecOp.LOGICAL_AND.value: _Bits(0, 1), SpecOp.LOGICAL_OR.value: _
 
 
 class Constants:
-    def __init__(self, code: Code, specialisation: Mapping[int, bytes]) -> None:
+    def __init__(self, code: Module, specialisation: Mapping[int, bytes]) -> None:
         """`specialisation` holds data by specialisation id, as Vulkan takes it."""
         self._code, self._specialisation = code, specialisation
         self._values: dict[int, _Value] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 import vkviz
 from vkviz.debug.compare.agreement import Agreement, agreement, default_tolerance
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 MODELS = Path(__file__).parent / "models"
 

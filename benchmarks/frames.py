@@ -21,7 +21,8 @@ from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.display import find_screen
 from vkviz.gui.launch import open_window
 from vkviz.gui.widgets.canvas import Canvas, Mouse
-from vkviz_runtime.graph import DType, Graph, Input, Output, TensorSpec
+from vkviz_runtime.graph import Graph, Input, Output
+from vkviz_runtime.tensor import DType, TensorSpec
 
 _FRAMES = 120
 

@@ -23,8 +23,8 @@ from common import MODELS, argument_parser, judged, scratch_folder, unpacked
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.compare.agreement import agreement
-from vkviz_runtime.graph import Array
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Array
 
 SMALL_TENSOR_BYTES = 2**20
 MOST_MS_A_ROW = 5000

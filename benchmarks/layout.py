@@ -14,7 +14,8 @@ from vkviz.layout.arrange import arrange
 from vkviz.layout.blocks import find_blocks
 from vkviz.layout.scene import Scene
 from vkviz.layout.structure import structure
-from vkviz_runtime.graph import DType, Graph, Input, Node, Output, TensorSpec
+from vkviz_runtime.graph import Graph, Input, Node, Output
+from vkviz_runtime.tensor import DType, TensorSpec
 
 _SIZES = 2000, 5000, 20000, 50000
 _RUNS = 3

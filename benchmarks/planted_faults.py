@@ -8,10 +8,9 @@ import numpy as np
 from vkviz.debug.compare.magnitudes import masks_in, rms
 from vkviz.debug.compare.sums import first_terms, length_along
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, TensorSpec
-from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import evaluate, listed, widened
+from vkviz_runtime.tensor import LANES, Array, TensorSpec
 
 
 class Call(NamedTuple):

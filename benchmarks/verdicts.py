@@ -29,9 +29,10 @@ from vkviz.debug.compare.magnitudes import deviation
 from vkviz.debug.findings import errors_in
 from vkviz.debug.verdict import Verdict
 from vkviz_runtime.errors import NodeError
-from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Output, TensorSpec, Weight
+from vkviz_runtime.graph import Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import Operand, listed
+from vkviz_runtime.tensor import Array, DType, TensorSpec
 
 DATA = Path(__file__).parents[1] / "tests" / "data"
 PRECISIONS = ("fp32", "fp16")

@@ -16,9 +16,9 @@ from operator_calls import CALLS, Call, Operands
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.profiling import device_peaks, node_cost
-from vkviz_runtime.graph import Layout, Packing, Shape, Storage
-from vkviz_runtime.graph.health import Health
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Layout, Packing, Shape, Storage
+from vkviz_runtime.tensor.health import Health
 
 SHAPES = {"small": (2, 8, 12, 16), "large": (4, 64, 256, 256), "odd": (3, 61, 251, 259), "skinny": (8, 4096, 96, 4)}
 LAYOUTS = [Layout(storage, packing) for storage, packing in itertools.product(Storage, Packing)]

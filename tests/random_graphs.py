@@ -10,9 +10,10 @@ import numpy as np
 
 from support import LAYOUTS, example
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, TensorSpec, Weight
+from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import Operand, configured, evaluate, listed, widened
+from vkviz_runtime.tensor import DType, TensorSpec
 
 CALLS = 3  # every size, and every value, is a tuple with one for each call
 KINDS = [kind for kind, declared in REGISTRY.items() if declared.cases]

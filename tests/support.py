@@ -11,9 +11,10 @@ import numpy as np
 
 import vkviz
 from vkviz.debug.compare.agreement import agreement
-from vkviz_runtime.graph import DType, Format, Graph, Input, Layout, Node, Output, Packing, Storage, TensorSpec, Weight
+from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
 
 PATIENCE = 90  # seconds; only a failing test waits that long
 DATA = Path(__file__).parent / "data"

@@ -12,9 +12,8 @@ import vkviz
 from support import BUFFER, CHANNELS, CORPUS, WIDTH, Calls, command
 from vkviz.debug.check import Target, check, coverage, dispatch_excesses, find_target
 from vkviz.debug.check.limits import fitting_layouts, largest_fitting_shape, storage_excess
-from vkviz_runtime.graph import DType, Packing, Storage
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Options, Precision
+from vkviz_runtime.tensor import DType, Packing, Storage, Tensor
 
 ADRENO = find_target("adreno-740")
 

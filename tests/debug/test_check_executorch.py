@@ -16,9 +16,9 @@ from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import VulkanDelegate
 from vkviz.formats.pte.writer import write_method
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Packing, Storage
 
 FAILING = {
     "bert": ("to_dim_order_copy_0", "unsupported"),

@@ -12,7 +12,7 @@ from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.sweep import sweep_sizes
 from vkviz.debug.work_groups import trace
 from vkviz.formats.loading import MODEL_SUFFIXES
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.tensor.health import Health
 
 NOT_RIGHT = {"fp16_overflow", "mutable_in_delegate", "small_xnnpack"}
 MODELS = sorted(

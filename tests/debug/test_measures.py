@@ -13,7 +13,7 @@ from vkviz.debug.profiling.memory_use import memory_use
 from vkviz.debug.progress import Progress
 from vkviz.debug.source_match import with_source
 from vkviz.debug.tensor_source import TensorSource
-from vkviz_runtime.graph import DType, TensorSpec
+from vkviz_runtime.tensor import DType, TensorSpec
 
 
 @pytest.mark.parametrize("sample", ["first_block", "bert", "resnet", "llama"])

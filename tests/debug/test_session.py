@@ -3,7 +3,8 @@ import pytest
 
 import vkviz
 from support import CORPUS, arrays, assert_close
-from vkviz_runtime.graph import DType, Graph, Input, Node, Output, TensorSpec
+from vkviz_runtime.graph import Graph, Input, Node, Output
+from vkviz_runtime.tensor import DType, TensorSpec
 
 BLOCK = CORPUS / "first_block"
 INPUTS = arrays(BLOCK / "inputs.npz")

@@ -9,8 +9,8 @@ from vkviz.debug.executorch_geometry import geometry
 from vkviz.debug.progress import Progress
 from vkviz.debug.work_groups import sweep_local_sizes, trace
 from vkviz_runtime.errors import CancelledError, InputError, RejectedError
-from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.kernel.executorch import default_local_size
+from vkviz_runtime.tensor import Layout, Packing, Storage
 
 RECORDED = json.loads((DATA / "work_groups.json").read_text())
 

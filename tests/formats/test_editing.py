@@ -9,8 +9,9 @@ from same_graphs import assert_same_graph
 from support import CHANNELS, CORPUS, assert_close
 from vkviz import InputError
 from vkviz.formats import editing as edit
-from vkviz_runtime.graph import Dim, DType, Format, Ref, Size, UserShader, Weight
+from vkviz_runtime.graph import Dim, Format, Ref, Size, UserShader, Weight
 from vkviz_runtime.plan.inference import infer
+from vkviz_runtime.tensor import DType
 
 X = np.random.default_rng(0).normal(size=(3, 8))
 

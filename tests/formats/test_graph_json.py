@@ -13,8 +13,9 @@ from same_graphs import assert_same_bits, assert_same_graph
 from support import CHANNELS, CORPUS, DATA, assert_close, check_calls
 from vkviz import InputError, NodeError, save_graph
 from vkviz.formats.loading import MODEL_SUFFIXES
-from vkviz_runtime.graph import Dim, DType, Graph, Node, Output, Ref, Size, UserShader, Weight
+from vkviz_runtime.graph import Dim, Graph, Node, Output, Ref, Size, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import DType
 
 BY_HAND = DATA / "graphs" / "v1_by_hand.json"
 MODELS = [path for path in sorted(CORPUS.glob("*/*")) if path.suffix in MODEL_SUFFIXES]

@@ -18,9 +18,9 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import PROGRAM_MAGIC
 from vkviz.formats.pte.flatbuffer import encode
 from vkviz.formats.tensor_files import read_tensors, write_tensors
-from vkviz_runtime.graph import limits
-from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_NODES, MAX_RANK, MAX_RESULTS, MAX_VALUES
+from vkviz_runtime import limits
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.limits import MAX_ELEMENTS, MAX_NAME_LENGTH, MAX_NODES, MAX_RANK, MAX_RESULTS, MAX_VALUES
 
 MARK = 77
 SHAPES = {MAX_RANK: (1,) * (MAX_RANK + 1), MAX_ELEMENTS: (2**16, 2**16)}

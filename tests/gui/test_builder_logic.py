@@ -20,8 +20,9 @@ from vkviz.gui.control import opening
 from vkviz.gui.keeping import autosave
 from vkviz.gui.keeping.parcel import Label
 from vkviz.layout.ports import operand_ports
-from vkviz_runtime.graph import DType, Ref, Size, Weight
+from vkviz_runtime.graph import Ref, Size, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import DType
 
 BLOCK = CORPUS / "first_block" / "model.pte"
 TYPED = ["", "0", "1", "2", "-1", "0.5", "2, 2", "[1, 0]", "4, 8", "n, 8", "nan", "x_0", "@x_0", "[", "é", "none"]

@@ -13,7 +13,7 @@ from vkviz.formats import editing
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.shader_actions import ShaderActions
-from vkviz_runtime.graph import Layout, Packing, Storage
+from vkviz_runtime.tensor import Layout, Packing, Storage
 from windowless import Bench
 
 TEXTURE = Layout(Storage.TEXTURE2D, Packing.HEIGHT)

@@ -14,7 +14,8 @@ from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.keeping import autosave
 from vkviz.gui.keeping.recovery import Recovery
 from vkviz.gui.keeping.saving import Saving
-from vkviz_runtime.graph import Layout, Packing, Storage, UserShader
+from vkviz_runtime.graph import UserShader
+from vkviz_runtime.tensor import Layout, Packing, Storage
 
 
 class User:

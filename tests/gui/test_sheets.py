@@ -8,7 +8,7 @@ from support import LAYOUTS, Calls
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.texels import Paint, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.tensor.health import Health
 
 
 def sheet_of(values, cut=None):

@@ -14,7 +14,8 @@ from vkviz.layout.pictures import save_picture
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Scene
 from vkviz.layout.search import find_nodes
 from vkviz.layout.structure import structure
-from vkviz_runtime.graph import DType, Graph, Input, Node, Output, TensorSpec
+from vkviz_runtime.graph import Graph, Input, Node, Output
+from vkviz_runtime.tensor import DType, TensorSpec
 
 
 def random_graph(seed):

@@ -7,9 +7,9 @@ import pytest
 
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
-from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.tensor import Layout, Packing, Storage
 
 SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 10, -33, 1e-20, np.inf, -np.inf, np.nan], np.float32)
 

@@ -10,9 +10,9 @@ from support import CORPUS, LAYOUTS, Calls, arrays, assert_close
 from vkviz_runtime.gpu import instance
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.gpu.remote import RemoteExecutor
-from vkviz_runtime.graph import DType, Storage
 from vkviz_runtime.kernel import compiler
 from vkviz_runtime.kernel.program import Program, Resource
+from vkviz_runtime.tensor import DType, Storage
 
 BLOCK = CORPUS / "first_block"
 

@@ -8,7 +8,8 @@ import pytest
 
 import vkviz
 from support import DATA, LAYOUTS
-from vkviz_runtime.graph import DType, Format, Graph, Input, Layout, Output, Packing, Storage, TensorSpec
+from vkviz_runtime.graph import Format, Graph, Input, Output
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
 
 ORACLE = json.loads((DATA / "texture_layouts.json").read_text())
 CASES = ORACLE["cases"] + ORACLE["resized"]

@@ -5,9 +5,10 @@ import pytest
 
 import vkviz
 from support import CHANNELS, Calls
-from vkviz_runtime.graph import DType, Graph, Input, Layout, Node, Output, Size, Storage, TensorSpec
+from vkviz_runtime.graph import Graph, Input, Node, Output, Size
 from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import infer
+from vkviz_runtime.tensor import DType, Layout, Storage, TensorSpec
 
 
 def bounded(nodes, **shapes):

@@ -9,9 +9,9 @@ import pytest
 import vkviz
 from support import LAYOUTS, Calls
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import check_operands, configured
+from vkviz_runtime.tensor import DType, TensorSpec
 
 
 def odd_attribute(value, random):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from support import LAYOUTS, Calls, example
-from vkviz_runtime.graph import TensorSpec
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.ops.operator import evaluate, listed, operator, widened
 from vkviz_runtime.ops.reductions import Reduction
+from vkviz_runtime.tensor import TensorSpec
 
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 

@@ -8,9 +8,9 @@ import pytest
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, Calls, example, run_one
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.tensor import DType, TensorSpec
 
 MOST, LEAST = 2**31 - 1, -(2**31)
 NO_LIMIT = np.iinfo(np.int64)

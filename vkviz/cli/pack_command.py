@@ -10,7 +10,7 @@ from vkviz.cli.printing import print_json, times
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from vkviz_runtime.graph import Array, Layout, Shape
+    from vkviz_runtime.tensor import Array, Layout, Shape
 
 _MOST_LISTED = 2**22
 _MOST_DRAWN = 2048
@@ -29,9 +29,9 @@ def pack(
       vkviz pack 3,7 --storage texture2d --packing width
     """
     from vkviz.debug.shapes import choice, parse_sizes
-    from vkviz_runtime.graph import DType, Layout, Packing, Storage, TensorSpec
-    from vkviz_runtime.graph.types import check_size
     from vkviz_runtime.kernel.limits import Limits
+    from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
+    from vkviz_runtime.tensor.types import check_size
 
     sizes = parse_sizes(shape)
     check_size("the tensor", TensorSpec(sizes, DType.FLOAT32))

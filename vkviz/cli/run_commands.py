@@ -15,7 +15,7 @@ from vkviz_runtime.errors import InputError
 if TYPE_CHECKING:
     from vkviz.debug.compare.agreement import Agreement
     from vkviz.debug.session import Session
-    from vkviz_runtime.graph import Array
+    from vkviz_runtime.tensor import Array
 
 Tolerance = Annotated[
     float | None,
@@ -95,7 +95,7 @@ def _report_json(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "
 
 
 def _report_table(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
-    from vkviz_runtime.graph.health import Health
+    from vkviz_runtime.tensor.health import Health
 
     rows = []
     for name, array in outputs.items():

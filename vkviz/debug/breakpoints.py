@@ -11,8 +11,8 @@ from vkviz.debug.progress import Progress
 from vkviz.layout.wording import number
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.graph.health import Health
 from vkviz_runtime.kernel.program import Phase
+from vkviz_runtime.tensor.health import Health
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

@@ -7,8 +7,9 @@ from vkviz.debug.dumping import as_run
 from vkviz.debug.session import Session
 from vkviz.formats.editing.tidying import node_named, tidied
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, Weight
+from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Weight
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import DType
 
 
 def cut(session: Session, first: str, last: str) -> Graph:

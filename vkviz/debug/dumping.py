@@ -11,9 +11,10 @@ import numpy as np
 from vkviz.debug.progress import Progress
 from vkviz.formats.dumps import DumpedGraph, narrowed, write_dump
 from vkviz.formats.editing import with_overrides
-from vkviz_runtime.graph import Array, Graph, State, Weight
+from vkviz_runtime.graph import Graph, State, Weight
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.runner.recorded import RecordedRunner
+from vkviz_runtime.tensor import Array
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

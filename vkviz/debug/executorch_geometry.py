@@ -10,17 +10,15 @@ import numpy as np
 from vkviz.debug.work_groups import Ownership
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, Layout, Node, Packing, Shape, Storage
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.executorch import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
 from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.reductions import OverDims
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.windows import per_dim
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import LANES, Array, Layout, Packing, Shape, Storage, Tensor, ceil_div
 
 VERSION = "ExecuTorch 1.4.1"
 CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)

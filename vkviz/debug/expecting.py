@@ -14,8 +14,8 @@ from vkviz.debug.compare.values import given_value
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz_runtime.graph import Array
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Array
 
 _TOLERANCE = {FLOAT32: DEFAULT_TOLERANCE, FLOAT16: HALF_TOLERANCE, BFLOAT16: 8e-2}  # of an element and a typical one
 _MOST_NOISE = {FLOAT32: np.inf, FLOAT16: 0.05, BFLOAT16: 0.25}  # of the largest value; a noisier output is lost

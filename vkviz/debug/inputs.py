@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Array, DType, Graph, Input, Node, Shape, TensorSpec
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph import Graph, Input, Node
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.write_view import is_view
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+from vkviz_runtime.tensor.types import convert
 
 # (operator, operand)
 _NEEDS_POSITIVE = {(kind, 0) for kind in ("pow", "pow_in_type", "log", "sqrt", "rsqrt", "reciprocal")} | {

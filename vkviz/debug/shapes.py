@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Dim, Graph, Input, Shape
-from vkviz_runtime.graph.types import check_size
+from vkviz_runtime.graph import Dim, Graph, Input
+from vkviz_runtime.tensor import Shape
+from vkviz_runtime.tensor.types import check_size
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
 

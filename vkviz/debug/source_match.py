@@ -9,9 +9,10 @@ import numpy as np
 
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Array, DType, Graph, Node
+from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.write_view import is_view
+from vkviz_runtime.tensor import Array, DType
 
 _SAMPLES = 64
 _Prints = dict[int, list[tuple[Node, Array]]]  # by number of elements

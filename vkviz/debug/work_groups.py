@@ -11,14 +11,12 @@ import numpy as np
 from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
 from vkviz.debug.shaders.bench import ShaderBench, device_runner
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import OWNERS, Trial, node_trial, traced_operand, tracing_trial
+from vkviz_runtime.tensor import Array, Extents, Tensor
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

@@ -21,10 +21,10 @@ from vkviz.formats.beside import inside
 from vkviz.formats.stored import BFLOAT16, StoredType, from_bfloat16, stored_weight
 from vkviz.formats.zips import check_member
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.limits import MAX_HEADER_BYTES, check_limit
-from vkviz_runtime.graph.types import check_shape
 from vkviz_runtime.graph.weights import HeldFile
+from vkviz_runtime.limits import MAX_HEADER_BYTES, check_limit
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.types import check_shape
 
 FOLDER_INDEX = "vkviz.json"
 VERSION_KEY = "vkviz_dump"

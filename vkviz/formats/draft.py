@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import DType, Format, Graph, Input, Node, Output, Ref, State, Weight
-from vkviz_runtime.graph.limits import MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
+from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Ref, State, Weight
+from vkviz_runtime.limits import MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
+from vkviz_runtime.tensor import DType
 
 
 @dataclass(frozen=True)

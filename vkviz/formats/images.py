@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, DType, TensorSpec
+from vkviz_runtime.tensor import Array, DType, TensorSpec
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

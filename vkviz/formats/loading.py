@@ -19,10 +19,10 @@ from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz.formats.unread import advice_for_model, check_downloaded
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
-from vkviz_runtime.graph.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
-from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.host import collector_paused
+from vkviz_runtime.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
+from vkviz_runtime.tensor.types import check_size
 
 # Each reader is imported when it is needed: the onnx package alone takes a third of a second.
 _READERS = {

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec, Weight
-from vkviz_runtime.graph.types import check_size
+from vkviz_runtime.graph import Weight
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+from vkviz_runtime.tensor.types import check_size
 
 BFLOAT16 = "bfloat16"  # widened to float32 on reading: neither NumPy nor Vulkan 1.1 has it
 

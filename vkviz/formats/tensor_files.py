@@ -17,9 +17,9 @@ from vkviz.formats.saving import check_place, replacing, writing
 from vkviz.formats.unread import check_downloaded, check_not_pickled
 from vkviz.formats.zips import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.limits import MAX_UNPACKED_BYTES, check_limit
 from vkviz_runtime.graph.weights import LazyArrays, MappedFile
+from vkviz_runtime.limits import MAX_UNPACKED_BYTES, check_limit
+from vkviz_runtime.tensor import Array
 
 DUMP_SUFFIXES = (".npz", ".safetensors")
 

@@ -4,7 +4,7 @@ import zipfile
 import zlib
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.limits import MAX_UNPACKED_BYTES, check_limit
+from vkviz_runtime.limits import MAX_UNPACKED_BYTES, check_limit
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last is for a password, or a later version
 

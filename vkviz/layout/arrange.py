@@ -12,7 +12,7 @@ import numpy as np
 from vkviz.layout.structure import Box
 from vkviz.layout.sugiyama import SPACING, Part, connected_parts
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 TOP_DOWN, LEFT_RIGHT, GENERATIONS = "top-down", "left-right", "generations"
 _FREE_FORM: dict[str, Callable[[Any], Any]] = {

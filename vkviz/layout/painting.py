@@ -13,8 +13,8 @@ from vkviz.layout.palette import Colour
 from vkviz.layout.ports import inlets, outlets
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
 from vkviz.layout.structure import Box, BoxKind
-from vkviz_runtime.graph import Array, Storage
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, Storage
 
 READABLE_ZOOM = 0.68
 DETAILED_ZOOM = 0.63  # from here on, boxes have captions and edges have shapes

@@ -11,7 +11,8 @@ from vkviz.layout.arrange import Drawing, Edge, arrange
 from vkviz.layout.blocks import Block, in_drawing_order
 from vkviz.layout.scene import Point
 from vkviz.layout.structure import Box, BoxKind, structure
-from vkviz_runtime.graph import Array, Graph, Node
+from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.tensor import Array
 
 _CLEARANCE = (0.95, 0.7)  # in units; two boxes that are nearer along both axes would touch
 _LANE = 0.56  # from the middle of a box to an edge that passes it

@@ -9,7 +9,7 @@ from vkviz.layout.arrange import Drawing, Edge
 from vkviz.layout.palette import Colour
 from vkviz.layout.ports import Port
 from vkviz.layout.structure import BoxKind
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 Point = tuple[float, float]
 

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Program, Resource
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Array, Tensor
 
 
 class DeviceInfo(NamedTuple):

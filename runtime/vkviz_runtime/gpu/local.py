@@ -12,10 +12,9 @@ from vkviz_runtime.gpu.interface import Counts, Outcome
 from vkviz_runtime.gpu.memory import Allocator
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.resources import Resources
-from vkviz_runtime.graph import Array
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.kernel.program import Program, Resource
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Array, Tensor
 
 _KEPT_PROGRAMS = 64
 _SPARE_BYTES = 256 * 2**20  # of resources that only other programs use

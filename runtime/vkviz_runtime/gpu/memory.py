@@ -8,8 +8,7 @@ import numpy as np
 
 from vkviz_runtime.gpu.api import Handle, vk
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import Array, ceil_div
 
 _SMALLEST_BLOCK = 4 * 2**20
 _USUAL_BLOCK = 32 * 2**20

@@ -12,9 +12,8 @@ from typing import IO, Any
 
 from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
 from vkviz_runtime.gpu.interface import Counts, DeviceInfo, Outcome
-from vkviz_runtime.graph import Array
 from vkviz_runtime.kernel.program import Program, Resource
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Array, Tensor
 
 OUT_OF_MEMORY = 12  # the child's exit status
 BROKEN_PIPE = (EOFError, OSError, pickle.UnpicklingError)

@@ -11,11 +11,10 @@ from vkviz_runtime.gpu.bound_program import BoundProgram
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, Transfer, make_usable, record_uploads
-from vkviz_runtime.graph import Array, Storage
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.program import Dispatch, Program, Resource, Role
 from vkviz_runtime.kernel.texels import texel_copies
+from vkviz_runtime.tensor import Array, Storage, ceil_div
 
 _STAGING = "#staging"
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more

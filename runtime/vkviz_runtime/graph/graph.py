@@ -8,9 +8,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.packing import Extents, Layout
-from vkviz_runtime.graph.types import DType, TensorSpec
 from vkviz_runtime.graph.weights import Weight
+from vkviz_runtime.tensor import DType, Extents, Layout, TensorSpec
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.types import Array, TensorSpec
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,9 @@
 """How ExecuTorch 1.4.1 sizes work groups and describes tensors to its shaders."""
 
-from vkviz_runtime.graph import Packing, Shape
-from vkviz_runtime.graph.limits import MAX_RANK
-from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
+from vkviz_runtime.limits import MAX_RANK
+from vkviz_runtime.tensor import LANES, Extents, Packing, Shape, Tensor
+from vkviz_runtime.tensor.tensor import nibbles, to_index
 
 ROW_WORKERS = ROWS_A_GROUP = 4
 AXIS_MAP = (0, 1, 2, 2)  # the image axis of W, H and C, and the dim along which batches are stacked

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vkviz_runtime.graph import DType, Layout, Shape, Storage
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK, Extents
+from vkviz_runtime.tensor import DType, Extents, Layout, Shape, Storage
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 _NARROWED = {DType.INT16: DType.INT32, DType.INT64: DType.INT32, DType.FLOAT64: DType.FLOAT32}
 

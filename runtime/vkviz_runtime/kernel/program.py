@@ -9,10 +9,9 @@ from functools import cached_property, lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from vkviz_runtime.graph import DType, Layout, Shape, Storage
-from vkviz_runtime.graph.packing import LANES, Extents
 from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.kernel.tensor import Index, Tensor
+from vkviz_runtime.tensor import LANES, DType, Extents, Layout, Shape, Storage, Tensor
+from vkviz_runtime.tensor.tensor import Index
 
 Parameter = int | float | Index
 

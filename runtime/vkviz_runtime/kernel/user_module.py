@@ -10,8 +10,8 @@ from pathlib import Path
 
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
 from vkviz_runtime.kernel.compiler import run_compiler
+from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.spirv.module import Module, Op, text_of
 from vkviz_runtime.spirv.reflection import Interface, reflect
 

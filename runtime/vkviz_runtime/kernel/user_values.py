@@ -8,7 +8,7 @@ from typing import Any
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import UserShader
 from vkviz_runtime.kernel import executorch
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Tensor
 
 Numbers = tuple[float, ...]
 

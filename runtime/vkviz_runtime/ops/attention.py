@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.functions import Add, Where
@@ -21,6 +19,7 @@ from vkviz_runtime.ops.rules import promote, require, with_size
 from vkviz_runtime.ops.softmax import Softmax
 from vkviz_runtime.ops.strided import Permute, Slice, Strided, Transpose, View
 from vkviz_runtime.ops.write_view import WriteView
+from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 
 
 @operator(

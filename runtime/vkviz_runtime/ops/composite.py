@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.graph.types import check_size
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import Operator, evaluate, listed
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rounding import Rounding, in_sequence
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.types import check_size
 
 TakeStep = Callable[[Operator, list[Any], list[TensorSpec]], list[Array]]
 

@@ -4,12 +4,8 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Packing, Shape, TensorSpec
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.padding import Pad
@@ -19,6 +15,7 @@ from vkviz_runtime.ops.rules import require, require_float, require_shape, with_
 from vkviz_runtime.ops.strided import Permute
 from vkviz_runtime.ops.tiling import Product, run_product
 from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, trailing
+from vkviz_runtime.tensor import LANES, Array, Packing, Shape, Tensor, TensorSpec, ceil_div
 
 _MOST_WASTE = 1 / 16
 _STRIP = 4  # texels of a depthwise result that one invocation computes

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, TensorSpec
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Operator, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
 @operator("custom", FLOATS)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import DType
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.functions import Sub
@@ -13,6 +12,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, operator
 from vkviz_runtime.ops.reductions import L2Norm, Max, Min, Sum
 from vkviz_runtime.ops.rounding import DECISION, EXACT, EXPONENTIAL
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.tensor import DType
 
 
 @operator("p_norm", FLOATS, Case((2, 5, 7), p=3, dims=(1,)), Case((5, 7), p=math.inf, dims=(-1,), keep=True))

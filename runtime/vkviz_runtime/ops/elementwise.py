@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import to_index
 
 _NARROWING = {
     DType.BOOL: "bool({})",

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, require_int32
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import EXACT, Rounding, exact, progression
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.health import LARGEST_HALF
+from vkviz_runtime.tensor.tensor import require_int32
 
 
 @operator(

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import Result, apply_formula, function
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operand, Operator, operator
@@ -24,6 +22,7 @@ from vkviz_runtime.ops.rounding import (
     exact,
 )
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 FLOAT, WHOLE, BOOL = Result.FLOAT, Result.WHOLE, Result.BOOL
 POSITIVE, UNIT = (1, 4), (-1, 1)

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.convolution import Convolution
 from vkviz_runtime.ops.elementwise import Formula
@@ -13,6 +12,7 @@ from vkviz_runtime.ops.functions import Add, Cast, Div, Gated, Maximum, Minimum,
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, REGISTRY, Case, Operand, check_operands, configured, operator
 from vkviz_runtime.ops.rounding import FUNCTION
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.tensor import DType, TensorSpec
 
 Arithmetic = Literal["add", "sub", "mul", "div"]
 

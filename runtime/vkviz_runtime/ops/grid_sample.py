@@ -4,13 +4,13 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import DECISION, Rounding, interpolated
 from vkviz_runtime.ops.rules import require, require_float
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import to_index
 
 Padding = Literal["zeros", "border", "reflection"]  # in the shader's order
 

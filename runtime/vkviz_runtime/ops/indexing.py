@@ -8,16 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Shape, Storage, TensorSpec
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask, nibbles, to_index
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
 from vkviz_runtime.ops.overflow import lower_checked
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
+from vkviz_runtime.tensor import LANES, Array, DType, Layout, Shape, Storage, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.tensor import axis_mask, nibbles, to_index
 
 Combine = Literal["add", "mul", "max", "min"]
 _COMBINES = {

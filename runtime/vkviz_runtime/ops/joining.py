@@ -5,13 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Layout, Shape, Storage, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import promote, require, with_size, wrap_dim
+from vkviz_runtime.tensor import Array, Layout, Shape, Storage, Tensor, TensorSpec
 
 PARTS_AT_ONCE = 7  # with the result, the eight bindings of one kind that every desktop driver allows
 

@@ -6,14 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, repeat
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage
-from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import Grid, numbered_invocations, one_per_quad, power_of_two
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.operator import Operator, listed
+from vkviz_runtime.tensor import Array, DType, Extents, Layout, Packing, Shape, Storage, Tensor, ceil_div
 
 _FITS_IN_CACHE = 2**17  # elements
 _QUADS_IN_STRIP = 4

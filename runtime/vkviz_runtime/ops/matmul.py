@@ -7,10 +7,7 @@ from collections import Counter
 import numpy as np
 
 from vkviz_runtime.errors import BeyondLimitError
-from vkviz_runtime.graph import Array, Shape, TensorSpec
-from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Mul
 from vkviz_runtime.ops.lowering import Lowering
@@ -21,6 +18,8 @@ from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Diagonal, Permute
 from vkviz_runtime.ops.tiling import Product, run_product
+from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import axis_mask
 
 
 @operator(

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.ops.rounding import Rounding
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
 NUMBERS = (*FLOATS, DType.INT32)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from vkviz_runtime.graph import DType
-from vkviz_runtime.graph.types import value_range
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import apply_formula
 from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.tensor import DType, Tensor
+from vkviz_runtime.tensor.types import value_range
 
 
 def may_outgrow(out: Tensor, term: DType, count: int, *, is_product: bool) -> bool:

@@ -4,14 +4,14 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
+from vkviz_runtime.tensor import Array, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import axis_mask, to_index
 
 Mode = Literal["constant", "reflect", "edge", "wrap"]  # in the shader's order
 

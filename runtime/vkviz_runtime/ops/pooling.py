@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.graph.types import ceil_div, value_range
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Add
 from vkviz_runtime.ops.indexing import Index
@@ -20,6 +17,8 @@ from vkviz_runtime.ops.reductions import Max, Mean
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float
 from vkviz_runtime.ops.windows import SamePadding, Window, read_at
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.types import value_range
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div, value_range
 from vkviz_runtime.kernel.program import Parameter
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
@@ -34,6 +30,8 @@ from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
+from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.types import value_range
 
 Granularity = Literal["tensor", "channel", "token", "block"]
 _LOOK_UP = Index(wraps=False)

@@ -5,9 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Arange
 from vkviz_runtime.ops.functions import Cast, GreaterOrEqual, LessOrEqual, Where
@@ -19,6 +17,7 @@ from vkviz_runtime.ops.reshaping import Flatten, Unsqueeze
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
 from vkviz_runtime.ops.strided import Expand, Split
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
 @operator("stack", ANY_TYPE, Case((5, 7), (5, 7), dim=-1))

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula, OfTwoParts
 from vkviz_runtime.ops.factories import Arange, Full
@@ -31,6 +30,7 @@ from vkviz_runtime.ops.reductions import L2Norm
 from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, Rounding, progression
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.statistics import Variance
+from vkviz_runtime.tensor import DType, TensorSpec
 
 _FOLDS = {
     "sum": (Add, "a + b + c", np.add),

@@ -7,10 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import TooWideError
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
-from vkviz_runtime.graph.types import value_range
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.elementwise import narrowed
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
@@ -18,6 +15,8 @@ from vkviz_runtime.ops.overflow import lower_checked, may_outgrow
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import Rows, rows_of
 from vkviz_runtime.ops.rules import wrap_dims
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.types import value_range
 
 
 class Fold(NamedTuple):

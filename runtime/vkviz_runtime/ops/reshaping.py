@@ -3,14 +3,13 @@
 import math
 from abc import abstractmethod
 
-from vkviz_runtime.graph import Array, Packing, Shape, TensorSpec
-from vkviz_runtime.graph.packing import LANES
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
+from vkviz_runtime.tensor import LANES, Array, Packing, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import axis_mask
 
 
 class Reshaping(Operator):

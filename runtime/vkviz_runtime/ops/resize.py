@@ -7,9 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Where
 from vkviz_runtime.ops.indexing import Index
@@ -18,6 +16,8 @@ from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rounding import Rounding, interpolated
 from vkviz_runtime.ops.rules import require, with_size, wrap_dims
 from vkviz_runtime.ops.strided import Permute
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import axis_mask
 
 Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Slice, Split
+from vkviz_runtime.tensor import Array, Tensor, TensorSpec
 
 
 @dataclass(frozen=True)

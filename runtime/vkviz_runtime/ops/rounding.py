@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.tensor import Array, Shape
 
 
 class Total(NamedTuple):

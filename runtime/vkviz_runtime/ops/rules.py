@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Shape, TensorSpec
+from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 _PROMOTION_ORDER = {dtype: place for place, dtype in enumerate(DType)}
 

@@ -4,10 +4,7 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
@@ -17,6 +14,7 @@ from vkviz_runtime.ops.reductions import PRODUCT, SUM, Terms, fold_chunks, summe
 from vkviz_runtime.ops.rounding import Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec, ceil_div
 
 _SPAN = 16  # elements whose flags share a word
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import DType, Shape
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
@@ -17,6 +16,7 @@ from vkviz_runtime.ops.rounding import DECISION, RANKING, exact
 from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
 from vkviz_runtime.ops.scans import NonZero, Scan
 from vkviz_runtime.ops.strided import Expand, Narrow
+from vkviz_runtime.tensor import DType, Shape
 
 
 def _flat(do: Steps, x: Shaped, shape: Shape) -> Shaped:

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
 class FromShapes(Operator):

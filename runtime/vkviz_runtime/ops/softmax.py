@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import require_float, wrap_dim
+from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 
 
 @operator(

@@ -7,12 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, Layout, Shape, Storage, TensorSpec
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div, value_range
 from vkviz_runtime.kernel.grid import numbered_invocations, power_of_two
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, operator
@@ -21,6 +17,9 @@ from vkviz_runtime.ops.reshaping import Flatten
 from vkviz_runtime.ops.rounding import RANKING, Rounding, exact
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import promote, require, require_shape, with_size, wrap_dim
+from vkviz_runtime.tensor import LANES, Array, DType, Layout, Shape, Storage, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.tensor import axis_mask, to_index
+from vkviz_runtime.tensor.types import value_range
 
 _MOST_PICKED = 16  # sorting is quicker than picking more, one at a time
 _HELD = 8  # by each invocation of sort_block.glsl

@@ -4,7 +4,6 @@ from typing import Literal
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Mul, MulAdd
 from vkviz_runtime.ops.matmul import MatMul
@@ -14,6 +13,7 @@ from vkviz_runtime.ops.rearranging import Unfold
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Flip, Narrow, Permute, Transpose
+from vkviz_runtime.tensor import Array, DType, TensorSpec
 
 MAX_TRANSFORM = 4096  # points; the table grows with their square
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType, TensorSpec
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Div, Sqrt
 from vkviz_runtime.ops.lowering import Lowering
@@ -17,6 +15,7 @@ from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require_float
 from vkviz_runtime.ops.softmax import merge_totals
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
 @operator("log_sum_exp", FLOATS, Case(Operand((5, 3, 7), 90, 110), dims=(0, 2)))

@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Shape, TensorSpec
-from vkviz_runtime.graph.limits import MAX_RESULTS
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, nibbles, to_index
+from vkviz_runtime.limits import MAX_RESULTS
 from vkviz_runtime.ops.joining import PARTS_AT_ONCE, in_parts
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
+from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.tensor import nibbles, to_index
 
 
 class Walk(NamedTuple):

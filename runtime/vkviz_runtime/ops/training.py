@@ -2,7 +2,6 @@
 
 import math
 
-from vkviz_runtime.graph import DType
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Add, Div, GreaterOrEqual, Lerp, Maximum, Mul, Sqrt, Sub, Where
 from vkviz_runtime.ops.indexing import Gather
@@ -12,6 +11,7 @@ from vkviz_runtime.ops.recipes import OneHot
 from vkviz_runtime.ops.reductions import Sum
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.softmax import Softmax
+from vkviz_runtime.tensor import DType
 
 
 @operator("cross_entropy", FLOATS, Case((5, 7), indices((5,), -2, 7), count=3))

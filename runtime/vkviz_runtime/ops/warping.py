@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Lerp, Mul, MulAdd, Sigmoid
 from vkviz_runtime.ops.fused import clamped
@@ -11,6 +10,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, operator
 from vkviz_runtime.ops.resize import Resize
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.strided import Narrow, Permute
+from vkviz_runtime.tensor import Array, DType
 
 
 def _pixels(height: int, width: int) -> Array:

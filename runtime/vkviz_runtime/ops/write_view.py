@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Shape, TensorSpec
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor, axis_mask, to_index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, REGISTRY, Case, Operator, configured, listed, operator
 from vkviz_runtime.ops.reshaping import Reshaping, reshape
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require
 from vkviz_runtime.ops.strided import Split, Strided, View
+from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor.tensor import axis_mask, to_index
 
 
 def is_view(viewer: type[Operator]) -> bool:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Dim, Graph, Shape, Size
+from vkviz_runtime.graph import Dim, Graph, Size
 from vkviz_runtime.plan.inference import infer, shaping_inputs
+from vkviz_runtime.tensor import Shape
 
 _MOST_GROUPS_TRIED = 64  # for one dim; real models need a handful
 

@@ -7,10 +7,10 @@ every float64 result for the nodes that follow. The device has it as float32, fo
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from vkviz_runtime.graph import Graph, Node, TensorSpec
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.tensor import Tensor, TensorSpec
 
 
 class HostStep(NamedTuple):

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.graph import Array, DType, Format, Graph, Node, Ref, Shape, TensorSpec
+from vkviz_runtime.graph import Format, Graph, Node, Ref
 from vkviz_runtime.graph.graph import once_per_graph
-from vkviz_runtime.graph.types import check_size
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+from vkviz_runtime.tensor.types import check_size
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
 _NO_CHOICE = Format()

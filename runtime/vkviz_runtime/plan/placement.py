@@ -1,11 +1,11 @@
 """Decide how each value is stored: the user's override, else the file's choice, else a buffer."""
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Graph, Layout, Packing, Storage, TensorSpec
-from vkviz_runtime.graph.types import check_size
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage, Tensor, TensorSpec
+from vkviz_runtime.tensor.types import check_size
 
 _LARGE_TEXTURES = [
     Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D) for packing in Packing

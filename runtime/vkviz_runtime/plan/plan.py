@@ -10,15 +10,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.graph import Array, DType, Layout, Packing, Shape, Storage, TensorSpec
-from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.program import Dispatch, Phase, Program
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.tensor import Array, DType, Extents, Layout, Packing, Shape, Storage, Tensor, TensorSpec
 
 _PHASES = list(Phase)
 

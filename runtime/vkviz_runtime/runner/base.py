@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Graph
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import Health
 
 
 class Runner(ABC):

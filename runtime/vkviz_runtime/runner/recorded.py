@@ -7,12 +7,13 @@ import numpy as np
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Graph, Input
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.types import convert
 
 
 class RecordedRunner(Runner):

@@ -9,9 +9,8 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.spirv.module import Decoration, Instruction, Module, Op, binary_of
+from vkviz_runtime.tensor import Extents, ceil_div
 
 _NUMBER_OF_GROUPS = 24
 

@@ -7,10 +7,9 @@ from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
 
-from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.module import Decoration, Module, Op, text_of
+from vkviz_runtime.tensor import Extents, ceil_div
 
 _COMPUTE, _LOCAL_SIZE_MODE, _WORK_GROUP_SIZE, _LOCAL_SIZE_ID_MODE = 5, 17, 25, 38
 _UNIFORM_CONSTANT, _UNIFORM, _SHARED, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12

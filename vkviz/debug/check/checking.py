@@ -14,8 +14,9 @@ from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Graph, Shape
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Shape
 
 _AS_THE_FILE_HAS_IT = Options()
 

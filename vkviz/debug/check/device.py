@@ -17,8 +17,7 @@ from vkviz.debug.verdict import Report
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte.stated import tensors_in
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import DType, Layout
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import DType, Layout, Tensor
 
 _HALF_FEATURES = ("shaderFloat16", "storageBuffer16BitAccess")
 _BYTE_FEATURES = ("shaderInt8", "storageBuffer8BitAccess")

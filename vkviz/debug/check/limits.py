@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from vkviz.debug.check.targets import Target
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.graph import Layout, Packing, Storage
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK, Extents
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Extents, Layout, Packing, Storage, Tensor
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 _AXES = "xyz"
 _ALTERNATIVES = [*(Layout(Storage.TEXTURE3D, packing) for packing in Packing), Layout()]

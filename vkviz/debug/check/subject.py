@@ -11,15 +11,15 @@ from vkviz.debug.executorch_geometry import Call
 from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pte.method import CPU, read_stated
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedMethod, tensors_in
-from vkviz_runtime.graph import Array, Dim, Format, Graph, Input, Node, Shape, TensorSpec
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.plan.dims import shapes_at, with_discovered_dims
 from vkviz_runtime.plan.inference import Inference, infer, shaping_inputs
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 
 _BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys.maxsize)
 _FAR = 64  # times a size: enough to show behind any stride

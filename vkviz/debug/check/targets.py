@@ -13,7 +13,7 @@ from msgspec import field
 
 from vkviz.formats.beside import expanded
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph.limits import MAX_JSON_BYTES, check_limit
+from vkviz_runtime.limits import MAX_JSON_BYTES, check_limit
 
 CREDIT = "The numbers from vulkan.gpuinfo.org are by Sascha Willems and its contributors, under CC BY 4.0."
 

@@ -4,10 +4,8 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from vkviz.debug.executorch_geometry import CHANNELS, Call, convolution_method
-from vkviz_runtime.graph import Layout, Packing, Shape, Storage
-from vkviz_runtime.graph.packing import LANES, MAX_TEXTURE_RANK
-from vkviz_runtime.graph.types import ceil_div
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import LANES, Layout, Packing, Shape, Storage, Tensor, ceil_div
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 UNKNOWN_PACKING = ("quantized_linear", "quantized_embedding")
 _IMAGE = Layout(Storage.TEXTURE2D)

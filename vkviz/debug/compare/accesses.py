@@ -11,8 +11,8 @@ from vkviz.debug.compare.patterns import Groups, Pattern
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.shaders.bench import LOUD, QUIET, Guarded, ShaderBench, Writers, bits
 from vkviz.layout.wording import sizes
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 
 def access_findings(bench: ShaderBench) -> list[Finding]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare.magnitudes import typical_size
-from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, DType
 
 DEFAULT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2

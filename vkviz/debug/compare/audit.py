@@ -19,8 +19,9 @@ from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, errors_in
-from vkviz_runtime.graph import Array, Node, Output
+from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.tensor import Array
 
 _LARGEST_INTEGER = np.float64(2**31)
 _MOST_NOISE, _MOST_BIAS = 0.02, 0.0025  # that one node's own long sum is believed to add, as shares of its result

@@ -10,9 +10,9 @@ from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.graph import Array, Layout
-from vkviz_runtime.kernel.tensor import as_stored
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Array, Layout
+from vkviz_runtime.tensor.tensor import as_stored
 
 
 def damaged_uploads(witness: Witness, runner: DeviceRunner) -> Iterator[Finding]:

@@ -12,8 +12,9 @@ from vkviz.debug.compare.values import operands_of, reference_results
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, Layout, Node
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import Array, Layout
 
 FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vkviz.layout.wording import counted, number
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.tensor import Array
 
 _CONFUSED = [
     ("div", "div_floor", "div_trunc"),

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, TensorSpec
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.operator import evaluate, listed
 from vkviz_runtime.ops.quantized import ChooseQuantization
+from vkviz_runtime.tensor import Array, TensorSpec
 
 _OVERWRITING = {"index_put": "index_put", "put": "index_put", "scatter": "scatter", "scatter_nd": "scatter_nd"}
 _SMALLEST_SCALE = 2.0**-14  # runtimes raise a smaller one to about this, so that float16 can hold it

@@ -11,10 +11,11 @@ from vkviz.debug.compare.simulation import Simulation
 from vkviz.debug.compare.values import last_reads, operands_of, reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import listed, widened
 from vkviz_runtime.ops.rounding import Rounding, in_sequence
+from vkviz_runtime.tensor import Array
 
 
 def ancestry(witness: Witness, node: Node, is_computed: Container[str]) -> list[Node]:

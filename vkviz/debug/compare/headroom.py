@@ -13,11 +13,12 @@ from vkviz.debug.compare.sums import largest_partial_sum
 from vkviz.debug.compare.values import reference_results
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.graph import Array, Node, TensorSpec
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.operator import evaluate
 from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 class Headroom:

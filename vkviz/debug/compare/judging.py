@@ -22,8 +22,9 @@ from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.progress import Progress
 from vkviz.debug.verdict import Report
-from vkviz_runtime.graph import Array, Graph, Node, Output
+from vkviz_runtime.graph import Graph, Node, Output
 from vkviz_runtime.ops.operator import widened
+from vkviz_runtime.tensor import Array
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

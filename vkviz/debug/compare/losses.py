@@ -14,9 +14,10 @@ from vkviz.debug.compare.rounding import FloatType
 from vkviz.debug.compare.simulation import Nearest
 from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.progress import Progress
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops.operator import widened
 from vkviz_runtime.ops.rounding import ANGLE
+from vkviz_runtime.tensor import Array
 
 _BEYOND_RESCUE = 0.1  # an input that is this far off has lost its accuracy already
 _NODES_ON_THE_WAY = 4

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 _SAMPLES = 4096
 _PART_ELEMENTS = 8192

@@ -9,7 +9,8 @@ import numpy as np
 
 from vkviz.debug.compare.magnitudes import masks_in
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, Shape
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.tensor import Array, Shape
 
 _SAMPLES = 256
 _MOST_PAIRS = 10**8

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.layout.wording import number
-from vkviz_runtime.graph import Array, Layout, Packing, Shape
-from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.tensor import LANES, Array, Layout, Packing, Shape
 
 _MOST = 0.5  # of a region's elements must be wrong: some are right by luck
 _CLOSE = 1e-2

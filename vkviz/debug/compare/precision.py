@@ -14,7 +14,8 @@ from vkviz.debug.compare.magnitudes import Deviation, percent
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, FloatType
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.progress import Progress
-from vkviz_runtime.graph import Array, Output
+from vkviz_runtime.graph import Output
+from vkviz_runtime.tensor import Array
 
 # For float16. Deep networks that are right gather a percent or two, and never much of it in one node.
 NOTICEABLE, _SPOILT, RUINED = 0.01, 0.02, 0.1

@@ -17,7 +17,8 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import device_runner
 from vkviz.debug.work_groups import steady_local_sizes
 from vkviz.layout.wording import sizes
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
+from vkviz_runtime.tensor import Array
 
 _ROUNDING_STEPS = 64  # atomics add in any order, and that much comes of it
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare.magnitudes import masks_in, sample_of
-from vkviz_runtime.graph import Array, DType
 from vkviz_runtime.ops.rounding import Rounding
+from vkviz_runtime.tensor import Array, DType
 
 _EXPONENT_BITS = 0x7FF << 52
 _FEW_NUMBERS = 32

@@ -18,10 +18,11 @@ from vkviz.debug.shaders.attaching import with_shaders
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Array, Packing, Storage, Weight
+from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.plan import Plan, Precision
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Array, Packing, Storage
 
 REFERENCE = "reference"
 _OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}

@@ -9,11 +9,11 @@ import numpy as np
 
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, Arithmetic, FloatType
 from vkviz.debug.compare.sums import drift_in_float16
-from vkviz_runtime.graph import Array, TensorSpec
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.operator import evaluate
 from vkviz_runtime.ops.rounding import Rounding, Total
+from vkviz_runtime.tensor import Array, TensorSpec
 
 # A trial rounds this many times as hard as a runtime does. In float32 no real fault is anywhere near, and kernels such
 # as Winograd's differ the most. A sum in float16 is taken term by term, which is the worst order already.

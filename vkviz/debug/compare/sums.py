@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from vkviz.debug.compare.magnitudes import largest_size, masks_in
-from vkviz_runtime.graph import Array, TensorSpec
-from vkviz_runtime.graph.health import LARGEST_HALF
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import evaluate
 from vkviz_runtime.ops.rounding import Total
+from vkviz_runtime.tensor import Array, TensorSpec
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 _CHECKPOINTS = 8
 

@@ -11,7 +11,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Dim
-from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.tensor import LANES
 
 _UNBOUNDED_UP_TO = 130  # for a dim that the file gives no upper bound, unless it is larger already
 _USUAL_GROUP = 64

@@ -11,8 +11,9 @@ from vkviz.debug.compare.magnitudes import relative_error, typical_size
 from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
-from vkviz_runtime.graph import Array, DType, Node
-from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.graph import Node
+from vkviz_runtime.tensor import Array, DType
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 _FADED = 1e-3  # a difference this small is no longer followed
 _MATTERS = 1e-2  # at an output

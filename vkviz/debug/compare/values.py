@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.composite import TakeStep
 from vkviz_runtime.ops.operator import evaluate, listed, widened
 from vkviz_runtime.ops.rounding import EXACT, Rounding
 from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.tensor import Array
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

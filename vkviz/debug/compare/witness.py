@@ -10,12 +10,13 @@ import numpy as np
 from vkviz.debug.compare.magnitudes import sample_of
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType, type_by_digits
 from vkviz.debug.compare.values import rounding_of
-from vkviz_runtime.graph import Array, DType, Graph, Node
+from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.host import in_batches
-from vkviz_runtime.kernel.tensor import as_stored
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.tensor import Array, DType
+from vkviz_runtime.tensor.tensor import as_stored
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

@@ -10,7 +10,7 @@ from vkviz.debug.probe.runners import Runner
 from vkviz.debug.progress import Progress
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import SetupError
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 _SHARE_LEFT_BY_A_RUN = 0.75  # a size takes two runs or a dozen, so the bar closes in on the end of its part
 

@@ -18,7 +18,8 @@ from vkviz.formats.pte.wiring import Wiring, refusing_damage
 from vkviz.formats.saving import check_place, put_set_in_place, scratch_beside
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Node
+from vkviz_runtime.graph import Node
+from vkviz_runtime.tensor import Array
 
 _ORIGIN = "cut_from"
 

@@ -8,10 +8,11 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Graph
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import RecordedRunner, Runner
+from vkviz_runtime.tensor import Array
 
 
 class TappedRunner(RecordedRunner):

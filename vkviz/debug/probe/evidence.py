@@ -17,8 +17,9 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import NodeError
-from vkviz_runtime.graph import Array, DType, Graph, Input, Shape, TensorSpec
+from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 
 _SOURCE = "the runner"
 

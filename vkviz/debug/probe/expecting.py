@@ -18,8 +18,9 @@ from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.reach import nodes_behind
 from vkviz.debug.tensor_source import Given, TensorSource
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Array, DType, Node, Output, TensorSpec
+from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, DType, TensorSpec
 
 Expect = str | PathLike[str] | Mapping[str, ArrayLike]  # files, spelled as for `run --expect`, or arrays by output
 

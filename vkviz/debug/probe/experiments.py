@@ -15,8 +15,9 @@ from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.wiring import Wiring
-from vkviz_runtime.graph import Array, Node, Shape
+from vkviz_runtime.graph import Node
 from vkviz_runtime.host import in_batches
+from vkviz_runtime.tensor import Array, Shape
 
 DEFAULT_BUDGET = 256 * 2**20
 _USUAL_ITEM_BYTES = 4

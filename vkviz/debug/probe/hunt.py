@@ -17,7 +17,7 @@ from vkviz.debug.probe.jobs import Ending, Outputs
 from vkviz.debug.probe.reach import nodes_after
 from vkviz.debug.verdict import Report, Verdict
 from vkviz.layout.wording import counted
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 # What is too large can be cropped again later, or be masked. Wrong values are a fault, whatever becomes of them.
 _MAY_BE_HARMLESS = (Kind.WRONG_SHAPE, Kind.OVERFLOW)

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from vkviz.formats.pte.rewriting import Rewrite
 from vkviz.formats.pte.wiring import refusing_damage
 from vkviz_runtime.errors import SetupError
-from vkviz_runtime.graph import Array, Graph, Shape
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.tensor import Array, Shape
 
 MODEL, DATA = "model.pte", "model.ptd"
 RESULTS = "results"  # the folder in which the runner writes

@@ -26,7 +26,8 @@ from vkviz.formats.origin import Origin
 from vkviz.formats.pte.wiring import Wiring
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Array, Graph
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.tensor import Array
 
 _SIZES_TAPPED_WHEN_RIGHT = 2  # the given size, and one below the bounds
 _OUT_OF_REACH = (

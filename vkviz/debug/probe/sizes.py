@@ -9,7 +9,8 @@ from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Array, Dim, Graph
+from vkviz_runtime.graph import Dim, Graph
+from vkviz_runtime.tensor import Array
 
 Sizes = Mapping[str, int]  # by dim
 

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vkviz_runtime.graph import Node
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import LANES, Tensor, ceil_div
 
 
 class Cost(NamedTuple):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Array, Format, Graph
+from vkviz_runtime.graph import Format, Graph
 from vkviz_runtime.kernel.program import Phase, Resource
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array
 
 
 class Lifetime(NamedTuple):

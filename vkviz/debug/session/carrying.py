@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 from vkviz.debug.inputs import fitted, seeded
 from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.shapes import dim_values
-from vkviz_runtime.graph import Array, Graph, Input, Shape
+from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.plan.dims import shapes_at
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Array, Shape
 
 
 def carried_inputs(

@@ -22,13 +22,14 @@ from vkviz.debug.shapes import (
 from vkviz.debug.verdict import Report
 from vkviz.formats.loading import load
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
-from vkviz_runtime.graph import Array, Graph
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.kernel.program import Dispatch, Phase
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.runner import DeviceRunner, ReferenceRunner, Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import Health
 
 if TYPE_CHECKING:
     from vkviz.debug.compare.runs import Run

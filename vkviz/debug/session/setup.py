@@ -32,13 +32,13 @@ from vkviz.formats.dumps import STAND_IN, DumpedGraph
 from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.graph import Array, Dim, Graph, Layout, Packing, Shape, Storage
-from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph import Dim, Graph
 from vkviz_runtime.plan.dims import with_discovered_dims
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Options, Plan, Precision
 from vkviz_runtime.plan.plans import Plans
 from vkviz_runtime.runner import RecordedRunner, Runner
+from vkviz_runtime.tensor import Array, Extents, Layout, Packing, Shape, Storage
 
 
 class Setup(ABC):

@@ -9,14 +9,11 @@ import numpy as np
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.interface import Executor
-from vkviz_runtime.graph import Array, Storage
-from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Dispatch, Program, Resource
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session

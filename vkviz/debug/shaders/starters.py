@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Node, Storage
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.source import GLSL_PREFIXES, GLSL_TYPES
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.ops.convolution import Convolution
 from vkviz_runtime.ops.elementwise import Elementwise, narrowed
 from vkviz_runtime.ops.reshaping import Reshaping
 from vkviz_runtime.ops.strided import Strided, View
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Storage, Tensor
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 _AXES = "xyzw"
 _COMBINED = {

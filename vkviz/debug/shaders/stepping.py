@@ -9,8 +9,6 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.attaching import with_shaders
 from vkviz.debug.shaders.bench import LOUD, ShaderBench, device_runner, first_groups
 from vkviz.debug.work_groups import trace, unravelled
-from vkviz_runtime.graph import Array, DType, Storage
-from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Resource
 from vkviz_runtime.kernel.user_dispatch import assemble_user
@@ -18,6 +16,7 @@ from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import node_trial
+from vkviz_runtime.tensor import Array, DType, Extents, Storage
 
 MOST_WATCHED = 2**16  # values in one work group
 _TIMED_RUNS = 9

@@ -10,7 +10,7 @@ from pathlib import Path
 from vkviz.formats.images import IMAGE_SUFFIXES
 from vkviz.formats.tensor_files import TensorFile, check_raw, read_onnx_tensor, read_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 RAW_SUFFIXES = (".bin", ".raw")
 _LONE_SUFFIXES = (".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from vkviz.debug.tensor_source.entries import Role
 from vkviz.formats.signature import Stated, signature
 from vkviz_runtime.errors import unknown_name
-from vkviz_runtime.graph import Array, Graph, Input, TensorSpec
+from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 class Port(NamedTuple):

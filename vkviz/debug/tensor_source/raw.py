@@ -12,8 +12,9 @@ from vkviz.debug.tensor_source.ports import Port
 from vkviz.formats.stored import StoredType, stored_weight
 from vkviz.formats.tensor_files import read_raw, read_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, DType, Graph, Input, Shape
-from vkviz_runtime.graph.limits import MAX_ELEMENTS
+from vkviz_runtime.graph import Graph, Input
+from vkviz_runtime.limits import MAX_ELEMENTS
+from vkviz_runtime.tensor import Array, DType, Shape
 
 Sizes = Mapping[str, int]  # by dim
 _MOST_READINGS_SHOWN = 3

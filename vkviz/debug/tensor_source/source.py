@@ -18,9 +18,10 @@ from vkviz.formats.images import IMAGE_SUFFIXES, read_image
 from vkviz.formats.signature import Stated
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Array, Graph, Shape, TensorSpec
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, Shape, TensorSpec
 
 SOURCE_SUFFIXES = (*DUMP_SUFFIXES, ".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
 

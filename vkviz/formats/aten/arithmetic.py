@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vkviz.formats.draft import RESULT_TYPE, Call, OfResultType, Table, call, refuse_unless
-from vkviz_runtime.graph import DType
+from vkviz_runtime.tensor import DType
 
 _SAME_NAME = """
     abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh eq erf erfc

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from vkviz.formats.stored import StoredType, stored_weight
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import DType, Shape, TensorSpec, Weight
+from vkviz_runtime.graph import Weight
+from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 _COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _OPAQUE_SIZES = {"uint16": 2, "uint32": 4, "uint64": 8, "bits16": 2, "qint32": 4}  # those of more than a byte

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from vkviz.formats.draft import Call, OfResultType, Table, call, refuse_unless
-from vkviz_runtime.graph import DType
+from vkviz_runtime.tensor import DType
 
 _INTERPOLATIONS = {
     "nearest": "nearest",

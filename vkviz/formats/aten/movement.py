@@ -3,7 +3,7 @@
 from typing import Any
 
 from vkviz.formats.draft import RESULT_TYPE, Call, OfResultType, Table, call, refuse_unless
-from vkviz_runtime.graph import DType
+from vkviz_runtime.tensor import DType
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _COMBINES = {None: None, "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}

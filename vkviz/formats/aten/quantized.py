@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from vkviz.formats.draft import RESULT_TYPE, Call, Table, call, refuse_unless
-from vkviz_runtime.graph import DType
-from vkviz_runtime.graph.types import value_range
+from vkviz_runtime.tensor import DType
+from vkviz_runtime.tensor.types import value_range
 
 _RULES = {"ASYMMETRIC": "asymmetric", "SYMMETRIC": "symmetric", "SYMMETRIC_NO_CLIPPING_ERR": "symmetric_unclipped"}
 

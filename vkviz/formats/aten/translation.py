@@ -14,7 +14,7 @@ from vkviz.formats.aten.quantized import QUANTIZED
 from vkviz.formats.bfloat16 import rounding_casts
 from vkviz.formats.draft import Call, Table, call, refusing, translate
 from vkviz.formats.stored import BFLOAT16
-from vkviz_runtime.graph import DType
+from vkviz_runtime.tensor import DType
 
 ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
 

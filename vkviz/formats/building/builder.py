@@ -29,23 +29,10 @@ from vkviz.formats.graph_json.entries import (
 )
 from vkviz.formats.graph_json.text import as_entry
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import (
-    Array,
-    Dim,
-    DType,
-    Format,
-    Graph,
-    Node,
-    Output,
-    Ref,
-    Size,
-    State,
-    TensorSpec,
-    UserShader,
-    Weight,
-)
-from vkviz_runtime.graph.types import check_shape, convert
+from vkviz_runtime.graph import Dim, Format, Graph, Node, Output, Ref, Size, State, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import Array, DType, TensorSpec
+from vkviz_runtime.tensor.types import check_shape, convert
 
 
 class GraphBuilder:

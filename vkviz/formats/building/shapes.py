@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from vkviz.formats.draft import result_name
 from vkviz.formats.graph_json.conventions import usual_results
-from vkviz_runtime.graph import Array, Format, Graph, Input, Node, TensorSpec, Weight
+from vkviz_runtime.graph import Format, Graph, Input, Node, Weight
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan.inference import infer
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 class Shapes:

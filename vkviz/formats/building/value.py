@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import DType, Shape, Size, TensorSpec
+from vkviz_runtime.graph import Size
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 if TYPE_CHECKING:
     from vkviz.formats.building.builder import GraphBuilder

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from vkviz_runtime.graph import Format, Graph, Layout, Weight
+from vkviz_runtime.graph import Format, Graph, Weight
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Layout
 
 
 def with_overrides(graph: Graph, options: Options) -> Graph:

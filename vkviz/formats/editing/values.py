@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from vkviz.formats.editing.tidying import check_free, check_values, numbered, settled, taken_names
 from vkviz.formats.graph_json.conventions import check_dim, sized_input
-from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Output, Size, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Output, Size, Weight
+from vkviz_runtime.tensor import DType
 
 
 def set_dim(graph: Graph, dim: Dim) -> Graph:

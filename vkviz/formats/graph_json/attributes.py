@@ -11,9 +11,10 @@ import numpy as np
 from vkviz.formats.graph_json.entries import OddFloat, Reference
 from vkviz.formats.graph_json.text import as_entry
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import DType, Ref
-from vkviz_runtime.graph.limits import MAX_ATTRIBUTE_NESTING
+from vkviz_runtime.graph import Ref
+from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import DType
 
 
 def check_names(kind: str, attributes: Mapping[str, Any]) -> None:

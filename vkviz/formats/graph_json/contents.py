@@ -12,8 +12,9 @@ import numpy as np
 from vkviz.formats.graph_json.attributes import from_json, to_json
 from vkviz.formats.graph_json.entries import RampEntry, RandomEntry, TensorEntry
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Array, DType, TensorSpec, Weight
-from vkviz_runtime.graph.types import check_size, convert
+from vkviz_runtime.graph import Weight
+from vkviz_runtime.tensor import Array, DType, TensorSpec
+from vkviz_runtime.tensor.types import check_size, convert
 
 MAX_INLINE_ELEMENTS = 16  # when saving; a file may have more
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Dim, DType, Input, Layout, Node, Packing, Size, State, Storage, TensorSpec, Weight
-from vkviz_runtime.graph.types import check_size
+from vkviz_runtime.graph import Dim, Input, Node, Size, State, Weight
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
+from vkviz_runtime.tensor.types import check_size
 
 
 def usual_results(kind: str | None) -> int:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from vkviz_runtime.graph import DType, Packing, Storage
-from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
+from vkviz_runtime.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
+from vkviz_runtime.tensor import DType, Packing, Storage
 
 GRAPH_VERSION = 2
 VERSION_KEY = "vkviz_graph"

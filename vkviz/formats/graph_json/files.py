@@ -19,9 +19,10 @@ from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
 from vkviz.formats.saving import check_place, put_in_place, scratch_beside, scratch_prefix, writing
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, TensorSpec, UserShader, Weight
-from vkviz_runtime.graph.limits import MAX_JSON_BYTES
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph import Graph, UserShader, Weight
+from vkviz_runtime.limits import MAX_JSON_BYTES
+from vkviz_runtime.tensor import Array, TensorSpec
+from vkviz_runtime.tensor.types import convert
 
 _DIGEST_LENGTH = 12
 _VERSION = re.compile(rb'"%b"\s*:\s*\d' % VERSION_KEY.encode())

@@ -10,8 +10,9 @@ from vkviz.formats.graph_json.entries import TensorEntry
 from vkviz.formats.graph_json.reading import Surroundings, as_graph, check_method
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, Weight
+from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import Array
 
 
 def read(file: MappedFile, method: str | None) -> Graph:

@@ -32,8 +32,8 @@ from vkviz.formats.graph_json.entries import (
 from vkviz.formats.ordering import in_running_order
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
-from vkviz_runtime.graph.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
-from vkviz_runtime.graph.types import TensorSpec
+from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
+from vkviz_runtime.tensor import TensorSpec
 
 _NO_FORMAT = ResultEntry()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz_runtime.graph import UserShader
-from vkviz_runtime.graph.limits import MAX_SHADER_BYTES
+from vkviz_runtime.limits import MAX_SHADER_BYTES
 
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]+)[">]', re.MULTILINE)
 

@@ -12,7 +12,7 @@ import msgspec
 from vkviz.formats.containers import check_version
 from vkviz.formats.graph_json.entries import GRAPH_VERSION, VERSION_KEY, GraphEntry
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph.limits import MAX_JSON_BYTES, MAX_NODES, check_limit
+from vkviz_runtime.limits import MAX_JSON_BYTES, MAX_NODES, check_limit
 
 _LISTED_BY_LINE = ("inputs", "constants", "states", "nodes", "outputs")
 _JSON_WORDS = {"array": "list", "str": "text", "int": "whole number", "float": "number", "bool": "true or false"}

@@ -27,8 +27,8 @@ from vkviz.formats.graph_json.entries import (
     TensorEntry,
 )
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, UserShader, Weight
-from vkviz_runtime.graph.packing import Extents
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import Extents
 
 TensorWriter = Callable[[str, Weight], TensorEntry]
 ShaderWriter = Callable[[UserShader], str]

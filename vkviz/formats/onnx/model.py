@@ -19,9 +19,10 @@ from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weig
 from vkviz.formats.onnx.working_sizes import with_working_sizes
 from vkviz.formats.provenance import innermost_frame
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, TensorSpec, Weight
-from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, Weight
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
+from vkviz_runtime.tensor import TensorSpec
 
 _OLDEST_OPSET = 11
 _CONVERTED_TO = 13

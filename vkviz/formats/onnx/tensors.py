@@ -5,9 +5,9 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
 from vkviz.formats.onnx.weights import Weights
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.types import check_shape
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.types import check_shape
 
 _UNSIGNED = (TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)  # no weight has these, but an input's file may
 

@@ -11,8 +11,8 @@ from vkviz.formats.beside import inside
 from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
-from vkviz_runtime.graph.types import check_shape
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor.types import check_shape
 
 _TYPES = {
     **{getattr(TensorProto, name.upper()): name for name in ("bool", "uint8", "int8", "int16", "int32", "int64")},

@@ -15,8 +15,8 @@ from vkviz.formats.stored import BFLOAT16
 from vkviz.formats.zips import ZIP_ERRORS, check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
-from vkviz_runtime.graph.limits import MAX_PROGRAM_BYTES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.limits import MAX_PROGRAM_BYTES, check_limit
 
 SCHEMA_MAJOR = 8  # PyTorch raises it when older readers would misread a file
 

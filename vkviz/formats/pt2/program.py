@@ -20,8 +20,8 @@ from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
 from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
-from vkviz_runtime.graph.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 
 # These only set a mode, which at most shows in the types of results, and call the body that they are given.
 _WRAPPERS = {"torch.ops.higher_order.wrap_with_set_grad_enabled", "torch.ops.higher_order.wrap_with_autocast"}

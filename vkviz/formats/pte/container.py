@@ -14,8 +14,9 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.flatbuffer import Span, decode
 from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Shape, Weight
+from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import Shape
 
 PROGRAM_MAGIC = b"ET12"
 BUNDLE_MAGIC = b"BP08"

@@ -10,7 +10,8 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
-from vkviz_runtime.graph import DType, Format, Layout, Packing, Ref, Storage
+from vkviz_runtime.graph import Format, Ref
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage
 
 BACKEND = "VulkanBackend"
 PREPACK = "et_vk.prepack.default"

@@ -11,7 +11,7 @@ import numpy as np
 from flatbuffers import Builder, number_types
 from flatbuffers.table import Table
 
-from vkviz_runtime.graph.limits import MAX_NODES, MAX_VALUES, check_limit
+from vkviz_runtime.limits import MAX_NODES, MAX_VALUES, check_limit
 
 # The annotation is the `struct` code of the stored number.
 I8 = Annotated[int, "b"]

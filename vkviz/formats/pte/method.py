@@ -16,8 +16,9 @@ from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
 from vkviz.formats.pte.stated import StatedMethod
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Format, Graph, Input, Ref, Shape, TensorSpec, Weight
+from vkviz_runtime.graph import Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import Shape, TensorSpec
 
 CPU = "CPU"
 

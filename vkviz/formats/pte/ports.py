@@ -9,7 +9,7 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import scalar_type
 from vkviz.formats.stored import BFLOAT16
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Shape
+from vkviz_runtime.tensor import Array, Shape
 
 _NUMBER_TYPES = {schema.Integer: "<i8", schema.Real: "<f8", schema.Boolean: "?"}
 

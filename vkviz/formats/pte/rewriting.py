@@ -12,7 +12,8 @@ from vkviz.formats.pte.ports import Port
 from vkviz.formats.pte.vulkan_editing import FLOAT32, NO_CONSTANT, OWN_MEMORY, VulkanEditor, carrier
 from vkviz.formats.pte.wiring import Call, Wiring, referenced
 from vkviz.formats.pte.writer import aligned, stated_bytes, write_method
-from vkviz_runtime.graph import Array, Node, Shape
+from vkviz_runtime.graph import Node
+from vkviz_runtime.tensor import Array, Shape
 
 
 class Rewrite(NamedTuple):

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from vkviz_runtime.graph import DType, Graph, Layout, Shape, TensorSpec
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.tensor import DType, Layout, Shape, TensorSpec
 
 
 class StatedTensor(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.wiring import referenced
-from vkviz_runtime.graph import Shape
+from vkviz_runtime.tensor import Shape
 
 OWN_MEMORY = NO_CONSTANT = -1
 FLOAT32 = 5

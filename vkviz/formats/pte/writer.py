@@ -9,7 +9,7 @@ from pathlib import Path
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import BLOB_MAGIC, PROGRAM_MAGIC, SEGMENTS_MAGIC, Bytes, Container, scalar_type
 from vkviz.formats.pte.flatbuffer import encode
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import ceil_div
 
 GRAPH_MAGIC = b"VK00"
 _ALIGNMENT = 128

@@ -20,7 +20,8 @@ from vkviz.gui.builder import spelling
 from vkviz.gui.builder.form import Field
 from vkviz.layout.ports import Port
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import DType, Graph, Shape, TensorSpec, Weight
+from vkviz_runtime.graph import Graph, Weight
+from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 RECIPES: dict[str, Any] = {"random": {}, "ramp": {}, "fill": 1}  # each as it starts
 _SETTINGS = {"random": {"seed": "0", "std": "1", "low": "", "high": ""}, "ramp": {"start": "0", "step": "1"}}

@@ -20,8 +20,9 @@ from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout.ports import Port, operand_ports
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Dim, DType, Format, Graph, Input, Node, Packing, Size, Storage, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Size, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.tensor import DType, Packing, Storage
 
 _DEFAULT = "default"
 _FIRST_SIZE = 16  # of a new dim

@@ -7,9 +7,9 @@ from functools import partial
 from vkviz.debug.session import Session
 from vkviz.debug.session.carrying import with_stated_local_sizes
 from vkviz_runtime.errors import InputError, VkvizError
-from vkviz_runtime.graph import Array, Graph, Layout, Shape
-from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.tensor import Array, Extents, Layout, Shape
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Elements, Judgement, Selection, Snapshot
 from vkviz.gui.control.unjudged import with_what_did_not_run
 from vkviz_runtime.errors import InputError, VkvizError
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 REPEATS = 20
 

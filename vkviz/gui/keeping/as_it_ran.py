@@ -11,7 +11,8 @@ from vkviz.debug.shapes import dim_values
 from vkviz.formats import editing
 from vkviz.formats.origin import Kernels
 from vkviz.gui.control.state import Snapshot
-from vkviz_runtime.graph import Array, Graph, Input, Weight
+from vkviz_runtime.graph import Graph, Input, Weight
+from vkviz_runtime.tensor import Array
 
 
 def with_overrides(graph: Graph, snapshot: Snapshot) -> Graph:

@@ -18,9 +18,9 @@ from vkviz.formats.saving import replacing
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz.gui.control.experiment import Experiment
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Graph, Layout, UserShader, Weight
-from vkviz_runtime.graph.packing import Extents
-from vkviz_runtime.graph.types import convert
+from vkviz_runtime.graph import Graph, UserShader, Weight
+from vkviz_runtime.tensor import Array, Extents, Layout
+from vkviz_runtime.tensor.types import convert
 
 LABEL, _GRAPH = "label.json", "graph.json"
 

@@ -14,7 +14,8 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import menu_button, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Input, TensorSpec
+from vkviz_runtime.graph import Input
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 class InputMenu:

@@ -14,7 +14,8 @@ from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
-from vkviz_runtime.graph import Dim, Input, Shape
+from vkviz_runtime.graph import Dim, Input
+from vkviz_runtime.tensor import Shape
 
 _UNBOUNDED_REACH = 4  # times the default; a larger size can be typed
 _AROUND_A_SHAPE = 76  # margins, and the button

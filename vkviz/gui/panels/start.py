@@ -14,7 +14,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.layout import palette
 from vkviz.layout.wording import printable
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import ceil_div
 
 _CARD = (296, 112)
 _GAP = 12

@@ -15,8 +15,8 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.layout import palette
 from vkviz.layout.wording import printable
-from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
+from vkviz_runtime.tensor import Packing, Storage
 
 _AS_IN_FILE = "as in the file"
 _BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"

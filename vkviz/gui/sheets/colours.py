@@ -6,8 +6,8 @@ import numpy as np
 
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import Health, is_saturated
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import Health, is_saturated
 
 GAP, UNUSED, PADDING, FIRST_LEVEL = range(4)
 SATURATED, INFINITY, NAN = range(253, 256)

@@ -7,7 +7,7 @@ from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.sheets.values import Cut, LogicalSheet, whereabouts
 from vkviz.layout import palette
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 _SHADES = 4
 

@@ -8,8 +8,7 @@ import numpy as np
 from vkviz.gui.sheets.colours import GAP, ColourScale
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
-from vkviz_runtime.graph import Array, Shape
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import Array, Shape, ceil_div
 
 Cell = tuple[int, int, int]  # tile, row and column
 

@@ -13,13 +13,10 @@ from vkviz.gui.sheets.values import odd_values
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import Colour
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import Health
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div
 from vkviz_runtime.kernel.program import Resource
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
+from vkviz_runtime.tensor.health import Health
 
 _PADDING, _UNUSED = -1, -2
 _SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor

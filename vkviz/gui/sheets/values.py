@@ -10,9 +10,8 @@ from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.layout import wording
 from vkviz.layout.palette import Colour
-from vkviz_runtime.graph import Array, Shape
-from vkviz_runtime.graph.health import Health
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Array, Shape, Tensor
+from vkviz_runtime.tensor.health import Health
 
 
 class Cut(NamedTuple):

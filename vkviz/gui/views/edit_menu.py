@@ -14,7 +14,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import menu_button
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz.layout import palette
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 
 class EditMenu:

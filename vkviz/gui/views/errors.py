@@ -13,8 +13,8 @@ from vkviz.gui.control.state import Judgement, State
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line
 from vkviz.layout import palette, wording
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.health import LARGEST_HALF
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 _LEFT, _TITLE, _LEGEND = 50, 26, 30
 _ERROR_DECADES = -9, 1

@@ -17,7 +17,7 @@ from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.health import Health
+from vkviz_runtime.tensor.health import Health
 
 _TITLES = "Elements", "Lanes", "Invocations"
 _TITLES_OF_A_RECORDING = {"Lanes": "Lanes, reconstructed from the values", "Invocations": f"Invocations. {PREDICTED}"}

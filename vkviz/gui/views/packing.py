@@ -11,10 +11,9 @@ from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
 from vkviz.layout import palette, wording
-from vkviz_runtime.graph import Layout, Packing, Storage
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Resource
-from vkviz_runtime.kernel.tensor import Tensor
+from vkviz_runtime.tensor import Layout, Packing, Storage, Tensor
 
 _RECONSTRUCTED = "Reconstructed from the values and the file's layout. The real texels and padding were not seen."
 

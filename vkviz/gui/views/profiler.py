@@ -19,8 +19,8 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip, wrapped
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette
-from vkviz_runtime.graph import Packing, Storage
 from vkviz_runtime.plan.plan import Precision
+from vkviz_runtime.tensor import Packing, Storage
 
 _THIS_RUN, _ALONE, _BEFORE = "this run", "alone", "the last one"
 _OTHERS = {_ALONE: _ALONE} | {f"beside {each}": str(each) for each in (_BEFORE, *Precision, *Storage, *Packing)}

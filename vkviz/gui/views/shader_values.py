@@ -11,10 +11,10 @@ from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.widgets import theme
 from vkviz.layout import palette, wording
-from vkviz_runtime.graph.health import Health
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
-from vkviz_runtime.kernel.tensor import Tensor
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.tensor import Tensor
+from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 
 class ShaderValues:

@@ -12,8 +12,7 @@ from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz.layout import palette, wording
 from vkviz.layout.palette import text_width
 from vkviz.layout.scene import Point
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import Array, ceil_div
 
 _RULERS = np.array([36.0, 18.0])
 _TABLE_CELL = np.array([78.0, 22.0])

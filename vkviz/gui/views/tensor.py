@@ -26,9 +26,9 @@ from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, 
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Array, Shape
-from vkviz_runtime.graph.health import Health
-from vkviz_runtime.graph.limits import MAX_RANK
+from vkviz_runtime.limits import MAX_RANK
+from vkviz_runtime.tensor import Array, Shape
+from vkviz_runtime.tensor.health import Health
 
 _BINS = 96
 _MODES = {

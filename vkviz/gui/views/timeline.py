@@ -10,7 +10,7 @@ from vkviz.debug.profiling import Profile
 from vkviz.debug.profiling.tables import Grouping, Line, described, lines
 from vkviz.gui.widgets.canvas import Canvas, Mouse
 from vkviz.layout import palette, wording
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 _AXIS, _LEGEND, _GAP = 16, 20, 4
 _COLUMN = 3  # pixels

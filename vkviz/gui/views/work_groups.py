@@ -20,7 +20,7 @@ from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
 from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph.packing import Extents
+from vkviz_runtime.tensor import Extents
 
 _MODES = {
     "Grid": "Left: each element in the colour of the invocation that has it. Right: the invocations, by group.",

@@ -13,8 +13,7 @@ from vkviz.gui.widgets import theme
 from vkviz.layout import palette
 from vkviz.layout.palette import Colour
 from vkviz.layout.scene import Point
-from vkviz_runtime.graph import Array
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import Array, ceil_div
 
 _CLICK_SLACK = 4  # pixels that a click may travel
 _FRAMES_OF_A_CLICK = 3

@@ -9,7 +9,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import centred, dialog
 from vkviz.layout import palette
-from vkviz_runtime.graph.types import ceil_div
+from vkviz_runtime.tensor import ceil_div
 
 _POINTER = {
     "Wheel": "Zoom at the pointer",

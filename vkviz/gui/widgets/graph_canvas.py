@@ -9,7 +9,7 @@ from vkviz.layout import palette
 from vkviz.layout.arrange import Drawing
 from vkviz.layout.painting import READABLE_ZOOM, Look, paint
 from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
-from vkviz_runtime.graph import Array
+from vkviz_runtime.tensor import Array
 
 FOOTER = 22
 

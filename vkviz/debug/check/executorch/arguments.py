@@ -9,8 +9,8 @@ from vkviz.debug.check.subject import Subject
 from vkviz.debug.check.weights import padded
 from vkviz.debug.findings import Kind
 from vkviz.formats.pte.stated import StatedCall, sizes_in, tensors_in
-from vkviz_runtime.graph import DType
 from vkviz_runtime.kernel.executorch import default_local_size
+from vkviz_runtime.tensor import DType
 
 RULES = Rules()
 

@@ -7,7 +7,7 @@ from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.check.subject import Subject
 from vkviz.debug.executorch_geometry import CHANNELS
 from vkviz.formats.pte.stated import StatedCall
-from vkviz_runtime.graph import Packing
+from vkviz_runtime.tensor import Packing
 
 RULES = Rules()
 

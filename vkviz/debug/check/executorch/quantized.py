@@ -7,8 +7,7 @@ from vkviz.debug.check.executorch.operators import et_vk
 from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.check.subject import Subject
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
-from vkviz_runtime.graph import DType, Packing
-from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.tensor import LANES, DType, Packing
 
 RULES = Rules()
 

@@ -15,8 +15,8 @@ from vkviz.debug.check.executorch.operators import (
 )
 from vkviz.debug.check.executorch.releases import holds
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
-from vkviz_runtime.graph import DType
-from vkviz_runtime.graph.packing import MAX_TEXTURE_RANK
+from vkviz_runtime.tensor import DType
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 _FLOATS = frozenset({DType.FLOAT16, DType.FLOAT32})
 _NUMBERS = _FLOATS | {DType.INT32}

@@ -10,8 +10,7 @@ from vkviz.debug.check.executorch.operators import CONVOLUTIONS, aten
 from vkviz.debug.check.executorch.releases import holds
 from vkviz.debug.check.subject import Subject
 from vkviz.formats.pte.stated import StatedCall, sizes_in
-from vkviz_runtime.graph import Packing
-from vkviz_runtime.graph.packing import LANES
+from vkviz_runtime.tensor import LANES, Packing
 
 RULES = Rules()
 UPSAMPLINGS = aten("upsample_nearest2d.vec upsample_bilinear2d.vec")

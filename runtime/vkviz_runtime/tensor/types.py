@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkviz_runtime.errors import InputError, RejectedError
-from vkviz_runtime.graph.limits import MAX_ELEMENTS, MAX_RANK, check_limit
+from vkviz_runtime.limits import MAX_ELEMENTS, MAX_RANK, check_limit
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph.types import Array, Shape, ceil_div
+from vkviz_runtime.tensor.types import Array, Shape, ceil_div
 
 LANES = 4
 MAX_TEXTURE_RANK = 4

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph.types import Array
+from vkviz_runtime.tensor.types import Array
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import TooWideError
-from vkviz_runtime.graph import Array, DType, Layout, Shape, TensorSpec
-from vkviz_runtime.graph.health import LARGEST_HALF
-from vkviz_runtime.graph.limits import MAX_RANK
-from vkviz_runtime.graph.packing import LANES
-from vkviz_runtime.graph.types import ceil_div, convert
+from vkviz_runtime.limits import MAX_RANK
+from vkviz_runtime.tensor.health import LARGEST_HALF
+from vkviz_runtime.tensor.layout import LANES, Layout
+from vkviz_runtime.tensor.types import Array, DType, Shape, TensorSpec, ceil_div, convert
 
 Index = tuple[int, ...]  # MAX_RANK numbers, innermost first
 

@@ -151,7 +151,7 @@ class _Trial:
     def _run(self) -> dict[str, Array]:
         self._session.outputs()
         graph = self._session.graph
-        return self._session.tensors([name for name in graph.values if name not in graph.constants])
+        return self._session.tensors([*(graph.producers.keys() | graph.output_values.values()), *self._session.inputs])
 
     def _with_fault(self, node: Node, fault: str) -> dict[str, Array] | None:
         session, name = self._session, node.outputs[0]

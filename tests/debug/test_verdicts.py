@@ -253,3 +253,17 @@ def test_made_up_indices_reach_over_a_table_behind_a_copy():
     with vkviz.Session(graph) as session:
         assert [len(set(each.tolist())) > 2 for each in session.inputs.values()] == [True, True]
         assert session.compare().verdict == "clean"
+
+
+def test_a_fault_that_grows_from_one_output_to_the_next_is_not_clean():
+    graph, inputs = vkviz.load(CORPUS / "bert/model.pt2"), arrays(CORPUS / "bert/inputs.npz")
+    with vkviz.Session(graph, precision="fp16", inputs=inputs) as session:
+        values = [port.value for port in graph.outputs]
+        session.run()
+        right = session.tensors(values)
+        session.edit("embedding", session.tensor("embedding").astype(float) * 1.01)
+        session.outputs()
+        wrong = session.tensors(values)
+        session.undo_edits()
+        assert judge(session, right, "the run").findings.verdict == "clean"
+        assert judge(session, wrong, "the run").findings.verdict != "clean"

@@ -40,6 +40,7 @@ class Doubt(NamedTuple):
     name: str
     deviation: float
     nodes: int  # that compute, between it and the tensors before it
+    least_fault: float  # for its type; a smaller deviation is doubtful only if an output may have magnified it
 
 
 class Audit:
@@ -241,7 +242,7 @@ class Audit:
             allowed = typical_size(np.broadcast_to(envelope.allowed, expected.shape) / (np.abs(expected) + typical))
             self.judged[gap.name] = self.judged[gap.name]._replace(allowed=allowed)
         if count > 1:
-            is_doubtful = off.worst > least or expected.dtype.kind != "f"
+            is_doubtful = True
         elif (gap.rounding.jumps and not gap.rounding.total) or expected.dtype.kind != "f":
             # Only the elements on a step were let off, and that is fair while they are few.
             is_let_off = ~np.isclose(got, expected, least, least * typical, equal_nan=True)
@@ -251,7 +252,7 @@ class Audit:
             noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)
             is_doubtful = is_biased or off.rms > noise + least
         if is_doubtful:
-            self.doubts.append(Doubt(gap.name, off.worst, count))
+            self.doubts.append(Doubt(gap.name, off.worst, count, least if expected.dtype.kind == "f" else 0))
 
     def _may_inherit(self, node: Node, got: Array) -> Array:
         """Where a NaN or an overflow in an operand leaves the result open."""

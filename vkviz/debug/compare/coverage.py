@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from vkviz.debug.compare.audit import Audit
+from vkviz.debug.compare.audit import Audit, Doubt
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.magnitudes import percent
 from vkviz.debug.compare.precision import RUINED, EndToEnd
 from vkviz.debug.compare.rounding import FLOAT16
 from vkviz.debug.problems import obstacle
 from vkviz.layout.wording import counted
+
+_MAGNIFICATION = 5  # of a deviation on its way to an output, that is thought possible
 
 
 def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
@@ -40,9 +42,9 @@ def unjudged(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
         yield f"{listing(audit.undefined)} in {source}, as the reference gives mostly NaN there."
     if audit.waived:
         yield f"{listing(audit.waived)} in {source}, as --atol and --rtol allow almost any value there."
-    # A small doubt on the way has hidden nothing that matters, if the outputs are right.
-    are_outputs_off = any(each.worst > FLOAT16.least_fault for each in audit.outputs.values())
-    if doubts := [each for each in audit.doubts if are_outputs_off or each.deviation > RUINED]:
+    errors = (each.worst for name, each in audit.outputs.items() if name not in end_to_end.noughts)
+    at_outputs = max(errors, default=0)
+    if doubts := [each for each in audit.doubts if _may_matter(each, at_outputs)]:
         worst = max(doubts, key=lambda each: each.deviation)
         rounding = f"the rounding of the {worst.nodes:,} nodes up to it" if worst.nodes > 1 else "its own rounding"
         yield (
@@ -51,6 +53,13 @@ def unjudged(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
         ) + (" Give the tensors between." if worst.nodes > 1 else "")
     elif end_to_end.unexplained:
         yield f"{listing(end_to_end.unexplained)} in {source}, which is far off although no node was found wrong."
+
+
+def _may_matter(doubt: Doubt, at_outputs: float) -> bool:
+    """A small doubt on the way has hidden nothing if the outputs are right, and may be the cause if they are not."""
+    if doubt.deviation > doubt.least_fault:
+        return at_outputs > FLOAT16.least_fault or doubt.deviation > RUINED or not doubt.least_fault
+    return 1.5 * doubt.least_fault < at_outputs < _MAGNIFICATION * doubt.deviation
 
 
 def _left_out(audit: Audit) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import vkviz
-from vkviz.debug.compare.agreement import Agreement, agreement, default_tolerance
+from vkviz.debug.agreement import Agreement, agreement, default_tolerance
 from vkviz_runtime.tensor import Array
 
 MODELS = Path(__file__).parent / "models"

@@ -22,8 +22,7 @@ from common import MODELS, argument_parser, judged, scratch_folder, unpacked
 
 import vkviz
 from vkviz.cli.printing import print_table
-from vkviz.debug.compare.agreement import agreement
-from vkviz_runtime.runner import DeviceRunner
+from vkviz.debug.agreement import agreement
 from vkviz_runtime.tensor import Array
 
 SMALL_TENSOR_BYTES = 2**20
@@ -85,8 +84,7 @@ def resizing(session: vkviz.Session) -> Iterator[Row]:
         meets_variant.append(executor.counts().pipelines_created > before)
         return output
 
-    assert isinstance(session.runner, DeviceRunner)
-    executor, unseen, meets_variant = session.runner.executor, iter(lengths), list[bool]()
+    executor, unseen, meets_variant = session.replay.executor, iter(lengths), list[bool]()
     new = row("a new length, to fresh outputs", 33, resize_anew, 40, is_right)
     yield row("a length seen before", 5, partial(resize, cycle(lengths[: len(new.ms)])), len(new.ms), is_right)
     yield new  # last, as its profile pushes the other lengths out of the cache

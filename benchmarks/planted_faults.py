@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import masks_in, rms
 from vkviz.debug.compare.sums import first_terms, length_along
+from vkviz.debug.magnitudes import masks_in, rms
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import evaluate, listed, widened

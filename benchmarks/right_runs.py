@@ -17,13 +17,13 @@ from common import argument_parser, scratch_folder
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.cli.reporting import print_findings, print_verdict
-from vkviz.debug.compare.runs import StoredRun
+from vkviz.debug.compare.baselines import FileBaseline
 from vkviz.debug.verdict import Report, Verdict
 
 
 def reports(model: Path, run: Path) -> Iterator[tuple[str, Report]]:
     with vkviz.Session(vkviz.load(model), device="reference") as session, scratch_folder() as folder:
-        stored = StoredRun(run)
+        stored = FileBaseline(run)
         whole = session.compare(stored)
         values = {name: port.name for port in session.graph.outputs for name in [port.value]}
         if any(name in session.graph.producers and name not in values for name in stored.matching(session).keys):

@@ -17,7 +17,6 @@ from common import argument_parser, judged, scratch_folder
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz_runtime.kernel.program import Resource
-from vkviz_runtime.runner import DeviceRunner
 
 MOST_GROWTH = 2  # of the time for a node, from the smallest graph to the largest
 MOST_TIMES_THE_WEIGHTS = 1.5
@@ -103,10 +102,9 @@ def exercise(session: vkviz.Session, calls: list[list[Path]]) -> Iterator[tuple[
 
 def footprint(model: Path, calls: list[list[Path]], **settings: Any) -> bool:
     with vkviz.Session(vkviz.load(model), **settings) as session:
-        assert isinstance(session.runner, DeviceRunner)
         rows, all_right, device, started = [], True, 0, time.perf_counter()
         for title, is_right in exercise(session, calls):
-            device = max(device, session.runner.executor.counts().bytes_allocated)
+            device = max(device, session.replay.executor.counts().bytes_allocated)
             rows.append([title, "right" if is_right else "WRONG", f"{time.perf_counter() - started:.1f}"])
             all_right, started = all_right and is_right, time.perf_counter()
         print_table([f"{model.name} on {session.device.name}", "", "s"], rows, right=["s"])

@@ -25,8 +25,8 @@ from planted_faults import FAULTS, Call
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.compare.judging import judge
-from vkviz.debug.compare.magnitudes import deviation
 from vkviz.debug.findings import errors_in
+from vkviz.debug.magnitudes import deviation
 from vkviz.debug.verdict import Verdict
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Graph, Input, Node, Output, Weight

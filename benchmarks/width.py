@@ -16,7 +16,6 @@ from operator_calls import CALLS, Call, Operands
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.profiling import device_peaks, node_cost
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.tensor import Layout, Packing, Shape, Storage
 from vkviz_runtime.tensor.health import Health
 
@@ -43,8 +42,7 @@ def measure(calls: dict[str, Call], shape: str, layout: Layout, inputs: Any, **o
     results = {name: call(operands) for name, call in calls.items()}
     graph.output(operands.x.max())
     with vkviz.Session(graph, **options) as session:
-        runner = session.runner
-        assert isinstance(runner, DeviceRunner)
+        runner = session.replay
         peaks, runner.is_timing = device_peaks(runner), True
         samples: list[dict[int, float]] = []
         session.set_inputs(inputs)

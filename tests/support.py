@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import vkviz
-from vkviz.debug.compare.agreement import agreement
+from vkviz.debug.agreement import agreement
 from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vkviz.debug.session import Session
+    from vkviz.debug.scripting import Session
     from vkviz.formats.building import GraphBuilder as Graph
     from vkviz.formats.graph_json import save_graph
     from vkviz.formats.loading import load
@@ -26,7 +26,7 @@ __all__ = [
 
 _HOMES = {
     "Graph": "vkviz.formats.building:GraphBuilder",
-    "Session": "vkviz.debug.session:Session",
+    "Session": "vkviz.debug.scripting:Session",
     "load": "vkviz.formats.loading:load",
     "save_graph": "vkviz.formats.graph_json:save_graph",
     "show": "vkviz.gui.showing:show",

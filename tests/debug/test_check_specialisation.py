@@ -7,8 +7,8 @@ import pytest
 
 import vkviz
 from planting import buffer_shader
+from vkviz.debug.attaching import with_shaders
 from vkviz.debug.check import check, find_target
-from vkviz.debug.shaders.attaching import with_shaders
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.spirv.constants import Constants, SpecOp

@@ -14,8 +14,6 @@ from vkviz import InputError
 from vkviz.formats.dumps import write_dump
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.graph import UserShader
-from vkviz_runtime.runner import DeviceRunner
-from vkviz_runtime.runner.recorded import RecordedRunner
 
 READ_WITHOUT_VKVIZ = {
     "dump.npz": arrays,
@@ -38,8 +36,8 @@ def test_a_dump_shows_what_was_recorded_and_runs_again(ran, tmp_path, target):
     assert sorted(READ_WITHOUT_VKVIZ[target](tmp_path / target)) == sorted(names)
     graph = vkviz.load(tmp_path / target)
     with vkviz.Session(graph) as shown, vkviz.Session(graph, live=True) as again:
-        assert isinstance(shown.runner, RecordedRunner)
-        assert isinstance(again.runner, DeviceRunner)
+        assert shown.runner.is_recorded
+        assert again.runner.replay
         assert shown.device[1:] == ran.device[1:]
         for session in shown, again:
             assert session.shapes == ran.shapes

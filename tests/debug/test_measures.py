@@ -7,7 +7,7 @@ from PIL import Image
 
 import vkviz
 from support import CORPUS, arrays
-from vkviz.debug.compare.runs import LiveRun
+from vkviz.debug.compare.baselines import LiveBaseline
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.profiling.memory_use import memory_use
 from vkviz.debug.progress import Progress
@@ -27,7 +27,7 @@ def test_tensors_that_share_memory_are_never_alive_together(sample):
 
 
 def test_range_and_error_point_at_the_overflow():
-    folder, fp32 = CORPUS / "fp16_overflow", LiveRun(precision="fp32")
+    folder, fp32 = CORPUS / "fp16_overflow", LiveBaseline(precision="fp32")
     with vkviz.Session(vkviz.load(folder / "model.pte")) as session:
         session.run(arrays(folder / "inputs.npz"))
         ranges, errors = (measure(session, what, fp32, Progress()) for what in (Measure.HEALTH, Measure.ERROR))

@@ -7,7 +7,8 @@ import vkviz
 from support import DATA, arrays, assert_close, normal
 from vkviz.debug.cutting import cut
 from vkviz.formats.dumps import write_dump
-from vkviz.formats.origin import Kernels, Origin
+from vkviz.formats.origin import Origin
+from vkviz_runtime.runner.run import Kernels
 
 LARGE = np.linspace(1e5, 9e5, 32, dtype=np.float32)
 
@@ -65,7 +66,7 @@ def test_an_earlier_dump_with_a_saturated_constant_shows_the_overflow():
     with vkviz.Session(vkviz.load(DATA / "dumps" / "saturated_v2.npz")) as shown:
         assert errors(shown) == [("overflow", "var")]
         assert shown.origin == Origin(Kernels.VKVIZ, overrides={"precision": "fp16"}, saturated=("var",))
-        assert "stands in for its true size" in shown.notes()[0]
+        assert "stands in for its true size" in shown.model.notes()[0]
 
 
 def test_a_float16_dump_lends_its_true_inputs(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 import vkviz
 from support import CORPUS, arrays
-from vkviz.debug.compare.runs import open_run
+from vkviz.debug.compare.baselines import open_baseline
 from vkviz.debug.profiling import Cost, device_peaks, node_cost, peaks, profile, profile_of
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, lines
@@ -115,4 +115,4 @@ def test_the_reference_has_nothing_to_time():
         with pytest.raises(vkviz.InputError, match="choose a Vulkan device"):
             profile(session)
         with pytest.raises(vkviz.InputError, match="reference has no dispatches"):
-            profile_of(open_run("reference"), session)
+            profile_of(open_baseline("reference"), session)

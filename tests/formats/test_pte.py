@@ -31,7 +31,7 @@ def test_kernel_calls_and_delegates_are_told_apart():
 
 def test_a_mask_moves_with_the_sequence():
     session = vkviz.Session(vkviz.load(CORPUS / "bert" / "model.pte"), device="reference")
-    assert [session.tied_to(dim) for dim in session.dims] == [["input_0.1", "input_1.1"]]
+    assert [session.model.tied_to(dim) for dim in session.dims] == [["input_0.1", "input_1.1"]]
 
 
 def test_weights_in_a_missing_ptd_fail_only_when_read(tmp_path):

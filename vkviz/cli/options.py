@@ -92,10 +92,11 @@ class SessionOptions:
     def open(self, file: str, *, default_device: str | None = None, live: bool = False) -> "Session":
         """A dump shows its own tensors, unless `live` or an option asks for a new run."""
         from vkviz.debug.session import Session
+        from vkviz.formats.dumps import recording_of
 
         graph, settings = self.load(file), self.settings()
         live = live or self.sets_inputs or any((self.precision, self.storage, self.packing, self.seed))
-        if live or not getattr(graph, "recording", None):
+        if live or not recording_of(graph):
             settings["device"] = self.device or default_device
         try:
             return Session(graph, live=live, **settings)
@@ -125,7 +126,7 @@ class SessionOptions:
             if request:
                 session.resize(request)
             session.next_call()
-            for note in (*notes, *session.notes()):
+            for note in (*notes, *session.model.notes()):
                 print_note(note)
 
 

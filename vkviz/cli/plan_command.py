@@ -72,7 +72,13 @@ def _report(session: "Session") -> dict[str, Any]:
             for tensor in (plan.places[name].tensor for name in plan.inference.specs if name in plan.places)
         ],
         "dims": [
-            {"name": dim.name, "value": value, "min": dim.lowest, "max": dim.highest, "inputs": session.tied_to(dim)}
+            {
+                "name": dim.name,
+                "value": value,
+                "min": dim.lowest,
+                "max": dim.highest,
+                "inputs": session.model.tied_to(dim),
+            }
             for dim, value in session.dims.items()
         ],
         "host_nodes": [{"node": node, "op": op} for node, op in plan.host_nodes.items()],

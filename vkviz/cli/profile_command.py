@@ -43,7 +43,7 @@ def profile(
       vkviz profile first_block --against fp16 --by operator --sort ratio
     """
     from vkviz.debug import profiling
-    from vkviz.debug.compare.runs import open_run
+    from vkviz.debug.compare.baselines import open_baseline
     from vkviz.debug.profiling import export, tables
     from vkviz.debug.shapes import choice
     from vkviz.formats.saving import check_place
@@ -51,7 +51,11 @@ def profile(
     grouping = choice(tables.Grouping, by)
     columns = tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
     order = None if sort is None else _column(columns, sort)
-    with showing_progress() as progress, closing(open_run(against)) as run, options.open(file, live=True) as session:
+    with (
+        showing_progress() as progress,
+        closing(open_baseline(against)) as run,
+        options.open(file, live=True) as session,
+    ):
         if trace:
             check_place(trace, sources=options.files_read(session))
         options.go_to_last_call(session)

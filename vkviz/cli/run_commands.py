@@ -13,7 +13,7 @@ from vkviz.layout.wording import counted
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from vkviz.debug.compare.agreement import Agreement
+    from vkviz.debug.agreement import Agreement
     from vkviz.debug.session import Session
     from vkviz_runtime.tensor import Array
 
@@ -42,6 +42,7 @@ def run(
       vkviz run model.pte --inputs inputs.npz --expect expected.npz
       vkviz run model.onnx --storage texture3d --precision fp16
     """
+    from vkviz.debug.dumping import facts_of
     from vkviz.debug.expecting import judge_outputs
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable, write_tensors
@@ -59,7 +60,7 @@ def run(
         for note in filter(None, [_made_up(session), *notes]):
             print_note(note)
         outputs = _run_to_end(session, progress)
-        facts = session.facts()
+        facts = facts_of(session)
         if output:
             write_tensors(output, outputs.items(), {**facts, "outputs": list(outputs)})
         progress.begin("Judging")
@@ -126,13 +127,14 @@ def dump(
       vkviz dump first_block -o tensors.npz
       vkviz dump model.pte --inputs inputs.npz --only '*softmax*' -o folder
     """
+    from vkviz.debug.dumping import dump_session
     from vkviz.formats.tensor_files import check_writable
 
     with showing_progress() as progress, options.open(file) as session:
 
         def save() -> list[str]:
             progress.begin("Saving")
-            return session.dump(output, only or (), progress)
+            return dump_session(session, output, only or (), progress)
 
         check_writable(output, sources=options.files_read(session))
         options.go_to_last_call(session)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vkviz.debug.shaders.attaching import with_shaders
+from vkviz.debug.attaching import with_shaders
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_values import with_binding

@@ -2,20 +2,19 @@
 
 import fnmatch
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.findings import Kind, errors_in
 from vkviz.debug.progress import Progress
+from vkviz.debug.session import Session
 from vkviz.layout.wording import number
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.tensor.health import Health
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 
 class Stop(NamedTuple):
@@ -71,12 +70,12 @@ class OnDivergence:
 Condition = OnOperator | OnNan | OnOverflow | OutOfRange | OnDivergence
 
 
-def run_to_breakpoint(session: "Session", progress: Progress | None) -> Stop | None:
+def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progress: Progress | None) -> Stop | None:
     """A condition is found by running on and coming back, as that takes the device far less time than stepping."""
     plan, start = session.plan, session.cursor
     ahead = [node for node in session.graph.nodes if node.name in plan.spans and plan.spans[node.name].stop > start]
     before = next(
-        (each for each in ahead if plan.spans[each.name].start > start and _stops_before(session, each)), None
+        (each for each in ahead if plan.spans[each.name].start > start and _stops_before(breakpoints, each)), None
     )
     refusal = None
     try:
@@ -84,8 +83,9 @@ def run_to_breakpoint(session: "Session", progress: Progress | None) -> Stop | N
     except NodeError as error:  # what a condition looks for may well be the cause
         refusal = error
     order = {node.name: place for place, node in enumerate(ahead)}
-    met = [each for each in (*_met_by_values(session, ahead), *_divergences(session, progress)) if each.node in order]
-    if met:
+    stops = [*_met_by_values(session, breakpoints, ahead)]
+    stops += _divergences(session, progress) if OnDivergence() in breakpoints else []
+    if met := [each for each in stops if each.node in order]:
         first = min(met, key=lambda each: order[each.node])
         session.run_to(first.node)
         return first
@@ -94,12 +94,12 @@ def run_to_breakpoint(session: "Session", progress: Progress | None) -> Stop | N
     return Stop(before.name) if before else None
 
 
-def _stops_before(session: "Session", node: Node) -> bool:
-    return not session.breakpoints.isdisjoint((node.name, OnOperator(node.op), OnOperator(node.kind or "")))
+def _stops_before(breakpoints: Set[str | Condition], node: Node) -> bool:
+    return not breakpoints.isdisjoint((node.name, OnOperator(node.op), OnOperator(node.kind or "")))
 
 
-def _met_by_values(session: "Session", nodes: list[Node]) -> Iterator[Stop]:
-    conditions = [each for each in session.breakpoints if isinstance(each, OnNan | OnOverflow | OutOfRange)]
+def _met_by_values(session: Session, breakpoints: Set[str | Condition], nodes: list[Node]) -> Iterator[Stop]:
+    conditions = [each for each in breakpoints if isinstance(each, OnNan | OnOverflow | OutOfRange)]
     health: Mapping[str, Health] = session.health() if conditions else {}
     for node in nodes if conditions else ():
         inputs = [health[name] for name in node.reads if name in health]
@@ -109,10 +109,7 @@ def _met_by_values(session: "Session", nodes: list[Node]) -> Iterator[Stop]:
                 return
 
 
-def _divergences(session: "Session", progress: Progress | None) -> Iterator[Stop]:
-    if OnDivergence() in session.breakpoints:
-        from vkviz.debug.compare.comparing import judge_so_far  # it imports the session
-
-        for finding in errors_in(judge_so_far(session, None, progress or Progress()).findings):
-            if finding.kind not in (Kind.OVERFLOW, Kind.PRECISION):
-                yield Stop(finding.node, finding.message)
+def _divergences(session: Session, progress: Progress | None) -> Iterator[Stop]:
+    for finding in errors_in(judge_so_far(session, None, progress or Progress()).findings):
+        if finding.kind not in (Kind.OVERFLOW, Kind.PRECISION):
+            yield Stop(finding.node, finding.message)

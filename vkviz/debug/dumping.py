@@ -1,28 +1,22 @@
-"""Save a session as a dump, and show a dump as a session."""
+"""Save a session as a dump."""
 
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vkviz.debug.progress import Progress
-from vkviz.formats.dumps import DumpedGraph, narrowed, write_dump
+from vkviz.debug.session import Session
+from vkviz.formats.dumps import narrowed, write_dump
 from vkviz.formats.editing import with_overrides
 from vkviz_runtime.graph import Graph, State, Weight
 from vkviz_runtime.plan.inference import shaping_inputs
-from vkviz_runtime.runner.recorded import RecordedRunner
 from vkviz_runtime.tensor import Array
 
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
-
-def dump_session(
-    session: "Session", path: Path, only: Sequence[str] = (), progress: Progress | None = None
-) -> list[str]:
+def dump_session(session: Session, path: Path, only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
     """Save the tensors written so far, with the graph and the device's facts. Returns their names."""
     names = session.written_names(only)
     places = session.plan.places
@@ -31,7 +25,7 @@ def dump_session(
         path,
         as_run(session),
         (progress or Progress()).through(session.written(only), len(names)),
-        session.facts(),
+        facts_of(session),
         device=session.device,
         placed={name: places[value].tensor for name in names if (value := values.get(name, name)) in places},
         shaping=_shaping_values(session),
@@ -40,16 +34,18 @@ def dump_session(
     )
 
 
-def recorded_runner(graph: Graph) -> RecordedRunner | None:
-    """For the graph of a dump, as it was loaded."""
-    return RecordedRunner(graph, *graph.recording) if isinstance(graph, DumpedGraph) and graph.recording else None
+def facts_of(session: Session) -> dict[str, str | None]:
+    """Where its tensors come from, for the header of a file."""
+    graph = session.graph
+    source = {"model": graph.path.name if graph.path else None, "method": graph.method, "device": session.device.name}
+    return source | session.options.of_whole_graph
 
 
-def as_run(session: "Session") -> Graph:
+def as_run(session: Session) -> Graph:
     """The graph with the session's overrides as its own choices, and the current call's inputs and state."""
     graph = with_overrides(session.graph, session.options)
     specs = session.plan.inference.specs
-    given = session.runner.inputs
+    given = session.inputs
     inputs = (
         dataclasses.replace(port, example=Weight(spec, partial(given.__getitem__, port.name)))
         for port in graph.inputs
@@ -61,17 +57,17 @@ def as_run(session: "Session") -> Graph:
     return dataclasses.replace(graph, inputs=tuple(inputs), states=tuple(states))
 
 
-def _true_state(session: "Session", state: State) -> Array:
+def _true_state(session: Session, state: State) -> Array:
     """While it is still the initial one, that, and not what a device has rounded it to."""
     held, initial = session.tensor(state.name), np.asarray(state.initial.read())
     is_initial = held.dtype.kind == "f" and np.array_equal(narrowed(initial, held.dtype.name), held, equal_nan=True)
     return initial if is_initial else held
 
 
-def _shaping_values(session: "Session") -> dict[str, Array]:
+def _shaping_values(session: Session) -> dict[str, Array]:
     """The inputs and device results without whose content there is no plan."""
     graph, inference = session.graph, session.plan.inference
     planned = (node for node in graph.nodes if node.name in inference.operators)
     awaited = {name for node in planned for name in node.refs} - inference.host_values.keys() - graph.constants.keys()
-    inputs = {name: session.runner.inputs[name] for name in shaping_inputs(graph)}
+    inputs = {name: session.inputs[name] for name in shaping_inputs(graph)}
     return inputs | session.runner.read(sorted(awaited - inputs.keys()))

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
+from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.gaps import Gap, ancestry
-from vkviz.debug.compare.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.compare.values import given_value
 from vkviz.debug.compare.witness import Witness
+from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 
 _TOLERANCE = {FLOAT32: DEFAULT_TOLERANCE, FLOAT16: HALF_TOLERANCE, BFLOAT16: 8e-2}  # of an element and a typical one
@@ -32,10 +32,9 @@ def judge_outputs(
 ) -> dict[str, Agreement]:
     """For each expected output. `atol` and `rtol` each replace their part of the tolerance."""
     graph, values = session.graph, session.graph.output_values
-    run = Witness("this run", graph, session.plan, {}, is_foreign=not isinstance(session.runner, DeviceRunner))
-    file = Witness(
-        "the file", graph, session.plan, {values[name]: each for name, each in expected.items()}, follows_plan=False
-    )
+    by_value = {values[name]: each for name, each in expected.items()}
+    run = Witness(session.runner, graph, session.plan, {})
+    file = Witness.of(session, Recording("the file", by_value, follows_plan=False))
     own = FLOAT16 if run.has_half else FLOAT32
     coarser, coarsest = (
         (file, file.narrow_type) if file.narrow_type and file.narrow_type.unit >= own.unit else (run, own)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 
+from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.compare.comparing import judge_so_far
-from vkviz.debug.compare.runs import Run
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Node
@@ -20,11 +20,11 @@ class Measure(StrEnum):
     OWN_ERROR = "own error"
 
 
-def measure(session: Session, what: Measure, other: Run, progress: Progress) -> dict[str, float]:
+def measure(session: Session, what: Measure, other: Baseline, progress: Progress) -> dict[str, float]:
     """A node that has not run is left out of all but MEMORY."""
     plan, nodes = session.plan, session.graph.nodes
     if what is Measure.TIME:
-        timed = session.runner.gpu_ms
+        timed = session.model.runner.gpu_ms
         return {node: sum(timed[at] for at in span) for node, span in plan.spans.items() if span and span[-1] in timed}
     if what is Measure.MEMORY:
         return _by_node(nodes, {name: Resource.holding(each.tensor).nbytes for name, each in plan.places.items()}, sum)

@@ -48,7 +48,7 @@ def with_source(graph: Graph, source: Graph) -> Graph:
 
 def _fingerprints(session: Session) -> _Prints:
     """A few elements of each computed result. Views are left out: they only repeat what came before."""
-    session.resume()
+    session.seek(len(session.plan.dispatches))
     prints: _Prints = defaultdict(list)
     for node in session.graph.nodes:
         repeats = node.kind is None or node.kind in ("cast", "dropout") or is_view(REGISTRY[node.kind])

@@ -4,22 +4,20 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
+from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
 from vkviz.debug.progress import Progress
-from vkviz.debug.shaders.bench import ShaderBench, device_runner
+from vkviz.debug.session import Session
+from vkviz.debug.shaders.bench import ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import OWNERS, Trial, node_trial, traced_operand, tracing_trial
 from vkviz_runtime.tensor import Array, Extents, Tensor
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 _TIMED_RUNS = 5
 
@@ -60,21 +58,21 @@ def unravelled(number: int, sizes: Extents) -> Extents:
     return number % sizes[0], number // sizes[0] % sizes[1], number // (sizes[0] * sizes[1])
 
 
-def trace(session: "Session", index: int) -> Ownership:
+def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
     plan, dispatch, kernel = session.plan, session.plan.dispatches[index], session.plan.kernels[index]
     if not isinstance(kernel, Kernel):
         return _trace_users(session, index)
     _, seen_as = traced_operand(plan, index)
     tensor = plan.places[seen_as.name].tensor
-    owners = device_runner(session).try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
+    owners = session.replay.try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
     if seen_as != tensor:  # the shader sees the same storage under another shape
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
     rule = kernel.sharing or f"An invocation for each {'texel' if tensor.layout.is_texture else 'four neighbours'}."
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
 
 
-def _trace_users(session: "Session", index: int) -> Ownership:
+def _trace_users(session: Session, index: int) -> Ownership:
     bench, dispatch = ShaderBench(session, index), session.plan.dispatches[index]
     result = bench.results[0]
     groups = result.elements(bench.writers()[result.tensor.name].groups)
@@ -90,12 +88,12 @@ class Tried(NamedTuple):
     changes_result: bool  # by more than rounding
 
 
-def sweep_local_sizes(session: "Session", index: int, progress: Progress) -> list[Tried]:
+def sweep_local_sizes(session: Session, index: int, progress: Progress) -> list[Tried]:
     """The current size first, then the others that the kernel takes."""
     tried: list[Tried] = []
     expected: dict[str, Array] = {}
     for local_size, trial in _trials(session, index, progress):
-        milliseconds, written = device_runner(session).try_out(trial, _TIMED_RUNS)
+        milliseconds, written = session.replay.try_out(trial, _TIMED_RUNS)
         expected = expected or {name: array for name, array in written.items() if "#" not in name} or written
         verdicts = [_within_rounding(written[name], array) for name, array in expected.items() if name in written]
         worst = max((each.max_error for each in verdicts), default=0)
@@ -103,9 +101,9 @@ def sweep_local_sizes(session: "Session", index: int, progress: Progress) -> lis
     return tried
 
 
-def steady_local_sizes(session: "Session", index: int, runs: int) -> list[Extents]:
+def steady_local_sizes(session: Session, index: int, runs: int) -> list[Extents]:
     """The other local sizes at which a node gives the same bits in each of so many runs."""
-    runner, current = device_runner(session), session.plan.dispatches[index].local_size
+    runner, current = session.replay, session.plan.dispatches[index].local_size
 
     def is_steady(trial: Trial) -> bool:
         results = ([each.tobytes() for each in runner.try_out(trial)[1].values()] for _ in range(runs))
@@ -114,11 +112,11 @@ def steady_local_sizes(session: "Session", index: int, runs: int) -> list[Extent
     return [size for size, trial in _trials(session, index, Progress()) if size != current and is_steady(trial)]
 
 
-def _trials(session: "Session", index: int, progress: Progress) -> Iterator[tuple[Extents, Trial]]:
+def _trials(session: Session, index: int, progress: Progress) -> Iterator[tuple[Extents, Trial]]:
     plan, dispatch = session.plan, session.plan.dispatches[index]
     candidates = list(dict.fromkeys([dispatch.local_size, *_candidates(plan, index)]))
     for local_size in progress.through(candidates, len(candidates)):
-        options = session.with_local_size(index, local_size)
+        options = session.model.with_local_size(index, local_size)
         variant = make_plan(session.graph, plan.inference, options, session.device.limits, None)
         if dispatch.node in variant.spans:  # or else the kernel refuses this size
             yield local_size, node_trial(plan, variant, dispatch.node)

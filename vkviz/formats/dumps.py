@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ from vkviz.formats.graph_json.entries import GraphEntry, TensorEntry
 from vkviz.formats.graph_json.reading import Surroundings, as_graph, check_method
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.graph_json.writing import as_entries
-from vkviz.formats.origin import Kernels, Origin
+from vkviz.formats.origin import Origin
 from vkviz.formats.saving import check_place
 from vkviz.formats.tensor_files import TensorFile, write_tensors
 from vkviz.formats.unread import advice_for_model
@@ -31,6 +31,7 @@ from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph, UserShader, Weight
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.runner.run import Kernels, Recording
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor, TensorSpec
 from vkviz_runtime.tensor.health import LARGEST_HALF
 from vkviz_runtime.tensor.tensor import as_stored
@@ -39,19 +40,27 @@ STAND_IN = 2.0**17  # for a number of which a dump tells only that float16 could
 HELD = "#held"  # ends the name of a device's copy that is not just the true tensor, rounded
 
 
-class Recording(NamedTuple):
-    arrays: Mapping[str, Array]  # as the device held them
-    device: DeviceInfo
-    title: str
-    given: Mapping[str, Array]  # the inputs as the caller gave them
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class DumpedGraph(Graph):
-    """`dataclasses.replace` leaves the recording behind, as it is not true of a changed graph."""
+    origin: Origin
+    recording: Recording
+    as_dumped: Graph  # the graph that the recording is true of, which an edit leaves as it was
 
-    origin: Origin = dataclasses.field(default_factory=Origin)
-    recording: Recording | None = dataclasses.field(default=None, init=False)
+
+def origin_of(graph: Graph) -> Origin:
+    return graph.origin if isinstance(graph, DumpedGraph) else Origin()
+
+
+def recording_of(graph: Graph) -> Recording | None:
+    """The tensors of the dump that a graph is from, unless the graph has changed since."""
+    if not isinstance(graph, DumpedGraph):
+        return None
+    is_unchanged = all(getattr(graph, name) is part for name, part in _parts(graph.as_dumped).items())
+    return graph.recording if is_unchanged else None
+
+
+def _parts(graph: Graph) -> dict[str, Any]:
+    return {each.name: getattr(graph, each.name) for each in dataclasses.fields(Graph)}
 
 
 class _Device(msgspec.Struct):
@@ -212,10 +221,9 @@ def read_dump(file: TensorFile, method: str | None) -> DumpedGraph:
 
     graph = as_graph(entry, Surroundings(tensor, _unpacked(header.shaders)), file.path)
     origin = header.origin or _earlier_origin(header, saturated)
-    dumped = DumpedGraph(**{each.name: getattr(graph, each.name) for each in dataclasses.fields(graph)}, origin=origin)
     device = DeviceInfo(-1, header.device or "an unknown device", **msgspec.structs.asdict(header.device_facts))
-    object.__setattr__(dumped, "recording", Recording(held, device, title, given))
-    return dumped
+    recording = Recording(title, held, given, device, origin.kernels)
+    return DumpedGraph(**_parts(graph), origin=origin, recording=recording, as_dumped=graph)
 
 
 def as_held(file: TensorFile) -> Mapping[str, Array]:

@@ -1,14 +1,8 @@
 """How a run came about, beyond its graph: what a verdict on it must name."""
 
-from enum import StrEnum
-
 import msgspec
 
-
-class Kernels(StrEnum):
-    VKVIZ = "vkviz"  # on a Vulkan device, but for the nodes that have a user's shader
-    REFERENCE = "reference"
-    OTHER = "other"  # another runtime's, or unknown
+from vkviz_runtime.runner.run import Kernels
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):

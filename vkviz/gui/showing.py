@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from vkviz.formats.building import GraphBuilder
-from vkviz.formats.dumps import DumpedGraph
+from vkviz.formats.dumps import recording_of
 from vkviz.formats.loading import load, locate
 from vkviz.gui.control.document import UNTITLED, Document
 from vkviz.gui.display import find_screen
@@ -24,7 +24,7 @@ def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
         raise InputError(f"show takes a graph or a file, and not {type(graph).__name__}")
     find_screen()
     graph = graph.built() if isinstance(graph, GraphBuilder) else graph
-    if isinstance(graph, DumpedGraph) and graph.recording and graph.path:  # only its file has the tensors
+    if isinstance(graph, Graph) and recording_of(graph) and graph.path:  # only its file has the tensors
         graph = graph.path
     with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
         if isinstance(graph, Graph):

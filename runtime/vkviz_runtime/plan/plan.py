@@ -42,6 +42,10 @@ class Options(NamedTuple):
     edits: Mapping[str, Array] = MappingProxyType({})  # by value: what it holds in place of what it would
     modules: Mapping[Path, UserModule] = MappingProxyType({})  # a node's shader runs only if its file is here
 
+    @property
+    def of_whole_graph(self) -> dict[str, str | None]:
+        return {"precision": self.precision, "storage": self.storage, "packing": self.packing}
+
 
 class Upload(NamedTuple):
     """A tensor that the host packs and copies to the device, unless `version` is there already."""

@@ -1,19 +1,24 @@
-"""What the device and the reference have in common."""
+"""A Run that follows the plans of a graph."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 
 import numpy as np
 
-from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.host import in_batches
+from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
 
+_READ_AHEAD_BYTES = 16 * 2**20
 
-class Runner(ABC):
-    device: DeviceInfo
+
+class Runner(Run):
     plan: Plan
     inputs: Mapping[str, Array]
 
@@ -21,6 +26,11 @@ class Runner(ABC):
         self.graph = graph
         self.is_timing = False  # it puts a barrier after every dispatch
         self.gpu_ms: dict[int, float] = {}  # for the dispatches that were timed since `use`
+
+    @property
+    def recorded_inputs(self) -> Mapping[str, Array] | None:
+        """The only ones that it takes, unless it takes any."""
+        return None
 
     @property
     def reached(self) -> int:
@@ -35,13 +45,21 @@ class Runner(ABC):
     def advance_state(self) -> None:
         """Begin a new call, from the state that the last whole one left."""
 
-    @abstractmethod
-    def seek(self, position: int) -> None:
-        """Make the tensors what they are after this many dispatches."""
+    def tensors(self, position: int) -> Mapping[str, Array]:
+        """Asking for one tensor reads its neighbours with it. The constants count only in a recording."""
+        plan, specs = self.plan, self.plan.inference.specs
+        used = dict.fromkeys(name for node in self.graph.nodes for name in (*node.reads, *node.outputs))
+        written = (name for name in used if name in specs and plan.is_written(name, position) and self.holds(name))
+        names = [name for name in written if self.is_recorded or name not in self.graph.constants]
+        batches = list(in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
+        read = lru_cache(maxsize=1)(lambda number: self.read(batches[number]))
 
-    @abstractmethod
-    def read(self, names: Sequence[str]) -> dict[str, Array]:
-        """Tensors as they were when written."""
+        def one_of(number: int, name: str) -> Array:
+            return read(number)[name]
+
+        readers = {name: partial(one_of, number, name) for number, batch in enumerate(batches) for name in batch}
+        outputs = {name: reader for name, reader in self._output_readers(position).items() if name not in specs}
+        return LazyArrays({**readers, **outputs})
 
     def health(self, position: int) -> dict[str, Health]:
         """Of the inputs, and of each result that is written once this many dispatches have run."""
@@ -61,8 +79,10 @@ class Runner(ABC):
     @abstractmethod
     def reset_state(self) -> None: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def _output_readers(self, position: int) -> Mapping[str, Callable[[], Array]]:
+        outputs = lru_cache(maxsize=1)(partial(self.finish, commit=False))
+        has_ended = position >= self.plan.start_of(Phase.OUTPUT) and not self.plan.problem
+        return {name: partial(lambda key: outputs()[key], name) for name in self.graph.output_values if has_ended}
 
     def _varying(self, position: int) -> list[str]:
         plan, constants = self.plan, self.graph.constants

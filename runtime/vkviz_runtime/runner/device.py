@@ -18,12 +18,16 @@ from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
 from vkviz_runtime.runner.host_steps import take_step
 from vkviz_runtime.runner.residents import Residents, blaming_reader, packed
+from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, DType, Tensor
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.tensor.tensor import as_stored
 
 
 class DeviceRunner(Runner):
+    kernels = Kernels.VKVIZ
+    shows_texels = True
+
     def __init__(
         self, graph: Graph, device: str | int | None = None, *, isolated: bool = False, timeout: float = SHADER_TIMEOUT
     ) -> None:
@@ -32,6 +36,7 @@ class DeviceRunner(Runner):
         guarded = _has_shaders(graph)
         self._connection = Connection(device, isolated or guarded, guarded, timeout)
         self.device = self.executor.device
+        self.replay = self
         self._residents = Residents()
         self._float64: dict[str, Array] = {}  # what host steps have made; like a resource, each keeps its last content
         self._surveys: WeakKeyDictionary[Plan, Survey] = WeakKeyDictionary()

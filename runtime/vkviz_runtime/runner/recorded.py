@@ -1,48 +1,41 @@
-"""Serve the tensors of a call that was made elsewhere. Nothing is computed, so no device is needed."""
+"""Step through a Recording beside the plan of its graph. Nothing is computed, so no device is needed."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.types import convert
 
 
 class RecordedRunner(Runner):
-    """`arrays` go by the names of values, of outputs or of the file's own tensors. Any of them may be missing.
+    """The recording goes by the names of values, of outputs or of the file's own tensors, and may lack any."""
 
-    `given` has the inputs as they were before the device narrowed them, under the same names.
-    """
+    is_recorded = shows_texels = True
 
-    def __init__(
-        self,
-        graph: Graph,
-        arrays: Mapping[str, Array],
-        device: DeviceInfo,
-        title: str = "",
-        given: Mapping[str, Array] | None = None,
-    ) -> None:
+    def __init__(self, graph: Graph, recording: Recording) -> None:
         super().__init__(graph)
-        self.device, self.title = device, title or f"the recording from {device.name}"
-        self._arrays, self._given = arrays, given or {}
+        self.title, self.device, self.kernels = recording.title, recording.device, recording.kernels
+        self._recording, arrays = recording, recording.arrays
         values = set(graph.values)
         others = {alias: value for alias, value in graph.aliases.items() if alias not in values} | graph.output_values
         self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
         self.inputs = LazyArrays({port.name: partial(self._input, port) for port in graph.inputs})
-        # To plan with. An input that was not recorded has its shape and no content, and `inputs` refuses it.
-        self.planning_inputs: Mapping[str, Array] | None = {
-            port.name: self._for_planning(port) for port in graph.inputs
-        }
         self._first_plan: Plan | None = None
         self._is_committed = False
+
+    @cached_property
+    def recorded_inputs(self) -> Mapping[str, Array] | None:
+        """To plan with. One that was not recorded has its shape and no content, and `inputs` refuses it."""
+        return {port.name: self._for_planning(port) for port in self.graph.inputs}
 
     def holds(self, name: str) -> bool:
         return name in self._keys
@@ -62,19 +55,12 @@ class RecordedRunner(Runner):
         if self._is_committed:
             raise self._needs_device("a further call")
 
-    def seek(self, position: int) -> None:
-        pass
-
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         return {name: self.recorded(name) if self.holds(name) else self._known(name) for name in names}
 
-    def _varying(self, position: int) -> list[str]:
-        return list(filter(self.holds, super()._varying(position)))
-
     def recorded(self, name: str) -> Array:
-        if not self.holds(name):
-            raise InputError(f"{self.title} does not hold {name}")
-        return np.array(self._arrays[self._keys[name]])
+        key = self._keys.get(name, name)
+        return self._recording.read([key])[key]
 
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         """The texels or buffer elements, packed again. What the padding held was not recorded, so it is zero."""
@@ -86,9 +72,6 @@ class RecordedRunner(Runner):
             raw[name] = tensor.layout.pack(convert(array, tensor.stored, name))
         return raw
 
-    def read_allocation(self, name: str) -> Array:
-        return self.read_raw([name])[name]
-
     def finish(self, *, commit: bool) -> dict[str, Array]:
         keys = {port.name: port.name if self.holds(port.name) else port.value for port in self.graph.outputs}
         arrays = self.read(list(keys.values()))
@@ -98,8 +81,11 @@ class RecordedRunner(Runner):
     def reset_state(self) -> None:
         self._is_committed = False
 
-    def close(self) -> None:
-        """It holds no device."""
+    def _varying(self, position: int) -> list[str]:
+        return list(filter(self.holds, super()._varying(position)))
+
+    def _output_readers(self, position: int) -> Mapping[str, Callable[[], Array]]:
+        return {name: partial(self.recorded, name) for name in self.graph.output_values if self.holds(name)}
 
     def _known(self, name: str) -> Array:
         """What the graph itself tells."""
@@ -110,7 +96,8 @@ class RecordedRunner(Runner):
         return self.recorded(name)
 
     def _input(self, port: Input) -> Array:
-        array = self._given[port.name] if port.name in self._given else self.recorded(port.name)
+        given = self._recording.given
+        array = given[port.name] if port.name in given else self.recorded(port.name)
         return convert(np.array(array), port.spec.dtype, port.name)
 
     def _for_planning(self, port: Input) -> Array:
@@ -119,8 +106,8 @@ class RecordedRunner(Runner):
         return np.broadcast_to(np.zeros((), port.spec.dtype), (port.example or port).spec.shape)
 
     def _is_recorded(self, port: Input, inputs: Mapping[str, Array]) -> bool:
-        assert self.planning_inputs is not None
-        given, recorded = inputs[port.name], self.planning_inputs[port.name]
+        assert self.recorded_inputs is not None
+        given, recorded = inputs[port.name], self.recorded_inputs[port.name]
         return given is recorded or (self.holds(port.name) and np.array_equal(given, recorded, equal_nan=True))
 
     def _needs_device(self, wish: str) -> InputError:

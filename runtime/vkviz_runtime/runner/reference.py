@@ -11,6 +11,7 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.ops.operator import evaluate, listed, widened
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
+from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
 
 REFERENCE = DeviceInfo(-1, "reference", "NumPy, float64", "", f"NumPy {np.__version__}", 0, Limits())
@@ -20,6 +21,7 @@ class ReferenceRunner(Runner):
     """A node is evaluated when one of its results is first asked for."""
 
     device = REFERENCE
+    kernels = Kernels.REFERENCE
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -32,9 +34,6 @@ class ReferenceRunner(Runner):
     def advance_state(self) -> None:
         self._state = self._kept_state
         self._forget()
-
-    def seek(self, position: int) -> None:
-        pass
 
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         for name in names:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from vkviz.debug.attaching import compiled_shaders
 from vkviz.debug.check import extent
 from vkviz.debug.check.device import device_findings, unstated_needs
 from vkviz.debug.check.executorch.judging import known_faults
@@ -11,7 +12,6 @@ from vkviz.debug.check.subject import Stored, subject_of
 from vkviz.debug.check.targets import Target
 from vkviz.debug.executorch_geometry import VERSION, LayoutError, dispatches
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
-from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph

@@ -13,12 +13,12 @@ from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.free_choices import blank_blocks, won_by_another
 from vkviz.debug.compare.gaps import Gap, ancestry
-from vkviz.debug.compare.magnitudes import Deviation, deviation, relative_error, sample_of, typical_size
 from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, errors_in
+from vkviz.debug.magnitudes import Deviation, deviation, relative_error, sample_of, typical_size
 from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.tensor import Array
@@ -97,7 +97,7 @@ class Audit:
             self._wrong_shape(name, role, name, array)
             return
         self.values[name] = array
-        is_uploaded = name in witness.tensors and (role == "constant" or witness.follows_plan)
+        is_uploaded = name in witness.tensors and (role == "constant" or witness.run.follows_plan)
         is_edited = name in witness.plan.options.edits
         if is_uploaded and not is_edited and (fault := damaged_upload(witness, name, array, self.given(name))):
             self.faults.append(fault)

@@ -7,6 +7,7 @@ from functools import partial
 from os import PathLike
 
 from vkviz.debug.compare.accesses import access_findings
+from vkviz.debug.compare.baselines import REFERENCE, Baseline, open_baseline
 from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.explaining import listing
@@ -14,7 +15,6 @@ from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.compare.runs import REFERENCE, Run, StoredRun, open_run
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.problems import unsupported_nodes
@@ -23,10 +23,9 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
-from vkviz.formats.origin import Kernels
 from vkviz.layout.wording import counted
 from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
-from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner
+from vkviz_runtime.runner.run import Kernels
 
 _EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.RACE, Kind.UNSTABLE)
 _MAKERS = {
@@ -38,7 +37,7 @@ _MAKERS = {
 
 def compare(
     session: Session,
-    against: str | PathLike[str] | Run | None = None,
+    against: str | PathLike[str] | Baseline | None = None,
     progress: Progress | None = None,
     slack: Slack = NO_SLACK,
 ) -> Comparison:
@@ -46,29 +45,30 @@ def compare(
     progress = progress or Progress()
     with ExitStack() as stack:
         other = (
-            stack.enter_context(closing(open_run(against))) if isinstance(against, str | PathLike | None) else against
+            stack.enter_context(closing(open_baseline(against)))
+            if isinstance(against, str | PathLike | None)
+            else against
         )
-        has_inputs = other.lend_inputs(session) if isinstance(other, StoredRun) else True
+        other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
-        parts = shaders_not_run(session), comparison.findings, stops, _scope(session, other, has_inputs, slack)
+        parts = shaders_not_run(session), comparison.findings, stops, _scope(session, other, slack)
     report = Report.joined(parts)
     report[:] = in_running_order(report, session.graph)
     return dataclasses.replace(comparison, findings=report)
 
 
-def judge_so_far(session: Session, other: Run | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:
-    runner = session.runner
-    own = Witness.of(session, runner.title if isinstance(runner, RecordedRunner) else "this run")
+def judge_so_far(session: Session, other: Baseline | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:
+    own = Witness.of(session)
     witnesses: list[tuple[Witness, FindGroups]] = [(own, partial(groups_on_device, session))]
     if theirs := other and other.witness(session):
         witnesses.append((theirs, partial(groups_of_foreign, session)))
-    if theirs and isinstance(runner, ReferenceRunner):  # the judge need not be judged
+    if theirs and own.run.is_reference:  # the judge need not be judged
         del witnesses[0]
     comparison = walk(session, witnesses, progress, slack)
-    if not isinstance(runner, DeviceRunner):
+    if own.run.replay is None:
         return comparison
-    uploads = list(damaged_uploads(own, runner))
+    uploads = list(damaged_uploads(own))
     misled = {node.name for each in uploads for node in session.graph.consumers.get(each.node, ())}
     accesses = [
         finding
@@ -131,7 +131,7 @@ def _beyond_vkviz(error: NodeError) -> Finding:
     return Finding(Kind.UNSUPPORTED, Severity.WARNING, error.node, error.op, f"It cannot be run: {error.reason}.")
 
 
-def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Report:
+def _scope(session: Session, other: Baseline, slack: Slack) -> Report:
     """What ran, on what, and what was assumed."""
     shapes = ", ".join(f"{name} {list(shape)}" for name, shape in session.shapes.items())
     said = [f"It ran on {session.device.name}, against {other.title}" + (f", at {shapes}." if shapes else ".")]
@@ -139,24 +139,18 @@ def _scope(session: Session, other: Run, has_inputs: bool, slack: Slack) -> Repo
     if any(slack):
         said.append(f"Beyond rounding, you allowed {slack.atol:g} + {slack.rtol:g} × the expected value.")
     unjudged = []
-    if isinstance(session.runner, ReferenceRunner) and other.title == REFERENCE:
+    if session.runner.is_reference and other.title == REFERENCE:
         unjudged.append("any kernel, as the reference was set against itself. Choose a device, or a file of tensors.")
     if saturated := session.origin.saturated:
         unjudged.append(f"{listing(saturated)}, whose true values the dump did not keep beyond the end of float16.")
-    if isinstance(other, StoredRun):
-        _, doubtful, foreign = other.matching(session)
-        if doubtful:
-            unjudged.append(f"{listing(doubtful)} in {other.title}, which may be results of the model, but match none.")
-        if foreign:
-            said.append(f"In {other.title}, nothing was found to match {listing(foreign)}.")
-    if not has_inputs:
-        said.append(f"{other.title} does not hold the inputs, so it was taken to be from these.")
-    return Report([], unjudged, [*said, _whose_shaders(session)])
+    return Report.joined(
+        [Report([], unjudged, said), other.caveats(session), Report([], [], [_whose_shaders(session)])]
+    )
 
 
 def _assumptions(session: Session) -> Iterator[str]:
     origin = session.origin
-    if isinstance(session.runner, DeviceRunner) and (nodes := list(session.plan.host_nodes)):
+    if session.runner.replay and (nodes := list(session.plan.host_nodes)):
         yield f"No shader computed {listing(nodes)}: 64 bits were needed, so the host did."
     if origin.overrides:
         yield f"Overridden: {', '.join(f'{what} {value}' for what, value in origin.overrides.items())}."
@@ -167,9 +161,9 @@ def _assumptions(session: Session) -> Iterator[str]:
 
 
 def _whose_shaders(session: Session) -> str:
-    if isinstance(session.runner, DeviceRunner):
+    if session.runner.replay:
         kernels = "vkviz's own kernels" + (" and your shaders" if session.options.modules else "")
         return f"This ran {kernels} on this machine. ExecuTorch's own shaders and the phone were not tested."
-    if isinstance(session.runner, RecordedRunner):
-        return f"Nothing was run: the tensors are {_MAKERS.get(session.origin.kernels, 'those that were recorded')}."
+    if session.runner.is_recorded:
+        return f"Nothing was run: the tensors are {_MAKERS[session.runner.kernels]}."
     return "No shader ran here: the session's own tensors are the reference's."

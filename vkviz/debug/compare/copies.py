@@ -4,22 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
-from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.tensor import Array, Layout
 from vkviz_runtime.tensor.tensor import as_stored
 
 
-def damaged_uploads(witness: Witness, runner: DeviceRunner) -> Iterator[Finding]:
+def damaged_uploads(witness: Witness) -> Iterator[Finding]:
     """Each is read back as it lies there, prepacked or not."""
-    for tensor, read, version in runner.plan.uploads:
+    for tensor, read, version in witness.plan.uploads:
         if version is None and all(tensor.name.partition("#")[0] != each.name for each in witness.graph.states):
-            held = runner.read([tensor.name])[tensor.name]
+            held = witness.run.read([tensor.name])[tensor.name]
             if fault := damaged_upload(witness, tensor.name, held, as_stored(read(), tensor)):
                 yield fault
 
@@ -47,7 +46,7 @@ def damaged_upload(witness: Witness, name: str, held: Array, in_file: Array) -> 
     is_input = any(constant == each.name for each in witness.graph.inputs)
     role, origin = ("input", "what was given") if is_input else ("constant", "the file")
     sentences = (
-        f"In {witness.source}, the {role} {name} differs from {origin} in {count_of(wrong)}:",
+        f"In {witness.run.title}, the {role} {name} differs from {origin} in {count_of(wrong)}:",
         f"at {list(at)} it is {spelled(held[at])} and should be {spelled(in_file[at])}.",
         clue.text,
         f"The upload is at fault, not {listing(readers)}." if readers else "",

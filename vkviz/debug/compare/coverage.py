@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from vkviz.debug.compare.audit import Audit, Doubt
 from vkviz.debug.compare.explaining import listing
-from vkviz.debug.compare.magnitudes import percent
 from vkviz.debug.compare.precision import RUINED, EndToEnd
 from vkviz.debug.compare.rounding import FLOAT16
+from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
 from vkviz.layout.wording import counted
 
@@ -18,7 +18,7 @@ def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
     witness, graph = audit.witness, audit.witness.graph
     own = {graph.producers[name].name for name in audit.judged}
     nodes = {node.name for node in graph.nodes if node.outputs}
-    text = f"Judged {len(own):,} of {counted(len(nodes), 'node')} in {witness.source}"
+    text = f"Judged {len(own):,} of {counted(len(nodes), 'node')} in {witness.run.title}"
     if between := len(audit.covered & nodes - own):
         text += f", {between:,} more through those,"
     sentences = [f"{text} and {len(audit.outputs)} of {counted(len(graph.outputs), 'output')}."]
@@ -35,7 +35,7 @@ def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
 
 
 def unjudged(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
-    source = audit.witness.source
+    source = audit.witness.run.title
     for reason, names in _left_out(audit).items():
         yield f"{listing(names)} in {source}, as {reason}."
     if audit.undefined:

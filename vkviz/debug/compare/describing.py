@@ -38,7 +38,7 @@ def wrong_values(
     unseen = [each.name for each in gap.nodes[:-1] if not witness.graph.fixed_values.issuperset(each.outputs)]
     kind, message = (
         Kind.WRONG_VALUES,
-        f"In {witness.source}, {name} is wrong" + ("" if unseen else " on its own inputs"),
+        f"In {witness.run.title}, {name} is wrong" + ("" if unseen else " on its own inputs"),
     )
     if bias and (not wrong.any() or (bias.is_most and wrong.mean() < 0.5)):
         with np.errstate(invalid="ignore"):
@@ -52,7 +52,7 @@ def wrong_values(
         if (unfinite := wrong & ~np.isfinite(got)).any():
             kind, shown = Kind.NAN, unfinite
             born = "NaN" if np.isnan(got[unfinite]).any() else "Inf"
-            message = f"In {witness.source}, {born} is born in {name}, in {count_of(unfinite)}, where none is due."
+            message = f"In {witness.run.title}, {born} is born in {name}, in {count_of(unfinite)}, where none is due."
         message += "".join(f" {clue.text}" for clue in clues if clue.text)
         if bias and bias.is_most and _LAWS.isdisjoint(clue.pattern for clue in clues):
             message += f" {bias.text}"
@@ -63,7 +63,7 @@ def wrong_values(
     message += f" At {list(at)} it is {spelled(got[at])} and should be {spelled(expected[at])}."
     message += _mistaken_for(witness, node, name, values, is_near) + explaining.spelled_attributes(operator)
     if unseen:
-        message += f" The fault may also lie in {listing(unseen[::-1])}, which {witness.source} does not show."
+        message += f" The fault may also lie in {listing(unseen[::-1])}, which {witness.run.title} does not show."
     return Finding(kind, Severity.ERROR, node.name, node.op, message, "", name, at, pattern)
 
 
@@ -72,7 +72,7 @@ def approximation(gap: Gap, got: Array, expected: Array, is_near: Callable[[Arra
     rough = {node: REGISTRY[_APPROXIMATIONS[node.kind]]() for node in gap.nodes if node.kind in _APPROXIMATIONS}
     if not rough or (result := gap.with_operators(rough)) is None or not is_near(result):
         return None
-    (node, operator), source = next(iter(rough.items())), gap.witness.source
+    (node, operator), source = next(iter(rough.items())), gap.witness.run.title
     differences = np.nan_to_num(np.abs(got - expected), posinf=0)
     at, error = first_of(differences == differences.max()), spelled(differences.max())
     effect = "is off" if node is gap.nodes[-1] else f"moves {gap.name}"
@@ -102,7 +102,7 @@ def wrong_shape(witness: Witness, node: str, op: str, name: str, value: str, arr
     """`name` is the value's own, or that of the output that hands it out."""
     spec = witness.plan.inference.specs[value]
     gives = f"{array.size:,} elements" if array.ndim == 1 != spec.rank else f"shape {list(array.shape)}"
-    message = f"In {witness.source}, {name} has {gives}; it should have {list(spec.shape)}."
+    message = f"In {witness.run.title}, {name} has {gives}; it should have {list(spec.shape)}."
     largest = witness.plan.largest_shapes.get(value)
     if largest and largest != spec.shape and np.prod(largest) == array.size:
         message += f" It has kept its upper bound, {list(largest)}, so the largest size hides the fault."
@@ -114,7 +114,7 @@ def wrong_copy(
 ) -> Finding:
     at, clue = first_of(wrong), patterns.clues(got, held, wrong, Layout(), ())[0]
     sentences = (
-        f"In {witness.source}, {output} should be a copy of {value}, but differs from it in {count_of(wrong)}.",
+        f"In {witness.run.title}, {output} should be a copy of {value}, but differs from it in {count_of(wrong)}.",
         clue.text,
         f"At {list(at)} it is {spelled(got[at])} and should be {spelled(held[at])}.",
     )
@@ -124,7 +124,7 @@ def wrong_copy(
 
 def contested(witness: Witness, node: Node, name: str, differs: Array) -> Finding:
     message = (
-        f"Its indices repeat, so any of several values may be written last. In {witness.source}, "
+        f"Its indices repeat, so any of several values may be written last. In {witness.run.title}, "
         f"{name} has another of them than the reference in {count_of(differs)}."
     )
     advice = "make the indices distinct, or combine the values by a sum or a maximum."

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.compare.gaps import Gap
-from vkviz.debug.compare.magnitudes import largest_size, masks_in, percent, rms, typical_size
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.simulation import Drifting, Nearest, Trial
 from vkviz.debug.compare.sums import first_terms, length_along
+from vkviz.debug.magnitudes import largest_size, masks_in, percent, rms, typical_size
 from vkviz.layout.wording import counted, number
 from vkviz_runtime.tensor import Array
 

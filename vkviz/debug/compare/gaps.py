@@ -5,11 +5,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import sample_of
 from vkviz.debug.compare.rounding import FLOAT32, Arithmetic, FloatType
 from vkviz.debug.compare.simulation import Simulation
 from vkviz.debug.compare.values import last_reads, operands_of, reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
+from vkviz.debug.magnitudes import sample_of
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator

@@ -1,23 +1,18 @@
 """Which work group wrote each element of a result, for telling whether an error follows the groups."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from vkviz.debug.compare.patterns import Groups
 from vkviz.debug.executorch_geometry import geometry
+from vkviz.debug.session import Session
 from vkviz.debug.work_groups import Ownership, trace
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.runner import DeviceRunner
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 
-def groups_on_device(session: "Session", node: Node, name: str) -> list[Groups]:
+def groups_on_device(session: Session, node: Node, name: str) -> list[Groups]:
     plan = session.plan
-    if not isinstance(session.runner, DeviceRunner):
+    if session.runner.replay is None:
         return []
     for index in reversed(plan.spans[node.name]):
         if any(each.writes and each.tensor == name for each in plan.dispatches[index].bindings):
@@ -25,7 +20,7 @@ def groups_on_device(session: "Session", node: Node, name: str) -> list[Groups]:
     return []
 
 
-def groups_in_executorch(session: "Session", node: Node, name: str) -> list[Groups]:
+def groups_in_executorch(session: Session, node: Node, name: str) -> list[Groups]:
     try:
         found = geometry(session.plan, node) if node.place else None
     except RejectedError:
@@ -33,7 +28,7 @@ def groups_in_executorch(session: "Session", node: Node, name: str) -> list[Grou
     return [groups for each in found or () for groups in _groups(each.ownership(), name)]
 
 
-def groups_of_foreign(session: "Session", node: Node, name: str) -> list[Groups]:
+def groups_of_foreign(session: Session, node: Node, name: str) -> list[Groups]:
     """A file of tensors may come from either runtime."""
     return groups_on_device(session, node, name) + groups_in_executorch(session, node, name)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,19 @@ from vkviz.debug.compare.coverage import coverage, unjudged
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_in_executorch
 from vkviz.debug.compare.headroom import Headroom
-from vkviz.debug.compare.magnitudes import relative_error, typical_size
 from vkviz.debug.compare.precision import NOTICEABLE, judge_end_to_end, leeway
 from vkviz.debug.compare.rounding import FLOAT32, NO_SLACK, Slack
 from vkviz.debug.compare.values import given_value, last_reads
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
+from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
+from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz_runtime.graph import Graph, Node, Output
 from vkviz_runtime.ops.operator import widened
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 _WORTH_A_THREAD = 2**14  # elements
 
@@ -50,19 +49,19 @@ class Comparison:
 
 
 def judge(
-    session: "Session",
+    session: Session,
     tensors: Mapping[str, Array],
     source: str,
     progress: Progress | None = None,
     slack: Slack = NO_SLACK,
 ) -> Comparison:
     """What another runtime made of the session's inputs. `tensors` may hold any of the graph's values and outputs."""
-    witness = Witness(source, session.graph, session.plan, tensors)
+    witness = Witness.of(session, Recording(source, tensors))
     return walk(session, [(witness, partial(groups_in_executorch, session))], progress or Progress(), slack)
 
 
 def walk(
-    session: "Session", witnesses: Sequence[tuple[Witness, FindGroups]], progress: Progress, slack: Slack = NO_SLACK
+    session: Session, witnesses: Sequence[tuple[Witness, FindGroups]], progress: Progress, slack: Slack = NO_SLACK
 ) -> Comparison:
     """The first witness is set against the second, or else against the reference."""
     graph, inference = session.graph, session.plan.inference
@@ -103,7 +102,7 @@ def walk(
     return Comparison(report, errors, list(dict.fromkeys(name for names in kept for name in names)))
 
 
-def _concluded(session: "Session", audit: Audit, slack: Slack, progress: Progress) -> tuple[Report, list[str]]:
+def _concluded(session: Session, audit: Audit, slack: Slack, progress: Progress) -> tuple[Report, list[str]]:
     """One run's findings, once its outputs have been judged end to end, and the nodes that must stay float32."""
     ports = _off_for_no_known_reason(audit, [*audit.faults, *audit.trails.findings()], slack)
     end_to_end = judge_end_to_end(audit, ports, progress)
@@ -142,7 +141,7 @@ def _downstream(graph: Graph, names: set[str]) -> set[str]:
     return reached
 
 
-def _judgeable(session: "Session", witnesses: Sequence[Witness]) -> list[Node]:
+def _judgeable(session: Session, witnesses: Sequence[Witness]) -> list[Node]:
     """The planned nodes, up to the last of which some witness has a result."""
     nodes = [node for node in session.graph.nodes if node.name in session.plan.spans]
     seen = (

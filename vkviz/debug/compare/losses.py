@@ -9,10 +9,10 @@ import numpy as np
 from vkviz.debug.compare.audit import Audit
 from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.gaps import Gap
-from vkviz.debug.compare.magnitudes import Deviation, deviation, largest_size, masks_in, rms, typical_size
 from vkviz.debug.compare.rounding import FloatType
 from vkviz.debug.compare.simulation import Nearest
 from vkviz.debug.compare.values import last_reads, reference_results
+from vkviz.debug.magnitudes import Deviation, deviation, largest_size, masks_in, rms, typical_size
 from vkviz.debug.progress import Progress
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops.operator import widened

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import masks_in
+from vkviz.debug.magnitudes import masks_in
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.tensor import Array, Shape

@@ -10,9 +10,9 @@ from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.losses import Cause, Loss, LossTracer
-from vkviz.debug.compare.magnitudes import Deviation, percent
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, FloatType
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
+from vkviz.debug.magnitudes import Deviation, percent
 from vkviz.debug.progress import Progress
 from vkviz_runtime.graph import Output
 from vkviz_runtime.tensor import Array
@@ -78,7 +78,7 @@ def _is_ill_conditioned(gap: Gap, got: Array, right: Array) -> bool:
 
 def _finding(gap: Gap, port: Output, off: Deviation, loss: Loss, is_error: bool) -> Finding:
     kind = Kind.OVERFLOW if loss.cause is Cause.OVERFLOW else Kind.PRECISION
-    message = f"In {gap.witness.source}, each node is right on its own inputs, "
+    message = f"In {gap.witness.run.title}, each node is right on its own inputs, "
     message += f"but {port.name} is off by {percent(off.worst)}."
     advice = ""
     if not is_error and loss.gain <= _SUDDEN:

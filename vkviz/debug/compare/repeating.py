@@ -5,16 +5,14 @@ from collections import defaultdict
 
 import numpy as np
 
+from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
-from vkviz.debug.compare.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.groups import groups_on_device
-from vkviz.debug.compare.magnitudes import relative_error, typical_size
-from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.bench import device_runner
 from vkviz.debug.work_groups import steady_local_sizes
 from vkviz.layout.wording import sizes
 from vkviz_runtime.graph import Node
@@ -25,16 +23,17 @@ _ROUNDING_STEPS = 64  # atomics add in any order, and that much comes of it
 
 def find_unstable(session: Session, runs: int, progress: Progress | None = None) -> list[Finding]:
     """A node that only inherits a varying input is not blamed."""
-    runner, nodes = device_runner(session), [each for each in session.graph.nodes if each.name in session.plan.spans]
+    replay, runner = session.replay, session.model.runner
+    nodes = [each for each in session.graph.nodes if each.name in session.plan.spans]
     results: dict[str, dict[object, set[object]]] = defaultdict(lambda: defaultdict(set))  # by node, then by inputs
     firsts: dict[str, int] = {}
     variants: dict[str, list[Array]] = defaultdict(list)  # two of each tensor that varied, at most
     cursor = session.cursor
     for _ in (progress or Progress()).through(range(runs), runs):
         runner.use(session.plan, runner.inputs)
-        runner.seek(cursor)
+        replay.seek(cursor)
         digests = {}
-        for name, array in Witness.of(session).tensors.items():
+        for name, array in runner.tensors(cursor).items():
             digests[name] = zlib.crc32(array.tobytes())
             node, kept = session.graph.producers.get(name), variants.get(name, [])
             has_steady_inputs = node and all(digests.get(each) == firsts.get(each) for each in node.reads)

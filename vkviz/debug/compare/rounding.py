@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import masks_in, sample_of
+from vkviz.debug.magnitudes import masks_in, sample_of
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.tensor import Array, DType
 

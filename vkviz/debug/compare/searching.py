@@ -5,11 +5,11 @@ from os import PathLike
 from typing import NamedTuple
 
 from vkviz.debug.check import check
+from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.rounding import Slack
-from vkviz.debug.compare.runs import Run
 from vkviz.debug.compare.sweep import Ranges, sweep
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.progress import Progress
@@ -19,7 +19,7 @@ from vkviz.formats.loading import is_pte
 
 
 class Search(NamedTuple):
-    against: str | PathLike[str] | Run | None = None
+    against: str | PathLike[str] | Baseline | None = None
     sweep: Ranges | None = None  # with no ranges in it, each dim goes through its own
     repeat: int = 1
     atol: float = 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import largest_size, masks_in
+from vkviz.debug.magnitudes import largest_size, masks_in
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import evaluate
 from vkviz_runtime.ops.rounding import Total

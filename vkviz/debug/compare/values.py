@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from vkviz.debug.session import Session
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
@@ -13,15 +13,12 @@ from vkviz_runtime.ops.rounding import EXACT, Rounding
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array
 
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
-
-def given_value(session: "Session", name: str) -> Array:
+def given_value(session: Session, name: str) -> Array:
     """A constant, an input or a state, before any upload."""
     if name in session.graph.constants:
         return session.graph.constants[name].read()
-    return session.runner.inputs[name] if name in session.runner.inputs else session.tensor(name)
+    return session.inputs[name] if name in session.inputs else session.tensor(name)
 
 
 def operands_of(inference: Inference, node: Node, value: Callable[[str], Array]) -> list[Array | None]:

@@ -1,44 +1,42 @@
-"""The tensors of one run, as evidence: what they are, and how they were stored."""
+"""What the judge works out about a Run: the types that it stored its tensors in, and computed in."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import sample_of
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType, type_by_digits
 from vkviz.debug.compare.values import rounding_of
+from vkviz.debug.magnitudes import sample_of
+from vkviz.debug.session import Session
 from vkviz_runtime.graph import Graph, Node
-from vkviz_runtime.graph.weights import LazyArrays
-from vkviz_runtime.host import in_batches
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array, DType
 from vkviz_runtime.tensor.tensor import as_stored
 
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
-
-_READ_AHEAD_BYTES = 16 * 2**20
 _TENSORS_THAT_TELL = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    source: str  # a noun, such as "the device"
+    run: Run
     graph: Graph
     plan: Plan
     tensors: Mapping[str, Array]  # any of the graph's values, and of its outputs
-    is_foreign: bool = True  # not made by vkviz's kernels just now
-    follows_plan: bool = True  # else it is from a program that knew nothing of the plan, and only its digits tell
     _float_types: dict[str, FloatType] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, session: "Session", source: str = "the device") -> "Witness":
-        is_foreign = not isinstance(session.runner, DeviceRunner)
-        return cls(source, session.graph, session.plan, _written(session), is_foreign)
+    def of(cls, session: Session, run: Run | None = None) -> "Witness":
+        """Of a run of the session's call; by default of its own, as far as the cursor."""
+        run = run or session.runner
+        return cls(run, session.graph, session.plan, run.tensors(session.cursor))
+
+    @property
+    def is_foreign(self) -> bool:
+        """Not made by vkviz's kernels just now."""
+        return self.run.replay is None
 
     def float_type(self, name: str, array: Array | None = None) -> FloatType:
         """A runtime may hand out as float32 what it keeps in fewer bits. `array` saves reading the tensor again."""
@@ -92,7 +90,7 @@ class Witness:
     @cached_property
     def narrow_type(self) -> FloatType | None:
         """The type of a run whose results have fewer digits than the model states, as after `model.half()`."""
-        names = [] if self.follows_plan else self._computed_floats()
+        names = [] if self.run.follows_plan else self._computed_floats()
         some = names[:: len(names) // _TENSORS_THAT_TELL + 1]
         told = [each for name in some if (each := type_by_digits(self.tensors[name]))]
         for narrow in (BFLOAT16, FLOAT16):
@@ -112,32 +110,6 @@ class Witness:
 
     def _is_stated_half(self, name: str) -> bool:
         dtype, place = self.plan.inference.specs[name].dtype, self.plan.places.get(name)
-        if self.follows_plan:
+        if self.run.follows_plan:
             return DType.FLOAT16 is (place.tensor.stored if place else dtype)
         return dtype.is_float and DType.FLOAT16 is (self.graph.precision or dtype)
-
-
-def _written(session: "Session") -> Mapping[str, Array]:
-    """What a session has written so far. Asking for one tensor reads its neighbours with it."""
-    graph, runner, specs = session.graph, session.runner, session.plan.inference.specs
-    used = dict.fromkeys(name for node in graph.nodes for name in (*node.reads, *node.outputs))
-    is_evidence = runner.holds if isinstance(runner, RecordedRunner) else lambda name: name not in graph.constants
-    names = [name for name in used if name in specs and session.is_written(name) and is_evidence(name)]
-    batches = list(in_batches(names, lambda name: specs[name].nbytes, _READ_AHEAD_BYTES))
-    read = lru_cache(maxsize=1)(lambda number: runner.read(batches[number]))
-    outputs = lru_cache(maxsize=1)(session.outputs)
-
-    def one_of(number: int, name: str) -> Array:
-        return read(number)[name]
-
-    def output(name: str) -> Array:
-        return runner.recorded(name) if isinstance(runner, RecordedRunner) else outputs()[name]
-
-    has_ended = session.at_end and not session.plan.problem
-    ports = [
-        port.name
-        for port in graph.outputs
-        if port.name not in specs and (runner.holds(port.name) if isinstance(runner, RecordedRunner) else has_ended)
-    ]
-    readers = {name: partial(one_of, number, name) for number, batch in enumerate(batches) for name in batch}
-    return LazyArrays(readers | {name: partial(output, name) for name in ports})

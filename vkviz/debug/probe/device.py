@@ -11,24 +11,26 @@ from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.runner import RecordedRunner, Runner
+from vkviz_runtime.runner import RecordedRunner
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 
 
 class TappedRunner(RecordedRunner):
     """The runner is asked again for each set of inputs, when a result of it is first looked at."""
 
+    recorded_inputs = None
+
     def __init__(self, graph: Graph, runner: ExecuTorchRunner, progress: Callable[[], Progress]) -> None:
-        Runner.__init__(self, graph)
-        self.device = DeviceInfo(-1, runner.title, "ExecuTorch runner", "", "", 0, Limits())
-        self.title, self._is_committed = runner.title, False
+        device = DeviceInfo(-1, runner.title, "ExecuTorch runner", "", "", 0, Limits())
+        super().__init__(graph, Recording(runner.title, {}, device=device))
         self.executorch, self._progress = runner, progress
-        self.planning_inputs = None  # it takes any
         self._outcome: Mapping[str, Array] | InputError | None = None
 
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         options = plan.options
-        if any((*options[:3], options.layouts, options.local_sizes, options.edits, options.modules)):
+        of_single_nodes = options.layouts, options.local_sizes, options.edits, options.modules
+        if any(options.of_whole_graph.values()) or any(of_single_nodes):
             raise InputError(f"{self.title} runs the file as it is; for overrides, edits and shaders, choose a device")
         self.plan, self.inputs, self._outcome = plan, inputs, None
 

@@ -143,7 +143,7 @@ def tap(
 def experiments_for(session: Session, runner: Runner, memory_budget: int, progress: Progress) -> Experiments:
     wiring = Wiring(session.graph)
     reference = Reference(session.graph, session.inputs, session.made_up_inputs)
-    if notes := reference.notes():
+    if notes := reference.model.notes():
         raise InputError(f"{notes[0]}, and ExecuTorch takes no other size")
     return Experiments(wiring, reference, runner.command, memory_budget, progress)
 

@@ -56,7 +56,7 @@ class Leeway:
 
     def __init__(self, reference: Session) -> None:
         self.given = sizes_of(reference)
-        graph, places = reference.graph, {dim.name: set(reference.tied_to(dim)) for dim in reference.dims}
+        graph, places = reference.graph, {dim.name: set(reference.model.tied_to(dim)) for dim in reference.dims}
         self._has_every_rule = not reference.plan.problems
         self._by_input = [
             {dim for dim, tied in places.items() if any(each.rpartition(".")[0] == port.name for each in tied)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.runs import REFERENCE, LiveRun, Run
+from vkviz.debug.compare.baselines import REFERENCE, Baseline
 from vkviz.debug.profiling.costs import dispatch_cost
 from vkviz.debug.profiling.peaks import Peaks, device_peaks
 from vkviz.debug.progress import Progress
@@ -14,7 +14,6 @@ from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Dispatch
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.runner import DeviceRunner
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 200
@@ -34,8 +33,8 @@ def profile(
     session: Session, seconds: float = 1.0, progress: Progress | None = None, *, measure_peaks: bool = False
 ) -> Profile:
     """Medians over about `seconds` of runs, after a warm-up. The session is left as it was."""
-    runner, progress = session.runner, progress or Progress()
-    if not isinstance(runner, DeviceRunner):
+    runner, progress = session.runner.replay, progress or Progress()
+    if runner is None:
         raise InputError("only a live run has dispatches to time; choose a Vulkan device")
     was_timing = runner.is_timing
     latencies: list[float] = []
@@ -63,8 +62,8 @@ def profile(
     return Profile(statistics.median(latencies) * 1e3, len(latencies), gpu_ms, plan, session.device.name, peaks)
 
 
-def profile_of(run: Run, session: Session, progress: Progress | None = None) -> Profile:
+def profile_of(run: Baseline, session: Session, progress: Progress | None = None) -> Profile:
     """The session's call, as another Run makes it."""
-    if not isinstance(run, LiveRun) or run.title == REFERENCE:
+    if run.title == REFERENCE or not (twin := run.following(session)):
         raise InputError(f"{run.title} has no dispatches to time; name a precision, storage, packing or device=NAME")
-    return profile(run.following(session), progress=progress)
+    return profile(twin, progress=progress)

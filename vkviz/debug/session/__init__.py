@@ -1,4 +1,4 @@
-"""The Session: one graph, its inputs, its plan, a cursor, and the device that runs it."""
+"""The Session: a cursor through a run, and the Model that the run is of."""
 
 from vkviz.debug.session.session import Session
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from vkviz.debug.attaching import compiled_shaders
 from vkviz.debug.inputs import fitted, seeded
-from vkviz.debug.shaders.attaching import compiled_shaders
 from vkviz.debug.shapes import dim_values
 from vkviz_runtime.graph import Graph, Input
 from vkviz_runtime.plan.dims import shapes_at

@@ -1,49 +1,64 @@
-"""The cursor through a setup's plan, and the tensors behind it."""
+"""The cursor through a run's commands, and the tensors behind it."""
 
 import fnmatch
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Concatenate, Self
 
 from numpy.typing import ArrayLike
 
-from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
-from vkviz.debug.dumping import dump_session, recorded_runner
+from vkviz.debug.attaching import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.debug.inputs import conformed
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
-from vkviz.debug.session.setup import Setup, choices
-from vkviz.debug.shaders.attaching import ShaderChoice, compiled_shaders, with_shaders
-from vkviz.debug.shapes import (
-    ShapeRequest,
-)
-from vkviz.debug.verdict import Report
+from vkviz.debug.session.model import Model, overriding
+from vkviz.debug.shapes import ShapeRequest
+from vkviz.formats.building import GraphBuilder
+from vkviz.formats.dumps import recording_of
 from vkviz.formats.loading import load
+from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
-from vkviz_runtime.graph import Graph
+from vkviz_runtime.gpu.interface import DeviceInfo
+from vkviz_runtime.graph import Dim, Graph
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.kernel.program import Dispatch, Phase
-from vkviz_runtime.plan.plan import Options
-from vkviz_runtime.runner import DeviceRunner, ReferenceRunner, Runner
+from vkviz_runtime.plan.plan import Options, Plan
+from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner, Runner
 from vkviz_runtime.runner.connection import SHADER_TIMEOUT
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.runner.run import Run
+from vkviz_runtime.tensor import Array, Shape
 from vkviz_runtime.tensor.health import Health
-
-if TYPE_CHECKING:
-    from vkviz.debug.compare.runs import Run
-    from vkviz.formats.building import GraphBuilder
 
 _READ_BATCH_BYTES = 32 * 2**20
 
 
-class Session(Setup):
+def _keeping_place[**Arguments, Result](
+    change: Callable[Concatenate[Model, Arguments], Result],
+) -> "Callable[Concatenate[Session, Arguments], Result]":
+    """A change of the model as a method of the session, which then runs up to the same node again."""
+
+    @wraps(change)
+    def method(session: "Session", /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        last_node = session._last_node()
+        result = change(session.model, *arguments, **keywords)
+        session.reset()
+        if last_node is not None:
+            spans = session.plan.spans
+            session.seek(spans[last_node].stop if last_node in spans else len(session.plan.dispatches))
+        return result
+
+    return method
+
+
+class Session:
     """The cursor is an index into `plan.dispatches`: all before it have run, and it is the next."""
 
     def __init__(
         self,
-        graph: "Graph | GraphBuilder",
+        graph: Graph | GraphBuilder,
         *,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
@@ -60,27 +75,18 @@ class Session(Setup):
         timeout: float = SHADER_TIMEOUT,
     ) -> None:
         """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
-        graph = graph if isinstance(graph, Graph) else graph.built()
-        if method not in (None, graph.method):
-            if graph.path is None:
-                raise unknown_name("method", str(method), graph.methods)
-            graph = load(graph.path, method)
-        graph = with_shaders(graph, shader) if shader else graph
-        self.breakpoints: set[str | Condition] = set()  # a string is a node
-        self.calls_begun = 0  # it changes whenever the state may have
-        self._cursor = 0
-        options = Options(*choices(precision, storage, packing), memory_budget)
+        graph = _chosen_graph(graph, method, shader)
+        options = overriding(Options(memory_budget=memory_budget), precision, storage, packing)
         is_live = live or device is not None or any((inputs, shape, precision, storage, packing, seed))
-        runner: Runner | None = None if is_live else recorded_runner(graph)
-        if runner is None:
+        if not is_live and (recording := recording_of(graph)):
+            runner: Runner = RecordedRunner(graph, recording)
+        else:
             options = options._replace(modules=compiled_shaders(graph, {}))
-            if isinstance(device, Runner):
-                runner = device
-            elif device == "reference":
-                runner = ReferenceRunner(graph)
-            else:
-                runner = DeviceRunner(graph, device, isolated=isolated, timeout=timeout)
-        super().__init__(graph, options, runner, seed)
+            runner = _runner_on(device, graph, isolated, timeout)
+        self.runner: Run = runner
+        self._close = weakref.finalize(self, runner.close)
+        self._cursor = 0
+        self._model = Model(graph, options, runner, seed)
         try:
             if inputs is not None:
                 self.set_inputs(inputs)
@@ -96,6 +102,21 @@ class Session(Setup):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def close(self) -> None:
+        self._close()
+
+    @property
+    def device(self) -> DeviceInfo:
+        return self.runner.device
+
+    @property
+    def replay(self) -> Any:
+        if self.runner.replay is None:
+            raise InputError("this needs dispatches that run here; choose a Vulkan device")
+        return self.runner.replay
+
+    # Stepping
+
     @property
     def cursor(self) -> int:
         return max(self._cursor, self.first_step)
@@ -108,58 +129,6 @@ class Session(Setup):
     @property
     def at_end(self) -> bool:
         return self.cursor >= self.plan.start_of(Phase.OUTPUT)
-
-    def set_graph(self, graph: Graph) -> None:
-        """Go on from the first dispatch that the edit has changed."""
-        super().set_graph(graph)
-        self._cursor = min(self.runner.reached, self.plan.start_of(Phase.OUTPUT))
-
-    # Running
-
-    def run(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
-        """One whole call, on these inputs or the current ones. It commits state, such as a KV cache."""
-        self._check_open()
-        if inputs is not None:
-            self.set_inputs(inputs)
-        self.next_call()
-        return self.outputs(commit=True)
-
-    def next_call(self) -> None:
-        """Go to the start of a new call, with the state that the last whole one left."""
-        self.runner.advance_state()
-        self.calls_begun += 1
-        self.reset()
-
-    def outputs(self, *, commit: bool = False) -> dict[str, Array]:
-        """Run the current call to its end. With `commit`, the next call starts from the state that this one leaves."""
-        plan = self.plan
-        if plan.problem:
-            self.seek(len(plan.dispatches))
-            raise why_it_stops(self.graph, plan)
-        with self._stopping_at_faults():
-            outputs = self.runner.finish(commit=commit)
-        self._cursor = plan.start_of(Phase.OUTPUT)
-        return outputs
-
-    @contextmanager
-    def calling_again(self) -> Iterator[Callable[[], dict[str, Array]]]:
-        """Gives a function that makes the current call afresh, from arrays to outputs. The cursor comes back."""
-        inputs, cursor = self.inputs, self.cursor
-
-        def call() -> dict[str, Array]:
-            self._adopt(conformed(self.graph, inputs))
-            return self.outputs()
-
-        try:
-            yield call
-        finally:
-            self._adopt(inputs, strict=False)
-            self.seek(cursor)
-
-    def reset_state(self) -> None:
-        self.runner.reset_state()
-        self.calls_begun += 1
-        self.reset()
 
     def reset(self) -> None:
         self._cursor = 0
@@ -186,10 +155,6 @@ class Session(Setup):
             raise why_it_stops(self.graph, self.plan, node)
         self.seek(self.plan.spans[node].stop)
 
-    def resume(self, progress: Progress | None = None) -> Stop | None:
-        """Run to the next of `breakpoints`, which is returned, or to the end."""
-        return run_to_breakpoint(self, progress)
-
     def seek(self, cursor: int, progress: Progress | None = None) -> None:
         """With `progress`, it goes in strides that are short enough to cancel between."""
         cursor = min(max(cursor, self.first_step), self.plan.start_of(Phase.OUTPUT))
@@ -198,12 +163,6 @@ class Session(Setup):
                 self.runner.seek(stop)
             self._cursor = stop
 
-    def compare(self, against: "str | PathLike[str] | Run | None" = None) -> Report:
-        """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
-        from vkviz.debug.compare.comparing import compare  # it opens further sessions
-
-        return compare(self, against).findings
-
     # Tensors
 
     def tensor(self, name: str) -> Array:
@@ -211,7 +170,7 @@ class Session(Setup):
         return self.tensors([name])[name]
 
     def tensors(self, names: Sequence[str]) -> dict[str, Array]:
-        values = [self._value_name(name) for name in names]
+        values = [self.model.value_name(name) for name in names]
         for name, value in zip(names, values, strict=True):
             if not self.is_written(value):
                 raise InputError(f"{name} has not been computed yet; call run, step or run_to first")
@@ -228,7 +187,7 @@ class Session(Setup):
     def written_names(self, only: Sequence[str] = ()) -> list[str]:
         """Every tensor written so far, or those whose names match a pattern in `only`."""
         everything = (*self.plan.inference.specs, *(each.name for each in self.graph.outputs))
-        names = [name for name in dict.fromkeys(everything) if self.is_written(self._value_name(name))]
+        names = [name for name in dict.fromkeys(everything) if self.is_written(self.model.value_name(name))]
         matches = {
             pattern: {*fnmatch.filter(names, pattern), self.graph.aliases.get(pattern, pattern)} for pattern in only
         }
@@ -241,33 +200,135 @@ class Session(Setup):
         """Those tensors, read a few at a time."""
         specs = self.plan.inference.specs
         names = self.written_names(only)
-        for batch in in_batches(names, lambda name: specs[self._value_name(name)].nbytes, _READ_BATCH_BYTES):
+        for batch in in_batches(names, lambda name: specs[self.model.value_name(name)].nbytes, _READ_BATCH_BYTES):
             yield from self.tensors(batch).items()
 
-    def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
-        """Save them to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
-        return dump_session(self, Path(path), only, progress)
+    # The model
 
-    def facts(self) -> dict[str, str | None]:
-        """Where this session's tensors come from."""
-        precision, storage, packing, *_ = self.options
-        return {
-            "model": self.graph.path.name if self.graph.path else None,
-            "method": self.graph.method,
-            "device": self.device.name,
-            "precision": precision,
-            "storage": storage,
-            "packing": packing,
-        }
+    @property
+    def model(self) -> Model:
+        """To read from. Change it through the session, whose cursor must follow."""
+        return self._model
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def plan(self) -> Plan:
+        if not self._close.alive:
+            raise InputError("the session is closed")
+        return self.model.plan
+
+    @property
+    def options(self) -> Options:
+        return self.model.options
+
+    @property
+    def inputs(self) -> Mapping[str, Array]:
+        return self.model.inputs
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return self.model.shapes
+
+    @property
+    def dims(self) -> dict[Dim, int]:
+        return self.model.dims
+
+    @property
+    def origin(self) -> Origin:
+        return self.model.origin
+
+    @property
+    def made_up_inputs(self) -> list[str]:
+        """Those whose values vkviz chose: neither the user gave them nor the file, as its example."""
+        return self.model.choices.made_up_inputs(self.graph)
+
+    @property
+    def made_up_sizes(self) -> dict[str, int]:
+        """The dims whose sizes vkviz chose, as neither the file nor the user did."""
+        return self.model.choices.made_up_sizes(self.graph, self.shapes)
+
+    set_input = _keeping_place(Model.set_input)
+    fill_input = _keeping_place(Model.fill_input)
+    resize = _keeping_place(Model.resize)
+    configure = _keeping_place(Model.configure)
+    set_layout = _keeping_place(Model.set_layout)
+    set_local_size = _keeping_place(Model.set_local_size)
+    set_shader = _keeping_place(Model.set_shader)
+    reload_shaders = _keeping_place(Model.reload_shaders)
+    edit = _keeping_place(Model.edit)
+    undo_edits = _keeping_place(Model.undo_edits)
+
+    def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
+        """Use these arrays, whatever their shapes, and go to the start."""
+        self.model.set_inputs(inputs)
+        self.reset()
+
+    def set_input_file(self, files: str | PathLike[str], shape: ShapeRequest | None = None) -> list[str]:
+        """`set_inputs` from files, spelled as for `--inputs`. Returns notes on what was assumed or left out.
+
+        `shape` is for images and raw files, which have no shape of their own.
+        """
+        arrays, notes = self.model.inputs_in(files, shape)
+        self.set_inputs(arrays)
+        return notes
+
+    def set_graph(self, graph: Graph) -> None:
+        """Go on with an edited graph, from the first dispatch that the edit has changed."""
+        self.model.set_graph(graph)
+        self._cursor = min(self.model.runner.reached, self.plan.start_of(Phase.OUTPUT))
+
+    # Calls of the model
+
+    def run(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
+        """One whole call, on these inputs or the current ones. It commits state, such as a KV cache."""
+        if inputs is not None:
+            self.set_inputs(inputs)
+        self.next_call()
+        return self.outputs(commit=True)
+
+    def next_call(self) -> None:
+        """Go to the start of a new call, with the state that the last whole one left."""
+        self.model.next_call()
+        self.reset()
+
+    def reset_state(self) -> None:
+        self.model.reset_state()
+        self.reset()
+
+    def outputs(self, *, commit: bool = False) -> dict[str, Array]:
+        """Run the current call to its end. With `commit`, the next call starts from the state that this one leaves."""
+        plan = self.plan
+        if plan.problem:
+            self.seek(len(plan.dispatches))
+            raise why_it_stops(self.graph, plan)
+        with self._stopping_at_faults():
+            outputs = self.model.runner.finish(commit=commit)
+        self._cursor = plan.start_of(Phase.OUTPUT)
+        return outputs
 
     @contextmanager
-    def _keeping_place(self) -> Iterator[None]:
-        started = self._plan is not None and self.cursor > self.first_step
-        last_node = self.plan.dispatches[self.cursor - 1].node if started and not self.at_end else ""
-        yield
-        if started:
-            spans = self.plan.spans
-            self.seek(spans[last_node].stop if last_node in spans else len(self.plan.dispatches))
+    def calling_again(self) -> Iterator[Callable[[], dict[str, Array]]]:
+        """Gives a function that makes the current call afresh, from arrays to outputs. The cursor comes back."""
+        inputs, cursor = self.inputs, self.cursor
+
+        def call() -> dict[str, Array]:
+            self.model.adopt(conformed(self.graph, inputs))
+            return self.outputs()
+
+        try:
+            yield call
+        finally:
+            self.model.adopt(inputs, strict=False)
+            self.seek(cursor)
+
+    def _last_node(self) -> str | None:
+        """The one that has just run. None at the start, and an empty name at the end."""
+        if not self._cursor or self.cursor == self.first_step:
+            return None
+        return "" if self.at_end else self.plan.dispatches[self.cursor - 1].node
 
     @contextmanager
     def _stopping_at_faults(self) -> Iterator[None]:
@@ -277,3 +338,20 @@ class Session(Setup):
         except (NodeError, DispatchLostError) as error:
             self._cursor = self.plan.spans[error.node].start
             raise
+
+
+def _chosen_graph(graph: Graph | GraphBuilder, method: str | None, shaders: Mapping[str, ShaderChoice] | None) -> Graph:
+    graph = graph if isinstance(graph, Graph) else graph.built()
+    if method not in (None, graph.method):
+        if graph.path is None:
+            raise unknown_name("method", str(method), graph.methods)
+        graph = load(graph.path, method)
+    return with_shaders(graph, shaders) if shaders else graph
+
+
+def _runner_on(device: str | int | Runner | None, graph: Graph, isolated: bool, timeout: float) -> Runner:
+    if device == "reference":
+        return ReferenceRunner(graph)
+    if isinstance(device, str | int | None):
+        return DeviceRunner(graph, device, isolated=isolated, timeout=timeout)
+    return device

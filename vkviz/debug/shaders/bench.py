@@ -3,20 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.errors import InputError
+from vkviz.debug.session import Session
 from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Dispatch, Program, Resource
 from vkviz_runtime.kernel.user_dispatch import UserKernel
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 # A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
 LOUD, QUIET = 0xFF, 0x11
@@ -61,19 +57,13 @@ class Writers(NamedTuple):
     others: Array  # another that did, or -1
 
 
-def device_runner(session: "Session") -> DeviceRunner:
-    if not isinstance(session.runner, DeviceRunner):
-        raise InputError("this needs dispatches that run here; choose a Vulkan device")
-    return session.runner
-
-
 def bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
 class ShaderBench:
-    def __init__(self, session: "Session", index: int) -> None:
-        plan, self._runner = session.plan, device_runner(session)
+    def __init__(self, session: Session, index: int) -> None:
+        plan, self._runner = session.plan, session.replay
         kernel, self.dispatch = plan.kernels[index], plan.dispatches[index]
         assert isinstance(kernel, UserKernel)
         self.kernel = kernel

@@ -3,22 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.kernel.user_module import CompileError, UserModule
-from vkviz_runtime.runner import ReferenceRunner
-
-if TYPE_CHECKING:
-    from vkviz.debug.session import Session
 
 
-def shaders_not_run(session: "Session") -> Report:
+def shaders_not_run(session: Session) -> Report:
     """What a verdict on the session's tensors must add, if it is not to pass a shader that never ran."""
-    if isinstance(session.runner, ReferenceRunner):
+    if session.runner.is_reference:
         names = [path.name for path in _users(session.graph)]
         return Report([], [f"{name}, as the reference runs no shader." for name in names])
     return outdated_shaders(session.graph, session.options.modules)

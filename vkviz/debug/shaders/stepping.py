@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.attaching import with_shaders
-from vkviz.debug.shaders.bench import LOUD, ShaderBench, device_runner, first_groups
+from vkviz.debug.shaders.bench import LOUD, ShaderBench, first_groups
 from vkviz.debug.work_groups import trace, unravelled
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Binding, Resource
@@ -125,7 +125,7 @@ def _preamble(binding: int) -> str:
 
 def time_beside_built_in(session: Session, node: str) -> Times:
     """On the node's real inputs."""
-    runner, plan = device_runner(session), session.plan
+    runner, plan = session.replay, session.plan
     graph = with_shaders(session.graph, {node: None})
     built_in = make_plan(graph, plan.inference, plan.options, session.device.limits, None)
 

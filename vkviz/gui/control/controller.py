@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vkviz.debug.compare.runs import LiveRun, Run, StoredRun, open_run
+from vkviz.debug.compare.baselines import Baseline, FileBaseline, LiveBaseline, open_baseline
+from vkviz.debug.dumping import dump_session
 from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import ReadFiles
@@ -20,7 +21,6 @@ from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
-from vkviz_runtime.runner import RecordedRunner
 
 _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 
@@ -110,7 +110,7 @@ class Controller:
                 with suppress(VkvizError):
                     new.set_inputs(old.inputs)
 
-            if isinstance(old.runner, RecordedRunner):
+            if old.runner.is_recorded:
                 self.holder.replace(replace(old.graph, path=None), go_live)
             self.holder.session.set_graph(graph)
 
@@ -144,21 +144,21 @@ class Controller:
     def compare_with(self, against: str | Path) -> None:
         """A file of tensors, or the choices of a second run."""
 
-        def read() -> tuple[ReadFiles, Run]:
+        def read() -> tuple[ReadFiles, Baseline]:
             if isinstance(against, Path):
-                return ReadFiles(against), StoredRun(against)
-            return ReadFiles(), open_run(against)
+                return ReadFiles(against), FileBaseline(against)
+            return ReadFiles(), open_baseline(against)
 
-        def done(result: tuple[ReadFiles, Run]) -> None:
+        def done(result: tuple[ReadFiles, Baseline]) -> None:
             self._use_other_run(*result)
             self.say(f"Errors and differences are now against {self.state.other_run.title}.")
 
         self.worker.submit("Reading", read, done)
 
     def end_comparison(self) -> None:
-        self._use_other_run(ReadFiles(), LiveRun())
+        self._use_other_run(ReadFiles(), LiveBaseline())
 
-    def _use_other_run(self, file: ReadFiles, run: Run) -> None:
+    def _use_other_run(self, file: ReadFiles, run: Baseline) -> None:
         self.worker.submit("Closing", self.state.other_run.close)
         self.state.other_file, self.state.other_run = file, run
 
@@ -170,7 +170,7 @@ class Controller:
     def export(self, path: Path) -> None:
         def dump(session: Session) -> list[str]:
             session.seek(session.plan.start_of(Phase.OUTPUT), self.worker.progress)
-            return session.dump(path, progress=self.worker.progress)
+            return dump_session(session, path, progress=self.worker.progress)
 
         self.act(_EXPORT, dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from vkviz.debug.check import check, find_target
+from vkviz.debug.compare.baselines import REFERENCE, Baseline
 from vkviz.debug.compare.judging import Comparison, judge
-from vkviz.debug.compare.runs import REFERENCE, LiveRun, StoredRun
 from vkviz.debug.compare.searching import Search, find_faults
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import probe, swept_sizes
@@ -17,11 +17,11 @@ from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Elements, Judgement, Selection, Snapshot
 from vkviz.gui.control.unjudged import with_what_did_not_run
 from vkviz_runtime.errors import InputError, VkvizError
+from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
 
 REPEATS = 20
@@ -37,8 +37,8 @@ class FaultFinding:
 
         def work(session: Session) -> Comparison:
             search, progress = Search(state.other_run, {} if sweeps else None, repeat), self._controller.worker.progress
-            if isinstance(session.runner, TappedRunner):
-                return _probed(session, session.runner, search, progress)
+            if tapped := self._controller.holder.tapped:
+                return _probed(session, tapped, state.other_run, search, progress)
             return find_faults(session, search, progress)
 
         def title(snapshot: Snapshot) -> str:
@@ -123,13 +123,13 @@ def _whose(snapshot: Snapshot) -> str:
     return "with your shaders and vkviz's" if snapshot.options.modules else "with vkviz's shaders"
 
 
-def _probed(session: Session, runner: TappedRunner, search: Search, progress: Progress) -> Comparison:
-    other, expect, notes = search.against, None, []
-    if isinstance(other, StoredRun):
+def _probed(session: Session, runner: TappedRunner, other: Baseline, search: Search, progress: Progress) -> Comparison:
+    expect, notes = None, []
+    if other.is_recorded:
         other.lend_inputs(session)
         expect = _outputs_in(other, session)
         notes = [] if expect else [f"{other.title}, as a runner is held only to outputs, and it has none."]
-    elif isinstance(other, LiveRun) and other.title != REFERENCE:
+    elif other.title != REFERENCE:
         notes = [f"The run with {other.title}, as a runner is held only to the reference or a file."]
     sizes = None if search.sweep is None else swept_sizes(session, {})
     probed = probe(session, runner.executorch, progress, expect=expect or None, sizes=sizes, repeat=search.repeat)
@@ -143,7 +143,7 @@ def _probed(session: Session, runner: TappedRunner, search: Search, progress: Pr
     return Comparison(Report.joined([probed.findings, Report([], notes, probed.tried)]), errors)
 
 
-def _outputs_in(run: StoredRun, session: Session) -> dict[str, Array]:
+def _outputs_in(run: Baseline, session: Session) -> dict[str, Array]:
     """It may hold an output under the name of its value."""
     held = (
         (port.name, run.tensor(session, name)) for port in session.graph.outputs for name in (port.value, port.name)

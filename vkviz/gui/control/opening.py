@@ -14,7 +14,6 @@ from vkviz.debug.source_match import with_source
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.graph_json import save_graph
 from vkviz.formats.loading import is_pte, load
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.overrides import active_overrides
@@ -24,7 +23,7 @@ from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, Selection, Snapshot
 from vkviz_runtime.errors import VkvizError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.runner import RecordedRunner
+from vkviz_runtime.runner.run import Kernels
 
 Then = Callable[[], object]
 
@@ -158,7 +157,7 @@ def _read(controller: Controller, title: str, read: Callable[[], Document], done
 
 
 def _go_to_end_of_dump(session: Session) -> None:
-    if isinstance(session.runner, RecordedRunner) and session.cursor == session.first_step:
+    if session.runner.is_recorded and session.cursor == session.first_step:
         session.seek(len(session.plan.dispatches))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import StrEnum
 
-from vkviz.debug.compare.runs import REFERENCE
+from vkviz.debug.compare.baselines import REFERENCE
 from vkviz.gui.control.state import State
 from vkviz.layout.wording import counted
 

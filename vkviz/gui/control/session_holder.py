@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from vkviz.debug.probe import Runner as ExecuTorchRunner
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.session import Session
-from vkviz.formats.dumps import DumpedGraph
+from vkviz.formats.dumps import recording_of
 from vkviz.formats.loading import is_pte
 from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.compiler import find_compiler
-from vkviz_runtime.runner import DeviceRunner, RecordedRunner
+from vkviz_runtime.runner import DeviceRunner
 
 Action = Callable[[Session], object]
 
@@ -32,6 +32,7 @@ class SessionHolder:
     def __init__(self, settings: dict[str, Any], state: State, worker: Worker) -> None:
         self._settings, self._state, self._worker = settings, state, worker
         self._session: Session | None = None
+        self.tapped: TappedRunner | None = None  # while the device is the user's ExecuTorch runner
         # Of this machine, and so of every file. All other settings end with their file.
         self._limits = {"timeout": settings["timeout"]} if "timeout" in settings else {}
         self._vulkan_device: str | None = None
@@ -44,8 +45,8 @@ class SessionHolder:
     @property
     def in_users_shader(self) -> DeviceRunner | None:
         """The runner, while it waits for one. Any thread may ask."""
-        runner = self._session and self._session.runner
-        return runner if isinstance(runner, DeviceRunner) and runner.is_in_users_shader else None
+        runner = self._session.runner.replay if self._session else None
+        return runner if runner and runner.is_in_users_shader else None
 
     @property
     def snapshot(self) -> Snapshot:
@@ -53,7 +54,7 @@ class SessionHolder:
 
     def open(self, graph: Graph, prepare: Action, **settings: Any) -> None:
         """Another file. Only the first gets the command line's settings."""
-        lasting = self._limits | {"device": None if _is_dump(graph) else self._vulkan_device}
+        lasting = self._limits | {"device": None if recording_of(graph) else self._vulkan_device}
         self._adopt(graph, prepare, (lasting if self._session else self._settings) | settings)
 
     def replace(self, graph: Graph, prepare: Action, **changes: Any) -> None:
@@ -62,8 +63,8 @@ class SessionHolder:
 
     def _adopt(self, graph: Graph, prepare: Action, settings: dict[str, Any]) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
-        session, settings = self._start(graph, settings)
-        session.runner.is_timing = True
+        session, settings, tapped = self._start(graph, settings)
+        session.model.runner.is_timing = True
         try:
             prepare(session)
             Snapshot.of(session, 0)
@@ -71,10 +72,11 @@ class SessionHolder:
             session.close()
             raise
         self.close()
-        self._session, self._settings = session, settings | {"live": not isinstance(session.runner, RecordedRunner)}
-        if isinstance(session.runner, DeviceRunner):
+        self._session, self._settings = session, settings | {"live": not session.runner.is_recorded}
+        self.tapped = tapped
+        if replay := session.runner.replay:
             self._vulkan_device = settings.get("device")
-            self._state.devices = tuple(each.name for each in session.runner.executor.devices)
+            self._state.devices = tuple(each.name for each in replay.executor.devices)
             self._state.notes.pop("device", None)
 
     def configure(self, **overrides: str | None) -> None:
@@ -104,26 +106,22 @@ class SessionHolder:
             self._state.other_run.close()
             self._session.close()
 
-    def _start(self, graph: Graph, settings: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
+    def _start(self, graph: Graph, settings: dict[str, Any]) -> tuple[Session, dict[str, Any], TappedRunner | None]:
         """With the settings that hold from now on."""
         if isinstance(runner := settings.get("device"), ExecuTorchRunner):
             settings = self._limits | {"seed": settings.get("seed", 0)}
             if is_pte(graph):  # it runs the file as it is
                 tapped = TappedRunner(graph, runner, lambda: self._worker.progress)
-                return Session(graph, device=tapped, **settings), settings | {"device": runner}
+                return Session(graph, device=tapped, **settings), settings | {"device": runner}, tapped
             settings["device"] = self._vulkan_device
         if settings.get("device") is not None:
-            return Session(graph, isolated=True, **settings), settings
+            return Session(graph, isolated=True, **settings), settings, None
         try:
-            if not _is_dump(graph):
+            if not recording_of(graph):
                 find_compiler()
-            return Session(graph, isolated=True, **settings), settings
+            return Session(graph, isolated=True, **settings), settings, None
         except SetupError as error:
             settings = settings | {"device": "reference"}
             session = Session(graph, **settings)
             self._state.notes["device"] = f"Running on the NumPy reference, as {error}"
-            return session, settings
-
-
-def _is_dump(graph: Graph) -> bool:
-    return isinstance(graph, DumpedGraph) and graph.recording is not None
+            return session, settings, None

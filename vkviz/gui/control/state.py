@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.breakpoints import Condition
+from vkviz.debug.compare.baselines import Baseline, LiveBaseline
 from vkviz.debug.compare.judging import Comparison
-from vkviz.debug.compare.runs import LiveRun, Run
 from vkviz.debug.findings import Finding
 from vkviz.debug.session import Session
 from vkviz.formats.editing import EMPTY
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import ReadFiles, stamps_of
@@ -26,7 +25,7 @@ from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.plan.plan import Options, Plan
-from vkviz_runtime.runner import RecordedRunner
+from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
 
@@ -54,7 +53,7 @@ class Snapshot:
     @classmethod
     def of(cls, session: Session, seed: int) -> "Snapshot":
         plan, dims = session.plan, session.dims
-        names = session.inputs.keys() - session.made_up_inputs if session.has_given_inputs else ()
+        names = session.inputs.keys() - session.made_up_inputs if session.model.choices.arrays else ()
         given = {name: session.inputs[name] for name in names}
         return cls(
             graph=session.graph,
@@ -62,15 +61,15 @@ class Snapshot:
             cursor=session.cursor,
             shapes=session.shapes,
             dims=dims,
-            ties={dim: session.tied_to(dim) for dim in dims},
-            notes=session.notes(),
-            gpu_ms=dict(session.runner.gpu_ms),
+            ties={dim: session.model.tied_to(dim) for dim in dims},
+            notes=session.model.notes(),
+            gpu_ms=dict(session.model.runner.gpu_ms),
             device=session.device.name,
             options=session.options,
-            call=(plan, id(session.inputs), session.calls_begun),
+            call=(plan, id(session.inputs), session.model.calls_begun),
             limits=session.device.limits,
-            is_recorded=isinstance(session.runner, RecordedRunner),
-            kernels=session.origin.kernels,
+            is_recorded=session.runner.is_recorded,
+            kernels=session.runner.kernels,
             inputs=session.inputs,
             seed=seed,
             experiment=Experiment.of(session.graph, session.options, session.shapes, given),
@@ -128,7 +127,7 @@ class TensorView:
         try:
             array = session.tensor(name)
         except InputError as error:
-            if not isinstance(session.runner, RecordedRunner):
+            if not session.runner.is_recorded:
                 raise
             return cls(name, None, None, tensor, str(error))
         return cls(name, array, Health.of(array), tensor)
@@ -190,7 +189,7 @@ class State:
     selection: Selection = Selection()  # noqa: RUF009
     breakpoints: frozenset[str | Condition] = frozenset()
     message: Message | None = None  # about the last action
-    other_run: Run = field(default_factory=LiveRun)  # what errors and differences are measured against
+    other_run: Baseline = field(default_factory=LiveBaseline)  # what errors and differences are measured against
     other_file: ReadFiles = field(default_factory=ReadFiles)  # if that Run is one
     picked: Elements | None = None
     hovered: Elements | None = None

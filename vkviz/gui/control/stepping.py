@@ -1,11 +1,11 @@
 """The actions that move the cursor."""
 
-from vkviz.debug.breakpoints import Condition, Stop
+from vkviz.debug.breakpoints import Stop, run_to_breakpoint
 from vkviz.debug.session import Session
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.selecting import last_written
 from vkviz.gui.control.session_holder import Action, Outcome
+from vkviz_runtime.runner.run import Kernels
 
 
 def move(controller: Controller, action: Action) -> None:
@@ -36,13 +36,12 @@ def back(session: Session) -> None:
 
 
 def run(controller: Controller) -> None:
-    breakpoints: set[str | Condition] = set(controller.state.breakpoints)
+    breakpoints = controller.state.breakpoints
 
     def resume(session: Session) -> Stop | None:
         if session.at_end:
             session.reset()
-        session.breakpoints = breakpoints
-        return session.resume(controller.worker.progress)
+        return run_to_breakpoint(session, breakpoints, controller.worker.progress)
 
     move(controller, resume)
 

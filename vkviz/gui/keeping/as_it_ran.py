@@ -9,9 +9,9 @@ from vkviz.debug.session.carrying import carried_inputs, carried_overrides
 from vkviz.debug.shaders.freshness import outdated_shaders
 from vkviz.debug.shapes import dim_values
 from vkviz.formats import editing
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.state import Snapshot
 from vkviz_runtime.graph import Graph, Input, Weight
+from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
 
 

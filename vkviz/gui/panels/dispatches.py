@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
@@ -17,6 +16,7 @@ from vkviz.layout.scene import Point
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload
+from vkviz_runtime.runner.run import Kernels
 
 _GUTTER = 34
 _TITLES = {

@@ -6,7 +6,6 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.formats.origin import Kernels
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
@@ -21,6 +20,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.program import Dispatch
+from vkviz_runtime.runner.run import Kernels
 
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
 

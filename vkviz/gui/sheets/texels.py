@@ -14,7 +14,6 @@ from vkviz.layout import palette, wording
 from vkviz.layout.palette import Colour
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Resource
-from vkviz_runtime.runner import DeviceRunner, RecordedRunner
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
 from vkviz_runtime.tensor.health import Health
 
@@ -30,15 +29,13 @@ class Paint(StrEnum):
 
 def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
     place = session.plan.places.get(name)
-    if not isinstance(session.runner, DeviceRunner | RecordedRunner):
+    if not session.runner.shows_texels:
         raise InputError("The reference packs nothing. Choose a Vulkan device.")
     if not (place and place.resource and place.tensor.numel):
         raise InputError(f"No shader reads or writes {name}, so it is not on the device.")
     if not session.is_written(name):
         raise InputError("Not computed yet.")
-    return TexelSheet(
-        place.tensor, session.runner.read_allocation(name), paint, isinstance(session.runner, RecordedRunner)
-    )
+    return TexelSheet(place.tensor, session.runner.read_allocation(name), paint, session.runner.is_recorded)
 
 
 class TexelSheet(Sheet):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.compare.runs import open_run
+from vkviz.debug.compare.baselines import open_baseline
 from vkviz.debug.profiling import Profile, profile, profile_of, tables
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, Line
@@ -82,7 +82,7 @@ class ProfilerTab:
             if against == _BEFORE:
                 runs |= {against: last.own} if last else {}
             elif against != _ALONE:
-                with closing(open_run(against)) as other:
+                with closing(open_baseline(against)) as other:
                     runs[against] = profile_of(other, session, progress)
             return _Measured(document, runs)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.formats.origin import Kernels
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
@@ -21,6 +20,7 @@ from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch
+from vkviz_runtime.runner.run import Kernels
 
 _MODES = {
     "Source": "The text that was compiled.",

@@ -11,7 +11,6 @@ from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.widgets import theme
 from vkviz.layout import palette, wording
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.tensor import Tensor
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
@@ -58,7 +57,7 @@ class ShaderValues:
 
 
 def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
-    known = session.plan.places if isinstance(session.runner, DeviceRunner) else session.plan.inference.specs
+    known = session.plan.places if session.runner.replay else session.plan.inference.specs
     return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.compare.agreement import is_same
-from vkviz.debug.compare.runs import Run
+from vkviz.debug.agreement import is_same
+from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.session import Session
 from vkviz.formats.containers import write_npy
 from vkviz.formats.saving import replacing
@@ -189,7 +189,7 @@ def _save(path: Path, array: Array) -> None:
             np.savetxt(draft, array.reshape(-1, (1, *array.shape)[-1]), fmt="%s", delimiter=",")
 
 
-def _difference(view: TensorView, run: Run, session: Session) -> TensorView:
+def _difference(view: TensorView, run: Baseline, session: Session) -> TensorView:
     own, other = view.array, run.tensor(session, view.name)
     if own is None or other is None:
         raise InputError(f"{run.title} has no tensor named {view.name}.")

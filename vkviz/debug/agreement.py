@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.compare.magnitudes import typical_size
+from vkviz.debug.magnitudes import typical_size
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType
 

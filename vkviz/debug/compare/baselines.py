@@ -1,63 +1,82 @@
-"""A Run is a set of named tensors and where they came from. Any can be set against a session's own."""
+"""What a session is compared against: the reference, a file of tensors, or the same call made another way."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from vkviz.debug.attaching import with_shaders
+from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.matching import Matching, match
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.attaching import with_shaders
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
+from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.plan.plan import Plan, Precision
-from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array, Packing, Storage
 
 REFERENCE = "reference"
 _OVERRIDES = {"precision": Precision, "storage": Storage, "packing": Packing}
 
 
-class Run(Protocol):
-    title: str
+class Baseline(ABC):
+    """It gives a Run for whichever call a session is at."""
 
+    title: str
+    is_recorded = False
+
+    def lend_inputs(self, session: Session) -> None:
+        """If it has inputs of its own, make them the session's."""
+
+    @abstractmethod
     def tensor(self, session: Session, name: str) -> Array | None:
         """Its counterpart of one of the session's tensors, if it has one."""
 
+    @abstractmethod
     def witness(self, session: Session) -> Witness | None:
         """All of them, to be judged. None for the reference, which is the judge."""
+
+    def caveats(self, session: Session) -> Report:
+        """What a verdict must say of it."""
+        return Report([])
+
+    def following(self, session: Session) -> Session | None:
+        """The second session that makes the same call, unless it is recorded."""
+        return None
 
     def close(self) -> None:
         """Let go of a device. The next use takes it again."""
 
 
-def open_run(against: str | PathLike[str] | None) -> Run:
+def open_baseline(against: str | PathLike[str] | None) -> Baseline:
     """A file of tensors, `reference`, or choices with commas between: `fp16`, `texture3d,channels`, `device=1`."""
     text = REFERENCE if against is None else str(against)
     if isinstance(against, PathLike) or (text != REFERENCE and Path(text).expanduser().is_file()):
-        return StoredRun(text)
+        return FileBaseline(text)
     choices = {}
     for word in (each.strip() for each in text.split(",")):
         name = next((name for name, options in _OVERRIDES.items() if word.lower() in list(options)), None)
         if name or word == REFERENCE or word.startswith("device="):
             choices[name or "device"] = word.removeprefix("device=")
         elif _names_files(text):
-            return StoredRun(text)
+            return FileBaseline(text)
         else:
             raise InputError(
                 f"there is no file named {text}, nor is it reference, fp32, fp16, a storage, a packing or device=NAME"
             )
-    return LiveRun(**choices)
+    return LiveBaseline(**choices)
 
 
 def _names_files(text: str) -> bool:
@@ -67,25 +86,25 @@ def _names_files(text: str) -> bool:
         return False
 
 
-class StoredRun:
+class FileBaseline(Baseline):
     """A dump, or any files of tensors, spelled as for `--expect`."""
+
+    is_recorded = True
 
     def __init__(self, files: str | PathLike[str]) -> None:
         self._source = TensorSource(files)
         self.title = self._source.title
         self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, Array], Matching] | None = None
 
-    def lend_inputs(self, session: Session) -> bool:
-        """Make the file's inputs the session's, unless that was given its own. Returns whether the file has them."""
+    def lend_inputs(self, session: Session) -> None:
         if not self._source.holds_inputs(session.graph):
-            return False
+            return
         arrays = self._source.inputs(session.graph, session.shapes).arrays
         unlike = [name for name, own in session.inputs.items() if not _is_rounded_copy(arrays[name], own)]
-        if unlike and session.has_given_inputs:
+        if unlike and session.model.choices.arrays:
             raise InputError(f"{self.title} was made from another {unlike[0]}; give no inputs, and its own are used")
         if unlike:
             session.set_inputs(arrays)
-        return True
 
     def tensor(self, session: Session, name: str) -> Array | None:
         arrays, keys = self._arrays(session), self.matching(session).keys
@@ -96,18 +115,26 @@ class StoredRun:
         if not doubtful and all(name not in session.graph.producers | session.graph.output_values for name in keys):
             raise InputError(f"no tensor in {self.title} has the name, or the shape, of a result of this model")
         tensors = LazyArrays({name: partial(self._numbers, arrays, key) for name, key in keys.items()})
-        return Witness(self.title, session.graph, session.plan, tensors, follows_plan=False)
+        return Witness.of(session, Recording(self.title, tensors, follows_plan=False))
+
+    def caveats(self, session: Session) -> Report:
+        report, (_, doubtful, foreign) = Report([]), self.matching(session)
+        if doubtful:
+            names = listing(doubtful)
+            report.unjudged.append(f"{names} in {self.title}, which may be results of the model, but match none.")
+        if foreign:
+            report.coverage.append(f"In {self.title}, nothing was found to match {listing(foreign)}.")
+        if not self._source.holds_inputs(session.graph):
+            report.coverage.append(f"{self.title} does not hold the inputs, so it was taken to be from these.")
+        return report
 
     def matching(self, session: Session) -> Matching:
-        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.runner.inputs:
+        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.inputs:
             arrays = self._source.tensors(session.graph, session.plan)
-            with closing(LiveRun()) as truth:
+            with closing(LiveBaseline()) as truth:
                 matching = match(session.graph, arrays, partial(truth.tensor, session))
-            self._matched = session.plan, session.runner.inputs, arrays, matching
+            self._matched = session.plan, session.inputs, arrays, matching
         return self._matched[3]
-
-    def close(self) -> None:
-        """It holds no device."""
 
     def _arrays(self, session: Session) -> Mapping[str, Array]:
         self.matching(session)
@@ -131,7 +158,7 @@ def _is_rounded_copy(held: Array, own: Array) -> bool:
     return bool(np.allclose(a, b, narrowest.storing, least_step, equal_nan=True))
 
 
-class LiveRun:
+class LiveBaseline(Baseline):
     """The same call in a second session: on the reference, or with other choices of Session's keywords."""
 
     def __init__(self, **choices: str) -> None:
@@ -154,7 +181,8 @@ class LiveRun:
         twin = self.following(session)
         with suppress(NodeError):  # what came before it can still be judged
             twin.seek(len(twin.plan.dispatches))
-        return Witness.of(twin, f"the run {'on' if 'device' in self._choices else 'with'} {self.title}")
+        twin.runner.title = f"the run {'on' if 'device' in self._choices else 'with'} {self.title}"
+        return Witness.of(twin)
 
     def close(self) -> None:
         if self._twin:
@@ -162,8 +190,7 @@ class LiveRun:
         self._twin = self._follows = None
 
     def following(self, session: Session) -> Session:
-        """The second session, at the same call."""
-        inputs, call = session.inputs, (session.graph, session.calls_begun, session.options[:3])
+        inputs, call = session.inputs, (session.graph, session.model.calls_begun, session.options.of_whole_graph)
         if self._twin is None or self._follows is None or self._follows[1] != call:
             self.close()
             self._twin = self._open_twin(session)
@@ -173,12 +200,10 @@ class LiveRun:
         return self._twin
 
     def _open_twin(self, session: Session) -> Session:
-        graph, runner = session.graph, session.runner
+        graph, replay = session.graph, session.runner.replay
         states = tuple(each._replace(initial=Weight.of(session.tensor(each.name))) for each in graph.states)
         if self._choices.keys() != {"device"} or self.title == REFERENCE:  # a user's shader fits one storage and type
             graph = with_shaders(graph, {node.name: None for node in graph.nodes if node.kind != "custom"})
-        settings: dict[str, Any] = dict(zip(_OVERRIDES, session.options, strict=False))
-        settings["device"] = session.device.number if isinstance(runner, DeviceRunner) else None
-        settings["isolated"] = isinstance(runner, DeviceRunner) and runner.isolated
-        settings.update(self._choices)
+        same_device = {"device": session.device.number, "isolated": replay.isolated} if replay else {}
+        settings: dict[str, Any] = {**session.options.of_whole_graph, **same_device, **self._choices}
         return Session(dataclasses.replace(graph, states=states), **settings)

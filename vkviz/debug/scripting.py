@@ -1,0 +1,33 @@
+"""`vkviz.Session`: a session, with the tools that stand above it as its methods."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+from vkviz.debug import session
+from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
+from vkviz.debug.compare.baselines import Baseline
+from vkviz.debug.compare.comparing import compare
+from vkviz.debug.dumping import dump_session
+from vkviz.debug.progress import Progress
+from vkviz.debug.verdict import Report
+
+
+class Session(session.Session):
+    @cached_property
+    def breakpoints(self) -> set[str | Condition]:
+        """A string is a node."""
+        return set()
+
+    def resume(self, progress: Progress | None = None) -> Stop | None:
+        """Run to the next of `breakpoints`, which is returned, or to the end."""
+        return run_to_breakpoint(self, self.breakpoints, progress)
+
+    def compare(self, against: str | PathLike[str] | Baseline | None = None) -> Report:
+        """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
+        return compare(self, against).findings
+
+    def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
+        """Save the tensors so far to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
+        return dump_session(self, Path(path), only, progress)

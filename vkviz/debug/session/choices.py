@@ -1,0 +1,60 @@
+"""What the user chose of a call's inputs, and what vkviz makes up for the rest."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from vkviz.debug.inputs import fitted, seeded
+from vkviz.debug.shapes import dim_values, made_up_dims
+from vkviz.formats.origin import Origin
+from vkviz_runtime.graph import Graph
+from vkviz_runtime.plan.plan import Options
+from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.tensor import Array, Shape
+
+
+@dataclass
+class InputChoices:
+    seed: int
+    inherited: Origin  # from the dump that the graph is from
+    arrays: dict[str, Array] = field(default_factory=dict)  # a resize crops or repeats them
+    dims: set[str] = field(default_factory=set)
+
+    def inputs_at(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        return {
+            port.name: fitted(self.arrays[port.name], shapes[port.name])
+            if port.name in self.arrays
+            else seeded(graph, port, shapes[port.name], self.seed)
+            for port in graph.inputs
+        }
+
+    def made_up_inputs(self, graph: Graph) -> list[str]:
+        return [
+            port.name
+            for port in graph.inputs
+            if port.name not in self.arrays
+            and (self.seed or not port.example or port.name in self.inherited.made_up_inputs)
+        ]
+
+    def made_up_sizes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        open_dims = {*(dim.name for dim in made_up_dims(graph)), *self.inherited.made_up_sizes} - self.dims
+        return {name: size for name, size in dim_values(graph, shapes).items() if name in open_dims}
+
+    def origin(self, graph: Graph, shapes: Mapping[str, Shape], options: Options, kernels: Kernels) -> Origin:
+        """A new run of a dump has that dump's overrides and edited constants, beside its own."""
+        edited_constants = (name for name in self.inherited.edited if name in graph.constants)
+        return msgspec.structs.replace(
+            self.inherited,
+            kernels=kernels,
+            made_up_inputs=tuple(self.made_up_inputs(graph)),
+            made_up_sizes=self.made_up_sizes(graph, shapes),
+            overrides=self.inherited.overrides | dict(_overrides_in(options)),
+            edited=tuple(dict.fromkeys([*edited_constants, *options.edits])),
+            saturated=tuple(name for name in self.inherited.saturated if name not in self.arrays),
+        )
+
+
+def _overrides_in(options: Options) -> Iterator[tuple[str, str]]:
+    yield from ((what, str(value)) for what, value in options.of_whole_graph.items() if value)
+    yield from ((f"{name} stored as", f"({layout})") for name, layout in options.layouts.items())

@@ -30,7 +30,7 @@ from vkviz.debug.check import check, coverage, find_target
 from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.inputs import seeded
 from vkviz.debug.tensor_source import TensorSource
-from vkviz.formats.editing import set_shader
+from vkviz.formats.editing import set_shaders
 from vkviz.formats.signature import signature
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime import assets
@@ -107,7 +107,7 @@ def use_shader(path, random):
     yield "opened"
     graph = vkviz.load(SAMPLES / "shader_bugs.json")
     node = next(each for each in graph.nodes if each.shader and each.shader.path.stem == path.stem)
-    graph, options = set_shader(graph, node.name, UserShader(path)), Options(modules={path: module})
+    graph, options = set_shaders(graph, {node.name: UserShader(path)}), Options(modules={path: module})
     shapes = {each.name: each.spec.shape for each in graph.inputs}
     plan = make_plan(graph, infer(graph, shapes), options, Limits(), None)
     check(graph, find_target("android-baseline"), options)

@@ -58,29 +58,29 @@ _HELP = """A debugger for Vulkan compute graphs.
 _EPILOG = """FILE is a .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or one of the samples: {samples}.
 
 Exit status: 0 fine; 1 a mismatch or an error finding; 2 bad input or usage; 3 this machine lacks something, such as a
-driver, a compiler or a display.
+driver, a compiler or a display; 4 incomplete: no error finding, but not all could be judged.
 """
 _HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
 
 
-class Outcome(NamedTuple):
+class Response(NamedTuple):
     status: int
     stdout: str
     stderr: str = ""
 
 
-def execute(arguments: Sequence[str]) -> Outcome:
+def execute(arguments: Sequence[str]) -> Response:
     """What a command prints is held back until it ends, so that the status is its verdict whoever reads how much."""
     if list(arguments) == ["--version"]:
         from importlib.metadata import version
 
-        return Outcome(0, f"vkviz {version('vkviz')}\n")
+        return Response(0, f"vkviz {version('vkviz')}\n")
     printed = io.StringIO()
     try:
         name, *rest = _spelled_out(list(arguments))
         with redirect_stdout(printed):
             status = _parse_and_run(name, rest)
-        return Outcome(status or 0, printable_lines(printed.getvalue()))
+        return Response(status or 0, printable_lines(printed.getvalue()))
     except typer.TyperException as error:
         status, message = BAD_INPUT, f"{error.format_message().rstrip('.?')}; see `vkviz {name} --help`"
     except MemoryError:
@@ -90,7 +90,7 @@ def execute(arguments: Sequence[str]) -> Outcome:
     except VkvizError as error:
         status, message = BAD_INPUT, str(error)
     report = json.dumps({"error": message}) + "\n" if "--json" in arguments else printed.getvalue()
-    return Outcome(status, printable_lines(report), printable_lines(f"vkviz: {message}\n"))
+    return Response(status, printable_lines(report), printable_lines(f"vkviz: {message}\n"))
 
 
 def _spelled_out(arguments: list[str]) -> list[str]:

@@ -1,10 +1,10 @@
 """Put users' shaders on a graph's nodes."""
 
-import dataclasses
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from vkviz.formats.editing import set_shaders
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_module import UserModule
@@ -15,7 +15,7 @@ ShaderChoice = str | PathLike[str] | UserShader
 
 
 def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Graph:
-    """None gives a node its own kernels back."""
+    """Refuses a node that can take no shader. None gives a node its own kernels back."""
     shaders: dict[str, UserShader | None] = {}
     for name, choice in choices.items():
         if (node := graph.nodes_by_name.get(name)) is None:
@@ -26,12 +26,7 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
         if choice is not None and (is_on_host or not node.outputs or shape_arithmetic(graph).issuperset(node.outputs)):
             raise InputError(f"{name} cannot take a shader: it works out a size, on the host")
         shaders[name] = UserShader(Path(choice).expanduser()) if isinstance(choice, str | PathLike) else choice
-    nodes = (
-        dataclasses.replace(each, shader=shaders[each.name]) if each.name in shaders else each for each in graph.nodes
-    )
-    replaced = {name for name, shader in shaders.items() if shader != graph.nodes_by_name[name].shader}
-    local_sizes = {key: size for key, size in graph.local_sizes.items() if key[0] not in replaced}
-    return dataclasses.replace(graph, nodes=tuple(nodes), local_sizes=local_sizes)
+    return set_shaders(graph, shaders)
 
 
 def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:

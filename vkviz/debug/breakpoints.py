@@ -42,8 +42,8 @@ class OnOverflow:
     """After a node whose result is infinite or saturated somewhere, and whose inputs are not."""
 
     def reason(self, name: str, health: Health, inputs: list[Health]) -> str | None:
-        has_some = [each.infinities + each.saturated > 0 for each in (health, *inputs)]
-        return f"{name} has {health.oddities}" if has_some[0] and not any(has_some[1:]) else None
+        in_result, *in_inputs = (each.infinities + each.saturated for each in (health, *inputs))
+        return f"{name} has {health.oddities}" if in_result and not any(in_inputs) else None
 
 
 @dataclass(frozen=True)

@@ -72,22 +72,22 @@ def requested_sizes(graph: Graph, request: ShapeRequest) -> tuple[dict[tuple[str
 
 
 def settled_dims(graph: Graph, request: ShapeRequest) -> dict[str, int]:
-    """The dims that a request sets: by their names, or through a size that is tied to them."""
+    """The dims that a request sets: by their names, or through a size that follows them."""
     inputs, (exact, dims) = input_names(graph), requested_sizes(graph, request)
-    ties = ((inputs[name].sizes.get(index), size) for (name, index), size in exact.items())
-    return {tie.dim: (size - tie.offset) // tie.scale for tie, size in ties if tie} | dims
+    rules = ((inputs[name].sizes.get(index), size) for (name, index), size in exact.items())
+    return {rule.dim: (size - rule.offset) // rule.scale for rule, size in rules if rule} | dims
 
 
 def resized(graph: Graph, shapes: Mapping[str, Shape], request: ShapeRequest) -> dict[str, Shape]:
-    """Sizes tied to a changed one follow it, unless they are set too."""
+    """Sizes that share a dim with a changed one follow it, unless they are set too."""
     inputs, (exact, dims) = input_names(graph), requested_sizes(graph, request)
     for (name, dim), size in exact.items():
-        if (tie := inputs[name].sizes.get(dim)) and size != shapes[name][dim]:
-            dims.setdefault(tie.dim, (size - tie.offset) // tie.scale)
+        if (rule := inputs[name].sizes.get(dim)) and size != shapes[name][dim]:
+            dims.setdefault(rule.dim, (size - rule.offset) // rule.scale)
 
     def new_size(port: Input, dim: int, old: int) -> int:
-        tie = port.sizes.get(dim)
-        return exact.get((port.name, dim), tie.at(dims[tie.dim]) if tie and tie.dim in dims else old)
+        rule = port.sizes.get(dim)
+        return exact.get((port.name, dim), rule.at(dims[rule.dim]) if rule and rule.dim in dims else old)
 
     return {
         port.name: tuple(new_size(port, dim, old) for dim, old in enumerate(shapes[port.name])) for port in graph.inputs
@@ -102,9 +102,9 @@ def check_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
         _check_rank(port, shape)
         check_size(port.name, port.spec._replace(shape=shape))
         for dim, size in enumerate(shape):
-            tie = port.sizes.get(dim)
-            limit = highest[tie.dim] if tie else None
-            bound = port.spec.shape[dim] if port.bounded else tie.at(limit) if tie and limit is not None else size
+            rule = port.sizes.get(dim)
+            limit = highest[rule.dim] if rule else None
+            bound = port.spec.shape[dim] if port.bounded else rule.at(limit) if rule and limit is not None else size
             if size > bound:
                 raise InputError(
                     f"{port.name} has shape {list(shape)}, but the file allows at most {bound} along dim {dim}"

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import recording_of
+from vkviz.formats.editing import set_shaders
 from vkviz.formats.loading import load, locate
 from vkviz.gui.control.document import UNTITLED, Document
 from vkviz.gui.display import find_screen
-from vkviz.gui.keeping.parcel import Label, Parcel, with_shaders
+from vkviz.gui.keeping.parcel import Label, Parcel
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 
@@ -45,7 +46,7 @@ def _serve(folder: Path, file: str | None = None) -> None:
             document = Document(load(file))
         else:
             graph, label, shaders, *_ = Parcel(folder).unpack()
-            document = Document(with_shaders(graph, shaders), title=label.title)
+            document = Document(set_shaders(graph, shaders), title=label.title)
         launch(document, {}, lambda _: None)
     except VkvizError as error:
         (folder / _REFUSAL).write_text(str(error), encoding="utf-8", errors="replace")

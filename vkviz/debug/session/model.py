@@ -124,7 +124,7 @@ class Model:
         self.choices.arrays, self.choices.dims = arrays, {dim.name for dim in self.graph.dims}
 
     def set_input(self, name: str, array: ArrayLike) -> None:
-        """Replace one input. Inputs that are tied to its shape follow it."""
+        """Replace one input. Inputs that share a dim with it follow."""
         shapes = resized(self._graph_with_dims, self.shapes, {name: np.shape(array)})
         check_shapes(self.graph, shapes)
         port = input_names(self.graph)[name]

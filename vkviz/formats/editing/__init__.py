@@ -5,7 +5,7 @@ that is taken, and an unknown operator, attribute or value.
 """
 
 from vkviz.formats.editing.clipboard import Clipping, copy_nodes, paste
-from vkviz.formats.editing.nodes import add_node, connect, disconnect, remove, rename, set_attributes, set_shader
+from vkviz.formats.editing.nodes import add_node, connect, disconnect, remove, rename, set_attributes, set_shaders
 from vkviz.formats.editing.overrides import with_overrides
 from vkviz.formats.editing.tidying import EMPTY, fresh_name, without_leftovers
 from vkviz.formats.editing.values import mark_output, set_constant, set_dim, set_format, set_input, unmark_output
@@ -27,7 +27,7 @@ __all__ = [
     "set_dim",
     "set_format",
     "set_input",
-    "set_shader",
+    "set_shaders",
     "unmark_output",
     "with_overrides",
     "without_leftovers",

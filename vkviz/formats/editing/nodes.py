@@ -75,9 +75,12 @@ def set_attributes(graph: Graph, node: str, attributes: Mapping[str, Any], unset
     return settled(with_node(graph, new), node)
 
 
-def set_shader(graph: Graph, node: str, shader: UserShader | None) -> Graph:
-    """None brings back the node's own kernels."""
-    return with_node(graph, replace(node_named(graph, node), shader=shader))
+def set_shaders(graph: Graph, shaders: Mapping[str, UserShader | None]) -> Graph:
+    """By node. One whose shader changes loses its local sizes, which were chosen for other kernels."""
+    changed = {name for name, shader in shaders.items() if shader != node_named(graph, name).shader}
+    nodes = (replace(each, shader=shaders[each.name]) if each.name in shaders else each for each in graph.nodes)
+    local_sizes = {(node, number): size for (node, number), size in graph.local_sizes.items() if node not in changed}
+    return replace(graph, nodes=tuple(nodes), local_sizes=local_sizes)
 
 
 def remove(graph: Graph, names: Iterable[str]) -> Graph:

@@ -100,7 +100,7 @@ class Document:
         graph = after if self.graph is before else self.graph
         for old, new in zip(before.nodes, after.nodes, strict=True):
             if graph is not after and old.shader != new.shader and new.name in graph.nodes_by_name:
-                graph = editing.set_shader(graph, new.name, new.shader)
+                graph = editing.set_shaders(graph, {new.name: new.shader})
         revision = object() if self.is_being_built else self.now.revision
         self._push(Version(graph, revision, self.now.laid_out and redrawn(self.now.laid_out, graph, {}, {})))
 

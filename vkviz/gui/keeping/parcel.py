@@ -10,7 +10,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from vkviz.formats import editing
 from vkviz.formats.graph_json import contents, save_graph
 from vkviz.formats.graph_json.entries import TensorEntry
 from vkviz.formats.loading import load
@@ -146,12 +145,6 @@ class Parcel:
         for key, each in enumerate(new):
             copy = contents.stored(arrays, str(key), each.spec, file.name)
             self._kept[each] = contents.Described(each.spec, copy.read, TensorEntry(key=str(key)), file)
-
-
-def with_shaders(graph: Graph, shaders: Mapping[str, UserShader | None]) -> Graph:
-    for node, shader in shaders.items():
-        graph = editing.set_shader(graph, node, shader)
-    return graph
 
 
 def _are_same(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:

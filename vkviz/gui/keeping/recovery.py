@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from vkviz.debug.session import Session
+from vkviz.formats.editing import set_shaders
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
@@ -14,7 +15,7 @@ from vkviz.gui.control.opening import open_document
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.keeping.autosave import Autosave, Held, orphans
-from vkviz.gui.keeping.parcel import Label, Overrides, Unpacked, with_shaders
+from vkviz.gui.keeping.parcel import Label, Overrides, Unpacked
 from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, UserShader
@@ -114,7 +115,7 @@ class Recovery:
             try:
                 work = orphan.unpack()
                 broken = {node: shader for node, shader in work.shaders.items() if not _compiles(shader)}
-                return work._replace(graph=with_shaders(work.graph, work.shaders | dict.fromkeys(broken))), broken
+                return work._replace(graph=set_shaders(work.graph, work.shaders | dict.fromkeys(broken))), broken
             except InputError as error:
                 return error
 

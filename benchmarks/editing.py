@@ -10,8 +10,9 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-import vkviz
 from layout import transformer_like
+
+import vkviz
 from vkviz.gui.app import App
 from vkviz.gui.builder.editor import Spot
 from vkviz.gui.control import opening, stepping

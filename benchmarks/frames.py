@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import dearpygui.dearpygui as dpg
 import numpy as np
-
 from layout import transformer_like
+
 from vkviz.gui.app import App
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller

@@ -10,10 +10,10 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from vkviz.layout.arrange import arrange
-from vkviz.layout.blocks import find_blocks
-from vkviz.layout.scene import Scene
-from vkviz.layout.structure import structure
+from vkviz.drawing.arrange import arrange
+from vkviz.drawing.blocks import find_blocks
+from vkviz.drawing.scene import Scene
+from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
 

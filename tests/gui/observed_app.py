@@ -8,6 +8,7 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 import vkviz
+from vkviz.drawing.ports import inlets, outlets
 from vkviz.gui.app import App
 from vkviz.gui.control.document import Document
 from vkviz.gui.launch import launch
@@ -15,7 +16,6 @@ from vkviz.gui.panels.runner_dialog import RunnerDialog
 from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.file_picker import FilePicker
-from vkviz.layout.ports import inlets, outlets
 from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)

@@ -12,14 +12,14 @@ import vkviz
 from same_graphs import assert_same_graph
 from support import CORPUS, assert_close
 from vkviz import InputError, NodeError
+from vkviz.drawing.ports import operand_ports
 from vkviz.formats import editing
 from vkviz.gui.builder import constants, spelling
 from vkviz.gui.builder.editor import INPUT, Spot
 from vkviz.gui.builder.operator_palette import matches, meanings
 from vkviz.gui.control import opening
-from vkviz.gui.keeping import autosave
-from vkviz.gui.keeping.parcel import Label
-from vkviz.layout.ports import operand_ports
+from vkviz.gui.saving import autosave
+from vkviz.gui.saving.bundle import Manifest
 from vkviz_runtime.graph import Ref, Size, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.tensor import DType
@@ -180,18 +180,18 @@ def test_an_autosave_is_its_owners_until_it_ends_and_outlives_the_models_file(tm
     model = shutil.copyfile(BLOCK, tmp_path / "model.pte")
     graph = editing.set_constant(vkviz.load(model), "extra", Weight.of(np.ones(99)))
     first, second = autosave.Autosave(), autosave.Autosave()
-    first.write("a", graph, Label("first"))
-    second.write("b", editing.EMPTY, Label("second"))
+    first.write("a", graph, Manifest("first"))
+    second.write("b", editing.EMPTY, Manifest("second"))
     assert list(autosave.orphans()) == []
     model.write_bytes(b"another export")
-    first.write("a", editing.add_node(graph, "neg"), Label("first"))
-    assert len(list(first.parcel.folder.glob("*.safetensors"))) == 1
-    saved = vkviz.save_graph(first.parcel.steadied(graph), tmp_path / "saved.json")[0]
+    first.write("a", editing.add_node(graph, "neg"), Manifest("first"))
+    assert len(list(first.bundle.folder.glob("*.safetensors"))) == 1
+    saved = vkviz.save_graph(first.bundle.with_copied_weights(graph), tmp_path / "saved.json")[0]
     first.close()
 
     (orphan,) = autosave.orphans()
-    assert (orphan.label().title, list(autosave.orphans())) == ("first", [])
-    for each in (orphan.unpack().graph, vkviz.load(saved)):
+    assert (orphan.manifest().title, list(autosave.orphans())) == ("first", [])
+    for each in (orphan.read().graph, vkviz.load(saved)):
         for name, weight in vkviz.load(BLOCK).constants.items():
             np.testing.assert_array_equal(each.constants[name].read(), weight.read())
     orphan.release()

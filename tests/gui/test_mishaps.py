@@ -12,8 +12,8 @@ from planting import endless_shader
 from support import arrays
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.preferences import Preferences
-from vkviz.gui.keeping import autosave
-from vkviz.gui.keeping.parcel import Label
+from vkviz.gui.saving import autosave
+from vkviz.gui.saving.bundle import Manifest
 
 
 @pytest.fixture
@@ -146,17 +146,17 @@ def test_damaged_settings_and_copies_are_named_and_kept(open_app, tmp_path):
     settings.parent.mkdir(parents=True)
     settings.write_text('{"runner": "mine')
     left = autosave.Autosave()
-    left.write("", EMPTY, Label("work.json"))
+    left.write("", EMPTY, Manifest("work.json"))
     left.close()
     for name in ("lock", "graph.json"):
-        (left.parcel.folder / name).write_text("damaged")
+        (left.bundle.folder / name).write_text("damaged")
     window = open_app()
     assert "damaged: line 1" in window.said("start")
     assert settings.with_suffix(".damaged.json").read_text() == '{"runner": "mine'
     window.click("question.recover")
-    assert f"in {left.parcel.folder}, but cannot recover it" in window.said("question")
+    assert f"in {left.bundle.folder}, but cannot recover it" in window.said("question")
     assert not window.press("Escape")["asking"]
-    assert (left.parcel.folder / "graph.json").exists()
+    assert (left.bundle.folder / "graph.json").exists()
 
 
 def test_two_windows_keep_each_others_settings(tmp_path):

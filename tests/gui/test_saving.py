@@ -11,9 +11,9 @@ from support import CORPUS
 from vkviz.formats import editing
 from vkviz.gui.builder.editor import Spot
 from vkviz.gui.control.shader_actions import ShaderActions
-from vkviz.gui.keeping import autosave
-from vkviz.gui.keeping.recovery import Recovery
-from vkviz.gui.keeping.saving import Saving
+from vkviz.gui.saving import autosave
+from vkviz.gui.saving.actions import Saving
+from vkviz.gui.saving.recovery import Recovery
 from vkviz_runtime.graph import UserShader
 from vkviz_runtime.tensor import Layout, Packing, Storage
 

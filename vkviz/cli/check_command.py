@@ -10,7 +10,7 @@ from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, print_findings, print_verdict, report_as_json
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 
 if TYPE_CHECKING:
     from vkviz.debug.findings import Finding

@@ -8,7 +8,7 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json
 from vkviz.cli.progress_bar import showing_progress
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
 

@@ -22,7 +22,7 @@ from vkviz.cli.reporting import (
     report_as_json,
 )
 from vkviz.formats.samples import samples
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:

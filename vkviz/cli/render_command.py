@@ -27,13 +27,13 @@ def render(
       vkviz render first_block -o graph.svg
       vkviz render llama --fold --layout left-right -o llama.png
     """
+    from vkviz.drawing.arrange import arrange
+    from vkviz.drawing.blocks import find_blocks, folded_at_first
+    from vkviz.drawing.painting import Look
+    from vkviz.drawing.pictures import save_picture
+    from vkviz.drawing.scene import Scene
+    from vkviz.drawing.structure import structure
     from vkviz.formats.saving import check_place
-    from vkviz.layout.arrange import arrange
-    from vkviz.layout.blocks import find_blocks, folded_at_first
-    from vkviz.layout.painting import Look
-    from vkviz.layout.pictures import save_picture
-    from vkviz.layout.scene import Scene
-    from vkviz.layout.structure import structure
 
     check_place(output)
     with showing_progress() as progress, options.open(file, default_device="reference") as session:

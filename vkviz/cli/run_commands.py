@@ -9,7 +9,7 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:

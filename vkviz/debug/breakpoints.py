@@ -10,7 +10,7 @@ from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.findings import Kind, errors_in
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.layout.wording import number
+from vkviz.wording import number
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Phase

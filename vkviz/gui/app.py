@@ -18,8 +18,6 @@ from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.display import Screen
 from vkviz.gui.frame_loop import FrameLoop, callbacks
-from vkviz.gui.keeping.recovery import Recovery
-from vkviz.gui.keeping.saving import Saving
 from vkviz.gui.panels.dispatches import DispatchPanel
 from vkviz.gui.panels.edit_commands import edit_commands
 from vkviz.gui.panels.findings import FindingsPanel
@@ -33,6 +31,8 @@ from vkviz.gui.panels.shapes import ShapesPanel
 from vkviz.gui.panels.start import StartScreen
 from vkviz.gui.panels.toolbar import Toolbar
 from vkviz.gui.panels.views import ViewsPanel
+from vkviz.gui.saving.actions import Saving
+from vkviz.gui.saving.recovery import Recovery
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.commands import add_shortcut_list, bind_keys
 from vkviz.gui.widgets.file_picker import FilePicker

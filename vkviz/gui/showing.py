@@ -12,7 +12,7 @@ from vkviz.formats.editing import set_shaders
 from vkviz.formats.loading import load, locate
 from vkviz.gui.control.document import UNTITLED, Document
 from vkviz.gui.display import find_screen
-from vkviz.gui.keeping.parcel import Label, Parcel
+from vkviz.gui.saving.bundle import Bundle, Manifest
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 
@@ -29,7 +29,7 @@ def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
         graph = graph.path
     with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
         if isinstance(graph, Graph):
-            Parcel(Path(folder)).pack(graph, Label(graph.path.stem if graph.path else UNTITLED))
+            Bundle(Path(folder)).write(graph, Manifest(graph.path.stem if graph.path else UNTITLED))
         file = [] if isinstance(graph, Graph) else [str(locate(graph))]
         status = subprocess.run([sys.executable, "-P", "-m", __name__, folder, *file], check=False).returncode
         if (refusal := Path(folder, _REFUSAL)).exists():
@@ -45,8 +45,8 @@ def _serve(folder: Path, file: str | None = None) -> None:
         if file:
             document = Document(load(file))
         else:
-            graph, label, shaders, *_ = Parcel(folder).unpack()
-            document = Document(set_shaders(graph, shaders), title=label.title)
+            graph, manifest, shaders, *_ = Bundle(folder).read()
+            document = Document(set_shaders(graph, shaders), title=manifest.title)
         launch(document, {}, lambda _: None)
     except VkvizError as error:
         (folder / _REFUSAL).write_text(str(error), encoding="utf-8", errors="replace")

@@ -8,7 +8,7 @@ from vkviz.debug.check.targets import Target
 from vkviz.debug.check.weights import UNKNOWN_PACKING
 from vkviz.debug.executorch_geometry import Call, dispatches
 from vkviz.formats.pte.method import CPU
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.plan.plan import Options
 

@@ -6,7 +6,7 @@ from vkviz.debug.check.subject import Stored
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.verdict import Report
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.plan.inference import Inference, shaping_inputs

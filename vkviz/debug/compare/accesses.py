@@ -10,7 +10,7 @@ from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.patterns import Groups, Pattern
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.shaders.bench import LOUD, QUIET, Guarded, ShaderBench, Writers, bits
-from vkviz.layout.wording import sizes
+from vkviz.wording import sizes
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF
 

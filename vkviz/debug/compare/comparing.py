@@ -23,7 +23,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
 from vkviz_runtime.runner.run import Kernels
 

@@ -9,7 +9,7 @@ from vkviz.debug.compare.precision import RUINED, EndToEnd
 from vkviz.debug.compare.rounding import FLOAT16
 from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 
 _MAGNIFICATION = 5  # of a deviation on its way to an output, that is thought possible
 

@@ -13,7 +13,7 @@ from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.simulation import Drifting, Nearest, Trial
 from vkviz.debug.compare.sums import first_terms, length_along
 from vkviz.debug.magnitudes import largest_size, masks_in, percent, rms, typical_size
-from vkviz.layout.wording import counted, number
+from vkviz.wording import counted, number
 from vkviz_runtime.tensor import Array
 
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vkviz.layout.wording import counted, number
+from vkviz.wording import counted, number
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.elementwise import Elementwise

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.layout.wording import number
+from vkviz.wording import number
 from vkviz_runtime.tensor import LANES, Array, Layout, Packing, Shape
 
 _MOST = 0.5  # of a region's elements must be wrong: some are right by luck

@@ -14,7 +14,7 @@ from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import steady_local_sizes
-from vkviz.layout.wording import sizes
+from vkviz.wording import sizes
 from vkviz_runtime.graph import Node
 from vkviz_runtime.tensor import Array
 

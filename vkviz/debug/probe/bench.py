@@ -8,7 +8,7 @@ from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.jobs import Ending, Job, Outputs
 from vkviz.debug.probe.runners import Runner
 from vkviz.debug.progress import Progress
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.tensor import Array
 

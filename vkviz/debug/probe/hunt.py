@@ -16,7 +16,7 @@ from vkviz.debug.probe.experiments import Experiments
 from vkviz.debug.probe.jobs import Ending, Outputs
 from vkviz.debug.probe.reach import nodes_after
 from vkviz.debug.verdict import Report, Verdict
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.tensor import Array
 
 # What is too large can be cropped again later, or be masked. Wrong values are a fault, whatever becomes of them.

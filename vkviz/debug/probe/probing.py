@@ -24,7 +24,7 @@ from vkviz.debug.verdict import Report, Verdict
 from vkviz.formats.dumps import write_dump
 from vkviz.formats.origin import Origin
 from vkviz.formats.pte.wiring import Wiring
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.tensor import Array

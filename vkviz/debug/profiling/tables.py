@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from vkviz import wording
 from vkviz.debug.profiling.costs import Cost, dispatch_cost, layout_change
 from vkviz.debug.profiling.timing import Profile
-from vkviz.layout import wording
 
 
 class Grouping(StrEnum):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from vkviz.debug.shapes import parse_sizes
+from vkviz.drawing.ports import Port
 from vkviz.formats.building.shapes import Shapes
 from vkviz.formats.graph_json import contents
 from vkviz.formats.graph_json.attributes import from_json, to_json
@@ -18,7 +19,6 @@ from vkviz.formats.graph_json.text import as_entry
 from vkviz.formats.tensor_files import read_tensors
 from vkviz.gui.builder import spelling
 from vkviz.gui.builder.form import Field
-from vkviz.layout.ports import Port
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.tensor import DType, Shape, TensorSpec

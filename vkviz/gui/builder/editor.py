@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.drawing.blocks import in_drawing_order
+from vkviz.drawing.ports import Port
+from vkviz.drawing.scene import Point
+from vkviz.drawing.structure import Box, BoxKind
 from vkviz.formats import editing
 from vkviz.formats.building.arguments import fewest_operands, operand_names
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.state import Message, Selection, Tone
-from vkviz.layout.blocks import in_drawing_order
-from vkviz.layout.ports import Port
-from vkviz.layout.scene import Point
-from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Input, Node
 

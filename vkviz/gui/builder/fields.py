@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from vkviz.drawing.ports import Port, operand_ports
 from vkviz.formats import editing
 from vkviz.formats.graph_json.attributes import from_json
 from vkviz.formats.graph_json.contents import as_number
@@ -18,7 +19,6 @@ from vkviz.gui.builder.operator_palette import meanings
 from vkviz.gui.builder.reasons import defaults
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
-from vkviz.layout.ports import Port, operand_ports
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Size, Weight
 from vkviz_runtime.ops import REGISTRY

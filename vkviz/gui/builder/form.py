@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import add_line, set_line, with_tip
-from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 
 _WIDEST_LABEL, _INDENT = 118, 12

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import dearpygui.dearpygui as dpg
 import numpy as np
 
+from vkviz.drawing.painting import LABELLED_ZOOM
+from vkviz.drawing.ports import Port, inlets, outlets
+from vkviz.drawing.redrawing import LaidOut, moved
+from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point
+from vkviz.drawing.structure import Box
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.control.document import Version
 from vkviz.gui.widgets.canvas import Mouse
 from vkviz.gui.widgets.graph_canvas import GraphCanvas
-from vkviz.layout.painting import LABELLED_ZOOM
-from vkviz.layout.ports import Port, inlets, outlets
-from vkviz.layout.redrawing import LaidOut, moved
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point
-from vkviz.layout.structure import Box
 
 _PORT_REACH = 9  # pixels
 _GRID = 16  # steps in a unit, so that boxes line up by themselves

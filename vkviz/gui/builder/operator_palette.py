@@ -6,10 +6,10 @@ from functools import cache, partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.formats.building.arguments import operand_names
 from vkviz.gui.builder.editor import INPUT, Editor, Spot
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette
 from vkviz_runtime.ops import REGISTRY
 
 _SIZE = (560, 400)

@@ -6,16 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look, describe
+from vkviz.drawing.ports import Port, inlets, outlets
+from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point
+from vkviz.drawing.structure import BoxKind
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.reasons import reason_at
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets.graph_canvas import GraphCanvas
-from vkviz.layout import palette, wording
-from vkviz.layout.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look, describe
-from vkviz.layout.ports import Port, inlets, outlets
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point
-from vkviz.layout.structure import BoxKind
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
 

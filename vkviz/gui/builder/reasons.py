@@ -4,8 +4,8 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from vkviz.debug.problems import obstacle
+from vkviz.drawing.ports import operand_ports
 from vkviz.gui.control.state import Snapshot
-from vkviz.layout.ports import operand_ports
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import REGISTRY
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
+from vkviz.drawing.redrawing import LaidOut, redrawn
+from vkviz.drawing.scene import Point
 from vkviz.formats import editing
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
 from vkviz.gui.control.file_watch import ReadFiles
-from vkviz.layout.redrawing import LaidOut, redrawn
-from vkviz.layout.scene import Point
-from vkviz.layout.wording import printable
+from vkviz.wording import printable
 from vkviz_runtime.graph import Graph, UserShader
 
 UNTITLED = "Untitled"

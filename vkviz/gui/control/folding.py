@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from vkviz.drawing import sugiyama
+from vkviz.drawing.arrange import TOP_DOWN
+from vkviz.drawing.blocks import Block, find_blocks, folded_at_first
+from vkviz.drawing.redrawing import LaidOut, lay_out
+from vkviz.drawing.structure import BoxKind
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document, Version
-from vkviz.layout import sugiyama
-from vkviz.layout.arrange import TOP_DOWN
-from vkviz.layout.blocks import Block, find_blocks, folded_at_first
-from vkviz.layout.redrawing import LaidOut, lay_out
-from vkviz.layout.structure import BoxKind
 
 Refold = Callable[[Block, frozenset[str]], frozenset[str]]
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from vkviz.debug.compare.baselines import REFERENCE
 from vkviz.gui.control.state import State
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 
 
 class Override(StrEnum):

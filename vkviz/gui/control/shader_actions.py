@@ -3,13 +3,13 @@
 from functools import partial
 from pathlib import Path
 
+from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.starters import starter_shader
 from vkviz.debug.shaders.stepping import Times, time_beside_built_in
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import AwaitedShader
-from vkviz.layout import wording
 from vkviz_runtime.graph import UserShader
 
 

@@ -6,9 +6,9 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.breakpoints import Condition, OnDivergence, OnNan, OnOperator, OnOverflow, OutOfRange
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette
 
 _SWITCHES: dict[str, Condition] = {
     "At the first NaN": OnNan(),

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.scene import Point
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
@@ -11,8 +14,6 @@ from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
-from vkviz.layout import palette, wording
-from vkviz.layout.scene import Point
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from vkviz.gui.builder.editor import Editor
-from vkviz.gui.keeping.saving import Saving
 from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.saving.actions import Saving
 from vkviz.gui.widgets.commands import Command
 
 

@@ -9,13 +9,13 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.findings import Finding, Severity, errors_in
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.verdict import Verdict
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Judgement, Message, Snapshot, State, Tone
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import wrapped
-from vkviz.layout import palette
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 
 _MOST_LISTED = 100
 _MOST_REJECTED = 20

@@ -8,9 +8,19 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
 from vkviz.debug.findings import errors_in
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
+from vkviz.drawing.arrange import ARRANGEMENTS
+from vkviz.drawing.colouring import Colouring, by_number, by_operator, with_gaps
+from vkviz.drawing.painting import READABLE_ZOOM, Look, describe
+from vkviz.drawing.pictures import save_picture
+from vkviz.drawing.redrawing import LaidOut
+from vkviz.drawing.scene import Point, Scene
+from vkviz.drawing.search import find_nodes
+from vkviz.drawing.structure import Box, BoxKind
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.operator_palette import OperatorPalette
@@ -26,15 +36,6 @@ from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
-from vkviz.layout import palette, wording
-from vkviz.layout.arrange import ARRANGEMENTS
-from vkviz.layout.colouring import Colouring, by_number, by_operator, with_gaps
-from vkviz.layout.painting import READABLE_ZOOM, Look, describe
-from vkviz.layout.pictures import save_picture
-from vkviz.layout.redrawing import LaidOut
-from vkviz.layout.scene import Point, Scene
-from vkviz.layout.search import find_nodes
-from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.errors import InputError
 
 _PLAIN, _BY_OPERATOR = "no colour", "operator"

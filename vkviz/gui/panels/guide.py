@@ -4,6 +4,7 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.formats.samples import Sample
 from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
@@ -11,7 +12,6 @@ from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import dialog
-from vkviz.layout import palette
 
 _WIDTH = 456
 

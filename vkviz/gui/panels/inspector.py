@@ -6,6 +6,9 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.palette import shortened, text_width
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
@@ -14,8 +17,6 @@ from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Switch
 from vkviz.gui.widgets.file_picker import FilePicker
-from vkviz.layout import palette, wording
-from vkviz.layout.palette import shortened, text_width
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.grid import Grid

@@ -8,6 +8,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.check import target_names
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import SOURCE_SUFFIXES
+from vkviz.drawing.pictures import PICTURE_SUFFIXES
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.formats.samples import samples
 from vkviz.gui.control import opening, stepping
@@ -21,7 +22,6 @@ from vkviz.gui.panels.views import VIEWS, ViewsPanel
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.commands import Command, add_menu_items, toggle_shortcut_list
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
-from vkviz.layout.pictures import PICTURE_SUFFIXES
 
 
 class Menus:

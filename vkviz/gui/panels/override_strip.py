@@ -6,14 +6,14 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
-from vkviz.layout import palette
-from vkviz.layout.wording import printable
+from vkviz.wording import printable
 
 _TITLE = "Overrides"
 _LONGEST_LABEL = 36

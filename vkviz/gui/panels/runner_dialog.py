@@ -3,12 +3,12 @@
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.probe import make_runner
+from vkviz.drawing import palette
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import centred, dialog
-from vkviz.layout import palette
 from vkviz_runtime.errors import VkvizError
 
 _WIDTH = 620

@@ -7,13 +7,13 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.shapes import ShapeRequest, parse_sizes
 from vkviz.debug.tensor_source import SOURCE_SUFFIXES
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.layout import palette
 from vkviz_runtime.graph import Dim, Input
 from vkviz_runtime.tensor import Shape
 

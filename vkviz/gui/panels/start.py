@@ -6,14 +6,14 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.formats.samples import Sample, samples
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Tone
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
-from vkviz.layout import palette
-from vkviz.layout.wording import printable
+from vkviz.wording import printable
 from vkviz_runtime.tensor import ceil_div
 
 _CARD = (296, 112)

@@ -7,14 +7,14 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
 from vkviz.formats.loading import is_pte
 from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import show_with_tip, with_tip
-from vkviz.layout import palette
-from vkviz.layout.wording import printable
+from vkviz.wording import printable
 from vkviz_runtime.plan.plan import Precision
 from vkviz_runtime.tensor import Packing, Storage
 

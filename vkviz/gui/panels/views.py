@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
@@ -18,7 +19,6 @@ from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line
 from vkviz.gui.widgets.file_picker import FilePicker
-from vkviz.layout import wording
 
 VIEWS = {
     "Tensor": "The values (Ctrl+1)",

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.layout import palette
-from vkviz.layout.palette import Colour
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health, is_saturated
 

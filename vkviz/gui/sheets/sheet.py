@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets.colours import GAP, ColourScale
-from vkviz.layout import palette
-from vkviz.layout.palette import Colour
 from vkviz_runtime.tensor import Array, Shape, ceil_div
 
 Cell = tuple[int, int, int]  # tile, row and column

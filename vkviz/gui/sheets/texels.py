@@ -5,13 +5,14 @@ from enum import StrEnum
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.sheets.values import odd_values
-from vkviz.layout import palette, wording
-from vkviz.layout.palette import Colour
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div

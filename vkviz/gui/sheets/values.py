@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz import wording
+from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
-from vkviz.layout import wording
-from vkviz.layout.palette import Colour
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
 

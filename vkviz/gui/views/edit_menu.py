@@ -8,12 +8,12 @@ import numpy as np
 
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import menu_button
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
-from vkviz.layout import palette
 from vkviz_runtime.tensor import Array
 
 

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.stepping import GroupSteps, Watched
 from vkviz.debug.work_groups import unravelled
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.values import PartialSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette, wording
 
 _MOST_COLUMNS = 12
 _NOTHING: list[Watched] = []

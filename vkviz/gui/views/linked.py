@@ -7,6 +7,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import trace
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
 from vkviz.gui.control.state import Selection, Snapshot
@@ -15,7 +16,6 @@ from vkviz.gui.sheets.invocations import InvocationSheet
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor.health import Health
 

@@ -4,15 +4,16 @@ import heapq
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.debug.profiling.memory_use import Lane, Lifetime, MemoryUse, memory_use
+from vkviz.drawing import palette
+from vkviz.drawing.scene import Point
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line, wrapped
-from vkviz.layout import palette, wording
-from vkviz.layout.scene import Point
 
 _LEFT, _CURVE_TOP, _LANES_TOP, _LEGEND = 116, 56, 170, 24
 _LANE_HEIGHTS = 18, 90  # the least, and the most on top of it

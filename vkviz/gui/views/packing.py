@@ -4,13 +4,14 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
-from vkviz.layout import palette, wording
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.tensor import Layout, Packing, Storage, Tensor

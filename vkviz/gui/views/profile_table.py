@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from vkviz.debug.profiling.tables import COLUMNS, OTHER_COLUMNS, TIME, Column, Grouping, Line, described
+from vkviz.drawing import palette
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
-from vkviz.layout import palette
 
 _SIZE, _FOOTER = 13, 16
 _COLUMN_WIDTHS = {"time": 72, "other": 72, "GFLOP/s": 66, "of limit": 70}

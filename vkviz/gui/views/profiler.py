@@ -11,6 +11,7 @@ from vkviz.debug.profiling import Profile, profile, profile_of, tables
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, Line
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.views.profile_table import ProfileTable
@@ -18,7 +19,6 @@ from vkviz.gui.views.timeline import Band, Timeline
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip, wrapped
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.layout import palette
 from vkviz_runtime.plan.plan import Precision
 from vkviz_runtime.tensor import Packing, Storage
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
@@ -16,7 +17,6 @@ from vkviz.gui.views.source_editor import SourceEditor
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.layout import palette
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.program import Dispatch

@@ -5,12 +5,13 @@ from functools import partial
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette, wording
 from vkviz_runtime.tensor import Tensor
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK

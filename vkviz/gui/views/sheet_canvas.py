@@ -6,12 +6,13 @@ from itertools import product
 import dearpygui.dearpygui as dpg
 import numpy as np
 
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.palette import text_width
+from vkviz.drawing.scene import Point
 from vkviz.gui.control.state import Elements, State
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
-from vkviz.layout import palette, wording
-from vkviz.layout.palette import text_width
-from vkviz.layout.scene import Point
 from vkviz_runtime.tensor import Array, ceil_div
 
 _RULERS = np.array([36.0, 18.0])

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.gui.control.state import State
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette
 from vkviz_runtime.kernel.program import Shader
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
+from vkviz import wording
 from vkviz.debug.agreement import is_same
 from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.session import Session
+from vkviz.drawing import palette
 from vkviz.formats.containers import write_npy
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
@@ -24,7 +26,6 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.limits import MAX_RANK
 from vkviz_runtime.tensor import Array, Shape

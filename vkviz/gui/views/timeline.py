@@ -6,10 +6,11 @@ from functools import cache, partial
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.debug.profiling import Profile
 from vkviz.debug.profiling.tables import Grouping, Line, described, lines
+from vkviz.drawing import palette
 from vkviz.gui.widgets.canvas import Canvas, Mouse
-from vkviz.layout import palette, wording
 from vkviz_runtime.tensor import Array
 
 _AXIS, _LEGEND, _GAP = 16, 20, 4

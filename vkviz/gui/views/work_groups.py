@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import parse_sizes
 from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
+from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
 from vkviz.gui.control.state import Snapshot, State
@@ -18,7 +20,6 @@ from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
-from vkviz.layout import palette, wording
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Extents
 

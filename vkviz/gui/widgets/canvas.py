@@ -9,10 +9,10 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 import numpy as np
 
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
+from vkviz.drawing.scene import Point
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette
-from vkviz.layout.palette import Colour
-from vkviz.layout.scene import Point
 from vkviz_runtime.tensor import Array, ceil_div
 
 _CLICK_SLACK = 4  # pixels that a click may travel

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz.drawing import palette
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import centred, dialog
-from vkviz.layout import palette
 from vkviz_runtime.tensor import ceil_div
 
 _POINTER = {

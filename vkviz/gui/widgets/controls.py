@@ -8,9 +8,10 @@ from typing import Any
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
 from vkviz.gui.widgets import theme
-from vkviz.layout import palette, wording
-from vkviz.layout.palette import Colour
 
 
 class Switch:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.layout import palette
+from vkviz.drawing import palette
 
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import dearpygui.dearpygui as dpg
 
+from vkviz import wording
+from vkviz.drawing import palette
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import centred, dialog
-from vkviz.layout import palette, wording
-from vkviz.layout.wording import printable
+from vkviz.wording import printable
 
 TENSOR_SUFFIXES = (".npz", ".safetensors")
 

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
+from vkviz.drawing import palette
+from vkviz.drawing.arrange import Drawing
+from vkviz.drawing.painting import READABLE_ZOOM, Look, paint
+from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
-from vkviz.layout import palette
-from vkviz.layout.arrange import Drawing
-from vkviz.layout.painting import READABLE_ZOOM, Look, paint
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
 from vkviz_runtime.tensor import Array
 
 FOOTER = 22

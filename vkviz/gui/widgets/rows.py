@@ -1,7 +1,7 @@
 """A long list on a canvas, below a line of titles. Only the rows on screen are drawn, so its length costs nothing."""
 
+from vkviz.drawing import palette
 from vkviz.gui.widgets.canvas import Canvas, Mouse
-from vkviz.layout import palette
 
 ROW = 20
 SCROLLBAR = 12

@@ -2,8 +2,8 @@
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.layout import palette
-from vkviz.layout.palette import Colour
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
 
 MONO = "font.mono"
 TITLE = "font.title"

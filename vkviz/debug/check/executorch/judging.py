@@ -15,7 +15,7 @@ from vkviz.debug.verdict import Report
 from vkviz.formats.loading import refusing_damage
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.stated import StatedCall
-from vkviz.layout.wording import counted
+from vkviz.wording import counted
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.plan.plan import Options

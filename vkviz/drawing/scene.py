@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from vkviz.layout import palette
-from vkviz.layout.arrange import Drawing, Edge
-from vkviz.layout.palette import Colour
-from vkviz.layout.ports import Port
-from vkviz.layout.structure import BoxKind
+from vkviz.drawing import palette
+from vkviz.drawing.arrange import Drawing, Edge
+from vkviz.drawing.palette import Colour
+from vkviz.drawing.ports import Port
+from vkviz.drawing.structure import BoxKind
 from vkviz_runtime.tensor import Array
 
 Point = tuple[float, float]

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from vkviz.drawing.structure import Box, BoxKind
 from vkviz.formats.building.arguments import operand_names, optional_operands
-from vkviz.layout.structure import Box, BoxKind
 from vkviz_runtime.graph import Node
 
 _WIDEST_PITCH = 0.3  # of a box's side

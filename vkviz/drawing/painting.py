@@ -7,12 +7,13 @@ from typing import Protocol
 
 import numpy as np
 
-from vkviz.layout import palette, wording
-from vkviz.layout.arrange import Edge
-from vkviz.layout.palette import Colour
-from vkviz.layout.ports import inlets, outlets
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
-from vkviz.layout.structure import Box, BoxKind
+from vkviz import wording
+from vkviz.drawing import palette
+from vkviz.drawing.arrange import Edge
+from vkviz.drawing.palette import Colour
+from vkviz.drawing.ports import inlets, outlets
+from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
+from vkviz.drawing.structure import Box, BoxKind
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, Storage
 

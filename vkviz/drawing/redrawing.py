@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.layout.arrange import Drawing, Edge, arrange
-from vkviz.layout.blocks import Block, in_drawing_order
-from vkviz.layout.scene import Point
-from vkviz.layout.structure import Box, BoxKind, structure
+from vkviz.drawing.arrange import Drawing, Edge, arrange
+from vkviz.drawing.blocks import Block, in_drawing_order
+from vkviz.drawing.scene import Point
+from vkviz.drawing.structure import Box, BoxKind, structure
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.tensor import Array
 

@@ -2,7 +2,7 @@
 
 import re
 
-from vkviz.layout import wording
+from vkviz import wording
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Plan
 

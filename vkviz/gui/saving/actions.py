@@ -12,9 +12,9 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, State, Tone
-from vkviz.gui.keeping import as_it_ran
-from vkviz.gui.keeping.autosave import home
-from vkviz.gui.keeping.recovery import Recovery
+from vkviz.gui.saving import baking
+from vkviz.gui.saving.autosave import home
+from vkviz.gui.saving.recovery import Recovery
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
@@ -93,18 +93,18 @@ class Saving:
         state, document, snapshot = self._state, self._state.document, self._state.snapshot
         assert snapshot
         version, temporary, awaited = document.now, (self._controller.scratch, home()), state.awaited_shader
-        graph = as_it_ran.with_overrides(version.graph, snapshot)
+        graph = baking.with_overrides(version.graph, snapshot)
         kept, typed = _saved_overrides(state), set(state.unsaved_shaders)
 
         def write() -> _Written:
             if any(path.resolve() == each.path.resolve() for each in samples().values()):
                 raise InputError(f"cannot write {path}: it is a sample; choose another name")
             files = save_graph(
-                as_it_ran.with_inputs(self._recovery.steadied(graph), snapshot), path, temporary=temporary
+                baking.with_inputs(self._recovery.with_copied_weights(graph), snapshot), path, temporary=temporary
             )
             shaders = (node.shader for node in graph.nodes if node.shader and node.shader.path.resolve() not in files)
             copied = {each.path: shader_files(each).contents for each in shaders}
-            return _Written(copied, list(as_it_ran.left_out(graph, snapshot, typed)))
+            return _Written(copied, list(baking.left_out(graph, snapshot, typed)))
 
         def done(written: _Written) -> None:
             document.mark_saved(version, path)

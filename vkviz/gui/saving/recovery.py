@@ -14,8 +14,8 @@ from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.opening import open_document
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES
 from vkviz.gui.control.shader_actions import ShaderActions
-from vkviz.gui.keeping.autosave import Autosave, Held, orphans
-from vkviz.gui.keeping.parcel import Label, Overrides, Unpacked
+from vkviz.gui.saving.autosave import Autosave, LockedBundle, orphans
+from vkviz.gui.saving.bundle import Contents, Manifest, Overrides
 from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, UserShader
@@ -35,17 +35,20 @@ class Recovery:
         work = (document.now.revision, document.graph, document.file, dict(state.unsaved_shaders), call)
         if (key := (document, state.has_unsaved_work and work)) != self._written and state.snapshot:
             self._written = key
-            write = partial(self._write, document, document.graph, self._label(), state.snapshot.experiment)
-            self._controller.file_worker.submit("Keeping a copy", write, self._tell, "autosave")
+            write = partial(self._write, document, document.graph, self._manifest(), state.snapshot.experiment)
+            self._controller.file_worker.submit("Autosaving", write, self._tell, "autosave")
 
-    def steadied(self, graph: Graph) -> Graph:
-        return parcel.steadied(graph) if (parcel := self._autosave.parcel) else graph
+    def with_copied_weights(self, graph: Graph) -> Graph:
+        return bundle.with_copied_weights(graph) if (bundle := self._autosave.bundle) else graph
 
     def close(self, *, keeps_work: bool) -> None:
         """The work is kept unless the user has chosen to quit without it."""
         document, snapshot = self._state.document, self._state.snapshot
         self._write(
-            document, document.graph, self._label() if keeps_work else None, snapshot.experiment if snapshot else None
+            document,
+            document.graph,
+            self._manifest() if keeps_work else None,
+            snapshot.experiment if snapshot else None,
         )
         self._autosave.close()
 
@@ -59,14 +62,14 @@ class Recovery:
             "Later": partial(self._pass_over, orphan, discards=False),
         }
         try:
-            title, when = orphan.label().title, time.strftime("%d %B at %H:%M", time.localtime(orphan.packed_at))
+            title, when = orphan.manifest().title, time.strftime("%d %B at %H:%M", time.localtime(orphan.written_at))
         except InputError as error:
             self._offer_damaged(orphan, error)
             return
         text = f"vkviz ended without saving your work on {title}, from {when}."
         self._question.ask("Recover unsaved work?", text, answers)
 
-    def _offer_damaged(self, orphan: Held, error: Exception) -> None:
+    def _offer_damaged(self, orphan: LockedBundle, error: Exception) -> None:
         text = f"vkviz kept unsaved work in {orphan.folder}, but cannot recover it: {error}"
         answers = {
             "Keep": partial(self._pass_over, orphan, discards=False),
@@ -74,10 +77,10 @@ class Recovery:
         }
         self._question.ask("A damaged copy", text, answers, escape="Keep")
 
-    def _write(self, document: Document, graph: Graph, label: Label | None, experiment: Experiment | None) -> str:
+    def _write(self, document: Document, graph: Graph, manifest: Manifest | None, experiment: Experiment | None) -> str:
         """Returns why it failed, if it did."""
         try:
-            self._autosave.write(document, graph, label, experiment)
+            self._autosave.write(document, graph, manifest, experiment)
         except (OSError, InputError) as error:
             return f"Save your work soon, as no copy of it can be kept for recovery: {error}"
         return ""
@@ -85,7 +88,7 @@ class Recovery:
     def _tell(self, trouble: str) -> None:
         self._state.notes["autosave"] = trouble
 
-    def _label(self) -> Label | None:
+    def _manifest(self) -> Manifest | None:
         state, document, awaited = self._state, self._state.document, self._state.awaited_shader
         if not (state.has_unsaved_work and state.snapshot):
             return None
@@ -93,7 +96,7 @@ class Recovery:
         settings = {name: getattr(state.snapshot.options, name) for name in WHOLE_GRAPH_OVERRIDES}
         settings["seed"] = state.snapshot.seed
         has_bindings = any(each.values or each.global_size for each in document.added_shaders.values())
-        return Label(
+        return Manifest(
             title=document.title,
             file=file,
             method=document.graph.method,
@@ -104,28 +107,28 @@ class Recovery:
             overrides=Overrides({name: value for name, value in settings.items() if value}),
         )
 
-    def _pass_over(self, orphan: Held, *, discards: bool) -> None:
+    def _pass_over(self, orphan: LockedBundle, *, discards: bool) -> None:
         if discards:
             orphan.withdraw()
         orphan.release()
         self.offer()
 
-    def _recover(self, orphan: Held) -> None:
-        def unpack() -> tuple[Unpacked, dict[str, UserShader]] | InputError:
+    def _recover(self, orphan: LockedBundle) -> None:
+        def read() -> tuple[Contents, dict[str, UserShader]] | InputError:
             try:
-                work = orphan.unpack()
+                work = orphan.read()
                 broken = {node: shader for node, shader in work.shaders.items() if not _compiles(shader)}
                 return work._replace(graph=set_shaders(work.graph, work.shaders | dict.fromkeys(broken))), broken
             except InputError as error:
                 return error
 
-        def show(found: tuple[Unpacked, dict[str, UserShader]] | InputError) -> None:
+        def show(found: tuple[Contents, dict[str, UserShader]] | InputError) -> None:
             if isinstance(found, InputError):
                 self._offer_damaged(orphan, found)
                 return
-            (graph, label, _, typed, experiment), broken = found
-            document = Document(graph, file=_unchanged_file(label, orphan.packed_at), title=label.title)
-            document.saved = None if label.is_modified else document.saved
+            (graph, manifest, _, typed, experiment), broken = found
+            document = Document(graph, file=_unchanged_file(manifest, orphan.written_at), title=manifest.title)
+            document.saved = None if manifest.is_modified else document.saved
 
             refusals: list[str] = []
 
@@ -140,18 +143,18 @@ class Recovery:
                     ShaderActions(self._controller).use(node, shader)
 
             reopen = partial(
-                open_document, self._controller, document, prepare, then=finish, **label.overrides.settings
+                open_document, self._controller, document, prepare, then=finish, **manifest.overrides.settings
             )
             self._controller.confirm("Recovering", reopen)
 
-        self._controller.worker.submit("Recovering", unpack, show)
+        self._controller.worker.submit("Recovering", read, show)
 
 
-def _unchanged_file(label: Label, since: float) -> Path | None:
+def _unchanged_file(manifest: Manifest, since: float) -> Path | None:
     """One that was written after the copy holds other work, so a save must ask before it replaces that."""
     with suppress(OSError):
-        if label.file and Path(label.file).stat().st_mtime <= since:
-            return Path(label.file)
+        if manifest.file and Path(manifest.file).stat().st_mtime <= since:
+            return Path(manifest.file)
     return None
 
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
-from vkviz.layout import palette
-from vkviz.layout.palette import Colour
-from vkviz.layout.structure import Box
+from vkviz.drawing import palette
+from vkviz.drawing.palette import Colour
+from vkviz.drawing.structure import Box
 
 _LEAST_RANGE = 100  # or numbers that hardly differ, such as rounding errors, would take every colour
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 
-from vkviz.layout.structure import Box
-from vkviz.layout.sugiyama import SPACING, Part, connected_parts
+from vkviz.drawing.structure import Box
+from vkviz.drawing.sugiyama import SPACING, Part, connected_parts
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import networkx as nx
 
-from vkviz.layout.blocks import Block
+from vkviz.drawing.blocks import Block
 from vkviz_runtime.graph import Graph, Node
 
 

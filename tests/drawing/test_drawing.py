@@ -6,14 +6,14 @@ import pytest
 
 import vkviz
 from support import CORPUS, command
-from vkviz.layout import sugiyama
-from vkviz.layout.arrange import ARRANGEMENTS, arrange
-from vkviz.layout.blocks import find_blocks, folded_at_first
-from vkviz.layout.painting import Look
-from vkviz.layout.pictures import save_picture
-from vkviz.layout.scene import HALF_HEIGHT, HALF_WIDTH, Scene
-from vkviz.layout.search import find_nodes
-from vkviz.layout.structure import structure
+from vkviz.drawing import sugiyama
+from vkviz.drawing.arrange import ARRANGEMENTS, arrange
+from vkviz.drawing.blocks import find_blocks, folded_at_first
+from vkviz.drawing.painting import Look
+from vkviz.drawing.pictures import save_picture
+from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Scene
+from vkviz.drawing.search import find_nodes
+from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
 

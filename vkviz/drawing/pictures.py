@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from vkviz.drawing import palette
+from vkviz.drawing.painting import Look, paint
+from vkviz.drawing.palette import Colour
+from vkviz.drawing.scene import Point, Scene
 from vkviz.formats.saving import replacing
-from vkviz.layout import palette
-from vkviz.layout.painting import Look, paint
-from vkviz.layout.palette import Colour
-from vkviz.layout.scene import Point, Scene
 from vkviz_runtime.errors import InputError
 
 PICTURE_SUFFIXES = (".svg", ".png")

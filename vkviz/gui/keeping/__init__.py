@@ -1,1 +1,0 @@
-"""Saving, and the copies that survive a kill."""

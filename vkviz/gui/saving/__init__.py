@@ -1,0 +1,1 @@
+"""Saving, autosave and recovery."""

@@ -1,1 +1,0 @@
-"""Where to draw each node and edge of a graph."""

@@ -10,7 +10,7 @@ import pytest
 import vkviz
 from support import CORPUS
 from vkviz.debug.check import check, coverage, find_target
-from vkviz.debug.check.advice import keeping_on_cpu
+from vkviz.executorch.advice import keeping_on_cpu
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import VulkanDelegate

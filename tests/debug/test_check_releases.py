@@ -7,7 +7,7 @@ import pytest
 import vkviz
 from support import CORPUS, command
 from vkviz.debug.check import check
-from vkviz.debug.check.executorch.releases import between, named, release_of
+from vkviz.executorch.releases import between, named, release_of
 from vkviz_runtime.errors import InputError
 
 

@@ -5,11 +5,11 @@ import pytest
 
 import vkviz
 from support import CHANNELS, DATA, Calls, assert_close, normal
-from vkviz.debug.executorch_geometry import geometry
 from vkviz.debug.progress import Progress
 from vkviz.debug.work_groups import sweep_local_sizes, trace
+from vkviz.executorch.conventions import default_local_size
+from vkviz.executorch.geometry import geometry
 from vkviz_runtime.errors import CancelledError, InputError, RejectedError
-from vkviz_runtime.kernel.executorch import default_local_size
 from vkviz_runtime.tensor import Layout, Packing, Storage
 
 RECORDED = json.loads((DATA / "work_groups.json").read_text())

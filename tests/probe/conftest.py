@@ -10,7 +10,7 @@ import pytest
 import vkviz
 from support import CORPUS
 from vkviz.debug.probe import Runner, probe
-from vkviz.debug.probe.jobs import OUTPUTS, Ending, Outputs, Scratch
+from vkviz.debug.probe.jobs import OUTPUTS, Exit, Outputs, Scratch
 from vkviz.debug.probe.runners import STOCK_ARGUMENTS, Command
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -40,7 +40,7 @@ class InProcess(Runner):
             status, message = -signal.SIGABRT, str(error)
         except MODULE["HangError"]:
             status = None
-        return Ending(Outputs(job, scratch), status, message)
+        return Exit(Outputs(job, scratch), status, message)
 
 
 class Replay(Runner):
@@ -55,7 +55,7 @@ class Replay(Runner):
         job.write(scratch.path)
         for number, port in enumerate(job.program.outputs):
             (scratch.path / f"{OUTPUTS}-{number}.bin").write_bytes(port.to_bytes(self.tensors[port.name]))
-        return Ending(Outputs(job, scratch), 0, "")
+        return Exit(Outputs(job, scratch), 0, "")
 
 
 @pytest.fixture

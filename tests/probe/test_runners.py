@@ -14,7 +14,7 @@ import pytest
 
 import vkviz
 from support import CORPUS, arrays, command, wait_until
-from vkviz.debug.probe import collect, courier, emit, make_runner, probe
+from vkviz.debug.probe import collect, emit, make_runner, offline, probe
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import CancelledError
 
@@ -213,7 +213,7 @@ def test_emitted_files_come_back_and_are_judged(stand_in, tmp_path):
 
 
 def test_the_script_searches_by_itself_and_a_further_round_narrows_it(stand_in, session, tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "_MOST_PREFIXES", 1)
+    monkeypatch.setattr(offline, "_MOST_PREFIXES", 1)
     emit(session, stand_in("abort:linear_1"), tmp_path / "out")
     first = collect(MODEL, folder := run_elsewhere(tmp_path / "out", "first"))
     assert (blamed(first), len(first.awaited)) == ([("crash", "")], 1)

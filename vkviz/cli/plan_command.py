@@ -90,7 +90,7 @@ def _report(session: "Session") -> dict[str, Any]:
 
 
 def _executorch_report(session: "Session") -> dict[str, Any]:
-    from vkviz.debug.executorch_geometry import geometry
+    from vkviz.executorch.geometry import geometry
     from vkviz_runtime.errors import RejectedError
 
     dispatches, left_out = [], []

@@ -79,16 +79,16 @@ def probe(
     """
     from vkviz.debug import probe as probing
     from vkviz.debug.compare.rounding import Slack
-    from vkviz.debug.probe.mail import EXPECTED, INPUTS
+    from vkviz.debug.probe.offline import EXPECTED, INPUTS
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable
 
     if len(options.inputs or ()) > 1:
         raise InputError("each run is a fresh process, so probe makes one call and takes --inputs once")
     if output:
-        mailed = [collect / INPUTS, collect / EXPECTED] if collect else []
+        emitted = [collect / INPUTS, collect / EXPECTED] if collect else []
         expected = [] if expect is None else TensorSource(expect).paths
-        check_writable(output, sources=[*options.input_files(), *mailed, *expected])
+        check_writable(output, sources=[*options.input_files(), *emitted, *expected])
     if collect:
         reason = "it follows what --emit wrote"
         _refuse("--collect", reason, emit=emit, repeat=repeat > 1, sweep=sweep, shape=options.shape)

@@ -1,9 +1,11 @@
 """Put users' shaders on a graph's nodes."""
 
+import dataclasses
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from vkviz.executorch.conventions import EXECUTORCH
 from vkviz.formats.editing import set_shaders
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph, UserShader
@@ -30,9 +32,12 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
 
 
 def compiled_shaders(graph: Graph, known: Mapping[Path, UserModule]) -> dict[Path, UserModule]:
+    """ExecuTorch's conventions only add to the plain ones, so every shader gets them."""
     shaders = [node.shader for node in graph.nodes if node.shader]
     paths = dict.fromkeys(shader.path for shader in shaders)
-    modules = {path: known.get(path) or UserModule.read(path) for path in paths}
+    modules = {
+        path: known.get(path) or dataclasses.replace(UserModule.read(path), conventions=EXECUTORCH) for path in paths
+    }
     for shader in shaders:
         shader.check_includes(modules[shader.path].files)
     return modules

@@ -181,6 +181,24 @@ class Graph:
                 fixed.update(node.outputs)
         return frozenset(fixed)
 
+    def upstream(self, values: Iterable[str]) -> list[Node]:
+        """The nodes on which any of these values depends, in running order."""
+        wanted, nodes = set(values), []
+        for node in reversed(self.nodes):
+            if not wanted.isdisjoint(node.outputs):
+                wanted.update(node.reads)
+                nodes.append(node)
+        return nodes[::-1]
+
+    def downstream(self, values: Iterable[str]) -> list[Node]:
+        """The nodes that depend on any of these values, in running order."""
+        reached, nodes = set(values), []
+        for node in self.nodes:
+            if not reached.isdisjoint(node.reads):
+                reached.update(node.outputs)
+                nodes.append(node)
+        return nodes
+
 
 def once_per_graph[Fact](work_out: Callable[[Graph], Fact]) -> Callable[[Graph], Fact]:
     """Kept in the graph, as a cached property is. A cache of its own would keep a closed model's files open."""

@@ -10,13 +10,13 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError, unknown_name
 from vkviz_runtime.graph import UserShader
-from vkviz_runtime.kernel import executorch
+from vkviz_runtime.kernel.conventions import Numbers
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.program import Arguments, Binding, Parameter, Resource, Shader
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
 from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
-from vkviz_runtime.kernel.user_values import Numbers, Values, with_own_bindings
+from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
@@ -64,7 +64,7 @@ def assemble_user(
         raise RejectedError(f"{module.path.name} never writes binding 0, the result. {_convention(kernel)}")
     if shared := interface.uniforms.keys() & {slot.binding for slot in interface.slots}:
         raise RejectedError(f"in {module.path.name}, a uniform block and a tensor share binding {min(shared)}")
-    values = Values(kernel.shader, _named_tensors(kernel), _attributes(kernel))
+    values = Values(kernel.shader, _named_tensors(kernel), kernel.attributes, module.conventions)
     constants: dict[str, Any] = {
         each.name: (values.of(each.name) or (each.default,))[0] for each in interface.constants
     }
@@ -125,51 +125,27 @@ def _checked(kernel: UserKernel, slot: Slot) -> Resource:
 
 
 def _named_tensors(kernel: UserKernel) -> dict[str, Tensor]:
-    """By role, and by the names that the shader gives them, also without a prefix such as t_."""
+    """By role, and by the names that the shader gives them."""
     names = {"out": kernel.results[0], **dict(zip(("in", "other"), kernel.inputs, strict=False))}
     names |= {f"out{number}": each for number, each in enumerate(kernel.results) if number}
     names |= {f"in{number}": each for number, each in enumerate(kernel.inputs)}
     declared = {name: tensor for name, tensor, _ in kernel.operands() if name}
-    return {name.removeprefix("t_"): tensor for name, tensor in declared.items()} | declared | names
-
-
-def _attributes(kernel: UserKernel) -> dict[str, Any]:
-    """With the names that ExecuTorch's shaders have for them."""
-    attributes, out = {"alpha": 1, **kernel.attributes}, kernel.results[0]
-    if "eps" in attributes:
-        attributes["epsilon"] = attributes["eps"]
-    if isinstance(attributes.get("dim"), int):
-        axis = attributes["reduce_dim"] = out.axis(attributes["dim"])
-        attributes["group_dim"] = executorch.row_axis(out, axis, out.shape[-4:])
-    return attributes
+    return declared | names
 
 
 def _grid(kernel: UserKernel, interface: Interface, values: Values) -> Grid:
     out = kernel.results[0]
-    global_size = Resource.holding(out).extents
-    if kernel.shader.global_size is not None:
-        global_size = _extents(values.resolved(kernel.shader.global_size))
-    suggested = executorch.default_local_size(global_size)
-    if (
-        _is_executorchs_softmax(interface)
-        and (reduced := values.of("reduce_dim"))
-        and 0 <= reduced[0] < len(global_size)
-    ):
-        rows, suggested = executorch.softmax_grid(out, int(reduced[0]), out.shape)
-        global_size = global_size if kernel.shader.global_size else rows
+    stated = None if kernel.shader.global_size is None else _extents(values.resolved(kernel.shader.global_size))
+    usual = kernel.module.conventions.grid(interface, values.of, out, stated or Resource.holding(out).extents)
     is_open = interface.local_size == (1, 1, 1) and None not in interface.local_ids
-    wanted = kernel.local_size or (suggested if is_open else interface.local_size)
+    wanted = kernel.local_size or (usual.local_size if is_open else interface.local_size)
     for axis, (size, own, number) in enumerate(zip(wanted, interface.local_size, interface.local_ids, strict=True)):
         if size != own and number is None:
             name = f"local_size_{'xyz'[axis]}"
             raise RejectedError(f"{kernel.module.path.name} fixes {name} at {own}; declare {name}_id to vary it")
     if min(wanted) < 1:
         raise RejectedError(f"{kernel.module.path.name} has an empty work group")
-    return Grid(global_size, wanted)
-
-
-def _is_executorchs_softmax(interface: Interface) -> bool:
-    return None not in interface.local_ids and any(each.name == "reduce_dim" for each in interface.constants)
+    return Grid(stated or usual.global_size, wanted)
 
 
 def _extents(numbers: Numbers) -> Extents:

@@ -11,6 +11,7 @@ from pathlib import Path
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.compiler import run_compiler
+from vkviz_runtime.kernel.conventions import PLAIN, Conventions
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.spirv.module import Module, Op, text_of
 from vkviz_runtime.spirv.reflection import Interface, reflect
@@ -36,6 +37,7 @@ class UserModule:
     files: tuple[Path, ...]  # it and all that it includes
     code: Module
     interface: Interface
+    conventions: Conventions = PLAIN
 
     @classmethod
     def read(cls, path: Path) -> "UserModule":

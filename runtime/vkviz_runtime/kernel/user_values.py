@@ -1,45 +1,27 @@
 """What to put in the uniforms, push constants and specialisation constants of a user's shader."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import UserShader
-from vkviz_runtime.kernel import executorch
+from vkviz_runtime.kernel.conventions import Conventions, Numbers
 from vkviz_runtime.tensor import Tensor
 
-Numbers = tuple[float, ...]
-
-# Axes count from the innermost, as in ExecuTorch, whose metadata blocks have these members.
-FACTS: dict[str, Callable[[Tensor], int | Sequence[int]]] = {
-    "numel": lambda x: x.numel,
-    "ndim": lambda x: x.rank,
-    "sizes": lambda x: x.sizes,
-    "width": lambda x: x.sizes[0],
-    "height": lambda x: x.sizes[1],
-    "channels": lambda x: x.sizes[2],
-    "batch": lambda x: x.sizes[3],
-    "rows": lambda x: x.numel // max(x.sizes[0], 1),
-    "strides": executorch.strides,
-    "limits": lambda x: (*x.layout.extents(x.shape[-4:]), 1),
-    "packed_dim": lambda x: x.layout.packing.axis,
-    "layout": executorch.hashed_layout,
-    "dim_order": executorch.axis_order,
-    "axis_map": lambda _: executorch.AXIS_MAP,
-    "ndim_numel": lambda x: (x.rank, x.numel),
-}
 _BIND_LINE = re.compile(r"^[ \t]*//[ \t]*bind[ \t]+([\w.]+)[ \t]*=(.*)$", re.MULTILINE)
-_BROADCASTS = "broadcast_packed_dim"
-_FACT = re.compile(rf"(.+?)(?:_meta)?[._]({'|'.join([_BROADCASTS, *FACTS])})(?:\[(\d)\])?")
 
 
 class Values:
     """A name gets the user's value, else the fact of a tensor that it spells, else the node's attribute."""
 
-    def __init__(self, shader: UserShader, tensors: Mapping[str, Tensor], attributes: Mapping[str, Any]) -> None:
-        self._given, self._tensors, self._attributes = shader.values, tensors, attributes
+    def __init__(
+        self, shader: UserShader, tensors: Mapping[str, Tensor], attributes: Mapping[str, Any], conventions: Conventions
+    ) -> None:
+        self._given, self._tensors, self._conventions = shader.values, tensors, conventions
+        self._attributes = conventions.attributes(attributes, tensors["out"])
+        self._fact = re.compile(rf"(.+?)[._]({'|'.join(conventions.facts)})(?:\[(\d)\])?")
 
     def of(self, name: str) -> Numbers | None:
         return self.resolved(self._given[name]) if name in self._given else self._known(name)
@@ -49,7 +31,7 @@ class Values:
             if (known := self._known(value)) is None:
                 raise RejectedError(
                     f"{value!r} is neither a number, an attribute, nor a fact such as out.numel; "
-                    f"the tensors are {', '.join(self._tensors)}, and the facts {', '.join(FACTS)}"
+                    f"the tensors are {', '.join(self._tensors)}, and the facts {', '.join(self._conventions.facts)}"
                 )
             return known
         return (
@@ -57,18 +39,16 @@ class Values:
         )
 
     def _known(self, name: str) -> Numbers | None:
-        match = _FACT.fullmatch(f"out.{name}" if name == "numel" else name)
-        if match and (tensor := self._tensors.get(match[1]) or self._tensors.get(match[1].removesuffix("p"))):
-            fact = self._is_broadcast(tensor) if match[2] == _BROADCASTS else FACTS[match[2]](tensor)
+        match = self._fact.fullmatch(f"out.{name}" if name == "numel" else name)
+        if match and (
+            tensor := next(filter(None, map(self._tensors.get, self._conventions.tensor_names(match[1]))), None)
+        ):
+            fact = self._conventions.facts[match[2]](tensor, self._tensors["out"])
             numbers = tuple(fact) if isinstance(fact, Sequence) else (fact,)
             return numbers[int(match[3]) :][:1] or None if match[3] else numbers
         value = self._attributes.get(name)
         numbers = value if isinstance(value, tuple) else (value,)
         return numbers if numbers and all(isinstance(each, int | float) for each in numbers) else None
-
-    def _is_broadcast(self, tensor: Tensor) -> bool:
-        out, axis = self._tensors["out"], tensor.layout.packing.axis
-        return out.layout.is_texture and out.sizes[axis] > tensor.sizes[axis]
 
 
 def with_own_bindings(shader: UserShader, source: str) -> UserShader:

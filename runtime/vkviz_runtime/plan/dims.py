@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.graph import Dim, Graph, Size
-from vkviz_runtime.plan.inference import infer, shaping_inputs
-from vkviz_runtime.tensor import Shape
+from vkviz_runtime.graph import Dim, Graph, Input, Size
+from vkviz_runtime.plan.inference import Inference, infer, shaping_inputs
+from vkviz_runtime.tensor import Array, Shape
 
+MOST_SIZES_TRIED = 64  # for one dim; strides and patches admit only some sizes
 _MOST_GROUPS_TRIED = 64  # for one dim; real models need a handful
 
 
@@ -39,6 +40,32 @@ def varying_bounds(graph: Graph) -> set[int]:
         return set()
     sizes = ((port, *each) for port in graph.inputs for each in enumerate(shapes[port.name]))
     return {size for port, dim, size in sizes if size > 1 and (port.bounded or dim in port.sizes)}
+
+
+def infer_at_bounds(graph: Graph, shapes: Mapping[str, Shape] | None = None, filling: int = 0) -> Inference:
+    """With the inputs at their upper bounds, but for `shapes`. `filling` is for inputs whose values shapes follow."""
+    highest = {dim.name: dim.highest for dim in graph.dims if dim.highest is not None}
+    shapes = {**shapes_at(graph, highest), **(shapes or {})}
+    shaping = shaping_inputs(graph)
+    known = {each.name: _example(each, shapes[each.name], filling) for each in graph.inputs if each.name in shaping}
+    return infer(graph, shapes, known)
+
+
+def _example(port: Input, shape: Shape, filling: int) -> Array:
+    if port.example and port.example.spec.shape == shape:
+        return port.example.read()
+    return np.full(shape, filling, port.spec.dtype)
+
+
+def smaller_sizes(bound: int) -> list[int]:
+    """A few to try in turn, to learn whether a dim can shrink at all. Some may be below 1."""
+    return [bound // 2, *(bound - step for step in (1, 2, 8, 32))]
+
+
+def odd_sizes(bound: int) -> list[int]:
+    """To run at: from about half the bound, where a size that stays at the bound is plainly wrong. Even ones last."""
+    below = (size for size in range(max(bound // 2, 3) | 1, 1, -1) if size < bound)
+    return sorted(islice(below, MOST_SIZES_TRIED), key=lambda size: not size % 2)
 
 
 def with_discovered_dims(graph: Graph) -> Graph:
@@ -104,9 +131,8 @@ class _Search:
         return next((group for group in groups if self._can_shrink(slot, group)), None)
 
     def _can_shrink(self, slot: _Slot, group: _Group) -> bool:
-        # Strides and patches admit only some sizes. A size of 1 proves nothing if there is another: it broadcasts.
-        smaller = {slot.bound // 2, *(slot.bound - step for step in (1, 2, 8, 32))}
-        values = sorted((value for value in smaller if value > 1), reverse=True) or [1]
+        # A size of 1 proves nothing if there is another: it broadcasts.
+        values = {value for value in smaller_sizes(slot.bound) if value > 1} or {1}
         return any(self._accepts({each: size.at(value) for each, size in group.items()}) for value in values)
 
     def _accepts(self, sizes: Mapping[_Slot, int]) -> bool:

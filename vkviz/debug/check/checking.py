@@ -5,20 +5,32 @@ from collections.abc import Iterator, Mapping
 from vkviz.debug.attaching import compiled_shaders
 from vkviz.debug.check import extent
 from vkviz.debug.check.device import device_findings, unstated_needs
-from vkviz.debug.check.executorch.judging import known_faults
-from vkviz.debug.check.executorch.releases import release_of
 from vkviz.debug.check.shape_problems import shape_problems
-from vkviz.debug.check.subject import Stored, subject_of
+from vkviz.debug.check.subject import Stored, Subject, subject_of
 from vkviz.debug.check.targets import Target
-from vkviz.debug.executorch_geometry import VERSION, LayoutError, dispatches
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.verdict import Report
+from vkviz.executorch.faults.judging import known_faults
+from vkviz.executorch.faults.rules import Outcome
+from vkviz.executorch.geometry import VERSION, LayoutError, dispatches
+from vkviz.executorch.releases import release_of
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.tensor import Shape
 
 _AS_THE_FILE_HAS_IT = Options()
+_KINDS = {
+    Outcome.ABORTS: Kind.UNSUPPORTED,
+    Outcome.MALFORMED: Kind.MALFORMED,
+    Outcome.OVERWRITES: Kind.RACE,
+    Outcome.WRONG: Kind.WRONG_VALUES,
+    Outcome.MISSHAPES: Kind.WRONG_SHAPE,
+    Outcome.MAY_BE_WRONG: Kind.WRONG_VALUES,
+    Outcome.MAY_BE_NAN: Kind.NAN,
+    Outcome.MAY_OVERFLOW: Kind.OVERFLOW,
+    Outcome.MAY_OVERRUN: Kind.OUT_OF_BOUNDS,
+}
 
 
 def check(
@@ -40,7 +52,7 @@ def check(
     if target:
         options = options._replace(modules=compiled_shaders(graph, options.modules))
     stored = Stored(subject, options, shapes)
-    in_executorch = known_faults(subject, release)
+    in_executorch = _in_executorch(subject, release)
     parts = [in_executorch, Report(_refused_layouts(stored)), shape_problems(stored)]
     if target:
         parts.append(on_target := device_findings(stored, target))
@@ -63,6 +75,19 @@ def coverage(
     """What `check` looks at with these arguments and what it does not, as one paragraph."""
     report = check(graph, target, options, shapes, executorch_version=executorch_version)
     return " ".join([*report.coverage, *(f"Not judged: {sentence}" for sentence in report.unjudged)])
+
+
+def _in_executorch(subject: Subject, release: str | None) -> Report:
+    if subject.export is None:
+        return Report([])
+    forecast = known_faults(subject.export, Stored(subject, _AS_THE_FILE_HAS_IT).calls(), release)
+    report = Report([], forecast.unjudged, forecast.coverage)
+    for each in forecast.predictions:
+        severity = Severity.ERROR if each.is_certain and each.outcome.is_error else Severity.WARNING
+        report.append(
+            Finding(_KINDS[each.outcome], severity, each.node, each.op, each.message, each.advice, each.tensor)
+        )
+    return report
 
 
 def _refused_layouts(stored: Stored) -> Iterator[Finding]:

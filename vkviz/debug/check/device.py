@@ -10,10 +10,10 @@ from vkviz.debug.check.limits import Excess, dispatch_excesses, fitting_layouts,
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.check.targets import LIMITS_AND_FEATURES, Target, find_target
 from vkviz.debug.check.users_shaders import shader_findings
-from vkviz.debug.check.weights import packed_weights
-from vkviz.debug.executorch_geometry import Call, Geometry, default_geometry, dispatches
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.verdict import Report
+from vkviz.executorch.geometry import Call, Geometry, default_geometry, dispatches
+from vkviz.executorch.weights import packed_weights
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte.stated import tensors_in
 from vkviz_runtime.errors import RejectedError
@@ -51,9 +51,9 @@ class _Judge:
         subject = stored.subject
         self.target, self.modules = target, stored.options.modules
         self.graph = subject.graph
-        self.is_program = subject.stated is not None
+        self.is_program = subject.export is not None
         self.staged: set[str]  # what comes from the host or goes to it, through a buffer and a dispatch
-        if subject.stated:
+        if subject.export:
             ports = tensors_in([[each.inputs, each.outputs] for each in subject.delegates])
             arguments = tensors_in([call.arguments for each in subject.delegates for call in each.calls])
             self.staged = {tensor.name for tensor in ports}

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.check.targets import Target
-from vkviz.debug.check.weights import UNKNOWN_PACKING
-from vkviz.debug.executorch_geometry import Call, dispatches
+from vkviz.executorch.geometry import Call, dispatches
+from vkviz.executorch.weights import UNKNOWN_PACKING
 from vkviz.formats.pte.method import CPU
 from vkviz.wording import counted
 from vkviz_runtime.errors import RejectedError
@@ -52,7 +52,7 @@ def _overrides(options: Options) -> Iterator[str]:
 
 def _standing_limits(stored: Stored, target: Target | None) -> Iterator[str]:
     subject = stored.subject
-    if not subject.stated:
+    if not subject.export:
         yield "ExecuTorch's known faults, which take a .pte as it was exported"
     elif any(node.place == CPU for node in subject.graph.nodes):
         yield "what CPU kernels do with their arguments"

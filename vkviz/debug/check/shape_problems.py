@@ -51,7 +51,7 @@ def _lacking(stored: Stored) -> Iterator[str]:
 def _following_values(stored: Stored) -> list[str]:
     """The nodes whose shapes rest on the content that vkviz made up for an input. A .pte bounds them all."""
     subject, inference = stored.subject, stored.inference
-    if subject.stated or not shaping_inputs(subject.graph):
+    if subject.export or not shaping_inputs(subject.graph):
         return []
     other = subject.inferred(stored.shapes, filling=2)
 
@@ -64,7 +64,7 @@ def _following_values(stored: Stored) -> list[str]:
 def _excuse(stored: Stored, problem: NodeError) -> str | None:
     subject = stored.subject
     # The exporter has shown that a .pte's own shapes work, and they stand in behind a node that vkviz lacks.
-    if subject.stated and (stored.shapes is None or unsupported_nodes(subject.graph)):
+    if subject.export and (stored.shapes is None or unsupported_nodes(subject.graph)):
         return f"whose shapes vkviz cannot work out: {problem.reason}."
     if stored.shapes is not None:
         return None

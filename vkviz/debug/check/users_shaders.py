@@ -4,9 +4,9 @@ import sys
 
 from vkviz.debug.check.limits import dispatch_excesses
 from vkviz.debug.check.targets import Target
-from vkviz.debug.executorch_geometry import Call
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.verdict import Report
+from vkviz.executorch.geometry import Call
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user

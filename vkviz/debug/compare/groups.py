@@ -3,11 +3,12 @@
 import numpy as np
 
 from vkviz.debug.compare.patterns import Groups
-from vkviz.debug.executorch_geometry import geometry
 from vkviz.debug.session import Session
-from vkviz.debug.work_groups import Ownership, trace
+from vkviz.debug.work_groups import trace
+from vkviz.executorch.geometry import geometry
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
+from vkviz_runtime.kernel.ownership import Ownership
 
 
 def groups_on_device(session: Session, node: Node, name: str) -> list[Groups]:

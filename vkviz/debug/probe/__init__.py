@@ -1,9 +1,8 @@
 """Find the nodes that the user's own ExecuTorch runtime gets wrong, by having it run rewritten files."""
 
-from vkviz.debug.probe.adb import AdbRunner
-from vkviz.debug.probe.mail import collect, emit
+from vkviz.debug.probe.offline import collect, emit
 from vkviz.debug.probe.probing import Probed, probe, tap
-from vkviz.debug.probe.runners import DEFAULT_TIMEOUT, Command, LocalRunner, Runner
+from vkviz.debug.probe.runners import DEFAULT_TIMEOUT, AdbRunner, Command, LocalRunner, Runner
 from vkviz.debug.probe.sizes import swept_sizes
 
 __all__ = ["Probed", "Runner", "collect", "emit", "make_runner", "probe", "swept_sizes", "tap"]

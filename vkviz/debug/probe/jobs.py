@@ -6,7 +6,7 @@ import shutil
 import signal
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -75,6 +75,13 @@ class Job:
             (folder / name).write_bytes(port.to_bytes(self.inputs[port.name] if port.name else port.blank()))
 
 
+class NotRunYetError(Exception):
+    """A runner that works offline has no results for these jobs."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs = jobs
+
+
 class Outputs(LazyArrays):
     """The tensors of one run, read from their files on demand."""
 
@@ -98,7 +105,7 @@ class Outputs(LazyArrays):
         return {name for name, (_, path) in self._files.items() if not filecmp.cmp(path, other._files[name][1], False)}
 
 
-class Ending(NamedTuple):
+class Exit(NamedTuple):
     outputs: Outputs
     status: int | None  # None if it ran out of time; negative, or from a shell above 128, for a signal
     message: str  # the runner's last words
@@ -128,7 +135,7 @@ class Ending(NamedTuple):
     def quoted(self) -> str:
         return f' It says: "{self.message}"' if self.message else ""
 
-    def is_like(self, other: "Ending") -> bool:
+    def is_like(self, other: "Exit") -> bool:
         """Whether two failures seem to have one cause. Times, addresses and indices differ between files."""
         mine, theirs = (set(re.sub(r"0x\w+|\d+", "", each.message).split(" | ")) for each in (self, other))
         return self.hung == other.hung and (self.hung or mine == theirs)

@@ -1,22 +1,25 @@
-"""A whole probe: a hunt at each size, and what they found between them."""
+"""A whole probe: a diagnosis at each size, and one report of them all."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from vkviz.debug.check import check
+from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.findings import Finding, Kind, errors_in
-from vkviz.debug.probe.account import Account
-from vkviz.debug.probe.bench import Bench
-from vkviz.debug.probe.blame import with_cause
-from vkviz.debug.probe.courier import NotRunYetError
-from vkviz.debug.probe.expecting import Expect, read_expected
-from vkviz.debug.probe.experiments import DEFAULT_BUDGET, Experiments
-from vkviz.debug.probe.hunt import Hunt
-from vkviz.debug.probe.jobs import Job
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
+from vkviz.debug.probe import messages
+from vkviz.debug.probe.diagnosis import Diagnosis
+from vkviz.debug.probe.harness import Harness
+from vkviz.debug.probe.jobs import Job, NotRunYetError
+from vkviz.debug.probe.judging import Expect, read_expected
+from vkviz.debug.probe.messages import with_cause
 from vkviz.debug.probe.runners import Runner
-from vkviz.debug.probe.sizes import Reference, Sizes, spelled, usual_sizes
+from vkviz.debug.probe.sizes import Guess, Reference, Sizes, spelled, usual_sizes
+from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import Given
@@ -35,6 +38,8 @@ _OUT_OF_REACH = (
     "such as one after a resize or in a filled cache, is out of reach."
 )
 
+_MOST_SIZES_TOLD = 3  # in sentences of their own; a sweep has dozens
+
 
 @dataclass(frozen=True, eq=False)
 class Probed:
@@ -46,7 +51,7 @@ class Probed:
     inputs: Mapping[str, Array]  # of the first run that was wrong, or else of the first
     tensors: Mapping[str, Array]  # what the runner gave for them; one of the wrong length may be flat
     made_up_inputs: Sequence[str] = ()
-    awaited: Sequence[Job] = field(default=(), repr=False)  # by a courier
+    awaited: Sequence[Job] = field(default=(), repr=False)  # by --collect
 
     @property
     def verdict(self) -> Verdict:
@@ -84,42 +89,40 @@ def probe(
     Each of `sizes` is tried. By default they are an odd one and the smallest, until one is wrong.
     `memory_budget` is the bytes of tensors to tap in one run.
     """
-    bench = Bench(runner, progress or Progress(), repeat)
-    first = experiments_for(session, runner, memory_budget, bench.aside)
-    return hunt_through(first, bench, sizes, slack, expected_of(expect, first))
+    harness = Harness(runner, progress or Progress(), repeat)
+    first = variants_for(session, runner, memory_budget, harness.cancellation)
+    return diagnose(first, harness, sizes, slack, expected_of(expect, first))
 
 
-def hunt_through(
-    first: Experiments, bench: Bench, sizes: Sequence[Sizes] | None, slack: Slack, expected: Given
-) -> Probed:
+def diagnose(first: Variants, harness: Harness, sizes: Sequence[Sizes] | None, slack: Slack, expected: Given) -> Probed:
     others = usual_sizes(first.reference) if sizes is None else sizes
-    account = Account(first, bench.runner.title)
+    summary = _Summary(first, harness.runner.title)
     awaited: Sequence[Job] = ()
-    for number, (chosen, experiments) in enumerate(at_each_size(first, others, bench)):
-        bench.begin_part(number, len(others) + 1)
-        hunt = Hunt(experiments, bench, slack, {} if number else expected.arrays)
+    for number, (chosen, variants) in enumerate(at_each_size(first, others, harness)):
+        harness.begin_part(number, len(others) + 1)
+        diagnosis = Diagnosis(variants, harness, slack, {} if number else expected.arrays)
         try:
-            hunt.run(always_tap=number < _SIZES_TAPPED_WHEN_RIGHT, earlier=account.hunts)
+            diagnosis.run(always_tap=number < _SIZES_TAPPED_WHEN_RIGHT, earlier=summary.diagnoses)
         except NotRunYetError as error:
             awaited = error.jobs
-        account.add(hunt, chosen)
-        experiments.reference.close()
-        if awaited or (sizes is None and account.is_faulty):
+        summary.add(diagnosis, chosen)
+        variants.reference.close()
+        if awaited or (sizes is None and summary.is_faulty):
             break
-    report = account.report(others)
+    report = summary.report(others)
     if awaited:
         report.unjudged.insert(0, f"what needs {counted(len(awaited), 'more file')} to be run.")
-    elif first.is_beyond_reference and not expected.arrays and not account.is_faulty:
+    elif first.is_beyond_reference and not expected.arrays and not summary.is_faulty:
         report.coverage.append("To have the outputs judged all the same, give the right ones with --expect.")
     report.coverage += [f"Of the expected outputs: {note}." for note in expected.notes]
     _add_known_faults(report, first.graph, is_finished=not awaited)
-    bench.note(_OUT_OF_REACH)
-    shown = account.shown
-    inputs, made_up, title = shown.experiments.inputs, shown.experiments.reference.made_up_inputs, bench.runner.title
-    return Probed(first.graph, title, report, bench.tried, bench.runs, inputs, shown.tensors, made_up, awaited)
+    harness.note(_OUT_OF_REACH)
+    shown = summary.shown
+    inputs, made_up, title = shown.variants.inputs, shown.variants.reference.made_up_inputs, harness.runner.title
+    return Probed(first.graph, title, report, harness.tried, harness.runs, inputs, shown.tensors, made_up, awaited)
 
 
-def expected_of(expect: Expect | None, first: Experiments) -> Given:
+def expected_of(expect: Expect | None, first: Variants) -> Given:
     if expect is None:
         return Given({}, [])
     if first.reference.made_up_inputs:
@@ -131,39 +134,39 @@ def tap(
     session: Session, runner: Runner, progress: Progress | None = None, *, memory_budget: int = DEFAULT_BUDGET
 ) -> Mapping[str, Array]:
     """Every tensor that the runner will give for the session's inputs. One of the wrong length may be flat."""
-    bench = Bench(runner, progress or Progress())
-    experiments = experiments_for(session, runner, memory_budget, bench.aside)
-    with experiments.reference:
-        tensors, _, failure = bench.tap(experiments, len(experiments.steps))
+    harness = Harness(runner, progress or Progress())
+    variants = variants_for(session, runner, memory_budget, harness.cancellation)
+    with variants.reference:
+        tensors, _, failure = harness.tap(variants, len(variants.steps))
     if failure and not tensors:
         raise InputError(f"the runner {failure.manner}; a probe finds the node.{failure.quoted}")
     return tensors
 
 
-def experiments_for(session: Session, runner: Runner, memory_budget: int, progress: Progress) -> Experiments:
+def variants_for(session: Session, runner: Runner, memory_budget: int, progress: Progress) -> Variants:
     wiring = Wiring(session.graph)
     reference = Reference(session.graph, session.inputs, session.made_up_inputs)
     if notes := reference.model.notes():
         raise InputError(f"{notes[0]}, and ExecuTorch takes no other size")
-    return Experiments(wiring, reference, runner.command, memory_budget, progress)
+    return Variants(wiring, reference, runner.command, memory_budget, progress)
 
 
-def at_each_size(first: Experiments, others: Sequence[Sizes], bench: Bench) -> Iterator[tuple[Sizes, Experiments]]:
+def at_each_size(first: Variants, others: Sequence[Sizes], harness: Harness) -> Iterator[tuple[Sizes, Variants]]:
     """The inputs are cropped or repeated. A size that they do not suit is left out, with a note."""
     _ = first.right_outputs  # the inputs may be at fault
     yield {}, first
     for number, sizes in enumerate(others, 1):
-        if first.leeway.is_blind_guess(sizes):
+        if first.dynamic.is_blind_guess(sizes):
             continue
         try:
-            experiments = first.resized(sizes, number)
-            if experiments.shapes == first.shapes:
+            variants = first.resized(sizes, number)
+            if variants.shapes == first.shapes:
                 continue
-            _ = experiments.right_outputs
+            _ = variants.right_outputs
         except NodeError as error:
-            bench.note(f"Left out {spelled(sizes)}, which does not suit {error.node}.")
+            harness.note(f"Left out {spelled(sizes)}, which does not suit {error.node}.")
         else:
-            yield sizes, experiments
+            yield sizes, variants
 
 
 def _add_known_faults(report: Report, graph: Graph, *, is_finished: bool) -> None:
@@ -184,3 +187,104 @@ def _add_known_faults(report: Report, graph: Graph, *, is_finished: bool) -> Non
 
 def _first_of_each_kind(findings: list[Finding]) -> list[Finding]:
     return list({each.kind: each for each in reversed(findings)}.values())
+
+
+class _Entry(NamedTuple):
+    diagnosis: Diagnosis
+    report: Report
+    sizes: Sizes  # empty for the user's inputs as they are
+    doubts: frozenset[str]  # the dims that were changed, and may be fixed
+
+
+class _Summary:
+    """What the diagnoses at several sizes come to."""
+
+    def __init__(self, first: Variants, runner: str) -> None:
+        self._graph, self._dynamic = first.graph, first.dynamic
+        self._runner, self._made_up = runner, first.reference.made_up_inputs
+        self._entries: list[_Entry] = []
+        self._first_faulty: _Entry | None = None
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return [each.diagnosis for each in self._entries]
+
+    @property
+    def is_faulty(self) -> bool:
+        return self._first_faulty is not None
+
+    @property
+    def shown(self) -> Diagnosis:
+        """The one whose tensors are kept."""
+        return self._shown.diagnosis
+
+    @property
+    def _shown(self) -> _Entry:
+        return self._first_faulty or self._entries[0]
+
+    def add(self, diagnosis: Diagnosis, sizes: Sizes) -> None:
+        self._entries.append(entry := _Entry(diagnosis, diagnosis.report, sizes, self._dynamic.doubts(sizes)))
+        if not self.is_faulty and errors_in(self._findings()[0]):
+            self._first_faulty = entry
+        if diagnosis is not self.shown:
+            diagnosis.tensors = {}  # their files would pile up in a sweep
+
+    def report(self, planned: Sequence[Sizes]) -> Report:
+        findings, doubts = self._findings()
+        unjudged = [*self._unjudged(), *doubts]
+        blind = sorted(
+            {dim for each in planned if self._dynamic.is_blind_guess(each) for dim in self._dynamic.doubts(each)}
+        )
+        if blind and not self._dynamic.known and not self.is_faulty:
+            unjudged.append(
+                f"other sizes, as vkviz cannot tell which of {listing(blind)} may vary; name one with --shape."
+            )
+        return Report(in_running_order(findings, self._graph), unjudged, self._coverage())
+
+    def _findings(self) -> tuple[list[Finding], list[str]]:
+        """One for each node and kind, from the first size at which it is surest; and the doubts that are left."""
+        sightings: dict[tuple[str, str], list[tuple[Finding, _Entry]]] = defaultdict(list)
+        for entry in self._entries:
+            for finding in entry.report:
+                sightings[finding.node, finding.kind].append((finding, entry))
+        findings, doubts = [], []
+        for seen in sightings.values():
+            errors = [(finding, entry) for finding, entry in seen if finding.severity is Severity.ERROR]
+            finding, entry = min(errors or seen, key=lambda each: (bool(each[1].doubts), each[1] is not self._shown))
+            if entry.sizes:
+                message = f"At {entry.diagnosis.variants.title}: {finding.message}"
+                finding = dataclasses.replace(finding, message=message, dims=dict(entry.sizes))
+            if errors and not self._dynamic.is_real([each.doubts for _, each in errors]):
+                dims = sorted(entry.doubts)
+                options = " ".join(f"--shape {dim}={entry.sizes[dim]}" for dim in dims)
+                finding = messages.doubted(finding, listing(dims), options)
+                doubts.append(f"whether {listing(dims)} may vary; the runner is wrong if it does.")
+            findings.append(finding)
+        return findings, list(dict.fromkeys(doubts))
+
+    def _unjudged(self) -> list[str]:
+        first, *others = self._entries
+        sentences, later = dict.fromkeys(first.report.unjudged), []
+        for entry in others:
+            new = [each for each in entry.report.unjudged if each not in sentences]
+            if new and not (entry.doubts and errors_in(entry.report)):
+                sentences |= dict.fromkeys(new)
+                later.append((entry.diagnosis.variants.title, new))
+        told = [f"at {title}: {each}" for title, new in later[:_MOST_SIZES_TOLD] for each in new]
+        if rest := [title for title, _ in later[_MOST_SIZES_TOLD:]]:
+            told.append(f"the like at {'; '.join(rest)}.")
+        return [*first.report.unjudged, *told]
+
+    def _coverage(self) -> list[str]:
+        shown = self._shown
+        at = f"At {shown.diagnosis.variants.title}: " if len(self._entries) > 1 else ""
+        sentences = [f"The shaders and kernels that ran are those of {self._runner}, and not vkviz's."]
+        sentences += [at + each for each in shown.report.coverage[:1]] + shown.report.coverage[1:]
+        if self._made_up:
+            sentences.append(f"vkviz made up the values of {listing(self._made_up)}; give your own with --inputs.")
+        guessed = [each.diagnosis.variants.title for each in self._entries if isinstance(each.sizes, Guess)]
+        if guessed:
+            sentences.append(
+                f"vkviz chose these sizes, and cropped or repeated the inputs to them: {'; '.join(guessed)}."
+            )
+        return sentences

@@ -1,4 +1,4 @@
-"""The user's runner: its command line, and running it on this machine."""
+"""The user's runner: its command line, and running it on this machine or through adb."""
 
 import os
 import re
@@ -7,13 +7,14 @@ import signal
 import subprocess
 import threading
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from vkviz.debug.probe.jobs import MODEL, OUTPUTS, Ending, Job, Outputs, Scratch, last_words
+from vkviz.debug.probe.jobs import DATA, MODEL, OUTPUTS, RESULTS, Exit, Job, Outputs, Scratch, last_words
 from vkviz.debug.progress import Progress
 from vkviz_runtime.errors import InputError, SetupError
 
@@ -23,6 +24,10 @@ CANNOT_START = (126, 127)  # as a shell reports it
 
 _PLACEHOLDER = re.compile(r"\{(model|inputs|outputs|method|data)\}")
 _POLL_SECONDS = 0.05
+
+_HOME = "/data/local/tmp"
+_STATUS = re.compile(r"vkviz-status=(\d+)")  # older versions of adb drop the exit status
+_TRANSFER_SECONDS, _GRACE_SECONDS = 3600, 10
 
 
 class Command:
@@ -80,7 +85,7 @@ class Runner(ABC):
         return Path(self.command.words[0]).name
 
     @abstractmethod
-    def run(self, job: Job, progress: Progress) -> Ending:
+    def run(self, job: Job, progress: Progress) -> Exit:
         """Raises SetupError if the runner cannot be started."""
 
     def choose(self, jobs: Sequence[Job]) -> int:
@@ -89,7 +94,7 @@ class Runner(ABC):
 
 
 class LocalRunner(Runner):
-    def run(self, job: Job, progress: Progress) -> Ending:
+    def run(self, job: Job, progress: Progress) -> Exit:
         scratch = Scratch()
         folder = scratch.path
         if "," in str(folder):
@@ -98,7 +103,7 @@ class LocalRunner(Runner):
         program, *arguments = self.command.arguments(job, str(folder), str(job.data))
         status = execute([os.path.expanduser(program), *arguments], folder / "log", self.timeout, progress)  # noqa: PTH111
         (folder / MODEL).unlink(missing_ok=True)
-        return Ending(Outputs(job, scratch), status, last_words(folder / "log"))
+        return Exit(Outputs(job, scratch), status, last_words(folder / "log"))
 
 
 def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progress) -> int | None:
@@ -133,3 +138,57 @@ def _supervise(
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+class AdbRunner(Runner):
+    """Each job has a folder of its own on the phone, which is removed however the job ends."""
+
+    def __init__(self, command: Command, timeout: float, serial: str) -> None:
+        super().__init__(command, timeout)
+        self._serial = serial
+        self._adb = ["adb", *(["-s", serial] if serial else [])]
+
+    @property
+    def title(self) -> str:
+        return f"{super().title} on {self._serial or 'the phone'}"
+
+    def run(self, job: Job, progress: Progress) -> Exit:
+        scratch = Scratch()
+        sent, log = scratch.path / "sent", scratch.path / "log"
+        job.write(sent)
+        remote = f"{_HOME}/vkviz-{uuid.uuid4().hex[:12]}"
+        self._call(["shell", f"mkdir -p {remote}/{RESULTS}"], log, progress)
+        is_running = False
+        try:
+            for name in (MODEL, *job.input_files):
+                self._call(["push", str(sent / name), f"{remote}/{name}"], log, progress)
+            if job.data:
+                self._call(["push", str(job.data.absolute()), f"{remote}/{DATA}"], log, progress)
+            (sent / MODEL).unlink()
+            is_running = True
+            status, message = self._execute(job, remote, log, progress)
+            is_running = status is None
+            if not is_running:
+                self._call(["pull", f"{remote}/{RESULTS}", str(scratch.path / RESULTS)], log, progress)
+        finally:
+            stop = f"kill -9 $(cat {remote}/pid); " if is_running else ""
+            with suppress(SetupError):  # the error that brought us here says more
+                execute([*self._adb, "shell", f"{stop}rm -rf {remote}"], log, _GRACE_SECONDS, Progress())
+        return Exit(Outputs(job, scratch), status, message)
+
+    def _execute(self, job: Job, remote: str, log: Path, progress: Progress) -> tuple[int | None, str]:
+        arguments = self.command.arguments(job, remote, f"{remote}/{DATA}")
+        line = f"{shlex.join(arguments)} 2>&1 & echo $! > {remote}/pid; wait $!; echo vkviz-status=$?"
+        if execute([*self._adb, "shell", line], log, self.timeout, progress) is None:
+            return None, last_words(log)
+        text = log.read_text(errors="replace")
+        if not (statuses := _STATUS.findall(text)):
+            raise SetupError(f"adb lost the phone while the runner ran: {last_words(log) or 'it gave no reason'}")
+        log.write_text(_STATUS.sub("", text))
+        if int(statuses[-1]) in CANNOT_START:
+            raise SetupError(f"cannot start {arguments[0]} on the phone: {last_words(log)}")
+        return int(statuses[-1]), last_words(log)
+
+    def _call(self, arguments: Sequence[str], log: Path, progress: Progress) -> None:
+        if execute([*self._adb, *arguments], log, _TRANSFER_SECONDS, progress) != 0:
+            raise SetupError(f"adb {arguments[0]} failed: {last_words(log) or 'it gave no reason'}")

@@ -10,11 +10,10 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Dim, Graph
+from vkviz_runtime.plan.dims import MOST_SIZES_TRIED, odd_sizes
 from vkviz_runtime.tensor import Array
 
 Sizes = Mapping[str, int]  # by dim
-
-_MOST_TRIES = 64  # for one dim; strides and patches admit only some sizes
 
 
 class Guess(dict[str, int]):
@@ -51,7 +50,7 @@ def right_outputs(reference: Session, progress: Progress) -> dict[str, Array]:
     return values
 
 
-class Leeway:
+class DynamicDims:
     """Which dims are known to vary. A .pte says only that an input has some, and a fixed dim can often shrink too."""
 
     def __init__(self, reference: Session) -> None:
@@ -89,16 +88,16 @@ def usual_sizes(reference: Session) -> list[Sizes]:
 
     The dims that are known to vary shrink together, and each of the others alone.
     """
-    leeway = Leeway(reference)
-    known = [dim for dim in reference.dims if dim.name in leeway.known]
+    dynamic = DynamicDims(reference)
+    known = [dim for dim in reference.dims if dim.name in dynamic.known]
     groups = [known, *([dim] for dim in reference.dims if dim not in known)]
-    found = [leeway.given]
+    found = [dynamic.given]
     with Reference(reference.graph, reference.inputs) as trial:
-        for wish in (_odd_first, lambda dim: range(2, dim.default + 1), lambda dim: range(1, dim.default + 1)):
+        for wish in (odd_sizes, lambda bound: range(2, bound + 1), lambda bound: range(1, bound + 1)):
             for group in groups:
-                trial.resize(leeway.given)
+                trial.resize(dynamic.given)
                 for dim in group:
-                    _resize_to_first(trial, dim, wish(dim))
+                    _resize_to_first(trial, dim, wish(dim.default))
                 if sizes_of(trial) not in found:
                     found.append(Guess(sizes_of(trial)))
     return found[1:]
@@ -134,14 +133,8 @@ def _measured_places(graph: Graph) -> set[str]:
     }
 
 
-def _odd_first(dim: Dim) -> Iterable[int]:
-    """From about half the bound, where a size that stays at the bound is plainly wrong."""
-    below = range(max(dim.default // 2, 3) | 1, 1, -1)
-    return sorted(islice((size for size in below if size < dim.default), _MOST_TRIES), key=lambda size: not size % 2)
-
-
 def _resize_to_first(session: Session, dim: Dim, sizes: Iterable[int]) -> None:
-    for size in islice(sizes, _MOST_TRIES):
+    for size in islice(sizes, MOST_SIZES_TRIED):
         with suppress(InputError):
             session.resize({dim.name: size})
             return

@@ -8,8 +8,9 @@ import numpy as np
 from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import LOUD, ShaderBench, first_groups
-from vkviz.debug.work_groups import trace, unravelled
+from vkviz.debug.work_groups import trace
 from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.kernel.program import Binding, Resource
 from vkviz_runtime.kernel.user_dispatch import assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
@@ -83,6 +84,7 @@ class _Watcher:
         binding = Binding("watched", _WATCHED, True, _WATCHED, max(taken) + 1)
         self._records = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD_WORDS, 1, 1))
         watching = UserModule.compiled(module.path, module.source, _preamble(binding.number))
+        watching = dataclasses.replace(watching, conventions=module.conventions)
         assembled, _ = assemble_user(bench.kernel._replace(module=watching), limits, {binding.number: self._records})
         bindings = (*bench.dispatch.bindings, binding)
         self._dispatch = bench.private(dataclasses.replace(bench.dispatch, bindings=bindings, **assembled._asdict()))

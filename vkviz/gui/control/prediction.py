@@ -1,9 +1,9 @@
 """What ExecuTorch would dispatch. It is worked out from its rules, and is never a record of a run."""
 
-from vkviz.debug.executorch_geometry import VERSION, Geometry, geometry
-from vkviz.debug.work_groups import Ownership
+from vkviz.executorch.geometry import VERSION, Geometry, geometry
 from vkviz.gui.control.state import Snapshot
 from vkviz_runtime.errors import InputError, RejectedError
+from vkviz_runtime.kernel.ownership import Ownership
 
 PREDICTED = f"Predicted for {VERSION}"
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from vkviz.debug.work_groups import Ownership
 from vkviz.drawing import palette
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.sheets.values import Cut, LogicalSheet, whereabouts
+from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Array
 
 _SHADES = 4

@@ -10,7 +10,6 @@ import dearpygui.dearpygui as dpg
 from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.stepping import GroupSteps, Watched
-from vkviz.debug.work_groups import unravelled
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
@@ -18,6 +17,7 @@ from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.values import PartialSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
+from vkviz_runtime.kernel.ownership import unravelled
 
 _MOST_COLUMNS = 12
 _NOTHING: list[Watched] = []

@@ -9,7 +9,7 @@ import dearpygui.dearpygui as dpg
 from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.shapes import parse_sizes
-from vkviz.debug.work_groups import Ownership, Tried, sweep_local_sizes, trace
+from vkviz.debug.work_groups import Tried, sweep_local_sizes, trace
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
@@ -21,6 +21,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
 from vkviz_runtime.errors import InputError
+from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Extents
 
 _MODES = {

@@ -1,4 +1,4 @@
-"""The files that can be tried on a runner, for one set of inputs."""
+"""The variants of a file that a runner can be given, for one set of inputs: whole, tapped, cut short or one node."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -6,9 +6,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from vkviz.debug.probe.jobs import Job
-from vkviz.debug.probe.reach import nodes_behind
 from vkviz.debug.probe.runners import Command
-from vkviz.debug.probe.sizes import Leeway, Reference, Sizes, right_outputs, sizes_of, spelled
+from vkviz.debug.probe.sizes import DynamicDims, Reference, Sizes, right_outputs, sizes_of, spelled
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting, schema
@@ -24,7 +23,7 @@ _USUAL_ITEM_BYTES = 4
 _MOST_TAPS = 1000  # each takes two allocations, and some drivers have 4096 in all
 
 
-class Experiments:
+class Variants:
     def __init__(
         self, wiring: Wiring, reference: Session, command: Command, budget: int, progress: Progress, number: int = 0
     ) -> None:
@@ -47,14 +46,14 @@ class Experiments:
         self._data = files.pop() if len(files) == 1 and command.takes_data else None
         self._lacks_data = bool(files)  # then the weights go into each file
 
-    def resized(self, sizes: Sizes, number: int) -> "Experiments":
+    def resized(self, sizes: Sizes, number: int) -> "Variants":
         reference = Reference(self.graph, self.inputs, list(self.inputs))  # a cropped mask, for one, may hide all
         reference.resize(sizes)
-        return Experiments(self.wiring, reference, self._command, self._budget, self._progress, number)
+        return Variants(self.wiring, reference, self._command, self._budget, self._progress, number)
 
     @cached_property
-    def leeway(self) -> Leeway:
-        return Leeway(self.reference)
+    def dynamic(self) -> DynamicDims:
+        return DynamicDims(self.reference)
 
     @property
     def is_beyond_reference(self) -> bool:
@@ -115,7 +114,7 @@ class Experiments:
 
     def needed_for(self, names: Iterable[str]) -> list[Node]:
         """The steps that compute the tensors on which these values depend."""
-        behind = set(nodes_behind(self.graph, names))
+        behind = set(self.graph.upstream(names))
         return [node for node in self.steps if node in behind and not self.graph.symbolic.issuperset(node.outputs)]
 
     def bound(self, name: str) -> Shape:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import Fault, Rules, aborts
-from vkviz.debug.check.executorch.operators import et_vk
-from vkviz.debug.check.executorch.releases import holds
-from vkviz.debug.check.subject import Subject
+from vkviz.executorch.export import Export
+from vkviz.executorch.faults.rules import Fault, Rules, aborts
+from vkviz.executorch.operators import et_vk
+from vkviz.executorch.releases import holds
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
 from vkviz_runtime.tensor import LANES, DType, Packing
 
@@ -17,7 +17,7 @@ _DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
 
 
 @RULES.about("aten._weight_int8pack_mm.default", *et_vk("linear_qcs4w"), evidence=holds("1.0", "1.5"))
-def _weight_only(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _weight_only(call: StatedCall, _: Export) -> Iterator[Fault]:
     x, (out,) = call.arguments[0], call.results
     if not _is_tiled(x, out):
         if call.op.startswith("et_vk"):
@@ -33,7 +33,7 @@ def _is_tiled(x: StatedTensor, out: StatedTensor) -> bool:
 
 
 @RULES.about(*et_vk("linear_q8ta_q8csw"), evidence=holds("1.0"))
-def _static_linear(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _static_linear(call: StatedCall, _: Export) -> Iterator[Fault]:
     x = call.arguments[0]
     if not x.dtype.is_float:
         reason = f"it quantises its input itself, and has no shader for the {x.dtype} {x.name} that it is given"
@@ -41,22 +41,22 @@ def _static_linear(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about(*et_vk("linear_q8csw linear_q8ta_q8csw linear_q4gsw linear_dq8ca_q4gsw"), evidence=holds("1.0"))
-def _depth(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _depth(call: StatedCall, _: Export) -> Iterator[Fault]:
     if (depth := call.arguments[0].shape[-1]) % LANES:
         yield aborts(f"its input's width must be a multiple of 4, and is {depth}")
 
 
 @RULES.about(_QUANTIZE, _DEQUANTIZE, evidence=holds("1.2", "1.5"))
-def _conversion(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _conversion(call: StatedCall, _: Export) -> Iterator[Fault]:
     if any(each.dtype is DType.FLOAT16 for each in tensors_in([call.arguments, call.results])):
         yield aborts("it has no shader between float16 and int8", _WITHOUT_HALF)
 
 
 @RULES.about("aten.clone.default", evidence=holds("1.2"))
-def _copy_of_blocks(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+def _copy_of_blocks(call: StatedCall, export: Export) -> Iterator[Fault]:
     """A quantised tensor lies in blocks of four int8, which only quantised operators read."""
     x, (out,) = call.arguments[0], call.results
-    maker = subject.makers.get(x.name)
+    maker = export.makers.get(x.name)
     is_in_blocks = maker is not None and (maker.op == _QUANTIZE or maker.op.startswith("et_vk.q8ta_"))
     if is_in_blocks and not x.layout.is_texture and out.layout.is_texture:
         advice = "quantising the output of the layer that reads it too, or only that layer's weights."

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
-from vkviz.debug.check.executorch.faults import Sighting, aborts, wrong
-from vkviz.debug.check.executorch.releases import holds
-from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.executorch.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
+from vkviz.executorch.faults.rules import Outcome, Prediction, Sighting, aborts, wrong
+from vkviz.executorch.releases import holds
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate, StatedTensor, sizes_in, tensors_in
@@ -14,7 +13,7 @@ from vkviz_runtime.graph import Graph
 _UPLOAD = -1  # the moment before the first call
 
 
-def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
+def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Prediction]:
     """No release could run these right."""
     if delegate.stand_in:
         reason = graph.nodes_by_name[delegate.stand_in].refusal
@@ -23,7 +22,7 @@ def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Finding]:
             "output exir_ops.edge.dim_order_ops._clone_dim_order.default."
         )
         message = f"{reason[0].upper()}{reason[1:]}."
-        yield Finding(Kind.MALFORMED, Severity.ERROR, delegate.stand_in, BACKEND, message, advice)
+        yield Prediction(Outcome.MALFORMED, delegate.stand_in, BACKEND, message, advice)
     yield from _shared_while_alive(delegate)
 
 
@@ -58,7 +57,7 @@ def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Si
         yield from (Sighting(wrong(reason, advice).known(holds("1.0")), *reader) for reader in readers)
 
 
-def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Finding]:
+def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Prediction]:
     calls = delegate.calls
     born: dict[StatedTensor, int] = dict.fromkeys(tensors_in(delegate.inputs), _UPLOAD)
     last_read: dict[StatedTensor, int] = {}
@@ -81,6 +80,6 @@ def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Finding]:
                 f"while {holder.name} is in it, which {reader} has yet to read."
             )
             blamed = calls[moment][:2] if moment > _UPLOAD else (delegate.stand_in or tensor.name, "input")
-            yield Finding(Kind.RACE, Severity.ERROR, *blamed, message, OWN_MEMORY, holder.name)
+            yield Prediction(Outcome.OVERWRITES, *blamed, message, OWN_MEMORY, tensor=holder.name)
         if last_read.get(tensor, _UPLOAD - 1) > until:
             longest_lived[tensor.memory_object] = tensor

@@ -1,9 +1,14 @@
 """How ExecuTorch 1.4.1 sizes work groups and describes tensors to its shaders."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from vkviz_runtime.kernel.conventions import Conventions, Fact, Lookup
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.limits import MAX_RANK
+from vkviz_runtime.spirv.reflection import Interface
 from vkviz_runtime.tensor import LANES, Extents, Packing, Shape, Tensor
-from vkviz_runtime.tensor.tensor import nibbles, to_index
+from vkviz_runtime.tensor.tensor import nibbles
 
 ROW_WORKERS = ROWS_A_GROUP = 4
 AXIS_MAP = (0, 1, 2, 2)  # the image axis of W, H and C, and the dim along which batches are stacked
@@ -41,12 +46,50 @@ def axis_order(tensor: Tensor) -> tuple[int, ...]:
     return (*own, *range(tensor.rank, MAX_RANK))
 
 
-def strides(tensor: Tensor) -> tuple[int, ...]:
-    return to_index(tensor.layout.strides(tensor.shape), fill=tensor.numel)
-
-
 def hashed_layout(tensor: Tensor) -> int:
     packing, is_texture = tensor.layout.packing, tensor.layout.is_texture
     order = AXIS_MAP if is_texture else axis_order(tensor)[:4]
     outer = Packing.HEIGHT if packing is Packing.WIDTH else Packing.WIDTH
     return nibbles(reversed((*order, packing.axis, outer.axis, LANES if is_texture else 1, 1)))
+
+
+def _is_broadcast(tensor: Tensor, out: Tensor) -> bool:
+    axis = tensor.layout.packing.axis
+    return out.layout.is_texture and out.sizes[axis] > tensor.sizes[axis]
+
+
+class _ExecuTorch(Conventions):
+    """With these, its shaders run unedited."""
+
+    facts: ClassVar[Mapping[str, Fact]] = {
+        **Conventions.facts,
+        # The other members of its BufferMetadata and TextureMetadata blocks, and its specialisation constants.
+        "layout": lambda x, _: hashed_layout(x),
+        "dim_order": lambda x, _: axis_order(x),
+        "axis_map": lambda _x, _out: AXIS_MAP,
+        "ndim_numel": lambda x, _: (x.rank, x.numel),
+        "broadcast_packed_dim": _is_broadcast,
+    }
+
+    def tensor_names(self, spelled: str) -> Sequence[str]:
+        """The block that describes the binding `t_in` is called `in_meta` or `inp`."""
+        name = spelled.removesuffix("_meta")
+        return [prefix + stem for stem in (name, name.removesuffix("p")) for prefix in ("", "t_")]
+
+    def attributes(self, own: Mapping[str, Any], out: Tensor) -> Mapping[str, Any]:
+        attributes = {"alpha": 1, **own}
+        if "eps" in own:
+            attributes["epsilon"] = own["eps"]
+        if isinstance(own.get("dim"), int):
+            axis = attributes["reduce_dim"] = out.axis(own["dim"])
+            attributes["group_dim"] = row_axis(out, axis, out.shape[-4:])
+        return attributes
+
+    def grid(self, interface: Interface, lookup: Lookup, out: Tensor, global_size: Extents) -> Grid:
+        is_softmax = None not in interface.local_ids and any(each.name == "reduce_dim" for each in interface.constants)
+        if is_softmax and (reduced := lookup("reduce_dim")) and 0 <= reduced[0] < len(global_size):
+            return softmax_grid(out, int(reduced[0]), out.shape)
+        return Grid(global_size, default_local_size(global_size))
+
+
+EXECUTORCH = _ExecuTorch()

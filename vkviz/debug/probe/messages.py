@@ -1,12 +1,12 @@
-"""The words for what a hunt finds."""
+"""The findings of a probe, in words."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from vkviz.debug.check.advice import OWN_MEMORY, keeping_on_cpu
 from vkviz.debug.compare.explaining import listing
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
-from vkviz.debug.probe.jobs import Ending
+from vkviz.debug.probe.jobs import Exit
+from vkviz.executorch.advice import OWN_MEMORY, keeping_on_cpu
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz_runtime.graph import Graph, Node, Output
 
@@ -25,22 +25,22 @@ def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
     return f"{way_out} {_how_to_report(node.name)}"
 
 
-def failure_of_file(ending: Ending, remark: str) -> Finding:
-    message = f"The runner {ending.manner}.{ending.quoted} {remark}"
-    return Finding(_kind(ending), Severity.ERROR, "", "", message, "run it by hand, with the validation layer.")
+def failure_of_file(exited: Exit, remark: str) -> Finding:
+    message = f"The runner {exited.manner}.{exited.quoted} {remark}"
+    return Finding(_kind(exited), Severity.ERROR, "", "", message, "run it by hand, with the validation layer.")
 
 
-def failure_at(graph: Graph, node: Node, ending: Ending, remark: str) -> Finding:
+def failure_at(graph: Graph, node: Node, exited: Exit, remark: str) -> Finding:
     causes = []
     for name in graph.symbolic.intersection(node.reads):
         maker = graph.producers.get(name)
         if maker and maker.place != node.place and BACKEND in f"{maker.place}{node.place}":
             causes.append(f"It reads {name}, a symbolic int from {maker.place}; a Vulkan delegate passes only tensors.")
-    message = " ".join([f"The runner {ending.manner} once this node is in the file. {remark}{ending.quoted}", *causes])
-    advice = advice_for(graph, node, fails=True) + (" If it is only slow, raise --timeout." if ending.hung else "")
-    if _MISSING_OPERATOR in ending.message:
+    message = " ".join([f"The runner {exited.manner} once this node is in the file. {remark}{exited.quoted}", *causes])
+    advice = advice_for(graph, node, fails=True) + (" If it is only slow, raise --timeout." if exited.hung else "")
+    if _MISSING_OPERATOR in exited.message:
         advice = f"a runner of the release that exported the file. If this is one, {advice}"
-    return Finding(_kind(ending), Severity.ERROR, node.name, node.op, message, advice)
+    return Finding(_kind(exited), Severity.ERROR, node.name, node.op, message, advice)
 
 
 def hidden_fault(graph: Graph, node: Node, seen: Finding, *, is_mended_by_taps: bool) -> Finding:
@@ -132,5 +132,5 @@ def _warning(finding: Finding, remark: str, advice: str) -> Finding:
     return replace(finding, severity=Severity.WARNING, message=f"{finding.message} {remark}", advice=advice)
 
 
-def _kind(ending: Ending) -> Kind:
-    return Kind.HANG if ending.hung else Kind.CRASH
+def _kind(exited: Exit) -> Kind:
+    return Kind.HANG if exited.hung else Kind.CRASH

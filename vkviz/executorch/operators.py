@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import Fault, aborts
-from vkviz.debug.check.executorch.releases import EVERY, Evidence, Releases, between, since
+from vkviz.executorch.faults.rules import Fault, aborts
+from vkviz.executorch.releases import EVERY, Evidence, Releases, between, since
 from vkviz.formats.pte.stated import StatedCall
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.work_groups import Ownership
+from vkviz.executorch.conventions import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.kernel.executorch import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
 from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.reductions import OverDims
 from vkviz_runtime.ops.rules import require

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import ANY_OPERATOR, Fault, Rules, aborts, caution, wrong
-from vkviz.debug.check.executorch.operators import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
-from vkviz.debug.check.executorch.releases import Evidence, between, holds
-from vkviz.debug.check.subject import Subject
-from vkviz.debug.check.weights import padded
-from vkviz.debug.findings import Kind
+from vkviz.executorch.conventions import default_local_size
+from vkviz.executorch.export import Export
+from vkviz.executorch.faults.rules import ANY_OPERATOR, Fault, Outcome, Rules, aborts, caution, wrong
+from vkviz.executorch.operators import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
+from vkviz.executorch.releases import Evidence, between, holds
+from vkviz.executorch.weights import padded
 from vkviz.formats.pte.stated import StatedCall, sizes_in, tensors_in
-from vkviz_runtime.kernel.executorch import default_local_size
 from vkviz_runtime.tensor import DType
 
 RULES = Rules()
@@ -34,7 +33,7 @@ _READ_AS_INTEGERS = {
 
 
 @RULES.about(*_WEIGHTS, evidence=holds("1.0"))
-def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _weights(call: StatedCall, _: Export) -> Iterator[Fault]:
     for position, role in _WEIGHTS[call.op].items():
         weight = call.arguments[position]
         if weight is None and not role.startswith("optional"):
@@ -46,7 +45,7 @@ def _weights(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("aten.div.Tensor_mode", evidence=holds("1.0", "1.7"))
-def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _division(call: StatedCall, _: Export) -> Iterator[Fault]:
     x, _divisor, mode = call.arguments
     if mode is None:
         yield aborts("it needs a rounding mode", "`a / b` in the model.")
@@ -58,7 +57,7 @@ def _division(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about(*BINARY, "aten.cat.default", evidence=holds("1.3"))
-def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _mixed_types(call: StatedCall, _: Export) -> Iterator[Fault]:
     first, *others = tensors_in(call.arguments)
     if call.op in (*ARITHMETIC, "aten.cat.default"):
         others += call.results
@@ -71,15 +70,15 @@ def _mixed_types(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about(*BINARY, evidence=holds("1.0"))
-def _two_scalars(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _two_scalars(call: StatedCall, _: Export) -> Iterator[Fault]:
     if call.results[0].shape == ():
         yield aborts("it cannot broadcast two tensors of rank 0", "reshaping one of them to [1] in the model.")
 
 
 @RULES.about("aten.gelu.default", evidence=holds("1.0", "1.5", mended="1.6"))
-def _gelu(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+def _gelu(call: StatedCall, export: Export) -> Iterator[Fault]:
     x, form = call.arguments
-    maker = subject.makers.get(x.name)
+    maker = export.makers.get(x.name)
     lowest = maker.arguments[_LOWER_BOUNDS[maker.op]] if maker and maker.op in _LOWER_BOUNDS else None
     is_bounded = isinstance(lowest, int | float) and lowest >= _LOWEST_FOR_GELU
     overflow = f"its tanh is not clamped, so on Mali GPUs an input below about {_LOWEST_FOR_GELU} gives NaN"
@@ -88,31 +87,31 @@ def _gelu(call: StatedCall, subject: Subject) -> Iterator[Fault]:
         reason = "GELU is always the tanh form, which is up to 5e-4 from the exact one"
         yield caution(reason if is_bounded else f"{reason}, and {overflow}", advice)
     elif not is_bounded:
-        yield caution(overflow, advice, Kind.NAN)
+        yield caution(overflow, advice, Outcome.MAY_BE_NAN)
 
 
 @RULES.about("aten.pow.Tensor_Tensor", evidence=holds("1.0", "1.5"))
-def _power(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _power(call: StatedCall, _: Export) -> Iterator[Fault]:
     reason = "a negative base gives NaN, even where the exponent is whole"
-    yield caution(reason, "a Python number as the exponent, which takes another shader.", Kind.NAN)
+    yield caution(reason, "a Python number as the exponent, which takes another shader.", Outcome.MAY_BE_NAN)
 
 
 @RULES.about("aten.exp.default", evidence=holds("1.0", "1.7"))
-def _half_exponential(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _half_exponential(call: StatedCall, _: Export) -> Iterator[Fault]:
     (out,) = call.results
     if out.dtype is DType.FLOAT16:
         outcome = "may stop at 65504, with no Inf to show it" if out.layout.is_texture else "becomes Inf"
         reason = f"its result is float16, so for an input above 11.09 it {outcome}"
-        yield caution(reason, "`vkviz compare` on real inputs, or an export without force_fp16.", Kind.OVERFLOW)
+        yield caution(reason, "`vkviz compare` on real inputs, or an export without force_fp16.", Outcome.MAY_OVERFLOW)
 
 
 @RULES.about("aten.eq.Tensor", evidence=holds("1.0", "1.5"))
-def _equality(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _equality(call: StatedCall, _: Export) -> Iterator[Fault]:
     yield caution("floats less than 1e-5 apart are equal, and an infinity is not equal to itself")
 
 
 @RULES.about("aten.native_group_norm.default", evidence=holds("1.0"))
-def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _group_norm(call: StatedCall, _: Export) -> Iterator[Fault]:
     if len(call.arguments[0].shape) != 4:
         yield wrong("its shader takes the channels from the third dim from the end, so it needs four dims")
     reason = "the variance is E[x²] − E[x]², which loses all precision where the mean is large beside the deviation"
@@ -121,11 +120,11 @@ def _group_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("aten.native_layer_norm.default", evidence=holds("1.3"))
-def _layer_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
+def _layer_norm(call: StatedCall, export: Export) -> Iterator[Fault]:
     """In a texture, the workers of a row add up in pairs, so with three one reads the next row."""
     out = call.results[0]
     if out.layout.is_texture and out.layout.extents(out.shape)[0] <= 3:
-        shapes = sorted({out.shape, *subject.shapes_of(out.name)}, reverse=True)
+        shapes = sorted({out.shape, *export.shapes_of(out.name)}, reverse=True)
         for shape in (each for each in shapes if default_local_size(out.layout.extents(each))[0] == 3):
             reason = f"at {list(shape)} three workers share a row, and its sum needs a power of two"
             yield wrong(reason) if shape == out.shape else caution(reason)
@@ -133,27 +132,27 @@ def _layer_norm(call: StatedCall, subject: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("aten._native_batch_norm_legit_no_training.default", evidence=holds("1.0", "1.7"))
-def _batch_norm(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _batch_norm(call: StatedCall, _: Export) -> Iterator[Fault]:
     if (rank := len(call.arguments[0].shape)) != 4:
         yield aborts(f"its batch norm takes four dims, not {rank}")
 
 
 @RULES.about(*aten("argmax argmin"), evidence=holds("1.1", "1.7"))
-def _position(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _position(call: StatedCall, _: Export) -> Iterator[Fault]:
     x, dim = call.arguments[:2]
     if x.layout.is_texture or (dim or 0) % len(x.shape) != len(x.shape) - 1:
         yield aborts(f"it runs only over the last dim of a buffer, and this is dim {dim} of a {x.layout.storage}")
 
 
 @RULES.about(*REDUCTIONS, evidence=holds("1.0", "1.7"))
-def _reduction(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _reduction(call: StatedCall, _: Export) -> Iterator[Fault]:
     x, dims = call.arguments[:2]
     if dims == () or (dims is None and len(x.shape) != 1):
         yield aborts("it needs to be told which dims to run over", "naming the dims in the model.")
 
 
 @RULES.about(*BINARY, *aten("permute permute_copy"), evidence=holds("1.0"))
-def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _one_packing(call: StatedCall, _: Export) -> Iterator[Fault]:
     (out,) = call.results
     for x in tensors_in(call.arguments):
         if not x.is_constant and x.layout != out.layout:
@@ -161,14 +160,14 @@ def _one_packing(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("sdpa_with_kv_cache.default", "llama.custom_sdpa.default", evidence=holds("1.0"))
-def _cached_attention(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _cached_attention(call: StatedCall, _: Export) -> Iterator[Fault]:
     query, *_operands, mask, dropout, is_causal, scale = call.arguments
     if query.shape[:-3] not in ((), (1,)) or mask or dropout or is_causal is False or scale is not None:
         yield aborts("it takes only causal attention on a batch of 1, with no mask, dropout or scale")
 
 
 @RULES.about("sdpa_with_kv_cache.default", evidence=holds("1.4"))
-def _attention_scores(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _attention_scores(call: StatedCall, _: Export) -> Iterator[Fault]:
     """Their buffer is allocated without the padding to fours that its shaders assume."""
     query, _k, _v, cache, _values, start = call.arguments[:6]
     (length, heads), context = query.shape[-3:-1], cache.shape[-3]
@@ -177,11 +176,11 @@ def _attention_scores(call: StatedCall, _: Subject) -> Iterator[Fault]:
     if not query.layout.is_texture and rows * padded(reached) > padded(heads * length * context):
         reason = f"the attention scores for {length} token(s) and {reached} positions pass the end of their buffer"
         advice = "multiples of 4 for the most tokens in a call and for the cache's length."
-        yield caution(reason, advice, Kind.OUT_OF_BOUNDS) if sizes_in(start) else wrong(reason, advice)
+        yield caution(reason, advice, Outcome.MAY_OVERRUN) if sizes_in(start) else wrong(reason, advice)
 
 
 @RULES.about(ANY_OPERATOR, evidence=holds("1.0"))
-def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _whole_numbers(call: StatedCall, _: Export) -> Iterator[Fault]:
     """The exporter stores equal numbers once, so a 1 arrives as 1.0 if an earlier call has that."""
     beside_sizes = [item for each in call.arguments if isinstance(each, list) and sizes_in(each) for item in each]
     if call.op == "aten.slice_copy.Tensor" and sizes_in(call.arguments[2]):
@@ -193,14 +192,14 @@ def _whole_numbers(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("aten.constant_pad_nd.default", evidence=holds("1.0", "1.7"))
-def _pad(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _pad(call: StatedCall, _: Export) -> Iterator[Fault]:
     if sizes_in(call.arguments[1]):
         advice = "padding by a fixed amount and then slicing, as in `F.pad(x, (0, 24))[..., :24]`."
         yield aborts("its padding must be fixed, and follows a dynamic size", advice)
 
 
 @RULES.about("aten._to_copy.default", evidence=holds("1.2"))
-def _blit(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _blit(call: StatedCall, _: Export) -> Iterator[Fault]:
     if is_blit(call) and not call.results[0].layout.is_texture:
         yield aborts("it copies between floats only in textures, and this is a buffer", when="at the first call")
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from vkviz.debug.executorch_geometry import CHANNELS, Call, convolution_method
+from vkviz.executorch.geometry import CHANNELS, Call, convolution_method
 from vkviz_runtime.tensor import LANES, Layout, Packing, Shape, Storage, Tensor, ceil_div
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 

@@ -2,17 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
-from vkviz.debug.check.executorch.releases import RUN, Evidence, holds
-from vkviz.debug.check.subject import Subject
-from vkviz.debug.findings import Kind, Severity
+from vkviz.executorch.export import Export
+from vkviz.executorch.releases import RUN, Evidence, holds
 from vkviz.formats.pte.stated import StatedCall
 
 
+class Outcome(Enum):
+    ABORTS = auto()
+    MALFORMED = auto()
+    OVERWRITES = auto()
+    WRONG = auto()
+    MISSHAPES = auto()
+    # Approximations, and faults that only some data shows.
+    MAY_BE_WRONG = auto()
+    MAY_BE_NAN = auto()
+    MAY_OVERFLOW = auto()
+    MAY_OVERRUN = auto()
+
+    @property
+    def is_error(self) -> bool:
+        return not self.name.startswith("MAY_")
+
+
+class Prediction(NamedTuple):
+    outcome: Outcome
+    node: str
+    op: str
+    message: str
+    advice: str
+    is_certain: bool = True  # for the releases that were asked about
+    tensor: str | None = None
+
+
 class Fault(NamedTuple):
-    kind: Kind
-    severity: Severity  # in a release that has it
+    outcome: Outcome
     opening: str  # of its message, with {} for the runtime's name
     reason: str
     advice: str = ""  # by default, to keep the operator on the CPU
@@ -30,8 +56,7 @@ class Sighting(NamedTuple):
 
 
 MALFORMED = Fault(
-    Kind.MALFORMED,
-    Severity.ERROR,
+    Outcome.MALFORMED,
     "In {},",
     "its arguments do not fit its operator",
     "exporting the model again.",
@@ -40,21 +65,21 @@ MALFORMED = Fault(
 
 
 def aborts(reason: str, advice: str = "", when: str = "at load") -> Fault:
-    return Fault(Kind.UNSUPPORTED, Severity.ERROR, f"{{}} aborts {when}:", reason, advice)
+    return Fault(Outcome.ABORTS, f"{{}} aborts {when}:", reason, advice)
 
 
 def wrong(reason: str, advice: str = "") -> Fault:
-    return Fault(Kind.WRONG_VALUES, Severity.ERROR, "{} gives wrong values, and no error:", reason, advice)
+    return Fault(Outcome.WRONG, "{} gives wrong values, and no error:", reason, advice)
 
 
-def caution(reason: str, advice: str = "", kind: Kind = Kind.WRONG_VALUES) -> Fault:
+def caution(reason: str, advice: str = "", outcome: Outcome = Outcome.MAY_BE_WRONG) -> Fault:
     """An approximation, or a fault that only some data shows."""
-    return Fault(kind, Severity.WARNING, "In {},", reason, advice)
+    return Fault(outcome, "In {},", reason, advice)
 
 
 ANY_OPERATOR = "*"
 
-Rule = Callable[[StatedCall, Subject], Iterator[Fault]]
+Rule = Callable[[StatedCall, Export], Iterator[Fault]]
 
 
 class Rules:
@@ -69,6 +94,6 @@ class Rules:
 
         return register
 
-    def faults(self, call: StatedCall, subject: Subject) -> Iterator[Fault]:
+    def faults(self, call: StatedCall, export: Export) -> Iterator[Fault]:
         for rule, evidence in (*self._by_operator[ANY_OPERATOR], *self._by_operator.get(call.op, ())):
-            yield from (fault.known(fault.evidence or evidence) for fault in rule(call, subject))
+            yield from (fault.known(fault.evidence or evidence) for fault in rule(call, export))

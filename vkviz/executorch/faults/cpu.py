@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import Sighting, aborts
-from vkviz.debug.check.executorch.releases import EVERY, Evidence, since
+from vkviz.executorch.faults.rules import Sighting, aborts
+from vkviz.executorch.releases import EVERY, Evidence, since
 from vkviz_runtime.graph import Graph
 
 _OUT_OVERLOADS = """

@@ -72,9 +72,6 @@ def _cuts_a_size_off(graph: Graph, node: Node) -> bool:
     """Whether a size would be needed on the CPU, or in the delegates on both sides of it."""
     if not graph.symbolic.isdisjoint(node.reads):
         return True
-    behind = set(node.outputs)
-    for each in graph.nodes if graph.symbolic else ():
-        if not behind.isdisjoint(each.reads):
-            behind.update(each.outputs)
-    sides = ({behind.isdisjoint(each.reads) for each in graph.consumers.get(size, ())} for size in graph.symbolic)
+    after = set(graph.downstream(node.outputs) if graph.symbolic else ())
+    sides = ({each in after for each in graph.consumers.get(size, ())} for size in graph.symbolic)
     return any(len(each) == 2 for each in sides)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.operators import ROTARY, exporters_of
-from vkviz.debug.check.executorch.releases import EVERY, Releases, between, since
+from vkviz.executorch.operators import ROTARY, exporters_of
+from vkviz.executorch.releases import EVERY, Releases, between, since
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import BACKEND

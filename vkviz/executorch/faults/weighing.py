@@ -4,32 +4,31 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable
 
-from vkviz.debug.check.advice import keeping_on_cpu
-from vkviz.debug.check.executorch.faults import Fault, Sighting
-from vkviz.debug.check.executorch.releases import PATCHES, RUN, Evidence, Releases, named, oldest, since
-from vkviz.debug.findings import Finding, Severity
-from vkviz.debug.verdict import Report
+from vkviz.executorch.advice import keeping_on_cpu
+from vkviz.executorch.faults.rules import Fault, Prediction, Sighting
+from vkviz.executorch.releases import PATCHES, RUN, Evidence, Releases, named, oldest, since
 from vkviz_runtime.graph import Graph
 
 
-def weighed(sightings: Iterable[Sighting], releases: Releases, graph: Graph) -> Report:
-    """A fault is only a warning if one of the releases has mended it, or none is verified to have it."""
-    report, in_doubt = Report([]), defaultdict(list)
+def weighed(sightings: Iterable[Sighting], releases: Releases, graph: Graph) -> tuple[list[Prediction], list[str]]:
+    """With a sentence on each doubt: one of the releases has mended the fault, or none is verified to have it."""
+    predictions, doubts, in_doubt = [], [], defaultdict(list)
     for fault, node, op in sightings:
         assert fault.evidence
         affected, spared = fault.evidence.affected & releases, fault.evidence.unaffected & releases
         if spared == releases:
             continue
-        is_certain = affected and spared.isdisjoint(since(oldest(affected)))
-        severity = fault.severity if is_certain else Severity.WARNING
+        is_certain = bool(affected) and spared.isdisjoint(since(oldest(affected)))
         advice = fault.advice or keeping_on_cpu(graph, dataclasses.replace(graph.nodes_by_name[node], op=op))
-        report.append(Finding(fault.kind, severity, node, op, _message(fault, fault.evidence, releases), advice))
-        if severity is not fault.severity:
+        predictions.append(
+            Prediction(fault.outcome, node, op, _message(fault, fault.evidence, releases), advice, is_certain)
+        )
+        if not is_certain and fault.outcome.is_error:
             in_doubt[_doubt(affected, spared, releases)].append(node)
     for doubt, (first, *others) in in_doubt.items():
         more = f" and {len(others)} more" if others else ""
-        report.coverage.append(f"The warning at {first}{more} is a known fault, {doubt}")
-    return report
+        doubts.append(f"The warning at {first}{more} is a known fault, {doubt}")
+    return predictions, doubts
 
 
 def _message(fault: Fault, evidence: Evidence, releases: Releases) -> str:

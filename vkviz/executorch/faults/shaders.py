@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import Fault, aborts
-from vkviz.debug.check.executorch.operators import (
+from vkviz.executorch.faults.rules import Fault, aborts
+from vkviz.executorch.operators import (
     ARITHMETIC,
     CASTS,
     CONVOLUTIONS,
@@ -13,7 +13,7 @@ from vkviz.debug.check.executorch.operators import (
     aten,
     et_vk,
 )
-from vkviz.debug.check.executorch.releases import holds
+from vkviz.executorch.releases import holds
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
 from vkviz_runtime.tensor import DType
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from vkviz.debug.check.executorch.faults import Fault, Rules, aborts, wrong
-from vkviz.debug.check.executorch.releases import holds
-from vkviz.debug.check.subject import Subject
-from vkviz.debug.executorch_geometry import CHANNELS
+from vkviz.executorch.export import Export
+from vkviz.executorch.faults.rules import Fault, Rules, aborts, wrong
+from vkviz.executorch.geometry import CHANNELS
+from vkviz.executorch.releases import holds
 from vkviz.formats.pte.stated import StatedCall
 from vkviz_runtime.tensor import Packing
 
@@ -13,14 +13,14 @@ RULES = Rules()
 
 
 @RULES.about("aten.gather.default", evidence=holds("1.1"))
-def _gather(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _gather(call: StatedCall, _: Export) -> Iterator[Fault]:
     x, dim = call.arguments[:2]
     if dim < 0:
         yield wrong(f"it does not wrap the dim {dim:.0f}", f"dim={dim + len(x.shape):.0f} in the model.")
 
 
 @RULES.about("aten.index.Tensor", evidence=holds("1.2"))
-def _index(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _index(call: StatedCall, _: Export) -> Iterator[Fault]:
     """The exporter would leave these on the CPU, but for a fused pattern that takes them along."""
     table, indices = call.arguments
     if len(table.shape) == 1:
@@ -33,7 +33,7 @@ def _index(call: StatedCall, _: Subject) -> Iterator[Fault]:
 
 
 @RULES.about("aten.embedding.default", evidence=holds("1.1"))
-def _embedding(call: StatedCall, _: Subject) -> Iterator[Fault]:
+def _embedding(call: StatedCall, _: Export) -> Iterator[Fault]:
     """Unless the indices are channels-packed, each texel gets four neighbours of one row."""
     indices, (out,) = call.arguments[1], call.results
     packing = out.layout.packing

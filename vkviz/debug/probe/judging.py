@@ -1,0 +1,226 @@
+"""Judge a runner's tensors against the reference, and its outputs against those that the user says are right."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from itertools import product
+from os import PathLike
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
+from vkviz.debug.compare.explaining import listing
+from vkviz.debug.compare.judging import judge
+from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.expecting import judge_outputs
+from vkviz.debug.findings import Finding, errors_in
+from vkviz.debug.probe import messages
+from vkviz.debug.probe.sizes import Reference
+from vkviz.debug.probe.variants import Variants
+from vkviz.debug.progress import Progress
+from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import Given, TensorSource
+from vkviz.debug.verdict import Report
+from vkviz_runtime.errors import InputError, NodeError, unknown_name
+from vkviz_runtime.graph import Graph, Input, Node, Output
+from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+
+_SOURCE = "the runner"
+
+Expect = str | PathLike[str] | Mapping[str, ArrayLike]  # files, spelled as for `run --expect`, or arrays by output
+
+_COARSE_TYPES = (DType.FLOAT16, DType.INT8, DType.UINT8)
+
+
+class Judged(NamedTuple):
+    report: Report
+    nodes: frozenset[str]  # those whose result was judged, itself or through a later one
+
+    @property
+    def errors(self) -> list[Finding]:
+        return errors_in(self.report)
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Judged":
+        return Judged(Report(findings, self.report.unjudged, self.report.coverage), self.nodes)
+
+
+NOTHING_JUDGED = Judged(Report([]), frozenset())
+
+
+def judged(variants: Variants, tensors: Mapping[str, Array], slack: Slack, progress: Progress) -> Judged:
+    """Also after a node that vkviz cannot compute: its tapped result stands in for it."""
+
+    def within(reference: Session) -> Judged:
+        graph, specs = reference.graph, reference.plan.inference.specs
+
+        def read(name: str) -> Array:
+            return variants.reshaped(name, tensors[name], specs[name].shape)
+
+        shown = LazyArrays({name: partial(read, name) for name in tensors if name in graph.values and name in specs})
+        if shown.keys().isdisjoint([*graph.producers, *graph.output_values.values()]):
+            return NOTHING_JUDGED
+        report = judge(reference, shown, _SOURCE, progress, slack).findings
+        return Judged(report, frozenset(node.name for node in graph.upstream(shown)))
+
+    if not variants.reference.plan.problems:
+        return within(variants.reference)
+    with _bridged_reference(variants, tensors) as reference:
+        return within(reference)
+
+
+def _bridged_reference(variants: Variants, tensors: Mapping[str, Array]) -> Session:
+    graph, made_up = variants.graph, variants.reference.made_up_inputs
+    gaps = {node.name for node in graph.nodes if node.kind is None} | variants.reference.plan.problems.keys()
+    while True:
+        results = (name for node in graph.nodes if node.name in gaps for name in node.outputs if name in tensors)
+        stand_ins = {
+            name: array for name in results if (array := _in_its_shape(variants, name, tensors[name])) is not None
+        }
+        try:
+            return Reference(_without(graph, gaps, stand_ins), variants.inputs | stand_ins, made_up)
+        except NodeError as error:  # a node that was never reached before
+            if error.node in gaps:
+                raise
+            gaps.add(error.node)
+
+
+def _in_its_shape(variants: Variants, name: str, array: Array) -> Array | None:
+    """The runner writes no shapes. It is taken to be the bound, shrunk as the inputs are, if only one such fits."""
+    shrunk = {
+        pair for port in variants.graph.inputs for pair in zip(port.spec.shape, variants.shapes[port.name], strict=True)
+    }
+    choices = [{bound, *(size for was, size in shrunk if was == bound)} for bound in variants.bound(name)]
+    fitting: list[Shape] = [shape for shape in product(*choices) if math.prod(shape) == array.size]
+    return variants.reshaped(name, array, fitting[0]) if len(fitting) == 1 else None
+
+
+def _without(graph: Graph, gaps: Collection[str], stand_ins: Mapping[str, Array]) -> Graph:
+    """With inputs for the results of the `gaps`, and without all that needs a result for which there is none."""
+    added = [Input(name, TensorSpec(array.shape, DType.of(array))) for name, array in stand_ins.items()]
+    at_hand, nodes = set(graph.values) - graph.producers.keys() | stand_ins.keys(), []
+    for node in graph.nodes:
+        if node.name not in gaps and at_hand.issuperset(node.reads):
+            at_hand.update(node.outputs)
+            nodes.append(node)
+    return dataclasses.replace(
+        graph,
+        inputs=(*graph.inputs, *added),
+        nodes=tuple(nodes),
+        outputs=tuple(port for port in graph.outputs if port.value in at_hand and port.value not in stand_ins),
+        states=tuple(each if each.update in at_hand else each._replace(update=each.name) for each in graph.states),
+    )
+
+
+def read_expected(expect: Expect, variants: Variants) -> Given:
+    """What cannot be the outputs for these inputs is refused, so that the runner is not blamed for it."""
+    graph, plan = variants.graph, _with_stated_outputs(variants)
+    if isinstance(expect, Mapping):
+        given = Given({name: np.asarray(array) for name, array in expect.items()}, [])
+    else:
+        given = TensorSource(expect).outputs(graph, plan)
+    for name, array in given.arrays.items():
+        if name not in graph.output_values:
+            raise unknown_name("output", name, graph.output_values)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"the expected {name} does not hold numbers")
+        right = plan.inference.specs.get(graph.output_values[name])
+        if right is not None and right.shape != array.shape:
+            raise InputError(f"the expected {name} is {list(array.shape)}, but these inputs give {list(right.shape)}")
+    return given
+
+
+def _with_stated_outputs(variants: Variants) -> Plan:
+    """At the upper bounds the file states the shape even of an output that vkviz cannot compute."""
+    plan, graph = variants.reference.plan, variants.graph
+    if any(variants.shapes[port.name] != port.spec.shape for port in graph.inputs):
+        return plan
+    stated = {
+        port.name: TensorSpec(variants.bound(port.name), DType(port.dtype.name))
+        for port in variants.whole.program.outputs
+        if port.name and port.is_tensor
+    }
+    inference = dataclasses.replace(plan.inference, specs=stated | plan.inference.specs)
+    return dataclasses.replace(plan, inference=inference)
+
+
+class Expectation:
+    """Where the reference gives the expected output too, it adds nothing: the judge is the sharper of the two."""
+
+    def __init__(self, variants: Variants, expected: Mapping[str, Array], slack: Slack) -> None:
+        self._variants, self._slack = variants, slack
+        self._graph = variants.graph
+        self._expected = {port: expected[port.name] for port in self._graph.outputs if port.name in expected}
+
+    def is_met(self, outputs: Mapping[str, Array]) -> bool:
+        """By those outputs that the reference does not give."""
+        return all(self._agreement(port, outputs).ok for port in self._beyond_reference() if port.value in outputs)
+
+    def added_to(self, judged: Judged, outputs: Mapping[str, Array]) -> Judged:
+        report = judged.with_findings(judged.report).report
+        beyond = self._beyond_reference()
+        verdicts = {port: self._agreement(port, outputs) for port in beyond if port.value in outputs}
+        met = [port for port, verdict in verdicts.items() if verdict.ok]
+        if alike := [port.name for port in self._expected if port not in beyond]:
+            report.coverage.append(f"The reference gives the expected {listing(alike)}.")
+        if met:
+            report.coverage.append(f"The runner gives the expected {listing([port.name for port in met])}.")
+        for port, verdict in verdicts.items():
+            behind = self._graph.upstream([port.value])
+            names = {node.name for node in behind}
+            found = [each for each in judged.report if each.node in names]
+            if verdict.ok:
+                if port.value in self._variants.right_outputs:
+                    report[:] = [messages.disputed(each) if each in found else each for each in report]
+                    report.unjudged.append(f"{port.name} is as expected, but not as the reference computes it.")
+            elif errors_in(found):
+                report.coverage.append(f"{port.name} is not as expected ({verdict.complaint}).")
+            elif self._is_coarse(behind, found) and self._agreement(port, outputs, HALF_TOLERANCE).ok:
+                report.unjudged.append(
+                    f"{port.name} is within {HALF_TOLERANCE:.0%} of the expected, where a small fault cannot be told "
+                    f"from rounding ({verdict.complaint})."
+                )
+            else:
+                suspects = [node for node in self._variants.needed_for([port.value]) if node.name not in judged.nodes]
+                report.append(messages.unexpected(self._graph, port, verdict.complaint, self._uncleared(suspects, met)))
+        return Judged(report, judged.nodes | self._vouched_for(met))
+
+    def _beyond_reference(self) -> list[Output]:
+        right = self._variants.right_outputs
+        doubtful = [port for port in self._expected if port.value in right and not self._agreement(port, right).ok]
+        verdicts = judge_outputs(
+            self._variants.reference,
+            {port.name: right[port.value] for port in doubtful},
+            {port.name: self._expected[port] for port in doubtful},
+        )
+        unmet = {name for name, verdict in verdicts.items() if not verdict.ok}
+        return [port for port in self._expected if port.value not in right or port.name in unmet]
+
+    def _agreement(self, port: Output, tensors: Mapping[str, Array], tolerance: float = DEFAULT_TOLERANCE) -> Agreement:
+        expected = self._expected[port]
+        got = self._variants.reshaped(port.value, tensors[port.value], expected.shape)
+        atol = scaled_atol(got, expected, tolerance) + self._slack.atol
+        return agreement(got, expected, atol, tolerance + self._slack.rtol)
+
+    def _is_coarse(self, nodes: list[Node], warnings: list[Finding]) -> bool:
+        """Whether a right runner may differ by much: through an approximation, float16 or one step of a quantiser."""
+        formats = (self._graph.formats.get(name) for node in nodes for name in node.outputs)
+        return bool(warnings) or any(each and each.dtype in _COARSE_TYPES for each in formats)
+
+    def _uncleared(self, suspects: list[Node], met: list[Output]) -> list[Node]:
+        vouched = self._vouched_for(met)
+        return [node for node in suspects if node.name not in vouched]
+
+    def _vouched_for(self, met: list[Output]) -> set[str]:
+        """The nodes whose every result that is used is an output, and is as expected."""
+        right = {port.value for port in met}
+        used = self._graph.consumers.keys() | self._graph.output_values.values()
+        return {
+            node.name
+            for node in self._graph.nodes
+            if not right.isdisjoint(node.outputs) and right.issuperset(used.intersection(node.outputs))
+        }

@@ -16,7 +16,7 @@ from common import argument_parser, judged, scratch_folder
 
 import vkviz
 from vkviz.cli.printing import print_table
-from vkviz_runtime.kernel.program import Resource
+from vkviz_runtime.trace.commands import Resource
 
 MOST_GROWTH = 2  # of the time for a node, from the smallest graph to the largest
 MOST_TIMES_THE_WEIGHTS = 1.5

@@ -35,12 +35,12 @@ from vkviz.formats.signature import signature
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime import assets
 from vkviz_runtime.graph import UserShader
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.inference import infer, shaping_inputs
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.tensor import Storage
+from vkviz_runtime.trace.limits import Limits
 
 MEMORY_BYTES, CPU_SECONDS = 2**30, 10  # the whole process, and one trial
 _MOST_ELEMENTS_RUN = 10**6  # a damaged size may be a lawful one that needs more memory than the cap

@@ -10,8 +10,8 @@ from vkviz_runtime.gpu import resources
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.kernel import texels
-from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.tensor import DType, Storage
+from vkviz_runtime.trace.commands import Program, Resource
 
 
 def test_batches_keep_the_order_and_the_limit():

@@ -10,8 +10,8 @@ import pytest
 
 from failing import CHECKED_RUN, MODEL, assert_fails_clearly
 from support import command
-from vkviz_runtime.kernel import compiler
-from vkviz_runtime.kernel.program import Shader
+from vkviz_runtime.trace import compiler
+from vkviz_runtime.trace.commands import Shader
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from failing import assert_doubles, child_of, doubling, ones
 from planting import endless_shader
 from support import accumulator, assert_close, script, wait_until
 from vkviz_runtime.errors import CancelledError, DeviceLostError
-from vkviz_runtime.gpu.remote import RemoteExecutor
+from vkviz_runtime.gpu.child import ChildExecutor
 
 
 def test_state_outlives_a_killed_child():
@@ -30,14 +30,14 @@ def test_state_outlives_a_killed_child():
 
 def test_a_dispatch_that_always_crashes_is_named(monkeypatch):
     with vkviz.Session(doubling(), isolated=True) as session:
-        fatal, real_run = session.plan.spans["neg_0"].start, RemoteExecutor.run
+        fatal, real_run = session.plan.spans["neg_0"].start, ChildExecutor.run
 
         def crashing_run(executor, start, stop, timed):
             if start <= fatal < stop:
                 os.kill(executor.process.pid, signal.SIGKILL)
             return real_run(executor, start, stop, timed)
 
-        monkeypatch.setattr(RemoteExecutor, "run", crashing_run)
+        monkeypatch.setattr(ChildExecutor, "run", crashing_run)
         with pytest.raises(DeviceLostError, match=r"crashed .* neg_0, shader"):
             session.run(ones(3))
         session.run_to("twice")

@@ -8,11 +8,11 @@ import pytest
 import vkviz
 from support import CORPUS, LAYOUTS, Calls, arrays, assert_close
 from vkviz_runtime.gpu import instance
+from vkviz_runtime.gpu.child import ChildExecutor
 from vkviz_runtime.gpu.local import LocalExecutor
-from vkviz_runtime.gpu.remote import RemoteExecutor
-from vkviz_runtime.kernel import compiler
-from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.tensor import DType, Storage
+from vkviz_runtime.trace import compiler
+from vkviz_runtime.trace.commands import Program, Resource
 
 BLOCK = CORPUS / "first_block"
 
@@ -74,7 +74,7 @@ def test_close_releases_every_object(session):
 def test_validation_catches_a_missing_barrier(session, monkeypatch):
     if os.environ["VKVIZ_VALIDATE"] != "1":
         pytest.skip("the validation layer is off")
-    monkeypatch.setattr("vkviz_runtime.gpu.bound_program._BETWEEN_DISPATCHES.record", lambda _: None)
+    monkeypatch.setattr("vkviz_runtime.gpu.bound_trace._BETWEEN_DISPATCHES.record", lambda _: None)
     with pytest.raises(instance.ValidationError, match="READ_AFTER_WRITE"):
         session.run()
 
@@ -106,7 +106,7 @@ def test_a_minimal_device_gives_the_same_results(limited):
 def test_large_arrays_cross_to_the_child_and_back():
     content = np.arange(5_000_001, dtype=np.int32)
     regions = {"x": Resource(Storage.BUFFER, DType.INT32, (len(content), 1, 1))}
-    executor = RemoteExecutor()
+    executor = ChildExecutor()
     executor.load(Program(regions, ()))
     executor.write({"x": content})
     np.testing.assert_array_equal(executor.read(regions)["x"], content)

@@ -6,10 +6,10 @@ import pytest
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.ops import convolution, rows, strided
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.plan.plans import Plans
+from vkviz_runtime.trace.limits import Limits
 
 
 def assert_same_bits(calls):

@@ -10,7 +10,7 @@ from vkviz.cli.printing import print_json
 from vkviz_runtime.errors import SetupError
 
 if TYPE_CHECKING:
-    from vkviz_runtime.gpu.interface import DeviceInfo
+    from vkviz_runtime.trace.executor import DeviceInfo
 
 
 def devices(as_json: Json = False) -> None:
@@ -20,8 +20,8 @@ def devices(as_json: Json = False) -> None:
       vkviz devices
       vkviz devices --json
     """
-    from vkviz_runtime.kernel.cache import cache_folder
-    from vkviz_runtime.kernel.compiler import find_compiler
+    from vkviz_runtime.cache import cache_folder
+    from vkviz_runtime.trace.compiler import find_compiler
 
     found, compiler, missing = [], None, []
     try:

@@ -29,9 +29,9 @@ def pack(
       vkviz pack 3,7 --storage texture2d --packing width
     """
     from vkviz.debug.shapes import choice, parse_sizes
-    from vkviz_runtime.kernel.limits import Limits
     from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
     from vkviz_runtime.tensor.types import check_size
+    from vkviz_runtime.trace.limits import Limits
 
     sizes = parse_sizes(shape)
     check_size("the tensor", TensorSpec(sizes, DType.FLOAT32))

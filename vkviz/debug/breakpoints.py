@@ -13,8 +13,8 @@ from vkviz.debug.session import Session
 from vkviz.wording import number
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.trace.commands import Phase
 
 
 class Stop(NamedTuple):

@@ -9,7 +9,7 @@ from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Node
-from vkviz_runtime.kernel.program import Resource
+from vkviz_runtime.trace.commands import Resource
 
 
 class Measure(StrEnum):

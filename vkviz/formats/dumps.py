@@ -27,14 +27,14 @@ from vkviz.formats.saving import check_place
 from vkviz.formats.tensor_files import TensorFile, write_tensors
 from vkviz.formats.unread import advice_for_model
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph, UserShader, Weight
 from vkviz_runtime.graph.weights import LazyArrays
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.runner.run import Kernels, Recording
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor, TensorSpec
 from vkviz_runtime.tensor.health import LARGEST_HALF
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.executor import DeviceInfo
+from vkviz_runtime.trace.limits import Limits
 
 STAND_IN = 2.0**17  # for a number of which a dump tells only that float16 could not hold it
 HELD = "#held"  # ends the name of a device's copy that is not just the true tensor, rounded

@@ -1,54 +1,129 @@
-"""The process behind a RemoteExecutor. Pickled calls come on standard input, and answers go to standard output."""
+"""The executor in a child process, so that a driver's crash costs only the child."""
 
 import os
 import pickle
+import signal
+import subprocess
 import sys
 import threading
-import time
-from contextlib import closing, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
-from vkviz_runtime.gpu.remote import BROKEN_PIPE, OUT_OF_MEMORY, send
+from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
+from vkviz_runtime.tensor import Array, Tensor
+from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.executor import Counts, DeviceInfo, Outcome
+
+OUT_OF_MEMORY = 12  # the child's exit status
+BROKEN_PIPE = (EOFError, OSError, pickle.UnpicklingError)
+
+_PIPE_BYTES = 2**20
+_SECONDS_TO_CLOSE = 5
 
 
-def main() -> None:
-    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    try:
-        with suppress(*BROKEN_PIPE), os.fdopen(os.dup(1), "wb") as answers:
-            os.dup2(2, 1)  # for whatever a driver prints
-            _serve(sys.stdin.buffer, answers)
-    except MemoryError:  # half of a message has crossed, so no other can
-        sys.exit(OUT_OF_MEMORY)
+def send(message: Any, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe, protocol=5)  # which streams a large array straight from its own memory
+    pipe.flush()
 
 
-def _serve(calls: IO[bytes], answers: IO[bytes]) -> None:
-    choices = pickle.load(calls)
-    try:
-        from vkviz_runtime.gpu.local import LocalExecutor  # without Vulkan, even this fails
+class ChildExecutor:
+    device: DeviceInfo
+    devices: list[DeviceInfo]
 
-        executor = LocalExecutor(*choices)
-    except Exception as error:
-        send(error, answers)
-        return
-    with closing(executor):
-        send((executor.device, executor.devices), answers)
-        while True:
-            send(_answer(executor, *pickle.load(calls)), answers)
+    def __init__(self, device: str | int | None = None, guarded: bool = False, timeout: float | None = None) -> None:
+        """`timeout` is the seconds that a user's shader may run."""
+        self._timeout = timeout
+        self._program = Program({}, ())
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "vkviz_runtime.gpu.child_main"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pipesize=_PIPE_BYTES,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # out of the reach of Ctrl+C, which is the parent's to answer
+            )
+        except OSError as error:
+            raise SetupError(f"cannot start a process for Vulkan: {error.strerror}") from error
+        assert self.process.stdin
+        assert self.process.stdout
+        self._calls, self._answers = self.process.stdin, self.process.stdout
+        try:
+            self.device, self.devices = self._call(device, guarded)
+        except BaseException:
+            self.close()
+            raise
+
+    def load(self, program: Program) -> set[str]:
+        self._program = program
+        return set(self._call("load", program))
+
+    def write(self, contents: Mapping[str, Array]) -> None:
+        self._call("write", contents)
+
+    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+        if self._timeout is None or not self._program.users_within(start, stop):
+            return Outcome(*self._call("run", start, stop, timed))
+        is_late = threading.Event()
+
+        def give_up() -> None:
+            is_late.set()
+            self.interrupt()
+
+        alarm = threading.Timer(self._timeout, give_up)
+        alarm.daemon = True
+        try:
+            alarm.start()
+            return Outcome(*self._call("run", start, stop, timed))
+        except DeviceLostError:
+            if is_late.is_set():
+                raise HangError(f"the shader had not finished after {self._timeout:g} s") from None
+            raise
+        finally:
+            alarm.cancel()
+
+    def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
+        return dict(self._call("read", regions))
+
+    def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
+        return dict(self._call("read_tensors", held))
+
+    def counts(self) -> Counts:
+        return Counts(*self._call("counts"))
+
+    def interrupt(self) -> None:
+        self.process.kill()
+
+    def close(self) -> None:
+        for pipe in (self._calls, self._answers):
+            with suppress(OSError):  # what is still unsent has no reader
+                pipe.close()
+        self._end(_SECONDS_TO_CLOSE)
+
+    def _call(self, *message: Any) -> Any:
+        try:
+            send(message, self._calls)
+            answer = pickle.load(self._answers)
+        except BROKEN_PIPE as error:
+            raise DeviceLostError(_cause_of_death(self._end(_SECONDS_TO_CLOSE))) from error
+        except BaseException:  # such as Ctrl+C: the next call would be given this one's answer
+            self._end(0)
+            raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _end(self, patience: float) -> int:
+        """Returns the child's exit status."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        self.process.kill()
+        return self.process.wait()
 
 
-def _answer(executor: object, method: str, *arguments: Any) -> Any:
-    try:
-        return getattr(executor, method)(*arguments)
-    except Exception as error:
-        return error
-
-
-def _end_with(parent: int) -> None:
-    """Or a shader that never ends would outlive a parent that is killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    main()
+def _cause_of_death(status: int) -> str:
+    if status == OUT_OF_MEMORY:
+        return "the process that runs Vulkan ran out of memory"
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return f"the Vulkan driver crashed ({cause})"

@@ -7,12 +7,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from vkviz_runtime.advice import INSTALL_DRIVER, INSTALL_VALIDATION
+from vkviz_runtime.cache import is_cache_disk_full
 from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.gpu.api import Handle, ffi, translated_errors, vk
 from vkviz_runtime.gpu.features import FeatureChain
-from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.kernel.cache import is_cache_disk_full
-from vkviz_runtime.kernel.limits import Limits
+from vkviz_runtime.trace.executor import DeviceInfo
+from vkviz_runtime.trace.limits import Limits
 
 _API_VERSION = vk.VK_MAKE_VERSION(1, 1, 0)
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"

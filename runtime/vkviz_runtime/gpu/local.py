@@ -5,16 +5,16 @@ from contextlib import ExitStack, suppress
 
 from vkviz_runtime.errors import OutOfMemoryError
 from vkviz_runtime.gpu.api import translated_errors
-from vkviz_runtime.gpu.bound_program import BoundProgram
+from vkviz_runtime.gpu.bound_trace import BoundTrace
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.instance import choose, shared_instance
-from vkviz_runtime.gpu.interface import Counts, Outcome
 from vkviz_runtime.gpu.memory import Allocator
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.resources import Resources
 from vkviz_runtime.host import collector_paused
-from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.tensor import Array, Tensor
+from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.executor import Counts, Outcome
 
 _KEPT_PROGRAMS = 64
 _SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
@@ -23,7 +23,7 @@ _SPARE_BYTES = 256 * 2**20  # of resources that only other programs use
 class LocalExecutor:
     def __init__(self, device: str | int | None = None, guarded: bool = False) -> None:
         """With `guarded`, an access outside a resource is harmless."""
-        self._programs: dict[int, BoundProgram] = {}  # by identity; the current one is last
+        self._programs: dict[int, BoundTrace] = {}  # by identity; the current one is last
         self._recordings_closed = 0
         with translated_errors, ExitStack() as cleanup:
             self._instance = shared_instance()
@@ -96,7 +96,7 @@ class LocalExecutor:
         self._instance.raise_messages()
 
     @translated_errors
-    def _bind(self, program: Program, spare_bytes: int) -> BoundProgram:
+    def _bind(self, program: Program, spare_bytes: int) -> BoundTrace:
         resources = self._resources
         outgrown = resources.outgrown(program.resources, spare_bytes)
         users = [key for key, each in self._programs.items() if not outgrown.isdisjoint(each.program.resources)]
@@ -105,7 +105,7 @@ class LocalExecutor:
         self._released |= outgrown
         resources.provide(program.resources)
         pipelines = self._pipelines.for_dispatches(program.dispatches, resources.objects)
-        return BoundProgram(self._device, self._allocator, program, pipelines, resources.objects)
+        return BoundTrace(self._device, self._allocator, program, pipelines, resources.objects)
 
     def _forget(self, identities: list[int]) -> None:
         for identity in identities:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.storage import Buffer, ImageView
-from vkviz_runtime.kernel.compiler import compile_shaders
-from vkviz_runtime.kernel.program import Dispatch, Shader
+from vkviz_runtime.trace.commands import Dispatch, Shader
+from vkviz_runtime.trace.compiler import compile_shaders
 
 _DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the binding lacks
 

@@ -7,14 +7,14 @@ from itertools import accumulate
 import numpy as np
 
 from vkviz_runtime.gpu import memory
-from vkviz_runtime.gpu.bound_program import BoundProgram
+from vkviz_runtime.gpu.bound_trace import BoundTrace
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, Transfer, make_usable, record_uploads
 from vkviz_runtime.host import in_batches, in_threads
-from vkviz_runtime.kernel.program import Dispatch, Program, Resource, Role
 from vkviz_runtime.kernel.texels import texel_copies
 from vkviz_runtime.tensor import Array, Storage, ceil_div
+from vkviz_runtime.trace.commands import Dispatch, Program, Resource, Role
 
 _STAGING = "#staging"
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more
@@ -137,7 +137,7 @@ class Resources:
                 copies += texel_copies(name, region, _STAGING, offset)
         if copies:
             program, pipelines = Program({}, tuple(copies)), self._pipelines.for_dispatches(copies, objects)
-            with closing(BoundProgram(self._device, self._allocator, program, pipelines, objects)) as bound:
+            with closing(BoundTrace(self._device, self._allocator, program, pipelines, objects)) as bound:
                 bound.run(0, len(copies), timed=False)
 
     def _drop_staging(self) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from vkviz_runtime.gpu.api import Handle, ffi, lib, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
-from vkviz_runtime.kernel.program import Binding, Resource
 from vkviz_runtime.tensor import DType, Storage, ceil_div
+from vkviz_runtime.trace.commands import Binding, Resource
 
 BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
 

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.tensor import Extents, Tensor, ceil_div
+from vkviz_runtime.trace.limits import Limits
 
 GROUPS_PER_LINE = 32768  # a device need only take 65,535 groups along an axis; lib/index.glsl unfolds the lines
 MOST_LOCAL_Z = 64

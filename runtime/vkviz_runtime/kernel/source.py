@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
-from vkviz_runtime.kernel.program import Arguments, Parameter, Shader
 from vkviz_runtime.limits import MAX_RANK
 from vkviz_runtime.tensor import LANES, DType, Extents, Storage, Tensor
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 from vkviz_runtime.tensor.tensor import require_int32, to_index
+from vkviz_runtime.trace.commands import Arguments, Parameter, Shader
 
 
 @dataclass(slots=True)

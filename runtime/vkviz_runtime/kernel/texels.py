@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import cache
 
 from vkviz_runtime import assets
-from vkviz_runtime.kernel.program import Arguments, Binding, Dispatch, Phase, Resource, Shader
 from vkviz_runtime.tensor import LANES, Storage
+from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Phase, Resource, Shader
 
 _GROUP = 128, 1, 1
 _MOST_TEXELS = 2**22  # in one dispatch, so that its groups and its part of the buffer fit any device

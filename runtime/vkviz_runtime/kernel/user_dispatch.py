@@ -12,14 +12,14 @@ from vkviz_runtime.errors import RejectedError, unknown_name
 from vkviz_runtime.graph import UserShader
 from vkviz_runtime.kernel.conventions import Numbers
 from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Arguments, Binding, Parameter, Resource, Shader
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
 from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
 from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
+from vkviz_runtime.trace.commands import Arguments, Binding, Parameter, Resource, Shader
+from vkviz_runtime.trace.limits import Limits
 
 _DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself

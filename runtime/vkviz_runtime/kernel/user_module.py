@@ -10,11 +10,11 @@ from pathlib import Path
 
 from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.compiler import run_compiler
 from vkviz_runtime.kernel.conventions import PLAIN, Conventions
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.spirv.module import Module, Op, text_of
 from vkviz_runtime.spirv.reflection import Interface, reflect
+from vkviz_runtime.trace.compiler import run_compiler
 
 _SECONDS_TO_COMPILE = 60
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
@@ -16,6 +15,7 @@ from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import to_index
+from vkviz_runtime.trace.commands import Parameter
 
 _NARROWING = {
     DType.BOOL: "bool({})",

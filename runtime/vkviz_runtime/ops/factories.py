@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
@@ -13,6 +12,7 @@ from vkviz_runtime.ops.rules import require
 from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.health import LARGEST_HALF
 from vkviz_runtime.tensor.tensor import require_int32
+from vkviz_runtime.trace.commands import Parameter
 
 
 @operator(

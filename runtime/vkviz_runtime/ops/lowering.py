@@ -7,10 +7,10 @@ from itertools import chain, repeat
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.kernel.grid import Grid, numbered_invocations, one_per_quad, power_of_two
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.operator import Operator, listed
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Packing, Shape, Storage, Tensor, ceil_div
+from vkviz_runtime.trace.limits import Limits
 
 _FITS_IN_CACHE = 2**17  # elements
 _QUADS_IN_STRIP = 4

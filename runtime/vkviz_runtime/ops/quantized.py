@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
@@ -32,6 +31,7 @@ from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
 from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec, ceil_div
 from vkviz_runtime.tensor.types import value_range
+from vkviz_runtime.trace.commands import Parameter
 
 Granularity = Literal["tensor", "channel", "token", "block"]
 _LOOK_UP = Index(wraps=False)

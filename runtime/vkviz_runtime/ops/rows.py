@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from vkviz_runtime.kernel.grid import CPU_LANES, MOST_LOCAL_Z, Grid, numbered_groups, power_of_two
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.tensor import LANES, Extents, Shape, Tensor, ceil_div
 from vkviz_runtime.tensor.tensor import axis_mask
+from vkviz_runtime.trace.commands import Parameter
+from vkviz_runtime.trace.limits import Limits
 
 _USUAL_ITEMS = 4  # quads per worker: enough loads in flight to hide their latency
 _MOST_ITEMS = 8  # more would spill registers

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.kernel.grid import one_per_quad
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.limits import MAX_RESULTS
 from vkviz_runtime.ops.joining import PARTS_AT_ONCE, in_parts
@@ -17,6 +16,7 @@ from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
 from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec, ceil_div
 from vkviz_runtime.tensor.tensor import nibbles, to_index
+from vkviz_runtime.trace.commands import Parameter
 
 
 class Walk(NamedTuple):

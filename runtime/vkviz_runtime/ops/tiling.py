@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vkviz_runtime.kernel.grid import numbered_groups
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.tensor import LANES, ceil_div
+from vkviz_runtime.trace.limits import Limits
 
 _GROUPS_TO_FILL_A_GPU = 256
 _INVOCATIONS_TO_FILL_A_GPU = 24_000

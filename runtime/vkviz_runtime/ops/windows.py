@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Parameter
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, ceil_div
 from vkviz_runtime.tensor.tensor import to_index
+from vkviz_runtime.trace.commands import Parameter
+from vkviz_runtime.trace.limits import Limits
 
 _MOST_UNROLLED = 9
 _MOST_TAPS = 2**24

@@ -9,7 +9,6 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError, TooWideError
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
-from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Role
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.ops.lowering import OFFENDER, ROW_MAJOR, SMALL_ELEMENTS, Lowering
@@ -19,6 +18,7 @@ from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm, Place, Upload
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.commands import Binding, Dispatch, Phase, Role
 
 _OUTGROWS_CACHE_BYTES = 8 * 2**20
 

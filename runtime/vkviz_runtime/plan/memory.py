@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from vkviz_runtime.kernel.program import Dispatch, Resource
+from vkviz_runtime.trace.commands import Dispatch, Resource
 
 _IDLE_CONSIDERED = 64  # the latest; a wide graph leaves thousands
 

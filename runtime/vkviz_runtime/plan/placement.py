@@ -2,10 +2,10 @@
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.tensor import DType, Layout, Packing, Storage, Tensor, TensorSpec
 from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.trace.limits import Limits
 
 _LARGE_TEXTURES = [
     Layout(storage, packing) for storage in (Storage.TEXTURE2D, Storage.TEXTURE3D) for packing in Packing

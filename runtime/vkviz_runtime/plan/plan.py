@@ -10,13 +10,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.kernel.program import Dispatch, Phase, Program
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Packing, Shape, Storage, Tensor, TensorSpec
+from vkviz_runtime.trace.commands import Dispatch, Phase, Program
 
 _PHASES = list(Phase)
 

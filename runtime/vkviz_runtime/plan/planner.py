@@ -10,8 +10,6 @@ import numpy as np
 
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Graph, Input, Node, Output, State
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Dispatch, Phase, Program, Resource, Role
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.operator import listed
@@ -22,6 +20,8 @@ from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options, Place, Plan
 from vkviz_runtime.tensor import DType, Tensor
+from vkviz_runtime.trace.commands import Dispatch, Phase, Program, Resource, Role
+from vkviz_runtime.trace.limits import Limits
 
 
 def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limits, largest: Plan | None) -> Plan:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.host import collector_paused
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.dims import upper_bounds
 from vkviz_runtime.plan.inference import infer
 from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.tensor import Array, Shape
+from vkviz_runtime.trace.limits import Limits
 
 _KEPT_PLANS = 64
 

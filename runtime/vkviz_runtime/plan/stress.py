@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.grid import Grid, numbered_groups
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Arguments, Binding, Dispatch, Phase, Program, Resource, Shader
 from vkviz_runtime.tensor import LANES, DType, Storage
+from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Phase, Program, Resource, Shader
+from vkviz_runtime.trace.limits import Limits
 
 _QUAD_BYTES = 16
 _ROUNDS, _CHAINS = 512, 4

@@ -9,11 +9,11 @@ import numpy as np
 
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.grid import numbered_groups
-from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource, Role
 from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.plan.plan import Place, Plan
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor, ceil_div
 from vkviz_runtime.tensor.health import LARGEST_HALF, Health
+from vkviz_runtime.trace.commands import Binding, Dispatch, Phase, Program, Resource, Role
 
 RESULTS = "#health"
 _GROUP, _NUMBERS = 64, 8  # invocations, and what they leave

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.kernel.program import Binding, Dispatch, Phase, Program, Resource
 from vkviz_runtime.kernel.source import Kernel, assemble
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor
+from vkviz_runtime.trace.commands import Binding, Dispatch, Phase, Program, Resource
 
 OWNERS = "owners"
 

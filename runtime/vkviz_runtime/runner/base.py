@@ -9,11 +9,11 @@ import numpy as np
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.host import in_batches
-from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.trace.commands import Phase
 
 _READ_AHEAD_BYTES = 16 * 2**20
 

@@ -8,20 +8,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError
-from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.kernel.program import Phase, Program, Resource
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.survey import RESULTS, Survey
 from vkviz_runtime.plan.trials import Trial
 from vkviz_runtime.runner.base import Runner
-from vkviz_runtime.runner.connection import SHADER_TIMEOUT, Connection
 from vkviz_runtime.runner.host_steps import take_step
 from vkviz_runtime.runner.residents import Residents, blaming_reader, packed
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, DType, Tensor
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.commands import Phase, Program, Resource
+from vkviz_runtime.trace.connection import SHADER_TIMEOUT, Connection
+from vkviz_runtime.trace.executor import Executor
 
 
 class DeviceRunner(Runner):

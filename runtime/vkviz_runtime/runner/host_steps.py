@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.ops.operator import evaluate, widened
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Tensor
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.executor import Executor
 
 _INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vkviz_runtime.errors import InputError, RejectedError
-from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph, Node
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.ops.operator import evaluate, listed, widened
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.executor import DeviceInfo
+from vkviz_runtime.trace.limits import Limits
 
 REFERENCE = DeviceInfo(-1, "reference", "NumPy, float64", "", f"NumPy {np.__version__}", 0, Limits())
 

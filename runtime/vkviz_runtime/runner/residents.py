@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from functools import partial
 
 from vkviz_runtime.errors import TooWideError
-from vkviz_runtime.gpu.interface import Executor
 from vkviz_runtime.host import in_batches, in_threads
-from vkviz_runtime.kernel.program import Phase, Program
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.plan.planner import kept_state
 from vkviz_runtime.tensor import Array, Tensor
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.commands import Phase, Program
+from vkviz_runtime.trace.executor import Executor
 
 _UPLOAD_BATCH_BYTES = 32 * 2**20
 

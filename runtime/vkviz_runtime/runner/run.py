@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.gpu.interface import DeviceInfo
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.trace.executor import DeviceInfo
+from vkviz_runtime.trace.limits import Limits
 
 
 class Kernels(StrEnum):

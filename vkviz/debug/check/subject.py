@@ -13,12 +13,12 @@ from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate
 from vkviz_runtime.graph import Dim, Format, Graph, Node
 from vkviz_runtime.graph.graph import once_per_graph
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.dims import infer_at_bounds, shapes_at
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.tensor import Shape, Tensor, TensorSpec
+from vkviz_runtime.trace.limits import Limits
 
 _BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys.maxsize)
 _FAR = 64  # times a size: enough to show behind any stride

@@ -8,10 +8,10 @@ from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.verdict import Report
 from vkviz.executorch.geometry import Call
 from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.spirv.constants import UndefinedSizeError
+from vkviz_runtime.trace.limits import Limits
 
 _ANY = sys.maxsize
 _BOUNDLESS = Limits(

@@ -7,13 +7,13 @@ from vkviz.debug.probe import tap
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.gpu.interface import DeviceInfo
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner import RecordedRunner
 from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.executor import DeviceInfo
+from vkviz_runtime.trace.limits import Limits
 
 
 class TappedRunner(RecordedRunner):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.graph import Format, Graph
-from vkviz_runtime.kernel.program import Phase, Resource
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.commands import Phase, Resource
 
 
 class Lifetime(NamedTuple):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from vkviz.debug.profiling.costs import Cost
-from vkviz_runtime.gpu.interface import Executor
-from vkviz_runtime.kernel.cache import cache_key, read_cached, write_cached
+from vkviz_runtime.cache import cache_key, read_cached, write_cached
 from vkviz_runtime.plan.stress import Stress, stress_tests
 from vkviz_runtime.runner import DeviceRunner
-from vkviz_runtime.runner.connection import Connection
+from vkviz_runtime.trace.connection import Connection
+from vkviz_runtime.trace.executor import Executor
 
 _RUNS = 7
 _MOST_ATTEMPTS = 4

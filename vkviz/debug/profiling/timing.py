@@ -12,8 +12,8 @@ from vkviz.debug.profiling.peaks import Peaks, device_peaks
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.program import Dispatch
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.trace.commands import Dispatch
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 200

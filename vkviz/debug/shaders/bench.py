@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.session import Session
-from vkviz_runtime.gpu.interface import Executor
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Binding, Dispatch, Program, Resource
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
+from vkviz_runtime.trace.commands import Binding, Dispatch, Program, Resource
+from vkviz_runtime.trace.executor import Executor
+from vkviz_runtime.trace.limits import Limits
 
 # A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
 LOUD, QUIET = 0xFF, 0x11

@@ -9,15 +9,15 @@ from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
 from vkviz.debug.shaders.bench import LOUD, ShaderBench, first_groups
 from vkviz.debug.work_groups import trace
-from vkviz_runtime.kernel.limits import Limits
 from vkviz_runtime.kernel.ownership import unravelled
-from vkviz_runtime.kernel.program import Binding, Resource
 from vkviz_runtime.kernel.user_dispatch import assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import node_trial
 from vkviz_runtime.tensor import Array, DType, Extents, Storage
+from vkviz_runtime.trace.commands import Binding, Resource
+from vkviz_runtime.trace.limits import Limits
 
 MOST_WATCHED = 2**16  # values in one work group
 _TIMED_RUNS = 9

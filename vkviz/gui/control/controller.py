@@ -19,8 +19,8 @@ from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorV
 from vkviz.gui.control.worker import Worker, explained, is_internal
 from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
+from vkviz_runtime.trace.commands import Phase
 
 _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 

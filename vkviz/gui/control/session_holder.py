@@ -12,8 +12,8 @@ from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.kernel.compiler import find_compiler
 from vkviz_runtime.runner import DeviceRunner
+from vkviz_runtime.trace.compiler import find_compiler
 
 Action = Callable[[Session], object]
 

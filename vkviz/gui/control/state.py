@@ -21,13 +21,13 @@ from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import ReadFiles, stamps_of
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Graph, UserShader
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.trace.commands import Phase
+from vkviz_runtime.trace.limits import Limits
 
 
 @dataclass(frozen=True, eq=False)

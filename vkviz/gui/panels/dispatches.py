@@ -15,9 +15,9 @@ from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.program import Phase
 from vkviz_runtime.plan.plan import Plan, Upload
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.trace.commands import Phase
 
 _GUTTER = 34
 _TITLES = {

@@ -20,8 +20,8 @@ from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.kernel.program import Dispatch
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.trace.commands import Dispatch
 
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
 

@@ -14,9 +14,9 @@ from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.sheets.values import odd_values
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.kernel.program import Resource
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.trace.commands import Resource
 
 _PADDING, _UNUSED = -1, -2
 _SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor

@@ -19,8 +19,8 @@ from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_w
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.kernel.program import Dispatch
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.trace.commands import Dispatch
 
 _MODES = {
     "Source": "The text that was compiled.",

@@ -9,8 +9,8 @@ import dearpygui.dearpygui as dpg
 from vkviz.drawing import palette
 from vkviz.gui.control.state import State
 from vkviz.gui.widgets import theme
-from vkviz_runtime.kernel.program import Shader
 from vkviz_runtime.limits import MAX_SHADER_BYTES
+from vkviz_runtime.trace.commands import Shader
 
 _SPARE_COLUMNS, _SPARE_LINES = 40, 3  # so that the field never scrolls by itself, away from its numbers
 _LINES_ABOVE_A_MARK = 6

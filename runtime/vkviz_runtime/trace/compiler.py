@@ -14,9 +14,9 @@ from pathlib import Path
 
 from vkviz_runtime import assets
 from vkviz_runtime.advice import INSTALL_COMPILER
+from vkviz_runtime.cache import cache_key, read_cached, write_cached
 from vkviz_runtime.errors import SetupError
-from vkviz_runtime.kernel.cache import cache_key, read_cached, write_cached
-from vkviz_runtime.kernel.program import Shader
+from vkviz_runtime.trace.commands import Shader
 
 _TARGET = "--target-env=vulkan1.1"
 _FUNCTION_END = (0x10038).to_bytes(4, "little")  # the last instruction of every module

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from vkviz_runtime.errors import InputError, SetupError
-from vkviz_runtime.gpu.interface import Executor
+from vkviz_runtime.trace.executor import Executor
 
 SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
 
@@ -65,9 +65,9 @@ class Connection:
     def _open(self) -> Executor:
         # Imported late, so that all else works on a machine without Vulkan.
         if self.isolated:
-            from vkviz_runtime.gpu.remote import RemoteExecutor
+            from vkviz_runtime.gpu.child import ChildExecutor
 
-            return RemoteExecutor(self.device, self.guarded, self.timeout)
+            return ChildExecutor(self.device, self.guarded, self.timeout)
         from vkviz_runtime.gpu.local import LocalExecutor
 
         return LocalExecutor(self.device)

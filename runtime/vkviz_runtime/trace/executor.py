@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from vkviz_runtime.kernel.limits import Limits
-from vkviz_runtime.kernel.program import Program, Resource
 from vkviz_runtime.tensor import Array, Tensor
+from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.limits import Limits
 
 
 class DeviceInfo(NamedTuple):

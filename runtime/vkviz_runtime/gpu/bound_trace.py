@@ -14,8 +14,8 @@ from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
 from vkviz_runtime.gpu.device import Barrier, Device
 from vkviz_runtime.gpu.pipelines import Pipeline
 from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, ImageView
-from vkviz_runtime.kernel.program import Dispatch, Program, Role
 from vkviz_runtime.tensor import ceil_div
+from vkviz_runtime.trace.commands import Dispatch, Program, Role
 
 _KEPT_RECORDINGS = 64
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
@@ -29,7 +29,7 @@ class _Recording(NamedTuple):
     owner: ExitStack
 
 
-class BoundProgram:
+class BoundTrace:
     def __init__(
         self,
         device: Device,

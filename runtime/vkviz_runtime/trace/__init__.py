@@ -1,0 +1,1 @@
+"""Resources, commands and values, with no graph, and their replay on any executor."""

@@ -104,7 +104,7 @@ def stepping(session: vkviz.Session) -> Iterator[Row]:
         if not (dispatch := move()):
             session.seek(restart)
             return {}
-        touched = [each.tensor for each in dispatch.bindings if each.writes == writes and each.tensor in whole_run]
+        touched = [each.value for each in dispatch.bindings if each.writes == writes and each.value in whole_run]
         return session.tensors([name for name in touched if session.is_written(name)][:1])
 
     def is_right(read: dict[str, Array]) -> bool:

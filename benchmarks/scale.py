@@ -16,7 +16,7 @@ from common import argument_parser, judged, scratch_folder
 
 import vkviz
 from vkviz.cli.printing import print_table
-from vkviz_runtime.trace.commands import Resource
+from vkviz_runtime.trace.trace import Resource
 
 MOST_GROWTH = 2  # of the time for a node, from the smallest graph to the largest
 MOST_TIMES_THE_WEIGHTS = 1.5
@@ -91,7 +91,7 @@ def exercise(session: vkviz.Session, calls: list[list[Path]]) -> Iterator[tuple[
     yield f"resized to {list(session.shapes.values())}", True
     session.set_inputs(session.inputs)
     for dispatch in filter(None, (session.step() for _ in range(STEPS))):
-        session.runner.read([each.tensor for each in dispatch.bindings if each.writes][:1])
+        session.runner.read([each.value for each in dispatch.bindings if each.writes][:1])
     session.step_back()
     stepped = session.outputs()
     yield (
@@ -110,7 +110,7 @@ def footprint(model: Path, calls: list[list[Path]], **settings: Any) -> bool:
         print_table([f"{model.name} on {session.device.name}", "", "s"], rows, right=["s"])
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         if session.device.limits.is_cpu:  # its memory is the host's, and at least the uploads are resident
-            host -= sum(Resource.holding(each.tensor).nbytes for each in session.plan.uploads)
+            host -= sum(Resource.holding(each.tensor).nbytes for each in session.plan.trace.uploads)
         arrays = [each.read() for each in session.graph.constants.values()]
     weights = sum({array.ctypes.data: array.nbytes for array in arrays}.values())  # tied ones count once
     most = MOST_TIMES_THE_WEIGHTS * weights + settings["memory_budget"]

@@ -143,7 +143,7 @@ class _Trial:
         graph, plan, nodes = self._session.graph, self._session.plan, defaultdict(list)
         for node in graph.nodes:
             name = next(iter(node.outputs), "")
-            is_data = name in plan.places and name not in plan.inference.host_values and self._right[name].size
+            is_data = name in plan.trace.values and name not in plan.inference.host_values and self._right[name].size
             if is_data and (name not in graph.fixed_values or len(graph.nodes) == 1):
                 nodes[node.kind].append(node)
         return nodes

@@ -120,7 +120,7 @@ class Calls:
 
 
 def assert_clean_padding(session, labels):
-    places = session.plan.places
+    places = session.plan.trace.values
     textures = [
         name for name in labels if name in places and places[name].resource and places[name].tensor.layout.is_texture
     ]

@@ -79,7 +79,7 @@ def test_any_one_altered_node_is_the_only_one_blamed(tmp_path):
     random, graph = np.random.default_rng(5), vkviz.load(CORPUS / "llama/model.pte")
     with vkviz.Session(graph) as session:
         session.run()
-        specs, places = session.plan.inference.specs, session.plan.places
+        specs, places = session.plan.inference.specs, session.plan.trace.values
         names = [each.name for each in graph.nodes if each.name in places and specs[each.name].dtype.is_float]
         for name in random.choice([each for each in names if each not in graph.fixed_values], 6):
             right = session.tensor(name)

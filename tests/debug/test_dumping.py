@@ -148,7 +148,7 @@ def test_a_stored_dump_of_version_2_opens_whole(path):
     assert len(stored) == 9
     with vkviz.Session(graph) as shown, vkviz.Session(graph, device="reference") as reference:
         assert shown.device.name.startswith("llvmpipe")
-        assert shown.plan.places["h"].tensor.layout.is_texture
+        assert shown.plan.trace.values["h"].tensor.layout.is_texture
         shown.run()
         reference.run()
         for name, array in stored.items():

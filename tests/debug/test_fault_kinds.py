@@ -10,6 +10,7 @@ from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.sweep import sweep
+from vkviz_runtime.names import source_of
 
 INSIDE = "if (i >= y.length()) return;"
 IN_IMAGE = "if (any(greaterThanEqual(p, imageSize(y)))) return;"
@@ -141,13 +142,13 @@ def test_constants_damaged_on_upload(tmp_path):
 def test_prepacked_weight_damaged_on_this_device():
     with vkviz.Session(vkviz.load(CORPUS / "resnet/model.pte")) as session:
         session.run()
-        victim = next(each.tensor for each in session.plan.uploads if "#" in each.tensor.name)
+        victim = next(each.tensor for each in session.plan.trace.uploads if "#" in each.tensor.name)
         raw = session.runner.read_raw([victim.name])[victim.name].copy()
         raw.flat[: raw.size // 4] = 0
         session.runner.executor.write({victim.name: raw})
         session.set_inputs(session.inputs)
         found = session.compare()
-    assert errors(found) == [(victim.name.partition("#")[0], "wrong-values")]
+    assert errors(found) == [(source_of(victim.name), "wrong-values")]
 
 
 def test_columns_that_an_assumed_subgroup_size_leaves_out(tmp_path):

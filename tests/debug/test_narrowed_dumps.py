@@ -55,7 +55,7 @@ def test_a_dump_keeps_an_upload_that_is_not_the_files_constant(tmp_path):
     with vkviz.Session(normalising("constant"), precision="fp16") as session:
         session.run()
         damaged = normal(32).astype(np.float16)
-        placed = {"var": session.plan.places["var"].tensor}
+        placed = {"var": session.plan.trace.values["var"].tensor}
         write_dump(tmp_path / "dump.npz", session.graph, [("var", damaged), ("x", normal(32))], {}, placed=placed)
     with vkviz.Session(vkviz.load(tmp_path / "dump.npz")) as shown:
         np.testing.assert_array_equal(shown.tensor("var"), damaged)

@@ -60,7 +60,7 @@ def test_a_stored_dump_keeps_its_state_shaders_and_shapes(live):
         assert {name: array.tolist() for name, array in session.run().items()} == OUTPUTS
         assert session.tensor("total") == 10
         assert session.tensor("running total") == 18
-        assert session.plan.places["summed"].tensor.layout == CHANNELS
+        assert session.plan.trace.values["summed"].tensor.layout == CHANNELS
         assert session.graph.nodes_by_name["/block/neg ü"].shader.values == {"count": "out.numel"}
 
 

@@ -15,6 +15,7 @@ from vkviz.gui.saving import autosave
 from vkviz.gui.saving.actions import Saving
 from vkviz.gui.saving.recovery import Recovery
 from vkviz_runtime.graph import UserShader
+from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Layout, Packing, Storage
 
 
@@ -47,7 +48,7 @@ def user(bench, tmp_path, monkeypatch):
 def how_it_runs(session):
     session.seek(len(session.plan.dispatches))
     dispatches = [(each.shader.name, each.local_size, each.parameters) for each in session.plan.dispatches]
-    tensors = {name: place.tensor for name, place in session.plan.places.items() if "#" not in name}
+    tensors = {name: place.tensor for name, place in session.plan.trace.values.items() if not isinstance(name, Derived)}
     return dispatches, tensors, {name: array.tobytes() for name, array in session.written()}
 
 

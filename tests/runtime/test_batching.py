@@ -11,7 +11,7 @@ from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.kernel import texels
 from vkviz_runtime.tensor import DType, Storage
-from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.trace import Resource, Trace
 
 
 def test_batches_keep_the_order_and_the_limit():
@@ -54,6 +54,6 @@ def test_any_bits_come_back_from_a_texture(monkeypatch, dtype, storage, depth):
     whole, part = (Resource(storage, dtype, extents) for extents in ((37, 29, depth), (35, 17, depth)))
     content = np.frombuffer(np.random.default_rng(0).bytes(whole.nbytes), dtype).reshape(whole.raw_shape)
     with closing(LocalExecutor()) as executor:
-        executor.load(Program({"x": whole}, ()))
+        executor.load(Trace({"x": whole}, ()), {})
         executor.write({"x": content})
         assert executor.read({"x": part})["x"].tobytes() == content[:, :17, :35].tobytes()

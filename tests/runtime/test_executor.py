@@ -12,7 +12,7 @@ from vkviz_runtime.gpu.child import ChildExecutor
 from vkviz_runtime.gpu.local import LocalExecutor
 from vkviz_runtime.tensor import DType, Storage
 from vkviz_runtime.trace import compiler
-from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.trace import Resource, Trace
 
 BLOCK = CORPUS / "first_block"
 
@@ -86,7 +86,7 @@ def test_resources_keep_their_content_as_others_come_and_go():
         name, size = f"r{random.integers(8)}", int(random.integers(1, 600_000))
         contents[name] = random.integers(0, 99, size, np.int32)
         regions = {key: Resource(Storage.BUFFER, DType.INT32, (len(each), 1, 1)) for key, each in contents.items()}
-        assert executor.load(Program(regions, ())) <= {name}
+        assert executor.load(Trace(regions, ()), {}) <= {name}
         executor.write({name: contents[name]})
     for name, content in executor.read(regions).items():
         np.testing.assert_array_equal(content, contents[name])
@@ -107,7 +107,7 @@ def test_large_arrays_cross_to_the_child_and_back():
     content = np.arange(5_000_001, dtype=np.int32)
     regions = {"x": Resource(Storage.BUFFER, DType.INT32, (len(content), 1, 1))}
     executor = ChildExecutor()
-    executor.load(Program(regions, ()))
+    executor.load(Trace(regions, ()), {})
     executor.write({"x": content})
     np.testing.assert_array_equal(executor.read(regions)["x"], content)
     executor.close()

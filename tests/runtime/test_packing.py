@@ -66,7 +66,7 @@ def test_positions_that_the_upload_shader_writes():
         for name, case in zip(names, MEASURED, strict=True):
             expected = case.get("texels") or case["offsets"]
             assert positions_in(raw[name], len(expected)) == expected
-            resource = session.plan.program.resources[name]
+            resource = session.plan.trace.resources[name]
             if "image_extents" in case:
                 assert list(resource.extents) == case["image_extents"]
             else:

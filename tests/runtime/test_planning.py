@@ -60,13 +60,13 @@ def test_a_tensor_that_fits_no_texture_becomes_a_buffer_and_says_so(shape, layou
     calls = Calls()
     (name,) = calls.add("softmax", np.zeros(shape, np.float32), layout=layout)
     plan = vkviz.Session(calls.graph(), device="reference").plan
-    assert plan.places[name].tensor.layout == Layout(Storage.BUFFER, layout.packing)
+    assert plan.trace.values[name].tensor.layout == Layout(Storage.BUFFER, layout.packing)
     assert reason in plan.fallbacks[name]
 
 
 def test_the_files_choices_hold_unless_overridden():
     def layouts(**overrides):
-        places = vkviz.Session(vkviz.load("first_block"), device="reference", **overrides).plan.places
+        places = vkviz.Session(vkviz.load("first_block"), device="reference", **overrides).plan.trace.values
         return [str(places[name].tensor.layout) for name in ("native_group_norm_0", "native_group_norm_0:1")]
 
     assert layouts() == ["texture3d, channels-packed", "buffer, width-packed"]

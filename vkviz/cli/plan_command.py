@@ -46,7 +46,7 @@ def _report(session: "Session") -> dict[str, Any]:
     return {
         "dispatches": [
             {
-                "node": each.node,
+                "node": str(each.node),
                 "op": each.op,
                 "shader": each.shader.name,
                 "global": each.global_size,
@@ -59,7 +59,7 @@ def _report(session: "Session") -> dict[str, Any]:
             {"node": node.name, "op": node.op, "place": node.place, "module": node.module, "source": node.source_line}
             for node in graph.nodes
         ],
-        "uploads": [upload.tensor.name for upload in plan.uploads],
+        "uploads": [str(upload.tensor.name) for upload in plan.trace.uploads],
         "tensors": [
             {
                 "name": tensor.name,
@@ -69,7 +69,7 @@ def _report(session: "Session") -> dict[str, Any]:
                 "packing": tensor.layout.packing,
                 "fallback": plan.fallbacks.get(tensor.name),
             }
-            for tensor in (plan.places[name].tensor for name in plan.inference.specs if name in plan.places)
+            for tensor in (plan.trace.values[name].tensor for name in plan.inference.specs if name in plan.trace.values)
         ],
         "dims": [
             {

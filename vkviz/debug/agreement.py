@@ -19,7 +19,7 @@ class Agreement(NamedTuple):
 
 
 def default_tolerance(plan: Plan) -> float:
-    has_half = any(place.tensor.stored is DType.FLOAT16 for place in plan.places.values())
+    has_half = any(place.tensor.stored is DType.FLOAT16 for place in plan.trace.values.values())
     return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
 
 

@@ -19,7 +19,7 @@ from vkviz_runtime.tensor import Array
 def dump_session(session: Session, path: Path, only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
     """Save the tensors written so far, with the graph and the device's facts. Returns their names."""
     names = session.written_names(only)
-    places = session.plan.places
+    places = session.plan.trace.values
     values = session.graph.output_values
     return write_dump(
         path,

@@ -9,7 +9,7 @@ from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Node
-from vkviz_runtime.trace.commands import Resource
+from vkviz_runtime.trace.trace import Resource
 
 
 class Measure(StrEnum):
@@ -27,7 +27,9 @@ def measure(session: Session, what: Measure, other: Baseline, progress: Progress
         timed = session.model.runner.gpu_ms
         return {node: sum(timed[at] for at in span) for node, span in plan.spans.items() if span and span[-1] in timed}
     if what is Measure.MEMORY:
-        return _by_node(nodes, {name: Resource.holding(each.tensor).nbytes for name, each in plan.places.items()}, sum)
+        return _by_node(
+            nodes, {name: Resource.holding(each.tensor).nbytes for name, each in plan.trace.values.items()}, sum
+        )
     if what is Measure.HEALTH:
         peaks = {name: math.inf if each.oddities else each.magnitude for name, each in session.health().items()}
         return _by_node(nodes, {name: peak for name, peak in peaks.items() if not math.isnan(peak)}, max)

@@ -14,6 +14,7 @@ from vkviz.debug.shaders.bench import ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import OWNERS, Trial, node_trial, traced_operand, tracing_trial
@@ -28,8 +29,8 @@ def trace(session: Session, index: int) -> Ownership:
     if not isinstance(kernel, Kernel):
         return _trace_users(session, index)
     _, seen_as = traced_operand(plan, index)
-    tensor = plan.places[seen_as.name].tensor
-    owners = session.replay.try_out(tracing_trial(plan, index))[1][OWNERS].reshape(seen_as.shape)
+    tensor = plan.trace.values[seen_as.name].tensor
+    owners = tracing_trial(plan, index).run(session.replay)[1][OWNERS].reshape(seen_as.shape)
     if seen_as != tensor:  # the shader sees the same storage under another shape
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
     rule = kernel.sharing or f"An invocation for each {'texel' if tensor.layout.is_texture else 'four neighbours'}."
@@ -57,8 +58,10 @@ def sweep_local_sizes(session: Session, index: int, progress: Progress) -> list[
     tried: list[Tried] = []
     expected: dict[str, Array] = {}
     for local_size, trial in _trials(session, index, progress):
-        milliseconds, written = session.replay.try_out(trial, _TIMED_RUNS)
-        expected = expected or {name: array for name, array in written.items() if "#" not in name} or written
+        milliseconds, written = trial.run(session.replay, _TIMED_RUNS)
+        expected = (
+            expected or {name: array for name, array in written.items() if not isinstance(name, Derived)} or written
+        )
         verdicts = [_within_rounding(written[name], array) for name, array in expected.items() if name in written]
         worst = max((each.max_error for each in verdicts), default=0)
         tried.append(Tried(local_size, milliseconds, worst, not all(each.ok for each in verdicts)))
@@ -70,7 +73,7 @@ def steady_local_sizes(session: Session, index: int, runs: int) -> list[Extents]
     runner, current = session.replay, session.plan.dispatches[index].local_size
 
     def is_steady(trial: Trial) -> bool:
-        results = ([each.tobytes() for each in runner.try_out(trial)[1].values()] for _ in range(runs))
+        results = ([each.tobytes() for each in trial.run(runner)[1].values()] for _ in range(runs))
         return all(a == b for a, b in itertools.pairwise(results))
 
     return [size for size, trial in _trials(session, index, Progress()) if size != current and is_steady(trial)]

@@ -263,7 +263,7 @@ def _turns(bends: list[Point]) -> list[Point]:
 
 def describe(plan: Plan, value: str) -> str:
     """Shape, type, storage and packing, as short as they can be."""
-    if (place := plan.places.get(value)) is None:
+    if (place := plan.trace.values.get(value)) is None:
         return wording.sizes(plan.inference.specs[value].shape) if value in plan.inference.specs else ""
     _, shape, _, layout, stored = place.tensor
     dtype = stored.replace("float", "f").replace("uint", "u").replace("int", "i")

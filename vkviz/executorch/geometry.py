@@ -87,8 +87,8 @@ def geometry(plan: Plan, node: Node) -> list[Geometry] | None:
         return None
     if node.outputs[0] in plan.inference.host_values or AtenName.parse(node.op).name == "prepack":
         return []
-    operands = [plan.places[name].tensor if name and name in plan.places else None for name in node.inputs]
-    results = [plan.places[name].tensor for name in node.outputs if name in plan.places]
+    operands = [plan.trace.values[name].tensor if name and name in plan.trace.values else None for name in node.inputs]
+    results = [plan.trace.values[name].tensor for name in node.outputs if name in plan.trace.values]
     at_load = plan.largest_shapes.get(results[0].name, results[0].shape)
     return dispatches(Call(node, plan.inference.operators[node.name], operands, results, at_load))
 

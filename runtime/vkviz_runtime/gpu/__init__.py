@@ -1,1 +1,1 @@
-"""Run a Program on Vulkan. Nothing here knows an operator, and nothing elsewhere imports `vulkan`."""
+"""Run a Trace on Vulkan. Nothing here knows an operator, and nothing elsewhere imports `vulkan`."""

@@ -14,7 +14,7 @@ except OSError as error:
 
 __all__ = ["Handle", "checked", "ffi", "lib", "translated_errors", "vk"]
 
-_USE_LESS = "try smaller shapes or --precision fp16, or close other programs"
+_USE_LESS = "try smaller shapes or --precision fp16, or close other traces"
 
 Handle = Any
 ffi = vk.ffi

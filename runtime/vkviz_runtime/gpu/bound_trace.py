@@ -1,5 +1,6 @@
-"""A program tied to its pipelines and resources, with a command buffer for each range that has run."""
+"""A trace tied to its pipelines and resources, with a command buffer for each range that has run."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,16 +12,23 @@ import numpy as np
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.gpu import memory
 from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
-from vkviz_runtime.gpu.device import Barrier, Device
-from vkviz_runtime.gpu.pipelines import Pipeline
-from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, ImageView
+from vkviz_runtime.gpu.device import ACCESSES, WORK_STAGES, WRITES, Barrier, Device
+from vkviz_runtime.gpu.pipelines import Pipelines
+from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, ImageView, record_copy, transferring
 from vkviz_runtime.tensor import ceil_div
-from vkviz_runtime.trace.commands import Dispatch, Program, Role
+from vkviz_runtime.trace.commands import Binding, Copy, Dispatch, Fill
+from vkviz_runtime.trace.trace import Role, Trace
 
 _KEPT_RECORDINGS = 64
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
 _BETWEEN_DISPATCHES = Barrier(_COMPUTE, _WRITE, _COMPUTE, _WRITE | vk.VK_ACCESS_SHADER_READ_BIT)
+_BETWEEN_COMMANDS = Barrier(
+    WORK_STAGES,
+    WRITES,
+    WORK_STAGES | vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
+    ACCESSES | vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT,
+)
 
 
 class _Recording(NamedTuple):
@@ -29,25 +37,56 @@ class _Recording(NamedTuple):
     owner: ExitStack
 
 
+class _Unordered:
+    """The accesses since the last barrier. Of each resource it keeps the bounds of all reads, and of all writes."""
+
+    def __init__(self) -> None:
+        self._bounds: dict[tuple[str, bool], tuple[int, float]] = {}
+
+    def conflict_with(self, accesses: Sequence[Binding]) -> bool:
+        return any(self._overlap(each, True) or (each.writes and self._overlap(each, False)) for each in accesses)
+
+    def add(self, accesses: Sequence[Binding]) -> None:
+        for each in accesses:
+            start, stop = self._bounds.get(key := (each.resource, each.writes), (each.offset, 0))
+            self._bounds[key] = min(start, each.offset), max(stop, _end(each))
+
+    def _overlap(self, access: Binding, written: bool) -> bool:
+        bounds = self._bounds.get((access.resource, written))
+        return bounds is not None and bounds[0] < _end(access) and access.offset < bounds[1]
+
+
+def _end(access: Binding) -> float:
+    return math.inf if access.size is None else access.offset + access.size
+
+
 class BoundTrace:
     def __init__(
         self,
         device: Device,
         allocator: memory.Allocator,
-        program: Program,
-        pipelines: Sequence[Pipeline],
+        trace: Trace,
+        pipelines: Pipelines,
         objects: Mapping[str, Buffer | ImageView],
     ) -> None:
-        self.program = program
-        self.alarms = {name: resource for name, resource in program.resources.items() if resource.role is Role.ALARM}
+        self.trace = trace
+        self.alarms = {name: resource for name, resource in trace.resources.items() if resource.role is Role.ALARM}
         self.recordings_made = 0
         self._device = device
-        self._pipelines = pipelines
+        self._objects = objects
+        self._dispatches = dispatches = trace.dispatches
+        self._pipelines = dict(zip(dispatches, pipelines.for_dispatches(dispatches.values(), objects), strict=True))
+        is_plain = len(dispatches) == len(trace.commands) - trace.first and not any(
+            each.indirect for each in dispatches.values()
+        )
+        self._barrier = _BETWEEN_DISPATCHES if is_plain else _BETWEEN_COMMANDS
+        set_counts = (len(each.signature.set_layouts) for each in self._pipelines.values())
+        self._first_set = dict(zip(dispatches, accumulate(set_counts, initial=0), strict=False))
         self._recordings: dict[tuple[int, int, bool], _Recording] = {}
         with ExitStack() as owner:
-            if program.dispatches:
+            if dispatches:
                 uniforms = self._upload_uniforms(allocator, owner)
-                self._sets = self._make_sets(self._descriptors(objects, uniforms), owner)
+                self._sets = self._make_sets(self._descriptors(uniforms), owner)
             self._owner = owner.pop_all()
 
     def run(self, start: int, stop: int, timed: bool) -> list[float]:
@@ -69,7 +108,7 @@ class BoundTrace:
         unit = max(self._device.physical.uniform_alignment, BUFFER_GRANULE)
         blocks = [
             block.ljust(ceil_div(len(block), unit) * unit, b"\0")
-            for each in self.program.dispatches
+            for each in self._dispatches.values()
             for block in each.arguments.uniforms.values()
         ]
         content = np.frombuffer(b"".join(blocks), np.uint8)
@@ -80,27 +119,28 @@ class BoundTrace:
         bounds = pairwise(accumulate(map(len, blocks), initial=0))
         return ffi.new("VkDescriptorBufferInfo[]", [(buffer.handle, start, end - start) for start, end in bounds])
 
-    def _descriptors(self, objects: Mapping[str, Buffer | ImageView], uniforms: Handle) -> list[dict[int, Descriptor]]:
-        """For each dispatch, by binding."""
+    def _descriptors(self, uniforms: Handle) -> list[tuple[int, int, Descriptor]]:
+        """Each with its set, counted through the whole trace, and its binding."""
         blocks, kind = count(), vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
-        return [
-            {each.number: objects[each.resource].descriptor(each) for each in dispatch.bindings}
-            | {
-                number: Descriptor(kind, "pBufferInfo", uniforms + next(blocks))
-                for number in dispatch.arguments.uniforms
-            }
-            for dispatch in self.program.dispatches
-        ]
+        descriptors = []
+        for index, dispatch in self._dispatches.items():
+            first = self._first_set[index]
+            for each in dispatch.bindings:
+                descriptors.append((first + each.set, each.number, self._objects[each.resource].descriptor(each)))
+            for number in dispatch.arguments.uniforms:
+                descriptors.append((first, number, Descriptor(kind, "pBufferInfo", uniforms + next(blocks))))
+        return descriptors
 
-    def _make_sets(self, descriptors: list[dict[int, Descriptor]], owner: ExitStack) -> Handle:
-        counts = Counter(each.kind for bound in descriptors for each in bound.values())
+    def _make_sets(self, descriptors: list[tuple[int, int, Descriptor]], owner: ExitStack) -> Handle:
+        layouts = [layout for each in self._pipelines.values() for layout in each.signature.set_layouts]
+        counts = Counter(descriptor.kind for _, _, descriptor in descriptors)
         sizes = [vk.VkDescriptorPoolSize(kind, number) for kind, number in counts.items()]
-        pool_info = vk.VkDescriptorPoolCreateInfo(maxSets=len(descriptors), pPoolSizes=sizes)
+        pool_info = vk.VkDescriptorPoolCreateInfo(maxSets=len(layouts), pPoolSizes=sizes)
         info = vk.VkDescriptorSetAllocateInfo(
             descriptorPool=self._device.create("DescriptorPool", pool_info, owner),
-            pSetLayouts=[pipeline.signature.set_layout for pipeline in self._pipelines],
+            pSetLayouts=layouts,
         )
-        sets = ffi.new("VkDescriptorSet[]", len(descriptors))
+        sets = ffi.new("VkDescriptorSet[]", len(layouts))
         checked(lib.vkAllocateDescriptorSets, self._device.handle, ffi.addressof(info), sets)
         writes = [
             {
@@ -111,8 +151,7 @@ class BoundTrace:
                 "descriptorType": kind,
                 field: pointer,
             }
-            for index, bound in enumerate(descriptors)
-            for number, (kind, field, pointer) in bound.items()
+            for index, number, (kind, field, pointer) in descriptors
         ]
         lib.vkUpdateDescriptorSets(
             self._device.handle, len(writes), ffi.new("VkWriteDescriptorSet[]", writes), 0, ffi.NULL
@@ -121,40 +160,56 @@ class BoundTrace:
 
     def _record(self, start: int, stop: int, timed: bool) -> _Recording:
         self.recordings_made += 1
-        read: set[object] = set()  # since the last barrier
-        written: set[object] = set()
+        unordered = _Unordered()
         with ExitStack() as owner:
             with self._device.recording(owner) as commands:
                 timestamps = self._start_timing(commands, range(start, stop), owner) if timed else None
+                if self._barrier is _BETWEEN_COMMANDS:  # an earlier submit may have written group counts
+                    self._barrier.record(commands)
                 for index in range(start, stop):
-                    dispatch = self.program.dispatches[index]
-                    accesses = [((each.resource, each.part), each.writes) for each in dispatch.bindings]
-                    hazard = any(place in written or (writes and place in read) for place, writes in accesses)
-                    if hazard or timed:  # dispatches that overlap cannot be timed apart
-                        _BETWEEN_DISPATCHES.record(commands)
-                        read.clear()
-                        written.clear()
-                    for place, writes in accesses:
-                        (written if writes else read).add(place)
-                    self._bind(commands, index)
-                    _record_groups(commands, dispatch)
+                    accesses = self.trace.commands[index].accesses
+                    if timed or unordered.conflict_with(accesses):  # commands that overlap cannot be timed apart
+                        self._barrier.record(commands)
+                        unordered = _Unordered()
+                    unordered.add(accesses)
+                    self._record_command(commands, index)
                     if timed:
-                        lib.vkCmdWriteTimestamp(commands, _COMPUTE, timestamps, index - start + 1)
+                        stage = _COMPUTE if index in self._dispatches else vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+                        lib.vkCmdWriteTimestamp(commands, stage, timestamps, index - start + 1)
             return _Recording(commands, timestamps, owner.pop_all())
 
+    def _record_command(self, commands: Handle, index: int) -> None:
+        """A host write has nothing to record."""
+        match command := self.trace.commands[index]:
+            case Dispatch(indirect=None):
+                self._bind(commands, index)
+                _record_groups(commands, command)
+            case Dispatch(indirect=(buffer, offset)):
+                self._bind(commands, index)
+                lib.vkCmdDispatchIndirect(commands, self._objects[buffer].handle, offset)
+            case Copy():
+                source, target = self._objects[command.source], self._objects[command.target]
+                image = self.trace.resources[command.target if isinstance(source, Buffer) else command.source]
+                with transferring(commands, [source], [target]):
+                    record_copy(commands, command, source, target, image.extents)
+            case Fill():
+                with transferring(commands, [], [target := self._objects[command.target]]):
+                    target.record_fill(commands, command, self.trace.resources[command.target].dtype)
+
     def _bind(self, commands: Handle, index: int) -> None:
-        pipeline, point = self._pipelines[index], vk.VK_PIPELINE_BIND_POINT_COMPUTE
-        lib.vkCmdBindPipeline(commands, point, pipeline.handle)
-        lib.vkCmdBindDescriptorSets(commands, point, pipeline.signature.layout, 0, 1, self._sets + index, 0, ffi.NULL)
-        if push := self.program.dispatches[index].arguments.push:
+        (pipeline, (set_layouts, layout)), point = self._pipelines[index], vk.VK_PIPELINE_BIND_POINT_COMPUTE
+        lib.vkCmdBindPipeline(commands, point, pipeline)
+        sets = self._sets + self._first_set[index]
+        lib.vkCmdBindDescriptorSets(commands, point, layout, 0, len(set_layouts), sets, 0, ffi.NULL)
+        if push := self._dispatches[index].arguments.push:
             stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-            lib.vkCmdPushConstants(commands, pipeline.signature.layout, stage, 0, len(push), ffi.from_buffer(push))
+            lib.vkCmdPushConstants(commands, layout, stage, 0, len(push), ffi.from_buffer(push))
 
     def _start_timing(self, commands: Handle, timed: range, owner: ExitStack) -> Handle:
         if not self._device.physical.timestamp_bits:
             raise SetupError("this device has no timestamps, so dispatches cannot be timed")
         if self._device.physical.info.limits.is_cpu:  # lavapipe compiles at a first dispatch, even an empty one
-            for index in timed:
+            for index in filter(self._dispatches.__contains__, timed):
                 self._bind(commands, index)
                 lib.vkCmdDispatch(commands, 0, 0, 0)
                 _BETWEEN_DISPATCHES.record(commands)

@@ -6,14 +6,15 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
 from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
 from vkviz_runtime.tensor import Array, Tensor
-from vkviz_runtime.trace.commands import Program, Resource
+from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.executor import Counts, DeviceInfo, Outcome
+from vkviz_runtime.trace.trace import Resource, Trace
 
 OUT_OF_MEMORY = 12  # the child's exit status
 BROKEN_PIPE = (EOFError, OSError, pickle.UnpicklingError)
@@ -30,11 +31,12 @@ def send(message: Any, pipe: IO[bytes]) -> None:
 class ChildExecutor:
     device: DeviceInfo
     devices: list[DeviceInfo]
+    isolated = True
 
     def __init__(self, device: str | int | None = None, guarded: bool = False, timeout: float | None = None) -> None:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
-        self._program = Program({}, ())
+        self._trace = Trace({}, ())
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vkviz_runtime.gpu.child_main"],
@@ -55,15 +57,18 @@ class ChildExecutor:
             self.close()
             raise
 
-    def load(self, program: Program) -> set[str]:
-        self._program = program
-        return set(self._call("load", program))
+    def load(self, trace: Trace, spirv: Mapping[Shader, bytes]) -> set[str]:
+        self._trace = trace
+        return set(self._call("load", trace.without_values(), spirv))
 
-    def write(self, contents: Mapping[str, Array]) -> None:
-        self._call("write", contents)
+    def release(self, resources: Collection[str]) -> None:
+        self._call("release", resources)
+
+    def write(self, contents: Mapping[str, Array], offset: int = 0) -> None:
+        self._call("write", contents, offset)
 
     def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
-        if self._timeout is None or not self._program.users_within(start, stop):
+        if self._timeout is None or not self._trace.users_within(start, stop):
             return Outcome(*self._call("run", start, stop, timed))
         is_late = threading.Event()
 
@@ -83,11 +88,11 @@ class ChildExecutor:
         finally:
             alarm.cancel()
 
-    def read(self, regions: Mapping[str, Resource]) -> dict[str, Array]:
-        return dict(self._call("read", regions))
+    def read(self, regions: Mapping[str, Resource], offset: int = 0) -> dict[str, Array]:
+        return dict(self._call("read", regions, offset))
 
-    def read_tensors(self, held: Mapping[str, Sequence[Tensor]]) -> dict[str, Array]:
-        return dict(self._call("read_tensors", held))
+    def read_tensors(self, held: Mapping[str, Sequence[Tensor]], offset: int = 0) -> dict[str, Array]:
+        return dict(self._call("read_tensors", held, offset))
 
     def counts(self) -> Counts:
         return Counts(*self._call("counts"))

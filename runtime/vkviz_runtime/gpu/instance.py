@@ -39,6 +39,8 @@ class PhysicalDevice(NamedTuple):
     timestamp_bits: int
     nanoseconds_per_tick: float
     uniform_alignment: int
+    storage_alignment: int
+    bound_sets: int
 
 
 class Instance:
@@ -165,7 +167,8 @@ def _describe(number: int, handle: Handle) -> PhysicalDevice | None:
     )
     limits = properties.limits
     ticks = families[family].timestampValidBits, limits.timestampPeriod
-    return PhysicalDevice(handle, info, extensions, family, *ticks, limits.minUniformBufferOffsetAlignment)
+    alignments = limits.minUniformBufferOffsetAlignment, limits.minStorageBufferOffsetAlignment
+    return PhysicalDevice(handle, info, extensions, family, *ticks, *alignments, limits.maxBoundDescriptorSets)
 
 
 def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:

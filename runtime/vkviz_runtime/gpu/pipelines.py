@@ -3,22 +3,22 @@
 import os
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.storage import Buffer, ImageView
-from vkviz_runtime.trace.commands import Dispatch, Shader
-from vkviz_runtime.trace.compiler import compile_shaders
+from vkviz_runtime.trace.commands import Dispatch, Shader, ShaderOrigin
 
 _DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the binding lacks
 
 
 class Signature(NamedTuple):
-    set_layout: Handle
+    set_layouts: list[Handle]
     layout: Handle
 
 
@@ -48,6 +48,7 @@ class Pipelines:
     def __init__(self, device: Device, cleanup: ExitStack) -> None:
         self._device = device
         self._owner = cleanup.enter_context(ExitStack())
+        self.compiled: dict[Shader, bytes] = {}  # the SPIR-V of shaders that do not carry their own
         self._modules: dict[Shader, Handle] = {}
         self._signatures: dict[object, Signature] = {}
         self._pipelines: dict[_Variant, Pipeline] = {}
@@ -57,7 +58,7 @@ class Pipelines:
         return len(self._pipelines)
 
     def for_dispatches(
-        self, dispatches: Sequence[Dispatch], objects: Mapping[str, Buffer | ImageView]
+        self, dispatches: Collection[Dispatch], objects: Mapping[str, Buffer | ImageView]
     ) -> list[Pipeline]:
         variants = [_Variant.of(each) for each in dispatches]
         missing = {
@@ -70,7 +71,8 @@ class Pipelines:
         return [self._pipelines[variant] for variant in variants]
 
     def _create_all(self, missing: Mapping[_Variant, Signature]) -> None:
-        for shader, spirv in compile_shaders({variant.shader for variant in missing} - self._modules.keys()).items():
+        for shader in {variant.shader for variant in missing} - self._modules.keys():
+            spirv = shader.spirv or self.compiled[shader]
             info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
             self._modules[shader] = self._device.create("ShaderModule", info, self._owner)
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
@@ -91,7 +93,7 @@ class Pipelines:
         )
         # For every user's shader, and not only once a range of its groups is asked for: NVIDIA's driver would reuse
         # the plain pipeline, which ignores the base.
-        flags = _DISPATCH_BASE if variant.shader.spirv is not None else 0
+        flags = _DISPATCH_BASE if variant.shader.origin is ShaderOrigin.USER else 0
         info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=signature.layout)
         handle = vk.vkCreateComputePipelines(self._device.handle, vk.VK_NULL_HANDLE, 1, [info], None)[0]
         with self._lock:
@@ -100,16 +102,24 @@ class Pipelines:
             self._pipelines[variant] = Pipeline(handle, signature)
 
     def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> Signature:
-        kinds = {each.number: objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
-        kinds |= dict.fromkeys(dispatch.arguments.uniforms, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
+        kinds = {(each.set, each.number): objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
+        kinds |= {(0, number): vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER for number in dispatch.arguments.uniforms}
         push_bytes, stage = len(dispatch.arguments.push), vk.VK_SHADER_STAGE_COMPUTE_BIT
         key = *kinds.items(), push_bytes
         if key not in self._signatures:
-            bindings = [vk.VkDescriptorSetLayoutBinding(number, kind, 1, stage) for number, kind in kinds.items()]
-            set_info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
-            set_layout = self._device.create("DescriptorSetLayout", set_info, self._owner)
+            set_count, most = (
+                max((each.set for each in dispatch.bindings), default=0) + 1,
+                self._device.physical.bound_sets,
+            )
+            if set_count > most:
+                raise InputError(f"{dispatch.node} needs {set_count} descriptor sets, and this device allows {most}")
+            sets: list[list[Handle]] = [[] for _ in range(set_count)]
+            for (index, number), kind in kinds.items():
+                sets[index].append(vk.VkDescriptorSetLayoutBinding(number, kind, 1, stage))
+            infos = [vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings or None) for bindings in sets]
+            set_layouts = [self._device.create("DescriptorSetLayout", info, self._owner) for info in infos]
             pushed = [vk.VkPushConstantRange(stage, 0, push_bytes)] if push_bytes else None
-            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=pushed)
+            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=set_layouts, pPushConstantRanges=pushed)
             layout = self._device.create("PipelineLayout", layout_info, self._owner)
-            self._signatures[key] = Signature(set_layout, layout)
+            self._signatures[key] = Signature(set_layouts, layout)
         return self._signatures[key]

@@ -1,8 +1,9 @@
-"""The resources that programs name, kept from one program to the next, and copies to and from them."""
+"""The resources that traces name, kept from one trace to the next, and copies to and from them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +11,25 @@ from vkviz_runtime.gpu import memory
 from vkviz_runtime.gpu.bound_trace import BoundTrace
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.pipelines import Pipelines
-from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, Transfer, make_usable, record_uploads
+from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, make_usable, record_copy, transferring
 from vkviz_runtime.host import in_batches, in_threads
 from vkviz_runtime.kernel.texels import texel_copies
+from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Array, Storage, ceil_div
-from vkviz_runtime.trace.commands import Dispatch, Program, Resource, Role
+from vkviz_runtime.trace.commands import Copy, Dispatch
+from vkviz_runtime.trace.trace import Resource, Role, Trace
 
-_STAGING = "#staging"
+_STAGING = Derived("", "staging")
 _BINDING_ALIGNMENT = 256  # bytes; no device asks for more
 _STAGING_BYTES = 32 * 2**20
 _WRITTEN_ON_DEVICE_BYTES = 2**20  # such memory spares a shader the trip over the bus, but may be scarce
+
+
+class _Transfer(NamedTuple):
+    name: str
+    object: Buffer | Image
+    region: Resource
+    offset: int  # in the staging buffer
 
 
 class Resources:
@@ -60,38 +70,45 @@ class Resources:
         self._described.update((name, wanted[name]) for name in made)
         self.created += len(made)
 
-    def mapped(self, name: str, region: Resource) -> Array | None:
+    def mapped(self, name: str, region: Resource, offset: int = 0) -> Array | None:
         """A view of the resource, if the host can see it."""
         memory_bytes = self.objects[name].mapped
-        return None if memory_bytes is None else _view(memory_bytes, 0, region)
+        return None if memory_bytes is None else _view(memory_bytes, offset, region)
 
-    def write(self, contents: Mapping[str, Array]) -> None:
+    def write(self, contents: Mapping[str, Array], offset: int) -> None:
         regions = {}
         for name, content in contents.items():
             described, memory_bytes = self._described[name], self.objects[name].mapped
             if memory_bytes is not None:
-                np.ndarray(content.shape, described.dtype, memory_bytes)[...] = content
+                np.ndarray(content.shape, described.dtype, memory_bytes, offset)[...] = content
             elif content.size:
                 extents = (len(content), 1, 1) if content.ndim == 1 else content.shape[2::-1]
                 regions[name] = described._replace(extents=extents)
         for staging, transfers in self._staged(regions):
             _through(staging, transfers, lambda name, view: np.copyto(view, contents[name], "unsafe"))
             self.bytes_uploaded += sum(each.region.nbytes for each in transfers)
-            with self._device.immediately() as commands:
-                record_uploads(commands, staging, transfers)
+            with (
+                self._device.immediately() as commands,
+                transferring(commands, [], [each.object for each in transfers]),
+            ):
+                for each in transfers:
+                    copy = Copy(_STAGING, each.name, each.region.nbytes, each.offset, offset)
+                    record_copy(commands, copy, staging, each.object, each.region.extents)
 
-    def read[Taken](self, regions: Mapping[str, Resource], take: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+    def read[Taken](
+        self, regions: Mapping[str, Resource], offset: int, take: Callable[[str, Array], Taken]
+    ) -> dict[str, Taken]:
         """`take` gets each name and a view of its region, which it must not keep."""
-        taken, remote = {}, {}
+        taken, unmapped = {}, {}
         for name, region in regions.items():
-            if (view := self.mapped(name, region)) is not None:
+            if (view := self.mapped(name, region, offset)) is not None:
                 taken[name] = take(name, view)
             elif region.nbytes:
-                remote[name] = region
+                unmapped[name] = region
             else:
                 taken[name] = take(name, np.empty(region.raw_shape, region.dtype))
-        for staging, transfers in self._staged(remote):
-            self._download(staging, transfers)
+        for staging, transfers in self._staged(unmapped):
+            self._download(staging, transfers, offset)
             taken.update(_through(staging, transfers, take))
         return taken
 
@@ -106,7 +123,7 @@ class Resources:
             _view(buffer.mapped, 0, resource).fill(0)
         return buffer
 
-    def _staged(self, regions: Mapping[str, Resource]) -> Iterator[tuple[Buffer, list[Transfer]]]:
+    def _staged(self, regions: Mapping[str, Resource]) -> Iterator[tuple[Buffer, list[_Transfer]]]:
         """The regions, as many at a time as fit a host buffer, and their places in it."""
 
         def room(name: str) -> int:
@@ -115,7 +132,7 @@ class Resources:
         for names in in_batches(regions, room, _STAGING_BYTES):
             *offsets, total = accumulate(map(room, names), initial=0)
             places = zip(names, offsets, strict=True)
-            transfers = [Transfer(name, self.objects[name], regions[name], offset) for name, offset in places]
+            transfers = [_Transfer(name, self.objects[name], regions[name], offset) for name, offset in places]
             if self._staging is None or self._staging.size < total:
                 self._drop_staging()
                 size = max(total, min(max(4 * total, 2**20), _STAGING_BYTES))
@@ -124,20 +141,22 @@ class Resources:
             if total > _STAGING_BYTES:
                 self._drop_staging()
 
-    def _download(self, staging: Buffer, transfers: list[Transfer]) -> None:
-        if buffers := [(each.object, each) for each in transfers if isinstance(each.object, Buffer)]:
+    def _download(self, staging: Buffer, transfers: list[_Transfer], offset: int) -> None:
+        if buffers := [each for each in transfers if isinstance(each.object, Buffer)]:
             with self._device.immediately() as commands:
-                for buffer, each in buffers:
-                    buffer.record_download(commands, staging, each.offset, each.region)
+                for each in buffers:
+                    copy = Copy(each.name, _STAGING, each.region.nbytes, offset, each.offset)
+                    record_copy(commands, copy, each.object, staging, each.region.extents)
         objects: dict[str, Buffer | ImageView] = {_STAGING: staging}
         copies: list[Dispatch] = []
-        for name, image, region, offset in transfers:
+        for name, image, region, start in transfers:
             if isinstance(image, Image):
                 objects[name] = image.bits
-                copies += texel_copies(name, region, _STAGING, offset)
+                copies += texel_copies(name, region, _STAGING, start)
         if copies:
-            program, pipelines = Program({}, tuple(copies)), self._pipelines.for_dispatches(copies, objects)
-            with closing(BoundTrace(self._device, self._allocator, program, pipelines, objects)) as bound:
+            with closing(
+                BoundTrace(self._device, self._allocator, Trace({}, copies), self._pipelines, objects)
+            ) as bound:
                 bound.run(0, len(copies), timed=False)
 
     def _drop_staging(self) -> None:
@@ -150,10 +169,12 @@ class Resources:
         self.release(set(self.objects))
 
 
-def _through[Taken](staging: Buffer, transfers: list[Transfer], use: Callable[[str, Array], Taken]) -> dict[str, Taken]:
+def _through[Taken](
+    staging: Buffer, transfers: list[_Transfer], use: Callable[[str, Array], Taken]
+) -> dict[str, Taken]:
     """Call `use` with each name and its part of the staging buffer."""
 
-    def work(each: Transfer) -> tuple[str, Taken]:
+    def work(each: _Transfer) -> tuple[str, Taken]:
         return each.name, use(each.name, _view(staging.mapped, each.offset, each.region))
 
     return dict(in_threads(work, transfers, lambda each: each.region.nbytes))

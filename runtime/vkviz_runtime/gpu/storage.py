@@ -1,18 +1,23 @@
 """Buffers and images."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
+from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.api import Handle, ffi, lib, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
-from vkviz_runtime.tensor import DType, Storage, ceil_div
-from vkviz_runtime.trace.commands import Binding, Resource
+from vkviz_runtime.tensor import LANES, DType, Extents, Storage, ceil_div
+from vkviz_runtime.trace.commands import Binding, Copy, Fill
+from vkviz_runtime.trace.trace import Resource
 
 BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
 
+_REST = 2**64 - 1  # VK_WHOLE_SIZE
 _FORMATS = {
     DType.FLOAT32: vk.VK_FORMAT_R32G32B32A32_SFLOAT,
     DType.FLOAT16: vk.VK_FORMAT_R16G16B16A16_SFLOAT,
@@ -29,13 +34,20 @@ _BITS_FORMATS = {  # by the bytes in a lane
 _BUFFER_USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
-_IMAGE_USAGE = vk.VK_IMAGE_USAGE_STORAGE_BIT | vk.VK_IMAGE_USAGE_SAMPLED_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
+_IMAGE_USAGE = (
+    vk.VK_IMAGE_USAGE_STORAGE_BIT
+    | vk.VK_IMAGE_USAGE_SAMPLED_BIT
+    | vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
+)
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
 _ONLY_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
-_GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for an upload, so dispatches need no image barriers
+_GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a transfer, so dispatches need no image barriers
+_TO_BE_READ = vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL
 _TO_BE_WRITTEN = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
 
 
@@ -56,19 +68,21 @@ class Buffer:
             vk.vkBindBufferMemory(device.handle, self.handle, memory, offset)
             self.close = owner.pop_all().close
         bindable = min(self.size, device.physical.info.limits.buffer_bytes)
+        self._alignment = device.physical.storage_alignment
         self._whole = ffi.new("VkDescriptorBufferInfo*", (self.handle, 0, bindable))
 
     def descriptor(self, binding: Binding) -> Descriptor:
-        info = ffi.new("VkDescriptorBufferInfo*", (self.handle, *binding.part)) if binding.part else self._whole
+        info = self._whole
+        if binding.offset or binding.size:
+            if binding.offset % self._alignment:
+                rule = f"this device starts a binding only at a multiple of {self._alignment} bytes"
+                raise InputError(f"{binding.resource} is bound at byte {binding.offset}, and {rule}")
+            info = ffi.new("VkDescriptorBufferInfo*", (self.handle, binding.offset, binding.size or _REST))
         return Descriptor(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "pBufferInfo", info)
 
-    def record_upload(self, commands: Handle, staging: "Buffer", offset: int, region: Resource) -> None:
-        copy = ffi.new("VkBufferCopy*", (offset, 0, region.nbytes))
-        lib.vkCmdCopyBuffer(commands, staging.handle, self.handle, 1, copy)
-
-    def record_download(self, commands: Handle, staging: "Buffer", offset: int, region: Resource) -> None:
-        copy = ffi.new("VkBufferCopy*", (0, offset, region.nbytes))
-        lib.vkCmdCopyBuffer(commands, self.handle, staging.handle, 1, copy)
+    def record_fill(self, commands: Handle, fill: Fill, dtype: DType) -> None:
+        word = np.full(4, fill.number, dtype).view(np.uint32)[0]
+        lib.vkCmdFillBuffer(commands, self.handle, fill.offset, fill.size or _REST, int(word))
 
 
 class ImageView:
@@ -76,12 +90,18 @@ class ImageView:
         """`lanes` is the format in which shaders see it."""
         kind = vk.VK_IMAGE_VIEW_TYPE_2D if is_flat else vk.VK_IMAGE_VIEW_TYPE_3D
         info = vk.VkImageViewCreateInfo(image=image, viewType=kind, format=lanes, subresourceRange=_WHOLE_IMAGE)
+        self.handle = image
         view = device.create("ImageView", info, owner)
         self._info = ffi.new("VkDescriptorImageInfo*", (device.sampler, view, _GENERAL))
 
     def descriptor(self, binding: Binding) -> Descriptor:
         sampled, stored = vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
         return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
+
+    def record_fill(self, commands: Handle, fill: Fill, dtype: DType) -> None:
+        lanes = np.full(LANES, fill.number, dtype).astype(np.float32 if dtype.is_float else np.int32)
+        colour = ffi.from_buffer("VkClearColorValue*", lanes)
+        lib.vkCmdClearColorImage(commands, self.handle, _TO_BE_WRITTEN, colour, 1, ffi.addressof(_WHOLE_IMAGE))
 
 
 class Image(ImageView):
@@ -115,25 +135,41 @@ class Image(ImageView):
         """With its lanes as unsigned integers, which no driver rounds or flushes."""
         return self._view_bits()
 
-    def record_upload(self, commands: Handle, staging: Buffer, offset: int, region: Resource) -> None:
-        where = {"bufferOffset": offset, "imageSubresource": _ONLY_LAYER, "imageExtent": region.extents}
-        copy = ffi.new("VkBufferImageCopy*", where)
-        lib.vkCmdCopyBufferToImage(commands, staging.handle, self.handle, _TO_BE_WRITTEN, 1, copy)
+
+def record_copy(
+    commands: Handle, copy: Copy, source: Buffer | ImageView, target: Buffer | ImageView, texels: Extents
+) -> None:
+    """For images, `texels` are the extents to copy. Call it while `transferring`."""
+    if isinstance(source, Buffer) and isinstance(target, Buffer):
+        where = ffi.new("VkBufferCopy*", (copy.source_offset, copy.target_offset, copy.size))
+        lib.vkCmdCopyBuffer(commands, source.handle, target.handle, 1, where)
+    elif isinstance(source, Buffer):
+        where = ffi.new("VkBufferImageCopy*", _rows(copy.source_offset, texels))
+        lib.vkCmdCopyBufferToImage(commands, source.handle, target.handle, _TO_BE_WRITTEN, 1, where)
+    elif isinstance(target, Buffer):
+        where = ffi.new("VkBufferImageCopy*", _rows(copy.target_offset, texels))
+        lib.vkCmdCopyImageToBuffer(commands, source.handle, _TO_BE_READ, target.handle, 1, where)
+    else:
+        where = ffi.new(
+            "VkImageCopy*", {"srcSubresource": _ONLY_LAYER, "dstSubresource": _ONLY_LAYER, "extent": texels}
+        )
+        lib.vkCmdCopyImage(commands, source.handle, _TO_BE_READ, target.handle, _TO_BE_WRITTEN, 1, where)
 
 
-class Transfer(NamedTuple):
-    name: str
-    object: Buffer | Image
-    region: Resource
-    offset: int  # in the staging buffer
+def _rows(offset: int, texels: Extents) -> dict[str, object]:
+    return {"bufferOffset": offset, "imageSubresource": _ONLY_LAYER, "imageExtent": texels}
 
 
-def record_uploads(commands: Handle, staging: Buffer, transfers: Sequence[Transfer]) -> None:
-    images = [each.object for each in transfers if isinstance(each.object, Image)]
-    _record_transition(commands, images, _GENERAL, _TO_BE_WRITTEN)
-    for each in transfers:
-        each.object.record_upload(commands, staging, each.offset, each.region)
-    _record_transition(commands, images, _TO_BE_WRITTEN, _GENERAL)
+@contextmanager
+def transferring(
+    commands: Handle, sources: Sequence[Buffer | ImageView], targets: Sequence[Buffer | ImageView]
+) -> Iterator[None]:
+    """Meanwhile, the images among these are in the layouts for transfers."""
+    _record_transition(commands, sources, _GENERAL, _TO_BE_READ)
+    _record_transition(commands, targets, _GENERAL, _TO_BE_WRITTEN)
+    yield
+    _record_transition(commands, sources, _TO_BE_READ, _GENERAL)
+    _record_transition(commands, targets, _TO_BE_WRITTEN, _GENERAL)
 
 
 def make_usable(device: Device, images: Sequence[Image]) -> None:
@@ -143,7 +179,7 @@ def make_usable(device: Device, images: Sequence[Image]) -> None:
             _record_transition(commands, images, vk.VK_IMAGE_LAYOUT_UNDEFINED, _GENERAL)
 
 
-def _record_transition(commands: Handle, images: Sequence[Image], old: int, new: int) -> None:
+def _record_transition(commands: Handle, objects: Sequence[Buffer | ImageView], old: int, new: int) -> None:
     change = {
         "sType": vk.VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
         "srcAccessMask": vk.VK_ACCESS_MEMORY_WRITE_BIT,
@@ -154,7 +190,7 @@ def _record_transition(commands: Handle, images: Sequence[Image], old: int, new:
         "dstQueueFamilyIndex": vk.VK_QUEUE_FAMILY_IGNORED,
         "subresourceRange": _WHOLE_IMAGE,
     }
-    if images:
+    if images := [each for each in objects if isinstance(each, ImageView)]:
         barriers = ffi.new("VkImageMemoryBarrier[]", [change | {"image": image.handle} for image in images])
         stages = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
         lib.vkCmdPipelineBarrier(commands, stages, stages, 0, 0, ffi.NULL, 0, ffi.NULL, len(images), barriers)

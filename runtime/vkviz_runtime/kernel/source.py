@@ -18,7 +18,7 @@ from vkviz_runtime.limits import MAX_RANK
 from vkviz_runtime.tensor import LANES, DType, Extents, Storage, Tensor
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 from vkviz_runtime.tensor.tensor import require_int32, to_index
-from vkviz_runtime.trace.commands import Arguments, Parameter, Shader
+from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Parameter, Phase, Shader, ShaderOrigin
 
 
 @dataclass(slots=True)
@@ -62,6 +62,11 @@ class Assembled(NamedTuple):
     constants: dict[str, int]
     parameters: dict[str, Parameter]
     arguments: Arguments
+
+    def dispatch(self, bindings: tuple[Binding, ...], grid: Grid, node: str, op: str, phase: Phase) -> Dispatch:
+        return Dispatch(
+            self.shader, bindings, *grid, self.arguments, self.constants, self.parameters, node=node, op=op, phase=phase
+        )
 
 
 class _Glsl(NamedTuple):
@@ -164,7 +169,9 @@ def _shader(
     lines += [Template(_file("access/traced.glsl")).substitute(x=traced)] if traced else []
     lines += [f"#define {name} {text}" for name, text in defines]
     generated = "\n".join([*lines, "", ""])
-    return Shader(shader, generated + _file(f"{shader}.glsl"), first_own_line=generated.count("\n"))
+    return Shader(
+        shader, generated + _file(f"{shader}.glsl"), origin=ShaderOrigin.VKVIZ, first_own_line=generated.count("\n")
+    )
 
 
 def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:

@@ -10,7 +10,9 @@ from functools import cache
 
 from vkviz_runtime import assets
 from vkviz_runtime.tensor import LANES, Storage
-from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Phase, Resource, Shader
+from vkviz_runtime.trace.commands import Access, Arguments, Binding, Dispatch, Shader, ShaderOrigin
+from vkviz_runtime.trace.compiler import compile_shaders
+from vkviz_runtime.trace.trace import Resource
 
 _GROUP = 128, 1, 1
 _MOST_TEXELS = 2**22  # in one dispatch, so that its groups and its part of the buffer fit any device
@@ -22,14 +24,18 @@ def texel_copies(texture: str, region: Resource, buffer: str, offset: int) -> It
     shader, constants = _shader(region.storage), {"LANE_BYTES": lane_bytes}
     for first in range(0, total, _MOST_TEXELS):
         count = min(total - first, _MOST_TEXELS)
-        part = offset + first * LANES * lane_bytes, count * LANES * lane_bytes
-        bindings = Binding("out", buffer, True, buffer, 0, part=part), Binding("x", texture, False, texture, 1, True)
+        out = Binding(
+            buffer, Access.WRITE, 0, offset=offset + first * LANES * lane_bytes, size=count * LANES * lane_bytes
+        )
+        bindings = out, Binding(texture, Access.READ, 1, is_sampled=True)
         arguments = Arguments({}, struct.pack("4I", width, height, first, count))
-        yield Dispatch(texture, "read", Phase.OUTPUT, bindings, shader, constants, {}, arguments, (count, 1, 1), _GROUP)
+        yield Dispatch(shader, bindings, (count, 1, 1), _GROUP, arguments, constants)
 
 
 @cache
 def _shader(storage: Storage) -> Shader:
     dims = 2 if storage is Storage.TEXTURE2D else 3
     body = (assets.folder("shaders") / "texels.glsl").read_text(encoding="utf-8")
-    return Shader("texels", f"#version 450\n#define SAMPLER usampler{dims}D\n#define POSITION ivec{dims}\n{body}")
+    source = f"#version 450\n#define SAMPLER usampler{dims}D\n#define POSITION ivec{dims}\n{body}"
+    shader = Shader("texels", source, origin=ShaderOrigin.VKVIZ)
+    return shader._replace(spirv=compile_shaders([shader])[shader])

@@ -18,8 +18,10 @@ from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
-from vkviz_runtime.trace.commands import Arguments, Binding, Parameter, Resource, Shader
+from vkviz_runtime.trace import commands
+from vkviz_runtime.trace.commands import Arguments, Binding, Parameter, Shader
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Resource
 
 _DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
@@ -47,7 +49,14 @@ class UserKernel(NamedTuple):
     def bindings(self) -> list[Binding]:
         slots = {slot.binding: slot for slot in self.module.interface.slots if slot.binding < len(self.tensors)}
         return [
-            Binding(slot.name, name, number < len(self.results), name, number, slot.access is Access.SAMPLED)
+            Binding(
+                name,
+                commands.Access.only(number < len(self.results)),
+                number,
+                name=slot.name,
+                value=name,
+                is_sampled=slot.access is Access.SAMPLED,
+            )
             for number, slot in sorted(slots.items())
             for name in [self.tensors[number].name]
         ]

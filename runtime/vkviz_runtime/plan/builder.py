@@ -11,14 +11,16 @@ from vkviz_runtime.errors import RejectedError, TooWideError
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
 from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
+from vkviz_runtime.names import Derived
 from vkviz_runtime.ops.lowering import OFFENDER, ROW_MAJOR, SMALL_ELEMENTS, Lowering
 from vkviz_runtime.plan.dims import varying_bounds
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.placement import Placement
-from vkviz_runtime.plan.plan import Alarm, Place, Upload
+from vkviz_runtime.plan.plan import Alarm
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import as_stored
-from vkviz_runtime.trace.commands import Binding, Dispatch, Phase, Role
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Phase
+from vkviz_runtime.trace.trace import Role, Upload, Value
 
 _OUTGROWS_CACHE_BYTES = 8 * 2**20
 
@@ -26,7 +28,7 @@ _OUTGROWS_CACHE_BYTES = 8 * 2**20
 class Builder(Lowering):
     """Bindings name a tensor's owner: the tensor itself, or the one that it aliases."""
 
-    def __init__(self, placement: Placement, largest: Mapping[str, Place]) -> None:
+    def __init__(self, placement: Placement, largest: Mapping[str, Value]) -> None:
         self.largest = largest
         self._bounds = varying_bounds(placement.graph)
         self.placement = placement
@@ -73,7 +75,7 @@ class Builder(Lowering):
             unsteady = {f"{name}_ALIGNED": False for name, tensor, _ in operands if self._loses_alignment(tensor)}
             self._assembled[form] = assemble(replace(kernel, constants={**kernel.constants, **unsteady}), mirror)
         bindings = [
-            Binding(name, self.owner(tensor.name), writes, tensor.name, number)
+            Binding(self.owner(tensor.name), Access.only(writes), number, name=name, value=tensor.name)
             for number, (name, tensor, writes) in enumerate(operands)
         ]
         self._add_dispatch(kernel, bindings, self._assembled[form], grid)
@@ -94,7 +96,7 @@ class Builder(Lowering):
     ) -> None:
         if self._phase is Phase.LOAD:
             self.loaded.update(each.resource for each in bindings if each.writes)
-        dispatch = Dispatch(self._node, self._op, self._phase, tuple(bindings), *assembled, *grid)
+        dispatch = assembled.dispatch(tuple(bindings), grid, self._node, self._op, self._phase)
         self.dispatches[self._phase].append(dispatch)
         self.kernels[dispatch] = kernel
 
@@ -119,7 +121,7 @@ class Builder(Lowering):
 
     def _staging(self, name: str, spec: TensorSpec, role: Role) -> Tensor:
         """A buffer that the host writes or reads."""
-        return self.add(self.placement.exactly(f"{name}#{role}", spec, ROW_MAJOR, spec.dtype), role)
+        return self.add(self.placement.exactly(Derived(name, role), spec, ROW_MAJOR, spec.dtype), role)
 
     def download(self, name: str, tensor: Tensor, dtype: DType) -> Tensor:
         # The host rounds to half: a device may truncate instead.
@@ -234,15 +236,15 @@ class Builder(Lowering):
         return x, y, z
 
     def _fresh_name(self, label: str) -> str:
-        name, repeat = f"{self._node}#{label}", 1
+        name, repeat = Derived(self._node, label), 1
         while name in self.tensors:
             repeat += 1
-            name = f"{self._node}#{label}{repeat}"
+            name = Derived(self._node, f"{label}{repeat}")
         return name
 
     def _derived_name(self, tensor: Tensor, label: str) -> str:
         is_view = tensor != self.tensors[tensor.name]
-        return f"{tensor.name}#{label}" + (f"-as-{'x'.join(map(str, tensor.shape))}" if is_view else "")
+        return Derived(tensor.name, f"{label}-as-{'x'.join(map(str, tensor.shape))}" if is_view else label)
 
     def upload_of(self, tensor: Tensor) -> Upload | None:
         """How the host would produce this tensor, if it is a constant or an alias or view of one."""

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from vkviz_runtime.trace.commands import Dispatch, Resource
+from vkviz_runtime.trace.commands import Dispatch
+from vkviz_runtime.trace.trace import Resource
 
 _IDLE_CONSIDERED = 64  # the latest; a wide graph leaves thousands
 

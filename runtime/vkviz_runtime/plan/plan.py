@@ -1,4 +1,4 @@
-"""A Plan: the program for one set of shapes, and where each tensor is in it."""
+"""A Plan: the trace for one set of shapes, and its links to the model."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.source import Kernel
@@ -16,7 +16,8 @@ from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Packing, Shape, Storage, Tensor, TensorSpec
-from vkviz_runtime.trace.commands import Dispatch, Phase, Program
+from vkviz_runtime.trace.commands import Dispatch, Phase
+from vkviz_runtime.trace.trace import Trace
 
 _PHASES = list(Phase)
 
@@ -47,24 +48,6 @@ class Options(NamedTuple):
         return {"precision": self.precision, "storage": self.storage, "packing": self.packing}
 
 
-class Upload(NamedTuple):
-    """A tensor that the host packs and copies to the device, unless `version` is there already."""
-
-    tensor: Tensor
-    read: Callable[[], Array]
-    version: bytes | None = None
-
-
-class Place(NamedTuple):
-    """A tensor is in `resource` once `ready` dispatches have run, and until more than `lasts` have."""
-
-    tensor: Tensor
-    resource: str | None  # None if no dispatch uses it
-    ready: int
-    lasts: int
-    upload: Upload | None  # for a tensor that comes from the host
-
-
 class Alarm(NamedTuple):
     node: str
     op: str
@@ -76,9 +59,8 @@ class Plan:
     inference: Inference
     options: Options
     placement: Callable[[str, TensorSpec], Tensor]
-    program: Program
-    uploads: tuple[Upload, ...]
-    places: Mapping[str, Place]  # every value, and the scratch tensors
+    trace: Trace  # its values are the model's, and scratch tensors
+    load_scratch: frozenset[str]  # the resources that only the load phase needs
     inputs: Mapping[str, Tensor]  # the staging buffer of each input that the device reads
     outputs: Mapping[str, Tensor]  # and of each output that the device computes
     spans: Mapping[str, range]  # the dispatches of each planned node
@@ -97,20 +79,40 @@ class Plan:
 
     @property
     def dispatches(self) -> tuple[Dispatch, ...]:
-        return self.program.dispatches
+        """The trace's commands, which are all dispatches."""
+        return cast("tuple[Dispatch, ...]", self.trace.commands)
+
+    @cached_property
+    def after_load(self) -> Trace:
+        """What a device keeps of the trace once the load phase has run."""
+        if not self.load_scratch:
+            return self.trace
+        resources = {name: each for name, each in self.trace.resources.items() if name not in self.load_scratch}
+        return Trace(resources, self.dispatches, first=self.start_of(Phase.RECALL))
+
+    @cached_property
+    def load_results(self) -> dict[str, tuple[Tensor, bytes | None]]:
+        """By resource, each with a version."""
+        version = b"with host steps" if self.host_steps_within(0, self.start_of(Phase.RECALL)) else None
+        results = self.written_in(Phase.LOAD) - self.load_scratch
+        return {name: (self.trace.values[name].tensor, version) for name in results}
 
     def start_of(self, phase: Phase) -> int:
         return self._starts[phase]
 
     def is_written(self, name: str, position: int) -> bool:
         """Whether a tensor has its content once this many dispatches have run."""
-        if name in self.places:
-            return self.places[name].ready <= position
+        if name in self.trace.values:
+            return self.trace.is_written(name, position)
         return name in self.inference.host_values or name in self.inference.given
 
     def placed(self, name: str) -> Tensor:
         """As the device holds a value, or would if a dispatch used it."""
-        return self.places[name].tensor if name in self.places else self.placement(name, self.inference.specs[name])
+        return (
+            self.trace.values[name].tensor
+            if name in self.trace.values
+            else self.placement(name, self.inference.specs[name])
+        )
 
     @property
     def host_nodes(self) -> dict[str, str]:
@@ -122,15 +124,15 @@ class Plan:
 
     def first_reader(self, name: str) -> Dispatch:
         """Of a tensor that comes from the host, or of a view of it. Failing that, the dispatch that writes it."""
-        resource = self.places[name].resource
+        resource = self.trace.values[name].resource
         uses = [(step, each) for step in self.dispatches for each in step.bindings if each.resource == resource]
         return next((step for step, each in uses if not each.writes), uses[0][0])
 
     def agrees_with(self, other: "Plan") -> int:
         """How many dispatches from the start do the same in both, so that their results still hold."""
-        contents = {each.tensor.name: (each.tensor, each.version) for each in other.uploads}
+        contents = {each.tensor.name: (each.tensor, each.version) for each in other.trace.uploads}
         is_uploaded_alike = all(
-            contents.get(each.tensor.name) in (None, (each.tensor, each.version)) for each in self.uploads
+            contents.get(each.tensor.name) in (None, (each.tensor, each.version)) for each in self.trace.uploads
         )
         if self.shares_memory or other.shares_memory or not is_uploaded_alike:
             return 0
@@ -155,7 +157,7 @@ class Plan:
 
         return {phase: bisect_left(self.dispatches, place, key=order) for place, phase in enumerate(_PHASES)}
 
-    @cached_property
+    @property
     def shares_memory(self) -> bool:
         """Whether some tensors are overwritten during a run, because keeping all would pass the budget."""
-        return any(place.lasts < len(self.dispatches) for place in self.places.values())
+        return self.trace.overwrites_within(self.start_of(Phase.RECALL), len(self.dispatches))

@@ -1,6 +1,5 @@
 """Lower a graph's nodes in order, between the dispatches that move inputs, outputs and state."""
 
-import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,17 +10,20 @@ import numpy as np
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.graph import Graph, Input, Node, Output, State
 from vkviz_runtime.kernel.user_dispatch import UserKernel
+from vkviz_runtime.names import Derived
 from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan import memory
 from vkviz_runtime.plan.builder import Builder
 from vkviz_runtime.plan.host_steps import HostStep, needs_host
 from vkviz_runtime.plan.inference import Inference
+from vkviz_runtime.plan.memory import Assignment
 from vkviz_runtime.plan.placement import Placement
-from vkviz_runtime.plan.plan import Options, Place, Plan
+from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.tensor import DType, Tensor
-from vkviz_runtime.trace.commands import Dispatch, Phase, Program, Resource, Role
+from vkviz_runtime.trace.commands import Dispatch, Phase
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Resource, Role, Trace, Value
 
 
 def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limits, largest: Plan | None) -> Plan:
@@ -31,7 +33,7 @@ def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limi
 
 def kept_state(state: str) -> str:
     """The tensor that carries a state from the end of one whole call to the start of the next."""
-    return f"{state}#kept"
+    return Derived(state, "kept")
 
 
 class _Planner:
@@ -39,7 +41,7 @@ class _Planner:
         self.graph = graph
         self.inference = inference
         self.placement = placement
-        self.to = Builder(placement, largest.places if largest else {})
+        self.to = Builder(placement, largest.trace.values if largest else {})
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
         self.problems: dict[str, NodeError] = {}
         self.waits_for: str | None = None
@@ -165,7 +167,9 @@ class _Planner:
                 outputs += [self.to.scratch("unused", *spec) for spec in listed(inferred)[len(outputs) :]]
                 operator.lower(self.to, *inputs, out=outputs if isinstance(inferred, list) else outputs[0])
             for name in filter(options.edits.__contains__, node.outputs):
-                self.to.copy(self._edited(self._tensor(name)._replace(name=f"{name}#edit"), name), self._tensor(name))
+                self.to.copy(
+                    self._edited(self._tensor(name)._replace(name=Derived(name, "edit")), name), self._tensor(name)
+                )
 
     def _needs_host(self, node: Node) -> bool:
         return self.keeps_float64 and needs_host(self.graph, self.inference, node)
@@ -183,12 +187,16 @@ class _Planner:
         """For a host step."""
         if self._is_on_host(name) or any(name == port.name for port in self.graph.inputs):
             return name
-        return self.to.download(f"{reader}#{name}", self._tensor(name), self.inference.specs[name].dtype)
+        return self.to.download(Derived(name, f"for-{reader}"), self._tensor(name), self.inference.specs[name].dtype)
 
     def _result(self, name: str) -> Tensor:
         """What is computed for an edited value goes elsewhere, as it may be a view of another."""
         tensor = self._tensor(name)
-        return self.to.add(tensor._replace(name=f"{name}#computed")) if name in self.placement.options.edits else tensor
+        return (
+            self.to.add(tensor._replace(name=Derived(name, "computed")))
+            if name in self.placement.options.edits
+            else tensor
+        )
 
     def _edited(self, tensor: Tensor, name: str) -> Tensor:
         content = self.placement.options.edits[name]
@@ -207,31 +215,32 @@ class _Planner:
         written = {each.resource: at + 1 for at, step in enumerate(dispatches) for each in step.bindings if each.writes}
         kernels = tuple(to.kernels[dispatch] for dispatch in dispatches)
         assignment = self._assign_memory(bound, dispatches)
-        if assignment.shared_as:
-            dispatches = [_rebound(dispatch, assignment.shared_as) for dispatch in dispatches]
+        scratch = self._assign_load_scratch(assignment.resources, dispatches, starts[Phase.RECALL])
+        resources = {name: each for name, each in assignment.resources.items() if name not in scratch.shared_as}
+        shared_as, lasts = assignment.shared_as | scratch.shared_as, assignment.lasts | scratch.lasts
+        rebound = len(dispatches) if assignment.shared_as else starts[Phase.RECALL] if shared_as else 0
+        dispatches[:rebound] = [each.with_resources(shared_as) for each in dispatches[:rebound]]
 
-        places = {}
+        values = {}
         for name, tensor in to.tensors.items():
             owner = to.owner(name)
             producer = self.graph.producers.get(name)
             ready = 0 if owner in to.uploads else written.get(owner, 0)
             ready = max(ready, spans[producer.name].start) if producer and producer.name in spans else ready
-            resource = assignment.shared_as.get(owner, owner) if owner in bound else None
-            places[name] = Place(
-                tensor, resource, ready, assignment.lasts.get(owner, len(dispatches)), to.upload_of(tensor)
-            )
+            resource = shared_as.get(owner, owner) if owner in bound else ""
+            values[name] = Value(tensor, resource, ready, lasts.get(owner, len(dispatches)), to.upload_of(tensor))
+        uploads = [upload for name, upload in to.uploads.items() if name in bound]
         return Plan(
             self.inference,
             self.placement.options,
             self.placement.value,
-            Program(assignment.resources, tuple(dispatches)),
-            tuple(upload for name, upload in to.uploads.items() if name in bound),
-            places,
+            Trace(resources | scratch.resources, tuple(dispatches), values, uploads),
+            frozenset(scratch.resources),
             inputs,
             outputs,
             spans,
             kernels,
-            {name: place.tensor.shape for name, place in to.largest.items()},
+            {name: each.tensor.shape for name, each in to.largest.items()},
             to.alarms,
             dict(sorted((starts[phase] + at, step) for (phase, at), step in to.host_steps.items())),
             frozenset(self.kept_on_host),
@@ -240,7 +249,7 @@ class _Planner:
             self.waits_for,
         )
 
-    def _assign_memory(self, bound: Mapping[str, None], dispatches: list[Dispatch]) -> memory.Assignment:
+    def _assign_memory(self, bound: Mapping[str, None], dispatches: list[Dispatch]) -> Assignment:
         to, placement = self.to, self.placement
         needs, at_bounds = {}, {}
         for name in bound:
@@ -249,11 +258,16 @@ class _Planner:
             if (largest := to.largest.get(name)) and largest.tensor.layout.storage is need.storage:
                 at_bounds[name] = need.grown_for(Resource.holding(largest.tensor))
         transient = {name for name in bound if to.roles[name] is Role.DEVICE} - to.uploads.keys() - to.loaded
-        budget = placement.options.memory_budget
-        budget = placement.limits.memory_bytes // 4 if budget is None else budget
+        budget = placement.limits.memory_budget(placement.options.memory_budget)
         return memory.assign(needs, at_bounds, transient, dispatches, budget)
 
-
-def _rebound(dispatch: Dispatch, shared_as: Mapping[str, str]) -> Dispatch:
-    bindings = (each._replace(resource=shared_as.get(each.resource, each.resource)) for each in dispatch.bindings)
-    return dataclasses.replace(dispatch, bindings=tuple(bindings))
+    def _assign_load_scratch(self, needs: Mapping[str, Resource], dispatches: list[Dispatch], end: int) -> Assignment:
+        """What the load phase writes, and neither a later dispatch nor the model has, shares resources by lifetime."""
+        to = self.to
+        scratch = {name for name in to.loaded if isinstance(name, Derived) and to.roles[name] is Role.DEVICE}
+        if scratch:
+            scratch -= {owner for name, owner in to.owners.items() if not isinstance(name, Derived)}
+            scratch -= {binding.resource for dispatch in dispatches[end:] for binding in dispatch.bindings}
+        needs = {name: needs[name] for name in scratch if name in needs}
+        assignment = memory.assign(needs, needs, needs, dispatches[:end], budget=0)
+        return assignment._replace(lasts=dict.fromkeys(assignment.shared_as, end - 1) | assignment.lasts)

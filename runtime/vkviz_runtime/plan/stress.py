@@ -1,12 +1,13 @@
-"""Programs that drive a device to one of its limits."""
+"""Traces that drive a device to one of its limits."""
 
 from typing import NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.grid import Grid, numbered_groups
 from vkviz_runtime.tensor import LANES, DType, Storage
-from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Phase, Program, Resource, Shader
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader, ShaderOrigin
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Resource, Trace
 
 _QUAD_BYTES = 16
 _ROUNDS, _CHAINS = 512, 4
@@ -19,8 +20,8 @@ class Stress(NamedTuple):
     resource: Resource  # for each binding
     amount: int  # of bytes, operations or launches in one dispatch
 
-    def program(self) -> Program:
-        return Program({each.resource: self.resource for each in self.dispatch.bindings}, (self.dispatch,) * _REPEATS)
+    def trace(self) -> Trace:
+        return Trace({each.resource: self.resource for each in self.dispatch.bindings}, (self.dispatch,) * _REPEATS)
 
 
 def stress_tests(limits: Limits) -> tuple[Stress, Stress, Stress]:
@@ -50,8 +51,8 @@ def _on_texels(group_size: int) -> Stress:
 
 
 def _dispatch(name: str, grid: Grid, **constants: int) -> Dispatch:
-    shader = Shader(name, (assets.folder("shaders") / f"{name}.glsl").read_text(encoding="utf-8"))
-    bindings = tuple(
-        Binding(each, f"{name}.{each}", not number, each, number) for number, each in enumerate(("results", "sources"))
+    shader = Shader(
+        name, (assets.folder("shaders") / f"{name}.glsl").read_text(encoding="utf-8"), origin=ShaderOrigin.VKVIZ
     )
-    return Dispatch(name, name, Phase.COMPUTE, bindings, shader, constants, {}, Arguments({}), *grid)
+    bindings = Binding(f"{name}.results", Access.WRITE, 0), Binding(f"{name}.sources", Access.READ, 1)
+    return Dispatch(shader, bindings, *grid, constants=constants)

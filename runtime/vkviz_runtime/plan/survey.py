@@ -10,12 +10,14 @@ import numpy as np
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.grid import numbered_groups
 from vkviz_runtime.kernel.source import Kernel, assemble
-from vkviz_runtime.plan.plan import Place, Plan
+from vkviz_runtime.names import Derived
+from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor, ceil_div
 from vkviz_runtime.tensor.health import LARGEST_HALF, Health
-from vkviz_runtime.trace.commands import Binding, Dispatch, Phase, Program, Resource, Role
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Phase
+from vkviz_runtime.trace.trace import Resource, Role, Trace, Value
 
-RESULTS = "#health"
+RESULTS = Derived("", "health")
 _GROUP, _NUMBERS = 64, 8  # invocations, and what they leave
 _QUADS_EACH = 64  # the host merges what the groups leave, so there are few
 _MOST_GROUPS = 2048
@@ -31,25 +33,26 @@ class Stage(NamedTuple):
 
 
 class Survey:
-    """Its program is the plan's own, followed by a dispatch for each tensor."""
+    """Its trace is the plan's own, followed by a dispatch for each tensor."""
 
     def __init__(self, plan: Plan, graph: Graph) -> None:
-        holders: dict[tuple[str | None, int], list[Place]] = {}  # a view shares its source's numbers
+        holders: dict[tuple[str, int], list[Value]] = {}  # a view shares its source's numbers
         for name in plan.inference.specs:
-            place = None if name in plan.kept_on_host else plan.places.get(name)
-            if place and place.resource and place.tensor.numel and not place.upload:
-                holders.setdefault((place.resource, place.lasts), []).append(place)
-        self._places = sorted(holders.values(), key=lambda views: views[0].ready)
+            value = None if name in plan.kept_on_host else plan.trace.values.get(name)
+            if value and value.resource and value.tensor.numel and not value.upload:
+                holders.setdefault((value.resource, value.lasts), []).append(value)
+        self._views = sorted(holders.values(), key=lambda views: views[0].ready)
         self._first = len(plan.dispatches)
-        sizes = [_groups(views[0].tensor) for views in self._places]
+        sizes = [_groups(views[0].tensor) for views in self._views]
         self._starts = np.cumsum([0, *sizes])
         results = Tensor(RESULTS, (max(int(self._starts[-1]), 1) * _NUMBERS,), DType.INT32, Layout(), DType.INT32)
         self.results = Resource.holding(results, Role.DOWNLOAD)
-        measuring = map(_dispatch, (views[0] for views in self._places), self._starts.tolist(), sizes)
-        self.program = Program({**plan.program.resources, RESULTS: self.results}, (*plan.dispatches, *measuring))
-        self._names = [(view.tensor.name, number) for number, views in enumerate(self._places) for view in views]
-        self._sizes = np.array([views[0].tensor.numel for views in self._places])
-        self._ready = [views[0].ready for views in self._places]
+        measuring = map(_dispatch, (views[0] for views in self._views), self._starts.tolist(), sizes)
+        resources = {**plan.after_load.resources, RESULTS: self.results}
+        self.trace = Trace(resources, (*plan.dispatches, *measuring), first=plan.after_load.first)
+        self._names = [(view.tensor.name, number) for number, views in enumerate(self._views) for view in views]
+        self._sizes = np.array([views[0].tensor.numel for views in self._views])
+        self._ready = [views[0].ready for views in self._views]
         self._stages = list(self._all_stages())
         measured = dict(self._names)
         self.left_out = [name for name in plan.inference.specs if name not in measured and name not in graph.constants]
@@ -76,12 +79,12 @@ class Survey:
 
     def _all_stages(self) -> Iterator[Stage]:
         stage = None
-        for index, (place, *_) in enumerate(self._places, self._first):
-            if stage and place.ready > stage.lasts:
+        for index, value in enumerate((views[0] for views in self._views), self._first):
+            if stage and value.ready > stage.lasts:
                 yield stage
                 stage = None
-            first, lasts = (stage.dispatches.start, stage.lasts) if stage else (index, place.lasts)
-            stage = Stage(place.ready, min(lasts, place.lasts), range(first, index + 1))
+            first, lasts = (stage.dispatches.start, stage.lasts) if stage else (index, value.lasts)
+            stage = Stage(value.ready, min(lasts, value.lasts), range(first, index + 1))
         if stage:
             yield stage
 
@@ -99,8 +102,8 @@ def _groups(tensor: Tensor) -> int:
     return ceil_div(wanted, _GROUPS_PER_BINDING) * _GROUPS_PER_BINDING
 
 
-def _dispatch(place: Place, first_group: int, groups: int) -> Dispatch:
-    x, name = _flat(place.tensor), place.tensor.name
+def _dispatch(value: Value, first_group: int, groups: int) -> Dispatch:
+    x, name = _flat(value.tensor), value.tensor.name
     out = Tensor(RESULTS, (groups * _NUMBERS,), DType.INT32, Layout(), DType.INT32)
     parameters = {
         "quad_count": _quad_count(x),
@@ -110,7 +113,6 @@ def _dispatch(place: Place, first_group: int, groups: int) -> Dispatch:
     }
     kernel = Kernel("health", {"out": out}, {"x": x}, None, {"AXES": 15 if x.layout.is_texture else 1}, parameters)
     # Each writes its own part of the results, so no barrier comes between them.
-    part = first_group * _NUMBERS * out.stored.itemsize, out.nbytes
-    bindings = Binding("out", RESULTS, True, RESULTS, 0, part=part), Binding("x", str(place.resource), False, name, 1)
-    grid = numbered_groups(groups, (_GROUP, 1, 1))
-    return Dispatch(name, "health", Phase.OUTPUT, bindings, *assemble(kernel, (0, 0, 0)), *grid)
+    part = Binding(RESULTS, Access.WRITE, 0, offset=first_group * _NUMBERS * out.stored.itemsize, size=out.nbytes)
+    bindings, grid = (part, Binding(value.resource, Access.READ, 1)), numbered_groups(groups, (_GROUP, 1, 1))
+    return assemble(kernel, (0, 0, 0)).dispatch(bindings, grid, name, "health", Phase.OUTPUT)

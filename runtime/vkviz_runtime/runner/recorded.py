@@ -46,8 +46,8 @@ class RecordedRunner(Runner):
         if plan.options.edits:
             raise self._needs_device("an edit")
         first = self._first_plan = self._first_plan or plan
-        shared = first.places.keys() & plan.places.keys()
-        if any(first.places[name].tensor != plan.places[name].tensor for name in shared):
+        shared = first.trace.values.keys() & plan.trace.values.keys()
+        if any(first.trace.values[name].tensor != plan.trace.values[name].tensor for name in shared):
             raise self._needs_device("another precision, storage or packing")
         self.plan = plan
 
@@ -66,7 +66,7 @@ class RecordedRunner(Runner):
         """The texels or buffer elements, packed again. What the padding held was not recorded, so it is zero."""
         raw = {}
         for name, array in self.read(names).items():
-            tensor = self.plan.places[name].tensor
+            tensor = self.plan.trace.values[name].tensor
             if array.shape != tensor.shape:
                 raise InputError(f"{name} has shape {list(array.shape)} in {self.title}, not {list(tensor.shape)}")
             raw[name] = tensor.layout.pack(convert(array, tensor.stored, name))

@@ -9,6 +9,7 @@ import numpy as np
 
 from vkviz_runtime.errors import TooWideError
 from vkviz_runtime.limits import MAX_RANK
+from vkviz_runtime.names import source_of
 from vkviz_runtime.tensor.health import LARGEST_HALF
 from vkviz_runtime.tensor.layout import LANES, Layout
 from vkviz_runtime.tensor.types import Array, DType, Shape, TensorSpec, ceil_div, convert
@@ -94,7 +95,7 @@ def as_stored(array: Array, tensor: Tensor) -> Array:
     if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
-    array, name = np.asarray(array), tensor.name.partition("#")[0]
+    array, name = np.asarray(array), source_of(tensor.name)
     if array.dtype != np.int64 or tensor.stored is not DType.INT32:
         return convert(array, tensor.stored, name)
     narrow = array.astype(np.int32)

@@ -1,99 +1,81 @@
-"""The executor's input: resources and dispatches, as plain data that knows no graph."""
+"""What a device is told to do, as plain data."""
 
-import math
-from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property, lru_cache
-from itertools import count
 from typing import NamedTuple
 
-from vkviz_runtime.kernel.grid import Grid
-from vkviz_runtime.tensor import LANES, DType, Extents, Layout, Shape, Storage, Tensor
-from vkviz_runtime.tensor.tensor import Index
+from vkviz_runtime.tensor import Array, Extents, ceil_div
 
-Parameter = int | float | Index
+Parameter = int | float | tuple[int, ...]
 
-
-class Role(StrEnum):
-    DEVICE = "device"
-    UPLOAD = "upload"  # the host writes it, shaders read it
-    DOWNLOAD = "download"  # shaders write it, the host reads it
-    ALARM = "alarm"  # a shader sets element 0 to report bad data, and element 1 to the offending value
+INDIRECT_BYTES = 12  # three group counts
 
 
-class Resource(NamedTuple):
-    storage: Storage
-    dtype: DType
-    extents: Extents  # texels; for a buffer (elements, 1, 1)
-    role: Role = Role.DEVICE
+class Access(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    READ_WRITE = "read-write"
 
-    @classmethod
-    def holding(cls, tensor: Tensor, role: Role = Role.DEVICE) -> "Resource":
-        """The part of a resource that a tensor uses."""
-        return _holding(tensor.shape, tensor.layout, tensor.stored, role)
-
-    @property
-    def raw_shape(self) -> tuple[int, ...]:
-        return self.extents[:1] if self.storage is Storage.BUFFER else (*reversed(self.extents), LANES)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.raw_shape) * self.dtype.itemsize
-
-    @property
-    def kind(self) -> tuple[Storage, DType, Role]:
-        return self.storage, self.dtype, self.role
-
-    def holds(self, other: "Resource") -> bool:
-        return self == other or (self.kind == other.kind and all(map(int.__ge__, self.extents, other.extents)))
-
-    def grown_for(self, other: "Resource") -> "Resource":
-        x, y, z = map(max, self.extents, other.extents)
-        return Resource(self.storage, self.dtype, (x, y, z), self.role)
+    @staticmethod
+    def only(writes: bool) -> "Access":
+        return _WRITE if writes else _READ
 
 
-@lru_cache(maxsize=4096)
-def _holding(shape: Shape, layout: Layout, stored: DType, role: Role) -> Resource:
-    return Resource(
-        layout.storage, stored, layout.extents(shape) if layout.is_texture else (math.prod(shape), 1, 1), role
-    )
+_READ, _WRITE = Access.READ, Access.WRITE  # planning asks thousands of times, and looking up a member is slow
 
 
 class Binding(NamedTuple):
-    name: str  # in the shader
+    """A range of a resource, and what a command does with it. An image is always bound whole."""
+
     resource: str
-    writes: bool
-    tensor: str  # whose content the resource holds for this dispatch
-    number: int  # in set 0
+    access: Access
+    number: int = 0
+    set: int = 0
+    offset: int = 0  # bytes
+    size: int | None = None  # bytes; by default all the rest
+    name: str = ""  # in the shader
+    value: str = ""  # the one that it writes, or else reads
     is_sampled: bool = False
-    part: tuple[int, int] | None = None  # of a buffer: its first byte, and how many
+
+    @property
+    def reads(self) -> bool:
+        return self.access is not _WRITE
+
+    @property
+    def writes(self) -> bool:
+        return self.access is not _READ
+
+
+class ShaderOrigin(StrEnum):
+    VKVIZ = "vkviz"
+    USER = "user"  # it may hang or stray, so it runs alone and under a time limit
 
 
 class Shader(NamedTuple):
     name: str
-    source: str
-    spirv: bytes | None = None  # a user's shader comes compiled
+    source: str = ""  # GLSL, if it is known
+    spirv: bytes | None = None  # without it, the source is compiled before its first run
     entry_point: str = "main"
+    origin: ShaderOrigin = ShaderOrigin.USER
     first_own_line: int = 0  # what comes before it is generated
     shared_bytes: int = 0  # known for a user's shader only
 
     @property
     def file_name(self) -> str:
-        return self.name if self.spirv else f"{self.name}.glsl"
+        return f"{self.name}.glsl" if self.origin is ShaderOrigin.VKVIZ else self.name
 
 
 class Arguments(NamedTuple):
     """A dispatch's constants and parameters, as the driver takes them."""
 
-    uniforms: Mapping[int, bytes]  # by binding
+    uniforms: Mapping[int, bytes]  # by binding, in set 0
     push: bytes = b""
     specialisation: Mapping[int, bytes] | None = None  # by id; by default the local size and the constants, in order
 
 
 class Phase(StrEnum):
-    """In running order."""
+    """Of a model's call, in running order."""
 
     LOAD = "load"  # fed only by constants: runs once
     RECALL = "recall"  # starts a call from the state that the last one left
@@ -103,45 +85,97 @@ class Phase(StrEnum):
     COMMIT = "commit"  # keeps the new state
 
 
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Command:
+    """Its fields say where it belongs, and change nothing that it does."""
+
+    node: str = ""
+    op: str = ""
+    phase: Phase = Phase.COMPUTE
+
+    @property
+    def accesses(self) -> tuple[Binding, ...]:
+        """All that it reads or writes."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, slots=True, eq=False)
-class Dispatch:
-    node: str
-    op: str
-    phase: Phase
-    bindings: tuple[Binding, ...]
+class Dispatch(Command):
     shader: Shader
-    constants: Mapping[str, int]  # specialisation constants
-    parameters: Mapping[str, Parameter]
-    arguments: Arguments
+    bindings: tuple[Binding, ...]
     global_size: Extents
     local_size: Extents
+    arguments: Arguments = field(default_factory=lambda: Arguments({}))
+    constants: Mapping[str, int] = field(default_factory=dict)  # specialisation constants
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)  # what `arguments` holds, to show
     group_ranges: tuple[tuple[Extents, Extents], ...] | None = None  # to run only these: each a first group and counts
+    indirect: tuple[str, int] | None = None  # a buffer and an offset with the group counts, in place of `global_size`
+
+    @property
+    def accesses(self) -> tuple[Binding, ...]:
+        if self.indirect is None:
+            return self.bindings
+        buffer, offset = self.indirect
+        return *self.bindings, Binding(buffer, Access.READ, offset=offset, size=INDIRECT_BYTES)
 
     @property
     def work(self) -> object:
         """All that decides what it does."""
-        return self.shader, self.bindings, self.constants, self.arguments, self.global_size, self.local_size
+        return self.shader, self.accesses, self.constants, self.arguments, self.global_size, self.local_size
+
+    def with_resources(self, stand_ins: Mapping[str, str]) -> "Dispatch":
+        bindings = tuple(each._replace(resource=stand_ins.get(each.resource, each.resource)) for each in self.bindings)
+        indirect = self.indirect and (stand_ins.get(self.indirect[0], self.indirect[0]), self.indirect[1])
+        return replace(self, bindings=bindings, indirect=indirect)
 
     @property
     def is_users(self) -> bool:
-        return self.shader.spirv is not None
+        return self.shader.origin is ShaderOrigin.USER
 
     @property
     def groups(self) -> Extents:
-        return Grid(self.global_size, self.local_size).groups
+        x, y, z = map(ceil_div, self.global_size, self.local_size)
+        return x, y, z
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    resources: Mapping[str, Resource]
-    dispatches: tuple[Dispatch, ...]
-    identity: int = field(default_factory=count().__next__)  # survives the trip to another process
+@dataclass(frozen=True, slots=True, eq=False)
+class Copy(Command):
+    """Of `size` bytes. An image is copied whole, and its texels lie in a buffer row after row."""
 
-    def users_within(self, start: int, stop: int) -> list[int]:
-        """The dispatches of that range that run a user's shader."""
-        users = self.users_dispatches
-        return users[bisect_left(users, start) : bisect_left(users, stop)]
+    source: str
+    target: str
+    size: int
+    source_offset: int = 0
+    target_offset: int = 0
 
-    @cached_property
-    def users_dispatches(self) -> list[int]:
-        return [index for index, each in enumerate(self.dispatches) if each.is_users]
+    @property
+    def accesses(self) -> tuple[Binding, Binding]:
+        return (
+            Binding(self.target, Access.WRITE, offset=self.target_offset, size=self.size),
+            Binding(self.source, Access.READ, offset=self.source_offset, size=self.size),
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fill(Command):
+    """Sets each element of a buffer's range, or clears a whole image."""
+
+    target: str
+    number: float = 0
+    offset: int = 0
+    size: int | None = None
+
+    @property
+    def accesses(self) -> tuple[Binding]:
+        return (Binding(self.target, Access.WRITE, offset=self.offset, size=self.size),)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class HostWrite(Command):
+    target: str
+    content: Array  # raw, and of the resource's type
+    offset: int = 0
+
+    @property
+    def accesses(self) -> tuple[Binding]:
+        return (Binding(self.target, Access.WRITE, offset=self.offset, size=self.content.nbytes),)

@@ -15,8 +15,8 @@ from pathlib import Path
 from vkviz_runtime import assets
 from vkviz_runtime.advice import INSTALL_COMPILER
 from vkviz_runtime.cache import cache_key, read_cached, write_cached
-from vkviz_runtime.errors import SetupError
-from vkviz_runtime.trace.commands import Shader
+from vkviz_runtime.errors import InputError, SetupError
+from vkviz_runtime.trace.commands import Shader, ShaderOrigin
 
 _TARGET = "--target-env=vulkan1.1"
 _FUNCTION_END = (0x10038).to_bytes(4, "little")  # the last instruction of every module
@@ -44,8 +44,10 @@ def run_compiler(
 
 
 def compile_shaders(shaders: Collection[Shader]) -> dict[Shader, bytes]:
-    found = {shader: spirv for shader in shaders if (spirv := shader.spirv or read_cached(_key(shader)))}
-    missing = [shader for shader in shaders if shader not in found]
+    """Those that have only their source."""
+    wanted = [shader for shader in shaders if shader.spirv is None]
+    found = {shader: spirv for shader in wanted if (spirv := read_cached(_key(shader)))}
+    missing = [shader for shader in wanted if shader not in found]
     if missing:
         # Most of glslc's time is its start, so each process takes as many shaders as it can.
         processes = min(len(missing), os.cpu_count() or 1)
@@ -68,12 +70,13 @@ def _compile_batch(shaders: Sequence[Shader]) -> dict[Shader, bytes]:
 
 
 def _compiled_in(folder: Path, shaders: Sequence[Shader]) -> list[bytes]:
-    names = [f"{number}-{shader.name}.comp" for number, shader in enumerate(shaders)]
+    names = [f"{number}-{Path(shader.name).stem}.comp" for number, shader in enumerate(shaders)]
     for name, shader in zip(names, shaders, strict=True):
         (folder / name).write_text(shader.source, encoding="utf-8")
     result = run_compiler(["-c", *names], folder)
     if result.returncode and b"error writing" not in result.stderr:
-        raise SetupError(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
+        blame = InputError if any(each.origin is ShaderOrigin.USER for each in shaders) else SetupError
+        raise blame(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
     # On a full disk glslc may cut its files short and say nothing, and the cache would keep them so for ever.
     (folder / "room").write_text("for one more")
     binaries = [] if result.returncode else [(folder / f"{name}.spv").read_bytes() for name in names]
@@ -83,7 +86,7 @@ def _compiled_in(folder: Path, shaders: Sequence[Shader]) -> list[bytes]:
 
 
 def _key(shader: Shader) -> str:
-    return cache_key(f"spirv/{shader.name}", _shared_inputs() + shader.source.encode())
+    return cache_key(f"spirv/{Path(shader.name).stem}", _shared_inputs() + shader.source.encode())
 
 
 @cache

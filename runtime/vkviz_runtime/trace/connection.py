@@ -1,31 +1,36 @@
-"""The way to an executor, which is opened again after it is lost."""
+"""The way to an executor, which is opened again after it is lost, and what that executor has been given."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 
 from vkviz_runtime.errors import InputError, SetupError
+from vkviz_runtime.host import in_batches, in_threads
+from vkviz_runtime.tensor import Array, Tensor
+from vkviz_runtime.trace.commands import Shader
+from vkviz_runtime.trace.compiler import compile_shaders
 from vkviz_runtime.trace.executor import Executor
+from vkviz_runtime.trace.trace import Trace, Upload
 
-SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
+_UPLOAD_BATCH_BYTES = 32 * 2**20
 
 
-@dataclass
 class Connection:
-    device: str | int | None
-    isolated: bool  # Vulkan runs in a child process
-    guarded: bool = False  # an access outside a resource is harmless
-    timeout: float = SHADER_TIMEOUT
-    _executor: Executor | None = None
-    _is_closed: bool = False
-    _lock: threading.RLock = field(default_factory=threading.RLock)
+    def __init__(self, open_executor: Callable[[], Executor]) -> None:
+        self.open_executor = open_executor
+        self.loaded = Trace({}, ())
+        self.held: dict[str, tuple[Tensor, bytes | None]] = {}  # by resource: what stays there, and its version
+        self.was_interrupted = False  # in the current use
+        self._shaders: set[Shader] = set()
+        self._executor: Executor | None = None
+        self._is_closed = False
+        self._lock = threading.RLock()
 
     @property
     def executor(self) -> Executor:
         if self._executor is None:
             self._check_open()
-            self._executor = self._open()
+            self._executor = self.open_executor()
             self._check_open()  # a `close` in the meantime found nothing to interrupt
         return self._executor
 
@@ -34,23 +39,52 @@ class Connection:
         """Keeps another thread's `close` from freeing the executor."""
         with self._lock:
             self._check_open()
+            self.was_interrupted = False
             yield
+
+    def load(self, trace: Trace) -> bool:
+        """Compile what the executor lacks. Returns whether it could keep all its resources."""
+        spirv = compile_shaders(trace.shaders - self._shaders)
+        dropped = self.executor.load(trace, spirv)
+        self._shaders.update(spirv)
+        self.loaded = trace
+        self.forget(dropped)
+        return not dropped
+
+    def holds(self, upload: Upload) -> bool:
+        return self.held.get(upload.tensor.name) == (upload.tensor, upload.version)
+
+    def forget(self, resources: Iterable[str]) -> None:
+        for name in resources:
+            self.held.pop(name, None)
+
+    def upload(self, uploads: Iterable[Upload], packed: Callable[[Upload], Array] = Upload.packed) -> None:
+        """Those that are not there yet."""
+        missing = [each for each in uploads if not self.holds(each)]
+        self.forget(each.tensor.name for each in missing)  # should only some of them arrive
+        for batch in in_batches(missing, _nbytes, _UPLOAD_BATCH_BYTES):
+            contents = zip(batch, in_threads(packed, batch, _nbytes), strict=True)
+            self.executor.write({each.tensor.name: raw for each, raw in contents})
+        self.held.update((each.tensor.name, (each.tensor, each.version)) for each in missing)
 
     def drop(self) -> None:
         """The next use opens another, so a device that is still away then costs only that use."""
         lost, self._executor = self._executor, None
+        self.held, self._shaders = {}, set()
         if lost is not None:
             with suppress(SetupError):
                 lost.close()
 
     def interrupt(self) -> None:
+        self.was_interrupted = True
         if executor := self._executor:
             executor.interrupt()
 
     def close(self) -> None:
         self._is_closed = True
         if not self._lock.acquire(blocking=False):
-            self.interrupt()
+            if executor := self._executor:
+                executor.interrupt()
             self._lock.acquire()
         try:
             if self._executor is not None:
@@ -62,12 +96,6 @@ class Connection:
         if self._is_closed:
             raise InputError("the session is closed")
 
-    def _open(self) -> Executor:
-        # Imported late, so that all else works on a machine without Vulkan.
-        if self.isolated:
-            from vkviz_runtime.gpu.child import ChildExecutor
 
-            return ChildExecutor(self.device, self.guarded, self.timeout)
-        from vkviz_runtime.gpu.local import LocalExecutor
-
-        return LocalExecutor(self.device)
+def _nbytes(upload: Upload) -> int:
+    return upload.tensor.nbytes

@@ -33,6 +33,9 @@ class Limits:
     def group_size(self) -> int:
         return 256 if self.invocations >= 256 else 128
 
+    def memory_budget(self, chosen: int | None) -> int:
+        return self.memory_bytes // 4 if chosen is None else chosen
+
     def stored(self, dtype: DType, layout: Layout) -> DType:
         """The type in which the device keeps `dtype`."""
         if not layout.is_texture:

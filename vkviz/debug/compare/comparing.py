@@ -72,7 +72,7 @@ def judge_so_far(session: Session, other: Baseline | None, progress: Progress, s
     misled = {node.name for each in uploads for node in session.graph.consumers.get(each.node, ())}
     accesses = [
         finding
-        for index in session.plan.program.users_dispatches
+        for index in session.plan.trace.users_dispatches
         if index < session.cursor
         for finding in access_findings(ShaderBench(session, index))
     ]

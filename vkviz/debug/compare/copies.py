@@ -10,14 +10,15 @@ from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz_runtime.names import source_of
 from vkviz_runtime.tensor import Array, Layout
 from vkviz_runtime.tensor.tensor import as_stored
 
 
 def damaged_uploads(witness: Witness) -> Iterator[Finding]:
     """Each is read back as it lies there, prepacked or not."""
-    for tensor, read, version in witness.plan.uploads:
-        if version is None and all(tensor.name.partition("#")[0] != each.name for each in witness.graph.states):
+    for tensor, read, version in witness.plan.trace.uploads:
+        if version is None and all(source_of(tensor.name) != each.name for each in witness.graph.states):
             held = witness.run.read([tensor.name])[tensor.name]
             if fault := damaged_upload(witness, tensor.name, held, as_stored(read(), tensor)):
                 yield fault
@@ -38,7 +39,7 @@ def damaged_upload(witness: Witness, name: str, held: Array, in_file: Array) -> 
     """Rounding to the stored type is no damage."""
     if np.array_equal(held, in_file):
         return None
-    constant, wrong = name.partition("#")[0], differing_copy(witness, held, in_file)
+    constant, wrong = source_of(name), differing_copy(witness, held, in_file)
     if not wrong.any():
         return None
     at, readers = first_of(wrong), [each.name for each in witness.graph.consumers.get(constant, ())]

@@ -46,7 +46,7 @@ def wrong_values(
         shown = differences == differences.max()
         message, pattern = f"{message}. {bias.text}", bias.pattern
     else:
-        place = witness.plan.places.get(name)
+        place = witness.plan.trace.values.get(name)
         clues = patterns.clues(got, expected, wrong, place.tensor.layout if place else Layout(), groups)
         message, pattern, shown = f"{message}, in {count_of(wrong)}.", clues[0].pattern, wrong
         if (unfinite := wrong & ~np.isfinite(got)).any():

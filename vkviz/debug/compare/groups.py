@@ -16,7 +16,7 @@ def groups_on_device(session: Session, node: Node, name: str) -> list[Groups]:
     if session.runner.replay is None:
         return []
     for index in reversed(plan.spans[node.name]):
-        if any(each.writes and each.tensor == name for each in plan.dispatches[index].bindings):
+        if any(each.writes and each.value == name for each in plan.dispatches[index].bindings):
             return _groups(trace(session, index), name)
     return []
 

@@ -53,7 +53,7 @@ def _finding(session: Session, node: Node, count: int, runs: int, variants: dict
     if name is None:
         return finding
     a, b = variants[name]
-    differs, layout = ~is_same(a, b), session.plan.places[name].tensor.layout
+    differs, layout = ~is_same(a, b), session.plan.trace.values[name].tensor.layout
     clue = next(patterns.places(differs, layout, groups_on_device(session, node, name)), None)
     at = first_of(differs)
     message += f" Two of them differ in {count_of(differs)}: at {list(at)}, {spelled(a[at])} and {spelled(b[at])}."

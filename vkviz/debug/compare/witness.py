@@ -66,10 +66,10 @@ class Witness:
         return Arithmetic(stored, FLOAT16 if stored is FLOAT16 and is_foreign else FLOAT32, is_foreign)
 
     def is_rounded_on_upload(self, name: str) -> bool:
-        return name in self.plan.places and self._is_stated_half(name) and not self.narrow_type
+        return name in self.plan.trace.values and self._is_stated_half(name) and not self.narrow_type
 
     def as_uploaded(self, name: str, array: Array) -> Array:
-        place = self.plan.places.get(name)
+        place = self.plan.trace.values.get(name)
         if not place or not place.tensor.stored.is_float:
             return array
         return as_stored(
@@ -109,7 +109,7 @@ class Witness:
         return [name for name in floats if name in computed] or floats
 
     def _is_stated_half(self, name: str) -> bool:
-        dtype, place = self.plan.inference.specs[name].dtype, self.plan.places.get(name)
+        dtype, place = self.plan.inference.specs[name].dtype, self.plan.trace.values.get(name)
         if self.run.follows_plan:
             return DType.FLOAT16 is (place.tensor.stored if place else dtype)
         return dtype.is_float and DType.FLOAT16 is (self.graph.precision or dtype)

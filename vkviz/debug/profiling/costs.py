@@ -33,7 +33,7 @@ def node_cost(plan: Plan, node: Node) -> Cost:
     passed_on = _named(kernels, written=True) & _named(kernels, written=False)
     kept = (min(touched[name], whole[name]) for name in touched if name not in passed_on or name in node.outputs)
     # What is passed on through a view has two names, and would count under both.
-    own = sum(plan.places[name].tensor.nbytes for name in plan.places.keys() & {*node.reads, *node.outputs})
+    own = sum(plan.trace.values[name].tensor.nbytes for name in plan.trace.values.keys() & {*node.reads, *node.outputs})
     return Cost(min(sum(kept), own), sum(map(_flops, kernels)))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from vkviz_runtime.graph import Format, Graph
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array
-from vkviz_runtime.trace.commands import Phase, Resource
+from vkviz_runtime.trace.commands import Phase
+from vkviz_runtime.trace.trace import Resource
 
 
 class Lifetime(NamedTuple):
@@ -76,11 +77,11 @@ def _lifetimes(graph: Graph, plan: Plan) -> list[Lifetime]:
             name,
             min(start, end),
             min(max(last.get(name, 0), start), end),
-            Resource.holding(plan.places[name].tensor).nbytes,
+            Resource.holding(plan.trace.values[name].tensor).nbytes,
             graph.formats.get(name, Format()).memory_object,
         )
         for name, start in first.items()
-        if name in plan.places and name not in steady and name not in plan.inference.host_values
+        if name in plan.trace.values and name not in steady and name not in plan.inference.host_values
     ]
 
 

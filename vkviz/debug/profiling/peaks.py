@@ -9,10 +9,10 @@ import msgspec
 
 from vkviz.debug.profiling.costs import Cost
 from vkviz_runtime.cache import cache_key, read_cached, write_cached
+from vkviz_runtime.gpu.connecting import Vulkan
 from vkviz_runtime.plan.stress import Stress, stress_tests
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.trace.connection import Connection
-from vkviz_runtime.trace.executor import Executor
+from vkviz_runtime.trace.replay import Replay
 
 _RUNS = 7
 _MOST_ATTEMPTS = 4
@@ -36,7 +36,7 @@ class Peaks(NamedTuple):
         return ms < _CLEARLY_FASTER * max(self.least_ms(cost).values())
 
 
-def device_peaks(runner: DeviceRunner, seen: Iterable[tuple[Cost, float]] = (), *, afresh: bool = False) -> Peaks:
+def device_peaks(runner: Replay, seen: Iterable[tuple[Cost, float]] = (), *, afresh: bool = False) -> Peaks:
     """Measured once for each device and driver, and kept on disk.
 
     `seen` holds the cost and milliseconds of real dispatches. If one beats the peaks, they may be from a busy moment.
@@ -49,8 +49,10 @@ def device_peaks(runner: DeviceRunner, seen: Iterable[tuple[Cost, float]] = (), 
     stored = None if afresh else read_cached(key)
     attempts = msgspec.json.decode(stored, type=list[Peaks]) if stored else []
     if not attempts or (len(attempts) < _MOST_ATTEMPTS and any(starmap(_best(attempts).is_beaten, seen))):
-        with closing(Connection(device.number, runner.isolated)) as own:  # the runner's keeps its memory to itself
-            copy, arithmetic, empty = (_best_ms(own.executor, each) / each.amount for each in tests)
+        with closing(
+            Connection(Vulkan(device.number, runner.isolated).open)
+        ) as own:  # the runner's keeps its memory to itself
+            copy, arithmetic, empty = (_best_ms(own, each) / each.amount for each in tests)
         attempts.append(Peaks(1e-6 / copy, 1e-6 / arithmetic, empty))
         write_cached(key, msgspec.json.encode(attempts))
     return _best(attempts)
@@ -61,8 +63,7 @@ def _best(attempts: list[Peaks]) -> Peaks:
     return Peaks(max(copying), max(arithmetic), min(empty))
 
 
-def _best_ms(executor: Executor, test: Stress) -> float:
-    program = test.program()
-    executor.load(program)
-    count = len(program.dispatches)
-    return min(sum(executor.run(0, count, True).gpu_ms) for _ in range(_RUNS)) / count
+def _best_ms(connection: Connection, test: Stress) -> float:
+    connection.load(trace := test.trace())
+    count = len(trace.commands)
+    return min(sum(connection.executor.run(0, count, True).gpu_ms) for _ in range(_RUNS)) / count

@@ -59,7 +59,7 @@ class Model:
         """The value behind the name of an output, or behind the file's own name for a tensor."""
         if name in self.graph.output_values:
             return self.graph.output_values[name]
-        if name in self.plan.inference.specs or name in self.plan.places or name in self.graph.producers:
+        if name in self.plan.inference.specs or name in self.plan.trace.values or name in self.graph.producers:
             return name
         if name in self.graph.aliases:
             return self.graph.aliases[name]

@@ -21,6 +21,7 @@ from vkviz.formats.dumps import recording_of
 from vkviz.formats.loading import load
 from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
+from vkviz_runtime.gpu.connecting import SHADER_TIMEOUT
 from vkviz_runtime.graph import Dim, Graph
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.plan.plan import Options, Plan
@@ -29,7 +30,6 @@ from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array, Shape
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.trace.commands import Dispatch, Phase
-from vkviz_runtime.trace.connection import SHADER_TIMEOUT
 from vkviz_runtime.trace.executor import DeviceInfo
 
 _READ_BATCH_BYTES = 32 * 2**20

@@ -9,10 +9,12 @@ import numpy as np
 
 from vkviz.debug.session import Session
 from vkviz_runtime.kernel.user_dispatch import UserKernel
+from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
-from vkviz_runtime.trace.commands import Binding, Dispatch, Program, Resource
-from vkviz_runtime.trace.executor import Executor
+from vkviz_runtime.trace.commands import Binding, Dispatch
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.replay import Variant
+from vkviz_runtime.trace.trace import Resource
 
 # A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
 LOUD, QUIET = 0xFF, 0x11
@@ -69,13 +71,13 @@ class ShaderBench:
         self.kernel = kernel
         strides = {slot.binding: slot.stride for slot in kernel.module.interface.slots}
         copies = [
-            _guarded(each, plan.places[each.tensor].tensor, strides[each.number], session.device.limits)
+            _guarded(each, plan.trace.values[each.value].tensor, strides[each.number], session.device.limits)
             for each in self.dispatch.bindings
         ]
         self.results = [each for each in copies if each.binding.writes]
         self.inputs = [each for each in copies if not each.binding.writes]
         self._raw_inputs = self._runner.read_raw([each.tensor.name for each in self.inputs])
-        self._resources = {**plan.program.resources, **{each.binding.resource: each.resource for each in copies}}
+        self._resources = {each.binding.resource: each.resource for each in copies}
         self._private = dataclasses.replace(self.dispatch, bindings=tuple(each.binding for each in copies))
 
     def run(
@@ -90,18 +92,13 @@ class ShaderBench:
     ) -> dict[str, Array]:
         """The raw results by resource. `more` holds further ones, which start as zeros."""
         written = {each.binding.resource: each.resource for each in self.results} | dict(more)
-
-        def work(executor: Executor) -> dict[str, Array]:
-            contents = {each.binding.resource: each.filled(fill) for each in self.results}
-            contents |= {name: np.zeros(each.raw_shape, each.dtype) for name, each in more.items()}
-            for each in self.inputs:
-                name = each.tensor.name
-                contents[each.binding.resource] = each.with_margin(self._raw_inputs[name], margins.get(name, 0))
-            executor.write(contents)
-            executor.run(0, 1)
-            return executor.read(written)
-
-        return self._runner.aside(Program(self._resources | written, (dispatch,)), work)
+        contents = {each.binding.resource: each.filled(fill) for each in self.results}
+        contents |= {name: np.zeros(each.raw_shape, each.dtype) for name, each in more.items()}
+        for each in self.inputs:
+            name = each.tensor.name
+            contents[each.binding.resource] = each.with_margin(self._raw_inputs[name], margins.get(name, 0))
+        variant = Variant(self._runner.reached, [dispatch], self._resources | written, contents)
+        return self._runner.try_out(variant, written)[1]
 
     def private(self, dispatch: Dispatch) -> Dispatch:
         """A variant of the dispatch, with the copies bound in place of the tensors."""
@@ -163,5 +160,5 @@ def _guarded(binding: Binding, tensor: Tensor, stride: int, limits: Limits) -> G
         own, largest = tuple(map(slice, used.raw_shape)), limits.image_2d if is_flat else limits.image_3d
         x, y, z = (min(size + _MARGIN_TEXELS, largest) for size in (width, height, depth))
         extents = x, y, 1 if is_flat else z
-    private = binding._replace(resource=f"#guarded{binding.number}")
+    private = binding._replace(resource=Derived("", f"guarded{binding.number}"))
     return Guarded(private, tensor, used._replace(extents=extents), own)

@@ -12,17 +12,19 @@ from vkviz.debug.work_groups import trace
 from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.kernel.user_dispatch import assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
+from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import node_trial
 from vkviz_runtime.tensor import Array, DType, Extents, Storage
-from vkviz_runtime.trace.commands import Binding, Resource
+from vkviz_runtime.trace.commands import Access, Binding
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Resource
 
 MOST_WATCHED = 2**16  # values in one work group
 _TIMED_RUNS = 9
 _RECORD_WORDS = 8  # line, invocation, type, count, and four numbers
-_WATCHED = "#watched"
+_WATCHED = Derived("", "watched")
 _TYPES = {
     "float": ("vec", "floatBitsToInt"),
     "int": ("ivec", "ivec4"),
@@ -81,7 +83,7 @@ class _Watcher:
         self._bench = bench
         module, interface = bench.kernel.module, bench.kernel.module.interface
         taken = (*interface.uniforms, *(slot.binding for slot in interface.slots), len(bench.kernel.tensors))
-        binding = Binding("watched", _WATCHED, True, _WATCHED, max(taken) + 1)
+        binding = Binding(_WATCHED, Access.WRITE, max(taken) + 1)
         self._records = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD_WORDS, 1, 1))
         watching = UserModule.compiled(module.path, module.source, _preamble(binding.number))
         watching = dataclasses.replace(watching, conventions=module.conventions)
@@ -132,6 +134,6 @@ def time_beside_built_in(session: Session, node: str) -> Times:
     built_in = make_plan(graph, plan.inference, plan.options, session.device.limits, None)
 
     def milliseconds(variant: Plan) -> float:
-        return runner.try_out(node_trial(plan, variant, node), _TIMED_RUNS)[0]
+        return node_trial(plan, variant, node).run(runner, _TIMED_RUNS)[0]
 
     return Times(milliseconds(plan), milliseconds(built_in) if node in built_in.spans else None)

@@ -100,7 +100,7 @@ class Fields:
         for key, kind in (("storage", Storage), ("packing", Packing), ("dtype", DType)):
             yield Field(key, key, str(chosen[key] or _DEFAULT), partial(store, key, kind), [_DEFAULT, *kind])
         plan = self._snapshot.plan
-        if (tensor := plan.places[value].tensor if value in plan.places else None) and stated.layout:
+        if (tensor := plan.trace.values[value].tensor if value in plan.trace.values else None) and stated.layout:
             cause = plan.fallbacks.get(value, f"an override makes it {tensor.layout}")
             is_overridden = self._snapshot.graph is self._graph and tensor.layout != stated.layout
             yield from [Field("fallback", "", f"Not as asked: {cause}.")] * is_overridden

@@ -6,7 +6,7 @@ from vkviz.gui.control.state import Selection, Snapshot
 def writer(snapshot: Snapshot, node: str, tensor: str | None) -> int | None:
     """The node's dispatch that writes the tensor, or else its last."""
     span, dispatches = snapshot.plan.spans.get(node, range(0)), snapshot.plan.dispatches
-    writers = [at for at in span if any(each.writes and each.tensor == tensor for each in dispatches[at].bindings)]
+    writers = [at for at in span if any(each.writes and each.value == tensor for each in dispatches[at].bindings)]
     return max(writers or span, default=None)
 
 
@@ -21,13 +21,13 @@ def dispatch_selection(snapshot: Snapshot, index: int) -> Selection:
     dispatch = snapshot.plan.dispatches[index]
     known = snapshot.plan.inference.specs
     # The graph's own value says more than a staging copy of it; the reference has nothing else.
-    written = [each.tensor for each in dispatch.bindings if each.writes]
+    written = [each.value for each in dispatch.bindings if each.writes]
     values = [name for name in written if name in known]
     node = snapshot.graph.nodes_by_name.get(dispatch.node)
     if not values and node and index == snapshot.plan.spans[node.name][-1]:  # its results are views of a scratch tensor
         values = list(node.outputs)
     if not values and (snapshot.device == "reference" or snapshot.is_recorded or index not in snapshot.steps):
-        values = [each.tensor for each in dispatch.bindings if each.tensor in known]
+        values = [each.value for each in dispatch.bindings if each.value in known]
     return Selection(dispatch.node, index, (values or written)[0])
 
 

@@ -120,7 +120,7 @@ class TensorView:
 
     @classmethod
     def of(cls, session: Session, name: str) -> "TensorView":
-        place = session.plan.places.get(name)
+        place = session.plan.trace.values.get(name)
         tensor = place.tensor if place and place.resource else None
         if not session.is_written(name):
             return cls(name, None, None, tensor)

@@ -15,9 +15,10 @@ from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.plan.plan import Plan, Upload
+from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.trace.commands import Phase
+from vkviz_runtime.trace.trace import Upload
 
 _GUTTER = 34
 _TITLES = {
@@ -91,7 +92,7 @@ class DispatchPanel:
             return [_Fold(title, len(rows)), *(rows if title in self._unfolded else ())] if rows else []
 
         after: list[_Row] = list(range(steps.stop, len(plan.dispatches)))
-        self.rows = [*folded(_SETUP, [*plan.uploads, *range(steps.start)]), *steps, *folded(_DOWNLOADS, after)]
+        self.rows = [*folded(_SETUP, [*plan.trace.uploads, *range(steps.start)]), *steps, *folded(_DOWNLOADS, after)]
         self._row_of = {row: number for number, row in enumerate(self.rows) if isinstance(row, int)}
         self._view.count = len(self.rows)
 

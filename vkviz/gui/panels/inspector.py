@@ -75,7 +75,7 @@ class InspectorPanel:
         graph, plan = snapshot.graph, snapshot.plan
         _title(self._controller.state.document.title, graph.method)
         weights = sum(weight.spec.nbytes for weight in graph.constants.values())
-        memory = sum(resource.nbytes for resource in plan.program.resources.values())
+        memory = sum(resource.nbytes for resource in plan.after_load.resources.values())
         steps = snapshot.steps
         numbered = f" (#{steps[0]} to #{steps[-1]})" if steps else ""
         facts = {"nodes": f"{len(graph.nodes):,}", "weights": wording.amount(weights)}
@@ -106,7 +106,7 @@ class InspectorPanel:
         facts = _grid_facts(dispatch.shader.file_name, Grid(dispatch.global_size, dispatch.local_size))
         _facts(facts | {"time": "" if milliseconds is None else wording.duration(milliseconds)})
         bound = (
-            (f"{each.name} {'←' if not each.writes else '→'} {each.tensor}", each.tensor) for each in dispatch.bindings
+            (f"{each.name} {'←' if not each.writes else '→'} {each.value}", each.value) for each in dispatch.bindings
         )
         self._tensors(snapshot, "Bindings", bound)
 
@@ -116,7 +116,7 @@ class InspectorPanel:
         for number, (label, name) in enumerate(entries):
             if not number:
                 _heading(heading)
-            spec = plan.places[name].tensor.spec if name in plan.places else plan.inference.specs.get(name)
+            spec = plan.trace.values[name].tensor.spec if name in plan.trace.values else plan.inference.specs.get(name)
             shape = wording.sizes(spec.shape) if spec else "?"
             room = max(self._columns - len(shape) - 1, 4)
             row = dpg.add_selectable(
@@ -127,8 +127,8 @@ class InspectorPanel:
             dpg.bind_item_font(row, theme.MONO)
             with dpg.tooltip(row, delay=0.4):
                 stored = (
-                    f"\n{plan.places[name].tensor.stored} · {plan.places[name].tensor.layout}"
-                    if name in plan.places
+                    f"\n{plan.trace.values[name].tensor.stored} · {plan.trace.values[name].tensor.layout}"
+                    if name in plan.trace.values
                     else ""
                 )
                 dpg.add_text(

@@ -16,7 +16,7 @@ from vkviz.gui.sheets.values import odd_values
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
 from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Resource
+from vkviz_runtime.trace.trace import Resource
 
 _PADDING, _UNUSED = -1, -2
 _SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor
@@ -29,7 +29,7 @@ class Paint(StrEnum):
 
 
 def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
-    place = session.plan.places.get(name)
+    place = session.plan.trace.values.get(name)
     if not session.runner.shows_texels:
         raise InputError("The reference packs nothing. Choose a Vulkan device.")
     if not (place and place.resource and place.tensor.numel):

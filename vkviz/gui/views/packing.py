@@ -13,8 +13,8 @@ from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
 from vkviz_runtime.tensor import Layout, Packing, Storage, Tensor
-from vkviz_runtime.trace.commands import Resource
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Resource
 
 _RECONSTRUCTED = "Reconstructed from the values and the file's layout. The real texels and padding were not seen."
 

@@ -26,7 +26,7 @@ class ShaderValues:
 
     def show(self, snapshot: Snapshot, index: int) -> None:
         dispatch = snapshot.plan.dispatches[index]
-        tensors = {each.tensor: snapshot.plan.places[each.tensor].tensor for each in dispatch.bindings}
+        tensors = {each.value: snapshot.plan.trace.values[each.value].tensor for each in dispatch.bindings}
         read = self._controller.asking(snapshot, partial(_health, list(tensors)))
         health = self._health.follow((snapshot, index), read) or {}
         if self._shown == (dispatch, health):
@@ -36,7 +36,7 @@ class ShaderValues:
         bindings = (
             (
                 f"{each.number} {each.name} {'→' if each.writes else '←'}",
-                _facts(tensors[each.tensor], health.get(each.tensor)),
+                _facts(tensors[each.value], health.get(each.value)),
             )
             for each in dispatch.bindings
         )
@@ -58,7 +58,7 @@ class ShaderValues:
 
 
 def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
-    known = session.plan.places if session.runner.replay else session.plan.inference.specs
+    known = session.plan.trace.values if session.runner.replay else session.plan.inference.specs
     return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
 
 

@@ -1,0 +1,162 @@
+"""A Trace: resources, the commands that work on them, and the values that those leave there."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property, lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from vkviz_runtime.tensor import LANES, Array, DType, Extents, Layout, Shape, Storage, Tensor
+from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite, Shader
+
+
+class Role(StrEnum):
+    DEVICE = "device"
+    UPLOAD = "upload"  # the host writes it, shaders read it
+    DOWNLOAD = "download"  # shaders write it, the host reads it
+    ALARM = "alarm"  # a shader sets element 0 to report bad data, and element 1 to the offending value
+
+
+class Resource(NamedTuple):
+    storage: Storage
+    dtype: DType
+    extents: Extents  # texels; for a buffer (elements, 1, 1)
+    role: Role = Role.DEVICE
+
+    @classmethod
+    def holding(cls, tensor: Tensor, role: Role = Role.DEVICE) -> "Resource":
+        """The part of a resource that a tensor uses."""
+        return _holding(tensor.shape, tensor.layout, tensor.stored, role)
+
+    @property
+    def raw_shape(self) -> tuple[int, ...]:
+        return self.extents[:1] if self.storage is Storage.BUFFER else (*reversed(self.extents), LANES)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.raw_shape) * self.dtype.itemsize
+
+    @property
+    def kind(self) -> tuple[Storage, DType, Role]:
+        return self.storage, self.dtype, self.role
+
+    def part(self, offset: int, size: int | None) -> "Resource":
+        """So many bytes of a buffer, by default all the rest. An image has no parts."""
+        size = self.nbytes - offset if size is None else size
+        return self._replace(extents=(size // self.dtype.itemsize, 1, 1)) if self.storage is Storage.BUFFER else self
+
+    def holds(self, other: "Resource") -> bool:
+        return self == other or (self.kind == other.kind and all(map(int.__ge__, self.extents, other.extents)))
+
+    def grown_for(self, other: "Resource") -> "Resource":
+        x, y, z = map(max, self.extents, other.extents)
+        return Resource(self.storage, self.dtype, (x, y, z), self.role)
+
+
+@lru_cache(maxsize=4096)
+def _holding(shape: Shape, layout: Layout, stored: DType, role: Role) -> Resource:
+    return Resource(
+        layout.storage, stored, layout.extents(shape) if layout.is_texture else (math.prod(shape), 1, 1), role
+    )
+
+
+class Upload(NamedTuple):
+    """A tensor that the host packs and copies to the device, unless `version` is there already."""
+
+    tensor: Tensor
+    read: Callable[[], Array]
+    version: bytes | None = None
+
+    def packed(self) -> Array:
+        return self.tensor.layout.pack(as_stored(self.read(), self.tensor))
+
+
+class Value(NamedTuple):
+    """A version of a range of a resource. It is there once `ready` commands have run, until more than `lasts` have."""
+
+    tensor: Tensor  # how to see it, and its name
+    resource: str  # empty if no command uses it
+    ready: int
+    lasts: int
+    upload: Upload | None = None  # for one that comes from the host
+    offset: int = 0  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """`dataflow.traced` works out the rest from the resources and the commands."""
+
+    resources: Mapping[str, Resource]
+    commands: Sequence[Command]
+    values: Mapping[str, Value] = field(default_factory=dict)
+    uploads: Sequence[Upload] = ()  # what resources hold before the first command; each has its resource's name
+    # For each command, the values that it reads and writes. A model's graph says that itself, so its plan has none.
+    reads: Sequence[tuple[str, ...]] = ()
+    writes: Sequence[tuple[str, ...]] = ()
+    first: int = 0  # the commands before this one cannot be run, so their resources need not be there
+    identity: int = field(default_factory=count().__next__)  # survives the trip to another process
+
+    def is_written(self, name: str, position: int) -> bool:
+        """Whether a value has been written once this many commands have run."""
+        return self.values[name].ready <= position
+
+    def without_values(self) -> "Trace":
+        """All that an executor needs."""
+        return replace(self, values={}, uploads=(), reads=(), writes=())
+
+    def users_within(self, start: int, stop: int) -> list[int]:
+        """The dispatches of that range that run a user's shader."""
+        return _within(self.users_dispatches, start, stop)
+
+    def host_writes_within(self, start: int, stop: int) -> list[int]:
+        return _within(self._host_writes, start, stop)
+
+    def overwrites_within(self, start: int, stop: int) -> bool:
+        """Whether any of those commands puts an end to a value."""
+        return bisect_left(self._ends, start) < bisect_left(self._ends, stop)
+
+    def written_within(self, start: int, stop: int) -> set[str]:
+        return {each.resource for command in self.commands[start:stop] for each in command.accesses if each.writes}
+
+    def written_around(self, position: int) -> dict[str, Resource]:
+        """The resources that are written both before a position and after it."""
+        return {name: self.resources[name] for name, at in self.writers.items() if at[0] < position <= at[-1]}
+
+    @cached_property
+    def writers(self) -> dict[str, list[int]]:
+        """For each resource that is written, the commands that do it."""
+        writers: dict[str, list[int]] = {}
+        for index in range(len(self.commands)):
+            for name in self.written_within(index, index + 1):
+                writers.setdefault(name, []).append(index)
+        return writers
+
+    @cached_property
+    def dispatches(self) -> dict[int, Dispatch]:
+        """Those that can be run, by their place among the commands."""
+        runnable = enumerate(self.commands[self.first :], self.first)
+        return {index: each for index, each in runnable if isinstance(each, Dispatch)}
+
+    @cached_property
+    def users_dispatches(self) -> list[int]:
+        return [index for index, each in self.dispatches.items() if each.is_users]
+
+    @cached_property
+    def shaders(self) -> set[Shader]:
+        return {each.shader for each in self.dispatches.values()}
+
+    @cached_property
+    def _host_writes(self) -> list[int]:
+        return [index for index, each in enumerate(self.commands) if isinstance(each, HostWrite)]
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return sorted({each.lasts for each in self.values.values()})
+
+
+def _within(indices: list[int], start: int, stop: int) -> list[int]:
+    return indices[bisect_left(indices, start) : bisect_left(indices, stop)]

@@ -1,12 +1,15 @@
 """A real window under Xvfb, worked with real keys and a real pointer."""
 
 import ctypes
+import io
 import json
+import math
 import os
+import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,8 @@ import pytest
 from support import PATIENCE
 from vkviz.gui.control.controller import Controller
 from windowless import Bench
+
+DOUBLE_CLICK_SECONDS = 0.4
 
 
 @pytest.fixture
@@ -48,20 +53,43 @@ def shows_typed(content, typed):
 
 
 class Window:
-    def __init__(self, folder, number, *arguments):
-        self._report, self.errors = folder / f".seen{number}.json", folder / f".stderr{number}.txt"
-        with self.errors.open("w") as errors:
-            command = [sys.executable, Path(__file__).with_name("observed_app.py"), self._report, *arguments]
-            self.process = subprocess.Popen(command, cwd=folder, stderr=errors)
+    def __init__(self, errors, *arguments):
+        self.errors, self.last_seen = errors, {}
+        self._last_press = -math.inf, None  # its time and place
+        self._pointer = None
+        ours, theirs = socket.socketpair()
+        with ours, theirs, errors.open("w") as stderr:
+            ours.settimeout(PATIENCE)
+            self._line = ours.makefile("rwb", 0)
+            command = [sys.executable, Path(__file__).with_name("observed_app.py"), str(theirs.fileno()), *arguments]
+            # Rasterising is nine tenths of a frame, and these tests read no pixels. Compute shaders still run.
+            environment = os.environ | {"LP_NO_RAST": "1"}
+            self.process = subprocess.Popen(
+                command, cwd=errors.parent, stderr=stderr, pass_fds=[theirs.fileno()], env=environment
+            )
+        self._answers = io.BufferedReader(self._line)
 
-    @property
-    def seen(self):
-        assert self.process.poll() is None, self.errors.read_text()
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._answers.close()
+
+    def look(self, *, frames=0, rests=0):
+        """After so many frames, and so many rests with no work left. None if the app has ended."""
+        with suppress(ConnectionError):
+            self._line.write(bytes([frames, rests]))
+            if answer := self._answers.readline():
+                self.last_seen = json.loads(answer)
+                return self.last_seen
+        return None
+
+    def seen_after(self, **waits):
+        assert self.look(**waits), self.errors.read_text()
         return self.last_seen
 
     @property
-    def last_seen(self):
-        return json.loads(self._report.read_text()) if self._report.exists() else {"frames": 0, "busy": True}
+    def seen(self):
+        return self.seen_after()
 
     @property
     def executor(self):
@@ -87,25 +115,28 @@ class Window:
 
     def settle(self):
         """Wait until input has been handled, and the work that it started is on screen."""
-        for _ in range(2):
-            start = self.seen["frames"]
-            seen = self.wait(lambda seen, start=start: seen["frames"] > start + 3 and not seen["busy"])
-        return seen
+        return self.seen_after(rests=2)
 
     def send(self, *words):
         self.deliver(*words)
         return self.settle()
 
     def deliver(self, *words):
+        if words[0] == "mousemove":
+            self._pointer = words[1:3]
+        is_press = words[0] in ("click", "mousedown")
+        if is_press and self._last_press[1] == self._pointer:
+            time.sleep(max(self._last_press[0] + DOUBLE_CLICK_SECONDS - time.monotonic(), 0))
         subprocess.run(["xdotool", *map(str, words)], check=True)
+        if is_press:
+            self._last_press = time.monotonic(), self._pointer
         if words[0] == "type":  # the toolkit takes about one character in each frame
             self.wait(lambda seen: any(shows_typed(text, words[-1]) for text in seen["typed"]))
 
     def lead_in(self, *words):
         """For input that starts no work: the app only has to have seen it."""
         self.deliver(*words)
-        start = self.seen["frames"]
-        return self.wait(lambda seen: seen["frames"] > start + 2)
+        return self.seen_after(frames=3)
 
     def at(self, place, across=0.5, down=0.5):
         left, top, width, height = self.seen["places"][place]
@@ -165,15 +196,14 @@ def open_app(display, tmp_path):
     windows = []
 
     def start(*arguments):
-        windows.append(Window(tmp_path, len(windows), *arguments))
+        windows.append(Window(tmp_path / f".stderr{len(windows)}.txt", *arguments))
         windows[-1].settle()
         windows[-1].send("mousemove", 700, 10)  # without a window manager, keys go where the pointer is
         return windows[-1]
 
     yield start
     for window in windows:
-        window.process.kill()
-        window.process.wait()
+        window.close()
     # The app lives through an error of its own, but prints it.
     assert not [text for window in windows if "Traceback" in (text := window.errors.read_text())]
 

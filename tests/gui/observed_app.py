@@ -1,8 +1,12 @@
-"""Run the real app, and after each frame write down what it shows and where, for a test in another process."""
+"""Run the real app, and tell a test in another process what it shows and where."""
 
 import argparse
 import itertools
 import json
+import select
+import socket
+import time
+from functools import cache
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
@@ -18,6 +22,8 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
+FRAMES_OF_A_REST = 4
+SECONDS_BETWEEN_FRAMES = 0.03  # while nobody waits for them, or work is being done
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
 
 
@@ -68,6 +74,10 @@ def sheet_canvases(views):
     return [each for each in (views.tensor.slice, views.packing.texels, *grids, *views.linked.canvases) if each.sheet]
 
 
+def is_busy(app):
+    return app.controller.is_busy or app.question.is_changing
+
+
 def observe(app):
     state, view = app.controller.state, app.controller.state.view
     items = {tag: dpg.get_item_state(tag) for tag in dpg.get_aliases() if dpg.does_item_exist(tag)}
@@ -75,7 +85,7 @@ def observe(app):
     places = {tag: [*each["rect_min"], *each["rect_size"]] for tag, each in placed.items()} | all_menu_places()
     panels = filter(None, map(dpg.get_item_alias, of_type(dpg.get_windows(), "mvWindowAppItem")))
     seen = {
-        "busy": app.controller.is_busy or app.question.is_changing,
+        "busy": is_busy(app),
         "places": places,
         "zoom": app.graph.view.zoom,
         "scale": theme.scale,
@@ -116,6 +126,29 @@ def observe(app):
     return seen
 
 
+def answer_on(line):
+    """Looking costs more than drawing, so it is done only when the test asks."""
+
+    def answers(app):
+        """It yields for each frame."""
+        while True:
+            if select.select([line], [], [], SECONDS_BETWEEN_FRAMES)[0]:
+                frames, rests = line.recv(2)
+                yield from range(frames)
+                for _ in range(rests):
+                    yield from range(FRAMES_OF_A_REST)
+                    while is_busy(app):
+                        yield time.sleep(SECONDS_BETWEEN_FRAMES)
+                line.sendall(f"{json.dumps(observe(app))}\n".encode())
+            yield
+
+    def observed_frame(app):
+        frame(app, may_sleep=False)
+        next(answering(app))
+
+    frame, answering, App.frame = App.frame, cache(answers), observed_frame
+
+
 def confine_to(folder):
     """Random clicks must touch no file elsewhere, and run no command."""
     take = FilePicker._take
@@ -129,24 +162,18 @@ def plant_error_in_memory_view():
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("report", type=Path)
+    parser.add_argument("socket", type=int)
     parser.add_argument("file", nargs="?")
     parser.add_argument("--timeout", type=float, default=SHADER_TIMEOUT)
     parser.add_argument("--confined", action="store_true")
     parser.add_argument("--planted", action="store_true")
-    given, frames, frame = parser.parse_intermixed_args(), itertools.count(1), App.frame
+    given = parser.parse_intermixed_args()
     if given.confined:
         confine_to(Path.cwd())
     if given.planted:
         plant_error_in_memory_view()
 
-    def observed_frame(app):
-        frame(app, may_sleep=False)
-        draft = given.report.with_suffix(".new")
-        draft.write_text(json.dumps(observe(app) | {"frames": next(frames)}))
-        draft.replace(given.report)
-
-    App.frame = observed_frame
+    answer_on(socket.socket(fileno=given.socket))
     launch(given.file and Document(vkviz.load(given.file)), {"timeout": given.timeout}, lambda _: None)
 
 

@@ -41,7 +41,7 @@ def test_random_clicks_drags_and_keys_break_nothing(open_app, request, tmp_path,
         if window.process.poll() == 0:  # it came upon Quit
             window = open_app("--confined", choose.choice(names))
         assert window.process.poll() in (None, 0), window.errors.read_text()
-        act_at_random(window.last_seen, choose, names)
+        act_at_random(window.look() or window.last_seen, choose, names)
         moves += 1
     print(moves, "moves")
     if window.process.poll() != 0:

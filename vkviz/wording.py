@@ -13,7 +13,7 @@ def sizes(numbers: Iterable[int]) -> str:
 
 
 def counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{ending * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def number(value: float, digits: int = 4) -> str:

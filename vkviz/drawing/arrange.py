@@ -40,6 +40,10 @@ class Edge(NamedTuple):
     value: str
     is_size: bool
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.source, self.target
+
 
 class Drawing(NamedTuple):
     boxes: list[Box]
@@ -90,9 +94,8 @@ def _layered(
     )
     if parts is None:
         columns: defaultdict[int, count[int]] = defaultdict(count)
-        return np.array([(next(columns[rank]), rank) for rank in ranks], float).reshape(-1, 2), {
-            ends: [] for ends in short
-        }
+        centres = np.array([(next(columns[rank]), rank) for rank in ranks], float).reshape(-1, 2)
+        return centres, {ends: [] for ends in short}
     return _side_by_side(size, parts, used, ranks)
 
 
@@ -100,10 +103,8 @@ def _side_by_side(size: int, parts: list[Part], used: list[int], ranks: list[int
     centres, bends, left = np.full((size, 2), np.nan), Bends(), 0.0
     for places, links in sorted(parts, key=lambda part: -len(part[0])):
         keys = [key for key, _ in places]
-        points = np.fromiter((each for _, point in places for each in point), float).reshape(-1, 2) / (
-            SPACING,
-            -SPACING,
-        )
+        points = np.fromiter((each for _, point in places for each in point), float).reshape(-1, 2)
+        points /= SPACING, -SPACING
         paths = _paths(links, len(used))
         sources = {bend: source for (source, _), path in paths.items() for bend in path}
         points[:, 0] = _narrowed(points, np.array([sources.get(key, -1) for key in keys]))

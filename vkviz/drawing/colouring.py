@@ -46,7 +46,7 @@ def by_number(
             return palette.FAULT
         return palette.along(palette.SEQUENTIAL, math.log(max(number, low) / low) / math.log(high / low))
 
-    marks = low, math.sqrt(low * high), high, *[math.inf] * (math.inf in totals.values())
+    marks = [low, math.sqrt(low * high), high] + ([math.inf] if math.inf in totals.values() else [])
     legend = [(colour(mark), spell(mark)) for mark in marks] if totals else []
     return Colouring({at: (colour(number), spell(number)) for at, number in totals.items()}, legend)
 

@@ -79,7 +79,7 @@ class _Painter:
         paths = [(edge, self._path(edge, *ends)) for edge in edges for ends in self._wires(edge)]
         if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
             self._paint_delegates(numbers)
-        for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0][:2]):
+        for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0].ends):
             self._paint_edge(edge, path)
         if self.has_details:
             ends = (number for number in numbers if self.look.has_ports and outlets(self.boxes[number]))
@@ -149,7 +149,7 @@ class _Painter:
     def _paint_edge(self, edge: Edge, path: list[Point]) -> None:
         selected, zoom = self.look.selected, self.zoom
         colour: Colour = palette.LINE if edge.is_size else palette.EDGE
-        if selected in edge[:2]:
+        if selected in edge.ends:
             colour = palette.SELECTED if edge.target == selected else palette.CONSUMER
         elif edge.bends is None:  # too long to route: a stub at its end, and the whole of it on selection
             x, y = self._centre(edge.target)
@@ -162,7 +162,7 @@ class _Painter:
                 )
         if edge.target in self.look.miswired:
             colour = palette.FAULT
-        self.surface.line(path, colour, 1.6 if selected in edge[:2] else 1)
+        self.surface.line(path, colour, 1.6 if selected in edge.ends else 1)
         if zoom >= LABELLED_ZOOM:
             (from_x, from_y), (x, y) = path[-2:]
             dx, dy = (x - from_x, y - from_y) if self.flow is None or edge.bends is None else (1 - self.flow, self.flow)
@@ -181,10 +181,8 @@ class _Painter:
         if self.flow == 0:
             x += self.half[0] + 8 + room / 2
         else:
-            x, y = (
-                x + 2 * self.half[0] * (self._outlet(number, value) or 0),
-                y + self.half[1] + 13 * self.zoom,
-            )
+            x += 2 * self.half[0] * (self._outlet(number, value) or 0)
+            y += self.half[1] + 13 * self.zoom
         self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), palette.CANVAS)
         self.surface.text((x, y), text, palette.FAINT, size, 0.5, room)
 
@@ -242,7 +240,7 @@ class _Painter:
         if zoom >= LABELLED_ZOOM:
             x, room = x + 3 * zoom, 2 * reach_x - 20 * zoom
             ink = palette.DIM if is_minor and not tint else palette.TEXT
-            surface.text((x, y - 7 * zoom * self.has_details), box.title, ink, max(14 * zoom, 10), 0.5, room)
+            surface.text((x, y - 7 * zoom if self.has_details else y), box.title, ink, max(14 * zoom, 10), 0.5, room)
             if self.has_details:
                 caption = note or _caption(look.plan, box)
                 surface.text(

@@ -23,7 +23,7 @@ def operand_ports(node: Node) -> list[Port]:
     """An operator that takes any number of operands has one to spare."""
     names, takes_more = operand_names(node.kind) if node.kind else ([], False)
     optional = optional_operands(node.kind) if node.kind else ()
-    labels = [*names, *map(str, range(len(names), len(node.inputs))), *["+"] * takes_more]
+    labels = [*names, *map(str, range(len(names), len(node.inputs))), *(["+"] if takes_more else [])]
     values = [*node.inputs, *[None] * (len(labels) - len(node.inputs))]
     required = set(labels).difference(optional, ["+"]) if node.kind else set()
     return [

@@ -96,7 +96,7 @@ def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, i
         is_output = box.kind is BoxKind.OUTPUT
         name = str(box.value) if is_output else box.name
         seen[name] += is_output
-        keys.append((renamed.get(name, name), seen[name] * is_output))
+        keys.append((renamed.get(name, name), seen[name] if is_output else 0))
     return keys
 
 

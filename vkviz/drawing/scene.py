@@ -29,7 +29,7 @@ class Scene:
         for index, edge in enumerate(drawing.edges):
             self._edges_at[edge.source].append(index)
             self._edges_at[edge.target].append(index)
-        ends = np.array([edge[:2] for edge in drawing.edges], int).reshape(-1, 2)
+        ends = np.array([edge.ends for edge in drawing.edges], int).reshape(-1, 2)
         spans = np.sort(drawing.centres[ends, drawing.flow or 0])
         is_routed = np.array([edge.bends is not None and drawing.flow is not None for edge in drawing.edges], bool)
         self._long = np.flatnonzero(is_routed & (spans[:, 1] - spans[:, 0] > 1.5))  # these may pass through a view

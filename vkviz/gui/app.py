@@ -101,8 +101,10 @@ class App:
         self._saving = Saving(controller, self.picker, self.question, self.recovery, finish_typing, on_saved)
         controller.confirm = self._saving.confirm
         new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
-        building = edit_commands(self.editor, self._saving, self.graph, new_graph, inspector.edit_name)
-        self.menus = Menus(controller, preferences, self.picker, self.graph, self.views, guide, faults, building)
+        building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
+        self.menus = Menus(
+            controller, preferences, self.picker, self.graph, self.views, guide, faults, new_graph, building
+        )
         toolbar = Toolbar(controller, self.menus.add, faults.find_first, self._runner.open)
         shapes, findings = ShapesPanel(controller, self.picker), FindingsPanel(controller, faults)
         start = StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.chosen.recent)

@@ -70,7 +70,8 @@ def _likely_shapes(others: list[Shape], is_matrix: bool) -> list[Shape]:
     first = others[0] if others else (_CHANNELS,)
     kernels = [(_CHANNELS, first[1], *[3] * (len(first) - 2))] if len(first) > 2 else []
     vectors = [(size,) for shape in others or [first] for size in reversed(shape)]
-    return [*[(first[-1],) * 2] * is_matrix, *vectors, *kernels, first, ()]
+    squares = [(first[-1], first[-1])] if is_matrix else []
+    return [*squares, *vectors, *kernels, first, ()]
 
 
 def fields(key: str, weight: Weight, keep: Keep) -> Iterator[Field]:

@@ -130,7 +130,7 @@ class Editor:
             if kind == INPUT:
                 graph = editing.set_input(graph, name, _FIRST_SHAPE)
             else:
-                given = [spot.source] * bool(spot.source and any(operand_names(kind)))
+                given = [spot.source] if spot.source and any(operand_names(kind)) else []
                 graph = editing.add_node(graph, kind, given + [None] * (fewest_operands(kind) - len(given)), name=name)
             return editing.connect(graph, spot.target.box, spot.target.number, name) if spot.target else graph
 

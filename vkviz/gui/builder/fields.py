@@ -49,10 +49,12 @@ class Fields:
     def of_node(self, node: Node, tensor: str | None) -> Iterator[Field]:
         yield self._name(node.name)
         for port in operand_ports(node):
-            yield from [Field("operands", "Operands")] * (port.number == 0)
+            if port.number == 0:
+                yield Field("operands", "Operands")
             yield from self._operand(port)
         for number, key in enumerate(REGISTRY[node.kind].__match_args__ if node.kind else ()):
-            yield from [Field("attributes", "Attributes")] * (number == 0)
+            if number == 0:
+                yield Field("attributes", "Attributes")
             yield self._attribute(node, str(node.kind), key)
         if node.kind == "custom" and not node.shader:
             yield Field("shader", "", "Give it a shader in the Shader view (Ctrl+7).")
@@ -102,8 +104,8 @@ class Fields:
         plan = self._snapshot.plan
         if (tensor := plan.trace.values[value].tensor if value in plan.trace.values else None) and stated.layout:
             cause = plan.fallbacks.get(value, f"an override makes it {tensor.layout}")
-            is_overridden = self._snapshot.graph is self._graph and tensor.layout != stated.layout
-            yield from [Field("fallback", "", f"Not as asked: {cause}.")] * is_overridden
+            if self._snapshot.graph is self._graph and tensor.layout != stated.layout:
+                yield Field("fallback", "", f"Not as asked: {cause}.")
 
     def _edit(self, change: Callable[..., Graph], *arguments: Any) -> None:
         self._editor.apply(lambda graph: change(graph, *arguments))
@@ -124,13 +126,13 @@ class Fields:
                 new = options[typed] if options else spelling.attribute(typed, hint)
                 self._edit(editing.set_attributes, node.name, {key: new})
 
-        tip = f"{key} takes {spelling.described(hint)}." + " It is required." * (key not in usual)
+        tip = f"{key} takes {spelling.described(hint)}." + ("" if key in usual else " It is required.")
         field = Field(f"attribute.{key}", key, None, write, tip=tip, is_required=key not in usual)
         if hint is bool and isinstance(value, int):
             return field._replace(value=bool(value))
         if options:
-            may_be_none = key in usual and usual[key] is None
-            return field._replace(value=spelling.spelled(value), choices=[*["none"] * may_be_none, *options])
+            choices = ["none", *options] if key in usual and usual[key] is None else [*options]
+            return field._replace(value=spelling.spelled(value), choices=choices)
         shown = spelling.spelled(value) if key in node.attributes else ""
         return field._replace(
             value=shown, hint=spelling.spelled(usual[key]) if key in usual else spelling.described(hint)

@@ -34,6 +34,10 @@ class Field(NamedTuple):
         return f"edit.{self.key}"
 
     @property
+    def indent(self) -> int:
+        return theme.px(_INDENT) if self.is_inner else 0
+
+    @property
     def is_typed(self) -> bool:
         return bool(self.write) and isinstance(self.value, str) and not self.choices
 
@@ -92,7 +96,7 @@ class Form:
             if each.value is not None and each.key not in (active, *self._refusals):
                 dpg.set_value(each.tag, each.value)
             if each.write:
-                reason = self._refusals.get(each.key) or problem * (each.key == blamed)
+                reason = self._refusals.get(each.key) or (problem if each.key == blamed else "")
                 set_line(f"{each.tag}.reason", _sentence(reason))
 
     def _active(self) -> str:
@@ -108,7 +112,7 @@ class Form:
                     dpg.add_separator()
                     dpg.add_text(each.label, color=palette.FAINT)
                 elif not each.write:
-                    dpg.add_text(tag=each.tag, color=palette.DIM, wrap=0, indent=theme.px(_INDENT) * each.is_inner)
+                    dpg.add_text(tag=each.tag, color=palette.DIM, wrap=0, indent=each.indent)
                 else:
                     self._add_row(each, min(widest, theme.px(_WIDEST_LABEL)))
 
@@ -117,7 +121,7 @@ class Form:
         with dpg.group(horizontal=True, xoffset=label_width):
             with dpg.group():
                 colour = palette.TEXT if field.is_required else palette.DIM
-                label = dpg.add_text(_label(field), color=colour, indent=theme.px(_INDENT) * field.is_inner)
+                label = dpg.add_text(_label(field), color=colour, indent=field.indent)
                 if field.tip:
                     with_tip(label, field.tip)
             with dpg.group(horizontal=True, horizontal_spacing=2):
@@ -159,7 +163,7 @@ class Form:
 
 
 def _label(field: Field) -> str:
-    return field.label + " *" * field.is_required
+    return f"{field.label} *" if field.is_required else field.label
 
 
 def _sentence(text: str) -> str:

@@ -129,5 +129,5 @@ def _call(kind: str) -> str:
     if kind == INPUT:
         return kind
     names, takes_more = operand_names(kind)
-    parts = ", ".join([*names, *["…"] * takes_more]), ", ".join(REGISTRY[kind].__match_args__)
+    parts = ", ".join([*names, "…"] if takes_more else names), ", ".join(REGISTRY[kind].__match_args__)
     return palette.shortened(f"{kind}({'; '.join(filter(None, parts))})", 72)

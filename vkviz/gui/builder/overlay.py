@@ -89,8 +89,9 @@ class Overlay:
         room = 2 * pitch * view.zoom * (HALF_HEIGHT if view.scene.drawing.flow == 0 else HALF_WIDTH)
         is_numbered = port.is_result and len(side) > 1 and room >= _NARROWEST_LABEL
         x, y = view.on_canvas(view.scene.place_of(port))
-        y += 2 * is_numbered  # clear of the box's caption
-        radius = _RADIUS + 2 * is_numbered + 2 * (port == self._gestures.port)
+        radius = _RADIUS + 2 if port == self._gestures.port else _RADIUS
+        if is_numbered:
+            y, radius = y + 2, radius + 2  # clear of the box's caption
         colour = palette.FAULT if is_lacking else palette.NEXT if is_constant else palette.SELECTED
         corners = (x - radius, y - radius), (x + radius, y + radius)
         self._canvas.box(*corners, colour if port.value else palette.CANVAS, colour, 1 if is_constant else radius)

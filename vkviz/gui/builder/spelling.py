@@ -106,7 +106,7 @@ def described(hint: Any, is_many: bool = False) -> str:
 
 def spelled_shape(port: Input) -> str:
     def size(tie: Size) -> str:
-        return f"{tie.scale}*" * (tie.scale != 1) + tie.dim + f"{tie.offset:+}" * bool(tie.offset)
+        return (tie.dim if tie.scale == 1 else f"{tie.scale}*{tie.dim}") + (f"{tie.offset:+}" if tie.offset else "")
 
     return ", ".join(size(port.sizes[at]) if at in port.sizes else str(each) for at, each in enumerate(port.spec.shape))
 

@@ -93,7 +93,7 @@ class Document:
         graph = editing.without_leftovers(self.graph, graph)
         if graph.path:  # nothing may take the file for this graph any more, as a user's runner would
             graph = replace(graph, path=None, methods=())
-        self._push(Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, wishes, renamed)))
+        self._push(self._version(graph, wishes, renamed))
 
     def follow_shaders(self, before: Graph, after: Graph) -> None:
         """The session has put a shader on a node. On a model that is only an experiment, and needs no saving."""
@@ -101,8 +101,8 @@ class Document:
         for old, new in zip(before.nodes, after.nodes, strict=True):
             if graph is not after and old.shader != new.shader and new.name in graph.nodes_by_name:
                 graph = editing.set_shaders(graph, {new.name: new.shader})
-        revision = object() if self.is_being_built else self.now.revision
-        self._push(Version(graph, revision, self.now.laid_out and redrawn(self.now.laid_out, graph, {}, {})))
+        version = self._version(graph, {}, {})
+        self._push(version if self.is_being_built else version._replace(revision=self.now.revision))
 
     def rearrange(self, laid_out: LaidOut, *, is_step: bool) -> None:
         """With `is_step`, undo brings the old places back."""
@@ -123,7 +123,7 @@ class Document:
 
     def adopt_saved(self, graph: Graph) -> None:
         """What a save has written, where that is more than this held. Undo takes it back."""
-        self._push(Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, {}, {})))
+        self._push(self._version(graph, {}, {}))
         self.saved = self.now.revision
 
     def notice_changed_shaders(self) -> None:
@@ -131,6 +131,9 @@ class Document:
         shaders = (node.shader for node in self.graph.nodes if node.shader and node.shader.path in self.copied_shaders)
         if any(shader_files(each).contents != self.copied_shaders[each.path] for each in shaders):
             self.saved = None
+
+    def _version(self, graph: Graph, wishes: Mapping[str, Point], renamed: Mapping[str, str]) -> Version:
+        return Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, wishes, renamed))
 
     def _push(self, version: Version) -> None:
         self._past.append(self.now)

@@ -54,7 +54,7 @@ class Worker:
     ) -> None:
         """`done` gets the result on the main thread. A job replaces a waiting one with the same tag."""
         with self._changed:
-            self._outstanding += tag not in self._waiting
+            self._outstanding += 0 if tag in self._waiting else 1
             self._waiting[tag or object()] = _Job(title, work, done)
             self._changed.notify()
 

@@ -9,13 +9,9 @@ from vkviz.gui.saving.actions import Saving
 from vkviz.gui.widgets.commands import Command
 
 
-def edit_commands(
-    editor: Editor, saving: Saving, graph: GraphPanel, new_graph: Callable[[], None], edit_name: Callable[[], None]
-) -> list[Command]:
-    """The one that starts a graph is the first."""
+def edit_commands(editor: Editor, saving: Saving, graph: GraphPanel, edit_name: Callable[[], None]) -> list[Command]:
     edit = partial(Command, "Edit", is_for_text_too=True)
     return [
-        Command("File", "New graph", "Ctrl+N", new_graph),
         Command("File", "Save", "Ctrl+S", saving.save, starts_group=True),
         Command("File", "Save as…", "Ctrl+Shift+S", saving.save_as),
         edit("Undo", "Ctrl+Z", editor.undo),

@@ -1,5 +1,6 @@
 """The menus, and the commands in them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Menus:
         views: ViewsPanel,
         guide: Guide,
         faults: FaultFinding,
+        new_graph: Callable[[], None],
         building: list[Command],
     ) -> None:
         self._controller, self._preferences, self._picker = controller, preferences, picker
@@ -55,10 +57,10 @@ class Menus:
         )
         reload = partial(opening.reload, controller)
         self.commands = [
-            *building[:1],
+            Command("File", "New graph", "Ctrl+N", new_graph),
             Command("File", "Open…", "Ctrl+O", self.ask_for_model),
             Command("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
-            *building[1:],
+            *building,
             Command("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
             Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
@@ -100,7 +102,7 @@ class Menus:
             add_menu_items(self.commands, "View")
             dpg.add_separator()
             for scale in SCALES:
-                label = f"Scale {scale:.0%}" + "  ✓" * (scale == theme.scale)
+                label = f"Scale {scale:.0%}" + ("  ✓" if scale == theme.scale else "")
                 dpg.add_menu_item(label=label, tag=f"menu {scale:.0%}", callback=partial(self._rescale, scale))
         with dpg.menu(label="Compare", tag="menu Compare"):
             add_menu_items(self.commands, "Compare")

@@ -101,7 +101,7 @@ class ShapesPanel:
             width=-1,
             min_value=dim.lowest,
             max_value=min(highest, 2**30),
-            format=f"{name} = %d" + f" of {dim.highest}" * bool(dim.highest),
+            format=f"{name} = %d of {dim.highest}" if dim.highest else f"{name} = %d",
             callback=lambda: self._resize({dim.name: dpg.get_value(tag)}),
         )
         with_tip(tag, f"{dim.name} is the size of {', '.join(tied)}.")

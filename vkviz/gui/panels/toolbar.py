@@ -90,7 +90,10 @@ class Toolbar:
         else:
             dpg.configure_item("toolbar.status", default_value=_place(snapshot) if snapshot else "", color=palette.DIM)
         state = self._controller.state
-        if snapshot and (title := f"{'*' * state.has_unsaved_work}{state.document.title} - vkviz") != self._title:
+        if (
+            snapshot
+            and (title := f"{'*' if state.has_unsaved_work else ''}{state.document.title} - vkviz") != self._title
+        ):
             self._title = title
             dpg.set_viewport_title(title)
         dpg.configure_item("toolbar.cancel", show=may_cancel)

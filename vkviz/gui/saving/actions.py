@@ -70,7 +70,8 @@ class Saving:
         if not state.has_unsaved_work:
             action()
             return
-        names = [*[state.document.title] * state.document.is_modified, *(path.name for path in state.unsaved_shaders)]
+        names = [state.document.title] if state.document.is_modified else []
+        names += [path.name for path in state.unsaved_shaders]
         text = f"{doing} would lose your changes to {' and '.join(names)}."
         answers: dict[str, Then] = {"Save": partial(self.save, action), "Discard": action, "Cancel": lambda: None}
         self._picker.close()

@@ -18,17 +18,8 @@ from vkviz_runtime.tensor import Array
 def with_overrides(graph: Graph, snapshot: Snapshot) -> Graph:
     """The graph may be an edit ahead of the snapshot. It comes back itself if there is nothing to add."""
     options, experiment = snapshot.options, snapshot.experiment
-    has_edited_constant = not graph.constants.keys().isdisjoint(options.edits)
-    if not any(
-        (
-            options.precision,
-            options.storage,
-            options.packing,
-            options.layouts,
-            experiment.local_sizes,
-            has_edited_constant,
-        )
-    ):
+    choices = options.precision, options.storage, options.packing, options.layouts, experiment.local_sizes
+    if not any(choices) and graph.constants.keys().isdisjoint(options.edits):
         return graph
     options = options if graph is snapshot.graph else carried_overrides(snapshot.graph, options, graph)
     return replace(editing.with_overrides(graph, options), path=None, methods=())

@@ -24,7 +24,7 @@ def _codes(ownership: Ownership, serials: Array) -> Array:
 
 def _ids(ownership: Ownership, serial: int) -> str:
     group, invocation = ownership.ids(serial)
-    return (f"group {group}" + f" invocation {invocation}" * (not ownership.by_group)).replace(", ", ",")
+    return (f"group {group}" if ownership.by_group else f"group {group} invocation {invocation}").replace(", ", ",")
 
 
 class OwnerSheet(LogicalSheet):

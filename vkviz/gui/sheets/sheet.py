@@ -26,7 +26,7 @@ class Sheet(ABC):
         self.tensor, self.shape, self.table = tensor, shape, table
         self.tiles, rows, columns = codes.shape
         self.tile_size = np.array([rows, columns])
-        self.gap = np.maximum(np.array([rows // 4, columns // 6]), 1) * (self.tiles > 1)
+        self.gap = np.maximum([rows // 4, columns // 6], 1) if self.tiles > 1 else np.zeros(2, int)
         self.pitch = self.tile_size + self.gap
         across = math.sqrt(self.tiles * self.pitch[0] * min(self.columns_together, 2) / self.pitch[1])
         together = tiles_together if tiles_together <= 2 * across + 1 else 1

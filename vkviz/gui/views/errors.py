@@ -80,7 +80,7 @@ class ErrorsTab:
         canvas, (width, height) = self.canvas, self.canvas.size
         errors = {node: judgement.comparison.errors.get(node, _NOT_MEASURED) for node in judgement.nodes}
         edges, split = _edges(len(errors)), (height - _LEGEND) * 0.62
-        numbers = np.array([(*each[:3], LARGEST_HALF / each.headroom) for each in errors.values()])
+        numbers = np.array([(*relative, LARGEST_HALF / headroom) for *relative, headroom in errors.values()])
         own, accumulated, allowed, peaks = np.maximum.reduceat(numbers, edges[:-1]).T.tolist()
         step = (width - _LEFT) / len(own)
         xs, half = [_LEFT + step * (column + 0.5) for column in range(len(own))], min(max(step * 0.35, 0.6), 9)

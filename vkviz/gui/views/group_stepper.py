@@ -45,7 +45,9 @@ class GroupStepper:
         dispatch = snapshot.plan.dispatches[index]
         self._groups = math.prod(dispatch.groups)
         count = min(dpg.get_value("stepper.count"), self._groups)
-        label = f"%d of {self._groups:,} groups" + f", up to {unravelled(count - 1, dispatch.groups)}" * (count > 0)
+        label = f"%d of {self._groups:,} groups" + (
+            f", up to {unravelled(count - 1, dispatch.groups)}" if count else ""
+        )
         dpg.configure_item("stepper.count", default_value=count, max_value=self._groups, format=label)
         work = self._controller.asking(snapshot, partial(self._take, snapshot.call, index, count))
         step = self._step.follow((snapshot.call, index, count), work)

@@ -116,7 +116,7 @@ class MemoryTab:
 def _peak(snapshot: Snapshot, use: MemoryUse) -> str:
     alive = use.alive_at(use.peak)
     named = ", ".join(f"{each.tensor} ({wording.amount(each.nbytes)})" for each in alive[:_MOST_NAMED])
-    more = f" and {len(alive) - _MOST_NAMED} more" * (len(alive) > _MOST_NAMED)
+    more = f" and {len(alive) - _MOST_NAMED} more" if len(alive) > _MOST_NAMED else ""
     where = snapshot.plan.dispatches[use.peak].node
     peak = "Worked out from the file, and not measured, the peak" if snapshot.is_foreign else "The peak"
     return f"{peak} is {wording.amount(use.live_bytes[use.peak])}, at {where}: {named}{more}."

@@ -84,5 +84,5 @@ def _cost(tensor: Tensor, limits: Limits) -> str | None:
     resource = Resource.holding(tensor)
     extents = resource.extents[: {Storage.BUFFER: 1, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}[resource.storage]]
     waste = 1 - tensor.nbytes / resource.nbytes if resource.nbytes else 0
-    lines = wording.sizes(extents), wording.amount(resource.nbytes) + f" {waste:.0%} pad" * (waste > 0)
+    lines = wording.sizes(extents), wording.amount(resource.nbytes) + (f" {waste:.0%} pad" if waste > 0 else "")
     return "\n".join(line.center(max(map(len, lines))) for line in lines)

@@ -31,7 +31,7 @@ class ProfileTable:
 
     def update(self, lines: list[Line], grouping: Grouping, has_other: bool, selected: int | None, footer: str) -> None:
         canvas, mouse = self.canvas, self.canvas.poll()
-        rights = self._right_edges(COLUMNS + OTHER_COLUMNS * has_other)
+        rights = self._right_edges(COLUMNS + OTHER_COLUMNS if has_other else COLUMNS)
         if lines is not self._source:
             self._source = lines
             self._sort(*self._order if self._order[0] in (None, *rights) else (TIME, True))
@@ -82,9 +82,9 @@ class ProfileTable:
 
         sorted_by, arrow = self._order[0], "▾" if self._order[1] else "▴"
         name, detail = grouping.titles
-        titles = [arrow * (each == sorted_by) + each.title for each in rights]
+        titles = [arrow + each.title if each == sorted_by else each.title for each in rights]
         inks: list[palette.Colour] = [palette.TEXT if each == sorted_by else palette.FAINT for each in (None, *rights)]
-        draw_cells(ROW / 2, (name + arrow * (sorted_by is None), detail), titles, inks)
+        draw_cells(ROW / 2, (name if sorted_by else name + arrow, detail), titles, inks)
         canvas.line([(0, ROW - 1), (width, ROW - 1)], palette.LINE)
         for number in self._view.visible:
             line, y = self._rows[number], self._view.middle_of(number)

@@ -42,7 +42,7 @@ class _Measured:
         self.other = next(iter(others), None)
         self.lines = {each: tables.lines(self.own, each, self.other) for each in Grouping}
         self.bands = [Band.of(title, each) for title, each in runs.items()]
-        self.summaries = [f"{title}: " * bool(others) + tables.summary(each) for title, each in runs.items()]
+        self.summaries = [(f"{title}: " if others else "") + tables.summary(each) for title, each in runs.items()]
 
 
 class ProfilerTab:

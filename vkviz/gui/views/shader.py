@@ -74,7 +74,8 @@ class ShaderTab:
     def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
         state, node = self._state, self._node()
         title = dispatch.shader.file_name if dispatch else ""
-        title = path.name + " •" * (path in state.unsaved_shaders) if path else title
+        if path:
+            title = f"{path.name} •" if path in state.unsaved_shaders else path.name
         dpg.configure_item("shader.title", default_value=title, show=bool(title))
         set_line("shader.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
         can_replace = node is not None and state.snapshot is not None and not state.snapshot.is_recorded

@@ -70,6 +70,9 @@ class SheetCanvas:
     def _on_canvas(self, places: Array) -> Array:
         return np.asarray(self._origin + (places - self._corner) * self._cell)
 
+    def _under(self, point: Point) -> Array:
+        return np.asarray(self._corner + (point - self._origin) / self._cell)
+
     @property
     def _origin(self) -> Array:
         return _RULERS if self.sheet and self.sheet.tiles == 1 else np.ones(2)
@@ -98,7 +101,7 @@ class SheetCanvas:
         if mouse.at and mouse.wheel and self.shows_table:
             self._corner[0 if dpg.is_key_down(dpg.mvKey_ModShift) else 1] -= 3 * mouse.wheel
         elif mouse.at and mouse.wheel:
-            pointed = self._corner + (mouse.at - self._origin) / self._cell
+            pointed = self._under(mouse.at)
             most = max(_LARGEST_CELL / (self._room / self._counts).min(), 1)
             self._magnification = min(max(self._magnification * 1.3**mouse.wheel, 1), most)
             self._corner = pointed - (mouse.at - self._origin) / self._cell
@@ -107,9 +110,7 @@ class SheetCanvas:
     def _point(self, sheet: Sheet, mouse: Mouse) -> None:
         cell = None
         if mouse.at and ((mouse.at >= self._origin) & (mouse.at < self._origin + self._extent)).all():
-            column, row = np.minimum(self._corner + (mouse.at - self._origin) / self._cell, self._counts - 1).astype(
-                int
-            )
+            column, row = np.minimum(self._under(mouse.at), self._counts - 1).astype(int)
             cell = sheet.cell_at(row, column)
         if cell is None:
             self._leave()
@@ -147,7 +148,7 @@ class SheetCanvas:
             pixels[row_ends, :, 3] = pixels[:, column_ends, 3] = 0.6
         if sheet.columns_together > 1 and cell[0] >= 2.5:
             ends_texel = (columns[column_ends] % sheet.pitch[1] + 1) % sheet.columns_together == 0
-            for width in range(1 + 2 * (cell[0] >= 12)):
+            for width in range(3 if cell[0] >= 12 else 1):
                 pixels[:, np.maximum(column_ends[ends_texel] - width, 0), 3] = 0
         if self.shows_table:
             pixels[..., 3] *= 0.28

@@ -120,7 +120,7 @@ class Timeline:
         for number, left, right in zip(numbers.tolist(), edges, edges[1:], strict=False):
             if number < len(band.lines):
                 line, colour = band.lines[number], colours.get(band.ops[number], palette.CATEGORIES[-1])
-                right -= right - left > 2 * _COLUMN
+                right -= 1 if right - left > 2 * _COLUMN else 0
                 canvas.box((left, top), (right, bottom), _tinted(colour, 0.28))
                 level = bottom - min(line.share_of_limit, 1) * (bottom - top)
                 canvas.box((left, level), (right, bottom), _tinted(colour, 0.7))

@@ -129,7 +129,7 @@ class GraphCanvas:
         self._colours = np.full((len(self.scene.centres), 4), (*palette.EDGE, 255), np.float32)
         self._colours[list(look.tints), :3] = np.reshape([tint for tint, _ in look.tints.values()], (-1, 3))
         self._is_marked = np.zeros(len(self._colours), bool)
-        selected = [*look.chosen, *[look.selected] * (look.selected >= 0)]
+        selected = {*look.chosen, look.selected} - {-1}
         for numbers, colour in (
             (look.matches, palette.CATEGORIES[4]),
             (look.faulty, palette.FAULT),

@@ -24,7 +24,7 @@ class Rows:
 
     def reveal(self, row: int) -> None:
         """With a neighbour on each side."""
-        self.top = min(max(self.top, row + 2 - self._page), row - (self._page > 2))
+        self.top = min(max(self.top, row + 2 - self._page), row - 1 if self._page > 2 else row)
 
     def scroll(self, mouse: Mouse) -> int | None:
         """Returns the row under the pointer."""

@@ -11,8 +11,9 @@ from vkviz.debug.attaching import with_shaders
 from vkviz.debug.check import check, find_target
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.user_module import UserModule
-from vkviz_runtime.spirv.constants import Constants, SpecOp
-from vkviz_runtime.spirv.module import Instruction, Module, Op, binary_of
+from vkviz_runtime.spirv.constants import Constants
+from vkviz_runtime.spirv.grammar import opcode
+from vkviz_runtime.spirv.module import Module, binary_of
 from vkviz_runtime.spirv.reflection import reflect
 
 BASELINE = find_target("android-baseline")  # 16,384 bytes of shared memory
@@ -59,9 +60,9 @@ def test_each_operation_gives_what_the_driver_makes_of_it(tmp_path, values):
     )
     with vkviz.Session(negation(shader, 2 * len(EXPRESSIONS))) as session:
         on_device = session.run()["output_0"].astype(np.int64).reshape(-1, 2) @ [2**16, 1]
-    code = UserModule.read(shader.path).code
-    constants = Constants(code, {at: struct.pack("<I", value % 2**32) for at, value in enumerate(values)})
-    ids = {name: key for key, name in code.names.items()}
+    module = UserModule.read(shader.path).spirv
+    constants = Constants(module, {at: struct.pack("<I", value % 2**32) for at, value in enumerate(values)})
+    ids = {name: key for key, name in module.names.items()}
     ours = {text: constants.integer(ids[f"e{at}"], text) for at, text in enumerate(EXPRESSIONS)}
     assert ours == dict(zip(EXPRESSIONS, on_device.tolist(), strict=True))
 
@@ -118,21 +119,18 @@ def test_a_feature_that_the_target_does_not_state_is_not_judged(tmp_path):
 def test_a_local_size_that_is_computed(tmp_path):
     """No GLSL says this: the second of two constants is put into a null vector, and shuffled to the front."""
     head = f"{N} layout(local_size_y_id = 5) in;"
-    code = UserModule.read(buffer_shader(tmp_path, "y[i] = N;", head=head).path).code
-    size, n = code.built_in(25), next(key for key, name in code.names.items() if name == "N")
-    (vector, *_), (null, inserted, shuffled, bound) = (
-        code.definitions[size].words,
-        range(code.header[3], code.header[3] + 4),
-    )
-    own = code.definitions[size]
-    code.instructions.remove(own)
-    at = next(at for at, each in enumerate(code.instructions) if each.op == Op.FUNCTION)
-    code.instructions[at:at] = [
-        Instruction(Op.CONSTANT_NULL, (vector, null)),
-        Instruction(Op.SPECIALISED_OPERATION, (vector, inserted, SpecOp.COMPOSITE_INSERT, n, null, 2)),
-        own._replace(words=(vector, shuffled, *own.words[2:])),
-        Instruction(Op.SPECIALISED_OPERATION, (vector, size, SpecOp.VECTOR_SHUFFLE, shuffled, inserted, 5, 0, 2)),
+    module = UserModule.read(buffer_shader(tmp_path, "y[i] = N;", head=head).path).spirv
+    size, n = module.built_in("WorkgroupSize"), next(key for key, name in module.names.items() if name == "N")
+    own, new = module.definitions[size], module.new_instruction
+    vector, (null, inserted, shuffled, bound) = own["result_type"], range(module.header.bound, module.header.bound + 4)
+    instructions = [each for each in module.instructions if each is not own]
+    at = instructions.index(module.by_op["OpFunction"][0])
+    instructions[at:at] = [
+        new("OpConstantNull", vector, null),
+        new("OpSpecConstantOp", vector, inserted, opcode("OpCompositeInsert"), n, null, 2),
+        new(own.op, vector, shuffled, *own["constituents"]),
+        new("OpSpecConstantOp", vector, size, opcode("OpVectorShuffle"), shuffled, inserted, 5, 0, 2),
     ]
-    computed = Module(binary_of((*code.header[:3], bound, 0), code.instructions))
+    computed = Module(binary_of(module.header._replace(bound=bound), instructions))
     specialisation = {0: struct.pack("<i", 48)}
     assert reflect(computed, specialisation).local_size == (48, 8, 1)

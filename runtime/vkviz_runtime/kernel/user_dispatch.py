@@ -13,17 +13,17 @@ from vkviz_runtime.graph import UserShader
 from vkviz_runtime.kernel.conventions import Numbers
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
-from vkviz_runtime.kernel.user_module import UserModule, refusing_damage
+from vkviz_runtime.kernel.user_module import IMAGE_DIMS, UserModule, refusing_damage, usable_interface
 from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.queries import with_answers
-from vkviz_runtime.spirv.reflection import Access, Field, Interface, Slot, reflect, shared_bytes
+from vkviz_runtime.spirv.reflection import BlockMember, DescriptorBinding, DescriptorType, Interface, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
-from vkviz_runtime.trace import commands
+from vkviz_runtime.trace.commands import Access
 from vkviz_runtime.trace.commands import Arguments, Binding, Parameter, Shader
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 
-_DIMS = {Storage.BUFFER: 0, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}
+_SAMPLED = DescriptorType.COMBINED_IMAGE_SAMPLER
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
 
 
@@ -47,15 +47,15 @@ class UserKernel(NamedTuple):
 
     @property
     def bindings(self) -> list[Binding]:
-        slots = {slot.binding: slot for slot in self.module.interface.slots if slot.binding < len(self.tensors)}
+        slots = {slot.binding: slot for slot in _slots(self.module.interface) if slot.binding < len(self.tensors)}
         return [
             Binding(
                 name,
-                commands.Access.only(number < len(self.results)),
+                Access.only(number < len(self.results)),
                 number,
                 name=slot.name,
                 value=name,
-                is_sampled=slot.access is Access.SAMPLED,
+                is_sampled=slot.type is _SAMPLED,
             )
             for number, slot in sorted(slots.items())
             for name in [self.tensors[number].name]
@@ -68,10 +68,11 @@ def assemble_user(
     """`extra` holds bindings that are vkviz's own."""
     module, interface = kernel.module, kernel.module.interface
     kernel = kernel._replace(shader=with_own_bindings(kernel.shader, module.source))
-    held = {slot.variable: (extra or {}).get(slot.binding) or _checked(kernel, slot) for slot in interface.slots}
-    if not any(slot.binding == 0 and slot.is_written for slot in interface.slots):
+    slots = _slots(interface)
+    held = {slot.variable: (extra or {}).get(slot.binding) or _checked(kernel, slot) for slot in slots}
+    if not any(slot.binding == 0 and slot.writes for slot in slots):
         raise RejectedError(f"{module.path.name} never writes binding 0, the result. {_convention(kernel)}")
-    if shared := interface.uniforms.keys() & {slot.binding for slot in interface.slots}:
+    if shared := {each.binding for each in interface.descriptors if each.members} & {slot.binding for slot in slots}:
         raise RejectedError(f"in {module.path.name}, a uniform block and a tensor share binding {min(shared)}")
     values = Values(kernel.shader, _named_tensors(kernel), kernel.attributes, module.conventions)
     constants: dict[str, Any] = {
@@ -83,24 +84,31 @@ def assemble_user(
     specialisation |= {number: struct.pack("<I", size) for number, size in local if number is not None}
     interface = _specialised(module, specialisation)
     parameters: dict[str, Parameter] = {}
-    uniforms = {number: _packed(fields, values, parameters) for number, fields in interface.uniforms.items()}
+    uniforms = {
+        each.binding: _packed(each.members, values, parameters) for each in interface.descriptors if each.members
+    }
     push = _packed(interface.push, values, parameters)
     _check_names(kernel, constants)
     with refusing_damage(module.path):
-        shared_size = shared_bytes(module.code, specialisation)
+        shared_size = shared_bytes(module.spirv, specialisation)
         sizes = {
             key: (each.nbytes, 1, 1) if each.storage is Storage.BUFFER else each.extents for key, each in held.items()
         }
-        spirv = with_answers(module.code, sizes, grid.groups)
+        spirv = with_answers(module.spirv, sizes, grid.groups)
     if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
         raise RejectedError(f"{module.path.name} needs {excess}")
     shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_bytes=shared_size)
     return Assembled(shader, constants, parameters, Arguments(uniforms, push, specialisation)), grid
 
 
+def _slots(interface: Interface) -> list[DescriptorBinding]:
+    """The descriptors that take tensors."""
+    return [each for each in interface.descriptors if each.type is not DescriptorType.UNIFORM_BUFFER]
+
+
 def _specialised(module: UserModule, specialisation: Mapping[int, bytes]) -> Interface:
     with refusing_damage(module.path):
-        return reflect(module.code, specialisation) if specialisation else module.interface
+        return usable_interface(module.spirv, specialisation) if specialisation else module.interface
 
 
 def _convention(kernel: UserKernel) -> str:
@@ -108,27 +116,26 @@ def _convention(kernel: UserKernel) -> str:
     return f"Results come first and then inputs: {listed}"
 
 
-def _checked(kernel: UserKernel, slot: Slot) -> Resource:
+def _checked(kernel: UserKernel, slot: DescriptorBinding) -> Resource:
     where = f"in {kernel.module.path.name}, binding {slot.binding} ({slot.name})"
     if slot.binding >= len(kernel.tensors):
         raise RejectedError(f"{where} has no tensor. {_convention(kernel)}")
     tensor = kernel.tensors[slot.binding]
-    if slot.is_written and slot.binding >= len(kernel.results):
+    if slot.writes and slot.binding >= len(kernel.results):
         raise RejectedError(f"{where} is written, but it is an input. {_convention(kernel)}")
-    if slot.dims != _DIMS[tensor.layout.storage]:
-        wanted = next(storage for storage, dims in _DIMS.items() if dims == slot.dims)
+    if (wanted := IMAGE_DIMS.get(slot.dim, Storage.BUFFER)) is not tensor.layout.storage:
+        kind = f"{slot.dim} {slot.type}".strip()
         raise RejectedError(
-            f"{where} is a {f'{slot.dims}D ' if slot.dims else ''}{slot.access}, "
-            f"but {tensor.name} is a {tensor.layout.storage}; try --storage {wanted}"
+            f"{where} is a {kind}, but {tensor.name} is a {tensor.layout.storage}; try --storage {wanted}"
         )
     glsl, stored = GLSL_TYPES[tensor.stored], np.dtype(DType.UINT8 if tensor.stored is DType.BOOL else tensor.stored)
-    if slot.dims:
+    if slot.dim:
         fits = np.dtype(slot.element or "V").kind == stored.kind and slot.image_format in ("", glsl.image_format)
     else:
         fits = slot.element in ("", _RAW_WORDS) or np.dtype(slot.element) == stored
     if not fits:
         declared = slot.image_format or np.dtype(slot.element or "V").name
-        right = glsl.image_format if slot.dims else glsl.element
+        right = glsl.image_format if slot.dim else glsl.element
         raise RejectedError(f"{where} holds {declared}, but {tensor.name} is stored as {tensor.stored} ({right})")
     return Resource.holding(tensor)
 
@@ -164,7 +171,7 @@ def _extents(numbers: Numbers) -> Extents:
     return int(x), int(y), int(z)
 
 
-def _packed(fields: Sequence[Field], values: Values, shown: dict[str, Parameter]) -> bytes:
+def _packed(fields: Sequence[BlockMember], values: Values, shown: dict[str, Parameter]) -> bytes:
     block = bytearray(
         ceil_div(max((max(each.offsets) + struct.calcsize(each.code) for each in fields), default=0), 4) * 4
     )
@@ -192,9 +199,7 @@ def _number(name: str, code: str, number: float) -> bytes:
 
 
 def _check_names(kernel: UserKernel, constants: Mapping[str, Any]) -> None:
-    interface = kernel.module.interface
-    fields = (field.name for block in (*interface.uniforms.values(), interface.push) for field in block)
-    declared = [*constants, *fields]
+    declared = [*constants, *(member.name for member in kernel.module.interface.members)]
     for name in kernel.shader.values:
         if name not in declared and not re.search(rf"\b{re.escape(name)}\b", _without_comments(kernel.module.source)):
             raise RejectedError(f"in {kernel.module.path.name}, {unknown_name('value', name, declared)}")

@@ -1,9 +1,8 @@
 """A user's shader file, compiled and reflected."""
 
 import re
-import struct
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,16 @@ from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.conventions import PLAIN, Conventions
 from vkviz_runtime.limits import MAX_SHADER_BYTES
-from vkviz_runtime.spirv.module import Module, Op, text_of
-from vkviz_runtime.spirv.reflection import Interface, reflect
+from vkviz_runtime.spirv.instruction import SpirvError
+from vkviz_runtime.spirv.module import Module
+from vkviz_runtime.spirv.reflection import MOST_BLOCK_BYTES, DescriptorType, Interface, reflect
+from vkviz_runtime.tensor import Storage
 from vkviz_runtime.trace.compiler import run_compiler
 
+IMAGE_DIMS = {"2D": Storage.TEXTURE2D, "3D": Storage.TEXTURE3D}
+_BUFFERS = (DescriptorType.UNIFORM_BUFFER, DescriptorType.STORAGE_BUFFER)
+_IMAGES = (DescriptorType.STORAGE_IMAGE, DescriptorType.COMBINED_IMAGE_SAMPLER)
+_NEWEST_VERSION = (1, 3)  # what Vulkan 1.1 takes
 _SECONDS_TO_COMPILE = 60
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version.*$", re.MULTILINE)
@@ -35,7 +40,7 @@ class UserModule:
     path: Path
     source: str  # nothing for SPIR-V
     files: tuple[Path, ...]  # it and all that it includes
-    code: Module
+    spirv: Module
     interface: Interface
     conventions: Conventions = PLAIN
 
@@ -67,19 +72,37 @@ class UserModule:
     @classmethod
     def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
         with refusing_damage(path):
-            code = Module(binary)
-            named = (path.parent / text_of(words[1:]) for words in code.by_op[Op.STRING]) if source else ()
+            spirv = Module(binary)
+            named = (path.parent / each["string"] for each in spirv.by_op["OpString"]) if source else ()
             included = [each for each in named if each.exists() and not each.is_relative_to(assets.folder("shaders"))]
-            return cls(path, source, (path, *included), code, reflect(code))
+            return cls(path, source, (path, *included), spirv, usable_interface(spirv, {}))
+
+
+def usable_interface(spirv: Module, specialisation: Mapping[int, bytes]) -> Interface:
+    """Refuses what cannot be bound to a node's tensors and values."""
+    if spirv.version > _NEWEST_VERSION:
+        raise SpirvError("it is newer than SPIR-V 1.3; compile it with --target-env=vulkan1.1")
+    interface = reflect(spirv, specialisation)
+    for each in interface.descriptors:
+        if each.set:
+            raise SpirvError(f"{each.name} is not in set 0")
+        if each.is_array or not (each.type in _BUFFERS or (each.type in _IMAGES and each.dim in IMAGE_DIMS)):
+            raise SpirvError(f"{each.name} is neither a storage buffer, nor an image or a sampler of 2 or 3 dims")
+    for member in interface.members:
+        if not member.code:
+            allowed = f"a number, a vector or an array of them, within {MOST_BLOCK_BYTES:,} bytes"
+            raise SpirvError(f"{member.name} must be {allowed}")
+    return interface
 
 
 @contextmanager
 def refusing_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, ArithmeticError, TypeError, StopIteration, RecursionError, struct.error) as error:
-        reason = str(error) if type(error) is ValueError and "unpack" not in str(error) else "its SPIR-V is damaged"
-        raise InputError(f"cannot use the shader {path}: {reason}") from error
+    except SpirvError as error:
+        raise InputError(f"cannot use the shader {path}: {error}") from error
+    except (LookupError, RecursionError) as error:  # it follows the grammar, but its types do not agree
+        raise InputError(f"cannot use the shader {path}: its SPIR-V is damaged") from error
 
 
 def _glslc(path: Path, text: str) -> bytes:

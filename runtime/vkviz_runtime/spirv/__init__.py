@@ -1,1 +1,1 @@
-"""Read what a user's compiled shader declares, and settle what it asks of the device."""
+"""Read SPIR-V by Khronos's grammar, under the specification's names, and reflect what a compute shader uses."""

@@ -2,168 +2,113 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable
-from enum import IntEnum
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from vkviz_runtime.spirv.grammar import opcode
+from vkviz_runtime.spirv.instruction import Instruction, SpirvError, decoded
 
 _MAGIC = 0x07230203
-_NEWEST_VERSION = 0x00010300  # what Vulkan 1.1 takes
-_HEADER_WORDS = 5
+_BYTE_ORDERS = {struct.pack(f"{order}I", _MAGIC): order for order in "<>"}
+_NEWEST_VERSION = (1, 6)
+
+Target = int | tuple[int, int]  # an id, or a struct's id and a member's number
 
 
-class Op(IntEnum):
-    UNDEF = 1
-    NAME = 5
-    MEMBER_NAME = 6
-    STRING = 7
-    ENTRY_POINT = 15
-    EXECUTION_MODE = 16
-    CAPABILITY = 17
-    BOOL = 20
-    INT = 21
-    FLOAT = 22
-    VECTOR = 23
-    MATRIX = 24
-    IMAGE = 25
-    SAMPLED_IMAGE = 27
-    ARRAY = 28
-    RUNTIME_ARRAY = 29
-    STRUCT = 30
-    POINTER = 32
-    CONSTANT_TRUE = 41
-    CONSTANT = 43
-    COMPOSITE = 44
-    CONSTANT_NULL = 46
-    SPECIALISED_TRUE = 48
-    SPECIALISED_FALSE = 49
-    SPECIALISED = 50
-    SPECIALISED_COMPOSITE = 51
-    SPECIALISED_OPERATION = 52
-    FUNCTION = 54
-    PARAMETER = 55
-    CALL = 57
-    VARIABLE = 59
-    TEXEL_POINTER = 60
-    LOAD = 61
-    STORE = 62
-    ACCESS = 65
-    ARRAY_LENGTH = 68
-    DECORATE = 71
-    DECORATE_MEMBER = 72
-    PICK_COMPONENT = 77
-    COPY = 83
-    IMAGE_WRITE = 99
-    IMAGE_OF = 100
-    IMAGE_SIZE_AT_LEVEL = 103
-    IMAGE_SIZE = 104
-    ATOMIC_STORE = 228
-    EXECUTION_MODE_ID = 331
-
-
-class Decoration(IntEnum):
-    SPECIALISATION_ID = 1
-    BUFFER_BLOCK = 3
-    ARRAY_STRIDE = 6
-    BUILT_IN = 11
-    BINDING = 33
-    SET = 34
-    OFFSET = 35
-
-
-_TYPES = range(19, 34)
-_CONSTANTS = range(41, 53)
-_DERIVED = (Op.TEXEL_POINTER, Op.LOAD, Op.ACCESS, Op.COPY, Op.IMAGE_OF)  # from their first operand
-
-
-class Instruction(NamedTuple):
-    op: int
-    words: tuple[int, ...]
-
-
-def text_of(words: Iterable[int]) -> str:
-    return b"".join(word.to_bytes(4, "little") for word in words).partition(b"\0")[0].decode(errors="replace")
+class Header(NamedTuple):
+    magic: int
+    version: int
+    generator: int
+    bound: int  # of the ids
+    schema: int
 
 
 class Module:
-    """Damage shows as a ValueError or a LookupError, here or in a later query."""
+    """Each instruction follows the grammar, and each id is defined. Whether the types agree is not checked."""
 
     def __init__(self, binary: bytes) -> None:
-        if len(binary) % 4 or len(binary) < 4 * _HEADER_WORDS or int.from_bytes(binary[:4], "little") != _MAGIC:
-            raise ValueError("it is not a whole SPIR-V module")
-        words = struct.unpack(f"<{len(binary) // 4}I", binary)
-        if words[1] > _NEWEST_VERSION:
-            raise ValueError("it is newer than SPIR-V 1.3; compile it with --target-env=vulkan1.1")
-        self.header = words[:_HEADER_WORDS]
+        position, order = len(Header._fields), _BYTE_ORDERS.get(binary[:4])
+        if order is None or len(binary) % 4 or len(binary) < 4 * position:
+            raise SpirvError("it is not a whole SPIR-V module")
+        words = struct.unpack(f"{order}{len(binary) // 4}I", binary)
+        self.header = Header(*words[:position])
+        self.version = divmod(self.header.version >> 8, 256)
+        if self.version > _NEWEST_VERSION:
+            raise SpirvError("it is newer than SPIR-V 1.6")
         self.instructions: list[Instruction] = []
-        self.by_op: dict[int, list[tuple[int, ...]]] = defaultdict(list)
-        at = _HEADER_WORDS
-        while at < len(words):
-            length, op = divmod(words[at], 2**16)
-            if not 0 < length <= len(words) - at:
-                raise ValueError("it ends within an instruction")
-            self.instructions.append(Instruction(op, words[at + 1 : at + length]))
-            self.by_op[op].append(self.instructions[-1].words)
-            at += length
+        self.by_op: dict[str, list[Instruction]] = defaultdict(list)
+        self.definitions: dict[int, Instruction] = {}
+        while position < len(words):
+            length = words[position] >> 16
+            if not 0 < length <= len(words) - position:
+                raise SpirvError("it ends within an instruction")
+            self._add(decoded(words[position : position + length], self.definitions))
+            position += length
+        if len(self.by_op["OpFunction"]) != len(self.by_op["OpFunctionEnd"]):
+            raise SpirvError("it ends within a function")
+        # Some sets of extended instructions have literals where the core grammar says ids.
+        used = {target for each in self.instructions if each.op != "OpExtInst" for target in each.ids}
+        if undefined := used - self.definitions.keys():
+            raise SpirvError(f"it is cut short or damaged: %{min(undefined)} is never defined")
+
+    def _add(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
+        self.by_op[instruction.op].append(instruction)
+        if (result_type := instruction.operands.get("result_type")) is not None and result_type not in self.definitions:
+            raise SpirvError(f"it is damaged: an {instruction.op} has the undefined type %{result_type}")
+        if (result := instruction.operands.get("result")) is not None:
+            if result in self.definitions or not 0 < result < self.header.bound:
+                raise SpirvError(f"it is damaged: %{result} is defined twice, or is beyond the header's bound")
+            self.definitions[result] = instruction
 
     @cached_property
-    def definitions(self) -> dict[int, Instruction]:
-        """Types, constants, variables and what is derived from a variable, by id."""
-        has_type = {*_CONSTANTS, *_DERIVED, Op.VARIABLE, Op.UNDEF}
-        return {
-            each.words[each.op in has_type]: each
-            for each in self.instructions
-            if each.op in _TYPES or each.op in has_type
-        }
+    def functions(self) -> dict[int, list[Instruction]]:
+        """By id: each from its OpFunction to its OpFunctionEnd."""
+        functions: dict[int, list[Instruction]] = {}
+        body: list[Instruction] = []
+        for each in self.instructions:
+            if each.op == "OpFunction":
+                body = functions[each["result"]] = []
+            body.append(each)
+        return functions
 
     @cached_property
-    def names(self) -> dict[int | tuple[int, int], str]:
-        """By id, or by a struct's id and a member's number."""
-        members = {(words[0], words[1]): text_of(words[2:]) for words in self.by_op[Op.MEMBER_NAME]}
-        return {**{words[0]: text_of(words[1:]) for words in self.by_op[Op.NAME]}, **members}  # type: ignore[dict-item]
+    def names(self) -> dict[Target, str]:
+        names: dict[Target, str] = {each["target"]: each["name"] for each in self.by_op["OpName"]}
+        return names | {(each["type"], each["member"]): each["name"] for each in self.by_op["OpMemberName"]}
 
     @cached_property
-    def _decorations(self) -> dict[tuple[int, ...], int]:
-        whole = {words[:2]: (*words, 1)[2] for words in self.by_op[Op.DECORATE]}
-        return whole | {words[:3]: (*words, 1)[3] for words in self.by_op[Op.DECORATE_MEMBER]}
-
-    def decoration(self, target: int, kind: Decoration, member: int | None = None) -> int | None:
-        return self._decorations.get((target, kind) if member is None else (target, member, kind))
-
-    def built_in(self, number: int) -> int | None:
-        return next((words[0] for words in self.by_op[Op.DECORATE] if words[1:] == (Decoration.BUILT_IN, number)), None)
-
-    def pointee(self, variable: int) -> int:
-        return self.definitions[self.definitions[variable].words[0]].words[2]
-
-    def origins(self, target: int) -> set[int]:
-        """The variables that a pointer or an image may come from."""
-        found, waiting, seen = set(), [target], set()
-        while waiting:
-            if (current := waiting.pop()) not in seen:
-                seen.add(current)
-                op, words = self.definitions.get(current, (None, ()))
-                found |= {current} if op == Op.VARIABLE else set()
-                waiting += words[2:3] if op in _DERIVED else self._arguments.get(current, ())
+    def _decorations(self) -> dict[Target, dict[str, Any]]:
+        found: dict[Target, dict[str, Any]] = defaultdict(dict)
+        for each in self.instructions:
+            if "decoration" in each.operands:
+                target = (each.ids[0], each["member"]) if "member" in each.operands else each.ids[0]
+                found[target][each["decoration"]] = each.operands.get("extra_operands", [True])[0]
+        for each in self.by_op["OpGroupDecorate"] + self.by_op["OpGroupMemberDecorate"]:
+            for target in each["targets"]:
+                found[target] |= found[each["decoration_group"]]
         return found
 
-    @cached_property
-    def _arguments(self) -> dict[int, list[int]]:
-        """What is passed for each parameter."""
-        parameters: dict[int, list[int]] = {}
-        latest: list[int] = []
-        for op, words in self.instructions:
-            if op == Op.FUNCTION:
-                latest = parameters[words[1]] = []
-            elif op == Op.PARAMETER:
-                latest.append(words[1])
-        passed = defaultdict(list)
-        for _, _, function, *arguments in self.by_op[Op.CALL]:
-            for parameter, argument in zip(parameters[function], arguments, strict=True):
-                passed[parameter].append(argument)
-        return passed
+    def decorations(self, target: Target) -> Mapping[str, Any]:
+        """Each decoration's first operand, or True if it has none."""
+        return self._decorations.get(target, {})
+
+    def built_in(self, name: str) -> int | None:
+        decorated = (target for target, each in self._decorations.items() if each.get("BuiltIn") == name)
+        return next((target for target in decorated if isinstance(target, int)), None)
+
+    def type_of(self, value: int) -> Instruction:
+        return self.definitions[self.definitions[value]["result_type"]]
+
+    def pointee(self, pointer: int) -> Instruction:
+        return self.definitions[self.type_of(pointer)["type"]]
+
+    def new_instruction(self, op: str, *words: int) -> Instruction:
+        """For a changed copy of the module, which itself stays as it is."""
+        return decoded(((len(words) + 1) << 16 | opcode(op), *words), self.definitions)
 
 
-def binary_of(header: Iterable[int], instructions: Iterable[Instruction]) -> bytes:
-    words = [*header, *(word for op, rest in instructions for word in (len(rest) + 1 << 16 | op, *rest))]
+def binary_of(header: Header, instructions: Iterable[Instruction]) -> bytes:
+    words = [*header, *(word for each in instructions for word in each.words)]
     return struct.pack(f"<{len(words)}I", *words)

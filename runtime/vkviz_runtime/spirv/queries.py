@@ -9,48 +9,49 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.spirv.module import Decoration, Instruction, Module, Op, binary_of
+from vkviz_runtime.spirv.accesses import usage_of
+from vkviz_runtime.spirv.instruction import Instruction
+from vkviz_runtime.spirv.module import Module, binary_of
+from vkviz_runtime.spirv.reflection import entry_point_of
 from vkviz_runtime.tensor import Extents, ceil_div
 
-_NUMBER_OF_GROUPS = 24
 
-
-def with_answers(code: Module, held: Mapping[int, Extents], groups: Extents) -> bytes:
-    """`held` is the part of each variable's resource that its tensor uses: texels, or (bytes, 1, 1)."""
-    fresh, grid = count(code.header[3]), code.built_in(_NUMBER_OF_GROUPS)
+def with_answers(module: Module, sizes: Mapping[int, Extents], groups: Extents) -> bytes:
+    """`sizes` has the part of each variable's resource that its tensor uses: texels, or (bytes, 1, 1)."""
+    usage = usage_of(module, entry_point_of(module)["entry_point"])
+    fresh, grid = count(module.header.bound), module.built_in("NumWorkgroups")
     constants: list[Instruction] = []
 
-    def constant(kind: int, numbers: Sequence[int]) -> int:
-        op, words = code.definitions[kind]
-        parts = [constant(words[1], [each]) for each in numbers[: words[2]]] if op == Op.VECTOR else numbers[:1]
-        constants.append(Instruction(Op.COMPOSITE if op == Op.VECTOR else Op.CONSTANT, (kind, next(fresh), *parts)))
-        return constants[-1].words[1]
+    def constant(declared: Instruction, numbers: Sequence[int]) -> int:
+        if declared.op == "OpTypeVector":
+            component = module.definitions[declared["component_type"]]
+            parts = [constant(component, [each]) for each in numbers[: declared["component_count"]]]
+            constants.append(module.new_instruction("OpConstantComposite", declared["result"], next(fresh), *parts))
+        else:
+            constants.append(module.new_instruction("OpConstant", declared["result"], next(fresh), numbers[0]))
+        return int(constants[-1]["result"])
 
-    def answered(instruction: Instruction) -> Instruction:
-        op, words = instruction
+    def answered(each: Instruction) -> Instruction:
         numbers: Sequence[int]
-        if op == Op.ARRAY_LENGTH:
-            block = code.pointee(words[2])
-            step = code.decoration(code.definitions[block].words[1 + words[3]], Decoration.ARRAY_STRIDE) or 1
-            start = code.decoration(block, Decoration.OFFSET, words[3]) or 0
-            numbers = [max(ceil_div(held[words[2]][0] - start, step), 0)]
-        elif op in (Op.IMAGE_SIZE, Op.IMAGE_SIZE_AT_LEVEL):
-            numbers, *others = {held[variable] for variable in code.origins(words[2])}
+        if each.op == "OpArrayLength" and each["structure"] in sizes:
+            block, member = module.pointee(each["structure"]), each["array_member"]
+            stride = module.decorations(block["member_types"][member]).get("ArrayStride") or 1
+            start = module.decorations((block["result"], member)).get("Offset", 0)
+            numbers = [max(ceil_div(sizes[each["structure"]][0] - start, stride), 0)]
+        elif each.op in ("OpImageQuerySize", "OpImageQuerySizeLod") and (images := usage.variables_of(each["image"])):
+            numbers, *others = {sizes[variable] for variable in images}
             if others:
                 raise RejectedError("one function asks for the sizes of unlike images; ask outside it")
-        elif op == Op.LOAD and words[2] == grid:
+        elif each.op == "OpLoad" and each["pointer"] == grid:
             numbers = groups
-        elif op == Op.LOAD and (access := code.definitions.get(words[2])) and access.words[2:3] == (grid,):
-            if access.op != Op.ACCESS:
-                return instruction
-            return Instruction(
-                Op.PICK_COMPONENT, (*words[:2], constant(code.pointee(access.words[2]), groups), access.words[3])
-            )
+        elif each.op == "OpLoad" and grid and module.definitions[each["pointer"]].operands.get("base") == grid:
+            operands = constant(module.pointee(grid), groups), *module.definitions[each["pointer"]]["indexes"]
+            return module.new_instruction("OpVectorExtractDynamic", each["result_type"], each["result"], *operands)
         else:
-            return instruction
-        return Instruction(Op.COPY, (*words[:2], constant(words[0], numbers)))
+            return each
+        answer = constant(module.definitions[each["result_type"]], numbers)
+        return module.new_instruction("OpCopyObject", each["result_type"], each["result"], answer)
 
-    first = next(at for at, each in enumerate(code.instructions) if each.op == Op.FUNCTION)
-    functions = [answered(each) for each in code.instructions[first:]]
-    header = (*code.header[:3], next(fresh), code.header[4])
-    return binary_of(header, [*code.instructions[:first], *constants, *functions])
+    bodies = [answered(each) for body in module.functions.values() for each in body]
+    declarations = module.instructions[: -len(bodies)]
+    return binary_of(module.header._replace(bound=next(fresh)), [*declarations, *constants, *bodies])

@@ -1,4 +1,4 @@
-"""What a compute shader declares: bindings, blocks of values, specialisation constants and its work group."""
+"""What a compute shader uses: descriptors, blocks of values, specialisation constants and its work group."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,63 +7,72 @@ from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
 
+from vkviz_runtime.spirv.accesses import Access, Usage, usage_of
 from vkviz_runtime.spirv.constants import Constants
-from vkviz_runtime.spirv.module import Decoration, Module, Op, text_of
+from vkviz_runtime.spirv.instruction import Instruction, SpirvError
+from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.tensor import Extents, ceil_div
 
-_COMPUTE, _LOCAL_SIZE_MODE, _WORK_GROUP_SIZE, _LOCAL_SIZE_ID_MODE = 5, 17, 25, 38
-_UNIFORM_CONSTANT, _UNIFORM, _SHARED, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 4, 9, 12
-_ATOMIC_UPDATES = range(229, 243)
-_IMAGE_DIMS = {1: 2, 2: 3}
-_IMAGE_FORMATS = {0: "", 1: "rgba32f", 2: "rgba16f", 21: "rgba32i", 23: "rgba8i", 32: "rgba8ui"}
-_MOST_BLOCK_BYTES = 16384  # Vulkan's least maxUniformBufferRange
+MOST_BLOCK_BYTES = 16384  # Vulkan's least maxUniformBufferRange
+_ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray")
 
 # The device feature that each capability needs, beyond those that every device has.
 _FEATURES = {
-    9: "shaderFloat16",
-    10: "shaderFloat64",
-    11: "shaderInt64",
-    22: "shaderInt16",
-    39: "shaderInt8",
-    55: "shaderStorageImageReadWithoutFormat",
-    56: "shaderStorageImageWriteWithoutFormat",
-    4433: "storageBuffer16BitAccess",
-    4434: "uniformAndStorageBuffer16BitAccess",
-    4448: "storageBuffer8BitAccess",
-    4449: "uniformAndStorageBuffer8BitAccess",
-    5055: "shaderSubgroupClock",
+    "Float16": "shaderFloat16",
+    "Float64": "shaderFloat64",
+    "Int64": "shaderInt64",
+    "Int16": "shaderInt16",
+    "Int8": "shaderInt8",
+    "StorageImageReadWithoutFormat": "shaderStorageImageReadWithoutFormat",
+    "StorageImageWriteWithoutFormat": "shaderStorageImageWriteWithoutFormat",
+    "StorageBuffer16BitAccess": "storageBuffer16BitAccess",
+    "UniformAndStorageBuffer16BitAccess": "uniformAndStorageBuffer16BitAccess",
+    "StorageBuffer8BitAccess": "storageBuffer8BitAccess",
+    "UniformAndStorageBuffer8BitAccess": "uniformAndStorageBuffer8BitAccess",
+    "ShaderClockKHR": "shaderSubgroupClock",
 }
-_ALWAYS_THERE = {0, 1, 49, 50, *range(61, 69)}  # matrices, image formats and queries, and subgroup operations
+_SUBGROUP_OPERATIONS = ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
+_ALWAYS_THERE = {"Matrix", "Shader", "StorageImageExtendedFormats", "ImageQuery"}
+_ALWAYS_THERE |= {f"GroupNonUniform{each}" for each in _SUBGROUP_OPERATIONS}
 
 
-class Access(StrEnum):
-    BUFFER = "storage buffer"
-    IMAGE = "storage image"
-    SAMPLED = "sampled image"
+class DescriptorType(StrEnum):
+    UNIFORM_BUFFER = "uniform buffer"
+    STORAGE_BUFFER = "storage buffer"
+    STORAGE_IMAGE = "storage image"  # with the dim "Buffer", a texel buffer, as is a sampled image
+    SAMPLED_IMAGE = "sampled image"
+    COMBINED_IMAGE_SAMPLER = "combined image sampler"
+    SAMPLER = "sampler"
+    OTHER = "resource of an extension"
 
 
-class Slot(NamedTuple):
-    """A binding for a tensor."""
-
-    variable: int
-    binding: int
-    name: str
-    access: Access
-    element: str  # a `struct` code, or nothing for a buffer of structs
-    is_written: bool
-    stride: int = 1  # bytes of an item in a buffer
-    dims: int = 0  # of an image
-    image_format: str = ""
-
-
-class Field(NamedTuple):
+class BlockMember(NamedTuple):
     name: str  # with a dot for each struct that it lies in
-    code: str  # of `struct`
+    code: str  # of `struct`; nothing unless it is a number, a vector or an array of them, within MOST_BLOCK_BYTES
     offsets: tuple[int, ...]  # of each of its numbers
     is_used: bool
 
 
-class Constant(NamedTuple):
+class DescriptorBinding(NamedTuple):
+    variable: int
+    set: int
+    binding: int
+    name: str
+    access: Access
+    is_array: bool  # of descriptors
+    type: DescriptorType = DescriptorType.OTHER
+    element: str = ""  # a `struct` code, or nothing for a buffer of structs
+    stride: int = 1  # bytes of an item in a storage buffer
+    members: tuple[BlockMember, ...] = ()  # of a uniform buffer
+    dim: str = ""  # of an image, such as "3D" or "2DArray"
+    image_format: str = ""  # in lower case, if it states one
+
+    @property
+    def writes(self) -> bool:
+        return Access.WRITE in self.access
+
+
+class SpecConstant(NamedTuple):
     number: int
     name: str
     code: str
@@ -71,67 +80,78 @@ class Constant(NamedTuple):
 
 
 class Interface(NamedTuple):
-    """Only what the shader uses."""
+    """Only the descriptors that the entry point uses."""
 
     entry_point: str
-    slots: tuple[Slot, ...]
-    uniforms: Mapping[int, tuple[Field, ...]]  # by binding
-    push: tuple[Field, ...]
-    constants: tuple[Constant, ...]  # those that are not the local size
+    descriptors: tuple[DescriptorBinding, ...]
+    push: tuple[BlockMember, ...]
+    constants: tuple[SpecConstant, ...]  # those that are not the local size
     local_size: Extents
     local_ids: tuple[int | None, ...]  # the specialisation id of each axis that has one
     features: tuple[str, ...]
 
+    @property
+    def members(self) -> list[BlockMember]:
+        return [*(member for each in self.descriptors for member in each.members), *self.push]
 
-def reflect(code: Module, specialisation: Mapping[int, bytes] = MappingProxyType({})) -> Interface:
-    """The local size and the arrays in blocks follow `specialisation`."""
-    entries = [words for words in code.by_op[Op.ENTRY_POINT] if words[0] == _COMPUTE]
+
+def entry_point_of(module: Module, name: str | None = None) -> Instruction:
+    entries = [each for each in module.by_op["OpEntryPoint"] if each["execution_model"] == "GLCompute"]
+    entries = [each for each in entries if name in (None, each["name"])]
     if len(entries) != 1:
-        raise ValueError(f"it has {len(entries)} compute entry points, and must have one")
-    used, written = _uses(code)
-    values = Constants(code, specialisation)
-    slots, uniforms = [], {}
-    push: tuple[Field, ...] = ()
-    for _, variable, storage, *_ in code.by_op[Op.VARIABLE]:
-        if variable not in used:
-            continue
-        if storage == _PUSH_CONSTANT:
-            push = _block(code, values, variable, used[variable])
-        elif storage in (_UNIFORM_CONSTANT, _UNIFORM, _STORAGE_BUFFER):
-            binding = code.decoration(variable, Decoration.BINDING) or 0
-            if code.decoration(variable, Decoration.SET):
-                raise ValueError(f"{_name(code, variable)} is not in set 0")
-            if storage == _UNIFORM and not code.decoration(code.pointee(variable), Decoration.BUFFER_BLOCK):
-                uniforms[binding] = _block(code, values, variable, used[variable])
-            else:
-                slots.append(_slot(code, variable, binding, variable in written))
-    local_size, local_ids = _work_group(code, values)
-    constants = tuple(each for each in _constants(code) if each.number not in local_ids)
-    capabilities = (words[0] for words in code.by_op[Op.CAPABILITY] if words[0] not in _ALWAYS_THERE)
-    features = tuple(_FEATURES.get(each, f"SPIR-V capability {each}") for each in capabilities)
-    return Interface(text_of(entries[0][2:]), tuple(slots), uniforms, push, constants, local_size, local_ids, features)
+        named = f" named {name}" if name else ""
+        raise SpirvError(f"it has {len(entries)} compute entry points{named}, and must have one")
+    if entries[0]["entry_point"] not in module.functions:
+        raise SpirvError("it is damaged: its entry point is no function")
+    return entries[0]
 
 
-def shared_bytes(code: Module, specialisation: Mapping[int, bytes]) -> int:
+def reflect(
+    module: Module, specialisation: Mapping[int, bytes] = MappingProxyType({}), entry_point: str | None = None
+) -> Interface:
+    """The local size and the arrays in blocks follow `specialisation`."""
+    entry, values = entry_point_of(module, entry_point), Constants(module, specialisation)
+    usage = usage_of(module, entry["entry_point"])
+    descriptors = []
+    push: tuple[BlockMember, ...] = ()
+    for each in module.by_op["OpVariable"]:
+        if used := usage.members.get(each["result"]):
+            if each["storage_class"] == "PushConstant":
+                push = _block(module, values, module.pointee(each["result"]), used)
+            elif each["storage_class"] in ("UniformConstant", "Uniform", "StorageBuffer"):
+                descriptors.append(_descriptor(module, values, usage, each["result"]))
+    local_size, local_ids = _work_group(module, values, entry["entry_point"])
+    constants = tuple(each for each in _spec_constants(module) if each.number not in local_ids)
+    capabilities = (each["capability"] for each in module.by_op["OpCapability"])
+    features = (_FEATURES.get(each, f"SPIR-V capability {each}") for each in capabilities if each not in _ALWAYS_THERE)
+    return Interface(entry["name"], tuple(descriptors), push, constants, local_size, local_ids, tuple(features))
+
+
+def shared_bytes(module: Module, specialisation: Mapping[int, bytes]) -> int:
     """Laid out as a storage buffer would be, which is the most that Vulkan lets a driver take."""
-    constants = Constants(code, specialisation)
+    constants = Constants(module, specialisation)
 
     @cache
-    def size_and_alignment(kind: int, variable: str) -> tuple[int, int]:
-        op, (_, *operands) = code.definitions[kind]
-        if op == Op.STRUCT:
-            members = [size_and_alignment(each, variable) for each in operands]
+    def size_and_alignment(type_id: int, variable: str) -> tuple[int, int]:
+        declared = module.definitions[type_id]
+        if declared.op == "OpTypeStruct":
+            members = [size_and_alignment(each, variable) for each in declared["member_types"]]
             alignment = max((each for _, each in members), default=1)
             return _aligned(_end_of(members), alignment), alignment
-        if op in (Op.MATRIX, Op.ARRAY):
-            size, alignment = size_and_alignment(operands[0], variable)
-            count = constants.length(operands[1], variable) if op == Op.ARRAY else operands[1]
+        if declared.op in ("OpTypeMatrix", "OpTypeArray", "OpTypeVector"):
+            part, count = constants.parts(declared, variable)
+            size, alignment = size_and_alignment(part, variable)
+            if declared.op == "OpTypeVector":
+                return size * count, size * (4 if count == 3 else count)
             return count * _aligned(size, alignment), alignment
-        size, count = struct.calcsize(_scalar(code, kind)), operands[1] if op == Op.VECTOR else 1
-        return size * count, size * (4 if count == 3 else count)
+        size = {"OpTypeBool": 4, "OpTypePointer": 8}.get(declared.op) or ceil_div(declared["width"], 8)
+        return size, size
 
-    shared = (variable for _, variable, storage, *_ in code.by_op[Op.VARIABLE] if storage == _SHARED)
-    return _end_of(size_and_alignment(code.pointee(each), code.names.get(each) or "a shared array") for each in shared)
+    shared = (each["result"] for each in module.by_op["OpVariable"] if each["storage_class"] == "Workgroup")
+    return _end_of(
+        size_and_alignment(module.pointee(each)["result"], module.names.get(each) or "a shared array")
+        for each in shared
+    )
 
 
 def _end_of(members: Iterable[tuple[int, int]]) -> int:
@@ -145,109 +165,99 @@ def _aligned(offset: int, alignment: int) -> int:
     return ceil_div(offset, alignment) * alignment
 
 
-def _uses(code: Module) -> tuple[dict[int, set[int | None]], set[int]]:
-    """The members of each variable that are touched (None for all), and the variables that are written."""
-    used: dict[int, set[int | None]] = {}
-    written: set[int] = set()
-    for op, words in code.instructions:
-        if op in (Op.STORE, Op.IMAGE_WRITE, Op.ATOMIC_STORE) or op in _ATOMIC_UPDATES:
-            written |= code.origins(words[2 if op in _ATOMIC_UPDATES else 0])
-        elif op in (Op.LOAD, Op.ACCESS, Op.ARRAY_LENGTH, Op.TEXEL_POINTER):
-            first = code.definitions.get(words[3]) if op == Op.ACCESS and len(words) > 3 else None
-            for variable in code.origins(words[2]) if words[2] not in code.definitions else {words[2]}:
-                used.setdefault(variable, set()).add(first.words[2] if first and first.op == Op.CONSTANT else None)
-    return used, written
+def _struct_code(module: Module, declared: Instruction) -> str:
+    """Of a number, or of a vector's components."""
+    if declared.op == "OpTypeVector":
+        declared = module.definitions[declared["component_type"]]
+    if declared.op == "OpTypeFloat" and "floating_point_encoding" not in declared.operands:
+        return {16: "e", 32: "f", 64: "d"}.get(declared["width"], "")
+    if declared.op == "OpTypeInt":
+        signed = {8: "b", 16: "h", 32: "i", 64: "q"}.get(declared["width"], "")
+        return signed if declared["signedness"] else signed.upper()
+    return "I" if declared.op == "OpTypeBool" else ""
 
 
-def _name(code: Module, variable: int) -> str:
-    """A block with no name of its own goes by its last member's."""
-    kind = code.pointee(variable)
-    return code.names.get(variable) or code.names.get((kind, len(code.definitions[kind].words) - 2), "")
-
-
-def _scalar(code: Module, kind: int) -> str:
-    op, (_, *operands) = code.definitions[kind]
-    if op == Op.VECTOR:
-        return _scalar(code, operands[0])
-    if op == Op.FLOAT:
-        return {16: "e", 32: "f", 64: "d"}[operands[0]]
-    if op == Op.INT:
-        signed = {8: "b", 16: "h", 32: "i", 64: "q"}[operands[0]]
-        return signed if operands[1] else signed.upper()
-    return "I" if op == Op.BOOL else ""
-
-
-def _slot(code: Module, variable: int, binding: int, is_written: bool) -> Slot:
-    name, (op, words) = _name(code, variable), code.definitions[code.pointee(variable)]
-    if op == Op.STRUCT:
-        last_op, last = code.definitions[words[-1]]
-        element = _scalar(code, last[1] if last_op in (Op.ARRAY, Op.RUNTIME_ARRAY) else words[-1])
-        stride = code.decoration(words[-1], Decoration.ARRAY_STRIDE) or 1
-        return Slot(variable, binding, name, Access.BUFFER, element, is_written, stride)
-    image_op, image = code.definitions[words[1]] if op == Op.SAMPLED_IMAGE else (op, words)
-    if image_op != Op.IMAGE or image[2] not in _IMAGE_DIMS or image[4] or (op == Op.IMAGE and image[6] == 1):
-        raise ValueError(f"{name} is neither a storage buffer, nor an image or a sampler of 2 or 3 dims")
-    access = Access.IMAGE if op == Op.IMAGE else Access.SAMPLED
-    image_format = _IMAGE_FORMATS.get(image[7], "another format")
-    return Slot(
-        variable, binding, name, access, _scalar(code, image[1]), is_written, 1, _IMAGE_DIMS[image[2]], image_format
+def _descriptor(module: Module, constants: Constants, usage: Usage, variable: int) -> DescriptorBinding:
+    declared, decorations = module.pointee(variable), module.decorations(variable)
+    if is_array := declared.op in _ARRAYS:
+        declared = module.definitions[declared["element_type"]]
+    member_types = declared.operands.get("member_types", ())
+    # A block with no name of its own goes by its last member's.
+    name = module.names.get(variable) or module.names.get((declared["result"], len(member_types) - 1), "")
+    place = decorations.get("DescriptorSet", 0), decorations.get("Binding", 0)
+    found = DescriptorBinding(variable, *place, name, usage.accesses[variable], is_array)
+    if member_types:
+        is_uniform = module.definitions[variable]["storage_class"] == "Uniform"
+        if is_uniform and "BufferBlock" not in module.decorations(declared["result"]):
+            members = _block(module, constants, declared, {None} if is_array else usage.members[variable])
+            return found._replace(type=DescriptorType.UNIFORM_BUFFER, members=members)
+        last = module.definitions[member_types[-1]]
+        element = _struct_code(module, module.definitions[last["element_type"]] if last.op in _ARRAYS else last)
+        stride = module.decorations(member_types[-1]).get("ArrayStride") or 1
+        return found._replace(type=DescriptorType.STORAGE_BUFFER, element=element, stride=stride)
+    if declared.op == "OpTypeSampledImage":
+        kind, image = DescriptorType.COMBINED_IMAGE_SAMPLER, module.definitions[declared["image_type"]]
+    elif declared.op == "OpTypeImage":
+        kind = DescriptorType.SAMPLED_IMAGE if declared["sampled"] == 1 else DescriptorType.STORAGE_IMAGE
+        image = declared
+    else:
+        return found._replace(type=DescriptorType.SAMPLER) if declared.op == "OpTypeSampler" else found
+    return found._replace(
+        type=kind,
+        element=_struct_code(module, module.definitions[image["sampled_type"]]),
+        dim=image["dim"] + ("Array" if image["arrayed"] else ""),
+        image_format=image["image_format"].removeprefix("Unknown").lower(),
     )
 
 
-def _block(code: Module, constants: Constants, variable: int, used: set[int | None]) -> tuple[Field, ...]:
-    kind = code.pointee(variable)
-    return tuple(
-        field
-        for member in range(len(code.definitions[kind].words) - 1)
-        for field in _member(code, constants, kind, member, "", 0, is_used=bool({member, None} & used))
-    )
+def _block(module: Module, constants: Constants, block: Instruction, used: set[int | None]) -> tuple[BlockMember, ...]:
+    def flattened(parent: Instruction, member: int, prefix: str, base: int, is_used: bool) -> Iterator[BlockMember]:
+        declared = module.definitions[parent["member_types"][member]]
+        name = prefix + module.names.get((parent["result"], member), f"member_{member}")
+        offsets = [base + module.decorations((parent["result"], member)).get("Offset", 0)]
+        if declared.op == "OpTypeStruct":
+            for inner in range(len(declared["member_types"])):
+                yield from flattened(declared, inner, f"{name}.", offsets[0], is_used)
+            return
+        while declared.op in ("OpTypeArray", "OpTypeVector"):
+            part, count = constants.parts(declared, name)
+            own_size = struct.calcsize(_struct_code(module, module.definitions[part]))
+            step = module.decorations(declared["result"]).get("ArrayStride") or own_size
+            if offsets[-1] + count * step > MOST_BLOCK_BYTES or len(offsets) * count > MOST_BLOCK_BYTES or not step:
+                break
+            offsets = [offset + step * index for offset in offsets for index in range(count)]
+            declared = module.definitions[part]
+        is_numbers = declared.op in ("OpTypeInt", "OpTypeFloat") and offsets[-1] < MOST_BLOCK_BYTES
+        yield BlockMember(name, _struct_code(module, declared) if is_numbers else "", tuple(offsets), is_used)
+
+    members = range(len(block["member_types"]))
+    return tuple(each for member in members for each in flattened(block, member, "", 0, bool({member, None} & used)))
 
 
-def _member(
-    code: Module, constants: Constants, parent: int, member: int, prefix: str, base: int, is_used: bool
-) -> Iterator[Field]:
-    kind = code.definitions[parent].words[1 + member]
-    name = prefix + code.names.get((parent, member), f"member_{member}")
-    offsets = [base + (code.decoration(parent, Decoration.OFFSET, member) or 0)]
-    op, words = code.definitions[kind]
-    if op == Op.STRUCT:
-        for inner in range(len(words) - 1):
-            yield from _member(code, constants, kind, inner, f"{name}.", offsets[0], is_used)
-        return
-    while op in (Op.ARRAY, Op.VECTOR):
-        count = constants.length(words[2], name) if op == Op.ARRAY else words[2]
-        step = code.decoration(kind, Decoration.ARRAY_STRIDE) or struct.calcsize(_scalar(code, words[1]))
-        if offsets[-1] + count * step > _MOST_BLOCK_BYTES or len(offsets) * count > _MOST_BLOCK_BYTES or not step:
-            break
-        offsets, kind = [offset + step * index for offset in offsets for index in range(count)], words[1]
-        op, words = code.definitions[kind]
-    if op not in (Op.INT, Op.FLOAT) or not offsets or offsets[-1] >= _MOST_BLOCK_BYTES:
-        raise ValueError(f"{name} must be a number, a vector or an array of them, within {_MOST_BLOCK_BYTES:,} bytes")
-    yield Field(name, _scalar(code, kind), tuple(offsets), is_used)
-
-
-def _work_group(code: Module, constants: Constants) -> tuple[Extents, tuple[int | None, ...]]:
+def _work_group(module: Module, constants: Constants, entry_point: int) -> tuple[Extents, tuple[int | None, ...]]:
+    declared = module.by_op["OpExecutionMode"] + module.by_op["OpExecutionModeId"]
+    modes = {each["mode"]: each for each in declared if each["entry_point"] == entry_point}
     what = "the local size"
     axes: Sequence[int] = ()
-    if (constant := code.built_in(_WORK_GROUP_SIZE)) is not None:
-        op, words = code.definitions[constant]
-        axes = words[2:] if op == Op.SPECIALISED_COMPOSITE else ()
-        x, y, z = constants.components(constant, what)
-    elif modes := [words[2:] for words in code.by_op[Op.EXECUTION_MODE_ID] if words[1] == _LOCAL_SIZE_ID_MODE]:
-        axes = modes[0]
-        x, y, z = (constants.integer(each, what) for each in axes)
-    elif modes := [words[2:] for words in code.by_op[Op.EXECUTION_MODE] if words[1] == _LOCAL_SIZE_MODE]:
-        x, y, z = modes[0]
+    if (vector := module.built_in("WorkgroupSize")) is not None:
+        axes = module.definitions[vector].operands.get("constituents", ())
+        sizes = constants.components(vector, what)
+    elif "LocalSizeId" in modes:
+        axes = modes["LocalSizeId"]["extra_operands"]
+        sizes = [constants.integer(each, what) for each in axes]
     else:
-        raise ValueError("it states no local size")
-    return (x, y, z), tuple(code.decoration(each, Decoration.SPECIALISATION_ID) for each in axes) or (None,) * 3
+        sizes = modes["LocalSize"]["extra_operands"] if "LocalSize" in modes else []
+    if len(sizes) != 3:
+        raise SpirvError("it states no local size")
+    x, y, z = sizes
+    return (x, y, z), tuple(module.decorations(each).get("SpecId") for each in axes) or (None,) * 3
 
 
-def _constants(code: Module) -> Iterator[Constant]:
-    for op in (Op.SPECIALISED, Op.SPECIALISED_TRUE, Op.SPECIALISED_FALSE):
-        for kind, constant, *value in code.by_op[op]:
-            if (number := code.decoration(constant, Decoration.SPECIALISATION_ID)) is not None:
-                scalar = _scalar(code, kind)
-                words = struct.pack(f"<{len(value)}I", *value) if value else bytes([op == Op.SPECIALISED_TRUE, 0, 0, 0])
-                (default,) = struct.unpack_from(f"<{scalar}", words)
-                yield Constant(number, code.names.get(constant, f"constant_{number}"), scalar, default)
+def _spec_constants(module: Module) -> Iterator[SpecConstant]:
+    for op in ("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse"):
+        for each in module.by_op[op]:
+            number = module.decorations(each["result"]).get("SpecId")
+            if number is not None and (code := _struct_code(module, module.type_of(each["result"]))):
+                bits = each.operands.get("value", op == "OpSpecConstantTrue")
+                (default,) = struct.unpack_from(f"<{code}", bits.to_bytes(8, "little"))
+                yield SpecConstant(number, module.names.get(each["result"], f"constant_{number}"), code, default)

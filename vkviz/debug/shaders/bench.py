@@ -69,7 +69,7 @@ class ShaderBench:
         kernel, self.dispatch = plan.kernels[index], plan.dispatches[index]
         assert isinstance(kernel, UserKernel)
         self.kernel = kernel
-        strides = {slot.binding: slot.stride for slot in kernel.module.interface.slots}
+        strides = {slot.binding: slot.stride for slot in kernel.module.interface.descriptors}
         copies = [
             _guarded(each, plan.trace.values[each.value].tensor, strides[each.number], session.device.limits)
             for each in self.dispatch.bindings

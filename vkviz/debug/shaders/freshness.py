@@ -28,7 +28,7 @@ def outdated_shaders(graph: Graph, modules: Mapping[Path, UserModule]) -> Report
             continue
         earlier = f"{', '.join(node.name for node in nodes)} ran an earlier version."
         try:
-            if UserModule.read(path).code.instructions != modules[path].code.instructions:
+            if UserModule.read(path).spirv.instructions != modules[path].spirv.instructions:
                 unjudged.append(f"{path.name}, as it or a file that it includes has changed since loading. {earlier}")
         except CompileError as error:
             message = f"{why_it_does_not_compile(path, error)} {earlier}"

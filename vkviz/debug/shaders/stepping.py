@@ -82,7 +82,7 @@ class _Watcher:
     def __init__(self, bench: ShaderBench, limits: Limits) -> None:
         self._bench = bench
         module, interface = bench.kernel.module, bench.kernel.module.interface
-        taken = (*interface.uniforms, *(slot.binding for slot in interface.slots), len(bench.kernel.tensors))
+        taken = (*(each.binding for each in interface.descriptors), len(bench.kernel.tensors))
         binding = Binding(_WATCHED, Access.WRITE, max(taken) + 1)
         self._records = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD_WORDS, 1, 1))
         watching = UserModule.compiled(module.path, module.source, _preamble(binding.number))

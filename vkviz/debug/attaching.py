@@ -10,7 +10,7 @@ from vkviz.formats.editing import set_shaders
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_module import UserModule
-from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.plan.inference import shape_arithmetic
 
 ShaderChoice = str | PathLike[str] | UserShader
@@ -24,7 +24,7 @@ def with_shaders(graph: Graph, choices: Mapping[str, ShaderChoice | None]) -> Gr
             raise unknown_name("node", name, graph.nodes_by_name)
         if choice is not None and node.kind is None:
             raise InputError(f"{name} cannot take a shader: vkviz does not know {node.op}, and so not its shapes")
-        is_on_host = not REGISTRY[node.kind].reads_data if node.kind else False
+        is_on_host = not declaration(node.kind).reads_data
         if choice is not None and (is_on_host or not node.outputs or shape_arithmetic(graph).issuperset(node.outputs)):
             raise InputError(f"{name} cannot take a shader: it works out a size, on the host")
         shaders[name] = UserShader(Path(choice).expanduser()) if isinstance(choice, str | PathLike) else choice

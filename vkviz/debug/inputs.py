@@ -1,26 +1,19 @@
 """Input arrays: the user's, made fit for the model, or seeded ones."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names
-from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.errors import InputError, RejectedError, unknown_name
 from vkviz_runtime.graph import Graph, Input, Node
-from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.write_view import is_view
+from vkviz_runtime.ops.operator import Demand, configured, declaration
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 from vkviz_runtime.tensor.types import convert
-
-# (operator, operand)
-_NEEDS_POSITIVE = {(kind, 0) for kind in ("pow", "pow_in_type", "log", "sqrt", "rsqrt", "reciprocal")} | {
-    (kind, 1) for kind in ("div", "div_floor", "div_trunc", "div_in_type")
-}
-_LOOKS_UP = {"index", "gather", "quantized_embedding"}
-_WRITES_AT = {"put", "index_put", "scatter"}
 
 
 def conformed(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -70,16 +63,16 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
     if port.example and not seed:
         return fitted(convert(port.example.read(), port.spec.dtype, port.name), shape)
     random = np.random.default_rng([seed, graph.inputs.index(port)])
-    uses = list(_uses(graph, port.name))
+    demands = list(_demands(graph, port.name))
     if port.spec.dtype.is_float:
         values = random.standard_normal(shape, np.float32)
-        must_be_positive = any((node.kind, operand) in _NEEDS_POSITIVE for node, operand in uses)
+        must_be_positive = any(each.is_positive for _, each in demands)
         return np.asarray(np.abs(values) + 0.5 if must_be_positive else values, port.spec.dtype)
     if port.name in shaping_inputs(graph):  # a position in a cache, most often
         return np.zeros(shape, port.spec.dtype)
-    if shape and any(node.kind in _WRITES_AT and operand >= 2 for node, operand in uses):
+    if shape and port.spec.dtype is not DType.BOOL and any(each.are_places_to_write for _, each in demands):
         return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype), shape).copy()
-    tables = [_table_length(graph, node, operand) for node, operand in uses if node.kind in _LOOKS_UP and operand]
+    tables = [_table_length(graph, node, each.reads_along) for node, each in demands if each.reads_along is not None]
     if sizes := list(filter(None, tables)):
         return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype)
     return np.full(shape, not tables, port.spec.dtype)  # a mask of ones hides nothing
@@ -92,23 +85,25 @@ def ramp(spec: TensorSpec) -> Array:
         return np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers).astype(spec.dtype)
 
 
-def _table_length(graph: Graph, lookup: Node, operand: int) -> int:
-    """Along the dim that the operand indexes, or 0 if the table is no constant. A .pte first copies or casts it."""
+def _table_length(graph: Graph, lookup: Node, dim: int) -> int:
+    """0 if the table is no constant. A .pte first copies or casts it."""
     name = lookup.inputs[0] or ""
-    while (maker := graph.producers.get(name)) and maker.kind in ("copy", "cast"):
+    while (maker := graph.producers.get(name)) and declaration(maker.kind).is_identity:
         name = maker.inputs[0] or ""
     shape = graph.constants[name].spec.shape if name in graph.constants else ()
-    dims = lookup.attributes.get("dims") or (lookup.attributes.get("dim", 0),)
-    dim = dims[min(operand, len(dims)) - 1]
-    return shape[dim] if isinstance(dim, int) and -len(shape) <= dim < len(shape) else 0
+    return shape[dim] if -len(shape) <= dim < len(shape) else 0
 
 
-def _uses(graph: Graph, value: str) -> Iterator[tuple[Node, int]]:
-    """Each node that reads the value, or a view or cast of it, and as which operand."""
+def _demands(graph: Graph, value: str) -> Iterator[tuple[Node, Demand]]:
+    """Of each valid node that reads the value, or a view or cast of it."""
     waiting = [value]
     while waiting:
         name = waiting.pop()
         for node in graph.consumers.get(name, ()):
-            yield from ((node, operand) for operand, read in enumerate(node.inputs) if read == name)
-            if node.kind and node.inputs[:1] == (name,) and (node.kind == "cast" or is_view(REGISTRY[node.kind])):
+            declared = declaration(node.kind)
+            if node.inputs[:1] == (name,) and (declared.is_identity or declared.is_view):
                 waiting += node.outputs
+            elif node.kind:
+                with suppress(RejectedError):
+                    operator = configured(node.kind, node.attributes)
+                    yield from ((node, operator.demand(at)) for at, read in enumerate(node.inputs) if read == name)

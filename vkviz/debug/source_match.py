@@ -10,8 +10,7 @@ import numpy as np
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Graph, Node
-from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.write_view import is_view
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.tensor import Array, DType
 
 _SAMPLES = 64
@@ -51,7 +50,7 @@ def _fingerprints(session: Session) -> _Prints:
     session.seek(len(session.plan.dispatches))
     prints: _Prints = defaultdict(list)
     for node in session.graph.nodes:
-        repeats = node.kind is None or node.kind in ("cast", "dropout") or is_view(REGISTRY[node.kind])
+        repeats = node.kind is None or declaration(node.kind).is_identity or declaration(node.kind).is_view
         if not repeats and node.outputs and session.is_written(node.outputs[0]):
             with suppress(NodeError):
                 values = session.tensor(node.outputs[0]).ravel()

@@ -95,11 +95,8 @@ def _within_rounding(got: Array, expected: Array) -> Agreement:
 
 
 def _candidates(plan: Plan, index: int) -> list[Extents]:
-    constants = plan.dispatches[index].constants
-    if "REDUCED" in constants:
-        return [(workers, rows, 1) for workers, rows in itertools.product((1, 4, 16, 64), (1, 4, 16))]
-    if "QUADS_M" in constants:
-        return [(x, y, 1) for x, y in itertools.product((4, 8, 16), repeat=2)] + [(8, 8, 2), (8, 8, 4), (4, 4, 8)]
+    if isinstance(kernel := plan.kernels[index], Kernel) and kernel.local_sizes:
+        return list(kernel.local_sizes)
     lines = [(count, 1, 1) for count in (8, 16, 32, 64, 128, 256, 512, 1024)]
     bricks = [(8, 8, 1), (16, 4, 1), (32, 8, 1), (1, 64, 1), (4, 4, 4), (8, 4, 2), (4, 8, 8), (8, 8, 8)]
     return lines[1::2] + bricks if traced_operand(plan, index)[1].layout.is_texture else lines

@@ -13,7 +13,6 @@ import numpy as np
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.write_view import is_view
 
 _SMALLEST = 3  # nodes
 _MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
@@ -115,7 +114,7 @@ def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[Block | Node
     """Views and copies do not count, as exporters add them to one layer and not to the next."""
     parts: list[Block | Node] = []
     done = 0
-    views = {kind for kind, operator in REGISTRY.items() if is_view(operator)}
+    views = {kind for kind, operator in REGISTRY.items() if operator.is_view}
     counted = [at for at, node in enumerate(nodes) if node.kind not in views]
     for start, period, count in sorted(_repeats([nodes[at].op for at in counted])):
         bounds = [counted[start], *(counted[start + period * (number + 1) - 1] + 1 for number in range(count))]

@@ -6,11 +6,11 @@ are parameters, so that neither a resize nor another packing needs the compiler.
 
 import ctypes
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from string import Template
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
@@ -33,10 +33,13 @@ class Kernel:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     traced: str | None = None  # an operand whose accesses only note their invocation in the tensor `owners`
-    computes: bool = True  # it does more than move elements
+    flops: int | None = None  # a multiply-add is two; by default, one for each element of its largest operand
     partly: Mapping[str, int] = field(default_factory=dict)  # the most elements that it touches of these operands
     walks: str | None = None  # the operand that its invocations share out, unless that is the first one written
     sharing: str = ""  # a sentence on what an invocation does, unless that is one quad
+    local_sizes: Sequence[Extents] = ()  # worth trying, unless they are those that suit one quad for each invocation
+    layout_change: Literal["copy", "reshape"] | None = None  # if it runs only because of how its tensors are stored
+    untraceable: Collection[str] = ()  # the defines with which it writes past its accessors
 
     def extended(
         self, shader: str, writes: Mapping[str, Tensor | None], reads: Mapping[str, Tensor | None], **constants: int
@@ -89,6 +92,17 @@ GLSL_TYPES = {
     DType.BOOL: _UINT8,
 }
 GLSL_PREFIXES = {"float": "", "int": "i", "uint": "u"}
+_NARROWING = {
+    DType.BOOL: "bool({})",
+    DType.UINT8: "int({}) & 255",
+    DType.INT8: "bitfieldExtract(int({}), 0, 8)",
+    DType.INT16: "bitfieldExtract(int({}), 0, 16)",
+}
+
+
+def narrowed(formula: str, dtype: DType) -> str:
+    """Shaders compute in 32 bits, so a narrower result is brought into range before it is stored."""
+    return _NARROWING.get(dtype, "{}").format(formula)
 
 
 def assemble(kernel: Kernel, mirror: Extents) -> Assembled:

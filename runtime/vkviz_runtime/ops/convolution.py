@@ -12,6 +12,7 @@ from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float, require_shape, with_size
+from vkviz_runtime.ops.starters import Starter, filled
 from vkviz_runtime.ops.strided import Permute
 from vkviz_runtime.ops.tiling import Product, run_product
 from vkviz_runtime.ops.windows import SamePadding, Window, per_dim, read_at, trailing
@@ -116,10 +117,19 @@ class Convolution(Operator):
         bias = bias and to.quick_to_read(bias, to.typical(out).numel * LANES)
         kernel = Kernel("", {}, {"x": x, "weight": weight, "bias": bias}, constants={"SPATIAL": spatial})
         kernel.parameters = window.for_shader() | {"low": float(self.low), "high": float(self.high)}
+        kernel.flops = 2 * out.numel * x.sizes[spatial] // self.groups * math.prod(window.kernel)
         if x.sizes[spatial] == out.sizes[spatial] == self.groups and not self.transposed:
             self._lower_depthwise(to, kernel, window, x, weight, out)
         elif out.numel:
             self._lower_as_product(to, kernel, window, x, weight, out)
+
+    def starter(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Starter | None:
+        if self.transposed or not x.rank == weight.rank == 4:
+            return None
+        window, _ = self.geometry(x.shape, weight.shape)
+        pairs = {name: "ivec2({1}, {0})".format(*getattr(window, name)) for name in ("stride", "dilation", "before")}
+        text = filled("convolution", biased="bias(ivec4(at.z, 0, 0, 0))" if bias else "0.0", **pairs)
+        return Starter(("x", "weight", "bias"), text, ("int groups", "float low", "float high"))
 
     def _lower_depthwise(
         self, to: Lowering, kernel: Kernel, window: Window, x: Tensor, weight: Tensor, out: Tensor
@@ -145,7 +155,7 @@ class Convolution(Operator):
         depth, columns = taps * ceil_div(taken, LANES) * LANES, ceil_div(given, LANES) * LANES
         packed = to.rearranged(
             weight,
-            f"{'transposed-' * self.transposed}tiles",
+            "transposed-tiles" if self.transposed else "tiles",
             Reshape((groups, *((taken, given) if self.transposed else (given, taken)), taps)),
             Permute((0, 3, 1, 2) if self.transposed else (0, 3, 2, 1)),
             Pad((0, 0, -taken % LANES, -given % LANES), dims=(2, 3)),

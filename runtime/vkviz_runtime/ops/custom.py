@@ -17,6 +17,8 @@ class Custom(Operator):
     shapes: tuple[tuple[int, ...], ...] = ()  # -1 is the first input's size along that dim
     types: tuple[DType, ...] = ()
 
+    has_reference = False
+
     def infer(self, *inputs: TensorSpec) -> list[TensorSpec]:
         require(inputs or self.shapes, "with no input, it needs `shapes`")
         first = inputs[0] if inputs else TensorSpec((), DType.FLOAT32)

@@ -1,6 +1,7 @@
 """Operators that apply a formula to up to three broadcast operands. The formulas are in `functions`."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -8,21 +9,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operand, Operator, operator
+from vkviz_runtime.kernel.source import Kernel, narrowed
+from vkviz_runtime.ops.lowering import UNRAISED, Lowering
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Demand, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
+from vkviz_runtime.ops.starters import Starter, filled, scalar_of
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import to_index
 from vkviz_runtime.trace.commands import Parameter
 
-_NARROWING = {
-    DType.BOOL: "bool({})",
-    DType.UINT8: "int({}) & 255",
-    DType.INT8: "bitfieldExtract(int({}), 0, 8)",
-    DType.INT16: "bitfieldExtract(int({}), 0, 16)",
-}
 _INT32, _INT64 = np.iinfo(np.int32), np.iinfo(np.int64)
 
 _TWO_LIMITS = "result == 0x7FFFFFFF || result == ~0x7FFFFFFF ? INFINITY : NAN"  # both said "none"
@@ -55,6 +51,7 @@ class Elementwise(Operator):
     divides: ClassVar[bool]
     ceilings: ClassVar[str]  # the operands that are upper limits
     floors: ClassVar[str]
+    positive_operands: ClassVar[str]  # those that must be above 0 for a finite result
     estimate: ClassVar[str]  # for lib/overflow.glsl: the integer formula in floats, if it can outgrow its operands
 
     def computed_as(self, *operands: TensorSpec) -> DType:
@@ -100,6 +97,17 @@ class Elementwise(Operator):
         within, result = self.computed_as(*operands), results[0].dtype
         is_through_floats = self.result is Result.FIRST and result is DType.INT64 and within.is_float
         return is_through_floats or DType.FLOAT64 in (within, result)
+
+    def demand(self, operand: int) -> Demand:
+        return Demand(is_positive=operand in map("abc".index, self.positive_operands))
+
+    def starter(self, *operands: Tensor, out: Tensor) -> Starter:
+        in_floats = self.computed_as(*(each.spec for each in operands)).is_float
+        kind, names = "float" if in_floats else "int", "abc"[: len(operands)]
+        formula = re.sub(r"\bT\(", f"{kind}(", self.formula if in_floats else self.integer_formula)
+        loads = f"{kind} {', '.join(f'{name} = {kind}(load_{name}(at))' for name in names)};"
+        text = filled("elementwise", operands=loads, result=scalar_of(out), formula=narrowed(formula, out.dtype))
+        return Starter([f"load_{name}" for name in names], text, [f"{kind} {name}" for name in self.attributes])
 
     def in_glsl(self, in_floats: bool) -> tuple[str, dict[str, Parameter]]:
         return self.formula if in_floats else self.integer_formula, self._parameters(in_floats)
@@ -201,12 +209,7 @@ def apply_formula(
     if out.dtype is DType.INT64 and (in_floats or estimate):
         writes["overflow"] = to.overflow_alarm()
         defines["CHECK"] = f"check_cast({formula})" if in_floats else f"check_fits(result, {estimate})"
-    to.run(Kernel("elementwise", writes, operands, parameters=parameters, defines=defines))
-
-
-def narrowed(formula: str, dtype: DType) -> str:
-    """Shaders compute in 32 bits, so a narrower result is brought into range before it is stored."""
-    return _NARROWING.get(dtype, "{}").format(formula)
+    to.run(Kernel("elementwise", writes, operands, parameters=parameters, defines=defines, partly=UNRAISED))
 
 
 def _flattened(out: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -231,6 +234,9 @@ def function(
     divides: bool = False,
     ceilings: str = "",
     floors: str = "",
+    positive: str = "",
+    family: str = "",
+    approximation: str = "",
     grows: bool | str = False,
     domain: tuple[float, float] = (-4, 4),
 ) -> Callable[..., Elementwise]:
@@ -253,6 +259,9 @@ def function(
         "divides": divides,
         "ceilings": ceilings,
         "floors": floors,
+        "positive_operands": positive,
+        "family": family,
+        "approximation": approximation,
         "estimate": formula if grows is True else grows or "",
         **attributes,
     }

@@ -84,4 +84,4 @@ def _fill(to: Lowering, out: Tensor, start: float, step: float) -> None:
             require_int32(value)
         parameters = {"start": int(start), "step": int(step)} if step % 1 == 0 else parameters
     out = out if out.layout.is_texture else out.viewed((out.numel,))  # whose quads are all whole
-    to.run(Kernel("fill", {"out": out}, {}, parameters=parameters, computes=False))
+    to.run(Kernel("fill", {"out": out}, {}, parameters=parameters, flops=0))

@@ -22,6 +22,7 @@ from vkviz_runtime.ops.rounding import (
     exact,
 )
 from vkviz_runtime.ops.rules import require
+from vkviz_runtime.ops.starters import Starter, in_same_order
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 FLOAT, WHOLE, BOOL = Result.FLOAT, Result.WHOLE, Result.BOOL
@@ -57,9 +58,19 @@ Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, ONE_
 Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_ROUNDING, grows=True)
 function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING, grows=True)
 Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE, grows=True)
-Div = function("div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, domain=POSITIVE)
+Div = function(
+    "div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, domain=POSITIVE, positive="b", family="quotient"
+)
 function(
-    "div_floor", "divide_floor(a, b)", lambda a, b: a // b, WHOLE_QUOTIENT, divides=True, grows=True, domain=POSITIVE
+    "div_floor",
+    "divide_floor(a, b)",
+    lambda a, b: a // b,
+    WHOLE_QUOTIENT,
+    divides=True,
+    grows=True,
+    domain=POSITIVE,
+    positive="b",
+    family="quotient",
 )
 function(
     "div_trunc",
@@ -70,6 +81,8 @@ function(
     grows=True,
     divides=True,
     domain=POSITIVE,
+    positive="b",
+    family="quotient",
 )
 function(
     "div_in_type",
@@ -80,11 +93,37 @@ function(
     grows=True,
     divides=True,
     domain=POSITIVE,
+    positive="b",
 )
-function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
-function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), WHOLE_QUOTIENT, divides=True, domain=POSITIVE)
-function("pow", "power(a, b)", _power, EXPONENTIAL, grows="power(a, max(b, 0.0))", domain=(0, 4))
-function("pow_in_type", "power(a, b)", _power, EXPONENTIAL, Result.FIRST, grows="power(a, max(b, 0.0))", domain=(0, 4))
+function(
+    "remainder",
+    "remainder_floor(a, b)",
+    lambda a, b: a % b,
+    WHOLE_QUOTIENT,
+    divides=True,
+    domain=POSITIVE,
+    family="remainder",
+)
+function(
+    "fmod",
+    "remainder_trunc(a, b)",
+    lambda a, b: np.fmod(a, b),
+    WHOLE_QUOTIENT,
+    divides=True,
+    domain=POSITIVE,
+    family="remainder",
+)
+function("pow", "power(a, b)", _power, EXPONENTIAL, grows="power(a, max(b, 0.0))", domain=(0, 4), positive="a")
+function(
+    "pow_in_type",
+    "power(a, b)",
+    _power,
+    EXPONENTIAL,
+    Result.FIRST,
+    grows="power(a, max(b, 0.0))",
+    domain=(0, 4),
+    positive="a",
+)
 MulAdd = function("mul_add", "a + alpha * b * c", lambda a, b, c, alpha=1: a + alpha * b * c, ARITHMETIC, grows=True)
 function(
     "div_add",
@@ -99,9 +138,9 @@ function("neg", "-a", lambda a: -a, EXACT, grows=True)
 function("abs", "abs(a)", lambda a: abs(a), EXACT, grows=True)
 function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0), DECISION)
 function("square", "a * a", lambda a: a * a, ONE_ROUNDING, grows=True)
-function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE)
-Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT)
-function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT)
+function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE, positive="a")
+Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT, positive="a")
+function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT, positive="a")
 
 # Limits and rounding
 Minimum = function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), EXACT, dtypes=ANY_TYPE, ceilings="ab")
@@ -114,10 +153,10 @@ function(
     floors="b",
     ceilings="c",
 )
-function("floor", "floor(a)", lambda a: np.floor(a), DECISION, integers="a")
-function("ceil", "ceil(a)", lambda a: np.ceil(a), DECISION, integers="a")
-function("trunc", "trunc(a)", lambda a: np.trunc(a), DECISION, integers="a")
-function("round", "roundEven(a)", lambda a: np.round(a), DECISION, integers="a")
+function("floor", "floor(a)", lambda a: np.floor(a), DECISION, integers="a", family="whole")
+function("trunc", "trunc(a)", lambda a: np.trunc(a), DECISION, integers="a", family="whole")
+function("round", "roundEven(a)", lambda a: np.round(a), DECISION, integers="a", family="whole")
+function("ceil", "ceil(a)", lambda a: np.ceil(a), DECISION, integers="a", family="whole")
 function(
     "nan_to_num",
     "isnan(a) ? nan : a == INFINITY ? high : a == -INFINITY ? low : a",
@@ -130,7 +169,7 @@ function(
 function("exp", "exp(a)", lambda a: np.exp(a), EXPONENTIAL, FLOAT)
 function("exp2", "exp2(a)", lambda a: np.exp2(a), EXPONENTIAL, FLOAT)
 function("expm1", "expm1(a)", lambda a: np.expm1(a), FUNCTION, FLOAT)
-function("log", "logarithm(a)", lambda a: np.log(a), FUNCTION, FLOAT)
+function("log", "logarithm(a)", lambda a: np.log(a), FUNCTION, FLOAT, positive="a")
 function("log2", "logarithm(a) / LN2", lambda a: np.log2(a), FUNCTION, FLOAT)
 function("log10", "logarithm(a) / log(10.0)", lambda a: np.log10(a), FUNCTION, FLOAT)
 function("log1p", "log1p(a)", lambda a: np.log1p(a), FUNCTION, FLOAT)
@@ -174,13 +213,22 @@ Sigmoid = function("sigmoid", "sigmoid(a)", _sigmoid, FUNCTION, FLOAT)
 function("log_sigmoid", "-softplus(-a)", lambda a: -np.logaddexp(0, -a), FUNCTION, FLOAT)
 function("silu", "a * sigmoid(a)", lambda a: a * _sigmoid(a), GATED_FUNCTION, FLOAT)
 Gated = function("gated", "a * sigmoid(b)", lambda a, b: a * _sigmoid(b), GATED_FUNCTION, FLOAT)
-function("gelu", "0.5 * a * erfc(-a * sqrt(0.5))", lambda a: 0.5 * a * _erfc(-a / math.sqrt(2)), GATED_FUNCTION, FLOAT)
+function(
+    "gelu",
+    "0.5 * a * erfc(-a * sqrt(0.5))",
+    lambda a: 0.5 * a * _erfc(-a / math.sqrt(2)),
+    GATED_FUNCTION,
+    FLOAT,
+    family="gelu",
+    approximation="gelu_tanh",
+)
 function(
     "gelu_tanh",
     "a * sigmoid(sqrt(8.0 / PI) * (a + 0.044715 * a * a * a))",
     lambda a: 0.5 * a * (1 + np.tanh(math.sqrt(2 / math.pi) * (a + 0.044715 * a**3))),
     GATED_FUNCTION,
     FLOAT,
+    family="gelu",
 )
 function(
     "hardsigmoid",
@@ -203,10 +251,10 @@ function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.log
 # Comparisons and logic
 function("eq", "a == b", lambda a, b: a == b, DECISION, BOOL)
 function("ne", "!(a == b)", lambda a, b: a != b, DECISION, BOOL)
-function("lt", "a < b", lambda a, b: a < b, DECISION, BOOL)
-LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, DECISION, BOOL)
-function("gt", "a > b", lambda a, b: a > b, DECISION, BOOL)
-GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, DECISION, BOOL)
+function("lt", "a < b", lambda a, b: a < b, DECISION, BOOL, family="below")
+LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, DECISION, BOOL, family="below")
+function("gt", "a > b", lambda a, b: a > b, DECISION, BOOL, family="above")
+GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, DECISION, BOOL, family="above")
 function("is_nan", "isnan(float(a))", lambda a: np.isnan(a), EXACT, BOOL)
 function("is_finite", "is_finite(float(a))", lambda a: np.isfinite(a), EXACT, BOOL)
 function(
@@ -257,6 +305,8 @@ class Cast(Operator):
     dtype: DType | None = None
     through_bfloat16: bool = False  # to or from it: its values are held as float32, so only a cast shows its digits
 
+    is_identity = True
+
     def infer(self, x: TensorSpec, like: TensorSpec | None = None) -> TensorSpec:
         return x._replace(dtype=self.dtype or (like or x).dtype)
 
@@ -282,6 +332,9 @@ class Cast(Operator):
             to.same_elements(x, out)
         else:
             apply_formula(to, "a", x.dtype.is_float, {"a": x}, out, {})
+
+    def starter(self, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> Starter | None:
+        return None if self.through_bfloat16 else in_same_order(out)
 
 
 @operator("assert_elements", (DType.INT32,), Case(Operand((5, 7), 1, 4), message="none is 0"))

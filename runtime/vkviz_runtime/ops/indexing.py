@@ -9,8 +9,8 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
-from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, operator
+from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, UNRAISED, Lowering
+from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Demand, Operator, indices, operator
 from vkviz_runtime.ops.overflow import lower_checked
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim
@@ -46,6 +46,9 @@ class Indexing(Operator):
     wraps: bool  # negative indices count from the end
 
     @abstractmethod
+    def indexed_dims(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
     def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection: ...
 
     @abstractmethod
@@ -66,8 +69,10 @@ class Indexing(Operator):
                 raise RejectedError(_complaint(x.shape, selection).replace(OFFENDER, str(each[wrong].flat[0])))
         return self.numpy_key(x.shape, positions)
 
-    def locating(self, to: Lowering, x: Tensor, positions: Sequence[Tensor]) -> tuple[Kernel, Selection]:
-        """All that lib/indexing.glsl needs."""
+    def locating(
+        self, to: Lowering, x: Tensor, positions: Sequence[Tensor], partly: dict[str, int]
+    ) -> tuple[Kernel, Selection]:
+        """All that lib/indexing.glsl needs. `partly` is the kernel's."""
         selection = self.selection(x.shape, [each.shape for each in positions])
         last = len(selection.shape) - 1
         reads = {f"indices{number}": each for number, each in enumerate(positions)}
@@ -79,8 +84,9 @@ class Indexing(Operator):
             **{f"{name}_AXIS": x.axis(dim) for name, dim in zip(reads, selection.indexed, strict=True)},
         }
         defines = {"EACH_INDEX(DO)": " ".join(f"DO({name}, {name}_AXIS)" for name in reads)}
-        alarm = to.alarm(_complaint(x.shape, selection))
-        return Kernel("", {"alarm": alarm}, reads, constants=constants, defines=defines, computes=False), selection
+        writes = {"alarm": to.alarm(_complaint(x.shape, selection))}
+        kernel = Kernel("", writes, reads, constants=constants, defines=defines, flops=0, partly=partly | UNRAISED)
+        return kernel, selection
 
 
 def _complaint(shape: Shape, selection: Selection) -> str:
@@ -92,6 +98,9 @@ class ByTensors(Indexing):
     """NumPy's advanced indexing: index tensors for `dims`, broadcast together."""
 
     dims: tuple[int, ...]
+
+    def indexed_dims(self) -> tuple[int, ...]:
+        return self.dims
 
     def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection:
         indexed = [wrap_dim(dim, len(shape)) for dim in self.dims]
@@ -114,6 +123,9 @@ class ByElement(Indexing):
 
     dim: int
 
+    def indexed_dims(self) -> tuple[int, ...]:
+        return (self.dim,)
+
     def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection:
         dim, spanned = wrap_dim(self.dim, len(shape)), index_shapes[0]
         follows = {each: each for each in range(len(shape)) if each != dim}
@@ -133,15 +145,17 @@ class Gathering(Indexing):
     def infer(self, x: TensorSpec, *positions: TensorSpec) -> TensorSpec:
         return x._replace(shape=self._selection(x, positions).shape)
 
+    def demand(self, operand: int) -> Demand:
+        return Demand(reads_along=dict(enumerate(self.indexed_dims(), start=1)).get(operand))
+
     def reference(self, x: Array, *positions: Array) -> Array:
         return np.asarray(x[self._checked_key(x, positions)])
 
     def lower(self, to: Lowering, x: Tensor, *positions: Tensor, out: Tensor) -> None:
         if not out.numel:
             return
-        kernel, selection = self.locating(to, x, positions)
+        kernel, selection = self.locating(to, x, positions, {"x": out.numel})
         run_axis = selection.run_axis(out.vector_axis, positions)
-        kernel.partly = {"x": out.numel}
         to.run(kernel.extended("gather", {"out": out}, {"x": x}, RUN_AXIS=run_axis))
 
 
@@ -156,6 +170,12 @@ class Scattering(Indexing):
         fits = covers or (math.prod(values.shape[:extra]) == 1 and broadcast(padded, shape) == shape)
         require(fits, f"values of shape {list(values.shape)} do not fit the {list(shape)} places")
         return x
+
+    def demand(self, operand: int) -> Demand:
+        return Demand(are_places_to_write=operand >= 2)
+
+    def combining(self, combine: Combine) -> Operator | None:
+        return None if self.combine else type(self)(**self.attributes | {"combine": combine})
 
     def reference(self, x: Array, values: Array, *positions: Array) -> Array:
         key, result = self._checked_key(x, positions), x.copy()
@@ -183,15 +203,15 @@ class Scattering(Indexing):
         is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
         with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
-            to.run_across(Kernel("copy", {"out": target}, {"x": x}, computes=False), x.vector_axis)
+            to.copy(x, target)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
-            kernel, selection = self.locating(to, x, positions)
+            kernel, selection = self.locating(to, x, positions, {"out": values.numel})
             axis, counts = values.vector_axis, list(to_index(selection.shape, fill=1))
             run_axis = -1 if self.combine else selection.run_axis(axis, positions)
             counts[axis] = counts[axis] if run_axis < 0 else ceil_div(counts[axis], LANES)
             kernel.grid, kernel.parameters = to.numbered(math.prod(counts)), {"counts": tuple(counts)}
-            kernel.partly, kernel.sharing = {"out": values.numel}, EACH_ELEMENT if run_axis < 0 else ""
+            kernel.sharing, kernel.untraceable = EACH_ELEMENT if run_axis < 0 else "", ["COMBINE"]
             if self.combine:
                 kernel.defines = {**kernel.defines, "COMBINE": _COMBINES[self.combine][0]}
             to.run(

@@ -64,7 +64,7 @@ def in_parts(shader: str, parts: Mapping[str, Tensor], axis: int) -> Kernel:
     starts = accumulate((part.sizes[axis] for part in parts.values()), initial=0)
     parameters = {f"{name}_start": start for name, start in zip(parts, starts, strict=False)}
     defines = {"EACH_PART(DO)": " ".join(f"DO({name}, {name}_start)" for name in parts)}
-    return Kernel(shader, {}, {}, None, {"AXIS": axis}, parameters, defines, computes=False)
+    return Kernel(shader, {}, {}, None, {"AXIS": axis}, parameters, defines, flops=0)
 
 
 def _counts(shape: Shape) -> bool:

@@ -19,6 +19,7 @@ _WORTH_A_COPY = 2**17  # reads
 SMALL_ELEMENTS = 2**20  # below this, making a new pipeline costs far more than a poor fit ever could
 ROW_MAJOR = Layout()
 EACH_ELEMENT = "An invocation for each element."
+UNRAISED = {"alarm": 0}  # for a kernel's `partly`: a healthy run does not touch its alarm
 OFFENDER = "<offender>"  # in an alarm's message, it stands for the value that the shader reports
 
 
@@ -82,11 +83,12 @@ class Lowering(ABC):
         """A tensor for lib/overflow.glsl, which stops a run in which an int64 outgrows the device's 32 bits."""
 
     def copy(self, source: Tensor, out: Tensor) -> None:
-        self.run_across(Kernel("copy", {"out": out}, {"x": source}, computes=False), source.vector_axis)
+        self.run_across(Kernel("copy", {"out": out}, {"x": source}, flops=0, layout_change="copy"), source.vector_axis)
 
     def run_across(self, kernel: Kernel, axis: int | None) -> None:
         """For lib/each_quad_across.glsl. The kernel's source lies in memory along this axis of its output."""
-        (_, out, _), *_ = kernel.operands()
+        out = kernel.writes["out"]
+        assert out
         walk = {"ACROSS": -1, "STRIP": 1}
         if out.layout.is_texture and (out.vector_axis, axis) == (0, 1):
             kernel.grid = one_per_quad(out, self.limits, self.typical(out), self.local_size, _BRICK_TO_TRANSPOSE)

@@ -16,6 +16,7 @@ from vkviz_runtime.ops.reductions import Sum
 from vkviz_runtime.ops.reshaping import Reshape, reshape
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
+from vkviz_runtime.ops.starters import Starter, filled
 from vkviz_runtime.ops.strided import Diagonal, Permute
 from vkviz_runtime.ops.tiling import Product, run_product
 from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec
@@ -99,8 +100,20 @@ class MatMul(Operator):
             }
             parameters = {"alpha": float(self.alpha), "beta": float(self.beta)}
             reads = {"a": a, "b": b, "bias": bias if self.beta else None}
-            kernel = Kernel("matmul", {"out": target}, reads, None, constants, parameters)
+            kernel = Kernel("matmul", {"out": target}, reads, None, constants, parameters, flops=2 * out.numel * depth)
             run_product(to, kernel, product, typical)
+
+    def starter(self, a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Starter | None:
+        if min(a.rank, b.rank) == 1:
+            return None
+        text = filled(
+            "matmul",
+            depth="y" if self.transpose_a else "x",
+            a_at="at.y, k" if self.transpose_a else "k, at.y",
+            b_at="k, at.x" if self.transpose_b else "at.x, k",
+            biased=" + beta * bias(at)" if bias else "",
+        )
+        return Starter(("a", "b", "bias"), text, ("float alpha", "float beta"))
 
     def _lower_with_vectors(
         self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, shape: Shape

@@ -12,6 +12,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape, wrap_dim
+from vkviz_runtime.ops.starters import Starter, filled, spanned
 from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 
 
@@ -71,6 +72,9 @@ class LayerNorm(Operator):
         with to.staged(mean, unless=rows.can_store(mean)) as mean, to.staged(rstd, unless=rows.can_store(rstd)) as rstd:
             writes, reads = {"out": result, "mean": mean, "rstd": rstd}, {"x": x, "weight": weight, "bias": bias}
             to.run(rows.kernel("layer_norm", writes, reads, {"CENTRED": True}, eps=self.eps))
+
+    def starter(self, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, out: Tensor) -> Starter:
+        return _starter(len(self._dims(x.rank)), weight, bias, is_centred=True)
 
 
 @operator(
@@ -157,6 +161,9 @@ class RmsNorm(Operator):
             merge_moments(to, x, rows, per_row, self.eps, centred=False)
             to.run(Kernel("norm_apply", {"out": out}, {"x": x, **per_row, "weight": weight}))
 
+    def starter(self, x: Tensor, weight: Tensor | None = None, *, out: Tensor) -> Starter:
+        return _starter(x.axis(self.first_dim) + 1, weight, None, is_centred=False)
+
 
 @operator(
     "batch_norm",
@@ -213,6 +220,12 @@ def merge_moments(
         }
         sizes = {"eps": float(eps), "row_length": x.numel // count, "channels": math.prod(rows.kept_shape) // count}
         to.run(merging(to, parts, passes=3).kernel("norm_merge", flat, {"parts": parts, **affine}, None, None, **sizes))
+
+
+def _starter(dims: int, weight: Tensor | None, bias: Tensor | None, is_centred: bool) -> Starter:
+    affine = (" * weight(at)" if weight else "") + (" + bias(at)" if bias else "")
+    text = filled("norm", spanned=spanned(range(dims)), centred="count" if is_centred else "0", affine=affine)
+    return Starter(("x", "weight", "bias"), text, ("float eps",))
 
 
 def _terms(to: Lowering, rows: Rows) -> dict[str, Tensor]:

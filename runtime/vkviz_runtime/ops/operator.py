@@ -13,6 +13,7 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.ops.rounding import Rounding
+from vkviz_runtime.ops.starters import Starter
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
@@ -45,6 +46,14 @@ class Case:
         self.attributes = attributes
 
 
+class Demand(NamedTuple):
+    """What an operand's values must be, so that an input that is made up for it is of use."""
+
+    is_positive: bool = False
+    reads_along: int | None = None  # they are positions along this dim of the first operand
+    are_places_to_write: bool = False
+
+
 class Operator(ABC):
     """Its fields are its attributes. Each method takes the node's inputs in order, with None for one left out."""
 
@@ -53,6 +62,11 @@ class Operator(ABC):
     dtypes: ClassVar[tuple[DType, ...]]
     cases: ClassVar[Sequence[Case]]
     reads_data: ClassVar[bool] = True  # false if the result follows from the inputs' shapes alone
+    has_reference: ClassVar[bool] = True
+    is_view: ClassVar[bool] = False  # its results are parts of its first operand, or that in another shape
+    is_identity: ClassVar[bool] = False  # its first result is its first operand, but for type and storage
+    family: ClassVar[str] = ""  # shaders mistake the operators of one family for each other
+    approximation: ClassVar[str] = ""  # the operator that runtimes knowingly compute in its place
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -79,6 +93,17 @@ class Operator(ABC):
     def lower(self, *inputs: Any, **_: Any) -> None:
         """`lower(to, *inputs, out=...)` asks a Lowering for the dispatches that fill `out`, on Tensors."""
 
+    def starter(self, *inputs: Any, **_: Any) -> Starter | None:
+        """`starter(*inputs, out=...)` gives plain GLSL for its first result, on Tensors of up to four dims."""
+        return None
+
+    def demand(self, operand: int) -> Demand:
+        return Demand()
+
+    def combining(self, combine: Any) -> "Operator | None":
+        """If any of several writes to one place may win: the operator that combines them so instead."""
+        return None
+
 
 REGISTRY: dict[str, type[Operator]] = {}
 
@@ -97,6 +122,11 @@ def operator[Declared: Operator](
         return declared
 
     return register
+
+
+def declaration(kind: str | None) -> type[Operator]:
+    """An operator that vkviz does not know has the defaults."""
+    return REGISTRY.get(kind or "", Operator)
 
 
 def configured(kind: str, attributes: Mapping[str, Any]) -> Operator:

@@ -74,7 +74,7 @@ class Pad(Operator):
         constants = {"MODE": get_args(Mode).index(self.mode), "PADDED": padded}
         reads = {"x": x, "filler": filler if self.mode == "constant" else None}
         before = to_index(each for each, _ in margins)
-        to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": before}, computes=False))
+        to.run(Kernel("pad", {"out": out}, reads, None, constants, {"before": before}, flops=0))
 
 
 def _cropped(x: Array, margins: Array) -> Array:

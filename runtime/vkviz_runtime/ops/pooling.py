@@ -59,7 +59,9 @@ class Pooling(Operator):
         window, image = self._geometry(x.shape)
         to.require_loops(math.prod(window.kernel))
         constants = {"SPATIAL": len(image), **window.walk(to.limits, x, out, adaptive=bool(self.image))}
-        return Kernel("", {}, {"x": x}, constants=constants, parameters=window.for_shader())
+        return Kernel(
+            "", {}, {"x": x}, None, constants, window.for_shader(), flops=out.numel * math.prod(window.kernel)
+        )
 
 
 def _adaptive_places(had: int, size: int, tap: int) -> Array:

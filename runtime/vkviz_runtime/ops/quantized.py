@@ -21,7 +21,7 @@ from vkviz_runtime.ops.functions import (
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, indices, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operand, Operator, indices, operator
 from vkviz_runtime.ops.rearranging import RepeatEach, Stack
 from vkviz_runtime.ops.reductions import MAX, MIN, Min, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import reshape
@@ -314,6 +314,9 @@ class QuantizedEmbedding(Composite):
             do, _unpacked(do, rows(packed), self.bits, self.low_first), rows(scales), zeros and rows(zeros), None
         )
 
+    def demand(self, operand: int) -> Demand:
+        return Demand(reads_along=0 if operand == 3 else None)
+
     def lower(self, to: Lowering, *operands: Any, out: Any) -> None:
         """In one dispatch, which gives what the recipe does."""
         packed, scales, zeros, positions = operands
@@ -328,7 +331,7 @@ class QuantizedEmbedding(Composite):
             "QUAD_IN_ONE_GROUP": out.vector_axis == 0 and (groups == 1 or group % LANES == 0),
             **{f"{name.upper()}_ROW_AXIS": max(each.rank - 1, 0) for name, each in tables.items() if each},
         }
-        kernel, _ = _LOOK_UP.locating(to, packed, [positions])
-        kernel.parameters, kernel.computes = {"group": group}, True
-        kernel.partly = {"x": positions.numel * packed.shape[1], **dict.fromkeys(tables, positions.numel * groups)}
+        partly = {"x": positions.numel * packed.shape[1], **dict.fromkeys(tables, positions.numel * groups)}
+        kernel, _ = _LOOK_UP.locating(to, packed, [positions], partly)
+        kernel.parameters, kernel.flops = {"group": group}, None
         to.run(kernel.extended("quantized_embedding", {"out": out}, {"x": packed, **tables}, **constants))

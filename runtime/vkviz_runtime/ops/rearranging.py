@@ -12,7 +12,7 @@ from vkviz_runtime.ops.functions import Cast, GreaterOrEqual, LessOrEqual, Where
 from vkviz_runtime.ops.indexing import Combine, Index, IndexPut
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Operator, indices, mask, operator
+from vkviz_runtime.ops.operator import ANY_TYPE, NUMBERS, Case, Demand, Operator, indices, mask, operator
 from vkviz_runtime.ops.reshaping import Flatten, Unsqueeze
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, with_size, wrap_dim
@@ -95,7 +95,7 @@ class ShufflePixels(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         constants = {"BLOCK": self.block, "INVERSE": self.inverse, "CHANNELS_FIRST": self.channels_first}
-        to.run(Kernel("shuffle_pixels", {"out": out}, {"x": x}, constants=constants, computes=False))
+        to.run(Kernel("shuffle_pixels", {"out": out}, {"x": x}, constants=constants, flops=0))
 
 
 @operator("shuffle_channels", ANY_TYPE, Case((2, 6, 5), groups=2))
@@ -150,7 +150,7 @@ class Unfold(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         constants, step = {"AXIS": x.axis(self.dim)}, min(self.step, x.shape[self.dim])
-        to.run(Kernel("unfold", {"out": out}, {"x": x}, None, constants, {"step": step}, computes=False))
+        to.run(Kernel("unfold", {"out": out}, {"x": x}, None, constants, {"step": step}, flops=0))
 
 
 @operator("as_strided", ANY_TYPE, Case((5, 7), shape=(3, 4), strides=(2, 7), offset=1))
@@ -213,6 +213,9 @@ class ScatterNd(Composite):
 
     combine: Combine | None = None
 
+    def combining(self, combine: Combine) -> Operator | None:
+        return None if self.combine else ScatterNd(combine)
+
     def compose(self, do: Steps, x: Shaped, tuples: Shaped, values: Shaped) -> Shaped:
         positions = _components(do, x, tuples, 0)
         return do(IndexPut(tuple(range(len(positions))), combine=self.combine), x, values, *positions)
@@ -224,6 +227,12 @@ class Put(Composite):
 
     dims: tuple[int, ...]
     accumulate: bool = False
+
+    def demand(self, operand: int) -> Demand:
+        return IndexPut(self.dims).demand(operand)
+
+    def combining(self, combine: Combine) -> Operator | None:
+        return None if self.accumulate else IndexPut(self.dims, combine=combine)
 
     def compose(self, do: Steps, x: Shaped, values: Shaped, *positions: Shaped) -> Shaped:
         require(self.dims, "it needs a dim to index")

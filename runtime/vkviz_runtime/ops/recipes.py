@@ -152,6 +152,8 @@ class Dropout(Composite):
     with_mask: bool = False
     seed: int | None = None
 
+    is_identity = True
+
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
         if not (self.training and self.ratio):
             return [x, do(Full(True, x.shape, DType.BOOL))] if self.with_mask else [x]

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import TooWideError
-from vkviz_runtime.kernel.source import Kernel
-from vkviz_runtime.ops.elementwise import narrowed
+from vkviz_runtime.kernel.source import Kernel, narrowed
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.overflow import lower_checked, may_outgrow
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, exact, summed
 from vkviz_runtime.ops.rows import Rows, rows_of
 from vkviz_runtime.ops.rules import wrap_dims
+from vkviz_runtime.ops.starters import Starter, filled, scalar_of, spanned
 from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.types import value_range
 
@@ -25,6 +25,8 @@ class Fold(NamedTuple):
     combine: str = "a + b"
     identity: float = 0
     result: str = "a"
+    plain_step: str = ""  # for a starter: `combine` and `result` with none of vkviz's own functions
+    plain_result: str = "total"
 
 
 class Terms(NamedTuple):
@@ -39,9 +41,10 @@ class Terms(NamedTuple):
         return cls(Kernel("reduce", {}, {"x": x}, defines={"TERM": term}), x)
 
 
-SUM, PRODUCT = Fold(), Fold("a * b", 1)
+SUM, PRODUCT = Fold(plain_step="total + {}"), Fold("a * b", 1, plain_step="total * {}")
 _TRUTH = "bool(a)"
-MAX, MIN = Fold("maximum(a, b)", -math.inf), Fold("minimum(a, b)", math.inf)
+MAX = Fold("maximum(a, b)", -math.inf, plain_step="max(total, {})")
+MIN = Fold("minimum(a, b)", math.inf, plain_step="min(total, {})")
 
 
 def fold_rows(to: Lowering, fold: Fold, terms: Terms, dims: list[int], out: Tensor, in_floats: bool) -> None:
@@ -135,6 +138,14 @@ class Reduction(OverDims):
         else:
             fold(out)
 
+    def starter(self, x: Tensor, *, out: Tensor) -> Starter | None:
+        if self.term != "a" or not self.fold.plain_step:
+            return None
+        combined = self.fold.plain_step.format("x(first + unravelled(i, row))")
+        axes = spanned(map(x.axis, self.reduced_dims(x.rank)))
+        text = filled("reduce", spanned=axes, result=scalar_of(out), combined=combined, finish=self.fold.plain_result)
+        return Starter(("x",), text)
+
     @property
     def _ends_in_floats(self) -> bool:
         return "float(" in self.fold.result
@@ -171,6 +182,7 @@ def _reduction(
     dtypes: tuple[DType, ...] = NUMBERS,
     low: float = -2,
     term: str = "a",
+    family: str = "",
 ) -> Callable[..., Reduction]:
     namespace = {
         "__doc__": f"The {kind.replace('_', ' ')} over `dims`.",
@@ -180,6 +192,7 @@ def _reduction(
         "empty_is_none": False,
         "fold": fold,
         "term": term,
+        "family": family,
         "meaning": meaning,
         "rounds": rounds,
         "result_type": result_type,
@@ -189,12 +202,13 @@ def _reduction(
     return operator(kind, dtypes, *cases)(declared)
 
 
-Sum = _reduction("sum", SUM, lambda x, dims: x.sum(dims), _of(np.positive), summed_type, ANY_TYPE)
+Sum = _reduction("sum", SUM, lambda x, dims: x.sum(dims), _of(np.positive), summed_type, ANY_TYPE, family="total")
 Mean = _reduction(
     "mean",
-    Fold(result="divide(float(a), float(count))"),
+    SUM._replace(result="divide(float(a), float(count))", plain_result="total / count"),
     lambda x, dims: x.sum(dims) / np.ones_like(x, int).sum(dims),
     _of(np.positive),
+    family="total",
 )
 _reduction("prod", PRODUCT, lambda x, dims: x.prod(dims), lambda total: Rounding(total.terms), summed_type)
 Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), exact, dtypes=ANY_TYPE)

@@ -8,11 +8,13 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import require, wrap_dim, wrap_dims
+from vkviz_runtime.ops.starters import Starter, in_same_order
 from vkviz_runtime.tensor import LANES, Array, Packing, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import axis_mask
 
 
 class Reshaping(Operator):
+    is_view = True
     round_off = exact
 
     @abstractmethod
@@ -26,6 +28,9 @@ class Reshaping(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         reshape(to, x, out)
+
+    def starter(self, x: Tensor, *, out: Tensor) -> Starter:
+        return in_same_order(out)
 
 
 def reshape(to: Lowering, x: Tensor, out: Tensor) -> None:
@@ -41,7 +46,7 @@ def reshape(to: Lowering, x: Tensor, out: Tensor) -> None:
         widths = x.sizes[0], out.sizes[0]
         keeps_rows = widths[0] == widths[1] or widths[0] % LANES == widths[1] % LANES == 0
         constants = {"SOURCE_AXES": axis_mask(range(x.rank)), "WHOLE_QUADS": out.vector_axis == 0 and keeps_rows}
-        to.run(Kernel("reshape", {"out": out}, {"x": x}, constants=constants, computes=False))
+        to.run(Kernel("reshape", {"out": out}, {"x": x}, constants=constants, flops=0, layout_change="reshape"))
 
 
 def _lie_alike(x: Tensor, out: Tensor) -> bool:

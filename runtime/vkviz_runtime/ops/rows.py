@@ -18,6 +18,7 @@ _MOST_ITEMS = 8  # more would spill registers
 _GROUP_FOR_A_CHUNK = 128  # smaller groups wait for each other less
 _BYTES_TRADED = 32  # by each worker, at most
 _ADJACENT = 8  # quads side by side in memory that make a whole cache line
+_WORTH_TRYING = [(workers, rows, 1) for workers in (1, 4, 16, 64) for rows in (1, 4, 16)]
 
 
 class Rows(NamedTuple):
@@ -40,7 +41,7 @@ class Rows(NamedTuple):
         writes_rows = (out := writes.get("out")) and out.sizes == self.parameters["walked_size"]
         constants, parameters = {**self.constants, **(constants or {})}, self.parameters | parameters
         kernel = Kernel(shader, writes, reads, self.grid, constants, parameters, defines or {}, sharing=self._sharing)
-        kernel.walks = None if writes_rows else next(iter(reads), None)
+        kernel.walks, kernel.local_sizes = None if writes_rows else next(iter(reads), None), _WORTH_TRYING
         return kernel
 
     @property
@@ -48,7 +49,8 @@ class Rows(NamedTuple):
         x, y, z = self.grid.local_size
         rows = y if self.constants["REDUCED"] >> self.vector_axis & 1 else LANES * y  # each lane has its own
         spread = f" A row is spread over {self.chunks} groups." if self.chunks > 1 else ""
-        return f"{x * z} worker{'s' * (x * z > 1)} to a row, and {rows} row{'s' * (rows > 1)} to a group.{spread}"
+        per_row, per_group = f"{x * z} workers" if x * z > 1 else "1 worker", f"{rows} rows" if rows > 1 else "1 row"
+        return f"{per_row} to a row, and {per_group} to a group.{spread}"
 
     def can_store(self, per_row: Tensor) -> bool:
         """Whether a worker can write its rows' results as whole texels."""

@@ -7,7 +7,7 @@ import numpy as np
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import Cast
-from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, Lowering
+from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, UNRAISED, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.overflow import may_outgrow
 from vkviz_runtime.ops.reductions import PRODUCT, SUM, Terms, fold_chunks, summed_type, total_type, total_words
@@ -103,5 +103,5 @@ class NonZero(Operator):
             reads = {"x": x, "flags": words["flags"], "counts": counts}
             kernel = Kernel("nonzero", writes, reads, to.numbered(max(x.numel, self.count)), sharing=EACH_ELEMENT)
             kernel.constants = {"DIM_AXIS": int(self.transposed), "SPAN": _SPAN}
-            kernel.partly = {"x": 0}  # it gives only its sizes
+            kernel.partly = {"x": 0, **UNRAISED}  # x gives only its sizes
             to.run(kernel)

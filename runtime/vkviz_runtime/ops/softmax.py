@@ -11,6 +11,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import Rows, merging, rows_of
 from vkviz_runtime.ops.rules import require_float, wrap_dim
+from vkviz_runtime.ops.starters import AXES, Starter, filled
 from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 
 
@@ -47,6 +48,10 @@ class Softmax(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         _lower(to, x, [x.axis(self.dim)], {"LOG": self.log, "SAFE": self.safe}, out)
+
+    def starter(self, x: Tensor, *, out: Tensor) -> Starter:
+        finish = "x(at) - peak - log(total)" if self.log else "exp(x(at) - peak) / total"
+        return Starter(("x",), filled("softmax", axis=AXES[x.axis(self.dim)], finish=finish))
 
 
 @operator("flat_softmax", FLOATS, Case((2, 5, 3), dim=1))

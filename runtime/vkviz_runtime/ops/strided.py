@@ -14,6 +14,7 @@ from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, operator
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require, wrap_dim, wrap_dims
+from vkviz_runtime.ops.starters import AXES, Starter
 from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec, ceil_div
 from vkviz_runtime.tensor.tensor import nibbles, to_index
 from vkviz_runtime.trace.commands import Parameter
@@ -57,12 +58,13 @@ def copy_view(to: Lowering, x: Tensor, view: View, out: Tensor) -> None:
     constants, parameters = view.for_shader()
     constants["RUN_AXIS"] = x.axis(moving[0][0]) if [step for _, step in moving] == [1] else -1
     nearest = [walk for dim, walk in enumerate(view.walks) if x.axis(dim) == x.vector_axis and walk.step]
-    kernel = Kernel("strided_copy", {"out": out}, {"x": x}, None, constants, parameters, computes=False)
+    kernel = Kernel("strided_copy", {"out": out}, {"x": x}, None, constants, parameters, flops=0)
     kernel.partly = {"x": out.numel}
     to.run_across(kernel, out.axis(nearest[0].follows) if nearest else None)
 
 
 class Strided(Operator):
+    is_view = True
     round_off = exact
 
     @abstractmethod
@@ -73,6 +75,13 @@ class Strided(Operator):
 
     def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
         copy_view(to, x, self.view(x.shape), out)
+
+    def starter(self, x: Tensor, *, out: Tensor) -> Starter:
+        terms = ["0"] * len(AXES)
+        for axis, (follows, start, step) in enumerate(reversed(self.view(x.shape).walks)):
+            moving = ("" if step == 1 else f"{step} * ") + f"at.{AXES[out.axis(follows)]}" if step else ""
+            terms[axis] = f"{start} + {moving}" if start and moving else moving or str(start)
+        return Starter(("x",), f"  return x(ivec4({', '.join(terms)}));\n")
 
 
 @operator(
@@ -122,6 +131,7 @@ class Split(Operator):
     count: int | None = None
     squeeze: bool = False  # drop the dim from pieces of size 1
 
+    is_view = True
     round_off = exact
 
     def _sizes(self, shape: Shape) -> list[int]:
@@ -181,6 +191,8 @@ class Split(Operator):
 @operator("copy", ANY_TYPE, Case((2, 5, 3, 7)))
 class Copy(Strided):
     """The same elements, in whatever storage and packing the result has."""
+
+    is_identity = True
 
     def view(self, shape: Shape) -> View:
         return View.of_ranges(shape, {})

@@ -54,7 +54,9 @@ class _Tile(NamedTuple):
 
     def described(self, splits: int) -> str:
         rows, columns = LANES * self.quads_m, LANES * self.quads_n
-        sharers = [f"{self.slices} slices of a group"] * (self.slices > 1) + [f"{splits} groups"] * (splits > 1)
+        sharers = [
+            f"{count} {who}" for count, who in ((self.slices, "slices of a group"), (splits, "groups")) if count > 1
+        ]
         shared = f" The depth is shared among {' and '.join(sharers)}." if sharers else ""
         tile = f"{rows * self.threads_m} x {columns * self.threads_n}"
         return f"An invocation sums {rows} x {columns} results, and a group a tile of {tile}.{shared}"
@@ -65,7 +67,9 @@ class _Tile(NamedTuple):
     def fills_a_gpu(self, product: Product) -> bool:
         """Large blocks of sums pay only where there is work to spare, and none of it is padding."""
         blocks = self.quads_m * self.quads_n
-        is_wasteful = blocks > 1 and min(product[1:]) < LANES * self.threads_m * self.quads_m
+        is_wasteful = (
+            blocks > 1 and min(product.rows, product.columns, product.depth) < LANES * self.threads_m * self.quads_m
+        )
         return not is_wasteful and self.needed(product) * self.threads >= _INVOCATIONS_TO_FILL_A_GPU * min(blocks, 2)
 
 
@@ -84,6 +88,7 @@ _NARROW = _Tile(128, 1, 1, 1, 1, 4)  # for so few columns that the others would 
 _ON_CPU = [_Tile(2, 4, 1, 2, 2, 4), _Tile(8, 1, 1, 2, 2, 4), _Tile(1, 8, 1, 1, 1, 4)]
 _TINY_ON_CPU = _Tile(4, 4, 1, 1, 1, 4)  # the quickest to compile
 _TINY_PRODUCTS = 2**22
+_WORTH_TRYING = [*((x, y, 1) for x in (4, 8, 16) for y in (4, 8, 16)), (8, 8, 2), (8, 8, 4), (4, 4, 8)]
 
 
 def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product) -> None:
@@ -112,6 +117,7 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
         defines={**kernel.defines, "DIRECT": ""} if to.limits.is_cpu and tile.slices == 1 else kernel.defines,
         parameters={**kernel.parameters, **sizes, "split_depth": split_depth, "result_size": out.sizes},
         sharing=tile.described(splits),
+        local_sizes=_WORTH_TRYING,
     )
     if splits == 1 or not tiles:
         to.run(kernel)
@@ -122,7 +128,7 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     grid = numbered_groups(tiles * tile.cells, (tile.threads_n, tile.threads_m, 1))
     reads = {"parts": partials, "bias": kernel.reads.get("bias")}
     sharing = f"An invocation adds up the {splits} parts of four results."
-    to.run(dataclasses.replace(kernel, grid=grid, reads=reads, sharing=sharing))
+    to.run(dataclasses.replace(kernel, grid=grid, reads=reads, sharing=sharing, flops=None))
 
 
 @lru_cache(maxsize=256)  # a model repeats its layers

@@ -6,17 +6,13 @@ import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import ANY_TYPE, REGISTRY, Case, Operator, configured, listed, operator
-from vkviz_runtime.ops.reshaping import Reshaping, reshape
+from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operator, configured, declaration, listed, operator
+from vkviz_runtime.ops.reshaping import reshape
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rules import broadcast, require
 from vkviz_runtime.ops.strided import Split, Strided, View
 from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import axis_mask, to_index
-
-
-def is_view(viewer: type[Operator]) -> bool:
-    return issubclass(viewer, Strided | Split | Reshaping)
 
 
 @operator(
@@ -38,7 +34,7 @@ class WriteView(Operator):
     round_off = exact
 
     def _viewer(self) -> Operator:
-        require(is_view(REGISTRY.get(self.view, Operator)), f"{self.view} is no view")
+        require(declaration(self.view).is_view, f"{self.view} is no view")
         return configured(self.view, self.how)
 
     def _view(self, shape: Shape) -> View | None:
@@ -67,6 +63,4 @@ class WriteView(Operator):
         constants, parameters = view.for_shader()
         constants["STEPPED"] = axis_mask(x.axis(dim) for dim, walk in enumerate(view.walks) if walk.step not in (0, 1))
         parameters["view_size"] = to_index(view.shape, fill=1)
-        to.run(
-            Kernel("write_view", {"out": out}, {"x": x, "values": values}, None, constants, parameters, computes=False)
-        )
+        to.run(Kernel("write_view", {"out": out}, {"x": x, "values": values}, None, constants, parameters, flops=0))

@@ -59,7 +59,7 @@ def tracing_trial(plan: Plan, index: int) -> Trial:
     assert isinstance(kernel, Kernel)
     name, traced = traced_operand(plan, index)
     owners = Tensor(OWNERS, (traced.numel,), DType.INT32, Layout(), DType.INT32)
-    defines = {key: text for key, text in kernel.defines.items() if (kernel.shader, key) != ("scatter", "COMBINE")}
+    defines = {key: text for key, text in kernel.defines.items() if key not in kernel.untraceable}
     kernel = dataclasses.replace(kernel, writes={**kernel.writes, "owners": owners}, traced=name, defines=defines)
     mirror = dispatch.parameters["mirror"]
     assert isinstance(mirror, tuple)

@@ -21,6 +21,7 @@ from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.magnitudes import Deviation, deviation, relative_error, sample_of, typical_size
 from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.tensor import Array
 
 _LARGEST_INTEGER = np.float64(2**31)
@@ -271,7 +272,8 @@ class Audit:
         with np.errstate(invalid="ignore"):
             excused = (abs(np.subtract(got, expected, dtype=np.float64)) <= allowed) & ~np.isinf(expected)
         if (
-            node.kind == "cast"
+            declaration(node.kind).is_identity
+            and name == node.outputs[0]
             and not stored.is_float
             and (source := self.values[str(node.inputs[0])]).dtype.kind == "f"
         ):

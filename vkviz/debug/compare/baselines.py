@@ -23,6 +23,7 @@ from vkviz.debug.verdict import Report
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.plan.plan import Plan, Precision
 from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array, Packing, Storage
@@ -203,7 +204,8 @@ class LiveBaseline(Baseline):
         graph, replay = session.graph, session.runner.replay
         states = tuple(each._replace(initial=Weight.of(session.tensor(each.name))) for each in graph.states)
         if self._choices.keys() != {"device"} or self.title == REFERENCE:  # a user's shader fits one storage and type
-            graph = with_shaders(graph, {node.name: None for node in graph.nodes if node.kind != "custom"})
+            replaced = (node.name for node in graph.nodes if declaration(node.kind).has_reference)
+            graph = with_shaders(graph, dict.fromkeys(replaced))
         same_device = {"device": session.device.number, "isolated": replay.isolated} if replay else {}
         settings: dict[str, Any] = {**session.options.of_whole_graph, **same_device, **self._choices}
         return Session(dataclasses.replace(graph, states=states), **settings)

@@ -10,6 +10,7 @@ from vkviz.debug.compare.rounding import FLOAT16
 from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
 from vkviz.wording import counted
+from vkviz_runtime.ops.operator import declaration
 
 _MAGNIFICATION = 5  # of a deviation on its way to an output, that is thought possible
 
@@ -84,6 +85,6 @@ def _why_not(audit: Audit, name: str) -> str:
         return f"vkviz cannot compute {problem.node} ({problem.op})"
     if name not in audit.witness.tensors:
         return "it is not there"
-    if node and node.kind == "custom":
+    if node and not declaration(node.kind).has_reference:
         return "only your shader knows what it should be"
     return "the reference cannot be computed from the tensors before it"

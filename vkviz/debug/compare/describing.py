@@ -14,12 +14,12 @@ from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.tensor import Array, Layout
 
 FindGroups = Callable[[Node, str], Sequence[patterns.Groups]]
 
 _LAWS = {patterns.Pattern.ZEROS, patterns.Pattern.OFFSET, patterns.Pattern.FACTOR}
-_APPROXIMATIONS: dict[str | None, str] = {"gelu": "gelu_tanh"}
 
 
 def wrong_values(
@@ -69,7 +69,7 @@ def wrong_values(
 
 def approximation(gap: Gap, got: Array, expected: Array, is_near: Callable[[Array], bool]) -> Finding | None:
     """A warning, if the result is right for the usual approximation of an operator."""
-    rough = {node: REGISTRY[_APPROXIMATIONS[node.kind]]() for node in gap.nodes if node.kind in _APPROXIMATIONS}
+    rough = {node: REGISTRY[kind]() for node in gap.nodes if (kind := declaration(node.kind).approximation)}
     if not rough or (result := gap.with_operators(rough)) is None or not is_near(result):
         return None
     (node, operator), source = next(iter(rough.items())), gap.witness.run.title

@@ -11,16 +11,6 @@ from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.tensor import Array
 
-_CONFUSED = [
-    ("div", "div_floor", "div_trunc"),
-    ("remainder", "fmod"),
-    ("floor", "trunc", "round", "ceil"),
-    ("gelu", "gelu_tanh"),
-    ("lt", "le"),
-    ("gt", "ge"),
-    ("sum", "mean"),
-]
-
 
 def count_of(chosen: Array) -> str:
     return f"{int(chosen.sum()):,} of {counted(chosen.size, 'element')}"
@@ -83,11 +73,9 @@ def spelled_attributes(operator: Operator) -> str:
 
 def lookalikes(operator: Operator) -> Iterator[tuple[Operator, str]]:
     """Operators that a shader might compute by mistake, each with the sentence that says so."""
-    for family in _CONFUSED:
-        for kind in family if operator.kind in family else ():
-            if kind != operator.kind:
-                said = f"It computes {kind} where the node asks for {operator.kind}."
-                yield REGISTRY[kind](**operator.attributes), said
+    for kind, other in REGISTRY.items():
+        if operator.family and other.family == operator.family and kind != operator.kind:
+            yield other(**operator.attributes), f"It computes {kind} where the node asks for {operator.kind}."
     for name, default in _defaults(operator).items():
         if operator.attributes[name] != default:
             said = f"It ignores {name} = {operator.attributes[name]}: the result is right for {default}."

@@ -4,29 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.operator import evaluate, listed
 from vkviz_runtime.ops.quantized import ChooseQuantization
 from vkviz_runtime.tensor import Array, TensorSpec
 
-_OVERWRITING = {"index_put": "index_put", "put": "index_put", "scatter": "scatter", "scatter_nd": "scatter_nd"}
 _SMALLEST_SCALE = 2.0**-14  # runtimes raise a smaller one to about this, so that float16 can hold it
 _FAINT = 8  # times below the largest scale
 
 
 def won_by_another(operator: Operator, inputs: Sequence[Array], got: Array) -> Array:
     """The elements to which unlike values are written, and that lie between the least and the greatest of those."""
-    attributes = operator.attributes
-    is_combined = attributes.pop("combine", None) or attributes.pop("accumulate", False)
-    if operator.kind not in _OVERWRITING or is_combined or any(each.dtype == bool for each in inputs[2:]):
+    to_least, to_greatest = operator.combining("min"), operator.combining("max")
+    if not (to_least and to_greatest) or any(each.dtype == bool for each in inputs[2:]):
         return np.zeros(got.shape, bool)
-    combining = REGISTRY[_OVERWRITING[operator.kind]]
 
-    def extreme(combine: str, start: float) -> Array:
+    def extreme(combining: Operator, start: float) -> Array:
         operands = [np.full(got.shape, start), *inputs[1:]]
-        return evaluate(combining(**attributes | {"combine": combine}), operands, [TensorSpec.of(operands[0])])[0]
+        return evaluate(combining, operands, [TensorSpec.of(operands[0])])[0]
 
-    least, greatest = extreme("min", np.inf), extreme("max", -np.inf)
+    least, greatest = extreme(to_least, np.inf), extreme(to_greatest, -np.inf)
     return np.asarray((least < greatest) & (least <= got) & (got <= greatest))
 
 

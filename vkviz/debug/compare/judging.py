@@ -24,7 +24,7 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz_runtime.graph import Graph, Node, Output
-from vkviz_runtime.ops.operator import widened
+from vkviz_runtime.ops.operator import declaration, widened
 from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 
@@ -120,7 +120,9 @@ def _off_for_no_known_reason(audit: Audit, findings: list[Finding], slack: Slack
     """The outputs that are noticeably off, and behind no fault, edit or node without a reference."""
     witness, graph = audit.witness, audit.witness.graph
     causes = {each.node for each in findings if each.severity is Severity.ERROR} | audit.chosen_freely
-    causes |= {node.name for node in graph.nodes if node.kind == "custom" or node.name not in audit.covered}
+    causes |= {
+        node.name for node in graph.nodes if not declaration(node.kind).has_reference or node.name not in audit.covered
+    }
     spoilt = _downstream(graph, causes | witness.plan.options.edits.keys())
     least = NOTICEABLE * leeway(witness.narrow_type or FLOAT32) + slack.rtol
     return [

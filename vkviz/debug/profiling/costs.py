@@ -1,6 +1,5 @@
 """The bytes that a dispatch or a node must move, and the arithmetic that it must do."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from vkviz_runtime.graph import Node
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.tensor import LANES, Tensor, ceil_div
+from vkviz_runtime.tensor import Tensor
 
 
 class Cost(NamedTuple):
@@ -40,12 +39,12 @@ def node_cost(plan: Plan, node: Node) -> Cost:
 def layout_change(plan: Plan, index: int) -> str | None:
     """From what to what, if the dispatch is there only because of how its tensors are stored."""
     kernel = plan.kernels[index]
-    if not isinstance(kernel, Kernel) or kernel.shader not in ("copy", "reshape"):
+    if not isinstance(kernel, Kernel) or not kernel.layout_change:
         return None
     (_, out, _), (_, x, _) = kernel.operands()
     if x.layout != out.layout and not (x.is_row_major and out.is_row_major):
         return f"{_short(x)} → {_short(out)}"
-    if kernel.shader == "reshape":
+    if kernel.layout_change == "reshape":
         return f"reshape in {_short(x)}"
     return f"{x.stored} → {out.stored}" if x.stored != out.stored and x.dtype == out.dtype else None
 
@@ -64,20 +63,10 @@ def _touched(kernel: Kernel | UserKernel) -> dict[str, int]:
     return {
         tensor.name: min(tensor.numel, partly.get(name, tensor.numel)) * tensor.stored.itemsize
         for name, tensor, _ in kernel.operands()
-        if name != "alarm"
     }
 
 
 def _flops(kernel: Kernel | UserKernel) -> int:
-    if not isinstance(kernel, Kernel) or not kernel.computes:
+    if not isinstance(kernel, Kernel):
         return 0
-    operands = kernel.operands()
-    results = operands[0][1].numel
-    sizes = {name: value for name, value in kernel.parameters.items() if isinstance(value, int)}
-    if isinstance(product := kernel.parameters.get("result_size"), tuple) and "parts" not in kernel.reads:
-        results = math.prod(product)  # partial sums are more, and padded
-        channels = sizes.get("group_channels", LANES)  # the zeros that fill their last quad do not count
-        return 2 * results * sizes["depth"] * channels // max(ceil_div(channels, LANES) * LANES, 1)
-    if "taps" in sizes:
-        return results * sizes["taps"] * (2 if "weight" in kernel.reads else 1)
-    return max(tensor.numel for _, tensor, _ in operands)
+    return max(tensor.numel for _, tensor, _ in kernel.operands()) if kernel.flops is None else kernel.flops

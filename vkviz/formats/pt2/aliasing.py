@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz_runtime.graph import Format, Ref
-from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.write_view import is_view
+from vkviz_runtime.ops.operator import declaration
 
 
 @dataclass(eq=False)
@@ -66,7 +65,7 @@ class Aliases:
             parent, view = alias.parent, alias.view
             # Each parent lacks only what was written within this view.
             written = call("write_view", parent.ref, alias.ref, view=view.kind, how=view.attributes, piece=alias.piece)
-            is_possible = is_view(REGISTRY[view.kind])
+            is_possible = declaration(view.kind).is_view
             translation = (
                 (lambda written=written: written) if is_possible else refusing(f"it writes through {view.kind}")
             )

@@ -37,6 +37,8 @@ def decoded(words: tuple[int, ...], definitions: Mapping[int, Instruction]) -> I
     instruction = Instruction(op, {}, [], words)
     reader = _OperandReader(instruction, definitions)
     reader.read(rules, instruction.operands)
+    if reader.extra_operands:
+        instruction.operands["extra_operands"] = reader.extra_operands
     if reader.position < len(words):
         raise SpirvError(f"it is damaged: an {op} has too many operands")
     return instruction
@@ -52,6 +54,7 @@ class _OperandReader:
     def __init__(self, instruction: Instruction, definitions: Mapping[int, Instruction]) -> None:
         self._instruction, self._words, self._definitions = instruction, instruction.words, definitions
         self.position = 1
+        self.extra_operands: tuple[Any, ...] = ()  # of the last enumerant
 
     def read(self, rules: Sequence[OperandRule], operands: dict[str, Any]) -> dict[str, Any]:
         for name, kind, quantifier in rules:
@@ -86,18 +89,16 @@ class _OperandReader:
                 names = grammar().extended.get(self._defined(operands["set"])["name"], {})
                 return names.get(self._operand("LiteralInteger"), word)
             case "LiteralSpecConstantOpInteger":
-                op, rules = _instruction_rules(self._operand("LiteralInteger"))
-                self.read([each for each in rules if each.name not in operands and each.kind != kind], operands)
-                return op
+                operands["opcode"], rules = _instruction_rules(self._operand("LiteralInteger"))
+                self.read([each for each in rules if each.name not in operands], operands)
+                return operands["opcode"]
         if kind in grammar().pairs:
             return tuple(map(self._operand, grammar().pairs[kind]))
         self.position += 1
         if kind in grammar().masks:
             bits = (1 << place for place in range(word.bit_length()) if word >> place & 1)
             return dict(self._enumerant(grammar().masks[kind], bit) for bit in bits)
-        name, extra = self._enumerant(grammar().values[kind], word)
-        if extra:
-            operands["extra_operands"] = extra
+        name, self.extra_operands = self._enumerant(grammar().values[kind], word)
         return name
 
     def _enumerant(self, lines: Mapping[int, str], number: int) -> tuple[str, tuple[Any, ...]]:

@@ -39,9 +39,11 @@ _ALWAYS_THERE |= {f"GroupNonUniform{each}" for each in _SUBGROUP_OPERATIONS}
 class DescriptorType(StrEnum):
     UNIFORM_BUFFER = "uniform buffer"
     STORAGE_BUFFER = "storage buffer"
-    STORAGE_IMAGE = "storage image"  # with the dim "Buffer", a texel buffer, as is a sampled image
+    STORAGE_IMAGE = "storage image"
     SAMPLED_IMAGE = "sampled image"
     COMBINED_IMAGE_SAMPLER = "combined image sampler"
+    UNIFORM_TEXEL_BUFFER = "uniform texel buffer"
+    STORAGE_TEXEL_BUFFER = "storage texel buffer"
     SAMPLER = "sampler"
     OTHER = "resource of an extension"
 
@@ -202,6 +204,8 @@ def _descriptor(module: Module, constants: Constants, usage: Usage, variable: in
         image = declared
     else:
         return found._replace(type=DescriptorType.SAMPLER) if declared.op == "OpTypeSampler" else found
+    if image["dim"] == "Buffer":
+        kind = DescriptorType.UNIFORM_TEXEL_BUFFER if image["sampled"] == 1 else DescriptorType.STORAGE_TEXEL_BUFFER
     return found._replace(
         type=kind,
         element=_struct_code(module, module.definitions[image["sampled_type"]]),

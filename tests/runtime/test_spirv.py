@@ -10,7 +10,7 @@ import pytest
 
 import vkviz_runtime.spirv
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.spirv.accesses import Access
+from vkviz_runtime.spirv.accesses import Use
 from vkviz_runtime.spirv.grammar import grammar
 from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.spirv.module import Module, binary_of
@@ -83,21 +83,19 @@ def test_every_operand_is_read_as_the_disassembler_reads_it(vulkan, version, lev
 @pytest.mark.parametrize("vulkan", ["1.0", "1.3"])
 def test_descriptors_are_reflected_with_what_the_code_does_to_them(vulkan):
     module = Module(compiled(f"--target-env=vulkan{vulkan}"))
-    interface, both = reflect(module, {7: bytes([9, 0, 0, 0])}), Access.READ | Access.WRITE
-    assert {
-        each.name: (each.set, each.binding, each.type, each.dim, each.access) for each in interface.descriptors
-    } == {
-        "only_read": (0, 0, "storage buffer", "", Access.READ),
-        "only_written": (0, 1, "storage buffer", "", Access.WRITE),
+    interface, both = reflect(module, {7: bytes([9, 0, 0, 0])}), Use.READ | Use.WRITE
+    assert {each.name: (each.set, each.binding, each.type, each.dim, each.use) for each in interface.descriptors} == {
+        "only_read": (0, 0, "storage buffer", "", Use.READ),
+        "only_written": (0, 1, "storage buffer", "", Use.WRITE),
         "in_place": (0, 2, "storage buffer", "", both),
-        "measured": (1, 0, "storage buffer", "", Access.NONE),
+        "measured": (1, 0, "storage buffer", "", Use.NONE),
         "counted": (1, 1, "storage buffer", "", both),
-        "turn": (1, 2, "uniform buffer", "", Access.READ),
-        "stored": (2, 0, "storage image", "2D", Access.WRITE),
-        "passed": (2, 1, "combined image sampler", "3D", Access.READ),
-        "separate": (2, 2, "sampled image", "2DArray", Access.READ),
-        "nearest": (2, 3, "sampler", "", Access.READ),
-        "texels": (2, 4, "uniform texel buffer", "Buffer", Access.READ),
+        "turn": (1, 2, "uniform buffer", "", Use.READ),
+        "stored": (2, 0, "storage image", "2D", Use.WRITE),
+        "passed": (2, 1, "combined image sampler", "3D", Use.READ),
+        "separate": (2, 2, "sampled image", "2DArray", Use.READ),
+        "nearest": (2, 3, "sampler", "", Use.READ),
+        "texels": (2, 4, "uniform texel buffer", "Buffer", Use.READ),
     }
     assert interface.push == (("address", "", (0,), True), ("wide", "q", (8,), True), ("spare", "i", (16,), False))
     assert (interface.local_size, interface.local_ids) == ((9, 2, 1), (7, None, None))

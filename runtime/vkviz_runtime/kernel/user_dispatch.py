@@ -18,8 +18,7 @@ from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import BlockMember, DescriptorBinding, DescriptorType, Interface, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
-from vkviz_runtime.trace.commands import Access
-from vkviz_runtime.trace.commands import Arguments, Binding, Parameter, Shader
+from vkviz_runtime.trace.commands import Access, Arguments, Binding, Parameter, Shader
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 

@@ -9,7 +9,7 @@ from vkviz_runtime.spirv.instruction import Instruction
 from vkviz_runtime.spirv.module import Module
 
 
-class Access(Flag):
+class Use(Flag):
     NONE = 0  # only its size is asked for
     READ = auto()
     WRITE = auto()
@@ -32,7 +32,7 @@ class Usage:
             if _is_handle(module, each.operands.get("result_type"))
         }
         self._sources: dict[int, set[int]] = defaultdict(set)  # the handles that each is made from
-        self.accesses: dict[int, Access] = defaultdict(lambda: Access.NONE)  # by variable
+        self.accesses: dict[int, Use] = defaultdict(lambda: Use.NONE)  # by variable
         self.members: dict[int, set[int | None]] = defaultdict(set)  # of each handle that is used; None is all of them
         uses = []
         for function in _reachable(entry_point, self._callees):
@@ -89,16 +89,16 @@ def _is_handle(module: Module, result_type: int | None) -> bool:
     )
 
 
-def _access(instruction: Instruction, handle: int) -> Access:
+def _access(instruction: Instruction, handle: int) -> Use:
     """An instruction that is not listed, such as an atomic addition, may do both."""
     op = instruction.op
     if op == "OpArrayLength" or op.startswith("OpImageQuery"):
-        return Access.NONE
+        return Use.NONE
     if op in _WRITING and instruction.ids.index(handle) == 0 and instruction.ids.count(handle) == 1:
-        return Access.WRITE
+        return Use.WRITE
     if op in _READING or op.startswith("OpImage") or (op == "OpCopyMemory" and handle != instruction["target"]):
-        return Access.READ
-    return Access.READ | Access.WRITE
+        return Use.READ
+    return Use.READ | Use.WRITE
 
 
 def _reachable(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:

@@ -17,10 +17,10 @@ ROOTS = {
     "devtools/bundled_program/schema/bundled_program_schema.fbs": (schema.Bundle, container.BUNDLE_MAGIC),
 }
 UNDERSTANDS: dict[str, Callable[[int], bool]] = {  # the other enums are only copied, or hold their one value
-    "ScalarType": lambda code: container.scalar_type(code).is_known,
+    "ScalarType": lambda code: code in container.SCALAR_TYPES,
     "VkDataType": lambda code: code in (*delegate.DATA_TYPES, schema.SAME_AS_TYPE),
     "VkStorageType": lambda code: code in delegate.STORAGES,
-    "VkMemoryLayout": lambda code: code in (*delegate.PACKINGS, schema.UNSET_CHOICE),
+    "VkMemoryLayout": lambda code: code in (*delegate.PACKINGS, *delegate.INT8_PACKINGS, schema.UNSET_CHOICE),
 }
 _SPELLINGS = {
     "b": "byte int8",

@@ -85,7 +85,7 @@ def pt2_gaps() -> Iterator[str]:
     if stated.SCHEMA_VERSION[0] != archive.SCHEMA_MAJOR:
         yield f"the .pt2 schema has the major version {stated.SCHEMA_VERSION[0]}, not {archive.SCHEMA_MAJOR}"
     for each in stated.ScalarType:
-        if each.name != "UNKNOWN" and not archive.scalar_type(each.value).is_known:
+        if each.name != "UNKNOWN" and each.value not in archive.SCALAR_TYPES:
             yield f"the .pt2 element type {each.name} = {each.value}"
 
 

@@ -208,7 +208,7 @@ def test_a_custom_node(tmp_path):
 
 
 def starters_graph(layout, precision):
-    graph = vkviz.Graph(precision=precision, **layout._asdict())
+    graph = vkviz.Graph(precision=precision, storage=layout.storage, packing=layout.packing)
     x = graph.input("x", (2, 6, 5, graph.dim("w", 7, max=9)))
     h = x.convolution(graph.random((4, 3, 3, 2)), graph.random((4,)), pads=(1, 0), stride=(2, 1), groups=2)
     h = h.gelu().permute((0, 2, 3, 1)).layer_norm(graph.random((4,)), graph.random((4,)))

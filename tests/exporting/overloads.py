@@ -18,10 +18,10 @@ from further_calls import further_calls
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from vkviz.formats.aten.elements import ElementType
 
 import vkviz
 from vkviz.formats.aten import AtenName, known_overloads
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Draft
 from vkviz_runtime.graph import Format, Input, Ref
 

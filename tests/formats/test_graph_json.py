@@ -15,7 +15,7 @@ from vkviz import InputError, NodeError, save_graph
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz_runtime.graph import Dim, Graph, Node, Output, Ref, Size, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.tensor import DType
+from vkviz_runtime.tensor import COMPUTED_TYPES, DType
 
 BY_HAND = DATA / "graphs" / "v1_by_hand.json"
 MODELS = [path for path in sorted(CORPUS.glob("*/*")) if path.suffix in MODEL_SUFFIXES]
@@ -113,7 +113,7 @@ def test_every_operator_case_comes_back(tmp_path):
         assert json.dumps(got.attributes) == json.dumps(expected.attributes)
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", COMPUTED_TYPES)
 def test_any_bits_come_back(tmp_path, dtype):
     random = np.random.default_rng(0)
     high = 2 if dtype is DType.BOOL else 256
@@ -151,7 +151,7 @@ def constant(**keys):
 
 CYCLE = [{"name": "a", "op": "neg", "inputs": ["b"]}, {"name": "b", "op": "neg", "inputs": ["a"]}]
 MISTAKES = [
-    ({"vkviz_graph": 3, "new": 1}, "graph of version 3"),
+    ({"vkviz_graph": 4, "new": 1}, "graph of version 4"),
     ({"node": []}, "no key named node; did you mean nodes?"),
     (node(atributes={}), "nodes[0] (a): there is no key named atributes; did you mean attributes?"),
     (node(op="sofmax"), "nodes[0] (a): there is no operator named sofmax; did you mean softmax?"),

@@ -7,7 +7,7 @@ from enum import StrEnum
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Graph, Input
 from vkviz_runtime.tensor import Shape
-from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.tensor.types import check_spec
 
 ShapeRequest = Mapping[str, int | Sequence[int]]
 
@@ -100,7 +100,7 @@ def check_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     for port in graph.inputs:
         shape = shapes[port.name]
         _check_rank(port, shape)
-        check_size(port.name, port.spec._replace(shape=shape))
+        check_spec(port.name, port.spec._replace(shape=shape))
         for dim, size in enumerate(shape):
             rule = port.sizes.get(dim)
             limit = highest[rule.dim] if rule else None

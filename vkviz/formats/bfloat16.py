@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from vkviz.formats.draft import Call, Draft, call
-from vkviz.formats.stored import BFLOAT16, StoredType
+from vkviz.formats.stored import FileType
 from vkviz_runtime.graph import Format, Ref
+from vkviz_runtime.tensor import DType
 
 
 def rounding_casts(translation: Callable[[], Call]) -> Callable[[], Call]:
@@ -19,17 +20,17 @@ def rounding_casts(translation: Callable[[], Call]) -> Callable[[], Call]:
     return translate
 
 
-def implied_cast(draft: Draft, value: Ref, to: StoredType) -> Ref:
+def implied_cast(draft: Draft, value: Ref, to: FileType) -> Ref:
     """A node for a cast that the file only implies."""
 
     def translation() -> Call:
-        return call("cast", value, dtype=to.dtype)
+        return call("cast", value, dtype=to.widened)
 
-    name = draft.unique(f"{value.value}.{to.name}")
-    translate = rounding_casts(translation) if to.name == BFLOAT16 else translation
-    return draft.node(name, "cast", translate, [value], [Format(to.dtype)])[0]
+    name = draft.unique(f"{value.value}.{to}")
+    translate = rounding_casts(translation) if to is DType.BFLOAT16 else translation
+    return draft.node(name, "cast", translate, [value], [Format(to.widened)])[0]
 
 
-def as_given(draft: Draft, port: Ref, stored: StoredType) -> Ref:
+def as_given(draft: Draft, port: Ref, stored: FileType) -> Ref:
     """An input. The caller has no bfloat16, and passes float32 in its place."""
-    return implied_cast(draft, port, stored) if stored.name == BFLOAT16 else port
+    return implied_cast(draft, port, stored) if stored is DType.BFLOAT16 else port

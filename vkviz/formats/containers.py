@@ -18,12 +18,12 @@ import msgspec
 import numpy as np
 
 from vkviz.formats.beside import inside
-from vkviz.formats.stored import BFLOAT16, StoredType, from_bfloat16, stored_weight
+from vkviz.formats.stored import stored_weight
 from vkviz.formats.zips import check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.weights import HeldFile
 from vkviz_runtime.limits import MAX_HEADER_BYTES, check_limit
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor import Array, DType
 from vkviz_runtime.tensor.types import check_shape
 
 FOLDER_INDEX = "vkviz.json"
@@ -38,7 +38,7 @@ _SAFETENSORS_CODES = {
     "bool": "BOOL",
     **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    BFLOAT16: "BF16",
+    "bfloat16": "BF16",
 }
 _SAFETENSORS_TYPES = {code: name for name, code in _SAFETENSORS_CODES.items()}
 _MOVED_AT_ONCE = 4 * 2**20
@@ -84,7 +84,9 @@ def _read_npy(stream: IO[bytes], size: int, name: str) -> Array:
         raise ValueError(f"{name} is cut short")
     stream.seek(0)
     array = np.lib.format.read_array(stream, allow_pickle=False)
-    return from_bfloat16(array.view("<u2")) if is_bfloat else np.asarray(array, dtype.newbyteorder("="))
+    if is_bfloat:
+        return array.view(DType.BFLOAT16.numpy).astype(np.float32)
+    return np.asarray(array, dtype.newbyteorder("="))
 
 
 def write_npy(path: Path, array: Array) -> None:
@@ -174,8 +176,8 @@ def open_safetensors(path: Path) -> Opened:
         check_shape(name, entry.shape)
         start, stop = entry.data_offsets
         data = _read_at(file, 8 + size + start, max(stop - start, 0))
-        if kind == BFLOAT16:
-            return stored_weight(lambda: memoryview(data), len(data), StoredType(kind), entry.shape).read()
+        if kind == DType.BFLOAT16:
+            return stored_weight(lambda: data, len(data), DType.BFLOAT16, entry.shape).read()
         if len(data) != math.prod(entry.shape) * np.dtype(kind).itemsize:
             raise ValueError(f"a tensor of shape {list(entry.shape)} has {len(data):,} bytes")
         return np.frombuffer(data, np.dtype(kind).newbyteorder("<")).reshape(entry.shape)

@@ -166,7 +166,10 @@ def _weights(graph: Graph) -> dict[str, Weight]:
 
 
 def _described(spec: TensorSpec, tensor: Tensor | None) -> dict[str, Any]:
-    return spec._asdict() | ({**tensor.layout._asdict(), "stored": tensor.stored} if tensor else {})
+    if tensor is None:
+        return spec._asdict()
+    layout = tensor.layout
+    return spec._asdict() | {"storage": layout.storage, "packing": layout.packing, "stored": tensor.stored}
 
 
 def _with_inputs(graph: Graph, specs: Mapping[str, TensorSpec]) -> Graph:

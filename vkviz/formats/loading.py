@@ -22,7 +22,7 @@ from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
-from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.tensor.types import check_spec
 
 # Each reader is imported when it is needed: the onnx package alone takes a third of a second.
 _READERS = {
@@ -82,9 +82,9 @@ def _check_limits(graph: Graph) -> None:
         if "\0" in name:  # a zip or a window would cut it there
             raise ValueError(f"the name {name!r} has a null character")
     for each in graph.inputs:
-        check_size(each.name, each.spec)
+        check_spec(each.name, each.spec)
     for state in graph.states:
-        check_size(state.name, state.initial.spec)
+        check_spec(state.name, state.initial.spec)
 
 
 def _with_sample_inputs(graph: Graph) -> Graph:

@@ -11,15 +11,16 @@ from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pt2 import archive
 from vkviz.formats.pt2.schema import Tagged, untag
 from vkviz.formats.pte import container, schema
-from vkviz.formats.stored import StoredType
+from vkviz.formats.stored import part_type
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import DType
 
 
 class Stated(NamedTuple):
     name: str = ""  # of the argument, or the key in a dict, a named tuple or a dataclass
-    stored: StoredType | None = None
+    stored: DType | None = None
     dim_order: tuple[int, ...] = ()  # from the outermost dim in memory to the innermost
 
 
@@ -53,7 +54,7 @@ def _of_pte(file: MappedFile, name: str) -> Signature:
         for index, key in zip(indices, _leaf_names(tree, len(indices), {}), strict=True):
             content = method.values[index].content
             if isinstance(content, schema.Tensor):
-                yield Stated(key, container.scalar_type(content.scalar_type).stored, content.dim_order)
+                yield Stated(key, part_type(container.scalar_type(content.scalar_type)), content.dim_order)
             elif isinstance(content, schema.Integer | schema.Real | schema.Boolean):
                 yield Stated(key)
 

@@ -1,7 +1,7 @@
-"""Tensors as model files store them."""
+"""Tensors as model files store them. A graph holds each in a type that vkviz computes in."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Buffer, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,55 +9,79 @@ import numpy as np
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
-from vkviz_runtime.tensor.types import check_size
-
-BFLOAT16 = "bfloat16"  # widened to float32 on reading: neither NumPy nor Vulkan 1.1 has it
+from vkviz_runtime.tensor.types import check_spec, from_bytes
 
 
-class StoredType(NamedTuple):
+class Foreign(NamedTuple):
+    """A type of PyTorch's that is no DType. So that its file opens, its parts lie along a further last dim."""
+
     name: str
+    parts: int = 1
+    widened: DType = DType.UINT8  # of a part: a float for a complex number, and otherwise a byte
+    is_known: bool = True
 
-    @property
-    def dtype(self) -> DType:
-        return DType.FLOAT32 if self.name == BFLOAT16 else DType(self.name)
+    def __str__(self) -> str:
+        return self.name
 
     @property
     def itemsize(self) -> int:
-        return 2 if self.name == BFLOAT16 else self.dtype.itemsize
+        if not self.is_known:
+            raise InputError(f"it holds a tensor of {self.name}, whose size vkviz does not know")
+        return self.parts * self.widened.itemsize
 
 
-def stored_type(names: dict[int, str], code: int) -> StoredType:
-    if code not in names:
-        raise InputError(f"it holds a tensor of an unsupported element type (number {code})")
-    return StoredType(names[code])
+FileType = DType | Foreign
+
+_FOREIGN = [
+    *(Foreign(f"complex{2 * part.bits}", 2, part) for part in (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)),
+    *map(Foreign, ("uint16", "bits16", "uint32", "qint32", "uint64"), (2, 2, 4, 4, 8)),
+]
+_BY_NAME: dict[str, FileType] = {str(each): each for each in (*DType, *_FOREIGN)}
 
 
-def from_bfloat16(bits: Array) -> Array:
-    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+def numbered_type(names: Mapping[int, str], code: int) -> FileType:
+    if (name := names.get(code)) is None:
+        return Foreign(f"type number {code}", is_known=False)
+    return _BY_NAME.get(name) or Foreign(name)
+
+
+def is_complex(stored: FileType) -> bool:
+    return isinstance(stored, Foreign) and stored.widened.is_float
+
+
+def part_type(stored: FileType) -> DType:
+    """Of the numbers that a file has for it."""
+    return stored.widened if isinstance(stored, Foreign) else stored
+
+
+def held_spec(stored: FileType, shape: Shape) -> TensorSpec:
+    return TensorSpec((*shape, stored.parts) if isinstance(stored, Foreign) else shape, stored.widened)
 
 
 def stored_weight(
-    source: Callable[[], memoryview],
+    source: Callable[[], Buffer],
     size: int | None,
-    stored: StoredType,
+    stored: FileType,
     shape: Shape,
     strides: Sequence[int] | None = None,
     offset: int = 0,
 ) -> Weight:
     """A tensor in the `size` bytes that `source` gives when it is read. Strides and offset count elements."""
-    spec = TensorSpec(shape, stored.dtype)
-    check_size("a weight", spec)
+    spec, dtype = held_spec(stored, shape), part_type(stored)
+    check_spec("a weight", spec)
     steps = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))] if strides is None else strides
-    span = sum((count - 1) * step for count, step in zip(shape, steps, strict=True)) + offset + 1 if spec.numel else 0
-    if min((offset, *steps)) < 0 or (size is not None and span * stored.itemsize > size):
+    if isinstance(stored, Foreign):
+        steps, offset = [*(step * stored.parts for step in steps), 1], offset * stored.parts
+    last = offset + sum((count - 1) * step for count, step in zip(spec.shape, steps, strict=True))
+    if min((offset, *steps)) < 0 or (spec.numel and size is not None and dtype.bytes_for(last + 1) > size):
         raise ValueError(f"a weight of {spec} does not fit its bytes")
 
     def read() -> Array:
         if not spec.numel:
-            return np.empty(shape, spec.dtype)
-        unit, is_bfloat = stored.itemsize, stored.name == BFLOAT16
-        element = np.dtype(np.uint16 if is_bfloat else spec.dtype).newbyteorder("<")
-        array: Array = np.ndarray(shape, element, source(), offset * unit, [step * unit for step in steps])
-        return from_bfloat16(array) if is_bfloat else array
+            return np.empty(spec.shape, spec.dtype)
+        flat, unit = from_bytes(source(), dtype, last + 1), dtype.itemsize
+        byte_steps = [step * unit for step in steps]
+        array: Array = np.ndarray(spec.shape, flat.dtype, flat.view(np.uint8).data, offset * unit, byte_steps)
+        return array.astype(spec.dtype, copy=False)
 
     return Weight(spec, read)

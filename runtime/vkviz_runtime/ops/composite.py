@@ -13,7 +13,7 @@ from vkviz_runtime.ops.operator import Operator, evaluate, listed
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rounding import Rounding, in_sequence
 from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
-from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.tensor.types import check_spec
 
 TakeStep = Callable[[Operator, list[Any], list[TensorSpec]], list[Array]]
 
@@ -123,7 +123,7 @@ class _OnSpecs(Steps):
         self.loaded.update(map(id, itertools.chain(*self.results[first:])))
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
-        check_size("a step's result", TensorSpec(shape, dtype))
+        check_spec("a step's result", TensorSpec(shape, dtype))
         return TensorSpec(shape, dtype)
 
 

@@ -313,9 +313,7 @@ class Cast(Operator):
     def reference(self, x: Array, like: Array | None = None) -> Array:
         dtype = self.dtype or (x if like is None else like).dtype
         if self.through_bfloat16:
-            from ml_dtypes import bfloat16  # it is slow to import
-
-            x = x.astype(np.float32).astype(bfloat16).astype(np.float64)
+            x = x.astype(np.float32).astype(DType.BFLOAT16.numpy).astype(np.float64)
         # An export in half precision retypes every cast from integers, so only storing such a result rounds it.
         return x.astype(np.float32 if x.dtype.kind != "f" and dtype == np.float16 else dtype)
 

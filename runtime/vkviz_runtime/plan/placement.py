@@ -4,7 +4,7 @@ from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.tensor import DType, Layout, Packing, Storage, Tensor, TensorSpec
-from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.tensor.types import check_spec
 from vkviz_runtime.trace.limits import Limits
 
 _LARGE_TEXTURES = [
@@ -32,8 +32,7 @@ class Placement:
         return tensor
 
     def _place(self, name: str, spec: TensorSpec, stated: Layout | None, override: Layout | None) -> Tensor:
-        storage, packing = stated or Layout()
-        layout = override or Layout(self.options.storage or storage, self.options.packing or packing)
+        layout = override or (stated or Layout()).overridden(self.options.storage, self.options.packing)
         stored = self._floats if self._floats and spec.dtype.is_float else spec.dtype
         tensor = self.exactly(name, spec, layout, stored)
         if self._is_too_large(tensor):  # a texture's limit is on its extents, not on its bytes
@@ -44,10 +43,10 @@ class Placement:
         return tensor
 
     def exactly(self, name: str, spec: TensorSpec, layout: Layout, stored: DType) -> Tensor:
-        check_size(name, spec)
+        check_spec(name, spec)
         if reason := self.limits.texture_refusal(spec.shape, layout):
             self.fallbacks[name] = f"it is a buffer, as {reason}"
-            layout = Layout(Storage.BUFFER, layout.packing)
+            layout = layout._replace(storage=Storage.BUFFER)
         return Tensor(name, spec.shape, spec.dtype, layout, self.limits.stored(stored, layout))
 
     def _is_too_large(self, tensor: Tensor) -> bool:

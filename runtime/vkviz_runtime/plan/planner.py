@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from vkviz_runtime.errors import NodeError, RejectedError
+from vkviz_runtime.errors import BeyondLimitError, NodeError, RejectedError
 from vkviz_runtime.graph import Graph, Input, Node, Output, State
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.names import Derived
@@ -106,6 +106,8 @@ class _Planner:
     def _tensor(self, name: str) -> Tensor:
         if name not in self.to.tensors:
             tensor = self.placement.value(name, self.inference.specs[name])
+            if block := tensor.layout.stated_block:
+                raise BeyondLimitError(f"{name} lies in {block} blocks, which no kernel takes; override its packing")
             if name in self.graph.constants and name in self.placement.options.edits:
                 self._edited(tensor, name)
             elif name in self.graph.constants:

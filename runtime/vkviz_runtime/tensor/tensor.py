@@ -53,7 +53,7 @@ class Tensor(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.stored.itemsize
+        return self.stored.bytes_for(math.prod(self.shape))
 
     @property
     def sizes(self) -> Index:

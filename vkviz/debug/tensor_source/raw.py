@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vkviz.debug.tensor_source.ports import Port
-from vkviz.formats.stored import StoredType, stored_weight
+from vkviz.formats.stored import stored_weight
 from vkviz.formats.tensor_files import read_raw, read_tensors
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Input
@@ -25,7 +25,7 @@ class RawFile:
         if port.spec is None:
             raise InputError(f"{path.name} has no shape of its own, and that of {port.name} cannot be worked out")
         self.path, self._port, self._data = path, port, read_raw(path)
-        self.stored = port.stated.stored or StoredType(port.spec.dtype)
+        self.stored = port.stated.stored or port.spec.dtype
         self.count, rest = divmod(len(self._data), self.stored.itemsize)
         if rest or self.count > MAX_ELEMENTS:
             raise self.misfit()
@@ -33,21 +33,21 @@ class RawFile:
     def misfit(self, shape: Shape | None = None) -> InputError:
         needed = f"{math.prod(shape) * self.stored.itemsize:,} for {list(shape)}" if shape is not None else ""
         return InputError(
-            f"{self.path.name} has {len(self._data):,} bytes, and {self._port.name} is {self.stored.name}, "
+            f"{self.path.name} has {len(self._data):,} bytes, and {self._port.name} is {self.stored}, "
             + (f"which takes {needed}" if needed else "in no shape that the model allows with the other inputs")
         )
 
     def read(self, shape: Shape) -> Array:
         if math.prod(shape) != self.count:
             raise self.misfit(shape)
-        if self.stored.dtype is DType.BOOL and np.frombuffer(self._data, np.uint8).max(initial=0) > 1:
+        if self.stored is DType.BOOL and np.frombuffer(self._data, np.uint8).max(initial=0) > 1:
             raise InputError(f"{self._port.name} is bool, and {self.path.name} has bytes other than 0 and 1")
         stated = self._port.stated.dim_order
         order = [*stated, *range(len(stated), len(shape))]  # a complex number's two parts are a further dim
         if sorted(order) != list(range(len(shape))):
             raise InputError(f"the model's dim order for {self._port.name}, {list(stated)}, does not fit {list(shape)}")
         in_memory = tuple(shape[dim] for dim in order)
-        array = stored_weight(lambda: memoryview(self._data), len(self._data), self.stored, in_memory).read()
+        array = stored_weight(lambda: self._data, len(self._data), self.stored, in_memory).read()
         return array.transpose(np.argsort(order).tolist())
 
     def shape_beside(self) -> Shape | None:

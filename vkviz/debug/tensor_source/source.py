@@ -181,7 +181,7 @@ def _as_inputs(
         elif name in raw:
             arrays[name] = raw[name].read(solved[name])
             if ports[name].sizes:
-                notes.append(f"{name} is {entry}, read as {raw[name].stored.name} {list(solved[name])}")
+                notes.append(f"{name} is {entry}, read as {raw[name].stored} {list(solved[name])}")
     return Given(arrays, notes)
 
 

@@ -6,9 +6,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.aten.translation import translation_of
 from vkviz.formats.draft import Call
+from vkviz.formats.stored import FileType
 
 _DEFAULT = "default"
 _PYTHON_MODULES = ("_operator", "math", "torch")  # of the functions that compute sizes
@@ -78,8 +78,8 @@ class AtenName(NamedTuple):
         self,
         positional: Sequence[Any],
         named: Mapping[str, Any] | None = None,
-        operands: Sequence[ElementType] = (),
-        results: Sequence[ElementType] = (),
+        operands: Sequence[FileType] = (),
+        results: Sequence[FileType] = (),
     ) -> Callable[[], Call] | None:
         """None for an unknown overload. `operands` and `results` are the types of the tensors among them."""
         if self.parameters is None:

@@ -6,14 +6,13 @@ from typing import Any
 
 from vkviz.formats.aten.arithmetic import ARITHMETIC
 from vkviz.formats.aten.complex import FROM_REAL, OF_COMPLEX, SIGNALS
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.aten.executorch import EXECUTORCH
 from vkviz.formats.aten.layers import LAYERS
 from vkviz.formats.aten.movement import MOVEMENT
 from vkviz.formats.aten.quantized import QUANTIZED
 from vkviz.formats.bfloat16 import rounding_casts
 from vkviz.formats.draft import Call, Table, call, refusing, translate
-from vkviz.formats.stored import BFLOAT16
+from vkviz.formats.stored import FileType, Foreign, is_complex
 from vkviz_runtime.tensor import DType
 
 ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
@@ -29,8 +28,8 @@ def translation_of(
     parameters: Sequence[str],
     positional: Sequence[Any],
     named: Mapping[str, Any],
-    operands: Sequence[ElementType],
-    results: Sequence[ElementType],
+    operands: Sequence[FileType],
+    results: Sequence[FileType],
 ) -> Callable[[], Call]:
     """By the row of the first of `keys` that has one."""
     # A row may pass over the parameters that it knows not to matter, so any further argument is refused here.
@@ -38,25 +37,25 @@ def translation_of(
         return refusing(f"it has {len(positional)} arguments, and vkviz knows {len(parameters)}")
     if unknown := [name for name in named if name not in parameters]:
         return refusing(f"vkviz does not take its argument {unknown[0]}")
-    foreign = [each for each in (*operands, *results) if each.is_foreign]
+    foreign = [each for each in (*operands, *results) if isinstance(each, Foreign)]
     table = _foreign_table(operands, foreign) if foreign else ATEN
     row = next((table[key] for key in keys if key in table), None)
     if row is None:
-        return refusing(f"vkviz does not run it on {foreign[0].name if foreign else 'real'} tensors")
+        return refusing(f"vkviz does not run it on {foreign[0] if foreign else 'real'} tensors")
     translation: Callable[[], Call] = partial(translate, row, positional, named)
-    if any(each.name == BFLOAT16 for each in (*operands, *results)):
+    if DType.BFLOAT16 in (*operands, *results):
         translation = rounding_casts(translation)
-    if "dtype" in parameters and operands and results and _changes_category(operands[0].dtype, results[0].dtype):
-        return lambda: _cast_first(translation(), results[0].dtype)
+    if "dtype" in parameters and operands and results and _changes_category(operands[0].widened, results[0].widened):
+        return lambda: _cast_first(translation(), results[0].widened)
     return translation
 
 
-def _foreign_table(operands: Sequence[ElementType], foreign: Sequence[ElementType]) -> Table:
-    if not all(each.is_complex for each in foreign):
+def _foreign_table(operands: Sequence[FileType], foreign: Sequence[FileType]) -> Table:
+    if not all(map(is_complex, foreign)):
         return _OF_ANY_TYPE
-    if not any(each.is_complex for each in operands):
+    if not any(map(is_complex, operands)):
         return FROM_REAL
-    return OF_COMPLEX if all(each.is_complex for each in operands) else {}
+    return OF_COMPLEX if all(map(is_complex, operands)) else {}
 
 
 def _changes_category(operand: DType, result: DType) -> bool:

@@ -12,8 +12,8 @@ def with_overrides(graph: Graph, options: Options) -> Graph:
     formats = dict(graph.formats)
     for name in graph.values if options.storage or options.packing else ():
         chosen = formats.get(name, Format())
-        storage, packing = chosen.layout or Layout()
-        formats[name] = chosen._replace(layout=Layout(options.storage or storage, options.packing or packing))
+        layout = (chosen.layout or Layout()).overridden(options.storage, options.packing)
+        formats[name] = chosen._replace(layout=layout)
     for name, layout in options.layouts.items():
         formats[name] = formats.get(name, Format())._replace(layout=layout)
     edited = {name: Weight.of(array) for name, array in options.edits.items() if name in graph.constants}

@@ -14,7 +14,7 @@ from vkviz.formats.graph_json.entries import RampEntry, RandomEntry, TensorEntry
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.tensor import Array, DType, TensorSpec
-from vkviz_runtime.tensor.types import check_size, convert
+from vkviz_runtime.tensor.types import check_spec, convert
 
 MAX_INLINE_ELEMENTS = 16  # when saving; a file may have more
 
@@ -38,7 +38,7 @@ def made(entry: TensorEntry) -> Described:
     if entry.shape is None:
         raise InputError('it lacks the key "shape"')
     spec = TensorSpec(entry.shape, entry.dtype or DType.FLOAT32)
-    check_size("it", spec)
+    check_spec("it", spec)
     if entry.fill is not None:
         filler = convert(np.asarray(from_json(entry.fill)), spec.dtype, "fill")
         return Described(spec, partial(np.full, spec.shape, filler), entry)
@@ -70,7 +70,7 @@ def from_file(entry: TensorEntry, arrays: Mapping[str, Array], title: str) -> We
 
 
 def stored(arrays: Mapping[str, Array], key: str, spec: TensorSpec, title: str) -> Weight:
-    check_size(key, spec)
+    check_spec(key, spec)
 
     def read() -> Array:
         if key not in arrays:
@@ -124,8 +124,9 @@ def _from_data(entry: TensorEntry) -> Array:
         if array.ndim > 1 or array.size != math.prod(entry.shape):
             raise InputError(f"its data has shape {list(array.shape)}, not {list(entry.shape)}")
         array = array.reshape(entry.shape)
-    check_size("it", TensorSpec.of(array))
-    return convert(array, entry.dtype or _USUAL_TYPES[array.dtype.kind], "its data")
+    dtype = entry.dtype or _USUAL_TYPES[array.dtype.kind]
+    check_spec("it", TensorSpec(array.shape, dtype))
+    return convert(array, dtype, "its data")
 
 
 def _ramp(spec: TensorSpec, ramp: RampEntry) -> Array:

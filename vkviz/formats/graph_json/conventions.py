@@ -4,17 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Input, Node, Size, State, Weight
-from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
-from vkviz_runtime.tensor.types import check_size
+from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, TensorSpec
+from vkviz_runtime.tensor.types import check_spec
 
 
 def usual_results(kind: str | None) -> int:
     return 0 if kind == "assert" else 1
 
 
-def chosen_layout(storage: Storage | None, packing: Packing | None) -> Layout | None:
-    usual = Layout()
-    return Layout(storage or usual.storage, packing or usual.packing) if storage or packing else None
+def chosen_layout(storage: Storage | None, packing: Packing | None, block: Block | None = None) -> Layout | None:
+    return Layout().overridden(storage, packing)._replace(stated_block=block) if storage or packing or block else None
 
 
 def check_dim(dim: Dim) -> Dim:
@@ -43,7 +42,7 @@ def sized_input(
         for at, size in enumerate(shape)
     )
     spec = TensorSpec(tuple(usual), dtype)
-    check_size(name, spec)
+    check_spec(name, spec)
     if example and example.spec.rank != spec.rank:
         raise InputError(f"{name} has {spec.rank} dims, and its example has shape {list(example.spec.shape)}")
     return Input(name, spec, sizes, example=example)

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from vkviz_runtime.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
-from vkviz_runtime.tensor import DType, Packing, Storage
+from vkviz_runtime.tensor import Block, DType, Packing, Storage
+from vkviz_runtime.tensor.layout import Side
 
-GRAPH_VERSION = 2
+GRAPH_VERSION = 3
 VERSION_KEY = "vkviz_graph"
 
 PrecisionWord = Literal["fp32", "fp16"]
@@ -41,12 +42,26 @@ class Reference(Entry):
     list: bool | None = None
 
 
+class BlockEntry(Entry):
+    """The elements that are stored together. A side is [axis, length, step], and the fastest comes first."""
+
+    sides: tuple[Side, ...]
+    order: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.block()  # so that a mistake is named with its place
+
+    def block(self) -> Block:
+        return Block(self.sides, self.order)
+
+
 class FormatEntry(Entry, kw_only=True):
     """How one value is stored, and what else the model's file said of it."""
 
     dtype: DType | None = None
     storage: Storage | None = None
     packing: Packing | None = None
+    block: BlockEntry | None = None
     memory_object: str | None = None
     symbolic: bool = False
     static: bool = False

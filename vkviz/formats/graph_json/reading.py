@@ -34,6 +34,7 @@ from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
 from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
 from vkviz_runtime.tensor import TensorSpec
+from vkviz_runtime.tensor.types import check_type
 
 _NO_FORMAT = ResultEntry()
 
@@ -121,6 +122,7 @@ class _Reader:
             raise InputError(f"another value is named {name} too")
         check_limit(len(self.values) + 1, MAX_VALUES, "or more values", "the graph")
         self.values[name] = described or _NO_FORMAT
+        check_type(name, self.values[name].dtype)
         return name
 
     def _check_defined(self, names: Iterable[str]) -> None:
@@ -129,7 +131,8 @@ class _Reader:
                 raise unknown_name("value", name, self.values)
 
     def _format(self, entry: FormatEntry) -> Format:
-        layout = chosen_layout(entry.storage or self.entry.storage, entry.packing or self.entry.packing)
+        block = entry.block.block() if entry.block else None
+        layout = chosen_layout(entry.storage or self.entry.storage, entry.packing or self.entry.packing, block)
         return Format(entry.dtype, layout, entry.memory_object)
 
     def _input(self, entry: InputEntry) -> Input:
@@ -223,6 +226,7 @@ class _Reader:
             self._check_defined([entry.value])
             if name in outputs or (entry.name in self.values and name != entry.value):
                 raise InputError(f"another value is named {name} too")
+            check_type(name, entry.dtype)
             outputs[name] = Output(name, entry.value, entry.dtype)
 
         _each("outputs", entries, add)

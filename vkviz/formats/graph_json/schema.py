@@ -6,12 +6,14 @@ import msgspec
 
 from vkviz.formats.graph_json.entries import GraphEntry, OddFloat, Reference
 from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.tensor import COMPUTED_TYPES, DType
 
 _REFERENCE, _ODD_FLOAT = ({"$ref": f"#/$defs/{each.__name__}"} for each in (Reference, OddFloat))
 
 
 def graph_schema() -> dict[str, Any]:
     (graph, *_), definitions = msgspec.json.schema_components([GraphEntry, Reference, OddFloat])
+    definitions["DType"]["enum"] = sorted(COMPUTED_TYPES)
     node = definitions["NodeEntry"]
     node["properties"]["op"] = {"enum": [*sorted(REGISTRY), None]}
     node["allOf"] = [
@@ -47,7 +49,7 @@ def _options(kind: msgspec.inspect.Type) -> list[dict[str, Any]]:
         case msgspec.inspect.LiteralType(values=values):
             return [{"enum": list(values)}]
         case msgspec.inspect.EnumType(cls=choices):
-            return [{"enum": [each.value for each in choices]}]
+            return [{"enum": [each.value for each in (COMPUTED_TYPES if choices is DType else choices)]}]
         case msgspec.inspect.VarTupleType(item_type=item):
             return [{"type": "array", "items": _widened(item)}]
     return [{"type": ["object", "array"]}]

@@ -11,8 +11,8 @@ from vkviz.formats.graph_json import contents
 from vkviz.formats.graph_json.attributes import to_json
 from vkviz.formats.graph_json.conventions import usual_results
 from vkviz.formats.graph_json.entries import (
-    GRAPH_VERSION,
     PRECISIONS,
+    BlockEntry,
     ConstantEntry,
     DimEntry,
     FormatEntry,
@@ -28,7 +28,7 @@ from vkviz.formats.graph_json.entries import (
 )
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.tensor import Extents
+from vkviz_runtime.tensor import Extents, Layout
 
 TensorWriter = Callable[[str, Weight], TensorEntry]
 ShaderWriter = Callable[[UserShader], str]
@@ -48,7 +48,8 @@ class _Writer:
         for alias, value in graph.aliases.items():
             self.aliases[value].append(alias)
         layouts = {graph.formats.get(name, _NO_FORMAT).layout for name in graph.values}
-        self.common_layout = layouts.pop() if len(layouts) == 1 else None
+        self.has_blocks = any(each and each.stated_block for each in layouts)
+        self.common_layout = layouts.pop() if len(layouts) == 1 and not self.has_blocks else None
         self.local_sizes: dict[str, dict[int, Extents]] = defaultdict(dict)
         for (node, dispatch), size in graph.local_sizes.items():
             self.local_sizes[node][dispatch] = size
@@ -62,7 +63,7 @@ class _Writer:
     def entry(self) -> GraphEntry:
         graph, common = self.graph, self.common_layout
         return GraphEntry(
-            GRAPH_VERSION if graph.local_sizes else 1,  # the lowest that holds it, which more releases can open
+            3 if self.has_blocks else 2 if graph.local_sizes else 1,  # the lowest, which more releases can open
             note=graph.note,
             method=graph.method,
             precision=next((word for word, dtype in PRECISIONS.items() if dtype == graph.precision), None),
@@ -93,7 +94,7 @@ class _Writer:
         dtype, layout, memory_object = self.graph.formats.get(name, _NO_FORMAT)
         return {
             "dtype": dtype,
-            **(layout._asdict() if layout and not self.common_layout else {}),
+            **(_layout(layout) if layout and not self.common_layout else {}),
             "memory_object": memory_object,
             "symbolic": name in self.graph.symbolic,
             "static": name in self.graph.static_values,
@@ -137,6 +138,11 @@ class _Writer:
         path = self.shader(shader)
         is_plain = not shader.values and shader.global_size is None
         return path if is_plain else ShaderEntry(path, to_json(shader.values), shader.global_size)
+
+
+def _layout(layout: Layout) -> dict[str, Any]:
+    storage, packing, block = layout
+    return {"storage": storage, "packing": packing, "block": BlockEntry(block.sides, block.order) if block else None}
 
 
 def _dim(dim: Dim) -> int | DimEntry:

@@ -136,7 +136,7 @@ class _GraphReader:
             self._node(node)
         for port in self.graph.output:
             code = port.type.tensor_type.elem_type
-            self.draft.output(self._value(port.name), element_type(code).dtype if code else None)
+            self.draft.output(self._value(port.name), element_type(code).widened if code else None)
 
     def _value(self, name: str) -> Ref:
         if name not in self.known:
@@ -156,7 +156,7 @@ class _GraphReader:
             shape.append(self.dims.setdefault(name, Dim(name, _usual_size(name, dim, len(tensor.shape.dim)))).default)
             sizes[dim] = Size(name)
         name, stored = self.draft.unique(port.name), element_type(tensor.elem_type)
-        self.draft.inputs.append(Input(name, TensorSpec(tuple(shape), stored.dtype), sizes))
+        self.draft.inputs.append(Input(name, TensorSpec(tuple(shape), stored.widened), sizes))
         self.known[port.name] = as_given(self.draft, Ref(name), stored)
 
     def _constant(self, name: str, weight: Weight) -> None:

@@ -191,7 +191,7 @@ def _blocks(axis: int, block_size: int) -> dict[str, Any]:
 
 
 def _quantize(*operands: Ref, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1) -> Call:
-    dtype = element_type(output_dtype).dtype if output_dtype else None
+    dtype = element_type(output_dtype).widened if output_dtype else None
     return call("quantize", *operands, **_blocks(axis, block_size), dtype=dtype, divides=True)
 
 
@@ -240,7 +240,7 @@ ONNX: Table = {
     "IsInf": lambda x, *, detect_negative=1, detect_positive=1: call(
         "is_inf", x, positive=detect_positive, negative=detect_negative
     ),
-    "Cast": lambda x, *, to, saturate=1, round_mode="up": call("cast", x, dtype=element_type(to).dtype),
+    "Cast": lambda x, *, to, saturate=1, round_mode="up": call("cast", x, dtype=element_type(to).widened),
     "CastLike": lambda x, like, *, saturate=1, round_mode="up": call("cast", x, like),
     "LeakyRelu": lambda x, *, alpha=0.01: call("leaky_relu", x, slope=alpha),
     "ThresholdedRelu": lambda x, *, alpha=1.0: call("threshold", x, limit=alpha),
@@ -296,7 +296,7 @@ ONNX: Table = {
     ),
     "Shape": lambda x, *, start=0, end=None: call("shape", x, start=start, end=end),
     "EyeLike": lambda x, *, k=0, dtype=0: call(
-        "eye", x, diagonal=k, dtype=element_type(dtype).dtype if dtype else None
+        "eye", x, diagonal=k, dtype=element_type(dtype).widened if dtype else None
     ),
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, end, step, *, stash_type=1: call(

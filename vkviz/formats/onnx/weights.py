@@ -8,26 +8,29 @@ import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from vkviz.formats.beside import inside
-from vkviz.formats.stored import BFLOAT16, StoredType, stored_type, stored_weight
+from vkviz.formats.stored import stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile
+from vkviz_runtime.tensor import COMPUTED_TYPES, DType
 from vkviz_runtime.tensor.types import check_shape
 
 _TYPES = {
-    **{getattr(TensorProto, name.upper()): name for name in ("bool", "uint8", "int8", "int16", "int32", "int64")},
-    TensorProto.FLOAT16: "float16",
-    TensorProto.FLOAT: "float32",
-    TensorProto.DOUBLE: "float64",
-    TensorProto.BFLOAT16: BFLOAT16,
+    **{getattr(TensorProto, dtype.name): dtype for dtype in COMPUTED_TYPES if not dtype.is_float},
+    TensorProto.FLOAT16: DType.FLOAT16,
+    TensorProto.FLOAT: DType.FLOAT32,
+    TensorProto.DOUBLE: DType.FLOAT64,
+    TensorProto.BFLOAT16: DType.BFLOAT16,
 }
 _PATH_TO_WEIGHT_BYTES = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and tensor.raw_data
 _SMALL_BYTES = 1024  # these stay in the message, for the onnx package's own shape inference
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
-def element_type(code: int) -> StoredType:
-    return stored_type(_TYPES, code)
+def element_type(code: int) -> DType:
+    if code not in _TYPES:
+        raise InputError(f"it holds a tensor of an unsupported element type (number {code})")
+    return _TYPES[code]
 
 
 def parse_without_weights(file: MappedFile) -> ModelProto:
@@ -92,9 +95,9 @@ class Weights:
         stored, shape = element_type(tensor.data_type), tuple(tensor.dims)
         check_shape("a weight", shape)
         if tensor.data_location != TensorProto.EXTERNAL:
-            return Weight.of(np.asarray(numpy_helper.to_array(tensor), stored.dtype))
+            return Weight.of(np.asarray(numpy_helper.to_array(tensor), stored.widened))
         place = {entry.key: entry.value for entry in tensor.external_data}
-        start, needed = int(place.get("offset", 0)), math.prod(shape) * stored.itemsize
+        start, needed = int(place.get("offset", 0)), stored.bytes_for(math.prod(shape))
         source = partial(self._bytes, str(place["location"]), start, needed)
         return stored_weight(source, int(place.get("length", needed)), stored, shape)
 

@@ -8,10 +8,9 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.sizes import hinted
-from vkviz.formats.stored import BFLOAT16
+from vkviz.formats.stored import FileType, numbered_type, stored_weight
 from vkviz.formats.zips import ZIP_ERRORS, check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
@@ -20,9 +19,9 @@ from vkviz_runtime.limits import MAX_PROGRAM_BYTES, check_limit
 
 SCHEMA_MAJOR = 8  # PyTorch raises it when older readers would misread a file
 
-_TYPES = {
+SCALAR_TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"], start=1)),
-    **dict(enumerate(["complex32", "complex64", "complex128", "bool", BFLOAT16], start=9)),
+    **dict(enumerate(["complex32", "complex64", "complex128", "bool", "bfloat16"], start=9)),
     **dict(enumerate(["uint16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"], start=28)),
     **dict(enumerate(["float8_e8m0fnu", "uint32", "uint64"], start=33)),
 }
@@ -30,8 +29,8 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the ex
 _OLD_GRAPH = "serialized_exported_program.json"
 
 
-def scalar_type(code: int) -> ElementType:
-    return ElementType.numbered(_TYPES, code)
+def scalar_type(code: int) -> FileType:
+    return numbered_type(SCALAR_TYPES, code)
 
 
 class Archive:
@@ -96,4 +95,4 @@ class Archive:
 
 def weight(source: Callable[[], memoryview], size: int | None, meta: schema.TensorMeta) -> Weight:
     shape, strides = tuple(map(hinted, meta.sizes)), list(map(hinted, meta.strides))
-    return scalar_type(meta.dtype).weight(source, size, shape, strides, hinted(meta.storage_offset))
+    return stored_weight(source, size, scalar_type(meta.dtype), shape, strides, hinted(meta.storage_offset))

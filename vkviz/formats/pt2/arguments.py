@@ -10,6 +10,7 @@ from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.archive import scalar_type
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import hinted, is_dense
+from vkviz_runtime.tensor import DType
 
 BY_NAME = 2
 _PLAIN_ARGUMENTS = {"as_int", "as_ints", "as_bool", "as_bools", "as_string"}
@@ -40,8 +41,8 @@ def value_of(tagged: schema.Tagged, known: Mapping[str, Any]) -> Any:
         case "as_floats":
             return list(map(float, content))
         case "as_scalar_type":
-            element = scalar_type(content)
-            return None if element.is_foreign else element.dtype  # a quantiser may name one that no tensor has
+            element = scalar_type(content)  # a quantiser may name one that no tensor has
+            return element.widened if isinstance(element, DType) else None
         case "as_nested_tensors":
             return [value_of({"as_tensors": each}, known) for each in content]
         case "as_graph":

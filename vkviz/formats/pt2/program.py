@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.bfloat16 import as_given, implied_cast
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import innermost_frame
@@ -17,11 +16,12 @@ from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
-from vkviz.formats.stored import BFLOAT16
+from vkviz.formats.stored import FileType, held_spec
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
+from vkviz_runtime.tensor import DType
 
 # These only set a mode, which at most shows in the types of results, and call the body that they are given.
 _WRAPPERS = {"torch.ops.higher_order.wrap_with_set_grad_enabled", "torch.ops.higher_order.wrap_with_autocast"}
@@ -36,7 +36,7 @@ _AUTOCAST = set(
     """addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution
     einsum linear matmul mm mv prelu scaled_dot_product_attention""".split()  # noqa: SIM905
 )
-_AUTOCAST_TYPES = {("float32", BFLOAT16), ("float32", "float16")}
+_AUTOCAST_TYPES = (DType.BFLOAT16, DType.FLOAT16)  # from float32
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
@@ -97,7 +97,7 @@ class _ProgramReader:
             port = self._tensor_input(name, meta) if meta else self._number_input(name, scope.body)
             self.draft.inputs.append(port)
             ref = Ref(port.name)
-            scope.known[name] = Alias(as_given(self.draft, ref, scalar_type(meta.dtype).stored)) if meta else ref
+            scope.known[name] = Alias(as_given(self.draft, ref, scalar_type(meta.dtype))) if meta else ref
         elif role == "token":  # it only keeps side effects in order
             scope.known[name] = None
         elif meta:
@@ -113,7 +113,7 @@ class _ProgramReader:
         ties = {dim: tie for dim, size in enumerate(meta.sizes) if (tie := tie_of(size))}
         for dim, tie in ties.items():
             self.dims.setdefault(tie.dim, dim_of(tie, shape[dim], self.program.range_constraints))
-        return Input(self.draft.unique(name), scalar_type(meta.dtype).spec(shape), ties)
+        return Input(self.draft.unique(name), held_spec(scalar_type(meta.dtype), shape), ties)
 
     def _number_input(self, name: str, body: schema.Body) -> Input:
         if name in body.sym_int_values:
@@ -160,7 +160,7 @@ class _ProgramReader:
             op,
             translation,
             [positional, list(named.values())],
-            [Format(scalar_type(meta.dtype).dtype if meta else None) for meta in metas],
+            [Format(scalar_type(meta.dtype).widened if meta else None) for meta in metas],
             module=_module_path(node.metadata.get("nn_module_stack", "")),
             source_line=innermost_frame(node.metadata.get("stack_trace", "")),
         )
@@ -185,8 +185,8 @@ class _ProgramReader:
 
         def cast(name: str) -> Any:
             meta = scope.body.tensor_values.get(name)
-            if meta and (scalar_type(meta.dtype).name, wanted.name) in _AUTOCAST_TYPES:
-                return Alias(implied_cast(self.draft, self._current(scope.known[name]), wanted.stored))
+            if meta and scalar_type(meta.dtype) is DType.FLOAT32 and wanted in _AUTOCAST_TYPES:
+                return Alias(implied_cast(self.draft, self._current(scope.known[name]), wanted))
             return scope.known[name]
 
         tag, _ = untag(argument.arg)
@@ -219,7 +219,7 @@ class _ProgramReader:
         return self.aliases.read(value) if isinstance(value, Alias) else value
 
 
-def _types(metas: list[schema.TensorMeta | None]) -> list[ElementType]:
+def _types(metas: list[schema.TensorMeta | None]) -> list[FileType]:
     return [scalar_type(meta.dtype) for meta in metas if meta]
 
 

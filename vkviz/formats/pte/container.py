@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.beside import inside
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.flatbuffer import Span, decode
-from vkviz.formats.stored import BFLOAT16
+from vkviz.formats.stored import FileType, numbered_type, stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -25,9 +24,10 @@ BLOB_MAGIC = b"VH00"
 DATA_MAGIC = b"FT01"
 _EXPORTERS_NAMES = ("_default_external_constant", "vulkan_constants_")
 
-_SCALAR_TYPES = {
+SCALAR_TYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])),
-    **dict(enumerate(["complex32", "complex64", "complex128", "bool", "qint8", "quint8", "qint32", BFLOAT16], start=8)),
+    **dict(enumerate(["complex32", "complex64", "complex128", "bool", "qint8", "quint8", "qint32"], start=8)),
+    15: "bfloat16",
     16: "quint4x2",
     17: "quint2x4",
     **dict(enumerate(["bits16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"], start=22)),
@@ -35,8 +35,8 @@ _SCALAR_TYPES = {
 }
 
 
-def scalar_type(code: int) -> ElementType:
-    return ElementType.numbered(_SCALAR_TYPES, code)
+def scalar_type(code: int) -> FileType:
+    return numbered_type(SCALAR_TYPES, code)
 
 
 class Bytes(NamedTuple):
@@ -58,8 +58,8 @@ class Bytes(NamedTuple):
     def numbers(self, layout: str, at: int) -> tuple[int, ...]:
         return struct.unpack(layout, self.part(at, struct.calcsize(layout)).view())
 
-    def weight(self, element: ElementType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
-        return element.weight(self.view, self.span.size, shape, _strides(shape, dim_order))
+    def weight(self, element: FileType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
+        return stored_weight(self.view, self.span.size, element, shape, _strides(shape, dim_order))
 
 
 def _strides(shape: Shape, dim_order: Sequence[int]) -> list[int]:
@@ -117,11 +117,11 @@ class Container:
         path = self.file.path
         raise InputError(f"{path.name} keeps its weights in a .ptd file, and none in {path.parent} holds {key!r}")
 
-    def named_weight(self, key: str, element: ElementType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
+    def named_weight(self, key: str, element: FileType, shape: Shape, dim_order: Sequence[int] = ()) -> Weight:
         """A missing one fails only when read, so the graph still opens."""
         if key in self.named or key in self.beside:
             return self.named_bytes(key).weight(element, shape, dim_order)
-        return element.weight(lambda: self.named_bytes(key).view(), None, shape, _strides(shape, dim_order))
+        return stored_weight(lambda: self.named_bytes(key).view(), None, element, shape, _strides(shape, dim_order))
 
     @cached_property
     def beside(self) -> dict[str, Bytes]:

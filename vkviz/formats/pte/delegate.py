@@ -4,21 +4,32 @@ from collections.abc import Sequence
 from typing import Any
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
+from vkviz.formats.stored import FileType, numbered_type
 from vkviz_runtime.graph import Format, Ref
-from vkviz_runtime.tensor import DType, Layout, Packing, Storage
+from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage
+from vkviz_runtime.tensor.layout import Side
 
 BACKEND = "VulkanBackend"
 PREPACK = "et_vk.prepack.default"
 
 DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
 STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
+_W, _H, _C = (packing.axis for packing in Packing)
 PACKINGS = dict(enumerate(Packing))
+# The int8 layouts. Each has its packing, the axis of a second side, and the order of its blocks in a buffer.
+INT8_PACKINGS = {
+    3: (Packing.CHANNELS, _W, ()),  # 4W4C
+    4: (Packing.WIDTH, _H, ()),  # 4H4W
+    5: (Packing.WIDTH, None, ()),  # 4W
+    6: (Packing.CHANNELS, None, ()),  # 4C
+    8: (Packing.CHANNELS, None, (_W, _C)),  # 4C1W
+    9: (Packing.CHANNELS, None, (_W, _C)),  # left to a convolution, which the runtime takes as 4C1W
+}
 
 
 class VulkanDelegate:
@@ -90,12 +101,12 @@ class VulkanDelegate:
                 is_constant = tensor.constant >= 0
                 shared = None if is_constant or tensor.memory_object < 0 else tensor.memory_object
                 return StatedTensor(
-                    name, tensor.dims, _type_of(tensor).dtype, _layout_of(tensor), is_constant, shared, index
+                    name, tensor.dims, _type_of(tensor).widened, _layout_of(tensor), is_constant, shared, index
                 )
             case content:
                 return content.value
 
-    def _types(self, args: Sequence[int]) -> list[ElementType]:
+    def _types(self, args: Sequence[int]) -> list[FileType]:
         tensors = schema.contents(self.graph.values, args)
         return [_type_of(each) for each in tensors if isinstance(each, schema.VulkanTensor)]
 
@@ -135,15 +146,22 @@ class VulkanDelegate:
         if not isinstance(tensor, schema.VulkanTensor):
             return Format(DType.INT64)
         shared = f"{self._place}, object {tensor.memory_object}" if tensor.memory_object >= 0 else None
-        return Format(_type_of(tensor).dtype, _layout_of(tensor), shared)
+        return Format(_type_of(tensor).widened, _layout_of(tensor), shared)
 
 
 def _layout_of(tensor: schema.VulkanTensor) -> Layout:
-    # Left open, ExecuTorch packs the channels if there are several. Its int8 block layouts count as open here.
+    storage = STORAGES[tensor.storage]
+    if tensor.packing in INT8_PACKINGS:
+        packing, outer, order = INT8_PACKINGS[tensor.packing]
+        if outer is not None:
+            return Layout(storage, packing, Block((Side(packing.axis, 4), Side(outer, 4))))
+        length = 4 if storage is Storage.BUFFER else 16  # an int32, or a texel of four
+        return Layout(storage, packing, Block((Side(packing.axis, length),), order))
+    # Left open, ExecuTorch packs the channels if there are several.
     has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
     packing = PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
-    return Layout(STORAGES[tensor.storage], packing)
+    return Layout(storage, packing)
 
 
-def _type_of(tensor: schema.VulkanTensor) -> ElementType:
-    return ElementType.numbered(DATA_TYPES, tensor.data_type)
+def _type_of(tensor: schema.VulkanTensor) -> FileType:
+    return numbered_type(DATA_TYPES, tensor.data_type)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.aten.elements import ElementType
 from vkviz.formats.bfloat16 import as_given
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import source_line
@@ -15,6 +14,7 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
 from vkviz.formats.pte.stated import StatedMethod
+from vkviz.formats.stored import FileType, held_spec
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -102,7 +102,7 @@ class _MethodReader:
             return
         name = self.draft.new_name("input")
         self.draft.inputs.append(Input(name, spec, bounded=bounded, example=example))
-        stored = scalar_type(content.scalar_type).stored if isinstance(content, schema.Tensor) else None
+        stored = scalar_type(content.scalar_type) if isinstance(content, schema.Tensor) else None
         self._write(index, as_given(self.draft, Ref(name), stored) if stored else Ref(name))
 
     def _instruction(self, number: int, instruction: schema.Instruction, line: str) -> None:
@@ -133,7 +133,7 @@ class _MethodReader:
         if name.is_in_place and returned != indices[0]:  # older exporters give the return value an index of its own
             self.known[returned] = self._argument(indices[0])
 
-    def _types(self, args: Sequence[int]) -> list[ElementType]:
+    def _types(self, args: Sequence[int]) -> list[FileType]:
         tensors = schema.contents(self.method.values, args)
         return [scalar_type(each.scalar_type) for each in tensors if isinstance(each, schema.Tensor)]
 
@@ -274,4 +274,4 @@ class _MethodReader:
 
 
 def _spec_of(tensor: schema.Tensor) -> TensorSpec:
-    return scalar_type(tensor.scalar_type).spec(tensor.sizes)
+    return held_spec(scalar_type(tensor.scalar_type), tensor.sizes)

@@ -7,9 +7,9 @@ import numpy as np
 
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import scalar_type
-from vkviz.formats.stored import BFLOAT16
+from vkviz.formats.stored import held_spec, part_type
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.tensor import Array, Shape
+from vkviz_runtime.tensor import Array, DType, Shape
 
 _NUMBER_TYPES = {schema.Integer: "<i8", schema.Real: "<f8", schema.Boolean: "?"}
 
@@ -26,10 +26,10 @@ class Port(NamedTuple):
     def dtype(self) -> np.dtype[np.generic]:
         if not isinstance(self.stated, schema.Tensor):
             return np.dtype(_NUMBER_TYPES.get(type(self.stated), "?"))
-        stored = scalar_type(self.stated.scalar_type).stored
-        if stored.name == BFLOAT16:
-            raise InputError(f"{self.name} is {BFLOAT16}, which vkviz cannot pass to a runner or judge")
-        return np.dtype(stored.name).newbyteorder("<")
+        stored = part_type(scalar_type(self.stated.scalar_type))
+        if stored is DType.BFLOAT16:
+            raise InputError(f"{self.name} is bfloat16, which vkviz cannot pass to a runner or judge")
+        return stored.numpy.newbyteorder("<")
 
     def blank(self) -> Array:
         """For an input that the graph has no value for."""
@@ -55,7 +55,7 @@ class Port(NamedTuple):
     @property
     def _bound(self) -> Shape:
         assert isinstance(self.stated, schema.Tensor)
-        return scalar_type(self.stated.scalar_type).spec(self.stated.sizes).shape
+        return held_spec(scalar_type(self.stated.scalar_type), self.stated.sizes).shape
 
     def _order(self, rank: int) -> tuple[int, ...]:
         stated = self.stated.dim_order if isinstance(self.stated, schema.Tensor) else ()

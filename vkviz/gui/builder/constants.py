@@ -21,7 +21,7 @@ from vkviz.gui.builder import spelling
 from vkviz.gui.builder.form import Field
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
-from vkviz_runtime.tensor import DType, Shape, TensorSpec
+from vkviz_runtime.tensor import COMPUTED_TYPES, DType, Shape, TensorSpec
 
 RECIPES: dict[str, Any] = {"random": {}, "ramp": {}, "fill": 1}  # each as it starts
 _SETTINGS = {"random": {"seed": "0", "std": "1", "low": "", "high": ""}, "ramp": {"start": "0", "step": "1"}}
@@ -99,7 +99,10 @@ def fields(key: str, weight: Weight, keep: Keep) -> Iterator[Field]:
         yield field("content", source, lambda text: made(spec, {text: RECIPES[text]}), choices=list(RECIPES))
         yield field("shape", shape, lambda text: made(spec._replace(shape=parse_sizes(text)), recipe), hint="scalar")
     yield field(
-        "dtype", str(spec.dtype), lambda text: made(spec._replace(dtype=DType(text)), recipe), choices=list(DType)
+        "dtype",
+        str(spec.dtype),
+        lambda text: made(spec._replace(dtype=DType(text)), recipe),
+        choices=list(COMPUTED_TYPES),
     )
     if source == "fill":
         yield field(

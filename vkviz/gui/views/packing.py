@@ -68,7 +68,7 @@ class PackingTab:
     def _switch(self, layout: Layout) -> None:
         snapshot = self._controller.state.snapshot
         if snapshot and dpg.get_value("packing.everywhere"):
-            self._controller.configure(**layout._asdict())
+            self._controller.configure(storage=layout.storage, packing=layout.packing)
         elif tensor := self._tensor:
             self._controller.act("Planning", lambda session: session.set_layout(tensor.name, layout))
 

@@ -1,0 +1,185 @@
+"""Layouts with any block, and element types of any width."""
+
+import json
+import math
+import tarfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import vkviz
+from support import DATA
+from vkviz.formats.pte import delegate, schema
+from vkviz.formats.stored import stored_weight
+from vkviz_runtime.errors import InputError, LimitError
+from vkviz_runtime.graph import Graph, Node, Output, Weight
+from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, TensorSpec
+from vkviz_runtime.tensor.layout import Side
+from vkviz_runtime.tensor.types import convert, from_bytes, to_bytes, value_range
+
+W, H = 0, 1
+IN_BLOCKS = DATA / "graphs" / "v3_every_key.json"
+
+
+def random_layout(random):
+    sides, steps = [], [1] * 4
+    for axis in random.integers(0, 4, random.integers(0, 5)).tolist():
+        sides.append(Side(axis, int(random.integers(1, 5)), steps[axis]))
+        steps[axis] *= sides[-1].length
+    random.shuffle(sides)
+    block = Block(tuple(sides), tuple(random.permutation(4)[: random.integers(0, 4)].tolist()))
+    return Layout(list(Storage)[random.integers(3)], list(Packing)[random.integers(3)], block)
+
+
+def numbered(shape):
+    return np.arange(1, math.prod(shape) + 1).reshape(shape)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_packing_and_positions_agree_for_any_block(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(150):
+        layout = random_layout(random)
+        shape = tuple(random.integers(0, 8, random.integers(0, 5 if layout.is_texture else 6)).tolist())
+        array, index = numbered(shape), list(np.indices(shape))
+        raw = layout.pack(array)
+        if layout.is_texture:
+            assert raw.shape == (*reversed(layout.extents(shape)), layout.block.numel)
+            x, y, z, lane = layout.texel(shape, index)
+            found = raw[z, y, x, lane]
+        else:
+            found = raw[layout.offset(shape, index)]
+        np.testing.assert_array_equal(found, array, str(layout))
+        assert np.count_nonzero(raw) == array.size
+        sizes = zip(reversed((1, 1, 1, 1, *shape)), (*reversed(layout.block.shape), 1), strict=False)
+        assert raw.size == math.prod(math.ceil(size / side) * side for size, side in sizes)
+        np.testing.assert_array_equal(layout.unpack(raw, shape), array, strict=True)
+        np.testing.assert_array_equal(layout.unpack(np.stack([raw, raw], -1)[..., 0], shape), array)
+
+
+@pytest.mark.parametrize("packing", Packing)
+def test_four_along_one_dim_is_a_block_like_any_other(packing):
+    usual = Layout(Storage.TEXTURE3D, packing)
+    stated, array = usual._replace(stated_block=Block((Side(packing.axis, 4),))), numbered((2, 5, 6, 7))
+    np.testing.assert_array_equal(stated.pack(array), usual.pack(array))
+
+
+# By ExecuTorch's source (`calculate_dim_order`, `tensor4d_idx_to_buf_idx`), for [2, 5, 6, 7]. None is measured.
+INT8_OFFSETS = {
+    3: lambda n, c, h, w: (((n * 6 + h) * 2 + w // 4) * 2 + c // 4) * 16 + w % 4 * 4 + c % 4,
+    4: lambda n, c, h, w: (((n * 5 + c) * 2 + h // 4) * 2 + w // 4) * 16 + h % 4 * 4 + w % 4,
+    5: lambda n, c, h, w: ((n * 5 + c) * 6 + h) * 8 + w,
+    6: lambda n, c, h, w: ((n * 6 + h) * 7 + w) * 8 + c,
+    8: lambda n, c, h, w: (((n * 6 + h) * 2 + c // 4) * 7 + w) * 4 + c % 4,
+}
+INT8_EXTENTS = {3: (2, 6, 4), 4: (2, 2, 10), 5: (1, 6, 10), 6: (7, 6, 2), 8: (7, 6, 2)}
+
+
+@pytest.mark.parametrize("code", INT8_OFFSETS)
+def test_executorchs_int8_layouts(code):
+    shape = (2, 5, 6, 7)
+    buffer, texture = (
+        delegate._layout_of(schema.VulkanTensor(dims=shape, storage=storage, packing=code)) for storage in (0, 1)
+    )
+    np.testing.assert_array_equal(buffer.offset(shape, np.indices(shape)), INT8_OFFSETS[code](*np.indices(shape)))
+    assert texture.extents(shape) == INT8_EXTENTS[code]
+    assert DType.INT8.bytes_for(texture.block.numel) == 16
+
+
+def test_nibbles_in_a_texel():
+    """ExecuTorch's 4-bit linear weight: lane r has four columns of the rows r and r + 4, interleaved."""
+    layout = Layout(Storage.TEXTURE2D, stated_block=Block((Side(H, 2, step=4), Side(W, 4), Side(H, 4))))
+    codes = np.random.default_rng(0).integers(0, 16, (16, 12))
+    data = to_bytes(layout.pack(convert(codes, DType.UINT4, "codes")))
+    texels = np.frombuffer(data, "<u4").reshape(2, 3, 4)
+    for (n, k), code in np.ndenumerate(codes):
+        assert texels[n // 8, k // 4, n % 4] >> 8 * (k % 4) + 4 * (n % 8 // 4) & 15 == code
+    np.testing.assert_array_equal(layout.unpack(from_bytes(data, DType.UINT4, codes.size), codes.shape), codes)
+
+
+@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("count", [0, 1, 6, 7])
+def test_bytes_are_those_of_onnx(dtype, count):
+    low, high = (-100, 100) if dtype.is_float else value_range(dtype)
+    array = convert(np.random.default_rng(count).integers(low, high, count, endpoint=True), dtype, "it")
+    data = to_bytes(array)
+    assert data == numpy_helper.from_array(array).raw_data
+    assert len(data) == TensorSpec.of(array).nbytes
+    np.testing.assert_array_equal(from_bytes(data, dtype, count), array, strict=True)
+    every_other = stored_weight(lambda: data, len(data), dtype, (count // 2,), [2], offset=1).read()
+    np.testing.assert_array_equal(every_other, array[1::2].astype(dtype.widened), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [each for each in DType if each is not DType.BOOL])
+def test_bits_and_ranges(dtype):
+    facts = (ml_dtypes.finfo if dtype.is_float else ml_dtypes.iinfo)(dtype.numpy)
+    assert dtype.bits == facts.bits
+    if not dtype.is_float:
+        assert value_range(dtype) == (facts.min, facts.max)
+        with pytest.raises(InputError, match=f"does not fit {dtype}"):
+            convert(np.array([facts.max * 2.0]), dtype, "it")
+
+
+@pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT4, DType.BFLOAT16])
+def test_a_type_that_is_not_computed_is_refused(tmp_path, dtype):
+    refusal = f"is {dtype}, in which vkviz does not compute; {dtype.widened} holds its values"
+    nodes = (Node("a", "neg", "neg", ("w",), ("a",)),)
+    graph = Graph((), nodes, (Output("output_0", "a"),), {"w": Weight.of(np.ones(3, dtype.numpy))})
+    for device in None, "reference":
+        with vkviz.Session(graph, device=device) as session, pytest.raises(LimitError, match=f"a .neg.: w {refusal}"):
+            session.run()
+
+    x = vkviz.Graph().input("x", (2,))
+    for ask in (x.astype, lambda name: x.stored(dtype=name), lambda name: x.graph.constant(np.ones(2, name))):
+        with pytest.raises(InputError, match=refusal):
+            ask(str(dtype))
+
+    for keys in (
+        {"inputs": [{"name": "x", "shape": [2], "dtype": dtype}]},
+        {"constants": [{"name": "x", "data": [1], "dtype": dtype}]},
+        {"constants": [{"name": "x", "data": [1], "format": {"dtype": dtype}}]},
+        {"constants": [{"name": "x", "data": [1]}], "outputs": [{"value": "x", "dtype": dtype}]},
+    ):
+        (tmp_path / "graph.json").write_text(json.dumps({"vkviz_graph": 1, **keys}))
+        with pytest.raises(InputError, match=refusal):
+            vkviz.load(tmp_path / "graph.json")
+
+
+def test_a_stated_block_is_refused_until_it_is_overridden():
+    graph = vkviz.load(IN_BLOCKS)
+    with vkviz.Session(graph) as session:
+        assert list(session.plan.problems) == ["a"]
+        with pytest.raises(LimitError, match="x lies in 4C blocks, which no kernel takes; override its packing"):
+            session.run()
+        assert session.tensor("b").shape == (3,)
+    for options in {"packing": "width"}, {"storage": "texture3d"}:
+        with vkviz.Session(graph, **options) as session:
+            np.testing.assert_array_equal(session.run()["output_0"], -session.inputs["x"])
+
+
+def test_a_files_blocks_are_read_and_saved(tmp_path):
+    with tarfile.open(DATA / "executorch_cases.tar.xz") as archive:
+        (tmp_path / "model.pte").write_bytes(archive.extractfile("static_int8_linear.pte").read())
+    graph = vkviz.load(tmp_path / "model.pte")
+    assert "buffer, channels-packed in 4W4C blocks" in {str(each.layout) for each in graph.formats.values()}
+    vkviz.save_graph(graph, tmp_path / "again.json")
+    assert vkviz.load(tmp_path / "again.json").formats == graph.formats
+
+
+@pytest.mark.parametrize(
+    ("block", "reason"),
+    [
+        ({"sides": [[4, 2, 1]]}, "axes of a block"),
+        ({"sides": [], "order": [-1]}, "axes of a block"),
+        ({"sides": [[0, 0, 1]]}, "lengths and steps from 1"),
+        ({"sides": [[0, 2**40, 1]]}, "at most 256 elements"),
+        ({"sides": [[0, 2, 1], [0, 2, 1]]}, "two elements in one lane"),
+    ],
+)
+def test_a_wrong_block_is_named_with_its_place(tmp_path, block, reason):
+    inputs = [{"name": "x", "shape": [2], "format": {"block": block}}]
+    (tmp_path / "graph.json").write_text(json.dumps({"vkviz_graph": 3, "inputs": inputs}))
+    with pytest.raises(InputError, match=f"inputs.*block.*{reason}"):
+        vkviz.load(tmp_path / "graph.json")

@@ -115,7 +115,7 @@ def test_pasted_nodes_are_wired_as_the_originals(block):
     assert (twice.nodes[-1].inputs, list(twice.constants)) == (("softmax_1", "split_1:1"), ["w"])
     np.testing.assert_array_equal(*outputs(twice))
 
-    shaded = edit.set_shader(block, "layer_norm_0", UserShader(Path("mine.glsl")))
+    shaded = edit.set_shaders(block, {"layer_norm_0": UserShader(Path("mine.glsl"))})
     other = edit.paste(edit.set_constant(edit.EMPTY, "w", Weight.of(X)), edit.copy_nodes(shaded, ["layer_norm_0"]))
     assert (other.nodes[0].inputs, other.nodes[0].shader.path.name) == ((None, "w_0"), "mine.glsl")
     assert other.constants["w_0"] is block.constants["w"]

@@ -98,7 +98,7 @@ def stepping(session: vkviz.Session) -> Iterator[Row]:
     plan = session.plan
     small = [name for name, spec in plan.inference.specs.items() if spec.nbytes <= SMALL_TENSOR_BYTES]
     whole_run = session.tensors([name for name in small if name in session.graph.producers])
-    steps = session.cursor - session.first_step
+    steps = session.cursor - session.steps.start
 
     def step(move: Callable[[], Any], writes: bool, restart: int) -> dict[str, Array]:
         if not (dispatch := move()):

@@ -49,7 +49,7 @@ def measure(calls: dict[str, Call], shape: str, layout: Layout, inputs: Any, **o
         session.run()
         until = time.perf_counter() + SECONDS
         while len(samples) < RUNS or time.perf_counter() < until:  # not whole calls, whose pauses lower a GPU's clock
-            session.seek(session.first_step)
+            session.seek(session.steps.start)
             session.seek(len(session.plan.dispatches))
             samples.append(dict(runner.gpu_ms))
         health, plan = session.health(), session.plan

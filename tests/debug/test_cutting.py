@@ -58,7 +58,7 @@ def test_a_part_keeps_one_layout_and_leaves_the_cursor():
         last = session.graph.nodes[-1]
         session.set_layout(last.outputs[0], CHANNELS)
         part = cut(session, last.name, last.name)
-        assert session.cursor == session.first_step
+        assert session.cursor == session.steps.start
         assert [node.name for node in part.nodes] == [last.name]
         assert part.formats[last.outputs[0]].layout == CHANNELS
         with pytest.raises(InputError, match="runs after"):

@@ -56,7 +56,7 @@ def test_a_trace_finds_each_texel_with_the_invocation_at_its_position():
     calls, shape = Calls(), (2, 6, 9, 11)
     calls.add("abs", np.zeros(shape, np.float32), layout=CHANNELS, as_inputs=True)
     with vkviz.Session(calls.graph()) as session:
-        ownership = trace(session, session.first_step)
+        ownership = trace(session, session.steps.start)
     for index in np.ndindex(shape):
         group, invocation = ownership.ids(ownership.owners[index])
         assert (np.multiply(group, ownership.grid.local_size) + invocation).tolist() == CHANNELS.texel(shape, index)[:3]
@@ -99,7 +99,7 @@ def test_a_sort_is_traced_and_takes_any_local_size(k, shader):
     calls.add("top_k", normal(3, 300), k=k, as_inputs=True)
     with vkviz.Session(calls.graph(), inputs=calls.inputs) as session:
         session.run()
-        index, before = session.first_step, session.tensors(list(calls.labels))
+        index, before = session.steps.start, session.tensors(list(calls.labels))
         assert session.plan.dispatches[index].shader.name == shader
         assert trace(session, index).owners.min() >= 0
         session.set_local_size(index, (4, 3, 1))
@@ -113,4 +113,4 @@ def test_a_sweep_can_be_cancelled():
     progress = Progress()
     progress.is_cancelled = True
     with vkviz.Session(vkviz.load("softmax")) as session, pytest.raises(CancelledError):
-        sweep_local_sizes(session, session.first_step, progress)
+        sweep_local_sizes(session, session.steps.start, progress)

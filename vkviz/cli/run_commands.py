@@ -141,7 +141,7 @@ def dump(
         try:
             _run_to_end(session, progress)
         except InputError:
-            if session.cursor > session.first_step:  # what came before the fault is what explains it
+            if session.cursor > session.steps.start:  # what came before the fault is what explains it
                 print_note(f"saved the {counted(len(save()), 'tensor')} before the fault")
             raise
         names = save()

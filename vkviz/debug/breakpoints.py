@@ -14,7 +14,6 @@ from vkviz.wording import number
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Phase
 
 
 class Stop(NamedTuple):
@@ -72,14 +71,12 @@ Condition = OnOperator | OnNan | OnOverflow | OutOfRange | OnDivergence
 
 def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progress: Progress | None) -> Stop | None:
     """A condition is found by running on and coming back, as that takes the device far less time than stepping."""
-    plan, start = session.plan, session.cursor
-    ahead = [node for node in session.graph.nodes if node.name in plan.spans and plan.spans[node.name].stop > start]
-    before = next(
-        (each for each in ahead if plan.spans[each.name].start > start and _stops_before(breakpoints, each)), None
-    )
+    spans, start = session.spans, session.cursor
+    ahead = [node for node in session.nodes if node.name in spans and spans[node.name].stop > start]
+    before = next((each for each in ahead if spans[each.name].start > start and _stops_before(breakpoints, each)), None)
     refusal = None
     try:
-        session.seek(plan.spans[before.name].start if before else plan.start_of(Phase.OUTPUT), progress)
+        session.seek(spans[before.name].start if before else session.steps.stop, progress)
     except NodeError as error:  # what a condition looks for may well be the cause
         refusal = error
     order = {node.name: place for place, node in enumerate(ahead)}

@@ -24,7 +24,7 @@ def measure(session: Session, what: Measure, other: Baseline, progress: Progress
     """A node that has not run is left out of all but MEMORY."""
     plan, nodes = session.plan, session.graph.nodes
     if what is Measure.TIME:
-        timed = session.model.runner.gpu_ms
+        timed = session.gpu_ms
         return {node: sum(timed[at] for at in span) for node, span in plan.spans.items() if span and span[-1] in timed}
     if what is Measure.MEMORY:
         return _by_node(

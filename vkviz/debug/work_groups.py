@@ -1,16 +1,15 @@
 """Which invocation has which element, and what another local size would change."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
+from vkviz.debug.group_writers import trace_by_group
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.bench import ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.kernel.source import Kernel
@@ -25,9 +24,9 @@ _TIMED_RUNS = 5
 
 def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
-    plan, dispatch, kernel = session.plan, session.plan.dispatches[index], session.plan.kernels[index]
-    if not isinstance(kernel, Kernel):
-        return _trace_users(session, index)
+    if not (session.has_model and isinstance(kernel := session.plan.kernels[index], Kernel)):
+        return trace_by_group(session.replay, index)
+    plan, dispatch = session.plan, session.plan.dispatches[index]
     _, seen_as = traced_operand(plan, index)
     tensor = plan.trace.values[seen_as.name].tensor
     owners = tracing_trial(plan, index).run(session.replay)[1][OWNERS].reshape(seen_as.shape)
@@ -35,15 +34,6 @@ def trace(session: Session, index: int) -> Ownership:
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
     rule = kernel.sharing or f"An invocation for each {'texel' if tensor.layout.is_texture else 'four neighbours'}."
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
-
-
-def _trace_users(session: Session, index: int) -> Ownership:
-    bench, dispatch = ShaderBench(session, index), session.plan.dispatches[index]
-    result = bench.results[0]
-    groups = result.elements(bench.writers()[result.tensor.name].groups)
-    owners = np.where(groups < 0, -1, groups * math.prod(dispatch.local_size))
-    rule = "Measured by running parts of the grid: the group that wrote each element."
-    return Ownership(result.tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
 
 
 class Tried(NamedTuple):

@@ -97,6 +97,11 @@ class Plan:
         results = self.written_in(Phase.LOAD) - self.load_scratch
         return {name: (self.trace.values[name].tensor, version) for name in results}
 
+    @cached_property
+    def steps(self) -> range:
+        """The dispatches that are stepped through. Uploads, work on constants and downloads are not."""
+        return range(self.start_of(Phase.COMPUTE), self.start_of(Phase.OUTPUT))
+
     def start_of(self, phase: Phase) -> int:
         return self._starts[phase]
 

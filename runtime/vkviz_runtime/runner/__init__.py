@@ -1,4 +1,4 @@
-"""Carry out Plans: on a Vulkan device, or in NumPy as the reference."""
+"""Runs: of a plan on a Vulkan device or in NumPy, of a bare trace, and those that were recorded elsewhere."""
 
 from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.device import DeviceRunner

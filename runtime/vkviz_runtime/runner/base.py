@@ -24,8 +24,6 @@ class Runner(Run):
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.is_timing = False  # it puts a barrier after every dispatch
-        self.gpu_ms: dict[int, float] = {}  # for the dispatches that were timed since `use`
 
     @property
     def recorded_inputs(self) -> Mapping[str, Array] | None:

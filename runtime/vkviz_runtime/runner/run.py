@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,13 @@ from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.trace.executor import DeviceInfo
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.replay import Replay
 
 
 class Kernels(StrEnum):
     VKVIZ = "vkviz"  # on a Vulkan device, but for the nodes that have a user's shader
     REFERENCE = "reference"
+    TRACE = "trace"  # those of a trace that has no model, on a Vulkan device
     OTHER = "other"  # another runtime's, or unknown
 
 
@@ -27,7 +28,7 @@ class Run(ABC):
     title = "this run"  # a noun, for messages
     device: DeviceInfo
     kernels: Kernels
-    replay: Any = None  # if its commands run here, so that they can be timed, varied and run again
+    replay: Replay | None = None  # if its commands run here, so that they can be timed, varied and run again
     is_recorded = False  # it was made elsewhere, and takes no edit or override
     follows_plan = True  # else its maker knew nothing of the plan, and only the digits tell how it stored a tensor
     shows_texels = False

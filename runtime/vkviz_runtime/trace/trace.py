@@ -127,6 +127,12 @@ class Trace:
         return {name: self.resources[name] for name, at in self.writers.items() if at[0] < position <= at[-1]}
 
     @cached_property
+    def spans(self) -> dict[str, range]:
+        """For each node, from its first command to its last."""
+        firsts = {each.node: index for index, each in reversed(list(enumerate(self.commands)))}
+        return {each.node: range(firsts[each.node], index + 1) for index, each in enumerate(self.commands)}
+
+    @cached_property
     def writers(self) -> dict[str, list[int]]:
         """For each resource that is written, the commands that do it."""
         writers: dict[str, list[int]] = {}

@@ -9,7 +9,8 @@ from vkviz.debug.compare import patterns
 from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.patterns import Groups, Pattern
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz.debug.shaders.bench import LOUD, QUIET, Guarded, ShaderBench, Writers, bits
+from vkviz.debug.group_writers import Writers, bits
+from vkviz.debug.shaders.bench import LOUD, QUIET, Guarded, ShaderBench
 from vkviz.wording import sizes
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF

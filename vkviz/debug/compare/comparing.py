@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing, nullcontext
 from functools import partial
 from os import PathLike
 
@@ -43,12 +43,10 @@ def compare(
 ) -> Comparison:
     """Runs the current call as far as it goes."""
     progress = progress or Progress()
-    with ExitStack() as stack:
-        other = (
-            stack.enter_context(closing(open_baseline(against)))
-            if isinstance(against, str | PathLike | None)
-            else against
-        )
+    if not session.has_model:
+        return Comparison(_run_bare_trace(session, progress), {})
+    opened = closing(open_baseline(against)) if isinstance(against, str | PathLike | None) else nullcontext(against)
+    with opened as other:
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
@@ -106,8 +104,7 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
     except NodeError as error:
         report = Report.joined([report, _stopped_by(error, is_made_up=bool(session.made_up_inputs))])
     except DispatchLostError as error:
-        kind, message = Kind.HANG if error.is_hang else Kind.CRASH, str(error)[0].upper() + f"{error}."[1:]
-        report.append(Finding(kind, Severity.ERROR, error.node, error.op, message))
+        report.append(_lost_device(error))
     for (op, refusal), nodes in unsupported_nodes(graph).items():
         names, reason = listing([each.name for each in nodes]), refusal or "it has no such operator"
         message = f"vkviz cannot run {names}: {reason}. That is no fault of the model."
@@ -115,6 +112,22 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
     if left_out := [node.name for node in graph.nodes if node.name not in plan.spans]:
         report.unjudged.append(f"{counted(len(left_out), 'node')} that vkviz could not run: {listing(left_out)}.")
     return report
+
+
+def _run_bare_trace(session: Session, progress: Progress) -> Report:
+    """Only a crash or a hang can show, so the verdict is never clean."""
+    report = Report([], ["any value, as a trace with no model has no reference to say what is right."])
+    try:
+        session.seek(session.steps.stop, progress)
+    except DispatchLostError as error:
+        report.append(_lost_device(error))
+    report.coverage.append(f"This ran the trace's own shaders on {session.device.name}.")
+    return report
+
+
+def _lost_device(error: DispatchLostError) -> Finding:
+    kind, text = Kind.HANG if error.is_hang else Kind.CRASH, str(error)
+    return Finding(kind, Severity.ERROR, error.node, error.op, f"{text[0].upper()}{text[1:]}.")
 
 
 def _stopped_by(error: NodeError, is_made_up: bool) -> Report:

@@ -29,6 +29,8 @@ class Search(NamedTuple):
 def find_faults(session: Session, search: Search, progress: Progress) -> Comparison:
     slack = Slack(search.atol, search.rtol)
     comparison = compare(session, search.against, progress, slack)
+    if not session.has_model:
+        return comparison
     findings, coverage = [*comparison.findings], [*comparison.findings.coverage]
     unjudged = comparison.findings.unjudged
     if search.repeat > 1:

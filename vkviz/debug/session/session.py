@@ -1,38 +1,31 @@
-"""The cursor through a run's commands, and the tensors behind it."""
+"""Open a graph or a trace for stepping, and keep the cursor right as the model is changed and called."""
 
-import fnmatch
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from os import PathLike
-from typing import Any, Concatenate, Self
+from typing import Concatenate
 
 from numpy.typing import ArrayLike
 
 from vkviz.debug.attaching import ShaderChoice, compiled_shaders, with_shaders
 from vkviz.debug.inputs import conformed
 from vkviz.debug.problems import why_it_stops
-from vkviz.debug.progress import Progress
 from vkviz.debug.session.model import Model, overriding
+from vkviz.debug.session.stepper import NEEDS_A_MODEL, Stepper
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import recording_of
 from vkviz.formats.loading import load
 from vkviz.formats.origin import Origin
-from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unknown_name
+from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.gpu.connecting import SHADER_TIMEOUT
 from vkviz_runtime.graph import Dim, Graph
-from vkviz_runtime.host import in_batches
-from vkviz_runtime.plan.plan import Options, Plan
+from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner, Runner
-from vkviz_runtime.runner.run import Run
+from vkviz_runtime.runner.bare import TraceRun
 from vkviz_runtime.tensor import Array, Shape
-from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Dispatch, Phase
-from vkviz_runtime.trace.executor import DeviceInfo
-
-_READ_BATCH_BYTES = 32 * 2**20
+from vkviz_runtime.trace.trace import Trace
 
 
 def _keeping_place[**Arguments, Result](
@@ -53,12 +46,10 @@ def _keeping_place[**Arguments, Result](
     return method
 
 
-class Session:
-    """The cursor is an index into `plan.dispatches`: all before it have run, and it is the next."""
-
+class Session(Stepper):
     def __init__(
         self,
-        graph: Graph | GraphBuilder,
+        graph: Graph | GraphBuilder | Trace,
         *,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
@@ -75,18 +66,20 @@ class Session:
         timeout: float = SHADER_TIMEOUT,
     ) -> None:
         """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
+        changes_model = any((inputs, shape, precision, storage, packing, seed))
+        if isinstance(graph, Trace):
+            if changes_model or method or shader or device == "reference" or not isinstance(device, str | int | None):
+                raise InputError(NEEDS_A_MODEL)
+            super().__init__(TraceRun(graph, device, timeout, memory_budget), None)
+            return
         graph = _chosen_graph(graph, method, shader)
         options = overriding(Options(memory_budget=memory_budget), precision, storage, packing)
-        is_live = live or device is not None or any((inputs, shape, precision, storage, packing, seed))
-        if not is_live and (recording := recording_of(graph)):
+        if not (live or device is not None or changes_model) and (recording := recording_of(graph)):
             runner: Runner = RecordedRunner(graph, recording)
         else:
             options = options._replace(modules=compiled_shaders(graph, {}))
             runner = _runner_on(device, graph, isolated, timeout)
-        self.runner: Run = runner
-        self._close = weakref.finalize(self, runner.close)
-        self._cursor = 0
-        self._model = Model(graph, options, runner, seed)
+        super().__init__(runner, Model(graph, options, runner, seed))
         try:
             if inputs is not None:
                 self.set_inputs(inputs)
@@ -95,130 +88,6 @@ class Session:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._close()
-
-    @property
-    def device(self) -> DeviceInfo:
-        return self.runner.device
-
-    @property
-    def replay(self) -> Any:
-        if self.runner.replay is None:
-            raise InputError("this needs dispatches that run here; choose a Vulkan device")
-        return self.runner.replay
-
-    # Stepping
-
-    @property
-    def cursor(self) -> int:
-        return max(self._cursor, self.first_step)
-
-    @property
-    def first_step(self) -> int:
-        """Uploads and work on constants come before it, and are never stepped through."""
-        return self.plan.start_of(Phase.COMPUTE)
-
-    @property
-    def at_end(self) -> bool:
-        return self.cursor >= self.plan.start_of(Phase.OUTPUT)
-
-    def reset(self) -> None:
-        self._cursor = 0
-
-    def step(self) -> Dispatch | None:
-        """Run one dispatch and return it, or None at the end."""
-        if self.at_end:
-            return None
-        self.seek(self.cursor + 1)
-        return self.plan.dispatches[self.cursor - 1]
-
-    def step_back(self) -> Dispatch | None:
-        """Undo one dispatch and return it, or None at the start."""
-        if self.cursor <= self.first_step:
-            return None
-        self.seek(self.cursor - 1)
-        return self.plan.dispatches[self.cursor]
-
-    def run_to(self, node: str) -> None:
-        """Move, forwards or back, to just after this node."""
-        if node not in self.plan.spans:
-            if node not in self.graph.nodes_by_name:
-                raise unknown_name("node", node, self.plan.spans)
-            raise why_it_stops(self.graph, self.plan, node)
-        self.seek(self.plan.spans[node].stop)
-
-    def seek(self, cursor: int, progress: Progress | None = None) -> None:
-        """With `progress`, it goes in strides that are short enough to cancel between."""
-        cursor = min(max(cursor, self.first_step), self.plan.start_of(Phase.OUTPUT))
-        for stop in progress.strides(self.cursor, cursor) if progress else [cursor]:
-            with self._stopping_at_faults():
-                self.runner.seek(stop)
-            self._cursor = stop
-
-    # Tensors
-
-    def tensor(self, name: str) -> Array:
-        """An input, a constant, a node's result or an output, as it was when written."""
-        return self.tensors([name])[name]
-
-    def tensors(self, names: Sequence[str]) -> dict[str, Array]:
-        values = [self.model.value_name(name) for name in names]
-        for name, value in zip(names, values, strict=True):
-            if not self.is_written(value):
-                raise InputError(f"{name} has not been computed yet; call run, step or run_to first")
-        arrays = self.runner.read(list(dict.fromkeys(values)))
-        return {name: arrays[value] for name, value in zip(names, values, strict=True)}
-
-    def health(self) -> dict[str, Health]:
-        """Of the inputs and every result so far. A device measures it without sending the tensors back."""
-        return self.runner.health(self.cursor)
-
-    def is_written(self, value: str) -> bool:
-        return self.plan.is_written(value, self.cursor)
-
-    def written_names(self, only: Sequence[str] = ()) -> list[str]:
-        """Every tensor written so far, or those whose names match a pattern in `only`."""
-        everything = (*self.plan.inference.specs, *(each.name for each in self.graph.outputs))
-        names = [name for name in dict.fromkeys(everything) if self.is_written(self.model.value_name(name))]
-        matches = {
-            pattern: {*fnmatch.filter(names, pattern), self.graph.aliases.get(pattern, pattern)} for pattern in only
-        }
-        for pattern, matched in matches.items():
-            if matched.isdisjoint(names):
-                raise unknown_name("tensor", pattern, names)
-        return [name for name in names if not only or any(name in matched for matched in matches.values())]
-
-    def written(self, only: Sequence[str] = ()) -> Iterator[tuple[str, Array]]:
-        """Those tensors, read a few at a time."""
-        specs = self.plan.inference.specs
-        names = self.written_names(only)
-        for batch in in_batches(names, lambda name: specs[self.model.value_name(name)].nbytes, _READ_BATCH_BYTES):
-            yield from self.tensors(batch).items()
-
-    # The model
-
-    @property
-    def model(self) -> Model:
-        """To read from. Change it through the session, whose cursor must follow."""
-        return self._model
-
-    @property
-    def graph(self) -> Graph:
-        return self.model.graph
-
-    @property
-    def plan(self) -> Plan:
-        if not self._close.alive:
-            raise InputError("the session is closed")
-        return self.model.plan
 
     @property
     def options(self) -> Options:
@@ -278,7 +147,7 @@ class Session:
     def set_graph(self, graph: Graph) -> None:
         """Go on with an edited graph, from the first dispatch that the edit has changed."""
         self.model.set_graph(graph)
-        self._cursor = min(self.model.runner.reached, self.plan.start_of(Phase.OUTPUT))
+        self._cursor = min(self.model.runner.reached, self.steps.stop)
 
     # Calls of the model
 
@@ -306,7 +175,7 @@ class Session:
             raise why_it_stops(self.graph, plan)
         with self._stopping_at_faults():
             outputs = self.model.runner.finish(commit=commit)
-        self._cursor = plan.start_of(Phase.OUTPUT)
+        self._cursor = plan.steps.stop
         return outputs
 
     @contextmanager
@@ -326,18 +195,9 @@ class Session:
 
     def _last_node(self) -> str | None:
         """The one that has just run. None at the start, and an empty name at the end."""
-        if not self._cursor or self.cursor == self.first_step:
+        if not self._cursor or self.cursor == self.steps.start:
             return None
-        return "" if self.at_end else self.plan.dispatches[self.cursor - 1].node
-
-    @contextmanager
-    def _stopping_at_faults(self) -> Iterator[None]:
-        """Bad data leaves the cursor before the node that found it, so that its inputs can be read."""
-        try:
-            yield
-        except (NodeError, DispatchLostError) as error:
-            self._cursor = self.plan.spans[error.node].start
-            raise
+        return "" if self.at_end else self.trace.commands[self.cursor - 1].node
 
 
 def _chosen_graph(graph: Graph | GraphBuilder, method: str | None, shaders: Mapping[str, ShaderChoice] | None) -> Graph:

@@ -1,12 +1,12 @@
 """Run a user's dispatch on private copies with guard margins, where a stray access harms nothing and shows."""
 
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.group_writers import GroupRanges, Writers, bits, writers
 from vkviz.debug.session import Session
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.names import Derived
@@ -19,8 +19,6 @@ from vkviz_runtime.trace.trace import Resource
 # A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
 LOUD, QUIET = 0xFF, 0x11
 _MARGIN_ELEMENTS, _MARGIN_TEXELS = 4096, 2
-
-GroupRanges = tuple[tuple[Extents, Extents], ...]
 
 
 class Guarded(NamedTuple):
@@ -50,17 +48,6 @@ class Guarded(NamedTuple):
         outside = mask.copy()
         outside[self.own] = False
         return outside
-
-
-class Writers(NamedTuple):
-    """For each raw element. A group's number counts x first."""
-
-    groups: Array  # one that wrote it, or -1
-    others: Array  # another that did, or -1
-
-
-def bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
 
 
 class ShaderBench:
@@ -112,24 +99,7 @@ class ShaderBench:
         return {each.tensor.name: bits(raw[each.tensor.name]) != bits(each.filled(QUIET)) for each in self.results}
 
     def writers(self) -> dict[str, Writers]:
-        """Each bit of a group's id splits the grid in two, and an element shows which half wrote it, or that both did.
-
-        So every group is traced, in twice as many runs as the ids have bits.
-        """
-        counts, written = self.dispatch.groups, self.written_by(None)
-        lowest = {name: np.zeros(each.shape, np.int64) for name, each in written.items()}
-        highest = {name: each.copy() for name, each in lowest.items()}
-        for axis, count in enumerate(counts):
-            for bit in range((count - 1).bit_length()):
-                clear, with_bit = (self.written_by(tuple(_half(counts, axis, bit, side))) for side in (0, 1))
-                weight = math.prod(counts[:axis]) << bit
-                for name in written:
-                    lowest[name] += weight * (with_bit[name] & ~clear[name])
-                    highest[name] += weight * with_bit[name]
-        return {
-            name: Writers(np.where(mask, lowest[name], -1), np.where(lowest[name] != highest[name], highest[name], -1))
-            for name, mask in written.items()
-        }
+        return writers(self.dispatch.groups, self.written_by)
 
 
 def first_groups(counts: Extents, number: int) -> GroupRanges:
@@ -138,13 +108,6 @@ def first_groups(counts: Extents, number: int) -> GroupRanges:
     planes, rows, rest = number // (x * y), number // x % y, number % x
     ranges = (((0, 0, 0), (x, y, planes)), ((0, 0, planes), (x, rows, 1)), ((0, rows, planes), (rest, 1, 1)))
     return tuple(each for each in ranges if 0 not in each[1])
-
-
-def _half(counts: Extents, axis: int, bit: int, side: int) -> Iterator[tuple[Extents, Extents]]:
-    for start in range(side << bit, counts[axis], 2 << bit):
-        first, size = [0, 0, 0], list(counts)
-        first[axis], size[axis] = start, min(1 << bit, counts[axis] - start)
-        yield (first[0], first[1], first[2]), (size[0], size[1], size[2])
 
 
 def _guarded(binding: Binding, tensor: Tensor, stride: int, limits: Limits) -> Guarded:

@@ -157,7 +157,7 @@ def _read(controller: Controller, title: str, read: Callable[[], Document], done
 
 
 def _go_to_end_of_dump(session: Session) -> None:
-    if session.runner.is_recorded and session.cursor == session.first_step:
+    if session.runner.is_recorded and session.cursor == session.steps.start:
         session.seek(len(session.plan.dispatches))
 
 

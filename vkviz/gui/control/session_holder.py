@@ -12,8 +12,8 @@ from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.runner import DeviceRunner
 from vkviz_runtime.trace.compiler import find_compiler
+from vkviz_runtime.trace.replay import Replay
 
 Action = Callable[[Session], object]
 
@@ -43,7 +43,7 @@ class SessionHolder:
         return self._session
 
     @property
-    def in_users_shader(self) -> DeviceRunner | None:
+    def in_users_shader(self) -> Replay | None:
         """The runner, while it waits for one. Any thread may ask."""
         runner = self._session.runner.replay if self._session else None
         return runner if runner and runner.is_in_users_shader else None
@@ -64,7 +64,8 @@ class SessionHolder:
     def _adopt(self, graph: Graph, prepare: Action, settings: dict[str, Any]) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
         session, settings, tapped = self._start(graph, settings)
-        session.model.runner.is_timing = True
+        if replay := session.runner.replay:
+            replay.is_timing = True
         try:
             prepare(session)
             Snapshot.of(session, 0)
@@ -74,7 +75,7 @@ class SessionHolder:
         self.close()
         self._session, self._settings = session, settings | {"live": not session.runner.is_recorded}
         self.tapped = tapped
-        if replay := session.runner.replay:
+        if replay:
             self._vulkan_device = settings.get("device")
             self._state.devices = tuple(each.name for each in replay.executor.devices)
             self._state.notes.pop("device", None)

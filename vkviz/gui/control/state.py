@@ -63,7 +63,7 @@ class Snapshot:
             dims=dims,
             ties={dim: session.model.tied_to(dim) for dim in dims},
             notes=session.model.notes(),
-            gpu_ms=dict(session.model.runner.gpu_ms),
+            gpu_ms=dict(session.gpu_ms),
             device=session.device.name,
             options=session.options,
             call=(plan, id(session.inputs), session.model.calls_begun),

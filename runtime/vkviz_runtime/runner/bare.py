@@ -1,0 +1,33 @@
+"""The Run of a Trace that has no graph."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.gpu.connecting import Vulkan
+from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.runner.run import Kernels, Run
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.connection import Connection
+from vkviz_runtime.trace.replay import Replay
+from vkviz_runtime.trace.trace import Trace
+
+
+class TraceRun(Replay, Run):
+    kernels = Kernels.TRACE
+    shows_texels = True
+
+    def __init__(self, trace: Trace, device: str | int | None, timeout: float, memory_budget: int | None) -> None:
+        if len(trace.writes) != len(trace.commands):
+            raise InputError("this trace does not say what its commands read and write; make it with `traced`")
+        super().__init__(Connection(Vulkan(device, guarded=True, timeout=timeout).open), trace, memory_budget)
+        self.replay = self
+
+    def tensors(self, position: int) -> Mapping[str, Array]:
+        """In the order of their writing, so that reading all of them goes through the trace once."""
+        values = sorted(self.trace.values.values(), key=lambda each: each.ready)
+        names = [each.tensor.name for each in values if each.ready <= position]
+        return LazyArrays({name: partial(self._read_one, name) for name in names})
+
+    def _read_one(self, name: str) -> Array:
+        return self.read([name])[name]

@@ -103,6 +103,7 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}) |" not in text(PAGES[0])] == []
 
 
-def test_the_operator_table_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "write_operator_table.py"))
+@pytest.mark.parametrize("name", ["write_operator_table.py", "write_check_rules.py"])
+def test_a_generated_table_is_current(name):
+    script = runpy.run_path(str(ROOT / "scripts" / name))
     assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")

@@ -11,7 +11,8 @@ import vkviz
 from support import CORPUS
 from vkviz.debug.probe import Runner, probe
 from vkviz.debug.probe.jobs import OUTPUTS, Exit, Outputs, Scratch
-from vkviz.debug.probe.runners import STOCK_ARGUMENTS, Command
+from vkviz.debug.probe.runners import Command
+from vkviz.executorch.stock_runner import STOCK_ARGUMENTS
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
 MODULE = runpy.run_path(str(STAND_IN))

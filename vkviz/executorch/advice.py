@@ -8,6 +8,8 @@ from vkviz_runtime.graph import Graph, Node
 OWN_MEMORY = 'give each tensor memory of its own: export with VulkanPartitioner({"skip_memory_planning": True}).'
 FIXED_SHAPES = "an export with fixed shapes"
 FOLDED_PROGRAM = "`constant_prop_pass(program)`, from executorch.exir.passes.constant_prop_pass"
+WITHOUT_HALF = "an export without force_fp16"
+BOOLS_ON_CPU = 'VulkanPartitioner({"skip_bool_tensors": True}) keeps bools on the CPU.'
 
 _CONVOLUTION = "aten.convolution.default"
 _EPILOGUE = "et_vk.conv2d.with_epilogue"
@@ -26,6 +28,11 @@ _MADE_FROM = {
 _KEPT_WHOLE = {"aten.hardswish.default", "aten.pixel_shuffle.default", "aten.upsample_nearest2d.vec"}
 _EDGE_OPERATOR = re.compile(r"(aten|dim_order_ops)\.\w+\.\w+", re.ASCII)
 _QUANTISED = re.compile(r"quantized_decomposed\.|torchao\.|aten\._weight_int8pack_mm|et_vk\.(\w+_)?(d?q[48]|qcs)")
+
+
+def smaller_textures(limit: int) -> str:
+    """The exporter chooses the layouts, and takes storage_type_override only as a hint."""
+    return f'an export with VulkanPartitioner({{"texture_limits": {(limit,) * 3}}})'
 
 
 def keeping_on_cpu(graph: Graph, node: Node) -> str:

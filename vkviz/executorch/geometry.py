@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.executorch.conventions import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
+from vkviz.executorch.faults.rules import Outcome, Rule, declare
+from vkviz.executorch.releases import RUN, holds
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
@@ -15,7 +17,6 @@ from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.reductions import OverDims
-from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.windows import per_dim
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import LANES, Array, Layout, Packing, Shape, Storage, Tensor, ceil_div
@@ -38,14 +39,31 @@ _BUSY_INVOCATIONS = 4096  # a matrix product takes smaller tiles until it has th
 _GEMM_CHANNELS = 128
 _JOINED_AT_ONCE = 3
 
+_LAYOUT = declare("Layout that the operator cannot take", Outcome.ABORTS, holds(RUN))
+_ACROSS_BATCH = declare(
+    "Softmax or reduction over the batch, or over the channels of several", Outcome.ABORTS, holds("1.0")
+)
+_REDUCED_DIMS = declare("Reduction over three dims or more", Outcome.ABORTS, holds("1.0"))
+_NORMALISED_DIMS = declare("Layer norm over several dims", Outcome.ABORTS, holds("1.0"))
+_CONVOLUTION_3D = declare("Convolution, 3D", Outcome.ABORTS, holds("1.0"))
+_CONVOLVED_BATCH = declare("Convolution, 2D, of a batch above 1", Outcome.ABORTS, holds("1.0"))
+
 _Position = list[Array]  # a global invocation's x, y and z for each element
 
 
-class LayoutError(RejectedError):
+class RefusedError(RejectedError):
+    """The runtime has no dispatch for the node."""
+
+    def __init__(self, broken: Rule, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = broken(reason)
+
+
+class LayoutError(RefusedError):
     """Another layout of this tensor would do."""
 
     def __init__(self, reason: str, tensor: str) -> None:
-        super().__init__(reason)
+        super().__init__(_LAYOUT, reason)
         self.tensor = tensor
 
 
@@ -135,6 +153,11 @@ def default_geometry(shader: str, out: Tensor, more: str = "") -> Geometry:
     return Geometry(shader, Grid((out.numel, 1, 1), (64, 1, 1)), "An invocation for each element.", out, offsets)
 
 
+def _require(broken: Rule, condition: bool, reason: str) -> None:
+    if not condition:
+        raise RefusedError(broken, reason)
+
+
 def _require_layout(what: str, accepted: Sequence[Layout], *tensors: Tensor) -> None:
     for tensor in tensors:
         if tensor.layout not in accepted:
@@ -143,9 +166,9 @@ def _require_layout(what: str, accepted: Sequence[Layout], *tensors: Tensor) -> 
 
 
 def _require_within_batch(what: str, axis: int, at_load: Shape) -> None:
-    require(axis < 3, f"its {what} cannot run over the batch")
+    _require(_ACROSS_BATCH, axis < 3, f"its {what} cannot run over the batch")
     is_one_batch = len(at_load) < 4 or at_load[0] == 1
-    require(axis < 2 or is_one_batch, f"its {what} cannot run over the channels of several batches")
+    _require(_ACROSS_BATCH, axis < 2 or is_one_batch, f"its {what} cannot run over the channels of several batches")
 
 
 def _softmax(call: Call) -> list[Geometry]:
@@ -173,7 +196,7 @@ def _grid(sizes: Sequence[int], local: Sequence[int]) -> Grid:
 def _layer_norm(call: Call) -> list[Geometry]:
     out, attributes = call.results[0], call.operator.attributes
     spans_one_dim = len(attributes["shape"]) == 1 if attributes["shape"] else out.axis(attributes["first_dim"]) == 0
-    require(spans_one_dim, "its layer norm takes one normalised dim only")
+    _require(_NORMALISED_DIMS, spans_one_dim, "its layer norm takes one normalised dim only")
     if out.layout.is_texture:
         return [default_geometry("native_layer_norm", out, " Each group reduces its whole rows again.")]
     return [_group_per_row("native_layer_norm", out)]
@@ -205,7 +228,7 @@ def _reduction(call: Call) -> list[Geometry]:
     x, out, name = call.operand(0), call.results[0], str(call.node.kind)
     assert isinstance(call.operator, OverDims)
     axes = [x.axis(dim) for dim in call.operator.reduced_dims(x.rank)]
-    require(1 <= len(axes) <= 2, f"its {name} runs over one or two dims")
+    _require(_REDUCED_DIMS, 1 <= len(axes) <= 2, f"its {name} runs over one or two dims")
     if axes == [0] and not x.layout.is_texture:
         return [_group_per_row(f"{name}_per_row", x)._replace(position=None)]
     for axis in axes:
@@ -255,11 +278,11 @@ def convolution_method(call: Call) -> str:
 
 def _convolution(call: Call) -> list[Geometry] | None:
     x, weight, out = call.operand(0), call.operand(1), call.results[0]
-    require(weight.rank <= 4, "it has no 3D convolution")
+    _require(_CONVOLUTION_3D, weight.rank <= 4, "it has no 3D convolution")
     if weight.rank != 4 or x.rank != 4:
         return None
     _require_layout("convolution", [CHANNELS], x, out)
-    require(call.at_load[0] == 1, "its 2D convolution takes a batch of 1 only")
+    _require(_CONVOLVED_BATCH, call.at_load[0] == 1, "its 2D convolution takes a batch of 1 only")
     extents = width, height, _ = out.layout.extents(out.shape)
     match convolution_method(call):
         case "transposed":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Fault, aborts
+from vkviz.executorch.faults.rules import Fault, Outcome, Rule, declare
 from vkviz.executorch.releases import EVERY, Evidence, Releases, between, since
 from vkviz.formats.pte.stated import StatedCall
 
@@ -120,47 +120,69 @@ _IN_STEP = _table(
         [*aten("slice_scatter"), *et_vk("conv2d.with_epilogue q8ta_pixel_shuffle.with_activation warp warp_blend")],
     ),
 )
-# The exporters that write an operator, the runtimes that have it, and those that lack it.
+
+
+def _lacks(what: str, lacking: Releases, having: Releases = _NONE) -> Rule:
+    return declare(f"Missing in the Vulkan runtime: {what}", Outcome.ABORTS, Evidence(lacking, having))
+
+
+_UP_TO_1_4 = between("1.0", "1.4")
+_PER_TENSOR = _spelled("quantized_decomposed", "quantize_per_tensor dequantize_per_tensor")
+# An exporter may write these although its own runtime lacks them: the exporters, the operators, and the runtimes.
 _OUT_OF_STEP = {
-    op: (written, Evidence(lacking, having))
-    for written, having, lacking, operators in (
+    op: (written, broken)
+    for written, operators, broken in (
         (
             EVERY,
-            since("1.1"),
-            between("1.0", "1.0"),
-            [CASTS[1], *_spelled("quantized_decomposed", "quantize_per_tensor dequantize_per_tensor")],
+            [CASTS[1], *_PER_TENSOR],
+            _lacks("`_to_dim_order_copy` or quantisation per tensor", between("1.0", "1.0"), since("1.1")),
         ),
-        (since("1.1"), since("1.3"), between("1.0", "1.2"), ["sub"]),
-        (since("1.4"), since("1.5"), between("1.0", "1.4"), _WITH_NUMBERS),
-        (since("1.4"), since("1.7"), between("1.0", "1.4"), aten("logical_not")),
-        (EVERY, between("1.0", "1.0"), between("1.1", "1.4"), [*_LOOSE_QUANTISATION, *_AFFINE]),
-        (between("1.0", "1.0"), _NONE, EVERY, _NEVER_BUILT),
-        (EVERY, _NONE, between("1.0", "1.4"), [*aten("t_copy"), "dim_order_ops._clone_dim_order.default"]),
-        (since("1.2"), _NONE, between("1.0", "1.4"), aten("copy")),
+        (since("1.1"), ["sub"], _lacks("`sub` of sizes", between("1.0", "1.2"), since("1.3"))),
+        (since("1.4"), _WITH_NUMBERS, _lacks("`ge`, `gt`, `le`, `lt` or `ne` with a number", _UP_TO_1_4, since("1.5"))),
+        (since("1.4"), aten("logical_not"), _lacks("`logical_not`", _UP_TO_1_4, since("1.7"))),
+        (
+            EVERY,
+            [*_LOOSE_QUANTISATION, *_AFFINE],
+            _lacks(
+                "quantisation that the exporter did not fuse, as from dynamic int8 per tensor",
+                between("1.1", "1.4"),
+                between("1.0", "1.0"),
+            ),
+        ),
+        (between("1.0", "1.0"), _NEVER_BUILT, _lacks("`clamp_with_binary_*` or `conv_with_binary_*`", EVERY)),
+        (
+            EVERY,
+            [*aten("t_copy"), "dim_order_ops._clone_dim_order.default"],
+            _lacks("`t_copy` or `_clone_dim_order`", _UP_TO_1_4),
+        ),
+        (since("1.2"), aten("copy"), _lacks("`copy`", _UP_TO_1_4)),
         (
             since("1.3"),
-            _NONE,
-            between("1.0", "1.4"),
             [*aten("alias_copy"), "quantized_decomposed.embedding_4bit.dtype"],
+            _lacks("`alias_copy` or `embedding_4bit`", _UP_TO_1_4),
         ),
     )
     for op in operators
 }
-_KNOWN = {op: (releases, Evidence(EVERY - releases, releases)) for op, releases in _IN_STEP.items()} | _OUT_OF_STEP
-_UNHEARD_OF = EVERY, Evidence(between("1.0", "1.4"))
+_UNHEARD_OF = EVERY, _lacks("an operator that no known exporter writes", _UP_TO_1_4)
+_OF_ANOTHER_RELEASE = declare(
+    "Missing in the Vulkan runtime: an operator from the exporter of another release", Outcome.ABORTS, None
+)
 
 
 def is_known(op: str) -> bool:
-    return op in _KNOWN
+    return op in _IN_STEP or op in _OUT_OF_STEP
 
 
 def exporters_of(op: str) -> Releases:
-    return _KNOWN.get(op, _UNHEARD_OF)[0]
+    return _IN_STEP.get(op) or _OUT_OF_STEP.get(op, _UNHEARD_OF)[0]
 
 
 def missing(call: StatedCall) -> Iterator[Fault]:
     """A fault that those releases are spared which have the operator."""
-    evidence = _KNOWN.get(call.op, _UNHEARD_OF)[1]
-    if evidence.affected:
-        advice = "the exporter and the runtime of one release." if call.op in _IN_STEP else ""
-        yield aborts("its Vulkan runtime does not have this operator", advice).known(evidence)
+    reason, having = "its Vulkan runtime does not have this operator", _IN_STEP.get(call.op)
+    if having is None:
+        yield _OUT_OF_STEP.get(call.op, _UNHEARD_OF)[1](reason)
+    elif having != EVERY:
+        advice = "the exporter and the runtime of one release."
+        yield _OF_ANOTHER_RELEASE(reason, advice, Evidence(EVERY - having, having))

@@ -78,8 +78,9 @@ def _compiled_in(folder: Path, shaders: Sequence[Shader]) -> list[bytes]:
         blame = InputError if any(each.origin is ShaderOrigin.USER for each in shaders) else SetupError
         raise blame(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
     # On a full disk glslc may cut its files short and say nothing, and the cache would keep them so for ever.
-    (folder / "room").write_text("for one more")
-    binaries = [] if result.returncode else [(folder / f"{name}.spv").read_bytes() for name in names]
+    disk = shutil.disk_usage(folder)
+    is_full = disk.total and not disk.free  # some file systems state no size
+    binaries = [] if result.returncode or is_full else [(folder / f"{name}.spv").read_bytes() for name in names]
     if not binaries or not all(each.endswith(_FUNCTION_END) for each in binaries):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return binaries

@@ -22,6 +22,8 @@ from vkviz_runtime.tensor import Shape
 _AS_THE_FILE_HAS_IT = Options()
 _KINDS = {
     Outcome.ABORTS: Kind.UNSUPPORTED,
+    Outcome.ABORTS_IN_A_CALL: Kind.UNSUPPORTED,
+    Outcome.ABORTS_RESIZED: Kind.UNSUPPORTED,
     Outcome.MALFORMED: Kind.MALFORMED,
     Outcome.OVERWRITES: Kind.RACE,
     Outcome.WRONG: Kind.WRONG_VALUES,

@@ -12,6 +12,7 @@ from vkviz.debug.check.targets import LIMITS_AND_FEATURES, Target, find_target
 from vkviz.debug.check.users_shaders import shader_findings
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.verdict import Report
+from vkviz.executorch.advice import BOOLS_ON_CPU, WITHOUT_HALF, smaller_textures
 from vkviz.executorch.geometry import Call, Geometry, default_geometry, dispatches
 from vkviz.executorch.weights import packed_weights
 from vkviz.formats.aten import AtenName
@@ -129,8 +130,7 @@ class _Judge:
         layouts = [other.layout for other in fitting_layouts(self.target, tensor)]
         ways = [f"({layout})" if layout.is_texture else "a buffer" for layout in layouts]
         if self.is_program and tensor.layout.is_texture and (limit := self.target.image_3d):
-            # The exporter chooses the layouts, and takes storage_type_override only as a hint.
-            ways = [f'an export with VulkanPartitioner({{"texture_limits": {(limit,) * 3}}})']
+            ways = [smaller_textures(limit)]
         if shape := largest_fitting_shape(self.target, tensor):
             ways.append(f"a shape of at most {shape}")
         return f"{', or '.join(ways) or 'splitting the tensor'}."
@@ -162,8 +162,8 @@ class _Judge:
             )
             severity, advice = Severity.ERROR, "textures or float32, which need neither feature."
             if features is _BYTE_FEATURES:
-                advice = 'int32 in its place. VulkanPartitioner({"skip_bool_tensors": True}) keeps bools on the CPU.'
+                advice = f"int32 in its place. {BOOLS_ON_CPU}"
             elif self.is_program:
                 message += " ExecuTorch then keeps them as float32, in twice the memory."
-                severity, advice = Severity.WARNING, "an export without force_fp16, which gains nothing there."
+                severity, advice = Severity.WARNING, f"{WITHOUT_HALF}, which gains nothing there."
             yield Finding(Kind.LIMIT, severity, *blamed, message, advice, tensor.name)

@@ -7,10 +7,9 @@ from vkviz.debug.compare.explaining import listing
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.probe.jobs import Exit
 from vkviz.executorch.advice import OWN_MEMORY, keeping_on_cpu
+from vkviz.executorch.stock_runner import MISSING_OPERATOR
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz_runtime.graph import Graph, Node, Output
-
-_MISSING_OPERATOR = "Missing operator"  # as ExecuTorch says it
 
 
 def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
@@ -38,7 +37,7 @@ def failure_at(graph: Graph, node: Node, exited: Exit, remark: str) -> Finding:
             causes.append(f"It reads {name}, a symbolic int from {maker.place}; a Vulkan delegate passes only tensors.")
     message = " ".join([f"The runner {exited.manner} once this node is in the file. {remark}{exited.quoted}", *causes])
     advice = advice_for(graph, node, fails=True) + (" If it is only slow, raise --timeout." if exited.hung else "")
-    if _MISSING_OPERATOR in exited.message:
+    if MISSING_OPERATOR in exited.message:
         advice = f"a runner of the release that exported the file. If this is one, {advice}"
     return Finding(_kind(exited), Severity.ERROR, node.name, node.op, message, advice)
 

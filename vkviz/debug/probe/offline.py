@@ -11,7 +11,7 @@ import msgspec
 
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.probe.harness import Harness
-from vkviz.debug.probe.jobs import DATA, RESULTS, Exit, Job, NotRunYetError, Outputs, last_words
+from vkviz.debug.probe.jobs import DATA, RESULTS, Exit, Job, NotRunYetError, Outputs
 from vkviz.debug.probe.judging import Expect
 from vkviz.debug.probe.probing import Probed, at_each_size, diagnose, expected_of, variants_for
 from vkviz.debug.probe.runners import CANNOT_START, DEFAULT_TIMEOUT, Command, Runner
@@ -19,6 +19,7 @@ from vkviz.debug.probe.sizes import Guess, Reference, Sizes, usual_sizes
 from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.executorch.stock_runner import last_words
 from vkviz.formats.loading import load
 from vkviz.formats.pte.container import whole
 from vkviz.formats.saving import check_place, replacing

@@ -14,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from vkviz.debug.probe.jobs import DATA, MODEL, OUTPUTS, RESULTS, Exit, Job, Outputs, Scratch, last_words
+from vkviz.debug.probe.jobs import DATA, MODEL, OUTPUTS, RESULTS, Exit, Job, Outputs, Scratch
 from vkviz.debug.progress import Progress
+from vkviz.executorch.stock_runner import STOCK_ARGUMENTS, last_words
 from vkviz_runtime.errors import InputError, SetupError
 
 DEFAULT_TIMEOUT = 120.0
-STOCK_ARGUMENTS = "--model_path {model} --inputs {inputs} --output_file {outputs}"
 CANNOT_START = (126, 127)  # as a shell reports it
 
 _PLACEHOLDER = re.compile(r"\{(model|inputs|outputs|method|data)\}")

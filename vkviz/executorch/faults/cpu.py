@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Sighting, aborts
+from vkviz.executorch.faults.rules import Outcome, Sighting, declare
 from vkviz.executorch.releases import EVERY, Evidence, since
 from vkviz_runtime.graph import Graph
 
@@ -49,14 +49,13 @@ _KERNELS = {
     **{f"aten::{name}": EVERY for name in _OTHER_OVERLOADS.split()},
     **{f"aten::{name}": since(first) for first, names in _ADDED.items() for name in names.split()},
 }
-_MISSING = aborts(
-    "it runs on the CPU, and none of ExecuTorch's kernel libraries has it",
-    "writing it with other operators, unless your app registers a kernel for it.",
-)
+_MISSING = declare("Missing in the CPU libraries: a kernel such as `sort` before 1.7", Outcome.ABORTS, None)
 
 
 def missing_kernels(graph: Graph) -> Iterator[Sighting]:
     """Other namespaces come from libraries that the app chooses, and are not judged."""
     for node in graph.nodes:
         if node.op.startswith("aten::") and (having := _KERNELS.get(node.op, frozenset())) != EVERY:
-            yield Sighting(_MISSING.known(Evidence(EVERY - having, having)), node.name, node.op)
+            reason = "it runs on the CPU, and none of ExecuTorch's kernel libraries has it"
+            advice = "writing it with other operators, unless your app registers a kernel for it."
+            yield Sighting(_MISSING(reason, advice, Evidence(EVERY - having, having)), node.name, node.op)

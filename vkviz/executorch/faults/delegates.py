@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 
 from vkviz.executorch.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
-from vkviz.executorch.faults.rules import Outcome, Prediction, Sighting, aborts, wrong
-from vkviz.executorch.releases import holds
+from vkviz.executorch.faults.rules import Outcome, Prediction, Sighting, declare
+from vkviz.executorch.releases import EVERY, Evidence, holds
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate, StatedTensor, sizes_in, tensors_in
 from vkviz_runtime.graph import Graph
 
 _UPLOAD = -1  # the moment before the first call
+
+
+_UNFIT_CALL = declare("Delegate whose call has too few or too many arguments", Outcome.MALFORMED, Evidence(EVERY))
+_SHARED_MEMORY = declare("Tensors that share a memory object while both are alive", Outcome.OVERWRITES, Evidence(EVERY))
 
 
 def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Prediction]:
@@ -22,13 +26,16 @@ def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Predictio
             "output exir_ops.edge.dim_order_ops._clone_dim_order.default."
         )
         message = f"{reason[0].upper()}{reason[1:]}."
-        yield Prediction(Outcome.MALFORMED, delegate.stand_in, BACKEND, message, advice)
+        yield Prediction(_UNFIT_CALL.outcome, delegate.stand_in, BACKEND, message, advice)
     yield from _shared_while_alive(delegate)
 
 
 def faults_at_borders(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
     yield from _sizes_that_cross(delegate, graph)
     yield from _constants_that_leave(delegate, graph)
+
+
+_CROSSING_SIZE = declare("Dynamic size that enters or leaves a delegate", Outcome.ABORTS_IN_A_CALL, holds("1.0"))
 
 
 def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
@@ -45,7 +52,10 @@ def _sizes_that_cross(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighti
         for name in (*sorted(taken), *(each.name for each in sizes_in(call.results) if each.name in leaving)):
             reason = f"the size {name} {'enters' if name in taken else 'leaves'} {delegate.place} as a plain number"
             advice = f"{FIXED_SHAPES}, or with everything that uses this size in one delegate."
-            yield Sighting(aborts(reason, advice, when="at the first call").known(holds("1.0")), call.node, call.op)
+            yield Sighting(_CROSSING_SIZE(reason, advice), call.node, call.op)
+
+
+_LEAVING_CONSTANT = declare("Constant as a delegate's output", Outcome.WRONG, holds("1.0"))
 
 
 def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
@@ -54,7 +64,7 @@ def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Si
         readers += [(each.name, "output") for each in graph.outputs if each.value == name]
         reason = f"it reads {name}, a constant that {delegate.place} lists as an output and never copies out"
         advice = f"folding constants first: lower {FOLDED_PROGRAM}."
-        yield from (Sighting(wrong(reason, advice).known(holds("1.0")), *reader) for reader in readers)
+        yield from (Sighting(_LEAVING_CONSTANT(reason, advice), *reader) for reader in readers)
 
 
 def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Prediction]:
@@ -80,6 +90,6 @@ def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Prediction]:
                 f"while {holder.name} is in it, which {reader} has yet to read."
             )
             blamed = calls[moment][:2] if moment > _UPLOAD else (delegate.stand_in or tensor.name, "input")
-            yield Prediction(Outcome.OVERWRITES, *blamed, message, OWN_MEMORY, tensor=holder.name)
+            yield Prediction(_SHARED_MEMORY.outcome, *blamed, message, OWN_MEMORY, tensor=holder.name)
         if last_read.get(tensor, _UPLOAD - 1) > until:
             longest_lived[tensor.memory_object] = tensor

@@ -9,18 +9,17 @@ from vkviz.executorch.exporters import possible_exporters
 from vkviz.executorch.faults import arguments, lookups, quantized, resizing, shaders, windows
 from vkviz.executorch.faults.cpu import missing_kernels
 from vkviz.executorch.faults.delegates import faults_at_borders, faults_of_file
-from vkviz.executorch.faults.rules import MALFORMED, Fault, Prediction, Sighting, aborts
+from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting, declare
 from vkviz.executorch.faults.weighing import weighed
-from vkviz.executorch.geometry import Call, LayoutError, dispatches
+from vkviz.executorch.geometry import Call, LayoutError, RefusedError, dispatches
 from vkviz.executorch.releases import RELEASES, RUN, Releases, holds, named
 from vkviz.formats.loading import refusing_damage
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.stated import StatedCall
 from vkviz.wording import counted
-from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph.weights import MappedFile
 
-_TABLES = (arguments.RULES, lookups.RULES, quantized.RULES, windows.RULES, resizing.RULES)
+_DETECTORS = (arguments.DETECTORS, lookups.DETECTORS, quantized.DETECTORS, windows.DETECTORS, resizing.DETECTORS)
 
 
 class Forecast(NamedTuple):
@@ -56,17 +55,20 @@ def known_faults(export: Export, laid_out: Iterable[Call], release: str | None) 
     )
 
 
+_MALFORMED = declare("Call whose arguments do not fit its operator", Outcome.MALFORMED, holds(RUN))
+
+
 def _faults(call: StatedCall, export: Export, releases: Releases) -> list[Fault]:
     """A call for which none of the releases is known to have the operator, or a shader, gets no other faults."""
     faults: list[Fault] = []
-    by_rules = (fault for table in _TABLES for fault in table.faults(call, export))
+    by_rules = (fault for table in _DETECTORS for fault in table.faults(call, export))
     try:
         for stage in (operators.missing(call), shaders.faults(call), by_rules):
             faults += stage
-            if any(each.evidence and releases.isdisjoint(each.evidence.unaffected) for each in faults):
+            if any(releases.isdisjoint(each.evidence.unaffected) for each in faults):
                 break
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError):  # rules unpack by the schema
-        faults.append(MALFORMED)
+        faults.append(_MALFORMED("its arguments do not fit its operator", "exporting the model again."))
     return faults
 
 
@@ -74,11 +76,10 @@ def _refusals(laid_out: Iterable[Call], releases: Releases) -> Iterator[Sighting
     for call in laid_out:
         try:
             dispatches(call)
-        except LayoutError as error:
-            if RUN in releases:  # another release's exporter chooses the layouts that its own runtime takes
-                yield Sighting(aborts(str(error)).known(holds(RUN)), call.node.name, call.node.op)
-        except RejectedError as error:
-            yield Sighting(aborts(str(error)).known(holds("1.0")), call.node.name, call.node.op)
+        except RefusedError as error:
+            # Another release's exporter chooses the layouts that its own runtime takes.
+            if RUN in releases or not isinstance(error, LayoutError):
+                yield Sighting(error.fault, call.node.name, call.node.op)
 
 
 def _scope(export: Export, calls: int, releases: Releases, exporters: Releases) -> Iterator[str]:

@@ -1,52 +1,60 @@
-"""The ways in which a call fails, and the table that holds the rules."""
+"""A rule is one known fault, declared once: `check`'s findings and the list in its manual both come from it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from enum import Enum, auto
+from enum import Enum
 from typing import NamedTuple
 
 from vkviz.executorch.export import Export
-from vkviz.executorch.releases import RUN, Evidence, holds
+from vkviz.executorch.releases import Evidence
 from vkviz.formats.pte.stated import StatedCall
 
 
 class Outcome(Enum):
-    ABORTS = auto()
-    MALFORMED = auto()
-    OVERWRITES = auto()
-    WRONG = auto()
-    MISSHAPES = auto()
+    ABORTS = "aborts at load"
+    ABORTS_IN_A_CALL = "aborts at the first call"
+    ABORTS_RESIZED = "aborts at any size but the largest"
+    MISSHAPES = "gives a wrong shape, or aborts, at any size but the largest"
+    WRONG = "gives wrong values, and no error"
+    MALFORMED = "cannot run the file"
+    OVERWRITES = "overwrites a tensor that is yet to be read"
     # Approximations, and faults that only some data shows.
-    MAY_BE_WRONG = auto()
-    MAY_BE_NAN = auto()
-    MAY_OVERFLOW = auto()
-    MAY_OVERRUN = auto()
+    MAY_BE_WRONG = "may give wrong values"
+    MAY_BE_NAN = "may give NaN"
+    MAY_OVERFLOW = "may overflow"
+    MAY_OVERRUN = "may write out of bounds"
 
     @property
     def is_error(self) -> bool:
-        return not self.name.startswith("MAY_")
+        return self not in (Outcome.MAY_BE_WRONG, Outcome.MAY_BE_NAN, Outcome.MAY_OVERFLOW, Outcome.MAY_OVERRUN)
 
 
-class Prediction(NamedTuple):
+class Rule(NamedTuple):
+    what: str  # in Markdown
     outcome: Outcome
-    node: str
-    op: str
-    message: str
-    advice: str
-    is_certain: bool = True  # for the releases that were asked about
-    tensor: str | None = None
+    evidence: Evidence | None  # None if it differs by operator
+
+    def __call__(self, reason: str, advice: str = "", evidence: Evidence | None = None) -> "Fault":
+        evidence = self.evidence or evidence
+        assert evidence
+        return Fault(self.outcome, evidence, reason, advice)
+
+
+RULES: list[Rule] = []
+
+
+def declare(what: str, outcome: Outcome, evidence: Evidence | None) -> Rule:
+    RULES.append(declared := Rule(what, outcome, evidence))
+    return declared
 
 
 class Fault(NamedTuple):
-    outcome: Outcome
-    opening: str  # of its message, with {} for the runtime's name
-    reason: str
-    advice: str = ""  # by default, to keep the operator on the CPU
-    evidence: Evidence | None = None  # by default, its rule's
+    """A rule, as it applies to one call."""
 
-    def known(self, evidence: Evidence) -> "Fault":
-        """For a fault that other releases have than the rest of its rule."""
-        return self._replace(evidence=evidence)
+    outcome: Outcome
+    evidence: Evidence
+    reason: str
+    advice: str  # by default, to keep the operator on the CPU
 
 
 class Sighting(NamedTuple):
@@ -55,45 +63,35 @@ class Sighting(NamedTuple):
     op: str
 
 
-MALFORMED = Fault(
-    Outcome.MALFORMED,
-    "In {},",
-    "its arguments do not fit its operator",
-    "exporting the model again.",
-    holds(RUN),
-)
+class Prediction(NamedTuple):
+    """A sighting, weighed for some releases and put into words."""
 
-
-def aborts(reason: str, advice: str = "", when: str = "at load") -> Fault:
-    return Fault(Outcome.ABORTS, f"{{}} aborts {when}:", reason, advice)
-
-
-def wrong(reason: str, advice: str = "") -> Fault:
-    return Fault(Outcome.WRONG, "{} gives wrong values, and no error:", reason, advice)
-
-
-def caution(reason: str, advice: str = "", outcome: Outcome = Outcome.MAY_BE_WRONG) -> Fault:
-    """An approximation, or a fault that only some data shows."""
-    return Fault(outcome, "In {},", reason, advice)
+    outcome: Outcome
+    node: str
+    op: str
+    message: str
+    advice: str
+    is_certain: bool = True
+    tensor: str | None = None
 
 
 ANY_OPERATOR = "*"
 
-Rule = Callable[[StatedCall, Export], Iterator[Fault]]
+Detector = Callable[[StatedCall, Export], Iterator[Fault]]
 
 
-class Rules:
+class Detectors:
     def __init__(self) -> None:
-        self._by_operator: dict[str, list[tuple[Rule, Evidence]]] = defaultdict(list)
+        self._by_operator: dict[str, list[Detector]] = defaultdict(list)
 
-    def about(self, *operators: str, evidence: Evidence) -> Callable[[Rule], Rule]:
-        def register(rule: Rule) -> Rule:
+    def of(self, *operators: str) -> Callable[[Detector], Detector]:
+        def register(detector: Detector) -> Detector:
             for operator in operators:
-                self._by_operator[operator].append((rule, evidence))
-            return rule
+                self._by_operator[operator].append(detector)
+            return detector
 
         return register
 
     def faults(self, call: StatedCall, export: Export) -> Iterator[Fault]:
-        for rule, evidence in (*self._by_operator[ANY_OPERATOR], *self._by_operator.get(call.op, ())):
-            yield from (fault.known(fault.evidence or evidence) for fault in rule(call, export))
+        for detector in (*self._by_operator[ANY_OPERATOR], *self._by_operator.get(call.op, ())):
+            yield from detector(call, export)

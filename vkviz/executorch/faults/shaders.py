@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Fault, aborts
+from vkviz.executorch.faults.rules import Fault, Outcome, declare
 from vkviz.executorch.operators import (
     ARITHMETIC,
     CASTS,
@@ -61,11 +61,17 @@ _BY_RESULT = {
 }
 
 
+_TEXTURE_RANK = declare("Texture with more than four dims", Outcome.ABORTS, holds("1.4"))
+_NO_SHADER = declare(
+    "Type for which the operator has no shader, as in `eq` of integers", Outcome.ABORTS, holds("1.1", "1.5")
+)
+
+
 def faults(call: StatedCall) -> Iterator[Fault]:
     for tensor in tensors_in(call.results):
         if tensor.layout.is_texture and len(tensor.shape) > MAX_TEXTURE_RANK:
             reason = f"its result {list(tensor.shape)} is a texture, which holds {MAX_TEXTURE_RANK} dims at most"
-            yield aborts(reason).known(holds("1.4"))
+            yield _TEXTURE_RANK(reason)
     if call.op in CASTS:
         yield from _cast(call.arguments[0], call.results[0])
     elif types := _BY_OPERAND.get(call.op) or _BY_RESULT.get(call.op):
@@ -73,11 +79,12 @@ def faults(call: StatedCall) -> Iterator[Fault]:
         if isinstance(tensor, StatedTensor) and tensor.dtype not in types:
             listing = ", ".join(dtype for dtype in DType if dtype in types)
             reason = f"it has no shader for {tensor.dtype} in a {tensor.layout.storage}, only for {listing}"
-            yield aborts(reason).known(holds("1.1", "1.5"))
+            yield _NO_SHADER(reason)
+
+
+_NO_CAST = declare("Cast for which there is no shader, as to bool", Outcome.ABORTS, holds("1.2", "1.5"))
 
 
 def _cast(x: StatedTensor, out: StatedTensor) -> Iterator[Fault]:
     if x.dtype != out.dtype and not (x.dtype in _NUMBERS | _BYTES and out.dtype in _NUMBERS):
-        yield aborts(f"no shader converts {x.dtype} to {out.dtype} in a {out.layout.storage}").known(
-            holds("1.2", "1.5")
-        )
+        yield _NO_CAST(f"no shader converts {x.dtype} to {out.dtype} in a {out.layout.storage}")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from vkviz.executorch.advice import keeping_on_cpu
-from vkviz.executorch.faults.rules import Fault, Prediction, Sighting
-from vkviz.executorch.releases import PATCHES, RUN, Evidence, Releases, named, oldest, since
+from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting
+from vkviz.executorch.releases import PATCHES, RUN, Releases, named, oldest, since
 from vkviz_runtime.graph import Graph
 
 
@@ -14,15 +14,12 @@ def weighed(sightings: Iterable[Sighting], releases: Releases, graph: Graph) -> 
     """With a sentence on each doubt: one of the releases has mended the fault, or none is verified to have it."""
     predictions, doubts, in_doubt = [], [], defaultdict(list)
     for fault, node, op in sightings:
-        assert fault.evidence
         affected, spared = fault.evidence.affected & releases, fault.evidence.unaffected & releases
         if spared == releases:
             continue
         is_certain = bool(affected) and spared.isdisjoint(since(oldest(affected)))
         advice = fault.advice or keeping_on_cpu(graph, dataclasses.replace(graph.nodes_by_name[node], op=op))
-        predictions.append(
-            Prediction(fault.outcome, node, op, _message(fault, fault.evidence, releases), advice, is_certain)
-        )
+        predictions.append(Prediction(fault.outcome, node, op, _message(fault, releases), advice, is_certain))
         if not is_certain and fault.outcome.is_error:
             in_doubt[_doubt(affected, spared, releases)].append(node)
     for doubt, (first, *others) in in_doubt.items():
@@ -31,7 +28,8 @@ def weighed(sightings: Iterable[Sighting], releases: Releases, graph: Graph) -> 
     return predictions, doubts
 
 
-def _message(fault: Fault, evidence: Evidence, releases: Releases) -> str:
+def _message(fault: Fault, releases: Releases) -> str:
+    evidence = fault.evidence
     examples = evidence.affected & releases or evidence.affected
     example = RUN if RUN in examples else oldest(examples)
     lists = {
@@ -40,7 +38,10 @@ def _message(fault: Fault, evidence: Evidence, releases: Releases) -> str:
         "Not verified": releases - evidence.affected - evidence.unaffected,
     }
     scope = " ".join(f"{title}: {named(each)}." for title, each in lists.items() if each)
-    return f"{fault.opening.format(f'ExecuTorch {PATCHES[example]}')} {fault.reason}. {scope}"
+    runtime = f"ExecuTorch {PATCHES[example]}"
+    is_plain = fault.outcome.is_error and fault.outcome is not Outcome.MALFORMED
+    opening = f"{runtime} {fault.outcome.value}:" if is_plain else f"In {runtime},"
+    return f"{opening} {fault.reason}. {scope}"
 
 
 def _doubt(affected: Releases, spared: Releases, releases: Releases) -> str:

@@ -42,8 +42,8 @@ def test_a_cpu_kernel_between_delegates_is_judged_too(probed):
 def test_taps_are_batched_under_the_budget(probed):
     at_once, batched = (probed("small_default", "wrong:gelu_0", memory_budget=size) for size in (2**20, 3000))
     assert blamed(batched) == blamed(at_once) == [("error", "wrong-values", "gelu_0")]
-    assert at_once.runs < batched.runs < 2 + len(batched.tensors)
-    assert all(np.array_equal(array, batched.tensors[name]) for name, array in at_once.tensors.items())
+    assert at_once.runs < batched.runs < 2 + len(batched.run.arrays)
+    assert all(np.array_equal(array, batched.run.arrays[name]) for name, array in at_once.run.arrays.items())
 
 
 def test_a_wrong_length_is_blamed_on_its_source(probed):
@@ -108,7 +108,7 @@ def test_a_dynamic_model_is_tried_below_its_bounds(probed, fault, size):
     result = probed("short_sequence", f"{fault}:tanh_0")
     assert blamed(result) == [("error", "wrong-values", "tanh_0")]
     assert result.findings[0].message.startswith(f"At input_0.1={size}:")
-    assert result.inputs["input_0"].shape == result.tensors["tanh_0"].shape[:2] == (1, size)
+    assert result.run.given["input_0"].shape == result.run.arrays["tanh_0"].shape[:2] == (1, size)
     assert probed("short_sequence", f"{fault}:tanh_0", sizes=[{"input_0.1": 4}]).findings == []
 
 

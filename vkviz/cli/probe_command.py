@@ -118,7 +118,7 @@ def probe(
             progress.begin("Saving")
             probed.dump(output, progress)
             if not as_json:
-                print(f"Saved the runner's {counted(len(probed.tensors), 'tensor')} to {output}")
+                print(f"Saved the runner's {counted(len(probed.run.arrays), 'tensor')} to {output}")
     exit_for(probed.findings, fail_on)
 
 
@@ -138,11 +138,16 @@ def _report_script(script: Path, file: str, as_json: bool) -> None:
 
 def _report(probed: "Probed", as_json: bool) -> None:
     if as_json:
-        runs = {"runner": probed.runner, "tried": probed.tried, "runs": probed.runs, "is_finished": not probed.awaited}
+        runs = {
+            "runner": probed.run.title,
+            "tried": probed.tried,
+            "runs": probed.runs,
+            "is_finished": not probed.awaited,
+        }
         print_json(report_as_json(probed.findings) | {"coverage": probed.findings.coverage} | runs)
         return
     print_findings(probed.findings)
     print_verdict(probed.findings)
-    print_paragraph(f"In {counted(probed.runs, 'run')} of {probed.runner}:")
+    print_paragraph(f"In {counted(probed.runs, 'run')} of {probed.run.title}:")
     for sentence in probed.tried:
         print_paragraph(sentence, indent="  ")

@@ -30,6 +30,7 @@ from vkviz.formats.pte.wiring import Wiring
 from vkviz.wording import counted
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 
 _SIZES_TAPPED_WHEN_RIGHT = 2  # the given size, and one below the bounds
@@ -44,12 +45,10 @@ _MOST_SIZES_TOLD = 3  # in sentences of their own; a sweep has dozens
 @dataclass(frozen=True, eq=False)
 class Probed:
     graph: Graph
-    runner: str
+    run: Recording  # the first that was wrong, or else the first; a tensor of the wrong length may be flat
     findings: Report
     tried: list[str]  # sentences on what was tried, and what is out of reach
     runs: int
-    inputs: Mapping[str, Array]  # of the first run that was wrong, or else of the first
-    tensors: Mapping[str, Array]  # what the runner gave for them; one of the wrong length may be flat
     made_up_inputs: Sequence[str] = ()
     awaited: Sequence[Job] = field(default=(), repr=False)  # by --collect
 
@@ -59,15 +58,15 @@ class Probed:
 
     def dump(self, path: Path, progress: Progress | None = None) -> list[str]:
         """Save the runner's tensors with the graph, for the app and `compare`. Returns their names."""
-        keys = {name: name for name in self.tensors}
-        keys |= {port.name: port.value for port in self.graph.outputs if port.value in self.tensors}
+        keys = {name: name for name in self.run.arrays}
+        keys |= {port.name: port.value for port in self.graph.outputs if port.value in self.run.arrays}
 
         def tensors() -> Iterator[tuple[str, Array]]:
-            yield from self.inputs.items()
-            yield from ((name, self.tensors[value]) for name, value in keys.items() if name not in self.inputs)
+            yield from self.run.given.items()
+            yield from ((name, self.run.arrays[value]) for name, value in keys.items() if name not in self.run.given)
 
         model = self.graph.path.name if self.graph.path else None
-        facts = {"model": model, "method": self.graph.method, "device": self.runner}
+        facts = {"model": model, "method": self.graph.method, "device": self.run.title}
         saved = (progress or Progress()).through(tensors(), len(keys))
         return write_dump(path, self.graph, saved, facts, origin=Origin(made_up_inputs=tuple(self.made_up_inputs)))
 
@@ -118,8 +117,9 @@ def diagnose(first: Variants, harness: Harness, sizes: Sequence[Sizes] | None, s
     _add_known_faults(report, first.graph, is_finished=not awaited)
     harness.note(_OUT_OF_REACH)
     shown = summary.shown
-    inputs, made_up, title = shown.variants.inputs, shown.variants.reference.made_up_inputs, harness.runner.title
-    return Probed(first.graph, title, report, harness.tried, harness.runs, inputs, shown.tensors, made_up, awaited)
+    run = Recording(harness.runner.title, shown.tensors, shown.variants.inputs)
+    made_up = shown.variants.reference.made_up_inputs
+    return Probed(first.graph, run, report, harness.tried, harness.runs, made_up, awaited)
 
 
 def expected_of(expect: Expect | None, first: Variants) -> Given:

@@ -134,12 +134,12 @@ def _probed(session: Session, runner: TappedRunner, other: Baseline, search: Sea
     sizes = None if search.sweep is None else swept_sizes(session, {})
     probed = probe(session, runner.executorch, progress, expect=expect or None, sizes=sizes, repeat=search.repeat)
     errors = {}
-    if any(probed.inputs[name].shape != shape for name, shape in session.shapes.items()):
-        session.set_inputs(probed.inputs)
+    if any(probed.run.given[name].shape != shape for name, shape in session.shapes.items()):
+        session.set_inputs(probed.run.given)
     session.seek(len(session.plan.dispatches))
-    if probed.tensors:
-        runner.remember(probed.tensors)
-        errors = dict(judge(session, probed.tensors, runner.title, progress).errors)
+    if probed.run.arrays:
+        runner.remember(probed.run.arrays)
+        errors = dict(judge(session, probed.run.arrays, runner.title, progress).errors)
     return Comparison(Report.joined([probed.findings, Report([], notes, probed.tried)]), errors)
 
 

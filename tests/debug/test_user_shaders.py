@@ -8,7 +8,8 @@ import pytest
 import vkviz
 from planting import assert_first, buffer_shader, endless_shader, errors, findings_of, texture_shader
 from support import LAYOUTS, assert_close, command
-from vkviz.debug.shaders.bench import ShaderBench
+from vkviz.debug.group_writers import writers_of
+from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.starters import starter_shader
 from vkviz.debug.shaders.stepping import GroupSteps, time_beside_built_in
 from vkviz.debug.work_groups import trace
@@ -158,7 +159,7 @@ def test_every_group_is_traced(tmp_path):
         values, is_written = GroupSteps(session, index).after(30)
         np.testing.assert_array_equal(is_written, expected < 30)
         np.testing.assert_array_equal(values[expected < 30], session.tensor("neg")[expected < 30])
-        assert (ShaderBench(session, index).writers()["neg"].others < 0).all()
+        assert (writers_of(ShaderBench(session.replay, index))["neg"].others < 0).all()
 
 
 @pytest.mark.parametrize(

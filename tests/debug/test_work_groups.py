@@ -11,6 +11,8 @@ from vkviz.executorch.conventions import default_local_size
 from vkviz.executorch.geometry import geometry
 from vkviz_runtime.errors import CancelledError, InputError, RejectedError
 from vkviz_runtime.tensor import Layout, Packing, Storage
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
+from vkviz_runtime.trace.dataflow import traced
 
 RECORDED = json.loads((DATA / "work_groups.json").read_text())
 
@@ -114,3 +116,17 @@ def test_a_sweep_can_be_cancelled():
     progress.is_cancelled = True
     with vkviz.Session(vkviz.load("softmax")) as session, pytest.raises(CancelledError):
         sweep_local_sizes(session, session.steps.start, progress)
+
+
+def test_a_dispatch_with_no_model_is_traced_in_place_on_a_range_and_with_its_groups_from_a_buffer():
+    source = """#version 450
+    layout(local_size_x = 4) in;
+    layout(set = 1, binding = 0) buffer X { int x[]; };
+    void main() {
+      for (uint i = gl_GlobalInvocationID.x; i < x.length(); i += 4 * gl_NumWorkGroups.x) x[x.length() - 1 - i] *= 2;
+    }"""
+    half = Binding("x", Access.READ_WRITE, set=1, offset=256, size=256)
+    x, counts = np.arange(128, dtype=np.int32), np.int32([3, 1, 1])
+    dispatch = Dispatch(Shader("double", source), (half,), (0, 0, 0), (4, 1, 1), indirect=("counts", 0))
+    with vkviz.Session(traced({"x": x, "counts": counts}, [dispatch])) as session:
+        np.testing.assert_array_equal(trace(session, 0).owners, np.arange(64)[::-1] // 4 % 3 * 4)

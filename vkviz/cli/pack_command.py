@@ -31,12 +31,12 @@ def pack(
     from vkviz.debug.shapes import choice, parse_sizes
     from vkviz_runtime.tensor import DType, Layout, Packing, Storage, TensorSpec
     from vkviz_runtime.tensor.types import check_spec
-    from vkviz_runtime.trace.limits import Limits
+    from vkviz_runtime.trace.limits import BOUNDLESS
 
     sizes = parse_sizes(shape)
     check_spec("the tensor", TensorSpec(sizes, DType.FLOAT32))
     layout = Layout(choice(Storage, storage) or Storage.TEXTURE3D, choice(Packing, packing) or Packing.CHANNELS)
-    if reason := Limits(image_2d=2**31, image_3d=2**31).texture_refusal(sizes, layout):
+    if reason := BOUNDLESS.texture_refusal(sizes, layout):
         raise InputError(f"{list(sizes)} does not fit a {layout.storage}: {reason}")
     (_list_places if as_json else _draw)(sizes, layout)
 

@@ -10,6 +10,7 @@ from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, 
 from vkviz.debug.group_writers import trace_by_group
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.shader_bench import ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.kernel.source import Kernel
@@ -25,7 +26,7 @@ _TIMED_RUNS = 5
 def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
     if not (session.has_model and isinstance(kernel := session.plan.kernels[index], Kernel)):
-        return trace_by_group(session.replay, index)
+        return trace_by_group(ShaderBench(session.replay, index))
     plan, dispatch = session.plan, session.plan.dispatches[index]
     _, seen_as = traced_operand(plan, index)
     tensor = plan.trace.values[seen_as.name].tensor

@@ -90,12 +90,12 @@ def assemble_user(
     _check_names(kernel, constants)
     with refusing_damage(module.path):
         shared_size = shared_bytes(module.spirv, specialisation)
-        sizes = {
-            key: (each.nbytes, 1, 1) if each.storage is Storage.BUFFER else each.extents for key, each in held.items()
-        }
-        spirv = with_answers(module.spirv, sizes, grid.groups)
-    if excess := limits.excess(grid.groups, grid.local_size, shared_size, len(push), interface.features):
-        raise RejectedError(f"{module.path.name} needs {excess}")
+        spirv = with_answers(module.spirv, {key: each.queried_size for key, each in held.items()}, grid.groups)
+    if excess := next(limits.broken_by(grid.groups, grid.local_size, shared_size, len(push)), None):
+        allowed = f"this device allows {excess.limit:,}"
+        raise RejectedError(f"{module.path.name} needs {excess.need:,} {excess.what}, and {allowed}")
+    if lacking := [each for each in interface.features if limits.features is not None and each not in limits.features]:
+        raise RejectedError(f"{module.path.name} needs {lacking[0]}, which this device does not offer")
     shader = Shader(module.path.name, module.source, spirv, interface.entry_point, shared_bytes=shared_size)
     return Assembled(shader, constants, parameters, Arguments(uniforms, push, specialisation)), grid
 

@@ -16,9 +16,11 @@ from vkviz_runtime.spirv.reflection import entry_point_of
 from vkviz_runtime.tensor import Extents, ceil_div
 
 
-def with_answers(module: Module, sizes: Mapping[int, Extents], groups: Extents) -> bytes:
+def with_answers(
+    module: Module, sizes: Mapping[int, Extents], groups: Extents, entry_point: str | None = None
+) -> bytes:
     """`sizes` has the part of each variable's resource that its tensor uses: texels, or (bytes, 1, 1)."""
-    usage = usage_of(module, entry_point_of(module)["entry_point"])
+    usage = usage_of(module, entry_point_of(module, entry_point)["entry_point"])
     fresh, grid = count(module.header.bound), module.built_in("NumWorkgroups")
     constants: list[Instruction] = []
 

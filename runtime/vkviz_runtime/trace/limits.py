@@ -1,13 +1,23 @@
 """What planning needs to know of a device."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vkviz_runtime.tensor import DType, Extents, Layout, Shape, Storage
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 _NARROWED = {DType.INT16: DType.INT32, DType.INT64: DType.INT32, DType.FLOAT64: DType.FLOAT32}
+
+
+class BrokenLimit(NamedTuple):
+    need: int
+    limit: int
+    what: str
+    limit_name: str  # Vulkan's
+    advice: str
 
 
 @dataclass(frozen=True)
@@ -45,18 +55,34 @@ class Limits:
                 return DType.INT32
         return _NARROWED.get(dtype, dtype)
 
-    def excess(self, groups: Extents, local: Extents, shared: int, push: int, features: Sequence[str]) -> str | None:
-        """The first need of a dispatch that the device cannot meet."""
-        needs: list[tuple[str, int, int]] = [
-            ("invocations in a group", math.prod(local), self.invocations),
-            *zip((f"invocations along {axis} of a group" for axis in "xyz"), local, self.local_size, strict=True),
-            *zip((f"groups along {axis}" for axis in "xyz"), groups, self.groups, strict=True),
-            ("bytes of shared memory", shared, self.shared_bytes),
-            ("bytes of push constants", push, self.push_bytes),
-        ]
-        excesses = (f"{need:,} {what}, and this device allows {limit:,}" for what, need, limit in needs if need > limit)
-        lacking = () if self.features is None else [each for each in features if each not in self.features]
-        return next(excesses, f"{lacking[0]}, which this device does not offer" if lacking else None)
+    def broken_by(
+        self, groups: Extents, local_size: Extents, shared_bytes: int, push_bytes: int
+    ) -> Iterator[BrokenLimit]:
+        """Every limit that one dispatch breaks."""
+        for axis, count, size, most in zip("xyz", groups, local_size, self.groups, strict=True):
+            if count > most:
+                advice = f"at most {most * size:,} invocations on {axis}, which is what fits in groups of {size}."
+                yield BrokenLimit(count, most, f"groups on {axis}", "maxComputeWorkGroupCount", advice)
+        for axis, size, most in zip("xyz", local_size, self.local_size, strict=True):
+            if size > most:
+                advice = f"a local size of at most {most} on {axis}."
+                yield BrokenLimit(size, most, f"invocations on {axis} in a group", "maxComputeWorkGroupSize", advice)
+        if (count := math.prod(local_size)) > self.invocations:
+            advice = f"a local size whose product is at most {self.invocations}."
+            yield BrokenLimit(
+                count, self.invocations, "invocations in a group", "maxComputeWorkGroupInvocations", advice
+            )
+        if shared_bytes > self.shared_bytes:
+            advice = f"shared arrays of at most {self.shared_bytes} bytes in all."
+            yield BrokenLimit(
+                shared_bytes, self.shared_bytes, "bytes of shared memory", "maxComputeSharedMemorySize", advice
+            )
+        if push_bytes > self.push_bytes:
+            advice = f"a uniform buffer for all but {self.push_bytes} bytes of them."
+            yield BrokenLimit(push_bytes, self.push_bytes, "bytes of push constants", "maxPushConstantsSize", advice)
+
+    def largest_extent(self, storage: Storage) -> int:
+        return self.image_2d if storage is Storage.TEXTURE2D else self.image_3d
 
     def texture_refusal(self, shape: Shape, layout: Layout) -> str | None:
         """Why no texture of this layout can hold the shape, if none can."""
@@ -64,11 +90,15 @@ class Limits:
             return None
         if len(shape) > MAX_TEXTURE_RANK:
             return f"a texture holds at most {MAX_TEXTURE_RANK} dims, not {len(shape)}"
-        extents = layout.extents(shape)
-        flat = layout.storage is Storage.TEXTURE2D
-        if flat and extents[2] > 1:
+        extents, limit = layout.extents(shape), self.largest_extent(layout.storage)
+        if layout.storage is Storage.TEXTURE2D and extents[2] > 1:
             return f"it needs a depth of {extents[2]}, and a 2D texture has none"
-        limit = self.image_2d if flat else self.image_3d
         if max(extents) > limit:
             return f"it needs {' x '.join(map(str, extents))} texels, and the device allows {limit} along each axis"
         return None
+
+
+_ANY = sys.maxsize
+BOUNDLESS = Limits(
+    _ANY, _ANY, _ANY, _ANY, local_size=(_ANY, _ANY, _ANY), groups=(_ANY, _ANY, _ANY), shared_bytes=_ANY, push_bytes=_ANY
+)

@@ -41,6 +41,11 @@ class Resource(NamedTuple):
         return math.prod(self.raw_shape) * self.dtype.itemsize
 
     @property
+    def queried_size(self) -> Extents:
+        """As a shader asks for it: texels, or a buffer's bytes."""
+        return (self.nbytes, 1, 1) if self.storage is Storage.BUFFER else self.extents
+
+    @property
     def kind(self) -> tuple[Storage, DType, Role]:
         return self.storage, self.dtype, self.role
 

@@ -1,7 +1,6 @@
 """A graph as it is checked: its tensors at their largest, and how they are stored."""
 
 import dataclasses
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -18,9 +17,8 @@ from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.tensor import Shape, Tensor, TensorSpec
-from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.limits import BOUNDLESS
 
-_BOUNDLESS = Limits(image_2d=sys.maxsize, image_3d=sys.maxsize, buffer_bytes=sys.maxsize)
 _FAR = 64  # times a size: enough to show behind any stride
 
 
@@ -68,10 +66,10 @@ class Stored:
     def __init__(self, subject: Subject, options: Options, shapes: Mapping[str, Shape] | None = None) -> None:
         self.subject, self.options, self.shapes = subject, options, shapes
         self.inference = subject.largest if shapes is None else subject.inferred(shapes)
-        self._placement = Placement(subject.graph, options, _BOUNDLESS)
+        self._placement = Placement(subject.graph, options, BOUNDLESS)
         # A value that passes from one delegate to another may be stored differently in each.
         self._by_delegate = {
-            each.place: Placement(dataclasses.replace(subject.graph, formats=formats_in(each)), options, _BOUNDLESS)
+            each.place: Placement(dataclasses.replace(subject.graph, formats=formats_in(each)), options, BOUNDLESS)
             for each in subject.delegates
         }
 

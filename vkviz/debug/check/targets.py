@@ -1,5 +1,6 @@
 """The devices that a graph can be checked against: built in, or described by a JSON file."""
 
+import dataclasses
 import json
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from msgspec import field
 from vkviz.formats.beside import expanded
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.limits import MAX_JSON_BYTES, check_limit
+from vkviz_runtime.trace.limits import BOUNDLESS, Limits
 
 CREDIT = "The numbers from vulkan.gpuinfo.org are by Sascha Willems and its contributors, under CC BY 4.0."
 
@@ -47,6 +49,11 @@ class Target(msgspec.Struct, frozen=True):
     formatless_reads: bool | None = field(default=None, name="shaderStorageImageReadWithoutFormat")
     formatless_writes: bool | None = field(default=None, name="shaderStorageImageWriteWithoutFormat")
     subgroup_clock: bool | None = field(default=None, name="shaderSubgroupClock")
+
+    @property
+    def limits(self) -> Limits:
+        stated = {name: getattr(self, name) for name in vars(BOUNDLESS) if getattr(self, name, None) is not None}
+        return dataclasses.replace(BOUNDLESS, **stated)
 
     @property
     def facts(self) -> _Facts:

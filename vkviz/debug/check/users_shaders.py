@@ -1,7 +1,5 @@
 """What the user's own shaders need of a target."""
 
-import sys
-
 from vkviz.debug.check.limits import dispatch_excesses
 from vkviz.debug.check.targets import Target
 from vkviz.debug.findings import Finding, Kind, Severity
@@ -11,12 +9,7 @@ from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.spirv.constants import UndefinedSizeError
-from vkviz_runtime.trace.limits import Limits
-
-_ANY = sys.maxsize
-_BOUNDLESS = Limits(
-    invocations=_ANY, local_size=(_ANY, _ANY, _ANY), groups=(_ANY, _ANY, _ANY), shared_bytes=_ANY, push_bytes=_ANY
-)
+from vkviz_runtime.trace.limits import BOUNDLESS
 
 
 def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
@@ -24,7 +17,7 @@ def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
     assert node.shader
     try:
         assembled, grid = assemble_user(
-            UserKernel(module, node.shader, call.results, inputs, call.operator.attributes, None), _BOUNDLESS
+            UserKernel(module, node.shader, call.results, inputs, call.operator.attributes, None), BOUNDLESS
         )
     except UndefinedSizeError as error:
         return Report([], [f"{module.path.name} at {node.name}, in which {error}."])

@@ -9,15 +9,15 @@ from vkviz.debug.compare import patterns
 from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.patterns import Groups, Pattern
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz.debug.group_writers import Writers, bits
-from vkviz.debug.shaders.bench import LOUD, QUIET, Guarded, ShaderBench
+from vkviz.debug.group_writers import Writers, writers_of
+from vkviz.debug.shader_bench import LOUD, QUIET, Guarded, ShaderBench, bits
 from vkviz.wording import sizes
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF
 
 
 def access_findings(bench: ShaderBench) -> list[Finding]:
-    loud, quiet, again, writers = bench.run(LOUD), bench.run(QUIET), bench.run(QUIET), bench.writers()
+    loud, quiet, again, writers = bench.run(LOUD), bench.run(QUIET), bench.run(QUIET), writers_of(bench)
     findings: list[Finding] = []
     for result in bench.results:
         name = result.tensor.name
@@ -48,7 +48,7 @@ class _Result:
     ) -> None:
         self._bench, self._copy, self._writers, self._raw = bench, copy, writers, quiet
         self._shader, self._name = bench.dispatch.shader.name, copy.tensor.name
-        self._written = (bits(loud) != bits(copy.filled(LOUD))) | (bits(quiet) != bits(copy.filled(QUIET)))
+        self._written = (bits(loud) != bits(copy.at_start(LOUD))) | (bits(quiet) != bits(copy.at_start(QUIET)))
         self._varies = copy.elements(bits(quiet) != bits(again))
         self._follows_filling = copy.elements((bits(loud) != bits(quiet)) & self._written)
         self._groups = Groups(copy.elements(writers.groups), bench.dispatch.groups)

@@ -20,7 +20,7 @@ from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.bench import ShaderBench
+from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
 from vkviz.wording import counted
@@ -72,7 +72,7 @@ def judge_so_far(session: Session, other: Baseline | None, progress: Progress, s
         finding
         for index in session.plan.trace.users_dispatches
         if index < session.cursor
-        for finding in access_findings(ShaderBench(session, index))
+        for finding in access_findings(ShaderBench(session.replay, index))
     ]
     misled |= {each.node for each in accesses if each.kind in _EXPLAINS_VALUES}
     values = [each for each in comparison.findings if each.node not in misled]

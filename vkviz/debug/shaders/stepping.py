@@ -7,10 +7,10 @@ import numpy as np
 
 from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
-from vkviz.debug.shaders.bench import LOUD, ShaderBench, first_groups
+from vkviz.debug.shader_bench import LOUD, ShaderBench, first_groups
 from vkviz.debug.work_groups import trace
 from vkviz_runtime.kernel.ownership import unravelled
-from vkviz_runtime.kernel.user_dispatch import assemble_user
+from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
 from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
@@ -18,12 +18,12 @@ from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import node_trial
 from vkviz_runtime.tensor import Array, DType, Extents, Storage
 from vkviz_runtime.trace.commands import Access, Binding
-from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 
 MOST_WATCHED = 2**16  # values in one work group
 _TIMED_RUNS = 9
-_RECORD_WORDS = 8  # line, invocation, type, count, and four numbers
+_RECORD = np.dtype([("line", "i4"), ("invocation", "i4"), ("kind", "i4"), ("count", "i4"), ("numbers", "i4", 4)])
+_RECORDS = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD.itemsize // 4, 1, 1))
 _WATCHED = Derived("", "watched")
 _TYPES = {
     "float": ("vec", "floatBitsToInt"),
@@ -51,8 +51,8 @@ class GroupSteps:
     """A user's shader really runs only the chosen groups. Of vkviz's own, what the others wrote is left out."""
 
     def __init__(self, session: Session, index: int) -> None:
-        self._dispatch = session.plan.dispatches[index]
-        self._bench = ShaderBench(session, index) if self._dispatch.is_users else None
+        self._dispatch = session.replay.trace.dispatches[index]
+        self._bench = ShaderBench(session.replay, index) if self._dispatch.is_users else None
         if self._bench:
             self.tensor = self._bench.results[0].tensor
             self.whole = self._bench.results[0].elements(self._bench.run(LOUD)[self.tensor.name])
@@ -60,15 +60,15 @@ class GroupSteps:
             self._ownership = trace(session, index)
             self.tensor = self._ownership.tensor
             self.whole = session.runner.read([self.tensor.name])[self.tensor.name]
-        is_watched = "WATCH" in self._dispatch.shader.source
-        self._watcher = _Watcher(self._bench, session.device.limits) if self._bench and is_watched else None
+        is_watched = session.has_model and "WATCH" in self._dispatch.shader.source
+        self._watcher = _Watcher(session, index, self._bench) if self._bench and is_watched else None
 
     def after(self, count: int) -> tuple[Array, Array]:
         """The result after so many groups, and which of its elements they have written."""
         if not (bench := self._bench):
             owners = self._ownership.owners
             return self.whole, (owners >= 0) & (owners < count * self._ownership.group_size)
-        result, groups, name = bench.results[0], first_groups(self._dispatch.groups, count), self.tensor.name
+        result, groups, name = bench.results[0], first_groups(bench.dispatch.groups, count), self.tensor.name
         return result.elements(bench.run(LOUD, groups)[name]), result.elements(bench.written_by(groups)[name])
 
     def watched(self, group: int) -> list[Watched]:
@@ -79,27 +79,29 @@ class GroupSteps:
 class _Watcher:
     """Runs one group of a user's shader again, compiled so that each WATCH leaves a record."""
 
-    def __init__(self, bench: ShaderBench, limits: Limits) -> None:
-        self._bench = bench
-        module, interface = bench.kernel.module, bench.kernel.module.interface
-        taken = (*(each.binding for each in interface.descriptors), len(bench.kernel.tensors))
-        binding = Binding(_WATCHED, Access.WRITE, max(taken) + 1)
-        self._records = Resource(Storage.BUFFER, DType.INT32, ((MOST_WATCHED + 1) * _RECORD_WORDS, 1, 1))
-        watching = UserModule.compiled(module.path, module.source, _preamble(binding.number))
-        watching = dataclasses.replace(watching, conventions=module.conventions)
-        assembled, _ = assemble_user(bench.kernel._replace(module=watching), limits, {binding.number: self._records})
-        bindings = (*bench.dispatch.bindings, binding)
-        self._dispatch = bench.private(dataclasses.replace(bench.dispatch, bindings=bindings, **assembled._asdict()))
+    def __init__(self, session: Session, index: int, bench: ShaderBench) -> None:
+        kernel = session.plan.kernels[index]
+        assert isinstance(kernel, UserKernel)
+        module, self._bench, self._replay = kernel.module, bench, session.replay
+        number = max(*(each.binding for each in module.interface.descriptors), len(kernel.tensors)) + 1
+        watching = UserModule.compiled(module.path, module.source, _preamble(number))
+        kernel = kernel._replace(module=dataclasses.replace(watching, conventions=module.conventions))
+        assembled, _ = assemble_user(kernel, session.device.limits, {number: _RECORDS})
+        bindings = (*bench.private.bindings, Binding(_WATCHED, Access.WRITE, number))
+        self._dispatch = dataclasses.replace(bench.private, bindings=bindings, **assembled._asdict())
 
     def watched(self, group: int) -> list[Watched]:
         only = ((unravelled(group, self._dispatch.groups), (1, 1, 1)),)
-        dispatch = dataclasses.replace(self._dispatch, group_ranges=only)
-        words = self._bench.run_variant(dispatch, {_WATCHED: self._records}, LOUD, {})[_WATCHED]
-        records = words.reshape(-1, _RECORD_WORDS)[1 : 1 + min(words[0], MOST_WATCHED)]
+        variant = self._bench.variant(dataclasses.replace(self._dispatch, group_ranges=only), LOUD, {})
+        variant = variant._replace(
+            resources={**variant.resources, _WATCHED: _RECORDS},
+            given={**variant.given, _WATCHED: np.zeros(_RECORDS.raw_shape, np.int32)},
+        )
+        words = self._replay.try_out(variant, {_WATCHED: _RECORDS})[1][_WATCHED]
+        records = words.view(_RECORD)[1 : 1 + min(words[0], MOST_WATCHED)]  # the first only counts the others
         return [
-            Watched(int(line), unravelled(int(invocation), dispatch.local_size), _value(kind, record[4 : 4 + count]))
-            for record in records[np.argsort(records[:, 1], kind="stable")]
-            for line, invocation, kind, count in [record[:4]]
+            Watched(int(line), unravelled(int(invocation), self._dispatch.local_size), _value(kind, numbers[:count]))
+            for line, invocation, kind, count, numbers in records[records["invocation"].argsort(stable=True)]
         ]
 
 

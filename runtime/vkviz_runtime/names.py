@@ -15,8 +15,8 @@ class Derived(str):
         name.source, name.label = source, label
         return name
 
-    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
-        return self.source, self.label
+    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
+        return type(self), (self.source, self.label)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Derived) and self.label == other.label and self.source == other.source

@@ -130,6 +130,8 @@ def test_checkpoints_make_stepping_back_cheap(monkeypatch, budget, most_run):
         (Fill("x", size=2), "not whole elements"),
         (Fill("image", size=16), "an image is used whole"),
         (Copy("x", "x", 128, target_offset=64), "overlap"),
+        (Copy("wide", "image", 256, source_offset=8), "multiple of their size"),
+        (Fill("wide", 1), "one word"),
         (HostWrite("x", np.zeros(4, np.float32)), "must be int32"),
         (dispatch(TRIPLE, Binding("x", Access.WRITE), Binding("x", Access.READ)), "same set and number"),
         (dispatch(IN_PLACE, Binding("x", Access.READ_WRITE, value="image")), "already a value named image"),
@@ -139,7 +141,7 @@ def test_checkpoints_make_stepping_back_cheap(monkeypatch, budget, most_run):
     ],
 )
 def test_a_wrong_command_is_refused(command, words):
-    resources = {"x": X, "image": Resource(Storage.TEXTURE2D, DType.INT32, (4, 4, 1))}
+    resources = {"x": X, "wide": np.zeros(64, np.int64), "image": Resource(Storage.TEXTURE2D, DType.INT32, (4, 4, 1))}
     with pytest.raises(vkviz.InputError, match=words), replaying(traced(resources, [command])) as replay:
         replay.seek(1)
 

@@ -1,8 +1,7 @@
 """A trace tied to its pipelines and resources, with a command buffer for each range that has run."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import accumulate, count, pairwise
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from vkviz_runtime.gpu.device import ACCESSES, WORK_STAGES, WRITES, Barrier, Dev
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, ImageView, record_copy, transferring
 from vkviz_runtime.tensor import ceil_div
-from vkviz_runtime.trace.commands import Binding, Copy, Dispatch, Fill
+from vkviz_runtime.trace.commands import Copy, Dispatch, Fill
+from vkviz_runtime.trace.hazards import hazards
 from vkviz_runtime.trace.trace import Role, Trace
 
 _KEPT_RECORDINGS = 64
@@ -31,33 +31,10 @@ _BETWEEN_COMMANDS = Barrier(
 )
 
 
-class _Recording(NamedTuple):
+class _CommandBuffer(NamedTuple):
     commands: Handle
     timestamps: Handle | None
     owner: ExitStack
-
-
-class _Unordered:
-    """The accesses since the last barrier. Of each resource it keeps the bounds of all reads, and of all writes."""
-
-    def __init__(self) -> None:
-        self._bounds: dict[tuple[str, bool], tuple[int, float]] = {}
-
-    def conflict_with(self, accesses: Sequence[Binding]) -> bool:
-        return any(self._overlap(each, True) or (each.writes and self._overlap(each, False)) for each in accesses)
-
-    def add(self, accesses: Sequence[Binding]) -> None:
-        for each in accesses:
-            start, stop = self._bounds.get(key := (each.resource, each.writes), (each.offset, 0))
-            self._bounds[key] = min(start, each.offset), max(stop, _end(each))
-
-    def _overlap(self, access: Binding, written: bool) -> bool:
-        bounds = self._bounds.get((access.resource, written))
-        return bounds is not None and bounds[0] < _end(access) and access.offset < bounds[1]
-
-
-def _end(access: Binding) -> float:
-    return math.inf if access.size is None else access.offset + access.size
 
 
 class BoundTrace:
@@ -76,13 +53,11 @@ class BoundTrace:
         self._objects = objects
         self._dispatches = dispatches = trace.dispatches
         self._pipelines = dict(zip(dispatches, pipelines.for_dispatches(dispatches.values(), objects), strict=True))
-        is_plain = len(dispatches) == len(trace.commands) - trace.first and not any(
-            each.indirect for each in dispatches.values()
-        )
+        is_plain = all(isinstance(each, Dispatch) and not each.indirect for each in trace.commands)
         self._barrier = _BETWEEN_DISPATCHES if is_plain else _BETWEEN_COMMANDS
         set_counts = (len(each.signature.set_layouts) for each in self._pipelines.values())
         self._first_set = dict(zip(dispatches, accumulate(set_counts, initial=0), strict=False))
-        self._recordings: dict[tuple[int, int, bool], _Recording] = {}
+        self._recordings: dict[tuple[int, int, bool], _CommandBuffer] = {}
         with ExitStack() as owner:
             if dispatches:
                 uniforms = self._upload_uniforms(allocator, owner)
@@ -158,35 +133,28 @@ class BoundTrace:
         )
         return sets
 
-    def _record(self, start: int, stop: int, timed: bool) -> _Recording:
+    def _record(self, start: int, stop: int, timed: bool) -> _CommandBuffer:
         self.recordings_made += 1
-        unordered = _Unordered()
         with ExitStack() as owner:
             with self._device.recording(owner) as commands:
                 timestamps = self._start_timing(commands, range(start, stop), owner) if timed else None
                 if self._barrier is _BETWEEN_COMMANDS:  # an earlier submit may have written group counts
                     self._barrier.record(commands)
-                for index in range(start, stop):
-                    accesses = self.trace.commands[index].accesses
-                    if timed or unordered.conflict_with(accesses):  # commands that overlap cannot be timed apart
+                for index, is_hazard in enumerate(hazards(self.trace.commands[start:stop]), start):
+                    if is_hazard or timed:  # commands that overlap cannot be timed apart
                         self._barrier.record(commands)
-                        unordered = _Unordered()
-                    unordered.add(accesses)
                     self._record_command(commands, index)
                     if timed:
                         stage = _COMPUTE if index in self._dispatches else vk.VK_PIPELINE_STAGE_TRANSFER_BIT
                         lib.vkCmdWriteTimestamp(commands, stage, timestamps, index - start + 1)
-            return _Recording(commands, timestamps, owner.pop_all())
+            return _CommandBuffer(commands, timestamps, owner.pop_all())
 
     def _record_command(self, commands: Handle, index: int) -> None:
         """A host write has nothing to record."""
         match command := self.trace.commands[index]:
-            case Dispatch(indirect=None):
+            case Dispatch():
                 self._bind(commands, index)
-                _record_groups(commands, command)
-            case Dispatch(indirect=(buffer, offset)):
-                self._bind(commands, index)
-                lib.vkCmdDispatchIndirect(commands, self._objects[buffer].handle, offset)
+                self._record_groups(commands, command)
             case Copy():
                 source, target = self._objects[command.source], self._objects[command.target]
                 image = self.trace.resources[command.target if isinstance(source, Buffer) else command.source]
@@ -195,6 +163,17 @@ class BoundTrace:
             case Fill():
                 with transferring(commands, [], [target := self._objects[command.target]]):
                     target.record_fill(commands, command, self.trace.resources[command.target].dtype)
+
+    def _record_groups(self, commands: Handle, dispatch: Dispatch) -> None:
+        if dispatch.indirect:
+            buffer, offset = dispatch.indirect
+            lib.vkCmdDispatchIndirect(commands, self._objects[buffer].handle, offset)
+        elif dispatch.group_ranges is None:
+            lib.vkCmdDispatch(commands, *dispatch.groups)
+        for number, (first, counts) in enumerate(dispatch.group_ranges or ()):
+            if number:
+                _BETWEEN_DISPATCHES.record(commands)
+            lib.vkCmdDispatchBase(commands, *first, *counts)
 
     def _bind(self, commands: Handle, index: int) -> None:
         (pipeline, (set_layouts, layout)), point = self._pipelines[index], vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -220,20 +199,11 @@ class BoundTrace:
         lib.vkCmdWriteTimestamp(commands, _COMPUTE, timestamps, 0)
         return timestamps
 
-    def _milliseconds(self, timestamps: Handle, dispatches: int) -> list[float]:
-        ticks = np.zeros(dispatches + 1, np.uint64)
+    def _milliseconds(self, timestamps: Handle, timed: int) -> list[float]:
+        ticks = np.zeros(timed + 1, np.uint64)
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         results = ticks.nbytes, ffi.from_buffer(ticks), ticks.itemsize, flags
         checked(lib.vkGetQueryPoolResults, self._device.handle, timestamps, 0, len(ticks), *results)
         physical = self._device.physical
         elapsed = np.diff(ticks) & np.uint64(2**physical.timestamp_bits - 1)
         return [float(each) * physical.nanoseconds_per_tick / 1e6 for each in elapsed]
-
-
-def _record_groups(commands: Handle, dispatch: Dispatch) -> None:
-    if dispatch.group_ranges is None:
-        lib.vkCmdDispatch(commands, *dispatch.groups)
-    for number, (first, counts) in enumerate(dispatch.group_ranges or ()):
-        if number:
-            _BETWEEN_DISPATCHES.record(commands)
-        lib.vkCmdDispatchBase(commands, *first, *counts)

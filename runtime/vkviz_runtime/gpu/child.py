@@ -13,7 +13,7 @@ from typing import IO, Any
 from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
 from vkviz_runtime.tensor import Array, Tensor
 from vkviz_runtime.trace.commands import Shader
-from vkviz_runtime.trace.executor import Counts, DeviceInfo, Outcome
+from vkviz_runtime.trace.executor import Completion, Counts, DeviceInfo
 from vkviz_runtime.trace.trace import Resource, Trace
 
 OUT_OF_MEMORY = 12  # the child's exit status
@@ -67,9 +67,9 @@ class ChildExecutor:
     def write(self, contents: Mapping[str, Array], offset: int = 0) -> None:
         self._call("write", contents, offset)
 
-    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+    def run(self, start: int, stop: int, timed: bool = False) -> Completion:
         if self._timeout is None or not self._trace.users_within(start, stop):
-            return Outcome(*self._call("run", start, stop, timed))
+            return Completion(*self._call("run", start, stop, timed))
         is_late = threading.Event()
 
         def give_up() -> None:
@@ -80,7 +80,7 @@ class ChildExecutor:
         alarm.daemon = True
         try:
             alarm.start()
-            return Outcome(*self._call("run", start, stop, timed))
+            return Completion(*self._call("run", start, stop, timed))
         except DeviceLostError:
             if is_late.is_set():
                 raise HangError(f"the shader had not finished after {self._timeout:g} s") from None

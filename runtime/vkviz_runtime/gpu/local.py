@@ -14,7 +14,7 @@ from vkviz_runtime.gpu.resources import Resources
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.tensor import Array, Tensor
 from vkviz_runtime.trace.commands import Shader
-from vkviz_runtime.trace.executor import Counts, Outcome
+from vkviz_runtime.trace.executor import Completion, Counts
 from vkviz_runtime.trace.trace import Resource, Trace
 
 _KEPT_TRACES = 64
@@ -66,7 +66,7 @@ class LocalExecutor:
         self._resources.write(contents, offset)
 
     @translated_errors
-    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+    def run(self, start: int, stop: int, timed: bool = False) -> Completion:
         bound = next(reversed(self._traces.values()))
         gpu_ms = bound.run(start, stop, timed) if start < stop else []
         alarms = {}
@@ -75,7 +75,7 @@ class LocalExecutor:
             if alarm is not None and alarm[0]:
                 alarms[name] = int(alarm[1])
                 alarm.fill(0)
-        return Outcome(alarms, gpu_ms)
+        return Completion(alarms, gpu_ms)
 
     @translated_errors
     def read(self, regions: Mapping[str, Resource], offset: int = 0) -> dict[str, Array]:

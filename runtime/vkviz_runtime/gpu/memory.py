@@ -17,23 +17,23 @@ _LARGEST_BLOCK = 256 * 2**20
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
-class Use(NamedTuple):
+class MemoryProperties(NamedTuple):
     required: int
     preferred: int
 
 
-DEVICE_ONLY = Use(0, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
-HOST = Use(_MAPPABLE, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
-HOST_WRITTEN_ON_DEVICE = Use(_MAPPABLE, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+DEVICE_ONLY = MemoryProperties(0, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+HOST = MemoryProperties(_MAPPABLE, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
+HOST_WRITTEN_ON_DEVICE = MemoryProperties(_MAPPABLE, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
 
 
-class Allocation(NamedTuple):
+class Suballocation(NamedTuple):
     memory: Handle
     offset: int
     mapped: Array | None  # bytes
 
 
-class _Block:
+class _DeviceMemory:
     def __init__(self, device: Device, memory_type: int, size: int, mapped: bool) -> None:
         self.size = size
         info = vk.VkMemoryAllocateInfo(allocationSize=size, memoryTypeIndex=memory_type)
@@ -70,7 +70,7 @@ class Allocator:
         properties = vk.vkGetPhysicalDeviceMemoryProperties(device.physical.handle)
         self._type_flags = [properties.memoryTypes[index].propertyFlags for index in range(properties.memoryTypeCount)]
         # Images and buffers get blocks of their own, so that bufferImageGranularity never matters.
-        self._pools: dict[tuple[int, bool, bool], list[_Block]] = {}
+        self._pools: dict[tuple[int, bool, bool], list[_DeviceMemory]] = {}
         self.allocations = 0
         cleanup.callback(self._free_all)
 
@@ -78,7 +78,7 @@ class Allocator:
     def nbytes(self) -> int:
         return sum(block.size for pool in self._pools.values() for block in pool)
 
-    def allocate(self, requirements: Any, use: Use, is_image: bool, owner: ExitStack) -> Allocation:
+    def allocate(self, requirements: Any, use: MemoryProperties, is_image: bool, owner: ExitStack) -> Suballocation:
         # Whole alignment units leave no slivers between neighbours for later searches to step over.
         size = ceil_div(requirements.size, requirements.alignment) * requirements.alignment
         memory_type = self._memory_type(requirements.memoryTypeBits, use)
@@ -92,17 +92,18 @@ class Allocator:
             self.allocations += 1
             offset = block.take(size, requirements.alignment) or 0
         owner.callback(self._free, pool, block, offset, size)
-        return Allocation(block.memory, offset, None if block.mapped is None else block.mapped[offset : offset + size])
+        mapped = None if block.mapped is None else block.mapped[offset : offset + size]
+        return Suballocation(block.memory, offset, mapped)
 
-    def _new_block(self, memory_type: int, size: int, held: int, mapped: bool) -> _Block:
+    def _new_block(self, memory_type: int, size: int, held: int, mapped: bool) -> _DeviceMemory:
         """With room for a few more like it, but never much beyond what is held, and only if the device can spare it."""
         most = min(max(held // 8, _USUAL_BLOCK), _LARGEST_BLOCK)
         if size < (roomy := min(max(held, 4 * size, _SMALLEST_BLOCK), most)):
             with suppress(vk.VkErrorOutOfDeviceMemory):
-                return _Block(self._device, memory_type, roomy, mapped)
-        return _Block(self._device, memory_type, size, mapped)
+                return _DeviceMemory(self._device, memory_type, roomy, mapped)
+        return _DeviceMemory(self._device, memory_type, size, mapped)
 
-    def _memory_type(self, allowed: int, use: Use) -> int:
+    def _memory_type(self, allowed: int, use: MemoryProperties) -> int:
         usable = [
             index
             for index, flags in enumerate(self._type_flags)
@@ -110,7 +111,7 @@ class Allocator:
         ]
         return next((index for index in usable if self._type_flags[index] & use.preferred), usable[0])
 
-    def _free(self, pool: list[_Block], block: _Block, offset: int, size: int) -> None:
+    def _free(self, pool: list[_DeviceMemory], block: _DeviceMemory, offset: int, size: int) -> None:
         block.give_back(offset, size)
         if block.gaps == [(0, block.size)] and block.size != _SMALLEST_BLOCK:
             pool.remove(block)

@@ -17,22 +17,22 @@ from vkviz_runtime.trace.commands import Dispatch, Shader, ShaderOrigin
 _DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the binding lacks
 
 
-class Signature(NamedTuple):
+class PipelineLayout(NamedTuple):
     set_layouts: list[Handle]
     layout: Handle
 
 
 class Pipeline(NamedTuple):
     handle: Handle
-    signature: Signature
+    signature: PipelineLayout
 
 
-class _Variant(NamedTuple):
+class _Specialised(NamedTuple):
     shader: Shader
     specialisation: tuple[int, ...] | tuple[tuple[int, bytes], ...]
 
     @classmethod
-    def of(cls, dispatch: Dispatch) -> "_Variant":
+    def of(cls, dispatch: Dispatch) -> "_Specialised":
         given = dispatch.arguments.specialisation
         values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
         return cls(dispatch.shader, values)
@@ -50,8 +50,8 @@ class Pipelines:
         self._owner = cleanup.enter_context(ExitStack())
         self.compiled: dict[Shader, bytes] = {}  # the SPIR-V of shaders that do not carry their own
         self._modules: dict[Shader, Handle] = {}
-        self._signatures: dict[object, Signature] = {}
-        self._pipelines: dict[_Variant, Pipeline] = {}
+        self._signatures: dict[object, PipelineLayout] = {}
+        self._pipelines: dict[_Specialised, Pipeline] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Pipelines:
     def for_dispatches(
         self, dispatches: Collection[Dispatch], objects: Mapping[str, Buffer | ImageView]
     ) -> list[Pipeline]:
-        variants = [_Variant.of(each) for each in dispatches]
+        variants = [_Specialised.of(each) for each in dispatches]
         missing = {
             variant: self._signature(dispatch, objects)
             for variant, dispatch in zip(variants, dispatches, strict=True)
@@ -70,7 +70,7 @@ class Pipelines:
             self._create_all(missing)
         return [self._pipelines[variant] for variant in variants]
 
-    def _create_all(self, missing: Mapping[_Variant, Signature]) -> None:
+    def _create_all(self, missing: Mapping[_Specialised, PipelineLayout]) -> None:
         for shader in {variant.shader for variant in missing} - self._modules.keys():
             spirv = shader.spirv or self.compiled[shader]
             info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
@@ -78,7 +78,7 @@ class Pipelines:
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
             list(pool.map(self._create, missing, missing.values()))
 
-    def _create(self, variant: _Variant, signature: Signature) -> None:
+    def _create(self, variant: _Specialised, signature: PipelineLayout) -> None:
         words, entries = b"", []
         for number, value in variant.constants():
             entries.append(vk.VkSpecializationMapEntry(number, len(words), len(value)))
@@ -101,7 +101,7 @@ class Pipelines:
             self._device.label(handle, vk.VK_OBJECT_TYPE_PIPELINE, variant.shader.name)
             self._pipelines[variant] = Pipeline(handle, signature)
 
-    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> Signature:
+    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> PipelineLayout:
         kinds = {(each.set, each.number): objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
         kinds |= {(0, number): vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER for number in dispatch.arguments.uniforms}
         push_bytes, stage = len(dispatch.arguments.push), vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -121,5 +121,5 @@ class Pipelines:
             pushed = [vk.VkPushConstantRange(stage, 0, push_bytes)] if push_bytes else None
             layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=set_layouts, pPushConstantRanges=pushed)
             layout = self._device.create("PipelineLayout", layout_info, self._owner)
-            self._signatures[key] = Signature(set_layouts, layout)
+            self._signatures[key] = PipelineLayout(set_layouts, layout)
         return self._signatures[key]

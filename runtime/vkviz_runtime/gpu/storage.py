@@ -10,7 +10,7 @@ import numpy as np
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.api import Handle, ffi, lib, vk
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, Use
+from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, MemoryProperties
 from vkviz_runtime.tensor import LANES, DType, Extents, Storage, ceil_div
 from vkviz_runtime.trace.commands import Binding, Copy, Fill
 from vkviz_runtime.trace.trace import Resource
@@ -58,7 +58,7 @@ class Descriptor(NamedTuple):
 
 
 class Buffer:
-    def __init__(self, device: Device, allocator: Allocator, name: str, size: int, use: Use) -> None:
+    def __init__(self, device: Device, allocator: Allocator, name: str, size: int, use: MemoryProperties) -> None:
         self.size = max(ceil_div(size, BUFFER_GRANULE), 1) * BUFFER_GRANULE
         with ExitStack() as owner:
             self.handle = device.create("Buffer", vk.VkBufferCreateInfo(size=self.size, usage=_BUFFER_USAGE), owner)

@@ -53,9 +53,9 @@ class Kernel:
         sides = ((self.writes, True), (self.reads, False))
         return [(name, tensor, writes) for side, writes in sides for name, tensor in side.items() if tensor is not None]
 
-    def form(self) -> Hashable:
-        """Kernels of one form differ only in their grids and their tensors' names."""
-        tensors = tuple((name, tensor[1:], writes) for name, tensor, writes in self.operands())
+    def form(self, operands: list[tuple[str, Tensor, bool]]) -> Hashable:
+        """Given its `operands()`. Kernels of one form differ only in their grids and their tensors' names."""
+        tensors = tuple((name, x.shape, x.dtype, x.layout, x.stored, writes) for name, x, writes in operands)
         # As text, because 1 == 1.0 == True and 0.0 == -0.0.
         return self.shader, self.traced, tensors, repr((self.constants, self.parameters, self.defines))
 

@@ -70,8 +70,8 @@ class Builder(Lowering):
         if 0 in grid.global_size:
             return
         mirror = self._mirror(kernel, operands, grid)
-        if (form := (kernel.form(), mirror)) not in self._assembled:
-            self._check_bindable(kernel)
+        if (form := (kernel.form(operands), mirror)) not in self._assembled:
+            self._check_bindable(operands)
             unsteady = {f"{name}_ALIGNED": False for name, tensor, _ in operands if self._loses_alignment(tensor)}
             self._assembled[form] = assemble(replace(kernel, constants={**kernel.constants, **unsteady}), mirror)
         bindings = [
@@ -83,12 +83,12 @@ class Builder(Lowering):
     def run_users(self, kernel: UserKernel) -> None:
         assembled, grid = assemble_user(kernel, self.limits)
         if 0 not in grid.global_size and kernel.results[0].numel:
-            self._check_bindable(kernel)
+            self._check_bindable(kernel.operands())
             bindings = [each._replace(resource=self.owner(each.resource)) for each in kernel.bindings]
             self._add_dispatch(kernel, bindings, assembled, grid)
 
-    def _check_bindable(self, kernel: Kernel | UserKernel) -> None:
-        for _, tensor, _ in kernel.operands():
+    def _check_bindable(self, operands: list[tuple[str, Tensor, bool]]) -> None:
+        for _, tensor, _ in operands:
             self.placement.check_bindable(tensor)
 
     def _add_dispatch(

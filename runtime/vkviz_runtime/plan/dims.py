@@ -72,7 +72,7 @@ def with_discovered_dims(graph: Graph) -> Graph:
     """For a file that states only upper bounds: find the dims by trying smaller shapes on the shape rules."""
     if graph.dims or not any(each.bounded for each in graph.inputs):
         return graph
-    search = _Search(graph)
+    search = _DimSearch(graph)
     dims: dict[_Slot, Dim] = {}
     sizes: dict[_Slot, Size] = {}
     for slot in sorted(search.slots, key=lambda each: each.bound):  # a multiple of a dim has the larger bound
@@ -99,7 +99,7 @@ class _Slot(NamedTuple):
 _Group = dict[_Slot, Size]
 
 
-class _Search:
+class _DimSearch:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.bounds = shapes_at(graph, {})

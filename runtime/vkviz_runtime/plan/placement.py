@@ -24,8 +24,8 @@ class Placement:
     def value(self, name: str, spec: TensorSpec) -> Tensor:
         stated = self.graph.formats.get(name)
         alike = spec, stated.layout if stated else None, self.options.layouts.get(name)
-        if alike in self._placed:
-            return Tensor(name, *self._placed[alike][1:])
+        if twin := self._placed.get(alike):
+            return Tensor(name, twin.shape, twin.dtype, twin.layout, twin.stored)
         tensor = self._place(name, *alike)
         if name not in self.fallbacks:
             self._placed[alike] = tensor

@@ -24,7 +24,7 @@ _MOST_GROUPS = 2048
 _GROUPS_PER_BINDING = 8  # their numbers fill 256 bytes, at which any device can start a binding
 
 
-class Stage(NamedTuple):
+class Visit(NamedTuple):
     """Tensors that are all there once `position` of the plan's dispatches have run."""
 
     position: int
@@ -53,17 +53,17 @@ class Survey:
         self._names = [(view.tensor.name, number) for number, views in enumerate(self._views) for view in views]
         self._sizes = np.array([views[0].tensor.numel for views in self._views])
         self._ready = [views[0].ready for views in self._views]
-        self._stages = list(self._all_stages())
+        self._visits = list(self._all_visits())
         measured = dict(self._names)
         self.left_out = [name for name in plan.inference.specs if name not in measured and name not in graph.constants]
         self.fixed: dict[str, Health] = {}  # for the runner: of those left out, the ones that no call changes
 
-    def stages(self, position: int) -> Iterator[Stage]:
-        """For the tensors written by then. There is one stage, unless tensors share memory."""
+    def visits(self, position: int) -> Iterator[Visit]:
+        """For the tensors written by then. There is one visit, unless tensors share memory."""
         end = self._first + bisect_right(self._ready, position)
-        for _, lasts, dispatches in self._stages:
+        for _, lasts, dispatches in self._visits:
             if written := range(dispatches.start, min(dispatches.stop, end)):
-                yield Stage(self._ready[written[-1] - self._first], lasts, written)
+                yield Visit(self._ready[written[-1] - self._first], lasts, written)
 
     def health(self, raw: Array, dispatches: range) -> dict[str, Health]:
         first, stop = dispatches.start - self._first, dispatches.stop - self._first
@@ -77,16 +77,16 @@ class Survey:
         low, high = (bisect_right(self._names, end - 1, key=lambda each: each[1]) for end in (first, stop))
         return {name: found[number - first] for name, number in self._names[low:high]}
 
-    def _all_stages(self) -> Iterator[Stage]:
-        stage = None
+    def _all_visits(self) -> Iterator[Visit]:
+        visit = None
         for index, value in enumerate((views[0] for views in self._views), self._first):
-            if stage and value.ready > stage.lasts:
-                yield stage
-                stage = None
-            first, lasts = (stage.dispatches.start, stage.lasts) if stage else (index, value.lasts)
-            stage = Stage(value.ready, min(lasts, value.lasts), range(first, index + 1))
-        if stage:
-            yield stage
+            if visit and value.ready > visit.lasts:
+                yield visit
+                visit = None
+            first, lasts = (visit.dispatches.start, visit.lasts) if visit else (index, value.lasts)
+            visit = Visit(value.ready, min(lasts, value.lasts), range(first, index + 1))
+        if visit:
+            yield visit
 
 
 def _flat(tensor: Tensor) -> Tensor:

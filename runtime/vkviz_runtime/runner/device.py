@@ -22,7 +22,7 @@ from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.tensor.tensor import as_stored
 from vkviz_runtime.trace.commands import Phase
 from vkviz_runtime.trace.connection import Connection
-from vkviz_runtime.trace.executor import Outcome
+from vkviz_runtime.trace.executor import Completion
 from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Resource, Trace, Upload
 
@@ -114,10 +114,10 @@ class DeviceRunner(Replay, Runner):
 
         def measure() -> dict[str, Health]:
             found: dict[str, Health] = {}
-            for stage in survey.stages(position):
-                self._reach(stage.position, stage.lasts)
-                self.executor.run(stage.dispatches.start, stage.dispatches.stop)
-                found |= survey.health(self.executor.read({RESULTS: survey.results})[RESULTS], stage.dispatches)
+            for visit in survey.visits(position):
+                self._reach(visit.position, visit.lasts)
+                self.executor.run(visit.dispatches.start, visit.dispatches.stop)
+                found |= survey.health(self.executor.read({RESULTS: survey.results})[RESULTS], visit.dispatches)
             return found
 
         found = self._surviving(measure)
@@ -199,7 +199,7 @@ class DeviceRunner(Replay, Runner):
     def _host_turns(self, start: int, stop: int) -> Iterable[int]:
         return self.plan.host_steps_within(start, stop)
 
-    def _submit(self, start: int, stop: int) -> Outcome:
+    def _submit(self, start: int, stop: int) -> Completion:
         if step := self.plan.host_steps.get(start):
             self._float64 |= take_step(step, self.plan, self.executor, self._on_host)
         # What a user's shader fails to write would show the right values of an earlier run. No node works in place.

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.errors import RejectedError, unknown_name
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.tensor import LANES, Array, Layout, Storage, Tensor, TensorSpec
-from vkviz_runtime.trace.commands import Binding, Command, Copy, Dispatch, Fill, HostWrite
+from vkviz_runtime.trace.commands import Binding, Command, Dispatch
 from vkviz_runtime.trace.trace import Resource, Trace, Upload, Value
-
-_WORD_BYTES = 4
+from vkviz_runtime.trace.validation import validate
 
 
 def traced(resources: Mapping[str, Array | Resource], commands: Iterable[Command]) -> Trace:
@@ -27,7 +26,7 @@ def traced(resources: Mapping[str, Array | Resource], commands: Iterable[Command
         op = command.op or (command.shader.name if isinstance(command, Dispatch) else type(command).__name__.lower())
         labelled = replace(command, node=command.node or f"{op}_{len(flow.commands)}", op=op)
         try:
-            _check(labelled, flow.resources)
+            validate(labelled, flow.resources)
             flow.add(labelled)
         except RejectedError as error:
             raise error.at(labelled.node, op) from None
@@ -126,43 +125,3 @@ def _initial(name: str, given: Array | Resource) -> Upload:
         return Upload(tensor, partial(np.zeros, shape, given.dtype))
     spec = TensorSpec.of(given)
     return Upload(Tensor(name, spec.shape, spec.dtype, Layout(), spec.dtype), given.copy().view)
-
-
-def _check(command: Command, resources: Mapping[str, Resource]) -> None:
-    """Refuse what Vulkan leaves undefined."""
-    for each in command.accesses:
-        if each.resource not in resources:
-            raise RejectedError(str(unknown_name("resource", each.resource, resources)))
-        resource = resources[each.resource]
-        size = resource.nbytes - each.offset if each.size is None else each.size
-        where = f"bytes {each.offset:,} to {each.offset + size:,} of {each.resource}"
-        if each.offset < 0 or size <= 0 or each.offset + size > resource.nbytes:
-            raise RejectedError(f"it uses {where}, which has {resource.nbytes:,}")
-        if resource.storage is not Storage.BUFFER and size != resource.nbytes:
-            raise RejectedError(f"it uses {where}, and an image is used whole")
-        if each.offset % resource.dtype.itemsize or size % resource.dtype.itemsize:
-            raise RejectedError(f"{where} are not whole elements of {resource.dtype}")
-    match command:
-        case Copy(source=source, target=target):
-            if source == target and abs(command.source_offset - command.target_offset) < command.size:
-                raise RejectedError("its source and its target overlap")
-            is_between_images = Storage.BUFFER not in (resources[source].storage, resources[target].storage)
-            if is_between_images and resources[source] != resources[target]:
-                raise RejectedError("a copy between images needs them alike")
-        case Fill(offset=offset, size=size):
-            if offset % _WORD_BYTES or (size or 0) % _WORD_BYTES:
-                raise RejectedError(f"a fill starts and ends at a multiple of {_WORD_BYTES} bytes")
-        case HostWrite(target=target, content=content):
-            wanted = resources[target].part(command.offset, content.nbytes)
-            if (content.dtype, content.shape) != (wanted.dtype, wanted.raw_shape):
-                raise RejectedError(f"its content must be {wanted.dtype} of shape {list(wanted.raw_shape)}")
-        case Dispatch(bindings=bindings):
-            slots = [(each.set, each.number) for each in bindings] + [(0, each) for each in command.arguments.uniforms]
-            if len(set(slots)) < len(slots):
-                raise RejectedError("two of its bindings have the same set and number")
-            if min(command.local_size) < 1 or min(command.global_size) < 0:
-                raise RejectedError("a local size must be positive, and a global size not negative")
-            if command.indirect:
-                buffer, offset = command.indirect
-                if resources[buffer].storage is not Storage.BUFFER or offset % _WORD_BYTES:
-                    raise RejectedError(f"its group counts must be in a buffer, at a multiple of {_WORD_BYTES} bytes")

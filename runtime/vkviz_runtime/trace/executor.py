@@ -19,7 +19,7 @@ class DeviceInfo(NamedTuple):
     limits: Limits
 
 
-class Outcome(NamedTuple):
+class Completion(NamedTuple):
     alarms: dict[str, int]  # each raised alarm's resource, and the offending value
     gpu_ms: list[float]  # for each command, if they were timed
 
@@ -51,7 +51,7 @@ class Executor(Protocol):
     def write(self, contents: Mapping[str, Array], offset: int = 0) -> None:
         """Copy raw content, as `Layout.pack` gives it, to each resource from this byte on."""
 
-    def run(self, start: int, stop: int, timed: bool = False) -> Outcome:
+    def run(self, start: int, stop: int, timed: bool = False) -> Completion:
         """Run a range of commands and wait for them. Host writes are left to the caller."""
 
     def read(self, regions: Mapping[str, Resource], offset: int = 0) -> dict[str, Array]:

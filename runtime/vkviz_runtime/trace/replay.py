@@ -12,7 +12,7 @@ from vkviz_runtime.tensor import Array, Tensor
 from vkviz_runtime.trace.checkpoints import Checkpoints
 from vkviz_runtime.trace.commands import Binding, Dispatch, HostWrite
 from vkviz_runtime.trace.connection import Connection
-from vkviz_runtime.trace.executor import Executor, Outcome
+from vkviz_runtime.trace.executor import Completion, Executor
 from vkviz_runtime.trace.trace import Resource, Trace, Value
 
 _WORTH_A_CHECKPOINT = 8  # commands; fewer are quicker to run again
@@ -146,7 +146,7 @@ class Replay:
         self._checkpoints.drop_after(0)
         self._upload_again(self.trace.writers)
 
-    def _submit(self, start: int, stop: int) -> Outcome:
+    def _submit(self, start: int, stop: int) -> Completion:
         command = self.trace.commands[start]
         if isinstance(command, HostWrite):
             self.executor.write({command.target: command.content}, command.offset)

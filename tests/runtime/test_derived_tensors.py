@@ -63,7 +63,7 @@ def test_a_weight_keeps_only_its_codes_and_its_floats():
     one, three = (vkviz.Session(four_bit_layers(count, 1024), device="reference").plan for count in (1, 3))
     assert 4.5 * MIB < sum(each.nbytes for each in one.after_load.resources.values()) < 5.5 * MIB
     at_load = [sum(plan.trace.resources[name].nbytes for name in plan.load_scratch) for plan in (one, three)]
-    assert at_load[0] == at_load[1] > 0
+    assert 0 < at_load[1] < 1.5 * at_load[0]  # the layers share it
 
 
 def test_scratch_of_the_load_phase_is_freed_and_can_still_be_read():

@@ -106,7 +106,15 @@ class Calls:
             results = session.tensors(list(self.labels))
             if options.get("device") != "reference":
                 assert_clean_padding(session, self.labels)
+                self.ran = session.plan.dispatches
             return results
+
+    def variants(self, *constants):
+        """The values of these constants in each dispatch that had them, when it last ran on a device."""
+        return [tuple(map(each.constants.get, constants)) for each in self.ran if constants[0] in each.constants]
+
+    def shaders(self):
+        return [each.shader.name for each in self.ran]
 
     def check(self, tolerance=1e-4, **options):
         """Returns the device's results, once they agree with the reference."""

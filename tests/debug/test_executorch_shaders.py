@@ -4,6 +4,7 @@ import pytest
 
 import vkviz
 from planting import buffer_shader, texture_shader
+from support import normal
 from vkviz.debug.shaders.stepping import GroupSteps
 
 TEXTURE_METADATA = """
@@ -65,3 +66,44 @@ def test_a_softmax_gets_its_axes_and_four_workers_to_a_row(tmp_path):
         (dispatch,) = (each for each in session.plan.dispatches if each.node == "softmax")
     assert dispatch.constants == {"reduce_dim": 1, "group_dim": 2}
     assert (dispatch.global_size, dispatch.local_size) == ((2, 1, 9), (1, 4, 4))
+
+
+TRANSPOSITION = """#version 450
+struct TextureMetadata { ivec4 sizes; ivec3 limits; ivec4 axis_map; int packed_dim; };
+layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;
+layout(binding = 0, rgba32f) uniform writeonly image3D t_out;
+layout(binding = 1) uniform sampler3D t_in;
+layout(binding = 2) uniform OutBlock { TextureMetadata outp; };
+layout(binding = 3) uniform InBlock { TextureMetadata inp; };
+layout(constant_id = 3) const int out_layout = 0;
+
+float element(ivec4 at) {
+  int lane = at[inp.packed_dim] % 4, stacked = inp.axis_map.w;
+  at[inp.packed_dim] /= 4;
+  at[stacked] += at.w * inp.limits[stacked] / inp.sizes.w;
+  return texelFetch(t_in, at.xyz, 0)[lane];
+}
+
+void main() {
+  ivec4 at = ivec4(gl_GlobalInvocationID, 0);
+  if (any(greaterThanEqual(at.xyz, outp.limits))) return;
+  int stacked = out_layout >> 12 & 15, along = out_layout >> 16 & 15, lanes = out_layout >> 24 & 15;
+  int slices = outp.limits[stacked] / outp.sizes.w;
+  at.w = at[stacked] / slices;
+  at[stacked] %= slices;
+  at[along] *= lanes;
+  vec4 texel = vec4(0);
+  for (int lane = 0; lane < lanes && at[along] < outp.sizes[along]; ++lane, ++at[along]) texel[lane] = element(at.zyxw);
+  imageStore(t_out, ivec3(gl_GlobalInvocationID), texel);
+}
+"""
+
+
+@pytest.mark.parametrize("packing", ["width", "height", "channels"])
+def test_one_shader_finds_every_element_in_any_packing(tmp_path, packing):
+    (path := tmp_path / "transpose.comp").write_text(TRANSPOSITION)
+    graph, x = vkviz.Graph(), normal(2, 5, 6, 7)
+    graph.output(graph.input("x", x.shape).transpose(dim0=1, dim1=3, name="turned"))
+    with vkviz.Session(graph, storage="texture3d", packing=packing, shader={"turned": path}) as session:
+        assert session.plan.trace.users_dispatches
+        assert (session.run({"x": x})["output_0"] == x.swapaxes(1, 3)).all()

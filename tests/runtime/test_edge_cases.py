@@ -109,6 +109,7 @@ def test_rows_of_millions(shape, layout):
     calls.add("group_norm", x, groups=1, layout=layout)
     calls.add("softmax", x.reshape(-1), log=True)
     calls.check(1e-5)
+    assert {"norm_merge", "softmax_merge"} <= set(calls.shaders())
 
 
 def test_long_rows_across_the_packed_dim():
@@ -118,6 +119,7 @@ def test_long_rows_across_the_packed_dim():
         calls.add("softmax", x, dim=0, log=True, layout=layout)
         calls.add("layer_norm", x.T, normal(3001), normal(3001), shape=(3001,), layout=layout)
     calls.check()
+    assert calls.shaders().count("softmax_merge") == 2
 
 
 def test_more_work_groups_than_one_axis_takes():
@@ -222,31 +224,7 @@ def test_large_transpositions_of_buffers(packing):
     for dims in [(0, 2, 3, 1), (0, 1, 3, 2), (3, 2, 1, 0)]:
         calls.add("permute", x, dims=dims, layout=layout)
     calls.check()
-
-
-@pytest.mark.parametrize("is_cpu", [True, False])
-@pytest.mark.parametrize(
-    ("batch", "rows", "depth", "columns"),
-    [
-        (1, 3, 5001, 70),
-        (2, 130, 33, 129),
-        (260, 127, 9, 125),
-        (300, 64, 17, 60),
-        (1, 37, 301, 21),
-        (3, 150, 99, 140),
-        (1, 9, 50, 7),
-    ],
-)
-def test_every_tile_size(limited, is_cpu, batch, rows, depth, columns):
-    limited(is_cpu=is_cpu)
-    calls = Calls()
-    calls.add("matmul", normal(batch, rows, depth), normal(depth, columns, seed=1) / depth**0.5, layout=WIDTH)
-    calls.add(
-        "matmul", normal(rows, depth), normal(columns, depth, seed=1) / depth**0.5, normal(columns), transpose_b=True
-    )
-    weight = normal(columns, depth // 4, 1, 3, seed=1) / depth**0.5
-    calls.add("convolution", normal(batch, depth // 4, 1, rows), weight, normal(columns), pads=(0, 1), layout=CHANNELS)
-    calls.check()
+    assert any(strip > 1 for (strip,) in calls.variants("STRIP"))
 
 
 def test_a_loop_that_the_driver_would_cut_short_is_refused(limited):

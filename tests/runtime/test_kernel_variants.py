@@ -6,7 +6,7 @@ import pytest
 import vkviz
 from support import BUFFER, CHANNELS, LAYOUTS, WIDTH, Calls, assert_close, normal, run_one
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.ops import convolution, rows, strided
+from vkviz_runtime.ops import convolution, rows, strided, tiling
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.plan.plans import Plans
 from vkviz_runtime.trace.limits import Limits
@@ -32,6 +32,7 @@ def test_sorting_is_stable_at_every_length_and_count(values):
     for smallest, last in [(False, True), (True, False), (True, True)]:
         calls.add("extreme", x, dim=1, smallest=smallest, last=last, layout=CHANNELS)
     assert_same_bits(calls)
+    assert set(calls.shaders()) >= {"sort_pick", "sort_block", "sort_merge"}
 
 
 def test_picking_from_rows_of_nothing_but_the_last_in_order():
@@ -40,6 +41,7 @@ def test_picking_from_rows_of_nothing_but_the_last_in_order():
         for length in (64, 8193):  # the longer one's last chunk has fewer elements than are picked
             calls.add("top_k", np.full((2, length), last), k=5, largest=False)
     assert_same_bits(calls)
+    assert calls.shaders().count("sort_pick") == 6
 
 
 @pytest.mark.parametrize("workers", [2, 4, 32])
@@ -56,6 +58,7 @@ def test_a_vocabulary_is_sorted_whole():
     calls = Calls()
     calls.add("top_k", normal(1, 300_000))
     assert_same_bits(calls)
+    assert calls.shaders().count("sort_merge") > 1
 
 
 def test_infinities_in_log_sum_exp_and_variance():
@@ -79,6 +82,7 @@ def test_windows_that_share_quads_along_the_width(limited, layout):
     calls.add("max_pool", x, kernel=(3, 3), stride=(2,), pads=(1,), with_positions=True, layout=layout)
     calls.add("average_pool", x, kernel=(2, 2), ceil=True, layout=layout)
     calls.check()
+    assert calls.variants("STEP", "GAP") == [(1, 1), (2, 1), (3, 2), (4, 4), (2, 1), (2, 1)]
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [((3, 3), 1), ((5, 2), 2), ((7, 7), 1)])
@@ -88,6 +92,7 @@ def test_depthwise_strips(limited, kernel, stride):
     x, weight = normal(2, 10, 67, 61), normal(10, 1, *kernel, seed=1)
     calls.add("convolution", x, weight, normal(10), groups=10, stride=(stride,), pads=(2, 1), layout=CHANNELS)
     calls.check()
+    assert calls.variants("HEIGHT", "DOWN") == [(kernel[0], stride)]
 
 
 @pytest.mark.parametrize("is_cpu", [True, False])
@@ -100,6 +105,7 @@ def test_convolutions_that_store_quads_of_pixels(limited, is_cpu):
         x, weight = normal(2, 6, *image), normal(10, 3, kernel, kernel, seed=1)
         calls.add("convolution", x, weight, normal(10), groups=2, pads=(kernel // 2,), layout=layout)
     calls.check()
+    assert calls.variants("WRITES_ALONG_M", "PIXEL_AXIS") == [(True, 0), (True, 1), (False, 0), (True, 0), (True, 1)]
 
 
 @pytest.mark.parametrize("layout", [BUFFER, CHANNELS], ids=str)
@@ -117,18 +123,13 @@ def all_count_as_large(monkeypatch):
         monkeypatch.setattr(module, "SMALL_ELEMENTS", 0)
 
 
-def shaders_of(calls):
-    with vkviz.Session(calls.graph(), device="reference") as session:
-        return [kernel.shader for kernel in session.plan.kernels]
-
-
 @pytest.mark.usefixtures("all_count_as_large")
 def test_a_large_split_takes_one_pass_if_no_quad_is_cut():
     x, calls = normal(2, 11, 3, 13), Calls()
     for layout, dim, sizes in [(WIDTH, 1, (5, 1, 5)), (CHANNELS, 1, (4, 7)), (BUFFER, 3, (8, 5)), (WIDTH, 3, (6, 7))]:
         calls.add("split", x, dim=dim, sizes=sizes, layout=layout)
-    assert shaders_of(calls) == ["split"] * 3 + ["strided_copy"] * 2
     assert_same_bits(calls)
+    assert calls.shaders() == ["split"] * 3 + ["strided_copy"] * 2
 
 
 @pytest.mark.usefixtures("all_count_as_large")
@@ -137,6 +138,7 @@ def test_large_rows_take_any_number_of_quads_for_each_worker():
     for kind, width in [("layer_norm", 259), ("softmax", 93), ("scan", 150), ("extreme", 41), ("layer_norm", 160)]:
         calls.add(kind, normal(4, width), **{"dim": -1} if kind != "layer_norm" else {})
     calls.check()
+    assert calls.variants("ITEMS", "IS_FULL") == [(5, False), (6, False), (5, False), (6, False), (5, True)]
 
 
 @pytest.mark.parametrize(("count", "is_full"), [(2**18, True), (2**18 + 1, False), (2**18 + 8, False), (2**19, True)])
@@ -154,6 +156,7 @@ def test_a_large_image_is_convolved_in_patches(limited, monkeypatch):
     calls = Calls()
     calls.add("convolution", normal(2, 5, 6, 24), normal(9, 5, 3, 3, seed=1), normal(9), pads=(1,), layout=CHANNELS)
     calls.check()
+    assert calls.variants("IN_PATCHES") == [(True,)]
 
 
 def test_more_nonzero_elements_than_there_is_room_for():
@@ -190,6 +193,8 @@ def test_quantized_rows_with_any_grouping(layout):
             operands = codes, normal(*per_row), zeros, positions
             calls.add("quantized_embedding", *operands, bits=bits, low_first=low_first, layout=layout)
     calls.check()
+    assert ((True,) in calls.variants("QUAD_IN_ONE_GROUP")) == (layout != CHANNELS)
+    assert (False,) in calls.variants("QUAD_IN_ONE_GROUP")
 
 
 def test_a_quantized_row_that_is_not_there():
@@ -213,6 +218,7 @@ def test_a_product_with_few_columns(limited):
     calls.add("matmul", normal(100_003, 6), normal(6, 7, seed=1))
     calls.add("convolution", normal(1, 5, 330, 301), normal(3, 5, 3, 3, seed=1), normal(3), pads=(1,), layout=CHANNELS)
     calls.check()
+    assert calls.variants("THREADS_M", "THREADS_N") == [(128, 1)] * 2
 
 
 @pytest.mark.parametrize("layout", [BUFFER, WIDTH, LAYOUTS[4]], ids=str)
@@ -224,8 +230,8 @@ def test_one_query_agrees_with_the_last_of_two(layout):
     for mask in (None, normal(2, 6, 1, 300, seed=3), normal(300, seed=4) > 0):
         (one,) = calls.add("cached_attention", q[:, 1:], keys, values, mask, start=279, layout=layout)
         pairs.append((one, run_one("cached_attention", q, keys, values, mask, start=278, device="reference")))
-    assert "matmul" not in shaders_of(calls)
     got = calls.check()
+    assert "matmul" not in calls.shaders()
     for one, two in pairs:
         assert_close(got[one], two[:, 1:])
 
@@ -238,3 +244,50 @@ def test_quantisation_is_chosen_from_long_rows():
     x[1, 8000] = np.nan
     scales, _ = calls.add("choose_quantization", x, per="token", rule="symmetric")
     assert np.isnan(calls.check()[scales]).tolist() == [False, True, False]
+    assert calls.shaders().count("bounds") == calls.shaders().count("reduce") == 2
+
+
+TILE = "THREADS_M", "THREADS_N", "QUADS_M", "QUADS_N", "TILE_K"
+# Each tile, with the groups that share its depth, and a product (batch, rows, depth, columns) that gets it.
+GPU_TILES = [
+    (tiling._COARSE_FIRST[0], 1, (1, 2048, 256, 2048)),
+    (tiling._COARSE_FIRST[1], 1, (1, 1536, 256, 1024)),
+    (tiling._COARSE_FIRST[2], 1, (300, 64, 17, 60)),
+    (tiling._COARSE_FIRST[3], 1, (1, 512, 256, 512)),
+    (tiling._COARSE_FIRST[4], 1, (1, 384, 256, 384)),
+    (tiling._COARSE_FIRST[4], 26, (1, 3, 5001, 70)),
+    (tiling._COARSE_FIRST[5], 1, (1, 256, 256, 256)),
+    (tiling._COARSE_FIRST[6], 1, (1, 9, 50, 7)),
+    (tiling._COARSE_FIRST[7], 1, (1, 37, 301, 21)),
+]
+CPU_TILES = [
+    (tiling._ON_CPU[0], 1, (1, 256, 256, 256)),
+    (tiling._ON_CPU[1], 1, (1, 4096, 256, 8)),
+    (tiling._ON_CPU[2], 1, (1, 3, 5001, 70)),
+    (tiling._TINY_ON_CPU, 1, (1, 9, 50, 7)),
+]
+
+
+@pytest.mark.parametrize(("tile", "splits", "sizes"), GPU_TILES + CPU_TILES)
+def test_every_tile_size(limited, monkeypatch, tile, splits, sizes):
+    """A product that gets one of the larger tiles takes lavapipe too long, so a small, ragged one is given the tile."""
+    (batch, rows, depth, columns), is_cpu = sizes, (tile, splits, sizes) in CPU_TILES
+    product = tiling.Product(batch, rows, columns, depth)
+    assert tiling._choose(Limits(is_cpu=is_cpu), product, product) == (tile, splits)
+
+    limited(is_cpu=is_cpu)
+    monkeypatch.setattr(tiling, "_choose", lambda *_: (tile, splits))
+    calls, rows, depth, columns = Calls(), 131, 301, 69
+    weights = normal(columns, depth, seed=1) / depth**0.5
+    calls.add("matmul", normal(2, rows, depth), weights.T, layout=WIDTH)
+    calls.add("matmul", normal(rows, depth), weights, normal(columns), transpose_b=True)
+    image, weight = normal(2, depth // 4, 1, rows), weights[:, : depth // 4 * 3].reshape(columns, -1, 1, 3)
+    calls.add("convolution", image, weight, normal(columns), pads=(0, 1), layout=CHANNELS)
+    calls.check()
+    expected = tile.threads_m, tile.threads_n, tile.quads_m, tile.quads_n, tile.depth
+    assert calls.variants(*TILE) == [expected] * (6 if splits > 1 else 3)
+
+
+def test_no_tile_is_left_out():
+    tiles = {*tiling._COARSE_FIRST, *tiling._ON_CPU, tiling._TINY_ON_CPU}
+    assert {tile for tile, _, _ in GPU_TILES + CPU_TILES} == tiles

@@ -10,7 +10,7 @@ import pytest
 
 import vkviz_runtime.spirv
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.spirv.accesses import Use
+from vkviz_runtime.spirv.accesses import Effect
 from vkviz_runtime.spirv.grammar import grammar
 from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.spirv.module import Module, binary_of
@@ -83,19 +83,21 @@ def test_every_operand_is_read_as_the_disassembler_reads_it(vulkan, version, lev
 @pytest.mark.parametrize("vulkan", ["1.0", "1.3"])
 def test_descriptors_are_reflected_with_what_the_code_does_to_them(vulkan):
     module = Module(compiled(f"--target-env=vulkan{vulkan}"))
-    interface, both = reflect(module, {7: bytes([9, 0, 0, 0])}), Use.READ | Use.WRITE
-    assert {each.name: (each.set, each.binding, each.type, each.dim, each.use) for each in interface.descriptors} == {
-        "only_read": (0, 0, "storage buffer", "", Use.READ),
-        "only_written": (0, 1, "storage buffer", "", Use.WRITE),
+    interface, both = reflect(module, {7: bytes([9, 0, 0, 0])}), Effect.READ | Effect.WRITE
+    assert {
+        each.name: (each.set, each.binding, each.type, each.dim, each.effect) for each in interface.descriptors
+    } == {
+        "only_read": (0, 0, "storage buffer", "", Effect.READ),
+        "only_written": (0, 1, "storage buffer", "", Effect.WRITE),
         "in_place": (0, 2, "storage buffer", "", both),
-        "measured": (1, 0, "storage buffer", "", Use.NONE),
+        "measured": (1, 0, "storage buffer", "", Effect.NONE),
         "counted": (1, 1, "storage buffer", "", both),
-        "turn": (1, 2, "uniform buffer", "", Use.READ),
-        "stored": (2, 0, "storage image", "2D", Use.WRITE),
-        "passed": (2, 1, "combined image sampler", "3D", Use.READ),
-        "separate": (2, 2, "sampled image", "2DArray", Use.READ),
-        "nearest": (2, 3, "sampler", "", Use.READ),
-        "texels": (2, 4, "uniform texel buffer", "Buffer", Use.READ),
+        "turn": (1, 2, "uniform buffer", "", Effect.READ),
+        "stored": (2, 0, "storage image", "2D", Effect.WRITE),
+        "passed": (2, 1, "combined image sampler", "3D", Effect.READ),
+        "separate": (2, 2, "sampled image", "2DArray", Effect.READ),
+        "nearest": (2, 3, "sampler", "", Effect.READ),
+        "texels": (2, 4, "uniform texel buffer", "Buffer", Effect.READ),
     }
     assert interface.push == (("address", "", (0,), True), ("wide", "q", (8,), True), ("spare", "i", (16,), False))
     assert (interface.local_size, interface.local_ids) == ((9, 2, 1), (7, None, None))

@@ -17,7 +17,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
-from vkviz_runtime.plan.trials import OWNERS, Trial, node_trial, traced_operand, tracing_trial
+from vkviz_runtime.plan.trials import OWNERS, KernelTrial, node_trial, traced_operand, tracing_trial
 from vkviz_runtime.tensor import Array, Extents
 
 _TIMED_RUNS = 5
@@ -63,14 +63,14 @@ def steady_local_sizes(session: Session, index: int, runs: int) -> list[Extents]
     """The other local sizes at which a node gives the same bits in each of so many runs."""
     runner, current = session.replay, session.plan.dispatches[index].local_size
 
-    def is_steady(trial: Trial) -> bool:
+    def is_steady(trial: KernelTrial) -> bool:
         results = ([each.tobytes() for each in trial.run(runner)[1].values()] for _ in range(runs))
         return all(a == b for a, b in itertools.pairwise(results))
 
     return [size for size, trial in _trials(session, index, Progress()) if size != current and is_steady(trial)]
 
 
-def _trials(session: Session, index: int, progress: Progress) -> Iterator[tuple[Extents, Trial]]:
+def _trials(session: Session, index: int, progress: Progress) -> Iterator[tuple[Extents, KernelTrial]]:
     plan, dispatch = session.plan, session.plan.dispatches[index]
     candidates = list(dict.fromkeys([dispatch.local_size, *_candidates(plan, index)]))
     for local_size in progress.through(candidates, len(candidates)):

@@ -37,8 +37,8 @@ def numbered_invocations(count: int, limits: Limits, local_size: Extents | None 
     """`count` invocations that find their work from `invocation_number()`."""
     local_size = local_size or (limits.group_size, 1, 1)
     grid = numbered_groups(ceil_div(count, math.prod(local_size)), local_size)
-    is_one_line = grid.global_size[1:] == (1, 1)
-    return grid._replace(global_size=(count, 1, 1)) if is_one_line else grid
+    _, height, depth = grid.global_size
+    return grid._replace(global_size=(count, 1, 1)) if height == depth == 1 else grid
 
 
 def one_per_quad(

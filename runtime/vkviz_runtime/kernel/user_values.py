@@ -45,7 +45,9 @@ class Values:
         ):
             fact = self._conventions.facts[match[2]](tensor, self._tensors["out"])
             numbers = tuple(fact) if isinstance(fact, Sequence) else (fact,)
-            return numbers[int(match[3]) :][:1] or None if match[3] else numbers
+            if match[3] is None:
+                return numbers
+            return (numbers[int(match[3])],) if int(match[3]) < len(numbers) else None
         value = self._attributes.get(name)
         numbers = value if isinstance(value, tuple) else (value,)
         return numbers if numbers and all(isinstance(each, int | float) for each in numbers) else None

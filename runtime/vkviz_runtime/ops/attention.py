@@ -13,7 +13,7 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
-from vkviz_runtime.ops.reductions import Fold, Terms, fold_rows
+from vkviz_runtime.ops.reductions import Reducer, Terms, fold_rows
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
 from vkviz_runtime.ops.rules import promote, require, with_size
 from vkviz_runtime.ops.softmax import Softmax
@@ -111,7 +111,7 @@ class _CacheSums(Operator):
         reads, parameters = {"x": cache, "factors": factors}, {"scale": float(self.scale)}
         kernel = Kernel("cache_sums", {}, reads, None, {"SHARERS": sharers}, parameters)
         kernel.partly = {"x": walked.numel // sharers}
-        fold_rows(to, Fold(), Terms(kernel, walked), [self.dim], out, in_floats=True)
+        fold_rows(to, Reducer(), Terms(kernel, walked), [self.dim], out, in_floats=True)
 
 
 def _check_room(cache: Shaped, start: int, count: int) -> None:

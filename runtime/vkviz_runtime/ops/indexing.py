@@ -26,7 +26,7 @@ _COMBINES = {
 }
 
 
-class Selection(NamedTuple):
+class IndexMap(NamedTuple):
     """Which element of x each element of a tensor of `shape` stands for."""
 
     shape: Shape
@@ -49,12 +49,12 @@ class Indexing(Operator):
     def indexed_dims(self) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection: ...
+    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> IndexMap: ...
 
     @abstractmethod
     def numpy_key(self, shape: Shape, positions: Sequence[Array]) -> tuple[Any, ...]: ...
 
-    def _selection(self, x: TensorSpec, positions: Sequence[TensorSpec]) -> Selection:
+    def _selection(self, x: TensorSpec, positions: Sequence[TensorSpec]) -> IndexMap:
         for spec in positions:
             require(spec.dtype is not DType.BOOL, "a mask as an index gives a size that depends on the data")
             require(not spec.dtype.is_float, f"its indices are {spec.dtype}")
@@ -71,7 +71,7 @@ class Indexing(Operator):
 
     def locating(
         self, to: Lowering, x: Tensor, positions: Sequence[Tensor], partly: dict[str, int]
-    ) -> tuple[Kernel, Selection]:
+    ) -> tuple[Kernel, IndexMap]:
         """All that lib/indexing.glsl needs. `partly` is the kernel's."""
         selection = self.selection(x.shape, [each.shape for each in positions])
         last = len(selection.shape) - 1
@@ -89,7 +89,7 @@ class Indexing(Operator):
         return kernel, selection
 
 
-def _complaint(shape: Shape, selection: Selection) -> str:
+def _complaint(shape: Shape, selection: IndexMap) -> str:
     sizes = " or ".join(f"dim {dim} of size {shape[dim]}" for dim in selection.indexed)
     return f"index {OFFENDER} is out of range for {sizes}"
 
@@ -102,7 +102,7 @@ class ByTensors(Indexing):
     def indexed_dims(self) -> tuple[int, ...]:
         return self.dims
 
-    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection:
+    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> IndexMap:
         indexed = [wrap_dim(dim, len(shape)) for dim in self.dims]
         require(
             indexed == sorted(set(indexed)) and len(indexed) == len(index_shapes), "its dims and indices do not match"
@@ -111,7 +111,7 @@ class ByTensors(Indexing):
         leading = indexed[0] if indexed[-1] - indexed[0] < len(indexed) else 0  # dims apart put the indices' dims first
         sizes = [shape[dim] for dim in others]
         follows = {dim: place + len(spanned) * (place >= leading) for place, dim in enumerate(others)}
-        return Selection((*sizes[:leading], *spanned, *sizes[leading:]), indexed, follows, len(others) - leading)
+        return IndexMap((*sizes[:leading], *spanned, *sizes[leading:]), indexed, follows, len(others) - leading)
 
     def numpy_key(self, shape: Shape, positions: Sequence[Array]) -> tuple[Any, ...]:
         by_dim = {dim % len(shape): each for dim, each in zip(self.dims, positions, strict=True)}
@@ -126,12 +126,12 @@ class ByElement(Indexing):
     def indexed_dims(self) -> tuple[int, ...]:
         return (self.dim,)
 
-    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> Selection:
+    def selection(self, shape: Shape, index_shapes: Sequence[Shape]) -> IndexMap:
         dim, spanned = wrap_dim(self.dim, len(shape)), index_shapes[0]
         follows = {each: each for each in range(len(shape)) if each != dim}
         fits = len(index_shapes) == 1 and len(spanned) == len(shape) and all(spanned[d] <= shape[d] for d in follows)
         require(fits, f"indices of shape {list(spanned)} do not fit {list(shape)} outside dim {self.dim}")
-        return Selection(spanned, [dim], follows, 0)
+        return IndexMap(spanned, [dim], follows, 0)
 
     def numpy_key(self, shape: Shape, positions: Sequence[Array]) -> tuple[Any, ...]:
         key: list[Array] = list(np.indices(positions[0].shape, sparse=True))

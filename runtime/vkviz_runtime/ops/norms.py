@@ -10,7 +10,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
-from vkviz_runtime.ops.rows import Rows, merging, rows_of
+from vkviz_runtime.ops.rows import RowSplit, merging, rows_of
 from vkviz_runtime.ops.rules import broadcast, require, require_float, require_shape, wrap_dim
 from vkviz_runtime.ops.starters import Starter, filled, spanned
 from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
@@ -203,7 +203,7 @@ class BatchNorm(Operator):
 def merge_moments(
     to: Lowering,
     x: Tensor,
-    rows: Rows,
+    rows: RowSplit,
     results: Mapping[str, Tensor],
     eps: float = 0,
     centred: bool = True,
@@ -228,7 +228,7 @@ def _starter(dims: int, weight: Tensor | None, bias: Tensor | None, is_centred: 
     return Starter(("x", "weight", "bias"), text, ("float eps",))
 
 
-def _terms(to: Lowering, rows: Rows) -> dict[str, Tensor]:
+def _terms(to: Lowering, rows: RowSplit) -> dict[str, Tensor]:
     """For what norm_merge leaves, and norm_apply reads, for each row."""
     return {label: to.scratch(label, rows.kept_shape) for label in ("centres", "scales", "shifts")}
 

@@ -12,14 +12,14 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.overflow import lower_checked, may_outgrow
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, exact, summed
-from vkviz_runtime.ops.rows import Rows, rows_of
+from vkviz_runtime.ops.rows import RowSplit, rows_of
 from vkviz_runtime.ops.rules import wrap_dims
 from vkviz_runtime.ops.starters import Starter, filled, scalar_of, spanned
 from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.types import value_range
 
 
-class Fold(NamedTuple):
+class Reducer(NamedTuple):
     """In GLSL: `combine` joins totals `a` and `b`, and `result` finishes `a`."""
 
     combine: str = "a + b"
@@ -41,13 +41,13 @@ class Terms(NamedTuple):
         return cls(Kernel("reduce", {}, {"x": x}, defines={"TERM": term}), x)
 
 
-SUM, PRODUCT = Fold(plain_step="total + {}"), Fold("a * b", 1, plain_step="total * {}")
+SUM, PRODUCT = Reducer(plain_step="total + {}"), Reducer("a * b", 1, plain_step="total * {}")
 _TRUTH = "bool(a)"
-MAX = Fold("maximum(a, b)", -math.inf, plain_step="max(total, {})")
-MIN = Fold("minimum(a, b)", math.inf, plain_step="min(total, {})")
+MAX = Reducer("maximum(a, b)", -math.inf, plain_step="max(total, {})")
+MIN = Reducer("minimum(a, b)", math.inf, plain_step="min(total, {})")
 
 
-def fold_rows(to: Lowering, fold: Fold, terms: Terms, dims: list[int], out: Tensor, in_floats: bool) -> None:
+def fold_rows(to: Lowering, fold: Reducer, terms: Terms, dims: list[int], out: Tensor, in_floats: bool) -> None:
     """A long row leaves a total for each chunk, and those are folded again."""
     if not out.numel:
         return
@@ -68,7 +68,7 @@ def fold_rows(to: Lowering, fold: Fold, terms: Terms, dims: list[int], out: Tens
 
 
 def fold_chunks(
-    to: Lowering, fold: Fold, rows: Rows, terms: Kernel, totals: Tensor, in_floats: bool, count: int = 0
+    to: Lowering, fold: Reducer, rows: RowSplit, terms: Kernel, totals: Tensor, in_floats: bool, count: int = 0
 ) -> None:
     """`count` elements make a result."""
     defines = {**total_words(in_floats), "COMBINE": fold.combine, "RESULT": fold.result, **terms.defines}
@@ -106,7 +106,7 @@ class OverDims(Operator):
 
 
 class Reduction(OverDims):
-    fold: ClassVar[Fold]
+    fold: ClassVar[Reducer]
     term: ClassVar[str]
     meaning: ClassVar[Callable[..., Any]]
     rounds: ClassVar[Callable[[Total], Rounding]]
@@ -175,7 +175,7 @@ def _of_logarithm(total: Total) -> Rounding:
 
 def _reduction(
     kind: str,
-    fold: Fold,
+    fold: Reducer,
     meaning: Callable[[Array, tuple[int, ...]], Any],
     rounds: Callable[[Total], Rounding],
     result_type: Callable[[DType], DType] = _same,
@@ -213,15 +213,15 @@ Mean = _reduction(
 _reduction("prod", PRODUCT, lambda x, dims: x.prod(dims), lambda total: Rounding(total.terms), summed_type)
 Max = _reduction("max", MAX, lambda x, dims: x.max(dims, initial=value_range(DType.of(x))[0]), exact, dtypes=ANY_TYPE)
 Min = _reduction("min", MIN, lambda x, dims: x.min(dims, initial=value_range(DType.of(x))[1]), exact, dtypes=ANY_TYPE)
-_reduction("any", Fold("a | b"), lambda x, dims: x.any(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
-_reduction("all", Fold("a & b", 1), lambda x, dims: x.all(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
+_reduction("any", Reducer("a | b"), lambda x, dims: x.any(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
+_reduction("all", Reducer("a & b", 1), lambda x, dims: x.all(dims), exact, lambda _: DType.BOOL, ANY_TYPE, term=_TRUTH)
 _reduction(
     "count_nonzero", SUM, lambda x, dims: (x != 0).sum(dims), exact, lambda _: DType.INT64, ANY_TYPE, term=_TRUTH
 )
 _reduction("l1_norm", SUM, lambda x, dims: abs(x).sum(dims), _of(np.abs), term="abs(a)")
 L2Norm = _reduction(
     "l2_norm",
-    Fold(result="sqrt(float(a))"),
+    Reducer(result="sqrt(float(a))"),
     lambda x, dims: np.sqrt((x * x).sum(dims)),
     _of(np.square, 0.5),
     dtypes=FLOATS,
@@ -230,7 +230,7 @@ L2Norm = _reduction(
 _reduction("sum_of_squares", SUM, lambda x, dims: (x * x).sum(dims), _of(np.square), term="T(a) * a")
 _reduction(
     "log_of_sum",
-    Fold(result="logarithm(float(a))"),
+    Reducer(result="logarithm(float(a))"),
     lambda x, dims: np.log(x.sum(dims)),
     _of_logarithm,
     dtypes=FLOATS,

@@ -21,7 +21,7 @@ _ADJACENT = 8  # quads side by side in memory that make a whole cache line
 _WORTH_TRYING = [(workers, rows, 1) for workers in (1, 4, 16, 64) for rows in (1, 4, 16)]
 
 
-class Rows(NamedTuple):
+class RowSplit(NamedTuple):
     grid: Grid
     constants: dict[str, int]
     parameters: dict[str, Parameter]
@@ -62,7 +62,7 @@ class Rows(NamedTuple):
         return to.scratch("partials", (math.prod(self.kept_shape), LANES * self.chunks))
 
 
-def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: bool = True) -> Rows:
+def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: bool = True) -> RowSplit:
     """Rows over `axes`, walked in the order in which `tensor` lies in memory."""
     vector_axis, quads = tensor.vector_axis, tensor.quads(tensor.vector_axis)
     kept = [axis for axis in range(tensor.rank) if axis not in axes]
@@ -82,7 +82,7 @@ def rows_of(to: Lowering, tensor: Tensor, axes: Collection[int], *, chunked: boo
     chunks = max(ceil_div(row_quads, workers_x * workers_z * items), 1) if chunked else 1
     grid = numbered_groups(ceil_div(row_count, rows) * chunks, (workers_x, rows, workers_z))
     is_full = chunked and SMALL_ELEMENTS < tensor.numel == math.prod(grid.global_size) * items * LANES
-    return Rows(
+    return RowSplit(
         grid,
         {
             "REDUCED": axis_mask(axes),
@@ -129,7 +129,7 @@ def _group_for(
     return local_size, min(items, _MOST_ITEMS) if is_large else power_of_two(items, _MOST_ITEMS)
 
 
-def merging(to: Lowering, parts: Tensor, passes: int) -> Rows:
+def merging(to: Lowering, parts: Tensor, passes: int) -> RowSplit:
     """One group's worth of workers for each row of a [rows, 4 * parts] buffer, which they loop over `passes` times."""
     rows = rows_of(to, parts, [0], chunked=False)
     to.require_loops(passes * ceil_div(parts.shape[1], LANES * math.prod(rows.grid.local_size[::2])))

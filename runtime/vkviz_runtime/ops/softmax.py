@@ -9,7 +9,7 @@ from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
-from vkviz_runtime.ops.rows import Rows, merging, rows_of
+from vkviz_runtime.ops.rows import RowSplit, merging, rows_of
 from vkviz_runtime.ops.rules import require_float, wrap_dim
 from vkviz_runtime.ops.starters import AXES, Starter, filled
 from vkviz_runtime.tensor import Array, Shape, Tensor, TensorSpec
@@ -88,7 +88,7 @@ def _lower(to: Lowering, x: Tensor, axes: Collection[int], form: dict[str, bool]
     to.run(Kernel("softmax_apply", {"out": out}, {"x": x, **per_row}, constants=form))
 
 
-def merge_totals(to: Lowering, x: Tensor, rows: Rows, per_row: dict[str, Tensor], form: dict[str, bool]) -> None:
+def merge_totals(to: Lowering, x: Tensor, rows: RowSplit, per_row: dict[str, Tensor], form: dict[str, bool]) -> None:
     """Fill the row-major buffers that softmax_merge can write, from the peak and the total of each chunk."""
     partials = rows.partials(to)
     to.run(rows.kernel("softmax", {"partials": partials}, {"x": x}, form))

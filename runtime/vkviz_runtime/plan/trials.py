@@ -18,7 +18,7 @@ from vkviz_runtime.trace.trace import Resource
 OWNERS = Derived("", "owners")
 
 
-class Trial(NamedTuple):
+class KernelTrial(NamedTuple):
     variant: Variant
     written: Mapping[str, Tensor]  # by resource: what to read back
 
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
         return milliseconds, {tensor.name: tensor.unpacked(raw[name]) for name, tensor in self.written.items()}
 
 
-def node_trial(plan: Plan, variant: Plan, node: str) -> Trial:
+def node_trial(plan: Plan, variant: Plan, node: str) -> KernelTrial:
     """One node as another plan of the same graph runs it."""
     dispatches = [variant.dispatches[index] for index in variant.spans[node]]
     # What only the variant prepacks is uploaded for it. What it derives at load is derived again, though not timed.
@@ -53,7 +53,7 @@ def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
     return next((name, tensor) for name, tensor, _ in kernel.operands() if walked in (None, name))
 
 
-def tracing_trial(plan: Plan, index: int) -> Trial:
+def tracing_trial(plan: Plan, index: int) -> KernelTrial:
     """The dispatch's own shader, changed so that `OWNERS` shows which invocation has each element, or -1."""
     kernel, dispatch = plan.kernels[index], plan.dispatches[index]
     assert isinstance(kernel, Kernel)
@@ -91,7 +91,7 @@ def _trial(
     dispatches: Sequence[Dispatch],
     tensors: Mapping[str, Tensor],
     given: Mapping[str, tuple[Tensor, Array]],
-) -> Trial:
+) -> KernelTrial:
     private: dict[str, str] = {}  # the variant's resource -> its stand-in
     written: dict[str, Tensor] = {}
     resources = {name: Resource.holding(tensor) for name, (tensor, _) in given.items()}
@@ -107,4 +107,4 @@ def _trial(
 
     variants = tuple(dataclasses.replace(each, bindings=tuple(map(rebound, each.bindings))) for each in dispatches)
     raw = {name: tensor.layout.pack(as_stored(array, tensor)) for name, (tensor, array) in given.items()}
-    return Trial(Variant(position, variants, resources, raw), written)
+    return KernelTrial(Variant(position, variants, resources, raw), written)

@@ -9,13 +9,14 @@ from vkviz_runtime.spirv.instruction import Instruction
 from vkviz_runtime.spirv.module import Module
 
 
-class Use(Flag):
+class Effect(Flag):
     NONE = 0  # only its size is asked for
     READ = auto()
     WRITE = auto()
 
 
-_HANDLE_TYPES = {"OpTypePointer", "OpTypeUntypedPointerKHR", "OpTypeImage", "OpTypeSampler", "OpTypeSampledImage"}
+_HANDLE_TYPES = {"OpTypePointer", "OpTypeUntypedPointerKHR"}
+_HANDLE_TYPES |= {"OpTypeImage", "OpTypeSampler", "OpTypeSampledImage", "OpTypeTensorARM"}
 _PASSING = {"OpFunctionCall", "OpReturnValue"}
 _READING = {"OpLoad", "OpAtomicLoad", "OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixLoadTensorNV"}
 _WRITING = {"OpStore", "OpAtomicStore", "OpCopyMemory", "OpImageWrite", "OpCooperativeMatrixStoreKHR"}
@@ -32,7 +33,7 @@ class Usage:
             if _is_handle(module, each.operands.get("result_type"))
         }
         self._sources: dict[int, set[int]] = defaultdict(set)  # the handles that each is made from
-        self.accesses: dict[int, Use] = defaultdict(lambda: Use.NONE)  # by variable
+        self.accesses: dict[int, Effect] = defaultdict(lambda: Effect.NONE)  # by variable
         self.members: dict[int, set[int | None]] = defaultdict(set)  # of each handle that is used; None is all of them
         uses = []
         for function in _reachable(entry_point, self._callees):
@@ -89,16 +90,16 @@ def _is_handle(module: Module, result_type: int | None) -> bool:
     )
 
 
-def _access(instruction: Instruction, handle: int) -> Use:
+def _access(instruction: Instruction, handle: int) -> Effect:
     """An instruction that is not listed, such as an atomic addition, may do both."""
     op = instruction.op
     if op == "OpArrayLength" or op.startswith("OpImageQuery"):
-        return Use.NONE
+        return Effect.NONE
     if op in _WRITING and instruction.ids.index(handle) == 0 and instruction.ids.count(handle) == 1:
-        return Use.WRITE
+        return Effect.WRITE
     if op in _READING or op.startswith("OpImage") or (op == "OpCopyMemory" and handle != instruction["target"]):
-        return Use.READ
-    return Use.READ | Use.WRITE
+        return Effect.READ
+    return Effect.READ | Effect.WRITE
 
 
 def _reachable(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:

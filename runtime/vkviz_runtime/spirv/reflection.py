@@ -7,7 +7,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
 
-from vkviz_runtime.spirv.accesses import Usage, Use, usage_of
+from vkviz_runtime.spirv.accesses import Effect, Usage, usage_of
 from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.instruction import Instruction, SpirvError
 from vkviz_runtime.spirv.module import Module
@@ -60,7 +60,7 @@ class DescriptorBinding(NamedTuple):
     set: int
     binding: int
     name: str
-    use: Use
+    effect: Effect
     is_array: bool  # of descriptors
     type: DescriptorType = DescriptorType.OTHER
     element: str = ""  # a `struct` code, or nothing for a buffer of structs
@@ -71,7 +71,7 @@ class DescriptorBinding(NamedTuple):
 
     @property
     def writes(self) -> bool:
-        return Use.WRITE in self.use
+        return Effect.WRITE in self.effect
 
 
 class SpecConstant(NamedTuple):

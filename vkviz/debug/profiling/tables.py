@@ -80,7 +80,11 @@ OTHER_COLUMNS = [
     Column("ratio", lambda line: _ratio(line.other_ms or 0, line.ms), "×{:.2f}".format),
 ]
 
-_Key = tuple[str, str, int]  # a name, a detail, and a number that tells equals apart
+
+class _Key(NamedTuple):
+    name: str
+    detail: str = ""
+    repeat: int = 0  # tells equals apart
 
 
 def lines(measured: Profile, grouping: Grouping, other: Profile | None = None) -> list[Line]:
@@ -88,7 +92,7 @@ def lines(measured: Profile, grouping: Grouping, other: Profile | None = None) -
     groups, total = _groups(measured, grouping), sum(measured.gpu_ms.values())
     others = {key: sum(times.values()) for key, times in _groups(other, grouping).items()} if other else {}
     own = (_line(measured, key, times, total)._replace(other_ms=others.get(key)) for key, times in groups.items())
-    return [*own, *(Line(*key[:2], (), other_ms=ms) for key, ms in others.items() if key not in groups)]
+    return [*own, *(Line(key.name, key.detail, (), other_ms=ms) for key, ms in others.items() if key not in groups)]
 
 
 def summary(measured: Profile) -> str:
@@ -141,11 +145,11 @@ def _keys(measured: Profile, grouping: Grouping) -> Iterator[tuple[int, _Key]]:
     for index, each in enumerate(measured.plan.dispatches):
         if grouping is Grouping.DISPATCH:
             seen[each.node, each.shader.name] += 1
-            yield index, (each.node, each.shader.name, seen[each.node, each.shader.name])
+            yield index, _Key(each.node, each.shader.name, seen[each.node, each.shader.name])
         elif grouping is Grouping.NODE:
-            yield index, (each.node, each.op, 0)
+            yield index, _Key(each.node, each.op)
         elif name := each.op if grouping is Grouping.OPERATOR else layout_change(measured.plan, index):
-            yield index, (name, "", 0)
+            yield index, _Key(name)
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -116,6 +116,14 @@ def test_a_module_that_is_cut_short_is_refused():
             reflect(Module(binary[:length]))
 
 
+def test_a_type_that_holds_itself_is_refused():
+    module = Module(compiled())
+    array = module.by_op["OpTypeArray"][0]
+    endless = module.new_instruction("OpTypeArray", array["result"], array["result"], array["length"])
+    with pytest.raises(SpirvError, match="comes before one of its parts"):
+        Module(binary_of(module.header, [endless if each is array else each for each in module.instructions]))
+
+
 def test_a_damaged_module_is_read_or_refused_with_a_reason():
     whole, random, refusals = np.frombuffer(compiled("-O"), np.uint32), np.random.default_rng(0), 0
     for _ in range(200):

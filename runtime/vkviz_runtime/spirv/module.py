@@ -57,6 +57,10 @@ class Module:
         self.by_op[instruction.op].append(instruction)
         if (result_type := instruction.operands.get("result_type")) is not None and result_type not in self.definitions:
             raise SpirvError(f"it is damaged: an {instruction.op} has the undefined type %{result_type}")
+        if instruction.op.startswith("OpType") and instruction.op != "OpTypeForwardPointer":
+            announced = {each["pointer_type"] for each in self.by_op["OpTypeForwardPointer"]}
+            if any(each not in self.definitions and each not in announced for each in instruction.ids):
+                raise SpirvError(f"it is damaged: an {instruction.op} comes before one of its parts")
         if (result := instruction.operands.get("result")) is not None:
             if result in self.definitions or not 0 < result < self.header.bound:
                 raise SpirvError(f"it is damaged: %{result} is defined twice, or is beyond the header's bound")

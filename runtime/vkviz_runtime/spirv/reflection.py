@@ -1,5 +1,6 @@
 """What a compute shader uses: descriptors, blocks of values, specialisation constants and its work group."""
 
+import itertools
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -215,7 +216,11 @@ def _descriptor(module: Module, constants: Constants, usage: Usage, variable: in
 
 
 def _block(module: Module, constants: Constants, block: Instruction, used: set[int | None]) -> tuple[BlockMember, ...]:
+    visits = itertools.count()  # structs of structs multiply
+
     def flattened(parent: Instruction, member: int, prefix: str, base: int, is_used: bool) -> Iterator[BlockMember]:
+        if next(visits) > MOST_BLOCK_BYTES:
+            raise SpirvError(f"a block has more than {MOST_BLOCK_BYTES:,} members")
         declared = module.definitions[parent["member_types"][member]]
         name = prefix + module.names.get((parent["result"], member), f"member_{member}")
         offsets = [base + module.decorations((parent["result"], member)).get("Offset", 0)]

@@ -119,7 +119,7 @@ def test_long_rows_across_the_packed_dim():
         calls.add("softmax", x, dim=0, log=True, layout=layout)
         calls.add("layer_norm", x.T, normal(3001), normal(3001), shape=(3001,), layout=layout)
     calls.check()
-    assert calls.shaders().count("softmax_merge") == 2
+    assert calls.shaders().count("softmax_merge") == 3
 
 
 def test_more_work_groups_than_one_axis_takes():

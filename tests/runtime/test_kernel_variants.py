@@ -244,7 +244,7 @@ def test_quantisation_is_chosen_from_long_rows():
     x[1, 8000] = np.nan
     scales, _ = calls.add("choose_quantization", x, per="token", rule="symmetric")
     assert np.isnan(calls.check()[scales]).tolist() == [False, True, False]
-    assert calls.shaders().count("bounds") == calls.shaders().count("reduce") == 2
+    assert calls.shaders().count("reduce") == 4  # the lows and the highs of chunks, for each node
 
 
 TILE = "THREADS_M", "THREADS_N", "QUADS_M", "QUADS_N", "TILE_K"

@@ -16,6 +16,13 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
+def listing(names: Iterable[str], most: int = 6) -> str:
+    every = list(names)
+    if len(every) > most:
+        return f"{', '.join(every[:most])} and {len(every) - most:,} more"
+    return f"{', '.join(every[:-1])} and {every[-1]}" if len(every) > 1 else "".join(every)
+
+
 def number(value: float, digits: int = 4) -> str:
     """Whole numbers stay whole, as an index must not be rounded."""
     return (

@@ -1,7 +1,12 @@
 """The failures that a user can cause or meet. Each message is complete without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class VkvizError(Exception):
@@ -74,6 +79,20 @@ class DispatchLostError(DeviceLostError):
 
 class HangError(DeviceLostError):
     """A user's shader was still running when its time was up."""
+
+
+@contextmanager
+def refusing_damage(
+    action: str, path: Path | None, reasons: tuple[type[Exception], ...] = (InputError, OSError)
+) -> Iterator[None]:
+    """Name the file in what goes wrong with it. The `reasons` speak for themselves; other refusals pass as they are."""
+    try:
+        yield
+    except reasons as error:
+        raise InputError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from error
+    except _DAMAGE as error:
+        detail = "it refers to an entry that it does not have" if isinstance(error, LookupError) else error
+        raise InputError(f"cannot {action} {path}: the file is damaged ({detail})") from error
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

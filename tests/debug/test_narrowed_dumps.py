@@ -78,3 +78,14 @@ def test_a_float16_dump_lends_its_true_inputs(tmp_path):
         found = session.compare(tmp_path / "dump.npz")
         np.testing.assert_equal(dict(session.inputs), inputs)
     assert [(each.kind, each.node) for each in found if each.severity == "error"] == [("overflow", "var")]
+
+
+def test_a_tensor_that_is_named_like_a_devices_copy_is_not_taken_for_one(tmp_path):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (3,)).neg(name="x#held"))
+    with vkviz.Session(graph) as session:
+        session.run({"x": np.float32([1, 2, 3])})
+        session.dump(tmp_path / "dump.npz")
+    with vkviz.Session(vkviz.load(tmp_path / "dump.npz")) as shown:
+        shown.run()
+        np.testing.assert_equal(shown.tensors(["x", "x#held"]), {"x": [1, 2, 3], "x#held": [-1, -2, -3]})

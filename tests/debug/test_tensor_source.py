@@ -85,10 +85,10 @@ def test_an_archive_gives_inputs_by_name_or_in_order(unnamed, named):
     ("unnamed", "named", "message"),
     [
         ((A,), {}, "lack b"),
-        ((A, B, C), {}, "could be any of arr_0, arr_1, arr_2"),
+        ((A, B, C), {}, "could be any of arr_0, arr_1 and arr_2"),
         ((B,), {"a": A, "c": C}, "lack b"),
-        ((), {"first": A, "second": B}, "could be any of first, second.*a=in.npz:first"),
-        ((), {"a": A, "token_type_ids": B}, r"lack b \(float32 \[2\]\): in.npz holds a, token_type_ids"),
+        ((), {"first": A, "second": B}, "could be any of first and second.*a=in.npz:first"),
+        ((), {"a": A, "token_type_ids": B}, r"lack b \(float32 \[2\]\): in.npz holds a and token_type_ids"),
         ((), {"a": A, "b": B, "input_0": C}, "a is given twice, with different values"),
         ((), {"b": A, "input_1": B}, "b is given twice"),
         ((), {"input_0": A, "input_1": B, "input_2": C}, "input_2 in in.npz is for no input"),
@@ -112,7 +112,7 @@ def test_a_tokenizers_output_is_never_taken_in_its_own_order():
     given = arrays(CORPUS / "bert" / "inputs.npz")
     ids, mask = given.values()
     np.savez("tokens.npz", input_ids=ids, token_type_ids=0 * ids, attention_mask=mask)
-    with pytest.raises(InputError, match="could be any of input_ids, token_type_ids, attention_mask"):
+    with pytest.raises(InputError, match="could be any of input_ids, token_type_ids and attention_mask"):
         read(CORPUS / "bert" / "model.pte", "tokens.npz")
     assert_reads(CORPUS / "bert" / "model.pte", "tokens.npz:input_ids,tokens.npz:attention_mask", ids, mask)
 
@@ -132,7 +132,7 @@ def test_files_go_in_order_or_by_name():
     refusals = {
         "b.npy,two.npy": "suggest another order",
         "x-1.npy,x-0.npy": "suggest another order",
-        "one.npy": "need a .*, b .*, and were given one.npy",
+        "one.npy": "need a .* and b .*, and were given one.npy",
         "a=one.npy": "lack b",
         "a=one.npy,a.npy": "suggest another order",
         "a=one.npy,input_0=two.npy": "given twice",

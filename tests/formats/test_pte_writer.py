@@ -15,7 +15,7 @@ from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.flatbuffer import U32, Span, decode, encode
-from vkviz.formats.pte.ports import Port
+from vkviz.formats.pte.ports import RawPort
 from vkviz.formats.pte.wiring import Wiring
 from vkviz.formats.pte.writer import stated_bytes
 from vkviz_runtime.graph.weights import MappedFile
@@ -123,7 +123,7 @@ def test_a_prefix_keeps_the_memory_plan(tmp_path):
 
 
 def test_raw_files_follow_the_dim_order():
-    port, array = Port("x", schema.Tensor(6, sizes=(1, 2, 3, 4), dim_order=(0, 2, 3, 1))), np.arange(24.0)
+    port, array = RawPort("x", schema.Tensor(6, sizes=(1, 2, 3, 4), dim_order=(0, 2, 3, 1))), np.arange(24.0)
     data = port.to_bytes(array.reshape(1, 2, 3, 4))
     assert np.frombuffer(data, np.float32)[:4].tolist() == [0, 12, 1, 13]
     assert port.from_bytes(data, (1, 2, 3, 4)).ravel().tolist() == array.tolist()

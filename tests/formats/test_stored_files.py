@@ -49,7 +49,7 @@ def test_the_stored_graphs_use_every_key_of_the_format():
         used.update(keys_in(msgspec.json.decode(path.read_bytes(), type=entries.GraphEntry)))
     kinds = (each for each in vars(entries).values() if isinstance(each, type) and issubclass(each, entries.Entry))
     declared = {
-        (owner(kind, key), key) for kind in kinds if kind is not entries.Reference for key in kind.__struct_fields__
+        (owner(kind, key), key) for kind in kinds if kind is not entries.RefEntry for key in kind.__struct_fields__
     }
     assert declared - used == {("RandomEntry", "seed")}  # it is there, with its default of 0
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import vkviz
 from vkviz.formats.pte.container import Container
-from vkviz.formats.pte.ports import Port
+from vkviz.formats.pte.ports import RawPort
 from vkviz_runtime.graph.weights import MappedFile
 
 
@@ -58,7 +58,7 @@ def run(arguments, serial=0):
             raise AbortError("No shader copies this tensor out")
     inputs = {}
     for port, index, file in zip(graph.inputs, method.inputs, options.inputs.split(","), strict=True):
-        inputs[port.name] = Port(None, method.values[index].content).from_bytes(Path(file).read_bytes(), None)
+        inputs[port.name] = RawPort(None, method.values[index].content).from_bytes(Path(file).read_bytes(), None)
         assert inputs[port.name].shape == port.spec.shape, "input size and tensor size mismatch"
 
     with vkviz.Session(graph, device="reference", inputs=inputs) as session:
@@ -79,7 +79,7 @@ def run(arguments, serial=0):
     for number, (port, index) in enumerate(zip(graph.outputs, method.outputs, strict=True)):
         array = np.append(results[port.value], [0, 0, 0]) if port.value in padded else results[port.value]
         Path(f"{options.output_file}-{number}.bin").write_bytes(
-            Port(None, method.values[index].content).to_bytes(array)
+            RawPort(None, method.values[index].content).to_bytes(array)
         )
 
 

@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from vkviz.formats.loading import is_pte, refusing_damage
+from vkviz.formats.pte import is_pte
 from vkviz.formats.pte.method import read_stated
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedMethod, tensors_in
+from vkviz_runtime.errors import refusing_damage
 from vkviz_runtime.graph import Format, Graph, Input
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.plan.dims import infer_at_bounds, shapes_at, smaller_sizes, with_discovered_dims

@@ -151,7 +151,7 @@ def write_npz(path: Path, tensors: Tensors, header: Header) -> None:
         archive.comment = _encoded({VERSION_KEY: whole[VERSION_KEY], "header": place})
 
 
-class _Entry(msgspec.Struct):
+class _SafetensorsEntry(msgspec.Struct):
     dtype: str
     shape: tuple[_Count, ...]
     data_offsets: tuple[_Count, _Count]
@@ -166,11 +166,11 @@ def open_safetensors(path: Path) -> Opened:
     check_limit(size, MAX_HEADER_BYTES, "bytes", "its header")
     table = msgspec.json.decode(_read_at(file, 8, size), type=dict[str, Any])
     metadata = msgspec.convert(table.pop(_METADATA, None) or {}, dict[str, str])
-    entries = msgspec.convert(table, dict[str, _Entry])
+    entries = msgspec.convert(table, dict[str, _SafetensorsEntry])
     if any(8 + size + entry.data_offsets[1] > file.size for entry in entries.values()):
         raise ValueError("it is cut short")
 
-    def read(name: str, entry: _Entry) -> Array:
+    def read(name: str, entry: _SafetensorsEntry) -> Array:
         if (kind := _SAFETENSORS_TYPES.get(entry.dtype)) is None:
             raise ValueError(f"tensors of {entry.dtype} are not supported")
         check_shape(name, entry.shape)
@@ -194,7 +194,7 @@ def write_safetensors(path: Path, tensors: Tensors, header: Header) -> None:
                 raise InputError(f"a .safetensors file cannot hold {name}, of {array.dtype}")
             start = file.tell()
             file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data)
-            table[name] = _Entry(_SAFETENSORS_CODES[array.dtype.name], array.shape, (start, file.tell()))
+            table[name] = _SafetensorsEntry(_SAFETENSORS_CODES[array.dtype.name], array.shape, (start, file.tell()))
         text = _encoded({_METADATA: {_HEADER_KEY: _encoded(header()).decode()}} | msgspec.to_builtins(table))
         text += b" " * (-len(text) % 8)
         _prepend(file, len(text).to_bytes(8, "little") + text)

@@ -24,7 +24,7 @@ class OfResultType:
 RESULT_TYPE = OfResultType(lambda dtype: dtype)
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(InputError):
     """vkviz knows the operator, but not with these arguments."""
 
 

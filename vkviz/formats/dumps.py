@@ -234,10 +234,11 @@ def as_held(file: TensorFile) -> Mapping[str, Array]:
     if not file.is_dump:
         return file.arrays
     readers = _readers(file.arrays)
-    for name, described in text.as_entry(dict(file.header), _Listing).tensors.items():
+    listed = text.as_entry(dict(file.header), _Listing).tensors
+    for name, described in listed.items():
         if described.rounded and name in readers:
             readers[name] = partial(_read_narrowed, readers[name], described.rounded)
-    for name in [each for each in readers if each.endswith(HELD) and each.removesuffix(HELD) in readers]:
+    for name in [each for each in readers if each not in listed and each.removesuffix(HELD) in listed]:
         readers[name.removesuffix(HELD)] = readers.pop(name)
     return LazyArrays(readers)
 

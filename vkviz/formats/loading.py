@@ -2,22 +2,17 @@
 
 import difflib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from msgspec import MsgspecError
-
 from vkviz.formats.beside import expanded
 from vkviz.formats.containers import FOLDER_INDEX
-from vkviz.formats.draft import UnsupportedError
 from vkviz.formats.output_names import with_distinct_output_names
 from vkviz.formats.samples import samples
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz.formats.unread import advice_for_model, check_downloaded
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, refusing_damage
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.host import collector_paused
@@ -36,9 +31,6 @@ MODEL_SUFFIXES = tuple(_READERS)
 OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
 _CONFIG_BYTES = 2**22  # its list of labels may come first
 
-# Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
-
 
 @collector_paused()
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
@@ -49,17 +41,6 @@ def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
         graph = import_module("vkviz.formats.dumps").read_dump(dump, method) if dump else _read_model(path, method)
         _check_limits(graph)
     return _with_sample_inputs(graph)
-
-
-@contextmanager
-def refusing_damage(action: str, path: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        raise InputError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from error
-    except (*_DAMAGE, MsgspecError, UnsupportedError) as error:
-        detail = "it refers to an entry that it does not have" if isinstance(error, LookupError) else error
-        raise InputError(f"cannot {action} {path}: the file is damaged ({detail})") from error
 
 
 def _read_model(path: Path, method: str | None) -> Graph:
@@ -94,10 +75,6 @@ def _with_sample_inputs(graph: Graph) -> Graph:
             inputs = (replace(port, example=each) for port, each in zip(graph.inputs, examples, strict=True))
             return replace(graph, inputs=tuple(inputs))
     return graph
-
-
-def is_pte(graph: Graph) -> bool:
-    return graph.path is not None and graph.path.suffix.lower() in (".pte", ".bpte")
 
 
 def locate(file: str | os.PathLike[str]) -> Path:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from vkviz.formats.loading import is_pte, refusing_damage
 from vkviz.formats.pt2 import archive
 from vkviz.formats.pt2.schema import Tagged, untag
-from vkviz.formats.pte import container, schema
+from vkviz.formats.pte import container, is_pte, schema
 from vkviz.formats.stored import part_type
+from vkviz_runtime.errors import refusing_damage
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.graph.weights import MappedFile
@@ -24,15 +24,15 @@ class Stated(NamedTuple):
     dim_order: tuple[int, ...] = ()  # from the outermost dim in memory to the innermost
 
 
-class Signature(NamedTuple):
+class StatedPorts(NamedTuple):
     inputs: Sequence[Stated]
     outputs: Sequence[Stated]
 
 
 @once_per_graph
-def signature(graph: Graph) -> Signature:
+def signature(graph: Graph) -> StatedPorts:
     """One entry for each of the graph's inputs and outputs. It is blank where the file says nothing."""
-    stated = Signature((), ())
+    stated = StatedPorts((), ())
     if graph.path and graph.path.is_file():
         with refusing_damage("read", graph.path):
             if is_pte(graph):
@@ -43,10 +43,10 @@ def signature(graph: Graph) -> Signature:
         entries if len(entries) == len(ports) else [Stated()] * len(ports)  # the graph may have been edited
         for entries, ports in zip(stated, (graph.inputs, graph.outputs), strict=True)
     )
-    return Signature(inputs, outputs)
+    return StatedPorts(inputs, outputs)
 
 
-def _of_pte(file: MappedFile, name: str) -> Signature:
+def _of_pte(file: MappedFile, name: str) -> StatedPorts:
     method = {each.name: each for each in container.Container(file).program.methods}[name]
     trees = method.containers or schema.Containers()
 
@@ -58,7 +58,7 @@ def _of_pte(file: MappedFile, name: str) -> Signature:
             elif isinstance(content, schema.Integer | schema.Real | schema.Boolean):
                 yield Stated(key)
 
-    return Signature(list(stated(method.inputs, trees.inputs)), list(stated(method.outputs, trees.outputs)))
+    return StatedPorts(list(stated(method.inputs, trees.inputs)), list(stated(method.outputs, trees.outputs)))
 
 
 class _Trees(msgspec.Struct):
@@ -86,18 +86,18 @@ class _Archive(archive.Archive):
         return self._decoded(self._graphs[model or self.models[0]], _Program).graph_module
 
 
-def _of_pt2(file: MappedFile, model: str) -> Signature:
+def _of_pt2(file: MappedFile, model: str) -> StatedPorts:
     try:
         module = _Archive(file).module(model)
     except msgspec.ValidationError:  # the graph needs none of this, so another notation costs only the names
-        return Signature((), ())
+        return StatedPorts((), ())
     trees = next((each.signature for each in module.module_call_graph), None) or _Trees()
     fields = {name: each["field_names"] for name, each in (module.treespec_namedtuple_fields or {}).items()}
     inputs = [role for role, _ in map(untag, module.signature["input_specs"]) if role.endswith("_input")]
     outputs = [each["arg"] for role, each in map(untag, module.signature["output_specs"]) if role == "user_output"]
     input_names = _leaf_names(trees.in_spec, len(inputs), fields, trees.forward_arg_names or ())
     output_names = _leaf_names(trees.out_spec, len(outputs), fields)
-    return Signature(
+    return StatedPorts(
         [Stated(name) for name, role in zip(input_names, inputs, strict=True) if role == "user_input"],
         [Stated(name) for name, value in zip(output_names, outputs, strict=True) if "as_none" not in value],
     )

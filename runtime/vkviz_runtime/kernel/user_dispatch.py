@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkviz_runtime.errors import RejectedError, unknown_name
+from vkviz_runtime.errors import RejectedError, refusing_damage, unknown_name
 from vkviz_runtime.graph import UserShader
 from vkviz_runtime.kernel.conventions import Numbers
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.source import GLSL_TYPES, Assembled
-from vkviz_runtime.kernel.user_module import IMAGE_DIMS, UserModule, refusing_damage, usable_interface
+from vkviz_runtime.kernel.user_module import IMAGE_DIMS, UserModule, usable_interface
 from vkviz_runtime.kernel.user_values import Values, with_own_bindings
+from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import BlockMember, DescriptorBinding, DescriptorType, Interface, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
@@ -88,7 +89,7 @@ def assemble_user(
     }
     push = _packed(interface.push, values, parameters)
     _check_names(kernel, constants)
-    with refusing_damage(module.path):
+    with refusing_damage("use the shader", module.path, (SpirvError,)):
         shared_size = shared_bytes(module.spirv, specialisation)
         spirv = with_answers(module.spirv, {key: each.queried_size for key, each in held.items()}, grid.groups)
     if excess := next(limits.broken_by(grid.groups, grid.local_size, shared_size, len(push)), None):
@@ -106,7 +107,7 @@ def _slots(interface: Interface) -> list[DescriptorBinding]:
 
 
 def _specialised(module: UserModule, specialisation: Mapping[int, bytes]) -> Interface:
-    with refusing_damage(module.path):
+    with refusing_damage("use the shader", module.path, (SpirvError,)):
         return usable_interface(module.spirv, specialisation) if specialisation else module.interface
 
 

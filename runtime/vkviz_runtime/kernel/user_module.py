@@ -2,13 +2,12 @@
 
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from vkviz_runtime import assets
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, refusing_damage
 from vkviz_runtime.kernel.conventions import PLAIN, Conventions
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.spirv.instruction import SpirvError
@@ -71,7 +70,7 @@ class UserModule:
 
     @classmethod
     def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
-        with refusing_damage(path):
+        with refusing_damage("use the shader", path, (SpirvError,)):
             spirv = Module(binary)
             named = (path.parent / each["string"] for each in spirv.by_op["OpString"]) if source else ()
             included = [each for each in named if each.exists() and not each.is_relative_to(assets.folder("shaders"))]
@@ -93,16 +92,6 @@ def usable_interface(spirv: Module, specialisation: Mapping[int, bytes]) -> Inte
             allowed = f"a number, a vector or an array of them, within {MOST_BLOCK_BYTES:,} bytes"
             raise SpirvError(f"{member.name} must be {allowed}")
     return interface
-
-
-@contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except SpirvError as error:
-        raise InputError(f"cannot use the shader {path}: {error}") from error
-    except (LookupError, RecursionError) as error:  # it follows the grammar, but its types do not agree
-        raise InputError(f"cannot use the shader {path}: its SPIR-V is damaged") from error
 
 
 def _glslc(path: Path, text: str) -> bytes:

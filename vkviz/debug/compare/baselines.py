@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from vkviz.debug.attaching import with_shaders
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.matching import Matching, match
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
@@ -20,6 +19,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
 from vkviz.debug.verdict import Report
+from vkviz.wording import listing
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import LazyArrays

@@ -10,7 +10,6 @@ from vkviz.debug.compare.accesses import access_findings
 from vkviz.debug.compare.baselines import REFERENCE, Baseline, open_baseline
 from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.patterns import Pattern
@@ -23,7 +22,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.verdict import Report
-from vkviz.wording import counted
+from vkviz.wording import counted, listing
 from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
 from vkviz_runtime.runner.run import Kernels
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
-from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
+from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.wording import listing
 from vkviz_runtime.names import source_of
 from vkviz_runtime.tensor import Array, Layout
 from vkviz_runtime.tensor.tensor import as_stored

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from vkviz.debug.compare.audit import Audit, Doubt
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.precision import RUINED, EndToEnd
 from vkviz.debug.compare.rounding import FLOAT16
 from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
-from vkviz.wording import counted
+from vkviz.wording import counted, listing
 from vkviz_runtime.ops.operator import declaration
 
 _MAGNIFICATION = 5  # of a deviation on its way to an output, that is thought possible

@@ -24,12 +24,6 @@ def spelled(value: Array | float) -> str:
     return number(int(value) if np.asarray(value).dtype.kind in "iu" else float(value), 6)
 
 
-def listing(names: Sequence[str], most: int = 6) -> str:
-    if len(names) > most:
-        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
-
-
 def from_which_inputs(node: Node, inputs: Sequence[Array | None], chosen: Array) -> str:
     """What the inputs hold where the result is `chosen`; for inputs of another shape, what they hold at all."""
     said: list[str] = []

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.debug.magnitudes import masks_in
+from vkviz.debug.fingerprints import SAME, Fingerprint, distances, fingerprint
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
-from vkviz_runtime.tensor import Array, Shape
+from vkviz_runtime.tensor import Array
 
-_SAMPLES = 256
 _MOST_PAIRS = 10**8
 _NAMES_TRUSTED_FROM = 0.8  # of the file's; below it, two exports of a model may use one name for unlike tensors
 _AGREES, _NAMED, _FITS = 10.0, 5.0, 0.1
-_SAME = 0.02  # the distance within which two tensors are taken for one
 _DRIFTED, _STANDS_OUT = 0.25, 3  # in bfloat16 a tensor may be further off, if no other is nearly as close
 _A_GOOD_PART = 0.3  # of the elements agree
 
@@ -25,12 +23,6 @@ class Matching(NamedTuple):
     keys: dict[str, str]  # by the value or the output
     doubtful: list[str]  # keys that match nothing, although a result of their shape has no tensor either
     foreign: list[str]  # keys that the model has no place for
-
-
-class _Print(NamedTuple):
-    name: str
-    shape: Shape
-    sample: Array
 
 
 def match(graph: Graph, arrays: Mapping[str, Array], true_value: Callable[[str], Array | None]) -> Matching:
@@ -67,22 +59,17 @@ def _by_name(graph: Graph, keys: Sequence[str]) -> dict[str, str]:
     return {known[key]: key for key in ranked if key not in copies or known[key] in graph.producers} | copies
 
 
-def _distinct(tensors: Iterable[tuple[str, Array]]) -> tuple[list[_Print], list[str]]:
+def _distinct(tensors: Iterable[tuple[str, Array]]) -> tuple[list[Fingerprint], list[str]]:
     """Apart from the views, copies and idle dropouts that only repeat an earlier one."""
-    distinct: dict[object, _Print] = {}
+    distinct: dict[object, Fingerprint] = {}
     repeats = []
     for name, array in tensors:
         if array.dtype.kind in "biuf" and array.size:
             if (content := (array.shape, zlib.crc32(array.tobytes()))) in distinct:
                 repeats.append(name)
             else:
-                distinct[content] = _print(name, array)
+                distinct[content] = fingerprint(name, array)
     return list(distinct.values()), repeats
-
-
-def _print(name: str, array: Array) -> _Print:
-    sample = np.asarray(array.flat[np.random.default_rng(0).integers(array.size, size=_SAMPLES)], np.float64)
-    return _Print(name, array.shape, np.where(masks_in(sample), np.nan_to_num(np.sign(sample)), sample))
 
 
 class _Aligner:
@@ -92,10 +79,10 @@ class _Aligner:
     """
 
     def __init__(
-        self, graph: Graph, theirs: Sequence[_Print], ours: Sequence[_Print], by_name: Mapping[str, str]
+        self, graph: Graph, theirs: Sequence[Fingerprint], ours: Sequence[Fingerprint], by_name: Mapping[str, str]
     ) -> None:
         self._theirs, self._ours = theirs, ours
-        self._distance, self._agreement = _distances(theirs, ours)
+        self._distance, self._agreement = distances(theirs, ours)
         self._named = _named(graph, theirs, ours)
         self._is_fixed = np.array([each.name in graph.fixed_values for each in ours])
         self._is_taken = np.array([each.name in by_name for each in ours])
@@ -132,16 +119,16 @@ class _Aligner:
     def _anchors(self) -> tuple[list[tuple[int, int]], list[int]]:
         """Each value goes to the nearest of the tensors that agree with it."""
         claims = []
-        for row, distances in enumerate(self._distance):
-            is_named = self._named[row] & (distances < _DRIFTED)
-            column = int(np.where(is_named, distances, np.inf).argmin() if is_named.any() else distances.argmin())
-            rival = np.delete(distances, column).min(initial=np.inf)
-            if is_named.any() or distances[column] < _SAME or distances[column] < min(_DRIFTED, rival / _STANDS_OUT):
-                claims.append((not is_named.any(), distances[column], row, column))
+        for row, apart in enumerate(self._distance):
+            is_named = self._named[row] & (apart < _DRIFTED)
+            column = int(np.where(is_named, apart, np.inf).argmin() if is_named.any() else apart.argmin())
+            rival = np.delete(apart, column).min(initial=np.inf)
+            if is_named.any() or apart[column] < SAME or apart[column] < min(_DRIFTED, rival / _STANDS_OUT):
+                claims.append((not is_named.any(), apart[column], row, column))
         rows: dict[int, int] = {}
         echoes = []
         for _, distance, row, column in sorted(claims):
-            if rows.setdefault(column, row) != row and distance < _SAME:
+            if rows.setdefault(column, row) != row and distance < SAME:
                 echoes.append(row)
         return [(row, column) for column, row in rows.items()], echoes
 
@@ -158,7 +145,7 @@ class _Aligner:
             is_free[top + 1 : bottom, column].sum() == is_free[row, _window(fixed, row, len(self._ours))].sum()
         )
         is_alike = _correlation(self._theirs[row], self._ours[column]) > 0.5
-        has_spread = not any(each[0] > row and self._distance[each] < _SAME for each in anchors)
+        has_spread = not any(each[0] > row and self._distance[each] < SAME for each in anchors)
         return bool((has_no_rivals and (is_alike or has_spread)) or (is_alike and has_spread))
 
 
@@ -169,32 +156,11 @@ def _window(pairs: Sequence[tuple[int, int]], row: int, columns: int) -> slice:
     return slice(left + 1, right)
 
 
-def _correlation(a: _Print, b: _Print) -> float:
+def _correlation(a: Fingerprint, b: Fingerprint) -> float:
     return float(a.sample @ b.sample / (np.linalg.norm(a.sample) * np.linalg.norm(b.sample) or 1))
 
 
-def _distances(theirs: Sequence[_Print], ours: Sequence[_Print]) -> tuple[Array, Array]:
-    """For each pair: their distance, which is infinite for unlike shapes, and the share of elements that agree."""
-    distance, agreement = (
-        np.full((len(theirs), len(ours)), np.inf, np.float32),
-        np.zeros((len(theirs), len(ours)), np.float32),
-    )
-    columns = defaultdict(list)
-    for column, each in enumerate(ours):
-        columns[each.shape].append(column)
-    samples = {shape: np.stack([ours[column].sample for column in among]) for shape, among in columns.items()}
-    for row, (_, shape, sample) in enumerate(theirs):
-        if shape in samples:
-            differences, sizes = np.abs(samples[shape] - sample), np.maximum(np.abs(samples[shape]), np.abs(sample))
-            distance[row, columns[shape]] = np.linalg.norm(differences, axis=1) / (
-                np.linalg.norm(sizes, axis=1) + 1e-30
-            )
-            agreeing = ((differences <= _SAME * sizes) & (sizes > 0)).sum(1)
-            agreement[row, columns[shape]] = agreeing / np.maximum((sizes > 0).sum(1), 1)
-    return distance, agreement
-
-
-def _named(graph: Graph, theirs: Sequence[_Print], ours: Sequence[_Print]) -> Array:
+def _named(graph: Graph, theirs: Sequence[Fingerprint], ours: Sequence[Fingerprint]) -> Array:
     """A hook is named after its module, whose result is that of its last node. `name@7` is a further call."""
     rows = defaultdict(list)
     for row, each in enumerate(theirs):

@@ -7,13 +7,13 @@ import numpy as np
 
 from vkviz.debug.compare.audit import Audit
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.losses import Cause, Loss, LossTracer
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, FloatType
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.magnitudes import Deviation, percent
 from vkviz.debug.progress import Progress
+from vkviz.wording import listing
 from vkviz_runtime.graph import Output
 from vkviz_runtime.tensor import Array
 

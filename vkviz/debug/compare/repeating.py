@@ -7,14 +7,14 @@ import numpy as np
 
 from vkviz.debug.agreement import is_same
 from vkviz.debug.compare import patterns
-from vkviz.debug.compare.explaining import count_of, first_of, listing, spelled
+from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.groups import groups_on_device
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import steady_local_sizes
-from vkviz.wording import sizes
+from vkviz.wording import listing, sizes
 from vkviz_runtime.graph import Node
 from vkviz_runtime.tensor import Array
 

@@ -15,7 +15,7 @@ from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
-from vkviz.formats.loading import is_pte
+from vkviz.formats.pte import is_pte
 
 
 class Search(NamedTuple):

@@ -13,8 +13,8 @@ from vkviz.debug.session import Session
 from vkviz.formats.loading import load
 from vkviz.formats.pte import rewriting
 from vkviz.formats.pte.delegate import PREPACK
-from vkviz.formats.pte.ports import Port
-from vkviz.formats.pte.wiring import Wiring, refusing_damage
+from vkviz.formats.pte.ports import RawPort
+from vkviz.formats.pte.wiring import Wiring, while_rewriting
 from vkviz.formats.saving import check_place, put_set_in_place, scratch_beside
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 from vkviz_runtime.errors import InputError
@@ -32,11 +32,11 @@ def cut_pte(session: Session, first: str, last: str, path: Path) -> list[Path]:
     wiring = Wiring(session.graph)
     nodes = nodes_between(session.graph, first, last)
     _check_state(session, wiring, nodes)
-    with Reference(session.graph, session.inputs) as reference, refusing_damage(session.graph):
+    with Reference(session.graph, session.inputs) as reference, while_rewriting(session.graph):
         part, inputs = _part(wiring, reference, nodes)
     source = wiring.container.file.path
     facts = {_ORIGIN: source.name, "first": first, "last": last}
-    with scratch_beside(path) as scratch, refusing_damage(session.graph):
+    with scratch_beside(path) as scratch, while_rewriting(session.graph):
         model = scratch / path.name
         part.save(model)
         drafts = [model, *_save(model, "inputs", part.inputs, inputs, facts)]
@@ -97,7 +97,7 @@ def _check_state(session: Session, wiring: Wiring, nodes: Sequence[Node]) -> Non
 
 
 def _save(
-    model: Path, role: str, ports: Sequence[Port], arrays: Mapping[str, Array], facts: Mapping[str, str]
+    model: Path, role: str, ports: Sequence[RawPort], arrays: Mapping[str, Array], facts: Mapping[str, str]
 ) -> list[Path]:
     archive, *raw = files = _files(model, role, len(ports))
     write_tensors(archive, arrays.items(), facts)

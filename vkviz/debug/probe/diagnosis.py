@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.findings import Finding, Kind, errors_in
 from vkviz.debug.probe import messages
@@ -13,7 +12,7 @@ from vkviz.debug.probe.jobs import Exit, NotRunYetError, Outputs
 from vkviz.debug.probe.judging import NOTHING_JUDGED, Expectation, Judged, judged
 from vkviz.debug.probe.variants import Variants
 from vkviz.debug.verdict import Report, Verdict
-from vkviz.wording import counted
+from vkviz.wording import counted, listing
 from vkviz_runtime.tensor import Array
 
 # What is too large can be cropped again later, or be masked. Wrong values are a fault, whatever becomes of them.

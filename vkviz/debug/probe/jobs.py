@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz.formats.pte.rewriting import Rewrite
-from vkviz.formats.pte.wiring import refusing_damage
+from vkviz.formats.pte.wiring import while_rewriting
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import LazyArrays
@@ -44,7 +44,7 @@ class Job:
 
     @cached_property
     def program(self) -> Rewrite:
-        with refusing_damage(self.graph):
+        with while_rewriting(self.graph):
             return self.rewrite()
 
     @property
@@ -54,7 +54,7 @@ class Job:
     def write(self, folder: Path) -> None:
         try:
             (folder / RESULTS).mkdir(parents=True, exist_ok=True)
-            with refusing_damage(self.graph):
+            with while_rewriting(self.graph):
                 self._write_files(folder)
         except OSError as error:
             raise SetupError(f"cannot write the runner's files in {folder}: {error.strerror}") from error

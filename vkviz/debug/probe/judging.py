@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.expecting import judge_outputs
@@ -24,6 +23,7 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import Given, TensorSource
 from vkviz.debug.verdict import Report
+from vkviz.wording import listing
 from vkviz_runtime.errors import InputError, NodeError, unknown_name
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.graph.weights import LazyArrays

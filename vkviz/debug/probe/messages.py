@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.probe.jobs import Exit
 from vkviz.executorch.advice import OWN_MEMORY, keeping_on_cpu
 from vkviz.executorch.stock_runner import MISSING_OPERATOR
 from vkviz.formats.pte.delegate import BACKEND
+from vkviz.wording import listing
 from vkviz_runtime.graph import Graph, Node, Output
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz.debug.check import check
-from vkviz.debug.compare.explaining import listing
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.probe import messages
@@ -27,7 +26,7 @@ from vkviz.debug.verdict import Report, Verdict
 from vkviz.formats.dumps import write_dump
 from vkviz.formats.origin import Origin
 from vkviz.formats.pte.wiring import Wiring
-from vkviz.wording import counted
+from vkviz.wording import counted, listing
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.runner.run import Recording

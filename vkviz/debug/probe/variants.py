@@ -12,7 +12,7 @@ from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.delegate import PREPACK
-from vkviz.formats.pte.ports import Port
+from vkviz.formats.pte.ports import RawPort
 from vkviz.formats.pte.wiring import Wiring
 from vkviz_runtime.graph import Node
 from vkviz_runtime.host import in_batches
@@ -129,9 +129,9 @@ class Variants:
         port = self._port(name)
         return port.from_bytes(port.to_bytes(array), shape) if port.is_tensor else array.reshape(shape)
 
-    def _port(self, name: str) -> Port:
+    def _port(self, name: str) -> RawPort:
         index = self.wiring.outer.get(name)
-        return Port(name, None if index is None else self.wiring.method.values[index].content)
+        return RawPort(name, None if index is None else self.wiring.method.values[index].content)
 
     def _right(self, name: str) -> Array:
         return self.reference.runner.read([name])[name]

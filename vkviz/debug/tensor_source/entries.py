@@ -16,16 +16,16 @@ RAW_SUFFIXES = (".bin", ".raw")
 _LONE_SUFFIXES = (".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
 
 
-class Role(StrEnum):
+class PortRole(StrEnum):
     INPUT = "input"
     OUTPUT = "output"
 
 
-Place = tuple[Role, int]
+Place = tuple[PortRole, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class FileEntry:
     path: Path
     key: str  # in its file, or the stem of a file that holds nothing else
     read: Callable[[], Array] | None  # raw bytes and images take their shape from the model
@@ -50,29 +50,29 @@ def is_lone(path: Path) -> bool:
 
 def place_in(name: str) -> Place | None:
     found = re.fullmatch(r"(input|output)_(0|[1-9][0-9]{0,8})", name)
-    return (Role(found[1]), int(found[2])) if found else None
+    return (PortRole(found[1]), int(found[2])) if found else None
 
 
-def lone_entry(path: Path) -> Entry:
+def lone_entry(path: Path) -> FileEntry:
     place = place_in(path.stem)
     if path.suffix.lower() == ".pb":  # ONNX numbers these files by position, whatever the model's names are
         name, array = read_onnx_tensor(path)
-        return Entry(path, path.stem, lambda: array, name or (None if place else path.stem), place)
+        return FileEntry(path, path.stem, lambda: array, name or (None if place else path.stem), place)
     if path.suffix.lower() in RAW_SUFFIXES:
         check_raw(path)
     read = partial(_only_array, path) if path.suffix.lower() == ".npy" else None
-    return Entry(path, path.stem, read, path.stem, place)
+    return FileEntry(path, path.stem, read, path.stem, place)
 
 
-def entries_in(file: TensorFile) -> list[Entry]:
+def entries_in(file: TensorFile) -> list[FileEntry]:
     if file.path.is_dir() and not file.arrays:
         return _lone_files_in(file.path)
     listed = _listed_places(file)
 
-    def entry(key: str) -> Entry:
+    def entry(key: str) -> FileEntry:
         place = listed.get(key) or place_in(key)
         is_numbered_by_vkviz = key in listed and place_in(key)
-        return Entry(
+        return FileEntry(
             file.path, key, partial(file.arrays.__getitem__, key), None if is_numbered_by_vkviz else key, place
         )
 
@@ -82,16 +82,16 @@ def entries_in(file: TensorFile) -> list[Entry]:
 def _listed_places(file: TensorFile) -> dict[str, Place]:
     """A file from vkviz lists its inputs and outputs in order. Earlier ones numbered all outputs by position."""
     if file.is_dump and "outputs" not in file.header:
-        return {key: place for key in file.arrays if (place := place_in(key)) and place[0] is Role.OUTPUT}
+        return {key: place for key in file.arrays if (place := place_in(key)) and place[0] is PortRole.OUTPUT}
     return {
         str(key): (role, number)
-        for role in reversed(Role)  # an input may be an output too
+        for role in reversed(PortRole)  # an input may be an output too
         if isinstance(keys := file.header.get(f"{role}s"), list)
         for number, key in enumerate(keys)
     }
 
 
-def _lone_files_in(folder: Path) -> list[Entry]:
+def _lone_files_in(folder: Path) -> list[FileEntry]:
     files = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     for suffixes in (".pb",), RAW_SUFFIXES:
         if chosen := [each for each in files if each.suffix.lower() in suffixes and each.is_file()]:

@@ -6,22 +6,27 @@ from contextlib import suppress
 
 import numpy as np
 
-from vkviz.debug.tensor_source.entries import Entry, Role, place_in
+from vkviz.debug.tensor_source.entries import FileEntry, PortRole, place_in
 from vkviz.debug.tensor_source.ports import Port, Ports
+from vkviz.wording import listing
 from vkviz_runtime.errors import InputError
 
-Matches = dict[int, Entry]  # by the port's number
+Matches = dict[int, FileEntry]  # by the port's number
 
-_USUAL_KEYS = {Role.INPUT: ("input", "inputs"), Role.OUTPUT: ("output", "outputs", "expected")}
-_MOST_LISTED = 8
+_USUAL_KEYS = {PortRole.INPUT: ("input", "inputs"), PortRole.OUTPUT: ("output", "outputs", "expected")}
 
 
-def by_name_or_place(side: Ports, entries: Sequence[Entry], is_from_vkviz: bool) -> Matches:
+def by_name_or_place(side: Ports, entries: Sequence[FileEntry], is_from_vkviz: bool) -> Matches:
     """As many as the file settles. The model's own names win over positions."""
     count, named = len(side.ports), _by_name(side, entries)
     placed = {each.place[1]: each for each in entries if each.place and each.place[0] is side.role}
     is_all_placed = placed.keys() == set(range(count))
-    if is_from_vkviz and is_all_placed and side.role is Role.OUTPUT and not any(each.name for each in placed.values()):
+    if (
+        is_from_vkviz
+        and is_all_placed
+        and side.role is PortRole.OUTPUT
+        and not any(each.name for each in placed.values())
+    ):
         return placed  # another export of the model may use the same names for other tensors
     if len(named) == count:
         if not is_from_vkviz:
@@ -38,7 +43,7 @@ def by_name_or_place(side: Ports, entries: Sequence[Entry], is_from_vkviz: bool)
     return unclaimed | named
 
 
-def completed(side: Ports, entries: Sequence[Entry], matches: Matches, title: str) -> tuple[Matches, list[str]]:
+def completed(side: Ports, entries: Sequence[FileEntry], matches: Matches, title: str) -> tuple[Matches, list[str]]:
     """With a tensor for every port, and a note for each that only its shape has chosen."""
     if len(matches) == len(side.ports):
         return matches, []
@@ -57,7 +62,7 @@ def completed(side: Ports, entries: Sequence[Entry], matches: Matches, title: st
     return found, [f"{waiting[at].name} is {found[at]}, as nothing else there has its shape" for at in waiting]
 
 
-def spare_entries(side: Ports, entries: Iterable[Entry], matches: Matches) -> list[Entry]:
+def spare_entries(side: Ports, entries: Iterable[FileEntry], matches: Matches) -> list[FileEntry]:
     """Those that the file does not give to any port, of either role."""
     taken = set(matches.values())
     others = {key for role, keys in _USUAL_KEYS.items() if role is not side.role for key in keys}
@@ -68,7 +73,7 @@ def spare_entries(side: Ports, entries: Iterable[Entry], matches: Matches) -> li
     ]
 
 
-def in_saved_order(side: Ports, spare: Sequence[Entry], matches: Matches) -> Matches:
+def in_saved_order(side: Ports, spare: Sequence[FileEntry], matches: Matches) -> Matches:
     """`np.savez(file, x, y)` calls them arr_0 and arr_1. As in a call, they come before those that have names."""
     unnamed = {int(found[1]): each for each in spare if (found := re.fullmatch(r"arr_([0-9]{1,9})", each.key))}
     if sorted(unnamed) != [at for at in range(len(side.ports)) if at not in matches]:
@@ -77,7 +82,7 @@ def in_saved_order(side: Ports, spare: Sequence[Entry], matches: Matches) -> Mat
     return {} if any(fits(side.ports[at], each) for each in rivals for at in unnamed) else unnamed
 
 
-def in_listed_order(side: Ports, entries: Sequence[Entry], matches: Matches) -> Matches:
+def in_listed_order(side: Ports, entries: Sequence[FileEntry], matches: Matches) -> Matches:
     """Files of one tensor each, for the ports that are still open."""
     waiting = [at for at in range(len(side.ports)) if at not in matches]
     named = _by_name(side, entries)
@@ -100,11 +105,11 @@ def in_listed_order(side: Ports, entries: Sequence[Entry], matches: Matches) -> 
     return ordered
 
 
-def check_synonyms(side: Ports, entries: Iterable[Entry], matches: Matches) -> None:
+def check_synonyms(side: Ports, entries: Iterable[FileEntry], matches: Matches) -> None:
     """A file may hold a tensor under two names. An output's last is its node's, which a hook may have by chance."""
     by_name = {each.name: each for each in entries}
     for at, chosen in matches.items():
-        names = side.ports[at].names if side.role is Role.INPUT else side.ports[at].names[:-1]
+        names = side.ports[at].names if side.role is PortRole.INPUT else side.ports[at].names[:-1]
         for entry in {by_name[name] for name in names if name in by_name}.difference(matches.values()):
             _check_equal(side.ports[at], chosen, entry)
 
@@ -117,16 +122,11 @@ def lacking(side: Ports, matches: Matches, account: str) -> InputError:
     )
 
 
-def listing(names: Iterable[str]) -> str:
-    every = list(names)
-    return ", ".join(every[:_MOST_LISTED]) + (", ..." if len(every) > _MOST_LISTED else "")
-
-
-def _stem(entry: Entry) -> str:
+def _stem(entry: FileEntry) -> str:
     return entry.path.stem.rstrip("0123456789")
 
 
-def _by_name(side: Ports, entries: Sequence[Entry]) -> Matches:
+def _by_name(side: Ports, entries: Sequence[FileEntry]) -> Matches:
     by_name = {each.name: each for each in entries}
     return {
         number: by_name[name]
@@ -136,11 +136,11 @@ def _by_name(side: Ports, entries: Sequence[Entry]) -> Matches:
     }
 
 
-def _is_unclaimed(side: Ports, number: int, entry: Entry) -> bool:
+def _is_unclaimed(side: Ports, number: int, entry: FileEntry) -> bool:
     return entry.name not in side.known or (number < len(side.ports) and entry.name in side.ports[number].names)
 
 
-def _check_leftovers(side: Ports, named: Matches, placed: Mapping[int, Entry]) -> None:
+def _check_leftovers(side: Ports, named: Matches, placed: Mapping[int, FileEntry]) -> None:
     for number, entry in placed.items():
         if entry in named.values() or not _is_unclaimed(side, number, entry):
             continue
@@ -151,18 +151,18 @@ def _check_leftovers(side: Ports, named: Matches, placed: Mapping[int, Entry]) -
             _check_equal(side.ports[number], named[number], entry)
 
 
-def _check_equal(port: Port, first: Entry, second: Entry) -> None:
+def _check_equal(port: Port, first: FileEntry, second: FileEntry) -> None:
     if not (first.read and second.read and np.array_equal(first.read(), second.read(), equal_nan=True)):
         raise InputError(f"{port.name} is given twice, with different values: as {first} and as {second}")
 
 
-def fits(port: Port, entry: Entry) -> bool:
+def fits(port: Port, entry: FileEntry) -> bool:
     with suppress(InputError):  # such as a list of labels in words
         return entry.read is None or port.fits(entry.read())
     return False
 
 
-def _by_shape(side: Ports, spare: Sequence[Entry], settled: Matches, title: str) -> Matches:
+def _by_shape(side: Ports, spare: Sequence[FileEntry], settled: Matches, title: str) -> Matches:
     """A port with one candidate takes it, which may leave another with one."""
     waiting = (at for at in range(len(side.ports)) if at not in settled)
     candidates = {at: [each for each in spare if fits(side.ports[at], each)] for at in waiting}

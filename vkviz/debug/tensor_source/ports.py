@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from vkviz.debug.tensor_source.entries import Role
+from vkviz.debug.tensor_source.entries import PortRole
 from vkviz.formats.signature import Stated, signature
 from vkviz_runtime.errors import unknown_name
 from vkviz_runtime.graph import Graph, Input
@@ -25,7 +25,7 @@ class Port(NamedTuple):
 
 
 class Ports(NamedTuple):
-    role: Role
+    role: PortRole
     ports: list[Port]
     known: frozenset[str]  # every name by which the model calls a tensor, of either role or of none
 
@@ -44,7 +44,7 @@ def input_ports(graph: Graph) -> Ports:
         Port(port.name, _names(port.name, port.name, own, others, claimed), port.spec, own, partial(_takes, port))
         for port, own in zip(graph.inputs, stated, strict=True)
     ]
-    return Ports(Role.INPUT, _without_shared_keys(ports), _known(graph))
+    return Ports(PortRole.INPUT, _without_shared_keys(ports), _known(graph))
 
 
 def output_ports(graph: Graph, plan: Plan) -> Ports:
@@ -57,7 +57,7 @@ def output_ports(graph: Graph, plan: Plan) -> Ports:
         ports.append(
             Port(port.name, _names(port.name, port.value, own, others, claimed), spec, own, partial(_is, spec))
         )
-    return Ports(Role.OUTPUT, _without_shared_keys(ports), _known(graph))
+    return Ports(PortRole.OUTPUT, _without_shared_keys(ports), _known(graph))
 
 
 def _other_names(graph: Graph) -> dict[str, list[str]]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from vkviz.debug.shapes import ShapeRequest, input_names, resized, settled_dims
 from vkviz.debug.tensor_source import matching
-from vkviz.debug.tensor_source.entries import RAW_SUFFIXES, Entry, Role, entries_in, is_lone, lone_entry
-from vkviz.debug.tensor_source.matching import Matches, listing
+from vkviz.debug.tensor_source.entries import RAW_SUFFIXES, FileEntry, PortRole, entries_in, is_lone, lone_entry
+from vkviz.debug.tensor_source.matching import Matches
 from vkviz.debug.tensor_source.ports import Port, Ports, input_ports, output_ports
 from vkviz.debug.tensor_source.raw import RawFile, solved_shapes
 from vkviz.debug.tensor_source.spelling import Part, parts_of
@@ -17,6 +17,7 @@ from vkviz.formats.dumps import as_held
 from vkviz.formats.images import IMAGE_SUFFIXES, read_image
 from vkviz.formats.signature import Stated
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
+from vkviz.wording import listing
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.graph.weights import LazyArrays
@@ -38,9 +39,9 @@ class TensorSource:
         parts = parts_of(os.fspath(files))
         self.title = ", ".join(dict.fromkeys(part.path.name or str(part.path) for part in parts))
         self.is_from_vkviz = False
-        self._assigned: list[tuple[str, Entry]] = []  # by NAME=
-        self._listed: list[Entry] = []  # single tensors
-        self._pooled: list[Entry] = []  # all that the other files hold
+        self._assigned: list[tuple[str, FileEntry]] = []  # by NAME=
+        self._listed: list[FileEntry] = []  # single tensors
+        self._pooled: list[FileEntry] = []  # all that the other files hold
         self._held: dict[Path, Mapping[str, Array]] = {}
         for part in parts:
             self._add(part)
@@ -90,7 +91,7 @@ class TensorSource:
         readers, taken = {}, set()
         for side in input_ports(graph), output_ports(graph, plan):
             matches = matching.by_name_or_place(side, self._pooled, self.is_from_vkviz)
-            if side.role is Role.OUTPUT:
+            if side.role is PortRole.OUTPUT:
                 ordered = matching.in_saved_order(side, matching.spare_entries(side, self._pooled, matches), matches)
                 if all(matching.fits(side.ports[at], each) for at, each in ordered.items()):
                     matches |= ordered
@@ -113,7 +114,7 @@ class TensorSource:
             return read_image(found[0].path, spec)[0]
         return _as_output(Port(name, (name,), spec, Stated(), bool), found[0])
 
-    def _as_held(self, entry: Entry) -> Callable[[], Array] | None:
+    def _as_held(self, entry: FileEntry) -> Callable[[], Array] | None:
         if (held := self._held.get(entry.path)) is None:
             return entry.read
         return partial(held.__getitem__, entry.key) if entry.key in held else None
@@ -162,7 +163,7 @@ class TensorSource:
 
 
 def _as_inputs(
-    graph: Graph, chosen: Sequence[tuple[Port, Entry]], shapes: Mapping[str, Shape], request: ShapeRequest
+    graph: Graph, chosen: Sequence[tuple[Port, FileEntry]], shapes: Mapping[str, Shape], request: ShapeRequest
 ) -> Given:
     """Arrays go first, as their shapes may settle those of raw files, and both those of images."""
     arrays = {port.name: entry.read() for port, entry in chosen if entry.read}
@@ -185,7 +186,7 @@ def _as_inputs(
     return Given(arrays, notes)
 
 
-def _as_output(port: Port, entry: Entry) -> Array:
+def _as_output(port: Port, entry: FileEntry) -> Array:
     if entry.is_image:
         raise InputError(f"{entry} is an image, which can only be an input; save {port.name} as a .npy")
     if entry.read:

@@ -13,10 +13,10 @@ from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting, 
 from vkviz.executorch.faults.weighing import weighed
 from vkviz.executorch.geometry import Call, LayoutError, RefusedError, dispatches
 from vkviz.executorch.releases import RELEASES, RUN, Releases, holds, named
-from vkviz.formats.loading import refusing_damage
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.stated import StatedCall
 from vkviz.wording import counted
+from vkviz_runtime.errors import refusing_damage
 from vkviz_runtime.graph.weights import MappedFile
 
 _DETECTORS = (arguments.DETECTORS, lookups.DETECTORS, quantized.DETECTORS, windows.DETECTORS, resizing.DETECTORS)

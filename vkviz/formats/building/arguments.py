@@ -6,7 +6,7 @@ from functools import cache
 from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from vkviz.formats.building.value import Value
+from vkviz.formats.building.proxy import Proxy
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.ops import REGISTRY
 
@@ -37,7 +37,7 @@ def _split(kind: str, positional: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     count = len(positional) if takes_more else len(names)
     if takes_more and positional and isinstance(positional[0], list | tuple) and not names:
         return list(positional[0]), list(positional[1:])  # cat([a, b], 1)
-    if names[-1:] == ["like"] and not any(isinstance(each, Value) for each in positional[count - 1 : count]):
+    if names[-1:] == ["like"] and not any(isinstance(each, Proxy) for each in positional[count - 1 : count]):
         count -= 1  # arange(5), where 5 is no tensor to take the type from
     return list(positional[:count]), list(positional[count:])
 

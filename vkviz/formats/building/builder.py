@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.formats.building.arguments import sorted_out, takes_list
+from vkviz.formats.building.proxy import Length, Proxy, operator_named
 from vkviz.formats.building.shapes import Shapes
-from vkviz.formats.building.value import Length, Value, operator_named
 from vkviz.formats.draft import Draft, result_name
 from vkviz.formats.editing.tidying import check_free
 from vkviz.formats.graph_json import save_graph
@@ -62,7 +62,7 @@ class GraphBuilder:
         shape: Sequence[int | str | Length] | None = None,
         dtype: Any = None,
         example: ArrayLike | None = None,
-    ) -> Value:
+    ) -> Proxy:
         """A size is a number or a dim. A name that `dim` has not declared makes one of 16."""
         weight = None if example is None else Weight.of(_array(example, dtype))
         if shape is None and weight is None:
@@ -77,26 +77,26 @@ class GraphBuilder:
         self._draft.inputs.append(port)
         return value
 
-    def constant(self, data: ArrayLike, name: str | None = None, dtype: Any = None) -> Value:
+    def constant(self, data: ArrayLike, name: str | None = None, dtype: Any = None) -> Proxy:
         """Floats are float32, unless they are float16 or `dtype` says otherwise."""
         return self._constant(Weight.of(_array(data, dtype)), name)
 
-    def random(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Value:
+    def random(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Proxy:
         """Takes `seed`, and `std` or `low` and `high`. By default each has a seed of its own."""
         return self._made(name, shape, dtype, random={"seed": len(self._draft.constants), **how})
 
-    def ramp(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Value:
+    def ramp(self, shape: Sequence[int], name: str | None = None, dtype: Any = "float32", **how: float) -> Proxy:
         """Takes `start` and `step`."""
         return self._made(name, shape, dtype, ramp=how or True)
 
-    def state(self, name: str, initial: ArrayLike, dtype: Any = None) -> Value:
+    def state(self, name: str, initial: ArrayLike, dtype: Any = None) -> Proxy:
         """A value that is kept from call to call. `update` says what it becomes."""
         weight = Weight.of(_array(initial, dtype))
         value = self._given(name, "state", weight.spec)
         self._states[name] = State(name, weight, name)
         return value
 
-    def update(self, state: Value, value: Value) -> None:
+    def update(self, state: Proxy, value: Proxy) -> None:
         if self._name_of(state) not in self._states:
             raise InputError(f"{state.name} is no state")
         if (spec := self.spec_of(value)) and spec.shape != state.shape:
@@ -105,7 +105,7 @@ class GraphBuilder:
 
     # Nodes
 
-    def __getattr__(self, kind: str) -> Callable[..., Value]:
+    def __getattr__(self, kind: str) -> Callable[..., Proxy]:
         return operator_named(self, kind)
 
     def __dir__(self) -> list[str]:
@@ -119,8 +119,8 @@ class GraphBuilder:
         name: str | None = None,
         shader: str | os.PathLike[str] | UserShader | None = None,
         **named: Any,
-    ) -> Value:
-        """Add a node. An operand is a Value, an array, a number or None, and an attribute may hold Values and dims."""
+    ) -> Proxy:
+        """Add a node. An operand is a Proxy, an array, a number or None, and an attribute may hold Proxies and dims."""
         check_names(kind, {})
         with self._all_or_nothing():
             node = self._node(kind, *sorted_out(kind, arguments, named), name)
@@ -128,26 +128,26 @@ class GraphBuilder:
             own = shader if isinstance(shader, UserShader) else UserShader(Path(shader))
             node = replace(node, shader=own._replace(path=own.path.absolute()))
         self._add(node)
-        return Value(self, node.name)
+        return Proxy(self, node.name)
 
-    def results_of(self, value: Value) -> list[Value]:
+    def results_of(self, value: Proxy) -> list[Proxy]:
         if (node := self._nodes.get(value.name)) is None:
             raise InputError(f"{value.name} is one tensor; only a node unpacks into its results")
-        return [Value(self, name) for name in node.outputs]
+        return [Proxy(self, name) for name in node.outputs]
 
-    def result_of(self, value: Value, number: int) -> Value:
+    def result_of(self, value: Proxy, number: int) -> Proxy:
         results = self.results_of(value)
         if self.spec_of(value) is None and number >= len(results):  # a run will tell whether it has so many
             names = tuple(result_name(value.name, each) for each in range(number + 1))
             self._add(replace(self._nodes[value.name], outputs=names))
         elif not 0 <= number < len(results):
             raise InputError(f"{value.name} has {len(results)} result(s), and none numbered {number}")
-        return Value(self, result_name(value.name, number))
+        return Proxy(self, result_name(value.name, number))
 
-    def spec_of(self, value: Value) -> TensorSpec | None:
+    def spec_of(self, value: Proxy) -> TensorSpec | None:
         return self._shapes.specs.get(value.name)
 
-    def store(self, value: Value, storage: str | None, packing: str | None, dtype: Any) -> None:
+    def store(self, value: Proxy, storage: str | None, packing: str | None, dtype: Any) -> None:
         entry = as_entry({"storage": storage, "packing": packing}, FormatEntry)
         layout = chosen_layout(entry.storage or self._choices.storage, entry.packing or self._choices.packing)
         chosen = self._draft.formats[self._name_of(value)] = Format(None if dtype is None else _dtype(dtype), layout)
@@ -156,7 +156,7 @@ class GraphBuilder:
 
     # The result
 
-    def output(self, *values: Value) -> None:
+    def output(self, *values: Proxy) -> None:
         """They are `output_0`, ... in order. With none marked, the outputs are the nodes that nothing reads."""
         for value in values:
             self._draft.output(Ref(self._name_of(value)), None)
@@ -180,7 +180,7 @@ class GraphBuilder:
 
     def _node(self, kind: str, operands: Sequence[Any], given: Mapping[str, Any], name: str | None) -> Node:
         attributes = plain_attributes(kind, {key: self._attribute(kind, key, value) for key, value in given.items()})
-        specs = (self.spec_of(each) for each in operands if isinstance(each, Value))
+        specs = (self.spec_of(each) for each in operands if isinstance(each, Proxy))
         if any(spec and spec.dtype is DType.FLOAT64 for spec in specs):  # a number keeps its digits beside those
             operands = [self.constant(each, dtype="float64") if isinstance(each, float) else each for each in operands]
         inputs = tuple(None if each is None else self._operand(each) for each in operands)
@@ -200,34 +200,34 @@ class GraphBuilder:
                     self._draft.taken.discard(held.popitem()[0])
             raise
 
-    def _given(self, name: str | None, stem: str, spec: TensorSpec) -> Value:
+    def _given(self, name: str | None, stem: str, spec: TensorSpec) -> Proxy:
         if name is None:
             name = self._draft.new_name(stem)
         else:
             check_free(name, self._draft.taken)
             self._draft.taken.add(name)
         self._shapes.specs[name] = spec
-        return Value(self, name)
+        return Proxy(self, name)
 
-    def _constant(self, weight: Weight, name: str | None) -> Value:
+    def _constant(self, weight: Weight, name: str | None) -> Proxy:
         value = self._given(name, "constant", weight.spec)
         self._draft.constant(weight, value.name)
         return value
 
-    def _made(self, name: str | None, shape: Sequence[int], dtype: Any, **recipe: Any) -> Value:
+    def _made(self, name: str | None, shape: Sequence[int], dtype: Any, **recipe: Any) -> Proxy:
         entry = as_entry(to_json({"shape": shape, **recipe}), TensorEntry)
         entry.dtype = None if _dtype(dtype) is DType.FLOAT32 else _dtype(dtype)
         return self._constant(made(entry), name)
 
-    def _name_of(self, value: Value) -> str:
-        if not isinstance(value, Value) or value.graph is not self:
+    def _name_of(self, value: Proxy) -> str:
+        if not isinstance(value, Proxy) or value.graph is not self:
             raise InputError(f"{value!r} is no value of this graph")
         if value.name in self._nodes and not self._nodes[value.name].outputs:
             raise InputError(f"{value.name} has no result")
         return value.name
 
     def _operand(self, operand: Any) -> str:
-        if isinstance(operand, Value | Length):
+        if isinstance(operand, Proxy | Length):
             return self._name_of(self._size_of(operand.size) if isinstance(operand, Length) else operand)
         if not isinstance(operand, int | float | np.generic):
             return self.constant(operand).name
@@ -236,18 +236,18 @@ class GraphBuilder:
         return name if name in self._draft.constants else self._constant(number_weight(number), name).name
 
     def _attribute(self, kind: str, key: str, value: Any) -> Any:
-        if isinstance(value, Value | Length):
+        if isinstance(value, Proxy | Length):
             return Ref(self._operand(value), as_list=takes_list(kind, key) or None)
         if isinstance(value, list | tuple):
-            return [Ref(self._operand(each)) if isinstance(each, Value | Length) else each for each in value]
+            return [Ref(self._operand(each)) if isinstance(each, Proxy | Length) else each for each in value]
         return _dtype(value) if key == "dtype" and value is not None else value
 
-    def _size_of(self, wanted: Size) -> Value:
+    def _size_of(self, wanted: Size) -> Proxy:
         """Computed from an input that has the dim."""
         for port in self._draft.inputs:
             for index, size in port.sizes.items():
                 if size.dim == wanted.dim:
-                    value = self.call("size", Value(self, port.name), dim=index)
+                    value = self.call("size", Proxy(self, port.name), dim=index)
                     steps = [("sub", size.offset, 0), ("div_floor", size.scale, 1)]
                     steps += [("mul", wanted.scale, 1), ("add", wanted.offset, 0)]
                     for kind, number, neutral in steps if size != wanted else ():

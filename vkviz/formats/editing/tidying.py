@@ -33,9 +33,9 @@ def fresh_name(graph: Graph, stem: str) -> str:
 def check_free(name: str, taken: Container[str]) -> None:
     if name in taken:
         raise InputError(f"the name {name} is taken")
-    # Scratch tensors are named node#label, and further results node:1.
-    if not name.strip() or not name.isprintable() or "#" in name or re.search(r":\d+$", name):
-        raise InputError(f'{name!r} cannot be a name: a name is printable, has no "#", and does not end like ":1"')
+    # Further results are named node:1.
+    if not name.strip() or not name.isprintable() or re.search(r":\d+$", name):
+        raise InputError(f'{name!r} cannot be a name: a name is printable, and does not end like ":1"')
     if _BY_POSITION.fullmatch(name):
         raise InputError(f"the name {name} is kept for an output")
 

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 import numpy as np
 
-from vkviz.formats.graph_json.entries import OddFloat, Reference
+from vkviz.formats.graph_json.entries import OddFloat, RefEntry
 from vkviz.formats.graph_json.text import as_entry
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Ref
@@ -61,7 +61,7 @@ def from_json(value: Any, depth: int = 0) -> Any:
     if "float" in value:
         return from_json(as_entry(value, OddFloat))
     if "ref" in value:
-        reference = as_entry(value, Reference)
+        reference = as_entry(value, RefEntry)
         return Ref(reference.ref, reference.list)
     return {key: from_json(item, depth + 1) for key, item in value.items()}
 
@@ -72,7 +72,7 @@ def to_json(value: Any) -> Any:
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, Ref):
-        return Reference(value.value, value.as_list)
+        return RefEntry(value.value, value.as_list)
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     if isinstance(value, Mapping):

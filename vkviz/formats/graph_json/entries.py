@@ -35,7 +35,7 @@ class OddFloat(Entry):
 Number = bool | Whole | float | OddFloat
 
 
-class Reference(Entry):
+class RefEntry(Entry):
     """An attribute, or an item of one, that is the content of a value."""
 
     ref: Name

@@ -4,15 +4,15 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from vkviz.formats.graph_json.entries import GraphEntry, OddFloat, Reference
+from vkviz.formats.graph_json.entries import GraphEntry, OddFloat, RefEntry
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.tensor import COMPUTED_TYPES, DType
 
-_REFERENCE, _ODD_FLOAT = ({"$ref": f"#/$defs/{each.__name__}"} for each in (Reference, OddFloat))
+_REFERENCE, _ODD_FLOAT = ({"$ref": f"#/$defs/{each.__name__}"} for each in (RefEntry, OddFloat))
 
 
 def graph_schema() -> dict[str, Any]:
-    (graph, *_), definitions = msgspec.json.schema_components([GraphEntry, Reference, OddFloat])
+    (graph, *_), definitions = msgspec.json.schema_components([GraphEntry, RefEntry, OddFloat])
     definitions["DType"]["enum"] = sorted(COMPUTED_TYPES)
     node = definitions["NodeEntry"]
     node["properties"]["op"] = {"enum": [*sorted(REGISTRY), None]}

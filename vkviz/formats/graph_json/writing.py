@@ -38,10 +38,10 @@ _NO_FORMAT = Format()
 
 def as_entries(graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> GraphEntry:
     """`tensor` and `shader` say where a named weight and a shader file will be found."""
-    return _Writer(graph, tensor, shader).entry()
+    return _EntryWriter(graph, tensor, shader).entry()
 
 
-class _Writer:
+class _EntryWriter:
     def __init__(self, graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> None:
         self.graph, self.tensor, self.shader = graph, tensor, shader
         self.aliases = defaultdict(list)

@@ -23,7 +23,7 @@ def with_working_sizes(graph: Graph) -> Graph:
     if not graph.dims:
         return graph
     guess = {dim.name: dim.default for dim in graph.dims}
-    sizes = _Search(graph).mended(guess)
+    sizes = _SizeSearch(graph).mended(guess)
     if sizes == guess:
         return graph
     shapes = shapes_at(graph, sizes)
@@ -36,7 +36,7 @@ def with_working_sizes(graph: Graph) -> Graph:
     )
 
 
-class _Search:
+class _SizeSearch:
     """It mends the first node that refuses its inputs, in a way that all before it accept, and goes on to the next."""
 
     def __init__(self, graph: Graph) -> None:

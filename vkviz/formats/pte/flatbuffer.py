@@ -104,7 +104,8 @@ class _Decoder:
             vtable = position - struct.unpack_from("<i", self.data, position)[0]
             for slot in range(_end_of_slots(schema), struct.unpack_from("<H", self.data, vtable)[0], 2):
                 if table.Offset(slot):
-                    raise UnknownFieldError(f"field {_id_of(slot)} of a {schema.__name__}")
+                    field = f"field {_id_of(slot)} of a {schema.__name__}"
+                    raise UnknownFieldError(f"it holds {field}, which vkviz does not know and would lose")
         return schema(**found)
 
     def vector(self, position: int) -> tuple[int, int]:

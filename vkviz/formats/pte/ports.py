@@ -14,7 +14,7 @@ from vkviz_runtime.tensor import Array, DType, Shape
 _NUMBER_TYPES = {schema.Integer: "<i8", schema.Real: "<f8", schema.Boolean: "?"}
 
 
-class Port(NamedTuple):
+class RawPort(NamedTuple):
     name: str | None  # the graph's value, if it has one
     stated: object  # the content of the method's value
 

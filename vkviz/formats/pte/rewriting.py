@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import BACKEND
-from vkviz.formats.pte.ports import Port
+from vkviz.formats.pte.ports import RawPort
 from vkviz.formats.pte.vulkan_editing import FLOAT32, NO_CONSTANT, OWN_MEMORY, VulkanEditor, carrier
 from vkviz.formats.pte.wiring import Call, Wiring, referenced
 from vkviz.formats.pte.writer import aligned, stated_bytes, write_method
@@ -20,8 +20,8 @@ class Rewrite(NamedTuple):
     source: Container
     method: schema.Method
     graphs: Mapping[int, schema.VulkanGraph]  # by delegate
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[RawPort]
+    outputs: list[RawPort]
 
     def save(self, path: Path, *, embed: bool = True) -> None:
         """Without `embed`, weights that were in a .ptd stay there."""
@@ -86,7 +86,7 @@ def echo(wiring: Wiring) -> Rewrite:
         delegates=tuple(schema.Delegate(BACKEND) for _ in graphs),
         arena_sizes=(0, 32),
     )
-    return Rewrite(wiring.container, method, graphs, [Port(None, tensors[0])], [Port("echo", tensors[1])])
+    return Rewrite(wiring.container, method, graphs, [RawPort(None, tensors[0])], [RawPort("echo", tensors[1])])
 
 
 class _Editor:
@@ -196,8 +196,8 @@ class _Editor:
             self.wiring.container,
             method,
             graphs,
-            [Port(self.names.get(index), self.values[index].content) for index in inputs],
-            [Port(name, self.values[index].content) for name, index in outputs],
+            [RawPort(self.names.get(index), self.values[index].content) for index in inputs],
+            [RawPort(name, self.values[index].content) for name, index in outputs],
         )
 
     def _keep_in_delegate(self, number: int, call: Call, outputs: Set[str], tapped: bool) -> None:

@@ -2,19 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from vkviz.formats import loading
 from vkviz.formats.aten import AtenName
-from vkviz.formats.pte import schema
+from vkviz.formats.pte import is_pte, schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import BACKEND, PREPACK
 from vkviz.formats.pte.flatbuffer import UnknownFieldError, decode
 from vkviz.formats.pte.method import read
 from vkviz.formats.pte.schema import unlisted
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, refusing_damage
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.graph.weights import MappedFile
 
@@ -29,18 +28,9 @@ def referenced(values: schema.Values, args: Iterable[int]) -> set[int]:
     return {each for index in args for each in (index, *unlisted(values, index)) if each >= 0}
 
 
-@contextmanager
-def refusing_damage(graph: Graph) -> Iterator[None]:
+def while_rewriting(graph: Graph) -> AbstractContextManager[None]:
     """A rewrite follows parts of a file that reading it does not."""
-    try:
-        yield
-    except UnknownFieldError as error:
-        raise InputError(
-            f"cannot rewrite {graph.path}: it holds {error}, which ExecuTorch {schema.NEWEST_RELEASE} does not have, "
-            "and a rewrite would lose it"
-        ) from error
-    except (ValueError, LookupError, OverflowError) as error:
-        raise InputError(f"cannot rewrite {graph.path}: the file is damaged ({error})") from error
+    return refusing_damage("rewrite", graph.path, (UnknownFieldError,))
 
 
 class Wiring:
@@ -48,9 +38,9 @@ class Wiring:
 
     def __init__(self, graph: Graph) -> None:
         path = graph.path
-        if path is None or not loading.is_pte(graph):
+        if path is None or not is_pte(graph):
             raise InputError(f"{path.name if path else 'this graph'} is not a .pte, and ExecuTorch runs nothing else")
-        with loading.refusing_damage("rewrite", path):
+        with refusing_damage("rewrite", path):
             file = MappedFile(path)
             if _outline(read(file, graph.method)) != _outline(graph):
                 raise InputError(f"the graph is no longer the one in {path.name}; open the file again")
@@ -66,7 +56,7 @@ class Wiring:
         self.updates: dict[str, Node] = {}  # results that a node leaves in one of its operands
         self._views: set[str] = set()
         self._last_written: dict[tuple[int, int, int], int] = {}
-        with refusing_damage(graph):
+        with while_rewriting(graph):
             self.container = Container(file, lossless=True)
             self.method = next(each for each in self.container.program.methods if each.name == graph.method)
             self.calls = _calls(path, self.method)

@@ -13,7 +13,8 @@ from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.graph_json import save_graph
-from vkviz.formats.loading import is_pte, load
+from vkviz.formats.loading import load
+from vkviz.formats.pte import is_pte
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.overrides import active_overrides

@@ -7,7 +7,7 @@ from vkviz.debug.probe import Runner as ExecuTorchRunner
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.session import Session
 from vkviz.formats.dumps import recording_of
-from vkviz.formats.loading import is_pte
+from vkviz.formats.pte import is_pte
 from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError

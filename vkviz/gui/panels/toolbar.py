@@ -8,7 +8,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
-from vkviz.formats.loading import is_pte
+from vkviz.formats.pte import is_pte
 from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot

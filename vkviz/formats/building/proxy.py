@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -12,24 +12,31 @@ from vkviz_runtime.graph import Size
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
-if TYPE_CHECKING:
-    from vkviz.formats.building.builder import GraphBuilder
+
+class Owner(Protocol):
+    """What a value asks of the builder that made it."""
+
+    def call(self, kind: str, /, *arguments: Any, **named: Any) -> "Proxy": ...
+    def spec_of(self, value: "Proxy") -> TensorSpec | None: ...
+    def results_of(self, value: "Proxy") -> list["Proxy"]: ...
+    def result_of(self, value: "Proxy", number: int) -> "Proxy": ...
+    def store(self, value: "Proxy", storage: str | None, packing: str | None, dtype: Any) -> None: ...
 
 
-def _method(kind: str) -> Callable[..., "Value"]:
+def _method(kind: str) -> Callable[..., "Proxy"]:
     return lambda self, *others: self.graph.call(kind, self, *others)
 
 
-def _reflected(kind: str) -> Callable[..., "Value"]:
+def _reflected(kind: str) -> Callable[..., "Proxy"]:
     return lambda self, other: self.graph.call(kind, other, self)
 
 
-class Value:
+class Proxy:
     """Every operator is a method. A node with several results gives its first, and unpacks into all of them."""
 
     __array_ufunc__ = None  # so that `array + value` comes here
 
-    def __init__(self, graph: "GraphBuilder", name: str) -> None:
+    def __init__(self, graph: Owner, name: str) -> None:
         self.graph, self.name = graph, name
 
     def __repr__(self) -> str:
@@ -49,22 +56,22 @@ class Value:
         return self._spec().rank
 
     @property
-    def T(self) -> "Value":  # noqa: N802
+    def T(self) -> "Proxy":  # noqa: N802
         return self.graph.call("permute", self)
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: Any) -> "Proxy":
         return self.graph.call("cast", self, dtype=dtype)
 
-    def stored(self, storage: str | None = None, packing: str | None = None, dtype: Any = None) -> "Value":
+    def stored(self, storage: str | None = None, packing: str | None = None, dtype: Any = None) -> "Proxy":
         """Choose how the device holds this value. Returns it."""
         self.graph.store(self, storage, packing, dtype)
         return self
 
-    def result(self, number: int) -> "Value":
+    def result(self, number: int) -> "Proxy":
         """Another result of the same node."""
         return self.graph.result_of(self, number)
 
-    def __getattr__(self, kind: str) -> Callable[..., "Value"]:
+    def __getattr__(self, kind: str) -> Callable[..., "Proxy"]:
         if kind.startswith("__"):  # `copy` asks before there is a graph
             raise AttributeError(kind)
         return partial(operator_named(self.graph, kind), self)
@@ -72,13 +79,13 @@ class Value:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *REGISTRY]
 
-    def __iter__(self) -> Iterator["Value"]:
+    def __iter__(self) -> Iterator["Proxy"]:
         return iter(self.graph.results_of(self))
 
     def __bool__(self) -> NoReturn:
         raise InputError(f"{self.name} has no content until the graph runs; use `where` in place of `if`")
 
-    def __getitem__(self, key: Any) -> "Value":
+    def __getitem__(self, key: Any) -> "Proxy":
         """Numbers, slices, `...`, None, and one tensor of positions."""
         keys = list(key) if isinstance(key, tuple) else [key]
         taking = sum(each is not None and each is not ... for each in keys)
@@ -96,7 +103,7 @@ class Value:
             result = result._along(dim, each)
         return result
 
-    def _along(self, dim: int, key: Any) -> "Value":
+    def _along(self, dim: int, key: Any) -> "Proxy":
         call = self.graph.call
         if key is None:
             return call("unsqueeze", self, dims=dim)
@@ -139,20 +146,20 @@ class Value:
 class Length:
     """A dynamic dim, or a multiple of one plus a number. It stands in an input's shape, or wherever a number may."""
 
-    graph: "GraphBuilder"
+    graph: Owner
     size: Size
 
-    def __add__(self, other: Any) -> "Length | Value":
+    def __add__(self, other: Any) -> "Length | Proxy":
         if not isinstance(other, int):
             return self.graph.call("add", self, other)
         return Length(self.graph, self.size._replace(offset=self.size.offset + other))
 
-    def __mul__(self, other: Any) -> "Length | Value":
+    def __mul__(self, other: Any) -> "Length | Proxy":
         if not (isinstance(other, int) and other > 0):
             return self.graph.call("mul", self, other)
         return Length(self.graph, Size(self.size.dim, self.size.scale * other, self.size.offset * other))
 
-    def __sub__(self, other: Any) -> "Length | Value":
+    def __sub__(self, other: Any) -> "Length | Proxy":
         return self + -other if isinstance(other, int) else self.graph.call("sub", self, other)
 
     __radd__, __rmul__, __rsub__ = __add__, __mul__, _reflected("sub")
@@ -162,7 +169,7 @@ class Length:
     __pow__, __neg__ = _method("pow"), _method("neg")
 
 
-def operator_named(graph: "GraphBuilder", kind: str) -> Callable[..., Value]:
+def operator_named(graph: Owner, kind: str) -> Callable[..., Proxy]:
     if kind not in REGISTRY:
         raise AttributeError(str(unknown_name("operator", kind, REGISTRY)))
     return partial(graph.call, kind)

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -80,6 +81,8 @@ def _with_sample_inputs(graph: Graph) -> Graph:
 def locate(file: str | os.PathLike[str]) -> Path:
     path = expanded(file)
     with refusing_damage("open", path):  # even looking may be refused
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            path.stat()  # `is_file` would hide the reason
         if path.name == FOLDER_INDEX and path.is_file() and read_tensors(path.parent).is_dump:
             return path.parent  # a file picker cannot choose a folder
         if path.is_file() or (path / FOLDER_INDEX).is_file():

@@ -9,9 +9,9 @@ import pytest
 
 import vkviz
 from support import CORPUS
-from vkviz.debug.probe import Runner, probe
+from vkviz.debug.probe import ExecuTorchRunner, probe
 from vkviz.debug.probe.jobs import OUTPUTS, Exit, Outputs, Scratch
-from vkviz.debug.probe.runners import Command
+from vkviz.debug.probe.runners import CommandLine
 from vkviz.executorch.stock_runner import STOCK_ARGUMENTS
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -23,11 +23,11 @@ def template(faults, more=""):
     return f"{shlex.join([sys.executable, str(STAND_IN), *options])} {STOCK_ARGUMENTS} {more}"
 
 
-class InProcess(Runner):
+class InProcess(ExecuTorchRunner):
     """The stand-in on the same files, without the start of a process."""
 
     def __init__(self, faults, more=""):
-        super().__init__(Command(template(faults, more)), 1)
+        super().__init__(CommandLine(template(faults, more)), 1)
         self.jobs = []
 
     def run(self, job, progress):
@@ -44,11 +44,11 @@ class InProcess(Runner):
         return Exit(Outputs(job, scratch), status, message)
 
 
-class Replay(Runner):
+class Replay(ExecuTorchRunner):
     """It gives the tensors that ExecuTorch's own runner once gave."""
 
     def __init__(self, tensors):
-        super().__init__(Command("executor_runner"), 1)
+        super().__init__(CommandLine("executor_runner"), 1)
         self.tensors = tensors
 
     def run(self, job, progress):

@@ -21,40 +21,40 @@ _PERIODS_TRIED = 48
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class NodeBlock:
     name: str  # unique in its graph
     title: str
-    parts: "tuple[Block | Node, ...]"
+    parts: "tuple[NodeBlock | Node, ...]"
     nodes: tuple[Node, ...]
 
-    def inner(self) -> "Iterator[Block]":
+    def inner(self) -> "Iterator[NodeBlock]":
         for part in self.parts:
-            if isinstance(part, Block):
+            if isinstance(part, NodeBlock):
                 yield part
                 yield from part.inner()
 
-    def around(self, node: str) -> "list[Block]":
+    def around(self, node: str) -> "list[NodeBlock]":
         """The inner blocks that hold a node, outermost first."""
-        holders = (part for part in self.parts if isinstance(part, Block))
+        holders = (part for part in self.parts if isinstance(part, NodeBlock))
         holder = next((part for part in holders if any(each.name == node for each in part.nodes)), None)
         return [holder, *holder.around(node)] if holder else []
 
 
-def find_blocks(graph: Graph) -> Block:
+def find_blocks(graph: Graph) -> NodeBlock:
     nodes, names = in_drawing_order(graph), Counter[str]()
     parts = (
         _by_module(nodes, _paths(nodes), 0, names) if any(node.module for node in nodes) else _by_repeats(nodes, names)
     )
-    return Block("", "", tuple(parts), tuple(nodes))
+    return NodeBlock("", "", tuple(parts), tuple(nodes))
 
 
-def folded_at_first(root: Block) -> frozenset[str]:
+def folded_at_first(root: NodeBlock) -> frozenset[str]:
     """Unfold level by level while the picture stays small."""
     folded = {block.name for block in root.inner()}
-    level, boxes = [part for part in root.parts if isinstance(part, Block)], len(root.parts)
+    level, boxes = [part for part in root.parts if isinstance(part, NodeBlock)], len(root.parts)
     while level and (boxes := boxes + sum(len(block.parts) - 1 for block in level)) <= _MOST_UNFOLDED:
         folded -= {block.name for block in level}
-        level = [part for block in level for part in block.parts if isinstance(part, Block)]
+        level = [part for block in level for part in block.parts if isinstance(part, NodeBlock)]
     return frozenset(folded)
 
 
@@ -90,13 +90,15 @@ def _paths(nodes: Sequence[Node]) -> list[list[str]]:
     return paths
 
 
-def _block(title: str, parts: list[Block | Node], nodes: Sequence[Node], names: Counter[str]) -> Block:
+def _block(title: str, parts: list[NodeBlock | Node], nodes: Sequence[Node], names: Counter[str]) -> NodeBlock:
     names[title] += 1
-    return Block(f"{title} ({names[title]})", title, tuple(parts), tuple(nodes))
+    return NodeBlock(f"{title} ({names[title]})", title, tuple(parts), tuple(nodes))
 
 
-def _by_module(nodes: Sequence[Node], paths: list[list[str]], depth: int, names: Counter[str]) -> list[Block | Node]:
-    parts: list[Block | Node] = []
+def _by_module(
+    nodes: Sequence[Node], paths: list[list[str]], depth: int, names: Counter[str]
+) -> list[NodeBlock | Node]:
+    parts: list[NodeBlock | Node] = []
     for key, run in groupby(range(len(nodes)), lambda number: paths[number][depth : depth + 1]):
         numbers = list(run)
         own = slice(numbers[0], numbers[-1] + 1)
@@ -110,9 +112,9 @@ def _by_module(nodes: Sequence[Node], paths: list[list[str]], depth: int, names:
     return parts
 
 
-def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[Block | Node]:
+def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:
     """Views and copies do not count, as exporters add them to one layer and not to the next."""
-    parts: list[Block | Node] = []
+    parts: list[NodeBlock | Node] = []
     done = 0
     views = {kind for kind, operator in REGISTRY.items() if operator.is_view}
     counted = [at for at, node in enumerate(nodes) if node.kind not in views]
@@ -125,7 +127,7 @@ def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[Block | Node
     return [*parts, *nodes[done:]]
 
 
-def _bundled(blocks: list[Block], names: Counter[str]) -> list[Block]:
+def _bundled(blocks: list[NodeBlock], names: Counter[str]) -> list[NodeBlock]:
     while len(blocks) > _MOST_PARTS:
         runs = [blocks[start : start + _MOST_PARTS] for start in range(0, len(blocks), _MOST_PARTS)]
         titles = [f"{run[0].title.partition('–')[0]}–{run[-1].title.split()[-1].rpartition('–')[2]}" for run in runs]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.drawing.arrange import Drawing, Edge, arrange
-from vkviz.drawing.blocks import Block, in_drawing_order
+from vkviz.drawing.blocks import NodeBlock, in_drawing_order
 from vkviz.drawing.scene import Point
 from vkviz.drawing.structure import Box, BoxKind, structure
 from vkviz_runtime.graph import Graph, Node
@@ -20,7 +20,7 @@ _LANE_SPREAD = 0.025  # a longer edge passes further out, so that two seldom sha
 
 
 class LaidOut(NamedTuple):
-    root: Block
+    root: NodeBlock
     folded: frozenset[str]
     arrangement: str
     drawing: Drawing
@@ -28,7 +28,7 @@ class LaidOut(NamedTuple):
     anchor: str | None  # a node that should stay where it was on screen
 
 
-def lay_out(graph: Graph, root: Block, folded: frozenset[str], arrangement: str, anchor: str | None) -> LaidOut:
+def lay_out(graph: Graph, root: NodeBlock, folded: frozenset[str], arrangement: str, anchor: str | None) -> LaidOut:
     drawing = arrange(structure(graph, root, folded), arrangement)
     return LaidOut(root, folded, arrangement, drawing, drawing, anchor)
 
@@ -100,18 +100,18 @@ def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, i
     return keys
 
 
-def _with_nodes_of(graph: Graph, root: Block, renamed: Mapping[str, str]) -> Block:
+def _with_nodes_of(graph: Graph, root: NodeBlock, renamed: Mapping[str, str]) -> NodeBlock:
     """The same blocks. Finding them again could fold other nodes; a new node is in none."""
     waiting = {node.name: node for node in in_drawing_order(graph)}
 
-    def carried(block: Block) -> Block:
-        parts: list[Block | Node] = []
+    def carried(block: NodeBlock) -> NodeBlock:
+        parts: list[NodeBlock | Node] = []
         for part in block.parts:
-            if isinstance(part, Block):
+            if isinstance(part, NodeBlock):
                 parts += [inner] if (inner := carried(part)).nodes else []
             elif node := waiting.pop(renamed.get(part.name, part.name), None):
                 parts.append(node)
-        nodes = (node for part in parts for node in (part.nodes if isinstance(part, Block) else (part,)))
+        nodes = (node for part in parts for node in (part.nodes if isinstance(part, NodeBlock) else (part,)))
         return replace(block, parts=tuple(parts), nodes=tuple(nodes))
 
     kept = carried(root)

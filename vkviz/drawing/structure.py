@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import networkx as nx
 
-from vkviz.drawing.blocks import Block
+from vkviz.drawing.blocks import NodeBlock
 from vkviz_runtime.graph import Graph, Node
 
 
@@ -28,7 +28,7 @@ class Box:
     place: str = ""  # the delegate that holds all of it
 
 
-def structure(graph: Graph, root: Block, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
+def structure(graph: Graph, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
     """Boxes in running order. An edge has the `value` that it carries, and `is_size` if only shapes depend on that."""
     boxes: nx.DiGraph[Box] = nx.DiGraph()
     sources = {each.name: Box(BoxKind.INPUT, each.name, each.name, each.name) for each in graph.inputs}
@@ -53,7 +53,7 @@ def structure(graph: Graph, root: Block, folded: Collection[str] = ()) -> "nx.Di
     return boxes
 
 
-def _visible(block: Block, folded: Collection[str]) -> Iterator[Box]:
+def _visible(block: NodeBlock, folded: Collection[str]) -> Iterator[Box]:
     for part in block.parts:
         if isinstance(part, Node):
             yield Box(BoxKind.NODE, part.name, part.name, next(iter(part.outputs), None), (part,), part.place)

@@ -67,7 +67,7 @@ class LayoutError(RefusedError):
         self.tensor = tensor
 
 
-class Call(NamedTuple):
+class GpuCall(NamedTuple):
     node: Node
     operator: Operator
     operands: Sequence[Tensor | None]
@@ -108,16 +108,16 @@ def geometry(plan: Plan, node: Node) -> list[Geometry] | None:
     operands = [plan.trace.values[name].tensor if name and name in plan.trace.values else None for name in node.inputs]
     results = [plan.trace.values[name].tensor for name in node.outputs if name in plan.trace.values]
     at_load = plan.largest_shapes.get(results[0].name, results[0].shape)
-    return dispatches(Call(node, plan.inference.operators[node.name], operands, results, at_load))
+    return dispatches(GpuCall(node, plan.inference.operators[node.name], operands, results, at_load))
 
 
-def dispatches(call: Call) -> list[Geometry] | None:
+def dispatches(call: GpuCall) -> list[Geometry] | None:
     """As `geometry`, with no plan."""
     found = _by_family(call)
     return None if found is None else [each for each in found if 0 not in each.grid.global_size]
 
 
-def _by_family(call: Call) -> list[Geometry] | None:
+def _by_family(call: GpuCall) -> list[Geometry] | None:
     node, out = call.node, call.results[0]
     if family := _FAMILIES.get(str(node.kind)):
         return family(call)
@@ -171,7 +171,7 @@ def _require_within_batch(what: str, axis: int, at_load: Shape) -> None:
     _require(_ACROSS_BATCH, axis < 2 or is_one_batch, f"its {what} cannot run over the channels of several batches")
 
 
-def _softmax(call: Call) -> list[Geometry]:
+def _softmax(call: GpuCall) -> list[Geometry]:
     out, at_load = call.results[0], call.at_load
     axis = out.axis(call.operator.attributes["dim"])
     _require_within_batch("softmax", axis, at_load)
@@ -193,7 +193,7 @@ def _grid(sizes: Sequence[int], local: Sequence[int]) -> Grid:
     return Grid((sizes[0], sizes[1], sizes[2]), (local[0], local[1], local[2]))
 
 
-def _layer_norm(call: Call) -> list[Geometry]:
+def _layer_norm(call: GpuCall) -> list[Geometry]:
     out, attributes = call.results[0], call.operator.attributes
     spans_one_dim = len(attributes["shape"]) == 1 if attributes["shape"] else out.axis(attributes["first_dim"]) == 0
     _require(_NORMALISED_DIMS, spans_one_dim, "its layer norm takes one normalised dim only")
@@ -213,7 +213,7 @@ def _group_per_row(shader: str, out: Tensor) -> Geometry:
     return Geometry(shader, Grid((1, rows, 1), (_NORM_WORKERS, 1, 1)), rule, out, position)
 
 
-def _group_norm(call: Call) -> list[Geometry]:
+def _group_norm(call: GpuCall) -> list[Geometry]:
     out = call.results[0]
     _require_layout("group norm", [CHANNELS], call.operand(0), out)
     groups = call.operator.attributes["groups"] or out.shape[1]
@@ -224,7 +224,7 @@ def _group_norm(call: Call) -> list[Geometry]:
     return [statistics, default_geometry("group_norm", out, f" Before that, {rule}")]
 
 
-def _reduction(call: Call) -> list[Geometry]:
+def _reduction(call: GpuCall) -> list[Geometry]:
     x, out, name = call.operand(0), call.results[0], str(call.node.kind)
     assert isinstance(call.operator, OverDims)
     axes = [x.axis(dim) for dim in call.operator.reduced_dims(x.rank)]
@@ -242,7 +242,7 @@ def _reduction(call: Call) -> list[Geometry]:
     return [Geometry(name, _grid(sizes, local), rule, out, None)]
 
 
-def _on_channels(shader: str, call: Call) -> list[Geometry]:
+def _on_channels(shader: str, call: GpuCall) -> list[Geometry]:
     _require_layout(shader.replace("_", " "), [CHANNELS], call.operand(0), call.results[0])
     return [default_geometry(shader, call.results[0])]
 
@@ -254,7 +254,7 @@ def _tiled(shader: str, out: Tensor, columns: int, rows: int, batch: int = 1, ti
     return Geometry(shader, Grid((x, y, batch), local), rule, out, None)
 
 
-def _matmul(call: Call) -> list[Geometry]:
+def _matmul(call: GpuCall) -> list[Geometry]:
     out = call.results[0]
     _require_layout("matrix product", [Layout(), Layout(Storage.TEXTURE3D)], call.operand(0), out)
     columns, rows, batch = *out.sizes[:2], math.prod(out.sizes[2:])
@@ -263,7 +263,7 @@ def _matmul(call: Call) -> list[Geometry]:
     return [next(busy, None) or _tiled("matmul", out, columns, rows, batch, 1)]
 
 
-def convolution_method(call: Call) -> str:
+def convolution_method(call: GpuCall) -> str:
     """Which shader takes a 2D convolution. On Mali, "gemm" takes those with few channels too."""
     attributes, (channels, taken, *kernel) = call.operator.attributes, call.operand(1).shape
     if attributes["transposed"]:
@@ -276,7 +276,7 @@ def convolution_method(call: Call) -> str:
     return "gemm" if is_plain and channels >= _GEMM_CHANNELS else "direct"
 
 
-def _convolution(call: Call) -> list[Geometry] | None:
+def _convolution(call: GpuCall) -> list[Geometry] | None:
     x, weight, out = call.operand(0), call.operand(1), call.results[0]
     _require(_CONVOLUTION_3D, weight.rank <= 4, "it has no 3D convolution")
     if weight.rank != 4 or x.rank != 4:
@@ -298,7 +298,7 @@ def _convolution(call: Call) -> list[Geometry] | None:
     return None  # its gemm works in strips, whose number and storage depend on the device
 
 
-def _depthwise(call: Call) -> Geometry:
+def _depthwise(call: GpuCall) -> Geometry:
     out, attributes = call.results[0], call.operator.attributes
     width, height, depth = out.layout.extents(out.shape)
     sizes, rule = (width * height * depth, 1, 1), "An invocation for each texel."
@@ -309,7 +309,7 @@ def _depthwise(call: Call) -> Geometry:
     return Geometry("conv2d_dw", Grid(sizes, (64, 1, 1)), rule, out, None)
 
 
-def _cat(call: Call) -> list[Geometry]:
+def _cat(call: GpuCall) -> list[Geometry]:
     out, found = call.results[0], []
     axis = out.axis(call.operator.attributes["dim"])
     for first in range(0, len(call.operands), _JOINED_AT_ONCE):
@@ -322,7 +322,7 @@ def _cat(call: Call) -> list[Geometry]:
     return found
 
 
-_FAMILIES: dict[str, Callable[[Call], list[Geometry] | None]] = {
+_FAMILIES: dict[str, Callable[[GpuCall], list[Geometry] | None]] = {
     "softmax": _softmax,
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from vkviz.executorch.geometry import CHANNELS, Call, convolution_method
+from vkviz.executorch.geometry import CHANNELS, GpuCall, convolution_method
 from vkviz_runtime.tensor import LANES, Layout, Packing, Shape, Storage, Tensor, ceil_div
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
@@ -17,7 +17,7 @@ class Packed(NamedTuple):
     may_be_buffer: bool = False  # if the device's 2D images are too small
 
 
-def packed_weights(call: Call, constants: Container[str]) -> Iterator[Packed]:
+def packed_weights(call: GpuCall, constants: Container[str]) -> Iterator[Packed]:
     kind, out = call.node.kind, call.results[0]
     weights = {number: each for number, each in enumerate(call.operands) if each and each.name in constants}
     if kind == "matmul" and 1 in weights and weights[1].rank >= 2:
@@ -57,7 +57,7 @@ def padded(size: int) -> int:
     return ceil_div(size, LANES) * LANES
 
 
-def _convolution(call: Call, weight: Tensor) -> Iterator[Packed]:
+def _convolution(call: GpuCall, weight: Tensor) -> Iterator[Packed]:
     if weight.rank == 3:
         given, taken, width = weight.shape
         yield _in_blocks(weight, given, taken, may_be_buffer=True) if width == 1 else _stored(weight, CHANNELS)

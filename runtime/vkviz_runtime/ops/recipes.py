@@ -40,7 +40,7 @@ _FOLDS = {
 
 
 @operator("fold", NUMBERS, Case((5, 7), (7,), (3, 1, 1), by="max"), Case((5, 7), (7,), by="sum"))
-class Fold(Composite):
+class Variadic(Composite):
     """The elementwise sum, mean, largest or smallest of any number of operands."""
 
     by: Literal["sum", "mean", "max", "min"]

@@ -189,7 +189,7 @@ class Split(Operator):
 
 
 @operator("copy", ANY_TYPE, Case((2, 5, 3, 7)))
-class Copy(Strided):
+class CopyElements(Strided):
     """The same elements, in whatever storage and packing the result has."""
 
     is_identity = True
@@ -275,7 +275,7 @@ class Transpose(Strided):
 
     def view(self, shape: Shape) -> View:
         first, second = wrap_dim(self.dim0, len(shape)), wrap_dim(self.dim1, len(shape))
-        return (Copy() if first == second else Permute((first, second), (second, first))).view(shape)
+        return (CopyElements() if first == second else Permute((first, second), (second, first))).view(shape)
 
     def reference(self, x: Array) -> Array:
         return x.swapaxes(self.dim0, self.dim1) if x.ndim else x

@@ -13,7 +13,7 @@ from vkviz.debug.check.users_shaders import shader_findings
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.verdict import Report
 from vkviz.executorch.advice import BOOLS_ON_CPU, WITHOUT_HALF, smaller_textures
-from vkviz.executorch.geometry import Call, Geometry, default_geometry, dispatches
+from vkviz.executorch.geometry import Geometry, GpuCall, default_geometry, dispatches
 from vkviz.executorch.weights import packed_weights
 from vkviz.formats.aten import AtenName
 from vkviz.formats.pte.stated import tensors_in
@@ -66,7 +66,7 @@ class _Judge:
         self.seen: set[tuple[str, Layout]] = set()
         self.users: dict[tuple[str, ...], list[tuple[_Blamed, Tensor]]] = defaultdict(list)  # by the features needed
 
-    def call(self, call: Call) -> Iterator[Finding]:
+    def call(self, call: GpuCall) -> Iterator[Finding]:
         node = call.node
         blamed = node.name, node.op
         is_prepack = AtenName.parse(node.op).name == "prepack"
@@ -105,7 +105,7 @@ class _Judge:
                 advice = f"a shape of at most {shape}." if shape else "splitting the tensor."
                 yield Excess(f"What carries {tensor.name} to or from the host {excess}", advice).finding(*blamed)
 
-    def _weights(self, call: Call) -> Iterator[Finding]:
+    def _weights(self, call: GpuCall) -> Iterator[Finding]:
         blamed = call.node.name, call.node.op
         for what, tensor, may_be_buffer in packed_weights(call, self.constants):
             if may_be_buffer and storage_excess(self.target, tensor):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.check.targets import Target
-from vkviz.executorch.geometry import Call, dispatches
+from vkviz.executorch.geometry import GpuCall, dispatches
 from vkviz.executorch.weights import UNKNOWN_PACKING
 from vkviz.formats.pte.method import CPU
 from vkviz.wording import counted
@@ -68,7 +68,7 @@ def _standing_limits(stored: Stored, target: Target | None) -> Iterator[str]:
     yield "any values, as nothing was run"
 
 
-def _has_work_groups(call: Call) -> bool:
+def _has_work_groups(call: GpuCall) -> bool:
     with suppress(RejectedError):
         return call.node.shader is not None or dispatches(call) is not None
     return False

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from vkviz.executorch.export import Export, formats_in
-from vkviz.executorch.geometry import Call
+from vkviz.executorch.geometry import GpuCall
 from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate
 from vkviz_runtime.graph import Dim, Format, Graph, Node
@@ -73,13 +73,13 @@ class Stored:
             for each in subject.delegates
         }
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[GpuCall]:
         """The nodes that run on the GPU, and whose shapes are known."""
         for node in self.subject.graph.nodes:
             if node.name in self.inference.operators and self._is_on_gpu(node):
                 operands = [None if name is None else self._tensor(name, node) for name in node.inputs]
                 results = [self._tensor(name, node) for name in node.outputs]
-                yield Call(node, self.inference.operators[node.name], operands, results, results[0].shape)
+                yield GpuCall(node, self.inference.operators[node.name], operands, results, results[0].shape)
 
     def is_chosen(self, value: str) -> bool:
         """Whether its layout is the user's choice, and neither the exporter's nor a mere default."""

@@ -4,7 +4,7 @@ from vkviz.debug.check.limits import dispatch_excesses
 from vkviz.debug.check.targets import Target
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.verdict import Report
-from vkviz.executorch.geometry import Call
+from vkviz.executorch.geometry import GpuCall
 from vkviz_runtime.errors import NodeError, RejectedError
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
@@ -12,7 +12,7 @@ from vkviz_runtime.spirv.constants import UndefinedSizeError
 from vkviz_runtime.trace.limits import BOUNDLESS
 
 
-def shader_findings(call: Call, module: UserModule, target: Target) -> Report:
+def shader_findings(call: GpuCall, module: UserModule, target: Target) -> Report:
     node, inputs = call.node, [each for each in call.operands if each]
     assert node.shader
     try:

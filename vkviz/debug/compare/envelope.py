@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.compare.gaps import Gap
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
-from vkviz.debug.compare.simulation import Drifting, Nearest, Trial
+from vkviz.debug.compare.simulation import Drifting, Nearest, RandomRounding
 from vkviz.debug.compare.sums import first_terms, length_along
 from vkviz.debug.magnitudes import largest_size, masks_in, percent, rms, typical_size
 from vkviz.wording import counted, number
@@ -67,7 +67,7 @@ class Envelope:
         if decides and (rounded := self._gap.simulated(Nearest())) is not None:  # it alone makes near values equal
             self._widen(self._deviation(rounded))
         for done, (seed, sign) in enumerate(_TRIALS, 1):
-            if (result := self._gap.simulated(Trial(seed, sign))) is not None:
+            if (result := self._gap.simulated(RandomRounding(seed, sign))) is not None:
                 self._widen(self._deviation(result))
             self.bias = self._unexplained_bias(is_final=done == len(_TRIALS))
             if not self.bias and not wrong(self.allowed).any():
@@ -239,5 +239,5 @@ def cancels_to_nothing(gap: Gap, got: Array, expected: Array) -> bool:
         return False
     if largest_size(expected) > 1024 * FLOAT32.unit * scale:
         return False
-    result = gap.in_float32().simulated(Trial(0, 1))
+    result = gap.in_float32().simulated(RandomRounding(0, 1))
     return not expected.any() or (result is not None and rms(result - expected) > rms(expected) / 8)

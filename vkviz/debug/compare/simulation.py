@@ -89,7 +89,7 @@ class Drifting(Simulation):
         return np.asarray(rows * drift**total.power).reshape(result.shape)
 
 
-class Trial(Simulation):
+class RandomRounding(Simulation):
     """Random rounding errors. Two trials that differ only in `sign` are sure to cross a step that lies between."""
 
     def __init__(self, seed: int, sign: int) -> None:

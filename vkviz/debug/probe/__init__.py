@@ -2,16 +2,16 @@
 
 from vkviz.debug.probe.offline import collect, emit
 from vkviz.debug.probe.probing import Probed, probe, tap
-from vkviz.debug.probe.runners import DEFAULT_TIMEOUT, AdbRunner, Command, LocalRunner, Runner
+from vkviz.debug.probe.runners import DEFAULT_TIMEOUT, AdbRunner, CommandLine, ExecuTorchRunner, LocalRunner
 from vkviz.debug.probe.sizes import swept_sizes
 
-__all__ = ["Probed", "Runner", "collect", "emit", "make_runner", "probe", "swept_sizes", "tap"]
+__all__ = ["ExecuTorchRunner", "Probed", "collect", "emit", "make_runner", "probe", "swept_sizes", "tap"]
 
 
-def make_runner(template: str, *, adb: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Runner:
+def make_runner(template: str, *, adb: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> ExecuTorchRunner:
     """`template` is a command with {model}, {inputs} and {outputs}, or only the path of a stock runner.
 
     With `adb`, it runs on the phone that has this serial, or for "" on the only one.
     """
-    command = Command(template)
+    command = CommandLine(template)
     return LocalRunner(command, timeout) if adb is None else AdbRunner(command, timeout, adb)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from vkviz.debug.probe.jobs import Exit, Job, Outputs
-from vkviz.debug.probe.runners import Runner
+from vkviz.debug.probe.runners import ExecuTorchRunner
 from vkviz.debug.probe.variants import Variants
 from vkviz.debug.progress import Progress
 from vkviz.wording import counted
@@ -41,7 +41,7 @@ class _CancelOnly(Progress):
 
 
 class Harness:
-    def __init__(self, runner: Runner, progress: Progress, repeat: int = 1) -> None:
+    def __init__(self, runner: ExecuTorchRunner, progress: Progress, repeat: int = 1) -> None:
         self.repeat = repeat
         self.cancellation = _CancelOnly(progress)
         self.runs = 0

@@ -14,7 +14,7 @@ from vkviz.debug.probe.harness import Harness
 from vkviz.debug.probe.jobs import DATA, RESULTS, Exit, Job, NotRunYetError, Outputs
 from vkviz.debug.probe.judging import Expect
 from vkviz.debug.probe.probing import Probed, at_each_size, diagnose, expected_of, variants_for
-from vkviz.debug.probe.runners import CANNOT_START, DEFAULT_TIMEOUT, Command, Runner
+from vkviz.debug.probe.runners import CANNOT_START, DEFAULT_TIMEOUT, CommandLine, ExecuTorchRunner
 from vkviz.debug.probe.sizes import Guess, Reference, Sizes, usual_sizes
 from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
@@ -67,10 +67,10 @@ _MANIFEST = "probe.json"
 _VERSION = 2  # a job's label stands for its sizes, so it changes with the way in which they are chosen
 
 
-class OfflineRunner(Runner):
+class OfflineRunner(ExecuTorchRunner):
     """It runs nothing, and gives the results that are in its folder."""
 
-    def __init__(self, command: Command, timeout: float, folder: Path) -> None:
+    def __init__(self, command: CommandLine, timeout: float, folder: Path) -> None:
         super().__init__(command, timeout)
         self.folder = folder
 
@@ -178,7 +178,7 @@ def emit(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"cannot write {folder}: it is not an empty folder")
     with replacing(folder) as draft:
-        runner = OfflineRunner(Command(template), timeout, draft)
+        runner = OfflineRunner(CommandLine(template), timeout, draft)
         harness = Harness(runner, progress)
         first = variants_for(session, runner, memory_budget, harness.cancellation)
         expected = expected_of(expect, first).arrays
@@ -227,7 +227,7 @@ def collect(
     if manifest.model_sha256 != _digest(graph := load(file)):
         raise InputError(f"{folder} was made from another file than {file}")
     graph = graph if graph.method == manifest.method else load(file, manifest.method)
-    runner = OfflineRunner(Command(manifest.runner), manifest.timeout, folder)
+    runner = OfflineRunner(CommandLine(manifest.runner), manifest.timeout, folder)
     if expect is None and (folder / EXPECTED).exists():
         expect = read_tensors(folder / EXPECTED).arrays
     sizes: Sequence[Sizes] | None = manifest.sizes

@@ -16,7 +16,7 @@ from vkviz.debug.probe.harness import Harness
 from vkviz.debug.probe.jobs import Job, NotRunYetError
 from vkviz.debug.probe.judging import Expect, read_expected
 from vkviz.debug.probe.messages import with_cause
-from vkviz.debug.probe.runners import Runner
+from vkviz.debug.probe.runners import ExecuTorchRunner
 from vkviz.debug.probe.sizes import Guess, Reference, Sizes, spelled, usual_sizes
 from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
@@ -72,7 +72,7 @@ class Probed:
 
 def probe(
     session: Session,
-    runner: Runner,
+    runner: ExecuTorchRunner,
     progress: Progress | None = None,
     *,
     expect: Expect | None = None,
@@ -130,7 +130,7 @@ def expected_of(expect: Expect | None, first: Variants) -> Given:
 
 
 def tap(
-    session: Session, runner: Runner, progress: Progress | None = None, *, memory_budget: int = DEFAULT_BUDGET
+    session: Session, runner: ExecuTorchRunner, progress: Progress | None = None, *, memory_budget: int = DEFAULT_BUDGET
 ) -> Mapping[str, Array]:
     """Every tensor that the runner will give for the session's inputs. One of the wrong length may be flat."""
     harness = Harness(runner, progress or Progress())
@@ -142,7 +142,7 @@ def tap(
     return tensors
 
 
-def variants_for(session: Session, runner: Runner, memory_budget: int, progress: Progress) -> Variants:
+def variants_for(session: Session, runner: ExecuTorchRunner, memory_budget: int, progress: Progress) -> Variants:
     wiring = Wiring(session.graph)
     reference = Reference(session.graph, session.inputs, session.made_up_inputs)
     if notes := reference.model.notes():

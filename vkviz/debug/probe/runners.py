@@ -30,7 +30,7 @@ _STATUS = re.compile(r"vkviz-status=(\d+)")  # older versions of adb drop the ex
 _TRANSFER_SECONDS, _GRACE_SECONDS = 3600, 10
 
 
-class Command:
+class CommandLine:
     """It is split into words once, so no path or name is ever read as shell syntax."""
 
     def __init__(self, template: str) -> None:
@@ -71,10 +71,10 @@ class Command:
         return [_PLACEHOLDER.sub(lambda match: fillings[match[1]], word) for word in self.words]
 
 
-class Runner(ABC):
+class ExecuTorchRunner(ABC):
     """Each job runs in a fresh process."""
 
-    def __init__(self, command: Command, timeout: float) -> None:
+    def __init__(self, command: CommandLine, timeout: float) -> None:
         if not 0 < timeout < float("inf"):
             raise InputError(f"the timeout is a number of seconds above 0, not {timeout:g}")
         self.command = command
@@ -93,7 +93,7 @@ class Runner(ABC):
         return len(jobs) // 2
 
 
-class LocalRunner(Runner):
+class LocalRunner(ExecuTorchRunner):
     def run(self, job: Job, progress: Progress) -> Exit:
         scratch = Scratch()
         folder = scratch.path
@@ -140,10 +140,10 @@ def _supervise(
         process.wait()
 
 
-class AdbRunner(Runner):
+class AdbRunner(ExecuTorchRunner):
     """Each job has a folder of its own on the phone, which is removed however the job ends."""
 
-    def __init__(self, command: Command, timeout: float, serial: str) -> None:
+    def __init__(self, command: CommandLine, timeout: float, serial: str) -> None:
         super().__init__(command, timeout)
         self._serial = serial
         self._adb = ["adb", *(["-s", serial] if serial else [])]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from vkviz.debug.probe.jobs import Job
-from vkviz.debug.probe.runners import Command
+from vkviz.debug.probe.runners import CommandLine
 from vkviz.debug.probe.sizes import DynamicDims, Reference, Sizes, right_outputs, sizes_of, spelled
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -25,7 +25,7 @@ _MOST_TAPS = 1000  # each takes two allocations, and some drivers have 4096 in a
 
 class Variants:
     def __init__(
-        self, wiring: Wiring, reference: Session, command: Command, budget: int, progress: Progress, number: int = 0
+        self, wiring: Wiring, reference: Session, command: CommandLine, budget: int, progress: Progress, number: int = 0
     ) -> None:
         self.wiring = wiring
         self.reference = reference

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from vkviz.debug.tensor_source.entries import FileEntry, PortRole, place_in
-from vkviz.debug.tensor_source.ports import Port, Ports
+from vkviz.debug.tensor_source.ports import ModelPort, Ports
 from vkviz.wording import listing
 from vkviz_runtime.errors import InputError
 
@@ -151,12 +151,12 @@ def _check_leftovers(side: Ports, named: Matches, placed: Mapping[int, FileEntry
             _check_equal(side.ports[number], named[number], entry)
 
 
-def _check_equal(port: Port, first: FileEntry, second: FileEntry) -> None:
+def _check_equal(port: ModelPort, first: FileEntry, second: FileEntry) -> None:
     if not (first.read and second.read and np.array_equal(first.read(), second.read(), equal_nan=True)):
         raise InputError(f"{port.name} is given twice, with different values: as {first} and as {second}")
 
 
-def fits(port: Port, entry: FileEntry) -> bool:
+def fits(port: ModelPort, entry: FileEntry) -> bool:
     with suppress(InputError):  # such as a list of labels in words
         return entry.read is None or port.fits(entry.read())
     return False

@@ -13,7 +13,7 @@ from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, TensorSpec
 
 
-class Port(NamedTuple):
+class ModelPort(NamedTuple):
     name: str
     names: tuple[str, ...]  # the most telling first
     spec: TensorSpec | None  # None for an output that cannot be planned
@@ -26,7 +26,7 @@ class Port(NamedTuple):
 
 class Ports(NamedTuple):
     role: PortRole
-    ports: list[Port]
+    ports: list[ModelPort]
     known: frozenset[str]  # every name by which the model calls a tensor, of either role or of none
 
     def number_of(self, name: str) -> int:
@@ -41,7 +41,7 @@ def input_ports(graph: Graph) -> Ports:
     stated, others = signature(graph).inputs, _other_names(graph)
     claimed = {each.name: port.name for each, port in zip(stated, graph.inputs, strict=True)}
     ports = [
-        Port(port.name, _names(port.name, port.name, own, others, claimed), port.spec, own, partial(_takes, port))
+        ModelPort(port.name, _names(port.name, port.name, own, others, claimed), port.spec, own, partial(_takes, port))
         for port, own in zip(graph.inputs, stated, strict=True)
     ]
     return Ports(PortRole.INPUT, _without_shared_keys(ports), _known(graph))
@@ -55,7 +55,7 @@ def output_ports(graph: Graph, plan: Plan) -> Ports:
         spec = plan.inference.specs.get(port.value)
         spec = spec and spec._replace(dtype=port.dtype or spec.dtype)
         ports.append(
-            Port(port.name, _names(port.name, port.value, own, others, claimed), spec, own, partial(_is, spec))
+            ModelPort(port.name, _names(port.name, port.value, own, others, claimed), spec, own, partial(_is, spec))
         )
     return Ports(PortRole.OUTPUT, _without_shared_keys(ports), _known(graph))
 
@@ -74,7 +74,7 @@ def _names(
     return tuple(dict.fromkeys(filter(None, (own.name, *rest))))
 
 
-def _without_shared_keys(ports: list[Port]) -> list[Port]:
+def _without_shared_keys(ports: list[ModelPort]) -> list[ModelPort]:
     """Two dicts may have the same key, which then names neither tensor."""
     keys = [port.stated.name for port in ports]
     return [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vkviz.debug.tensor_source.ports import Port
+from vkviz.debug.tensor_source.ports import ModelPort
 from vkviz.formats.stored import stored_weight
 from vkviz.formats.tensor_files import read_raw, read_tensors
 from vkviz_runtime.errors import InputError
@@ -21,7 +21,7 @@ _MOST_READINGS_SHOWN = 3
 
 
 class RawFile:
-    def __init__(self, path: Path, port: Port) -> None:
+    def __init__(self, path: Path, port: ModelPort) -> None:
         if port.spec is None:
             raise InputError(f"{path.name} has no shape of its own, and that of {port.name} cannot be worked out")
         self.path, self._port, self._data = path, port, read_raw(path)

@@ -10,7 +10,7 @@ from vkviz.debug.shapes import ShapeRequest, input_names, resized, settled_dims
 from vkviz.debug.tensor_source import matching
 from vkviz.debug.tensor_source.entries import RAW_SUFFIXES, FileEntry, PortRole, entries_in, is_lone, lone_entry
 from vkviz.debug.tensor_source.matching import Matches
-from vkviz.debug.tensor_source.ports import Port, Ports, input_ports, output_ports
+from vkviz.debug.tensor_source.ports import ModelPort, Ports, input_ports, output_ports
 from vkviz.debug.tensor_source.raw import RawFile, solved_shapes
 from vkviz.debug.tensor_source.spelling import Part, parts_of
 from vkviz.formats.dumps import as_held
@@ -112,7 +112,7 @@ class TensorSource:
             raise InputError(f"{self.title} does not hold {name}, but {listing(each.key for each in self._entries)}")
         if found[0].is_image:
             return read_image(found[0].path, spec)[0]
-        return _as_output(Port(name, (name,), spec, Stated(), bool), found[0])
+        return _as_output(ModelPort(name, (name,), spec, Stated(), bool), found[0])
 
     def _as_held(self, entry: FileEntry) -> Callable[[], Array] | None:
         if (held := self._held.get(entry.path)) is None:
@@ -163,7 +163,7 @@ class TensorSource:
 
 
 def _as_inputs(
-    graph: Graph, chosen: Sequence[tuple[Port, FileEntry]], shapes: Mapping[str, Shape], request: ShapeRequest
+    graph: Graph, chosen: Sequence[tuple[ModelPort, FileEntry]], shapes: Mapping[str, Shape], request: ShapeRequest
 ) -> Given:
     """Arrays go first, as their shapes may settle those of raw files, and both those of images."""
     arrays = {port.name: entry.read() for port, entry in chosen if entry.read}
@@ -186,7 +186,7 @@ def _as_inputs(
     return Given(arrays, notes)
 
 
-def _as_output(port: Port, entry: FileEntry) -> Array:
+def _as_output(port: ModelPort, entry: FileEntry) -> Array:
     if entry.is_image:
         raise InputError(f"{entry} is an image, which can only be an input; save {port.name} as a .npy")
     if entry.read:

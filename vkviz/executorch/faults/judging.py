@@ -11,7 +11,7 @@ from vkviz.executorch.faults.cpu import missing_kernels
 from vkviz.executorch.faults.delegates import faults_at_borders, faults_of_file
 from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting, declare
 from vkviz.executorch.faults.weighing import weighed
-from vkviz.executorch.geometry import Call, LayoutError, RefusedError, dispatches
+from vkviz.executorch.geometry import GpuCall, LayoutError, RefusedError, dispatches
 from vkviz.executorch.releases import RELEASES, RUN, Releases, holds, named
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.stated import StatedCall
@@ -28,7 +28,7 @@ class Forecast(NamedTuple):
     coverage: list[str]
 
 
-def known_faults(export: Export, laid_out: Iterable[Call], release: str | None) -> Forecast:
+def known_faults(export: Export, laid_out: Iterable[GpuCall], release: str | None) -> Forecast:
     """In this release, or by default in those that could have written the file.
 
     `laid_out` has the calls on the GPU, in the file's layouts and at its upper bounds.
@@ -72,7 +72,7 @@ def _faults(call: StatedCall, export: Export, releases: Releases) -> list[Fault]
     return faults
 
 
-def _refusals(laid_out: Iterable[Call], releases: Releases) -> Iterator[Sighting]:
+def _refusals(laid_out: Iterable[GpuCall], releases: Releases) -> Iterator[Sighting]:
     for call in laid_out:
         try:
             dispatches(call)

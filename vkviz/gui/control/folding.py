@@ -5,13 +5,13 @@ from functools import partial
 
 from vkviz.drawing import sugiyama
 from vkviz.drawing.arrange import TOP_DOWN
-from vkviz.drawing.blocks import Block, find_blocks, folded_at_first
+from vkviz.drawing.blocks import NodeBlock, find_blocks, folded_at_first
 from vkviz.drawing.redrawing import LaidOut, lay_out
 from vkviz.drawing.structure import BoxKind
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document, Version
 
-Refold = Callable[[Block, frozenset[str]], frozenset[str]]
+Refold = Callable[[NodeBlock, frozenset[str]], frozenset[str]]
 
 
 class Folding:
@@ -49,7 +49,7 @@ class Folding:
     def fold_around(self, node: str) -> None:
         """The innermost block around it that is still open."""
 
-        def innermost(root: Block, folded: frozenset[str]) -> list[str]:
+        def innermost(root: NodeBlock, folded: frozenset[str]) -> list[str]:
             around = _around(root, node)
             return around[: next((at for at, name in enumerate(around) if name in folded), None)][-1:]
 
@@ -83,11 +83,11 @@ def _keep(document: Document, version: Version, laid_out: LaidOut) -> None:
         document.rearrange(laid_out, is_step=old is not None and old.drawing is not old.origin)
 
 
-def _around(root: Block, node: str) -> list[str]:
+def _around(root: NodeBlock, node: str) -> list[str]:
     return [block.name for block in root.around(node)]
 
 
-def _folded_alike(old: LaidOut, root: Block) -> frozenset[str]:
+def _folded_alike(old: LaidOut, root: NodeBlock) -> frozenset[str]:
     """Edits may have changed the blocks. One is open if it was, or if it holds a node that was on view."""
     on_view = {box.name for box in old.drawing.boxes if box.kind is BoxKind.NODE}
     were_open = {block.name for block in old.root.inner()} - old.folded

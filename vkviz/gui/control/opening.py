@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vkviz.debug.probe import Runner as ExecuTorchRunner
+from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
 from vkviz.formats.editing import EMPTY

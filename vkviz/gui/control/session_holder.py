@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from vkviz.debug.probe import Runner as ExecuTorchRunner
+from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.session import Session
 from vkviz.formats.dumps import recording_of

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from vkviz.debug.probe import Runner as ExecuTorchRunner
-from vkviz.debug.probe import tap
+from vkviz.debug.probe import ExecuTorchRunner, tap
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError

@@ -1,5 +1,6 @@
 """Names for what vkviz adds to a model. They never equal one of the model's own, whatever that is."""
 
+from functools import lru_cache
 from typing import Self
 
 
@@ -10,6 +11,7 @@ class Derived(str):
     source: str  # the value or node that it serves, if any
     label: str
 
+    @lru_cache(maxsize=2**16)  # each plan asks for the same ones, and a lookup of the same object skips `__eq__`
     def __new__(cls, source: str, label: str) -> Self:
         name = super().__new__(cls, f"{source}#{label}")
         name.source, name.label = source, label

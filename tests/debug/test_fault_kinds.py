@@ -10,7 +10,7 @@ from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.sweep import sweep
-from vkviz_runtime.names import source_of
+from vkviz_runtime.names import Derived, source_of
 
 INSIDE = "if (i >= y.length()) return;"
 IN_IMAGE = "if (any(greaterThanEqual(p, imageSize(y)))) return;"
@@ -142,7 +142,7 @@ def test_constants_damaged_on_upload(tmp_path):
 def test_prepacked_weight_damaged_on_this_device():
     with vkviz.Session(vkviz.load(CORPUS / "resnet/model.pte")) as session:
         session.run()
-        victim = next(each.tensor for each in session.plan.trace.uploads if "#" in each.tensor.name)
+        victim = next(each.tensor for each in session.plan.trace.uploads if isinstance(each.tensor.name, Derived))
         raw = session.runner.read_raw([victim.name])[victim.name].copy()
         raw.flat[: raw.size // 4] = 0
         session.runner.executor.write({victim.name: raw})

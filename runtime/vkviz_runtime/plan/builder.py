@@ -150,7 +150,7 @@ class Builder(Lowering):
 
     def typical(self, tensor: Tensor) -> Tensor:
         largest = self.largest[tensor.name].tensor if tensor.name in self.largest else None
-        if largest is None or largest.numel > SMALL_ELEMENTS:
+        if largest is None or largest == tensor or largest.numel > SMALL_ELEMENTS:
             return tensor
         is_alike = (largest.layout, largest.vector_axis) == (tensor.layout, tensor.vector_axis)
         covers = largest.rank == tensor.rank and all(map(int.__ge__, largest.shape, tensor.shape))

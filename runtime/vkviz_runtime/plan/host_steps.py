@@ -25,9 +25,8 @@ class HostStep(NamedTuple):
 
 
 def needs_host(graph: Graph, inference: Inference, node: Node) -> bool:
+    """For a node that reads or writes a type of 64 bits."""
     specs = inference.specs
-    if not any(specs[name].dtype.itemsize == 8 for name in (*node.reads, *node.outputs)):
-        return False
     # A size is a Python number in the file, and has no say in the type that a node computes in.
     given = [name for name in node.inputs if name]
     operands = [specs[name] for name in [name for name in given if name not in graph.symbolic] or given]

@@ -45,9 +45,10 @@ class _Planner:
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
         self.problems: dict[str, NodeError] = {}
         self.waits_for: str | None = None
-        self.keeps_float64 = not (placement.options.precision or graph.precision)
-        given = inference.given if self.keeps_float64 else ()
-        self.kept_on_host = {name for name in given if inference.specs[name].dtype is DType.FLOAT64}
+        specs = {} if placement.options.precision or graph.precision else inference.specs  # a precision narrows all
+        self.wide = {name for name, spec in specs.items() if spec.dtype.itemsize == 8}
+        given = self.wide.intersection(inference.given)
+        self.kept_on_host = {name for name in given if specs[name].dtype is DType.FLOAT64}
 
     def plan(self) -> Plan:
         graph = self.graph
@@ -174,7 +175,7 @@ class _Planner:
                 )
 
     def _needs_host(self, node: Node) -> bool:
-        return self.keeps_float64 and needs_host(self.graph, self.inference, node)
+        return not self.wide.isdisjoint((*node.reads, *node.outputs)) and needs_host(self.graph, self.inference, node)
 
     def _lower_on_host(self, node: Node) -> None:
         operands = {name: self._operand(node.name, name) for name in dict.fromkeys(node.inputs) if name}

@@ -91,7 +91,7 @@ def exercise(session: vkviz.Session, calls: list[list[Path]]) -> Iterator[tuple[
     yield f"resized to {list(session.shapes.values())}", True
     session.set_inputs(session.inputs)
     for dispatch in filter(None, (session.step() for _ in range(STEPS))):
-        session.runner.read([each.value for each in dispatch.bindings if each.writes][:1])
+        session.runner.read([each.value for each in dispatch.accesses if each.writes][:1])
     session.step_back()
     stepped = session.outputs()
     yield (

@@ -101,6 +101,7 @@ def test_what_needs_a_model_says_so(session, tmp_path):
     for action in (
         session.run,
         lambda: session.graph,
+        lambda: session.compare("fp16"),
         lambda: session.resize({"x": (2, 2)}),
         lambda: session.edit("x", X),
         lambda: session.dump(tmp_path / "dump.npz"),

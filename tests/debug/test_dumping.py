@@ -11,6 +11,7 @@ import vkviz
 from same_graphs import assert_same_bits
 from support import CORPUS, DATA, arrays, assert_close, command
 from vkviz import InputError
+from vkviz.formats import editing
 from vkviz.formats.dumps import write_dump
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.graph import UserShader
@@ -45,6 +46,14 @@ def test_a_dump_shows_what_was_recorded_and_runs_again(ran, tmp_path, target):
             for name in names:
                 assert_same_bits(session.tensor(name), ran.tensor(name), name)
         assert_same_bits(shown.runner.read_raw(["mul_1"])["mul_1"], ran.runner.read_raw(["mul_1"])["mul_1"])
+
+
+def test_an_edited_graph_leaves_the_dump_s_tensors_behind(ran, tmp_path):
+    ran.dump(tmp_path / "dump.npz")
+    graph = vkviz.load(tmp_path / "dump.npz")
+    with vkviz.Session(editing.rename(graph, "softmax_0", "renamed")) as session:
+        assert not session.runner.is_recorded
+        assert session.origin.overrides == ran.origin.overrides
 
 
 def test_the_header_tells_the_device_and_how_each_tensor_lay(ran, tmp_path):

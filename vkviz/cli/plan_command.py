@@ -105,8 +105,9 @@ def _executorch_report(session: "Session") -> dict[str, Any]:
             left_out.append(
                 named | {"reason": "it runs on the CPU" if node.place == "CPU" else "its rule is not known"}
             )
-        for shader, (global_size, local_size), rule, *_ in found or ():
-            dispatches.append(named | {"shader": shader, "global": global_size, "local": local_size, "rule": rule})
+        for each in found or ():
+            sizes = {"global": each.grid.global_size, "local": each.grid.local_size}
+            dispatches.append(named | {"shader": each.shader, **sizes, "rule": each.rule})
     return {"dispatches": dispatches, "left_out": left_out}
 
 

@@ -95,7 +95,10 @@ class FileBaseline(Baseline):
     def __init__(self, files: str | PathLike[str]) -> None:
         self._source = TensorSource(files)
         self.title = self._source.title
-        self._matched: tuple[Plan, Mapping[str, Array], Mapping[str, Array], Matching] | None = None
+        self._arrays: Mapping[str, Array] = {}
+        self._matching: Matching | None = None  # it holds for one plan and one set of inputs
+        self._plan: Plan | None = None
+        self._inputs: Mapping[str, Array] | None = None
 
     def lend_inputs(self, session: Session) -> None:
         if not self._source.holds_inputs(session.graph):
@@ -108,42 +111,37 @@ class FileBaseline(Baseline):
             session.set_inputs(arrays)
 
     def tensor(self, session: Session, name: str) -> Array | None:
-        arrays, keys = self._arrays(session), self.matching(session).keys
-        return self._numbers(arrays, keys[name]) if name in keys else None
+        keys = self.matching(session).keys
+        return self._numbers(keys[name]) if name in keys else None
 
     def witness(self, session: Session) -> Witness:
-        arrays, (keys, doubtful, _) = self._arrays(session), self.matching(session)
-        if not doubtful and all(name not in session.graph.producers | session.graph.output_values for name in keys):
+        matching, results = self.matching(session), session.graph.producers | session.graph.output_values
+        if not matching.doubtful and results.keys().isdisjoint(matching.keys):
             raise InputError(f"no tensor in {self.title} has the name, or the shape, of a result of this model")
-        tensors = LazyArrays({name: partial(self._numbers, arrays, key) for name, key in keys.items()})
+        tensors = LazyArrays({name: partial(self._numbers, key) for name, key in matching.keys.items()})
         return Witness.of(session, Recording(self.title, tensors, follows_plan=False))
 
     def caveats(self, session: Session) -> Report:
-        report, (_, doubtful, foreign) = Report([]), self.matching(session)
-        if doubtful:
-            names = listing(doubtful)
+        report, matching = Report([]), self.matching(session)
+        if matching.doubtful:
+            names = listing(matching.doubtful)
             report.unjudged.append(f"{names} in {self.title}, which may be results of the model, but match none.")
-        if foreign:
-            report.coverage.append(f"In {self.title}, nothing was found to match {listing(foreign)}.")
+        if matching.foreign:
+            report.coverage.append(f"In {self.title}, nothing was found to match {listing(matching.foreign)}.")
         if not self._source.holds_inputs(session.graph):
             report.coverage.append(f"{self.title} does not hold the inputs, so it was taken to be from these.")
         return report
 
     def matching(self, session: Session) -> Matching:
-        if not self._matched or self._matched[0] is not session.plan or self._matched[1] is not session.inputs:
+        if self._matching is None or self._plan is not session.plan or self._inputs is not session.inputs:
             arrays = self._source.tensors(session.graph, session.plan)
             with closing(LiveBaseline()) as truth:
-                matching = match(session.graph, arrays, partial(truth.tensor, session))
-            self._matched = session.plan, session.inputs, arrays, matching
-        return self._matched[3]
+                self._matching = match(session.graph, arrays, partial(truth.tensor, session))
+            self._arrays, self._plan, self._inputs = arrays, session.plan, session.inputs
+        return self._matching
 
-    def _arrays(self, session: Session) -> Mapping[str, Array]:
-        self.matching(session)
-        assert self._matched
-        return self._matched[2]
-
-    def _numbers(self, arrays: Mapping[str, Array], key: str) -> Array:
-        if (array := arrays[key]).dtype.kind not in "biuf":
+    def _numbers(self, key: str) -> Array:
+        if (array := self._arrays[key]).dtype.kind not in "biuf":
             raise InputError(f"{key} in {self.title} does not hold numbers")
         return array
 
@@ -166,7 +164,8 @@ class LiveBaseline(Baseline):
         self._choices = choices or {"device": REFERENCE}
         self.title = ", ".join(self._choices.values())
         self._twin: Session | None = None
-        self._follows: tuple[Mapping[str, Array], object] | None = None
+        self._call: object = None  # all that the twin was opened for
+        self._inputs: Mapping[str, Array] | None = None
 
     def tensor(self, session: Session, name: str) -> Array | None:
         twin = self.following(session)
@@ -188,16 +187,16 @@ class LiveBaseline(Baseline):
     def close(self) -> None:
         if self._twin:
             self._twin.close()
-        self._twin = self._follows = None
+        self._twin = self._inputs = None
 
     def following(self, session: Session) -> Session:
-        inputs, call = session.inputs, (session.graph, session.model.calls_begun, session.options.of_whole_graph)
-        if self._twin is None or self._follows is None or self._follows[1] != call:
+        call = session.graph, session.model.calls_begun, session.options.of_whole_graph
+        if self._twin is None or self._call != call:
             self.close()
-            self._twin = self._open_twin(session)
-        if self._follows is None or self._follows[0] is not inputs:
-            self._twin.set_inputs(inputs)
-        self._follows = inputs, call
+            self._twin, self._call = self._open_twin(session), call
+        if self._inputs is not session.inputs:
+            self._twin.set_inputs(session.inputs)
+            self._inputs = session.inputs
         return self._twin
 
     def _open_twin(self, session: Session) -> Session:

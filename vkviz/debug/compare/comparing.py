@@ -42,10 +42,10 @@ def compare(
 ) -> Comparison:
     """Runs the current call as far as it goes."""
     progress = progress or Progress()
-    if not session.has_model:
-        return Comparison(_run_bare_trace(session, progress), {})
     opened = closing(open_baseline(against)) if isinstance(against, str | PathLike | None) else nullcontext(against)
     with opened as other:
+        if not session.has_model and other.title == REFERENCE:
+            return Comparison(_run_bare_trace(session, progress), {})
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)

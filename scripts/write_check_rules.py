@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import vkviz.executorch.faults.judging  # noqa: F401 (it imports every module that declares a rule)
-from vkviz.executorch.faults.rules import RULES, Rule
 from vkviz.executorch.releases import named
+from vkviz.executorch.rules import RULES, Rule
 
 PAGE = Path(__file__).parents[1] / "docs" / "check.md"
 MARKER = "<!-- Generated from here on by scripts/write_check_rules.py. -->"

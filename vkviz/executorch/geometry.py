@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.executorch.conventions import ROW_WORKERS, ROWS_A_GROUP, default_local_size, row_axis, softmax_grid
-from vkviz.executorch.faults.rules import Outcome, Rule, declare
 from vkviz.executorch.releases import RUN, holds
+from vkviz.executorch.rules import Outcome, Rule, declare
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Fault, Outcome, Rule, declare
 from vkviz.executorch.releases import EVERY, Evidence, Releases, between, since
+from vkviz.executorch.rules import Fault, Outcome, Rule, declare
 from vkviz.formats.pte.stated import StatedCall
 
 

@@ -11,9 +11,9 @@ from vkviz.debug.check.targets import Target
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.verdict import Report
 from vkviz.executorch.faults.judging import known_faults
-from vkviz.executorch.faults.rules import Outcome
 from vkviz.executorch.geometry import VERSION, LayoutError, dispatches
 from vkviz.executorch.releases import release_of
+from vkviz.executorch.rules import Outcome
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from vkviz.executorch.conventions import default_local_size
 from vkviz.executorch.export import Export
-from vkviz.executorch.faults.rules import ANY_OPERATOR, Detectors, Fault, Outcome, declare
 from vkviz.executorch.operators import ARITHMETIC, BINARY, CONVOLUTIONS, REDUCTIONS, aten
 from vkviz.executorch.releases import Evidence, between, holds
+from vkviz.executorch.rules import ANY_OPERATOR, Detectors, Fault, Outcome, declare
 from vkviz.executorch.weights import padded
 from vkviz.formats.pte.stated import StatedCall, sizes_in, tensors_in
 from vkviz_runtime.tensor import DType

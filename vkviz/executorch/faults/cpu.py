@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Outcome, Sighting, declare
 from vkviz.executorch.releases import EVERY, Evidence, since
+from vkviz.executorch.rules import Outcome, Sighting, declare
 from vkviz_runtime.graph import Graph
 
 _OUT_OVERLOADS = """

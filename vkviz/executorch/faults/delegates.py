@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from vkviz.executorch.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
-from vkviz.executorch.faults.rules import Outcome, Prediction, Sighting, declare
 from vkviz.executorch.releases import EVERY, Evidence, holds
+from vkviz.executorch.rules import Outcome, Prediction, Sighting, declare
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate, StatedTensor, sizes_in, tensors_in

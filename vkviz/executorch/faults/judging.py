@@ -9,10 +9,10 @@ from vkviz.executorch.exporters import possible_exporters
 from vkviz.executorch.faults import arguments, lookups, quantized, resizing, shaders, windows
 from vkviz.executorch.faults.cpu import missing_kernels
 from vkviz.executorch.faults.delegates import faults_at_borders, faults_of_file
-from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting, declare
 from vkviz.executorch.faults.weighing import weighed
 from vkviz.executorch.geometry import GpuCall, LayoutError, RefusedError, dispatches
 from vkviz.executorch.releases import RELEASES, RUN, Releases, holds, named
+from vkviz.executorch.rules import Fault, Outcome, Prediction, Sighting, declare
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.stated import StatedCall
 from vkviz.wording import counted

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from vkviz.executorch.export import Export
-from vkviz.executorch.faults.rules import Detectors, Fault, Outcome, declare
 from vkviz.executorch.geometry import CHANNELS
 from vkviz.executorch.releases import holds
+from vkviz.executorch.rules import Detectors, Fault, Outcome, declare
 from vkviz.formats.pte.stated import StatedCall
 from vkviz_runtime.tensor import Packing
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from vkviz.executorch.advice import WITHOUT_HALF
 from vkviz.executorch.export import Export
-from vkviz.executorch.faults.rules import Detectors, Fault, Outcome, declare
 from vkviz.executorch.operators import et_vk
 from vkviz.executorch.releases import holds
+from vkviz.executorch.rules import Detectors, Fault, Outcome, declare
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
 from vkviz_runtime.tensor import LANES, DType, Packing
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from vkviz.executorch.export import Export
 from vkviz.executorch.faults.arguments import is_blit
-from vkviz.executorch.faults.rules import Detectors, Fault, Outcome, Rule, declare
 from vkviz.executorch.faults.windows import UPSAMPLINGS
 from vkviz.executorch.geometry import CHANNELS
 from vkviz.executorch.operators import aten
 from vkviz.executorch.releases import holds
+from vkviz.executorch.rules import Detectors, Fault, Outcome, Rule, declare
 from vkviz.formats.pte.stated import StatedCall, sizes_in
 
 DETECTORS = Detectors()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from vkviz.executorch.faults.rules import Fault, Outcome, declare
 from vkviz.executorch.operators import (
     ARITHMETIC,
     CASTS,
@@ -14,6 +13,7 @@ from vkviz.executorch.operators import (
     et_vk,
 )
 from vkviz.executorch.releases import holds
+from vkviz.executorch.rules import Fault, Outcome, declare
 from vkviz.formats.pte.stated import StatedCall, StatedTensor, tensors_in
 from vkviz_runtime.tensor import DType
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from vkviz.executorch.advice import keeping_on_cpu
-from vkviz.executorch.faults.rules import Fault, Outcome, Prediction, Sighting
 from vkviz.executorch.releases import PATCHES, RUN, Releases, named, oldest, since
+from vkviz.executorch.rules import Fault, Outcome, Prediction, Sighting
 from vkviz_runtime.graph import Graph
 
 

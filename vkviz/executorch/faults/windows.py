@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from vkviz.executorch.export import Export
-from vkviz.executorch.faults.rules import Detectors, Fault, Outcome, declare
 from vkviz.executorch.operators import CONVOLUTIONS, aten
 from vkviz.executorch.releases import holds
+from vkviz.executorch.rules import Detectors, Fault, Outcome, declare
 from vkviz.formats.pte.stated import StatedCall, sizes_in
 from vkviz_runtime.tensor import LANES, Packing
 

@@ -114,17 +114,17 @@ class Stepper:
 
     def step(self) -> Command | None:
         """Run one command and return it, or None at the end."""
-        if self.at_end:
+        if (index := self.cursor) not in self.steps:
             return None
-        self.seek(self.cursor + 1)
-        return self.trace.commands[self.cursor - 1]
+        self.seek(index + 1)
+        return self.trace.commands[index]
 
     def step_back(self) -> Command | None:
         """Undo one command and return it, or None at the start."""
-        if self.cursor <= self.steps.start:
+        if (index := self.cursor - 1) not in self.steps:
             return None
-        self.seek(self.cursor - 1)
-        return self.trace.commands[self.cursor]
+        self.seek(index)
+        return self.trace.commands[index]
 
     def run_to(self, node: str) -> None:
         """Move, forwards or back, to just after this node."""

@@ -1,7 +1,6 @@
 """Names for what vkviz adds to a model. They never equal one of the model's own, whatever that is."""
 
 from functools import lru_cache
-from typing import Self
 
 
 class Derived(str):
@@ -11,14 +10,11 @@ class Derived(str):
     source: str  # the value or node that it serves, if any
     label: str
 
-    @lru_cache(maxsize=2**16)  # each plan asks for the same ones, and a lookup of the same object skips `__eq__`
-    def __new__(cls, source: str, label: str) -> Self:
-        name = super().__new__(cls, f"{source}#{label}")
-        name.source, name.label = source, label
-        return name
+    def __new__(cls, source: str, label: str) -> "Derived":
+        return _derived(source, label)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[str, str]]:
-        return type(self), (self.source, self.label)
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Derived, (self.source, self.label)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Derived) and self.label == other.label and self.source == other.source
@@ -27,6 +23,13 @@ class Derived(str):
         return not self == other
 
     __hash__ = str.__hash__
+
+
+@lru_cache(maxsize=2**16)  # each plan asks for the same ones, and a lookup of the same object skips `__eq__`
+def _derived(source: str, label: str) -> Derived:
+    name = str.__new__(Derived, f"{source}#{label}")
+    name.source, name.label = source, label
+    return name
 
 
 def source_of(name: str) -> str:

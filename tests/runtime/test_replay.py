@@ -260,6 +260,6 @@ def test_random_traces_agree_with_numpy(budget, request):
                     )
                 for name, array in replay.read(random.choice(list(trace.values), 3).tolist()).items():
                     np.testing.assert_array_equal(array.ravel(), made.expected(name), f"{seed} {name}")
-                assert budget is None or replay._checkpoints.nbytes <= budget
+                assert budget is None or sum(each.nbytes for each in replay._checkpoints) <= budget
             for name, raw in replay.read_raw(list(trace.values)).items():
                 np.testing.assert_array_equal(raw.ravel(), made.expected(name), f"{seed} {name}")

@@ -94,7 +94,7 @@ class Plan:
     def load_results(self) -> dict[str, tuple[Tensor, bytes | None]]:
         """By resource, each with a version."""
         version = b"with host steps" if self.host_steps_within(0, self.start_of(Phase.RECALL)) else None
-        results = self.written_in(Phase.LOAD) - self.load_scratch
+        results = self.trace.written_within(0, self.start_of(Phase.RECALL)) - self.load_scratch
         return {name: (self.trace.values[name].tensor, version) for name in results}
 
     @cached_property
@@ -108,16 +108,13 @@ class Plan:
     def is_written(self, name: str, position: int) -> bool:
         """Whether a tensor has its content once this many dispatches have run."""
         if name in self.trace.values:
-            return self.trace.is_written(name, position)
+            return self.trace.values[name].ready <= position
         return name in self.inference.host_values or name in self.inference.given
 
     def placed(self, name: str) -> Tensor:
         """As the device holds a value, or would if a dispatch used it."""
-        return (
-            self.trace.values[name].tensor
-            if name in self.trace.values
-            else self.placement(name, self.inference.specs[name])
-        )
+        value = self.trace.values.get(name)
+        return value.tensor if value else self.placement(name, self.inference.specs[name])
 
     @property
     def host_nodes(self) -> dict[str, str]:
@@ -145,15 +142,10 @@ class Plan:
         differing = next((index for index, (a, b) in enumerate(pairs) if a.work != b.work), len(self.dispatches))
         return min(differing, len(other.dispatches), *self.host_steps, *other.host_steps)  # those show in no dispatch
 
-    def written_in(self, phase: Phase) -> set[str]:
-        return self._written[phase]
-
     @cached_property
-    def _written(self) -> dict[Phase, set[str]]:
-        written: dict[Phase, set[str]] = {phase: set() for phase in Phase}
-        for dispatch in self.dispatches:
-            written[dispatch.phase].update(binding.resource for binding in dispatch.bindings if binding.writes)
-        return written
+    def computed(self) -> set[str]:
+        """The resources that the steps write."""
+        return self.trace.written_within(self.steps.start, self.steps.stop)
 
     @cached_property
     def _starts(self) -> dict[Phase, int]:

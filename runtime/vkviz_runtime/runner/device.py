@@ -166,7 +166,7 @@ class DeviceRunner(Replay, Runner):
             self._state.copy_to_host(self._state.copies.keys() - staying)
         trace = self._surveys[plan].trace if plan in self._surveys else plan.after_load
         is_intact = connection.load(trace)
-        connection.forget(plan.load_scratch | (connection.held.keys() & plan.written_in(Phase.COMPUTE)))
+        connection.forget(plan.load_scratch | (connection.held.keys() & plan.computed))
         connection.upload(self.trace.uploads, self._packed)
         if not plan.load_results.items() <= connection.held.items():
             self._run_load_phase(plan.start_of(Phase.RECALL))

@@ -1,7 +1,7 @@
 """Move through a Trace on an executor, both ways, and read any value as it was when written."""
 
 import statistics
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from types import MappingProxyType
 from typing import NamedTuple
@@ -9,13 +9,14 @@ from typing import NamedTuple
 from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError
 from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Array, Tensor
-from vkviz_runtime.trace.checkpoints import Checkpoints
 from vkviz_runtime.trace.commands import Binding, Dispatch, HostWrite
 from vkviz_runtime.trace.connection import Connection
 from vkviz_runtime.trace.executor import Completion, Executor
 from vkviz_runtime.trace.trace import Resource, Trace, Value
 
 _WORTH_A_CHECKPOINT = 8  # commands; fewer are quicker to run again
+
+_Held = dict[str, list[Tensor]]  # by resource
 
 
 class Variant(NamedTuple):
@@ -28,6 +29,12 @@ class Variant(NamedTuple):
     untimed: int = 0  # so many dispatches come first and only prepare
 
 
+class _Checkpoint(NamedTuple):
+    position: int
+    contents: Mapping[str, Array]  # the host's copy of each resource that is written both before and after it
+    nbytes: int
+
+
 class Replay:
     """A position is a number of commands that have run. Reading moves the device, so the caller keeps the cursor."""
 
@@ -38,7 +45,8 @@ class Replay:
         self.is_timing = False  # it puts a barrier after every command
         self.gpu_ms: dict[int, float] = {}  # for the commands that were timed
         self._connection = connection
-        self._checkpoints = Checkpoints(self.device.limits.memory_budget(memory_budget))
+        self._budget = self.device.limits.memory_budget(memory_budget)
+        self._checkpoints: list[_Checkpoint] = []  # in order of position
         self._start = 0  # the position at which `_begin` leaves the device
         self._position: int | None = None  # None while the resources hold nothing to go on from
         self._is_loaded = False
@@ -67,26 +75,16 @@ class Replay:
 
     def read(self, names: Sequence[str]) -> dict[str, Array]:
         """Values as their tensors."""
-
-        def read() -> dict[str, Array]:
-            arrays: dict[str, Array] = {}
-            for held, offset in self._visit(names):
-                arrays |= self.executor.read_tensors(held, offset)
-            return arrays
-
-        return self._surviving(read)
+        return self._gather(names, lambda held, offset: self.executor.read_tensors(held, offset))
 
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
         """The texels or buffer elements that these values use, as they lie on the device."""
 
-        def read() -> dict[str, Array]:
-            contents: dict[str, Array] = {}
-            for held, offset in self._visit(names):
-                raw = self.executor.read({name: Resource.holding(views[0]) for name, views in held.items()}, offset)
-                contents |= {each.name: raw[name] for name, views in held.items() for each in views}
-            return contents
+        def read(held: _Held, offset: int) -> dict[str, Array]:
+            raw = self.executor.read({name: Resource.holding(views[0]) for name, views in held.items()}, offset)
+            return {each.name: raw[name] for name, views in held.items() for each in views}
 
-        return self._surviving(read)
+        return self._gather(names, read)
 
     def read_allocation(self, name: str) -> Array:
         """As `read_raw`, with all of the resource from the value's start on."""
@@ -108,7 +106,7 @@ class Replay:
             if each.resource not in variant.resources
         }
         written = {each.resource: used[each.resource] for each in bindings if each.writes and each.resource in used}
-        private = {name: Derived(name, "private") for name in written}
+        private: dict[str, str] = {name: Derived(name, "private") for name in written}
         resources = {**used, **variant.resources, **{private[name]: each for name, each in written.items()}}
         dispatches = [each.with_resources(private) for each in variant.dispatches]
 
@@ -143,7 +141,7 @@ class Replay:
 
     def _begin(self) -> None:
         """Make the resources what they are at the start."""
-        self._checkpoints.drop_after(0)
+        self._checkpoints = []
         self._upload_again(self.trace.writers)
 
     def _submit(self, start: int, stop: int) -> Completion:
@@ -200,22 +198,25 @@ class Replay:
 
         Only going back takes checkpoints. Each halves the way that is left, so the next steps back find one near.
         """
-        self._checkpoints.drop_after(position)
-        if latest := self._checkpoints.latest():
-            start, saved = latest
+        self._checkpoints = [each for each in self._checkpoints if each.position <= position]
+        if self._checkpoints:
+            start, saved = self._checkpoints[-1].position, self._checkpoints[-1].contents
             written = self.trace.written_within(start, reached)
             self.executor.write({name: raw for name, raw in saved.items() if name in written})
             self._upload_again(written - saved.keys())
         else:
             start = self._start
             self._begin()
-        while position - start >= _WORTH_A_CHECKPOINT:
+        while self._budget and position - start >= _WORTH_A_CHECKPOINT:
             middle = (start + position) // 2
             changing = self.trace.written_around(middle)
-            if not self._checkpoints.make_room(sum(each.nbytes for each in changing.values())):
+            if (nbytes := sum(each.nbytes for each in changing.values())) > self._budget:
                 break
+            while nbytes + sum(each.nbytes for each in self._checkpoints) > self._budget:
+                del self._checkpoints[0]
             self._run(start, middle)
-            self._checkpoints.add(start := middle, self.executor.read(changing))
+            self._checkpoints.append(_Checkpoint(middle, self.executor.read(changing), nbytes))
+            start = middle
         return start
 
     def _upload_again(self, resources: Collection[str]) -> None:
@@ -231,15 +232,24 @@ class Replay:
 
     # Reading
 
-    def _visit(self, names: Sequence[str]) -> Iterator[tuple[dict[str, list[Tensor]], int]]:
-        """Move through the trace. At each stop give the tensors that are there, by resource, an offset at a time."""
-        waiting = sorted((self.trace.values[name] for name in names), key=lambda each: each.ready, reverse=True)
-        while waiting:
-            there = [waiting.pop()]
-            position = self._reach(there[0].ready, there[0].lasts)
-            while waiting and waiting[-1].ready <= position <= waiting[-1].lasts:
-                there.append(waiting.pop())
-            yield from _in_transfers(there)
+    def _gather(self, names: Sequence[str], read: Callable[[_Held, int], dict[str, Array]]) -> dict[str, Array]:
+        """Move through the trace, and at each stop `read` the values that are there, an offset at a time."""
+
+        def gather() -> dict[str, Array]:
+            arrays: dict[str, Array] = {}
+            waiting = sorted((self.trace.values[name] for name in names), key=lambda each: each.ready, reverse=True)
+            while waiting:
+                first = waiting.pop()
+                position, held = self._reach(first.ready, first.lasts), {first.resource: [first.tensor]}
+                while (
+                    waiting and waiting[-1].ready <= position <= waiting[-1].lasts and _joins(waiting[-1], first, held)
+                ):
+                    value = waiting.pop()
+                    held.setdefault(value.resource, []).append(value.tensor)
+                arrays |= read(held, first.offset)
+            return arrays
+
+        return self._surviving(gather)
 
     def _read_range(self, resource: str, offset: int, size: int | None, earliest: int, latest: int) -> Array:
         def read() -> Array:
@@ -282,16 +292,7 @@ class Replay:
         return DispatchLostError(f"{error} in {place}{remark}", culprit.node, culprit.op, isinstance(error, HangError))
 
 
-def _in_transfers(values: list[Value]) -> Iterator[tuple[dict[str, list[Tensor]], int]]:
-    """Values that can be read together: they have one offset, and those of one resource are views of each other."""
-    while values:
-        held: dict[str, list[Tensor]] = {}
-        offset, left = values[0].offset, []
-        for value in values:
-            views = held.get(value.resource)
-            if value.offset == offset and (not views or Resource.holding(views[0]) == Resource.holding(value.tensor)):
-                held.setdefault(value.resource, []).append(value.tensor)
-            else:
-                left.append(value)
-        yield held, offset
-        values = left
+def _joins(value: Value, first: Value, held: _Held) -> bool:
+    """One transfer brings values that start at one offset. Those of one resource must be views of each other."""
+    views = held.get(value.resource)
+    return value.offset == first.offset and (not views or Resource.holding(views[0]) == Resource.holding(value.tensor))

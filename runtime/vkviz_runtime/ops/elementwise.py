@@ -238,7 +238,7 @@ def function(
     family: str = "",
     approximation: str = "",
     grows: bool | str = False,
-    domain: tuple[float, float] = (-4, 4),
+    domain: tuple[float, float] | None = None,
 ) -> Callable[..., Elementwise]:
     """`meaning` takes a, b and c; its keyword defaults are the attributes. `domain` is the last operand's.
 
@@ -265,6 +265,7 @@ def function(
         "estimate": formula if grows is True else grows or "",
         **attributes,
     }
+    domain = domain or ((1, 4) if divides or "b" in positive else (-4, 4))  # an example divisor stays clear of 0
     unusual = {name: 2 * value or 1 for name, value in attributes.items()}
     cases = [Case(*shapes[: arity - 1], Operand(shapes[arity - 1], *domain), **unusual) for shapes in _EXAMPLE_SHAPES]
     declared: type[Elementwise] = type(kind, (Elementwise,), namespace)

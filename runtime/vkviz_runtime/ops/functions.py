@@ -58,9 +58,7 @@ Add = function("add", "a + alpha * b", lambda a, b, alpha=1: a + alpha * b, ONE_
 Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_ROUNDING, grows=True)
 function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING, grows=True)
 Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE, grows=True)
-Div = function(
-    "div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, domain=POSITIVE, positive="b", family="quotient"
-)
+Div = function("div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, positive="b", family="quotient")
 function(
     "div_floor",
     "divide_floor(a, b)",
@@ -68,7 +66,6 @@ function(
     WHOLE_QUOTIENT,
     divides=True,
     grows=True,
-    domain=POSITIVE,
     positive="b",
     family="quotient",
 )
@@ -80,7 +77,6 @@ function(
     integers="divide_trunc(a, b)",
     grows=True,
     divides=True,
-    domain=POSITIVE,
     positive="b",
     family="quotient",
 )
@@ -92,27 +88,10 @@ function(
     integers="divide_trunc(a, b)",
     grows=True,
     divides=True,
-    domain=POSITIVE,
     positive="b",
 )
-function(
-    "remainder",
-    "remainder_floor(a, b)",
-    lambda a, b: a % b,
-    WHOLE_QUOTIENT,
-    divides=True,
-    domain=POSITIVE,
-    family="remainder",
-)
-function(
-    "fmod",
-    "remainder_trunc(a, b)",
-    lambda a, b: np.fmod(a, b),
-    WHOLE_QUOTIENT,
-    divides=True,
-    domain=POSITIVE,
-    family="remainder",
-)
+function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, family="remainder")
+function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), WHOLE_QUOTIENT, divides=True, family="remainder")
 function("pow", "power(a, b)", _power, EXPONENTIAL, grows="power(a, max(b, 0.0))", domain=(0, 4), positive="a")
 function(
     "pow_in_type",
@@ -266,7 +245,7 @@ function(
 )
 function("logical_not", "a == 0", lambda a: a == 0, EXACT, BOOL, dtypes=ANY_TYPE)
 function("logical_and", "bool(a) && bool(b)", lambda a, b: np.logical_and(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
-Or = function("logical_or", "bool(a) || bool(b)", lambda a, b: np.logical_or(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
+function("logical_or", "bool(a) || bool(b)", lambda a, b: np.logical_or(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
 function("logical_xor", "bool(a) != bool(b)", lambda a, b: np.logical_xor(a, b), EXACT, BOOL, dtypes=ANY_TYPE)
 BitAnd = function("bitwise_and", "a & b", lambda a, b: a & b, EXACT, WHOLE)
 function("bitwise_or", "a | b", lambda a, b: a | b, EXACT, WHOLE)

@@ -61,7 +61,9 @@ class Runner(Run):
 
     def health(self, position: int) -> dict[str, Health]:
         """Of the inputs, and of each result that is written once this many dispatches have run."""
-        return {name: Health.of(self.read([name])[name]) for name in self._varying(position)}
+        varying = (name for name in self.plan.inference.specs if name not in self.graph.constants)
+        names = [name for name in varying if self.plan.is_written(name, position) and self.holds(name)]
+        return {name: Health.of(self.read([name])[name]) for name in names}
 
     def adopt(self, graph: Graph) -> None:
         """Go on with another graph, or with other shaders or edits. The state stays if the graph's is the same."""
@@ -81,10 +83,6 @@ class Runner(Run):
         outputs = lru_cache(maxsize=1)(partial(self.finish, commit=False))
         has_ended = position >= self.plan.start_of(Phase.OUTPUT) and not self.plan.problem
         return {name: partial(lambda key: outputs()[key], name) for name in self.graph.output_values if has_ended}
-
-    def _varying(self, position: int) -> list[str]:
-        plan, constants = self.plan, self.graph.constants
-        return [name for name in plan.inference.specs if name not in constants and plan.is_written(name, position)]
 
     def _on_host(self, name: str) -> Array:
         """An input, a constant, a result of shape arithmetic, or an empty tensor."""

@@ -81,9 +81,6 @@ class RecordedRunner(Runner):
     def reset_state(self) -> None:
         self._is_committed = False
 
-    def _varying(self, position: int) -> list[str]:
-        return list(filter(self.holds, super()._varying(position)))
-
     def _output_readers(self, position: int) -> Mapping[str, Callable[[], Array]]:
         return {name: partial(self.recorded, name) for name in self.graph.output_values if self.holds(name)}
 

@@ -33,7 +33,7 @@ class Bench:
         return self.editor
 
     def fields(self, name):
-        graph, fields = self.editor.graph, Fields(self.editor, None, self.state.snapshot)
+        graph, fields = self.editor.graph, Fields(self.editor, None, self.state.model)
         port = next((each for each in graph.inputs if each.name == name), None)
         found = fields.of_input(port) if port else fields.of_node(graph.nodes_by_name[name], None)
         return {each.key: each for each in found if each.write}

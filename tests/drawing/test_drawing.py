@@ -9,6 +9,7 @@ from support import CORPUS, command
 from vkviz.drawing import sugiyama
 from vkviz.drawing.arrange import ARRANGEMENTS, arrange
 from vkviz.drawing.blocks import find_blocks, folded_at_first
+from vkviz.drawing.outline import Outline
 from vkviz.drawing.painting import Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Scene
@@ -63,14 +64,15 @@ def test_a_file_without_names_folds_by_its_repeats():
 @pytest.mark.parametrize("query", ["5x10x33x13 norm", "[5, 10, 33, 13] ATEN.", "group_norm"])
 def test_search(query):
     with vkviz.Session(vkviz.load("first_block"), device="reference") as session:
-        assert find_nodes(session.graph, session.plan, query) == ["native_group_norm_0"]
+        assert find_nodes(Outline.of_model(session.graph, session.plan), query) == ["native_group_norm_0"]
 
 
 def test_names_stay_text_in_an_svg(tmp_path):
     name = "<script>&\"'\x01"
     graph = Graph((Input(name, TensorSpec((2,), DType.FLOAT32)),), (), (Output("y", name),), {})
     with vkviz.Session(graph, device="reference") as session:
-        save_picture(tmp_path / "a.svg", Scene(arrange(structure(graph, find_blocks(graph)))), Look(session.plan))
+        look = Look(Outline.of_model(graph, session.plan))
+        save_picture(tmp_path / "a.svg", Scene(arrange(structure(graph, find_blocks(graph)))), look)
     assert "<script>&\"'\ufffd" in [each.text for each in ElementTree.parse(tmp_path / "a.svg").iter()]
 
 

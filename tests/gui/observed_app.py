@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
+from hand_written import in_place_trace
 
 import vkviz
 from vkviz.drawing.ports import inlets, outlets
@@ -113,7 +114,7 @@ def observe(app):
             "steps": state.snapshot.cursor - state.snapshot.steps.start,
             "next": state.snapshot.next_node,
             "node": state.selection.node,
-            "shapes": state.snapshot.shapes,
+            "shapes": state.model and state.model.shapes,
             "device": state.snapshot.device,
             "device_label": (label := dpg.get_value("toolbar.device"), (dpg.get_text_size(label) or (0, 0))[0]),
             "tensor": view and view.name,
@@ -166,6 +167,7 @@ def main():
     parser.add_argument("file", nargs="?")
     parser.add_argument("--timeout", type=float, default=SHADER_TIMEOUT)
     parser.add_argument("--confined", action="store_true")
+    parser.add_argument("--trace", action="store_true")
     parser.add_argument("--planted", action="store_true")
     given = parser.parse_intermixed_args()
     if given.confined:
@@ -174,7 +176,10 @@ def main():
         plant_error_in_memory_view()
 
     answer_on(socket.socket(fileno=given.socket))
-    launch(given.file and Document(vkviz.load(given.file)), {"timeout": given.timeout}, lambda _: None)
+    document = given.file and Document(vkviz.load(given.file))
+    if given.trace:
+        document = Document(in_place_trace(), title="Trace")
+    launch(document, {"timeout": given.timeout}, lambda _: None)
 
 
 if __name__ == "__main__":

@@ -61,11 +61,11 @@ def test_random_edits_run_as_a_fresh_session_would_and_undo_whole(bench, tmp_pat
         edit_at_random(bench, choose, [INPUT, "add", "mul", "neg", "cat", "matmul", "transpose", "split", "custom"])
         kept = [name for name in before.keys() & editor.graph.nodes_by_name.keys() if name not in TYPED]
         assert all(bench.places[name] == before[name] for name in kept)
-        assert bench.state.snapshot.graph is editor.graph
+        assert bench.state.model.graph is editor.graph
         if step % 10 == 9:
             inputs, tensors = bench.ask(lambda session: (session.inputs, dict(session.written())))
             with vkviz.Session(editor.graph) as fresh:
-                assert fresh.plan.problems.keys() == bench.state.snapshot.plan.problems.keys()
+                assert fresh.plan.problems.keys() == bench.state.model.plan.problems.keys()
                 fresh.set_inputs(inputs)
                 fresh.seek(len(fresh.plan.dispatches))
                 np.testing.assert_equal(tensors, dict(fresh.written()))
@@ -161,7 +161,7 @@ def test_edits_keep_blocks_folded_and_a_copy_of_everything_runs(bench):
     editor.copy()
     bench.open(editing.EMPTY).paste(None)
     bench.settle()
-    assert (len(editor.graph.nodes), bench.state.snapshot.plan.problem) == (count, None)
+    assert (len(editor.graph.nodes), bench.state.model.plan.problem) == (count, None)
     editor.delete()
     assert (editor.graph.nodes, editor.graph.values) == ((), ())
 
@@ -234,3 +234,19 @@ def test_shapes_and_the_palette():
         "softmax",
         "custom",
     ]
+
+
+def test_an_autosave_from_an_earlier_version_opens(tmp_path, monkeypatch):
+    monkeypatch.setattr(autosave, "home", lambda: tmp_path)
+    (folder := tmp_path / "left").mkdir()
+    vkviz.save_graph(editing.set_input(editing.EMPTY, "x", (2, 3)), folder / "graph.json")
+    (folder / "label.json").write_text(
+        """{"title": "mine", "file": null, "method": "", "is_modified": true, "has_graph": true, "shaders": {},
+        "typed": {}, "overrides": {"settings": {"precision": "fp16"}, "sizes": {"x.0": 5},
+        "layouts": {"x": ["texture2d", "height"]}, "local_sizes": [], "inputs": null, "edits": null}}"""
+    )
+    (orphan,) = autosave.orphans()
+    work = orphan.read()
+    orphan.release()
+    assert (work.manifest.title, work.graph.values, work.experiment.sizes) == ("mine", ("x",), {"x.0": 5})
+    assert str(work.experiment.layouts["x"]) == "texture2d, height-packed"

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import vkviz
 from support import CORPUS
 from vkviz.debug.breakpoints import OnNan
 from vkviz.formats import editing
-from vkviz.gui.control import opening
+from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz_runtime.tensor import Layout, Packing, Storage
@@ -63,7 +64,7 @@ def test_nothing_outlasts_its_file(bench, chain, tmp_path):
     assert change_everything(bench, tmp_path) | {"edit of c"} == bench.overrides
     bench.open(vkviz.load(chain))
     assert (bench.overrides, bench.state.breakpoints, bench.state.other_file.paths) == (set(), set(), ())
-    assert not bench.state.snapshot.options.modules
+    assert not bench.state.model.options.modules
 
 
 def test_a_chosen_device_does_not_run_the_next_dump_again(bench, chain, tmp_path):
@@ -102,9 +103,28 @@ def test_a_reload_keeps_sizes_and_awaits_a_shader_that_no_longer_compiles(bench,
     bench.settle()
     opening.reload(bench.controller)
     bench.settle()
-    assert (bench.overrides, bench.state.snapshot.shapes["input_1"]) == ({"shader of add_0"}, (7, 13))
+    assert (bench.overrides, bench.state.model.shapes["input_1"]) == ({"shader of add_0"}, (7, 13))
 
     (tmp_path / "add.comp").write_text("#version 450\nvoid main() {")
     opening.reload(bench.controller)
     bench.settle()
     assert [(each.kind, each.node) for each in bench.judge()] == [("malformed", "add_0")]
+
+
+@pytest.mark.parametrize("start_again", [opening.reload, partial(opening.choose_device, device="reference")])
+def test_a_new_session_says_when_it_loses_the_state(bench, tmp_path, start_again):
+    graph = vkviz.Graph()
+    total = graph.state("total", [0.1, 0.0])
+    graph.update(total, new := total + graph.input("x", example=[1.0, 2.0]))
+    graph.output(new)
+    bench.open(vkviz.load(graph.save(tmp_path / "total.json")[0]))
+
+    def said_after(*actions):
+        for action in (*actions, start_again):
+            action(bench.controller)
+            bench.settle()
+        return bench.state.message and bench.state.message.text
+
+    assert said_after(stepping.run) is None
+    assert "is reset: this is its first call again" in said_after(stepping.next_call)
+    assert said_after(stepping.next_call, partial(stepping.move, action=vkviz.Session.reset_state)) is None

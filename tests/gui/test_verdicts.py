@@ -93,7 +93,7 @@ def test_a_sweep_stays_current_at_the_size_of_its_fault(bench, tmp_path):
     assert bench.judge().verdict == "clean"
     bench.faults.find_first(sweeps=True)
     bench.settle()
-    assert bench.state.snapshot.shapes == {"x": (5,)}
+    assert bench.state.model.shapes == {"x": (5,)}
     assert bench.state.current_judgement.comparison.findings.verdict == "faulty"
 
 

@@ -29,6 +29,7 @@ def render(
     """
     from vkviz.drawing.arrange import arrange
     from vkviz.drawing.blocks import find_blocks, folded_at_first
+    from vkviz.drawing.outline import Outline
     from vkviz.drawing.painting import Look
     from vkviz.drawing.pictures import save_picture
     from vkviz.drawing.scene import Scene
@@ -43,7 +44,7 @@ def render(
         blocks = find_blocks(graph)
         scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
         faulty = {scene.numbers[name] for name in scene.numbers.keys() & plan.inference.problems}
-        save_picture(output, scene, Look(plan, faulty=faulty))
+        save_picture(output, scene, Look(Outline.of_model(graph, plan), faulty=faulty))
     if as_json:
         print_json({"path": str(output), "boxes": len(scene.centres)})
     else:

@@ -22,13 +22,13 @@ class Measure(StrEnum):
 
 def measure(session: Session, what: Measure, other: Baseline, progress: Progress) -> dict[str, float]:
     """A node that has not run is left out of all but MEMORY."""
-    plan, nodes = session.plan, session.graph.nodes
+    spans, nodes = session.spans, session.nodes
     if what is Measure.TIME:
         timed = session.gpu_ms
-        return {node: sum(timed[at] for at in span) for node, span in plan.spans.items() if span and span[-1] in timed}
+        return {node: sum(timed[at] for at in span) for node, span in spans.items() if span and span[-1] in timed}
     if what is Measure.MEMORY:
         return _by_node(
-            nodes, {name: Resource.holding(each.tensor).nbytes for name, each in plan.trace.values.items()}, sum
+            nodes, {name: Resource.holding(each.tensor).nbytes for name, each in session.trace.values.items()}, sum
         )
     if what is Measure.HEALTH:
         peaks = {name: math.inf if each.oddities else each.magnitude for name, each in session.health().items()}
@@ -37,7 +37,7 @@ def measure(session: Session, what: Measure, other: Baseline, progress: Progress
     return {
         node: each.accumulated if what is Measure.ERROR else each.own
         for node, each in errors
-        if plan.spans[node].stop <= session.cursor
+        if spans[node].stop <= session.cursor
     }
 
 

@@ -13,6 +13,8 @@ import numpy as np
 from vkviz.formats.aten import AtenName
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.runner.bare import command_nodes
+from vkviz_runtime.trace.trace import Trace
 
 _SMALLEST = 3  # nodes
 _MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
@@ -40,8 +42,8 @@ class NodeBlock:
         return [holder, *holder.around(node)] if holder else []
 
 
-def find_blocks(graph: Graph) -> NodeBlock:
-    nodes, names = in_drawing_order(graph), Counter[str]()
+def find_blocks(subject: Graph | Trace) -> NodeBlock:
+    nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
     parts = (
         _by_module(nodes, _paths(nodes), 0, names) if any(node.module for node in nodes) else _by_repeats(nodes, names)
     )

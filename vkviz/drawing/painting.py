@@ -7,15 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
-from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import Edge
+from vkviz.drawing.outline import Outline, transfer
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.ports import inlets, outlets
 from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
 from vkviz.drawing.structure import Box, BoxKind
-from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.tensor import Array, Storage
+from vkviz_runtime.tensor import Array
 
 READABLE_ZOOM = 0.68
 DETAILED_ZOOM = 0.63  # from here on, boxes have captions and edges have shapes
@@ -26,7 +25,6 @@ _CURVE, _LONG_CURVE = (
     for count in (7, 20)
 )
 _LOOP = [(t * t * (3 - 2 * t), 3 * t * (1 - t) * (1 - 2 * t)) for t in np.linspace(0, 1, 24)[:-1].tolist()]
-_STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
 
 class Surface(Protocol):
@@ -46,7 +44,7 @@ class Surface(Protocol):
 class Look:
     """What to show on the boxes, which are known by their numbers."""
 
-    plan: Plan
+    outline: Outline
     cursor: int | None = None  # without one, progress is not shown
     selected: int = -1
     hovered: int = -1
@@ -82,13 +80,18 @@ class _Painter:
         for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0].ends):
             self._paint_edge(edge, path)
         if self.has_details:
-            ends = (number for number in numbers if self.look.has_ports and outlets(self.boxes[number]))
-            leaving = {number: str(self.boxes[number].value) for number in ends if not self.scene.is_read(number)}
+            leaving = {number: value for number in numbers if (value := self._loose_result(number))}
             leaving |= {edge.source: edge.value for edge in edges if not edge.is_size}
             for number in filter(leaving.__contains__, numbers):
                 self._label(number, leaving[number])
         for number in numbers:
             self._paint_box(number)
+
+    def _loose_result(self, number: int) -> str | None:
+        """One that nothing reads is labelled while it can be wired, and where no output stands for it."""
+        box = self.boxes[number]
+        is_labelled = box.kind is BoxKind.COMMAND or (self.look.has_ports and outlets(box))
+        return box.value if is_labelled and not self.scene.is_read(number) else None
 
     def _at(self, point: Sequence[float]) -> Point:
         return point[0] * self.zoom + self.left, point[1] * self.zoom + self.top
@@ -174,7 +177,9 @@ class _Painter:
 
     def _label(self, number: int, value: str) -> None:
         """Where the value leaves its box, on a plate that hides the lines behind it."""
-        (x, y), text, size = self._centre(number), describe(self.look.plan, value), max(11 * self.zoom, 9.5)
+        (x, y), text, size = self._centre(number), self.look.outline.describe(value), max(11 * self.zoom, 9.5)
+        if self.boxes[number].kind is BoxKind.COMMAND:  # a node has its result's name, and a command does not
+            text = f"{value}  {text}"
         if not text:
             return
         room = min(palette.text_width(text, round(size)) + 2, (140 if self.flow == 0 else 210) * self.zoom)
@@ -208,7 +213,7 @@ class _Painter:
             return palette.CAUTION
         if look.cursor is None or not box.nodes:
             return None
-        spans = [look.plan.spans.get(node.name) for node in box.nodes]
+        spans = [look.outline.spans.get(node.name) for node in box.nodes]
         if any(span and look.cursor in span for span in spans):
             return palette.NEXT
         return palette.RUN if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
@@ -216,7 +221,7 @@ class _Painter:
     def _paint_box(self, number: int) -> None:
         surface, look, zoom, box = self.surface, self.look, self.zoom, self.boxes[number]
         (x, y), (reach_x, reach_y), status = self._centre(number), self.half, self._status(number)
-        is_minor = box.value in look.plan.inference.host_values and box.kind is BoxKind.NODE
+        is_minor = box.value in look.outline.host_values and box.kind is BoxKind.NODE
         tint, note = look.tints.get(number, (None, ""))
         fill: Colour = palette.RAISED if box.nodes and not is_minor else palette.PANEL
         is_selected = number == look.selected or number in look.chosen
@@ -242,15 +247,8 @@ class _Painter:
             ink = palette.DIM if is_minor and not tint else palette.TEXT
             surface.text((x, y - 7 * zoom if self.has_details else y), box.title, ink, max(14 * zoom, 10), 0.5, room)
             if self.has_details:
-                caption = note or _caption(look.plan, box)
-                surface.text(
-                    (x, y + 8.5 * zoom),
-                    caption,
-                    palette.TEXT if tint else palette.DIM,
-                    max(11.5 * zoom, 9.5),
-                    0.5,
-                    room,
-                )
+                caption, ink = note or _caption(look.outline, box), palette.TEXT if tint else palette.DIM
+                surface.text((x, y + 8.5 * zoom), caption, ink, max(11.5 * zoom, 9.5), 0.5, room)
 
 
 def _turns(bends: list[Point]) -> list[Point]:
@@ -259,21 +257,20 @@ def _turns(bends: list[Point]) -> list[Point]:
     return [bends[0], *inner, bends[-1]] if bends else []
 
 
-def describe(plan: Plan, value: str) -> str:
-    """Shape, type, storage and packing, as short as they can be."""
-    if (place := plan.trace.values.get(value)) is None:
-        return wording.sizes(plan.inference.specs[value].shape) if value in plan.inference.specs else ""
-    _, shape, _, layout, stored = place.tensor
-    dtype = stored.replace("float", "f").replace("uint", "u").replace("int", "i")
-    return f"{wording.sizes(shape)} {dtype} {_STORAGES[layout.storage]}·{layout.packing[0].upper()}"
-
-
-def _caption(plan: Plan, box: Box) -> str:
-    if box.kind is not BoxKind.NODE:
-        return f"{len(box.nodes):,} nodes" if box.nodes else box.kind.name.lower()
+def _caption(outline: Outline, box: Box) -> str:
+    if box.kind is BoxKind.BLOCK:
+        return f"{len(box.nodes):,} nodes"
+    if not box.nodes:
+        return box.kind.name.lower()
     (node,) = box.nodes
-    if (known := plan.inference.host_values.get(box.value or "")) is not None and known.size <= 6:
+    if box.kind is BoxKind.COMMAND:
+        first = outline.spans[node.name].start
+        if not (dispatch := outline.trace.dispatches.get(first)):
+            return transfer(outline.trace.commands[first])
+        return "dispatch, in place" if any(each.reads and each.writes for each in dispatch.bindings) else "dispatch"
+    if (known := outline.host_values.get(box.value or "")) is not None and known.size <= 6:
         return f"= {known.tolist()}"
-    return ("unsupported: " if node.kind is None else "CPU: " if node.place == "CPU" else "") + node.op.removesuffix(
-        ".default"
-    )
+    op = node.op.removesuffix(".default")
+    if node.kind is None:
+        return f"unsupported: {op}"
+    return f"CPU: {op}" if node.place == "CPU" else f"host: {op}" if node.name in outline.host_nodes else op

@@ -37,7 +37,7 @@ def inlets(box: Box) -> list[Port]:
 
 
 def outlets(box: Box) -> list[Port]:
-    given = (box.value,) if box.value and box.kind is not BoxKind.OUTPUT else ()
+    given = (box.value,) if box.value and box.kind in (BoxKind.INPUT, BoxKind.STATE, BoxKind.BLOCK) else ()
     values = box.nodes[0].outputs if box.kind is BoxKind.NODE else given
     return [
         Port(box.name, at, str(at), value, True, False, _offset(at, len(values))) for at, value in enumerate(values)

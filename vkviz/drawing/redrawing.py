@@ -13,6 +13,7 @@ from vkviz.drawing.scene import Point
 from vkviz.drawing.structure import Box, BoxKind, structure
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.trace import Trace
 
 _CLEARANCE = (0.95, 0.7)  # in units; two boxes that are nearer along both axes would touch
 _LANE = 0.56  # from the middle of a box to an edge that passes it
@@ -28,8 +29,10 @@ class LaidOut(NamedTuple):
     anchor: str | None  # a node that should stay where it was on screen
 
 
-def lay_out(graph: Graph, root: NodeBlock, folded: frozenset[str], arrangement: str, anchor: str | None) -> LaidOut:
-    drawing = arrange(structure(graph, root, folded), arrangement)
+def lay_out(
+    subject: Graph | Trace, root: NodeBlock, folded: frozenset[str], arrangement: str, anchor: str | None
+) -> LaidOut:
+    drawing = arrange(structure(subject, root, folded), arrangement)
     return LaidOut(root, folded, arrangement, drawing, drawing, anchor)
 
 

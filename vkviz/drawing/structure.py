@@ -1,4 +1,4 @@
-"""A model as a networkx graph of the boxes to draw. Weights are folded into their consumers."""
+"""A model, or a bare trace, as a networkx graph of the boxes to draw. Weights are folded into their consumers."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from enum import Enum, auto
 import networkx as nx
 
 from vkviz.drawing.blocks import NodeBlock
+from vkviz.drawing.outline import initial_values
 from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.trace.trace import Trace
 
 
 class BoxKind(Enum):
@@ -16,6 +18,8 @@ class BoxKind(Enum):
     NODE = auto()
     BLOCK = auto()
     OUTPUT = auto()
+    RESOURCE = auto()  # of a bare trace, as it starts
+    COMMAND = auto()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -28,23 +32,29 @@ class Box:
     place: str = ""  # the delegate that holds all of it
 
 
-def structure(graph: Graph, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
+def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
     """Boxes in running order. An edge has the `value` that it carries, and `is_size` if only shapes depend on that."""
+    if isinstance(subject, Graph):
+        given = {each.name: BoxKind.INPUT for each in subject.inputs}
+        given |= {each.name: BoxKind.STATE for each in subject.states}
+        kind, outputs, sizes = BoxKind.NODE, subject.outputs, subject.symbolic
+    else:
+        given = dict.fromkeys(initial_values(subject), BoxKind.RESOURCE)
+        kind, outputs, sizes = BoxKind.COMMAND, (), frozenset()
     boxes: nx.DiGraph[Box] = nx.DiGraph()
-    sources = {each.name: Box(BoxKind.INPUT, each.name, each.name, each.name) for each in graph.inputs}
-    sources |= {each.name: Box(BoxKind.STATE, each.name, each.name, each.name) for each in graph.states}
+    sources = {name: Box(its_kind, name, name, name) for name, its_kind in given.items()}
     boxes.add_nodes_from(sources.values())
     edges: dict[tuple[Box, Box], dict[str, object]] = {}
-    visible = list(_visible(root, folded))
+    visible = list(_visible(root, folded, kind))
     sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
     for box in visible:
         boxes.add_node(box)
         for node in box.nodes:
             for value in node.reads:
-                source, is_size = sources.get(value, box), value not in node.inputs or value in graph.symbolic
+                source, is_size = sources.get(value, box), value not in node.inputs or value in sizes
                 if source is not box and edges.get((source, box), {"is_size": True})["is_size"]:
                     edges[source, box] = {"value": value, "is_size": is_size}
-    for port in graph.outputs:
+    for port in outputs:
         box = Box(BoxKind.OUTPUT, port.name, port.name, port.value)
         boxes.add_node(box)
         if port.value in sources:
@@ -53,12 +63,12 @@ def structure(graph: Graph, root: NodeBlock, folded: Collection[str] = ()) -> "n
     return boxes
 
 
-def _visible(block: NodeBlock, folded: Collection[str]) -> Iterator[Box]:
+def _visible(block: NodeBlock, folded: Collection[str], kind: BoxKind) -> Iterator[Box]:
     for part in block.parts:
         if isinstance(part, Node):
-            yield Box(BoxKind.NODE, part.name, part.name, next(iter(part.outputs), None), (part,), part.place)
+            yield Box(kind, part.name, part.name, next(iter(part.outputs), None), (part,), part.place)
         elif part.name not in folded:
-            yield from _visible(part, folded)
+            yield from _visible(part, folded, kind)
         else:
             places = {node.place for node in part.nodes}
             result = next((node.outputs[0] for node in reversed(part.nodes) if node.outputs), None)

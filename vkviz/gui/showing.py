@@ -1,10 +1,14 @@
 """`vkviz.show`. The toolkit makes one window in a process, so each call starts a child: this file."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import recording_of
@@ -15,27 +19,42 @@ from vkviz.gui.display import find_screen
 from vkviz.gui.saving.bundle import Bundle, Manifest
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.trace.trace import Trace, Upload
 
-_REFUSAL = "refusal.txt"
+_REFUSAL, _TRACE = "refusal.txt", "trace.pickle"
 
 
-def show(graph: Graph | GraphBuilder | str | os.PathLike[str]) -> None:
-    """Open the app on a graph or a file, and return when its window closes. The caller's graph does not change."""
-    if not isinstance(graph, Graph | GraphBuilder | str | os.PathLike):
-        raise InputError(f"show takes a graph or a file, and not {type(graph).__name__}")
+def show(graph: Graph | GraphBuilder | Trace | str | os.PathLike[str]) -> None:
+    """Open the app on a copy of a graph or a trace, or on a file, and return when its window closes."""
+    if not isinstance(graph, Graph | GraphBuilder | Trace | str | os.PathLike):
+        raise InputError(f"show takes a graph, a trace or a file, and not {type(graph).__name__}")
+    if isinstance(graph, Trace) and len(graph.reads) != len(graph.commands):
+        raise InputError("this trace does not say which values its commands read; make it with `traced`")
     find_screen()
     graph = graph.built() if isinstance(graph, GraphBuilder) else graph
     if isinstance(graph, Graph) and recording_of(graph) and graph.path:  # only its file has the tensors
         graph = graph.path
     with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:
+        file = []
         if isinstance(graph, Graph):
             Bundle(Path(folder)).write(graph, Manifest(graph.path.stem if graph.path else UNTITLED))
-        file = [] if isinstance(graph, Graph) else [str(locate(graph))]
+        elif isinstance(graph, Trace):
+            _write_trace(graph, Path(folder, _TRACE))
+        else:
+            file = [str(locate(graph))]
         status = subprocess.run([sys.executable, "-P", "-m", __name__, folder, *file], check=False).returncode
         if (refusal := Path(folder, _REFUSAL)).exists():
             raise (SetupError if status == 3 else InputError)(refusal.read_text(encoding="utf-8"))
     if status:
         raise SetupError(f"the app ended with status {status}")
+
+
+def _write_trace(trace: Trace, path: Path) -> None:
+    """With the content of each upload, and without the identity, which only this process keeps unique."""
+    with path.open("wb") as file:
+        pickler = pickle.Pickler(file)
+        pickler.dispatch_table = {Upload: lambda each: (Upload, (each.tensor, partial(np.asarray, each.read())))}
+        pickler.dump((trace.resources, trace.commands, trace.values, trace.uploads, trace.reads, trace.writes))
 
 
 def _serve(folder: Path, file: str | None = None) -> None:
@@ -44,6 +63,8 @@ def _serve(folder: Path, file: str | None = None) -> None:
     try:
         if file:
             document = Document(load(file))
+        elif (folder / _TRACE).exists():  # in the private folder that the parent has just made
+            document = Document(Trace(*pickle.loads((folder / _TRACE).read_bytes())), title="Trace")
         else:
             graph, manifest, shaders, *_ = Bundle(folder).read()
             document = Document(set_shaders(graph, shaders), title=manifest.title)

@@ -5,12 +5,24 @@ from functools import partial
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.connecting import Vulkan
+from vkviz_runtime.graph import Node
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.runner.run import Kernels, Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.connection import Connection
 from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
+
+
+def command_nodes(trace: Trace) -> list[Node]:
+    """Commands that have the same label make one node."""
+    nodes = []
+    for name, span in trace.spans.items():
+        own = [index for index in span if trace.commands[index].node == name]
+        reads, writes = (tuple(value for at in own for value in side[at]) for side in (trace.reads, trace.writes))
+        op = trace.commands[span.start].op
+        nodes.append(Node(name, op, op, tuple(value for value in reads if value not in writes), writes))
+    return nodes
 
 
 class TraceRun(Replay, Run):

@@ -13,6 +13,7 @@ from vkviz_runtime.errors import DispatchLostError, InputError, NodeError, unkno
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.plan.plan import Plan
+from vkviz_runtime.runner.bare import command_nodes
 from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array, TensorSpec
 from vkviz_runtime.tensor.health import Health
@@ -87,10 +88,7 @@ class Stepper:
     @property
     def nodes(self) -> Sequence[Node]:
         """The model's. Without one, each command stands for a node."""
-        if self._model:
-            return self.graph.nodes
-        commands = zip(self.trace.commands, self.trace.reads, self.trace.writes, strict=True)
-        return [Node(each.node, each.op, None, reads, writes) for each, reads, writes in commands]
+        return self.graph.nodes if self._model else command_nodes(self.trace)
 
     @property
     def spans(self) -> Mapping[str, range]:

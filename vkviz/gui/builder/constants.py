@@ -21,11 +21,13 @@ from vkviz.gui.builder import spelling
 from vkviz.gui.builder.form import Field
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
+from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import COMPUTED_TYPES, DType, Shape, TensorSpec
 
 RECIPES: dict[str, Any] = {"random": {}, "ramp": {}, "fill": 1}  # each as it starts
 _SETTINGS = {"random": {"seed": "0", "std": "1", "low": "", "high": ""}, "ramp": {"start": "0", "step": "1"}}
 _TIPS = {"std": "Of normal numbers.", "low": "With low or high, the numbers are uniform."}
+_NEW = Derived("", "new")  # no value of the graph has this name
 _CHANNELS = 8  # of a convolution's result
 
 Keep = Callable[[Weight], object]
@@ -56,10 +58,10 @@ def fitting_spec(graph: Graph, specs: Mapping[str, TensorSpec], port: Port) -> T
     shapes = _likely_shapes([each.shape for each in known if each.rank], node.kind == "matmul" and port.name != "bias")
     likely = [TensorSpec(shape, dtype) for dtype in (DType.FLOAT32, DType.INT64) for shape in shapes]
     inputs = [*node.inputs, *[None] * (port.number + 1 - len(node.inputs))]
-    inputs[port.number] = "#new"
+    inputs[port.number] = _NEW
     for spec in likely:
         trial = Shapes(graph.constants, {})
-        trial.specs = {**specs, "#new": spec}
+        trial.specs = {**specs, _NEW: spec}
         with suppress(InputError):
             trial.with_results(replace(node, inputs=tuple(inputs), outputs=()))
             return spec

@@ -15,7 +15,7 @@ from vkviz.formats import editing
 from vkviz.formats.building.arguments import fewest_operands, operand_names
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
-from vkviz.gui.control.state import Message, Selection, Tone
+from vkviz.gui.control.state import NEEDS_A_MODEL, Message, Selection, Tone
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Input, Node
 
@@ -51,6 +51,10 @@ class Editor:
     @property
     def graph(self) -> Graph:
         return self.document.graph
+
+    @property
+    def can_edit(self) -> bool:
+        return self._state.model is not None
 
     # Selecting
 
@@ -99,6 +103,8 @@ class Editor:
         """Raises the reason, if it is refused."""
         if self._controller.is_opening or not self._state.snapshot:
             raise InputError("no graph is open yet")
+        if not self.can_edit:
+            raise InputError(f"an edit {NEEDS_A_MODEL}")
         if (graph := change(self.graph)) is not self.graph:
             self.document.edit(graph, wishes, renamed)
             self._follow(renamed)

@@ -17,7 +17,7 @@ from vkviz.gui.builder.editor import Editor, disconnected
 from vkviz.gui.builder.form import Field
 from vkviz.gui.builder.operator_palette import meanings
 from vkviz.gui.builder.reasons import defaults
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Size, Weight
@@ -31,8 +31,8 @@ _SHAPE_TIP = "Whole numbers, and names for sizes that may vary: 1, seq, 2*seq+1"
 
 
 class Fields:
-    def __init__(self, editor: Editor, picker: FilePicker, snapshot: Snapshot) -> None:
-        self._editor, self._picker, self._snapshot, self._graph = editor, picker, snapshot, editor.graph
+    def __init__(self, editor: Editor, picker: FilePicker, model: ModelSnapshot) -> None:
+        self._editor, self._picker, self._model, self._graph = editor, picker, model, editor.graph
 
     def of_graph(self) -> Iterator[Field]:
         def set_precision(word: Any) -> None:
@@ -102,10 +102,11 @@ class Fields:
         for key, kind in (("storage", Storage), ("packing", Packing), ("dtype", DType)):
             choices = [_DEFAULT, *(COMPUTED_TYPES if kind is DType else kind)]
             yield Field(key, key, str(chosen[key] or _DEFAULT), partial(store, key, kind), choices)
-        plan = self._snapshot.plan
-        if (tensor := plan.trace.values[value].tensor if value in plan.trace.values else None) and stated.layout:
+        plan = self._model.plan
+        if stated.layout and value in plan.trace.values:
+            tensor = plan.trace.values[value].tensor
             cause = plan.fallbacks.get(value, f"an override makes it {tensor.layout}")
-            if self._snapshot.graph is self._graph and tensor.layout != stated.layout:
+            if self._model.graph is self._graph and tensor.layout != stated.layout:
                 yield Field("fallback", "", f"Not as asked: {cause}.")
 
     def _edit(self, change: Callable[..., Graph], *arguments: Any) -> None:
@@ -174,7 +175,7 @@ class Fields:
         self._editor.apply(change)
 
     def _attach_recipe(self, port: Port, source: str) -> None:
-        spec = constants.fitting_spec(self._graph, self._snapshot.plan.inference.specs, port)
+        spec = constants.fitting_spec(self._graph, self._model.plan.inference.specs, port)
         own_seed = {"seed": len(self._graph.constants)} if source == "random" else constants.RECIPES[source]
         self._attach(port, constants.made(spec, {source: own_seed}))
 

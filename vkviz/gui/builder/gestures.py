@@ -100,7 +100,8 @@ class Gestures:
 
     def _port_at(self, point: Point, box: Box | None) -> Port | None:
         reach, scene, wire = _PORT_REACH / self._view.zoom, self._view.scene, self.wire
-        if self._view.zoom < LABELLED_ZOOM or not (near := box or self._box_at(point, reach)):
+        near = box or self._box_at(point, reach)
+        if not (near and self._editor.can_edit and self._view.zoom >= LABELLED_ZOOM):
             return None
         ports = [*inlets(near), *outlets(near)]
         ports = [each for each in ports if not wire or each.is_result != wire.fixed.is_result]

@@ -65,6 +65,8 @@ class OperatorPalette:
 
     def open(self, spot: Spot) -> None:
         """By the pointer if the box will go there, and otherwise at the top of the graph."""
+        if not self._editor.can_edit:
+            return
         self._spot, self._query = spot, None
         left, top = dpg.get_mouse_pos(local=False) if spot.place else dpg.get_item_rect_min("graph.canvas")
         room = dpg.get_viewport_client_width(), dpg.get_viewport_client_height()

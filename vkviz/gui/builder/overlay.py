@@ -8,14 +8,14 @@ import numpy as np
 
 from vkviz import wording
 from vkviz.drawing import palette
-from vkviz.drawing.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look, describe
+from vkviz.drawing.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look
 from vkviz.drawing.ports import Port, inlets, outlets
 from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point
 from vkviz.drawing.structure import BoxKind
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.gestures import Gestures
 from vkviz.gui.builder.reasons import reason_at
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.widgets.graph_canvas import GraphCanvas
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph
@@ -39,7 +39,7 @@ class Overlay:
         gestures = self._gestures
         return gestures.port, gestures.band, gestures.wire and gestures.pointer, self._editor.notice
 
-    def draw(self, snapshot: Snapshot, look: Look, hovered: int) -> None:
+    def draw(self, model: ModelSnapshot, look: Look, hovered: int) -> None:
         view, gestures, scene = self._view, self._gestures, self._view.scene
         near = scene.numbers.get(gestures.port.box, -1) if gestures.port else hovered
         for number in view.visible().tolist() if view.zoom >= LABELLED_ZOOM else ():
@@ -49,7 +49,7 @@ class Overlay:
                 for port in ports:
                     self._draw_port(port, ports, is_at_hand, look.has_ports)
             if box.kind is BoxKind.NODE and box.nodes[0].kind and view.zoom >= DETAILED_ZOOM:
-                self._draw_reason(box.name, reason_at(self._editor.graph, snapshot, box.name))
+                self._draw_reason(box.name, reason_at(self._editor.graph, model, box.name))
         if (wire := gestures.wire) and gestures.pointer and wire.fixed.box in scene.numbers:
             is_over_port = gestures.port and gestures.port.box in scene.numbers
             end = scene.place_of(gestures.port) if gestures.port and is_over_port else gestures.pointer
@@ -65,9 +65,9 @@ class Overlay:
             columns = int(self._canvas.size[0] / palette.text_width("x", 12)) - 6
             self._draw_plate((10, 8), textwrap.wrap(notice.text, max(columns, 8)))
 
-    def explained(self, snapshot: Snapshot, port: Port) -> list[str]:
+    def explained(self, look: Look, port: Port) -> list[str]:
         """For a tooltip."""
-        holds = f"{port.value}  {describe(snapshot.plan, port.value)}" if port.value else "not connected"
+        holds = f"{port.value}  {look.outline.describe(port.value)}" if port.value else "not connected"
         if port.is_result:
             return [holds, "drag to an operand, or to an empty place"]
         if port.value in self._view.scene.sources:

@@ -5,7 +5,7 @@ from typing import Any
 
 from vkviz.debug.problems import obstacle
 from vkviz.drawing.ports import operand_ports
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.ops import REGISTRY
 
@@ -28,13 +28,13 @@ def lack(node: Node) -> str:
     return ""
 
 
-def reason_at(graph: Graph, snapshot: Snapshot, name: str) -> str:
+def reason_at(graph: Graph, model: ModelSnapshot, name: str) -> str:
     """What it lacks is known at once. The rest comes from the session, which may be an edit behind."""
-    return lack(graph.nodes_by_name[name]) or snapshot.problem_at(name) or ""
+    return lack(graph.nodes_by_name[name]) or model.problem_at(name) or ""
 
 
-def hindrance(graph: Graph, snapshot: Snapshot, name: str) -> str:
+def hindrance(graph: Graph, model: ModelSnapshot, name: str) -> str:
     """Its own reason, or the node that it waits for."""
-    is_left_out = name in snapshot.graph.nodes_by_name and name not in snapshot.plan.spans
-    problem = obstacle(snapshot.graph, snapshot.plan, name) if is_left_out else None
-    return reason_at(graph, snapshot, name) or (f"it waits for {problem.node}" if problem else "")
+    is_left_out = name in model.graph.nodes_by_name and name not in model.plan.spans
+    problem = obstacle(model.graph, model.plan, name) if is_left_out else None
+    return reason_at(graph, model, name) or (f"it waits for {problem.node}" if problem else "")

@@ -13,14 +13,13 @@ from vkviz.debug.dumping import dump_session
 from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import ReadFiles
-from vkviz.gui.control.selecting import dispatch_selection, renumbered, writer
+from vkviz.gui.control.selecting import command_selection, renumbered, writer
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Outcome, SessionHolder
 from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView, Tone
 from vkviz.gui.control.worker import Worker, explained, is_internal
 from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.user_module import CompileError
-from vkviz_runtime.trace.commands import Phase
 
 _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 
@@ -68,16 +67,16 @@ class Controller:
     ) -> None:
         """Run an action on the worker, and show the state that it leaves. If it succeeds, `then` gets its result."""
 
-        def work() -> tuple[Graph, Outcome]:
-            return self.holder.session.graph, self.holder.outcome(action)
+        def work() -> tuple[Graph | None, Outcome]:
+            session = self.holder.session
+            return session.graph if session.has_model else None, self.holder.outcome(action)
 
-        def done(result: tuple[Graph, Outcome]) -> None:
+        def done(result: tuple[Graph | None, Outcome]) -> None:
             before, outcome = result
-            after = outcome.snapshot.graph
             self.apply(outcome)
-            if tag != _EDIT and after is not before:
-                self.state.document.follow_shaders(before, after)
-                if self.state.document.graph is not after and not self.is_opening:  # it was edited meanwhile
+            if tag != _EDIT and before and (model := outcome.snapshot.model) and model.graph is not before:
+                self.state.document.follow_shaders(before, model.graph)
+                if self.state.document.graph is not model.graph and not self.is_opening:  # it was edited meanwhile
                     self.follow_document()
             if then and not outcome.error:
                 then(outcome.result)
@@ -87,15 +86,15 @@ class Controller:
 
     def asking[Result](self, snapshot: Snapshot, question: Callable[[Session], Result]) -> Callable[[], Result | None]:
         """A job that gives None if the session has moved on from the snapshot."""
-        return lambda: question(self.holder.session) if self.holder.session.plan is snapshot.plan else None
+        return lambda: question(self.holder.session) if self.holder.session.trace is snapshot.trace else None
 
     def apply(self, outcome: Outcome) -> None:
         state = self.state
         if outcome.selection:
             state.selection = outcome.selection
-        elif state.snapshot and state.snapshot.plan is not outcome.snapshot.plan:
-            dispatch = renumbered(state.selection, state.snapshot, outcome.snapshot)
-            state.selection = state.selection._replace(dispatch=dispatch)
+        elif state.snapshot and state.snapshot.trace is not outcome.snapshot.trace:
+            command = renumbered(state.selection, state.snapshot, outcome.snapshot)
+            state.selection = state.selection._replace(command=command)
         state.snapshot, state.message = outcome.snapshot, None
         self._show_view(outcome.view)
         if outcome.error:
@@ -116,7 +115,7 @@ class Controller:
 
         def run(session: Session) -> None:
             with suppress(CancelledError):
-                session.seek(len(session.plan.dispatches), self.worker.progress)
+                session.seek(session.steps.stop, self.worker.progress)
 
         def planned(_: None) -> None:
             if graph is self.state.document.graph and not self.is_opening:
@@ -169,7 +168,7 @@ class Controller:
 
     def export(self, path: Path) -> None:
         def dump(session: Session) -> list[str]:
-            session.seek(session.plan.start_of(Phase.OUTPUT), self.worker.progress)
+            session.seek(session.steps.stop, self.worker.progress)
             return dump_session(session, path, progress=self.worker.progress)
 
         self.act(_EXPORT, dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
@@ -191,13 +190,14 @@ class Controller:
 
     def select_node(self, name: str, tensor: str | None = None) -> None:
         if snapshot := self.state.snapshot:
-            node = self.state.document.graph.nodes_by_name.get(name)
+            # The document may be an edit ahead of the snapshot.
+            node = self.state.document.graph.nodes_by_name.get(name) or snapshot.outline.nodes.get(name)
             tensor = tensor or (node.outputs[0] if node and node.outputs else None)
             self.select(Selection(name, writer(snapshot, name, tensor), tensor))
 
-    def select_dispatch(self, index: int) -> None:
+    def select_command(self, index: int) -> None:
         if snapshot := self.state.snapshot:
-            self.select(dispatch_selection(snapshot, index))
+            self.select(command_selection(snapshot, index))
 
     def _show_view(self, view: TensorView | None) -> None:
         if view is None or view.name == self.state.selection.tensor:

@@ -14,6 +14,7 @@ from vkviz.formats.samples import samples
 from vkviz.gui.control.file_watch import ReadFiles
 from vkviz.wording import printable
 from vkviz_runtime.graph import Graph, UserShader
+from vkviz_runtime.trace.trace import Trace
 
 UNTITLED = "Untitled"
 
@@ -25,8 +26,9 @@ class Version(NamedTuple):
 
 
 class Document:
-    def __init__(self, graph: Graph, *, file: Path | None = None, title: str = "", source: str = "") -> None:
-        """`source` is the file that lent it names."""
+    def __init__(self, subject: Graph | Trace, *, file: Path | None = None, title: str = "", source: str = "") -> None:
+        """`source` is the file that lent it names. A bare trace takes no edit, so its graph stays empty."""
+        graph, self._trace = (subject, None) if isinstance(subject, Graph) else (editing.EMPTY, subject)
         self.file, self.source = file or graph.path, source
         self.is_sample = any(each.path == self.file for each in samples().values())
         self.title = title or (printable(self.file.name) if self.file else UNTITLED)
@@ -43,6 +45,11 @@ class Document:
         return self.now.graph
 
     @property
+    def subject(self) -> Graph | Trace:
+        """What is drawn and run."""
+        return self._trace or self.graph
+
+    @property
     def is_modified(self) -> bool:
         return self.now.revision is not self.saved
 
@@ -53,7 +60,7 @@ class Document:
 
     @property
     def is_being_built(self) -> bool:
-        return self.is_modified or self.file == self.own_file
+        return not self._trace and (self.is_modified or self.file == self.own_file)
 
     @property
     def added_shaders(self) -> dict[str, UserShader]:

@@ -55,11 +55,12 @@ class FaultFinding:
 
     def go_to(self, finding: Finding) -> None:
         controller, snapshot = self._controller, self._controller.state.snapshot
-        if snapshot and any(finding.dims.get(dim.name, size) != size for dim, size in snapshot.dims.items()):
+        dims = snapshot.model.dims if snapshot and snapshot.model else {}
+        if any(finding.dims.get(dim.name, size) != size for dim, size in dims.items()):
             follow = partial(self._follow, finding, controller.state.current_judgement is not None)
             controller.act("Resizing", lambda session: session.resize(finding.dims), then=lambda _: follow())
         elif snapshot and finding.node:
-            if finding.node in snapshot.graph.nodes_by_name:
+            if finding.node in snapshot.outline.nodes:
                 controller.select_node(finding.node, finding.tensor)
             else:
                 controller.select(Selection(finding.node, None, finding.tensor))
@@ -99,7 +100,7 @@ class FaultFinding:
             report = with_what_did_not_run(comparison.findings, state)
             again = partial(self._judge, activity, work, title)
             comparison = dataclasses.replace(comparison, findings=report)
-            nodes = [node.name for node in state.snapshot.graph.nodes if node.outputs]
+            nodes = [name for name, node in state.snapshot.outline.nodes.items() if node.outputs]
             state.judgement = Judgement(comparison, title(state.snapshot), nodes, again, state.basis)
             if report:
                 self.go_to((errors_in(report) or report)[0])
@@ -120,7 +121,9 @@ def _whose(snapshot: Snapshot) -> str:
         return "on the reference, with no shader"
     if snapshot.is_recorded:
         return f"on the tensors from {snapshot.device_name}"
-    return "with your shaders and vkviz's" if snapshot.options.modules else "with vkviz's shaders"
+    if not snapshot.model:
+        return "with the trace's own shaders"
+    return "with your shaders and vkviz's" if snapshot.model.options.modules else "with vkviz's shaders"
 
 
 def _probed(session: Session, runner: TappedRunner, other: Baseline, search: Search, progress: Progress) -> Comparison:

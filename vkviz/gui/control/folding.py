@@ -24,9 +24,10 @@ class Folding:
 
     def current(self) -> LaidOut | None:
         def first() -> LaidOut:
-            root = find_blocks(version.graph)
-            return lay_out(version.graph, root, folded_at_first(root), TOP_DOWN, None)
+            root = find_blocks(subject)
+            return lay_out(subject, root, folded_at_first(root), TOP_DOWN, None)
 
+        subject = self._state.document.subject
         if not (version := self._state.document.now).laid_out and version is not self._asked_for:
             self._asked_for = version
             self._submit(first)
@@ -62,12 +63,12 @@ class Folding:
         self._request(lambda root, _: frozenset(block.name for block in root.inner() if wanted), None)
 
     def _request(self, refold: Refold, anchor: str | None, arrangement: str = "") -> None:
-        graph, _, now = self._state.document.now
+        subject, now = self._state.document.subject, self._state.document.now.laid_out
 
         def work(old: LaidOut) -> LaidOut:
-            root = old.root if old.drawing is old.origin else find_blocks(graph)
+            root = old.root if old.drawing is old.origin else find_blocks(subject)
             folded = old.folded if root is old.root else _folded_alike(old, root)
-            return lay_out(graph, root, refold(root, folded), arrangement or old.arrangement, anchor)
+            return lay_out(subject, root, refold(root, folded), arrangement or old.arrangement, anchor)
 
         if now:
             self._submit(partial(work, now))
@@ -89,7 +90,7 @@ def _around(root: NodeBlock, node: str) -> list[str]:
 
 def _folded_alike(old: LaidOut, root: NodeBlock) -> frozenset[str]:
     """Edits may have changed the blocks. One is open if it was, or if it holds a node that was on view."""
-    on_view = {box.name for box in old.drawing.boxes if box.kind is BoxKind.NODE}
+    on_view = {box.name for box in old.drawing.boxes if box.kind in (BoxKind.NODE, BoxKind.COMMAND)}
     were_open = {block.name for block in old.root.inner()} - old.folded
     hidden = (block for block in root.inner() if on_view.isdisjoint(node.name for node in block.nodes))
     return frozenset(block.name for block in hidden) - were_open

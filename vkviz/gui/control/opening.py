@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
@@ -24,7 +26,9 @@ from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, Selection, Snapshot
 from vkviz_runtime.errors import VkvizError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.graph import State as ModelState
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.trace.trace import Trace
 
 Then = Callable[[], object]
 
@@ -86,9 +90,12 @@ def reload(controller: Controller) -> None:
             except VkvizError as error:
                 refusals.append(f"Could not keep {shader.path.name} on {node}: {error}.")
         before = controller.holder.snapshot
+        assert before.model
+        experiment = before.model.experiment
         # An edited tensor stood in for what the old model computed.
-        refusals.extend(f"The edit of {name} has ended." for name in before.experiment.edits)
-        refusals.extend(replace(before.experiment, edits={}).repeat(new))
+        refusals.extend(f"The edit of {name} has ended." for name in experiment.edits)
+        refusals.extend(replace(experiment, edits={}).repeat(new))
+        refusals.extend(_lost_state(controller.holder.session))
         _go_to_same_place(before, new)
 
     def finish() -> None:
@@ -111,9 +118,12 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
     """Go on in a new session, with these of its keywords changed."""
 
     def switch(old: Session) -> list[str]:
-        before, refusals = controller.holder.snapshot, []
-        inputs = dict(before.inputs) if _is_dump(before) else before.experiment.inputs
-        experiment = replace(before.experiment, inputs=inputs if keeps_inputs else {})
+        before = controller.holder.snapshot
+        if not (model := before.model):
+            controller.holder.replace(before.trace, lambda new: new.seek(before.cursor), **changes)
+            return []
+        inputs = dict(model.inputs) if _is_dump(before) else model.experiment.inputs
+        experiment, refusals = replace(model.experiment, inputs=inputs if keeps_inputs else {}), _lost_state(old)
 
         def go_on(new: Session) -> None:
             if old.plan.problem:
@@ -123,13 +133,13 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
 
         controller.holder.replace(old.graph, go_on, **changes)
         after = controller.holder.session.options
-        ended = (getattr(before.options, name) for name in WHOLE_GRAPH_OVERRIDES if not getattr(after, name))
+        ended = (getattr(model.options, name) for name in WHOLE_GRAPH_OVERRIDES if not getattr(after, name))
         return [f"Could not keep {each}: a runner takes the file as it is." for each in ended if each] + refusals
 
     controller.act("Starting the device", switch, then=controller.caution)
 
 
-def _show(controller: Controller, document: Document, start: Callable[[Graph], None], then: Then) -> None:
+def _show(controller: Controller, document: Document, start: Callable[[Graph | Trace], None], then: Then) -> None:
     def work() -> Outcome:
         start(_private_copy(document, controller.scratch))
         return controller.holder.outcome(_go_to_end_of_dump, last_written)
@@ -139,7 +149,8 @@ def _show(controller: Controller, document: Document, start: Callable[[Graph], N
         state.judgement = state.compile_error = state.awaited_shader = state.picked = None
         state.selection, state.document = Selection(), document
         state.unsaved_shaders.clear()
-        document.begin_with(outcome.snapshot.graph)
+        if model := outcome.snapshot.model:
+            document.begin_with(model.graph)
         controller.is_opening = False
         controller.apply(outcome)
         then()
@@ -149,7 +160,7 @@ def _show(controller: Controller, document: Document, start: Callable[[Graph], N
 
 
 def _is_dump(snapshot: Snapshot) -> bool:
-    return snapshot.is_recorded and not is_pte(snapshot.graph)
+    return snapshot.is_recorded and snapshot.model is not None and not is_pte(snapshot.model.graph)
 
 
 def _read(controller: Controller, title: str, read: Callable[[], Document], done: Callable[[Document], None]) -> None:
@@ -159,21 +170,34 @@ def _read(controller: Controller, title: str, read: Callable[[], Document], done
 
 def _go_to_end_of_dump(session: Session) -> None:
     if session.runner.is_recorded and session.cursor == session.steps.start:
-        session.seek(len(session.plan.dispatches))
+        session.seek(session.steps.stop)
 
 
-def _private_copy(document: Document, scratch: Path) -> Graph:
+def _private_copy(document: Document, scratch: Path) -> Graph | Trace:
     """A sample's shaders are there to be edited, and must be whole again for the next time."""
     graph = document.graph
     is_original = document.is_sample and graph.path and not graph.path.is_relative_to(scratch)
     if not (is_original and any(node.shader for node in graph.nodes)):
-        return graph
+        return document.subject
     copy = Path(tempfile.mkdtemp(dir=scratch), document.title)
     save_graph(graph, copy)
     return load(copy)
 
 
+def _lost_state(old: Session) -> list[str]:
+    """A sentence, if earlier calls have left something that a new session starts without."""
+
+    def has_changed(state: ModelState) -> bool:
+        try:  # the device may hold it as float16
+            return not np.allclose(old.tensor(state.name), state.initial.read(), rtol=1e-3, atol=1e-7, equal_nan=True)
+        except VkvizError:  # the device or the file is gone
+            return True
+
+    is_lost = old.model.calls_begun and any(map(has_changed, old.graph.states))
+    return ["The model's state, such as a KV cache, is reset: this is its first call again."] if is_lost else []
+
+
 def _go_to_same_place(before: Snapshot, new: Session) -> None:
     with suppress(VkvizError):
         if before.cursor > before.steps.start:
-            new.run_to(before.plan.dispatches[before.cursor - 1].node)
+            new.run_to(before.trace.commands[before.cursor - 1].node)

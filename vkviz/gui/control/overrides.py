@@ -23,9 +23,9 @@ class Override(StrEnum):
 
 def active_overrides(state: State) -> dict[Override, str]:
     """Each with a few words for it."""
-    if not (snapshot := state.snapshot):
+    if not (model := state.model):
         return {}
-    options, experiment, other = snapshot.options, snapshot.experiment, state.other_run.title
+    options, experiment, other = model.options, model.experiment, state.other_run.title
     words = {
         Override.PRECISION: str(options.precision or ""),
         Override.STORAGE: str(options.storage or ""),
@@ -35,9 +35,7 @@ def active_overrides(state: State) -> dict[Override, str]:
         Override.SHADERS: "" if state.document.is_modified else _of("shader", state.document.added_shaders),
         Override.EDITS: _of("edit", experiment.edits),
         Override.INPUTS: "other inputs" if experiment.inputs else "",
-        Override.SEED: f"seed {snapshot.seed}"
-        if snapshot.seed and len(experiment.inputs) < len(snapshot.shapes)
-        else "",
+        Override.SEED: f"seed {model.seed}" if model.seed and len(experiment.inputs) < len(model.shapes) else "",
         Override.COMPARISON: "" if other == REFERENCE else f"against {other}",
     }
     return {override: text for override, text in words.items() if text}

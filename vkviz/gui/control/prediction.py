@@ -10,11 +10,11 @@ PREDICTED = f"Predicted for {VERSION}"
 
 def predicted_dispatches(snapshot: Snapshot, name: str) -> list[Geometry]:
     """Raises the reason if there are none."""
-    node = snapshot.graph.nodes_by_name.get(name)
+    node = snapshot.outline.nodes.get(name)
     if node and node.place == "CPU":
         raise InputError("it runs this node on the CPU")
     try:
-        known = geometry(snapshot.plan, node) if node else None
+        known = geometry(snapshot.model.plan, node) if node and snapshot.model else None
     except RejectedError as refusal:
         raise InputError(f"it would refuse this node: {refusal}") from None
     if not known:

@@ -14,6 +14,7 @@ from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.trace.compiler import find_compiler
 from vkviz_runtime.trace.replay import Replay
+from vkviz_runtime.trace.trace import Trace
 
 Action = Callable[[Session], object]
 
@@ -50,20 +51,21 @@ class SessionHolder:
 
     @property
     def snapshot(self) -> Snapshot:
-        return Snapshot.of(self.session, self._settings.get("seed", 0))
+        return Snapshot.of(self.session, self._settings.get("seed", 0), self._state.snapshot)
 
-    def open(self, graph: Graph, prepare: Action, **settings: Any) -> None:
+    def open(self, subject: Graph | Trace, prepare: Action, **settings: Any) -> None:
         """Another file. Only the first gets the command line's settings."""
-        lasting = self._limits | {"device": None if recording_of(graph) else self._vulkan_device}
-        self._adopt(graph, prepare, (lasting if self._session else self._settings) | settings)
+        is_dump = isinstance(subject, Graph) and recording_of(subject)
+        lasting = self._limits | {"device": None if is_dump else self._vulkan_device}
+        self._adopt(subject, prepare, (lasting if self._session else self._settings) | settings)
 
-    def replace(self, graph: Graph, prepare: Action, **changes: Any) -> None:
+    def replace(self, subject: Graph | Trace, prepare: Action, **changes: Any) -> None:
         """The same file, read again or on another device."""
-        self._adopt(graph, prepare, self._settings | changes)
+        self._adopt(subject, prepare, self._settings | changes)
 
-    def _adopt(self, graph: Graph, prepare: Action, settings: dict[str, Any]) -> None:
+    def _adopt(self, subject: Graph | Trace, prepare: Action, settings: dict[str, Any]) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
-        session, settings, tapped = self._start(graph, settings)
+        session, settings, tapped = self._start(subject, settings)
         if replay := session.runner.replay:
             replay.is_timing = True
         try:
@@ -107,8 +109,12 @@ class SessionHolder:
             self._state.other_run.close()
             self._session.close()
 
-    def _start(self, graph: Graph, settings: dict[str, Any]) -> tuple[Session, dict[str, Any], TappedRunner | None]:
+    def _start(
+        self, graph: Graph | Trace, settings: dict[str, Any]
+    ) -> tuple[Session, dict[str, Any], TappedRunner | None]:
         """With the settings that hold from now on."""
+        if isinstance(graph, Trace):  # only Vulkan can run it
+            return Session(graph, isolated=True, **settings), settings, None
         if isinstance(runner := settings.get("device"), ExecuTorchRunner):
             settings = self._limits | {"seed": settings.get("seed", 0)}
             if is_pte(graph):  # it runs the file as it is

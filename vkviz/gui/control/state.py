@@ -15,65 +15,97 @@ from vkviz.debug.compare.baselines import Baseline, LiveBaseline
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.findings import Finding
 from vkviz.debug.session import Session
+from vkviz.drawing.outline import Outline
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import ReadFiles, stamps_of
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Dim, Graph, UserShader
+from vkviz_runtime.graph import Dim, Graph, Node, UserShader
 from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Phase
+from vkviz_runtime.trace.commands import Dispatch
 from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import Trace
+
+NEEDS_A_MODEL = "needs a model, and this is a trace of commands alone"
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class ModelSnapshot:
     graph: Graph
     plan: Plan
-    cursor: int
+    options: Options
+    inputs: Mapping[str, Array]
     shapes: dict[str, Shape]
     dims: dict[Dim, int]
     ties: dict[Dim, list[str]]
     notes: list[str]
-    gpu_ms: dict[int, float]
-    device: str
-    options: Options
-    call: tuple[Plan, int, int]  # two snapshots of one call differ only in their cursor
-    limits: Limits
-    is_recorded: bool  # its tensors were made elsewhere
-    kernels: Kernels  # whose computed them
-    inputs: Mapping[str, Array]
     seed: int
     experiment: Experiment
 
     @classmethod
-    def of(cls, session: Session, seed: int) -> "Snapshot":
-        plan, dims = session.plan, session.dims
-        names = session.inputs.keys() - session.made_up_inputs if session.model.choices.arrays else ()
-        given = {name: session.inputs[name] for name in names}
+    def of(cls, session: Session, seed: int) -> "ModelSnapshot":
+        model, dims = session.model, session.dims
+        names = model.inputs.keys() - session.made_up_inputs if model.choices.arrays else ()
         return cls(
-            graph=session.graph,
-            plan=plan,
-            cursor=session.cursor,
-            shapes=session.shapes,
+            graph=model.graph,
+            plan=model.plan,
+            options=model.options,
+            inputs=model.inputs,
+            shapes=model.shapes,
             dims=dims,
-            ties={dim: session.model.tied_to(dim) for dim in dims},
-            notes=session.model.notes(),
+            ties={dim: model.tied_to(dim) for dim in dims},
+            notes=model.notes(),
+            seed=seed,
+            experiment=Experiment.of(model.graph, model.options, model.shapes, {n: model.inputs[n] for n in names}),
+        )
+
+    def problem_at(self, node: str) -> str | None:
+        return self.plan.problems[node].reason if node in self.plan.problems else None
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A trace, and how far its run has come. A model, if there is one, adds to that."""
+
+    outline: Outline
+    steps: range
+    cursor: int
+    call: object  # two snapshots of one call differ only in their cursor
+    gpu_ms: dict[int, float]
+    device: str
+    limits: Limits
+    is_recorded: bool  # its tensors were made elsewhere
+    kernels: Kernels  # whose computed them
+    model: ModelSnapshot | None
+
+    @classmethod
+    def of(cls, session: Session, seed: int, earlier: "Snapshot | None" = None) -> "Snapshot":
+        model, trace = ModelSnapshot.of(session, seed) if session.has_model else None, session.trace
+        if model:
+            outline = Outline.of_model(model.graph, model.plan)
+        else:
+            outline = earlier.outline if earlier and earlier.trace is trace else Outline.of_trace(trace)
+        return cls(
+            outline=outline,
+            steps=session.steps,
+            cursor=session.cursor,
+            call=(trace, id(model.inputs), session.model.calls_begun) if model else trace,
             gpu_ms=dict(session.gpu_ms),
             device=session.device.name,
-            options=session.options,
-            call=(plan, id(session.inputs), session.model.calls_begun),
             limits=session.device.limits,
             is_recorded=session.runner.is_recorded,
             kernels=session.runner.kernels,
-            inputs=session.inputs,
-            seed=seed,
-            experiment=Experiment.of(session.graph, session.options, session.shapes, given),
+            model=model,
         )
+
+    @property
+    def trace(self) -> Trace:
+        return self.outline.trace
 
     @property
     def device_name(self) -> str:
@@ -82,32 +114,25 @@ class Snapshot:
 
     @property
     def is_foreign(self) -> bool:
-        """Its plan orders the nodes and places the tensors, but none of its dispatches has run."""
+        """Its trace orders the nodes and places the tensors, but none of its dispatches has run."""
         return self.kernels is Kernels.OTHER
-
-    @property
-    def steps(self) -> range:
-        return range(self.plan.start_of(Phase.COMPUTE), self.plan.start_of(Phase.OUTPUT))
 
     @cached_property
     def stepped_nodes(self) -> list[str]:
         """Those that compute a tensor in each call, in running order."""
-        graph, on_host = self.graph, self.plan.inference.host_values
-        planned = (node for node in graph.nodes if node.name in self.plan.spans)
-        varying = (node for node in planned if not graph.fixed_values.issuperset(node.reads))
-        return [node.name for node in varying if on_host.keys().isdisjoint(node.outputs)]
+        outline, fixed = self.outline, self.model.graph.fixed_values if self.model else None
+        planned = (node for name, node in outline.nodes.items() if name in outline.spans)
+        varying = (node for node in planned if fixed is None or not fixed.issuperset(node.reads))
+        return [node.name for node in varying if outline.host_values.keys().isdisjoint(node.outputs)]
 
     @property
     def next_node(self) -> str | None:
-        return self.plan.dispatches[self.cursor].node if self.cursor in self.steps else None
+        return self.trace.commands[self.cursor].node if self.cursor in self.steps else None
 
     def unplanned_shader(self, node: str) -> Path | None:
-        """A user's that ran where a dump was made. The plan has vkviz's own kernels in its place."""
-        shader = self.graph.nodes_by_name[node].shader if node in self.graph.nodes_by_name else None
+        """A user's that ran where a dump was made. The trace has vkviz's own kernels in its place."""
+        shader = self.outline.nodes[node].shader if node in self.outline.nodes else None
         return shader.path if shader and self.is_recorded and self.kernels is Kernels.VKVIZ else None
-
-    def problem_at(self, node: str) -> str | None:
-        return self.plan.problems[node].reason if node in self.plan.problems else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +145,7 @@ class TensorView:
 
     @classmethod
     def of(cls, session: Session, name: str) -> "TensorView":
-        place = session.plan.trace.values.get(name)
+        place = session.trace.values.get(name)
         tensor = place.tensor if place and place.resource else None
         if not session.is_written(name):
             return cls(name, None, None, tensor)
@@ -135,7 +160,7 @@ class TensorView:
 
 class Selection(NamedTuple):
     node: str | None = None  # or an input, a state or an output
-    dispatch: int | None = None
+    command: int | None = None
     tensor: str | None = None
 
 
@@ -200,9 +225,26 @@ class State:
     awaited_shader: AwaitedShader | None = None
     unsaved_shaders: dict[Path, str] = field(default_factory=dict)  # what was typed in the app's editor
 
+    @property
+    def model(self) -> ModelSnapshot | None:
+        return self.snapshot.model if self.snapshot else None
+
+    @property
+    def is_bare_trace(self) -> bool:
+        return self.snapshot is not None and self.snapshot.model is None
+
+    @property
+    def selected_node(self) -> Node | None:
+        return self.snapshot.outline.nodes.get(self.selection.node or "") if self.snapshot else None
+
+    @property
+    def selected_dispatch(self) -> Dispatch | None:
+        index = self.selection.command
+        return self.snapshot.trace.dispatches.get(index) if self.snapshot and index is not None else None
+
     def toggle_breakpoint(self, node: str | None = None) -> None:
         """By default on the selected node."""
-        if (node := node or self.selection.node) and self.snapshot and node in self.snapshot.graph.nodes_by_name:
+        if (node := node or self.selection.node) and self.snapshot and node in self.snapshot.outline.nodes:
             self.breakpoints ^= {node}
 
     @property
@@ -212,7 +254,7 @@ class State:
     @property
     def shader_files(self) -> list[Path]:
         """Those in use, and those that have been refused so far."""
-        modules = self.snapshot.options.modules.values() if self.snapshot else ()
+        modules = self.model.options.modules.values() if self.model else ()
         files = [file for module in modules for file in module.files]
         files += [self.awaited_shader.shader.path] if self.awaited_shader else []
         return files + ([self.compile_error.file] if self.compile_error else [])

@@ -24,15 +24,15 @@ def move(controller: Controller, action: Action) -> None:
 
 def forward(session: Session) -> None:
     """By one dispatch, or by one node where another runtime's dispatches ran."""
-    if session.origin.kernels is Kernels.OTHER and not session.at_end:
-        session.run_to(session.plan.dispatches[session.cursor].node)
+    if session.runner.kernels is Kernels.OTHER and not session.at_end:
+        session.run_to(session.trace.commands[session.cursor].node)
     else:
         session.step()
 
 
 def back(session: Session) -> None:
-    if (undone := session.step_back()) and session.origin.kernels is Kernels.OTHER:
-        session.seek(session.plan.spans[undone.node].start)
+    if (undone := session.step_back()) and session.runner.kernels is Kernels.OTHER:
+        session.seek(session.spans[undone.node].start)
 
 
 def run(controller: Controller) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.shaders.freshness import why_it_does_not_compile
 from vkviz.debug.verdict import Report
-from vkviz.gui.control.state import Snapshot, State
+from vkviz.gui.control.state import ModelSnapshot, State
 
 
 def with_what_did_not_run(report: Report, state: State) -> Report:
-    assert state.snapshot
-    findings, unjudged = [], list(_unjudged(state, state.snapshot))
+    if not (model := state.model):
+        return report
+    findings, unjudged = [], list(_unjudged(state, model))
     if awaited := state.awaited_shader:
-        node, file = state.snapshot.graph.nodes_by_name.get(awaited.node), awaited.shader.path
+        node, file = model.graph.nodes_by_name.get(awaited.node), awaited.shader.path
         if node and state.compile_error:
             message = f"{why_it_does_not_compile(file, state.compile_error)} {node.name} ran without it."
             findings.append(Finding(Kind.MALFORMED, Severity.ERROR, node.name, node.op, message))
@@ -21,10 +22,10 @@ def with_what_did_not_run(report: Report, state: State) -> Report:
     return Report.joined([Report(findings, unjudged), report])
 
 
-def _unjudged(state: State, snapshot: Snapshot) -> Iterator[str]:
-    if state.document.graph is not snapshot.graph:
+def _unjudged(state: State, model: ModelSnapshot) -> Iterator[str]:
+    if state.document.graph is not model.graph:
         yield "Your last edit of the graph, as it has not run."
-    for path, module in snapshot.options.modules.items():
+    for path, module in model.options.modules.items():
         if state.unsaved_shaders.get(path, module.source) != module.source:
             yield f"The text typed into {path.name}, as it is not saved. Ctrl+Enter saves and runs it."
     for path in state.document.changed_files:

@@ -41,24 +41,23 @@ class BreakMenu:
 
     def update(self) -> None:
         state, operator = self._controller.state, self._operator()
-        if self._shown == (state.breakpoints, operator):
+        if self._shown == (state.breakpoints, operator, state.is_bare_trace):
             return
-        self._shown = state.breakpoints, operator
+        self._shown = state.breakpoints, operator, state.is_bare_trace
         if self._has_range and not any(isinstance(each, OutOfRange) for each in state.breakpoints):
             self._has_range = False
             for tag in ("break.low", "break.high", "break.tensors"):
                 dpg.set_value(tag, "")
         label = f"Before each {palette.shortened(operator.op, 32) if operator else 'node of this operator'}"
         dpg.configure_item("menu Before this operator", label=label, enabled=operator is not None)
+        dpg.configure_item("menu At the first wrong node", enabled=not state.is_bare_trace)
         dpg.configure_item("menu Clear all", enabled=bool(state.breakpoints))
         dpg.set_value("menu Before this operator", operator in state.breakpoints)
         for label, condition in _SWITCHES.items():
             dpg.set_value(f"menu {label}", condition in state.breakpoints)
 
     def _operator(self) -> OnOperator | None:
-        state = self._controller.state
-        node = state.snapshot.graph.nodes_by_name.get(state.selection.node or "") if state.snapshot else None
-        return OnOperator(node.op) if node else None
+        return OnOperator(node.op) if (node := self._controller.state.selected_node) else None
 
     def _toggle(self, condition: Condition) -> None:
         self._controller.state.breakpoints ^= {condition}

@@ -9,23 +9,23 @@ from vkviz.drawing import palette
 from vkviz.drawing.scene import Point
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import in_brief
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.run import Kernels
-from vkviz_runtime.trace.commands import Phase
-from vkviz_runtime.trace.trace import Upload
+from vkviz_runtime.trace.trace import Trace, Upload
 
 _GUTTER = 34
 _TITLES = {
     Kernels.VKVIZ: ["#", "dispatch of node", "shader", "global", "local", "time"],
+    Kernels.TRACE: ["#", "command", "shader", "global", "local", "time"],
     Kernels.REFERENCE: ["#", "planned only; NumPy runs", "shader", "global", "local", ""],
 }
-_SETUP, _DOWNLOADS = "Uploads and prepacking", "Downloads"
+_SETUP, _CONTENTS, _DOWNLOADS = "Uploads and prepacking", "Initial contents", "Downloads"
 
 
 class _Fold(NamedTuple):
@@ -40,14 +40,14 @@ class _Node(NamedTuple):
     name: str
 
 
-_Row = _Fold | Upload | _Node | int  # an int is a dispatch
+_Row = _Fold | Upload | _Node | int  # an int is a command
 
 
 class DispatchPanel:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._unfolded: frozenset[str] = frozenset()
-        self._listed_for: tuple[Plan, frozenset[str]] | None = None
+        self._listed_for: tuple[Trace, frozenset[str]] | None = None
         self._followed: object = None
         self.rows: list[_Row] = []
         with docking.panel("Dispatches", scrolls=False) as window:
@@ -61,8 +61,8 @@ class DispatchPanel:
         if not snapshot or self.canvas.size[1] < 2 * ROW:
             return
         self._list(snapshot)
-        if self._followed != (followed := (snapshot.cursor, state.selection.dispatch, self.canvas.size)):
-            self._followed, dispatch = followed, state.selection.dispatch
+        if self._followed != (followed := (snapshot.cursor, state.selection.command, self.canvas.size)):
+            self._followed, dispatch = followed, state.selection.command
             if (row := self._row_of.get(snapshot.cursor if dispatch is None else dispatch)) is not None:
                 self._view.reveal(row)
         hovered = self._view.scroll(mouse)
@@ -77,22 +77,23 @@ class DispatchPanel:
         return self.canvas.size[0] / 2, self._view.middle_of(row)
 
     def _list(self, snapshot: Snapshot) -> None:
-        plan, steps = snapshot.plan, snapshot.steps
-        if self._listed_for == (plan, self._unfolded):
+        trace, steps = snapshot.trace, snapshot.steps
+        if self._listed_for == (trace, self._unfolded):
             return
-        self._listed_for = plan, self._unfolded
+        self._listed_for = trace, self._unfolded
 
         if snapshot.is_foreign:
             nodes = [_Node(*each) for each in enumerate(snapshot.stepped_nodes, 1)]
-            self._row_of = {index: row for row, node in enumerate(nodes) for index in plan.spans[node.name]}
+            self._row_of = {index: row for row, node in enumerate(nodes) for index in snapshot.outline.spans[node.name]}
             self.rows, self._view.count = [*nodes], len(nodes)
             return
 
         def folded(title: str, rows: list[_Row]) -> list[_Row]:
             return [_Fold(title, len(rows)), *(rows if title in self._unfolded else ())] if rows else []
 
-        after: list[_Row] = list(range(steps.stop, len(plan.dispatches)))
-        self.rows = [*folded(_SETUP, [*plan.trace.uploads, *range(steps.start)]), *steps, *folded(_DOWNLOADS, after)]
+        after: list[_Row] = list(range(steps.stop, len(trace.commands)))
+        before = folded(_SETUP if snapshot.model else _CONTENTS, [*trace.uploads, *range(steps.start)])
+        self.rows = [*before, *steps, *folded(_DOWNLOADS, after)]
         self._row_of = {row: number for number, row in enumerate(self.rows) if isinstance(row, int)}
         self._view.count = len(self.rows)
 
@@ -102,15 +103,15 @@ class DispatchPanel:
         elif isinstance(row, Upload):
             self._controller.select(Selection(tensor=row.tensor.name))
         elif in_gutter and not is_double:
-            node = row.name if isinstance(row, _Node) else snapshot.plan.dispatches[row].node
+            node = row.name if isinstance(row, _Node) else snapshot.trace.commands[row].node
             self._controller.state.toggle_breakpoint(node)
         elif is_double and not in_gutter:
-            end = snapshot.plan.spans[row.name].stop if isinstance(row, _Node) else row + 1
+            end = snapshot.outline.spans[row.name].stop if isinstance(row, _Node) else row + 1
             stepping.move(self._controller, lambda session: session.seek(end))
         elif isinstance(row, _Node):
             self._controller.select_node(row.name)
         else:
-            self._controller.select_dispatch(row)
+            self._controller.select_command(row)
 
     def _draw(self, snapshot: Snapshot, hovered: int | None) -> None:
         canvas, selection = self.canvas, self._controller.state.selection
@@ -132,26 +133,22 @@ class DispatchPanel:
             elif isinstance(row, _Node):
                 self._draw_node(snapshot, row, y)
             else:
-                self._draw_dispatch(snapshot, row, y)
+                self._draw_command(snapshot, row, y)
         self._view.draw_scrollbar()
 
-    def _draw_dispatch(self, snapshot: Snapshot, index: int, y: float) -> None:
-        dispatch, has_run = snapshot.plan.dispatches[index], index < snapshot.cursor
-        is_next = index == snapshot.cursor and dispatch.phase is Phase.COMPUTE
-        breaks = (
-            dispatch.node in self._controller.state.breakpoints and snapshot.plan.spans[dispatch.node].start == index
-        )
+    def _draw_command(self, snapshot: Snapshot, index: int, y: float) -> None:
+        command, has_run = snapshot.trace.commands[index], index < snapshot.cursor
+        is_next, node = index == snapshot.cursor and index in snapshot.steps, command.node
+        breaks = node in self._controller.state.breakpoints and snapshot.outline.spans[node].start == index
         self._draw_gutter(y, is_next=is_next, has_run=has_run, breaks=breaks)
-        milliseconds = snapshot.gpu_ms.get(index)
-        sizes = map(wording.sizes, (dispatch.global_size, dispatch.local_size))
-        time = "" if milliseconds is None else wording.duration(milliseconds)
-        cells = [str(index), dispatch.node, dispatch.shader.name, *sizes, time]
-        if shader := snapshot.unplanned_shader(dispatch.node):
-            cells = [str(index), dispatch.node, shader.name, "not known", "", ""]
+        time = wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else ""
+        cells = [str(index), node, *in_brief(snapshot, command), time]
+        if shader := snapshot.unplanned_shader(node):
+            cells = [str(index), node, shader.name, "not known", "", ""]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
 
     def _draw_node(self, snapshot: Snapshot, node: _Node, y: float) -> None:
-        has_run = snapshot.plan.spans[node.name].stop <= snapshot.cursor
+        has_run = snapshot.outline.spans[node.name].stop <= snapshot.cursor
         breaks = node.name in self._controller.state.breakpoints
         self._draw_gutter(y, is_next=node.name == snapshot.next_node, has_run=has_run, breaks=breaks)
         strong, weak = (palette.TEXT, palette.DIM) if has_run else (palette.DIM, palette.FAINT)
@@ -192,7 +189,7 @@ class DispatchPanel:
 def _is_selected(row: _Row, selection: Selection) -> bool:
     if isinstance(row, _Node):
         return row.name == selection.node
-    return row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.dispatch
+    return row.tensor.name == selection.tensor if isinstance(row, Upload) else row == selection.command
 
 
 def _prediction(snapshot: Snapshot, node: str) -> str:

@@ -10,20 +10,21 @@ from vkviz.gui.widgets.commands import Command
 
 
 def edit_commands(editor: Editor, saving: Saving, graph: GraphPanel, edit_name: Callable[[], None]) -> list[Command]:
-    edit = partial(Command, "Edit", is_for_text_too=True)
+    anywhere = partial(Command, "Edit", is_for_text_too=True)
+    edit = partial(anywhere, needs_model=True)
     return [
-        Command("File", "Save", "Ctrl+S", saving.save, starts_group=True),
-        Command("File", "Save as…", "Ctrl+Shift+S", saving.save_as),
-        edit("Undo", "Ctrl+Z", editor.undo),
-        edit("Redo", "Ctrl+Shift+Z", editor.redo),
+        Command("File", "Save", "Ctrl+S", saving.save, starts_group=True, needs_model=True),
+        Command("File", "Save as…", "Ctrl+Shift+S", saving.save_as, needs_model=True),
+        anywhere("Undo", "Ctrl+Z", editor.undo),
+        anywhere("Redo", "Ctrl+Shift+Z", editor.redo),
         Command("", "Redo", "Ctrl+Y", editor.redo, is_for_text_too=True),
         edit("Cut", "Ctrl+X", editor.cut, starts_group=True),
         edit("Copy", "Ctrl+C", editor.copy),
         edit("Paste", "Ctrl+V", lambda: editor.paste(graph.pointed_place)),
         edit("Delete", "Delete", editor.delete),
-        edit("Select all", "Ctrl+A", editor.choose_all),
+        anywhere("Select all", "Ctrl+A", editor.choose_all),
         edit("Add an input or an operator…", "A", graph.offer_operators, starts_group=True),
         edit("Rename and edit", "F2", edit_name),
         edit("Mark or unmark as an output", "O", editor.toggle_output),
-        edit("Lay out again", "Ctrl+L", graph.folding.arrange),
+        anywhere("Lay out again", "Ctrl+L", graph.folding.arrange),
     ]

@@ -12,7 +12,7 @@ from vkviz.debug.verdict import Verdict
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.state import Judgement, Message, Snapshot, State, Tone
+from vkviz.gui.control.state import Judgement, Message, ModelSnapshot, State, Tone
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import wrapped
 from vkviz.wording import counted
@@ -29,6 +29,10 @@ _VERDICTS = {
     Verdict.INCOMPLETE: ("◐", palette.CAUTION),
 }
 _HINT = "Nothing is judged yet. Find first fault (F8) runs the graph and judges each node."
+_HINT_FOR_A_TRACE = (
+    "A trace with no model has no reference to judge its values by. F8 finds only a crash or a hang, "
+    "and the Break menu stops at a NaN or an overflow."
+)
 
 
 class FindingsPanel:
@@ -44,10 +48,10 @@ class FindingsPanel:
         if not state.snapshot:
             return
         judgement, self._is_current = state.judgement, state.current_judgement is not None
-        shown = state.snapshot.plan, state.message, dict(state.notes), judgement, self._is_current, _room()
+        shown = state.snapshot.trace, state.message, dict(state.notes), judgement, self._is_current, _room()
         if self._shown == shown:
             return
-        self._shown, messages = shown, _messages(state, state.snapshot)
+        self._shown, messages = shown, _messages(state)
         dpg.delete_item("findings.content", children_only=True)
         dpg.set_y_scroll("findings", 0)
         with dpg.group(parent="findings.content"):
@@ -62,7 +66,7 @@ class FindingsPanel:
             if judgement:
                 self._add_details(judgement)
             elif not messages:
-                dpg.add_text(_HINT, color=palette.FAINT, wrap=0)
+                dpg.add_text(_HINT if state.model else _HINT_FOR_A_TRACE, color=palette.FAINT, wrap=0)
 
     def _add_verdict(self, judgement: Judgement) -> None:
         report = judgement.comparison.findings
@@ -152,13 +156,19 @@ def _add_button(label: str, action: Callable[[], None], tag: str) -> None:
     dpg.bind_item_theme(dpg.add_button(label=label, tag=tag, callback=action), theme.ACCENTED)
 
 
-def _messages(state: State, snapshot: Snapshot) -> list[Message]:
+def _messages(state: State) -> list[Message]:
     messages = [state.message] if state.message else []
+    notes = list(state.notes.values())
+    if model := state.model:
+        messages += _problems(model, has_verdict=state.current_judgement is not None)
+        notes += model.notes
+    return list(dict.fromkeys(messages + [Message(note) for note in notes if note]))
+
+
+def _problems(model: ModelSnapshot, *, has_verdict: bool) -> Iterator[Message]:
     # What vkviz lacks is no fault of the model's, and a verdict names it itself.
-    for (op, refusal), nodes in unsupported_nodes(snapshot.graph).items() if not state.current_judgement else ():
+    for (op, refusal), nodes in () if has_verdict else unsupported_nodes(model.graph).items():
         count = f" ({len(nodes)} nodes)" if len(nodes) > 1 else ""
-        text = f"vkviz cannot run {op}{count}: {refusal or 'unknown operator'}"
-        messages.append(Message(text, Tone.CAUTION, nodes[0].name))
-    rejected = [each for each in snapshot.plan.problems.values() if snapshot.graph.nodes_by_name[each.node].kind]
-    messages += [Message(str(each), Tone.ERROR, each.node) for each in rejected[:_MOST_REJECTED]]
-    return list(dict.fromkeys(messages + [Message(note) for note in (*state.notes.values(), *snapshot.notes) if note]))
+        yield Message(f"vkviz cannot run {op}{count}: {refusal or 'unknown operator'}", Tone.CAUTION, nodes[0].name)
+    rejected = [each for each in model.plan.problems.values() if model.graph.nodes_by_name[each.node].kind]
+    yield from (Message(str(each), Tone.ERROR, each.node) for each in rejected[:_MOST_REJECTED])

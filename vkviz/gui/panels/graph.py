@@ -15,7 +15,7 @@ from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import ARRANGEMENTS
 from vkviz.drawing.colouring import Colouring, by_number, by_operator, with_gaps
-from vkviz.drawing.painting import READABLE_ZOOM, Look, describe
+from vkviz.drawing.painting import READABLE_ZOOM, Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.redrawing import LaidOut
 from vkviz.drawing.scene import Point, Scene
@@ -29,12 +29,12 @@ from vkviz.gui.builder.reasons import lack
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.panels.override_strip import OverrideStrip
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
-from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
 from vkviz_runtime.errors import InputError
 
@@ -51,6 +51,7 @@ _SPELLINGS: dict[Measure, Callable[[float], str]] = {
     Measure.ERROR: lambda size: f"off by {wording.number(size, 2)}",
     Measure.OWN_ERROR: lambda size: f"off by {wording.number(size, 2)}",
 }
+_AGAINST_A_RUN = Measure.ERROR, Measure.OWN_ERROR
 _LACKS = {Measure.HEALTH: "not seen", Measure.ERROR: "not judged", Measure.OWN_ERROR: "not judged"}
 
 
@@ -76,12 +77,8 @@ class GraphPanel:
                 )
                 tall = {"height_mode": dpg.mvComboHeight_Large}
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange, **tall)
-                colourings = _PLAIN, _BY_OPERATOR, *Measure
-                dpg.add_combo(colourings, tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
-                with_tip(
-                    "graph.colour",
-                    "What to colour by. The total error is against the Run in the Compare menu.",
-                )
+                dpg.add_combo(tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
+                with_tip("graph.colour", "What to colour by. The total error is against the Run in the Compare menu.")
             self._overrides = OverrideStrip(controller, window)
             self.view = GraphCanvas(window)
         self.gestures = Gestures(editor, self.view, operators.open)
@@ -91,6 +88,7 @@ class GraphPanel:
     def update(self) -> None:
         state, canvas = self._controller.state, self.view.canvas
         self._overrides.update()
+        self._offer_controls(has_model=not state.is_bare_trace)
         mouse = self.view.poll()
         if not (snapshot := state.snapshot) or min(canvas.size) < 50:
             return
@@ -113,11 +111,12 @@ class GraphPanel:
         look = self._look(snapshot, scene, colouring, found)
         if canvas.needs_redraw(look, hovered, self._overlay.key, self.view.zoom, *self.view.origin):
             self.view.draw(look, hovered)
-            self._overlay.draw(snapshot, look, hovered)
+            if snapshot.model:
+                self._overlay.draw(snapshot.model, look, hovered)
             self.view.draw_minimap()
             self._draw_footer(colouring, found)
             if mouse.at and not mouse.pressed_at and self.gestures.port:
-                canvas.tooltip(mouse.at, self._overlay.explained(snapshot, self.gestures.port))
+                canvas.tooltip(mouse.at, self._overlay.explained(look, self.gestures.port))
             elif mouse.at and not mouse.pressed_at and hovered >= 0 and self._needs_tip(scene.drawing.boxes[hovered]):
                 canvas.tooltip(mouse.at, _explained(snapshot, scene.drawing.boxes[hovered]))
 
@@ -149,6 +148,13 @@ class GraphPanel:
         if self.shown:
             look = dataclasses.replace(self._last_look, cursor=None, selected=-1, chosen=(), breakpoints=())
             self._controller.save(path, partial(save_picture, path, self.view.scene, look))
+
+    def _offer_controls(self, *, has_model: bool) -> None:
+        colourings = [_PLAIN, _BY_OPERATOR, *(each for each in Measure if has_model or each not in _AGAINST_A_RUN)]
+        dpg.configure_item("graph.colour", items=colourings)
+        if dpg.get_value("graph.colour") not in colourings:
+            dpg.set_value("graph.colour", _PLAIN)
+        show_with_tip("graph.add", has_model)
 
     def _adopt(self, laid_out: LaidOut) -> None:
         """The camera moves only for a new automatic layout, never for an edit."""
@@ -188,9 +194,7 @@ class GraphPanel:
         query = dpg.get_value("graph.search").strip()
         if dpg.is_item_deactivated("graph.search") and dpg.is_key_down(dpg.mvKey_Return):
             self.next_match()
-        found = self._found.follow(
-            query and (snapshot.plan, query), partial(find_nodes, snapshot.graph, snapshot.plan, query)
-        )
+        found = self._found.follow(query and (snapshot.trace, query), partial(find_nodes, snapshot.outline, query))
         if self._wants_next_match and self._found.is_current:
             self._wants_next_match, selected = False, self._controller.state.selection.node
             if found:
@@ -232,12 +236,9 @@ class GraphPanel:
         )
         chosen, has_ports = self._editor.chosen, state.document.is_being_built
         if (key, chosen, has_ports) != self._look_of:
-            refusing = [name for name in snapshot.plan.inference.problems if _is_miswired(snapshot, name)]
-            blamed = [
-                *(name for name in snapshot.plan.problems if snapshot.graph.nodes_by_name[name].kind),
-                state.message and state.message.node,
-                *(each.node for each in errors_in(state.findings)),
-            ]
+            rejected, refusing = _refusals(snapshot.model) if snapshot.model else ([], [])
+            blamed = [*rejected, state.message and state.message.node]
+            blamed += [each.node for each in errors_in(state.findings)]
             faulty, breakpoints, matches, miswired, also = (
                 {scene.numbers[name] for name in names if isinstance(name, str) and name in scene.numbers}
                 for names in (blamed, state.breakpoints, found or (), refusing, chosen)
@@ -245,7 +246,7 @@ class GraphPanel:
             selected = scene.numbers.get(state.selection.node or "", -1)
             self._look_of = key, chosen, has_ports
             marks = faulty, breakpoints, matches, colouring.tints, miswired, also
-            self._last_look = Look(snapshot.plan, snapshot.cursor, selected, -1, *marks, has_ports)
+            self._last_look = Look(snapshot.outline, snapshot.cursor, selected, -1, *marks, has_ports)
         return self._last_look
 
     def _draw_footer(self, colouring: Colouring, found: list[str] | None) -> None:
@@ -260,18 +261,20 @@ class GraphPanel:
 
 def _passed_over(snapshot: Snapshot) -> set[str]:
     """The nodes with a tensor that lie behind the cursor, or that cannot run at all."""
-    spans = snapshot.plan.spans
-    unplanned = {node.name for node in snapshot.graph.nodes if node.name not in spans}
+    spans = snapshot.outline.spans
+    unplanned = snapshot.outline.nodes.keys() - spans.keys()
     return unplanned | {node for node in snapshot.stepped_nodes if spans[node].stop <= snapshot.cursor}
 
 
-def _is_miswired(snapshot: Snapshot, name: str) -> bool:
-    node = snapshot.graph.nodes_by_name[name]
-    return node.kind is not None and not lack(node)
+def _refusals(model: ModelSnapshot) -> tuple[list[str], list[str]]:
+    """The known operators that do not run, and those of them that refuse what their edges bring."""
+    nodes, plan = model.graph.nodes_by_name, model.plan
+    miswired = [name for name in plan.inference.problems if nodes[name].kind and not lack(nodes[name])]
+    return [name for name in plan.problems if nodes[name].kind], miswired
 
 
 def _explained(snapshot: Snapshot, box: Box) -> list[str]:
-    result = describe(snapshot.plan, box.value or "")
+    result = snapshot.outline.describe(box.value or "")
     if box.kind is BoxKind.BLOCK:
         return [box.title, f"{len(box.nodes):,} nodes → {result}", "double-click unfolds"]
     if not box.nodes:

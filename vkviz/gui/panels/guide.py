@@ -37,10 +37,10 @@ class Guide:
         opening.open_file(self._controller, sample.name, then=begin, precision=None, storage=None, packing=None)
 
     def update(self) -> None:
-        sample, snapshot = self._sample, self._controller.state.snapshot
+        sample, model = self._sample, self._controller.state.model
         if not sample or self._controller.is_busy:
             return
-        if not snapshot or snapshot.graph.path != sample.path or self._wanted == len(sample.steps):
+        if not model or model.graph.path != sample.path or self._wanted == len(sample.steps):
             self._close()
         elif self._wanted != self._shown:
             if self._shown < 0:

@@ -1,6 +1,5 @@
 """All that is known of the selected node and dispatch, or the form that edits it."""
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -12,16 +11,15 @@ from vkviz.drawing.palette import shortened, text_width
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import ON_THE_HOST, binding_label, grid_facts, in_full
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
-from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.gui.control.state import ModelSnapshot, Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Switch
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.runner.run import Kernels
-from vkviz_runtime.trace.commands import Dispatch
 
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
 
@@ -45,12 +43,14 @@ class InspectorPanel:
         if self._editor.wants_form:
             self._editor.wants_form = False
             self.switch.choose("Edit")
-        snapshot, selection = self._controller.state.snapshot, self._controller.state.selection
-        is_editing = self.switch.chosen == "Edit"
+        state = self._controller.state
+        snapshot, selection = state.snapshot, state.selection
+        is_editing = self.switch.chosen == "Edit" and not state.is_bare_trace
+        dpg.configure_item(self.switch.group, show=not state.is_bare_trace)
         dpg.configure_item("inspector.form", show=is_editing)
         dpg.configure_item("inspector.content", show=not is_editing)
-        if snapshot and is_editing:
-            self.edit_tab.update(snapshot, selection)
+        if state.model and is_editing:
+            self.edit_tab.update(state.model, selection)
             return
         self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / text_width("x"))
         if not snapshot or self._shown == (snapshot, selection, self._columns):
@@ -58,21 +58,31 @@ class InspectorPanel:
         self._shown = snapshot, selection, self._columns
         dpg.delete_item("inspector.content", children_only=True)
         with dpg.group(parent="inspector.content"):
-            if node := snapshot.graph.nodes_by_name.get(selection.node or ""):
+            if node := state.selected_node:
                 self._describe_node(snapshot, node)
+            elif snapshot.model:
+                self._describe_model(snapshot, snapshot.model)
             else:
-                self._describe_model(snapshot)
+                self._describe_trace(snapshot)
             if snapshot.is_foreign:
                 if node:
                     _describe_prediction(snapshot, node)
             elif shader := snapshot.unplanned_shader(selection.node or ""):
                 _heading("Dispatch")
                 _facts({"shader": shader.name, "grid": "not in the dump"})
-            elif selection.dispatch is not None:
-                self._describe_dispatch(snapshot, selection.dispatch)
+            elif selection.command is not None:
+                self._describe_command(snapshot, selection.command)
 
-    def _describe_model(self, snapshot: Snapshot) -> None:
-        graph, plan = snapshot.graph, snapshot.plan
+    def _describe_trace(self, snapshot: Snapshot) -> None:
+        trace = snapshot.trace
+        _title(self._controller.state.document.title, "A trace with no model")
+        memory = wording.amount(sum(resource.nbytes for resource in trace.resources.values()))
+        counts = {"commands": f"{len(trace.commands):,}", "dispatches": f"{len(trace.dispatches):,}"}
+        _facts(counts | {"on the device": memory})
+        self._tensors(snapshot, "Initial contents", ((each.tensor.name, each.tensor.name) for each in trace.uploads))
+
+    def _describe_model(self, snapshot: Snapshot, model: ModelSnapshot) -> None:
+        graph, plan = model.graph, model.plan
         _title(self._controller.state.document.title, graph.method)
         weights = sum(weight.spec.nbytes for weight in graph.constants.values())
         memory = sum(resource.nbytes for resource in plan.after_load.resources.values())
@@ -90,33 +100,35 @@ class InspectorPanel:
         _title(node.name, node.op)
         for line in filter(None, (node.module, node.source_line)):
             dpg.add_text(line, color=palette.FAINT, wrap=0)
-        if problem := snapshot.problem_at(node.name):
-            dpg.add_text(problem, color=palette.FAULT if node.kind else palette.CAUTION, wrap=0)
-        operator = snapshot.plan.inference.operators.get(node.name)
-        attributes = operator.attributes if operator else node.attributes
-        facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
-        _facts({"placed on": node.place} | facts)
+        if model := snapshot.model:
+            if problem := model.problem_at(node.name):
+                dpg.add_text(problem, color=palette.FAULT if node.kind else palette.CAUTION, wrap=0)
+            if node.name in snapshot.outline.host_nodes:
+                dpg.add_text(ON_THE_HOST, color=palette.DIM, wrap=0)
+            attributes = model.plan.inference.operators.get(node.name, node).attributes
+            facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
+            _facts({"placed on": node.place} | facts)
         self._tensors(snapshot, "Inputs", ((name, name) for name in node.reads))
         self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
 
-    def _describe_dispatch(self, snapshot: Snapshot, index: int) -> None:
-        dispatch: Dispatch = snapshot.plan.dispatches[index]
-        _heading(f"Dispatch {index}" if snapshot.kernels is Kernels.VKVIZ else f"Dispatch {index}, planned only")
-        milliseconds = snapshot.gpu_ms.get(index)
-        facts = _grid_facts(dispatch.shader.file_name, Grid(dispatch.global_size, dispatch.local_size))
-        _facts(facts | {"time": "" if milliseconds is None else wording.duration(milliseconds)})
-        bound = (
-            (f"{each.name} {'←' if not each.writes else '→'} {each.value}", each.value) for each in dispatch.bindings
-        )
-        self._tensors(snapshot, "Bindings", bound)
+    def _describe_command(self, snapshot: Snapshot, index: int) -> None:
+        command, dispatch = snapshot.trace.commands[index], snapshot.trace.dispatches.get(index)
+        heading = f"Dispatch {index}" if dispatch else f"Command {index}"
+        _heading(f"{heading}, planned only" if snapshot.kernels is Kernels.REFERENCE else heading)
+        time = wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else ""
+        _facts(in_full(snapshot, command) | {"time": time})
+        bindings = dispatch.bindings if dispatch else ()
+        self._tensors(snapshot, "Bindings", ((f"{binding_label(each)} {each.value}", each.value) for each in bindings))
 
     def _tensors(self, snapshot: Snapshot, heading: str, entries: Iterable[tuple[str, str]]) -> None:
         """A row to click for each (label, tensor)."""
-        plan, selection = snapshot.plan, self._controller.state.selection
+        values, selection = snapshot.trace.values, self._controller.state.selection
+        fallbacks = snapshot.model.plan.fallbacks if snapshot.model else {}
         for number, (label, name) in enumerate(entries):
             if not number:
                 _heading(heading)
-            spec = plan.trace.values[name].tensor.spec if name in plan.trace.values else plan.inference.specs.get(name)
+            tensor = values[name].tensor if name in values else None
+            spec = tensor.spec if tensor else snapshot.outline.specs.get(name)
             shape = wording.sizes(spec.shape) if spec else "?"
             room = max(self._columns - len(shape) - 1, 4)
             row = dpg.add_selectable(
@@ -126,14 +138,8 @@ class InspectorPanel:
             )
             dpg.bind_item_font(row, theme.MONO)
             with dpg.tooltip(row, delay=0.4):
-                stored = (
-                    f"\n{plan.trace.values[name].tensor.stored} · {plan.trace.values[name].tensor.layout}"
-                    if name in plan.trace.values
-                    else ""
-                )
-                dpg.add_text(
-                    name + stored + (f"\nNot as asked: {plan.fallbacks[name]}" if name in plan.fallbacks else "")
-                )
+                lines = [name, f"{tensor.stored} · {tensor.layout}"] if tensor else [name]
+                dpg.add_text("\n".join([*lines, f"Not as asked: {fallbacks[name]}"] if name in fallbacks else lines))
 
     def _choose(self, name: str) -> None:
         self._shown = None
@@ -144,18 +150,9 @@ def _describe_prediction(snapshot: Snapshot, node: Node) -> None:
     _heading(PREDICTED)
     try:
         for each in predicted_dispatches(snapshot, node.name):
-            _facts(_grid_facts(each.shader, each.grid))
+            _facts(grid_facts(each.shader, each.grid))
     except InputError as reason:
         dpg.add_text(f"No grid, as {reason}.", color=palette.DIM, wrap=0)
-
-
-def _grid_facts(shader: str, grid: Grid) -> dict[str, str]:
-    return {
-        "shader": shader,
-        "global": wording.sizes(grid.global_size),
-        "local": wording.sizes(grid.local_size),
-        "groups": f"{wording.sizes(grid.groups)} = {math.prod(grid.groups):,}",
-    }
 
 
 def _title(name: str, subtitle: str) -> None:

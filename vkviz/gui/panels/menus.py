@@ -16,6 +16,7 @@ from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import REPEATS, FaultFinding
 from vkviz.gui.control.preferences import SCALES, Preferences
+from vkviz.gui.control.state import NEEDS_A_MODEL
 from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
@@ -49,19 +50,20 @@ class Menus:
             Command("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
             for number, name in enumerate(VIEWS, 1)
         )
+        of_model = partial(Command, needs_model=True)
         live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
         live_runs |= {"Buffers on this device": "buffer", "3D textures on this device": "texture3d"}
         compare = (
-            Command("Compare", label, "", partial(controller.compare_with, against))
+            of_model("Compare", label, "", partial(controller.compare_with, against))
             for label, against in live_runs.items()
         )
         reload = partial(opening.reload, controller)
-        self.commands = [
+        commands = [
             Command("File", "New graph", "Ctrl+N", new_graph),
             Command("File", "Open…", "Ctrl+O", self.ask_for_model),
-            Command("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
+            of_model("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
             *building,
-            Command("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
+            of_model("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
             Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
             Command("", "Run", "F5", partial(stepping.run, controller)),
@@ -70,10 +72,10 @@ class Menus:
             Command("", "Step back", "Shift+F10", move(stepping.back)),
             Command("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
             Command("Debug", "Find first fault", "F8", faults.find_first),
-            Command("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
-            Command("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
-            Command("Debug", "Undo all edits of tensors", "", faults.undo_edits),
-            Command("Debug", "Reset the state", "", move(Session.reset_state)),
+            of_model("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
+            of_model("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
+            of_model("Debug", "Undo all edits of tensors", "", faults.undo_edits),
+            of_model("Debug", "Reset the state", "", move(Session.reset_state)),
             Command("", "Cancel long work", "Escape", controller.cancel),
             Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
             Command("View", "Next match", "F3", graph.next_match),
@@ -83,8 +85,18 @@ class Menus:
             Command("View", "Reset the panels", "", self._reset_panels),
             Command("View", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
-            Command("Compare", "A dump…", "", self._ask_for_run),
+            of_model("Compare", "A dump…", "", self._ask_for_run),
         ]
+        self.commands = [
+            each._replace(action=partial(self._with_model, each)) if each.needs_model else each for each in commands
+        ]
+
+    def _with_model(self, command: Command) -> None:
+        """Its menu entry is off for a bare trace, so this answers its key."""
+        if self._controller.state.is_bare_trace:
+            self._controller.say(f"“{command.label.rstrip('…')}” {NEEDS_A_MODEL}.")
+        else:
+            command.action()
 
     def add(self) -> None:
         with dpg.menu(label="File", tag="menu File"):
@@ -119,6 +131,8 @@ class Menus:
         self._breaks.update()
         self._controller.state.notes["settings"] = self._preferences.trouble
         document = self._controller.state.document
+        for label in ("Check", *(each.label for each in self.commands if each.needs_model)):
+            dpg.configure_item(f"menu {label}", enabled=not self._controller.state.is_bare_trace)
         dpg.configure_item("menu Undo", enabled=document.can_undo)
         dpg.configure_item("menu Redo", enabled=document.can_redo)
         if document.file == self._listed:

@@ -11,6 +11,7 @@ from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
+from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 from vkviz.wording import printable
@@ -68,7 +69,7 @@ class OverrideStrip:
 
     def _replan_without(self, override: Override, session: Session) -> None:
         holder = self._controller.holder
-        kept = replace(holder.snapshot.experiment, inputs={}, sizes={}, edits={})
+        kept = replace(ModelSnapshot.of(session, 0).experiment, inputs={}, sizes={}, edits={})
         holder.configure()  # which ends both kinds
         (replace(kept, layouts={}) if override is Override.LAYOUTS else replace(kept, local_sizes={})).repeat(session)
 

@@ -9,16 +9,17 @@ from vkviz.debug.shapes import ShapeRequest, parse_sizes
 from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import show_with_tip, with_tip
+from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.graph import Dim, Input
 from vkviz_runtime.tensor import Shape
 
 _UNBOUNDED_REACH = 4  # times the default; a larger size can be typed
 _AROUND_A_SHAPE = 76  # margins, and the button
+_FIXED = "A trace has fixed sizes and contents. Resizing, other inputs, overrides and editing need a model."
 
 
 class ShapesPanel:
@@ -37,37 +38,40 @@ class ShapesPanel:
                         dpg.add_button(label="Load…", tag="shapes.load", callback=self._ask_for_inputs)
                         with_tip("shapes.load", "Take all inputs from a file.")
             dpg.bind_item_theme(dpg.add_group(tag="shapes.content"), theme.DENSE)
+            add_line("shapes.lack", palette.FAINT)
 
     def update(self) -> None:
-        snapshot = self._controller.state.snapshot
-        if not snapshot or dpg.get_frame_count() <= 1:  # text has no size before the first frame
+        model, is_bare_trace = self._controller.state.model, self._controller.state.is_bare_trace
+        dpg.configure_item("shapes.content", show=not is_bare_trace)
+        set_line("shapes.lack", _FIXED if is_bare_trace else "")
+        show_with_tip("shapes.load", bool(model and model.graph.inputs))
+        if not model or dpg.get_frame_count() <= 1:  # text has no size before the first frame
             return
         width = dpg.get_item_rect_size("shapes")[0]
-        if (outline := (snapshot.graph.inputs, list(snapshot.dims), width)) != self._built_for:
-            self._build(snapshot, width)
+        if (outline := (model.graph.inputs, list(model.dims), width)) != self._built_for:
+            self._build(model, width)
             self._built_for = outline
         # A control that is let go shows the truth again, which after a refusal is the last good size.
-        for number, value in enumerate(snapshot.dims.values()):
+        for number, value in enumerate(model.dims.values()):
             if not dpg.is_item_active(f"shapes.dim{number}") and not self._controller.worker.is_busy:
                 dpg.set_value(f"shapes.dim{number}", value)
-        for number, shape in enumerate(snapshot.shapes.values()):
+        for number, shape in enumerate(model.shapes.values()):
             if not dpg.is_item_active(f"shapes.input{number}"):
                 dpg.set_value(f"shapes.input{number}", _spelled(shape))
 
-    def _build(self, snapshot: Snapshot, width: float) -> None:
+    def _build(self, model: ModelSnapshot, width: float) -> None:
         for menu in self._menus:
             dpg.delete_item(menu)
-        inputs = snapshot.graph.inputs
+        inputs = model.graph.inputs
         self._menus = [f"shapes.fill{number}.menu" for number in range(len(inputs))]
         dpg.delete_item("shapes.content", children_only=True)
-        show_with_tip("shapes.load", bool(inputs))
         names = max((dpg.get_text_size(each.name)[0] for each in inputs), default=0) + theme.px(8)
         shapes = max((dpg.get_text_size(_spelled(each.spec.shape))[0] for each in inputs), default=0)
         is_roomy = names + shapes + theme.px(_AROUND_A_SHAPE) <= width
         with dpg.group(parent="shapes.content"):
-            for number, dim in enumerate(snapshot.dims):
-                self._add_slider(f"shapes.dim{number}", dim, snapshot.ties[dim])
-            if not snapshot.dims:
+            for number, dim in enumerate(model.dims):
+                self._add_slider(f"shapes.dim{number}", dim, model.ties[dim])
+            if not model.dims:
                 hint = "Every size is fixed. Type a shape to try another." if inputs else "The graph has no input."
                 dpg.add_text(hint, color=palette.FAINT, wrap=0)
             dpg.add_separator(show=bool(inputs))

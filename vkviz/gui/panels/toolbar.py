@@ -8,6 +8,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
+from vkviz.formats.editing import EMPTY
 from vkviz.formats.pte import is_pte
 from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
@@ -44,6 +45,7 @@ class Toolbar:
     ) -> None:
         self._controller, self._find_fault, self._ask_for_runner = controller, find_fault, ask_for_runner
         self._shown: Snapshot | None = None
+        self._listed = EMPTY  # the graph whose methods are in the menu
         self._idle_at = time.monotonic()
         self._title = ""
         with dpg.viewport_menu_bar():
@@ -59,8 +61,8 @@ class Toolbar:
         move = partial(partial, stepping.move, controller)
         buttons = {
             "restart": ("Back to the start (Shift+F5)", move(Session.reset)),
-            "back": ("Undo one dispatch (Shift+F10)", move(stepping.back)),
-            "step": ("Run one dispatch (F10)", move(stepping.forward)),
+            "back": ("Undo one command (Shift+F10)", move(stepping.back)),
+            "step": ("Run one command (F10)", move(stepping.forward)),
             "run": ("Run to the next breakpoint or the end (F5)", partial(stepping.run, controller)),
             "next_call": ("Finish this call, and start one from its state", partial(stepping.next_call, controller)),
             "find": ("Run to the end, and judge each node on its own inputs (F8)", self._find_fault),
@@ -105,7 +107,7 @@ class Toolbar:
     def _fit(self, snapshot: Snapshot, may_cancel: bool) -> None:
         """The lists lose their arrows, then the buttons their words, and only then the device a part of its name."""
         device = printable(f"from {snapshot.device_name}" if snapshot.is_recorded else snapshot.device_name)
-        lists = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES if not snapshot.is_recorded}
+        lists = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES if dpg.is_item_shown(f"toolbar.{name}")}
         lists["device"] = device
         labels = [pair for name, pair in _LABELS.items() if dpg.is_item_shown(f"toolbar.{name}")]
         room = dpg.get_viewport_client_width() - dpg.get_item_rect_min("toolbar.restart")[0]
@@ -123,8 +125,10 @@ class Toolbar:
             dpg.configure_item(f"toolbar.{name}", width=width, no_arrow_button=not has_arrows)
 
     def _show(self, snapshot: Snapshot) -> None:
-        graph = snapshot.graph
-        if not self._shown or graph is not self._shown.graph:
+        model = snapshot.model
+        graph = model.graph if model else EMPTY
+        if graph is not self._listed:
+            self._listed = graph
             dpg.configure_item("toolbar.methods", show=len(graph.methods) > 1)
             dpg.delete_item("toolbar.methods", children_only=True)
             for method in graph.methods:
@@ -137,12 +141,15 @@ class Toolbar:
             dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
         show_with_tip("toolbar.next_call", bool(graph.states))
-        devices = [*(self._controller.state.devices or [_BEST_DEVICE]), "reference", *[_OWN_RUNNER] * is_pte(graph)]
+        devices = list(self._controller.state.devices or [_BEST_DEVICE])
+        if model:
+            devices += ["reference", _OWN_RUNNER] if is_pte(graph) else ["reference"]
         dpg.configure_item("toolbar.device", items=devices)
         dpg.set_value("toolbar.device.tip", printable(snapshot.device))
+        can_override = model is not None and not snapshot.is_recorded
         for name in _OVERRIDES:
-            chosen = getattr(snapshot.options, name)
-            dpg.configure_item(f"toolbar.{name}", default_value=str(chosen or name), show=not snapshot.is_recorded)
+            chosen = model and getattr(model.options, name)
+            dpg.configure_item(f"toolbar.{name}", default_value=str(chosen or name), show=can_override)
             dpg.bind_item_theme(f"toolbar.{name}", theme.OVERRIDING if chosen else 0)
 
     def _choose_device(self) -> None:
@@ -168,7 +175,7 @@ def _row_width(labels: Iterable[str]) -> int:
 def _place(snapshot: Snapshot) -> str:
     """In the numbers of the dispatch list, which count the uploads."""
     if not snapshot.next_node:
-        return "stopped short" if snapshot.plan.problems else "at the end"
+        return "stopped short" if snapshot.model and snapshot.model.plan.problems else "at the end"
     if snapshot.is_foreign:
         return f"next: {snapshot.stepped_nodes.index(snapshot.next_node) + 1} of {len(snapshot.stepped_nodes)}"
     return f"next: {snapshot.cursor} of {snapshot.steps[-1]}"

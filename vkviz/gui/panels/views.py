@@ -8,7 +8,7 @@ from vkviz import wording
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.state import TensorView
+from vkviz.gui.control.state import NEEDS_A_MODEL, Snapshot, TensorView
 from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
@@ -30,6 +30,7 @@ VIEWS = {
     "Shader": "The dispatch's source and values, and your own in its place (Ctrl+7)",
 }
 _ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader")
+_OF_A_MODEL = {"Cost": "The dispatch list has each command's time.", "Errors": "Errors are against its reference."}
 
 
 class ViewsPanel:
@@ -45,6 +46,7 @@ class ViewsPanel:
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
+            add_line("views.lack")
             self._pages = Pages()
             with self._pages.add("Tensor"):
                 self.tensor = TensorTab(controller, faults, picker, window)
@@ -64,32 +66,41 @@ class ViewsPanel:
         self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
 
     def update(self) -> None:
-        view, chosen = self._controller.state.view, self.switch.chosen
+        state, chosen = self._controller.state, self.switch.chosen
+        view = state.view
         dpg.configure_item("views.header", show=view is not None and chosen not in _ABOUT_NO_TENSOR)
         if view:
-            is_edited = (snapshot := self._controller.state.snapshot) and view.name in snapshot.options.edits
+            is_edited = state.model and view.name in state.model.options.edits
             dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
-            set_line("views.facts", _facts(view))
+            set_line("views.facts", _facts(view, state.snapshot))
             is_ahead = view.array is None and not view.lack
             dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
-        if self._pages.show(chosen):
+        is_off = state.is_bare_trace and chosen in _OF_A_MODEL
+        set_line("views.lack", f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else "")
+        if self._pages.show("" if is_off else chosen) and not is_off:
             self._updates[chosen]()
         else:
-            self._controller.state.hovered = None
+            state.hovered = None
 
     def _producer(self) -> str | None:
         state = self._controller.state
-        node = state.snapshot.graph.producers.get(state.selection.tensor or "") if state.snapshot else None
-        return node.name if node else state.selection.node
+        producers = state.snapshot.outline.producers if state.snapshot else {}
+        return producers.get(state.selection.tensor or "", state.selection.node)
 
     def _run_to_here(self) -> None:
         if node := self._producer():
             stepping.run_to(self._controller, node)
 
 
-def _facts(view: TensorView) -> str:
+def _facts(view: TensorView, snapshot: Snapshot | None) -> str:
+    if snapshot and view.name in snapshot.outline.host_results:
+        shape, dtype = snapshot.outline.specs[view.name]
+        copy = f"; the device gets a copy as {view.tensor.stored}" if view.tensor else ""
+        return f"{wording.sizes(shape)} · {dtype} · computed on the host{copy}"
     if tensor := view.tensor:
         layout = tensor.layout
         texels = f" ({wording.sizes(layout.extents(tensor.shape))} texels)" if layout.is_texture else ""
-        return f"{wording.sizes(tensor.shape)} · {tensor.stored} · {layout}{texels}"
+        offset = snapshot.trace.values[view.name].offset if snapshot and view.name in snapshot.trace.values else 0
+        start = f" · from byte {offset:,}" if offset else ""
+        return f"{wording.sizes(tensor.shape)} · {tensor.stored} · {layout}{texels}{start}"
     return "" if view.array is None else f"{wording.sizes(view.array.shape)} · {view.array.dtype} · on the host"

@@ -93,16 +93,18 @@ class Saving:
     def _write(self, path: Path, then: Then | None) -> None:
         state, document, snapshot = self._state, self._state.document, self._state.snapshot
         assert snapshot
+        model = snapshot.model
+        assert model
         version, temporary, awaited = document.now, (self._controller.scratch, home()), state.awaited_shader
-        graph = baking.with_overrides(version.graph, snapshot)
+        graph = baking.with_overrides(version.graph, model)
         kept, typed = _saved_overrides(state), set(state.unsaved_shaders)
 
         def write() -> _Written:
             if any(path.resolve() == each.path.resolve() for each in samples().values()):
                 raise InputError(f"cannot write {path}: it is a sample; choose another name")
-            files = save_graph(
-                baking.with_inputs(self._recovery.with_copied_weights(graph), snapshot), path, temporary=temporary
-            )
+            whole = self._recovery.with_copied_weights(graph)
+            baked = baking.with_inputs(whole, model, is_recorded=snapshot.is_recorded)
+            files = save_graph(baked, path, temporary=temporary)
             shaders = (node.shader for node in graph.nodes if node.shader and node.shader.path.resolve() not in files)
             copied = {each.path: shader_files(each).contents for each in shaders}
             return _Written(copied, list(baking.left_out(graph, snapshot, typed)))

@@ -9,27 +9,27 @@ from vkviz.debug.session.carrying import carried_inputs, carried_overrides
 from vkviz.debug.shaders.freshness import outdated_shaders
 from vkviz.debug.shapes import dim_values
 from vkviz.formats import editing
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz_runtime.graph import Graph, Input, Weight
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
 
 
-def with_overrides(graph: Graph, snapshot: Snapshot) -> Graph:
+def with_overrides(graph: Graph, model: ModelSnapshot) -> Graph:
     """The graph may be an edit ahead of the snapshot. It comes back itself if there is nothing to add."""
-    options, experiment = snapshot.options, snapshot.experiment
+    options, experiment = model.options, model.experiment
     choices = options.precision, options.storage, options.packing, options.layouts, experiment.local_sizes
     if not any(choices) and graph.constants.keys().isdisjoint(options.edits):
         return graph
-    options = options if graph is snapshot.graph else carried_overrides(snapshot.graph, options, graph)
+    options = options if graph is model.graph else carried_overrides(model.graph, options, graph)
     return replace(editing.with_overrides(graph, options), path=None, methods=())
 
 
-def with_inputs(graph: Graph, snapshot: Snapshot) -> Graph:
+def with_inputs(graph: Graph, model: ModelSnapshot, *, is_recorded: bool) -> Graph:
     """An input gets an example only if it would be made up otherwise than it was."""
-    given = snapshot.inputs if snapshot.is_recorded else snapshot.experiment.inputs
-    arrays, _ = carried_inputs(snapshot.graph, snapshot.inputs, graph, snapshot.seed, given.keys())
-    if snapshot.experiment.sizes:
+    given = model.inputs if is_recorded else model.experiment.inputs
+    arrays, _ = carried_inputs(model.graph, model.inputs, graph, model.seed, given.keys())
+    if model.experiment.sizes:
         graph = _with_default_sizes(graph, arrays)
 
     def as_it_was(port: Input) -> Input:
@@ -42,13 +42,15 @@ def with_inputs(graph: Graph, snapshot: Snapshot) -> Graph:
 
 def left_out(graph: Graph, snapshot: Snapshot, typed: Container[Path]) -> Iterator[str]:
     """A sentence for each way in which the saved graph will run otherwise. The `typed` shaders were just saved."""
-    for name in filter(graph.producers.__contains__, snapshot.options.edits):
+    assert snapshot.model
+    options = snapshot.model.options
+    for name in filter(graph.producers.__contains__, options.edits):
         yield f"The edit of {name} is not in it, as a graph holds no result; a dump (Ctrl+D) does."
     if graph.states:
         yield "It reopens at its first call, as the state is not in it; a dump (Ctrl+D) has that."
     if snapshot.is_recorded or snapshot.kernels is not Kernels.VKVIZ:
         yield f"It names no device, so it reopens on this machine's Vulkan, without the results of {snapshot.device}."
-    for path, module in snapshot.options.modules.items():
+    for path, module in options.modules.items():
         outdated = outdated_shaders(graph, {path: module})
         yield from (f"It opens only once this is mended: {finding.message}" for finding in outdated)
         if outdated.unjudged and path not in typed:

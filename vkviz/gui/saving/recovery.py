@@ -35,7 +35,9 @@ class Recovery:
         work = (document.now.revision, document.graph, document.file, dict(state.unsaved_shaders), call)
         if (key := (document, state.has_unsaved_work and work)) != self._written and state.snapshot:
             self._written = key
-            write = partial(self._write, document, document.graph, self._manifest(), state.snapshot.experiment)
+            write = partial(
+                self._write, document, document.graph, self._manifest(), state.model and state.model.experiment
+            )
             self._controller.file_worker.submit("Autosaving", write, self._tell, "autosave")
 
     def with_copied_weights(self, graph: Graph) -> Graph:
@@ -43,12 +45,12 @@ class Recovery:
 
     def close(self, *, keeps_work: bool) -> None:
         """The work is kept unless the user has chosen to quit without it."""
-        document, snapshot = self._state.document, self._state.snapshot
+        document, model = self._state.document, self._state.model
         self._write(
             document,
             document.graph,
             self._manifest() if keeps_work else None,
-            snapshot.experiment if snapshot else None,
+            model.experiment if model else None,
         )
         self._autosave.close()
 
@@ -90,11 +92,11 @@ class Recovery:
 
     def _manifest(self) -> Manifest | None:
         state, document, awaited = self._state, self._state.document, self._state.awaited_shader
-        if not (state.has_unsaved_work and state.snapshot):
+        if not (state.has_unsaved_work and state.model):
             return None
         file = str(document.file.absolute()) if document.file and not document.is_sample else None
-        settings = {name: getattr(state.snapshot.options, name) for name in WHOLE_GRAPH_OVERRIDES}
-        settings["seed"] = state.snapshot.seed
+        settings = {name: getattr(state.model.options, name) for name in WHOLE_GRAPH_OVERRIDES}
+        settings["seed"] = state.model.seed
         has_bindings = any(each.values or each.global_size for each in document.added_shaders.values())
         return Manifest(
             title=document.title,

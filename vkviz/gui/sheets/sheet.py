@@ -5,12 +5,18 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets.colours import GAP, ColourScale
 from vkviz_runtime.tensor import Array, Shape, ceil_div
 
 Cell = tuple[int, int, int]  # tile, row and column
+
+
+def in_a_cell(value: float, digits: int) -> str:
+    """1024 is shorter than 1.02e+03, and says more."""
+    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e6 else wording.number(value, digits)
 
 
 class Sheet(ABC):

@@ -11,7 +11,7 @@ from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
-from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz.gui.sheets.values import odd_values
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
@@ -29,14 +29,16 @@ class Paint(StrEnum):
 
 
 def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
-    place = session.plan.trace.values.get(name)
+    place = session.trace.values.get(name)
     if not session.runner.shows_texels:
         raise InputError("The reference packs nothing. Choose a Vulkan device.")
     if not (place and place.resource and place.tensor.numel):
         raise InputError(f"No shader reads or writes {name}, so it is not on the device.")
     if not session.is_written(name):
         raise InputError("Not computed yet.")
-    return TexelSheet(place.tensor, session.runner.read_allocation(name), paint, session.runner.is_recorded)
+    # In a model's resource, what follows a tensor is spare. In another trace it may belong to other values.
+    raw = session.runner.read_allocation(name) if session.has_model else session.runner.read_raw([name])[name]
+    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded)
 
 
 class TexelSheet(Sheet):
@@ -117,7 +119,7 @@ class TexelSheet(Sheet):
         if self._numbers[cell] == _PADDING and self._is_reconstructed:
             return "?"
         if self._paint is Paint.VALUE and self._numbers[cell] != _UNUSED:
-            return wording.number(self._raw[cell].item(), digits)
+            return in_a_cell(self._raw[cell].item(), digits)
         return ",".join(map(str, self.elements_at(cell).reshape(-1)))
 
     def title(self, tile: int) -> str:

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz import wording
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.colours import ColourScale
-from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
 
@@ -81,7 +80,7 @@ class ValueSheet(LogicalSheet):
         return [f"{list(index)} = {self.printed(cell, 7)}", *where]
 
     def printed(self, cell: Cell, digits: int) -> str:
-        return wording.number(self.values[cell].item(), digits)
+        return in_a_cell(self.values[cell].item(), digits)
 
 
 class PartialSheet(LogicalSheet):
@@ -100,7 +99,7 @@ class PartialSheet(LogicalSheet):
         return [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}", whereabouts(self._stored_as, index)]
 
     def printed(self, cell: Cell, digits: int) -> str:
-        return wording.number(self._values[cell].item(), digits) if self._is_written[cell] else ""
+        return in_a_cell(self._values[cell].item(), digits) if self._is_written[cell] else ""
 
 
 def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:

@@ -30,13 +30,14 @@ class EditMenu:
             dpg.add_input_double(tag="tensor.edit.number", callback=self._set, **number)
 
     def update(self) -> None:
-        state, snapshot = self._state, self._state.snapshot
-        if not snapshot:
+        state, snapshot, model = self._state, self._state.snapshot, self._state.model
+        if not (snapshot and model) or snapshot.is_recorded:
+            dpg.hide_item("tensor.edit")
             return
-        can_edit = self._name in snapshot.graph.producers or self._name in snapshot.graph.constants
-        dpg.configure_item("tensor.edit", show=can_edit and not snapshot.is_recorded)
+        can_edit = self._name in model.graph.producers or self._name in model.graph.constants
+        dpg.configure_item("tensor.edit", show=can_edit)
         dpg.set_item_label("tensor.edit.other", f"Take the values of {palette.shortened(state.other_run.title, 24)}")
-        dpg.configure_item("tensor.edit.undo", enabled=bool(snapshot.options.edits))
+        dpg.configure_item("tensor.edit.undo", enabled=bool(model.options.edits))
         picked = self._picked()
         which = "every element" if picked is None else str(picked[0].tolist()) if len(picked) == 1 else "those lit"
         dpg.set_value("tensor.edit.target", f"Set {which} to")

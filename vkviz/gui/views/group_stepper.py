@@ -42,7 +42,7 @@ class GroupStepper:
         dpg.add_child_window(tag="stepper.watched", border=False, show=False)
 
     def show(self, snapshot: Snapshot, index: int) -> None:
-        dispatch = snapshot.plan.dispatches[index]
+        dispatch = snapshot.trace.dispatches[index]
         self._groups = math.prod(dispatch.groups)
         count = min(dpg.get_value("stepper.count"), self._groups)
         label = f"%d of {self._groups:,} groups" + (

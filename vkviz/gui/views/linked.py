@@ -62,13 +62,13 @@ class LinkedTab:
 def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Session) -> _Sheets:
     """A dispatch brings the tensor that it shares out, which for a reduction is its input."""
     ownership, lack = None, "No dispatch is selected."
-    if snapshot.is_recorded and selection.node in snapshot.graph.nodes_by_name:
+    if snapshot.is_recorded and selection.node in snapshot.outline.nodes:
         try:
             ownership = predicted_ownership(snapshot, selection.node)
         except InputError as reason:
             lack = f"None, as {reason}."
-    elif selection.dispatch is not None and not snapshot.is_recorded:
-        ownership = trace(session, selection.dispatch)
+    elif selection.command in snapshot.trace.dispatches and not snapshot.is_recorded:
+        ownership = trace(session, selection.command)
     name = ownership.tensor.name if ownership else name
     lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
     elements = ValueSheet(name, array, Health.of(array), Cut.whole(array.shape), lanes.stored_as)

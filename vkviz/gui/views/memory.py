@@ -31,9 +31,9 @@ class MemoryTab:
 
     def update(self) -> None:
         state, mouse = self._controller.state, self.canvas.poll()
-        if not (now := state.snapshot):
+        if not ((now := state.snapshot) and (model := now.model)):
             return
-        if not (known := self._use.follow(now.plan, lambda: (now, memory_use(now.graph, now.plan)))):
+        if not (known := self._use.follow(now.trace, lambda: (now, memory_use(model.graph, model.plan)))):
             return
         snapshot, use = known
         if self.canvas.needs_redraw(snapshot, now.cursor, state.selection.tensor):
@@ -50,8 +50,8 @@ class MemoryTab:
                     self._select(snapshot, found[0].tensor)
 
     def _select(self, snapshot: Snapshot, tensor: str) -> None:
-        if node := snapshot.graph.producers.get(tensor):
-            self._controller.select_node(node.name, tensor)
+        if node := snapshot.outline.producers.get(tensor):
+            self._controller.select_node(node, tensor)
         else:
             self._controller.select(Selection(tensor, None, tensor))
 
@@ -117,7 +117,7 @@ def _peak(snapshot: Snapshot, use: MemoryUse) -> str:
     alive = use.alive_at(use.peak)
     named = ", ".join(f"{each.tensor} ({wording.amount(each.nbytes)})" for each in alive[:_MOST_NAMED])
     more = f" and {len(alive) - _MOST_NAMED} more" if len(alive) > _MOST_NAMED else ""
-    where = snapshot.plan.dispatches[use.peak].node
+    where = snapshot.trace.commands[use.peak].node
     peak = "Worked out from the file, and not measured, the peak" if snapshot.is_foreign else "The peak"
     return f"{peak} is {wording.amount(use.live_bytes[use.peak])}, at {where}: {named}{more}."
 

@@ -25,7 +25,7 @@ class PackingTab:
         self._tensor: Tensor | None = None
         self._sheet = Derived[TexelSheet](controller.worker, "Reading the allocation")
         with dpg.group(tag="packing.controls", show=False):
-            with dpg.table():
+            with dpg.table(tag="packing.layouts"):
                 dpg.add_table_column(width_fixed=True, label="packed by")
                 for storage in Storage:
                     dpg.add_table_column(label=storage)
@@ -50,7 +50,8 @@ class PackingTab:
             self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
             return
         set_line("packing.note", _RECONSTRUCTED if snapshot.is_recorded else "")
-        show_with_tip("packing.everywhere", not snapshot.is_recorded)
+        show_with_tip("packing.everywhere", snapshot.model is not None and not snapshot.is_recorded)
+        dpg.configure_item("packing.layouts", show=snapshot.model is not None)
         paint = Paint(dpg.get_value("packing.paint"))
         read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
         self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)

@@ -65,12 +65,12 @@ class ProfilerTab:
     @property
     def is_current(self) -> bool:
         snapshot = self._controller.state.snapshot
-        return bool(snapshot and self._measured and self._measured.own.plan is snapshot.plan)
+        return bool(snapshot and self._measured and self._measured.own.plan.trace is snapshot.trace)
 
     @property
     def can_measure(self) -> bool:
         snapshot = self._controller.state.snapshot
-        return bool(snapshot and not snapshot.is_recorded)
+        return bool(snapshot and snapshot.model and not snapshot.is_recorded)
 
     def measure(self) -> None:
         against, last = _OTHERS[dpg.get_value("profiler.other")], self._measured
@@ -101,7 +101,7 @@ class ProfilerTab:
         set_line("profiler.summary", "\n".join(wrapped(each, width) for each in summaries))
         dpg.configure_item("profiler.trace", enabled=measured is not None)
         dpg.configure_item(self._grouping.group, show=measured is not None)
-        selected = state.selection.dispatch if self.is_current else None
+        selected = state.selection.command if self.is_current else None
         self.timeline.update(measured.bands if measured else [], selected)
         if measured:
             footer = f"Measured limits: {tables.limits(measured.own)}"
@@ -122,7 +122,7 @@ class ProfilerTab:
             own = self._measured.own
             index = max(line.dispatches, key=lambda each: own.gpu_ms[own.plan.dispatches[each]])
             if self.is_current:
-                self._controller.select_dispatch(index)
+                self._controller.select_command(index)
             else:
                 self._controller.select_node(own.plan.dispatches[index].node)
 

@@ -8,6 +8,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import ON_THE_HOST
 from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Snapshot
@@ -57,10 +58,10 @@ class ShaderTab:
             self.stepper = GroupStepper(controller, window)
 
     def update(self) -> None:
-        snapshot, index = self._state.snapshot, self._state.selection.dispatch
+        snapshot, index = self._state.snapshot, self._state.selection.command
         if snapshot and (snapshot.is_foreign or snapshot.unplanned_shader(self._node_name)):
             index = None
-        dispatch = snapshot.plan.dispatches[index] if snapshot and index is not None else None
+        dispatch = None if index is None else self._state.selected_dispatch
         path = self._path()
         self._show_header(dispatch, path)
         mode = self._mode.chosen if dispatch else "Source" if path else ""
@@ -72,20 +73,20 @@ class ShaderTab:
             (self._values if mode == "Values" else self.stepper).show(snapshot, index)
 
     def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
-        state, node = self._state, self._node()
+        state, node = self._state, self._state.selected_node
         title = dispatch.shader.file_name if dispatch else ""
         if path:
             title = f"{path.name} •" if path in state.unsaved_shaders else path.name
         dpg.configure_item("shader.title", default_value=title, show=bool(title))
         set_line("shader.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
-        can_replace = node is not None and state.snapshot is not None and not state.snapshot.is_recorded
+        can_replace = bool(node and state.snapshot and state.model and not state.snapshot.is_recorded)
         dpg.configure_item("shader.controls", show=bool(title) or can_replace)
         dpg.configure_item(self._mode.group, show=dispatch is not None)
         for name in ("copy", "open"):
             show_with_tip(f"shader.{name}", can_replace and not path)
         dpg.configure_item("shader.save", enabled=path in state.unsaved_shaders)
         show_with_tip("shader.save", bool(path))
-        show_with_tip("shader.time", bool(dispatch and dispatch.is_users))
+        show_with_tip("shader.time", bool(dispatch and dispatch.is_users and state.model))
         show_with_tip("shader.revert", bool(path))
         error = state.compile_error if path else None
         stays = " The last good shader stays." if dispatch and dispatch.is_users else ""
@@ -95,13 +96,10 @@ class ShaderTab:
     def _node_name(self) -> str:
         return self._state.selection.node or ""
 
-    def _node(self) -> Node | None:
-        return self._state.snapshot.graph.nodes_by_name.get(self._node_name) if self._state.snapshot else None
-
     def _path(self) -> Path | None:
         if (awaited := self._state.awaited_shader) and awaited.node == self._node_name:
             return awaited.shader.path
-        return node.shader.path if (node := self._node()) and node.shader else None
+        return node.shader.path if (node := self._state.selected_node) and node.shader else None
 
     def _save(self) -> None:
         if path := self._path():
@@ -128,6 +126,8 @@ def _notice(snapshot: Snapshot, node: Node | None, *, has_shader: bool) -> str:
         ran = f"{snapshot.device_name} ran its own shaders, whose source and values vkviz does not see."
         advice = "To see or replace vkviz's shaders, choose a Vulkan device in the top bar."
         return "\n\n".join([ran, _prediction(snapshot, node), advice] if node else [ran, advice])
+    if node and node.name in snapshot.outline.host_nodes:
+        return ON_THE_HOST
     if has_shader:
         return (
             "It is planned, and has not run: the reference uses NumPy." if snapshot.kernels is Kernels.REFERENCE else ""

@@ -9,6 +9,7 @@ from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import binding_label
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.widgets import theme
@@ -25,8 +26,8 @@ class ShaderValues:
         dpg.add_child_window(tag="values", border=False)
 
     def show(self, snapshot: Snapshot, index: int) -> None:
-        dispatch = snapshot.plan.dispatches[index]
-        tensors = {each.value: snapshot.plan.trace.values[each.value].tensor for each in dispatch.bindings}
+        dispatch = snapshot.trace.dispatches[index]
+        tensors = {each.value: snapshot.trace.values[each.value].tensor for each in dispatch.bindings}
         read = self._controller.asking(snapshot, partial(_health, list(tensors)))
         health = self._health.follow((snapshot, index), read) or {}
         if self._shown == (dispatch, health):
@@ -35,7 +36,7 @@ class ShaderValues:
         dpg.delete_item("values", children_only=True)
         bindings = (
             (
-                f"{each.number} {each.name} {'→' if each.writes else '←'}",
+                f"{each.number} {binding_label(each)}",
                 _facts(tensors[each.value], health.get(each.value)),
             )
             for each in dispatch.bindings
@@ -58,7 +59,7 @@ class ShaderValues:
 
 
 def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
-    known = session.plan.trace.values if session.runner.replay else session.plan.inference.specs
+    known = session.trace.values if session.runner.replay else session.plan.inference.specs
     return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
 
 

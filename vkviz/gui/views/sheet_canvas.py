@@ -6,12 +6,11 @@ from itertools import product
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.palette import text_width
 from vkviz.drawing.scene import Point
 from vkviz.gui.control.state import Elements, State
-from vkviz.gui.sheets.sheet import Cell, Sheet
+from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz_runtime.tensor import Array, ceil_div
 
@@ -209,7 +208,7 @@ class SheetCanvas:
         canvas.box((0, height - _LEGEND_HEIGHT + 1), (width, height), palette.PANEL)
         x, y = 0.0, height - _LEGEND_HEIGHT / 2 + 3
         if scale := sheet.scale:
-            low, high = wording.number(scale.low, 3), wording.number(scale.high, 3)
+            low, high = in_a_cell(scale.low, 3), in_a_cell(scale.high, 3)
             canvas.text((x, y), low, palette.DIM, 12)
             x += text_width(low, 12) + 6
             for step in range(20):

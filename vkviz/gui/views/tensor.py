@@ -24,7 +24,7 @@ from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
-from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, with_tip
+from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.limits import MAX_RANK
@@ -88,9 +88,10 @@ class TensorTab:
         has_values = view is not None and view.array is not None and view.array.size > 0
         dpg.configure_item("tensor.controls", show=has_values)
         dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
+        show_with_tip("tensor.difference", not state.is_bare_trace)
         if view and not has_values:
             notice = view.lack or "Not computed yet." if view.array is None else "This tensor has no elements."
-        elif view and state.snapshot and dpg.get_value("tensor.difference"):
+        elif view and state.snapshot and state.model and dpg.get_value("tensor.difference"):
             subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
         if view is not self._view:

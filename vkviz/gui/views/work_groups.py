@@ -13,7 +13,7 @@ from vkviz.debug.work_groups import Tried, sweep_local_sizes, trace
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
-from vkviz.gui.control.state import Snapshot, State
+from vkviz.gui.control.state import ModelSnapshot, Snapshot, State
 from vkviz.gui.control.worker import Derived
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
@@ -85,57 +85,59 @@ class WorkGroupTab:
         self.plot = Canvas("groups.plot", window, (10, 8))
 
     def update(self) -> None:
-        controller, is_sweeping = self._controller, self._mode.chosen == "Sweep"
-        snapshot, index = controller.state.snapshot, controller.state.selection.dispatch
-        node = controller.state.selection.node or ""
-        is_live = snapshot is not None and not snapshot.is_recorded
-        is_sweeping &= is_live
-        dpg.configure_item("groups.controls", show=index is not None and is_live)
-        dpg.configure_item("groups.grids", show=not is_sweeping or index is None)
-        dpg.configure_item("groups.plot", show=is_sweeping and index is not None)
-        if snapshot and snapshot.is_recorded and node in snapshot.graph.nodes_by_name:
-            self._show_prediction_alone(snapshot, node)
+        controller, state = self._controller, self._controller.state
+        snapshot, index, dispatch = state.snapshot, state.selection.command, state.selected_dispatch
+        can_vary = bool(snapshot and snapshot.model and dispatch and not snapshot.is_recorded)
+        is_sweeping = can_vary and self._mode.chosen == "Sweep"
+        dpg.configure_item("groups.controls", show=can_vary)
+        dpg.configure_item("groups.grids", show=not is_sweeping)
+        dpg.configure_item("groups.plot", show=is_sweeping)
+        if snapshot and snapshot.is_recorded and (node := state.selected_node):
+            self._show_prediction_alone(snapshot, node.name)
             return
-        if not snapshot or index is None or snapshot.is_recorded:
-            self.own.show("", None, _NO_DISPATCH)
+        if not snapshot or not dispatch or index is None or snapshot.is_recorded:
+            is_transfer = index is not None and not dispatch
+            self.own.show("", None, f"{state.selection.node} runs no shader." if is_transfer else _NO_DISPATCH)
             self.theirs.show("", None, "")
             self.own.take_height(0.88)
             return
-        dispatch = snapshot.plan.dispatches[index]
         if not dpg.is_item_active("groups.local"):
             dpg.set_value("groups.local", ", ".join(map(str, dispatch.local_size)))
         dpg.set_value("groups.time", wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else "")
-        if is_sweeping:
-            self._show_sweep(snapshot, index)
+        if is_sweeping and snapshot.model:
+            self._show_sweep(snapshot, snapshot.model, index)
             return
-        key = snapshot.plan, index
-        theirs = self._theirs.follow(key, partial(_predicted_sheets, snapshot, dispatch.node))
+        key, theirs, prediction = (snapshot.trace, index), None, ""
+        if snapshot.model:
+            theirs = self._theirs.follow(key, partial(_predicted_sheets, snapshot, dispatch.node))
+            prediction = PREDICTED if theirs else f"{PREDICTED}: {self._theirs.refusal}"
         own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))
-        self.own.show(dispatch.shader.name if dispatch.is_users else "vkviz", own, self._own.refusal)
-        self.theirs.show(PREDICTED if theirs else f"{PREDICTED}: {self._theirs.refusal}", theirs, "")
+        whose = "vkviz's copy for the host" if dispatch.node in snapshot.outline.host_nodes else "vkviz"
+        self.own.show(dispatch.shader.name if dispatch.is_users else whose, own, self._own.refusal)
+        self.theirs.show(prediction, theirs, "")
         self.own.take_height(0.42 if theirs else 0.88)
 
     def _show_prediction_alone(self, snapshot: Snapshot, node: str) -> None:
         """Nothing runs here, so there is nothing to measure."""
-        theirs = self._theirs.follow((snapshot.plan, node), partial(_predicted_sheets, snapshot, node))
+        theirs = self._theirs.follow((snapshot.trace, node), partial(_predicted_sheets, snapshot, node))
         unknown = f"The grid that ran is not known.\n\n{PREDICTED}: {self._theirs.refusal}"
         self.own.show(PREDICTED if theirs else unknown, theirs, "")
         self.theirs.show("", None, "")
         self.own.take_height(0.95)
 
     def _type_size(self) -> None:
-        if (index := self._controller.state.selection.dispatch) is not None:
+        if (index := self._controller.state.selection.command) is not None:
             self._use(index, _local_size(dpg.get_value("groups.local")))
 
     def _use(self, index: int, local_size: Extents | None) -> None:
         self._controller.act("Planning", lambda session: session.set_local_size(index, local_size))
 
-    def _show_sweep(self, snapshot: Snapshot, index: int) -> None:
+    def _show_sweep(self, snapshot: Snapshot, model: ModelSnapshot, index: int) -> None:
         def sweep(session: Session) -> list[Tried]:
             return sweep_local_sizes(session, index, self._controller.worker.progress)
 
-        dispatch, mouse = snapshot.plan.dispatches[index], self.plot.poll()
-        key = snapshot.plan.inference, snapshot.device, snapshot.options._replace(local_sizes={}), dispatch.node, index
+        dispatch, mouse = snapshot.trace.dispatches[index], self.plot.poll()
+        key = model.plan.inference, snapshot.device, model.options._replace(local_sizes={}), dispatch.node, index
         tried = self._sweep.follow(key, self._controller.asking(snapshot, sweep)) or []
         pointed = int(mouse.at[1] // _BAR) - 1 if mouse.at else -1
         if mouse.clicked and 0 <= pointed < len(tried):

@@ -31,6 +31,7 @@ class Command(NamedTuple):
     action: Callable[[], object]
     is_for_text_too: bool = False  # its key is left to a field that has the focus
     starts_group: bool = False
+    needs_model: bool = False
 
 
 def add_menu_items(commands: Sequence[Command], menu: str) -> None:

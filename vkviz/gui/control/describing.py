@@ -1,0 +1,55 @@
+"""A command in words, for the dispatch list and the inspector."""
+
+import math
+
+from vkviz import wording
+from vkviz.drawing.outline import transfer
+from vkviz.gui.control.state import Snapshot
+from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill
+
+ON_THE_HOST = "The host computes this node, as it needs 64 bits. Its dispatches only copy operands and results."
+
+
+def in_brief(snapshot: Snapshot, command: Command) -> tuple[str, str, str]:
+    """What it does, its global size and its local size."""
+    if not isinstance(command, Dispatch):
+        return transfer(command), wording.amount(len(_bytes(snapshot, command.accesses[0]))), ""
+    name = "host, then copy" if command.node in snapshot.outline.host_nodes else command.shader.name
+    size = "indirect" if command.indirect else wording.sizes(command.global_size)
+    return name, size, wording.sizes(command.local_size)
+
+
+def in_full(snapshot: Snapshot, command: Command) -> dict[str, str]:
+    if not isinstance(command, Dispatch):
+        ranges = {"to" if each.writes else "from": _range(snapshot, each) for each in reversed(command.accesses)}
+        return ranges | ({"value": wording.number(command.number, 7)} if isinstance(command, Fill) else {})
+    if command.indirect:
+        counts = _range(snapshot, command.accesses[-1])
+        return {"shader": command.shader.file_name, "local": wording.sizes(command.local_size), "groups": counts}
+    return grid_facts(command.shader.file_name, Grid(command.global_size, command.local_size))
+
+
+def grid_facts(shader: str, grid: Grid) -> dict[str, str]:
+    return {
+        "shader": shader,
+        "global": wording.sizes(grid.global_size),
+        "local": wording.sizes(grid.local_size),
+        "groups": f"{wording.sizes(grid.groups)} = {math.prod(grid.groups):,}",
+    }
+
+
+def binding_label(binding: Binding) -> str:
+    """Its name, and an arrow for the way that data goes."""
+    arrow = "↔" if binding.reads and binding.writes else "→" if binding.writes else "←"
+    return f"{binding.name or binding.resource} {arrow}"
+
+
+def _bytes(snapshot: Snapshot, binding: Binding) -> range:
+    part = snapshot.trace.resources[binding.resource].part(binding.offset, binding.size)
+    return range(binding.offset, binding.offset + part.nbytes)
+
+
+def _range(snapshot: Snapshot, binding: Binding) -> str:
+    used = _bytes(snapshot, binding)
+    return f"{binding.resource}, bytes {used.start:,} to {used.stop:,}"

@@ -13,7 +13,7 @@ from vkviz.gui.builder.operator_palette import OperatorPalette
 from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.file_watch import SECONDS_TO_WRITE_A_MODEL, SECONDS_TO_WRITE_A_SHADER, FileWatch
+from vkviz.gui.control.file_watch import SECONDS_TO_WRITE_A_SHADER, FileWatch
 from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.display import Screen
@@ -45,9 +45,7 @@ _MARGIN = 64
 class App:
     def __init__(self, controller: Controller, screen: Screen, preferences: Preferences) -> None:
         self.controller, self._preferences = controller, preferences
-        self._model_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
-        self._shader_watch = FileWatch(SECONDS_TO_WRITE_A_SHADER)
-        self._comparison_watch = FileWatch(SECONDS_TO_WRITE_A_MODEL)
+        self._shader_watch = FileWatch()
         self._panel_file = controller.scratch / "panels.ini"
         self._first_places: list[str] = []
         fills_screen = self._create_window(screen)
@@ -61,8 +59,7 @@ class App:
                 dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
         dpg.setup_dearpygui()
         dpg.show_viewport(maximized=fills_screen)  # or its title bar would push its foot off the screen
-        watches = self._model_watch, self._shader_watch, self._comparison_watch
-        self.loop = FrameLoop(lambda: any(watch.is_waiting for watch in watches))
+        self.loop = FrameLoop(self._has_changed_file)
 
     def _create_window(self, screen: Screen) -> bool:
         """Returns whether it takes all of the screen's width or height."""
@@ -97,8 +94,8 @@ class App:
         guide = Guide(controller, self.graph, self.views)
         self._runner = RunnerDialog(controller, preferences)
         self.recovery = Recovery(controller, self.question)
-        finish_typing, on_saved = inspector.edit_tab.form.finish_typing, self._model_watch.forget
-        self._saving = Saving(controller, self.picker, self.question, self.recovery, finish_typing, on_saved)
+        finish_typing = inspector.edit_tab.form.finish_typing
+        self._saving = Saving(controller, self.picker, self.question, self.recovery, finish_typing)
         controller.confirm = self._saving.confirm
         new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
         building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
@@ -169,14 +166,19 @@ class App:
         if not self.question.is_open:
             self.menus.quit()
 
+    def _has_changed_file(self) -> bool:
+        state = self.controller.state
+        return any(watch.is_waiting for watch in (state.document.read_files, state.other_file, self._shader_watch))
+
     def _follow_files(self) -> None:
         controller, state = self.controller, self.controller.state
         may_reload = not (self._is_in_dialog or controller.file_worker.is_busy)  # which may be writing it
-        if may_reload and self._model_watch.has_changed(state.document.read_files.paths):
+        if may_reload and state.document.read_files.has_news():
             self._saving.confirm_reload(partial(opening.reload, controller))
-        if self._shader_watch.has_changed(state.shader_files):
+        self._shader_watch.follow(state.shader_files)
+        if self._shader_watch.has_news(SECONDS_TO_WRITE_A_SHADER):
             ShaderActions(controller).reload()
-        if self._comparison_watch.has_changed(state.other_file.paths):
+        if state.other_file.has_news():
             controller.compare_with(*state.other_file.paths)
 
     def _show_finding(self, finding: Finding) -> None:

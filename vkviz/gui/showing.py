@@ -19,6 +19,7 @@ from vkviz.gui.display import find_screen
 from vkviz.gui.saving.bundle import Bundle, Manifest
 from vkviz_runtime.errors import InputError, SetupError, VkvizError
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.runner.bare import check_dataflow
 from vkviz_runtime.trace.trace import Trace, Upload
 
 _REFUSAL, _TRACE = "refusal.txt", "trace.pickle"
@@ -28,8 +29,8 @@ def show(graph: Graph | GraphBuilder | Trace | str | os.PathLike[str]) -> None:
     """Open the app on a copy of a graph or a trace, or on a file, and return when its window closes."""
     if not isinstance(graph, Graph | GraphBuilder | Trace | str | os.PathLike):
         raise InputError(f"show takes a graph, a trace or a file, and not {type(graph).__name__}")
-    if isinstance(graph, Trace) and len(graph.reads) != len(graph.commands):
-        raise InputError("this trace does not say which values its commands read; make it with `traced`")
+    if isinstance(graph, Trace):
+        check_dataflow(graph)
     find_screen()
     graph = graph.built() if isinstance(graph, GraphBuilder) else graph
     if isinstance(graph, Graph) and recording_of(graph) and graph.path:  # only its file has the tensors

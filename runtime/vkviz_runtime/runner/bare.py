@@ -14,6 +14,11 @@ from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
 
 
+def check_dataflow(trace: Trace) -> None:
+    if len(trace.writes) != len(trace.commands):
+        raise InputError("this trace does not say what its commands read and write; make it with `traced`")
+
+
 def command_nodes(trace: Trace) -> list[Node]:
     """Commands that have the same label make one node."""
     nodes = []
@@ -30,8 +35,7 @@ class TraceRun(Replay, Run):
     shows_texels = True
 
     def __init__(self, trace: Trace, device: str | int | None, timeout: float, memory_budget: int | None) -> None:
-        if len(trace.writes) != len(trace.commands):
-            raise InputError("this trace does not say what its commands read and write; make it with `traced`")
+        check_dataflow(trace)
         super().__init__(Connection(Vulkan(device, guarded=True, timeout=timeout).open), trace, memory_budget)
         self.replay = self
 

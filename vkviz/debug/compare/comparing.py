@@ -115,7 +115,7 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
 
 def _run_bare_trace(session: Session, progress: Progress) -> Report:
     """Only a crash or a hang can show, so the verdict is never clean."""
-    report = Report([], ["any value, as a trace with no model has no reference to say what is right."])
+    report = Report([], ["Any value, as a trace with no model has no reference to say what is right."])
     try:
         session.seek(session.steps.stop, progress)
     except DispatchLostError as error:

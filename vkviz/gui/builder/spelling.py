@@ -73,7 +73,7 @@ def attribute(text: str, hint: Any) -> Any:
     takes_list = any(get_origin(each) is tuple for each in _alternatives(hint))
     if len(typed) == 1 and isinstance(typed[0], Ref):
         return typed[0].listed() if takes_list else typed[0]
-    for value in [*typed[: len(typed) == 1], typed, [typed]]:
+    for value in [typed[0], typed, [typed]] if len(typed) == 1 else [typed, [typed]]:
         with suppress(msgspec.ValidationError):
             converted = msgspec.convert(_with_zeros(value), hint, strict=False)
             return value if any(refs_within(_as_tuples(value))) else converted

@@ -12,7 +12,7 @@ from vkviz.debug.compare.baselines import Baseline, FileBaseline, LiveBaseline, 
 from vkviz.debug.dumping import dump_session
 from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
-from vkviz.gui.control.file_watch import ReadFiles
+from vkviz.gui.control.file_watch import FileWatch
 from vkviz.gui.control.selecting import command_selection, renumbered, writer
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Outcome, SessionHolder
 from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView, Tone
@@ -143,21 +143,21 @@ class Controller:
     def compare_with(self, against: str | Path) -> None:
         """A file of tensors, or the choices of a second run."""
 
-        def read() -> tuple[ReadFiles, Baseline]:
+        def read() -> tuple[FileWatch, Baseline]:
             if isinstance(against, Path):
-                return ReadFiles(against), FileBaseline(against)
-            return ReadFiles(), open_baseline(against)
+                return FileWatch(against), FileBaseline(against)
+            return FileWatch(), open_baseline(against)
 
-        def done(result: tuple[ReadFiles, Baseline]) -> None:
+        def done(result: tuple[FileWatch, Baseline]) -> None:
             self._use_other_run(*result)
             self.say(f"Errors and differences are now against {self.state.other_run.title}.")
 
         self.worker.submit("Reading", read, done)
 
     def end_comparison(self) -> None:
-        self._use_other_run(ReadFiles(), LiveBaseline())
+        self._use_other_run(FileWatch(), LiveBaseline())
 
-    def _use_other_run(self, file: ReadFiles, run: Baseline) -> None:
+    def _use_other_run(self, file: FileWatch, run: Baseline) -> None:
         self.worker.submit("Closing", self.state.other_run.close)
         self.state.other_file, self.state.other_run = file, run
 

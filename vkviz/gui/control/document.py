@@ -11,7 +11,7 @@ from vkviz.drawing.scene import Point
 from vkviz.formats import editing
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
-from vkviz.gui.control.file_watch import ReadFiles
+from vkviz.gui.control.file_watch import FileWatch
 from vkviz.wording import printable
 from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.trace.trace import Trace
@@ -34,7 +34,7 @@ class Document:
         self.title = title or (printable(self.file.name) if self.file else UNTITLED)
         self.now = Version(graph, object())
         self.saved: object = self.now.revision
-        self.read_files = ReadFiles(*filter(None, (self.file, *graph.files)))
+        self.read_files = FileWatch(*filter(None, (self.file, *graph.files)))
         self.copied_shaders: dict[Path, Mapping[str, bytes]] = {}  # what the last save copied from each
         self._filed_shaders = _shaders_from_file(graph)
         self._past: list[Version] = []
@@ -88,7 +88,7 @@ class Document:
         """As the session has opened it: with shaders that were carried over, or from a private copy."""
         if graph.path and graph.path != self.file:
             self.file, self._filed_shaders = graph.path, _shaders_from_file(graph)
-            self.read_files = ReadFiles(graph.path)
+            self.read_files = FileWatch(graph.path)
         self.now = self.now._replace(graph=graph)
 
     def edit(
@@ -125,7 +125,7 @@ class Document:
 
     def mark_saved(self, version: Version, file: Path) -> None:
         self.saved, self.file, self.title = version.revision, file, printable(file.name)
-        self.is_sample, self.source, self.read_files = False, "", ReadFiles(file)
+        self.is_sample, self.source, self.read_files = False, "", FileWatch(file)
         self._filed_shaders = {node.name: node.shader for node in version.graph.nodes if node.shader}
 
     def adopt_saved(self, graph: Graph) -> None:

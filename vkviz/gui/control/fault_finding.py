@@ -42,6 +42,8 @@ class FaultFinding:
             return find_faults(session, search, progress)
 
         def title(snapshot: Snapshot) -> str:
+            if not snapshot.model:
+                return "Looked only for a crash or a hang"
             extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"
             return f"{extent} {_whose(snapshot)}"
 
@@ -121,9 +123,9 @@ def _whose(snapshot: Snapshot) -> str:
         return "on the reference, with no shader"
     if snapshot.is_recorded:
         return f"on the tensors from {snapshot.device_name}"
-    if not snapshot.model:
-        return "with the trace's own shaders"
-    return "with your shaders and vkviz's" if snapshot.model.options.modules else "with vkviz's shaders"
+    return (
+        "with your shaders and vkviz's" if snapshot.model and snapshot.model.options.modules else "with vkviz's shaders"
+    )
 
 
 def _probed(session: Session, runner: TappedRunner, other: Baseline, search: Search, progress: Progress) -> Comparison:

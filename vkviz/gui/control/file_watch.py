@@ -1,7 +1,7 @@
-"""Notice that files were written again."""
+"""Notice that files were written again, by stamps: a verdict cannot wait for an event to arrive."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 # A file that is still being written keeps changing, so it must rest for this long.
@@ -14,43 +14,36 @@ def stamps_of(paths: Iterable[Path]) -> dict[Path, _Stamp]:
     return {path: _stamp(path) for path in paths}
 
 
-class ReadFiles:
-    """Files that have just been read."""
+class FileWatch:
+    """On files that have just been read."""
 
     def __init__(self, *paths: Path) -> None:
-        self.paths, self._stamps = paths, stamps_of(paths)
+        self.paths = paths
+        self._read = self._reported = self._seen = stamps_of(paths)
+        self._seen_at = 0.0
 
     @property
     def changed(self) -> list[Path]:
-        """Or gone, since then."""
-        return [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
-
-
-class FileWatch:
-    def __init__(self, seconds_at_rest: float) -> None:
-        self._seconds_at_rest = seconds_at_rest
-        self._read: dict[Path, _Stamp] = {}
-        self._seen, self._seen_at = dict(self._read), 0.0
+        """Or gone, since they were read."""
+        return [path for path, stamp in self._read.items() if _stamp(path) != stamp]
 
     @property
     def is_waiting(self) -> bool:
-        """Whether a file differs from when it was read; a missing one is about to be replaced. Any thread may ask."""
-        return any(_stamp(path) not in (stamp, None) for path, stamp in self._read.items())
+        """Whether a change is still to be reported; a missing file is about to be replaced. Any thread may ask."""
+        return any(_stamp(path) not in (stamp, None) for path, stamp in self._reported.items())
 
-    def has_changed(self, paths: Sequence[Path]) -> bool:
+    def follow(self, paths: Iterable[Path]) -> None:
+        """Report on these from now on."""
+        self._reported = {path: self._reported.get(path, stamp) for path, stamp in stamps_of(paths).items()}
+
+    def has_news(self, seconds_at_rest: float = SECONDS_TO_WRITE_A_MODEL) -> bool:
         """True once for each change."""
-        stamps = stamps_of(paths)
-        self._read = {path: self._read.get(path, stamp) for path, stamp in stamps.items()}
-        if stamps != self._seen:
+        if (stamps := stamps_of(self._reported)) != self._seen:
             self._seen, self._seen_at = stamps, time.monotonic()
-        if not self.is_waiting or time.monotonic() - self._seen_at < self._seconds_at_rest:
+        if not self.is_waiting or time.monotonic() - self._seen_at < seconds_at_rest:
             return False
-        self._read = stamps
+        self._reported = stamps
         return True
-
-    def forget(self) -> None:
-        """The app has written the files itself."""
-        self._read = {}
 
 
 def _stamp(path: Path) -> _Stamp:

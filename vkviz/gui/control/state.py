@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.debug.breakpoints import Condition
 from vkviz.debug.compare.baselines import Baseline, LiveBaseline
 from vkviz.debug.compare.judging import Comparison
@@ -19,7 +20,7 @@ from vkviz.drawing.outline import Outline
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
-from vkviz.gui.control.file_watch import ReadFiles, stamps_of
+from vkviz.gui.control.file_watch import FileWatch, stamps_of
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Graph, Node, UserShader
 from vkviz_runtime.kernel.user_module import CompileError
@@ -129,6 +130,9 @@ class Snapshot:
     def next_node(self) -> str | None:
         return self.trace.commands[self.cursor].node if self.cursor in self.steps else None
 
+    def time_of(self, command: int) -> str:
+        return wording.duration(self.gpu_ms[command]) if command in self.gpu_ms else ""
+
     def unplanned_shader(self, node: str) -> Path | None:
         """A user's that ran where a dump was made. The trace has vkviz's own kernels in its place."""
         shader = self.outline.nodes[node].shader if node in self.outline.nodes else None
@@ -215,7 +219,7 @@ class State:
     breakpoints: frozenset[str | Condition] = frozenset()
     message: Message | None = None  # about the last action
     other_run: Baseline = field(default_factory=LiveBaseline)  # what errors and differences are measured against
-    other_file: ReadFiles = field(default_factory=ReadFiles)  # if that Run is one
+    other_file: FileWatch = field(default_factory=FileWatch)  # if that Run is one
     picked: Elements | None = None
     hovered: Elements | None = None
     notes: dict[str, str] = field(default_factory=dict)  # by topic, what stays true whatever the user does next

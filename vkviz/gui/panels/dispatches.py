@@ -141,8 +141,7 @@ class DispatchPanel:
         is_next, node = index == snapshot.cursor and index in snapshot.steps, command.node
         breaks = node in self._controller.state.breakpoints and snapshot.outline.spans[node].start == index
         self._draw_gutter(y, is_next=is_next, has_run=has_run, breaks=breaks)
-        time = wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else ""
-        cells = [str(index), node, *in_brief(snapshot, command), time]
+        cells = [str(index), node, *in_brief(snapshot, command), snapshot.time_of(index)]
         if shader := snapshot.unplanned_shader(node):
             cells = [str(index), node, shader.name, "not known", "", ""]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)

@@ -79,6 +79,8 @@ class GraphPanel:
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange, **tall)
                 dpg.add_combo(tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
                 with_tip("graph.colour", "What to colour by. The total error is against the Run in the Compare menu.")
+                for combo in ("graph.layout", "graph.colour"):
+                    dpg.bind_item_theme(combo, theme.LIST)
             self._overrides = OverrideStrip(controller, window)
             self.view = GraphCanvas(window)
         self.gestures = Gestures(editor, self.view, operators.open)

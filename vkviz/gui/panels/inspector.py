@@ -115,8 +115,7 @@ class InspectorPanel:
         command, dispatch = snapshot.trace.commands[index], snapshot.trace.dispatches.get(index)
         heading = f"Dispatch {index}" if dispatch else f"Command {index}"
         _heading(f"{heading}, planned only" if snapshot.kernels is Kernels.REFERENCE else heading)
-        time = wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else ""
-        _facts(in_full(snapshot, command) | {"time": time})
+        _facts(in_full(snapshot, command) | {"time": snapshot.time_of(index)})
         bindings = dispatch.bindings if dispatch else ()
         self._tensors(snapshot, "Bindings", ((f"{binding_label(each)} {each.value}", each.value) for each in bindings))
 

@@ -9,6 +9,7 @@ from vkviz.formats.graph_json import save_graph
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.opening import Then
 from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, State, Tone
@@ -18,8 +19,6 @@ from vkviz.gui.saving.recovery import Recovery
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz.gui.widgets.question import Question
 from vkviz_runtime.errors import InputError
-
-Then = Callable[[], object]
 
 
 class _Written(NamedTuple):
@@ -35,10 +34,9 @@ class Saving:
         question: Question,
         recovery: Recovery,
         finish_typing: Callable[[], None],
-        on_saved: Callable[[], None],
     ) -> None:
         self._controller, self._state, self._picker, self._question = controller, controller.state, picker, question
-        self._recovery, self._finish_typing, self._on_saved = recovery, finish_typing, on_saved
+        self._recovery, self._finish_typing = recovery, finish_typing
 
     def save(self, then: Then | None = None) -> None:
         """The text in the shader editor too. `then` follows only if all is saved."""
@@ -112,7 +110,6 @@ class Saving:
         def done(written: _Written) -> None:
             document.mark_saved(version, path)
             document.copied_shaders = written.copied_shaders
-            self._on_saved()
             cautions = written.left_out
             if awaited:
                 cautions.append(f"{awaited.shader.path.name} is not in it, as {awaited.node} has refused it.")

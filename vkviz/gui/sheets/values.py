@@ -69,37 +69,26 @@ class LogicalSheet(Sheet):
 
 
 class ValueSheet(LogicalSheet):
-    def __init__(self, name: str, array: Array, health: Health, cut: Cut, stored_as: Tensor | None) -> None:
+    def __init__(
+        self, name: str, array: Array, health: Health, cut: Cut, stored_as: Tensor | None, written: Array | None = None
+    ) -> None:
+        """`health` chooses the colours. `written` marks the elements that have their value, if not all do."""
         self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
         self.values, self._stored_as = cut.of(array), stored_as
-        super().__init__(name, cut, self.scale.codes(self.values), self.scale.table())
+        self._written = None if written is None else cut.of(written)
+        codes = self.scale.codes(self.values)
+        if self._written is not None:
+            codes[~self._written] = colours.PADDING
+            self.legend += ((colours.MARKS[colours.PADDING], "not yet"),)
+        super().__init__(name, cut, codes, self.scale.table())
 
     def describe(self, cell: Cell) -> list[str]:
         index = self.cut.element(cell)
         where = [whereabouts(self._stored_as, index)] if self._stored_as else []
-        return [f"{list(index)} = {self.printed(cell, 7)}", *where]
+        return [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}", *where]
 
     def printed(self, cell: Cell, digits: int) -> str:
-        return in_a_cell(self.values[cell].item(), digits)
-
-
-class PartialSheet(LogicalSheet):
-    """A result of which only a part is written, in the colours that the whole has."""
-
-    def __init__(self, tensor: Tensor, whole: Array, values: Array, is_written: Array) -> None:
-        cut, self._stored_as = Cut.whole(tensor.shape), tensor
-        self.scale = ColourScale.for_values(Health.of(whole))
-        self.legend = ((colours.MARKS[colours.PADDING], "not yet"),)
-        self._values, self._is_written = cut.of(values), cut.of(is_written)
-        codes = np.where(self._is_written, self.scale.codes(self._values), np.uint8(colours.PADDING))
-        super().__init__(tensor.name, cut, codes, self.scale.table())
-
-    def describe(self, cell: Cell) -> list[str]:
-        index = self.cut.element(cell)
-        return [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}", whereabouts(self._stored_as, index)]
-
-    def printed(self, cell: Cell, digits: int) -> str:
-        return in_a_cell(self._values[cell].item(), digits) if self._is_written[cell] else ""
+        return in_a_cell(self.values[cell].item(), digits) if self._written is None or self._written[cell] else ""
 
 
 def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:

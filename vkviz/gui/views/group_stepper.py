@@ -14,17 +14,18 @@ from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Derived
-from vkviz.gui.sheets.values import PartialSheet
+from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz_runtime.kernel.ownership import unravelled
+from vkviz_runtime.tensor.health import Health
 
 _MOST_COLUMNS = 12
 _NOTHING: list[Watched] = []
 
 
 class _Step(NamedTuple):
-    sheet: PartialSheet
+    sheet: ValueSheet
     watched: list[Watched]
 
 
@@ -65,7 +66,8 @@ class GroupStepper:
         if not self._steps or self._steps[0] != (call, index):
             self._steps = (call, index), GroupSteps(session, index)
         steps = self._steps[1]
-        sheet = PartialSheet(steps.tensor, steps.whole, *steps.after(count))
+        tensor, (values, written) = steps.tensor, steps.after(count)
+        sheet = ValueSheet(tensor.name, values, Health.of(steps.whole), Cut.whole(tensor.shape), tensor, written)
         return _Step(sheet, steps.watched(count - 1) if count else [])
 
 

@@ -103,7 +103,7 @@ class WorkGroupTab:
             return
         if not dpg.is_item_active("groups.local"):
             dpg.set_value("groups.local", ", ".join(map(str, dispatch.local_size)))
-        dpg.set_value("groups.time", wording.duration(snapshot.gpu_ms[index]) if index in snapshot.gpu_ms else "")
+        dpg.set_value("groups.time", snapshot.time_of(index))
         if is_sweeping and snapshot.model:
             self._show_sweep(snapshot, snapshot.model, index)
             return

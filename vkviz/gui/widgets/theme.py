@@ -17,6 +17,7 @@ UNPADDED = "theme.unpadded"
 LISTED = "theme.listed"
 SOURCE = "theme.source"
 FLUSH = "theme.flush"
+LIST = "theme.list"
 CARD = "theme.card"
 FLOATING = "theme.floating"
 
@@ -82,6 +83,7 @@ def install(user_scale: float) -> None:
     _theme(LISTED, {}, {"FramePadding": (0, 0), "CellPadding": (4, 4), "ItemSpacing": (8, 8)})
     _theme(SOURCE, {palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, {"FramePadding": (4, 0)})
     _theme(FLUSH, {palette.CANVAS: "WindowBg"}, {"WindowPadding": (0, 0)})
+    _theme(LIST, {}, {"WindowPadding": _STYLES["WindowPadding"]})  # one that opens from a flush window
     _theme(CARD, {palette.PANEL: "ChildBg", palette.RAISED: "Border"}, {"WindowPadding": (12, 10)})
     _theme(
         FLOATING,

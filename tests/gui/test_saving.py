@@ -25,7 +25,7 @@ class User:
     def __init__(self, bench, path):
         self.bench, self.path = bench, path
         self.recovery = Recovery(bench.controller, self)
-        self.saving = Saving(bench.controller, self, self, self.recovery, lambda: None, lambda: None)
+        self.saving = Saving(bench.controller, self, self, self.recovery, lambda: None)
 
     def ask(self, request, text=None, answers=None):
         self.text, self.answers = text, answers

@@ -9,11 +9,10 @@ from support import CORPUS, command
 from vkviz.drawing import sugiyama
 from vkviz.drawing.arrange import ARRANGEMENTS, arrange
 from vkviz.drawing.blocks import find_blocks, folded_at_first
-from vkviz.drawing.outline import Outline
+from vkviz.drawing.outline import Outline, find_nodes
 from vkviz.drawing.painting import Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Scene
-from vkviz.drawing.search import find_nodes
 from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
@@ -94,3 +93,13 @@ def test_a_layout_survives_the_death_of_its_library():
         == sum(len(edge.bends or ()) for edge in polished.edges)
         > 0
     )
+
+
+def test_a_node_in_float64_is_drawn_as_the_hosts(tmp_path):
+    built = vkviz.Graph()
+    built.output(built.input("x", (2, 3)).astype("float64").exp().astype("float32").neg())
+    with vkviz.Session(built, device="reference") as session:
+        scene = Scene(arrange(structure(session.graph, find_blocks(session.graph))))
+        save_picture(tmp_path / "a.svg", scene, Look(Outline.of_model(session.graph, session.plan)))
+    texts = {each.text for each in ElementTree.parse(tmp_path / "a.svg").iter()}
+    assert {"2×3 f64 host", "host: exp", "2×3 f32 buf·W", "neg"} <= texts

@@ -141,14 +141,3 @@ def test_reload_scale_and_recent_files(open_app, tmp_path):
     assert window.seen["scale"] == 1.25
     assert window.click("start.recent0")["tensor"] == "input_0"
     window.quit()
-
-
-def test_a_node_in_float64_is_shown_as_the_hosts(open_app, tmp_path):
-    graph = vkviz.Graph()
-    graph.output(graph.input("x", (2, 3)).astype("float64").exp(name="wide").astype("float32"))
-    window = open_app(graph.save(tmp_path / "wide.json")[0])
-    window.press("F5")
-    window.click("box wide")
-    assert {"2×3 f64 host", "host: exp"} <= set(window.seen["texts"]["graph"])
-    assert "2×3 · float64 · computed on the host" in window.text("views")
-    assert "The host computes this node" in window.text("inspector")

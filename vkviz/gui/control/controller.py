@@ -14,8 +14,8 @@ from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import FileWatch
 from vkviz.gui.control.selecting import command_selection, renumbered, writer
-from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Outcome, SessionHolder
-from vkviz.gui.control.state import Message, Selection, Snapshot, State, TensorView, Tone
+from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, ActionResult, SessionHolder
+from vkviz.gui.control.state import AppState, Message, Selection, Snapshot, TensorView, Tone
 from vkviz.gui.control.worker import Worker, explained, is_internal
 from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
@@ -27,7 +27,7 @@ _EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
 class Controller:
     def __init__(self, settings: dict[str, Any]) -> None:
         """`settings` are Session keywords, for the first file."""
-        self.state = State()
+        self.state = AppState()
         self.worker = Worker(self.show_error)  # for all that needs the session
         self.layout_worker = Worker(self.show_error)
         self.sheet_worker = Worker(self.show_error)
@@ -67,11 +67,11 @@ class Controller:
     ) -> None:
         """Run an action on the worker, and show the state that it leaves. If it succeeds, `then` gets its result."""
 
-        def work() -> tuple[Graph | None, Outcome]:
+        def work() -> tuple[Graph | None, ActionResult]:
             session = self.holder.session
             return session.graph if session.has_model else None, self.holder.outcome(action)
 
-        def done(result: tuple[Graph | None, Outcome]) -> None:
+        def done(result: tuple[Graph | None, ActionResult]) -> None:
             before, outcome = result
             self.apply(outcome)
             if tag != _EDIT and before and (model := outcome.snapshot.model) and model.graph is not before:
@@ -88,7 +88,7 @@ class Controller:
         """A job that gives None if the session has moved on from the snapshot."""
         return lambda: question(self.holder.session) if self.holder.session.trace is snapshot.trace else None
 
-    def apply(self, outcome: Outcome) -> None:
+    def apply(self, outcome: ActionResult) -> None:
         state = self.state
         if outcome.selection:
             state.selection = outcome.selection
@@ -163,8 +163,8 @@ class Controller:
 
     # Writing files
 
-    def save(self, path: Path, write: Callable[[], None]) -> None:
-        self.file_worker.submit("Saving", write, lambda _: self.say(f"Saved {path}"))
+    def save(self, write: Callable[[Path], None], path: Path) -> None:
+        self.file_worker.submit("Saving", lambda: write(path), lambda _: self.say(f"Saved {path}"))
 
     def export(self, path: Path) -> None:
         def dump(session: Session) -> list[str]:

@@ -1,13 +1,17 @@
-"""A command in words, for the dispatch list and the inspector."""
+"""What a command does, and what ExecuTorch would dispatch by its rules, which is never a record of a run."""
 
 import math
 
 from vkviz import wording
 from vkviz.drawing.outline import transfer
+from vkviz.executorch.geometry import VERSION, Geometry, geometry
 from vkviz.gui.control.state import Snapshot
+from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.kernel.grid import Grid
+from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill
 
+PREDICTED = f"Predicted for {VERSION}"
 ON_THE_HOST = "The host computes this node, as it needs 64 bits. Its dispatches only copy operands and results."
 
 
@@ -53,3 +57,24 @@ def _bytes(snapshot: Snapshot, binding: Binding) -> range:
 def _range(snapshot: Snapshot, binding: Binding) -> str:
     used = _bytes(snapshot, binding)
     return f"{binding.resource}, bytes {used.start:,} to {used.stop:,}"
+
+
+def predicted_dispatches(snapshot: Snapshot, name: str) -> list[Geometry]:
+    """Raises the reason if there are none."""
+    node = snapshot.outline.nodes.get(name)
+    if node and node.place == "CPU":
+        raise InputError("it runs this node on the CPU")
+    try:
+        known = geometry(snapshot.model.plan, node) if node and snapshot.model else None
+    except RejectedError as refusal:
+        raise InputError(f"it would refuse this node: {refusal}") from None
+    if not known:
+        raise InputError("its rule here is not known" if known is None else "it dispatches nothing")
+    return known
+
+
+def predicted_ownership(snapshot: Snapshot, name: str) -> Ownership:
+    """Of the node's last dispatch."""
+    if not (ownership := predicted_dispatches(snapshot, name)[-1].ownership()):
+        raise InputError("which invocation has which element is not known")
+    return ownership

@@ -1,7 +1,7 @@
 """The actions that look for faults, and that lead to one."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,15 +11,15 @@ from vkviz.debug.check import check, find_target
 from vkviz.debug.compare.baselines import REFERENCE, Baseline
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
-from vkviz.debug.findings import Finding, errors_in
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.probe import probe, swept_sizes
 from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.shaders.freshness import why_it_does_not_compile
 from vkviz.debug.verdict import Report
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Elements, Judgement, Selection, Snapshot
-from vkviz.gui.control.unjudged import with_what_did_not_run
+from vkviz.gui.control.state import AppState, Elements, Judgement, ModelSnapshot, Selection, Snapshot
 from vkviz_runtime.errors import InputError, VkvizError
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
@@ -49,9 +49,9 @@ class FaultFinding:
 
         self._judge("Looking for faults", work, title)
 
-    def check_against(self, name: str) -> None:
+    def check_against(self, name: str | Path) -> None:
         def work(session: Session) -> Comparison:
-            return Comparison(check(session.graph, find_target(name), session.options), {})
+            return Comparison(check(session.graph, find_target(str(name)), session.options), {})
 
         self._judge("Checking", work, lambda _: f"Checked for {Path(name).name}, with nothing run")
 
@@ -99,7 +99,7 @@ class FaultFinding:
 
         def done(comparison: Comparison) -> None:
             assert state.snapshot
-            report = with_what_did_not_run(comparison.findings, state)
+            report = _with_what_did_not_run(comparison.findings, state)
             again = partial(self._judge, activity, work, title)
             comparison = dataclasses.replace(comparison, findings=report)
             nodes = [name for name, node in state.snapshot.outline.nodes.items() if node.outputs]
@@ -123,9 +123,8 @@ def _whose(snapshot: Snapshot) -> str:
         return "on the reference, with no shader"
     if snapshot.is_recorded:
         return f"on the tensors from {snapshot.device_name}"
-    return (
-        "with your shaders and vkviz's" if snapshot.model and snapshot.model.options.modules else "with vkviz's shaders"
-    )
+    has_own = snapshot.model and snapshot.model.options.modules
+    return "with your shaders and vkviz's" if has_own else "with vkviz's shaders"
 
 
 def _probed(session: Session, runner: TappedRunner, other: Baseline, search: Search, progress: Progress) -> Comparison:
@@ -154,3 +153,30 @@ def _outputs_in(run: Baseline, session: Session) -> dict[str, Array]:
         (port.name, run.tensor(session, name)) for port in session.graph.outputs for name in (port.value, port.name)
     )
     return {output: array for output, array in held if array is not None}
+
+
+def _with_what_did_not_run(report: Report, state: AppState) -> Report:
+    """No verdict may pass over what the user has in front of them, and the session did not run."""
+    if not (model := state.model):
+        return report
+    findings, unjudged = [], list(_unjudged(state, model))
+    if awaited := state.awaited_shader:
+        node, file = model.graph.nodes_by_name.get(awaited.node), awaited.shader.path
+        if node and state.compile_error:
+            message = f"{why_it_does_not_compile(file, state.compile_error)} {node.name} ran without it."
+            findings.append(Finding(Kind.MALFORMED, Severity.ERROR, node.name, node.op, message))
+        elif node:
+            unjudged.append(f"{file.name}, as it was refused. {node.name} ran without it.")
+    return Report.joined([Report(findings, unjudged), report])
+
+
+def _unjudged(state: AppState, model: ModelSnapshot) -> Iterator[str]:
+    if state.document.graph is not model.graph:
+        yield "Your last edit of the graph, as it has not run."
+    for path, module in model.options.modules.items():
+        if state.unsaved_shaders.get(path, module.source) != module.source:
+            yield f"The text typed into {path.name}, as it is not saved. Ctrl+Enter saves and runs it."
+    for path in state.document.changed_files:
+        yield f"What {path.name} holds now, as it has changed or gone since it was read. Ctrl+R reads it again."
+    for path in state.other_file.changed:
+        yield f"What {path.name} holds now, as it has changed or gone since it was chosen for comparing."

@@ -21,12 +21,11 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.overrides import active_overrides
 from vkviz.gui.control.selecting import last_written
-from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Action, Outcome
+from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Action, ActionResult
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, Selection, Snapshot
 from vkviz_runtime.errors import VkvizError
-from vkviz_runtime.graph import Graph
-from vkviz_runtime.graph import State as ModelState
+from vkviz_runtime.graph import Graph, State
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.trace.trace import Trace
 
@@ -140,11 +139,11 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
 
 
 def _show(controller: Controller, document: Document, start: Callable[[Graph | Trace], None], then: Then) -> None:
-    def work() -> Outcome:
+    def work() -> ActionResult:
         start(_private_copy(document, controller.scratch))
         return controller.holder.outcome(_go_to_end_of_dump, last_written)
 
-    def done(outcome: Outcome) -> None:
+    def done(outcome: ActionResult) -> None:
         state = controller.state
         state.judgement = state.compile_error = state.awaited_shader = state.picked = None
         state.selection, state.document = Selection(), document
@@ -187,7 +186,7 @@ def _private_copy(document: Document, scratch: Path) -> Graph | Trace:
 def _lost_state(old: Session) -> list[str]:
     """A sentence, if earlier calls have left something that a new session starts without."""
 
-    def has_changed(state: ModelState) -> bool:
+    def has_changed(state: State) -> bool:
         try:  # the device may hold it as float16
             return not np.allclose(old.tensor(state.name), state.initial.read(), rtol=1e-3, atol=1e-7, equal_nan=True)
         except VkvizError:  # the device or the file is gone

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from enum import StrEnum
 
 from vkviz.debug.compare.baselines import REFERENCE
-from vkviz.gui.control.state import State
+from vkviz.gui.control.state import AppState
 from vkviz.wording import counted
 
 
@@ -21,7 +21,7 @@ class Override(StrEnum):
     COMPARISON = "comparison"
 
 
-def active_overrides(state: State) -> dict[Override, str]:
+def active_overrides(state: AppState) -> dict[Override, str]:
     """Each with a few words for it."""
     if not (model := state.model):
         return {}

@@ -8,7 +8,7 @@ from vkviz.debug.probe.device import TappedRunner
 from vkviz.debug.session import Session
 from vkviz.formats.dumps import recording_of
 from vkviz.formats.pte import is_pte
-from vkviz.gui.control.state import Selection, Snapshot, State, TensorView
+from vkviz.gui.control.state import AppState, Selection, Snapshot, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
@@ -21,7 +21,7 @@ Action = Callable[[Session], object]
 WHOLE_GRAPH_OVERRIDES = "precision", "storage", "packing"
 
 
-class Outcome(NamedTuple):
+class ActionResult(NamedTuple):
     snapshot: Snapshot
     selection: Selection | None  # None keeps the user's
     view: TensorView | None
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 class SessionHolder:
-    def __init__(self, settings: dict[str, Any], state: State, worker: Worker) -> None:
+    def __init__(self, settings: dict[str, Any], state: AppState, worker: Worker) -> None:
         self._settings, self._state, self._worker = settings, state, worker
         self._session: Session | None = None
         self.tapped: TappedRunner | None = None  # while the device is the user's ExecuTorch runner
@@ -88,7 +88,9 @@ class SessionHolder:
         self.session.configure(**({name: getattr(options, name) for name in WHOLE_GRAPH_OVERRIDES} | overrides))
         self._settings |= overrides
 
-    def outcome(self, action: Action, reselect: Callable[[Snapshot], Selection | None] = lambda _: None) -> Outcome:
+    def outcome(
+        self, action: Action, reselect: Callable[[Snapshot], Selection | None] = lambda _: None
+    ) -> ActionResult:
         """A failed action still gives the state that it left."""
         error = view = result = None
         try:
@@ -102,7 +104,7 @@ class SessionHolder:
                 view = TensorView.of(self.session, name)
         except (VkvizError, MemoryError) as failure:
             error = error or failure
-        return Outcome(snapshot, selection, view, error, result)
+        return ActionResult(snapshot, selection, view, error, result)
 
     def close(self) -> None:
         if self._session:

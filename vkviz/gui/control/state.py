@@ -211,7 +211,7 @@ class Judgement:
 
 
 @dataclass
-class State:
+class AppState:
     document: Document = field(default_factory=lambda: Document(EMPTY))
     snapshot: Snapshot | None = None
     view: TensorView | None = None

@@ -4,7 +4,7 @@ from vkviz.debug.breakpoints import Stop, run_to_breakpoint
 from vkviz.debug.session import Session
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.selecting import last_written
-from vkviz.gui.control.session_holder import Action, Outcome
+from vkviz.gui.control.session_holder import Action, ActionResult
 from vkviz_runtime.runner.run import Kernels
 
 
@@ -12,7 +12,7 @@ def move(controller: Controller, action: Action) -> None:
     """The selection follows the cursor, unless the user has made another meanwhile."""
     made = controller.selections_made
 
-    def done(outcome: Outcome) -> None:
+    def done(outcome: ActionResult) -> None:
         controller.apply(outcome if made == controller.selections_made else outcome._replace(selection=None))
         if isinstance(stop := outcome.result, Stop) and stop.reason:
             controller.say(f"Stopped after {stop.node}: {stop.reason}")

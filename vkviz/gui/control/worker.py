@@ -90,7 +90,7 @@ class Worker:
             return partial(self.on_error, error)
 
 
-class Derived[Result]:
+class Computed[Result]:
     """What a view shows, worked out again whenever what it depends on changes.
 
     The last result stays for a moment, so that quick changes do not flicker, but not for long enough to mislead.

@@ -9,8 +9,7 @@ from vkviz.drawing import palette
 from vkviz.drawing.scene import Point
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.describing import in_brief
-from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
+from vkviz.gui.control.describing import PREDICTED, in_brief, predicted_dispatches
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Canvas

@@ -6,18 +6,20 @@ from functools import partial
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.saving.actions import Saving
-from vkviz.gui.widgets.commands import Command
+from vkviz.gui.widgets.commands import MenuCommand
 
 
-def edit_commands(editor: Editor, saving: Saving, graph: GraphPanel, edit_name: Callable[[], None]) -> list[Command]:
-    anywhere = partial(Command, "Edit", is_for_text_too=True)
+def edit_commands(
+    editor: Editor, saving: Saving, graph: GraphPanel, edit_name: Callable[[], None]
+) -> list[MenuCommand]:
+    anywhere = partial(MenuCommand, "Edit", is_for_text_too=True)
     edit = partial(anywhere, needs_model=True)
     return [
-        Command("File", "Save", "Ctrl+S", saving.save, starts_group=True, needs_model=True),
-        Command("File", "Save as…", "Ctrl+Shift+S", saving.save_as, needs_model=True),
+        MenuCommand("File", "Save", "Ctrl+S", saving.save, starts_group=True, needs_model=True),
+        MenuCommand("File", "Save as…", "Ctrl+Shift+S", saving.save_as, needs_model=True),
         anywhere("Undo", "Ctrl+Z", editor.undo),
         anywhere("Redo", "Ctrl+Shift+Z", editor.redo),
-        Command("", "Redo", "Ctrl+Y", editor.redo, is_for_text_too=True),
+        MenuCommand("", "Redo", "Ctrl+Y", editor.redo, is_for_text_too=True),
         edit("Cut", "Ctrl+X", editor.cut, starts_group=True),
         edit("Copy", "Ctrl+C", editor.copy),
         edit("Paste", "Ctrl+V", lambda: editor.paste(graph.pointed_place)),

@@ -12,7 +12,7 @@ from vkviz.debug.verdict import Verdict
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.state import Judgement, Message, ModelSnapshot, State, Tone
+from vkviz.gui.control.state import AppState, Judgement, Message, ModelSnapshot, Tone
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import wrapped
 from vkviz.wording import counted
@@ -156,7 +156,7 @@ def _add_button(label: str, action: Callable[[], None], tag: str) -> None:
     dpg.bind_item_theme(dpg.add_button(label=label, tag=tag, callback=action), theme.ACCENTED)
 
 
-def _messages(state: State) -> list[Message]:
+def _messages(state: AppState) -> list[Message]:
     messages = [state.message] if state.message else []
     notes = list(state.notes.values())
     if model := state.model:

@@ -15,11 +15,11 @@ from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import ARRANGEMENTS
 from vkviz.drawing.colouring import Colouring, by_number, by_operator, with_gaps
+from vkviz.drawing.outline import find_nodes
 from vkviz.drawing.painting import READABLE_ZOOM, Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.redrawing import LaidOut
 from vkviz.drawing.scene import Point, Scene
-from vkviz.drawing.search import find_nodes
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.builder.gestures import Gestures
@@ -30,7 +30,7 @@ from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.panels.override_strip import OverrideStrip
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
@@ -61,8 +61,8 @@ class GraphPanel:
         self.folding = Folding(controller)
         self.shown: LaidOut | None = None
         self._followed: str | None = None
-        self._colouring = Derived[tuple[Scene, Colouring]](controller.worker, "Measuring")
-        self._found = Derived[list[str]](controller.sheet_worker, "Searching")
+        self._colouring = Computed[tuple[Scene, Colouring]](controller.worker, "Measuring")
+        self._found = Computed[list[str]](controller.sheet_worker, "Searching")
         self._look_of: object = None
         self._wants_next_match = False
         with docking.panel("Graph", scrolls=False) as window:
@@ -80,7 +80,7 @@ class GraphPanel:
                 dpg.add_combo(tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
                 with_tip("graph.colour", "What to colour by. The total error is against the Run in the Compare menu.")
                 for combo in ("graph.layout", "graph.colour"):
-                    dpg.bind_item_theme(combo, theme.LIST)
+                    dpg.bind_item_theme(combo, theme.PADDED)
             self._overrides = OverrideStrip(controller, window)
             self.view = GraphCanvas(window)
         self.gestures = Gestures(editor, self.view, operators.open)
@@ -149,7 +149,7 @@ class GraphPanel:
     def export(self, path: Path) -> None:
         if self.shown:
             look = dataclasses.replace(self._last_look, cursor=None, selected=-1, chosen=(), breakpoints=())
-            self._controller.save(path, partial(save_picture, path, self.view.scene, look))
+            self._controller.save(partial(save_picture, scene=self.view.scene, look=look), path)
 
     def _offer_controls(self, *, has_model: bool) -> None:
         colourings = [_PLAIN, _BY_OPERATOR, *(each for each in Measure if has_model or each not in _AGAINST_A_RUN)]

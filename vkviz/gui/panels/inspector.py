@@ -7,12 +7,17 @@ import dearpygui.dearpygui as dpg
 
 from vkviz import wording
 from vkviz.drawing import palette
-from vkviz.drawing.palette import shortened, text_width
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.describing import ON_THE_HOST, binding_label, grid_facts, in_full
-from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
+from vkviz.gui.control.describing import (
+    ON_THE_HOST,
+    PREDICTED,
+    binding_label,
+    grid_facts,
+    in_full,
+    predicted_dispatches,
+)
 from vkviz.gui.control.state import ModelSnapshot, Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Switch
@@ -52,7 +57,7 @@ class InspectorPanel:
         if state.model and is_editing:
             self.edit_tab.update(state.model, selection)
             return
-        self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / text_width("x"))
+        self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / palette.text_width("x"))
         if not snapshot or self._shown == (snapshot, selection, self._columns):
             return
         self._shown = snapshot, selection, self._columns
@@ -131,7 +136,7 @@ class InspectorPanel:
             shape = wording.sizes(spec.shape) if spec else "?"
             room = max(self._columns - len(shape) - 1, 4)
             row = dpg.add_selectable(
-                label=f"{shortened(label.replace('##', '#'), room):{room}} {shape}",
+                label=f"{palette.shortened(label.replace('##', '#'), room):{room}} {shape}",
                 default_value=name == selection.tensor,
                 callback=partial(self._choose, name),
             )

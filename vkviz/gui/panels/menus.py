@@ -22,7 +22,7 @@ from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
 from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.commands import Command, add_menu_items, toggle_shortcut_list
+from vkviz.gui.widgets.commands import MenuCommand, add_menu_items, toggle_shortcut_list
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 
 
@@ -37,7 +37,7 @@ class Menus:
         guide: Guide,
         faults: FaultFinding,
         new_graph: Callable[[], None],
-        building: list[Command],
+        building: list[MenuCommand],
     ) -> None:
         self._controller, self._preferences, self._picker = controller, preferences, picker
         self._graph, self._guide, self._faults, self._breaks = graph, guide, faults, BreakMenu(controller)
@@ -47,10 +47,10 @@ class Menus:
         self.keeps_panels = True
         self.has_quit = False  # by the user's choice, and not by a failure
         show_views = (
-            Command("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
+            MenuCommand("", f"Show {name.lower()}", f"Ctrl+{number}", partial(views.switch.choose, name))
             for number, name in enumerate(VIEWS, 1)
         )
-        of_model = partial(Command, needs_model=True)
+        of_model = partial(MenuCommand, needs_model=True)
         live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
         live_runs |= {"Buffers on this device": "buffer", "3D textures on this device": "texture3d"}
         compare = (
@@ -59,31 +59,31 @@ class Menus:
         )
         reload = partial(opening.reload, controller)
         commands = [
-            Command("File", "New graph", "Ctrl+N", new_graph),
-            Command("File", "Open…", "Ctrl+O", self.ask_for_model),
+            MenuCommand("File", "New graph", "Ctrl+N", new_graph),
+            MenuCommand("File", "Open…", "Ctrl+O", self.ask_for_model),
             of_model("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
             *building,
             of_model("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
-            Command("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
-            Command("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
-            Command("", "Run", "F5", partial(stepping.run, controller)),
-            Command("", "Back to the start", "Shift+F5", move(Session.reset)),
-            Command("", "Step", "F10", move(stepping.forward)),
-            Command("", "Step back", "Shift+F10", move(stepping.back)),
-            Command("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
-            Command("Debug", "Find first fault", "F8", faults.find_first),
+            MenuCommand("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
+            MenuCommand("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
+            MenuCommand("", "Run", "F5", partial(stepping.run, controller)),
+            MenuCommand("", "Back to the start", "Shift+F5", move(Session.reset)),
+            MenuCommand("", "Step", "F10", move(stepping.forward)),
+            MenuCommand("", "Step back", "Shift+F10", move(stepping.back)),
+            MenuCommand("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
+            MenuCommand("Debug", "Find first fault", "F8", faults.find_first),
             of_model("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
             of_model("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
             of_model("Debug", "Undo all edits of tensors", "", faults.undo_edits),
             of_model("Debug", "Reset the state", "", move(Session.reset_state)),
-            Command("", "Cancel long work", "Escape", controller.cancel),
-            Command("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
-            Command("View", "Next match", "F3", graph.next_match),
-            Command("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),
-            Command("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
+            MenuCommand("", "Cancel long work", "Escape", controller.cancel),
+            MenuCommand("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
+            MenuCommand("View", "Next match", "F3", graph.next_match),
+            MenuCommand("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),
+            MenuCommand("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
             *show_views,
-            Command("View", "Reset the panels", "", self._reset_panels),
-            Command("View", "Shortcuts", "F1", toggle_shortcut_list),
+            MenuCommand("View", "Reset the panels", "", self._reset_panels),
+            MenuCommand("View", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
             of_model("Compare", "A dump…", "", self._ask_for_run),
         ]
@@ -91,7 +91,7 @@ class Menus:
             each._replace(action=partial(self._with_model, each)) if each.needs_model else each for each in commands
         ]
 
-    def _with_model(self, command: Command) -> None:
+    def _with_model(self, command: MenuCommand) -> None:
         """Its menu entry is off for a bare trace, so this answers its key."""
         if self._controller.state.is_bare_trace:
             self._controller.say(f"“{command.label.rstrip('…')}” {NEEDS_A_MODEL}.")
@@ -174,10 +174,8 @@ class Menus:
         self._picker.ask(Request("Compare with a dump", SOURCE_SUFFIXES, self._controller.compare_with, hint))
 
     def _ask_for_target(self) -> None:
-        def accept(path: Path) -> None:
-            self._faults.check_against(str(path))
-
-        self._picker.ask(Request("Check for a device", (".json",), accept, "What `vulkaninfo --json` writes."))
+        hint = "What `vulkaninfo --json` writes."
+        self._picker.ask(Request("Check for a device", (".json",), self._faults.check_against, hint))
 
     def _stem(self) -> str | None:
         state = self._controller.state

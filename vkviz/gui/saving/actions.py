@@ -12,7 +12,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.opening import Then
 from vkviz.gui.control.overrides import Override, active_overrides
 from vkviz.gui.control.shader_actions import ShaderActions
-from vkviz.gui.control.state import Message, State, Tone
+from vkviz.gui.control.state import AppState, Message, Tone
 from vkviz.gui.saving import baking
 from vkviz.gui.saving.autosave import home
 from vkviz.gui.saving.recovery import Recovery
@@ -52,14 +52,11 @@ class Saving:
             self.save_as(then)
 
     def save_as(self, then: Then | None = None) -> None:
-        def accept(path: Path) -> None:
-            self._write(path, then)
-
         if self._state.snapshot:
             self._finish_typing()
             name = f"{Path(self._state.document.title).stem}.json"
             hint = "As a .json graph, with its overrides and inputs. Tensors and shaders go beside it."
-            self._picker.ask(Request("Save the graph", (".json",), accept, hint, name))
+            self._picker.ask(Request("Save the graph", (".json",), partial(self._write, then=then), hint, name))
 
     def confirm(self, doing: str, action: Then) -> None:
         """Carry out an action that would lose unsaved work, once the user has agreed."""
@@ -138,7 +135,7 @@ class Saving:
             then()
 
 
-def _saved_overrides(state: State) -> list[str]:
+def _saved_overrides(state: AppState) -> list[str]:
     """Edits are left out of these words, as only those of constants are saved."""
     others = Override.COMPARISON, Override.EDITS
     return [words for override, words in active_overrides(state).items() if override not in others]

@@ -11,7 +11,7 @@ from vkviz.debug.compare.judging import NodeErrors
 from vkviz.debug.findings import errors_in
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import Judgement, State
+from vkviz.gui.control.state import AppState, Judgement
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line
 from vkviz_runtime.tensor import Array
@@ -126,7 +126,7 @@ def _edges(count: int) -> Array:
     return np.linspace(0, count, min(count, _MOST_COLUMNS) + 1).astype(int)
 
 
-def _caution(judgement: Judgement, state: State) -> str:
+def _caution(judgement: Judgement, state: AppState) -> str:
     if judgement is not state.current_judgement:
         return "Measured before the last change. F8 looks again."
     return (

@@ -13,7 +13,7 @@ from vkviz.debug.shaders.stepping import GroupSteps, Watched
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Snapshot
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.values import Cut, ValueSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
@@ -32,7 +32,7 @@ class _Step(NamedTuple):
 class GroupStepper:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller = controller
-        self._step = Derived[_Step](controller.worker, "Stepping")
+        self._step = Computed[_Step](controller.worker, "Stepping")
         self._steps: tuple[object, GroupSteps] | None = None  # the worker's alone
         self._groups, self._listed = 1, _NOTHING
         with dpg.group(horizontal=True):

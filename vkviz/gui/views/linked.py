@@ -9,9 +9,9 @@ from vkviz.debug.session import Session
 from vkviz.debug.work_groups import trace
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
+from vkviz.gui.control.describing import PREDICTED, predicted_ownership
 from vkviz.gui.control.state import Selection, Snapshot
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.invocations import InvocationSheet
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
@@ -33,7 +33,7 @@ class _Sheets(NamedTuple):
 class LinkedTab:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller = controller
-        self._sheets = Derived[_Sheets](controller.worker, "Tracing")
+        self._sheets = Computed[_Sheets](controller.worker, "Tracing")
         self.canvases = []
         for title, height in zip(_TITLES, (0.32, 0.52, 1), strict=True):
             dpg.add_text(title, tag=f"linked.{title}.title", color=palette.DIM)

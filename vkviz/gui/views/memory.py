@@ -10,7 +10,7 @@ from vkviz.drawing import palette
 from vkviz.drawing.scene import Point
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Selection, Snapshot
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line, wrapped
@@ -24,7 +24,7 @@ _MOST_NAMED = 3
 class MemoryTab:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller = controller
-        self._use = Derived[tuple[Snapshot, MemoryUse]](controller.sheet_worker, "Measuring")
+        self._use = Computed[tuple[Snapshot, MemoryUse]](controller.sheet_worker, "Measuring")
         self._bars: list[tuple[Point, Point, Lifetime, Lane]] = []
         add_line("memory.peak", palette.TEXT)
         self.canvas = Canvas("memory.canvas", window, (10, 8))

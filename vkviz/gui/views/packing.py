@@ -7,7 +7,7 @@ import dearpygui.dearpygui as dpg
 from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
@@ -23,7 +23,7 @@ class PackingTab:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller = controller
         self._tensor: Tensor | None = None
-        self._sheet = Derived[TexelSheet](controller.worker, "Reading the allocation")
+        self._sheet = Computed[TexelSheet](controller.worker, "Reading the allocation")
         with dpg.group(tag="packing.controls", show=False):
             with dpg.table(tag="packing.layouts"):
                 dpg.add_table_column(width_fixed=True, label="packed by")

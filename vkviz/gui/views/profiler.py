@@ -127,11 +127,7 @@ class ProfilerTab:
                 self._controller.select_node(own.plan.dispatches[index].node)
 
     def _save_trace(self) -> None:
-        if not (measured := self._measured):
-            return
-
-        def save(path: Path) -> None:
-            self._controller.save(path, partial(write_trace, path, measured.runs))
-
-        name = f"{Path(measured.document.title).stem}.trace.json"
-        self._picker.ask(Request("Save the trace", (".json",), save, "Open it at ui.perfetto.dev.", name))
+        if measured := self._measured:
+            save = partial(self._controller.save, lambda path: write_trace(path, measured.runs))
+            name = f"{Path(measured.document.title).stem}.trace.json"
+            self._picker.ask(Request("Save the trace", (".json",), save, "Open it at ui.perfetto.dev.", name))

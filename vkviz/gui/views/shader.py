@@ -8,8 +8,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.describing import ON_THE_HOST
-from vkviz.gui.control.prediction import PREDICTED, predicted_dispatches
+from vkviz.gui.control.describing import ON_THE_HOST, PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.views.group_stepper import GroupStepper

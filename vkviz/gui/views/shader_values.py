@@ -11,7 +11,7 @@ from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.describing import binding_label
 from vkviz.gui.control.state import Snapshot
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.widgets import theme
 from vkviz_runtime.tensor import Tensor
 from vkviz_runtime.tensor.health import Health
@@ -21,7 +21,7 @@ from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 class ShaderValues:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
-        self._health = Derived[dict[str, Health]](controller.worker, "Reading")
+        self._health = Computed[dict[str, Health]](controller.worker, "Reading")
         self._shown: object = None
         dpg.add_child_window(tag="values", border=False)
 

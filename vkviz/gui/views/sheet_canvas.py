@@ -7,9 +7,8 @@ import dearpygui.dearpygui as dpg
 import numpy as np
 
 from vkviz.drawing import palette
-from vkviz.drawing.palette import text_width
 from vkviz.drawing.scene import Point
-from vkviz.gui.control.state import Elements, State
+from vkviz.gui.control.state import AppState, Elements
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz_runtime.tensor import Array, ceil_div
@@ -26,7 +25,7 @@ _MOST_TITLED = 200
 class SheetCanvas:
     """Sizes and positions are (x, y) pairs: columns first."""
 
-    def __init__(self, tag: str, window: str, state: State, share: Point = (1, 1)) -> None:
+    def __init__(self, tag: str, window: str, state: AppState, share: Point = (1, 1)) -> None:
         self.canvas = Canvas(tag, window, (10, 8), share)
         self.sheet: Sheet | None = None
         self.shows_table = False
@@ -171,7 +170,7 @@ class SheetCanvas:
         ):
             if 4 <= y <= height - 4 and (cell := sheet.cell_at(row, column)):
                 text = sheet.printed(cell, digits)
-                if (reach := min(text_width(text, size), room) / 2 - 2) <= x < width - max(reach, 0):
+                if (reach := min(palette.text_width(text, size), room) / 2 - 2) <= x < width - max(reach, 0):
                     red, green, blue, alpha = pixels[int(y), int(max(x, 0))].tolist()
                     ink = palette.CANVAS if (0.3 * red + 0.59 * green + 0.11 * blue) * alpha > 0.5 else palette.TEXT
                     self.canvas.text((left + x, top + y), text, ink, size, 0.5, room)
@@ -189,15 +188,15 @@ class SheetCanvas:
                 corner = self._on_canvas(sheet.places(np.array([[tile, 0, 0]]))[0, ::-1])
                 self.canvas.box((corner - 1).tolist(), (corner + size + 1).tolist(), palette.CLEAR, sheet.border(tile))
                 title, (x, y) = sheet.title(tile), corner.tolist()
-                if sheet.gap[0] * self._cell[1] >= 10 and text_width(title, 11) <= size[0]:
+                if sheet.gap[0] * self._cell[1] >= 10 and palette.text_width(title, 11) <= size[0]:
                     self.canvas.text((max(x, 0), y - 6), title, palette.DIM, 11)
 
     def _draw_rulers(self, rows: range, columns: range, together: int) -> None:
         (right, bottom), cell = _RULERS + self._extent, self._cell
         first, last = columns[0] // together, columns[-1] // together
-        for column in _ticks(first, last, (text_width(str(last), 12) + 14) / cell[0] / together):
+        for column in _ticks(first, last, (palette.text_width(str(last), 12) + 14) / cell[0] / together):
             x = self._on_canvas(np.array([(column + 0.5) * together, 0]))[0]
-            if _RULERS[0] <= x <= right - text_width(str(column), 12) / 2:
+            if _RULERS[0] <= x <= right - palette.text_width(str(column), 12) / 2:
                 self.canvas.text((x, _RULERS[1] / 2), str(column), palette.FAINT, 12, align=0.5)
         for row in _ticks(rows[0], rows[-1], 15 / cell[1]):
             if _RULERS[1] <= (y := self._on_canvas(np.array([0, row + 0.5]))[1]) <= bottom:
@@ -210,11 +209,11 @@ class SheetCanvas:
         if scale := sheet.scale:
             low, high = in_a_cell(scale.low, 3), in_a_cell(scale.high, 3)
             canvas.text((x, y), low, palette.DIM, 12)
-            x += text_width(low, 12) + 6
+            x += palette.text_width(low, 12) + 6
             for step in range(20):
                 canvas.box((x + 4 * step, y - 4), (x + 4 * step + 5, y + 5), palette.along(scale.stops, step / 19))
             canvas.text((x + 86, y), high, palette.DIM, 12)
-            x += text_width(high, 12) + 104
+            x += palette.text_width(high, 12) + 104
         canvas.legend(x, y, sheet.legend)
 
 

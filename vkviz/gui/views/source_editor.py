@@ -7,7 +7,7 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz.drawing import palette
-from vkviz.gui.control.state import State
+from vkviz.gui.control.state import AppState
 from vkviz.gui.widgets import theme
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.trace.commands import Shader
@@ -17,7 +17,7 @@ _LINES_ABOVE_A_MARK = 6
 
 
 class SourceEditor:
-    def __init__(self, state: State, save: Callable[[], None]) -> None:
+    def __init__(self, state: AppState, save: Callable[[], None]) -> None:
         self._state, self._save = state, save
         self._path: Path | None = None
         self._loaded: object = None

@@ -17,7 +17,7 @@ from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Elements, TensorView
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
 from vkviz.gui.views.edit_menu import EditMenu
@@ -52,9 +52,9 @@ class TensorTab:
         self._shape: Shape = ()
         self._plane: tuple[int, ...] = ()  # the dims along the rows and the columns
         self._position = [0] * MAX_RANK  # along each other dim
-        self._difference = Derived[TensorView](controller.worker, "Comparing")
-        self._sheet = Derived[ValueSheet](controller.sheet_worker, "Drawing")
-        self._bars = Derived[_Bars](controller.sheet_worker, "Counting")
+        self._difference = Computed[TensorView](controller.worker, "Comparing")
+        self._sheet = Computed[ValueSheet](controller.sheet_worker, "Drawing")
+        self._bars = Computed[_Bars](controller.sheet_worker, "Counting")
         add_line("tensor.summary")
         add_line("tensor.oddities", palette.FAULT)
         with dpg.group(tag="tensor.controls"):
@@ -173,15 +173,12 @@ class TensorTab:
             if part == "slice":
                 tiles = self._cut().of(array)
                 array = tiles[0] if len(tiles) == 1 else tiles
-
-            def accept(path: Path) -> None:
-                self._controller.save(path, partial(_save, path, array))
-
+            accept = partial(self._controller.save, partial(_save, array))
             hint = "As .npy, or as .csv with a line for each row."
             self._picker.ask(Request(f"Export the {part}", (".npy", ".csv"), accept, hint, f"{part}.npy"))
 
 
-def _save(path: Path, array: Array) -> None:
+def _save(array: Array, path: Path) -> None:
     if path.suffix.lower() not in (".npy", ".csv"):
         raise InputError(f"cannot write {path}: the name must end in .npy or .csv")
     with replacing(path) as draft:

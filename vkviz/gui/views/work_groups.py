@@ -12,9 +12,9 @@ from vkviz.debug.shapes import parse_sizes
 from vkviz.debug.work_groups import Tried, sweep_local_sizes, trace
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.prediction import PREDICTED, predicted_ownership
-from vkviz.gui.control.state import ModelSnapshot, Snapshot, State
-from vkviz.gui.control.worker import Derived
+from vkviz.gui.control.describing import PREDICTED, predicted_ownership
+from vkviz.gui.control.state import AppState, ModelSnapshot, Snapshot
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
@@ -44,7 +44,7 @@ class Sheets(NamedTuple):
 class _Side:
     """One runtime's grid."""
 
-    def __init__(self, tag: str, window: str, state: State) -> None:
+    def __init__(self, tag: str, window: str, state: AppState) -> None:
         self._tag = tag
         add_line(f"{tag}.facts", palette.TEXT)
         add_line(f"{tag}.rule")
@@ -66,9 +66,9 @@ class _Side:
 class WorkGroupTab:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller = controller
-        self._own = Derived[Sheets](controller.worker, "Tracing")
-        self._theirs = Derived[Sheets](controller.sheet_worker, "Drawing")
-        self._sweep = Derived[list[Tried]](controller.worker, "Sweeping")
+        self._own = Computed[Sheets](controller.worker, "Tracing")
+        self._theirs = Computed[Sheets](controller.sheet_worker, "Drawing")
+        self._sweep = Computed[list[Tried]](controller.worker, "Sweeping")
         with dpg.group(horizontal=True, tag="groups.controls"):
             self._mode = Switch("groups", _MODES)
             dpg.add_text("local", color=palette.DIM)

@@ -24,7 +24,7 @@ _POINTER = {
 _TYPED = ("mvInput", "mvSlider", "mvDrag")
 
 
-class Command(NamedTuple):
+class MenuCommand(NamedTuple):
     menu: str  # or nothing, if it has only a key
     label: str
     keys: str
@@ -34,7 +34,7 @@ class Command(NamedTuple):
     needs_model: bool = False
 
 
-def add_menu_items(commands: Sequence[Command], menu: str) -> None:
+def add_menu_items(commands: Sequence[MenuCommand], menu: str) -> None:
     for each in commands:
         if each.menu == menu:
             if each.starts_group:
@@ -44,8 +44,8 @@ def add_menu_items(commands: Sequence[Command], menu: str) -> None:
             )
 
 
-def bind_keys(commands: Sequence[Command], may_act: Callable[[], bool]) -> None:
-    def press(command: Command) -> None:
+def bind_keys(commands: Sequence[MenuCommand], may_act: Callable[[], bool]) -> None:
+    def press(command: MenuCommand) -> None:
         held = {name for name in ("Ctrl", "Shift") if dpg.is_key_down(getattr(dpg, f"mvKey_Mod{name}"))}
         if held == set(command.keys.split("+")[:-1]) and may_act() and not (command.is_for_text_too and _is_typing()):
             command.action()
@@ -58,7 +58,7 @@ def bind_keys(commands: Sequence[Command], may_act: Callable[[], bool]) -> None:
                 )
 
 
-def add_shortcut_list(commands: Sequence[Command]) -> None:
+def add_shortcut_list(commands: Sequence[MenuCommand]) -> None:
     rows = {each.keys: each.label.rstrip("…") for each in commands if each.keys} | _POINTER
     entries = list(rows.items())
     half = ceil_div(len(entries), 2)

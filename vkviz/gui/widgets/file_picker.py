@@ -12,7 +12,6 @@ from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import centred, dialog
-from vkviz.wording import printable
 
 TENSOR_SUFFIXES = (".npz", ".safetensors")
 
@@ -70,12 +69,14 @@ class FilePicker:
             self._say(f"Cannot list {folder}: {error.strerror}", palette.FAULT)
             return
         self._folder = folder
-        dpg.set_value("picker.folder", palette.shortened(printable(folder), _FOLDER_COLUMNS))
+        dpg.set_value("picker.folder", palette.shortened(wording.printable(folder), _FOLDER_COLUMNS))
         dpg.set_value("picker.name", self._request.new_name or "")
         dpg.delete_item("picker.list", children_only=True)
         for label, path in [("../", folder.parent), *entries[:_MOST_LISTED]]:
             pick = partial(self._pick, path)
-            dpg.add_selectable(label=printable(label), parent="picker.list", disable_popup_close=True, callback=pick)
+            dpg.add_selectable(
+                label=wording.printable(label), parent="picker.list", disable_popup_close=True, callback=pick
+            )
         self._say(self._request.hint, palette.FAINT)
 
     def _entries(self, folder: Path) -> list[tuple[str, Path]]:
@@ -94,7 +95,7 @@ class FilePicker:
             self._take(path)
         else:
             self._enter(self._folder)
-            dpg.set_value("picker.name", printable(path.name))
+            dpg.set_value("picker.name", wording.printable(path.name))
 
     def _submit(self) -> None:
         typed = dpg.get_value("picker.name").strip().strip("'\"")  # file managers copy paths with quotes
@@ -119,6 +120,6 @@ class FilePicker:
             self._request.accept(path)
 
     def _say(self, text: str, colour: palette.Colour) -> None:
-        dpg.configure_item("picker.hint", default_value=printable(text), color=colour)
+        dpg.configure_item("picker.hint", default_value=wording.printable(text), color=colour)
         dpg.set_item_label("picker.accept", "Open" if self._request.new_name is None else "Save")
         self._frames_until_focus = 2

@@ -8,18 +8,6 @@ from vkviz.drawing.palette import Colour
 MONO = "font.mono"
 TITLE = "font.title"
 HEADING = "font.heading"
-ACCENTED = "theme.accented"
-OVERRIDING = "theme.overriding"
-PROSE = "theme.prose"
-SNUG = "theme.snug"
-DENSE = "theme.dense"
-UNPADDED = "theme.unpadded"
-LISTED = "theme.listed"
-SOURCE = "theme.source"
-FLUSH = "theme.flush"
-LIST = "theme.list"
-CARD = "theme.card"
-FLOATING = "theme.floating"
 
 _COLOURS: dict[Colour, str] = {
     palette.CANVAS: "DockingEmptyBg TitleBg TitleBgActive TitleBgCollapsed Tab TabDimmed MenuBarBg ScrollbarBg",
@@ -49,7 +37,30 @@ _STYLES: dict[str, tuple[float, ...]] = {
     "WindowBorderSize": (0,),
     "ScrollbarSize": (10,),
 }
+_THEMES: dict[str, tuple[dict[Colour, str], dict[str, tuple[float, ...]]]] = {"theme": (_COLOURS, _STYLES)}
 
+
+def _theme(colours: dict[Colour, str], **styles: tuple[float, ...]) -> str:
+    """Returns the tag that it has once it is installed."""
+    _THEMES[tag := f"theme.{len(_THEMES)}"] = colours, styles
+    return tag
+
+
+_AMBER, _BRIGHTER = (palette.mixed(palette.PANEL, palette.CAUTION, share) for share in (0.16, 0.28))
+ACCENTED = _theme({palette.SELECTED_FILL: "Button"})
+OVERRIDING = _theme(
+    {_AMBER: "Button FrameBg", _BRIGHTER: "ButtonHovered ButtonActive FrameBgHovered", palette.CAUTION: "Text"}
+)
+PROSE = _theme({}, FramePadding=(6, 1), ItemSpacing=(8, 3))
+SNUG = _theme({}, FramePadding=(6, 4))
+DENSE = _theme({}, FramePadding=(6, 3), ItemSpacing=(8, 4))
+UNPADDED = _theme({}, FramePadding=(0, 0))
+LISTED = _theme({}, FramePadding=(0, 0), CellPadding=(4, 4), ItemSpacing=(8, 8))
+SOURCE = _theme({palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, FramePadding=(4, 0))
+FLUSH = _theme({palette.CANVAS: "WindowBg"}, WindowPadding=(0, 0))
+PADDED = _theme({}, WindowPadding=_STYLES["WindowPadding"])  # for a list that opens from a flush window
+CARD = _theme({palette.PANEL: "ChildBg", palette.RAISED: "Border"}, WindowPadding=(12, 10))
+FLOATING = _theme({palette.SELECTED_FILL: "TitleBg TitleBgActive", palette.SELECTED: "Border"}, WindowBorderSize=(1,))
 
 scale = 1.0
 
@@ -68,32 +79,12 @@ def install(user_scale: float) -> None:
         dpg.add_font(sans, px(18), tag=HEADING)
         dpg.add_font(sans, px(38), tag=TITLE)
         dpg.add_font(str(palette.MONO_FONT), px(palette.MONO_SIZE), tag=MONO)
-    _theme("theme", _COLOURS, _STYLES)
-    _theme(ACCENTED, {palette.SELECTED_FILL: "Button"}, {})
-    amber, brighter = (palette.mixed(palette.PANEL, palette.CAUTION, share) for share in (0.16, 0.28))
-    _theme(
-        OVERRIDING,
-        {amber: "Button FrameBg", brighter: "ButtonHovered ButtonActive FrameBgHovered", palette.CAUTION: "Text"},
-        {},
-    )
-    _theme(PROSE, {}, {"FramePadding": (6, 1), "ItemSpacing": (8, 3)})
-    _theme(SNUG, {}, {"FramePadding": (6, 4)})
-    _theme(DENSE, {}, {"FramePadding": (6, 3), "ItemSpacing": (8, 4)})
-    _theme(UNPADDED, {}, {"FramePadding": (0, 0)})
-    _theme(LISTED, {}, {"FramePadding": (0, 0), "CellPadding": (4, 4), "ItemSpacing": (8, 8)})
-    _theme(SOURCE, {palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, {"FramePadding": (4, 0)})
-    _theme(FLUSH, {palette.CANVAS: "WindowBg"}, {"WindowPadding": (0, 0)})
-    _theme(LIST, {}, {"WindowPadding": _STYLES["WindowPadding"]})  # one that opens from a flush window
-    _theme(CARD, {palette.PANEL: "ChildBg", palette.RAISED: "Border"}, {"WindowPadding": (12, 10)})
-    _theme(
-        FLOATING,
-        {palette.SELECTED_FILL: "TitleBg TitleBgActive", palette.SELECTED: "Border"},
-        {"WindowBorderSize": (1,)},
-    )
+    for tag, (colours, styles) in _THEMES.items():
+        _install(tag, colours, styles)
     dpg.bind_theme("theme")
 
 
-def _theme(tag: str, colours: dict[Colour, str], styles: dict[str, tuple[float, ...]]) -> None:
+def _install(tag: str, colours: dict[Colour, str], styles: dict[str, tuple[float, ...]]) -> None:
     with dpg.theme(tag=tag):
         with dpg.theme_component(dpg.mvAll):
             for colour, names in colours.items():

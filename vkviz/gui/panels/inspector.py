@@ -119,6 +119,7 @@ class InspectorPanel:
     def _describe_command(self, snapshot: Snapshot, index: int) -> None:
         command, dispatch = snapshot.trace.commands[index], snapshot.trace.dispatches.get(index)
         heading = f"Dispatch {index}" if dispatch else f"Command {index}"
+        heading += ", which only copies" if command.node in snapshot.outline.host_nodes else ""
         _heading(f"{heading}, planned only" if snapshot.kernels is Kernels.REFERENCE else heading)
         _facts(in_full(snapshot, command) | {"time": snapshot.time_of(index)})
         bindings = dispatch.bindings if dispatch else ()

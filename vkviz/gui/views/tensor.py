@@ -19,6 +19,7 @@ from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Elements, TensorView
 from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.colours import ColourScale
+from vkviz.gui.sheets.sheet import in_a_cell
 from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
 from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
@@ -209,5 +210,5 @@ def _draw_histogram(canvas: Canvas, bars: _Bars) -> None:
         top = floor - max(floor * heights[number] / heights.max(), 2)
         corners = (width * number / _BINS, top), (width * (number + 1) / _BINS - 1, floor)
         canvas.box(*corners, palette.mixed(colour, palette.TEXT, 0.15))
-    for align, label in ((0, wording.number(low)), (0.5, "histogram, log counts"), (1, wording.number(high))):
+    for align, label in ((0, in_a_cell(low, 4)), (0.5, "histogram, log counts"), (1, in_a_cell(high, 4))):
         canvas.text((align * width, height - 7), label, palette.FAINT, 12, align)

@@ -19,10 +19,9 @@ import numpy as np
 
 from vkviz.formats.beside import inside
 from vkviz.formats.stored import stored_weight
-from vkviz.formats.zips import check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.weights import HeldFile
-from vkviz_runtime.limits import MAX_HEADER_BYTES, check_limit
+from vkviz_runtime.limits import MAX_HEADER_BYTES, MAX_UNPACKED_BYTES, check_limit
 from vkviz_runtime.tensor import Array, DType
 from vkviz_runtime.tensor.types import check_shape
 
@@ -47,6 +46,7 @@ _LONGEST_FILE_NAME = 255
 _DUMP_HEADER = re.compile(rb'\W*%b"' % VERSION_KEY.encode())
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last is for a password, or a later version
 
 
 class Opened(NamedTuple):
@@ -244,3 +244,11 @@ def _read_at(file: HeldFile, start: int, size: int) -> bytearray:
         file.stream.seek(start)
         file.stream.readinto(data)
     return data
+
+
+def check_member(member: zipfile.ZipInfo) -> None:
+    """A member of a zip is only ever read into memory."""
+    if member.compress_type == zipfile.ZIP_DEFLATED:
+        check_limit(member.file_size, MAX_UNPACKED_BYTES, "bytes when unpacked", f"its member {member.filename}")
+    elif member.compress_type != zipfile.ZIP_STORED:  # zipfile unpacks the others without any bound
+        raise InputError(f"its member {member.filename} is neither stored nor deflated; zip it again in the usual way")

@@ -9,12 +9,11 @@ from pathlib import Path
 
 from vkviz.formats.beside import expanded
 from vkviz.formats.containers import FOLDER_INDEX
-from vkviz.formats.output_names import with_distinct_output_names
 from vkviz.formats.samples import samples
 from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
 from vkviz.formats.unread import advice_for_model, check_downloaded
 from vkviz_runtime.errors import InputError, refusing_damage
-from vkviz_runtime.graph import Graph, Weight
+from vkviz_runtime.graph import Graph, Output, Weight
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.limits import MAX_NAME_LENGTH, MAX_VALUES, check_limit
@@ -53,7 +52,7 @@ def _read_model(path: Path, method: str | None) -> Graph:
     file = MappedFile(path)
     if path.name == "config.json" and b'"model_type"' in file.bytes[:_CONFIG_BYTES].tobytes():
         raise InputError(f"it is from {advice_for_model(path.parent)}")
-    return with_distinct_output_names(import_module(f"vkviz.formats.{reader}").read(file, method))
+    return _with_distinct_output_names(import_module(f"vkviz.formats.{reader}").read(file, method))
 
 
 def _check_limits(graph: Graph) -> None:
@@ -103,3 +102,22 @@ def locate(file: str | os.PathLike[str]) -> Path:
 
 def _near_top(folder: Path, suffix: str) -> list[Path]:
     return [*folder.glob(f"*{suffix}"), *folder.glob(f"onnx/*{suffix}")]
+
+
+def _with_distinct_output_names(graph: Graph) -> Graph:
+    """If a name such as `output_1` would mean two tensors, every output goes by the model's own name for it."""
+    values = set(graph.values)
+
+    def is_free(name: str, port: Output) -> bool:
+        return graph.aliases.get(name, port.value) == port.value and (name == port.value or name not in values)
+
+    if all(is_free(port.name, port) for port in graph.outputs):
+        return graph
+    renamed: dict[str, Output] = {}
+    for number, port in enumerate(graph.outputs):
+        own = [alias for alias, value in graph.aliases.items() if value == port.value]
+        chosen = [] if port.name == f"output_{number}" else [port.name]
+        free = (each for each in (*chosen, *own, port.value) if each not in renamed and is_free(each, port))
+        name = next(free, f"{port.value}.output_{number}")
+        renamed[name] = port._replace(name=name)
+    return replace(graph, outputs=tuple(renamed.values()))

@@ -12,10 +12,9 @@ import numpy as np
 from msgspec import MsgspecError
 
 from vkviz.formats import containers
-from vkviz.formats.containers import DUMP_VERSION, FOLDER_INDEX, VERSION_KEY, Opened, Tensors
+from vkviz.formats.containers import DUMP_VERSION, FOLDER_INDEX, VERSION_KEY, ZIP_ERRORS, Opened, Tensors
 from vkviz.formats.saving import check_place, replacing, writing
 from vkviz.formats.unread import check_downloaded, check_not_pickled
-from vkviz.formats.zips import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph.weights import LazyArrays, MappedFile
 from vkviz_runtime.limits import MAX_UNPACKED_BYTES, check_limit
@@ -54,7 +53,7 @@ def read_tensors(path: Path) -> TensorFile:
 
 def read_onnx_tensor(path: Path) -> tuple[str, Array]:
     """The name in a .pb, which may be empty, and its content."""
-    from vkviz.formats.onnx.tensors import read_tensor  # the onnx package takes a third of a second
+    from vkviz.formats.onnx.weights import read_tensor  # the onnx package takes a third of a second
 
     with _reading(path):
         _check_content(path)

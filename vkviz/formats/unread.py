@@ -4,7 +4,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from vkviz.formats.zips import ZIP_ERRORS
+from vkviz.formats.containers import ZIP_ERRORS
 from vkviz_runtime.errors import InputError
 
 _PICKLES = (".pt", ".pth", ".ptl", ".pkl", ".pickle", ".ckpt", ".joblib")

@@ -98,7 +98,8 @@ class Block:
 
     def locate[Position: (int, Array)](self, index: Sequence[Position]) -> tuple[list[Position | int], Position | int]:
         """An element's block along each axis, and its lane in that block."""
-        at: list[Position | int] = [*index[::-1], *(0,) * (MAX_TEXTURE_RANK - len(index))]
+        at: list[Position | int] = [0] * MAX_TEXTURE_RANK
+        at[: len(index)] = index[::-1]
         block = list(at)
         lane: Position | int = 0
         for axis, length, step in reversed(self.sides):
@@ -209,4 +210,4 @@ class Layout(NamedTuple):
             return
         for lane, picking in enumerate(block.lanes):
             held = elements[picking]
-            yield blocks[(*map(slice, held.shape), lane)], held
+            yield blocks[..., lane][tuple(map(slice, held.shape))], held

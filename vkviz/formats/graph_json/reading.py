@@ -11,7 +11,7 @@ import msgspec
 
 from vkviz.formats.beside import inside
 from vkviz.formats.draft import result_name
-from vkviz.formats.graph_json import contents
+from vkviz.formats.graph_json import contents, text
 from vkviz.formats.graph_json.attributes import from_json, read_attributes
 from vkviz.formats.graph_json.conventions import check_dim, chosen_layout, ends_of, sized_input, usual_results
 from vkviz.formats.graph_json.entries import (
@@ -30,10 +30,12 @@ from vkviz.formats.graph_json.entries import (
     TensorEntry,
 )
 from vkviz.formats.ordering import in_running_order
+from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
+from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
-from vkviz_runtime.tensor import TensorSpec
+from vkviz_runtime.tensor import Array, TensorSpec
 from vkviz_runtime.tensor.types import check_type
 
 _NO_FORMAT = ResultEntry()
@@ -246,3 +248,25 @@ def _texts(items: Iterable[Any], depth: int = 0) -> list[str]:
 def _dim(name: str, entry: int | DimEntry) -> Dim:
     entry = DimEntry(entry) if isinstance(entry, int) else entry
     return check_dim(Dim(name, entry.default, entry.min, entry.max))
+
+
+def read(file: MappedFile, method: str | None) -> Graph:
+    """A graph's own file, with the tensors and shaders beside it."""
+    entry = text.as_graph_entry(text.decoded(file.bytes))
+    check_method(method, entry.method)
+    folder = file.path.resolve().parent
+    opened: dict[str, tuple[Path, Mapping[str, Array]]] = {}
+
+    def tensor(given: TensorEntry) -> Weight:
+        if not (location := given.file or entry.tensors):
+            raise InputError('"key" needs a "file", or "tensors" at the top of the graph')
+        if location not in opened:
+            if not (path := inside(folder, location)).is_file():
+                raise InputError(f"its content is in {location}, which is not beside the graph")
+            opened[location] = path, read_tensors(path).arrays
+        path, arrays = opened[location]
+        weight = contents.from_file(given, arrays, location)
+        return contents.Described(weight.spec, weight.read, given, path) if given.file else weight
+
+    graph = as_graph(entry, Surroundings(tensor, folder), file.path)
+    return replace(graph, files=tuple(path for path, _ in opened.values()))

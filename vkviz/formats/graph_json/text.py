@@ -68,7 +68,8 @@ def as_entry[Declared](document: Any, declared: type[Declared]) -> Declared:
     except msgspec.ValidationError as error:
         fault, _, path = str(error).partition(" - at `$")
         place, hints = _followed(document, declared, path)
-        raise InputError(f"{place}: " * bool(place) + _explained(fault, hints)) from error
+        reason = _explained(fault, hints)
+        raise InputError(f"{place}: {reason}" if place else reason) from error
 
 
 def _followed(document: Any, declared: Any, path: str) -> tuple[str, list[Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from vkviz.formats.beside import inside
@@ -12,7 +13,7 @@ from vkviz.formats.stored import stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType
+from vkviz_runtime.tensor import COMPUTED_TYPES, Array, DType
 from vkviz_runtime.tensor.types import check_shape
 
 _TYPES = {
@@ -25,6 +26,7 @@ _TYPES = {
 _PATH_TO_WEIGHT_BYTES = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and tensor.raw_data
 _SMALL_BYTES = 1024  # these stay in the message, for the onnx package's own shape inference
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+_UNSIGNED = (TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)  # no weight has these, but an input's file may
 
 
 def element_type(code: int) -> DType:
@@ -117,3 +119,18 @@ class Weights:
             raise InputError(f"{model.name} keeps its weights in {location}, which is not beside it") from None
         except (OSError, InputError) as error:
             raise InputError(f"cannot read the weights of {model.name}: {error}") from error
+
+
+def read_tensor(file: MappedFile) -> tuple[str, Array]:
+    """The name, which may be empty, and the content of a .pb with one tensor, as ONNX's test data has them."""
+    tensor = TensorProto()
+    try:
+        tensor.ParseFromString(bytes(file.bytes))
+    except DecodeError as error:
+        raise ValueError("it is cut short, or is not an ONNX tensor") from error
+    if not tensor.data_type or not isinstance(tensor.name, str):
+        raise ValueError("it is not an ONNX tensor")
+    if tensor.data_type in _UNSIGNED and tensor.data_location != TensorProto.EXTERNAL:
+        check_shape("it", tuple(tensor.dims))
+        return tensor.name, numpy_helper.to_array(tensor)
+    return tensor.name, np.array(Weights(file).of(tensor).read())

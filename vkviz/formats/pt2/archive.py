@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 
 import msgspec
 
+from vkviz.formats.containers import ZIP_ERRORS, check_member
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.sizes import hinted
 from vkviz.formats.stored import FileType, numbered_type, stored_weight
-from vkviz.formats.zips import ZIP_ERRORS, check_member
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile

@@ -28,7 +28,8 @@ class Version(NamedTuple):
 class Document:
     def __init__(self, subject: Graph | Trace, *, file: Path | None = None, title: str = "", source: str = "") -> None:
         """`source` is the file that lent it names. A bare trace takes no edit, so its graph stays empty."""
-        graph, self._trace = (subject, None) if isinstance(subject, Graph) else (editing.EMPTY, subject)
+        self._trace = subject if isinstance(subject, Trace) else None
+        graph = subject if isinstance(subject, Graph) else editing.EMPTY
         self.file, self.source = file or graph.path, source
         self.is_sample = any(each.path == self.file for each in samples().values())
         self.title = title or (printable(self.file.name) if self.file else UNTITLED)

@@ -35,9 +35,8 @@ class Recovery:
         work = (document.now.revision, document.graph, document.file, dict(state.unsaved_shaders), call)
         if (key := (document, state.has_unsaved_work and work)) != self._written and state.snapshot:
             self._written = key
-            write = partial(
-                self._write, document, document.graph, self._manifest(), state.model and state.model.experiment
-            )
+            experiment = state.model.experiment if state.model else None
+            write = partial(self._write, document, document.graph, self._manifest(), experiment)
             self._controller.file_worker.submit("Autosaving", write, self._tell, "autosave")
 
     def with_copied_weights(self, graph: Graph) -> Graph:

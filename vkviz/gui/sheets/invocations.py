@@ -10,7 +10,6 @@ from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Array
 
 _SHADES = 4
-_HUE = palette.CATEGORIES[0], "hue: group"
 
 
 def _codes(ownership: Ownership, serials: Array) -> Array:
@@ -29,13 +28,13 @@ def _ids(ownership: Ownership, serial: int) -> str:
 
 
 class OwnerSheet(LogicalSheet):
-    legend = (_HUE, (palette.SELECTED_FILL, "shade: invocation"))
     keeps_extremes = False
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership, cut = ownership, Cut.whole(ownership.tensor.shape)
-        if ownership.by_group:
-            self.legend = (_HUE,)
+        self.legend = ((palette.CATEGORIES[0], "hue: group"),)
+        if not ownership.by_group:
+            self.legend += ((palette.SELECTED_FILL, "shade: invocation"),)
         codes = _codes(ownership, cut.of(ownership.owners))
         super().__init__(ownership.tensor.name, cut, codes, colours.categories(_SHADES))
 

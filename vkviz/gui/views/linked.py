@@ -62,7 +62,7 @@ class LinkedTab:
 def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Session) -> _Sheets:
     """A dispatch brings the tensor that it shares out, which for a reduction is its input."""
     ownership, lack = None, "No dispatch is selected."
-    if snapshot.is_recorded and selection.node in snapshot.outline.nodes:
+    if snapshot.is_recorded and selection.node and selection.node in snapshot.outline.nodes:
         try:
             ownership = predicted_ownership(snapshot, selection.node)
         except InputError as reason:

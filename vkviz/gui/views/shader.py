@@ -68,7 +68,7 @@ class ShaderTab:
             return
         if mode == "Source":
             self._editor.show(path, dispatch.shader if dispatch else None)
-        elif snapshot and index is not None:
+        elif snapshot and dispatch and index is not None:
             (self._values if mode == "Values" else self.stepper).show(snapshot, index)
 
     def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
@@ -131,7 +131,7 @@ def _notice(snapshot: Snapshot, node: Node | None, *, has_shader: bool) -> str:
         return (
             "It is planned, and has not run: the reference uses NumPy." if snapshot.kernels is Kernels.REFERENCE else ""
         )
-    return f"{node.name} has no dispatch of its own." if node else "Select a node or a dispatch to see its shader."
+    return f"{node.name} runs no shader of its own." if node else "Select a node or a dispatch to see its shader."
 
 
 def _prediction(snapshot: Snapshot, node: Node) -> str:

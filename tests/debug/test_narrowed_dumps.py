@@ -80,12 +80,13 @@ def test_a_float16_dump_lends_its_true_inputs(tmp_path):
     assert [(each.kind, each.node) for each in found if each.severity == "error"] == [("overflow", "var")]
 
 
-def test_a_tensor_that_is_named_like_a_devices_copy_is_not_taken_for_one(tmp_path):
+def test_a_devices_copy_takes_no_key_of_the_models(tmp_path):
     graph = vkviz.Graph()
-    graph.output(graph.input("x", (3,)).neg(name="x#held"))
+    graph.output(graph.input("x", (3,)).add(graph.constant(np.float32([1, 2, 3]), name="w"), name="w#held_0"))
+    tensors = {"x": np.float32([1, 1, 1]), "w": np.float32([1, 2, 9]), "w#held_0": np.float32([2, 3, 10])}
     with vkviz.Session(graph) as session:
-        session.run({"x": np.float32([1, 2, 3])})
-        session.dump(tmp_path / "dump.npz")
+        placed = {"w": session.plan.trace.values["w"].tensor}
+        write_dump(tmp_path / "dump.npz", session.graph, tensors.items(), {}, placed=placed)
     with vkviz.Session(vkviz.load(tmp_path / "dump.npz")) as shown:
         shown.run()
-        np.testing.assert_equal(shown.tensors(["x", "x#held"]), {"x": [1, 2, 3], "x#held": [-1, -2, -3]})
+        np.testing.assert_equal(shown.tensors(list(tensors)), tensors)

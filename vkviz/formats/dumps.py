@@ -16,6 +16,7 @@ import numpy as np
 
 from vkviz.formats.beside import inside
 from vkviz.formats.containers import Tensors
+from vkviz.formats.editing.tidying import fresh_name
 from vkviz.formats.graph_json import contents, text
 from vkviz.formats.graph_json.attributes import to_json
 from vkviz.formats.graph_json.entries import GraphEntry, TensorEntry
@@ -37,7 +38,6 @@ from vkviz_runtime.trace.executor import DeviceInfo
 from vkviz_runtime.trace.limits import Limits
 
 STAND_IN = 2.0**17  # for a number of which a dump tells only that float16 could not hold it
-HELD = "#held"  # ends the name of a device's copy that is not just the true tensor, rounded
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,6 +74,7 @@ class _Device(msgspec.Struct):
 class _Described(msgspec.Struct):
     dtype: str = ""
     rounded: Literal["float16", "float32"] | None = None
+    held: str | None = None  # the key of the device's copy, if that is not just the true tensor, rounded
 
 
 class _Listing(msgspec.Struct, kw_only=True):
@@ -111,7 +112,7 @@ def write_dump(
     a state, the graph's own is saved in its place, since the narrowing may be the fault.
     """
     specs: dict[str, TensorSpec] = {}
-    rounded: dict[str, dict[str, str]] = {}
+    copies: dict[str, dict[str, str]] = {}  # how to get what the device held
     weights = _weights(graph)
 
     def noted() -> Iterator[tuple[str, Array]]:
@@ -120,9 +121,10 @@ def write_dump(
             specs[name] = TensorSpec.of(array)
             yield name, array
             if array is not held and np.array_equal(narrowed(array, held.dtype.name), held, equal_nan=True):
-                rounded[name] = {"rounded": held.dtype.name}
+                copies[name] = {"rounded": held.dtype.name}
             elif array is not held:
-                yield name + HELD, held
+                copies[name] = {"held": fresh_name(graph, f"{name}#held")}
+                yield copies[name]["held"], held
         for name, weight in weights.items() if complete else ():
             if name not in specs:
                 specs[name] = weight.spec
@@ -130,7 +132,7 @@ def write_dump(
 
     def header() -> dict[str, Any]:
         described = {
-            name: _described(spec, (placed or {}).get(name)) | rounded.get(name, {}) for name, spec in specs.items()
+            name: _described(spec, (placed or {}).get(name)) | copies.get(name, {}) for name, spec in specs.items()
         }
         # With their order, the file also serves another export of the model, which has other names.
         ports = {"inputs": [port.name for port in graph.inputs], "outputs": list(graph.output_values)}
@@ -234,12 +236,11 @@ def as_held(file: TensorFile) -> Mapping[str, Array]:
     if not file.is_dump:
         return file.arrays
     readers = _readers(file.arrays)
-    listed = text.as_entry(dict(file.header), _Listing).tensors
-    for name, described in listed.items():
+    for name, described in text.as_entry(dict(file.header), _Listing).tensors.items():
         if described.rounded and name in readers:
             readers[name] = partial(_read_narrowed, readers[name], described.rounded)
-    for name in [each for each in readers if each not in listed and each.removesuffix(HELD) in listed]:
-        readers[name.removesuffix(HELD)] = readers.pop(name)
+        elif described.held and described.held in readers:
+            readers[name] = readers.pop(described.held)
     return LazyArrays(readers)
 
 

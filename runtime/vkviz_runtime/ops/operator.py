@@ -100,6 +100,10 @@ class Operator(ABC):
     def demand(self, operand: int) -> Demand:
         return Demand()
 
+    def measured_dim(self) -> int | None:
+        """If its result is the size of one dim of its operand: which."""
+        return None
+
     def combining(self, combine: Any) -> "Operator | None":
         """If any of several writes to one place may win: the operator that combines them so instead."""
         return None

@@ -32,6 +32,9 @@ class SizeOf(FromShapes):
             wrap_dim(self.dim, x.rank)
         return TensorSpec((), DType.INT64)
 
+    def measured_dim(self) -> int | None:
+        return self.dim
+
     def reference(self, x: Array | TensorSpec) -> Array:
         return np.asarray(np.prod(x.shape, dtype=np.int64) if self.dim is None else x.shape[self.dim], np.int64)
 

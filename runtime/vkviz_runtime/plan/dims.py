@@ -96,6 +96,18 @@ class _Slot(NamedTuple):
         return f"{self.input}.{self.dim}"
 
 
+class _Lookup(NamedTuple):
+    """In a computed tensor, such as a mask."""
+
+    table: str
+    dim: int
+    positions: str
+
+    def is_whole(self, shapes: Mapping[str, Shape]) -> bool:
+        """Whether there is an index for each position of the dim. No shape rule ties the two."""
+        return math.prod(shapes[self.positions]) == shapes[self.table][self.dim]
+
+
 _Group = dict[_Slot, Size]
 
 
@@ -111,8 +123,9 @@ class _DimSearch:
             if each.bounded and bound > 1
         )
         self.slots = list(slots)
-        self.at_bounds = self._inferred(self.bounds)
-        self.whole_lookups = self._whole_lookups(self.at_bounds)
+        inference = self._inference(self.bounds)
+        self.at_bounds = _shapes_in(inference)
+        self.whole_lookups = [each for each in _lookups(inference, graph) if each.is_whole(self.at_bounds)]
 
     def group_of(self, slot: _Slot, free: list[_Slot]) -> _Group | None:
         """The fewest slots that must shrink with this one for every node to accept it."""
@@ -143,27 +156,28 @@ class _DimSearch:
             name: tuple(changed.get((name, dim), bound) for dim, bound in enumerate(shape))
             for name, shape in self.bounds.items()
         }
-        inferred = self._inferred(shapes)
+        inferred = _shapes_in(self._inference(shapes))
         if not inferred.keys() >= self.at_bounds.keys():
             return False
         moved = {name for name, shape in self.at_bounds.items() if inferred[name] != shape}
         only_broadcasts = max(sizes.values()) == 1 and moved.isdisjoint(each.value for each in self.graph.outputs)
-        keeps_lookups = self._whole_lookups(inferred) >= self.whole_lookups
+        keeps_lookups = all(each.is_whole(inferred) for each in self.whole_lookups)
         return moved.isdisjoint(self.graph.static_values) and keeps_lookups and not only_broadcasts
 
-    def _whole_lookups(self, shapes: Mapping[str, Shape]) -> set[tuple[str, int]]:
-        """Where a computed tensor, such as a mask, has an index for each position of a dim. No rule ties those."""
-        return {
-            (node.name, dim)
-            for node in self.graph.nodes
-            if node.kind == "index" and node.outputs[0] in shapes and node.inputs[0] not in self.graph.fixed_values
-            for dim, positions in zip(node.attributes.get("dims", (0,)), node.inputs[1:], strict=False)
-            if math.prod(shapes[str(positions)]) == shapes[str(node.inputs[0])][dim]
-        }
+    def _inference(self, shapes: Mapping[str, Shape]) -> Inference:
+        return infer(self.graph, shapes, {name: np.zeros(shapes[name], dtype) for name, dtype in self.shaping.items()})
 
-    def _inferred(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-        known = {name: np.zeros(shapes[name], dtype) for name, dtype in self.shaping.items()}
-        return {name: spec.shape for name, spec in infer(self.graph, shapes, known).specs.items()}
+
+def _shapes_in(inference: Inference) -> dict[str, Shape]:
+    return {name: spec.shape for name, spec in inference.specs.items()}
+
+
+def _lookups(inference: Inference, graph: Graph) -> Iterator[_Lookup]:
+    for node in (each for each in graph.nodes if each.name in inference.operators):
+        for number, positions in enumerate(node.inputs):
+            dim = inference.operators[node.name].demand(number).reads_along
+            if dim is not None and node.inputs[0] not in graph.fixed_values:
+                yield _Lookup(str(node.inputs[0]), dim, str(positions))
 
 
 def _smaller_groups(slot: _Slot, others: list[_Slot]) -> Iterator[_Group]:

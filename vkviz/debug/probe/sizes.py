@@ -62,7 +62,7 @@ class DynamicDims:
             for port in graph.inputs
             if port.bounded
         ]
-        measured = _measured_places(graph)
+        measured = _measured_places(reference)
         self.known = {dim.name for dim, size in reference.dims.items() if size < dim.default}
         self.known.update(dim for dim, tied in places.items() if tied & measured)
         self.known.update(dim for dims in self._by_input if len(dims) == 1 for dim in dims)
@@ -121,13 +121,14 @@ def sizes_of(session: Session) -> Sizes:
     return {dim.name: size for dim, size in session.dims.items()}
 
 
-def _measured_places(graph: Graph) -> set[str]:
+def _measured_places(reference: Session) -> set[str]:
     """Each `input.index` whose size the model asks for as it runs. A fixed one would be a plain number in the file."""
+    graph, operators = reference.graph, reference.plan.inference.operators
     ranks = {port.name: port.spec.rank for port in graph.inputs}
     return {
         f"{name}.{index % ranks[name]}"
         for node in graph.nodes
-        if node.kind == "size" and isinstance(index := node.attributes.get("dim"), int)
+        if node.name in operators and (index := operators[node.name].measured_dim()) is not None
         for name in node.reads
         if ranks.get(name)
     }

@@ -177,6 +177,22 @@ def test_ctrl_c_just_as_the_runner_starts_ends_it_too(session, tmp_path, monkeyp
     wait_until(lambda: has_ended(tmp_path / "pid"))
 
 
+@pytest.mark.usefixtures("alarm_as_ctrl_c")
+def test_ctrl_c_ends_the_runner_whichever_thread_the_system_gives_it_to(session, tmp_path, monkeypatch):
+    def start_and_interrupt(*arguments, **options):
+        process = start(*arguments, **options)
+        wait_until(lambda: has_started(tmp_path / "pid"))
+        signal.pthread_kill(threading.get_ident(), signal.SIGALRM)
+        return process
+
+    start = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    script = f"sleep 0.2; echo $$ > {tmp_path}/pid; sleep 20; touch {tmp_path}/ran_on"
+    with pytest.raises(KeyboardInterrupt):
+        probe(session, make_runner(f"sh -c '{script}' {{model}} {{inputs}} {{outputs}}"))
+    assert not (tmp_path / "ran_on").exists()
+
+
 def test_a_phone_is_probed_and_left_clean(stand_in, phone):
     runner = f"{stand_in('wrong:gelu_0')} --data_path {{data}}"
     result = command("probe", CORPUS / "small_external" / "model.pte", "--adb", "serial7", "--runner", runner)

@@ -10,7 +10,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -112,7 +112,10 @@ def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progr
     # A signal unwinds only the main thread, where it could come after the start and before the clean-up is set.
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(_supervise, arguments, log, timeout, progress, is_abandoned).result()
+            status = pool.submit(_supervise, arguments, log, timeout, progress, is_abandoned)
+            while wait([status], _POLL_SECONDS).not_done:
+                pass  # an endless wait would sleep through a signal that the system gives to another thread
+            return status.result()
         finally:
             is_abandoned.set()
 

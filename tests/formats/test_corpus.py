@@ -1,10 +1,13 @@
 """Files from the real exporters, against PyTorch's answers."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS, LAYOUTS, arrays, assert_close, check_calls
+from support import CORPUS, arrays, assert_close, check_calls
+from vkviz_runtime.tensor import Packing, Storage
 
 FAMILIES = ["layer_norm", "softmax", "binary_ops", "group_norm", "split", "first_block"]
 SPECIAL = {"fp16_overflow", "mutable_in_delegate", "small_fp16", "small_xnnpack"}  # as .pte
@@ -21,7 +24,7 @@ def test_family_in_every_storage_and_packing(case):
     with vkviz.Session(graph, device="reference") as session:
         check_calls(session, CORPUS / case, tolerance=1e-6)
     with vkviz.Session(graph) as session:
-        for storage, packing in [(None, None), *LAYOUTS]:
+        for storage, packing in [(None, None), *itertools.product(Storage, Packing)]:
             session.configure(precision=None, storage=storage, packing=packing)
             check_calls(session, CORPUS / case)
 

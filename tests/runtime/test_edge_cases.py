@@ -256,3 +256,17 @@ def test_float16_textures_round_to_nearest_even_at_every_size():
     with vkviz.Session(graph) as session:
         got = session.run()["output_0"]
     assert np.array_equal(got.astype(np.float16).view(np.uint16), values.astype(np.float16).view(np.uint16))
+
+
+@pytest.mark.parametrize("storage", ["buffer", "texture3d"])
+def test_a_weight_that_is_scattered_into_reaches_its_readers_changed(storage):
+    """The host repacks constants, but only the device has this one."""
+    graph = vkviz.Graph(storage=storage)
+    weight = graph.constant(normal(4, 4, 1, 1)).index_put(
+        graph.constant(normal(1, 4, 1, 1, seed=1)), graph.constant(np.array([1]))
+    )
+    graph.output(graph.input("x", (1, 4, 3, 3)).convolution(weight))
+    graph.output(weight.copy())
+    with vkviz.Session(graph) as device, vkviz.Session(graph, device="reference") as reference:
+        for got, expected in zip(device.run().values(), reference.run().values(), strict=True):
+            assert_close(got, expected)

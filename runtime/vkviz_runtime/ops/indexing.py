@@ -203,7 +203,7 @@ class Scattering(Indexing):
         is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
         with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
-            to.copy(x, target)
+            to.copy_on_device(x, target)
             if not math.prod(self.selection(x.shape, [each.shape for each in positions]).shape):
                 return
             kernel, selection = self.locating(to, x, positions, {"out": values.numel})

@@ -82,7 +82,11 @@ class Lowering(ABC):
     def overflow_alarm(self) -> Tensor:
         """A tensor for lib/overflow.glsl, which stops a run in which an int64 outgrows the device's 32 bits."""
 
+    @abstractmethod
     def copy(self, source: Tensor, out: Tensor) -> None:
+        """Nothing else may write `out`: if `source` is a constant, it becomes one too."""
+
+    def copy_on_device(self, source: Tensor, out: Tensor) -> None:
         self.run_across(Kernel("copy", {"out": out}, {"x": source}, flops=0, layout_change="copy"), source.vector_axis)
 
     def run_across(self, kernel: Kernel, axis: int | None) -> None:

@@ -95,7 +95,9 @@ class Builder(Lowering):
         self, kernel: Kernel | UserKernel, bindings: list[Binding], assembled: Assembled, grid: Grid
     ) -> None:
         if self._phase is Phase.LOAD:
-            self.loaded.update(each.resource for each in bindings if each.writes)
+            written = {each.resource for each in bindings if each.writes}
+            assert self.uploads.keys().isdisjoint(written), "the host would go on handing out the old content"
+            self.loaded |= written
         dispatch = assembled.dispatch(tuple(bindings), grid, self._node, self._op, self._phase)
         self.dispatches[self._phase].append(dispatch)
         self.kernels[dispatch] = kernel
@@ -117,7 +119,7 @@ class Builder(Lowering):
             is_half = source.stored is DType.FLOAT16
             self.offer(out, (lambda: as_stored(upload.read(), source)) if is_half else upload.read, upload.version)
         else:
-            super().copy(source, out)
+            self.copy_on_device(source, out)
 
     def _staging(self, name: str, spec: TensorSpec, role: Role) -> Tensor:
         """A buffer that the host writes or reads."""
@@ -128,7 +130,7 @@ class Builder(Lowering):
         staging = self._staging(
             name, TensorSpec(tensor.shape, DType.FLOAT32 if dtype.is_float else dtype), Role.DOWNLOAD
         )
-        super().copy(tensor, staging)
+        self.copy_on_device(tensor, staging)
         return staging
 
     def upload(self, tensor: Tensor, dtype: DType) -> Tensor:

@@ -36,7 +36,11 @@ def _power(a: Array, b: Array) -> Array:
 
 
 def _divide_trunc(a: Array, b: Array) -> Array:
-    return np.asarray(np.trunc(a / b) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+    if a.dtype.kind == "f":
+        quotient = a / b
+        return np.asarray(np.trunc(quotient))
+    multiple = a - np.fmod(a, b)
+    return np.asarray(multiple // b)
 
 
 def _divide_in_type(a: Array, b: Array) -> Array:

@@ -42,7 +42,8 @@ class GridSample(Operator):
         batch, result = np.arange(len(x))[:, None, None], np.zeros((*grid.shape[:3], x.shape[1]))
         for row, row_weight in self._taps(grid[..., 1], x.shape[2]):
             for column, column_weight in self._taps(grid[..., 0], x.shape[3]):
-                result += x[batch, :, row, column] * (row_weight * column_weight)[..., None]
+                taken, weight = x[batch, :, row, column], row_weight * column_weight
+                result += taken * weight[..., None]
         return np.moveaxis(result, -1, 1)
 
     def _taps(self, points: Array, size: int) -> list[tuple[Array, Array]]:

@@ -164,8 +164,9 @@ class _Bounds(Operator):
 
 
 def _nearest_end(least: Array, most: Array, scale: Array, low: float, high: float) -> Array:
-    from_top = least / scale + most / scale <= -low - high
-    return np.where(from_top, high - most / scale, low - least / scale).clip(low, high).round()
+    bottom, top = least / scale, most / scale
+    zero_point = np.where(bottom + top <= -low - high, high - top, low - bottom)
+    return zero_point.clip(low, high).round()
 
 
 # In GLSL and in NumPy, from a block's least a and its greatest b.

@@ -180,7 +180,8 @@ class Resize(Composite):
             return start * (had - 1) + results * (end - start) * (had - 1) / (size - 1)
         offset = 0.0 if self.coordinates == "asymmetric" else 0.5
         if self.single_precision:
-            return np.asarray(np.multiply(results + offset, 1 / scale, dtype=np.float32), np.float64) - offset
+            scaled = np.multiply(results + offset, 1 / scale, dtype=np.float32)
+            return np.asarray(scaled, np.float64) - offset
         if self.coordinates == "pytorch_half_pixel" and size == 1:
             return results
         recentring = (had - size / scale) / 2 if self.coordinates == "half_pixel_symmetric" else 0

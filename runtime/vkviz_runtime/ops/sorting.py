@@ -201,7 +201,8 @@ class PositionOf(Operator):
         return TensorSpec(peaks.shape, DType.INT64)
 
     def reference(self, x: Array, peaks: Array) -> Array:
-        found: Array = np.where((x == peaks) | np.isnan(x), np.indices(x.shape, sparse=True)[self.dim], self._missing)
+        is_peak, positions = (x == peaks) | np.isnan(x), np.indices(x.shape, sparse=True)[self.dim]
+        found: Array = np.where(is_peak, positions, self._missing)
         return np.asarray((np.max if self.last else np.min)(found, self.dim, keepdims=True, initial=self._missing))
 
     def lower(self, to: Lowering, x: Tensor, peaks: Tensor, *, out: Tensor) -> None:

@@ -205,7 +205,8 @@ class Audit:
             self.chosen_freely.add(node.name)
             return describing.contested(self.witness, node, name, wrong)
         if is_float and rounding.absolute:
-            plain = plain + rounding.absolute * (np.abs(operands[0]) if rounding.is_gated else 1)
+            gate = np.abs(operands[0]) if rounding.is_gated else 1
+            plain = plain + rounding.absolute * gate
         envelope = Envelope(gap, got, expected, plain, slack)
         if envelope.explains(partial(is_wrong, expected)):
             self._note_sharpness(gap, got, expected, envelope)

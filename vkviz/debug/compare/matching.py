@@ -179,7 +179,9 @@ def _in_order(scores: Array) -> list[tuple[int, int]]:
     """The pairs with the highest sum that keep both orders."""
     best = np.zeros((len(scores) + 1, scores.shape[1] + 1))
     for row, line in enumerate(scores):
-        best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + line))
+        skipping, pairing = best[row, 1:], best[row, :-1] + line
+        better = np.maximum(skipping, pairing)
+        best[row + 1, 1:] = np.maximum.accumulate(better)
     pairs, (row, column) = [], scores.shape
     while row and column:
         if best[row, column] == best[row, column - 1]:

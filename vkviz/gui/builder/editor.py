@@ -210,7 +210,8 @@ class Editor:
             copies.update(zip(_names(clipping.nodes), _names(pasted.nodes[len(graph.nodes) :]), strict=True))
             if self._clipped_places:
                 points = np.array(list(self._clipped_places.values()))
-                points += (np.ptp(points[:, 0]) + 1.1, 0) if place is None else place - points.min(0)
+                width, corner = np.ptp(points[:, 0]), points.min(0)
+                points += (width + 1.1, 0) if place is None else place - corner
                 wishes.update(zip(map(copies.__getitem__, self._clipped_places), points.tolist(), strict=True))
             return pasted
 

@@ -94,7 +94,8 @@ class Gestures:
         return self._editor.document.is_being_built or len(self._editor.chosen) > 1
 
     def _box_at(self, point: Point, margin: float = 0) -> Box | None:
-        scene, reach = self._view.scene, np.maximum(np.add((HALF_WIDTH, HALF_HEIGHT), margin), 3 / self._view.zoom)
+        half_size = HALF_WIDTH + margin, HALF_HEIGHT + margin
+        scene, reach = self._view.scene, np.maximum(half_size, 3 / self._view.zoom)
         found = scene.within(point - reach, point + reach)
         return scene.drawing.boxes[found[-1]] if len(found) else None
 

@@ -80,7 +80,9 @@ class InvocationSheet(Sheet):
 
     def cells_of(self, indices: Array) -> Array:
         serials = np.unique(self.ownership.owners[tuple(indices.T)])
-        return np.stack(np.unravel_index(serials[serials >= 0], (self.tiles, *self._stack[1:])), axis=1)
+        owning = serials[serials >= 0]
+        cells = np.unravel_index(owning, (self.tiles, *self._stack[1:]))
+        return np.stack(cells, axis=1)
 
     def describe(self, cell: Cell) -> list[str]:
         elements = self.elements_at(cell)

@@ -70,8 +70,9 @@ class Sheet(ABC):
 
     def places(self, cells: Array) -> Array:
         """The sheet's row and column of each cell. The gap above a tile holds its title."""
-        corners = np.stack(np.divmod(cells[:, 0], self.across), axis=1) * self.pitch
-        return np.asarray(corners + cells[:, 1:] + (self.gap[0], 0))
+        tiles, within = cells[:, 0], cells[:, 1:]
+        corners = np.stack(np.divmod(tiles, self.across), axis=1) * self.pitch
+        return np.asarray(corners + within + (self.gap[0], 0))
 
     def codes_under(self, rows: Array, columns: Array) -> Array:
         """For each pixel. `rows` and `columns` give the first cell under each, and then the end of the last."""

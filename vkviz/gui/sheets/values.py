@@ -46,7 +46,8 @@ class Cut(NamedTuple):
             indices = indices[indices[:, dim] == position]
         cells = np.zeros((len(indices), 3), int)
         for dim in self.tiled:
-            cells[:, 0] = cells[:, 0] * self.shape[dim] + indices[:, dim]
+            cells[:, 0] *= self.shape[dim]
+            cells[:, 0] += indices[:, dim]
         cells[:, 3 - len(self.plane) :] = indices[:, self.plane]
         return cells
 

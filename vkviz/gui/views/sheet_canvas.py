@@ -90,7 +90,9 @@ class SheetCanvas:
     @property
     def _extent(self) -> Array:
         """The pixels that cells cover."""
-        return np.asarray(np.maximum(np.minimum(self._room, (self._counts - self._corner) * self._cell + 1e-6), 1), int)
+        remaining = (self._counts - self._corner) * self._cell + 1e-6
+        shown = np.minimum(self._room, remaining)
+        return np.asarray(shown.clip(min=1), int)
 
     def _move(self, mouse: Mouse) -> None:
         self._corner = self._corner - np.array(mouse.dragged) / self._cell
@@ -103,7 +105,8 @@ class SheetCanvas:
             most = max(_LARGEST_CELL / (self._room / self._counts).min(), 1)
             self._magnification = min(max(self._magnification * 1.3**mouse.wheel, 1), most)
             self._corner = pointed - (mouse.at - self._origin) / self._cell
-        self._corner = np.clip(self._corner, 0, np.maximum(self._counts - self._room / self._cell, 0))
+        hidden = self._counts - self._room / self._cell
+        self._corner = self._corner.clip(0, hidden.clip(min=0))
 
     def _point(self, sheet: Sheet, mouse: Mouse) -> None:
         cell = None

@@ -201,7 +201,8 @@ class PositionOf(Operator):
         return TensorSpec(peaks.shape, DType.INT64)
 
     def reference(self, x: Array, peaks: Array) -> Array:
-        is_peak, positions = (x == peaks) | np.isnan(x), np.indices(x.shape, sparse=True)[self.dim]
+        is_peak = (x == peaks) | np.isnan(x)
+        positions: Array = np.indices(x.shape, sparse=True)[self.dim]
         found: Array = np.where(is_peak, positions, self._missing)
         return np.asarray((np.max if self.last else np.min)(found, self.dim, keepdims=True, initial=self._missing))
 

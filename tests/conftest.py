@@ -1,11 +1,13 @@
 import dataclasses
 import os
 import signal
+import zlib
 
 import pytest
 
 # Any message from the validation layer then fails the test that caused it, in child processes too.
 os.environ.setdefault("VKVIZ_VALIDATE", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a worker already, and idle threads spin
 
 
 def pytest_addoption(parser):
@@ -16,6 +18,13 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def private_preferences(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+
+
+@pytest.fixture
+def devices(request):
+    """The reference, and for a seeded third of a test's cases Vulkan too: its compiling is most of their time."""
+    is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 3 == 0
+    return ["reference", None] if is_chosen or request.config.getoption("exports") else ["reference"]
 
 
 @pytest.fixture

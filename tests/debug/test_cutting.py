@@ -38,7 +38,7 @@ def test_random_ranges_reproduce(tmp_path, request, model, inputs, options):
         session.run()
         session.run()  # with the state that the first call left
         names = list(session.graph.nodes_by_name)
-        for _ in range(40 if request.config.getoption("--everything") else 3):
+        for _ in range(40 if request.config.getoption("--everything") else 1):
             start = random.integers(len(names))
             check_range(session, names[start], names[min(start + random.integers(8), len(names) - 1)], tmp_path)
 

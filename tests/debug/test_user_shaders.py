@@ -220,7 +220,7 @@ def starters_graph(layout, precision):
 
 def test_starters_work_in_every_layout(tmp_path, request):
     everything = request.config.getoption("--everything")
-    for number, layout in enumerate(LAYOUTS if everything else LAYOUTS[::4]):
+    for number, layout in enumerate(LAYOUTS if everything else LAYOUTS[::8]):
         graph = starters_graph(layout, "fp16" if number % 2 else "fp32")
         with vkviz.Session(graph, device="reference") as planned:
             shaders = {node.name: tmp_path / f"{node.name}.comp" for node in graph.nodes}

@@ -19,19 +19,22 @@ MODELS = [
 
 
 @pytest.mark.parametrize("case", FAMILIES)
-def test_family_in_every_storage_and_packing(case):
+def test_family_in_every_storage_and_packing(case, request):
+    layouts = list(itertools.product(Storage, Packing))
+    if not request.config.getoption("everything"):  # the families share them out
+        layouts = layouts[FAMILIES.index(case) :: len(FAMILIES)]
     graph = vkviz.load(CORPUS / case / "model.pte")
     with vkviz.Session(graph, device="reference") as session:
         check_calls(session, CORPUS / case, tolerance=1e-6)
     with vkviz.Session(graph) as session:
-        for storage, packing in [(None, None), *itertools.product(Storage, Packing)]:
+        for storage, packing in [(None, None), *layouts]:
             session.configure(precision=None, storage=storage, packing=packing)
             check_calls(session, CORPUS / case)
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.parent.name + path.suffix)
-def test_model(path):
-    for device in ("reference", None):
+def test_model(path, devices):
+    for device in devices:
         with vkviz.Session(vkviz.load(path), device=device) as session:
             check_calls(session, path.parent)
 

@@ -16,7 +16,7 @@ from support import CORPUS
 @pytest.fixture(scope="module")
 def outcomes(request):
     """In a process of its own, as the caps end it."""
-    trials = 10_000 if request.config.getoption("everything") else 60
+    trials = 10_000 if request.config.getoption("everything") else 25
     command = [sys.executable, fuzzing.__file__, "0", str(trials), *fuzzing.KINDS]
     ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
     lines = ended.stdout.splitlines()

@@ -20,11 +20,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("path", paths, ids=[f"{path.parent.name}/{path.name}" for path in paths])
 
 
-def test_export(path):
+def test_export(path, devices):
     graph = vkviz.load(path)
     if any("faulty file" in node.refusal for node in graph.nodes):
         pytest.skip("the exporter wrote a faulty file")
-    for device in ("reference", None):
+    for device in devices:
         with vkviz.Session(graph, device=device) as session:
             check_calls(session, path.parent)
 

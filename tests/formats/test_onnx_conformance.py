@@ -14,7 +14,7 @@ from support import DATA
 
 CORE = set((DATA / "onnx_operators.txt").read_text().split())
 TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", "INT32", "INT64", "BOOL")}
-ONE_IN = 8
+ONE_IN = 16
 
 DIFFERS = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (

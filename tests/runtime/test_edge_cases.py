@@ -145,10 +145,10 @@ def add_every_family(calls, x, random, layout):
 
 
 @pytest.mark.parametrize("rank", range(9))
-def test_every_rank_with_mixed_packings(rank):
+def test_every_rank_with_mixed_packings(rank, request):
     random = np.random.default_rng(rank)
     calls = Calls()
-    for layout in random.permutation(len(LAYOUTS))[: 4 if rank <= 4 else 1]:
+    for layout in random.permutation(len(LAYOUTS))[: 4 if request.config.getoption("everything") else 1]:
         shape = random.integers(1, 7 if rank <= 4 else 4, rank)
         add_every_family(calls, normal(*shape), random, LAYOUTS[layout])
     calls.check()

@@ -12,21 +12,23 @@ from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.ops.operator import evaluate, listed, operator, widened
 from vkviz_runtime.ops.reductions import Reduction
-from vkviz_runtime.tensor import TensorSpec
+from vkviz_runtime.tensor import Layout, Packing, Storage, TensorSpec
 
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 
 
 def combinations(declared, random, everything):
-    """Each costs lavapipe a compilation, so by default they are dealt until each case, type and layout has come up.
+    """Each costs lavapipe a compilation, so by default they are dealt until each case and type has come up.
 
-    Operators that are only a formula or a recipe reuse others' shaders, and make do with fewer layouts.
+    An operator with a shader of its own also meets each storage, and a mix of layouts.
     """
-    choices = declared.cases, declared.dtypes, [*LAYOUTS, MIXED]
+    choices = [declared.cases, declared.dtypes, [*LAYOUTS, MIXED]]
     if everything:
         return itertools.product(*choices)
     is_derived = issubclass(declared, Composite | Elementwise | Reduction) and declared.kind not in ("add", "sum")
-    count = max(len(declared.cases), len(declared.dtypes), 0 if is_derived else len(LAYOUTS) + 1)
+    if not is_derived:
+        choices[-1] = [*(Layout(storage, next(shuffled_rounds(list(Packing), random))) for storage in Storage), MIXED]
+    count = max(len(declared.cases), len(declared.dtypes), 0 if is_derived else len(choices[-1]))
     return zip(*(itertools.islice(shuffled_rounds(each, random), count) for each in choices), strict=True)
 
 

@@ -27,9 +27,13 @@ def shapes_at(graph: Graph, dims: Mapping[str, int]) -> dict[str, Shape]:
     }
 
 
+def _highest_sizes(graph: Graph) -> dict[str, int]:
+    return {dim.name: dim.highest for dim in graph.dims if dim.highest is not None}
+
+
 def upper_bounds(graph: Graph) -> dict[str, Shape] | None:
     """The largest shapes that the file allows, if it has dynamic dims and bounds them all."""
-    highest = {dim.name: dim.highest for dim in graph.dims if dim.highest is not None}
+    highest = _highest_sizes(graph)
     is_dynamic = graph.dims or any(each.bounded for each in graph.inputs)
     return shapes_at(graph, highest) if is_dynamic and len(highest) == len(graph.dims) else None
 
@@ -44,8 +48,7 @@ def varying_bounds(graph: Graph) -> set[int]:
 
 def infer_at_bounds(graph: Graph, shapes: Mapping[str, Shape] | None = None, filling: int = 0) -> Inference:
     """With the inputs at their upper bounds, but for `shapes`. `filling` is for inputs whose values shapes follow."""
-    highest = {dim.name: dim.highest for dim in graph.dims if dim.highest is not None}
-    shapes = {**shapes_at(graph, highest), **(shapes or {})}
+    shapes = {**shapes_at(graph, _highest_sizes(graph)), **(shapes or {})}
     shaping = shaping_inputs(graph)
     known = {each.name: _example(each, shapes[each.name], filling) for each in graph.inputs if each.name in shaping}
     return infer(graph, shapes, known)
@@ -115,7 +118,8 @@ class _DimSearch:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.bounds = shapes_at(graph, {})
-        self.shaping = {each.name: each.spec.dtype for each in graph.inputs if each.name in shaping_inputs(graph)}
+        shaping = shaping_inputs(graph)
+        self.shaping = {each.name: each.spec.dtype for each in graph.inputs if each.name in shaping}
         slots = (
             _Slot(each.name, dim, bound)
             for each in graph.inputs

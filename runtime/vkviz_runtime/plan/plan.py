@@ -108,7 +108,7 @@ class Plan:
     def is_written(self, name: str, position: int) -> bool:
         """Whether a tensor has its content once this many dispatches have run."""
         if name in self.trace.values:
-            return self.trace.values[name].ready <= position
+            return self.trace.is_written(name, position)
         return name in self.inference.host_values or name in self.inference.given
 
     def placed(self, name: str) -> Tensor:

@@ -14,7 +14,7 @@ from onnx import inliner, version_converter
 
 from vkviz.formats.bfloat16 import as_given, rounding_casts
 from vkviz.formats.draft import Call, Draft, refusing, translate
-from vkviz.formats.onnx.table import ONNX
+from vkviz.formats.onnx.domains import ROWS
 from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights
 from vkviz.formats.onnx.working_sizes import with_working_sizes
 from vkviz.formats.provenance import innermost_frame
@@ -89,7 +89,7 @@ def _expanded(model: onnx.ModelProto) -> onnx.ModelProto:
         model = inliner.inline_local_functions(model) if model.functions else model
     except _LIBRARY_ERRORS as error:
         raise ValueError(f"its functions cannot be expanded: {error}") from error
-    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ONNX.keys() - {"Constant"}
+    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ROWS.keys() - {"Constant"}
     if defined := [("", name) for name in unknown if _has_body(name)]:
         with suppress(*_LIBRARY_ERRORS):  # they then stay, as unknown operators
             typed = onnx.shape_inference.infer_shapes(model)
@@ -173,11 +173,12 @@ class _GraphReader:
         while results and not results[-1]:
             results.pop()
         facts = {entry.key: entry.value for entry in node.metadata_props}
-        translation = self._translator(node.op_type, operands, attributes, len(results)) if is_standard else None
+        op = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
+        translation = self._translator(op, operands, attributes, len(results))
         is_bfloat16 = attributes.get("to") == _BFLOAT16 or not self.in_bfloat16.isdisjoint(node.input)
         refs = self.draft.node(
             self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type),
-            node.op_type if is_standard else f"{node.domain}.{node.op_type}",
+            op,
             rounding_casts(translation) if translation and is_bfloat16 else translation,
             operands,
             [Format()] * len(results),
@@ -190,10 +191,10 @@ class _GraphReader:
     def _translator(
         self, op: str, operands: list[Ref | None], attributes: dict[str, Any], results: int
     ) -> Callable[[], Call] | None:
-        if op not in ONNX:
+        if op not in ROWS:
             return refusing("branches and loops cannot be run") if op in ("If", "Loop", "Scan") else None
         context = {key: value for key, value in (("opset", self.opset), ("results", results)) if key in _takes(op)}
-        return partial(translate, ONNX[op], operands, attributes | context)
+        return partial(translate, ROWS[op], operands, attributes | context)
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
@@ -204,7 +205,7 @@ class _GraphReader:
 
 @cache
 def _takes(op: str) -> set[str]:
-    return set(inspect.signature(ONNX[op]).parameters)
+    return set(inspect.signature(ROWS[op]).parameters)
 
 
 def _constant_in(attributes: dict[str, Any]) -> Weight | None:

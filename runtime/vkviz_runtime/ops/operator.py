@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.ops.starters import Starter
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
@@ -96,6 +97,14 @@ class Operator(ABC):
     def starter(self, *inputs: Any, **_: Any) -> Starter | None:
         """`starter(*inputs, out=...)` gives plain GLSL for its first result, on Tensors of up to four dims."""
         return None
+
+    def coding(self, *inputs: Any, **_: Any) -> Coding | None:
+        """If it reads, makes or rounds to quantised codes: how, on the arrays that `reference` takes."""
+        return None
+
+    @classmethod
+    def is_quantised(cls) -> bool:
+        return cls.coding is not Operator.coding
 
     def demand(self, operand: int) -> Demand:
         return Demand()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
@@ -30,6 +31,7 @@ from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
 from vkviz_runtime.ops.strided import Slice, Transpose
 from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec, ceil_div
+from vkviz_runtime.tensor.quantisation import BitFields, Quantisation
 from vkviz_runtime.tensor.types import value_range
 from vkviz_runtime.trace.commands import Parameter
 
@@ -84,6 +86,20 @@ class InBlocks(Composite):
                 numbers = do(Slice((0,), (size,), (dim,)), do(RepeatEach(length, dim), numbers))
         return numbers
 
+    def quantisation(self, shape: Shape, scales: Array, zeros: Array | None, low: float, high: float) -> Quantisation:
+        def in_blocks(numbers: Array | None) -> Array:
+            if numbers is None or not numbers.size:
+                return np.zeros(())
+            return numbers if numbers.size == 1 else numbers.reshape(*map(ceil_div, shape, self._block(shape)))
+
+        scales, zeros = in_blocks(scales), in_blocks(zeros)
+        has_blocks = self.per == "block" and max(scales.size, zeros.size) > 1
+        return Quantisation(scales, zeros, low, high, self._block(shape) if has_blocks else ())
+
+
+def _unchanged(x: Array, *_: Array | None) -> Array:
+    return x
+
 
 @operator(
     "quantize",
@@ -110,6 +126,10 @@ class Quantize(InBlocks):
         codes = Formula(f"minimum(maximum({rounded}, low), high)", self._codes, dtype, {"low": low, "high": high})
         return do(codes, x, factor, zero)
 
+    def coding(self, x: Array, scales: Array, zeros: Array | None = None) -> Coding:
+        limits = _limits(self.dtype or (DType.UINT8 if zeros is None else DType.of(zeros)), self.low, self.high)
+        return Coding(_unchanged, results={0: self.quantisation(x.shape, scales, zeros, *limits)})
+
     def _codes(self, x: Array, factor: Array, zero: Array, low: float, high: float) -> Array:
         scaled = x / factor if self.divides else x * factor
         codes: Array = np.round(scaled + zero) if self.per == "token" else np.round(scaled) + zero
@@ -133,6 +153,11 @@ class DequantizeBlocks(InBlocks):
     def compose(self, do: Steps, x: Shaped, scales: Shaped, zeros: Shaped | None = None) -> Shaped:
         result = do(Dequantize(), x, self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape))
         return do(Cast(DType.FLOAT32), result) if result.dtype is DType.FLOAT64 else result
+
+    def coding(self, x: Array, scales: Array, zeros: Array | None = None) -> Coding | None:
+        if x.dtype.kind == "f":  # float8 has no even steps
+            return None
+        return Coding(_unchanged, {0: self.quantisation(x.shape, scales, zeros, *value_range(DType.of(x)))})
 
 
 @dataclass(frozen=True)
@@ -263,6 +288,12 @@ def _in_groups(do: Steps, codes: Shaped, scales: Shaped, zeros: Shaped | None, g
     return do(DequantizeBlocks("block", -1, (max(group, 1),)), codes, scales, zeros)
 
 
+def _of_rows(packed: Array, scales: Array, zeros: Array | int, group: int, bits: int, low_first: bool) -> Quantisation:
+    """Of a matrix whose scales are [rows, groups]."""
+    limits = value_range(DType.of(packed) if bits == 8 else DType.INT4)
+    return Quantisation(scales, zeros, *limits, (1, group), None if bits == 8 else BitFields(4, low_first, 8))
+
+
 @operator(
     "quantized_linear",
     FLOATS,
@@ -287,6 +318,14 @@ class QuantizedLinear(Composite):
         if bias and bias.shape[-1:] > packed.shape[:1]:  # ExecuTorch pads it to a multiple of four, as it does scales
             bias = do(Slice((0,), packed.shape[:1], (-1,)), bias)
         return do(Cast(x.dtype), do(MatMul(transpose_b=True), x, weight, bias))
+
+    def coding(self, x: Array, packed: Array, scales: Array, bias: Array | None = None) -> Coding:
+        def twin(x: Array, weight: Array, scales: Array, bias: Array | None = None) -> Array:
+            product = x @ weight[:, : x.shape[-1]].T
+            return product if bias is None else product + np.atleast_1d(bias)[..., : len(weight)]
+
+        by_row = scales.T if self.group else scales.reshape(-1, 1)
+        return Coding(twin, {1: _of_rows(packed, by_row, 0, self.group or 1, self.bits, self.low_first)})
 
 
 @operator(
@@ -314,6 +353,15 @@ class QuantizedEmbedding(Composite):
         return _in_groups(
             do, _unpacked(do, rows(packed), self.bits, self.low_first), rows(scales), zeros and rows(zeros), None
         )
+
+    def coding(self, packed: Array, scales: Array, zeros: Array | None, positions: Array) -> Coding:
+        def by_row(numbers: Array) -> Array:
+            return numbers if numbers.ndim == 2 else numbers.reshape(-1, 1)
+
+        group = _group_size((len(packed), packed.shape[1] * 8 // self.bits), scales.shape)
+        points = by_row(zeros) if zeros is not None and zeros.size else 0
+        table = _of_rows(packed, by_row(scales), points, group, self.bits, self.low_first)
+        return Coding(lambda table, scales, zeros, positions: table[positions], {0: table})
 
     def demand(self, operand: int) -> Demand:
         return Demand(reads_along=0 if operand == 3 else None)

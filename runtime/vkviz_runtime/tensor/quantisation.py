@@ -1,0 +1,77 @@
+"""How whole numbers, the *codes*, stand for real ones: real = (code - zero point) * scale."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vkviz_runtime.tensor.types import Array, Shape
+
+
+class BitFields(NamedTuple):
+    """Several codes in each byte, which follow each other along the last dim."""
+
+    bits: int = 4
+    low_first: bool = True  # the first code of a byte is in its lowest bits
+    offset: int = 0  # a field holds its code plus this
+
+    @property
+    def per_byte(self) -> int:
+        return 8 // self.bits
+
+    @property
+    def shifts(self) -> list[int]:
+        """Of each code of a byte, in order."""
+        return sorted(range(0, 8, self.bits), reverse=not self.low_first)
+
+    def unpack(self, octets: Array) -> Array:
+        fields = np.stack([octets.view(np.uint8) >> shift for shift in self.shifts], axis=-1) & (2**self.bits - 1)
+        return fields.reshape(*octets.shape[:-1], octets.shape[-1] * self.per_byte).astype(np.int16) - self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Quantisation:
+    """Scales, zero points and `block` line up with the last dims of the codes, as in broadcasting."""
+
+    scales: ArrayLike
+    zeros: ArrayLike
+    low: float  # the least code
+    high: float
+    block: Shape = ()  # how many neighbours share a scale, along the dims that have several scales; by default 1
+    fields: BitFields | None = None
+
+    def codes(self, stored: Array) -> Array:
+        """One for each element."""
+        return self.fields.unpack(stored) if self.fields else stored
+
+    def scales_for(self, shape: Shape) -> Array:
+        """They broadcast against codes of this shape."""
+        return self._spread(self.scales, shape)
+
+    def zeros_for(self, shape: Shape) -> Array:
+        return self._spread(self.zeros, shape)
+
+    def real(self, codes: Array) -> Array:
+        return np.asarray((codes - self.zeros_for(codes.shape)) * self.scales_for(codes.shape))
+
+    def unrounded(self, real: Array) -> Array:
+        """The inverse of `real`: codes with fractions, which may lie beyond the range."""
+        with np.errstate(all="ignore"):
+            return np.asarray(real / self.scales_for(real.shape) + self.zeros_for(real.shape))
+
+    def rounded(self, real: Array) -> Array:
+        """The nearest codes within the range, as floats. A tie goes to the even multiple of the scale."""
+        with np.errstate(all="ignore"):
+            steps = np.rint(real / self.scales_for(real.shape))
+        return np.asarray(np.clip(steps + self.zeros_for(real.shape), self.low, self.high))
+
+    def _spread(self, numbers: ArrayLike, shape: Shape) -> Array:
+        spread = np.asarray(numbers, np.float64)
+        if spread.size == 1:
+            return spread.reshape(())
+        for dim in range(-spread.ndim, 0):
+            length = self.block[dim] if -dim <= len(self.block) else 1
+            if spread.shape[dim] not in (1, shape[dim]) or (length > 1 and spread.shape[dim] > 1):
+                spread = spread.take(np.arange(shape[dim]) // length, dim, mode="clip")  # either may be padded
+        return spread

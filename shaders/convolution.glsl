@@ -1,7 +1,7 @@
 // Convolution as a matrix product whose left side is never stored. A row is an output pixel, a column an output
 // channel, a batch a group. The depth runs over the taps and, within each, over the group's channels in fours.
 // `weight` is prepacked as [groups, depth, columns]. The first SPATIAL axes are the image's.
-#include "lib/clamped.glsl"
+#include "lib/convolving.glsl"
 #include "lib/tile.glsl"
 
 const int CHANNEL_AXIS = SPATIAL;
@@ -29,8 +29,8 @@ Row find_row(int group, int m) {
   return at;
 }
 
-vec4 read_a(Row at, int k) {
-  if (!A_ALONG_K) return mix(vec4(0.0), load4_x(plus(at, along(CHANNEL_AXIS, k)), PIXEL_AXIS), bvec4(k < group_channels));
+Quad read_a(Row at, int k) {
+  if (!A_ALONG_K) return mix(Quad(0), centred(load4_x(plus(at, along(CHANNEL_AXIS, k)), PIXEL_AXIS)), bvec4(k < group_channels));
   int tap_depth = group_channels + 3 & ~3;
   int tap_number = POINTWISE ? 0 : int(uint(k) / uint(tap_depth)), channel = k - tap_number * tap_depth;
   Index tap = unravel(tap_number, kernel, SPATIAL_AXES, 0);
@@ -42,22 +42,26 @@ vec4 read_a(Row at, int k) {
     exists = exists && uint(at[axis]) < uint(x_size[axis]) && (!TRANSPOSED || at[axis] * stride[axis] == position);
   }
   at[CHANNEL_AXIS] += channel;
-  vec4 quad = WHOLE_QUADS ? load4_x(at, CHANNEL_AXIS) : window4_x(at, CHANNEL_AXIS);
-  return mix(vec4(0.0), quad, lessThan(channel + LANES, ivec4(exists ? group_channels : 0)));
+  Quad quad = WHOLE_QUADS ? load4_x(at, CHANNEL_AXIS) : window4_x(at, CHANNEL_AXIS);
+  return mix(Quad(0), centred(quad), lessThan(channel + LANES, ivec4(exists ? group_channels : 0)));
 }
 
-vec4 read_b(int group, int k, int n) {
-  return mix(vec4(0.0), load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0), bvec4(k < depth));
+Quad read_b(int group, int k, int n) {
+  Quad quad = load4_weight(with_axis(with_axis(along(0, n), 1, k), 2, group), 0);
+#ifdef HAS_weight_zero
+  quad -= window4_weight_zero(along(0, group * columns + n), 0);
+#endif
+  return mix(Quad(0), quad, bvec4(k < depth));
 }
 #endif
 
 #ifdef HAS_out
-void write(int group, int m, int n, vec4 sums) {
+void write(int group, int m, int n, Quad sums) {
   Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * columns + n);
 #if defined(HAS_bias) && defined(GROUPS_SHARE_QUADS)
   sums += window4_bias(along(0, at[CHANNEL_AXIS]), 0);
 #elif defined(HAS_bias)
-  sums += WRITES_ALONG_M ? vec4(load_bias(along(0, at[CHANNEL_AXIS]))) : load4_bias(along(0, at[CHANNEL_AXIS]), 0);
+  sums += WRITES_ALONG_M ? Quad(load_bias(along(0, at[CHANNEL_AXIS]))) : load4_bias(along(0, at[CHANNEL_AXIS]), 0);
 #endif
   sums = clamped(sums);
 #ifdef GROUPS_SHARE_QUADS

@@ -1,18 +1,25 @@
 // Convolution of each channel with its own kernel. `weight` is prepacked as [taps, channels].
-#include "lib/clamped.glsl"
+#include "lib/convolving.glsl"
 #include "lib/sliding.glsl"
 
-vec4 compute4(Index at) {
+Quad compute4(Index at) {
   Index channel = along(0, at[SPATIAL]), tap = ORIGIN;
   bool spans_channels = out_PACKED == SPATIAL;
-  vec4 sums = vec4(0.0);
+  Quad sums = Quad(0);
 #ifdef HAS_bias
-  sums = spans_channels ? load4_bias(channel, 0) : vec4(load_bias(channel));
+  sums = spans_channels ? load4_bias(channel, 0) : Quad(load_bias(channel));
+#endif
+#ifdef HAS_weight_zero
+  Quad weight_zero = spans_channels ? load4_weight_zero(channel, 0) : Quad(load_weight_zero(channel));
 #endif
   EACH_TAP(number, tap) {
     Tap found = load_tap(at, tap);
     Index weight_at = with_axis(channel, 1, number);
-    sums += mix(vec4(0.0), found.values, found.is_inside) * (spans_channels ? load4_weight(weight_at, 0) : vec4(load_weight(weight_at)));
+    Quad weights = spans_channels ? load4_weight(weight_at, 0) : Quad(load_weight(weight_at));
+#ifdef HAS_weight_zero
+    weights -= weight_zero;
+#endif
+    sums += mix(Quad(0), centred(found.values), found.is_inside) * weights;
   }
   return clamped(sums);
 }

@@ -1,6 +1,6 @@
 // depthwise.glsl for a channels-packed texture. An invocation computes STRIP texels, one below the other, and loads
 // each texel and weight once for all of them. The kernel is HEIGHT taps high, and results lie DOWN lines apart.
-#include "lib/clamped.glsl"
+#include "lib/convolving.glsl"
 #include "lib/sliding.glsl"
 
 void main() {

@@ -1,22 +1,23 @@
 // For CPUs, where shared memory and barriers cost more than they save. Each invocation reads its own operands.
 void main() {
-  Tile tile = find_tile(group_number());
+  int begin, end;
+  Tile tile = own_tile(begin, end);
   Row a_rows[4 * QUADS_M];
   EACH(i, QUADS_M) EACH_LANE(line) a_rows[4 * i + line] = find_row(tile.batch, tile.m + 4 * (i * THREADS_M + OWN_M) + line);
-  mat4 sums[QUADS_M * QUADS_N];
-  EACH(block, QUADS_M * QUADS_N) sums[block] = mat4(0.0);
+  Square sums[QUADS_M * QUADS_N];
+  EACH(block, QUADS_M * QUADS_N) sums[block] = NO_SUMS;
 
-  for (int k = 0; k < depth; k += 4) {
-    mat4 a[QUADS_M], b;
+  for (int k = begin; k < end; k += 4) {
+    Square a[QUADS_M], b;
     EACH(i, QUADS_M) {
       EACH_LANE(line) a[i][line] = read_a(a_rows[4 * i + (A_ALONG_K ? line : 0)], k + (A_ALONG_K ? 0 : line));
-      if (!A_ALONG_K) a[i] = transpose(a[i]);
+      if (!A_ALONG_K) a[i] = transposed(a[i]);
     }
     EACH(j, QUADS_N) {
       int n = tile.n + 4 * (j * THREADS_N + OWN_N);
       EACH_LANE(line) b[line] = read_b(tile.batch, k + (B_ALONG_K ? 0 : line), n + (B_ALONG_K ? line : 0));
-      if (B_ALONG_K) b = transpose(b);
-      EACH(i, QUADS_M) sums[i * QUADS_N + j] += b * a[i];
+      if (B_ALONG_K) b = transposed(b);
+      EACH(i, QUADS_M) add_product(sums[i * QUADS_N + j], b, a[i]);
     }
   }
   EACH(block, QUADS_M * QUADS_N) EACH_LANE(line) finish(tile, 4 * block + line, lines_of(sums[block])[line]);

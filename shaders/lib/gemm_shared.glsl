@@ -15,7 +15,7 @@ const int TILE_QUADS = B_START + LINE(TILE_K, TILE_N);
 const int SUM_QUADS = SLICES > 1 ? THREADS * CELLS : 0;
 
 // The tiles of A and B, and at the end the slices' sums.
-shared vec4 staged[TILE_QUADS > SUM_QUADS ? TILE_QUADS : SUM_QUADS];
+shared Quad staged[TILE_QUADS > SUM_QUADS ? TILE_QUADS : SUM_QUADS];
 
 // Where one fetch of this invocation starts in a tile `across` wide, as (m or n, k).
 ivec2 fetched_at(int fetch, int across, bool along_k, bool k_is_nearest) {
@@ -28,26 +28,21 @@ ivec2 fetched_at(int fetch, int across, bool along_k, bool k_is_nearest) {
 ivec2 a_fetch(int fetch) { return fetched_at(fetch, TILE_M, A_ALONG_K, A_ROWS_ARE_RUNS); }
 ivec2 b_fetch(int fetch) { return fetched_at(fetch, TILE_N, B_ALONG_K, true); }
 
-void share(int start, int across, ivec2 at, bool along_k, vec4 quad) {
+void share(int start, int across, ivec2 at, bool along_k, Quad quad) {
   int first = start + LINE(at.y, across) + (at.x >> 2);
   if (along_k) EACH_LANE(lane) staged[first + LINE(lane, across)][at.x & 3] = quad[lane];
   else staged[first] = quad;
 }
 
 void main() {
-#ifdef HAS_partials
-  Tile tile = find_tile(group_number() / splits);
-  int begin = group_number() % splits * split_depth, end = min(begin + split_depth, depth);
-#else
-  Tile tile = find_tile(group_number());
-  int begin = 0, end = depth;
-#endif
+  int begin, end;
+  Tile tile = own_tile(begin, end);
   Row a_rows[A_FETCHES];
-  vec4 a_next[A_FETCHES], b_next[B_FETCHES];
+  Quad a_next[A_FETCHES], b_next[B_FETCHES];
   EACH(i, A_FETCHES) a_rows[i] = find_row(tile.batch, tile.m + a_fetch(i).x);
   int own_a = LINE(OWN_SLICE * SLICE_K, TILE_M) + OWN_M, own_b = B_START + LINE(OWN_SLICE * SLICE_K, TILE_N) + OWN_N;
-  mat4 sums[QUADS_M * QUADS_N];
-  EACH(block, QUADS_M * QUADS_N) sums[block] = mat4(0.0);
+  Square sums[QUADS_M * QUADS_N];
+  EACH(block, QUADS_M * QUADS_N) sums[block] = NO_SUMS;
 
   for (int next = begin;; next += TILE_K) {
     if (next < end) {
@@ -56,7 +51,7 @@ void main() {
     }
     if (next > begin) {
       EACH(k, SLICE_K) {
-        vec4 a[QUADS_M], b[QUADS_N];
+        Quad a[QUADS_M], b[QUADS_N];
         EACH(i, QUADS_M) a[i] = staged[own_a + LINE(k, TILE_M) + i * THREADS_M];
         EACH(j, QUADS_N) b[j] = staged[own_b + LINE(k, TILE_N) + j * THREADS_N];
         EACH(i, QUADS_M) EACH(j, QUADS_N) EACH_LANE(m) sums[i * QUADS_N + j][m] += a[i][m] * b[j];
@@ -71,7 +66,7 @@ void main() {
 
   if (SLICES > 1) barrier();
   EACH(block, QUADS_M * QUADS_N) {
-    mat4 lines = lines_of(sums[block]);
+    Square lines = lines_of(sums[block]);
     EACH_LANE(line) {
       if (SLICES == 1) finish(tile, 4 * block + line, lines[line]);
       else staged[((4 * block + line) * SLICES + OWN_SLICE) * PLANE + OWN_IN_PLANE] = lines[line];
@@ -82,7 +77,7 @@ void main() {
   EACH(turn, (CELLS + SLICES - 1) / SLICES) {
     int cell = turn * SLICES + OWN_SLICE;
     if (cell >= CELLS) return;
-    vec4 total = vec4(0.0);
+    Quad total = Quad(0);
     EACH(slice, SLICES) total += staged[(cell * SLICES + slice) * PLANE + OWN_IN_PLANE];
     finish(tile, cell, total);
   }

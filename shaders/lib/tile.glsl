@@ -1,4 +1,6 @@
 // The sizes of lib/gemm.glsl's tiles, and the one that this work group computes.
+#include "lib/sums.glsl"
+
 const int TILE_M = 4 * QUADS_M * THREADS_M;
 const int TILE_N = 4 * QUADS_N * THREADS_N;
 

@@ -47,27 +47,26 @@ def test_planning_needs_no_compiler(misleading, tmp_path):
     assert [each["node"] for each in json.loads(result.stdout)["dispatches"]][:2] == ["x", "x#upload"]
 
 
-def four_bit_layers(count, width):
+def dequantised_layers(count, width):
     random, graph = np.random.default_rng(0), vkviz.Graph()
     x = graph.input("x", (graph.dim("rows", 1, max=4), width))
     for _ in range(count):
-        codes = graph.constant(random.integers(256, size=(width, width // 2), dtype=np.uint8))
-        x = x.quantized_linear(
-            codes, graph.constant(random.random((width // 32, width), np.float32) / 99), bits=4, group=32
-        )
+        codes = graph.constant(random.integers(256, size=(width, width), dtype=np.uint8))
+        scales = graph.constant(random.random((width, width // 32), np.float32) / 99)
+        x = x @ codes.dequantize_blocks(scales, per="block", dim=1, block=(32,))
     graph.output(x)
     return graph
 
 
 def test_a_weight_keeps_only_its_codes_and_its_floats():
-    one, three = (vkviz.Session(four_bit_layers(count, 1024), device="reference").plan for count in (1, 3))
-    assert 4.5 * MIB < sum(each.nbytes for each in one.after_load.resources.values()) < 5.5 * MIB
+    one, three = (vkviz.Session(dequantised_layers(count, 1024), device="reference").plan for count in (1, 3))
+    assert 5 * MIB < sum(each.nbytes for each in one.after_load.resources.values()) < 5.5 * MIB
     at_load = [sum(plan.trace.resources[name].nbytes for name in plan.load_scratch) for plan in (one, three)]
     assert 0 < at_load[1] < 1.5 * at_load[0]  # the layers share it
 
 
 def test_scratch_of_the_load_phase_is_freed_and_can_still_be_read():
-    with vkviz.Session(four_bit_layers(2, 64)) as session:
+    with vkviz.Session(dequantised_layers(2, 64)) as session:
         expected, plan, executor = session.run()["output_0"], session.plan, session.replay.executor
         assert plan.load_scratch.isdisjoint(executor._resources.objects)
         created = executor.counts().resources_created
@@ -76,9 +75,9 @@ def test_scratch_of_the_load_phase_is_freed_and_can_still_be_read():
         assert executor.counts().resources_created == created
 
         first = plan.dispatches[0]
-        scratch, codes = (each.value for each in first.bindings)
+        scratch, scales = (each.value for each in first.bindings)
         assert first.bindings[0].resource in plan.load_scratch
-        np.testing.assert_array_equal(session.tensor(scratch), session.tensor(codes))
+        np.testing.assert_array_equal(np.unique(session.tensor(scratch)), np.unique(session.tensor(scales)))
         assert_close(session.run()["output_0"], expected)
         assert plan.load_scratch.isdisjoint(executor._resources.objects)
         assert not session.compare()

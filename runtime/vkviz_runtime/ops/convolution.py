@@ -1,6 +1,7 @@
 """Convolution over one to three dims: grouped, depthwise, dilated or transposed."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,18 +25,9 @@ _TALLEST_IN_STRIPS = 7
 _WORTH_STRIPS = {False: 2**20, True: 2**14}  # elements, on a GPU and on a CPU
 
 
-@operator(
-    "convolution",
-    FLOATS,
-    Case((2, 3, 9, 7), (5, 3, 3, 2), (5,), stride=(2, 1), pads=(1,), low=-9),
-    Case((1, 6, 5, 7), (10, 3, 3, 3), (10,), groups=2, dilation=(1, 2), same="upper"),
-    Case((2, 5, 9, 7), (5, 1, 3, 3), (5,), groups=5, stride=(2,), pads=(1, 0, 1, 2), high=9),
-    Case((2, 6, 4, 35), (10, 3, 1, 1), (10,), groups=2),
-    Case((1, 2, 3, 5, 4), (3, 2, 2, 3, 1), pads=(1,)),
-    Case((2, 6, 7), (6, 4, 3), None, groups=2, stride=(2,), pads=(1,), transposed=True, output_padding=(1,)),
-)
-class Convolution(Operator):
-    """PyTorch's, with the result clamped to [low, high]. The input's batch dim may be missing."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Convolving(Operator):
+    """What convolutions of floats and of integers share. The input's batch dim may be missing."""
 
     stride: tuple[int, ...] = (1,)
     pads: tuple[int, ...] = (0,)
@@ -45,8 +37,6 @@ class Convolution(Operator):
     transposed: bool = False
     output_padding: tuple[int, ...] = (0,)
     output_image: tuple[int, ...] | None = None  # of a transposed one, which then sets the padding
-    low: float = -math.inf
-    high: float = math.inf
 
     def geometry(self, x: Shape, weight: Shape) -> tuple[Window, Shape]:
         """The window and the output's image."""
@@ -69,8 +59,7 @@ class Convolution(Operator):
             )
         return window, tuple(size - a - b for size, a, b in zip(full, window.before, window.after, strict=True))
 
-    def infer(self, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None = None) -> TensorSpec:
-        require_float(x, weight, bias)
+    def result_shape(self, x: TensorSpec, weight: TensorSpec) -> Shape:
         fits = weight.rank >= 3 and weight.rank - 1 <= x.rank <= weight.rank
         require(fits, f"a weight of shape {list(weight.shape)} does not fit an input of shape {list(x.shape)}")
         require(
@@ -81,11 +70,11 @@ class Convolution(Operator):
         taken, given = (given, taken) if self.transposed else (taken, given)
         channels = x.shape[1 - weight.rank]
         require(channels == taken, f"its weight takes {taken} channels, and the input has {channels}")
-        require_shape("bias", bias, (given,))
         require(0 not in x.shape[2 - weight.rank :], f"the image of {list(x.shape)} is empty")
-        return x._replace(shape=(*x.shape[: 1 - weight.rank], given, *self.geometry(x.shape, weight.shape)[1]))
+        return (*x.shape[: 1 - weight.rank], given, *self.geometry(x.shape, weight.shape)[1])
 
-    def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    def sums(self, x: Array, weight: Array) -> Array:
+        """For the reference."""
         window, image = self.geometry(x.shape, weight.shape)
         given_image = x.shape[x.ndim - len(image) :]
         grouped = x.reshape(
@@ -103,33 +92,19 @@ class Convolution(Operator):
                 result[trailing(np.ix_(*map(np.compress, kept, places)))] += product[trailing(np.ix_(*kept))]
             else:
                 result += product
-        result = result.reshape(*x.shape[: 1 - weight.ndim], math.prod(weights.shape[:2]), *image)
-        return np.clip(result if bias is None else result + bias.reshape(-1, *(1,) * len(image)), self.low, self.high)
+        return result.reshape(*x.shape[: 1 - weight.ndim], math.prod(weights.shape[:2]), *image)
 
-    def round_off(self, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None = None) -> Rounding:
-        channels = x.rank + 1 - weight.rank
-        terms = x.shape[channels] // self.groups * math.prod(weight.shape[2:])
-        return summed(Total(terms, (channels,), bias=2 if bias else None))
-
-    def lower(self, to: Lowering, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
+    def convolve(self, to: Lowering, kernel: Kernel, x: Tensor, weight: Tensor, out: Tensor) -> None:
+        """`kernel` has what the shaders take besides the operands, the window and the result."""
         window, _ = self.geometry(x.shape, weight.shape)
         spatial = len(window.kernel)
-        bias = bias and to.quick_to_read(bias, to.typical(out).numel * LANES)
-        kernel = Kernel("", {}, {"x": x, "weight": weight, "bias": bias}, constants={"SPATIAL": spatial})
-        kernel.parameters = window.for_shader() | {"low": float(self.low), "high": float(self.high)}
+        kernel.reads, kernel.constants = {"x": x, "weight": weight, **kernel.reads}, {"SPATIAL": spatial}
+        kernel.parameters = {**window.for_shader(), **kernel.parameters}
         kernel.flops = 2 * out.numel * x.sizes[spatial] // self.groups * math.prod(window.kernel)
         if x.sizes[spatial] == out.sizes[spatial] == self.groups and not self.transposed:
             self._lower_depthwise(to, kernel, window, x, weight, out)
         elif out.numel:
             self._lower_as_product(to, kernel, window, x, weight, out)
-
-    def starter(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Starter | None:
-        if self.transposed or not x.rank == weight.rank == 4:
-            return None
-        window, _ = self.geometry(x.shape, weight.shape)
-        pairs = {name: "ivec2({1}, {0})".format(*getattr(window, name)) for name in ("stride", "dilation", "before")}
-        text = filled("convolution", biased="bias(ivec4(at.z, 0, 0, 0))" if bias else "0.0", **pairs)
-        return Starter(("x", "weight", "bias"), text, ("int groups", "float low", "float high"))
 
     def _lower_depthwise(
         self, to: Lowering, kernel: Kernel, window: Window, x: Tensor, weight: Tensor, out: Tensor
@@ -139,7 +114,7 @@ class Convolution(Operator):
         per_tap = to.quick_to_read(per_tap, typical.numel * math.prod(window.kernel))
         kernel = kernel.extended("depthwise", {"out": out}, {"weight": per_tap}, **window.walk(to.limits, x, out))
         overlaps = window.dilation[0] == 1 and window.stride[0] < window.kernel[0] <= _TALLEST_IN_STRIPS
-        has_work_to_spare = typical.numel >= _WORTH_STRIPS[to.limits.is_cpu]
+        has_work_to_spare = typical.numel >= _WORTH_STRIPS[to.limits.is_cpu] and x.dtype.is_float
         if overlaps and has_work_to_spare and out.layout.is_texture and out.vector_axis == len(window.kernel) == 2:
             shape = {"STRIP": _STRIP, "HEIGHT": window.kernel[0], "DOWN": window.stride[0]}
             kernel = kernel.extended("depthwise_strips", {}, {}, **shape)
@@ -169,7 +144,7 @@ class Convolution(Operator):
         x = to.quick_to_read(x, math.prod(typical), Packing.CHANNELS) if spatial == 2 else x
         kernel.parameters = {**kernel.parameters, "group_channels": taken}
         shares_quads = groups > 1 and given % LANES != 0 and pixel_axis is None
-        kernel.defines = {"GROUPS_SHARE_QUADS": ""} if shares_quads else {}
+        kernel.defines = {**kernel.defines, "GROUPS_SHARE_QUADS": ""} if shares_quads else kernel.defines
         keeps_pixels = (
             taps == 1 and set(window.stride) == {1} and not any(window.before + window.after + self.output_padding)
         )
@@ -189,6 +164,53 @@ class Convolution(Operator):
         with to.staged(out, unless=stores_texels or not out.layout.is_texture) as target:
             kernel = kernel.extended("convolution", {"out": target}, {"x": x, "weight": packed}, **constants)
             run_product(to, kernel, product, typical)
+
+
+@operator(
+    "convolution",
+    FLOATS,
+    Case((2, 3, 9, 7), (5, 3, 3, 2), (5,), stride=(2, 1), pads=(1,), low=-9),
+    Case((1, 6, 5, 7), (10, 3, 3, 3), (10,), groups=2, dilation=(1, 2), same="upper"),
+    Case((2, 5, 9, 7), (5, 1, 3, 3), (5,), groups=5, stride=(2,), pads=(1, 0, 1, 2), high=9),
+    Case((2, 6, 4, 35), (10, 3, 1, 1), (10,), groups=2),
+    Case((1, 2, 3, 5, 4), (3, 2, 2, 3, 1), pads=(1,)),
+    Case((2, 6, 7), (6, 4, 3), None, groups=2, stride=(2,), pads=(1,), transposed=True, output_padding=(1,)),
+)
+class Convolution(Convolving):
+    """PyTorch's, with the result clamped to [low, high]. The input's batch dim may be missing."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def infer(self, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None = None) -> TensorSpec:
+        require_float(x, weight, bias)
+        shape = self.result_shape(x, weight)
+        require_shape("bias", bias, (shape[1 - weight.rank],))
+        return x._replace(shape=shape)
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        sums = self.sums(x, weight)
+        return np.clip(
+            sums if bias is None else sums + bias.reshape(-1, *(1,) * (weight.ndim - 2)), self.low, self.high
+        )
+
+    def round_off(self, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None = None) -> Rounding:
+        channels = x.rank + 1 - weight.rank
+        terms = x.shape[channels] // self.groups * math.prod(weight.shape[2:])
+        return summed(Total(terms, (channels,), bias=2 if bias else None))
+
+    def lower(self, to: Lowering, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
+        bias = bias and to.quick_to_read(bias, to.typical(out).numel * LANES)
+        limits = {"low": float(self.low), "high": float(self.high)}
+        self.convolve(to, Kernel("", {}, {"bias": bias}, parameters=limits), x, weight, out)
+
+    def starter(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Starter | None:
+        if self.transposed or not x.rank == weight.rank == 4:
+            return None
+        window, _ = self.geometry(x.shape, weight.shape)
+        pairs = {name: "ivec2({1}, {0})".format(*getattr(window, name)) for name in ("stride", "dilation", "before")}
+        text = filled("convolution", biased="bias(ivec4(at.z, 0, 0, 0))" if bias else "0.0", **pairs)
+        return Starter(("x", "weight", "bias"), text, ("int groups", "float low", "float high"))
 
 
 def _in_strips(out: Tensor) -> Tensor:

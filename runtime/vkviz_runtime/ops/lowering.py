@@ -160,10 +160,13 @@ class Lowering(ABC):
                 (weight,) = self.apply(step, weight)
         return weight
 
+    def loops_suffice(self, iterations: int) -> bool:
+        return iterations <= (self.limits.loop_iterations or iterations)
+
     def require_loops(self, iterations: int) -> None:
         """Refuse what this driver would get wrong in silence."""
-        limit = self.limits.loop_iterations
-        if limit is not None and iterations > limit:
+        if not self.loops_suffice(iterations):
+            limit = self.limits.loop_iterations
             raise RejectedError(
                 f"it needs {iterations:,} loop iterations in one invocation, and this driver stops after {limit:,}; "
                 "use a GPU or a newer Mesa"

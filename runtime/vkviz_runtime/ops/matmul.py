@@ -3,6 +3,7 @@
 import math
 import string
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.starters import Starter, filled
 from vkviz_runtime.ops.strided import Diagonal, Permute
 from vkviz_runtime.ops.tiling import Product, run_product
-from vkviz_runtime.tensor import LANES, Array, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import axis_mask
 
 
@@ -54,12 +55,15 @@ class MatMul(Operator):
         require(depth == inner, f"{list(a)} and {list(b)} cannot be multiplied: {depth} is not {inner}")
         return broadcast(left[:-2], right[:-2]), rows, columns, depth
 
+    def result_shape(self, a: Shape, b: Shape) -> Shape:
+        batch, rows, columns, _ = self._sizes(a, b)
+        return (*batch, *[rows][: len(a) - 1], *[columns][: len(b) - 1])
+
     def infer(self, a: TensorSpec, b: TensorSpec, bias: TensorSpec | None = None) -> TensorSpec:
         if not (a.dtype.is_float or b.dtype.is_float):
             raise BeyondLimitError(f"it takes floats, not {a.dtype}")
         require_float(a, b, bias)
-        batch, rows, columns, _ = self._sizes(a.shape, b.shape)
-        shape = (*batch, *[rows][: a.rank - 1], *[columns][: b.rank - 1])
+        shape = self.result_shape(a.shape, b.shape)
         if bias:
             require(broadcast(bias.shape, shape) == shape, f"its bias {list(bias.shape)} is wider than {list(shape)}")
         return TensorSpec(shape, promote(a, b))
@@ -75,13 +79,21 @@ class MatMul(Operator):
         return summed(Total.over(a.shape, [depth], divisor=divisor, bias=2 if bias else None))
 
     def lower(self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor) -> None:
+        if bias and b.rank == 1:
+            (bias,) = to.apply(Reshape((*bias.shape, 1)), bias)
+        parameters = {"alpha": float(self.alpha), "beta": float(self.beta)}
+        self.multiply(to, Kernel("", {}, {"bias": bias if self.beta else None}, parameters=parameters), a, b, out)
+
+    def multiply(self, to: Lowering, kernel: Kernel, a: Tensor, b: Tensor, out: Tensor) -> None:
+        """`kernel` has what matmul.glsl takes besides the operands and the result."""
         batch, rows, columns, depth = self._sizes(a.shape, b.shape)
         if min(a.rank, b.rank) == 1:
-            self._lower_with_vectors(to, a, b, bias, out, (*batch, rows, columns))
+            self._multiply_vectors(to, kernel, a, b, out, (*batch, rows, columns))
             return
         work = to.typical(out).numel * depth // LANES
         a, b = to.quick_to_read(a, work), to.quick_to_read(b, work)
-        is_shared = b.rank == 2 and not self.transpose_a and (bias is None or bias.rank <= 1)
+        rows_are_alike = all(each.rank <= 1 for each in kernel.reads.values() if each)
+        is_shared = b.rank == 2 and not self.transpose_a and rows_are_alike
         is_tall = is_shared and bool(batch) and a.is_row_major and out.is_row_major  # one matrix fills its tiles better
         a_depth, b_depth = int(self.transpose_a), int(not self.transpose_b)
         product = _product(out.shape, depth, is_tall)
@@ -98,9 +110,9 @@ class MatMul(Operator):
                 "WRITES_ALONG_M": target.vector_axis == 1,
                 "BATCH_AXES": axis_mask(range(2, out.rank)),
             }
-            parameters = {"alpha": float(self.alpha), "beta": float(self.beta)}
-            reads = {"a": a, "b": b, "bias": bias if self.beta else None}
-            kernel = Kernel("matmul", {"out": target}, reads, None, constants, parameters, flops=2 * out.numel * depth)
+            reads = {"a": a, "b": b, **kernel.reads}
+            kernel = replace(kernel, shader="matmul", writes={"out": target}, reads=reads, constants=constants)
+            kernel.flops = 2 * out.numel * depth
             run_product(to, kernel, product, typical)
 
     def starter(self, a: Tensor, b: Tensor, bias: Tensor | None = None, *, out: Tensor) -> Starter | None:
@@ -115,15 +127,11 @@ class MatMul(Operator):
         )
         return Starter(("a", "b", "bias"), text, ("float alpha", "float beta"))
 
-    def _lower_with_vectors(
-        self, to: Lowering, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, shape: Shape
-    ) -> None:
+    def _multiply_vectors(self, to: Lowering, kernel: Kernel, a: Tensor, b: Tensor, out: Tensor, shape: Shape) -> None:
         shapes = self._as_matrices(a.shape, b.shape)
-        if bias and b.rank == 1:
-            (bias,) = to.apply(Reshape((*bias.shape, 1)), bias)
         a, b = (x if x.rank > 1 else to.apply(Reshape(wide), x)[0] for x, wide in zip((a, b), shapes, strict=True))
-        product = to.scratch("product", shape)
-        self.lower(to, a, b, bias, out=product)
+        product = to.scratch("product", shape, DType.FLOAT32 if out.dtype.is_float else out.dtype)
+        self.multiply(to, kernel, a, b, product)
         reshape(to, product, out)
 
 

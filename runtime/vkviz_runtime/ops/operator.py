@@ -16,6 +16,7 @@ from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.ops.starters import Starter
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+from vkviz_runtime.tensor.types import value_range
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
 NUMBERS = (*FLOATS, DType.INT32)
@@ -33,6 +34,14 @@ class Operand(NamedTuple):
 
 def indices(shape: Shape, low: int, high: int) -> Operand:
     return Operand(shape, low, high, DType.INT64)
+
+
+def codes(*shape: int, dtype: DType = DType.INT8) -> Operand:
+    return Operand(shape, *value_range(dtype), dtype)
+
+
+def scales_of(*shape: int) -> Operand:
+    return Operand(shape, 0.1, 1)
 
 
 def mask(*shape: int) -> Operand:

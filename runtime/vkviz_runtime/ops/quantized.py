@@ -1,4 +1,4 @@
-"""Quantised tensors and weights. A weight is turned into floats once, at load."""
+"""Between floats and codes, and rows of a quantised table."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,15 +21,14 @@ from vkviz_runtime.ops.functions import (
 )
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operand, Operator, indices, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operator, codes, indices, operator, scales_of
 from vkviz_runtime.ops.rearranging import RepeatEach, Stack
 from vkviz_runtime.ops.reductions import MAX, MIN, Min, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import reshape
 from vkviz_runtime.ops.rounding import exact
 from vkviz_runtime.ops.rows import rows_of
 from vkviz_runtime.ops.rules import require, wrap_dim
-from vkviz_runtime.ops.strided import Slice, Transpose
+from vkviz_runtime.ops.strided import Slice
 from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec, ceil_div
 from vkviz_runtime.tensor.quantisation import BitFields, Quantisation
 from vkviz_runtime.tensor.types import value_range
@@ -37,14 +36,6 @@ from vkviz_runtime.trace.commands import Parameter
 
 Granularity = Literal["tensor", "channel", "token", "block"]
 _LOOK_UP = Index(wraps=False)
-
-
-def _scales(*shape: int) -> Operand:
-    return Operand(shape, 0.1, 1)
-
-
-def _codes(*shape: int, dtype: DType = DType.INT8) -> Operand:
-    return Operand(shape, *value_range(dtype), dtype)
 
 
 @dataclass(frozen=True)
@@ -104,8 +95,8 @@ def _unchanged(x: Array, *_: Array | None) -> Array:
 @operator(
     "quantize",
     FLOATS,
-    Case((5, 8), _scales(5, 2), indices((5, 2), -3, 3), per="block", block=(1, 4), low=-8, high=7),
-    Case((2, 5, 7), _scales(5), per="channel", dim=1, dtype=DType.UINT8),
+    Case((5, 8), scales_of(5, 2), indices((5, 2), -3, 3), per="block", block=(1, 4), low=-8, high=7),
+    Case((2, 5, 7), scales_of(5), per="channel", dim=1, dtype=DType.UINT8),
 )
 class Quantize(InBlocks):
     """round(x / scale) + zero point, within [low, high]. The type is `dtype`, or the zero point's."""
@@ -144,8 +135,8 @@ def _limits(dtype: DType, low: int | None, high: int | None) -> tuple[float, flo
 @operator(
     "dequantize_blocks",
     FLOATS,
-    Case(_codes(5, 7), _scales(5, 2), _codes(5, 2), per="block", block=(4,), dim=1),
-    Case(_codes(2, 5, 7), _scales(2, 5, 1), per="token"),
+    Case(codes(5, 7), scales_of(5, 2), codes(5, 2), per="block", block=(4,), dim=1),
+    Case(codes(2, 5, 7), scales_of(2, 5, 1), per="token"),
 )
 class DequantizeBlocks(InBlocks):
     """(x - zero point) * scale."""
@@ -295,44 +286,10 @@ def _of_rows(packed: Array, scales: Array, zeros: Array | int, group: int, bits:
 
 
 @operator(
-    "quantized_linear",
-    FLOATS,
-    Case((2, 5, 7), _codes(6, 7), _scales(6)),
-    Case((5, 12), _codes(6, 8, dtype=DType.UINT8), _scales(3, 6), (6,), bits=4, group=4, low_first=True),
-)
-class QuantizedLinear(Composite):
-    """x @ weight' + bias, for an 8-bit or 4-bit weight. With a `group` size the scales are [groups, outputs]."""
-
-    bits: Literal[4, 8] = 8
-    group: int | None = None
-    low_first: bool = False
-
-    def compose(self, do: Steps, x: Shaped, packed: Shaped, scales: Shaped, bias: Shaped | None = None) -> Shaped:
-        require(x.shape and len(packed.shape) == 2, f"its weight must be a matrix, unlike {list(packed.shape)}")
-        with do.at_load(packed, scales):
-            codes = do(Slice((0,), (x.shape[-1],), (1,)), _unpacked(do, packed, self.bits, self.low_first))
-            by_row = do(
-                Slice((0,), (packed.shape[0],)), do(Transpose(), scales) if self.group else do.reshape(scales, -1)
-            )
-            weight = _in_groups(do, codes, by_row, None, self.group)
-        if bias and bias.shape[-1:] > packed.shape[:1]:  # ExecuTorch pads it to a multiple of four, as it does scales
-            bias = do(Slice((0,), packed.shape[:1], (-1,)), bias)
-        return do(Cast(x.dtype), do(MatMul(transpose_b=True), x, weight, bias))
-
-    def coding(self, x: Array, packed: Array, scales: Array, bias: Array | None = None) -> Coding:
-        def twin(x: Array, weight: Array, scales: Array, bias: Array | None = None) -> Array:
-            product = x @ weight[:, : x.shape[-1]].T
-            return product if bias is None else product + np.atleast_1d(bias)[..., : len(weight)]
-
-        by_row = scales.T if self.group else scales.reshape(-1, 1)
-        return Coding(twin, {1: _of_rows(packed, by_row, 0, self.group or 1, self.bits, self.low_first)})
-
-
-@operator(
     "quantized_embedding",
     FLOATS,
-    Case(_codes(9, 6, dtype=DType.UINT8), _scales(9, 3), None, indices((2, 5), 0, 9), bits=4),
-    Case(_codes(9, 6), _scales(9), _codes(9), indices((5,), 0, 9)),
+    Case(codes(9, 6, dtype=DType.UINT8), scales_of(9, 3), None, indices((2, 5), 0, 9), bits=4),
+    Case(codes(9, 6), scales_of(9), codes(9), indices((5,), 0, 9)),
 )
 class QuantizedEmbedding(Composite):
     """Rows of an 8-bit or 4-bit table, which stays packed."""

@@ -9,7 +9,7 @@ from vkviz_runtime.kernel.grid import numbered_groups
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.rules import require
-from vkviz_runtime.tensor import LANES, ceil_div
+from vkviz_runtime.tensor import LANES, DType, ceil_div
 from vkviz_runtime.trace.limits import Limits
 
 _GROUPS_TO_FILL_A_GPU = 256
@@ -103,7 +103,8 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
         tile, splits = _Tile(threads_m, threads_n, slices, tile.quads_m, tile.quads_n, depth), 1
         fits = tile.shared_bytes <= to.limits.shared_bytes
         require(fits, f"its tiles would take {tile.shared_bytes:,} bytes of shared memory")
-    to.require_loops(product.depth + ceil_div(product.depth, tile.depth) * 2)
+    if limit := to.limits.loop_iterations:  # half of them are left for what surrounds the sums
+        splits = max(splits, ceil_div(2 * product.depth, limit))
     split_depth = max(ceil_div(product.depth, splits * tile.depth), 1) * tile.depth
     splits, tiles, out = max(ceil_div(product.depth, split_depth), 1), tile.needed(product), kernel.writes["out"]
     assert out
@@ -122,7 +123,8 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
     if splits == 1 or not tiles:
         to.run(kernel)
         return
-    partials = to.scratch("partials", (splits, tiles * tile.cells * tile.threads_m * tile.threads_n * LANES))
+    sums = DType.INT32 if "IN_INTEGERS" in kernel.defines else DType.FLOAT32
+    partials = to.scratch("partials", (splits, tiles * tile.cells * tile.threads_m * tile.threads_n * LANES), sums)
     to.run(dataclasses.replace(kernel, writes={"partials": partials}, reads={**kernel.reads, "bias": None}))
     require(not to.local_size, "the sum of a split product has the work group of its parts")
     grid = numbered_groups(tiles * tile.cells, (tile.threads_n, tile.threads_m, 1))

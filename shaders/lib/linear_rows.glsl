@@ -1,0 +1,42 @@
+// The rows of a linear layer's input and result. All axes of theirs but the first count rows.
+#include "lib/math.glsl"
+
+Index row_at(int m) { return unravel(m, result_size, ROW_AXES, 0); }
+
+#ifdef HAS_x
+struct Row {
+  Index at;
+  float scale;
+  float inverse_scale;
+  float zero;
+};
+
+#ifdef HAS_x_scales  // one for each row, or one for all
+Row find_row(int batch, int m) {
+  Index of_scale = unravel(m, x_scales_size, SCALE_AXES, 0), of_zero = unravel(m, x_zeros_size, SCALE_AXES, 0);
+  float scale = load_x_scales(of_scale);
+  return Row(row_at(m), scale, divide(1.0, scale), float(load_x_zeros(of_zero)));
+}
+#else
+Row find_row(int batch, int m) { return Row(row_at(m), 1.0, 1.0, 0.0); }
+#endif
+
+// Four along the depth, in units of the row's scale. Zeros past the depth.
+vec4 read_row(Row row, int k) {
+  vec4 quad = load4_x(with_axis(row.at, 0, k), 0);
+#ifdef HAS_x_scales
+  vec4 codes = clamp(roundEven(quad * row.inverse_scale) + row.zero, -128.0, 127.0);
+  quad = mix(codes - row.zero, quad, isnan(quad));
+#endif
+  return mix(vec4(0.0), quad, lessThan(k + LANES, ivec4(depth)));
+}
+#endif
+
+#ifdef HAS_out
+void write(int batch, int m, int n, vec4 sums) {
+#ifdef HAS_bias
+  sums += load4_bias(along(0, n), 0);
+#endif
+  store4_out(with_axis(row_at(m), 0, n), 0, sums);
+}
+#endif

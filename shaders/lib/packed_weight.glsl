@@ -1,0 +1,46 @@
+// A weight whose row n has the codes of output n, BITS bits each, and whose every `group` of codes has its own scale
+// and zero point. It is bound as bytes or, IN_WORDS, as the int32s that those make.
+const int PER_BYTE = 8 / BITS;
+const int PER_WORD = 4 * PER_BYTE;
+
+uint word_at(int n, int word) {
+#ifdef IN_WORDS
+  return uint(load_weight(with_axis(along(1, n), 0, word)));
+#else
+  uvec4 bytes = uvec4(load4_weight(with_axis(along(1, n), 0, 4 * word), 0) & 255) << 8 * LANES;
+  return bytes.x | bytes.y | bytes.z | bytes.w;
+#endif
+}
+
+uvec4 words_at(int n, int first) {
+#ifdef IN_WORDS
+  return uvec4(load4_weight(with_axis(along(1, n), 0, first), 0));
+#else
+  return uvec4(word_at(n, first), word_at(n, first + 1), word_at(n, first + 2), word_at(n, first + 3));
+#endif
+}
+
+float code_in(uint word, int place) {
+  int offset = (LOW_FIRST ? place : place ^ PER_BYTE - 1) * BITS;
+  return IS_SIGNED ? float(bitfieldExtract(int(word), offset, BITS)) : float(bitfieldExtract(word, offset, BITS));
+}
+
+vec4 codes_in(uint word, int first) {
+  return vec4(code_in(word, first), code_in(word, first + 1), code_in(word, first + 2), code_in(word, first + 3));
+}
+
+int group_of(int k) { return int(uint(k) / uint(group)); }
+
+// Scales and zero points lie [outputs, groups] if BY_ROW, else [groups, outputs].
+Index number_at(int n, int block) { return with_axis(along(BY_ROW ? 1 : 0, n), BY_ROW ? 0 : 1, block); }
+
+float scale_at(int n, int block) { return load_scales(number_at(n, block)); }
+
+float zero_at(int n, int block) {
+#ifdef HAS_zeros
+  if (PACKED_ZEROS) return code_in(uint(load_zeros(number_at(n, block / PER_BYTE))), block % PER_BYTE);
+  return float(load_zeros(number_at(n, block)));
+#else
+  return BITS == 8 ? 0.0 : float(1 << BITS - 1);
+#endif
+}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vkviz.formats.aten import AtenName, known_overloads
-from vkviz.formats.onnx.table import ONNX
+from vkviz.formats.onnx.domains import ROWS
 from vkviz_runtime.ops import REGISTRY, Operator
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -19,7 +19,7 @@ def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
     for title, names in (
         ("PyTorch and ExecuTorch", {AtenName.parse(each).plain for each in known_overloads()}),
-        ("ONNX", {*ONNX, "Constant"}),
+        ("ONNX", {*ROWS, "Constant"}),
     ):
         lines += ["", f"## {title} names ({len(names)})", "", " ".join(f"`{name}`" for name in sorted(names))]
     lines += [

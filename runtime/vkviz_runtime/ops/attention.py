@@ -39,23 +39,27 @@ class Attention(Composite):
     def compose(self, do: Steps, q: Shaped, k: Shaped, v: Shaped, mask: Shaped | None = None) -> Shaped:
         require(min(len(each.shape) for each in (q, k, v)) >= 2, "queries, keys and values need two dims or more")
         added = mask if mask and mask.dtype.is_float else None
-        scores = _by_head(do, MatMul(transpose_b=True, alpha=_scale(self.scale, q)), q, k, added)
+        scores = scaled_scores(do, q, k, self.scale, added)
         if mask and not added:
-            scores = _hidden(do, scores, mask)
+            scores = hidden(do, scores, mask)
         if self.causal:
             scores = do(Triangle(self.start, upper=False, filler=-math.inf), scores)
-        return _by_head(do, MatMul(), do(Softmax(safe=True), scores), v)
+        return by_head(do, MatMul(), do(Softmax(safe=True), scores), v)
+
+
+def scaled_scores(do: Steps, q: Shaped, k: Shaped, scale: float | None, added: Shaped | None = None) -> Shaped:
+    return by_head(do, MatMul(transpose_b=True, alpha=_scale(scale, q)), q, k, added)
 
 
 def _scale(given: float | None, q: Shaped) -> float:
     return max(q.shape[-1], 1) ** -0.5 if given is None else given
 
 
-def _hidden(do: Steps, scores: Shaped, visible: Shaped) -> Shaped:
+def hidden(do: Steps, scores: Shaped, visible: Shaped) -> Shaped:
     return do(Where(), visible, scores, do.number(-math.inf))
 
 
-def _by_head(do: Steps, product: MatMul, own: Shaped, shared: Shaped, bias: Shaped | None = None) -> Shaped:
+def by_head(do: Steps, product: MatMul, own: Shaped, shared: Shaped, bias: Shaped | None = None) -> Shaped:
     """The heads that share a matrix are the rows of one product, so that it is read once."""
     if min(len(own.shape), len(shared.shape)) < 3 or shared.shape[-3] in (1, own.shape[-3]) or own.shape[-3] == 1:
         return do(product, own, shared, bias)
@@ -156,8 +160,8 @@ class CachedAttention(Composite):
         mask = mask and do(Slice((0,), (length,), (-1,)), mask)
         if _is_one_plain_query(q, keys, values, mask):
             return self._for_one_query(do, q, keys, values, mask, length)
-        by_head = do(Transpose(1, 2), q), do(_HeadsFirst(length), keys), do(_HeadsFirst(length), values)
-        return do(Transpose(1, 2), do(Attention(self.scale, self.causal, self.start), *by_head, mask))
+        heads_first = do(Transpose(1, 2), q), do(_HeadsFirst(length), keys), do(_HeadsFirst(length), values)
+        return do(Transpose(1, 2), do(Attention(self.scale, self.causal, self.start), *heads_first, mask))
 
     def _for_one_query(
         self, do: Steps, q: Shaped, keys: Shaped, values: Shaped, mask: Shaped | None, length: int
@@ -168,7 +172,7 @@ class CachedAttention(Composite):
             mask = do.reshape(mask, *(1,) * (4 - len(mask.shape)), *mask.shape)
             mask = do(Permute((0, 3, 1, 2)), mask)
             added = Formula("a + b", np.add, scores.dtype)
-            scores = do(added, scores, mask) if mask.dtype.is_float else _hidden(do, scores, mask)
+            scores = do(added, scores, mask) if mask.dtype.is_float else hidden(do, scores, mask)
         return do(_CacheSums(length, 1), values, do(Softmax(1, safe=True), scores))
 
 

@@ -21,6 +21,16 @@ def _combined(do: Steps, by: Arithmetic, a: Shaped, b: Shaped, alpha: float = 1)
     return do({"add": Add(alpha), "sub": Sub(alpha), "mul": Mul(), "div": Div()}[by], a, b)
 
 
+def applied(do: Steps, kind: str, how: dict[str, Any], *operands: Shaped | None) -> Shaped:
+    """The first result of an operator that an attribute names."""
+    require(kind in REGISTRY and REGISTRY[kind].has_reference, f"it cannot apply {kind!r}")
+    step = configured(kind, how)
+    check_operands(step, [each and TensorSpec(each.shape, each.dtype) for each in operands])
+    results = do.all(step, *operands)
+    require(results, f"{kind} has no result")
+    return results[0]
+
+
 def clamped(do: Steps, x: Shaped, low: float, high: float) -> Shaped:
     """Integers stay integers, unless a limit has a fraction."""
 
@@ -115,10 +125,7 @@ class InType(Composite):
     dtype: DType
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
-        require(self.operator in REGISTRY and self.operator != self.kind, f"it cannot apply {self.operator!r}")
-        step = configured(self.operator, self.how)
-        check_operands(step, [TensorSpec(x.shape, self.dtype)])
-        return do(Cast(self.dtype), do(step, do(Cast(self.dtype), x)))
+        return do(Cast(self.dtype), applied(do, self.operator, self.how, do(Cast(self.dtype), x)))
 
 
 @operator("swiglu", FLOATS, Case((2, 5, 7), (2, 5, 7)))

@@ -1,13 +1,18 @@
 """Rotary position embeddings."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
+from vkviz_runtime.ops.factories import Arange
+from vkviz_runtime.ops.functions import Add
+from vkviz_runtime.ops.indexing import Index
+from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Slice, Split
@@ -66,6 +71,46 @@ class Rotary(Composite):
         cos, sin = (do(Slice((self.start,), (self.start + length,)), each) for each in tables)
         require(cos.shape[0] == length, f"its tables lack the positions {self.start} to {self.start + length - 1}")
         return [do(_Turn(self.halves), x, cos, sin) for x in (q, k)]
+
+
+@operator(
+    "rotary_at",
+    FLOATS,
+    Case((2, 5, 12), (9, 2), (9, 2), indices((2, 5), 0, 9), heads=2, halves=True),
+    Case((2, 3, 5, 6), (9, 2), (9, 2), indices((1,), 0, 4)),
+)
+class RotaryAt(Composite):
+    """Turn [batch, heads, length, width] or [batch, length, heads * width] by the tables' rows at given positions.
+
+    One position alone is the first of a run. Columns beyond twice the tables' stay as they are.
+    """
+
+    heads: int = 0  # of a tensor of three dims; by default each is as wide as what is turned
+    halves: bool = False
+    turned: int = 0  # columns of each head, which the tables must bear out
+
+    def compose(self, do: Steps, x: Shaped, cos: Shaped, sin: Shaped, positions: Shaped) -> Shaped:
+        require(len(x.shape) in (3, 4), f"it takes three or four dims, unlike {list(x.shape)}")
+        require(len(cos.shape) == 2 and cos.shape[1], f"its tables must be matrices, unlike {list(cos.shape)}")
+        batch, length, turned = x.shape[0], x.shape[-2], 2 * cos.shape[1]
+        require(self.turned in (0, turned), f"its tables turn {turned} columns, not {self.turned}")
+        if math.prod(positions.shape) == 1 and len(positions.shape) < 2:
+            positions = do(Add(), positions, do(Arange(length)))
+        if len(x.shape) == 4:
+            by_head, positions = x, do.reshape(positions, -1, 1, length)
+        else:
+            by_head = do.reshape(x, batch, length, self.heads or x.shape[2] // turned, -1)
+            positions = do.reshape(positions, -1, length, 1)
+        cos, sin = (do(Index(wraps=False), table, positions) for table in (cos, sin))
+        return do.reshape(self._turned(do, by_head, cos, sin, turned), *x.shape)
+
+    def _turned(self, do: Steps, x: Shaped, cos: Shaped, sin: Shaped, turned: int) -> Shaped:
+        if self.halves:
+            return do(_Turn(halves=True), x, do(Cat(-1), cos, cos), do(Cat(-1), sin, sin))
+        if turned >= x.shape[-1]:
+            return do(_Turn(), x, cos, sin)
+        first, rest = do.all(Split(-1, (turned, x.shape[-1] - turned)), x)
+        return do(Cat(-1), do(_Turn(), first, cos, sin), rest)
 
 
 @operator("rotary_interleaved", FLOATS, Case((2, 5, 6), (5, 3, 2)))

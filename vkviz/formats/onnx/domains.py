@@ -4,4 +4,8 @@ from vkviz.formats.draft import Table
 from vkviz.formats.onnx.microsoft import MICROSOFT
 from vkviz.formats.onnx.table import ONNX
 
-ROWS: Table = ONNX | MICROSOFT
+ROWS: Table = {
+    **ONNX,
+    "SimplifiedLayerNormalization": ONNX["RMSNormalization"],  # onnxruntime's own, which it puts in the standard domain
+    **{f"com.microsoft.{name}": row for name, row in MICROSOFT.items()},
+}

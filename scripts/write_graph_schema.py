@@ -8,7 +8,6 @@ import msgspec
 
 from vkviz.formats.graph_json.entries import GraphEntry, OddFloat, RefEntry
 from vkviz_runtime.ops import REGISTRY, Operator
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType
 
 PAGE = Path(__file__).parents[1] / "docs" / "graph.schema.json"
 _REFERENCE, _ODD_FLOAT = ({"$ref": f"#/$defs/{each.__name__}"} for each in (RefEntry, OddFloat))
@@ -24,7 +23,6 @@ def page() -> str:
 
 def graph_schema() -> dict[str, Any]:
     (graph, *_), definitions = msgspec.json.schema_components([GraphEntry, RefEntry, OddFloat])
-    definitions["DType"]["enum"] = sorted(COMPUTED_TYPES)
     node = definitions["NodeEntry"]
     node["properties"]["op"] = {"enum": [*sorted(REGISTRY), None]}
     node["allOf"] = [
@@ -60,7 +58,7 @@ def _options(kind: msgspec.inspect.Type) -> list[dict[str, Any]]:
         case msgspec.inspect.LiteralType(values=values):
             return [{"enum": list(values)}]
         case msgspec.inspect.EnumType(cls=choices):
-            return [{"enum": [each.value for each in (COMPUTED_TYPES if choices is DType else choices)]}]
+            return [{"enum": [each.value for each in choices]}]
         case msgspec.inspect.VarTupleType(item_type=item):
             return [{"type": "array", "items": _widened(item)}]
     return [{"type": ["object", "array"]}]

@@ -4,5 +4,5 @@ void store4_$x(Index at, int axis, $vector quad) {
 #if $is_half
   quad = nearest_half(quad);
 #endif
-  imageStore(${x}_image, texel_$x(at), $texel(quad));
+  imageStore(${x}_image, texel_$x(at), $to_texel(quad));
 }

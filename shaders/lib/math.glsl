@@ -11,10 +11,20 @@ float with_sign_of(float magnitude, float a) {
   return uintBitsToFloat(floatBitsToUint(abs(magnitude)) | floatBitsToUint(a) & 0x80000000u);
 }
 
-// Ties go to even. The carry of a NaN's digits could make it an infinity or a zero.
-float nearest_bfloat16(float a) {
-  uint bits = floatBitsToUint(a);
-  return isnan(a) ? a : uintBitsToFloat(bits + 0x7FFFu + (bits >> 16 & 1u) & 0xFFFF0000u);
+// The nearest float with `digits` bits after the point, whose steps are never finer than those at `smallest_normal`.
+float nearest_float(float a, int digits, float smallest_normal) {
+  if (!is_finite(a)) return a;
+  uint bits = floatBitsToUint(a), last = 1u << 23 - digits;
+  float step = ldexp(smallest_normal, -digits);
+  if (abs(a) < smallest_normal) return with_sign_of(roundEven(a / step) * step, a);
+  return uintBitsToFloat(bits + (last >> 1) - 1u + uint((bits & last) != 0u) & ~(last - 1u));
+}
+
+// The size of `a` as a power of two from 2^-127, which is subnormal. It rounds up if adding `carry` reaches the exponent.
+float power_of_two(float a, uint carry) {
+  uint bits = floatBitsToUint(a) & 0x7FFFFFFFu;
+  if (bits >= 0x00800000u) return is_finite(a) ? uintBitsToFloat(bits + carry & 0x7F800000u) : abs(a);
+  return uintBitsToFloat(2u * bits + carry >= 0x01000000u ? 0x00800000u : 0x00400000u);
 }
 
 // a - q * b with the product unrounded. `fma` need not be fused, but products of 12-bit halves are exact anywhere.

@@ -1,5 +1,5 @@
 layout(binding = $binding) readonly buffer ${x}_Data { $element t_$x[]; };
 $scalar $loader(ivec4 at) {
   ivec4 steps = min(at, ${x}_sizes - 1) * ${x}_strides;
-  return $scalar($wide(t_$x[steps.x + steps.y + steps.z + steps.w]));
+  return $to_scalar($wide(t_$x[steps.x + steps.y + steps.z + steps.w]));
 }

@@ -4,5 +4,5 @@ layout(binding = 0) writeonly buffer out_Data { $element t_out[]; };
 void main() {
   int i = int(gl_GlobalInvocationID.x);
   if (i >= t_out.length()) return;
-  t_out[i] = $element($wide(compute(i / out_strides % out_sizes)));
+  t_out[i] = $element($to_wide(compute(i / out_strides % out_sizes)));
 }

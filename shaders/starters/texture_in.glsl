@@ -4,5 +4,5 @@ $scalar $loader(ivec4 at) {
   int lane = at.$packed % 4;
   at.$packed /= 4;
   at.z += at.w * ${x}_limits.z / ${x}_sizes.w;
-  return $scalar(texelFetch(t_$x, ivec$dims(at), 0)[lane]);
+  return $to_scalar(texelFetch(t_$x, ivec$dims(at), 0)[lane]);
 }

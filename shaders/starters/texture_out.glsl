@@ -8,6 +8,6 @@ void main() {
   ivec4 at = ivec4(texel.xy, texel.z % slices, texel.z / slices);
   at.$packed *= 4;
   ${prefix}vec4 lanes = ${prefix}vec4(0);
-  for (int lane = 0; lane < 4 && at.$packed < out_sizes.$packed; ++lane, ++at.$packed) lanes[lane] = $wide(compute(at));
+  for (int lane = 0; lane < 4 && at.$packed < out_sizes.$packed; ++lane, ++at.$packed) lanes[lane] = $to_wide(compute(at));
   imageStore(t_out, ivec$dims(texel), lanes);
 }

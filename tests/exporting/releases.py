@@ -122,7 +122,7 @@ def kernels():
 
 
 def foreign():
-    """vkviz runs only the first output. The others need a type, an argument or an operator that it lacks."""
+    """Most of its outputs need a rare type, or an argument or an operator that vkviz lacks."""
 
     def forward(m, x, z):
         small = (x * m.eighths.to(x.dtype)).to(torch.float8_e5m2).to(x.dtype)

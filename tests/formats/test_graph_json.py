@@ -15,7 +15,7 @@ from vkviz import InputError, NodeError, save_graph
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz_runtime.graph import Dim, Graph, Node, Output, Ref, Size, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType
+from vkviz_runtime.tensor import DType
 
 BY_HAND = DATA / "graphs" / "v1_by_hand.json"
 MODELS = [path for path in sorted(CORPUS.glob("*/*")) if path.suffix in MODEL_SUFFIXES]
@@ -113,18 +113,20 @@ def test_every_operator_case_comes_back(tmp_path):
         assert json.dumps(got.attributes) == json.dumps(expected.attributes)
 
 
-@pytest.mark.parametrize("dtype", COMPUTED_TYPES)
+@pytest.mark.parametrize("dtype", DType)
 def test_any_bits_come_back(tmp_path, dtype):
     random = np.random.default_rng(0)
-    high = 2 if dtype is DType.BOOL else 256
+    high = 2 if dtype is DType.BOOL else 2 ** min(dtype.bits, 8)
     arrays = {
-        f"c{at}": random.integers(high, size=size * dtype.itemsize, dtype=np.uint8).view(dtype)
+        f"c{at}": random.integers(high, size=size * dtype.itemsize, dtype=np.uint8).view(dtype.numpy)
         for at, size in enumerate([0, 40, *[4] * 100])
     }
-    arrays["edges"] = np.array([-0.0, np.nan, -np.nan, np.inf] if dtype.is_float else [0, 1], dtype)
+    arrays["edges"] = np.array([-0.0, np.nan, -np.nan, np.inf] if dtype.is_float else [0, 1]).astype(dtype.numpy)
     save_graph(holding(**arrays), tmp_path / "graph.json")
     for name, weight in vkviz.load(tmp_path / "graph.json").constants.items():
-        assert_same_bits(weight.read(), arrays[name], name)
+        assert weight.spec.dtype is dtype
+        with np.errstate(invalid="ignore"):
+            assert_same_bits(weight.read(), arrays[name].astype(dtype.widened), name)
 
 
 def test_an_invalid_graph_saves_and_says_why_when_it_runs(tmp_path):

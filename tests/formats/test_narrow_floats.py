@@ -1,4 +1,4 @@
-"""Casts to floats with fewer digits round as PyTorch's and onnxruntime's do, or are refused."""
+"""Casts to floats with fewer digits round as PyTorch's and onnxruntime's do."""
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ def test_bfloat16_rounds_to_nearest_even(device, layout):
     [
         ("float[11] x", "b = Cast<to = 16>(x)\n y = Cast<to = 1>(b)"),
         ("float[11] x", "like = Cast<to = 16>(one)\n n = Neg(like)\n b = CastLike(x, n)\n y = CastLike(b, x)"),
-        ("bfloat16[11] x", "y = Identity(x)"),
+        ("bfloat16[11] x", "y = Cast<to = 1>(x)"),
     ],
 )
 def test_onnx_rounds_what_enters_bfloat16_also_once_saved(tmp_path, inputs, body):
@@ -70,10 +70,3 @@ def test_a_cast_to_float16_rounds_in_every_storage_and_precision(options):
         got = session.run()["output_0"]
         np.testing.assert_array_equal(got[:-1], x[:-1].astype(np.float16))
         assert got[-1] == np.inf or options.get("storage") == "texture3d"  # which may stop at 65504
-
-
-@pytest.mark.parametrize("to", [12, 13, 17, 19])  # uint32, uint64, float8e4m3fn, float8e5m2
-def test_a_cast_to_a_type_that_vkviz_lacks_is_never_skipped(tmp_path, to):
-    path = saved(tmp_path, f"g (float[2] x) => (float[2] y) {{ t = Cast<to = {to}>(x)\n y = Cast<to = 1>(t) }}", 19)
-    with pytest.raises(vkviz.InputError, match=r"Cast_0.*\n.*unsupported element type"):
-        run(path, x=[1.1, 2])

@@ -53,11 +53,6 @@ def test_a_result_does_not_take_the_name_of_another_tensor(tmp_path):
     np.testing.assert_array_equal(run(tmp_path / "model.onnx", input_0=X), X + X[1])
 
 
-def test_a_cast_to_a_type_that_vkviz_lacks_stops_only_that_node(tmp_path):
-    graph = vkviz.load(saved(tmp_path, "g (float[2] x) => (float[2] y) { t = Cast<to = 12>(x)\n y = Neg(x) }"))
-    assert [node.kind for node in graph.nodes] == [None, "neg"]
-
-
 def test_functions_are_expanded(tmp_path):
     text = """g (float[2,3] x) => (float[2,3] y) { t = own.Twice(x)\n y = ThresholdedRelu<alpha = 4.5>(t)\n }
     <domain: "own", opset_import: ["" : 18]> Twice (a) => (b) { b = Add(a, a) }"""

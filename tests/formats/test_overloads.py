@@ -113,19 +113,18 @@ def test_only_the_nodes_that_need_what_vkviz_lacks_are_unsupported():
     graph = vkviz.load(DATA / "foreign.pt2")
     refusals = {node.op.removeprefix("aten."): node.refusal for node in graph.nodes if node.kind is None}
     assert refusals.keys() == {
-        "to.dtype",
         "mul.Tensor",
         "fft_ifft.default",
         "view.dtype",
         "higher_order.cond",
         "where.default",
     }
-    assert "uint16" in refusals["to.dtype"]
     assert "of the kind complex" in refusals["mul.Tensor"]
     assert str(graph.inputs[1].spec) == "float32 [4, 2]"
     x = normal(3, 4)
     with vkviz.Session(graph, inputs={"x": x, "y": normal(4, 2)}) as session:
-        with pytest.raises(vkviz.InputError, match="float8_e4m3fn"):
+        with pytest.raises(vkviz.InputError, match="of the kind complex"):
             session.run()
         session.run_to("tanh")
         assert_close(session.tensor("tanh"), np.tanh(x))
+        assert session.tensor(graph.outputs[-1].value).tolist() == [0, 1, 2]  # from uint16

@@ -14,7 +14,6 @@ from support import DATA
 from vkviz.formats.pte import delegate, schema
 from vkviz.formats.stored import stored_weight
 from vkviz_runtime.errors import InputError, LimitError
-from vkviz_runtime.graph import Graph, Node, Output, Weight
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, TensorSpec
 from vkviz_runtime.tensor.layout import Side
 from vkviz_runtime.tensor.types import convert, from_bytes, to_bytes, value_range
@@ -92,7 +91,7 @@ def test_nibbles_in_a_texel():
     """ExecuTorch's 4-bit linear weight: lane r has four columns of the rows r and r + 4, interleaved."""
     layout = Layout(Storage.TEXTURE2D, stated_block=Block((Side(H, 2, step=4), Side(W, 4), Side(H, 4))))
     codes = np.random.default_rng(0).integers(0, 16, (16, 12))
-    data = to_bytes(layout.pack(convert(codes, DType.UINT4, "codes")))
+    data = to_bytes(layout.pack(codes.astype(DType.UINT4.numpy)))
     texels = np.frombuffer(data, "<u4").reshape(2, 3, 4)
     for (n, k), code in np.ndenumerate(codes):
         assert texels[n // 8, k // 4, n % 4] >> 8 * (k % 4) + 4 * (n % 8 // 4) & 15 == code
@@ -102,8 +101,9 @@ def test_nibbles_in_a_texel():
 @pytest.mark.parametrize("dtype", DType)
 @pytest.mark.parametrize("count", [0, 1, 6, 7])
 def test_bytes_are_those_of_onnx(dtype, count):
-    low, high = (-100, 100) if dtype.is_float else value_range(dtype)
-    array = convert(np.random.default_rng(count).integers(low, high, count, endpoint=True), dtype, "it")
+    low, high = (1, 100) if dtype.is_float else value_range(dtype)
+    numbers = np.random.default_rng(count).integers(low, min(high, 2**63 - 1), count, endpoint=True)
+    array = numbers.astype(np.float32 if dtype.is_float else np.int64).astype(dtype.numpy)
     data = to_bytes(array)
     assert data == numpy_helper.from_array(array).raw_data
     assert len(data) == TensorSpec.of(array).nbytes
@@ -120,31 +120,6 @@ def test_bits_and_ranges(dtype):
         assert value_range(dtype) == (facts.min, facts.max)
         with pytest.raises(InputError, match=f"does not fit {dtype}"):
             convert(np.array([facts.max * 2.0]), dtype, "it")
-
-
-@pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT4, DType.BFLOAT16])
-def test_a_type_that_is_not_computed_is_refused(tmp_path, dtype):
-    refusal = f"is {dtype}, in which vkviz does not compute; {dtype.widened} holds its values"
-    nodes = (Node("a", "neg", "neg", ("w",), ("a",)),)
-    graph = Graph((), nodes, (Output("output_0", "a"),), {"w": Weight.of(np.ones(3, dtype.numpy))})
-    for device in None, "reference":
-        with vkviz.Session(graph, device=device) as session, pytest.raises(LimitError, match=f"a .neg.: w {refusal}"):
-            session.run()
-
-    x = vkviz.Graph().input("x", (2,))
-    for ask in (x.astype, lambda name: x.stored(dtype=name), lambda name: x.graph.constant(np.ones(2, name))):
-        with pytest.raises(InputError, match=refusal):
-            ask(str(dtype))
-
-    for keys in (
-        {"inputs": [{"name": "x", "shape": [2], "dtype": dtype}]},
-        {"constants": [{"name": "x", "data": [1], "dtype": dtype}]},
-        {"constants": [{"name": "x", "data": [1], "format": {"dtype": dtype}}]},
-        {"constants": [{"name": "x", "data": [1]}], "outputs": [{"value": "x", "dtype": dtype}]},
-    ):
-        (tmp_path / "graph.json").write_text(json.dumps({"vkviz_graph": 1, **keys}))
-        with pytest.raises(InputError, match=refusal):
-            vkviz.load(tmp_path / "graph.json")
 
 
 def test_a_stated_block_is_refused_until_it_is_overridden():

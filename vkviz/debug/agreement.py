@@ -6,7 +6,7 @@ import numpy as np
 
 from vkviz.debug.magnitudes import typical_size
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.tensor import Array, DType
+from vkviz_runtime.tensor import Array
 
 DEFAULT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
@@ -19,7 +19,7 @@ class Agreement(NamedTuple):
 
 
 def default_tolerance(plan: Plan) -> float:
-    has_half = any(place.tensor.stored is DType.FLOAT16 for place in plan.trace.values.values())
+    has_half = any(place.tensor.stored.itemsize == 2 for place in plan.trace.values.values())
     return HALF_TOLERANCE if has_half else DEFAULT_TOLERANCE
 
 

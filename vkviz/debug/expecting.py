@@ -35,7 +35,7 @@ def judge_outputs(
     by_value = {values[name]: each for name, each in expected.items()}
     run = Witness(session.runner, graph, session.plan, {})
     file = Witness.of(session, Recording("the file", by_value, follows_plan=False))
-    own = FLOAT16 if run.has_half else FLOAT32
+    own = run.coarsest_type
     coarser, coarsest = (
         (file, file.narrow_type) if file.narrow_type and file.narrow_type.unit >= own.unit else (run, own)
     )

@@ -13,7 +13,7 @@ from vkviz_runtime.ops.operator import Demand, configured, declaration
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
-from vkviz_runtime.tensor.types import convert
+from vkviz_runtime.tensor.types import convert, holds_numbers, rounded
 
 
 def conformed(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -26,7 +26,7 @@ def conformed(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
         port, array = ports[name], np.array(content, order="C")
         if port.name in arrays:
             raise InputError(f"{port.name} is given twice: by name and by position")
-        if array.dtype.kind not in "biuf":
+        if not holds_numbers(array):
             raise InputError(f"{name} holds {array.dtype}, and the model takes {port.spec.dtype}")
         arrays[port.name] = convert(array, port.spec.dtype, name)
     if missing := [f"{each.name} ({each.spec})" for each in graph.inputs if each.name not in arrays]:
@@ -41,7 +41,7 @@ def as_edit(graph: Graph, plan: Plan, name: str, content: ArrayLike) -> Array:
     if name not in plan.inference.specs or name in shape_arithmetic(graph) or name in plan.inference.host_values:
         raise InputError(f"{name} cannot be edited, as it is worked out while planning")
     spec, array = plan.inference.specs[name], np.asarray(content)
-    if array.dtype.kind not in "biuf" or (array.ndim and array.shape != spec.shape):
+    if not holds_numbers(array) or (array.ndim and array.shape != spec.shape):
         raise InputError(f"{name} is {spec}, and was given {array.dtype} {list(array.shape)}")
     dtype = DType.FLOAT32 if spec.dtype is DType.FLOAT16 else spec.dtype  # it may be stored more precisely
     return np.array(np.broadcast_to(convert(array, dtype, name), spec.shape))
@@ -67,22 +67,21 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
     if port.spec.dtype.is_float:
         values = random.standard_normal(shape, np.float32)
         must_be_positive = any(each.is_positive for _, each in demands)
-        return np.asarray(np.abs(values) + 0.5 if must_be_positive else values, port.spec.dtype)
+        return rounded(np.asarray(np.abs(values) + 0.5 if must_be_positive else values), port.spec.dtype)
     if port.name in shaping_inputs(graph):  # a position in a cache, most often
-        return np.zeros(shape, port.spec.dtype)
+        return np.zeros(shape, port.spec.dtype.widened)
     if shape and port.spec.dtype is not DType.BOOL and any(each.are_places_to_write for _, each in demands):
-        return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype), shape).copy()
+        return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype.widened), shape).copy()
     tables = [_table_length(graph, node, each.reads_along) for node, each in demands if each.reads_along is not None]
     if sizes := list(filter(None, tables)):
-        return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype)
-    return np.full(shape, not tables, port.spec.dtype)  # a mask of ones hides nothing
+        return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype.widened)
+    return np.full(shape, not tables, port.spec.dtype.widened)  # a mask of ones hides nothing
 
 
 def ramp(spec: TensorSpec) -> Array:
     """Each element's row-major number, so that it can be recognised wherever it ends up."""
     numbers = np.arange(spec.numel).reshape(spec.shape)
-    with np.errstate(over="ignore"):
-        return np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers).astype(spec.dtype)
+    return rounded(np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers), spec.dtype)
 
 
 def _table_length(graph: Graph, lookup: Node, dim: int) -> int:

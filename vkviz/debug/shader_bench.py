@@ -36,7 +36,7 @@ class Guarded(NamedTuple):
 
     def at_start(self, fill: int, margin: float = 0) -> Array:
         """Its content with `margin` beyond it, or if it is only written, the byte `fill` throughout."""
-        shape, dtype = self.resource.raw_shape, self.resource.dtype
+        shape, dtype = self.resource.raw_shape, self.resource.dtype.numpy
         if self.content is None:
             return np.full(self.resource.nbytes, fill, np.uint8).view(dtype).reshape(shape)
         whole = np.full(shape, margin, dtype)

@@ -1,4 +1,4 @@
-"""Tensors as model files store them. A graph holds each in a type that vkviz computes in."""
+"""Tensors as model files store them."""
 
 import math
 from collections.abc import Buffer, Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ class Foreign(NamedTuple):
 
     name: str
     parts: int = 1
-    widened: DType = DType.UINT8  # of a part: a float for a complex number, and otherwise a byte
+    part: DType = DType.UINT8  # a float for a complex number, and otherwise a byte
     is_known: bool = True
 
     def __str__(self) -> str:
@@ -27,14 +27,15 @@ class Foreign(NamedTuple):
     def itemsize(self) -> int:
         if not self.is_known:
             raise InputError(f"it holds a tensor of {self.name}, whose size vkviz does not know")
-        return self.parts * self.widened.itemsize
+        return self.parts * self.part.itemsize
 
 
 FileType = DType | Foreign
 
 _FOREIGN = [
     *(Foreign(f"complex{2 * part.bits}", 2, part) for part in (DType.FLOAT16, DType.FLOAT32, DType.FLOAT64)),
-    *map(Foreign, ("uint16", "bits16", "uint32", "qint32", "uint64"), (2, 2, 4, 4, 8)),
+    Foreign("bits16", 2),
+    Foreign("qint32", 4),
 ]
 _BY_NAME: dict[str, FileType] = {str(each): each for each in (*DType, *_FOREIGN)}
 
@@ -46,16 +47,16 @@ def numbered_type(names: Mapping[int, str], code: int) -> FileType:
 
 
 def is_complex(stored: FileType) -> bool:
-    return isinstance(stored, Foreign) and stored.widened.is_float
+    return isinstance(stored, Foreign) and stored.part.is_float
 
 
 def part_type(stored: FileType) -> DType:
     """Of the numbers that a file has for it."""
-    return stored.widened if isinstance(stored, Foreign) else stored
+    return stored.part if isinstance(stored, Foreign) else stored
 
 
 def held_spec(stored: FileType, shape: Shape) -> TensorSpec:
-    return TensorSpec((*shape, stored.parts) if isinstance(stored, Foreign) else shape, stored.widened)
+    return TensorSpec((*shape, stored.parts) if isinstance(stored, Foreign) else shape, part_type(stored))
 
 
 def stored_weight(
@@ -78,10 +79,10 @@ def stored_weight(
 
     def read() -> Array:
         if not spec.numel:
-            return np.empty(spec.shape, spec.dtype)
+            return spec.zeros()
         flat, unit = from_bytes(source(), dtype, last + 1), dtype.itemsize
         byte_steps = [step * unit for step in steps]
         array: Array = np.ndarray(spec.shape, flat.dtype, flat.view(np.uint8).data, offset * unit, byte_steps)
-        return array.astype(spec.dtype, copy=False)
+        return array.astype(spec.dtype.widened, copy=False)
 
     return Weight(spec, read)

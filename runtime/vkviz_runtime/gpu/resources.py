@@ -80,7 +80,7 @@ class Resources:
         for name, content in contents.items():
             described, memory_bytes = self._described[name], self.objects[name].mapped
             if memory_bytes is not None:
-                np.ndarray(content.shape, described.dtype, memory_bytes, offset)[...] = content
+                np.ndarray(content.shape, described.dtype.numpy, memory_bytes, offset)[...] = content
             elif content.size:
                 extents = (len(content), 1, 1) if content.ndim == 1 else content.shape[2::-1]
                 regions[name] = described._replace(extents=extents)
@@ -106,7 +106,7 @@ class Resources:
             elif region.nbytes:
                 unmapped[name] = region
             else:
-                taken[name] = take(name, np.empty(region.raw_shape, region.dtype))
+                taken[name] = take(name, np.empty(region.raw_shape, region.dtype.numpy))
         for staging, transfers in self._staged(unmapped):
             self._download(staging, transfers, offset)
             taken.update(_through(staging, transfers, take))
@@ -181,4 +181,4 @@ def _through[Taken](
 
 
 def _view(memory_bytes: Array | None, offset: int, region: Resource) -> Array:
-    return np.ndarray(region.raw_shape, region.dtype, memory_bytes, offset)
+    return np.ndarray(region.raw_shape, region.dtype.numpy, memory_bytes, offset)

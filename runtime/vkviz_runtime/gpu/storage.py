@@ -21,6 +21,7 @@ _REST = 2**64 - 1  # VK_WHOLE_SIZE
 _FORMATS = {
     DType.FLOAT32: vk.VK_FORMAT_R32G32B32A32_SFLOAT,
     DType.FLOAT16: vk.VK_FORMAT_R16G16B16A16_SFLOAT,
+    DType.BFLOAT16: vk.VK_FORMAT_R16G16B16A16_UINT,
     DType.INT32: vk.VK_FORMAT_R32G32B32A32_SINT,
     DType.INT8: vk.VK_FORMAT_R8G8B8A8_SINT,
     DType.UINT8: vk.VK_FORMAT_R8G8B8A8_UINT,
@@ -81,7 +82,7 @@ class Buffer:
         return Descriptor(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "pBufferInfo", info)
 
     def record_fill(self, commands: Handle, fill: Fill, dtype: DType) -> None:
-        word = np.full(4, fill.number, dtype).view(np.uint32)[0]
+        word = np.full(4, fill.number, dtype.numpy).view(np.uint32)[0]
         lib.vkCmdFillBuffer(commands, self.handle, fill.offset, fill.size or _REST, int(word))
 
 
@@ -99,7 +100,7 @@ class ImageView:
         return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
 
     def record_fill(self, commands: Handle, fill: Fill, dtype: DType) -> None:
-        lanes = np.full(LANES, fill.number, dtype).astype(np.float32 if dtype.is_float else np.int32)
+        lanes = np.full(LANES, fill.number, dtype.numpy).astype(np.float32 if dtype.is_float else np.int32)
         colour = ffi.from_buffer("VkClearColorValue*", lanes)
         lib.vkCmdClearColorImage(commands, self.handle, _TO_BE_WRITTEN, colour, 1, ffi.addressof(_WHOLE_IMAGE))
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array, TensorSpec
 
@@ -21,11 +19,12 @@ class Weight:
 
     @classmethod
     def of(cls, array: Array) -> "Weight":
-        return cls(TensorSpec.of(array), lambda: array)
+        spec = TensorSpec.of(array)
+        return cls(spec, lambda: array.astype(spec.dtype.widened, copy=False))
 
     @classmethod
     def zeros(cls, spec: TensorSpec) -> "Weight":
-        return cls(spec, lambda: np.zeros(spec.shape, spec.dtype))
+        return cls(spec, spec.zeros)
 
 
 class LazyArrays(Mapping[str, Array]):

@@ -80,12 +80,35 @@ class _Glsl(NamedTuple):
     wide: str  # the 32-bit type that it converts to and from
     image_format: str
     extension: str = ""
+    codec: str = ""  # for a type that GLSL lacks: the library that converts its bits
+
+    def conversions(self, scalar: str, vector: str) -> dict[str, str]:
+        """The functions from what is stored to what a shader computes with, and back."""
+        if self.codec:
+            back = f"to_{self.codec}"
+            return {
+                "to_scalar": f"{scalar}_of_{self.codec}",
+                "to_vector": f"{vector}_of_{self.codec}",
+                "to_wide": back,
+                "to_texel": back,
+            }
+        return {
+            "to_scalar": scalar,
+            "to_vector": vector,
+            "to_wide": self.wide,
+            "to_texel": f"{GLSL_PREFIXES[self.wide]}vec4",
+        }
+
+    @property
+    def includes(self) -> list[str]:
+        return [f'#include "lib/{self.codec}.glsl"'] if self.codec else []
 
 
 _UINT8 = _Glsl("uint8_t", "u8vec4", "uint", "rgba8ui", "GL_EXT_shader_8bit_storage")
 GLSL_TYPES = {
     DType.FLOAT32: _Glsl("float", "vec4", "float", "rgba32f"),
     DType.FLOAT16: _Glsl("float16_t", "f16vec4", "float", "rgba16f", "GL_EXT_shader_16bit_storage"),
+    DType.BFLOAT16: _Glsl("uint16_t", "u16vec4", "uint", "rgba16ui", "GL_EXT_shader_16bit_storage", "bfloat16"),
     DType.INT32: _Glsl("int", "ivec4", "int", "rgba32i"),
     DType.INT8: _Glsl("int8_t", "i8vec4", "int", "rgba8i", _UINT8.extension),
     DType.UINT8: _UINT8,
@@ -94,9 +117,8 @@ GLSL_TYPES = {
 GLSL_PREFIXES = {"float": "", "int": "i", "uint": "u"}
 _NARROWING = {
     DType.BOOL: "bool({})",
-    DType.UINT8: "int({}) & 255",
-    DType.INT8: "bitfieldExtract(int({}), 0, 8)",
-    DType.INT16: "bitfieldExtract(int({}), 0, 16)",
+    **{DType(f"uint{bits}"): f"int({{}}) & {2**bits - 1}" for bits in (2, 4, 8, 16)},
+    **{DType(f"int{bits}"): f"bitfieldExtract(int({{}}), 0, {bits})" for bits in (2, 4, 8, 16)},
 }
 
 
@@ -171,6 +193,7 @@ def _shader(
     lines = ["#version 450", "#extension GL_EXT_control_flow_attributes : require"]
     lines += [f"#extension {extension} : require" for extension in sorted(extensions - {""})]
     lines += [f"#define RANK {rank}", f"#define GROUPS_PER_LINE {GROUPS_PER_LINE}", '#include "lib/index.glsl"', ""]
+    lines += sorted({line for _, _, dtype, _ in operands for line in GLSL_TYPES[dtype].includes})
     lines += ["layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;"]
     lines += [
         f"layout(constant_id = {number}) const {kind} {name} = {kind}(1);"
@@ -190,12 +213,13 @@ def _shader(
 
 def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:
     prefix = GLSL_PREFIXES[GLSL_TYPES[dtype].wide]
+    scalar, vector = ("float", "vec4") if dtype.is_float else ("int", "ivec4")
     medium = "buffer" if storage is Storage.BUFFER else "texture"
     parts = ["tensor", medium, f"{medium}_store"] if writes else ["tensor", medium, f"{medium}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
-        GLSL_TYPES[dtype]._asdict(),
-        scalar="float" if dtype.is_float else "int",
-        vector="vec4" if dtype.is_float else "ivec4",
+        GLSL_TYPES[dtype]._asdict() | GLSL_TYPES[dtype].conversions(scalar, vector),
+        scalar=scalar,
+        vector=vector,
         texel=f"{prefix}vec4",
         pair=GLSL_TYPES[dtype].quad.replace("4", "2"),
         image=f"{prefix}image",

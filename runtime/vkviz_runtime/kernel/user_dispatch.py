@@ -24,6 +24,7 @@ from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 
 _SAMPLED = DescriptorType.COMBINED_IMAGE_SAMPLER
+_AS_BITS = {DType.BOOL: DType.UINT8, DType.BFLOAT16: DType.UINT16}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
 
 
@@ -128,7 +129,7 @@ def _checked(kernel: UserKernel, slot: DescriptorBinding) -> Resource:
         raise RejectedError(
             f"{where} is a {kind}, but {tensor.name} is a {tensor.layout.storage}; try --storage {wanted}"
         )
-    glsl, stored = GLSL_TYPES[tensor.stored], np.dtype(DType.UINT8 if tensor.stored is DType.BOOL else tensor.stored)
+    glsl, stored = GLSL_TYPES[tensor.stored], np.dtype(_AS_BITS.get(tensor.stored, tensor.stored))
     if slot.dim:
         fits = np.dtype(slot.element or "V").kind == stored.kind and slot.image_format in ("", glsl.image_format)
     else:

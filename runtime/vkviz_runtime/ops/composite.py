@@ -84,7 +84,7 @@ class Composite(Operator):
 
     def _direct_steps(self, operands: Sequence[Tensor | None], out: list[Tensor]) -> dict[int, list[Tensor | None]]:
         """For each step, by number, the results that it can write in place of scratch tensors and copies."""
-        if all(each.is_row_major and each.stored is not DType.FLOAT16 for each in out):  # those need no copy
+        if all(each.is_row_major and each.stored.itemsize != 2 for each in out):  # those need no copy
             return {}
         rehearsal = _OnSpecs()
         results = listed(self.compose(rehearsal, *(each and each.spec for each in operands)))
@@ -100,7 +100,7 @@ class Composite(Operator):
 
 def _serves_later_steps(result: Tensor) -> bool:
     """They need every digit, and may want a small operand in a buffer."""
-    return result.stored is not DType.FLOAT16 and result.numel > SMALL_ELEMENTS
+    return result.stored.itemsize != 2 and result.numel > SMALL_ELEMENTS
 
 
 class _OnSpecs(Steps):
@@ -143,7 +143,7 @@ class _OnArrays(Steps):
         return [_Known(*spec, array) for spec, array in zip(specs, arrays, strict=True)]
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
-        return _Known(shape, dtype, np.asarray(make(), np.float64 if dtype.is_float else dtype).reshape(shape))
+        return _Known(shape, dtype, np.asarray(make(), np.float64 if dtype.is_float else dtype.widened).reshape(shape))
 
 
 class _OnTensors(Steps):
@@ -155,7 +155,7 @@ class _OnTensors(Steps):
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
         with np.errstate(all="ignore"):
-            return self._to.constant("table", np.asarray(make(), dtype).reshape(shape))
+            return self._to.constant("table", np.asarray(make(), dtype.widened).reshape(shape))
 
     def at_load(self, *sources: Tensor | None) -> AbstractContextManager[None]:
         return self._to.at_load(*sources)

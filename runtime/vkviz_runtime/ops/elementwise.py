@@ -68,8 +68,9 @@ class Elementwise(Operator):
         return TensorSpec(broadcast(*(operand.shape for operand in operands)), dtype)
 
     def reference(self, *operands: Array) -> Array:
-        in_floats = self.computed_as(*map(TensorSpec.of, operands)).is_float
-        numbers = [operand.astype(np.float64 if in_floats else np.int64) for operand in operands]
+        dtype = self.computed_as(*map(TensorSpec.of, operands))
+        in_floats, whole = dtype.is_float, np.uint64 if dtype is DType.UINT64 else np.int64
+        numbers = [operand.astype(np.float64 if in_floats else whole) for operand in operands]
         require(in_floats or not self.divides or numbers[1].all() or not numbers[0].size, _DIVISION_BY_ZERO)
         return np.asarray(type(self).meaning(*numbers, **self._parameters(in_floats)))
 

@@ -38,7 +38,7 @@ class Full(Operator):
 
     def reference(self, like: Array | None = None) -> Array:
         shape, dtype = self.infer(None if like is None else TensorSpec.of(like))
-        return np.full(shape, self.value).astype(np.float64 if dtype.is_float else dtype)
+        return np.full(shape, self.value).astype(np.float64 if dtype.is_float else dtype.widened)
 
     def lower(self, to: Lowering, like: Tensor | None = None, *, out: Tensor) -> None:
         value = bool(self.value) if out.dtype is DType.BOOL else self.value

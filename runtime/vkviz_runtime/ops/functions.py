@@ -18,11 +18,9 @@ from vkviz_runtime.ops.rounding import (
     ONE_ROUNDING,
     QUOTIENT,
     WHOLE_QUOTIENT,
-    Rounding,
     exact,
 )
 from vkviz_runtime.ops.rules import require
-from vkviz_runtime.ops.starters import Starter, in_same_order
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 FLOAT, WHOLE, BOOL = Result.FLOAT, Result.WHOLE, Result.BOOL
@@ -271,51 +269,6 @@ Where = function("where", "a != 0 ? b : c", lambda a, b, c: np.where(a, b, c), E
 
 # Quantisation: b is the scale, and c the zero point
 Dequantize = function("dequantize", "(a - c) * b", lambda a, b, c: (a - c) * b, ARITHMETIC, FLOAT)
-
-
-@operator(
-    "cast",
-    ANY_TYPE,
-    Case((2, 5, 3, 7), dtype=DType.INT64),
-    Case((5, 7), dtype=DType.BOOL),
-    Case(Operand((5, 7), 0, 100), dtype=DType.UINT8),
-    Case((5, 7), Operand((), dtype=DType.FLOAT32)),
-    Case((5, 7), dtype=DType.FLOAT32, through_bfloat16=True),
-)
-class Cast(Operator):
-    """Convert to `dtype`, or to the type of a second operand. Floats lose their fraction on the way to integers."""
-
-    dtype: DType | None = None
-    through_bfloat16: bool = False  # to or from it: its values are held as float32, so only a cast shows its digits
-
-    is_identity = True
-
-    def infer(self, x: TensorSpec, like: TensorSpec | None = None) -> TensorSpec:
-        return x._replace(dtype=self.dtype or (like or x).dtype)
-
-    def reference(self, x: Array, like: Array | None = None) -> Array:
-        dtype = self.dtype or (x if like is None else like).dtype
-        if self.through_bfloat16:
-            x = x.astype(np.float32).astype(DType.BFLOAT16.numpy).astype(np.float64)
-        # An export in half precision retypes every cast from integers, so only storing such a result rounds it.
-        return x.astype(np.float32 if x.dtype.kind != "f" and dtype == np.float16 else dtype)
-
-    def round_off(self, x: TensorSpec, like: TensorSpec | None = None) -> Rounding:
-        truncates = x.dtype.is_float and not self.infer(x, like).dtype.is_float
-        return DECISION if truncates or self.through_bfloat16 else EXACT
-
-    def lower(self, to: Lowering, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> None:
-        if self.through_bfloat16:
-            apply_formula(to, "nearest_bfloat16(a)", True, {"a": x}, out, {})
-        elif x.dtype.is_float and out.dtype is DType.FLOAT16 and out.stored is not DType.FLOAT16:
-            apply_formula(to, "abs(a) >= 65520.0 ? a * INFINITY : nearest_half(vec4(a)).x", True, {"a": x}, out, {})
-        elif x.dtype == out.dtype or (x.dtype.is_float and out.dtype.is_float):
-            to.same_elements(x, out)
-        else:
-            apply_formula(to, "a", x.dtype.is_float, {"a": x}, out, {})
-
-    def starter(self, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> Starter | None:
-        return None if self.through_bfloat16 else in_same_order(out)
 
 
 @operator("assert_elements", (DType.INT32,), Case(Operand((5, 7), 1, 4), message="none is 0"))

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.convolution import Convolution
 from vkviz_runtime.ops.elementwise import Formula
-from vkviz_runtime.ops.functions import Add, Cast, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
+from vkviz_runtime.ops.functions import Add, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, REGISTRY, Case, Operand, check_operands, configured, operator
 from vkviz_runtime.ops.rounding import FUNCTION
 from vkviz_runtime.ops.rules import require

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange
-from vkviz_runtime.ops.functions import Add, Cast, Gated, Mul
+from vkviz_runtime.ops.functions import Add, Gated, Mul
 from vkviz_runtime.ops.fused import applied, clamped
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.matmul import MatMul

@@ -174,4 +174,4 @@ class Lowering(ABC):
 
 
 def _at_least_single(dtype: DType) -> DType:
-    return DType.FLOAT32 if dtype is DType.FLOAT16 else dtype
+    return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType
-from typing import Any, ClassVar, NamedTuple, dataclass_transform, get_args
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, get_args
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.ops.starters import Starter
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
-from vkviz_runtime.tensor.types import value_range
+from vkviz_runtime.tensor.types import rounded, value_range
 
 FLOATS = (DType.FLOAT32, DType.FLOAT16)
 NUMBERS = (*FLOATS, DType.INT32)
@@ -93,6 +93,10 @@ class Operator(ABC):
     @abstractmethod
     def round_off(self, *inputs: Any, **_: Any) -> Rounding:
         """How an honest kernel rounds, on TensorSpecs. Results are judged by it, so it has no default."""
+
+    def for_types(self, *inputs: Any, **_: Any) -> Self:
+        """With its attributes completed from its operands' TensorSpecs, as `reference` cannot see a narrow type."""
+        return self
 
     def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
         """Whether float32 will not do, so that the host must compute it. The results have the file's types."""
@@ -192,4 +196,4 @@ def evaluate(operator: Operator, inputs: list[Any], specs: list[TensorSpec]) -> 
 
 def widened(array: Array, spec: TensorSpec) -> Array:
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return array.astype(np.float64 if spec.dtype.is_float else spec.dtype, copy=False)
+        return array.astype(np.float64, copy=False) if spec.dtype.is_float else rounded(array, spec.dtype)

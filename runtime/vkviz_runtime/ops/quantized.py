@@ -7,18 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
-from vkviz_runtime.ops.functions import (
-    BitAnd,
-    Cast,
-    Dequantize,
-    Div,
-    ShiftRight,
-    Sub,
-)
+from vkviz_runtime.ops.functions import BitAnd, Dequantize, Div, ShiftRight, Sub
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operator, codes, indices, operator, scales_of

@@ -1,14 +1,16 @@
 """Small recipes that move, pick or join elements."""
 
 import math
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Arange
-from vkviz_runtime.ops.functions import Cast, GreaterOrEqual, LessOrEqual, Where
+from vkviz_runtime.ops.functions import GreaterOrEqual, LessOrEqual, Where
 from vkviz_runtime.ops.indexing import Combine, Index, IndexPut
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
@@ -36,6 +38,9 @@ class Like(Composite):
 
     how: Literal["reshape", "expand", "assign"]
     through_bfloat16: bool = False  # as for `cast`
+
+    def for_types(self, x: TensorSpec, other: TensorSpec) -> Self:
+        return replace(self, through_bfloat16=True) if DType.BFLOAT16 in (x.dtype, other.dtype) else self
 
     def compose(self, do: Steps, x: Shaped, other: Shaped) -> Shaped:
         if self.how == "reshape":

@@ -61,4 +61,6 @@ def promote(*specs: TensorSpec) -> DType:
 
     winner = max(specs, key=weight)
     peers = {spec.dtype for spec in specs if (spec.rank > 0) == (winner.rank > 0)}
+    if winner.dtype is DType.FLOAT16 and DType.BFLOAT16 in peers:
+        return DType.FLOAT32
     return DType.INT16 if winner.dtype is DType.INT8 and DType.UINT8 in peers else winner.dtype

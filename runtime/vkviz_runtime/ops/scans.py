@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.factories import Full
-from vkviz_runtime.ops.functions import Cast
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, OFFENDER, UNRAISED, Lowering
 from vkviz_runtime.ops.operator import NUMBERS, Case, Operand, Operator, operator
 from vkviz_runtime.ops.overflow import may_outgrow

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import Cast, Div, Maximum, Mul, Sub, Where
+from vkviz_runtime.ops.functions import Div, Maximum, Mul, Sub, Where
 from vkviz_runtime.ops.indexing import Index, IndexPut
 from vkviz_runtime.ops.operator import ANY_TYPE, FLOATS, NUMBERS, Case, Operand, indices, mask, operator
 from vkviz_runtime.ops.reductions import Sum

@@ -116,7 +116,7 @@ class Builder(Lowering):
     def copy(self, source: Tensor, out: Tensor) -> None:
         if self._phase is Phase.LOAD and (upload := self.upload_of(source)) and self.tensors[out.name] == out:
             # The host packs it, so the device never holds both. A copy of halves has no more digits than they have.
-            is_half = source.stored is DType.FLOAT16
+            is_half = source.stored.itemsize == 2
             self.offer(out, (lambda: as_stored(upload.read(), source)) if is_half else upload.read, upload.version)
         else:
             self.copy_on_device(source, out)

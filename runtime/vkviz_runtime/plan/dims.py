@@ -57,7 +57,7 @@ def infer_at_bounds(graph: Graph, shapes: Mapping[str, Shape] | None = None, fil
 def _example(port: Input, shape: Shape, filling: int) -> Array:
     if port.example and port.example.spec.shape == shape:
         return port.example.read()
-    return np.full(shape, filling, port.spec.dtype)
+    return np.full(shape, filling, port.spec.dtype.widened)
 
 
 def smaller_sizes(bound: int) -> list[int]:
@@ -169,7 +169,9 @@ class _DimSearch:
         return moved.isdisjoint(self.graph.static_values) and keeps_lookups and not only_broadcasts
 
     def _inference(self, shapes: Mapping[str, Shape]) -> Inference:
-        return infer(self.graph, shapes, {name: np.zeros(shapes[name], dtype) for name, dtype in self.shaping.items()})
+        return infer(
+            self.graph, shapes, {name: np.zeros(shapes[name], dtype.widened) for name, dtype in self.shaping.items()}
+        )
 
 
 def _shapes_in(inference: Inference) -> dict[str, Shape]:

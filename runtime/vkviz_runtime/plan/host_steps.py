@@ -2,6 +2,7 @@
 
 Such a node copies to the host those operands that only the device has, and copies its results back. The host keeps
 every float64 result for the nodes that follow. The device has it as float32, for those that need no more.
+The same goes for uint32 and uint64, of which the device has the low 32 bits.
 """
 
 from collections.abc import Mapping

@@ -10,7 +10,7 @@ from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
-from vkviz_runtime.tensor.types import check_spec, check_type
+from vkviz_runtime.tensor.types import check_spec
 
 MAX_HOST_ELEMENTS = 4096  # anything larger is data, not shape arithmetic
 _NO_CHOICE = Format()
@@ -147,8 +147,7 @@ def _inferred(
     node: Node, operator: Operator, inputs: list[TensorSpec | None]
 ) -> tuple[Operator, TensorSpec | list[TensorSpec]]:
     check_operands(operator, inputs)
-    for name, operand in zip(node.inputs, inputs, strict=True):
-        check_type(str(name), operand.dtype if operand else None)
+    operator = operator.for_types(*inputs)
     specs = listed(inferred := operator.infer(*inputs))
     if len(specs) < len(node.outputs):
         raise RejectedError(f"the file expects {len(node.outputs)} results, and at this shape it has {len(specs)}")

@@ -11,7 +11,7 @@ from vkviz_runtime.errors import BeyondLimitError, NodeError, RejectedError
 from vkviz_runtime.graph import Graph, Input, Node, Output, State
 from vkviz_runtime.kernel.user_dispatch import UserKernel
 from vkviz_runtime.names import Derived
-from vkviz_runtime.ops.functions import Cast
+from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan import memory
 from vkviz_runtime.plan.builder import Builder
@@ -24,6 +24,8 @@ from vkviz_runtime.tensor import DType, Tensor
 from vkviz_runtime.trace.commands import Dispatch, Phase
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource, Role, Trace, Value
+
+_WIDE_UNSIGNED = (DType.UINT32, DType.UINT64)
 
 
 def make_plan(graph: Graph, inference: Inference, options: Options, limits: Limits, largest: Plan | None) -> Plan:
@@ -45,10 +47,12 @@ class _Planner:
         self.spans: dict[str, tuple[Phase, int, int]] = {}  # counted within the phase
         self.problems: dict[str, NodeError] = {}
         self.waits_for: str | None = None
-        specs = {} if placement.options.precision or graph.precision else inference.specs  # a precision narrows all
-        self.wide = {name for name, spec in specs.items() if spec.dtype.itemsize == 8}
-        given = self.wide.intersection(inference.given)
-        self.kept_on_host = {name for name in given if specs[name].dtype is DType.FLOAT64}
+        specs = inference.specs
+        has_precision = placement.options.precision or graph.precision  # which narrows all that has a sign
+        self.unsigned = {name for name, spec in specs.items() if spec.dtype in _WIDE_UNSIGNED}
+        self.wide = set() if has_precision else {name for name, spec in specs.items() if spec.dtype.itemsize == 8}
+        given = (self.wide | self.unsigned).intersection(inference.given)
+        self.kept_on_host = {name for name in given if specs[name].dtype.is_host_only}
 
     def plan(self) -> Plan:
         graph = self.graph
@@ -144,7 +148,7 @@ class _Planner:
 
     def _carry(self, state: Tensor, source: str, op: str) -> None:
         """The host's copy of a float64 state follows the device's, also under a precision, which may be lifted."""
-        if state.dtype is DType.FLOAT64 and state.numel:
+        if state.dtype.is_host_only and state.numel:
             operand = self._operand(state.name, source) if source in self.inference.specs else source
             step = HostStep(state.name, op, Cast(state.dtype), (operand,), [state.spec], {state.name: None})
             self.to.on_host(step, self.to.position)
@@ -175,6 +179,8 @@ class _Planner:
                 )
 
     def _needs_host(self, node: Node) -> bool:
+        if self.unsigned and not self.unsigned.isdisjoint((*node.reads, *node.outputs)):
+            return any(self.inference.specs[name].numel for name in node.outputs)
         return not self.wide.isdisjoint((*node.reads, *node.outputs)) and needs_host(self.graph, self.inference, node)
 
     def _lower_on_host(self, node: Node) -> None:
@@ -184,7 +190,7 @@ class _Planner:
         operator, inferred = self.inference.operators[node.name], listed(self.inference.results[node.name])
         given = tuple(operands.get(name or "") for name in node.inputs)
         self.to.on_host(HostStep(node.name, node.op, operator, given, inferred, results), position)
-        self.kept_on_host.update(each.name for each in outputs if each.dtype is DType.FLOAT64)
+        self.kept_on_host.update(each.name for each in outputs if each.dtype.is_host_only)
 
     def _operand(self, reader: str, name: str) -> str | Tensor:
         """For a host step."""

@@ -13,6 +13,7 @@ from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
+from vkviz_runtime.tensor.types import rounded
 from vkviz_runtime.trace.commands import Phase
 
 _READ_AHEAD_BYTES = 16 * 2**20
@@ -87,7 +88,7 @@ class Runner(Run):
     def _on_host(self, name: str) -> Array:
         """An input, a constant, a result of shape arithmetic, or an empty tensor."""
         if not (spec := self.plan.inference.specs[name]).numel:
-            return np.empty(*spec)
+            return spec.zeros()
         if name in self.plan.options.edits:
             return self.plan.options.edits[name]
         if name in self.graph.constants:
@@ -100,8 +101,5 @@ class Runner(Run):
         for port in self.graph.outputs:
             array = computed[port.name] if port.name in computed else np.array(self._on_host(port.value))
             dtype = port.dtype or self.plan.inference.specs[port.value].dtype
-            if array.dtype != dtype:
-                with np.errstate(over="ignore"):
-                    array = array.astype(dtype)
-            outputs[port.name] = array
+            outputs[port.name] = rounded(array, dtype)
         return outputs

@@ -10,6 +10,7 @@ from vkviz_runtime.errors import TooWideError
 from vkviz_runtime.gpu.connecting import SHADER_TIMEOUT, Vulkan
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.names import source_of
+from vkviz_runtime.ops.operator import widened
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import kept_state
 from vkviz_runtime.plan.survey import RESULTS, Survey
@@ -103,7 +104,10 @@ class DeviceRunner(Replay, Runner):
         if from_host_steps := whole.intersection(names):
             ready = max((values[name].ready for name in from_host_steps if name in self.graph.producers), default=0)
             self._surviving(lambda: self._reach(ready, len(self.plan.dispatches)))
-            arrays |= {name: np.array(self._on_host(name), np.float64) for name in from_host_steps}
+            arrays |= {
+                name: np.array(widened(self._on_host(name), self.plan.inference.specs[name]))
+                for name in from_host_steps
+            }
         return {name: arrays[name] if name in arrays else self._unbound(name) for name in names}
 
     def health(self, position: int) -> dict[str, Health]:
@@ -147,7 +151,7 @@ class DeviceRunner(Replay, Runner):
         if value is None:
             return np.array(self._on_host(name))
         if value.upload is None:
-            return np.empty(*value.tensor.spec)
+            return value.tensor.spec.zeros()
         # A view of a constant shows as its readers' own copies hold it.
         is_rounded = name in self.graph.producers and value.tensor.stored is DType.FLOAT16
         return np.array(as_stored(value.upload.read(), value.tensor) if is_rounded else value.upload.read())
@@ -243,4 +247,4 @@ def _has_shaders(graph: Graph) -> bool:
 
 def _blank(tensor: Tensor) -> Array:
     """The raw content of a tensor that nothing has written."""
-    return tensor.layout.pack(np.full(tensor.shape, np.nan if tensor.stored.is_float else 0, tensor.stored))
+    return tensor.layout.pack(np.full(tensor.shape, np.nan if tensor.stored.is_float else 0, tensor.stored.numpy))

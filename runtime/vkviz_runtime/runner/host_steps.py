@@ -8,7 +8,7 @@ from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.ops.operator import evaluate, widened
 from vkviz_runtime.plan.host_steps import HostStep
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.tensor import Array, DType, Tensor
+from vkviz_runtime.tensor import Array, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import as_stored
 from vkviz_runtime.trace.executor import Executor
 
@@ -21,7 +21,7 @@ def take_step(step: HostStep, plan: Plan, executor: Executor, on_host: Callable[
 
     def content(operand: str | Tensor) -> Array:
         array = brought[operand.name] if isinstance(operand, Tensor) else np.asarray(on_host(operand))
-        return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+        return widened(array, TensorSpec.of(array))
 
     kept, staged = {}, {}
     try:
@@ -30,7 +30,7 @@ def take_step(step: HostStep, plan: Plan, executor: Executor, on_host: Callable[
             if staging:
                 array = widened(plan.options.edits.get(name, array), staging.spec)
                 staged[staging.name] = as_stored(_without_undefined(array), staging).reshape(-1)
-            if staging is None or staging.dtype is DType.FLOAT64:
+            if staging is None or staging.dtype.is_host_only:
                 kept[name] = array
     except RejectedError as error:
         raise error.at(step.node, step.op) from error

@@ -13,6 +13,7 @@ from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.base import Runner
 from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.tensor import as_stored
 from vkviz_runtime.tensor.types import convert
 
 
@@ -69,7 +70,7 @@ class RecordedRunner(Runner):
             tensor = self.plan.trace.values[name].tensor
             if array.shape != tensor.shape:
                 raise InputError(f"{name} has shape {list(array.shape)} in {self.title}, not {list(tensor.shape)}")
-            raw[name] = tensor.layout.pack(convert(array, tensor.stored, name))
+            raw[name] = tensor.layout.pack(as_stored(array, tensor))
         return raw
 
     def finish(self, *, commit: bool) -> dict[str, Array]:
@@ -100,7 +101,7 @@ class RecordedRunner(Runner):
     def _for_planning(self, port: Input) -> Array:
         if self.holds(port.name) or port.name in shaping_inputs(self.graph):
             return self.inputs[port.name]
-        return np.broadcast_to(np.zeros((), port.spec.dtype), (port.example or port).spec.shape)
+        return np.broadcast_to(np.zeros((), port.spec.dtype.widened), (port.example or port).spec.shape)
 
     def _is_recorded(self, port: Input, inputs: Mapping[str, Array]) -> bool:
         assert self.recorded_inputs is not None

@@ -2,10 +2,9 @@
 
 from vkviz_runtime.tensor.layout import LANES, Block, Extents, Layout, Packing, Storage
 from vkviz_runtime.tensor.tensor import Tensor
-from vkviz_runtime.tensor.types import COMPUTED_TYPES, Array, DType, Shape, TensorSpec, ceil_div
+from vkviz_runtime.tensor.types import Array, DType, Shape, TensorSpec, ceil_div
 
 __all__ = [
-    "COMPUTED_TYPES",
     "LANES",
     "Array",
     "Block",

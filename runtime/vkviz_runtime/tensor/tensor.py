@@ -82,7 +82,7 @@ class Tensor(NamedTuple):
         array = self.layout.unpack(raw, self.shape)
         # Under another precision, the file's type would hide what the device holds.
         dtype = self.stored if DType.FLOAT16 in (self.stored, self.dtype) else self.dtype
-        return array.astype(dtype, copy=not array.flags.owndata)
+        return array.astype(dtype.widened, copy=not array.flags.owndata)
 
     def viewed(self, shape: Shape) -> "Tensor":
         """The same buffer, read as a row-major tensor of another shape."""
@@ -96,8 +96,10 @@ def as_stored(array: Array, tensor: Tensor) -> Array:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
     array, name = np.asarray(array), source_of(tensor.name)
+    if tensor.dtype in (DType.UINT32, DType.UINT64):  # the host keeps the whole number
+        return array.astype(tensor.stored)
     if array.dtype != np.int64 or tensor.stored is not DType.INT32:
-        return convert(array, tensor.stored, name)
+        return convert(array, tensor.stored, name).astype(tensor.stored.numpy, copy=False)
     narrow = array.astype(np.int32)
     if (changed := narrow != array).any():
         raise TooWideError(f"{name} holds {array[changed].flat[0]}")

@@ -9,7 +9,11 @@ from typing import NamedTuple
 from vkviz_runtime.tensor import DType, Extents, Layout, Shape, Storage
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
-_NARROWED = {DType.INT16: DType.INT32, DType.INT64: DType.INT32, DType.FLOAT64: DType.FLOAT32}
+_KEPT_AS = {
+    **{dtype: DType.BFLOAT16 if dtype.is_float else dtype.widened for dtype in DType if dtype.bits < 16},
+    **{dtype: DType.INT32 for dtype in DType if dtype.bits >= 16 and not dtype.is_float},
+    DType.FLOAT64: DType.FLOAT32,
+}
 
 
 class BrokenLimit(NamedTuple):
@@ -48,12 +52,13 @@ class Limits:
 
     def stored(self, dtype: DType, layout: Layout) -> DType:
         """The type in which the device keeps `dtype`."""
+        dtype = _KEPT_AS.get(dtype, dtype)
         if not layout.is_texture:
-            if dtype is DType.FLOAT16 and not self.half_buffers:
+            if dtype.itemsize == 2 and not self.half_buffers:
                 return DType.FLOAT32
             if dtype.itemsize == 1 and not self.byte_buffers:
                 return DType.INT32
-        return _NARROWED.get(dtype, dtype)
+        return dtype
 
     def broken_by(
         self, groups: Extents, local_size: Extents, shared_bytes: int, push_bytes: int

@@ -145,7 +145,7 @@ class _Judge:
 
     def _note_features(self, tensor: Tensor, blamed: _Blamed, is_staged: bool) -> None:
         is_buffer = not tensor.layout.is_texture
-        if tensor.stored is DType.FLOAT16 and (is_buffer or self.is_program):
+        if tensor.stored.itemsize == 2 and (is_buffer or self.is_program):
             self.users[_HALF_FEATURES].append((blamed, tensor))
         elif tensor.stored.itemsize == 1 and (is_buffer or (is_staged and tensor.stored is DType.BOOL)):
             self.users[_BYTE_FEATURES].append((blamed, tensor))

@@ -30,7 +30,7 @@ def differing_copy(witness: Witness, copy: Array, source: Array) -> Array:
     wrong = ~is_same(copy, source)
     if copy.dtype.kind != "f" or not wrong.any():
         return wrong
-    is_half = np.float16 in (copy.dtype, source.dtype) or witness.has_half
+    is_half = np.float16 in (copy.dtype, source.dtype) or witness.coarsest_type is not FLOAT32
     narrowest = witness.narrow_type or (FLOAT16 if is_half else FLOAT32)
     a, b = (np.asarray(each, np.float64).clip(-narrowest.largest, narrowest.largest) for each in (copy, source))
     return np.asarray(wrong & ~np.isclose(a, b, 2 * narrowest.unit, narrowest.smallest_normal))

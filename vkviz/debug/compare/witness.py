@@ -51,7 +51,7 @@ class Witness:
             elif narrow and (array is None or narrow.holds(sample_of(array)).all()):
                 self._float_types[name] = narrow
             else:
-                self._float_types[name] = FLOAT16 if self._is_stated_half(name) else FLOAT32
+                self._float_types[name] = self._stated_type(name)
         return self._float_types[name]
 
     def stored(self, name: str, array: Array) -> DType:
@@ -66,22 +66,22 @@ class Witness:
         return Arithmetic(stored, FLOAT16 if stored is FLOAT16 and is_foreign else FLOAT32, is_foreign)
 
     def is_rounded_on_upload(self, name: str) -> bool:
-        return name in self.plan.trace.values and self._is_stated_half(name) and not self.narrow_type
+        return name in self.plan.trace.values and self._stated_type(name) is not FLOAT32 and not self.narrow_type
 
     def as_uploaded(self, name: str, array: Array) -> Array:
         place = self.plan.trace.values.get(name)
         if not place or not place.tensor.stored.is_float:
             return array
-        return as_stored(
-            array, place.tensor._replace(stored=DType.FLOAT16 if self.is_rounded_on_upload(name) else DType.FLOAT32)
-        )
+        stored = DType(self._stated_type(name).name) if self.is_rounded_on_upload(name) else DType.FLOAT32
+        return as_stored(array, place.tensor._replace(stored=stored)).astype(stored.widened, copy=False)
 
     def runs_unknown_shader(self, node: Node) -> bool:
         return self.is_foreign or node.shader is not None
 
     @cached_property
-    def has_half(self) -> bool:
-        return self.narrow_type is FLOAT16 or any(map(self._is_stated_half, self.plan.inference.specs))
+    def coarsest_type(self) -> FloatType:
+        stated = set(map(self._stated_type, self.plan.inference.specs))
+        return max({self.narrow_type or FLOAT32, *stated}, key=lambda each: each.unit)
 
     @cached_property
     def order(self) -> dict[str, int]:
@@ -95,7 +95,7 @@ class Witness:
         told = [each for name in some if (each := type_by_digits(self.tensors[name]))]
         for narrow in (BFLOAT16, FLOAT16):
             if told and 3 * told.count(narrow) >= len(told):  # under autocast, norms and softmaxes stay float32
-                return None if narrow is FLOAT16 and all(map(self._is_stated_half, names)) else narrow
+                return None if all(self._stated_type(name) is narrow for name in names) else narrow
         return None
 
     def _computed_floats(self) -> list[str]:
@@ -108,8 +108,9 @@ class Witness:
         floats = [name for name in shown if inference.specs[name].dtype.is_float]
         return [name for name in floats if name in computed] or floats
 
-    def _is_stated_half(self, name: str) -> bool:
+    def _stated_type(self, name: str) -> FloatType:
         dtype, place = self.plan.inference.specs[name].dtype, self.plan.trace.values.get(name)
-        if self.run.follows_plan:
-            return DType.FLOAT16 is (place.tensor.stored if place else dtype)
-        return dtype.is_float and DType.FLOAT16 is (self.graph.precision or dtype)
+        if not dtype.is_float:
+            return FLOAT32
+        stated = (place.tensor.stored if place else dtype) if self.run.follows_plan else self.graph.precision or dtype
+        return {DType.FLOAT16: FLOAT16, DType.BFLOAT16: BFLOAT16}.get(stated, FLOAT32)

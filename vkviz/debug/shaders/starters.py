@@ -33,6 +33,7 @@ def starter_shader(plan: Plan, node: Node) -> str:
         "#version 450",
         *(f"#extension {extension} : require" for extension in sorted(extensions)),
         f"// This {does} {node.name!a}. An index is (W, H, C, N), innermost first. WATCH(value) shows any value.",
+        *sorted({line for each in tensors.values() for line in GLSL_TYPES[each.stored].includes}),
         *_includes(body.text),
         f"\nlayout({local_size}) in;\n",
         f"layout(binding = {len(node.outputs) + len(inputs)}) uniform Facts {{",
@@ -74,6 +75,7 @@ def _access(side: str, name: str, tensor: Tensor, binding: int) -> str:
     return filled(
         f"{'texture' if layout.is_texture else 'buffer'}_{side}",
         **glsl._asdict(),
+        **glsl.conversions(scalar_of(tensor), ""),
         x=name.removeprefix("load_"),
         loader=name,
         binding=binding,

@@ -10,9 +10,8 @@ from vkviz.formats.aten.executorch import EXECUTORCH
 from vkviz.formats.aten.layers import LAYERS
 from vkviz.formats.aten.movement import MOVEMENT
 from vkviz.formats.aten.quantized import QUANTIZED
-from vkviz.formats.bfloat16 import rounding_casts
 from vkviz.formats.draft import Call, Table, call, refusing, translate
-from vkviz.formats.stored import FileType, Foreign, is_complex
+from vkviz.formats.stored import FileType, Foreign, is_complex, part_type
 from vkviz_runtime.tensor import DType
 
 ATEN = ARITHMETIC | MOVEMENT | LAYERS | SIGNALS | EXECUTORCH | QUANTIZED
@@ -43,10 +42,13 @@ def translation_of(
     if row is None:
         return refusing(f"vkviz does not run it on {foreign[0] if foreign else 'real'} tensors")
     translation: Callable[[], Call] = partial(translate, row, positional, named)
-    if DType.BFLOAT16 in (*operands, *results):
-        translation = rounding_casts(translation)
-    if "dtype" in parameters and operands and results and _changes_category(operands[0].widened, results[0].widened):
-        return lambda: _cast_first(translation(), results[0].widened)
+    if (
+        "dtype" in parameters
+        and operands
+        and results
+        and _changes_category(part_type(operands[0]), part_type(results[0]))
+    ):
+        return lambda: _cast_first(translation(), part_type(results[0]))
     return translation
 
 

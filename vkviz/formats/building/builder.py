@@ -32,7 +32,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Node, Output, Ref, Size, State, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.tensor import Array, DType, TensorSpec
-from vkviz_runtime.tensor.types import check_shape, check_type, convert
+from vkviz_runtime.tensor.types import check_shape, convert, holds_numbers
 
 
 class GraphBuilder:
@@ -263,16 +263,14 @@ class GraphBuilder:
 def _dtype(dtype: Any) -> DType:
     """As NumPy names types, except that Python's float is float32."""
     name = "float32" if dtype is float else dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    chosen = as_entry(str(name), DType)
-    check_type("the type", chosen)
-    return chosen
+    return as_entry(str(name), DType)
 
 
 def _array(data: ArrayLike, dtype: Any) -> Array:
     """A copy, so that the graph does not change with the caller's array."""
     array = np.array(data, order="C")
     check_shape("the array", array.shape)
-    if dtype is not None and array.dtype.kind in "biuf":
+    if dtype is not None and holds_numbers(array):
         return convert(array, _dtype(dtype), "the array")
     own = _dtype(DType.of(array))
     return convert(array, DType.FLOAT32 if own is DType.FLOAT64 else own, "the array")

@@ -90,6 +90,8 @@ def inline(weight: Weight) -> TensorEntry | None:
     if not 0 < weight.spec.numel <= MAX_INLINE_ELEMENTS:
         return None if weight.spec.numel else TensorEntry(shape=weight.spec.shape, dtype=weight.spec.dtype, fill=0)
     array = convert(np.asarray(weight.read()), weight.spec.dtype, "a constant")
+    if array.dtype == np.uint64 and array.max() >= 2**63:  # NumPy would read it back as a float
+        return None
     # NumPy prints the fewest digits that tell a float from its neighbours.
     numbers = array.astype(str).astype(float) if weight.spec.dtype.is_float else array
     dtype = None if weight.spec.dtype in _USUAL_TYPES.values() else weight.spec.dtype

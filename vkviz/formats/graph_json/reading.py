@@ -36,7 +36,6 @@ from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, S
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
 from vkviz_runtime.tensor import Array, TensorSpec
-from vkviz_runtime.tensor.types import check_type
 
 _NO_FORMAT = ResultEntry()
 
@@ -124,7 +123,6 @@ class _Reader:
             raise InputError(f"another value is named {name} too")
         check_limit(len(self.values) + 1, MAX_VALUES, "or more values", "the graph")
         self.values[name] = described or _NO_FORMAT
-        check_type(name, self.values[name].dtype)
         return name
 
     def _check_defined(self, names: Iterable[str]) -> None:
@@ -228,7 +226,6 @@ class _Reader:
             self._check_defined([entry.value])
             if name in outputs or (entry.name in self.values and name != entry.value):
                 raise InputError(f"another value is named {name} too")
-            check_type(name, entry.dtype)
             outputs[name] = Output(name, entry.value, entry.dtype)
 
         _each("outputs", entries, add)

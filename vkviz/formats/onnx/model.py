@@ -12,10 +12,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner, version_converter
 
-from vkviz.formats.bfloat16 import as_given, rounding_casts
 from vkviz.formats.draft import Call, Draft, refusing, translate
 from vkviz.formats.onnx.domains import ROWS
-from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights
+from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights, type_refusal
 from vkviz.formats.onnx.working_sizes import with_working_sizes
 from vkviz.formats.provenance import innermost_frame
 from vkviz_runtime.errors import InputError
@@ -26,7 +25,6 @@ from vkviz_runtime.tensor import TensorSpec
 
 _OLDEST_OPSET = 11
 _CONVERTED_TO = 13
-_BFLOAT16 = onnx.TensorProto.BFLOAT16
 _STANDARD = ("", "ai.onnx")
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 _LIBRARY_ERRORS = (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -89,7 +87,7 @@ def _expanded(model: onnx.ModelProto) -> onnx.ModelProto:
         model = inliner.inline_local_functions(model) if model.functions else model
     except _LIBRARY_ERRORS as error:
         raise ValueError(f"its functions cannot be expanded: {error}") from error
-    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ROWS.keys() - {"Constant"}
+    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ROWS.keys()
     if defined := [("", name) for name in unknown if _has_body(name)]:
         with suppress(*_LIBRARY_ERRORS):  # they then stay, as unknown operators
             typed = onnx.shape_inference.infer_shapes(model)
@@ -102,19 +100,6 @@ def _has_body(name: str) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
-def _bfloat16_values(model: onnx.ModelProto) -> set[str]:
-    """A file need not state the types of its results, so they are inferred if it has that type anywhere."""
-    graph = model.graph
-    attributes = [each for node in graph.node for each in node.attribute]
-    named = {each.i for each in attributes if each.name in ("to", "dtype")} | {each.t.data_type for each in attributes}
-    weights = {each.name for each in graph.initializer if each.data_type == _BFLOAT16}
-    if weights or _BFLOAT16 in named | {each.type.tensor_type.elem_type for each in graph.input}:
-        with suppress(*_LIBRARY_ERRORS):
-            graph = onnx.shape_inference.infer_shapes(model).graph
-    typed = (*graph.input, *graph.value_info, *graph.output)
-    return weights | {each.name for each in typed if each.type.tensor_type.elem_type == _BFLOAT16}
-
-
 class _GraphReader:
     def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
         self.graph = model.graph
@@ -123,7 +108,7 @@ class _GraphReader:
         self.draft = Draft()
         self.dims: dict[str, Dim] = {}
         self.known: dict[str, Ref] = {}
-        self.in_bfloat16 = _bfloat16_values(model)
+        self.unreadable: dict[str, str] = {}  # an input or a weight that is no tensor of numbers -> why
 
     def read(self) -> None:
         stored = {tensor.name for tensor in self.graph.initializer}
@@ -131,20 +116,30 @@ class _GraphReader:
             if port.name not in stored:
                 self._input(port)
         for tensor in self.graph.initializer:
-            self._constant(tensor.name, self.weights.of(tensor))
+            if reason := type_refusal(tensor.data_type):
+                self.unreadable[tensor.name] = reason
+            else:
+                self._constant(tensor.name, self.weights.of(tensor))
         for node in self.graph.node:
             self._node(node)
         for port in self.graph.output:
             code = port.type.tensor_type.elem_type
-            self.draft.output(self._value(port.name), element_type(code).widened if code else None)
+            self.draft.output(self._value(port.name), None if type_refusal(code) else element_type(code))
 
     def _value(self, name: str) -> Ref:
+        if reason := self.unreadable.pop(name, None):  # what reads it then waits for a node that is refused
+            (self.known[name],) = self.draft.node(self.draft.unique(name), "Value", refusing(reason), [], [Format()])
         if name not in self.known:
             raise ValueError(f"{name} is read before any node writes it")
         return self.known[name]
 
     def _input(self, port: onnx.ValueInfoProto) -> None:
         tensor = port.type.tensor_type
+        if kind := port.type.WhichOneof("value"):
+            is_tensor = kind == "tensor_type"
+            if reason := type_refusal(tensor.elem_type) if is_tensor else f"vkviz has no {kind.removesuffix('_type')}s":
+                self.unreadable[port.name] = reason
+                return
         if not tensor.HasField("shape"):
             raise InputError(f"its input {port.name} is not a tensor of known rank")
         shape, sizes = [], {}
@@ -156,8 +151,8 @@ class _GraphReader:
             shape.append(self.dims.setdefault(name, Dim(name, _usual_size(name, dim, len(tensor.shape.dim)))).default)
             sizes[dim] = Size(name)
         name, stored = self.draft.unique(port.name), element_type(tensor.elem_type)
-        self.draft.inputs.append(Input(name, TensorSpec(tuple(shape), stored.widened), sizes))
-        self.known[port.name] = as_given(self.draft, Ref(name), stored)
+        self.draft.inputs.append(Input(name, TensorSpec(tuple(shape), stored), sizes))
+        self.known[port.name] = Ref(name)
 
     def _constant(self, name: str, weight: Weight) -> None:
         self.known[name] = self.draft.constant(weight, self.draft.unique(name))
@@ -175,11 +170,10 @@ class _GraphReader:
         facts = {entry.key: entry.value for entry in node.metadata_props}
         op = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
         translation = self._translator(op, operands, attributes, len(results))
-        is_bfloat16 = attributes.get("to") == _BFLOAT16 or not self.in_bfloat16.isdisjoint(node.input)
         refs = self.draft.node(
             self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type),
             op,
-            rounding_casts(translation) if translation and is_bfloat16 else translation,
+            translation,
             operands,
             [Format()] * len(results),
             module=_module_path(facts.get("pkg.torch.onnx.name_scopes", ""), node.name),
@@ -198,7 +192,7 @@ class _GraphReader:
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
-        if isinstance(value, onnx.TensorProto):
+        if isinstance(value, onnx.TensorProto) and not type_refusal(value.data_type):
             return self.weights.of(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 

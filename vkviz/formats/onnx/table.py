@@ -7,11 +7,12 @@ A row takes the node's inputs by position and its attributes by name. One whose 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from vkviz.formats.draft import Call, Table, call, refuse_unless
-from vkviz.formats.onnx.weights import element_type
+from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unless
+from vkviz.formats.onnx.weights import element_type, type_refusal
 from vkviz_runtime.graph import Ref
+from vkviz_runtime.tensor import DType
 
 _SAME_NAME = """
     Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor HardSwish Log MatMul Mish Mul Neg PRelu
@@ -76,6 +77,17 @@ def _softmax(log: bool, x: Ref, *, opset: int, axis: int | None = None) -> Call:
     if opset < 13 and axis != -1:
         return call("flat_softmax", x, dim=1 if axis is None else axis, log=log)
     return call("softmax", x, dim=-1 if axis is None else axis, log=log)
+
+
+def _unreadable_constant(*, value: Any = None, **_: Any) -> NoReturn:
+    """One of numbers is a weight, and no node."""
+    raise UnsupportedError(type_refusal(value.data_type) or "" if value else "it is no dense tensor of numbers")
+
+
+def _cast(x: Ref, like: Ref | None, dtype: DType | None, *, saturate: int = 1, round_mode: str = "up") -> Call:
+    if dtype and not (dtype.is_float and dtype.bits == 8):
+        return call("cast", x, dtype=dtype)
+    return call("cast", x, like, dtype=dtype, saturate=saturate, direction=round_mode)
 
 
 def _clip(x: Ref, low: Ref | None = None, high: Ref | None = None) -> Call:
@@ -237,11 +249,12 @@ ONNX: Table = {
     "Min": _folding("min", "minimum"),
     "Mod": lambda a, b, *, fmod=0: call("fmod" if fmod else "remainder", a, b),
     "Clip": _clip,
+    "Constant": _unreadable_constant,
     "IsInf": lambda x, *, detect_negative=1, detect_positive=1: call(
         "is_inf", x, positive=detect_positive, negative=detect_negative
     ),
-    "Cast": lambda x, *, to, saturate=1, round_mode="up": call("cast", x, dtype=element_type(to).widened),
-    "CastLike": lambda x, like, *, saturate=1, round_mode="up": call("cast", x, like),
+    "Cast": lambda x, *, to, **how: _cast(x, None, element_type(to), **how),
+    "CastLike": lambda x, like, **how: _cast(x, like, None, **how),
     "LeakyRelu": lambda x, *, alpha=0.01: call("leaky_relu", x, slope=alpha),
     "ThresholdedRelu": lambda x, *, alpha=1.0: call("threshold", x, limit=alpha),
     "Elu": lambda x, *, alpha=1.0: call("elu", x, alpha=alpha),
@@ -295,9 +308,7 @@ ONNX: Table = {
         "dequantize_blocks", *operands, **_blocks(axis, block_size)
     ),
     "Shape": lambda x, *, start=0, end=None: call("shape", x, start=start, end=end),
-    "EyeLike": lambda x, *, k=0, dtype=0: call(
-        "eye", x, diagonal=k, dtype=element_type(dtype).widened if dtype else None
-    ),
+    "EyeLike": lambda x, *, k=0, dtype=0: call("eye", x, diagonal=k, dtype=element_type(dtype) if dtype else None),
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, end, step, *, stash_type=1: call(
         "arange", start, start=_one(start), end=_one(end), step=_one(step)

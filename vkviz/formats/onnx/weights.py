@@ -6,33 +6,35 @@ from functools import cache, partial
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from vkviz.formats.beside import inside
 from vkviz.formats.stored import stored_weight
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.graph.weights import MappedFile
-from vkviz_runtime.tensor import COMPUTED_TYPES, Array, DType
+from vkviz_runtime.tensor import Array, DType
 from vkviz_runtime.tensor.types import check_shape
 
+_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _TYPES = {
-    **{getattr(TensorProto, dtype.name): dtype for dtype in COMPUTED_TYPES if not dtype.is_float},
-    TensorProto.FLOAT16: DType.FLOAT16,
-    TensorProto.FLOAT: DType.FLOAT32,
-    TensorProto.DOUBLE: DType.FLOAT64,
-    TensorProto.BFLOAT16: DType.BFLOAT16,
+    code: DType(name)
+    for code in helper.get_all_tensor_dtypes()
+    if (name := helper.tensor_dtype_to_np_dtype(code).name) in DType
 }
 _PATH_TO_WEIGHT_BYTES = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and tensor.raw_data
 _SMALL_BYTES = 1024  # these stay in the message, for the onnx package's own shape inference
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
-_UNSIGNED = (TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64)  # no weight has these, but an input's file may
 
 
 def element_type(code: int) -> DType:
-    if code not in _TYPES:
-        raise InputError(f"it holds a tensor of an unsupported element type (number {code})")
+    if reason := type_refusal(code):
+        raise InputError(reason)
     return _TYPES[code]
+
+
+def type_refusal(code: int) -> str | None:
+    return None if code in _TYPES else f"vkviz has no tensors of element type {_NAMES.get(code, code)}"
 
 
 def parse_without_weights(file: MappedFile) -> ModelProto:
@@ -97,7 +99,7 @@ class Weights:
         stored, shape = element_type(tensor.data_type), tuple(tensor.dims)
         check_shape("a weight", shape)
         if tensor.data_location != TensorProto.EXTERNAL:
-            return Weight.of(np.asarray(numpy_helper.to_array(tensor), stored.widened))
+            return Weight.of(numpy_helper.to_array(tensor))
         place = {entry.key: entry.value for entry in tensor.external_data}
         start, needed = int(place.get("offset", 0)), stored.bytes_for(math.prod(shape))
         source = partial(self._bytes, str(place["location"]), start, needed)
@@ -130,7 +132,4 @@ def read_tensor(file: MappedFile) -> tuple[str, Array]:
         raise ValueError("it is cut short, or is not an ONNX tensor") from error
     if not tensor.data_type or not isinstance(tensor.name, str):
         raise ValueError("it is not an ONNX tensor")
-    if tensor.data_type in _UNSIGNED and tensor.data_location != TensorProto.EXTERNAL:
-        check_shape("it", tuple(tensor.dims))
-        return tensor.name, numpy_helper.to_array(tensor)
     return tensor.name, np.array(Weights(file).of(tensor).read())

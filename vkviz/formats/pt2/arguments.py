@@ -42,7 +42,7 @@ def value_of(tagged: schema.Tagged, known: Mapping[str, Any]) -> Any:
             return list(map(float, content))
         case "as_scalar_type":
             element = scalar_type(content)  # a quantiser may name one that no tensor has
-            return element.widened if isinstance(element, DType) else None
+            return element if isinstance(element, DType) else None
         case "as_nested_tensors":
             return [value_of({"as_tensors": each}, known) for each in content]
         case "as_graph":

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.bfloat16 import as_given, implied_cast
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import innermost_frame
 from vkviz.formats.pt2 import schema
@@ -16,7 +15,7 @@ from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
-from vkviz.formats.stored import FileType, held_spec
+from vkviz.formats.stored import FileType, held_spec, part_type
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -97,7 +96,7 @@ class _ProgramReader:
             port = self._tensor_input(name, meta) if meta else self._number_input(name, scope.body)
             self.draft.inputs.append(port)
             ref = Ref(port.name)
-            scope.known[name] = Alias(as_given(self.draft, ref, scalar_type(meta.dtype))) if meta else ref
+            scope.known[name] = Alias(ref) if meta else ref
         elif role == "token":  # it only keeps side effects in order
             scope.known[name] = None
         elif meta:
@@ -160,7 +159,7 @@ class _ProgramReader:
             op,
             translation,
             [positional, list(named.values())],
-            [Format(scalar_type(meta.dtype).widened if meta else None) for meta in metas],
+            [Format(part_type(scalar_type(meta.dtype)) if meta else None) for meta in metas],
             module=_module_path(node.metadata.get("nn_module_stack", "")),
             source_line=innermost_frame(node.metadata.get("stack_trace", "")),
         )
@@ -181,12 +180,17 @@ class _ProgramReader:
 
     def _autocast(self, scope: _Scope, argument: schema.Argument, value: Any, result: schema.TensorMeta) -> Any:
         """An autocast region casts the operands of products, and the file shows that only in the type of the result."""
-        wanted = scalar_type(result.dtype)
+        wanted = part_type(scalar_type(result.dtype))
 
         def cast(name: str) -> Any:
             meta = scope.body.tensor_values.get(name)
             if meta and scalar_type(meta.dtype) is DType.FLOAT32 and wanted in _AUTOCAST_TYPES:
-                return Alias(implied_cast(self.draft, self._current(scope.known[name]), wanted))
+                source = self._current(scope.known[name])
+                node, translation = (
+                    self.draft.unique(f"{source.value}.{wanted}"),
+                    partial(call, "cast", source, dtype=wanted),
+                )
+                return Alias(self.draft.node(node, "cast", translation, [source], [Format(wanted)])[0])
             return scope.known[name]
 
         tag, _ = untag(argument.arg)

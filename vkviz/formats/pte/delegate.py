@@ -9,7 +9,7 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
-from vkviz.formats.stored import FileType, numbered_type
+from vkviz.formats.stored import FileType, numbered_type, part_type
 from vkviz_runtime.graph import Format, Ref
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage
 from vkviz_runtime.tensor.layout import Side
@@ -101,7 +101,7 @@ class VulkanDelegate:
                 is_constant = tensor.constant >= 0
                 shared = None if is_constant or tensor.memory_object < 0 else tensor.memory_object
                 return StatedTensor(
-                    name, tensor.dims, _type_of(tensor).widened, _layout_of(tensor), is_constant, shared, index
+                    name, tensor.dims, part_type(_type_of(tensor)), _layout_of(tensor), is_constant, shared, index
                 )
             case content:
                 return content.value
@@ -146,7 +146,7 @@ class VulkanDelegate:
         if not isinstance(tensor, schema.VulkanTensor):
             return Format(DType.INT64)
         shared = f"{self._place}, object {tensor.memory_object}" if tensor.memory_object >= 0 else None
-        return Format(_type_of(tensor).widened, _layout_of(tensor), shared)
+        return Format(part_type(_type_of(tensor)), _layout_of(tensor), shared)
 
 
 def _layout_of(tensor: schema.VulkanTensor) -> Layout:

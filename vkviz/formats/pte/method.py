@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from vkviz.formats.aten import AtenName
-from vkviz.formats.bfloat16 import as_given
 from vkviz.formats.draft import Call, Draft, call, refusing
 from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
@@ -102,8 +101,7 @@ class _MethodReader:
             return
         name = self.draft.new_name("input")
         self.draft.inputs.append(Input(name, spec, bounded=bounded, example=example))
-        stored = scalar_type(content.scalar_type) if isinstance(content, schema.Tensor) else None
-        self._write(index, as_given(self.draft, Ref(name), stored) if stored else Ref(name))
+        self._write(index, Ref(name))
 
     def _instruction(self, number: int, instruction: schema.Instruction, line: str) -> None:
         details = {"position": (number,), "source_line": line}

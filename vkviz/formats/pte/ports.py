@@ -9,7 +9,7 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import scalar_type
 from vkviz.formats.stored import held_spec, part_type
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.tensor import Array, DType, Shape
+from vkviz_runtime.tensor import Array, Shape
 
 _NUMBER_TYPES = {schema.Integer: "<i8", schema.Real: "<f8", schema.Boolean: "?"}
 
@@ -27,8 +27,8 @@ class RawPort(NamedTuple):
         if not isinstance(self.stated, schema.Tensor):
             return np.dtype(_NUMBER_TYPES.get(type(self.stated), "?"))
         stored = part_type(scalar_type(self.stated.scalar_type))
-        if stored is DType.BFLOAT16:
-            raise InputError(f"{self.name} is bfloat16, which vkviz cannot pass to a runner or judge")
+        if stored.widened is not stored:
+            raise InputError(f"{self.name} is {stored}, which vkviz cannot pass to a runner or judge")
         return stored.numpy.newbyteorder("<")
 
     def blank(self) -> Array:

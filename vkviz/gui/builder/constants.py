@@ -22,7 +22,7 @@ from vkviz.gui.builder.form import Field
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Weight
 from vkviz_runtime.names import Derived
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType, Shape, TensorSpec
+from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 RECIPES: dict[str, Any] = {"random": {}, "ramp": {}, "fill": 1}  # each as it starts
 _SETTINGS = {"random": {"seed": "0", "std": "1", "low": "", "high": ""}, "ramp": {"start": "0", "step": "1"}}
@@ -104,7 +104,7 @@ def fields(key: str, weight: Weight, keep: Keep) -> Iterator[Field]:
         "dtype",
         str(spec.dtype),
         lambda text: made(spec._replace(dtype=DType(text)), recipe),
-        choices=list(COMPUTED_TYPES),
+        choices=list(DType),
     )
     if source == "fill":
         yield field(

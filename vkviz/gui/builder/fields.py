@@ -22,7 +22,7 @@ from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Size, Weight
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType, Packing, Storage
+from vkviz_runtime.tensor import DType, Packing, Storage
 
 _DEFAULT = "default"
 _FIRST_SIZE = 16  # of a new dim
@@ -73,7 +73,7 @@ class Fields:
         retype = partial(self._declare, port, shape)
         reshape = partial(self._declare, port, dtype=port.spec.dtype)
         yield Field("shape", "shape", shape, reshape, hint="scalar", tip=_SHAPE_TIP)
-        yield Field("type", "dtype", str(port.spec.dtype), retype, list(COMPUTED_TYPES))
+        yield Field("type", "dtype", str(port.spec.dtype), retype, list(DType))
         for dim in (each for each in self._graph.dims if each.name in tied):
             yield Field(f"dim.{dim.name}", f"Dim {dim.name}")
             for label, key in (("default", "default"), ("min", "lowest"), ("max", "highest")):
@@ -100,7 +100,7 @@ class Fields:
         chosen: dict[str, Any] = {"storage": storage, "packing": packing, "dtype": stated.dtype}
         yield Field("output", "output", any(each.value == value for each in self._graph.outputs), mark, tip="Key: O")
         for key, kind in (("storage", Storage), ("packing", Packing), ("dtype", DType)):
-            choices = [_DEFAULT, *(COMPUTED_TYPES if kind is DType else kind)]
+            choices = [_DEFAULT, *kind]
             yield Field(key, key, str(chosen[key] or _DEFAULT), partial(store, key, kind), choices)
         plan = self._model.plan
         if stated.layout and value in plan.trace.values:

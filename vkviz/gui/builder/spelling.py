@@ -13,7 +13,7 @@ import msgspec
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Input, Ref, Size
 from vkviz_runtime.graph.graph import refs_within
-from vkviz_runtime.tensor import COMPUTED_TYPES, DType
+from vkviz_runtime.tensor import DType
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _TOKEN = re.compile(r"[\[\]]|[^\s,\[\]]+")
@@ -93,7 +93,7 @@ def choices(hint: Any) -> list[Any]:
     if get_origin(first) is Literal:
         return list(get_args(first))
     if first is DType:
-        return list(COMPUTED_TYPES)
+        return list(DType)
     return list(first) if isinstance(first, type) and issubclass(first, Enum) else []
 
 

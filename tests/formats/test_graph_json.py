@@ -125,8 +125,11 @@ def test_any_bits_come_back(tmp_path, dtype):
     save_graph(holding(**arrays), tmp_path / "graph.json")
     for name, weight in vkviz.load(tmp_path / "graph.json").constants.items():
         assert weight.spec.dtype is dtype
-        with np.errstate(invalid="ignore"):
-            assert_same_bits(weight.read(), arrays[name].astype(dtype.widened), name)
+        if dtype.widened is dtype:
+            assert_same_bits(weight.read(), arrays[name], name)
+        else:  # widening keeps a NaN, but not its digits
+            with np.errstate(invalid="ignore"):
+                np.testing.assert_array_equal(weight.read(), arrays[name].astype(dtype.widened), strict=True)
 
 
 def test_an_invalid_graph_saves_and_says_why_when_it_runs(tmp_path):

@@ -34,7 +34,7 @@ def made(entry: TensorEntry) -> Described:
     """From `data`, `fill`, `random` or `ramp`."""
     if entry.data is not None:
         array = _from_data(entry)
-        return Described(TensorSpec.of(array), lambda: array, entry)
+        return Described(TensorSpec(array.shape, entry.dtype or DType.of(array)), lambda: array, entry)
     if entry.shape is None:
         raise InputError('it lacks the key "shape"')
     spec = TensorSpec(entry.shape, entry.dtype or DType.FLOAT32)

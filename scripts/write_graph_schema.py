@@ -8,6 +8,7 @@ import msgspec
 
 from vkviz.formats.graph_json.entries import GraphEntry, OddFloat, RefEntry
 from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops.control import CONTROL, Control
 
 PAGE = Path(__file__).parents[1] / "docs" / "graph.schema.json"
 _REFERENCE, _ODD_FLOAT = ({"$ref": f"#/$defs/{each.__name__}"} for each in (RefEntry, OddFloat))
@@ -24,15 +25,15 @@ def page() -> str:
 def graph_schema() -> dict[str, Any]:
     (graph, *_), definitions = msgspec.json.schema_components([GraphEntry, RefEntry, OddFloat])
     node = definitions["NodeEntry"]
-    node["properties"]["op"] = {"enum": [*sorted(REGISTRY), None]}
+    node["properties"]["op"] = {"enum": [*sorted(REGISTRY | CONTROL), None]}
     node["allOf"] = [
         {"if": {"properties": {"op": {"const": kind}}}, "then": {"properties": {"attributes": _attributes(declared)}}}
-        for kind, declared in sorted(REGISTRY.items())
+        for kind, declared in sorted((REGISTRY | CONTROL).items())
     ]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **graph, "$defs": definitions}
 
 
-def _attributes(declared: type[Operator]) -> dict[str, Any]:
+def _attributes(declared: type[Operator | Control]) -> dict[str, Any]:
     """None is required, as a graph that is not finished can be saved."""
     hints = get_type_hints(declared)
     properties = {name: _widened(msgspec.inspect.type_info(hints[name])) for name in declared.__match_args__}

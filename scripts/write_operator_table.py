@@ -5,12 +5,13 @@ from pathlib import Path
 from vkviz.formats.aten import AtenName, known_overloads
 from vkviz.formats.onnx.domains import ROWS
 from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops.control import CONTROL, Control
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 MARKER = "<!-- Generated from here on by scripts/write_operator_table.py. -->"
 
 
-def row(kind: str, declared: type[Operator]) -> str:
+def row(kind: str, declared: type[Operator | Control]) -> str:
     meaning = " ".join((declared.__doc__ or "").split()).replace("|", "\\|")
     return f"| `{kind}` | {', '.join(declared.__match_args__)} | {meaning} |"
 
@@ -22,14 +23,10 @@ def page() -> str:
         ("ONNX", {*ROWS, "Constant"}),
     ):
         lines += ["", f"## {title} names ({len(names)})", "", " ".join(f"`{name}`" for name in sorted(names))]
-    lines += [
-        "",
-        f"## The runtime's operators ({len(REGISTRY)})",
-        "",
-        "| Operator | Attributes | Meaning |",
-        "| --- | --- | --- |",
-    ]
-    return "\n".join([*lines, *(row(kind, REGISTRY[kind]) for kind in sorted(REGISTRY)), ""])
+    for title, kinds in (("The runtime's operators", REGISTRY), ("Branches, loops and sequences", CONTROL)):
+        lines += ["", f"## {title} ({len(kinds)})", "", "| Operator | Attributes | Meaning |", "| --- | --- | --- |"]
+        lines += [row(kind, kinds[kind]) for kind in sorted(kinds)]
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":

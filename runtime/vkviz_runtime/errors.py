@@ -46,8 +46,10 @@ class RejectedError(InputError):
 class BeyondLimitError(RejectedError):
     """A reason that lies with vkviz."""
 
+    suffix = ". That is vkviz's limit, and no fault of the model"
+
     def at(self, node: str, op: str) -> LimitError:
-        return LimitError(node, op, f"{self}. That is vkviz's limit, and no fault of the model")
+        return LimitError(node, op, f"{self}{self.suffix}")
 
 
 class TooWideError(BeyondLimitError):

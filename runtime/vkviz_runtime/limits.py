@@ -12,7 +12,12 @@ MAX_VALUES = 1_000_000
 MAX_RESULTS = 65_536  # of one node
 MAX_NAME_LENGTH = 4096
 MAX_ATTRIBUTE_NESTING = 8
-MAX_GRAPH_NESTING = 64  # ONNX functions, and the bodies of a .pt2
+MAX_GRAPH_NESTING = 64  # branches, loops, ONNX functions, and the bodies of a .pt2
+
+MAX_ROUNDS = 10_000  # of a loop that states its trip count
+MAX_OPEN_ROUNDS = 1000  # of one that only a condition ends
+MAX_UNROLLED_NODES = 100_000  # and as many rounds, of all loops together
+MAX_REPLANNED_NODES = 500_000  # in all the plans of one call
 
 MAX_JSON_BYTES = 64 * 2**20  # of a graph or a device profile
 MAX_HEADER_BYTES = 100_000_000  # of a dump; the safetensors library reads no more

@@ -156,7 +156,7 @@ def constant(**keys):
 
 CYCLE = [{"name": "a", "op": "neg", "inputs": ["b"]}, {"name": "b", "op": "neg", "inputs": ["a"]}]
 MISTAKES = [
-    ({"vkviz_graph": 4, "new": 1}, "graph of version 4"),
+    ({"vkviz_graph": 5, "new": 1}, "graph of version 5"),
     ({"node": []}, "no key named node; did you mean nodes?"),
     (node(atributes={}), "nodes[0] (a): there is no key named atributes; did you mean attributes?"),
     (node(op="sofmax"), "nodes[0] (a): there is no operator named sofmax; did you mean softmax?"),

@@ -116,7 +116,6 @@ def test_only_the_nodes_that_need_what_vkviz_lacks_are_unsupported():
         "mul.Tensor",
         "fft_ifft.default",
         "view.dtype",
-        "higher_order.cond",
         "where.default",
     }
     assert "of the kind complex" in refusals["mul.Tensor"]

@@ -72,7 +72,7 @@ def check(
     with showing_progress() as progress, dataclasses.replace(options, device="reference").open(file) as session:
         if options.sets_inputs:  # only the last call's shapes count, so none is made
             dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
-        arguments = session.graph, device, session.options, session.shapes if options.sets_inputs else None
+        arguments = session.model.source, device, session.options, session.shapes if options.sets_inputs else None
         progress.begin("Checking")
         report = checks.check(*arguments, executorch_version=executorch_version)
     if as_json:

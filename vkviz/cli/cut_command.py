@@ -48,7 +48,7 @@ def cut(
         progress.begin("Cutting")
         nodes = session.graph.nodes
         if is_whole and not as_pte:
-            files = save_graph(as_run(session), output)
+            files = save_graph(as_run(session, session.model.source), output)
         else:
             if not nodes:
                 raise InputError(f"{file} has no nodes")

@@ -73,7 +73,8 @@ def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progr
     """A condition is found by running on and coming back, as that takes the device far less time than stepping."""
     spans, start = session.spans, session.cursor
     ahead = [node for node in session.nodes if node.name in spans and spans[node.name].stop > start]
-    before = next((each for each in ahead if spans[each.name].start > start and _stops_before(breakpoints, each)), None)
+    marked = _marked(session, breakpoints)
+    before = next((each for each in ahead if spans[each.name].start > start and each.name in marked), None)
     refusal = None
     try:
         session.seek(spans[before.name].start if before else session.steps.stop, progress)
@@ -91,8 +92,20 @@ def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progr
     return Stop(before.name) if before else None
 
 
+def _marked(session: Session, breakpoints: Set[str | Condition]) -> set[str]:
+    """The nodes to stop before. A breakpoint on a branch or a loop stops at the first step within it."""
+    nodes, spans = {node.name: node for node in session.nodes}, session.spans
+    entries: dict[str, str] = {}
+    for node in nodes.values():
+        if node.within and (span := spans.get(node.name)) and span.start in session.steps:
+            for turn in node.within:
+                entries.setdefault(turn.node, node.name)
+    return {entries.get(name, name) for name, node in nodes.items() if _stops_before(breakpoints, node)}
+
+
 def _stops_before(breakpoints: Set[str | Condition], node: Node) -> bool:
-    return not breakpoints.isdisjoint((node.name, OnOperator(node.op), OnOperator(node.kind or "")))
+    operators = OnOperator(node.op), OnOperator(node.kind or "")
+    return not breakpoints.isdisjoint((node.name, node.written_as or node.name, *operators))
 
 
 def _met_by_values(session: Session, breakpoints: Set[str | Condition], nodes: list[Node]) -> Iterator[Stop]:

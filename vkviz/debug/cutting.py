@@ -17,7 +17,7 @@ def cut(session: Session, first: str, last: str) -> Graph:
 
     Its note names the exceptions. The outputs are the results that are read after the range, or not at all.
     """
-    graph, plan = as_run(session), session.plan
+    graph, plan = as_run(session, session.graph), session.plan
     chosen = nodes_between(graph, first, last)
     nodes = _with_shape_arithmetic(graph, plan, chosen)
     made = {name for node in nodes for name in node.outputs}

@@ -23,7 +23,7 @@ def dump_session(session: Session, path: Path, only: Sequence[str] = (), progres
     values = session.graph.output_values
     return write_dump(
         path,
-        as_run(session),
+        as_run(session, session.model.source),
         (progress or Progress()).through(session.written(only), len(names)),
         facts_of(session),
         device=session.device,
@@ -41,9 +41,9 @@ def facts_of(session: Session) -> dict[str, str | None]:
     return source | session.options.of_whole_graph
 
 
-def as_run(session: Session) -> Graph:
+def as_run(session: Session, graph: Graph) -> Graph:
     """The graph with the session's overrides as its own choices, and the current call's inputs and state."""
-    graph = with_overrides(session.graph, session.options)
+    graph = with_overrides(graph, session.options)
     specs = session.plan.inference.specs
     given = session.inputs
     inputs = (
@@ -67,7 +67,6 @@ def _true_state(session: Session, state: State) -> Array:
 def _shaping_values(session: Session) -> dict[str, Array]:
     """The inputs and device results without whose content there is no plan."""
     graph, inference = session.graph, session.plan.inference
-    planned = (node for node in graph.nodes if node.name in inference.operators)
-    awaited = {name for node in planned for name in node.refs} - inference.host_values.keys() - graph.constants.keys()
-    inputs = {name: session.inputs[name] for name in shaping_inputs(graph)}
+    awaited = {*inference.consulted, *inference.conditions} - graph.constants.keys()
+    inputs = {name: session.inputs[name] for name in (*shaping_inputs(graph), *(awaited & session.inputs.keys()))}
     return inputs | session.runner.read(sorted(awaited - inputs.keys()))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from vkviz.debug.shapes import input_names
 from vkviz_runtime.errors import InputError, RejectedError, unknown_name
 from vkviz_runtime.graph import Graph, Input, Node
-from vkviz_runtime.ops.operator import Demand, configured, declaration
+from vkviz_runtime.ops.operator import REGISTRY, Demand, configured, declaration
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
@@ -38,7 +38,9 @@ def as_edit(graph: Graph, plan: Plan, name: str, content: ArrayLike) -> Array:
     """A private copy with the value's own shape and type."""
     if name not in graph.producers and name not in graph.constants:
         raise InputError(f"{name} is neither a result nor a constant; an input is changed with set_input")
-    if name not in plan.inference.specs or name in shape_arithmetic(graph) or name in plan.inference.host_values:
+    inference = plan.inference
+    is_consulted = name in graph.constants and name in inference.consulted
+    if name not in inference.specs or name in shape_arithmetic(graph) or name in inference.host_values or is_consulted:
         raise InputError(f"{name} cannot be edited, as it is worked out while planning")
     spec, array = plan.inference.specs[name], np.asarray(content)
     if not holds_numbers(array) or (array.ndim and array.shape != spec.shape):
@@ -95,14 +97,14 @@ def _table_length(graph: Graph, lookup: Node, dim: int) -> int:
 
 def _demands(graph: Graph, value: str) -> Iterator[tuple[Node, Demand]]:
     """Of each valid node that reads the value, or a view or cast of it."""
-    waiting = [value]
+    waiting, nodes = [value], graph.all_nodes
     while waiting:
         name = waiting.pop()
-        for node in graph.consumers.get(name, ()):
+        for node in (each for each in nodes if name in each.reads) if graph.regions else graph.consumers.get(name, ()):
             declared = declaration(node.kind)
             if node.inputs[:1] == (name,) and (declared.is_identity or declared.is_view):
                 waiting += node.outputs
-            elif node.kind:
+            elif node.kind in REGISTRY:
                 with suppress(RejectedError):
                     operator = configured(node.kind, node.attributes)
                     yield from ((node, operator.demand(at)) for at, read in enumerate(node.inputs) if read == name)

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 from vkviz_runtime.errors import InputError, LimitError, NodeError
 from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.graph.graph import BRANCHES
+from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.plan.plan import Plan
 
 
@@ -14,6 +16,20 @@ def unsupported_nodes(graph: Graph) -> dict[tuple[str, str], list[Node]]:
         if node.kind is None:
             groups[node.op, node.refusal].append(node)
     return groups
+
+
+def not_taken(source: Graph, inference: Inference) -> list[str]:
+    """The branches that a call passed by each time, and the loops that had no round."""
+    parts = []
+    for node in (each for each in source.all_nodes if each.name in inference.unrolled):
+        titles = [f"the {side} branch" for side in BRANCHES] if node.kind == "if" else ["the body"]
+        unrun = (
+            title
+            for title, each in zip(titles, node.regions, strict=True)
+            if each.nodes and each not in inference.entered
+        )
+        parts += [f"{title} of {node.name}" for title in unrun]
+    return parts
 
 
 def refusal(graph: Graph, plan: Plan, previous: Plan | None) -> NodeError | None:
@@ -32,10 +48,11 @@ def refusal(graph: Graph, plan: Plan, previous: Plan | None) -> NodeError | None
 
 def obstacle(graph: Graph, plan: Plan, node: str) -> NodeError | None:
     """The node's own problem, or that of one on which it depends."""
+    start = node
     while node not in plan.problems:
         producers = (graph.producers[name].name for name in graph.nodes_by_name[node].reads if name in graph.producers)
         if not (node := next((each for each in producers if each not in plan.spans), "")):
-            return None
+            return None if start in plan.spans else plan.stopped_by
     return plan.problems[node]
 
 

@@ -5,13 +5,15 @@ A block is a run of neighbours in one running order, so folding it can never mak
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise, takewhile
 
 import numpy as np
 
 from vkviz.formats.aten import AtenName
+from vkviz.wording import counted
 from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.graph.graph import BRANCHES
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.runner.bare import command_nodes
 from vkviz_runtime.trace.trace import Trace
@@ -28,6 +30,7 @@ class NodeBlock:
     title: str
     parts: "tuple[NodeBlock | Node, ...]"
     nodes: tuple[Node, ...]
+    note: str = ""  # which branch it took, or how many rounds
 
     def inner(self) -> "Iterator[NodeBlock]":
         for part in self.parts:
@@ -44,10 +47,7 @@ class NodeBlock:
 
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
     nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
-    parts = (
-        _by_module(nodes, _paths(nodes), 0, names) if any(node.module for node in nodes) else _by_repeats(nodes, names)
-    )
-    return NodeBlock("", "", tuple(parts), tuple(nodes))
+    return NodeBlock("", "", tuple(_parts(nodes, 0, names)), tuple(nodes))
 
 
 def folded_at_first(root: NodeBlock) -> frozenset[str]:
@@ -66,10 +66,12 @@ def in_drawing_order(graph: Graph) -> list[Node]:
     Prepacking is part of a weight, and is left out like one. So are a model's assertions, which have no result.
     """
     places = {node.name: (number, 1) for number, node in enumerate(graph.nodes)}
+    firsts: dict[object, int] = {}  # nothing moves into a branch or a loop
+    starts = [firsts.setdefault(node.within[0].node, at) if node.within else at for at, node in enumerate(graph.nodes)]
     for node in reversed(graph.nodes):
         uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
-        if uses and graph.fixed_values.issuperset(node.outputs):
-            places[node.name] = min(uses), 0
+        if uses and graph.fixed_values.issuperset(node.outputs) and not node.within:
+            places[node.name] = starts[min(uses)], 0
     drawn = (
         node
         for node in graph.nodes
@@ -77,6 +79,48 @@ def in_drawing_order(graph: Graph) -> list[Node]:
         and (places[node.name][1] or AtenName.parse(node.op).name != "prepack")
     )
     return sorted(drawn, key=lambda node: places[node.name])
+
+
+def _parts(nodes: Sequence[Node], depth: int, names: Counter[str]) -> list[NodeBlock | Node]:
+    """Within `depth` branches and loops. One that lies deeper counts as its last node while the others are grouped."""
+    level: list[Node] = []
+    deeper: dict[Node, NodeBlock] = {}
+    for control, run in groupby(nodes, lambda node: node.within[depth].node if len(node.within) > depth else None):
+        members = list(run)
+        level += members if control is None else members[-1:]
+        if control is not None:
+            deeper[members[-1]] = _control_block(control, members, depth, names)
+
+    def whole(part: NodeBlock | Node) -> NodeBlock | Node:
+        if isinstance(part, Node):
+            return deeper.get(part, part)
+        held = (each for node in part.nodes for each in (deeper[node].nodes if node in deeper else [node]))
+        return replace(part, parts=tuple(map(whole, part.parts)), nodes=tuple(held))
+
+    has_modules = any(node.module for node in level)
+    parts = _by_module(level, _paths(level), 0, names) if has_modules else _by_repeats(level, names)
+    return list(map(whole, parts)) if deeper else parts
+
+
+def _control_block(name: str, nodes: list[Node], depth: int, names: Counter[str]) -> NodeBlock:
+    """A branch holds its nodes, and a loop a block for each round. The nodes that give the results come last."""
+    turns = [(label, list(run)) for label, run in groupby(nodes, lambda node: node.within[depth].label)]
+    results = turns.pop()[1] if not turns[-1][0] else []
+    if turns and turns[0][0] in BRANCHES:
+        ((label, taken),) = turns
+        return NodeBlock(
+            f"{name} (all)", name, (*_parts(taken, depth + 1, names), *results), tuple(nodes), f"{label} branch"
+        )
+    rounds = [
+        NodeBlock(f"{name} {label}", label, tuple(_parts(run, depth + 1, names)), tuple(run)) for label, run in turns
+    ]
+    return NodeBlock(
+        f"{name} (all)",
+        name,
+        (*_bundled(rounds, names), *results),
+        tuple(nodes),
+        counted(len(rounds), "round") if rounds else "",
+    )
 
 
 def _paths(nodes: Sequence[Node]) -> list[list[str]]:
@@ -119,9 +163,9 @@ def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | 
     parts: list[NodeBlock | Node] = []
     done = 0
     views = {kind for kind, operator in REGISTRY.items() if operator.is_view}
-    counted = [at for at, node in enumerate(nodes) if node.kind not in views]
-    for start, period, count in sorted(_repeats([nodes[at].op for at in counted])):
-        bounds = [counted[start], *(counted[start + period * (number + 1) - 1] + 1 for number in range(count))]
+    kept = [at for at, node in enumerate(nodes) if node.kind not in views]
+    for start, period, count in sorted(_repeats([nodes[at].op for at in kept])):
+        bounds = [kept[start], *(kept[start + period * (number + 1) - 1] + 1 for number in range(count))]
         runs = (nodes[first:last] for first, last in pairwise(bounds))
         repeated = [_block(f"block {names.total()}", list(run), run, names) for run in runs]
         parts += [*nodes[done : bounds[0]], *_bundled(repeated, names)]

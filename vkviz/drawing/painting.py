@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import Edge
 from vkviz.drawing.outline import Outline, transfer
@@ -259,7 +260,7 @@ def _turns(bends: list[Point]) -> list[Point]:
 
 def _caption(outline: Outline, box: Box) -> str:
     if box.kind is BoxKind.BLOCK:
-        return f"{len(box.nodes):,} nodes"
+        return ", ".join(filter(None, (box.note, wording.counted(len(box.nodes), "node"))))
     if not box.nodes:
         return box.kind.name.lower()
     (node,) = box.nodes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz.formats.building.arguments import operand_names, optional_operands
 from vkviz_runtime.graph import Node
+from vkviz_runtime.ops import REGISTRY
 
 _WIDEST_PITCH = 0.3  # of a box's side
 
@@ -21,11 +22,12 @@ class Port(NamedTuple):
 
 def operand_ports(node: Node) -> list[Port]:
     """An operator that takes any number of operands has one to spare."""
-    names, takes_more = operand_names(node.kind) if node.kind else ([], False)
-    optional = optional_operands(node.kind) if node.kind else ()
+    kind = node.kind if node.kind in REGISTRY else None
+    names, takes_more = operand_names(kind) if kind else ([], False)
+    optional = optional_operands(kind) if kind else ()
     labels = [*names, *map(str, range(len(names), len(node.inputs))), *(["+"] if takes_more else [])]
     values = [*node.inputs, *[None] * (len(labels) - len(node.inputs))]
-    required = set(labels).difference(optional, ["+"]) if node.kind else set()
+    required = set(labels).difference(optional, ["+"]) if kind else set()
     return [
         Port(node.name, at, name, value, False, name in required, _offset(at, len(labels)))
         for at, (name, value) in enumerate(zip(labels, values, strict=True))

@@ -30,6 +30,7 @@ class Box:
     value: str | None  # the tensor that stands for it
     nodes: tuple[Node, ...] = ()
     place: str = ""  # the delegate that holds all of it
+    note: str = ""
 
 
 def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
@@ -72,6 +73,5 @@ def _visible(block: NodeBlock, folded: Collection[str], kind: BoxKind) -> Iterat
         else:
             places = {node.place for node in part.nodes}
             result = next((node.outputs[0] for node in reversed(part.nodes) if node.outputs), None)
-            yield Box(
-                BoxKind.BLOCK, part.name, part.title, result, part.nodes, places.pop() if len(places) == 1 else ""
-            )
+            place = places.pop() if len(places) == 1 else ""
+            yield Box(BoxKind.BLOCK, part.name, part.title, result, part.nodes, place, part.note)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Ref, State, Weight
-from vkviz_runtime.limits import MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
+from vkviz_runtime.graph import Format, Graph, Input, Node, Output, Ref, Region, State, Weight
+from vkviz_runtime.limits import MAX_GRAPH_NESTING, MAX_NODES, MAX_RESULTS, MAX_VALUES, check_limit
 from vkviz_runtime.tensor import DType
 
 
@@ -82,6 +82,7 @@ class Draft:
         self._counts: Counter[str] = Counter()
         self._scalars: dict[str, str] = {}
         self._latest: dict[str, str] = {}  # a value that was changed in place -> its successor
+        self._depth = 0
 
     def new_name(self, stem: str) -> str:
         while True:
@@ -164,6 +165,16 @@ class Draft:
             self.overwrite(old, Ref(new))
         self.nodes.append(Node(name, op, translated.kind, inputs, (*outputs, *updated), attributes, **details))
         return [Ref(output) for output in outputs]
+
+    def region(self, inputs: Sequence[Ref], describe: Callable[[], Sequence[Any]]) -> Region:
+        """Of the nodes that `describe` adds. It returns the outputs."""
+        check_limit(self._depth + 1, MAX_GRAPH_NESTING, "or more levels of branches and loops")
+        outer = self.nodes, self.aliases, self._depth
+        self.nodes, self.aliases, self._depth = [], {}, self._depth + 1
+        outputs = tuple(map(self.name_of, describe()))
+        region = Region(tuple(each.value for each in inputs), tuple(self.nodes), outputs, self.aliases)
+        self.nodes, self.aliases, self._depth = outer
+        return region
 
     def finish(self, **details: Any) -> Graph:
         changed = [name for name in self.constants if name in self._latest]

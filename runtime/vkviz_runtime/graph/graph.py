@@ -52,6 +52,40 @@ class UserShader(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Region:
+    """A branch, or a loop's body. It may read any value around it, and its own have names that no other has."""
+
+    inputs: tuple[str, ...]
+    nodes: "tuple[Node, ...]"
+    outputs: tuple[str, ...]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the file's own names, which two regions may share
+
+    @cached_property
+    def reads(self) -> dict[str, None]:
+        return dict.fromkeys((*(name for node in self.nodes for name in node.reads), *self.outputs))
+
+    @cached_property
+    def values(self) -> tuple[str, ...]:
+        """Without those of the regions within it."""
+        return (*self.inputs, *(name for node in self.nodes for name in node.outputs))
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        own = set(self.values)
+        return tuple(name for name in self.reads if name not in own)
+
+
+BRANCHES = "then", "else"
+
+
+class Turn(NamedTuple):
+    """One run of a region."""
+
+    node: str  # the branch or loop, by its name in the unrolled graph
+    label: str  # "then", "else" or "round 3", and empty for the nodes that give its results
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
     name: str
     op: str  # as the file spells it
@@ -65,6 +99,10 @@ class Node:
     source_line: str = ""
     position: tuple[int, ...] = ()  # in the file: a .pte's instruction, then the call within its delegate
     shader: UserShader | None = None
+    regions: tuple[Region, ...] = ()
+    # In an unrolled graph:
+    within: tuple[Turn, ...] = ()  # outermost first
+    written_as: str = ""  # its name without the rounds' numbers, if it has any
 
     @cached_property
     def refs(self) -> tuple[str, ...]:
@@ -72,7 +110,25 @@ class Node:
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
-        return (*(name for name in self.inputs if name is not None), *self.refs)
+        operands = (name for name in self.inputs if name is not None)
+        return (*operands, *self.refs, *(name for region in self.regions for name in region.captures))
+
+
+def nested(nodes: Iterable[Node]) -> Iterator[Node]:
+    """These nodes, and all in their regions."""
+    for node in nodes:
+        yield node
+        for region in node.regions:
+            yield from nested(region.nodes)
+
+
+def with_refs(attribute: Any, source: Callable[[str], str]) -> Any:
+    """Reading `source(name)` for each value."""
+    if isinstance(attribute, Ref):
+        return Ref(source(attribute.value), attribute.as_list)
+    if isinstance(attribute, dict):
+        return {key: with_refs(item, source) for key, item in attribute.items()}
+    return tuple(with_refs(item, source) for item in attribute) if isinstance(attribute, tuple) else attribute
 
 
 def refs_within(attribute: Any) -> Iterator[Ref]:
@@ -152,9 +208,19 @@ class Graph:
 
     @cached_property
     def values(self) -> tuple[str, ...]:
-        """The name of every input, constant, state and result."""
+        """The name of every input, constant, state and result, and then of every value in a region."""
         given = (*(each.name for each in self.inputs), *self.constants, *(each.name for each in self.states))
-        return (*given, *(value for node in self.nodes for value in node.outputs))
+        results = (value for node in self.nodes for value in node.outputs)
+        return (*given, *results, *(value for region in self.regions for value in region.values))
+
+    @cached_property
+    def all_nodes(self) -> tuple[Node, ...]:
+        """With those in regions."""
+        return tuple(nested(self.nodes)) if any(node.regions for node in self.nodes) else self.nodes
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        return tuple(region for node in self.all_nodes for region in node.regions)
 
     @cached_property
     def output_values(self) -> dict[str, str]:

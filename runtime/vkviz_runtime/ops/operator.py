@@ -156,9 +156,13 @@ def declaration(kind: str | None) -> type[Operator]:
 
 
 def configured(kind: str, attributes: Mapping[str, Any]) -> Operator:
-    """The operator with these attributes. Files blur 1, 1.0 and True, so each is converted to its field's type."""
+    return with_attributes(REGISTRY[kind], attributes)
+
+
+def with_attributes[Declared](declared: type[Declared], attributes: Mapping[str, Any]) -> Declared:
+    """Files blur 1, 1.0 and True, so each is converted to its field's type."""
     try:
-        return msgspec.convert(attributes, REGISTRY[kind], strict=False)
+        return msgspec.convert(attributes, declared, strict=False)
     except msgspec.ValidationError as error:
         raise RejectedError(f"an attribute is wrong: {error}") from error
 

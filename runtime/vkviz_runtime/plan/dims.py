@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.graph import Dim, Graph, Input, Size
-from vkviz_runtime.plan.inference import Inference, infer, shaping_inputs
+from vkviz_runtime.plan.inference import Inference, shaping_inputs
+from vkviz_runtime.plan.unrolling import unroll
 from vkviz_runtime.tensor import Array, Shape
 
 MOST_SIZES_TRIED = 64  # for one dim; strides and patches admit only some sizes
@@ -51,7 +52,7 @@ def infer_at_bounds(graph: Graph, shapes: Mapping[str, Shape] | None = None, fil
     shapes = {**shapes_at(graph, _highest_sizes(graph)), **(shapes or {})}
     shaping = shaping_inputs(graph)
     known = {each.name: _example(each, shapes[each.name], filling) for each in graph.inputs if each.name in shaping}
-    return infer(graph, shapes, known)
+    return unroll(graph, shapes, known)
 
 
 def _example(port: Input, shape: Shape, filling: int) -> Array:
@@ -129,7 +130,7 @@ class _DimSearch:
         self.slots = list(slots)
         inference = self._inference(self.bounds)
         self.at_bounds = _shapes_in(inference)
-        self.whole_lookups = [each for each in _lookups(inference, graph) if each.is_whole(self.at_bounds)]
+        self.whole_lookups = [each for each in _lookups(inference, inference.graph) if each.is_whole(self.at_bounds)]
 
     def group_of(self, slot: _Slot, free: list[_Slot]) -> _Group | None:
         """The fewest slots that must shrink with this one for every node to accept it."""
@@ -169,7 +170,7 @@ class _DimSearch:
         return moved.isdisjoint(self.graph.static_values) and keeps_lookups and not only_broadcasts
 
     def _inference(self, shapes: Mapping[str, Shape]) -> Inference:
-        return infer(
+        return unroll(
             self.graph, shapes, {name: np.zeros(shapes[name], dtype.widened) for name, dtype in self.shaping.items()}
         )
 

@@ -1,13 +1,15 @@
 """Give each node its output specs, or a reason why it has none."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkviz_runtime.errors import NodeError, RejectedError
-from vkviz_runtime.graph import Format, Graph, Node, Ref
+from vkviz_runtime.errors import BeyondLimitError, NodeError, RejectedError
+from vkviz_runtime.graph import Format, Graph, Node, Ref, Region
 from vkviz_runtime.graph.graph import once_per_graph
 from vkviz_runtime.ops import REGISTRY, Operator
+from vkviz_runtime.ops.control import CONTROL
 from vkviz_runtime.ops.operator import check_operands, configured, evaluate, listed, widened
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 from vkviz_runtime.tensor.types import check_spec
@@ -20,6 +22,7 @@ _NO_CHOICE = Format()
 class Inference:
     """A node that is in none of `operators`, `problems` and `waiting` comes after one that is in the last two."""
 
+    graph: Graph  # as unrolled
     specs: dict[str, TensorSpec] = field(default_factory=dict)
     given: frozenset[str] = frozenset()  # inputs, constants and states
     operators: dict[str, Operator] = field(default_factory=dict)  # by node, with every Ref replaced
@@ -27,28 +30,69 @@ class Inference:
     host_values: dict[str, Array] = field(default_factory=dict)
     problems: dict[str, NodeError] = field(default_factory=dict)  # by node, in running order
     waiting: dict[str, str] = field(default_factory=dict)  # node -> the value whose content its shape needs
+    consulted: dict[str, None] = field(default_factory=dict)  # the values whose content was read
+    unrolled: dict[str, None] = field(default_factory=dict)  # branches and loops, by their names as written
+    entered: dict[Region, None] = field(default_factory=dict)  # those of their regions that ran
+    conditions: dict[str, str] = field(default_factory=dict)  # a condition or a trip count -> its branch or loop
+    guesses: dict[str, Array] = field(default_factory=dict)  # conditions that a run must confirm, in running order
 
 
 def infer(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array] | None = None) -> Inference:
-    """`known` holds the content of those inputs and device results that shapes depend on."""
-    inferrer = _Inferrer(graph, shapes, known or {})
+    """`known` holds the content of those inputs and device results that shapes depend on.
+
+    It does not look into branches and loops: `plan.unrolling` does.
+    """
+    inferrer = Inferrer(graph, shapes, known or {})
     for node in graph.nodes:
-        try:
-            inferrer.visit(node)
-        except RejectedError as error:
-            inferrer.result.problems[node.name] = error.at(node.name, node.op)
+        inferrer.visit(node)
     return inferrer.result
+
+
+@once_per_graph
+def has_control(graph: Graph) -> bool:
+    return any(node.kind in CONTROL or node.regions for node in graph.nodes)
 
 
 @once_per_graph
 def shape_arithmetic(graph: Graph) -> frozenset[str]:
     """The values that attributes are computed from."""
-    wanted = set(graph.symbolic)
-    for node in reversed(graph.nodes):
-        wanted.update(node.refs)
-        if node.kind in REGISTRY and REGISTRY[node.kind].reads_data and not wanted.isdisjoint(node.outputs):
-            wanted.update(node.reads)
-    return frozenset(wanted)
+    refs = (name for node in graph.all_nodes if not node.regions for name in node.refs)
+    return _with_sources(graph, (*graph.symbolic, *refs))
+
+
+@once_per_graph
+def condition_arithmetic(graph: Graph) -> frozenset[str]:
+    """The values that conditions and trip counts are computed from."""
+    deciding = [node for node in graph.all_nodes if node.regions]
+    next_conditions = (name for node in deciding if node.kind == "loop" for name in node.regions[0].outputs[:1])
+    return _with_sources(graph, (*next_conditions, *(name for node in deciding for name in node.refs)))
+
+
+def _with_sources(graph: Graph, values: Iterable[str]) -> frozenset[str]:
+    """And all whose content goes into them."""
+    if not (waiting := list(values)):
+        return frozenset()
+    sources: dict[str, tuple[str, ...]] = {}
+    for node in graph.all_nodes:
+        if node.kind in REGISTRY and REGISTRY[node.kind].reads_data:
+            sources.update(dict.fromkeys(node.outputs, node.reads))
+        elif node.kind in CONTROL:
+            with suppress(RejectedError):  # unrolling reports it
+                CONTROL[node.kind].check(node)
+                for value, source in CONTROL[node.kind].flows(node):
+                    sources[value] = (*sources.get(value, ()), str(source))
+    found = set(waiting)
+    while waiting:
+        new = set(sources.get(waiting.pop(), ())) - found
+        found |= new
+        waiting += new
+    return frozenset(found)
+
+
+def deciding_inputs(graph: Graph) -> list[str]:
+    """The inputs from which the host can work out a condition, which spares the run a pause."""
+    small = (each for each in graph.inputs if each.spec.numel <= MAX_HOST_ELEMENTS and not each.spec.dtype.is_float)
+    return [each.name for each in small if each.name in condition_arithmetic(graph)]
 
 
 def shaping_inputs(graph: Graph) -> list[str]:
@@ -63,31 +107,45 @@ def shaping_inputs(graph: Graph) -> list[str]:
     ]
 
 
-class _Inferrer:
+class Inferrer:
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> None:
         self.graph = graph
         self.known = known
-        self.wanted = shape_arithmetic(graph)
+        self.wanted, self.deciding = shape_arithmetic(graph), condition_arithmetic(graph)
+        self.sources: dict[str, str] = {}  # a value of one round -> its name in `graph`
         self._calls: dict[object, tuple[Operator, TensorSpec | list[TensorSpec]]] = {}  # a model repeats its layers
         specs = {name: weight.spec for name, weight in graph.constants.items()}
         specs.update((state.name, state.initial.spec) for state in graph.states)
         specs.update((each.name, each.spec._replace(shape=shapes[each.name])) for each in graph.inputs)
-        self.result = Inference({name: self._as_declared(name, spec) for name, spec in specs.items()}, frozenset(specs))
+        self.result = Inference(
+            graph, {name: self._as_declared(name, spec) for name, spec in specs.items()}, frozenset(specs)
+        )
+
+    def source_of(self, name: str) -> str:
+        return self.sources.get(name, name)
 
     def visit(self, node: Node) -> None:
+        try:
+            self._visit(node)
+        except RejectedError as error:
+            self.result.problems[node.name] = error.at(node.name, node.op)
+
+    def _visit(self, node: Node) -> None:
         result = self.result
         if node.kind is None:
             raise RejectedError(node.refusal or "vkviz has no such operator")
         if not all(map(result.specs.__contains__, node.reads)):
             return
+        if node.kind in CONTROL:
+            raise BeyondLimitError("it was not unrolled")
         for name in node.refs:
-            if not self._is_on_host(name):
+            if not self.is_on_host(name):
                 if result.specs[name].numel > MAX_HOST_ELEMENTS:
                     raise RejectedError(f"an attribute comes from {name}, which is too large: {result.specs[name]}")
                 result.waiting[node.name] = name
                 return
         inputs = [None if name is None else result.specs[name] for name in node.inputs]
-        attributes = self._resolved(dict(node.attributes)) if node.refs else node.attributes
+        attributes = self.resolved(dict(node.attributes)) if node.refs else node.attributes
         call = node.kind, repr(attributes), len(node.outputs), *inputs  # as text, because 1 == 1.0 == True
         if call not in self._calls:
             self._calls[call] = _inferred(node, configured(node.kind, dict(attributes)), inputs)
@@ -101,34 +159,44 @@ class _Inferrer:
         result.results[node.name] = specs if isinstance(inferred, list) else specs[0]
         if not operator.reads_data:
             result.host_values.update(zip(node.outputs, evaluate(operator, inputs, specs), strict=False))
-        elif self._is_shape_arithmetic(node, specs):
+        elif self._is_host_arithmetic(node, specs):
             arrays = [None if name is None else self._content(name) for name in node.inputs]
             result.host_values.update(zip(node.outputs, evaluate(operator, arrays, specs), strict=False))
 
     def _as_declared(self, name: str, spec: TensorSpec) -> TensorSpec:
+        name = self.sources.get(name, name)
         dtype, layout, _ = self.graph.formats.get(name, _NO_CHOICE)
         if layout and spec.dtype is DType.INT64 and dtype is DType.INT32:
             return spec  # that is how a Vulkan delegate stores an int64, and no leave to wrap
         return spec if dtype in (None, spec.dtype) or name in self.graph.symbolic else TensorSpec(spec.shape, dtype)
 
-    def _is_shape_arithmetic(self, node: Node, specs: list[TensorSpec]) -> bool:
+    def _is_host_arithmetic(self, node: Node, specs: list[TensorSpec]) -> bool:
+        """Of what a condition rests on, the host takes counters and flags. Floats are the device's, to be judged."""
+        names = [self.sources.get(name, name) for name in node.outputs] if self.sources else node.outputs
+        is_counting = not self.deciding.isdisjoint(names) and not node.shader and not self._has_floats(node)
         return (
-            not self.wanted.isdisjoint(node.outputs)
+            (is_counting or not self.wanted.isdisjoint(names))
             and all(spec.numel <= MAX_HOST_ELEMENTS for spec in specs)
-            and all(self._is_on_host(name) for name in node.inputs if name is not None)
+            and all(self.is_on_host(name) for name in node.inputs if name is not None)
         )
 
-    def _is_on_host(self, name: str) -> bool:
+    def _has_floats(self, node: Node) -> bool:
+        return any(self.result.specs[name].dtype.is_float for name in (*node.inputs, *node.outputs) if name)
+
+    def is_on_host(self, name: str) -> bool:
         is_small_constant = name in self.graph.constants and self.result.specs[name].numel <= MAX_HOST_ELEMENTS
-        return is_small_constant or name in self.result.host_values or name in self.known
+        return is_small_constant or name in self.result.host_values or name in self.known or name in self.result.guesses
 
     def _content(self, name: str) -> Array:
         if name in self.result.host_values:
             return self.result.host_values[name]
+        if name in self.result.guesses:
+            return self.result.guesses[name]
+        self.result.consulted[name] = None
         array = self.known[name] if name in self.known else self.graph.constants[name].read()
         return widened(array, self.result.specs[name])
 
-    def _resolved(self, attribute: Any) -> Any:
+    def resolved(self, attribute: Any) -> Any:
         if isinstance(attribute, Ref):
             content = self._content(attribute.value)
             if attribute.as_list or (attribute.as_list is None and content.ndim):
@@ -137,9 +205,9 @@ class _Inferrer:
                 raise RejectedError(f"{attribute.value} must be one number, and has shape {list(content.shape)}")
             return content.item()
         if isinstance(attribute, dict):
-            return {key: self._resolved(item) for key, item in attribute.items()}
+            return {key: self.resolved(item) for key, item in attribute.items()}
         if isinstance(attribute, tuple):
-            return tuple(map(self._resolved, attribute))
+            return tuple(map(self.resolved, attribute))
         return attribute
 
 

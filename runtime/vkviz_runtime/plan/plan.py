@@ -1,7 +1,7 @@
 """A Plan: the trace for one set of shapes, and its links to the model."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -72,10 +72,15 @@ class Plan:
     fallbacks: Mapping[str, str]  # tensors that do not fit the storage asked for, and what became of them
     problems: Mapping[str, NodeError]  # by node, in running order; what depends on one is not planned either
     waits_for: str | None  # the value whose content the rest of the plan depends on
+    stopped_by: NodeError | None = None  # why a run does not get that far
 
     @property
     def problem(self) -> NodeError | None:
-        return next(iter(self.problems.values()), None)
+        return next(iter(self.problems.values()), self.stopped_by)
+
+    def is_planned(self, values: Iterable[str]) -> bool:
+        producers = self.inference.graph.producers
+        return all(producers[name].name in self.spans for name in values if name in producers)
 
     @property
     def dispatches(self) -> tuple[Dispatch, ...]:

@@ -7,9 +7,10 @@ from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.plan.dims import upper_bounds
-from vkviz_runtime.plan.inference import infer
+from vkviz_runtime.plan.inference import has_control
 from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.plan.planner import make_plan
+from vkviz_runtime.plan.unrolling import unroll
 from vkviz_runtime.tensor import Array, Shape
 from vkviz_runtime.trace.limits import Limits
 
@@ -21,14 +22,15 @@ class Plans:
         self.graph = graph
         self.options = options
         self.limits = limits
-        self._plans: dict[tuple[object, object], Plan] = {}  # the most recently used is last
-        self._bounds = upper_bounds(graph)
+        self._plans: dict[tuple[object, ...], Plan] = {}  # the most recently used is last
+        self._bounds = None if has_control(graph) else upper_bounds(graph)  # other sizes may take another path
         self._largest: Plan | None = None
 
-    def get(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:
-        """`known` holds the content of the values that shapes depend on."""
-        key = tuple(shapes.items()), tuple((name, array.shape, array.tobytes()) for name, array in known.items())
-        plan = self._plans.pop(key, None) or self._make(shapes, known)
+    def get(self, shapes: Mapping[str, Shape], known: Mapping[str, Array], guessing: bool = False) -> Plan:
+        """`known` holds the content of the values that shapes and conditions depend on."""
+        contents = tuple((name, array.shape, array.tobytes()) for name, array in known.items())
+        key = tuple(shapes.items()), contents, guessing
+        plan = self._plans.pop(key, None) or self._make(shapes, known, guessing)
         self._plans[key] = plan
         if len(self._plans) > _KEPT_PLANS:
             del self._plans[next(iter(self._plans))]
@@ -38,9 +40,12 @@ class Plans:
         return bool(self._plans) and next(reversed(self._plans))[0] == tuple(shapes.items())
 
     @collector_paused()
-    def _make(self, shapes: Mapping[str, Shape], known: Mapping[str, Array]) -> Plan:
+    def _make(self, shapes: Mapping[str, Shape], known: Mapping[str, Array], guessing: bool) -> Plan:
         if self._bounds is not None and self._bounds != shapes:
             bounds, self._bounds = self._bounds, None
             with suppress(NodeError):  # bounds too large for the device: resources then grow as they are needed
-                self._largest = make_plan(self.graph, infer(self.graph, bounds, known), self.options, self.limits, None)
-        return make_plan(self.graph, infer(self.graph, shapes, known), self.options, self.limits, self._largest)
+                self._largest = make_plan(
+                    self.graph, unroll(self.graph, bounds, known), self.options, self.limits, None
+                )
+        inference = unroll(self.graph, shapes, known, guessing)
+        return make_plan(inference.graph, inference, self.options, self.limits, self._largest)

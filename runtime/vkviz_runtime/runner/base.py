@@ -40,6 +40,12 @@ class Runner(Run):
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         """Go back to the start, with this plan and these inputs. The state stays as the current call found it."""
 
+    def follow(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
+        """As `use`, for a plan that may take other branches or rounds than the last."""
+        if plan.inference.graph is not self.graph:
+            self.adopt(plan.inference.graph)
+        self.use(plan, inputs)
+
     @abstractmethod
     def advance_state(self) -> None:
         """Begin a new call, from the state that the last whole one left."""

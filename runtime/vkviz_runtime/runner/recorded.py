@@ -46,7 +46,8 @@ class RecordedRunner(Runner):
             raise self._needs_device("other inputs or sizes")
         if plan.options.edits:
             raise self._needs_device("an edit")
-        first = self._first_plan = self._first_plan or plan
+        first = plan if plan.inference.guesses else self._first_plan or plan
+        self._first_plan = self._first_plan if plan.inference.guesses else first
         shared = first.trace.values.keys() & plan.trace.values.keys()
         if any(first.trace.values[name].tensor != plan.trace.values[name].tensor for name in shared):
             raise self._needs_device("another precision, storage or packing")

@@ -60,7 +60,7 @@ def check(
         parts.append(on_target := device_findings(stored, target))
         on_target.unjudged += unstated_needs(stored, target, on_target)
     return Report(
-        in_running_order((finding for part in parts for finding in part), graph),
+        in_running_order((finding for part in parts for finding in part), stored.graph),
         (sentence for part in parts for sentence in part.unjudged),
         [*in_executorch.coverage, *extent.sentences(stored, target)],
     )

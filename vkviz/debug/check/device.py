@@ -51,7 +51,7 @@ class _Judge:
     def __init__(self, stored: Stored, target: Target) -> None:
         subject = stored.subject
         self.target, self.modules = target, stored.options.modules
-        self.graph = subject.graph
+        self.graph = stored.graph
         self.is_program = subject.export is not None
         self.staged: set[str]  # what comes from the host or goes to it, through a buffer and a dispatch
         if subject.export:

@@ -24,8 +24,7 @@ def sentences(stored: Stored, target: Target | None) -> Iterator[str]:
 
 
 def _checked(stored: Stored, target: Target | None) -> Iterator[str]:
-    subject = stored.subject
-    yield f"the shapes of {len(stored.inference.operators):,} of {counted(len(subject.graph.nodes), 'node')}"
+    yield f"the shapes of {len(stored.inference.operators):,} of {counted(len(stored.graph.nodes), 'node')}"
     if target:
         on_gpu = list(stored.calls())
         nodes, with_groups = counted(len(on_gpu), "node"), sum(map(_has_work_groups, on_gpu))

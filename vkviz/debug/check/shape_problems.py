@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from vkviz.debug.check.subject import Stored
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz.debug.problems import unsupported_nodes
+from vkviz.debug.problems import not_taken, unsupported_nodes
 from vkviz.debug.verdict import Report
-from vkviz.wording import counted
-from vkviz_runtime.errors import NodeError
+from vkviz.wording import counted, listing
+from vkviz_runtime.errors import LimitError, NodeError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.plan.inference import Inference, shaping_inputs
 
 
 def shape_problems(stored: Stored) -> Report:
-    graph, inference = stored.subject.graph, stored.inference
+    graph, inference = stored.graph, stored.inference
     report = Report([], _lacking(stored))
     following = _following_values(stored)
     if following:
-        inputs = ", ".join(shaping_inputs(graph))
+        inputs = ", ".join(shaping_inputs(stored.subject.graph))
         report.unjudged.append(
             f"{counted(len(following), 'node')}, from {following[0]} on, whose shapes follow the values in {inputs}."
         )
@@ -32,7 +32,14 @@ def shape_problems(stored: Stored) -> Report:
     if inference.waiting:
         (node, value), *others = inference.waiting.items()
         more = f" The same holds for {counted(len(others), 'more node')}." if others else ""
-        report.unjudged.append(f"{node}, whose shape depends on what a run puts in {value}.{more}")
+        what = (
+            "whose branch or rounds depend"
+            if graph.nodes_by_name[node].kind in ("if", "loop")
+            else "whose shape depends"
+        )
+        report.unjudged.append(f"{node}, {what} on what a run puts in {value}.{more}")
+    if parts := not_taken(stored.subject.graph, inference):
+        report.unjudged.append(f"{listing(parts)}, which these sizes do not reach.")
     named = inference.operators.keys() | inference.problems.keys() | inference.waiting.keys() | set(following)
     behind = [node.name for node in graph.nodes if node.kind and node.name not in named]
     if behind and report.unjudged:
@@ -42,7 +49,7 @@ def shape_problems(stored: Stored) -> Report:
 
 def _lacking(stored: Stored) -> Iterator[str]:
     faulty = {delegate.stand_in for delegate in stored.subject.delegates}  # each has a finding
-    for (op, refusal), nodes in unsupported_nodes(stored.subject.graph).items():
+    for (op, refusal), nodes in unsupported_nodes(stored.graph).items():
         if names := [node.name for node in nodes if node.name not in faulty]:
             where = names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
             yield f"{op} ({where}), which vkviz cannot run: {refusal or 'it has no such operator'}."
@@ -58,7 +65,7 @@ def _following_values(stored: Stored) -> list[str]:
     def outcome(each: Inference, node: Node) -> object:
         return each.results.get(node.name), str(each.problems.get(node.name))
 
-    return [node.name for node in subject.graph.nodes if outcome(inference, node) != outcome(other, node)]
+    return [node.name for node in stored.graph.nodes if outcome(inference, node) != outcome(other, node)]
 
 
 def _excuse(stored: Stored, problem: NodeError) -> str | None:
@@ -66,9 +73,11 @@ def _excuse(stored: Stored, problem: NodeError) -> str | None:
     # The exporter has shown that a .pte's own shapes work, and they stand in behind a node that vkviz lacks.
     if subject.export and (stored.shapes is None or unsupported_nodes(subject.graph)):
         return f"whose shapes vkviz cannot work out: {problem.reason}."
+    if isinstance(problem, LimitError):
+        return f"which vkviz cannot run: {problem.reason}."
     if stored.shapes is not None:
         return None
-    if dims := subject.made_up_dims_of(subject.graph.nodes_by_name[problem.node]):
+    if dims := subject.made_up_dims_of(stored.graph.nodes_by_name[problem.node]):
         sizes = ", ".join(f"{dim.name}={dim.default}" for dim in dims)
         return (
             f"which does not take the sizes that vkviz made up ({sizes}): {problem.reason}. "

@@ -66,7 +66,8 @@ class Stored:
     def __init__(self, subject: Subject, options: Options, shapes: Mapping[str, Shape] | None = None) -> None:
         self.subject, self.options, self.shapes = subject, options, shapes
         self.inference = subject.largest if shapes is None else subject.inferred(shapes)
-        self._placement = Placement(subject.graph, options, BOUNDLESS)
+        self.graph = subject.graph if subject.export else self.inference.graph  # unrolled as far as shapes decide
+        self._placement = Placement(self.graph, options, BOUNDLESS)
         # A value that passes from one delegate to another may be stored differently in each.
         self._by_delegate = {
             each.place: Placement(dataclasses.replace(subject.graph, formats=formats_in(each)), options, BOUNDLESS)
@@ -75,7 +76,7 @@ class Stored:
 
     def calls(self) -> Iterator[GpuCall]:
         """The nodes that run on the GPU, and whose shapes are known."""
-        for node in self.subject.graph.nodes:
+        for node in self.graph.nodes:
             if node.name in self.inference.operators and self._is_on_gpu(node):
                 operands = [None if name is None else self._tensor(name, node) for name in node.inputs]
                 results = [self._tensor(name, node) for name in node.outputs]
@@ -85,11 +86,11 @@ class Stored:
         """Whether its layout is the user's choice, and neither the exporter's nor a mere default."""
         options = self.options
         is_overridden = options.storage or options.packing or value in options.layouts
-        is_written = not self.subject.export and self.subject.graph.formats.get(value, Format()).layout
+        is_written = not self.subject.export and self.graph.formats.get(value, Format()).layout
         return bool(is_overridden or is_written)
 
     def _is_on_gpu(self, node: Node) -> bool:
-        graph = self.subject.graph
+        graph = self.graph
         if self.subject.export:
             return node.place != CPU and graph.symbolic.isdisjoint(node.outputs) and bool(node.outputs)
         is_folded = bool(node.reads) and graph.fixed_values.issuperset(node.reads)

@@ -12,6 +12,7 @@ from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
+from vkviz.debug.compare.paths import on_its_path
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.compare.witness import Witness
@@ -49,7 +50,7 @@ def compare(
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
-        parts = shaders_not_run(session), comparison.findings, stops, _scope(session, other, slack)
+        parts = shaders_not_run(session), on_its_path(session, other, comparison), stops, _scope(session, other, slack)
     report = Report.joined(parts)
     report[:] = in_running_order(report, session.graph)
     return dataclasses.replace(comparison, findings=report)
@@ -100,6 +101,8 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
     report = Report(map(_beyond_vkviz, refused))
     try:
         session.seek(len(plan.dispatches), progress)
+        if plan.stopped_by:
+            raise plan.stopped_by.with_traceback(None)
     except NodeError as error:
         report = Report.joined([report, _stopped_by(error, is_made_up=bool(session.made_up_inputs))])
     except DispatchLostError as error:

@@ -7,11 +7,12 @@ from os import PathLike
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vkviz.debug.attaching import ShaderChoice, compiled_shaders, with_shaders
+from vkviz.debug.attaching import ShaderChoice, compiled_shaders, with_shaders, written_node
 from vkviz.debug.inputs import as_edit, conformed, fitted
 from vkviz.debug.problems import refusal
 from vkviz.debug.session.carrying import carried_inputs, carried_options, with_stated_local_sizes
 from vkviz.debug.session.choices import InputChoices
+from vkviz.debug.session.planning import whole_plan
 from vkviz.debug.shapes import (
     ShapeRequest,
     check_shapes,
@@ -28,7 +29,7 @@ from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Dim, Graph
 from vkviz_runtime.plan.dims import with_discovered_dims
-from vkviz_runtime.plan.inference import shaping_inputs
+from vkviz_runtime.plan.inference import deciding_inputs, has_control, shaping_inputs
 from vkviz_runtime.plan.plan import Options, Plan, Precision
 from vkviz_runtime.plan.plans import Plans
 from vkviz_runtime.runner import Runner
@@ -39,12 +40,17 @@ class Model:
     """A change that is refused leaves it as it was. Any other takes the runner back to the start."""
 
     def __init__(self, graph: Graph, options: Options, runner: Runner, seed: int) -> None:
-        self.graph, self.runner = graph, runner
+        self.source, self.runner = graph, runner  # the graph as it is written
         self.choices = InputChoices(seed, origin_of(graph))
         self.calls_begun = 0  # it changes whenever the state may have
-        self._shaping = shaping_inputs(graph)
+        self._shaping = _planning_inputs(graph)
         self._plans = Plans(graph, with_stated_local_sizes(options, graph), runner.device.limits)
         self._plan: Plan | None = None
+
+    @property
+    def graph(self) -> Graph:
+        """With the branches that the current call takes, and each round that it runs, as ordinary nodes."""
+        return self.plan.inference.graph if has_control(self.source) else self.source
 
     @property
     def options(self) -> Options:
@@ -78,8 +84,8 @@ class Model:
     @property
     def shapes(self) -> dict[str, Shape]:
         if self._plan:
-            return {each.name: self._plan.inference.specs[each.name].shape for each in self.graph.inputs}
-        return {each.name: (each.example or each).spec.shape for each in self.graph.inputs}
+            return {each.name: self._plan.inference.specs[each.name].shape for each in self.source.inputs}
+        return {each.name: (each.example or each).spec.shape for each in self.source.inputs}
 
     @property
     def dims(self) -> dict[Dim, int]:
@@ -101,34 +107,34 @@ class Model:
     def origin(self) -> Origin:
         if self.runner.recorded_inputs is not None:
             return self.choices.inherited
-        return self.choices.origin(self.graph, self.shapes, self.options, self.runner.kernels)
+        return self.choices.origin(self.source, self.shapes, self.options, self.runner.kernels)
 
     def notes(self) -> list[str]:
         lost = [
             f"{name} was saved as float16 held it, cut off at 65,504; {STAND_IN:,.0f} stands in for its true size"
             for name in self.origin.saturated
         ]
-        return [*departures(self.graph, self.shapes), *lost]
+        return [*departures(self.source, self.shapes), *lost]
 
     @cached_property
     def _graph_with_dims(self) -> Graph:
-        return with_discovered_dims(self.graph)
+        return with_discovered_dims(self.source)
 
     def inputs_in(self, files: str | PathLike[str], shape: ShapeRequest | None) -> Given:
         source = TensorSource(files)
-        return source.inputs(self._graph_with_dims if source.needs_shapes else self.graph, self.shapes, shape)
+        return source.inputs(self._graph_with_dims if source.needs_shapes else self.source, self.shapes, shape)
 
     def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
-        arrays = conformed(self.graph, inputs)
+        arrays = conformed(self.source, inputs)
         self._adopt_unedited(arrays)
-        self.choices.arrays, self.choices.dims = arrays, {dim.name for dim in self.graph.dims}
+        self.choices.arrays, self.choices.dims = arrays, {dim.name for dim in self.source.dims}
 
     def set_input(self, name: str, array: ArrayLike) -> None:
         """Replace one input. Inputs that share a dim with it follow."""
         shapes = resized(self._graph_with_dims, self.shapes, {name: np.shape(array)})
-        check_shapes(self.graph, shapes)
-        port = input_names(self.graph)[name]
-        arrays = conformed(self.graph, self._inputs_at(shapes) | {port.name: array})
+        check_shapes(self.source, shapes)
+        port = input_names(self.source)[name]
+        arrays = conformed(self.source, self._inputs_at(shapes) | {port.name: array})
         self._adopt_unedited(arrays)
         self.choices.arrays = {each: arrays[each] for each in (*self.choices.arrays, port.name)}
         self.choices.dims.update(size.dim for size in port.sizes.values())
@@ -142,7 +148,7 @@ class Model:
     def resize(self, shape: ShapeRequest) -> None:
         """Change dims or whole inputs."""
         shapes = resized(self._graph_with_dims, self.shapes, shape)
-        check_shapes(self.graph, shapes)
+        check_shapes(self.source, shapes)
         self._adopt_unedited(self._inputs_at(shapes))
         self.choices.dims.update(settled_dims(self._graph_with_dims, shape))
 
@@ -151,7 +157,7 @@ class Model:
     def configure(self, *, precision: str | None, storage: str | None, packing: str | None) -> None:
         """Override every tensor's precision, storage and packing. None is the file's choice."""
         options = overriding(self.options._replace(layouts={}, local_sizes={}), precision, storage, packing)
-        self._replan(with_stated_local_sizes(options, self.graph))
+        self._replan(with_stated_local_sizes(options, self.source))
 
     def set_layout(self, value: str, layout: Layout) -> None:
         """Store one tensor so."""
@@ -169,8 +175,8 @@ class Model:
 
     def set_shader(self, node: str, shader: ShaderChoice | None) -> None:
         """Run a GLSL or SPIR-V file in place of a node's kernels."""
-        graph = with_shaders(self.graph, {node: shader})
-        path = (chosen := graph.nodes_by_name[node].shader) and chosen.path
+        graph = with_shaders(self.source, {node: shader})
+        path = (chosen := written_node(graph, node).shader) and chosen.path
         others = {each: module for each, module in self.options.modules.items() if each != path}
         self._replan(self.options._replace(modules=compiled_shaders(graph, others)), graph)
 
@@ -178,14 +184,14 @@ class Model:
         """Go on with an edited graph, which may be invalid. Inputs and sizes stay wherever they still fit."""
         if self.runner.is_recorded:
             raise InputError(f"the tensors from {self.runner.device.name} are recorded, so the graph cannot change")
-        arrays, given = carried_inputs(self.graph, self.inputs, graph, self.choices.seed, self.choices.arrays)
-        options = carried_options(self.graph, self.options, graph)
+        arrays, given = carried_inputs(self.source, self.inputs, graph, self.choices.seed, self.choices.arrays)
+        options = carried_options(self.source, self.options, graph)
         self._adopt_under(Plans(graph, options, self.runner.device.limits), arrays, strict=False)
         self.choices.arrays = {name: arrays[name] for name in given}
 
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""
-        self._replan(self.options._replace(modules=compiled_shaders(self.graph, {})))
+        self._replan(self.options._replace(modules=compiled_shaders(self.source, {})))
 
     def edit(self, name: str, array: ArrayLike) -> None:
         """From now on a result or a constant holds this, until the inputs change or `undo_edits`."""
@@ -198,12 +204,12 @@ class Model:
 
     def _replan(self, options: Options, graph: Graph | None = None) -> None:
         arrays = dict(self.runner.inputs) if self._plan else self._inputs_at(self.shapes)
-        self._adopt_under(Plans(graph or self.graph, options, self.runner.device.limits), arrays)
+        self._adopt_under(Plans(graph or self.source, options, self.runner.device.limits), arrays)
 
     def _adopt_unedited(self, arrays: dict[str, Array]) -> None:
         """An edit belongs to the call in which it was made."""
         if self.options.edits:
-            self._adopt_under(Plans(self.graph, self.options._replace(edits={}), self.runner.device.limits), arrays)
+            self._adopt_under(Plans(self.source, self.options._replace(edits={}), self.runner.device.limits), arrays)
         else:
             self.adopt(arrays)
 
@@ -218,40 +224,39 @@ class Model:
 
     def _use_plans(self, plans: Plans) -> None:
         old, new = self._plans.options, plans.options
-        if plans.graph is not self.graph or old.edits is not new.edits or old.modules is not new.modules:
+        if plans.graph is not self.source or old.edits is not new.edits or old.modules is not new.modules:
             self.runner.adopt(plans.graph)
-        if plans.graph is not self.graph:
-            self._shaping = shaping_inputs(plans.graph)
+        if plans.graph is not self.source:
+            self._shaping = _planning_inputs(plans.graph)
             self.__dict__.pop("_graph_with_dims", None)
-        self._plans, self.graph = plans, plans.graph
+        self._plans, self.source = plans, plans.graph
 
     def _inputs_at(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         if (recorded := self.runner.recorded_inputs) is not None:
             return {name: fitted(array, shapes[name]) for name, array in recorded.items()}
-        return self.choices.inputs_at(self.graph, shapes)
+        return self.choices.inputs_at(self.source, shapes)
 
     def adopt(self, arrays: Mapping[str, Array], strict: bool = True) -> Plan:
         """Plan for these inputs, running whatever a shape waits for. On failure, the last good state stays."""
         shapes = {name: array.shape for name, array in arrays.items()}
         if not self._plans.was_last_for(shapes):
-            check_shapes(self.graph, shapes)
-        known = {name: arrays[name] for name in self._shaping}
+            check_shapes(self.source, shapes)
         previous = self._plan and (self._plan, self.runner.inputs)
         try:
-            plan = self._plans.get(shapes, known)
-            while plan.waits_for:
-                self.runner.use(plan, arrays)
-                known |= self.runner.read([plan.waits_for])
-                plan = self._plans.get(shapes, known)
-            if strict and (problem := refusal(self.graph, plan, self._plan)):
+            plan = whole_plan(self._plans, self.runner, arrays, {name: arrays[name] for name in self._shaping})
+            if strict and (problem := refusal(plan.inference.graph, plan, self._plan)):
                 raise problem.with_traceback(None)
-            self.runner.use(plan, arrays)
+            self.runner.follow(plan, arrays)
         except BaseException:
             if previous:
-                self.runner.use(*previous)
+                self.runner.follow(*previous)
             raise
         self._plan = plan
         return plan
+
+
+def _planning_inputs(graph: Graph) -> list[str]:
+    return [*shaping_inputs(graph), *deciding_inputs(graph)]
 
 
 def overriding(options: Options, precision: str | None, storage: str | None, packing: str | None) -> Options:

@@ -112,12 +112,12 @@ class Session(Stepper):
     @property
     def made_up_inputs(self) -> list[str]:
         """Those whose values vkviz chose: neither the user gave them nor the file, as its example."""
-        return self.model.choices.made_up_inputs(self.graph)
+        return self.model.choices.made_up_inputs(self.model.source)
 
     @property
     def made_up_sizes(self) -> dict[str, int]:
         """The dims whose sizes vkviz chose, as neither the file nor the user did."""
-        return self.model.choices.made_up_sizes(self.graph, self.shapes)
+        return self.model.choices.made_up_sizes(self.model.source, self.shapes)
 
     set_input = _keeping_place(Model.set_input)
     fill_input = _keeping_place(Model.fill_input)

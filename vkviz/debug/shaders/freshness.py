@@ -45,7 +45,7 @@ def why_it_does_not_compile(shader: Path, error: CompileError) -> str:
 
 def _users(graph: Graph) -> dict[Path, list[Node]]:
     users = defaultdict(list)
-    for node in graph.nodes:
+    for node in graph.all_nodes:
         if node.shader:
             users[node.shader.path].append(node)
     return users

@@ -77,10 +77,20 @@ def set_attributes(graph: Graph, node: str, attributes: Mapping[str, Any], unset
 
 def set_shaders(graph: Graph, shaders: Mapping[str, UserShader | None]) -> Graph:
     """By node. One whose shader changes loses its local sizes, which were chosen for other kernels."""
-    changed = {name for name, shader in shaders.items() if shader != node_named(graph, name).shader}
-    nodes = (replace(each, shader=shaders[each.name]) if each.name in shaders else each for each in graph.nodes)
+    nodes = {node.name: node for node in graph.all_nodes}
+    changed = {
+        name for name, shader in shaders.items() if shader != (nodes.get(name) or node_named(graph, name)).shader
+    }
+
+    def shaded(node: Node) -> Node:
+        if node.regions:
+            return replace(
+                node, regions=tuple(replace(each, nodes=tuple(map(shaded, each.nodes))) for each in node.regions)
+            )
+        return replace(node, shader=shaders[node.name]) if node.name in shaders else node
+
     local_sizes = {(node, number): size for (node, number), size in graph.local_sizes.items() if node not in changed}
-    return replace(graph, nodes=tuple(nodes), local_sizes=local_sizes)
+    return replace(graph, nodes=tuple(map(shaded, graph.nodes)), local_sizes=local_sizes)
 
 
 def remove(graph: Graph, names: Iterable[str]) -> Graph:

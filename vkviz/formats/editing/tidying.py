@@ -4,14 +4,13 @@ import itertools
 import re
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
-from typing import Any
 
 from vkviz.formats.draft import result_name
 from vkviz.formats.graph_json.contents import as_number
 from vkviz.formats.ordering import in_running_order
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Graph, Node, Output, Ref
-from vkviz_runtime.graph.graph import refs_within
+from vkviz_runtime.graph import Graph, Node, Output
+from vkviz_runtime.graph.graph import refs_within, with_refs
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.plan.inference import infer
 
@@ -21,7 +20,7 @@ _BY_POSITION = re.compile(r"output_\d+")
 
 
 def taken_names(graph: Graph) -> set[str]:
-    return {*graph.values, *graph.nodes_by_name, *(each.name for each in graph.outputs)}
+    return {*graph.values, *(each.name for each in (*graph.all_nodes, *graph.outputs))}
 
 
 def fresh_name(graph: Graph, stem: str) -> str:
@@ -63,19 +62,25 @@ def rewired(node: Node, source: Callable[[str], str | None]) -> Node:
     if all(source(name) == name for name in node.reads):
         return node
 
-    def moved(value: Any) -> Any:
-        if isinstance(value, Ref):
-            return Ref(str(source(value.value)), value.as_list)
-        if isinstance(value, dict):
-            return {key: moved(item) for key, item in value.items()}
-        return tuple(map(moved, value)) if isinstance(value, tuple) else value
+    def needed(name: str) -> str:
+        if (now := source(name)) is None:
+            raise InputError(f"{name} cannot go, as {node.name} gives it as a result")
+        return now
 
+    regions = tuple(
+        replace(
+            each, nodes=tuple(rewired(inner, source) for inner in each.nodes), outputs=tuple(map(needed, each.outputs))
+        )
+        for each in node.regions
+    )
     attributes = {
-        key: moved(value)
+        key: with_refs(value, needed)
         for key, value in node.attributes.items()
         if all(source(ref.value) for ref in refs_within(value))
     }
-    return replace(node, inputs=tuple(name and source(name) for name in node.inputs), attributes=attributes)
+    return replace(
+        node, inputs=tuple(name and source(name) for name in node.inputs), attributes=attributes, regions=regions
+    )
 
 
 def tidied(graph: Graph) -> Graph:

@@ -14,22 +14,23 @@ from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.graph import Ref
 from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.control import CONTROL
 from vkviz_runtime.tensor import DType
 
 
 def check_names(kind: str, attributes: Mapping[str, Any]) -> None:
-    if kind not in REGISTRY:
-        raise unknown_name("operator", kind, REGISTRY)
+    if not (declared := REGISTRY.get(kind) or CONTROL.get(kind)):
+        raise unknown_name("operator", kind, [*REGISTRY, *CONTROL])
     for name in attributes:
-        if name not in REGISTRY[kind].__match_args__:
-            raise unknown_name(f"attribute of {kind}", name, REGISTRY[kind].__match_args__)
+        if name not in declared.__match_args__:
+            raise unknown_name(f"attribute of {kind}", name, declared.__match_args__)
 
 
 def read_attributes(kind: str | None, written: Mapping[str, Any]) -> dict[str, Any]:
     attributes = {name: from_json(value) for name, value in written.items()}
     if kind is not None:
         check_names(kind, attributes)
-        for name in _dtype_attributes(kind):
+        for name in _dtype_attributes(kind) if kind in REGISTRY else ():
             if isinstance(attributes.get(name), str):
                 attributes[name] = as_entry(attributes[name], DType)
     return attributes

@@ -8,7 +8,7 @@ from vkviz_runtime.limits import MAX_ELEMENTS, MAX_NODES, MAX_RANK, MAX_RESULTS
 from vkviz_runtime.tensor import Block, DType, Packing, Storage
 from vkviz_runtime.tensor.layout import Side
 
-GRAPH_VERSION = 3
+GRAPH_VERSION = 4
 VERSION_KEY = "vkviz_graph"
 
 PrecisionWord = Literal["fp32", "fp16"]
@@ -165,6 +165,7 @@ class NodeEntry(Entry, kw_only=True):
     op: str | None
     inputs: tuple[Name | Number | None, ...] = ()
     attributes: dict[str, Any] = {}
+    regions: "tuple[RegionEntry, ...]" = ()
     results: (
         Annotated[int, Meta(ge=0, le=MAX_RESULTS)]
         | Annotated[tuple[ResultEntry, ...], Meta(max_length=MAX_RESULTS)]
@@ -178,6 +179,14 @@ class NodeEntry(Entry, kw_only=True):
     position: tuple[Whole, ...] = ()
     module: str = ""
     source_line: str = ""
+
+
+class RegionEntry(Entry, kw_only=True):
+    """A branch, or a loop's body. Its nodes may read any value around it."""
+
+    inputs: tuple[Name | ResultEntry, ...] = ()
+    nodes: Annotated[tuple[NodeEntry, ...], Meta(max_length=MAX_NODES)] = ()
+    outputs: tuple[Name, ...] = ()
 
 
 class OutputEntry(Entry, kw_only=True):

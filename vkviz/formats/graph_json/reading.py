@@ -1,7 +1,7 @@
 """From entries to a Graph."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from vkviz.formats.graph_json.entries import (
     InputEntry,
     NodeEntry,
     OutputEntry,
+    RegionEntry,
     ResultEntry,
     ShaderEntry,
     SizeEntry,
@@ -32,10 +33,12 @@ from vkviz.formats.graph_json.entries import (
 from vkviz.formats.ordering import in_running_order
 from vkviz.formats.tensor_files import read_tensors
 from vkviz_runtime.errors import InputError, unknown_name
-from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, State, UserShader, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Region, Size, State, UserShader, Weight
 from vkviz_runtime.graph.weights import MappedFile
-from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
-from vkviz_runtime.tensor import Array, TensorSpec
+from vkviz_runtime.limits import MAX_ATTRIBUTE_NESTING, MAX_GRAPH_NESTING, MAX_RESULTS, MAX_VALUES, check_limit
+from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.control import CONTROL
+from vkviz_runtime.tensor import Array, Extents, TensorSpec
 
 _NO_FORMAT = ResultEntry()
 
@@ -74,8 +77,11 @@ class _Reader:
         self.values: dict[str, FormatEntry] = {}
         self.node_names: set[str] = set()
         self.numbers: dict[str, Weight] = {}
+        self.all_nodes = list(_nested(entry.nodes))
+        self.inner: set[str] = set()  # the values of regions, which nothing outside may read
+        self.local_sizes: dict[tuple[str, int], Extents] = {}
         self.named = {
-            each.name for listed in (entry.inputs, entry.constants, entry.states, entry.nodes) for each in listed
+            each.name for listed in (entry.inputs, entry.constants, entry.states, self.all_nodes) for each in listed
         }
         self.unnamed: Counter[str] = Counter()
 
@@ -104,17 +110,12 @@ class _Reader:
             dims=tuple(self.dims.values()),
             symbolic=frozenset(name for name, each in described.items() if each.symbolic),
             static_values=frozenset(name for name, each in described.items() if each.static),
-            aliases={alias: name for name, each in described.items() for alias in each.aliases},
+            aliases=self._aliases(name for name in described if name not in self.inner),
             path=path,
             method=entry.method,
             methods=(entry.method,) if entry.method else (),
             precision=PRECISIONS[entry.precision] if entry.precision else None,
-            local_sizes={
-                (node.name, number): size
-                for node, described_as in zip(nodes, entry.nodes, strict=True)
-                for number, size in enumerate(described_as.local_sizes)
-                if size
-            },
+            local_sizes=self.local_sizes,
             note=entry.note,
         )
 
@@ -129,6 +130,11 @@ class _Reader:
         for name in names:
             if name not in self.values:
                 raise unknown_name("value", name, self.values)
+            if name in self.inner:
+                raise InputError(f"{name} belongs to a region, and cannot be read outside it")
+
+    def _aliases(self, values: Iterable[str]) -> dict[str, str]:
+        return {alias: name for name in values for alias in self.values[name].aliases}
 
     def _format(self, entry: FormatEntry) -> Format:
         block = entry.block.block() if entry.block else None
@@ -161,8 +167,10 @@ class _Reader:
         entry = self.entry
         outputs = (each if isinstance(each, str) else each.value for each in entry.outputs or ())
         read: list[object] = [*outputs, *(each.update for each in entry.states)]
-        for node in entry.nodes:
+        for node in self.all_nodes:
             read += node.inputs
+            for region in node.regions:
+                read += region.outputs
             if node.attributes:
                 read += _texts(node.attributes.values())
         counts: dict[str, int] = {}
@@ -182,6 +190,11 @@ class _Reader:
         self.node_names.add(name)
         results = in_use.get(name, usual_results(entry.op)) if entry.results is None else entry.results
         described = [_NO_FORMAT] * results if isinstance(results, int) else results
+        self.local_sizes.update(((name, number), size) for number, size in enumerate(entry.local_sizes) if size)
+        if entry.regions and entry.op in REGISTRY:
+            raise InputError(f"{entry.op} takes no regions")
+        if entry.shader and entry.op in CONTROL:
+            raise InputError(f"{entry.op} takes no shader")
         return Node(
             name,
             op,
@@ -195,7 +208,20 @@ class _Reader:
             entry.source_line,
             entry.position,
             self._shader(entry.shader) if entry.shader else None,
+            tuple(_each("regions", entry.regions, partial(self._region, in_use))) if entry.regions else (),
         )
+
+    def _region(self, in_use: Mapping[str, int], entry: RegionEntry) -> Region:
+        if any(node.local_sizes for node in entry.nodes):
+            raise InputError("a node in a region takes no local sizes")
+        described = [ResultEntry(name=each) if isinstance(each, str) else each for each in entry.inputs]
+        if not all(each.name for each in described):
+            raise InputError("each of its inputs needs a name")
+        inputs = tuple(self._define(str(each.name), each) for each in described)
+        nodes = in_running_order(_each("nodes", entry.nodes, partial(self._node, in_use)))
+        region = Region(inputs, nodes, entry.outputs)
+        self.inner.update(region.values)
+        return replace(region, aliases=self._aliases(region.values))
 
     def _new_name(self, stem: str) -> str:
         while (name := f"{stem}_{self.unnamed[stem]}") in self.named:
@@ -230,6 +256,14 @@ class _Reader:
 
         _each("outputs", entries, add)
         return tuple(outputs.values())
+
+
+def _nested(nodes: Iterable[NodeEntry], depth: int = 0) -> Iterator[NodeEntry]:
+    check_limit(depth, MAX_GRAPH_NESTING, "or more levels of branches and loops")
+    for node in nodes:
+        yield node
+        for region in node.regions:
+            yield from _nested(region.nodes, depth + 1)
 
 
 def _texts(items: Iterable[Any], depth: int = 0) -> list[str]:

@@ -20,14 +20,16 @@ from vkviz.formats.graph_json.entries import (
     InputEntry,
     NodeEntry,
     OutputEntry,
+    RegionEntry,
     ResultEntry,
     ShaderEntry,
     SizeEntry,
     StateEntry,
     TensorEntry,
 )
-from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Size, UserShader, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Output, Region, Size, UserShader, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.control import CONTROL
 from vkviz_runtime.tensor import Extents, Layout
 
 TensorWriter = Callable[[str, Weight], TensorEntry]
@@ -45,15 +47,16 @@ class _EntryWriter:
     def __init__(self, graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> None:
         self.graph, self.tensor, self.shader = graph, tensor, shader
         self.aliases = defaultdict(list)
-        for alias, value in graph.aliases.items():
-            self.aliases[value].append(alias)
+        for scope in (graph, *graph.regions):
+            for alias, value in scope.aliases.items():
+                self.aliases[value].append(alias)
         layouts = {graph.formats.get(name, _NO_FORMAT).layout for name in graph.values}
         self.has_blocks = any(each and each.stated_block for each in layouts)
         self.common_layout = layouts.pop() if len(layouts) == 1 and not self.has_blocks else None
         self.local_sizes: dict[str, dict[int, Extents]] = defaultdict(dict)
         for (node, dispatch), size in graph.local_sizes.items():
             self.local_sizes[node][dispatch] = size
-        operands = {name for node in graph.nodes for name in node.inputs}
+        operands = {name for node in graph.all_nodes for name in node.inputs}
         self.numbers = {
             name: number
             for name, weight in graph.constants.items()
@@ -63,7 +66,7 @@ class _EntryWriter:
     def entry(self) -> GraphEntry:
         graph, common = self.graph, self.common_layout
         return GraphEntry(
-            3 if self.has_blocks else 2 if graph.local_sizes else 1,  # the lowest, which more releases can open
+            self._version(),
             note=graph.note,
             method=graph.method,
             precision=next((word for word, dtype in PRECISIONS.items() if dtype == graph.precision), None),
@@ -82,6 +85,10 @@ class _EntryWriter:
             nodes=tuple(map(self._node, graph.nodes)),
             outputs=tuple(_output(number, each) for number, each in enumerate(graph.outputs)),
         )
+
+    def _version(self) -> int:
+        """The lowest, which more releases can open."""
+        return 4 if self.graph.regions else 3 if self.has_blocks else 2 if self.graph.local_sizes else 1
 
     def _content(self, name: str, weight: Weight) -> dict[str, Any]:
         return msgspec.structs.asdict(self.tensor(name, weight)) | {"format": self._format(name)}
@@ -111,18 +118,19 @@ class _EntryWriter:
         return InputEntry(port.name, tuple(shape), port.spec.dtype, port.bounded, example, self._format(port.name))
 
     def _node(self, node: Node) -> NodeEntry:
-        kind = node.kind if node.kind in REGISTRY else None
+        kind = node.kind if node.kind in REGISTRY or node.kind in CONTROL else None
         results = tuple(
             ResultEntry(name=None if name == result_name(node.name, number) else name, **self._facts(name))
             for number, name in enumerate(node.outputs)
         )
         count = None if len(results) == usual_results(kind) else len(results)
-        local_sizes = self.local_sizes.get(node.name, {})
+        local_sizes = self.local_sizes.get(node.name, {}) if node.name in self.graph.nodes_by_name else {}
         return NodeEntry(
             name=node.name,
             op=kind,
             inputs=tuple(name and self.numbers.get(name, name) for name in node.inputs),
             attributes=to_json(node.attributes),
+            regions=tuple(map(self._region, node.regions)),
             results=count if all(each == ResultEntry() for each in results) else results,
             shader=self._shader(node.shader) if node.shader else None,
             local_sizes=tuple(map(local_sizes.get, range(max(local_sizes, default=-1) + 1))),
@@ -133,6 +141,10 @@ class _EntryWriter:
             module=node.module,
             source_line=node.source_line,
         )
+
+    def _region(self, region: Region) -> RegionEntry:
+        inputs = (ResultEntry(name=name, **self._facts(name)) if self._format(name) else name for name in region.inputs)
+        return RegionEntry(inputs=tuple(inputs), nodes=tuple(map(self._node, region.nodes)), outputs=region.outputs)
 
     def _shader(self, shader: UserShader) -> str | ShaderEntry:
         path = self.shader(shader)

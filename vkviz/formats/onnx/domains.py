@@ -1,11 +1,13 @@
 """The rows of every domain. An operator outside the standard one is called `domain.Name`."""
 
 from vkviz.formats.draft import Table
+from vkviz.formats.onnx.control import CONTROL_ROWS
 from vkviz.formats.onnx.microsoft import MICROSOFT
 from vkviz.formats.onnx.table import ONNX
 
 ROWS: Table = {
     **ONNX,
+    **CONTROL_ROWS,
     "SimplifiedLayerNormalization": ONNX["RMSNormalization"],  # onnxruntime's own, which it puts in the standard domain
     **{f"com.microsoft.{name}": row for name, row in MICROSOFT.items()},
 }

@@ -2,7 +2,8 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -18,7 +19,7 @@ from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weig
 from vkviz.formats.onnx.working_sizes import with_working_sizes
 from vkviz.formats.provenance import innermost_frame
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Size, Weight
+from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Region, Size, Weight
 from vkviz_runtime.graph.weights import MappedFile
 from vkviz_runtime.limits import MAX_GRAPH_NESTING, MAX_NODES, check_limit
 from vkviz_runtime.tensor import TensorSpec
@@ -65,6 +66,15 @@ def _expanded_size(model: onnx.ModelProto) -> int:
     return size(model.graph.node, 0) if functions else len(model.graph.node)
 
 
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """It, and all branches and bodies within it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.type == attribute.GRAPH:
+                yield from _graphs(attribute.g)
+
+
 def _opset(model: onnx.ModelProto) -> int:
     return max((each.version for each in model.opset_import if each.domain in _STANDARD), default=_OLDEST_OPSET)
 
@@ -87,7 +97,8 @@ def _expanded(model: onnx.ModelProto) -> onnx.ModelProto:
         model = inliner.inline_local_functions(model) if model.functions else model
     except _LIBRARY_ERRORS as error:
         raise ValueError(f"its functions cannot be expanded: {error}") from error
-    unknown = {node.op_type for node in model.graph.node if node.domain in _STANDARD} - ROWS.keys()
+    nodes = (node for graph in _graphs(model.graph) for node in graph.node)
+    unknown = {node.op_type for node in nodes if node.domain in _STANDARD} - ROWS.keys()
     if defined := [("", name) for name in unknown if _has_body(name)]:
         with suppress(*_LIBRARY_ERRORS):  # they then stay, as unknown operators
             typed = onnx.shape_inference.infer_shapes(model)
@@ -107,7 +118,7 @@ class _GraphReader:
         self.weights = weights
         self.draft = Draft()
         self.dims: dict[str, Dim] = {}
-        self.known: dict[str, Ref] = {}
+        self.known = ChainMap[str, Ref]()  # the innermost graph's names come first
         self.unreadable: dict[str, str] = {}  # an input or a weight that is no tensor of numbers -> why
 
     def read(self) -> None:
@@ -115,19 +126,37 @@ class _GraphReader:
         for port in self.graph.input:
             if port.name not in stored:
                 self._input(port)
-        for tensor in self.graph.initializer:
-            if reason := type_refusal(tensor.data_type):
-                self.unreadable[tensor.name] = reason
-            else:
-                self._constant(tensor.name, self.weights.of(tensor))
-        for node in self.graph.node:
-            self._node(node)
+        self._contents(self.graph)
         for port in self.graph.output:
             code = port.type.tensor_type.elem_type
             self.draft.output(self._value(port.name), None if type_refusal(code) else element_type(code))
 
+    def _contents(self, graph: onnx.GraphProto) -> None:
+        for tensor in graph.initializer:
+            if reason := type_refusal(tensor.data_type):
+                self.unreadable[tensor.name] = reason
+            else:
+                self._constant(tensor.name, self.weights.of(tensor))
+        for node in graph.node:
+            self._node(node)
+
+    def _region(self, graph: onnx.GraphProto) -> Region:
+        stored = {tensor.name for tensor in graph.initializer}
+        inputs = {port.name: Ref(self.draft.unique(port.name)) for port in graph.input if port.name not in stored}
+
+        def describe() -> list[Ref]:
+            self.known = self.known.new_child(dict(inputs))
+            self.draft.aliases.update((name, ref.value) for name, ref in inputs.items() if name != ref.value)
+            self._contents(graph)
+            outputs = [self._value(port.name) for port in graph.output]
+            self.known = self.known.parents
+            return outputs
+
+        return self.draft.region(list(inputs.values()), describe)
+
     def _value(self, name: str) -> Ref:
-        if reason := self.unreadable.pop(name, None):  # what reads it then waits for a node that is refused
+        # What reads it then waits for a node that is refused.
+        if name not in self.known and (reason := self.unreadable.get(name)):
             (self.known[name],) = self.draft.node(self.draft.unique(name), "Value", refusing(reason), [], [Format()])
         if name not in self.known:
             raise ValueError(f"{name} is read before any node writes it")
@@ -163,6 +192,9 @@ class _GraphReader:
         if is_standard and node.op_type == "Constant" and (weight := _constant_in(attributes)):
             self._constant(node.output[0], weight)
             return
+        name = self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type)
+        bodies = sorted((key for key, each in attributes.items() if isinstance(each, onnx.GraphProto)), reverse=True)
+        regions = tuple(self._region(attributes.pop(key)) for key in bodies)  # then_branch, and then else_branch
         operands = [self._value(name) if name else None for name in node.input]
         results = list(node.output)
         while results and not results[-1]:
@@ -171,13 +203,14 @@ class _GraphReader:
         op = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
         translation = self._translator(op, operands, attributes, len(results))
         refs = self.draft.node(
-            self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type),
+            name,
             op,
             translation,
             operands,
             [Format()] * len(results),
             module=_module_path(facts.get("pkg.torch.onnx.name_scopes", ""), node.name),
             source_line=innermost_frame(facts.get("pkg.torch.onnx.stack_trace", "")),
+            regions=regions,
         )
         self.known.update(zip(results, refs, strict=True))
         self.draft.aliases.update((name, ref.value) for name, ref in zip(results, refs, strict=True) if name)
@@ -186,7 +219,7 @@ class _GraphReader:
         self, op: str, operands: list[Ref | None], attributes: dict[str, Any], results: int
     ) -> Callable[[], Call] | None:
         if op not in ROWS:
-            return refusing("branches and loops cannot be run") if op in ("If", "Loop", "Scan") else None
+            return None
         context = {key: value for key, value in (("opset", self.opset), ("results", results)) if key in _takes(op)}
         return partial(translate, ROWS[op], operands, attributes | context)
 

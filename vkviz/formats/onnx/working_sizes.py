@@ -5,9 +5,13 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 
+import numpy as np
+
 from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.plan.dims import shapes_at
-from vkviz_runtime.plan.inference import Inference, infer
+from vkviz_runtime.plan.inference import Inference, deciding_inputs
+from vkviz_runtime.plan.unrolling import unroll
 
 _USUAL_SIZES = (2, 3, 4, 8, 16, 28, 32, 48, 64, 96, 112, 128, 224, 256, 299, 384, 512, 640, 1024, 4096, 16384)
 _STRIDES = (1, 2, 4, 8, 14, 16, 32)  # by which a dim may have shrunk on its way to a node
@@ -45,8 +49,9 @@ class _SizeSearch:
 
     def mended(self, guess: _Sizes) -> _Sizes:
         sizes, inference = guess, self._inferred(self.graph, guess)
-        while node := _first_refusing(self.graph, inference):
-            start = dataclasses.replace(self.graph, nodes=self.graph.nodes[: self.graph.nodes.index(node) + 1])
+        while node := _first_refusing(inference):
+            nodes = inference.graph.nodes
+            start = dataclasses.replace(inference.graph, nodes=nodes[: nodes.index(node) + 1])
             candidates = self._candidates(start, sizes, inference)
             if (better := next((each for each in candidates if self._works(start, each)), None)) is None:
                 return guess
@@ -56,11 +61,14 @@ class _SizeSearch:
         return sizes
 
     def _inferred(self, graph: Graph, sizes: Mapping[str, int]) -> Inference:
-        self.visits += len(graph.nodes)
-        return infer(graph, shapes_at(graph, sizes))
+        shapes = shapes_at(graph, sizes)
+        flags = (port for port in graph.inputs if port.name in deciding_inputs(graph))
+        inference = unroll(graph, shapes, {port.name: np.ones(shapes[port.name], port.spec.dtype) for port in flags})
+        self.visits += len(inference.graph.nodes)
+        return inference
 
     def _works(self, graph: Graph, sizes: _Sizes) -> bool:
-        return self.visits < _MOST_VISITS and _first_refusing(graph, self._inferred(graph, sizes)) is None
+        return self.visits < _MOST_VISITS and _first_refusing(self._inferred(graph, sizes)) is None
 
     def _candidates(self, start: Graph, sizes: _Sizes, inference: Inference) -> Iterator[_Sizes]:
         """For the last node of `start`: what its operands suggest, then usual sizes, larger ones first."""
@@ -94,9 +102,9 @@ class _SizeSearch:
         return roomy if any(old < min(new, _FEW) for pair in pairs for old, new in pair) else sizes
 
 
-def _first_refusing(graph: Graph, inference: Inference) -> Node | None:
-    refusing = (graph.nodes_by_name[name] for name in inference.problems)
-    return next((node for node in refusing if node.kind), None)
+def _first_refusing(inference: Inference) -> Node | None:
+    refusing = (inference.graph.nodes_by_name[name] for name in inference.problems)
+    return next((node for node in refusing if node.kind in REGISTRY), None)
 
 
 def _groups(sizes: _Sizes) -> list[tuple[str, ...]]:

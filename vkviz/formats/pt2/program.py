@@ -1,6 +1,7 @@
 """An exported program as a Graph."""
 
 import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
+from vkviz.formats.pt2.control import HIGHER_ORDER, Bodies
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
 from vkviz.formats.stored import FileType, held_spec, part_type
@@ -129,6 +131,8 @@ class _ProgramReader:
             names = [name for output in node.outputs for name in names_in(output)]
             if node.target in _WRAPPERS:
                 results = self._inline([value for _, value in arguments], scope.depth + 1)
+            elif node.target.removeprefix("torch.ops.") in HIGHER_ORDER:
+                results = self._control(scope, node, [value for _, value in arguments], names)
             else:
                 results = self._node(scope, node, arguments, names)
             scope.known.update(zip(names, results, strict=False))
@@ -139,6 +143,55 @@ class _ProgramReader:
         scope = _Scope(arguments[at], depth)
         scope.known.update(zip((names_in(each)[0] for each in scope.body.inputs), arguments[at + 1 :], strict=True))
         return self._run(scope)
+
+    def _control(self, scope: _Scope, node: schema.Node, arguments: list[Any], names: list[str]) -> list[Any]:
+        op, written = node.target.removeprefix("torch.ops."), list[str]()
+
+        def inline(body: schema.Body, given: Sequence[Any]) -> list[Any]:
+            ports = [name for each in body.inputs for name in names_in(each) or [""]]
+            own = [Alias(each) if port in body.tensor_values else each for port, each in zip(ports, given, strict=True)]
+            inner = _Scope(body, scope.depth + 1)
+            inner.known.update(zip(ports, own, strict=True))
+            results = self._current(self._run(inner))
+            written.extend(
+                port for port, each in zip(ports, own, strict=True) if isinstance(each, Alias) and each.storage.version
+            )
+            return results
+
+        name = self.draft.unique(node.name or names[0]) if node.name or names else self.draft.new_name(op)
+        given = self._current(arguments)
+        translated, regions = HIGHER_ORDER[op](Bodies(self.draft, name, inline), *given)
+        metas = [scope.body.tensor_values.get(each) for each in names]
+        translation = refusing(f"its body changes its input {written[0]} in place") if written else lambda: translated
+        refs = self._described(node, name, translation, given, names, metas, regions=regions)
+        return [Alias(ref) if meta else ref for ref, meta in zip(refs, metas, strict=True)]
+
+    def _described(
+        self,
+        node: schema.Node,
+        name: str,
+        translation: Callable[[], Call] | None,
+        arguments: list[Any],
+        names: list[str],
+        metas: list[schema.TensorMeta | None],
+        **details: Any,
+    ) -> list[Ref]:
+        """Add a node to the draft, with all that the file tells of it and of its results."""
+        refs = self.draft.node(
+            name,
+            node.target.removeprefix("torch.ops."),
+            translation,
+            arguments,
+            [Format(part_type(scalar_type(meta.dtype)) if meta else None) for meta in metas],
+            module=_module_path(node.metadata.get("nn_module_stack", "")),
+            source_line=innermost_frame(node.metadata.get("stack_trace", "")),
+            **details,
+        )
+        self.draft.aliases.update(
+            (alias, ref.value) for alias, ref in zip(names, refs, strict=True) if alias != ref.value
+        )
+        self.draft.symbolic.update(ref.value for ref, meta in zip(refs, metas, strict=True) if meta is None)
+        return refs
 
     def _node(
         self, scope: _Scope, node: schema.Node, arguments: list[tuple[schema.Argument, Any]], names: list[str]
@@ -154,19 +207,7 @@ class _ProgramReader:
         translation = aten.translator(positional, named, _types(operands), _types(metas))
         if translation and (reason := obstacle(aten, arguments, operands)):
             translation = refusing(reason)
-        refs = self.draft.node(
-            name,
-            op,
-            translation,
-            [positional, list(named.values())],
-            [Format(part_type(scalar_type(meta.dtype)) if meta else None) for meta in metas],
-            module=_module_path(node.metadata.get("nn_module_stack", "")),
-            source_line=innermost_frame(node.metadata.get("stack_trace", "")),
-        )
-        self.draft.aliases.update(
-            (alias, ref.value) for alias, ref in zip(names, refs, strict=True) if alias != ref.value
-        )
-        self.draft.symbolic.update(ref.value for ref, meta in zip(refs, metas, strict=True) if meta is None)
+        refs = self._described(node, name, translation, [positional, list(named.values())], names, metas)
         first = arguments[0][1] if arguments else None
         if not self.draft.nodes[-1].kind:  # what shares memory with a tensor that it writes is unknown from here on
             written = [first] if aten.is_in_place else [value for each, value in arguments if each.name == "out"]

@@ -1,6 +1,6 @@
 """The inspector's other side: a form for what is selected."""
 
-from vkviz.gui.builder.editor import Editor
+from vkviz.gui.builder.editor import NOT_EDITABLE, Editor
 from vkviz.gui.builder.fields import Fields
 from vkviz.gui.builder.form import Field, Form
 from vkviz.gui.builder.reasons import hindrance
@@ -27,6 +27,8 @@ class EditTab:
 
     def _describe(self, model: ModelSnapshot, selection: Selection) -> tuple[list[Field], str]:
         graph, name, fields = self._editor.graph, selection.node, Fields(self._editor, self._picker, model)
+        if self._editor.document.is_unrolled:
+            return [Field("unrolled", "", f"{NOT_EDITABLE[0].upper()}{NOT_EDITABLE[1:]}.")], ""
         if (count := len(self._editor.chosen)) > 1:
             return [Field("several", "", f"{count:,} boxes are selected. Drag, copy or delete them together.")], ""
         if node := graph.nodes_by_name.get(name or ""):

@@ -20,6 +20,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Graph, Input, Node
 
 INPUT = "input"  # what the palette offers beside the operators
+NOT_EDITABLE = "a model with branches, loops or sequences is drawn as it runs; to change it, save it and edit the JSON"
 
 _FIRST_SHAPE = (1, 4, 8)
 
@@ -105,6 +106,8 @@ class Editor:
             raise InputError("no graph is open yet")
         if not self.can_edit:
             raise InputError(f"an edit {NEEDS_A_MODEL}")
+        if self.document.is_unrolled:
+            raise InputError(NOT_EDITABLE)
         if (graph := change(self.graph)) is not self.graph:
             self.document.edit(graph, wishes, renamed)
             self._follow(renamed)
@@ -188,7 +191,7 @@ class Editor:
 
     def copy(self) -> None:
         boxes = [box for box in self.chosen_boxes if box.kind is not BoxKind.STATE]
-        if (names := _members(boxes)) and (laid_out := self.document.now.laid_out):
+        if not self.document.is_unrolled and (names := _members(boxes)) and (laid_out := self.document.now.laid_out):
             self._clipping = editing.copy_nodes(self.graph, [*names, *_preparing(self.graph, names)])
             places = zip(laid_out.drawing.boxes, laid_out.drawing.centres.tolist(), strict=True)
             self._clipped_places = {box.name: place for box, place in places if box.name in names}

@@ -18,11 +18,11 @@ def defaults(kind: str) -> dict[str, Any]:
 
 def lack(node: Node) -> str:
     """What is still to be done before it can be judged."""
+    if node.kind not in REGISTRY:
+        return ""
     if lacking := [port.name for port in operand_ports(node) if port.is_required and port.value is None]:
         return f"connect {' and '.join(lacking)}"
-    required = (
-        [key for key in REGISTRY[node.kind].__match_args__ if key not in defaults(node.kind)] if node.kind else []
-    )
+    required = [key for key in REGISTRY[node.kind].__match_args__ if key not in defaults(node.kind)]
     if unset := [key for key in required if key not in node.attributes]:
         return f"set {' and '.join(unset)}"
     return ""
@@ -30,7 +30,7 @@ def lack(node: Node) -> str:
 
 def reason_at(graph: Graph, model: ModelSnapshot, name: str) -> str:
     """What it lacks is known at once. The rest comes from the session, which may be an edit behind."""
-    return lack(graph.nodes_by_name[name]) or model.problem_at(name) or ""
+    return (lack(graph.nodes_by_name[name]) if name in graph.nodes_by_name else "") or model.problem_at(name) or ""
 
 
 def hindrance(graph: Graph, model: ModelSnapshot, name: str) -> str:

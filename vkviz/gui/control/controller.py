@@ -69,14 +69,14 @@ class Controller:
 
         def work() -> tuple[Graph | None, ActionResult]:
             session = self.holder.session
-            return session.graph if session.has_model else None, self.holder.outcome(action)
+            return session.model.source if session.has_model else None, self.holder.outcome(action)
 
         def done(result: tuple[Graph | None, ActionResult]) -> None:
             before, outcome = result
             self.apply(outcome)
-            if tag != _EDIT and before and (model := outcome.snapshot.model) and model.graph is not before:
-                self.state.document.follow_shaders(before, model.graph)
-                if self.state.document.graph is not model.graph and not self.is_opening:  # it was edited meanwhile
+            if tag != _EDIT and before and (model := outcome.snapshot.model) and model.source is not before:
+                self.state.document.follow_shaders(before, model.source)
+                if self.state.document.graph is not model.source and not self.is_opening:  # it was edited meanwhile
                     self.follow_document()
             if then and not outcome.error:
                 then(outcome.result)
@@ -96,6 +96,8 @@ class Controller:
             command = renumbered(state.selection, state.snapshot, outcome.snapshot)
             state.selection = state.selection._replace(command=command)
         state.snapshot, state.message = outcome.snapshot, None
+        if model := outcome.snapshot.model:
+            state.document.follow_unrolling(model.graph)
         self._show_view(outcome.view)
         if outcome.error:
             self.show_error(outcome.error)
@@ -110,7 +112,7 @@ class Controller:
                     new.set_inputs(old.inputs)
 
             if old.runner.is_recorded:
-                self.holder.replace(replace(old.graph, path=None), go_live)
+                self.holder.replace(replace(old.model.source, path=None), go_live)
             self.holder.session.set_graph(graph)
 
         def run(session: Session) -> None:

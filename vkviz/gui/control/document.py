@@ -14,6 +14,7 @@ from vkviz.formats.samples import samples
 from vkviz.gui.control.file_watch import FileWatch
 from vkviz.wording import printable
 from vkviz_runtime.graph import Graph, UserShader
+from vkviz_runtime.plan.inference import has_control
 from vkviz_runtime.trace.trace import Trace
 
 UNTITLED = "Untitled"
@@ -38,6 +39,8 @@ class Document:
         self.read_files = FileWatch(*filter(None, (self.file, *graph.files)))
         self.copied_shaders: dict[Path, Mapping[str, bytes]] = {}  # what the last save copied from each
         self._filed_shaders = _shaders_from_file(graph)
+        self._unrolled: Graph | None = None
+        self.path_taken: list[object] = []  # the wiring of the unrolled graph
         self._past: list[Version] = []
         self._future: list[Version] = []
 
@@ -47,8 +50,25 @@ class Document:
 
     @property
     def subject(self) -> Graph | Trace:
-        """What is drawn and run."""
+        """What is run."""
         return self._trace or self.graph
+
+    @property
+    def drawn(self) -> Graph | Trace:
+        return self._unrolled or self.subject
+
+    @property
+    def is_unrolled(self) -> bool:
+        """It is drawn as the current call runs it, so its boxes are not the graph's nodes, and it takes no edit."""
+        return has_control(self.graph)
+
+    def follow_unrolling(self, unrolled: Graph) -> None:
+        """Other branches or rounds need another layout."""
+        if self.is_unrolled and unrolled is not self._unrolled:
+            path: list[object] = [(node.name, node.reads, node.within) for node in unrolled.nodes]
+            if path != self.path_taken:
+                self.now = self.now._replace(laid_out=None)
+            self._unrolled, self.path_taken = unrolled, path
 
     @property
     def is_modified(self) -> bool:
@@ -61,12 +81,12 @@ class Document:
 
     @property
     def is_being_built(self) -> bool:
-        return not self._trace and (self.is_modified or self.file == self.own_file)
+        return not (self._trace or self.is_unrolled) and (self.is_modified or self.file == self.own_file)
 
     @property
     def added_shaders(self) -> dict[str, UserShader]:
         """By node, those that the file does not name."""
-        shaders = ((node.name, node.shader) for node in self.graph.nodes if node.shader)
+        shaders = ((node.name, node.shader) for node in self.graph.all_nodes if node.shader)
         return {name: shader for name, shader in shaders if shader != self._filed_shaders.get(name)}
 
     def filed_shader(self, node: str) -> UserShader | None:
@@ -106,7 +126,7 @@ class Document:
     def follow_shaders(self, before: Graph, after: Graph) -> None:
         """The session has put a shader on a node. On a model that is only an experiment, and needs no saving."""
         graph = after if self.graph is before else self.graph
-        for old, new in zip(before.nodes, after.nodes, strict=True):
+        for old, new in zip(before.all_nodes, after.all_nodes, strict=True):
             if graph is not after and old.shader != new.shader and new.name in graph.nodes_by_name:
                 graph = editing.set_shaders(graph, {new.name: new.shader})
         version = self._version(graph, {}, {})
@@ -127,7 +147,7 @@ class Document:
     def mark_saved(self, version: Version, file: Path) -> None:
         self.saved, self.file, self.title = version.revision, file, printable(file.name)
         self.is_sample, self.source, self.read_files = False, "", FileWatch(file)
-        self._filed_shaders = {node.name: node.shader for node in version.graph.nodes if node.shader}
+        self._filed_shaders = {node.name: node.shader for node in version.graph.all_nodes if node.shader}
 
     def adopt_saved(self, graph: Graph) -> None:
         """What a save has written, where that is more than this held. Undo takes it back."""
@@ -136,12 +156,15 @@ class Document:
 
     def notice_changed_shaders(self) -> None:
         """The saved graph has its own copy of a shader from another folder, which only a save brings up to date."""
-        shaders = (node.shader for node in self.graph.nodes if node.shader and node.shader.path in self.copied_shaders)
+        shaders = (
+            node.shader for node in self.graph.all_nodes if node.shader and node.shader.path in self.copied_shaders
+        )
         if any(shader_files(each).contents != self.copied_shaders[each.path] for each in shaders):
             self.saved = None
 
     def _version(self, graph: Graph, wishes: Mapping[str, Point], renamed: Mapping[str, str]) -> Version:
-        return Version(graph, object(), self.now.laid_out and redrawn(self.now.laid_out, graph, wishes, renamed))
+        old = self.now.laid_out
+        return Version(graph, object(), redrawn(old, graph, wishes, renamed) if old and not self.is_unrolled else old)
 
     def _push(self, version: Version) -> None:
         self._past.append(self.now)
@@ -151,8 +174,8 @@ class Document:
     def _travel(self, towards: list[Version], behind: list[Version]) -> None:
         if towards:
             behind.append(self.now)
-            self.now = towards.pop()
+            self.now = towards.pop()._replace(laid_out=None) if self.is_unrolled else towards.pop()
 
 
 def _shaders_from_file(graph: Graph) -> dict[str, UserShader]:
-    return {node.name: node.shader for node in graph.nodes if node.shader and node.shader.folder}
+    return {node.name: node.shader for node in graph.all_nodes if node.shader and node.shader.folder}

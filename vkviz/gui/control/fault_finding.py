@@ -51,7 +51,7 @@ class FaultFinding:
 
     def check_against(self, name: str | Path) -> None:
         def work(session: Session) -> Comparison:
-            return Comparison(check(session.graph, find_target(str(name)), session.options), {})
+            return Comparison(check(session.model.source, find_target(str(name)), session.options), {})
 
         self._judge("Checking", work, lambda _: f"Checked for {Path(name).name}, with nothing run")
 
@@ -171,7 +171,7 @@ def _with_what_did_not_run(report: Report, state: AppState) -> Report:
 
 
 def _unjudged(state: AppState, model: ModelSnapshot) -> Iterator[str]:
-    if state.document.graph is not model.graph:
+    if state.document.graph is not model.source:
         yield "Your last edit of the graph, as it has not run."
     for path, module in model.options.modules.items():
         if state.unsaved_shaders.get(path, module.source) != module.source:

@@ -21,16 +21,22 @@ class Folding:
         self._controller, self._state = controller, controller.state
         sugiyama.child()
         self._asked_for: Version | None = None
+        self._last: tuple[Document, LaidOut] | None = None
 
     def current(self) -> LaidOut | None:
         def first() -> LaidOut:
             root = find_blocks(subject)
+            if earlier:  # of a call that took other branches or rounds
+                return lay_out(subject, root, _folded_alike(earlier, root), earlier.arrangement, None)
             return lay_out(subject, root, folded_at_first(root), TOP_DOWN, None)
 
-        subject = self._state.document.subject
-        if not (version := self._state.document.now).laid_out and version is not self._asked_for:
+        document = self._state.document
+        subject, earlier = document.drawn, self._last[1] if self._last and self._last[0] is document else None
+        if not (version := document.now).laid_out and version is not self._asked_for:
             self._asked_for = version
             self._submit(first)
+        if version.laid_out:
+            self._last = document, version.laid_out
         return version.laid_out
 
     def arrange(self, arrangement: str = "") -> None:
@@ -63,7 +69,7 @@ class Folding:
         self._request(lambda root, _: frozenset(block.name for block in root.inner() if wanted), None)
 
     def _request(self, refold: Refold, anchor: str | None, arrangement: str = "") -> None:
-        subject, now = self._state.document.subject, self._state.document.now.laid_out
+        subject, now = self._state.document.drawn, self._state.document.now.laid_out
 
         def work(old: LaidOut) -> LaidOut:
             root = old.root if old.drawing is old.origin else find_blocks(subject)
@@ -75,11 +81,12 @@ class Folding:
 
     def _submit(self, work: Callable[[], LaidOut]) -> None:
         document = self._state.document
-        self._controller.layout_worker.submit("Laying out", work, partial(_keep, document, document.now), "layout")
+        keep = partial(_keep, document, document.now, document.path_taken)
+        self._controller.layout_worker.submit("Laying out", work, keep, "layout")
 
 
-def _keep(document: Document, version: Version, laid_out: LaidOut) -> None:
-    if document.graph is version.graph:
+def _keep(document: Document, version: Version, path_taken: object, laid_out: LaidOut) -> None:
+    if document.graph is version.graph and document.path_taken == path_taken:
         old = document.now.laid_out
         document.rearrange(laid_out, is_step=old is not None and old.drawing is not old.origin)
 

@@ -98,7 +98,7 @@ def reload(controller: Controller) -> None:
         _go_to_same_place(before, new)
 
     def finish() -> None:
-        nodes = state.document.graph.nodes_by_name
+        nodes = state.snapshot.outline.nodes if state.snapshot else {}
         state.breakpoints -= {each for each in state.breakpoints if isinstance(each, str) and each not in nodes}
         controller.caution(refusals)
         for node in shaders.keys() & nodes.keys():  # it is awaited, so no verdict passes over it
@@ -130,7 +130,7 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
             refusals.extend(experiment.repeat(new))
             _go_to_same_place(before, new)
 
-        controller.holder.replace(old.graph, go_on, **changes)
+        controller.holder.replace(old.model.source, go_on, **changes)
         after = controller.holder.session.options
         ended = (getattr(model.options, name) for name in WHOLE_GRAPH_OVERRIDES if not getattr(after, name))
         return [f"Could not keep {each}: a runner takes the file as it is." for each in ended if each] + refusals
@@ -149,7 +149,7 @@ def _show(controller: Controller, document: Document, start: Callable[[Graph | T
         state.selection, state.document = Selection(), document
         state.unsaved_shaders.clear()
         if model := outcome.snapshot.model:
-            document.begin_with(model.graph)
+            document.begin_with(model.source)
         controller.is_opening = False
         controller.apply(outcome)
         then()
@@ -176,7 +176,7 @@ def _private_copy(document: Document, scratch: Path) -> Graph | Trace:
     """A sample's shaders are there to be edited, and must be whole again for the next time."""
     graph = document.graph
     is_original = document.is_sample and graph.path and not graph.path.is_relative_to(scratch)
-    if not (is_original and any(node.shader for node in graph.nodes)):
+    if not (is_original and any(node.shader for node in graph.all_nodes)):
         return document.subject
     copy = Path(tempfile.mkdtemp(dir=scratch), document.title)
     save_graph(graph, copy)

@@ -37,7 +37,8 @@ NEEDS_A_MODEL = "needs a model, and this is a trace of commands alone"
 
 @dataclass(frozen=True, eq=False)
 class ModelSnapshot:
-    graph: Graph
+    source: Graph
+    graph: Graph  # unrolled
     plan: Plan
     options: Options
     inputs: Mapping[str, Array]
@@ -53,6 +54,7 @@ class ModelSnapshot:
         model, dims = session.model, session.dims
         names = model.inputs.keys() - session.made_up_inputs if model.choices.arrays else ()
         return cls(
+            source=model.source,
             graph=model.graph,
             plan=model.plan,
             options=model.options,
@@ -62,7 +64,7 @@ class ModelSnapshot:
             ties={dim: model.tied_to(dim) for dim in dims},
             notes=model.notes(),
             seed=seed,
-            experiment=Experiment.of(model.graph, model.options, model.shapes, {n: model.inputs[n] for n in names}),
+            experiment=Experiment.of(model.source, model.options, model.shapes, {n: model.inputs[n] for n in names}),
         )
 
     def problem_at(self, node: str) -> str | None:

@@ -100,7 +100,9 @@ class Saving:
             whole = self._recovery.with_copied_weights(graph)
             baked = baking.with_inputs(whole, model, is_recorded=snapshot.is_recorded)
             files = save_graph(baked, path, temporary=temporary)
-            shaders = (node.shader for node in graph.nodes if node.shader and node.shader.path.resolve() not in files)
+            shaders = (
+                node.shader for node in graph.all_nodes if node.shader and node.shader.path.resolve() not in files
+            )
             copied = {each.path: shader_files(each).contents for each in shaders}
             return _Written(copied, list(baking.left_out(graph, snapshot, typed)))
 

@@ -21,14 +21,14 @@ def with_overrides(graph: Graph, model: ModelSnapshot) -> Graph:
     choices = options.precision, options.storage, options.packing, options.layouts, experiment.local_sizes
     if not any(choices) and graph.constants.keys().isdisjoint(options.edits):
         return graph
-    options = options if graph is model.graph else carried_overrides(model.graph, options, graph)
+    options = options if graph is model.source else carried_overrides(model.source, options, graph)
     return replace(editing.with_overrides(graph, options), path=None, methods=())
 
 
 def with_inputs(graph: Graph, model: ModelSnapshot, *, is_recorded: bool) -> Graph:
     """An input gets an example only if it would be made up otherwise than it was."""
     given = model.inputs if is_recorded else model.experiment.inputs
-    arrays, _ = carried_inputs(model.graph, model.inputs, graph, model.seed, given.keys())
+    arrays, _ = carried_inputs(model.source, model.inputs, graph, model.seed, given.keys())
     if model.experiment.sizes:
         graph = _with_default_sizes(graph, arrays)
 
@@ -44,7 +44,7 @@ def left_out(graph: Graph, snapshot: Snapshot, typed: Container[Path]) -> Iterat
     """A sentence for each way in which the saved graph will run otherwise. The `typed` shaders were just saved."""
     assert snapshot.model
     options = snapshot.model.options
-    for name in filter(graph.producers.__contains__, options.edits):
+    for name in (each for each in options.edits if each not in graph.constants):
         yield f"The edit of {name} is not in it, as a graph holds no result; a dump (Ctrl+D) does."
     if graph.states:
         yield "It reopens at its first call, as the state is not in it; a dump (Ctrl+D) has that."

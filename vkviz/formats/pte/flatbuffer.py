@@ -1,6 +1,7 @@
 """Decode and encode flatbuffers as dataclasses, whose fields in order are the schema."""
 
 import dataclasses
+import itertools
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +10,6 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 
 import numpy as np
 from flatbuffers import Builder, number_types
-from flatbuffers.table import Table
 
 from vkviz_runtime.limits import MAX_NODES, MAX_VALUES, check_limit
 
@@ -34,7 +34,6 @@ _NUMBER_TYPES = {
     "?": number_types.BoolFlags,
 }
 _LONGEST_LISTS = {"calls": MAX_NODES, "instructions": MAX_NODES, "values": MAX_VALUES}  # by field
-_FIRST_SLOT = 4  # a vtable begins with its own size and its table's
 
 
 class UnknownFieldError(ValueError):
@@ -61,7 +60,7 @@ def decode[Root](schema: type[Root], file: memoryview, span: Span, *, lossless: 
     decoder = _Decoder(file, span, lossless)
     try:
         root: Root = decoder.table(schema, decoder.follow(0))
-    except (struct.error, TypeError) as error:
+    except (struct.error, IndexError, TypeError) as error:
         raise ValueError("a table points outside the data") from error
     return root
 
@@ -69,8 +68,8 @@ def decode[Root](schema: type[Root], file: memoryview, span: Span, *, lossless: 
 def root_offsets(schema: type, file: memoryview, span: Span) -> dict[str, int]:
     """Where each field lies within a root table that `decode` has taken. It is 0 for one that is left out."""
     decoder = _Decoder(file, span, lossless=False)
-    table = Table(decoder.data, decoder.follow(0))
-    return {each.name: table.Offset(each.slot) for each in _fields(schema)}
+    offsets = decoder.offsets(decoder.follow(0))
+    return {each.name: offsets.get(each.id, 0) for each in _fields(schema)}
 
 
 def encode(root: object, magic: bytes, file: memoryview) -> bytearray:
@@ -88,24 +87,37 @@ class _Decoder:
         # Tables can share children, so a small file could otherwise unfold without end.
         self.items_left = span.size
         self.texts: dict[int, str] = {}  # shared too, so each is decoded once
+        self.vtables: dict[int, dict[int, int]] = {}
 
     def follow(self, position: int) -> int:
         return position + int(struct.unpack_from("<I", self.data, position)[0])
 
+    def offsets(self, table: int) -> dict[int, int]:
+        """By id, where the fields that a table has lie within it."""
+        vtable = table - struct.unpack_from("<i", self.data, table)[0]
+        if vtable < 0:
+            raise struct.error
+        if vtable not in self.vtables:
+            count = max(struct.unpack_from("<H", self.data, vtable)[0] // 2 - 2, 0)  # it begins with two sizes
+            self.spend(count)
+            offsets = struct.unpack_from(f"<{count}H", self.data, vtable + 4)
+            self.vtables[vtable] = {field_id: offset for field_id, offset in enumerate(offsets) if offset}
+        return self.vtables[vtable]
+
     def table(self, schema: Any, position: int) -> Any:
-        table = Table(self.data, position)
-        found = {}
-        for name, slot, read, _, _ in _fields(schema):
-            if offset := table.Offset(slot):
+        offsets, found = self.offsets(position), {}
+        for name, field_id, read, members, _ in _fields(schema):
+            if offset := offsets.get(field_id):
                 if name in _LONGEST_LISTS:
                     check_limit(self.vector(position + offset)[1], _LONGEST_LISTS[name], name)
-                found[name] = read(self, table, slot, position + offset)
-        if self.lossless:
-            vtable = position - struct.unpack_from("<i", self.data, position)[0]
-            for slot in range(_end_of_slots(schema), struct.unpack_from("<H", self.data, vtable)[0], 2):
-                if table.Offset(slot):
-                    field = f"field {_id_of(slot)} of a {schema.__name__}"
-                    raise UnknownFieldError(f"it holds {field}, which vkviz does not know and would lose")
+                if read:
+                    found[name] = read(self, position + offset)
+                else:
+                    tag = self.data[position + offsets[field_id - 1]] if field_id - 1 in offsets else 0
+                    found[name] = self.union(members, tag, position + offset)
+        if self.lossless and (last := next(reversed(offsets), -1)) >= _id_count(schema):
+            field = f"field {last} of a {schema.__name__}"
+            raise UnknownFieldError(f"it holds {field}, which vkviz does not know and would lose")
         return schema(**found)
 
     def vector(self, position: int) -> tuple[int, int]:
@@ -115,10 +127,13 @@ class _Decoder:
 
     def items(self, position: int) -> tuple[int, int]:
         start, count = self.vector(position)
-        self.items_left -= count
+        self.spend(count)
+        return start, count
+
+    def spend(self, items: int) -> None:
+        self.items_left -= items
         if self.items_left < 0:
             raise ValueError("a list is longer than the data that holds it")
-        return start, count
 
     def numbers(self, code: str, position: int) -> tuple[Any, ...]:
         start, count = self.items(position)
@@ -135,9 +150,7 @@ class _Decoder:
             self.texts[start] = str(self.data[start : start + count], "utf-8")
         return self.texts[start]
 
-    def union(self, members: tuple[Any, ...], table: Table, slot: int, position: int) -> Any:
-        tag_offset = table.Offset(slot - 2)
-        tag = struct.unpack_from("B", self.data, table.Pos + tag_offset)[0] if tag_offset else 0
+    def union(self, members: tuple[Any, ...], tag: int, position: int) -> Any:
         if not 1 <= tag <= len(members):
             raise ValueError(f"a value has the unknown type tag {tag}")
         return self.table(members[tag - 1], self.follow(position))
@@ -153,15 +166,15 @@ class _Encoder:
         present = [(each, value) for each in _fields(schema) if (value := getattr(table, each.name)) is not None]
         # Empty lists are written too: ExecuTorch takes a missing one for damage.
         children = {each.name: self.child(each, value) for each, value in present if not isinstance(value, int | float)}
-        builder.StartObject(_id_of(_end_of_slots(schema)))
-        for (name, slot, _, members, default), value in present:
+        builder.StartObject(_id_count(schema))
+        for (name, field_id, _, members, default), value in present:
             if name not in children:
                 unwritten = None if isinstance(value, float) else default  # -0.0 equals the default
-                builder.PrependSlot(_NUMBER_TYPES[get_args(members[0])[1]], _id_of(slot), value, unwritten)
+                builder.PrependSlot(_NUMBER_TYPES[get_args(members[0])[1]], field_id, value, unwritten)
                 continue
-            builder.PrependUOffsetTRelativeSlot(_id_of(slot), children[name], 0)
+            builder.PrependUOffsetTRelativeSlot(field_id, children[name], 0)
             if len(members) > 1:
-                builder.PrependUint8Slot(_id_of(slot) - 1, members.index(type(value)) + 1, 0)
+                builder.PrependUint8Slot(field_id - 1, members.index(type(value)) + 1, 0)
         return int(builder.EndObject())
 
     def child(self, field: "_Field", value: Any) -> Any:
@@ -182,13 +195,13 @@ class _Encoder:
         return builder.EndVector()
 
 
-_Read = Callable[[_Decoder, Table, int, int], Any]
+_Read = Callable[[_Decoder, int], Any]
 
 
 class _Field(NamedTuple):
     name: str
-    slot: int  # its place in the vtable
-    read: _Read
+    id: int  # its place in the vtable
+    read: _Read | None  # None for a union
     members: tuple[Any, ...]  # its type, or a union's types
     default: Any
 
@@ -196,24 +209,17 @@ class _Field(NamedTuple):
 @cache
 def _fields(schema: Any) -> list[_Field]:
     hints = get_type_hints(schema, include_extras=True)
-    fields = []
-    slot = _FIRST_SLOT
+    fields, ids = [], itertools.count()
     for field in dataclasses.fields(schema):
         members = _members(hints[field.name])
-        if len(members) > 1:
-            slot += 2  # a union's tag takes the slot before its table
-        fields.append(_Field(field.name, slot, _reader(members), members, field.default))
-        slot += 2
+        if is_union := len(members) > 1:
+            next(ids)  # for its tag
+        fields.append(_Field(field.name, next(ids), None if is_union else _reader(*members), members, field.default))
     return fields
 
 
-@cache
-def _end_of_slots(schema: Any) -> int:
-    return max((field.slot + 2 for field in _fields(schema)), default=_FIRST_SLOT)
-
-
-def _id_of(slot: int) -> int:
-    return (slot - _FIRST_SLOT) // 2
+def _id_count(schema: Any) -> int:
+    return max((field.id + 1 for field in _fields(schema)), default=0)
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -222,21 +228,18 @@ def _members(hint: Any) -> tuple[Any, ...]:
     return (hint,)
 
 
-def _reader(members: tuple[Any, ...]) -> _Read:
-    if len(members) > 1:
-        return lambda decoder, table, slot, at: decoder.union(members, table, slot, at)
-    (hint,) = members
+def _reader(hint: Any) -> _Read:
     if hint is str:
-        return lambda decoder, _table, _slot, at: decoder.text(at)
+        return _Decoder.text
     if hint is Span:
-        return lambda decoder, _table, _slot, at: decoder.span.part(*decoder.vector(at))
+        return lambda decoder, at: decoder.span.part(*decoder.vector(at))
     if get_origin(hint) is Annotated:
         number = struct.Struct("<" + get_args(hint)[1])
-        return lambda decoder, _table, _slot, at: number.unpack_from(decoder.data, at)[0]
+        return lambda decoder, at: number.unpack_from(decoder.data, at)[0]
     if get_origin(hint) is not tuple:
-        return lambda decoder, _table, _slot, at: decoder.table(hint, decoder.follow(at))
+        return lambda decoder, at: decoder.table(hint, decoder.follow(at))
     item = get_args(hint)[0]
     if get_origin(item) is Annotated:
         code = get_args(item)[1]
-        return lambda decoder, _table, _slot, at: decoder.numbers(code, at)
-    return lambda decoder, _table, _slot, at: decoder.tables(item, at)
+        return lambda decoder, at: decoder.numbers(code, at)
+    return lambda decoder, at: decoder.tables(item, at)

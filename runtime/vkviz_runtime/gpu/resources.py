@@ -84,7 +84,7 @@ class Resources:
             elif content.size:
                 extents = (len(content), 1, 1) if content.ndim == 1 else content.shape[2::-1]
                 regions[name] = described._replace(extents=extents)
-        for staging, transfers in self._staged(regions):
+        for staging, transfers in self._staged(regions) if regions else ():
             _through(staging, transfers, lambda name, view: np.copyto(view, contents[name], "unsafe"))
             self.bytes_uploaded += sum(each.region.nbytes for each in transfers)
             with (
@@ -107,7 +107,7 @@ class Resources:
                 unmapped[name] = region
             else:
                 taken[name] = take(name, np.empty(region.raw_shape, region.dtype.numpy))
-        for staging, transfers in self._staged(unmapped):
+        for staging, transfers in self._staged(unmapped) if unmapped else ():
             self._download(staging, transfers, offset)
             taken.update(_through(staging, transfers, take))
         return taken

@@ -56,8 +56,8 @@ class Kernel:
     def form(self, operands: list[tuple[str, Tensor, bool]]) -> Hashable:
         """Given its `operands()`. Kernels of one form differ only in their grids and their tensors' names."""
         tensors = tuple((name, x.shape, x.dtype, x.layout, x.stored, writes) for name, x, writes in operands)
-        # As text, because 1 == 1.0 == True and 0.0 == -0.0.
-        return self.shader, self.traced, tensors, repr((self.constants, self.parameters, self.defines))
+        parameters = repr(self.parameters)  # as text, because 1 == 1.0 and 0.0 == -0.0
+        return self.shader, self.traced, tensors, parameters, *self.constants.items(), *self.defines.items()
 
 
 class Assembled(NamedTuple):

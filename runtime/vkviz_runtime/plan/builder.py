@@ -70,15 +70,16 @@ class Builder(Lowering):
         if 0 in grid.global_size:
             return
         mirror = self._mirror(kernel, operands, grid)
-        if (form := (kernel.form(operands), mirror)) not in self._assembled:
+        if not (assembled := self._assembled.get(form := (kernel.form(operands), mirror))):
             self._check_bindable(operands)
             unsteady = {f"{name}_ALIGNED": False for name, tensor, _ in operands if self._loses_alignment(tensor)}
-            self._assembled[form] = assemble(replace(kernel, constants={**kernel.constants, **unsteady}), mirror)
+            steady = replace(kernel, constants={**kernel.constants, **unsteady})
+            assembled = self._assembled[form] = assemble(steady, mirror)
         bindings = [
             Binding(self.owner(tensor.name), Access.only(writes), number, name=name, value=tensor.name)
             for number, (name, tensor, writes) in enumerate(operands)
         ]
-        self._add_dispatch(kernel, bindings, self._assembled[form], grid)
+        self._add_dispatch(kernel, bindings, assembled, grid)
 
     def run_users(self, kernel: UserKernel) -> None:
         assembled, grid = assemble_user(kernel, self.limits)

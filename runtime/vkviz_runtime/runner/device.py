@@ -1,12 +1,11 @@
 """Replay a Plan's trace, with what only a model has: inputs, state, work at load and steps on the host."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vkviz_runtime.errors import TooWideError
+from vkviz_runtime.errors import NodeError, TooWideError
 from vkviz_runtime.gpu.connecting import SHADER_TIMEOUT, Vulkan
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.names import source_of
@@ -48,8 +47,10 @@ class DeviceRunner(Replay, Runner):
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         staged = {}
         for name, staging in plan.inputs.items():
-            with _blaming_reader(plan, name):
+            try:
                 staged[staging.name] = as_stored(inputs[name], staging).reshape(-1)
+            except TooWideError as error:
+                raise _at_first_reader(error, plan, name) from None
         self._staged = staged
         has_run = self._position is not None and plan is not self.plan and _are_same(inputs, self.inputs)
         position = min(self.reached, plan.agrees_with(self.plan)) if has_run else 0
@@ -158,8 +159,10 @@ class DeviceRunner(Replay, Runner):
 
     def _packed(self, upload: Upload) -> Array:
         name, copy = upload.tensor.name, self._state.copies.get(upload.tensor.name)
-        with _blaming_reader(self.plan, name):
+        try:
             return (upload if copy is None else upload._replace(read=copy.view)).packed()
+        except TooWideError as error:
+            raise _at_first_reader(error, self.plan, name) from None
 
     # What Replay leaves to a model
 
@@ -227,14 +230,10 @@ class DeviceRunner(Replay, Runner):
         return "; the model's state is back to its initial value"
 
 
-@contextmanager
-def _blaming_reader(plan: Plan, name: str) -> Iterator[None]:
+def _at_first_reader(error: TooWideError, plan: Plan, name: str) -> NodeError:
     """A number that the device cannot hold is reported at the first node that needs it."""
-    try:
-        yield
-    except TooWideError as error:
-        reader = plan.first_reader(name)
-        raise error.at(reader.node, reader.op) from None
+    reader = plan.first_reader(name)
+    return error.at(reader.node, reader.op)
 
 
 def _are_same(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:

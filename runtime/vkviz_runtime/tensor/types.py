@@ -87,7 +87,7 @@ class DType(StrEnum):
         return np.dtype(self.value)
 
     def bytes_for(self, count: int) -> int:
-        return ceil_div(count * self.bits, 8)
+        return (count * self.bits + 7) // 8
 
 
 class TensorSpec(NamedTuple):

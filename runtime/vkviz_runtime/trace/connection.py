@@ -1,8 +1,8 @@
 """The way to an executor, which is opened again after it is lost, and what that executor has been given."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.host import in_batches, in_threads
@@ -24,7 +24,7 @@ class Connection:
         self._shaders: set[Shader] = set()
         self._executor: Executor | None = None
         self._is_closed = False
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()  # keeps another thread's `close` from freeing an executor that is in use
 
     @property
     def executor(self) -> Executor:
@@ -34,13 +34,10 @@ class Connection:
             self._check_open()  # a `close` in the meantime found nothing to interrupt
         return self._executor
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Keeps another thread's `close` from freeing the executor."""
-        with self._lock:
-            self._check_open()
-            self.was_interrupted = False
-            yield
+    def begin_use(self) -> None:
+        """The caller holds the lock."""
+        self._check_open()
+        self.was_interrupted = False
 
     def load(self, trace: Trace) -> bool:
         """Compile what the executor lacks. Returns whether it could keep all its resources."""
@@ -82,15 +79,15 @@ class Connection:
 
     def close(self) -> None:
         self._is_closed = True
-        if not self._lock.acquire(blocking=False):
+        if not self.lock.acquire(blocking=False):
             if executor := self._executor:
                 executor.interrupt()
-            self._lock.acquire()
+            self.lock.acquire()
         try:
             if self._executor is not None:
                 self._executor.close()
         finally:
-            self._lock.release()
+            self.lock.release()
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -262,7 +262,8 @@ class Replay:
 
     def _surviving[Result](self, action: Callable[[], Result]) -> Result:
         """After a crash, start afresh and go one command at a time: either that works, or it shows the culprit."""
-        with self._connection.in_use():
+        with self._connection.lock:
+            self._connection.begin_use()
             self._in_flight = None
             try:
                 return action()

@@ -170,4 +170,4 @@ class Trace:
 
 
 def _within(indices: list[int], start: int, stop: int) -> list[int]:
-    return indices[bisect_left(indices, start) : bisect_left(indices, stop)]
+    return indices and indices[bisect_left(indices, start) : bisect_left(indices, stop)]

@@ -39,6 +39,16 @@ class Export:
         """The delegates' calls, by the tensors that they write."""
         return {tensor.name: call for call in self.calls for tensor in tensors_in(call.results)}
 
+    @cached_property
+    def staged(self) -> set[str]:
+        """The tensors that pass between the host and a delegate."""
+        return {tensor.name for tensor in tensors_in([[each.inputs, each.outputs] for each in self.delegates])}
+
+    @cached_property
+    def constants(self) -> frozenset[str]:
+        arguments = tensors_in([call.arguments for call in self.calls])
+        return frozenset(tensor.name for tensor in arguments if tensor.is_constant)
+
     def shapes_of(self, value: str) -> set[Shape]:
         """The largest, and what it becomes as each dynamic dim shrinks."""
         return {each.specs[value].shape for each in (self.largest, *self._smaller) if value in each.specs}

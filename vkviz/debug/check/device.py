@@ -16,7 +16,6 @@ from vkviz.executorch.advice import BOOLS_ON_CPU, WITHOUT_HALF, smaller_textures
 from vkviz.executorch.geometry import Geometry, GpuCall, default_geometry, dispatches
 from vkviz.executorch.weights import packed_weights
 from vkviz.formats.aten import AtenName
-from vkviz.formats.pte.stated import tensors_in
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.tensor import DType, Layout, Tensor
 
@@ -55,10 +54,7 @@ class _Judge:
         self.is_program = subject.export is not None
         self.staged: set[str]  # what comes from the host or goes to it, through a buffer and a dispatch
         if subject.export:
-            ports = tensors_in([[each.inputs, each.outputs] for each in subject.delegates])
-            arguments = tensors_in([call.arguments for each in subject.delegates for call in each.calls])
-            self.staged = {tensor.name for tensor in ports}
-            self.constants = frozenset(tensor.name for tensor in arguments if tensor.is_constant)
+            self.staged, self.constants = subject.export.staged, subject.export.constants
         else:
             self.staged = {each.name for each in self.graph.inputs} | {each.value for each in self.graph.outputs}
             self.constants = self.graph.fixed_values

@@ -20,8 +20,9 @@ from vkviz.formats.tensor_files import read_tensors
 from vkviz.gui.builder import spelling
 from vkviz.gui.builder.form import Field
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.graph import Graph, Weight
+from vkviz_runtime.graph import Graph, Node, Weight
 from vkviz_runtime.names import Derived
+from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.tensor import DType, Shape, TensorSpec
 
 RECIPES: dict[str, Any] = {"random": {}, "ramp": {}, "fill": 1}  # each as it starts
@@ -55,7 +56,7 @@ def fitting_spec(graph: Graph, specs: Mapping[str, TensorSpec], port: Port) -> T
     if (old := graph.constants.get(port.value or "")) and old.spec.rank:
         return old.spec
     known = [specs[name] for name in node.reads if name in specs and name != port.value]
-    shapes = _likely_shapes([each.shape for each in known if each.rank], node.kind == "matmul" and port.name != "bias")
+    shapes = _likely_shapes([each.shape for each in known if each.rank], _is_matrix_in_examples(node, port))
     likely = [TensorSpec(shape, dtype) for dtype in (DType.FLOAT32, DType.INT64) for shape in shapes]
     inputs = [*node.inputs, *[None] * (port.number + 1 - len(node.inputs))]
     inputs[port.number] = _NEW
@@ -66,6 +67,12 @@ def fitting_spec(graph: Graph, specs: Mapping[str, TensorSpec], port: Port) -> T
             trial.with_results(replace(node, inputs=tuple(inputs), outputs=()))
             return spec
     return likely[0]
+
+
+def _is_matrix_in_examples(node: Node, port: Port) -> bool:
+    examples = REGISTRY[node.kind].cases if node.kind else ()
+    operands = [each.operands[port.number] for each in examples if port.number < len(each.operands)]
+    return port.name != "bias" and any(each and len(each.shape) == 2 for each in operands)
 
 
 def _likely_shapes(others: list[Shape], is_matrix: bool) -> list[Shape]:

@@ -22,6 +22,7 @@ from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Node, Size, Weight
 from vkviz_runtime.ops import REGISTRY
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.tensor import DType, Packing, Storage
 
 _DEFAULT = "default"
@@ -56,7 +57,7 @@ class Fields:
             if number == 0:
                 yield Field("attributes", "Attributes")
             yield self._attribute(node, str(node.kind), key)
-        if node.kind == "custom" and not node.shader:
+        if not (declaration(node.kind).has_reference or node.shader):
             yield Field("shader", "", "Give it a shader in the Shader view (Ctrl+7).")
         if node.outputs:
             value = tensor if tensor in node.outputs else node.outputs[0]

@@ -58,16 +58,14 @@ Quad read_b(int group, int k, int n) {
 #ifdef HAS_out
 void write(int group, int m, int n, Quad sums) {
   Index at = with_axis(pixel_at(m), CHANNEL_AXIS, group * columns + n);
-#if defined(HAS_bias) && defined(GROUPS_SHARE_QUADS)
-  sums += window4_bias(along(0, at[CHANNEL_AXIS]), 0);
-#elif defined(HAS_bias)
-  sums += WRITES_ALONG_M ? Quad(load_bias(along(0, at[CHANNEL_AXIS]))) : load4_bias(along(0, at[CHANNEL_AXIS]), 0);
-#endif
-  sums = clamped(sums);
+  Index channel = along(0, at[CHANNEL_AXIS]);
 #ifdef GROUPS_SHARE_QUADS
-  EACH_LANE(lane) if (n + lane < columns) store_out(plus(at, along(CHANNEL_AXIS, lane)), sums[lane]);
+#define FOR_CHANNELS(x) window4_##x(channel, 0)
+  out_T4 results = FINISHED(sums);
+  EACH_LANE(lane) if (n + lane < columns) store_out(plus(at, along(CHANNEL_AXIS, lane)), results[lane]);
 #else
-  store4_out(at, WRITES_ALONG_M ? PIXEL_AXIS : CHANNEL_AXIS, sums);
+#define FOR_CHANNELS(x) (WRITES_ALONG_M ? vec4(load_##x(channel)) : load4_##x(channel, 0))
+  store4_out(at, WRITES_ALONG_M ? PIXEL_AXIS : CHANNEL_AXIS, FINISHED(sums));
 #endif
 }
 #endif

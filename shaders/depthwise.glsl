@@ -2,15 +2,14 @@
 #include "lib/convolving.glsl"
 #include "lib/sliding.glsl"
 
-Quad compute4(Index at) {
+#define FOR_CHANNELS(x) (spans_channels ? load4_##x(channel, 0) : x##_T4(load_##x(channel)))
+
+out_T4 compute4(Index at) {
   Index channel = along(0, at[SPATIAL]), tap = ORIGIN;
   bool spans_channels = out_PACKED == SPATIAL;
   Quad sums = Quad(0);
-#ifdef HAS_bias
-  sums = spans_channels ? load4_bias(channel, 0) : Quad(load_bias(channel));
-#endif
 #ifdef HAS_weight_zero
-  Quad weight_zero = spans_channels ? load4_weight_zero(channel, 0) : Quad(load_weight_zero(channel));
+  Quad weight_zero = FOR_CHANNELS(weight_zero);
 #endif
   EACH_TAP(number, tap) {
     Tap found = load_tap(at, tap);
@@ -21,7 +20,7 @@ Quad compute4(Index at) {
 #endif
     sums += mix(Quad(0), centred(found.values), found.is_inside) * weights;
   }
-  return clamped(sums);
+  return FINISHED(sums);
 }
 
 #include "lib/each_quad.glsl"

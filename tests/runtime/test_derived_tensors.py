@@ -60,7 +60,7 @@ def dequantised_layers(count, width):
 
 def test_a_weight_keeps_only_its_codes_and_its_floats():
     one, three = (vkviz.Session(dequantised_layers(count, 1024), device="reference").plan for count in (1, 3))
-    assert 5 * MIB < sum(each.nbytes for each in one.after_load.resources.values()) < 5.5 * MIB
+    assert 5 * MIB < sum(each.nbytes for each in one.after_load.resources.values()) < 6 * MIB
     at_load = [sum(plan.trace.resources[name].nbytes for name in plan.load_scratch) for plan in (one, three)]
     assert 0 < at_load[1] < 1.5 * at_load[0]  # the layers share it
 
@@ -74,9 +74,8 @@ def test_scratch_of_the_load_phase_is_freed_and_can_still_be_read():
         session.resize({"rows": 1})
         assert executor.counts().resources_created == created
 
-        first = plan.dispatches[0]
-        scratch, scales = (each.value for each in first.bindings)
-        assert first.bindings[0].resource in plan.load_scratch
+        first = next(each for each in plan.dispatches if each.bindings[0].resource in plan.load_scratch)
+        scratch, scales = (each.value for each in first.bindings[:2])
         np.testing.assert_array_equal(np.unique(session.tensor(scratch)), np.unique(session.tensor(scales)))
         assert_close(session.run()["output_0"], expected)
         assert plan.load_scratch.isdisjoint(executor._resources.objects)

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from vkviz_runtime import assets
 from vkviz_runtime.kernel.grid import GROUPS_PER_LINE, Grid
 from vkviz_runtime.limits import MAX_RANK
-from vkviz_runtime.tensor import LANES, DType, Extents, Storage, Tensor
+from vkviz_runtime.tensor import LANES, Block, DType, Extents, Storage, Tensor
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 from vkviz_runtime.tensor.tensor import require_int32, to_index
 from vkviz_runtime.trace.commands import Arguments, Binding, Dispatch, Parameter, Phase, Shader, ShaderOrigin
@@ -144,7 +144,10 @@ def assemble(kernel: Kernel, mirror: Extents) -> Assembled:
         kernel.shader,
         rank,
         kernel.traced,
-        tuple((name, tensor.layout.storage, tensor.stored, writes) for name, tensor, writes in operands),
+        tuple(
+            (name, tensor.layout.storage, tensor.layout.stated_block, tensor.stored, writes)
+            for name, tensor, writes in operands
+        ),
         tuple(kernel.defines.items()),
         tuple((name, "bool" if isinstance(value, bool) else "int") for name, value in constants.items()),
         tuple((name, _parameter_type(value)) for name, value in parameters.items()),
@@ -184,16 +187,16 @@ def _shader(
     shader: str,
     rank: int,
     traced: str | None,
-    operands: tuple[tuple[str, Storage, DType, bool], ...],
+    operands: tuple[tuple[str, Storage, Block | None, DType, bool], ...],
     defines: tuple[tuple[str, str], ...],
     constants: tuple[tuple[str, str], ...],
     parameters: tuple[tuple[str, str], ...],
 ) -> Shader:
-    extensions = {GLSL_TYPES[dtype].extension for _, storage, dtype, _ in operands if storage is Storage.BUFFER}
+    extensions = {GLSL_TYPES[dtype].extension for _, storage, _, dtype, _ in operands if storage is Storage.BUFFER}
     lines = ["#version 450", "#extension GL_EXT_control_flow_attributes : require"]
     lines += [f"#extension {extension} : require" for extension in sorted(extensions - {""})]
     lines += [f"#define RANK {rank}", f"#define GROUPS_PER_LINE {GROUPS_PER_LINE}", '#include "lib/index.glsl"', ""]
-    lines += sorted({line for _, _, dtype, _ in operands for line in GLSL_TYPES[dtype].includes})
+    lines += sorted({line for *_, dtype, _ in operands for line in GLSL_TYPES[dtype].includes})
     lines += ["layout(local_size_x_id = 0, local_size_y_id = 1, local_size_z_id = 2) in;"]
     lines += [
         f"layout(constant_id = {number}) const {kind} {name} = {kind}(1);"
@@ -211,13 +214,15 @@ def _shader(
     )
 
 
-def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: bool) -> str:
+def _accessors(binding: int, name: str, storage: Storage, block: Block | None, dtype: DType, writes: bool) -> str:
     prefix = GLSL_PREFIXES[GLSL_TYPES[dtype].wide]
     scalar, vector = ("float", "vec4") if dtype.is_float else ("int", "ivec4")
     medium = "buffer" if storage is Storage.BUFFER else "texture"
-    parts = ["tensor", medium, f"{medium}_store"] if writes else ["tensor", medium, f"{medium}_load", "window"]
+    placing = "blocks" if block else medium
+    parts = [*dict.fromkeys(["tensor", medium, placing])]
+    parts += [f"{placing}_store"] if writes else [f"{placing}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
-        GLSL_TYPES[dtype]._asdict() | GLSL_TYPES[dtype].conversions(scalar, vector),
+        GLSL_TYPES[dtype]._asdict() | GLSL_TYPES[dtype].conversions(scalar, vector) | (_in_glsl(block) if block else {}),
         scalar=scalar,
         vector=vector,
         texel=f"{prefix}vec4",
@@ -230,6 +235,20 @@ def _accessors(binding: int, name: str, storage: Storage, dtype: DType, writes: 
         is_float=int(dtype.is_float),
         is_half=int(dtype is DType.FLOAT16),
     )
+
+
+def _in_glsl(block: Block) -> dict[str, object]:
+    """What access/blocks.glsl needs to know."""
+    lane = "0u"
+    for axis, length, step in reversed(block.sides):
+        lane = f"({lane}) * {length} + uint(at[{axis}]) / {step} % {length}"
+    fastest = block.sides[0] if block.sides else None
+    return {
+        "block": block,
+        "block_sizes": ", ".join(map(str, reversed(block.shape))),
+        "lane": f"int({lane})",
+        "quad_axis": fastest.axis if fastest and fastest.step == 1 and fastest.length % LANES == 0 else -1,
+    }
 
 
 @cache

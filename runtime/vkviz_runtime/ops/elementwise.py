@@ -218,7 +218,7 @@ def _flattened(out: Tensor, *operands: Tensor) -> list[Tensor]:
     tensors = [out, *operands]
     for tensor in tensors:
         alike = tensor.numel == 1 or (tensor.shape, tensor.layout) == (out.shape, out.layout)
-        if tensor.layout.is_texture or not alike:
+        if not (tensor.layout.is_strided and alike):
             return tensors
     return [tensor.viewed((tensor.numel,)) for tensor in tensors]
 

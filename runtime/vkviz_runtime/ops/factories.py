@@ -83,5 +83,5 @@ def _fill(to: Lowering, out: Tensor, start: float, step: float) -> None:
         for value in (start, start + step * (out.sizes[0] - 1)):
             require_int32(value)
         parameters = {"start": int(start), "step": int(step)} if step % 1 == 0 else parameters
-    out = out if out.layout.is_texture else out.viewed((out.numel,))  # whose quads are all whole
+    out = out.viewed((out.numel,)) if out.layout.is_strided else out  # whose quads are all whole
     to.run(Kernel("fill", {"out": out}, {}, parameters=parameters, flops=0))

@@ -200,7 +200,7 @@ class Scattering(Indexing):
         if out.dtype is DType.INT64 and self.combine in ("add", "mul"):
             lower_checked(to, lambda into: self.lower(to, x, values, *positions, out=into), out)
             return
-        is_direct = not out.layout.is_texture and (not self.combine or out.stored.itemsize == 4)
+        is_direct = out.layout.is_strided and (not self.combine or out.stored.itemsize == 4)
         with to.staged(out, unless=is_direct, layout=Layout(Storage.BUFFER, out.layout.packing)) as target:
             require(not self.combine or target.stored.itemsize == 4, f"it cannot {self.combine} values of {x.dtype}")
             to.copy_on_device(x, target)

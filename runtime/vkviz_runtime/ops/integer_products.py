@@ -18,7 +18,7 @@ from vkviz_runtime.tensor.quantisation import Quantisation
 from vkviz_runtime.tensor.types import value_range
 
 _BYTES = (DType.INT8, DType.UINT8)
-_IN_INTEGERS = {"IN_INTEGERS": ""}
+IN_INTEGERS = {"IN_INTEGERS": ""}
 
 
 def _require_codes(*pairs: tuple[TensorSpec, TensorSpec | None]) -> None:
@@ -95,7 +95,7 @@ class IntegerMatMul(Operator):
     ) -> None:
         left, right = self._zero_shapes(a_zero and a_zero.shape, b_zero and b_zero.shape)
         zeros = {"a_zero": _reshaped(to, a_zero, left), "b_zero": _reshaped(to, b_zero, right)}
-        self._product.multiply(to, Kernel("", {}, zeros, defines=_IN_INTEGERS), a, b, out)
+        self._product.multiply(to, Kernel("", {}, zeros, defines=IN_INTEGERS), a, b, out)
 
 
 def _reshaped(to: Lowering, zero: Tensor | None, shape: Shape) -> Tensor | None:
@@ -163,4 +163,4 @@ class IntegerConvolution(Convolving):
         out: Tensor,
     ) -> None:
         zeros = {"x_zero": x_zero, "weight_zero": weight_zero}
-        self.convolve(to, Kernel("", {}, zeros, defines=_IN_INTEGERS), x, weight, out)
+        self.convolve(to, Kernel("", {}, zeros, defines=IN_INTEGERS), x, weight, out)

@@ -134,7 +134,7 @@ class Lowering(ABC):
     def apply(self, operator: Operator, *inputs: Tensor | None, into: Sequence[Tensor | None] = ()) -> list[Tensor]:
         """Lower another operator as a part of this node. A scratch result lies as an operand of its shape does."""
         inferred = operator.infer(*(tensor and tensor.spec for tensor in inputs))
-        layouts = {each.shape: each.layout for each in reversed(inputs) if each}
+        layouts = {each.shape: each.layout._replace(stated_block=None) for each in reversed(inputs) if each}
         results = [
             target or self.scratch(operator.kind, shape, _at_least_single(dtype), layouts.get(shape, ROW_MAJOR))
             for (shape, dtype), target in zip(listed(inferred), chain(into, repeat(None)), strict=False)

@@ -1,7 +1,8 @@
 """Linear layers over a weight of 8, 4 or 2 bits, which stays on the device as the file has it."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -162,7 +163,7 @@ class QuantizedLinear(Operator):
         x_scales: Tensor | None = None,
         x_zeros: Tensor | None = None,
     ) -> None:
-        """With `x_scales` and `x_zeros`, of one shape, each row of x is rounded to int8 as it is read."""
+        """With `x_scales` and `x_zeros`, each row of x is rounded to int8 as it is read."""
         if not out.numel:
             return
         columns, depth = out.shape[-1], x.shape[-1]
@@ -183,7 +184,7 @@ class QuantizedLinear(Operator):
             "BY_ROW": self.by_row,
             "PACKED_ZEROS": self.packed_zeros,
             "ROW_AXES": axis_mask(range(1, x.rank)),
-            "SCALE_AXES": axis_mask(range(x_scales.rank if x_scales else 0)),
+            "SCALE_AXES": axis_mask(range(max(x_scales.rank, x_zeros.rank) if x_scales and x_zeros else 0)),
         }
         group = self._group(depth)
         defines = {"IN_WORDS": ""} if _has_whole_words(to.row_major(weight)) else {}
@@ -225,3 +226,60 @@ def _run_by_rows(to: Lowering, kernel: Kernel, product: Product, chunk: int) -> 
     kernel.sharing = f"{workers} workers share" if workers > 1 else "An invocation sums"
     kernel.sharing += " four results of a row."
     to.run(kernel)
+
+
+@operator(
+    "dynamic_linear",
+    (DType.FLOAT32,),
+    Case((2, 5, 16), _bytes(6, 8), scales_of(2, 8), (8,), Operand((2, 5), 0.02, 0.04), codes(2, 5), group=8),
+    Case((1, 64), _bytes(6, 32), scales_of(2, 8), None, Operand((1,), 0.02, 0.04), codes(1), group=32),
+)
+class DynamicLinear(Operator):
+    """A 4-bit `quantized_linear` of x, each of whose rows is first rounded to int8 by its own scale and zero point."""
+
+    group: int
+
+    @property
+    def _layer(self) -> QuantizedLinear:
+        return QuantizedLinear(4, self.group, low_first=True)
+
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        return False  # PyTorch may type scales as float64, and computes with them in float32
+
+    def infer(
+        self,
+        x: TensorSpec,
+        weight: TensorSpec,
+        scales: TensorSpec,
+        bias: TensorSpec | None,
+        x_scales: TensorSpec,
+        x_zeros: TensorSpec,
+    ) -> TensorSpec:
+        require_float(x_scales)
+        rows = math.prod(x.shape[:-1])
+        for each in x_scales, x_zeros:
+            require(each.numel in (1, rows), f"{list(each.shape)} numbers do not fit the {rows} rows of its input")
+        return self._layer.infer(x, weight, scales, bias)
+
+    def _of_rows(self, x: Array, x_scales: Array, x_zeros: Array) -> Quantisation:
+        scales, zeros = (each if each.size == 1 else each.reshape(*x.shape[:-1], 1) for each in (x_scales, x_zeros))
+        return Quantisation(scales, zeros, *value_range(DType.INT8))
+
+    def coding(
+        self, x: Array, weight: Array, scales: Array, bias: Array | None, x_scales: Array, x_zeros: Array
+    ) -> Coding | None:
+        coding = self._layer.coding(x, weight, scales, bias)
+        return coding and coding._replace(operands={0: self._of_rows(x, x_scales, x_zeros), **coding.operands})
+
+    def reference(
+        self, x: Array, weight: Array, scales: Array, bias: Array | None, x_scales: Array, x_zeros: Array
+    ) -> Array:
+        rows = self._of_rows(x, x_scales, x_zeros)
+        return self._layer.reference(rows.real(rows.rounded(x)), weight, scales, bias)
+
+    def round_off(self, *operands: Any) -> Rounding:
+        return self._layer.round_off(*operands[:4])._replace(jumps=True)
+
+    def lower(self, to: Lowering, *operands: Any, out: Tensor) -> None:
+        x, weight, scales, bias, x_scales, x_zeros = operands
+        self._layer.lower(to, x, weight, scales, bias, out=out, x_scales=x_scales, x_zeros=x_zeros)

@@ -17,6 +17,7 @@ _INVOCATIONS_TO_FILL_A_GPU = 24_000
 _DEEP = 1024
 _SHALLOWEST_SPLIT = 192
 _QUAD_BYTES = 16
+_READ_BY_WRITE = ("bias", "sum_scales")
 
 
 class Product(NamedTuple):
@@ -92,7 +93,7 @@ _WORTH_TRYING = [*((x, y, 1) for x in (4, 8, 16) for y in (4, 8, 16)), (8, 8, 2)
 
 
 def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product) -> None:
-    """`kernel` writes `out`, and reads the two operands and any `bias`. Its variant is chosen for `typical`."""
+    """`kernel` writes `out`, and reads the two operands. Its variant is chosen for `typical`."""
     tile, splits = _choose(to.limits, product, typical)
     # lavapipe runs invocations at once only if they are neighbours along x.
     local_size = (tile.threads, 1, 1) if to.limits.is_cpu else (tile.threads_n, tile.threads_m, tile.slices)
@@ -125,10 +126,12 @@ def run_product(to: Lowering, kernel: Kernel, product: Product, typical: Product
         return
     sums = DType.INT32 if "IN_INTEGERS" in kernel.defines else DType.FLOAT32
     partials = to.scratch("partials", (splits, tiles * tile.cells * tile.threads_m * tile.threads_n * LANES), sums)
-    to.run(dataclasses.replace(kernel, writes={"partials": partials}, reads={**kernel.reads, "bias": None}))
+    finishing = {name: kernel.reads.get(name) for name in _READ_BY_WRITE}
+    reads = {**kernel.reads, **dict.fromkeys(finishing)}
+    to.run(dataclasses.replace(kernel, writes={"partials": partials}, reads=reads))
     require(not to.local_size, "the sum of a split product has the work group of its parts")
     grid = numbered_groups(tiles * tile.cells, (tile.threads_n, tile.threads_m, 1))
-    reads = {"parts": partials, "bias": kernel.reads.get("bias")}
+    reads = {"parts": partials, **finishing}
     sharing = f"An invocation adds up the {splits} parts of four results."
     to.run(dataclasses.replace(kernel, grid=grid, reads=reads, sharing=sharing, flops=None))
 

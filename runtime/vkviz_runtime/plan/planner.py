@@ -111,8 +111,10 @@ class _Planner:
     def _tensor(self, name: str) -> Tensor:
         if name not in self.to.tensors:
             tensor = self.placement.value(name, self.inference.specs[name])
-            if block := tensor.layout.stated_block:
-                raise BeyondLimitError(f"{name} lies in {block} blocks, which no kernel takes; override its packing")
+            if (block := tensor.layout.stated_block) and tensor.layout.is_texture:
+                raise BeyondLimitError(
+                    f"{name} lies in {block} blocks, which only a buffer holds; override its storage"
+                )
             if name in self.graph.constants and name in self.placement.options.edits:
                 self._edited(tensor, name)
             elif name in self.graph.constants:

@@ -14,6 +14,8 @@ from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Layout, Tensor, ceil_div
 from vkviz_runtime.tensor.health import LARGEST_HALF, Health
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
+from vkviz_runtime.tensor.tensor import axis_mask
 from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Phase
 from vkviz_runtime.trace.trace import Resource, Role, Trace, Value
 
@@ -90,7 +92,7 @@ class Survey:
 
 
 def _flat(tensor: Tensor) -> Tensor:
-    return tensor if tensor.layout.is_texture else tensor.viewed((tensor.numel,))
+    return tensor.viewed((tensor.numel,)) if tensor.layout.is_strided else tensor
 
 
 def _quad_count(tensor: Tensor) -> int:
@@ -111,7 +113,8 @@ def _dispatch(value: Value, first_group: int, groups: int) -> Dispatch:
         "share": 1 / x.numel,
         "saturation": LARGEST_HALF if x.stored is DType.FLOAT16 else math.nan,
     }
-    kernel = Kernel("health", {"out": out}, {"x": x}, None, {"AXES": 15 if x.layout.is_texture else 1}, parameters)
+    axes = 1 if x.layout.is_strided else axis_mask(range(max(x.rank, MAX_TEXTURE_RANK)))
+    kernel = Kernel("health", {"out": out}, {"x": x}, None, {"AXES": axes}, parameters)
     # Each writes its own part of the results, so no barrier comes between them.
     part = Binding(RESULTS, Access.WRITE, 0, offset=first_group * _NUMBERS * out.stored.itemsize, size=out.nbytes)
     bindings, grid = (part, Binding(value.resource, Access.READ, 1)), numbered_groups(groups, (_GROUP, 1, 1))

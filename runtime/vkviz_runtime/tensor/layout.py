@@ -137,12 +137,22 @@ class Layout(NamedTuple):
         return self.storage is not _BUFFER
 
     @property
+    def is_strided(self) -> bool:
+        """Whether it is a buffer without blocks, and so without padding."""
+        return self.storage is _BUFFER and not self.stated_block
+
+    @property
     def block(self) -> Block:
         return self.stated_block or (_ONE_ELEMENT if self.storage is _BUFFER else _QUADS[self.packing])
 
     def overridden(self, storage: Storage | None, packing: Packing | None) -> "Layout":
         """A stated block belongs to its storage and packing, so a choice of either ends it."""
         return Layout(storage or self.storage, packing or self.packing) if storage or packing else self
+
+    def stored_count(self, shape: Shape) -> int:
+        """Elements and padding."""
+        block = self.block
+        return math.prod(shape if block is _ONE_ELEMENT else block.counts(shape)) * block.numel
 
     def extents(self, shape: Shape) -> Extents:
         """The texels that a texture uses. Batches are stacked along its depth."""

@@ -86,7 +86,7 @@ class Tensor(NamedTuple):
 
     def viewed(self, shape: Shape) -> "Tensor":
         """The same buffer, read as a row-major tensor of another shape."""
-        assert not self.layout.is_texture
+        assert self.layout.is_strided
         assert math.prod(shape) == self.numel
         return Tensor(self.name, shape, self.dtype, Layout(), self.stored)
 
@@ -120,7 +120,7 @@ class _Geometry(NamedTuple):
 @lru_cache(maxsize=4096)  # a graph has few shapes, and lowering asks about each again and again
 def _geometry(shape: Shape, layout: Layout) -> _Geometry:
     sizes, packed = to_index(shape, fill=1), layout.packing.axis
-    if layout.is_texture:
+    if not layout.is_strided:
         return _Geometry(sizes, packed, False)
     if sizes[packed] == 1:
         return _Geometry(sizes, next((axis for axis, size in enumerate(sizes) if size != 1), 0), True)

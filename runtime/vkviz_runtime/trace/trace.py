@@ -65,7 +65,7 @@ class Resource(NamedTuple):
 @lru_cache(maxsize=4096)
 def _holding(shape: Shape, layout: Layout, stored: DType, role: Role) -> Resource:
     return Resource(
-        layout.storage, stored, layout.extents(shape) if layout.is_texture else (math.prod(shape), 1, 1), role
+        layout.storage, stored, layout.extents(shape) if layout.is_texture else (layout.stored_count(shape), 1, 1), role
     )
 
 

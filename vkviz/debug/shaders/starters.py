@@ -20,6 +20,8 @@ def starter_shader(plan: Plan, node: Node) -> str:
     out = plan.placed(node.outputs[0])
     if any(each.rank > MAX_TEXTURE_RANK for each in (out, *operands) if each):
         raise InputError(f"a starter is written for tensors of up to {MAX_TEXTURE_RANK} dims; write this one by hand")
+    if any(each.layout.stated_block for each in (out, *operands) if each):
+        raise InputError("a starter is not written for tensors in blocks; override their packing, or write it by hand")
     declared = plan.inference.operators[node.name].starter(*operands, out=out)
     body = declared or _blank(operands, out)
     inputs = {name: each for name, each in zip(body.loaders, operands, strict=False) if each}

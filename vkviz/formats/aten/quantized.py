@@ -1,5 +1,6 @@
 """Quantisation, as ExecuTorch and torchao spell it."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -37,7 +38,52 @@ def _embedding(
     return call("quantized_embedding", table, scales, zeros, indices, bits=bits)
 
 
+def _int8(kind: str, operands: Sequence[Any], of_x: Sequence[Any], of_out: Sequence[Any], **how: Any) -> Call:
+    """`of_x` and `of_out` are a scale and a zero point."""
+    how |= {"relu": {"none": False, "relu": True}[how.pop("activation", "none")]}
+    return call(kind, *operands, x_scale=of_x[0], x_zero=of_x[1], out_scale=of_out[0], out_zero=of_out[1], **how)
+
+
+def _int8_layer(kind: str, arguments: Sequence[Any], **how: Any) -> Call:
+    """The sums of the weight, like those of a dynamic linear, only spare ExecuTorch's shaders some work."""
+    x, x_scale, x_zero, weight, _sums, scales, out_scale, out_zero, bias = arguments
+    return _int8(kind, (x, weight, scales, bias), (x_scale, x_zero), (out_scale, out_zero), **how)
+
+
+def _int8_linear(*arguments: Any) -> Call:
+    bias, activation = (*arguments[8:], *(None, "none")[len(arguments) - 8 :])
+    return _int8_layer("int8_linear", (*arguments[:8], bias), activation=activation)
+
+
+def _int8_convolution(*arguments: Any) -> Call:
+    names = ("kernel", "stride", "pads", "dilation", "groups", "activation")
+    return _int8_layer("int8_convolution", arguments[:9], **dict(zip(names, arguments[9:], strict=True)))
+
+
+def _int8_transposed(*arguments: Any) -> Call:
+    plain = _int8_convolution(*arguments[:12], *arguments[13:])
+    return plain._replace(attributes=plain.attributes | {"transposed": True, "output_padding": arguments[12]})
+
+
 QUANTIZED: Table = {
+    **dict.fromkeys(("q8ta_conv2d", "q8ta_conv2d_pw", "q8ta_conv2d_dw"), _int8_convolution),
+    "q8ta_conv2d_transposed": _int8_transposed,
+    **dict.fromkeys(("q8ta_linear", "q8ta_linear_gemv"), _int8_linear),
+    "linear_q8ta_q8csw": lambda x, scale, zero, weight, sums, scales, bias=None: _int8(
+        "int8_linear", (x, weight, scales, bias), (scale, zero), (None, 0)
+    ),
+    "q8ta_add": lambda x, y, x_scale, x_zero, y_scale, y_zero, scale, zero, alpha: _int8(
+        "int8_add", (x, y), (x_scale, x_zero), (scale, zero), y_scale=y_scale, y_zero=y_zero, alpha=alpha
+    ),
+    "q8ta_relu": lambda x, x_scale, x_zero, scale, zero: _int8(
+        "int8_requantize", (x,), (x_scale, x_zero), (scale, zero), activation="relu"
+    ),
+    "q8ta_pixel_shuffle": lambda x, x_scale, x_zero, inverse_scale, zero, block, activation="none": _int8(
+        "int8_shuffle_pixels", (x,), (x_scale, x_zero), (1 / inverse_scale, zero), block=block, activation=activation
+    ),
+    "linear_dq8ca_q4gsw": lambda x, x_scales, x_zeros, weight, sums, scales, group, bias=None: call(
+        "dynamic_linear", x, weight, scales, bias, x_scales, x_zeros, group=group
+    ),
     "_weight_int8pack_mm": lambda x, weight, scales: call("quantized_linear", x, weight, scales),
     "linear_qcs4w": lambda x, weight, scales: call("quantized_linear", x, weight, scales, bits=4),
     "linear_q4gsw": lambda x, weight, scales, group, bias=None: call(

@@ -55,6 +55,14 @@ class Operands(NamedTuple):
         weight = self.graph.random((channels, 1, kernel, kernel) if depthwise else (64, channels, kernel, kernel))
         return self.x.convolution(weight, pads=(kernel // 2,), groups=channels if depthwise else 1, **how)
 
+    def weight(self, *shape: int, dtype: type = np.int8) -> Any:
+        return self.graph.constant(np.random.default_rng(0).integers(100, size=shape).astype(dtype))
+
+    def four_bit(self) -> tuple[Any, Any]:
+        """A square weight for the last dim, and its scales for groups of 32."""
+        width = self.size(3)
+        return self.weight(width, (width + 1) // 2, dtype=np.uint8), self.ramp((width + 31) // 32, width)
+
     def identity_maps(self) -> Any:
         return self.graph.constant(np.tile(np.eye(2, 3), (self.size(0), 1, 1))) + self.x.min() / 8
 
@@ -195,6 +203,16 @@ CALLS: dict[str, Call] = {
     "outer": lambda on: on.matrix()[0].outer(on.matrix()[:, 0]),
     "position_of": lambda on: on.x.position_of(on.x.max(dims=(3,), keep=True), dim=3),
     "put": lambda on: on.x.put(0.5, on.mask, dims=(0,)),
+    "dynamic_linear": lambda on: on.x.dynamic_linear(*on.four_bit(), None, 0.01, 0, group=32),
+    "int8_add": lambda on: on.codes.int8_add(on.codes, out_scale=2),
+    "int8_convolution": lambda on: on.codes.int8_convolution(
+        on.weight(64, 9 * on.size(1)), on.ramp(64), kernel=(3,), pads=(1,), out_scale=1e5
+    ),
+    "int8_linear": lambda on: on.codes.int8_linear(on.weight(64, on.size(3)), on.ramp(64), out_scale=1e4),
+    "int8_requantize": lambda on: on.codes.int8_requantize(out_scale=2),
+    "int8_shuffle_pixels": lambda on: on.codes[:, : on.size(1) // 4 * 4].int8_shuffle_pixels(block=2),
+    "integer_convolution": lambda on: on.codes.integer_convolution(on.weight(64, on.size(1), 3, 3), 3, pads=(1,)),
+    "integer_matmul": lambda on: on.codes.integer_matmul(on.weight(on.size(3), 64), 3),
     "quantize": lambda on: on.x.quantize(0.01, dtype="int8"),
     "quantized_embedding": lambda on: on.matrix(on.codes).quantized_embedding(
         on.ramp(on.size(0) * on.size(1)), None, on.graph.arange(end=on.size(0) * on.size(1))

@@ -10,7 +10,7 @@ from vkviz.formats.aten import AtenName
 from vkviz.formats.loading import MODEL_SUFFIXES
 from vkviz.formats.onnx.table import ONNX
 
-NOT_YET = ("q8ta", "dq8ca", "backward", "requant", "getitem")
+NOT_YET = ("backward", "requant", "getitem")
 
 
 def pytest_generate_tests(metafunc):

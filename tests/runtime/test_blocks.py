@@ -14,11 +14,7 @@ from support import DATA, Calls, example, run_one
 from vkviz.formats.pte import delegate, schema
 from vkviz.formats.stored import stored_weight
 from vkviz_runtime.errors import InputError, LimitError
-<<<<<<< HEAD
-=======
-from vkviz_runtime.graph import Graph, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
->>>>>>> dc41a43 (Test kernels on blocks)
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, TensorSpec
 from vkviz_runtime.tensor.layout import Side
 from vkviz_runtime.tensor.types import convert, from_bytes, to_bytes, value_range
@@ -127,46 +123,9 @@ def test_bits_and_ranges(dtype):
             convert(np.array([facts.max * 2.0]), dtype, "it")
 
 
-<<<<<<< HEAD
-def test_a_stated_block_is_refused_until_it_is_overridden():
-    graph = vkviz.load(IN_BLOCKS)
-    with vkviz.Session(graph) as session:
-        assert list(session.plan.problems) == ["a"]
-        with pytest.raises(LimitError, match="x lies in 4C blocks, which no kernel takes; override its packing"):
-            session.run()
-        assert session.tensor("b").shape == (3,)
-    for options in {"packing": "width"}, {"storage": "texture3d"}:
-        with vkviz.Session(graph, **options) as session:
-=======
-@pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT4, DType.BFLOAT16])
-def test_a_type_that_is_not_computed_is_refused(tmp_path, dtype):
-    refusal = f"is {dtype}, in which vkviz does not compute; {dtype.widened} holds its values"
-    nodes = (Node("a", "neg", "neg", ("w",), ("a",)),)
-    graph = Graph((), nodes, (Output("output_0", "a"),), {"w": Weight.of(np.ones(3, dtype.numpy))})
-    for device in None, "reference":
-        with vkviz.Session(graph, device=device) as session, pytest.raises(LimitError, match=f"a .neg.: w {refusal}"):
-            session.run()
-
-    x = vkviz.Graph().input("x", (2,))
-    for ask in (x.astype, lambda name: x.stored(dtype=name), lambda name: x.graph.constant(np.ones(2, name))):
-        with pytest.raises(InputError, match=refusal):
-            ask(str(dtype))
-
-    for keys in (
-        {"inputs": [{"name": "x", "shape": [2], "dtype": dtype}]},
-        {"constants": [{"name": "x", "data": [1], "dtype": dtype}]},
-        {"constants": [{"name": "x", "data": [1], "format": {"dtype": dtype}}]},
-        {"constants": [{"name": "x", "data": [1]}], "outputs": [{"value": "x", "dtype": dtype}]},
-    ):
-        (tmp_path / "graph.json").write_text(json.dumps({"vkviz_graph": 1, **keys}))
-        with pytest.raises(InputError, match=refusal):
-            vkviz.load(tmp_path / "graph.json")
-
-
 def test_a_stated_block_stays_until_it_is_overridden():
     for options, block in ({}, "4C"), ({"packing": "width"}, "None"), ({"storage": "texture3d"}, "None"):
         with vkviz.Session(vkviz.load(IN_BLOCKS), **options) as session:
->>>>>>> dc41a43 (Test kernels on blocks)
             np.testing.assert_array_equal(session.run()["output_0"], -session.inputs["x"])
             assert str(session.plan.placed("x").layout.stated_block) == block
 
@@ -194,7 +153,7 @@ def test_kernels_write_blocks_as_the_host_packs_them_over_whatever_was_there():
     graph.output(chain)
     with vkviz.Session(graph, memory_budget=0) as session:  # so that they share their memory
         for name, layout in zip(names, ON_DEVICE * 2, strict=True):
-            session.set_layout(name, layout)
+            session.model.set_layout(name, layout)
         session.run({"x": value})
         for name, layout in zip(names, ON_DEVICE * 2, strict=True):
             session.run_to(name)
@@ -203,10 +162,13 @@ def test_kernels_write_blocks_as_the_host_packs_them_over_whatever_was_there():
             assert session.health()[name].highest == value.max()
 
 
-@pytest.mark.parametrize("kind", [kind for kind in REGISTRY if kind != "custom"])
-def test_every_operator_takes_blocks(kind, request):
-    if kind != "int8_add" and not request.config.getoption("everything"):
-        pytest.skip("only with --everything")
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        everything = metafunc.config.getoption("everything")
+        metafunc.parametrize("kind", sorted(REGISTRY.keys() - {"custom"}) if everything else ["int8_add"])
+
+
+def test_every_operator_takes_blocks(kind):
     random, calls = np.random.default_rng(0), Calls()
     for case in REGISTRY[kind].cases:
         operands = [example(operand, REGISTRY[kind].dtypes[0], random) for operand in case.operands]

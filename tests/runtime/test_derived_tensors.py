@@ -50,9 +50,9 @@ def test_planning_needs_no_compiler(misleading, tmp_path):
 def dequantised_layers(count, width):
     random, graph = np.random.default_rng(0), vkviz.Graph()
     x = graph.input("x", (graph.dim("rows", 1, max=4), width))
-    for _ in range(count):
+    for number in range(count):
         codes = graph.constant(random.integers(256, size=(width, width), dtype=np.uint8))
-        scales = graph.constant(random.random((width, width // 32), np.float32) / 99)
+        scales = graph.constant(random.random((width, width // 32), np.float32) / 99, name=f"scales_{number}")
         x = x @ codes.dequantize_blocks(scales, per="block", dim=1, block=(32,))
     graph.output(x)
     return graph
@@ -74,9 +74,8 @@ def test_scratch_of_the_load_phase_is_freed_and_can_still_be_read():
         session.resize({"rows": 1})
         assert executor.counts().resources_created == created
 
-        first = next(each for each in plan.dispatches if each.bindings[0].resource in plan.load_scratch)
-        scratch, scales = (each.value for each in first.bindings[:2])
-        np.testing.assert_array_equal(np.unique(session.tensor(scratch)), np.unique(session.tensor(scales)))
+        spread = next(each.bindings[0] for each in plan.dispatches if each.bindings[0].resource in plan.load_scratch)
+        np.testing.assert_array_equal(np.unique(session.tensor(spread.value)), np.unique(session.tensor("scales_0")))
         assert_close(session.run()["output_0"], expected)
         assert plan.load_scratch.isdisjoint(executor._resources.objects)
         assert not session.compare()

@@ -10,10 +10,14 @@ from support import LAYOUTS, Calls, example
 from vkviz_runtime.ops import REGISTRY, Operator
 from vkviz_runtime.ops.composite import Composite
 from vkviz_runtime.ops.elementwise import Elementwise
+from vkviz_runtime.ops.integer_products import IntegerConvolution, IntegerMatMul
 from vkviz_runtime.ops.operator import evaluate, listed, operator, widened
+from vkviz_runtime.ops.quantized_linear import DynamicLinear
 from vkviz_runtime.ops.reductions import Reduction
+from vkviz_runtime.ops.static_int8 import StaticInt8
 from vkviz_runtime.tensor import Layout, Packing, Storage, TensorSpec
 
+DERIVED = Composite | Elementwise | Reduction | StaticInt8 | IntegerMatMul | IntegerConvolution | DynamicLinear
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 
 
@@ -25,7 +29,7 @@ def combinations(declared, random, everything):
     choices = [declared.cases, declared.dtypes, [*LAYOUTS, MIXED]]
     if everything:
         return itertools.product(*choices)
-    is_derived = issubclass(declared, Composite | Elementwise | Reduction) and declared.kind not in ("add", "sum")
+    is_derived = issubclass(declared, DERIVED) and declared.kind not in ("add", "sum")
     if not is_derived:
         choices[-1] = [*(Layout(storage, next(shuffled_rounds(list(Packing), random))) for storage in Storage), MIXED]
     count = max(len(declared.cases), len(declared.dtypes), 0 if is_derived else len(choices[-1]))

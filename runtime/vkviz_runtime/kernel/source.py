@@ -222,7 +222,9 @@ def _accessors(binding: int, name: str, storage: Storage, block: Block | None, d
     parts = [*dict.fromkeys(["tensor", medium, placing])]
     parts += [f"{placing}_store"] if writes else [f"{placing}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
-        GLSL_TYPES[dtype]._asdict() | GLSL_TYPES[dtype].conversions(scalar, vector) | (_in_glsl(block) if block else {}),
+        GLSL_TYPES[dtype]._asdict()
+        | GLSL_TYPES[dtype].conversions(scalar, vector)
+        | (_in_glsl(block) if block else {}),
         scalar=scalar,
         vector=vector,
         texel=f"{prefix}vec4",

@@ -275,7 +275,12 @@ class DynamicLinear(Operator):
         self, x: Array, weight: Array, scales: Array, bias: Array | None, x_scales: Array, x_zeros: Array
     ) -> Array:
         rows = self._of_rows(x, x_scales, x_zeros)
-        return self._layer.reference(rows.real(rows.rounded(x)), weight, scales, bias)
+        inverse = 1 / rows.scales_for(x.shape).astype(np.float32)
+        steps = np.rint(
+            x.astype(np.float32) * inverse
+        )  # in float32, so that a tie goes the way that it does in PyTorch
+        rounded = np.clip(steps + rows.zeros_for(x.shape), rows.low, rows.high)
+        return self._layer.reference(rows.real(rounded), weight, scales, bias)
 
     def round_off(self, *operands: Any) -> Rounding:
         return self._layer.round_off(*operands[:4])._replace(jumps=True)

@@ -1,13 +1,14 @@
 """Single nodes of onnxruntime's own and of the quantised operators, over their attributes, with its answers.
 
-python tests/exporting/onnxruntime_nodes.py tests/data/onnxruntime_nodes.npz
+python tests/exporting/onnxruntime_nodes.py tests/data/onnxruntime/nodes.npz
 
-Each case is `NAME/model`, `NAME/input_0` and `NAME/output_K`. Its other operands are weights of the model.
+Each case is `NAME/model`, `NAME/output_K` and, as a rule, `NAME/input_0`. Its other operands are weights.
 """
 
 import sys
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
@@ -25,28 +26,31 @@ def whole(low, high, *shape, dtype=np.int32):
     return np.asarray(RANDOM.integers(low, high, shape), dtype)
 
 
-def case(op, *operands, domain="com.microsoft", outputs="y", opset=21, **attributes):
+def case(op, *operands, domain="com.microsoft", outputs="y", **attributes):
     """`outputs` has a letter for each result, and a dash for one that is left out."""
     names = ["" if each is None else f"operand_{at}" for at, each in enumerate(operands)]
     results = [letter.strip("-") for letter in outputs]
-    first, *weights = (
-        numpy_helper.from_array(np.asarray(each), name) for each, name in zip(operands, names, strict=True) if name
-    )
+    given = {name: np.asarray(each) for each, name in zip(operands, names, strict=True) if name}
+    fed = {names[0]: given.pop(names[0])} if operands[0].dtype.isbuiltin == 1 else {}  # a file has no int4 arrays
     graph = helper.make_graph(
         [helper.make_node(op, names, results, domain=domain, **attributes)],
         op,
-        [helper.make_tensor_value_info(first.name, first.data_type, first.dims)],
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in fed.items()
+        ],
         [helper.make_empty_tensor_value_info(name) for name in results if name],
-        weights,
+        [numpy_helper.from_array(each, name) for name, each in given.items()],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    answers = onnxruntime.InferenceSession(model, options).run(None, {first.name: np.asarray(operands[0])})
+    answers = onnxruntime.InferenceSession(model, options).run(None, fed)
     name = f"{op}_{COUNTS[op]}"
     COUNTS[op] += 1
-    ARRAYS.update({f"{name}/model": np.frombuffer(model, np.uint8), f"{name}/input_0": operands[0]})
+    ARRAYS[f"{name}/model"] = np.frombuffer(model, np.uint8)
+    ARRAYS.update({f"{name}/input_0": each for each in fed.values()})
     ARRAYS.update({f"{name}/output_{at}": each for at, each in enumerate(answers)})
 
 
@@ -157,7 +161,132 @@ def grouped_attention():
     grouped(2, 1, [3], causal=0)
 
 
+def codes(dtype, *shape):
+    return whole(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, *shape, dtype=dtype)
+
+
+def scales(*shape, near=0.01):
+    return np.asarray(RANDOM.uniform(near / 2, near, shape), np.float32)
+
+
+def coded(dtype, *shape, each=()):
+    """Codes, scales and zero points. Signed ones have 7 bits, as some CPUs saturate the sum of two products."""
+    held, zeros = codes(dtype, *shape), codes(dtype, *each)
+    return (held // 2, scales(*each), zeros // 2) if dtype == np.int8 else (held, scales(*each), zeros)
+
+
+def result(dtype, near=0.05):
+    return scales(near=near), np.asarray(100 if dtype == np.uint8 else -9, dtype)
+
+
+def integer_products():
+    for dtype in (np.uint8, np.int8):
+        (a, a_scale, a_zero), (b, b_scale, b_zero) = coded(dtype, 2, 3, 9), coded(np.int8, 9, 4, each=(4,))
+        case("MatMulInteger", a, b, a_zero, b_zero, domain="")
+        case("MatMulIntegerToFloat", a, b, a_scale, b_scale, a_zero, b_zero, floats(4))
+        case("QLinearMatMul", a, a_scale, a_zero, b, b_scale, b_zero, *result(dtype), domain="")
+        case("DynamicQuantizeMatMul", floats(2, 3, 9) * 1.01 + 0.3, *coded(dtype, 9, 4, each=(4,)), floats(4))
+        case(
+            "QGemm",
+            *coded(dtype, 3, 9),
+            *coded(np.int8, 4, 9, each=(4,)),
+            whole(-999, 999, 4),
+            *result(dtype),
+            transB=1,
+        )
+    case("MatMulIntegerToFloat", a, b, a_scale, scales())
+    case("MatMulIntegerToFloat", a, codes(np.int8, 2, 9, 4), scales(2, 3, 1), scales(2, 1, 4))
+    case("DynamicQuantizeMatMul", floats(9) + 2, b, scales(1))
+    case("QGemm", *coded(np.uint8, 9, 3), *coded(np.uint8, 9, 4), whole(-999, 999, 3, 1), transA=1, alpha=0.5)
+    for x in (floats(3, 5) + 0.37, floats(7) - 2, np.zeros(3, np.float32), np.float32(2.5)):
+        case("DynamicQuantizeLinear", x, domain="", outputs="ysz")
+
+    (x, x_scale, x_zero), (weight, weight_scale, _) = coded(np.uint8, 1, 4, 5, 6), coded(np.int8, 6, 2, 3, 3, each=(6,))
+    layer = x_scale, x_zero, weight, weight_scale, np.zeros(6, np.int8), *result(np.uint8), whole(-999, 999, 6)
+    case("ConvInteger", x, codes(np.uint8, 3, 4, 2, 2), x_zero, np.uint8(99), domain="", pads=[1, 0, 0, 1])
+    case("ConvInteger", x, weight, domain="", group=2, auto_pad="SAME_LOWER", strides=[2, 2])
+    case("QLinearConv", x, *layer, domain="", group=2, pads=[1] * 4, dilations=[1, 2])
+    case("QLinearConv", np.moveaxis(x, 1, -1).copy(), *layer, group=2, strides=[2, 1], channels_last=1)
+    case("QLinearConv", *coded(np.int8, 2, 3, 7), *coded(np.int8, 2, 3, 2), *result(np.int8), domain="")
+
+
+def between_codes():
+    for dtype in (np.uint8, np.int8):
+        image, to = coded(dtype, 1, 3, 5, 4), result(dtype, 0.02)
+        case("QLinearAdd", *image, *coded(dtype, 5, 1), *to)
+        case("QLinearMul", *image, *coded(dtype, 4), *to)
+        case("QLinearSigmoid", *image, *to)
+        case("QLinearLeakyRelu", *image, *to, alpha=0.3)
+        case("QLinearConcat", *to, *image, *coded(dtype, 1, 2, 5, 4), axis=1)
+        case("QLinearWhere", floats(5, 4) > 0, *image, *coded(dtype, 4), *to)
+        last = int(dtype == np.int8)
+        case("QLinearGlobalAveragePool", *image, *to, channels_last=last)
+        window = {"kernel_shape": [2, 3], "pads": [1] * 4, "strides": [2, 1], "count_include_pad": last}
+        case("QLinearAveragePool", *image, *to, channels_last=last, **window)
+        case("NhwcMaxPool", image[0], kernel_shape=[2, 2], strides=[2, 2], ceil_mode=last)
+        shares = np.float32(1 / 256), np.asarray(np.iinfo(dtype).min, dtype)
+        case("QLinearSoftmax", *image, *shares, axis=2, opset=11 + 2 * last)
+    case("QLinearSigmoid", image[0], scales(), None, scales(near=0.02), None)
+    case("QuantizeLinear", floats(2, 3), scales(3), codes(np.int8, 3), axis=1)
+    case("DequantizeLinear", *coded(np.int16, 2, 3))
+
+
+def quantised_layers():
+    (x, x_scale, x_zero), (weight, weight_scale, weight_zero) = (
+        coded(np.uint8, 2, 3, 5),
+        coded(np.int8, 5, 12, each=(12,)),
+    )
+    case("QAttention", x, weight, floats(12), x_scale, scales(), num_heads=2, scale=0.3)
+    layer = x, weight, floats(12), x_scale, weight_scale
+    case("QAttention", *layer, np.int32([2, 3]), x_zero, weight_zero, num_heads=2)
+    past = floats(2, 2, 2, 4, 2)
+    case("QAttention", *layer, None, x_zero, weight_zero, past, num_heads=2, unidirectional=1, outputs="yp")
+    tables = (coded(np.uint8, *shape) for shape in ((9, 6), (7, 6), (2, 6), (6,), (6,)))
+    held, steps, zeros = zip(*tables, strict=True)
+    ids, mask = (whole(0, 9, 2, 4), whole(0, 2, 2, 4)), whole(0, 2, 2, 4)
+    case("QEmbedLayerNormalization", *ids, *held, mask, *steps, *zeros, outputs="ym")
+
+
+def block_weights():
+    def linear(x, bits, zeros=None, bias=None, block=16, **attributes):
+        depth, blocks = x.shape[-1], -(-x.shape[-1] // block)
+        points = {None: None, "packed": codes(np.uint8, 5, -(-blocks * bits // 8)), "floats": floats(5, blocks) + 2}
+        weight = codes(np.uint8, 5, blocks, block * bits // 8), scales(5, blocks, near=2.0**-bits).astype(x.dtype)
+        sizes = {"K": depth, "N": 5, "bits": bits, "block_size": block}
+        case("MatMulNBits", x, *weight, points[zeros], None, bias, **sizes, **attributes)
+
+    def untied(*shape):
+        return np.float32(RANDOM.standard_normal(shape))
+
+    for bits in (2, 4, 8):
+        linear(floats(2, 3, 48), bits)
+        linear(floats(1, 40), bits, "packed", floats(5))
+        linear(untied(3, 64), bits, block=32, accuracy_level=4)
+    linear(floats(3, 48), 4, "floats")
+    linear(np.float16(floats(3, 48)), 4, "packed")
+    linear(untied(6, 40), 4, "packed", accuracy_level=4)
+    linear(untied(2, 32), 4, accuracy_level=2)
+    for kind in (0, 1):
+        case("MatMulBnb4", floats(2, 3, 9), codes(np.uint8, 23), scales(3), K=9, N=5, block_size=16, quant_type=kind)
+    rows = whole(-6, 6, 2, 3, dtype=np.int64)
+    for bits in (2, 4, 8):
+        table = codes(np.uint8, 6, 6 * bits), rows, scales(6, 3)
+        case("GatherBlockQuantized", *table, bits=bits, block_size=16)
+        case("GatherBlockQuantized", *table, codes(np.uint8, 6, -(-3 * bits // 8)), bits=bits, block_size=16)
+    for dtype, low in ((ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)):
+        table, zeros = whole(low, low + 16, 6, 40, dtype=dtype), whole(low, low + 16, 6, 3, dtype=dtype)
+        case("GatherBlockQuantized", table, rows, scales(6, 3), block_size=16)
+        case("GatherBlockQuantized", table, rows * 6, scales(6, 3), zeros, block_size=16, gather_axis=1)
+        case(
+            "GatherBlockQuantized", table.T, rows, scales(3, 6), zeros.T, block_size=16, gather_axis=-1, quantize_axis=0
+        )
+        case("DequantizeLinear", table, scales(6, 3), zeros, domain="", block_size=16)
+    case("GatherBlockQuantized", floats(6, 32).astype(ml_dtypes.float8_e4m3fn), rows, scales(6, 2), block_size=16)
+
+
 if __name__ == "__main__":
     for cases in (activations, products, norms, rotations, attention, grouped_attention):
+        cases()
+    for cases in (integer_products, between_codes, quantised_layers, block_weights):
         cases()
     np.savez_compressed(sys.argv[1], **ARRAYS)

@@ -8,7 +8,7 @@ import vkviz
 from support import CORPUS, DATA, check_calls
 from vkviz.formats.aten import AtenName
 from vkviz.formats.loading import MODEL_SUFFIXES
-from vkviz.formats.onnx.table import ONNX
+from vkviz.formats.onnx.domains import ROWS
 
 NOT_YET = ("backward", "requant", "getitem")
 
@@ -33,4 +33,4 @@ def test_every_listed_operator_has_a_row():
     names = (CORPUS / "executorch_vulkan_operators.txt").read_text().split()
     wanted = [name for name in names if not any(word in name for word in NOT_YET)]
     assert [name for name in wanted if AtenName.parse(name).parameters is None] == []
-    assert set((DATA / "onnx_operators.txt").read_text().split()) - ONNX.keys() == {"Constant"}
+    assert set((DATA / "onnx_operators.txt").read_text().split()) - ROWS.keys() == {"Constant"}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import DATA, arrays, assert_close
+from support import DATA, arrays, assert_close, check_calls
 
-NODES = arrays(DATA / "onnxruntime_nodes.npz")
+NODES = arrays(DATA / "onnxruntime" / "nodes.npz")
 NAMES = [key.removesuffix("/model") for key in NODES if key.endswith("/model")]
 
 
@@ -23,8 +23,16 @@ def test_a_node_agrees_with_onnxruntime(name, device, tmp_path):
     graph = vkviz.load(tmp_path / "model.onnx")
     assert len(graph.nodes) == 1
     with vkviz.Session(graph, device=device) as session:
-        outputs = session.run({"input_0": NODES[f"{name}/input_0"]})
+        outputs = session.run({port.name: NODES[f"{name}/input_0"] for port in graph.inputs})
     for key, got in outputs.items():
         expected = NODES[f"{name}/{key}"]
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
         assert_close(got, expected, 2e-3 if got.dtype == np.float16 else 1e-5, key)
+
+
+@pytest.mark.parametrize("name", ["dynamic_int8", "4bit_residual"])
+def test_a_quantised_model_runs_right_and_is_judged_clean(name):
+    folder = DATA / "onnxruntime" / name
+    with vkviz.Session(vkviz.load(folder / "model.onnx")) as session:
+        check_calls(session, folder)
+        assert session.compare().verdict == "clean"

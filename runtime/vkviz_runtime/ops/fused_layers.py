@@ -1,6 +1,7 @@
 """Layers that an optimiser fuses with the sums and activations around them."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
-from vkviz_runtime.ops.factories import Arange
+from vkviz_runtime.ops.factories import Arange, Full
 from vkviz_runtime.ops.functions import Add, Gated, Mul
 from vkviz_runtime.ops.fused import applied, clamped
 from vkviz_runtime.ops.indexing import Index
@@ -21,7 +22,7 @@ from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.strided import Permute, Split
 from vkviz_runtime.tensor import DType
 
-_TO_SECOND, _TO_LAST = Permute((-1,), (1,)), Permute((1,), (-1,))
+CHANNELS_SECOND, CHANNELS_LAST = Permute((-1,), (1,)), Permute((1,), (-1,))
 
 
 def _sum_of(do: Steps, *terms: Shaped | None) -> Shaped:
@@ -100,8 +101,8 @@ class ChannelsLast(Composite):
         require(len(x.shape) >= 3, f"{list(x.shape)} is no image")
         if self.weight_too and others and others[0]:
             with do.at_load(others[0]):
-                others = (do(_TO_SECOND, others[0]), *others[1:])
-        return do(_TO_LAST, applied(do, self.operator, self.how, do(_TO_SECOND, x), *others))
+                others = (do(CHANNELS_SECOND, others[0]), *others[1:])
+        return do(CHANNELS_LAST, applied(do, self.operator, self.how, do(CHANNELS_SECOND, x), *others))
 
 
 @operator(
@@ -177,6 +178,33 @@ class SkipGroupNorm(Composite):
         return [result, total] if skip else [result]
 
 
+@dataclass(frozen=True)
+class OfEmbeddings(Composite):
+    eps: float = 1e-12
+
+    def rows(
+        self,
+        do: Steps,
+        words: tuple[Shaped, Shaped],
+        positions: tuple[Shaped, Shaped | None],
+        segments: tuple[Any, Any],
+    ) -> list[Shaped]:
+        """Each table comes with its indices."""
+        shape = words[1].shape
+        require(len(shape) == 2, f"its words must be [batch, length], unlike {list(shape)}")
+        require(all(segments) or not any(segments), "it needs both a table of segments and their indices, or neither")
+        positions = positions[0], positions[1] or do(Arange(shape[1]))
+        return [do(Index(wraps=False), table, ids) for table, ids in (words, positions, segments) if table]
+
+    def normed(self, do: Steps, rows: list[Shaped], weight: Shaped, shift: Shaped, mask: Shaped | None) -> list[Shaped]:
+        total = _sum_of(do, *rows)
+        if mask:
+            kept = do(Cast(DType.INT32), do(Sum((-1,)), applied(do, "eq", {}, mask, do.number(1))))
+        else:
+            kept = do(Full(0, total.shape[:1], DType.INT32))
+        return [do(LayerNorm(eps=self.eps), total, weight, shift), kept, total]
+
+
 @operator(
     "embedding_norm",
     FLOATS,
@@ -192,13 +220,11 @@ class SkipGroupNorm(Composite):
         Operand((2, 5), 0, 2, DType.INT32),
     ),
 )
-class EmbeddingNorm(Composite):
+class EmbeddingNorm(OfEmbeddings):
     """`layer_norm` of the summed rows of three tables: words, positions and segments, each followed by its indices.
 
     Also gives the number of tokens that a mask keeps in each row, and the sum. Positions count from 0 by default.
     """
-
-    eps: float = 1e-12
 
     def compose(
         self,
@@ -213,16 +239,8 @@ class EmbeddingNorm(Composite):
         shift: Shaped,
         mask: Shaped | None = None,
     ) -> list[Shaped]:
-        require(len(word_ids.shape) == 2, f"its words must be [batch, length], unlike {list(word_ids.shape)}")
-        require(bool(segments) == bool(segment_ids), "it needs both a table of segments and their indices, or neither")
-        batch, length = word_ids.shape
-        tables = [(words, word_ids), (positions, position_ids or do(Arange(length))), (segments, segment_ids)]
-        total = _sum_of(do, *(do(Index(wraps=False), table, ids) for table, ids in tables if table))
-        if mask:
-            kept = do(Cast(DType.INT32), do(Sum((-1,)), applied(do, "eq", {}, mask, do.number(1))))
-        else:
-            kept = do.table((batch,), DType.INT32, lambda: np.zeros(batch))
-        return [do(LayerNorm(eps=self.eps), total, weight, shift), kept, total]
+        rows = self.rows(do, (words, word_ids), (positions, position_ids), (segments, segment_ids))
+        return self.normed(do, rows, weight, shift, mask)
 
     def demand(self, operand: int) -> Demand:
         return Demand(reads_along=0 if operand == 1 else None)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -99,11 +99,18 @@ class Quantize(InBlocks):
     low: int | None = None
     high: int | None = None
     divides: bool = False  # PyTorch multiplies by the reciprocal, which can round the other way
+    saturate: bool = True  # as for `cast`, to a float of 8 bits
+
+    def for_types(self, x: TensorSpec, scales: TensorSpec, zeros: TensorSpec | None = None) -> Self:
+        return replace(self, dtype=zeros.dtype) if zeros and not self.dtype else self
 
     def compose(self, do: Steps, x: Shaped, scales: Shaped, zeros: Shaped | None = None) -> Shaped:
         dtype = self.dtype or (zeros.dtype if zeros else DType.UINT8)
-        require(not dtype.is_float, f"it cannot quantise to {dtype}")
+        require(not dtype.is_float or dtype.bits <= 8, f"it cannot quantise to {dtype}")
         scale, zero = self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape)
+        if dtype.is_float:
+            shifted = Formula("divide(a, b) + c", lambda a, b, c: a / b + c, DType.FLOAT32)
+            return do(Cast(dtype, saturate=self.saturate), do(shifted, x, scale, zero))
         factor = scale if self.divides else do(Div(), do.number(1.0), scale)
         scaled = "divide(a, b)" if self.divides else "a * b"
         rounded = f"roundEven({scaled} + c)" if self.per == "token" else f"roundEven({scaled}) + c"
@@ -111,8 +118,11 @@ class Quantize(InBlocks):
         codes = Formula(f"minimum(maximum({rounded}, low), high)", self._codes, dtype, {"low": low, "high": high})
         return do(codes, x, factor, zero)
 
-    def coding(self, x: Array, scales: Array, zeros: Array | None = None) -> Coding:
-        limits = _limits(self.dtype or (DType.UINT8 if zeros is None else DType.of(zeros)), self.low, self.high)
+    def coding(self, x: Array, scales: Array, zeros: Array | None = None) -> Coding | None:
+        dtype = self.dtype or (DType.UINT8 if zeros is None else DType.of(zeros))
+        if dtype.is_float:  # float8 has no even steps
+            return None
+        limits = _limits(dtype, self.low, self.high)
         return Coding(_unchanged, results={0: self.quantisation(x.shape, scales, zeros, *limits)})
 
     def _codes(self, x: Array, factor: Array, zero: Array, low: float, high: float) -> Array:
@@ -133,20 +143,29 @@ def _limits(dtype: DType, low: int | None, high: int | None) -> tuple[float, flo
     Case(codes(2, 5, 7), scales_of(2, 5, 1), per="token"),
 )
 class DequantizeBlocks(InBlocks):
-    """(x - zero point) * scale."""
+    """(x - zero point) * scale, as a `dtype` if one is given."""
+
+    dtype: DType | None = None
+    code_type: DType | None = None  # that of x, if it has fewer than 8 bits
+
+    def for_types(self, x: TensorSpec, scales: TensorSpec, zeros: TensorSpec | None = None) -> Self:
+        dtype = self.dtype or (scales.dtype if x.dtype.is_float and x.dtype.bits <= 8 else None)
+        return replace(self, dtype=dtype, code_type=x.dtype if x.dtype.bits < 8 else None)
 
     def compose(self, do: Steps, x: Shaped, scales: Shaped, zeros: Shaped | None = None) -> Shaped:
-        result = do(Dequantize(), x, self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape))
+        real = Formula(Dequantize().formula, Dequantize().reference, self.dtype) if self.dtype else Dequantize()
+        result = do(real, x, self.spread(do, scales, x.shape), self.spread(do, zeros, x.shape))
         return do(Cast(DType.FLOAT32), result) if result.dtype is DType.FLOAT64 else result
 
     def coding(self, x: Array, scales: Array, zeros: Array | None = None) -> Coding | None:
         if x.dtype.kind == "f":  # float8 has no even steps
             return None
-        return Coding(_unchanged, {0: self.quantisation(x.shape, scales, zeros, *value_range(DType.of(x)))})
+        limits = value_range(self.code_type or DType.of(x))
+        return Coding(_unchanged, {0: self.quantisation(x.shape, scales, zeros, *limits)})
 
 
 @dataclass(frozen=True)
-class _Bounds(Operator):
+class Bounds(Operator):
     """The least and the greatest of 0 and the elements along `dims`, in one pass."""
 
     kind = "bounds"
@@ -234,7 +253,7 @@ class ChooseQuantization(InBlocks):
         else:
             blocks = do.reshape(x, *(size for pair in zip(counts, block, strict=True) for size in pair))
             within = tuple(range(1, 2 * len(block), 2))
-        least, most = do.all(_Bounds(within), blocks)
+        least, most = do.all(Bounds(within), blocks)
         ends: dict[str, Parameter] = {"low": float(self.low), "high": float(self.high)}
         scale = do(Formula(*_SCALES[self.rule], least.dtype, ends | {"eps": float(self.eps)}), least, most)
         if self.rule in _ZEROS:

@@ -3,11 +3,13 @@
 from vkviz.formats.draft import Table
 from vkviz.formats.onnx.control import CONTROL_ROWS
 from vkviz.formats.onnx.microsoft import MICROSOFT
+from vkviz.formats.onnx.quantized import MICROSOFT_QUANTIZED, QUANTIZED
 from vkviz.formats.onnx.table import ONNX
 
 ROWS: Table = {
     **ONNX,
     **CONTROL_ROWS,
+    **QUANTIZED,
     "SimplifiedLayerNormalization": ONNX["RMSNormalization"],  # onnxruntime's own, which it puts in the standard domain
-    **{f"com.microsoft.{name}": row for name, row in MICROSOFT.items()},
+    **{f"com.microsoft.{name}": row for name, row in (MICROSOFT | MICROSOFT_QUANTIZED).items()},
 }

@@ -198,15 +198,6 @@ def _constant_of_shape(shape: Ref, *, value: Any = None) -> Call:
     return call("full", shape=shape.listed(), value=number, dtype=dtype)
 
 
-def _blocks(axis: int, block_size: int) -> dict[str, Any]:
-    return {"per": "block", "dim": axis, "block": [block_size]} if block_size else {"per": "channel", "dim": axis}
-
-
-def _quantize(*operands: Ref, axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1) -> Call:
-    dtype = element_type(output_dtype).widened if output_dtype else None
-    return call("quantize", *operands, **_blocks(axis, block_size), dtype=dtype, divides=True)
-
-
 def _recurrent(
     cell: str,
     x: Ref,
@@ -303,10 +294,6 @@ ONNX: Table = {
     "Dropout": _dropout,
     "LSTM": partial(_recurrent, "lstm"),
     "GRU": partial(_recurrent, "gru"),
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": lambda *operands, axis=1, block_size=0: call(
-        "dequantize_blocks", *operands, **_blocks(axis, block_size)
-    ),
     "Shape": lambda x, *, start=0, end=None: call("shape", x, start=start, end=end),
     "EyeLike": lambda x, *, k=0, dtype=0: call("eye", x, diagonal=k, dtype=element_type(dtype) if dtype else None),
     "ConstantOfShape": _constant_of_shape,

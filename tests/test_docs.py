@@ -31,6 +31,7 @@ def _readers_folder(tmp_path, monkeypatch, request):
     """The files that the examples speak of, all of one small model."""
     model = CORPUS / "first_block"
     shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    shutil.copy(model / "model.pte", tmp_path / "edited.pte")
     shutil.copy(model / "inputs.npz", tmp_path / "in.npz")
     np.savez(tmp_path / "torch.npz", **arrays(model / "inputs.npz"), **arrays(model / "expected.npz"))
     scripts = {"adb": "echo no phone here; exit 1"}
@@ -48,7 +49,7 @@ def check_command(line, shown=""):
     """`shown` is what the docs give as its output, with [...] for anything."""
     arguments = shlex.split(line, comments=True)[1:]
     status, printed, complaint = execute(arguments)
-    may_find_faults = "WRONG" in shown or not {"compare", "check", "probe"}.isdisjoint(arguments)
+    may_find_faults = "WRONG" in shown or not {"compare", "check", "probe", "diff"}.isdisjoint(arguments)
     assert status <= may_find_faults or READERS_PART.search(complaint), f"{line}\n{printed}{complaint}"
     if " model." not in line:  # the output for the reader's own model is only an illustration
         pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("[...]"))

@@ -30,7 +30,8 @@ def compare(
     against: Annotated[
         str | None,
         typer.Option(
-            metavar="DUMP|fp16|...", help="A file of tensors, a precision, storage or packing, or device=NAME."
+            metavar="DUMP|MODEL|fp16|...",
+            help="A file of tensors, another model, a precision, storage or packing, or device=NAME.",
         ),
     ] = None,
     sweep: Annotated[bool, typer.Option("--sweep", help="Try many sizes of each dynamic dim.")] = False,

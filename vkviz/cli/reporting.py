@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from vkviz.debug.verdict import Report
 
 _WIDTH = 110
-_FAULTY, _INCOMPLETE = 1, 4  # exit statuses
+FAULTY, INCOMPLETE = 1, 4  # exit statuses
 
 
 class Threshold(StrEnum):
@@ -62,6 +62,6 @@ def exit_for(report: "Report", fail_on: Threshold) -> None:
     from vkviz.debug.verdict import Verdict
 
     if report.verdict is Verdict.FAULTY or (report and fail_on is Threshold.WARNING):
-        raise typer.Exit(_FAULTY)
+        raise typer.Exit(FAULTY)
     if report.verdict is Verdict.INCOMPLETE:
-        raise typer.Exit(_INCOMPLETE)
+        raise typer.Exit(INCOMPLETE)

@@ -1,4 +1,4 @@
-"""What a session is compared against: the reference, a file of tensors, or the same call made another way."""
+"""What a session is compared against: the reference, a file of tensors, another way to run it, or another model."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -8,6 +8,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,13 +16,17 @@ from vkviz.debug.attaching import with_shaders
 from vkviz.debug.compare.matching import Matching, match
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
+from vkviz.debug.diff import Diff, diff, share_inputs
+from vkviz.debug.diff.pairing import paired_ports
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
 from vkviz.debug.verdict import Report
+from vkviz.formats.containers import FOLDER_INDEX
+from vkviz.formats.loading import MODEL_SUFFIXES, load
 from vkviz.wording import listing
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Weight
+from vkviz_runtime.graph import Graph, State, Weight
 from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.plan.plan import Plan, Precision
@@ -62,8 +67,10 @@ class Baseline(ABC):
 
 
 def open_baseline(against: str | PathLike[str] | None) -> Baseline:
-    """A file of tensors, `reference`, or choices with commas between: `fp16`, `texture3d,channels`, `device=1`."""
+    """A model, a file of tensors, `reference`, or choices such as `fp16`, `texture3d,channels` or `device=1`."""
     text = REFERENCE if against is None else str(against)
+    if _is_model(Path(text).expanduser()):
+        return ModelBaseline(load(text))
     if isinstance(against, PathLike) or (text != REFERENCE and Path(text).expanduser().is_file()):
         return FileBaseline(text)
     choices = {}
@@ -78,6 +85,10 @@ def open_baseline(against: str | PathLike[str] | None) -> Baseline:
                 f"there is no file named {text}, nor is it reference, fp32, fp16, a storage, a packing or device=NAME"
             )
     return LiveBaseline(**choices)
+
+
+def _is_model(path: Path) -> bool:
+    return path.suffix.lower() in MODEL_SUFFIXES and path.is_file() and path.name != FOLDER_INDEX
 
 
 def _names_files(text: str) -> bool:
@@ -195,16 +206,58 @@ class LiveBaseline(Baseline):
             self.close()
             self._twin, self._call = self._open_twin(session), call
         if self._inputs is not session.inputs:
-            self._twin.set_inputs(session.inputs)
+            share_inputs(session, self._twin)
             self._inputs = session.inputs
         return self._twin
 
+    def _model(self, session: Session) -> Graph:
+        return session.graph
+
     def _open_twin(self, session: Session) -> Session:
-        graph, replay = session.graph, session.runner.replay
-        states = tuple(each._replace(initial=Weight.of(session.tensor(each.name))) for each in graph.states)
-        if self._choices.keys() != {"device"} or self.title == REFERENCE:  # a user's shader fits one storage and type
+        graph, replay = self._model(session), session.runner.replay
+        states = _with_state_of(session, graph)
+        # A user's shader fits one storage and type.
+        if self._choices.keys() - {"device"} or self._choices.get("device") == REFERENCE:
             replaced = (node.name for node in graph.nodes if declaration(node.kind).has_reference)
             graph = with_shaders(graph, dict.fromkeys(replaced))
         same_device = {"device": session.device.number, "isolated": replay.isolated} if replay else {}
+        if session.runner.is_reference and not self._choices:
+            same_device = {"device": REFERENCE}
         settings: dict[str, Any] = {**session.options.of_whole_graph, **same_device, **self._choices}
         return Session(dataclasses.replace(graph, states=states), **settings)
+
+
+def _with_state_of(session: Session, graph: Graph) -> tuple[State, ...]:
+    """Each state of a graph starts with what its counterpart in the session holds, once calls have changed that."""
+    pairs = [(ours, theirs) for ours, theirs in paired_ports(session.graph.states, graph.states) if theirs]
+    if graph is not session.graph and session.model.calls_begun <= 1:
+        return graph.states
+    if not all(ours and ours.initial.spec.shape == theirs.initial.spec.shape for ours, theirs in pairs):
+        raise InputError("the two models keep unlike states, so only their first calls can be compared")
+    return tuple(theirs._replace(initial=Weight.of(session.tensor(ours.name))) for ours, theirs in pairs if ours)
+
+
+class ModelBaseline(LiveBaseline):
+    """Another model, on the same inputs. Its tensors go by the names of their counterparts."""
+
+    def __init__(self, graph: Graph, **choices: str) -> None:
+        super().__init__()
+        self.graph, self._choices = graph, choices
+        self.title = graph.path.name if graph.path else "the other model"
+        self._diffs: WeakKeyDictionary[Graph, Diff] = WeakKeyDictionary()
+
+    def diff(self, session: Session) -> Diff:
+        if session.graph not in self._diffs:
+            self._diffs[session.graph] = diff(session.graph, self.graph)
+        return self._diffs[session.graph]
+
+    def tensor(self, session: Session, name: str) -> Array | None:
+        theirs, spec = self.diff(session).values.get(name), session.plan.inference.specs.get(name)
+        array = super().tensor(session, theirs) if theirs else None
+        return array.reshape(spec.shape) if spec and array is not None and array.size == spec.numel else None
+
+    def witness(self, session: Session) -> None:
+        """Its nodes are not the session's, so it is judged by itself."""
+
+    def _model(self, session: Session) -> Graph:
+        return self.graph

@@ -7,11 +7,12 @@ from functools import partial
 from os import PathLike
 
 from vkviz.debug.compare.accesses import access_findings
-from vkviz.debug.compare.baselines import REFERENCE, Baseline, open_baseline
+from vkviz.debug.compare.baselines import REFERENCE, Baseline, ModelBaseline, open_baseline
 from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.judging import Comparison, walk
+from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
@@ -50,10 +51,28 @@ def compare(
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
-        parts = shaders_not_run(session), on_its_path(session, other, comparison), stops, _scope(session, other, slack)
+        parts = [shaders_not_run(session), on_its_path(session, other, comparison), stops]
+        parts.append(_scope(session, other, slack))
+        if isinstance(other, ModelBaseline):
+            parts += _of_other_model(session, other, progress, slack)
     report = Report.joined(parts)
     report[:] = in_running_order(report, session.graph)
     return dataclasses.replace(comparison, findings=report)
+
+
+def _of_other_model(session: Session, other: ModelBaseline, progress: Progress, slack: Slack) -> list[Report]:
+    """Its own faults, at their counterparts in this model, and whether it computes the same."""
+    report = Report([])
+    if not (twin := other.following(session)).runner.is_reference:
+        theirs, ours = (
+            compare(twin, None, progress, slack).findings,
+            {b: a for a, b in other.diff(session).nodes.items()},
+        )
+        for each in theirs:
+            message = f"In {other.title}, at {each.node}: {each.message}"
+            report.append(dataclasses.replace(each, node=ours.get(each.node, ""), message=message, tensor=None))
+        report.unjudged += [f"in {other.title}, {sentence}" for sentence in theirs.unjudged]
+    return [report, differences_in_meaning(session, other, progress)]
 
 
 def judge_so_far(session: Session, other: Baseline | None, progress: Progress, slack: Slack = NO_SLACK) -> Comparison:

@@ -47,11 +47,13 @@ def damaged_upload(witness: Witness, name: str, held: Array, in_file: Array) -> 
     clue = patterns.clues(held, in_file, wrong, Layout(), ())[0]
     is_input = any(constant == each.name for each in witness.graph.inputs)
     role, origin = ("input", "what was given") if is_input else ("constant", "the file")
+    # A recording does not tell a damaged copy from one that was meant to differ.
+    culprit = f"Either that run had another {role}, or the upload" if witness.run.is_recorded else "The upload"
     sentences = (
         f"In {witness.run.title}, the {role} {name} differs from {origin} in {count_of(wrong)}:",
         f"at {list(at)} it is {spelled(held[at])} and should be {spelled(in_file[at])}.",
         clue.text,
-        f"The upload is at fault, not {listing(readers)}." if readers else "",
+        f"{culprit} is at fault, not {listing(readers)}." if readers else "",
     )
     message = " ".join(filter(None, sentences))
     return Finding(Kind.WRONG_VALUES, Severity.ERROR, constant, role, message, "", name, at, clue.pattern)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vkviz.debug.compare.baselines import Baseline, FileBaseline, LiveBaseline, open_baseline
+from vkviz.debug.compare.baselines import Baseline, LiveBaseline, open_baseline
 from vkviz.debug.dumping import dump_session
 from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
@@ -143,12 +143,10 @@ class Controller:
         self.act("Planning", lambda _: self.holder.configure(**overrides), f"configure {sorted(overrides)}")
 
     def compare_with(self, against: str | Path) -> None:
-        """A file of tensors, or the choices of a second run."""
+        """A model, a file of tensors, or the choices of a second run."""
 
         def read() -> tuple[FileWatch, Baseline]:
-            if isinstance(against, Path):
-                return FileWatch(against), FileBaseline(against)
-            return FileWatch(), open_baseline(against)
+            return FileWatch(against) if isinstance(against, Path) else FileWatch(), open_baseline(against)
 
         def done(result: tuple[FileWatch, Baseline]) -> None:
             self._use_other_run(*result)

@@ -1,11 +1,14 @@
 // Rows of codes, less their zero points and times their scales. Each `group` of columns has its own of those.
 #include "lib/indexing.glsl"
 
-// Four-bit codes come two to a byte, each 8 above its value.
+const int PER_BYTE = 8 / BITS;
+
+// Narrower codes come several to a byte, each with half their range added.
 float code_at(Index place) {
   if (BITS == 8) return float(load_x(place));
-  int pair = int(load_x(with_axis(place, 0, place[0] >> 1)));
-  return float(bitfieldExtract(uint(pair), (place[0] & 1) == int(LOW_FIRST) ? 4 : 0, 4)) - 8.0;
+  uint column = uint(place[0]), octet = uint(load_x(with_axis(place, 0, int(column / PER_BYTE))));
+  int field = int((LOW_FIRST ? column : ~column) % PER_BYTE);
+  return float(bitfieldExtract(octet, field * BITS, BITS)) - float(1 << BITS - 1);
 }
 
 vec4 dequantized(vec4 codes, Index place) {

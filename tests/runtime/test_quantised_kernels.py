@@ -6,6 +6,10 @@ import pytest
 import vkviz
 from support import Calls, assert_close, normal, run_one
 from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.graph import Graph, Input, Node, Output, Weight
+from vkviz_runtime.names import Derived
+from vkviz_runtime.tensor import DType, TensorSpec
+from vkviz_runtime.tensor.types import to_bytes, value_range
 
 
 @pytest.fixture
@@ -62,6 +66,22 @@ def test_a_weight_takes_on_the_device_what_it_takes_in_the_file():
     with vkviz.Session(graph, device="reference") as session:
         held = sum(each.nbytes for each in session.plan.trace.resources.values())
     assert held - weight.nbytes - scales.nbytes == 2 * 8 * (512 + 1024) * 4  # x and the result, with their staging
+
+
+@pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT2])
+def test_a_constant_narrower_than_a_byte_stays_packed(dtype):
+    values = np.random.default_rng(0).integers(*value_range(dtype), (5, 7), dtype.widened, endpoint=True)
+    graph = Graph(
+        (Input("scale", TensorSpec((), DType.FLOAT32)),),
+        (Node("real", "dequantize_blocks", "dequantize_blocks", ("codes", "scale"), ("real",), {}),),
+        (Output("output_0", "real"),),
+        {"codes": Weight(TensorSpec(values.shape, dtype), lambda: values)},
+    )
+    with vkviz.Session(graph) as session:
+        np.testing.assert_array_equal(session.run({"scale": np.float32(0.5)})["output_0"], values / 2)
+        np.testing.assert_array_equal(session.tensor("codes"), values)
+        assert "codes" not in session.plan.trace.resources
+        assert session.tensor(Derived("codes", "packed")).tobytes() == to_bytes(values.astype(dtype.numpy))
 
 
 @pytest.mark.parametrize(

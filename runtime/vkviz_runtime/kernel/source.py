@@ -104,6 +104,7 @@ class _Glsl(NamedTuple):
         return [f'#include "lib/{self.codec}.glsl"'] if self.codec else []
 
 
+BIT_FIELD_TYPES = frozenset((DType.INT4, DType.UINT4, DType.INT2, DType.UINT2))  # shaders only read them packed
 _UINT8 = _Glsl("uint8_t", "u8vec4", "uint", "rgba8ui", "GL_EXT_shader_8bit_storage")
 GLSL_TYPES = {
     DType.FLOAT32: _Glsl("float", "vec4", "float", "rgba32f"),
@@ -112,7 +113,7 @@ GLSL_TYPES = {
     DType.INT32: _Glsl("int", "ivec4", "int", "rgba32i"),
     DType.INT8: _Glsl("int8_t", "i8vec4", "int", "rgba8i", _UINT8.extension),
     DType.UINT8: _UINT8,
-    DType.BOOL: _UINT8,
+    **dict.fromkeys((DType.BOOL, *BIT_FIELD_TYPES), _UINT8),
 }
 GLSL_PREFIXES = {"float": "", "int": "i", "uint": "u"}
 _NARROWING = {
@@ -220,7 +221,7 @@ def _accessors(binding: int, name: str, storage: Storage, block: Block | None, d
     medium = "buffer" if storage is Storage.BUFFER else "texture"
     placing = "blocks" if block else medium
     parts = [*dict.fromkeys(["tensor", medium, placing])]
-    parts += [f"{placing}_store"] if writes else [f"{placing}_load", "window"]
+    parts += [f"{placing}_store"] if writes else [f"{'fields' if dtype in BIT_FIELD_TYPES else placing}_load", "window"]
     return Template("\n".join(_file(f"access/{part}.glsl") for part in parts)).substitute(
         GLSL_TYPES[dtype]._asdict()
         | GLSL_TYPES[dtype].conversions(scalar, vector)
@@ -230,6 +231,8 @@ def _accessors(binding: int, name: str, storage: Storage, block: Block | None, d
         texel=f"{prefix}vec4",
         pair=GLSL_TYPES[dtype].quad.replace("4", "2"),
         image=f"{prefix}image",
+        bits=dtype.bits,
+        field="int" if dtype.startswith("int") else "uint",
         x=name,
         binding=binding,
         access="writeonly" if writes else "readonly",

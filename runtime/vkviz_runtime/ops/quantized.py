@@ -245,6 +245,21 @@ class ChooseQuantization(InBlocks):
     keep: bool = False
 
     def compose(self, do: Steps, x: Shaped) -> list[Shaped]:
+        least, most = self._bounds(do, x)
+        scale = do(self._scale(least.dtype), least, most)
+        if self.rule in _ZEROS:
+            return [scale, do(Formula(*_ZEROS[self.rule], DType.INT64, self._ends), least, most, scale)]
+        return [scale, do(Full(int((self.high + self.low + 1) / 2), least.shape, DType.INT64))]
+
+    @property
+    def _ends(self) -> dict[str, Parameter]:
+        return {"low": float(self.low), "high": float(self.high)}
+
+    def _scale(self, dtype: DType) -> Formula:
+        return Formula(*_SCALES[self.rule], dtype, self._ends | {"eps": float(self.eps)})
+
+    def _bounds(self, do: Steps, x: Shaped) -> list[Shaped]:
+        """Of each block, in the shape of the results."""
         require(-(2**31) <= self.low < self.high < 2**31, f"it cannot fit codes into [{self.low}, {self.high}]")
         block = self._block(x.shape)
         counts = tuple(map(ceil_div, x.shape, block))
@@ -253,15 +268,8 @@ class ChooseQuantization(InBlocks):
         else:
             blocks = do.reshape(x, *(size for pair in zip(counts, block, strict=True) for size in pair))
             within = tuple(range(1, 2 * len(block), 2))
-        least, most = do.all(Bounds(within), blocks)
-        ends: dict[str, Parameter] = {"low": float(self.low), "high": float(self.high)}
-        scale = do(Formula(*_SCALES[self.rule], least.dtype, ends | {"eps": float(self.eps)}), least, most)
-        if self.rule in _ZEROS:
-            zero = do(Formula(*_ZEROS[self.rule], DType.INT64, ends), least, most, scale)
-        else:
-            zero = do(Full(int((self.high + self.low + 1) / 2), least.shape, DType.INT64))
         shape = counts if self.keep else (1,) if self.per == "tensor" else _unreduced(counts, x.shape, block)
-        return [do.reshape(each, *shape) for each in (scale, zero)]
+        return [do.reshape(each, *shape) for each in do.all(Bounds(within), blocks)]
 
 
 def _unreduced(counts: Shape, shape: Shape, block: Shape) -> Shape:
@@ -271,13 +279,16 @@ def _unreduced(counts: Shape, shape: Shape, block: Shape) -> Shape:
 
 
 def _unpacked(do: Steps, packed: Shaped, bits: int, low_first: bool) -> Shaped:
-    """Signed codes. Four-bit ones come two to a byte, each 8 above its value."""
+    """Signed codes. Narrower ones come several to a byte, each with half their range added."""
     if bits == 8:
         return packed
     octets = do(Cast(DType.INT32), do(Cast(DType.UINT8), packed))
-    high, low = do(ShiftRight(), octets, do.number(4)), do(BitAnd(), octets, do.number(15))
-    pairs = do(Stack(-1), *((low, high) if low_first else (high, low)))
-    return do(Sub(), do.reshape(pairs, *packed.shape[:-1], 2 * packed.shape[-1]), do.number(8))
+    shifts = BitFields(bits, low_first).shifts
+    shifted = do(Stack(-1), *(do(ShiftRight(), octets, do.number(shift)) for shift in shifts))
+    fields = do(
+        BitAnd(), do.reshape(shifted, *packed.shape[:-1], len(shifts) * packed.shape[-1]), do.number(2**bits - 1)
+    )
+    return do(Sub(), fields, do.number(2 ** (bits - 1)))
 
 
 def _group_size(codes: Shape, scales: Shape) -> int:
@@ -294,8 +305,10 @@ def _in_groups(do: Steps, codes: Shaped, scales: Shaped, zeros: Shaped | None, g
 
 def _of_rows(packed: Array, scales: Array, zeros: Array | int, group: int, bits: int, low_first: bool) -> Quantisation:
     """Of a matrix whose scales are [rows, groups]."""
-    limits = value_range(DType.of(packed) if bits == 8 else DType.INT4)
-    return Quantisation(scales, zeros, *limits, (1, group), None if bits == 8 else BitFields(4, low_first, 8))
+    if bits == 8:
+        return Quantisation(scales, zeros, *value_range(DType.of(packed)), (1, group))
+    middle = 2 ** (bits - 1)
+    return Quantisation(scales, zeros, -middle, middle - 1, (1, group), BitFields(bits, low_first, middle))
 
 
 @operator(
@@ -303,11 +316,12 @@ def _of_rows(packed: Array, scales: Array, zeros: Array | int, group: int, bits:
     FLOATS,
     Case(codes(9, 6, dtype=DType.UINT8), scales_of(9, 3), None, indices((2, 5), 0, 9), bits=4),
     Case(codes(9, 6), scales_of(9), codes(9), indices((5,), 0, 9)),
+    Case(codes(9, 3, dtype=DType.UINT8), scales_of(9, 2), None, indices((5,), 0, 9), bits=2, low_first=True),
 )
 class QuantizedEmbedding(Composite):
-    """Rows of an 8-bit or 4-bit table, which stays packed."""
+    """Rows of a table of 8, 4 or 2 bits, which stays packed."""
 
-    bits: Literal[4, 8] = 8
+    bits: Literal[2, 4, 8] = 8
     low_first: bool = False
 
     def compose(self, do: Steps, packed: Shaped, scales: Shaped, zeros: Shaped | None, positions: Shaped) -> Shaped:

@@ -9,7 +9,7 @@ import numpy as np
 
 from vkviz_runtime.errors import RejectedError, TooWideError
 from vkviz_runtime.kernel.grid import MOST_LOCAL_Z, Grid, one_per_quad
-from vkviz_runtime.kernel.source import Assembled, Kernel, assemble
+from vkviz_runtime.kernel.source import BIT_FIELD_TYPES, Assembled, Kernel, assemble
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.names import Derived
 from vkviz_runtime.ops.lowering import OFFENDER, ROW_MAJOR, SMALL_ELEMENTS, Lowering
@@ -19,6 +19,7 @@ from vkviz_runtime.plan.placement import Placement
 from vkviz_runtime.plan.plan import Alarm
 from vkviz_runtime.tensor import Array, DType, Extents, Layout, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.tensor import as_stored
+from vkviz_runtime.tensor.types import to_bytes
 from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Phase
 from vkviz_runtime.trace.trace import Role, Upload, Value
 
@@ -66,6 +67,9 @@ class Builder(Lowering):
 
     def run(self, kernel: Kernel) -> None:
         operands = kernel.operands()
+        if any(tensor.dtype in BIT_FIELD_TYPES for _, tensor, _ in operands):
+            kernel = replace(kernel, reads={name: x and self._in_bit_fields(x) for name, x in kernel.reads.items()})
+            operands = kernel.operands()
         grid = kernel.grid or one_per_quad(operands[0][1], self.limits, self.typical(operands[0][1]), self.local_size)
         if 0 in grid.global_size:
             return
@@ -80,6 +84,21 @@ class Builder(Lowering):
             for number, (name, tensor, writes) in enumerate(operands)
         ]
         self._add_dispatch(kernel, bindings, assembled, grid)
+
+    def _in_bit_fields(self, tensor: Tensor) -> Tensor:
+        """A constant of 4 or 2 bits goes to the device as a file packs it. Results take a byte for each element."""
+        if tensor.dtype not in BIT_FIELD_TYPES or not (tensor.layout.is_strided and self.limits.byte_buffers):
+            return tensor
+        if not self.upload_of(tensor) or (whole := self.uploads[self.owner(tensor.name)]).tensor.dtype != tensor.dtype:
+            return tensor
+
+        def read() -> Array:
+            return np.frombuffer(to_bytes(whole.packed().astype(tensor.dtype.numpy)), np.uint8)
+
+        octets = Tensor(
+            Derived(whole.tensor.name, "packed"), (tensor.spec.nbytes,), DType.UINT8, ROW_MAJOR, DType.UINT8
+        )
+        return tensor._replace(name=self.offer(octets, read, whole.version).name, stored=tensor.dtype)
 
     def run_users(self, kernel: UserKernel) -> None:
         assembled, grid = assemble_user(kernel, self.limits)

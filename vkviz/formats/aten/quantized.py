@@ -35,7 +35,7 @@ def _choose_affine(
 def _embedding(
     bits: int, table: Any, scales: Any, zeros: Any, low: int, high: int, indices: Any, dtype: Any = None
 ) -> Call:
-    return call("quantized_embedding", table, scales, zeros, indices, bits=bits)
+    return call("quantized_embedding", table, scales, zeros, indices, bits=bits, low_first=bits == 2)
 
 
 def _int8(kind: str, operands: Sequence[Any], of_x: Sequence[Any], of_out: Sequence[Any], **how: Any) -> Call:
@@ -92,6 +92,7 @@ QUANTIZED: Table = {
     "embedding_q4gsw": lambda table, scales, group, indices, is_linear_weight=False: call(
         "quantized_embedding", table, scales, None, indices, bits=4, low_first=is_linear_weight
     ),
+    "embedding_2bit": partial(_embedding, 2),
     "embedding_4bit": partial(_embedding, 4),
     "embedding_byte": partial(_embedding, 8),
     "quantize_per_tensor": lambda x, scale, zero, low, high, dtype: _quantize(x, scale, zero, low, high),

@@ -220,11 +220,12 @@ class LiveBaseline(Baseline):
         if self._choices.keys() - {"device"} or self._choices.get("device") == REFERENCE:
             replaced = (node.name for node in graph.nodes if declaration(node.kind).has_reference)
             graph = with_shaders(graph, dict.fromkeys(replaced))
-        same_device = {"device": session.device.number, "isolated": replay.isolated} if replay else {}
-        if session.runner.is_reference and not self._choices:
-            same_device = {"device": REFERENCE}
-        settings: dict[str, Any] = {**session.options.of_whole_graph, **same_device, **self._choices}
-        return Session(dataclasses.replace(graph, states=states), **settings)
+        settings: dict[str, Any] = {**session.options.of_whole_graph}
+        if replay:
+            settings |= {"device": session.device.number, "isolated": replay.isolated}
+        elif session.runner.is_reference and not self._choices:
+            settings["device"] = REFERENCE
+        return Session(dataclasses.replace(graph, states=states), **(settings | self._choices))
 
 
 def _with_state_of(session: Session, graph: Graph) -> tuple[State, ...]:

@@ -107,7 +107,7 @@ class _Finder:
         old, new = self._before.graph, self._after.graph
         for a, b in paired_ports(old.inputs, new.inputs):
             if not (a and b):
-                yield _one_sided(ChangeKind.INPUT, a and a.name, b and b.name)
+                yield _one_sided(ChangeKind.INPUT, a.name if a else None, b.name if b else None)
                 continue
             texts = _input_text(old, a), _input_text(new, b)
             # Each format states dynamic sizes in its own way.

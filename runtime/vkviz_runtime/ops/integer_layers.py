@@ -1,7 +1,6 @@
 """Layers on codes, each of which comes with its scale and its zero point, as ONNX has them."""
 
 import math
-from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -61,25 +60,40 @@ def _of_result(like: Array, scale: Array | None, zero: Array | None) -> dict[int
     return {} if scale is None else {0: quantisation_of(like if zero is None else zero, scale, zero)}
 
 
-def _to_codes(do: Steps, x: Shaped, like: Shaped, scale: Shaped | None, zero: Shaped | None) -> Shaped:
-    """Without a zero point, they have the type of `like`. Without a scale, x stays as it is."""
-    require(not scale or math.prod(scale.shape) == 1, "its result has one scale")
-    return do(Quantize(dtype=(zero or like).dtype, divides=True), x, scale, zero) if scale else x
+def _one(do: Steps, scale: Shaped) -> Shaped:
+    require(math.prod(scale.shape) == 1, f"it takes one number where it has {list(scale.shape)}")
+    return do.reshape(scale)
 
 
-def _real_sums(do: Steps, sums: Shaped, scales: Shaped, bias: Shaped | None) -> Shaped:
-    """A bias of integers has the scale of the sums."""
+def _factors(do: Steps, a_scale: Shaped, b_scale: Shaped, scale: Shaped | None, alpha: float = 1) -> Shaped:
+    """From sums to real values or, with the result's scale, to its steps. In float16 they would underflow."""
+    require_float(*(each and TensorSpec(each.shape, each.dtype) for each in (a_scale, b_scale, scale)))
+    glsl, parameters = "divide(alpha * a * b, c)", {"alpha": float(alpha)}
+    factor = Formula(glsl, lambda a, b, c, alpha: alpha * a * b / c, DType.FLOAT32, {**parameters})
+    with do.at_load(a_scale, b_scale, scale):
+        return do(factor, a_scale, b_scale, _one(do, scale) if scale else do.number(1.0))
+
+
+def _nearest_code(sums: Array, factors: Array, zero: Array, low: float, high: float) -> Array:
+    steps = np.round(sums * factors)
+    return np.asarray(np.clip(steps + zero, low, high))
+
+
+def _rescaled(
+    do: Steps, sums: Shaped, factors: Shaped, bias: Shaped | None, zero: Shaped | None, dtype: DType
+) -> Shaped:
+    """As a `dtype` of floats or of codes. A bias of integers has the scale of the sums."""
     if bias and bias.dtype.is_float:
-        return do(MulAdd(), bias, sums, scales)
-    return do(Mul(), do(Add(), sums, bias) if bias else sums, scales)
-
-
-def _product_of(do: Steps, a_scale: Shaped, b_scale: Shaped, alpha: float = 1) -> Shaped:
-    """In float32, as two small scales underflow in float16."""
-    require_float(*(TensorSpec(each.shape, each.dtype) for each in (a_scale, b_scale)))
-    product = Formula("alpha * a * b", lambda a, b, alpha: alpha * a * b, DType.FLOAT32, {"alpha": float(alpha)})
-    with do.at_load(a_scale, b_scale):
-        return do(product, a_scale, b_scale)
+        require(dtype.is_float, "on the way to codes, its bias must be integers")
+        result = do(Cast(dtype), do(MulAdd(), bias, sums, factors))
+    elif dtype.is_float:
+        result = do(Cast(dtype), do(Mul(), do(Add(), sums, bias) if bias else sums, factors))
+    else:
+        low, high = map(float, value_range(dtype))
+        nearest = Formula("clamp(roundEven(a * b) + c, low, high)", _nearest_code, dtype, {"low": low, "high": high})
+        result = do(nearest, do(Add(), sums, bias) if bias else sums, factors, _one(do, zero) if zero else do.number(0))
+    require(result.shape == sums.shape, f"its scales or its bias do not fit a result of shape {list(sums.shape)}")
+    return result
 
 
 def _of_bias(number: int, bias: Array | None, scales: Array) -> dict[int, Quantisation]:
@@ -118,13 +132,11 @@ class ScaledMatMul(Composite):
         sums = do(IntegerMatMul(self.transpose_b), rows, b, a_zero, b_zero)
         of_a = do.reshape(a_scale) if math.prod(a_scale.shape) == 1 else a_scale
         of_a = do.reshape(of_a, -1, 1) if len(of_a.shape) == 1 else of_a
-        scales = _product_of(do, of_a, b_scale, self.alpha)
+        factors = _factors(do, of_a, b_scale, scale, self.alpha)
         if bias and not bias.dtype.is_float:
-            fits = math.prod(scales.shape) == 1 or scales.shape == bias.shape[-1:]
+            fits = math.prod(factors.shape) == 1 or factors.shape == bias.shape[-1:]
             require(fits, "each integer of its bias must have one scale")
-        real = _real_sums(do, sums, scales, bias)
-        require(real.shape == sums.shape, f"its scales or its bias do not fit a result of shape {list(sums.shape)}")
-        return _to_codes(do, real, a, scale, zero) if scale else do(Cast(b_scale.dtype), real)
+        return _rescaled(do, sums, factors, bias, zero, (zero or a).dtype if scale else b_scale.dtype)
 
     def coding(
         self,
@@ -182,10 +194,8 @@ class ScaledConvolution(Composite):
         require(len(x.shape) == len(weight.shape) >= 3, f"{list(x.shape)} does not fit a weight {list(weight.shape)}")
         sums = do(self._sums, do(CHANNELS_SECOND, x) if self.channels_last else x, weight, x_zero, weight_zero)
         by_channel = -1, *(1,) * (len(x.shape) - 2)
-        scales = _product_of(do, do.reshape(x_scale), do.reshape(weight_scale, *by_channel))
-        real = _real_sums(do, sums, scales, bias and do.reshape(bias, *by_channel))
-        require(real.shape == sums.shape, f"its scales or its bias do not fit a result of shape {list(sums.shape)}")
-        result = _to_codes(do, real, x, scale, zero)
+        factors = _factors(do, _one(do, x_scale), do.reshape(weight_scale, *by_channel), scale)
+        result = _rescaled(do, sums, factors, bias and do.reshape(bias, *by_channel), zero, (zero or x).dtype)
         return do(CHANNELS_LAST, result) if self.channels_last else result
 
     def coding(
@@ -228,15 +238,12 @@ class OnCodes(Composite):
 
     def compose(self, do: Steps, scale: Shaped, zero: Shaped | None, *triples: Shaped | None) -> Shaped:
         require(triples and len(triples) % 3 == 0, "each operand needs a scale and a zero point, or gaps for them")
-        reals, like = [], None
-        for x, x_scale, x_zero in batched(triples, 3):
-            require(x, "an operand is missing")
-            require(not x_scale or math.prod(x_scale.shape) == 1, "each operand has one scale")
-            reals.append(do(DequantizeBlocks(), x, x_scale, x_zero) if x_scale else x)
-            like = x if x_scale else like
-        require(like, "it has no codes")
-        assert like
-        return _to_codes(do, applied(do, self.operator, self.how, *reals), like, scale, zero)
+        operands = list(zip(triples[::3], triples[1::3], triples[2::3], strict=True))
+        coded = [x.dtype for x, own, _ in operands if x and own]
+        require(coded and all(triples[::3]), "it needs all its operands, and some must be codes")
+        reals = [do(DequantizeBlocks(), x, _one(do, own), x_zero) if own else x for x, own, x_zero in operands]
+        result = applied(do, self.operator, self.how, *reals)
+        return do(Quantize(dtype=zero.dtype if zero else coded[-1], divides=True), result, _one(do, scale), zero)
 
     def coding(self, scale: Array, zero: Array | None, *triples: Any) -> Coding:
         def twin(*reals: Any) -> Array:

@@ -11,9 +11,10 @@ from vkviz_runtime.ops.elementwise import Elementwise
 
 _WITHOUT_KERNEL = {"assert", "cosine_window", "custom", "grid_priors", "item", "linspace", "shape", "size"}
 _LAYERS = """
-    activated block_gather block_linear channels_last codebook_linear dynamic_matmul dynamic_quantize embedding_norm
-    geglu grouped_attention matmul_batch_second multi_head_attention on_codes quick_gelu rotary_at scaled_convolution
-    scaled_embedding_norm scaled_matmul scaled_self_attention self_attention skip_group_norm skip_norm
+    activated block_gather block_linear channels_last codebook_linear dequantize_ggml dynamic_matmul dynamic_quantize
+    embedding_norm geglu grouped_attention matmul_batch_second multi_head_attention on_codes quick_gelu
+    rotary_at scaled_convolution scaled_embedding_norm scaled_matmul scaled_self_attention self_attention
+    skip_group_norm skip_norm
 """  # recipes whose steps have calls of their own here
 _WITHOUT_KERNEL.update(_LAYERS.split())
 _TIME_STEPS = 8

@@ -159,6 +159,9 @@ def _codebook_linear(
 QUANTIZED: Table = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
+    "DequantizePacked": lambda x, *, format, shape, output_dtype=TensorProto.FLOAT: call(
+        "dequantize_ggml", x, format=format.removeprefix("gguf:"), shape=shape, dtype=element_type(output_dtype)
+    ),
     "DynamicQuantizeLinear": lambda x: call("dynamic_quantize", x),
     "MatMulInteger": lambda *operands: call("integer_matmul", *operands),
     "ConvInteger": lambda *operands, **window: call("integer_convolution", *operands, **_window(**window)),

@@ -20,7 +20,7 @@ def page() -> str:
     lines = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
     for title, names in (
         ("PyTorch and ExecuTorch", {AtenName.parse(each).plain for each in known_overloads()}),
-        ("ONNX", {*ROWS, "Constant"}),
+        ("ONNX", {name for name in ROWS if ".nchwc." not in name}),
     ):
         lines += ["", f"## {title} names ({len(names)})", "", " ".join(f"`{name}`" for name in sorted(names))]
     for title, kinds in (("The runtime's operators", REGISTRY), ("Branches, loops and sequences", CONTROL)):

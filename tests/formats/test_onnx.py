@@ -133,3 +133,11 @@ def test_inline_weights_are_mapped():
     largest = max(graph.constants.values(), key=lambda weight: weight.spec.nbytes).read()
     assert not largest.flags.owndata
     assert not largest.flags.writeable
+
+
+def test_a_large_weight_that_states_that_it_is_inline_is_read(tmp_path):
+    """As in a model that was loaded from external data, and saved again."""
+    weight = onnx.numpy_helper.from_array(np.arange(600, dtype=np.float32).reshape(100, 2, 3), "w")
+    weight.data_location = onnx.TensorProto.DEFAULT
+    path = saved(tmp_path, "g (float[2,3] x) => (float[100,2,3] y) { y = Add(x, w) }", initializers=[weight])
+    np.testing.assert_array_equal(run(path, x=X), X + np.arange(600).reshape(100, 2, 3))

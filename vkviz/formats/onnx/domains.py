@@ -2,7 +2,7 @@
 
 from vkviz.formats.draft import Table
 from vkviz.formats.onnx.control import CONTROL_ROWS
-from vkviz.formats.onnx.microsoft import MICROSOFT
+from vkviz.formats.onnx.microsoft import MICROSOFT, NCHWC
 from vkviz.formats.onnx.quantized import MICROSOFT_QUANTIZED, QUANTIZED
 from vkviz.formats.onnx.table import ONNX
 
@@ -12,4 +12,5 @@ ROWS: Table = {
     **QUANTIZED,
     "SimplifiedLayerNormalization": ONNX["RMSNormalization"],  # onnxruntime's own, which it puts in the standard domain
     **{f"com.microsoft.{name}": row for name, row in (MICROSOFT | MICROSOFT_QUANTIZED).items()},
+    **{f"com.microsoft.nchwc.{name}": row for name, row in NCHWC.items()},
 }

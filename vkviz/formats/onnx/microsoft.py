@@ -1,8 +1,8 @@
 """onnxruntime's own operators on floats, which its optimisers and its language-model builder write."""
 
-from typing import Any
+from typing import Any, NoReturn
 
-from vkviz.formats.draft import Call, Table, call, refuse_unless
+from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unless
 from vkviz.formats.onnx.table import ONNX
 from vkviz_runtime.graph import Ref
 
@@ -213,3 +213,14 @@ MICROSOFT: Table = {
     "MultiHeadAttention": _multi_head_attention,
     "GroupQueryAttention": _grouped_attention,
 }
+
+
+def _in_cpu_blocks(*_: Ref | None, **__: Any) -> NoReturn:
+    raise UnsupportedError(
+        "its channels lie in blocks that suit one CPU, whose size the file does not state; "
+        "optimise the model with ORT_ENABLE_EXTENDED"
+    )
+
+
+_IN_CPU_BLOCKS = "ReorderInput ReorderOutput Conv MaxPool AveragePool GlobalMaxPool GlobalAveragePool Upsample"
+NCHWC: Table = dict.fromkeys(_IN_CPU_BLOCKS.split(), _in_cpu_blocks)

@@ -46,6 +46,7 @@ def parse_without_weights(file: MappedFile) -> ModelProto:
 
 def _lightened(data: memoryview, message: range, path: tuple[int, ...]) -> bytes:
     kept: list[bytes | memoryview] = []
+    moved = b""  # it goes last, to prevail over a data_location that the tensor states
     for number, whole, content in _fields(data, message):
         if number != path[0] or len(content) <= _SMALL_BYTES:
             kept.append(data[whole.start : whole.stop])
@@ -55,8 +56,8 @@ def _lightened(data: memoryview, message: range, path: tuple[int, ...]) -> bytes
         else:
             place = {"location": "", "offset": content.start, "length": len(content)}
             entries = [{"key": key, "value": str(value)} for key, value in place.items()]
-            kept.append(TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries).SerializeToString())
-    return b"".join(kept)
+            moved = TensorProto(data_location=TensorProto.EXTERNAL, external_data=entries).SerializeToString()
+    return b"".join([*kept, moved])
 
 
 def _fields(data: memoryview, message: range) -> Iterator[tuple[int, range, range]]:

@@ -122,6 +122,8 @@ class Draft:
             for each in older:  # or each of many writes to one state would go through all the earlier ones
                 self._latest[each] = name
             return name
+        if isinstance(operand, Weight):  # the file has it as an attribute
+            return self.constant(operand).value
         if not isinstance(operand, bool | int | float):
             raise UnsupportedError(f"{operand!r} stands where a tensor or a number belongs")
         dtype = floats if isinstance(operand, float) else None

@@ -1,16 +1,19 @@
 """From one element type to another."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from vkviz_runtime.errors import BeyondLimitError
 from vkviz_runtime.ops.elementwise import apply_formula
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import ANY_TYPE, Case, Operand, Operator, operator
 from vkviz_runtime.ops.rounding import DECISION, EXACT, Rounding
+from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.starters import Starter, in_same_order
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 from vkviz_runtime.tensor.types import rounded, value_range
@@ -124,6 +127,50 @@ class Cast(Operator):
 
     def starter(self, x: Tensor, like: Tensor | None = None, *, out: Tensor) -> Starter | None:
         return None if self._rounding_formula() else in_same_order(out)
+
+
+_TO_BITS = {
+    DType.FLOAT32: "floatBitsToInt(a)",
+    DType.FLOAT16: "int(packHalf2x16(vec2(a, 0)))",
+    DType.BFLOAT16: "floatBitsToInt(a) >> 16",
+}
+_FROM_BITS = {
+    DType.FLOAT32: "intBitsToFloat({})",
+    DType.FLOAT16: "unpackHalf2x16(uint({})).x",
+    DType.BFLOAT16: "intBitsToFloat(({}) << 16)",
+}
+
+
+@operator("bit_cast", (DType.FLOAT32,), Case((5, 7), dtype=DType.INT32, source=DType.FLOAT32))
+class BitCast(Operator):
+    """The same bits as another type of that width. `source` is the operand's type, and is filled in."""
+
+    dtype: DType
+    source: DType | None = None
+
+    def for_types(self, x: TensorSpec) -> Self:
+        return replace(self, source=x.dtype)
+
+    def infer(self, x: TensorSpec) -> TensorSpec:
+        require(x.dtype.bits == self.dtype.bits, f"{x.dtype} and {self.dtype} differ in width")
+        return x._replace(dtype=self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        octets = x.astype((self.source or DType.of(x)).numpy)
+        return octets != 0 if self.dtype is DType.BOOL else octets.view(self.dtype.numpy)
+
+    def round_off(self, x: TensorSpec) -> Rounding:
+        return DECISION
+
+    def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
+        return self.dtype.bits == 64
+
+    def lower(self, to: Lowering, x: Tensor, *, out: Tensor) -> None:
+        for dtype in x.dtype, self.dtype:
+            if dtype.is_float and dtype not in _TO_BITS:
+                raise BeyondLimitError(f"the device does not have the bits of a {dtype}")
+        formula = _FROM_BITS.get(self.dtype, "{}").format(_TO_BITS.get(x.dtype, "a"))
+        apply_formula(to, formula, x.dtype.is_float, {"a": x}, out, {})
 
 
 def _is_tiny_float(dtype: DType) -> bool:

@@ -61,7 +61,7 @@ Sub = function("sub", "a - alpha * b", lambda a, b, alpha=1: a - alpha * b, ONE_
 function("rsub", "b - alpha * a", lambda a, b, alpha=1: b - alpha * a, ONE_ROUNDING, grows=True)
 Mul = function("mul", "a * b", lambda a, b: a * b, ONE_ROUNDING, dtypes=ANY_TYPE, grows=True)
 Div = function("div", "divide(a, b)", lambda a, b: a / b, QUOTIENT, FLOAT, positive="b", family="quotient")
-function(
+DivFloor = function(
     "div_floor",
     "divide_floor(a, b)",
     lambda a, b: a // b,
@@ -92,7 +92,9 @@ function(
     divides=True,
     positive="b",
 )
-function("remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, family="remainder")
+Remainder = function(
+    "remainder", "remainder_floor(a, b)", lambda a, b: a % b, WHOLE_QUOTIENT, divides=True, family="remainder"
+)
 function("fmod", "remainder_trunc(a, b)", lambda a, b: np.fmod(a, b), WHOLE_QUOTIENT, divides=True, family="remainder")
 function("pow", "power(a, b)", _power, EXPONENTIAL, grows="power(a, max(b, 0.0))", domain=(0, 4), positive="a")
 function(
@@ -116,7 +118,7 @@ function(
 )
 Lerp = function("lerp", "a + c * (b - a)", lambda a, b, c: a + c * (b - a), ARITHMETIC, FLOAT)
 function("neg", "-a", lambda a: -a, EXACT, grows=True)
-function("abs", "abs(a)", lambda a: abs(a), EXACT, grows=True)
+Abs = function("abs", "abs(a)", lambda a: abs(a), EXACT, grows=True)
 function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0), DECISION)
 function("square", "a * a", lambda a: a * a, ONE_ROUNDING, grows=True)
 function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE, positive="a")
@@ -226,13 +228,31 @@ function(
     FUNCTION,
     FLOAT,
 )
+function("swish", "a * sigmoid(alpha * a)", lambda a, alpha=1: a * _sigmoid(alpha * a), GATED_FUNCTION, FLOAT)
+function("standardize", "(a - b) * c", lambda a, b, c: (a - b) * c, ARITHMETIC, FLOAT)
+function("step", "a > limit", lambda a, limit=0: a > limit, DECISION, Result.FIRST)
+function("affine", "alpha * a + beta", lambda a, alpha=1, beta=0: alpha * a + beta, ARITHMETIC, FLOAT)
+function(
+    "scaled_tanh",
+    "alpha * hyperbolic_tan(beta * a)",
+    lambda a, alpha=1, beta=1: alpha * np.tanh(beta * a),
+    FUNCTION,
+    FLOAT,
+)
+function(
+    "shrink",
+    "a > limit ? a - bias : a < -limit ? a + bias : 0",
+    lambda a, limit=1, bias=0: np.where(a > limit, a - bias, np.where(a < -limit, a + bias, 0)),
+    ARITHMETIC._replace(jumps=True),
+    FLOAT,
+)
 function("softsign", "divide(a, 1.0 + abs(a))", lambda a: a / (1 + abs(a)), QUOTIENT, FLOAT)
 function("mish", "a * hyperbolic_tan(softplus(a))", lambda a: a * np.tanh(np.logaddexp(0, a)), GATED_FUNCTION, FLOAT)
 
 # Comparisons and logic
-function("eq", "a == b", lambda a, b: a == b, DECISION, BOOL)
-function("ne", "!(a == b)", lambda a, b: a != b, DECISION, BOOL)
-function("lt", "a < b", lambda a, b: a < b, DECISION, BOOL, family="below")
+Equal = function("eq", "a == b", lambda a, b: a == b, DECISION, BOOL)
+NotEqual = function("ne", "!(a == b)", lambda a, b: a != b, DECISION, BOOL)
+Less = function("lt", "a < b", lambda a, b: a < b, DECISION, BOOL, family="below")
 LessOrEqual = function("le", "a <= b", lambda a, b: a <= b, DECISION, BOOL, family="below")
 function("gt", "a > b", lambda a, b: a > b, DECISION, BOOL, family="above")
 GreaterOrEqual = function("ge", "a >= b", lambda a, b: a >= b, DECISION, BOOL, family="above")

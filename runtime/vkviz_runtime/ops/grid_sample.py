@@ -1,5 +1,7 @@
 """Reading an image at given points."""
 
+import itertools
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -24,9 +26,10 @@ _EXAMPLE = (2, 5, 6, 7), Operand((2, 3, 5, 2), -1.6, 1.6)
     Case(*_EXAMPLE),
     Case(*_EXAMPLE, mode="nearest", padding="border", align_corners=True),
     Case(*_EXAMPLE, mode="cubic", padding="reflection"),
+    Case((2, 2, 3, 4, 5), Operand((2, 2, 1, 5, 3), -1.6, 1.6)),
 )
 class GridSample(Operator):
-    """x [n, c, h, w] at the (x, y) points of a grid [n, h, w, 2], which run from -1 to 1."""
+    """x [n, c, h, w] at the (x, y) points of a grid [n, h, w, 2], which run from -1 to 1. Or likewise in 3D."""
 
     mode: Literal["nearest", "linear", "cubic"] = "linear"
     padding: Padding = "zeros"
@@ -34,16 +37,17 @@ class GridSample(Operator):
 
     def infer(self, x: TensorSpec, grid: TensorSpec) -> TensorSpec:
         require_float(x, grid)
-        fits = x.rank == grid.rank == 4 and grid.shape[::3] == (x.shape[0], 2) and 0 not in x.shape[2:]
-        require(fits, f"a grid of shape {list(grid.shape)} does not fit a 2D image of shape {list(x.shape)}")
-        return x._replace(shape=x.shape[:2] + grid.shape[1:3])
+        fits = x.rank == grid.rank in (4, 5) and 0 not in x.shape[2:]
+        fits = fits and (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
+        require(fits, f"a grid of shape {list(grid.shape)} does not fit a 2D or 3D image of shape {list(x.shape)}")
+        return x._replace(shape=x.shape[:2] + grid.shape[1:-1])
 
     def reference(self, x: Array, grid: Array) -> Array:
-        batch, result = np.arange(len(x))[:, None, None], np.zeros((*grid.shape[:3], x.shape[1]))
-        for row, row_weight in self._taps(grid[..., 1], x.shape[2]):
-            for column, column_weight in self._taps(grid[..., 0], x.shape[3]):
-                taken, weight = x[batch, :, row, column], row_weight * column_weight
-                result += taken * weight[..., None]
+        batch, result = np.arange(len(x)).reshape(-1, *(1,) * (x.ndim - 2)), np.zeros((*grid.shape[:-1], x.shape[1]))
+        along = [self._taps(grid[..., -1 - dim], size) for dim, size in enumerate(x.shape[2:])]
+        for taps in itertools.product(*along):
+            places, weights = zip(*taps, strict=True)
+            result += x[batch, :, *places] * np.asarray(math.prod(weights))[..., None]
         return np.moveaxis(result, -1, 1)
 
     def _taps(self, points: Array, size: int) -> list[tuple[Array, Array]]:
@@ -72,7 +76,7 @@ class GridSample(Operator):
     def round_off(self, x: TensorSpec, grid: TensorSpec) -> Rounding:
         if self.mode == "nearest":
             return DECISION._replace(of_coordinates=2)
-        return interpolated(4 if self.mode == "linear" else 16, max(x.shape[2:]))
+        return interpolated(_TAPS[self.mode] ** (x.rank - 2), max(x.shape[2:]))
 
     def lower(self, to: Lowering, x: Tensor, grid: Tensor, *, out: Tensor) -> None:
         padding = get_args(Padding).index(self.padding)

@@ -38,7 +38,9 @@ class Softmax(Operator):
     def reference(self, x: Array) -> Array:
         dim = self.dim if x.ndim else None
         shifted = x - x.max(dim, keepdims=True, initial=-np.inf)
-        logs = shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+        is_peak = shifted == 0  # its 1 would swallow the other terms, where they are tiny
+        others = np.where(is_peak, 0, np.exp(shifted)).sum(dim, keepdims=True)
+        logs = shifted - np.log1p(others + (is_peak.sum(dim, keepdims=True) - 1))
         if self.safe:
             logs = np.where(np.isneginf(x).all(dim, keepdims=True), -np.inf, logs)
         return np.asarray(logs if self.log else np.exp(logs))

@@ -98,16 +98,23 @@ def _expanded(model: onnx.ModelProto) -> onnx.ModelProto:
     except _LIBRARY_ERRORS as error:
         raise ValueError(f"its functions cannot be expanded: {error}") from error
     nodes = (node for graph in _graphs(model.graph) for node in graph.node)
-    unknown = {node.op_type for node in nodes if node.domain in _STANDARD} - ROWS.keys()
-    if defined := [("", name) for name in unknown if _has_body(name)]:
+    unknown = {
+        ("" if node.domain in _STANDARD else node.domain, node.op_type) for node in nodes if _op(node) not in ROWS
+    }
+    if defined := [each for each in unknown if _has_body(*each)]:
         with suppress(*_LIBRARY_ERRORS):  # they then stay, as unknown operators
             typed = onnx.shape_inference.infer_shapes(model)
             return inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
     return model
 
 
-def _has_body(name: str) -> bool:
-    schema: Any = isinstance(name, str) and onnx.defs.has(name) and onnx.defs.get_schema(name)
+def _op(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+
+
+def _has_body(domain: str, name: str) -> bool:
+    is_text = isinstance(domain, str) and isinstance(name, str)  # damage may leave bytes
+    schema: Any = is_text and onnx.defs.has(name, domain) and onnx.defs.get_schema(name, domain)
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
@@ -188,8 +195,7 @@ class _GraphReader:
 
     def _node(self, node: onnx.NodeProto) -> None:
         attributes = {each.name: self._attribute(each) for each in node.attribute}
-        is_standard = node.domain in _STANDARD
-        if is_standard and node.op_type == "Constant" and (weight := _constant_in(attributes)):
+        if (op := _op(node)) == "Constant" and (weight := _constant_in(attributes)):
             self._constant(node.output[0], weight)
             return
         name = self.draft.unique(node.name) if node.name else self.draft.new_name(node.op_type)
@@ -200,8 +206,7 @@ class _GraphReader:
         while results and not results[-1]:
             results.pop()
         facts = {entry.key: entry.value for entry in node.metadata_props}
-        op = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
-        translation = self._translator(op, operands, attributes, len(results))
+        translation = self._translator(op, operands, attributes, name, len(results))
         refs = self.draft.node(
             name,
             op,
@@ -216,11 +221,12 @@ class _GraphReader:
         self.draft.aliases.update((name, ref.value) for name, ref in zip(results, refs, strict=True) if name)
 
     def _translator(
-        self, op: str, operands: list[Ref | None], attributes: dict[str, Any], results: int
+        self, op: str, operands: list[Ref | None], attributes: dict[str, Any], name: str, results: int
     ) -> Callable[[], Call] | None:
         if op not in ROWS:
             return None
-        context = {key: value for key, value in (("opset", self.opset), ("results", results)) if key in _takes(op)}
+        known = {"opset": self.opset, "node": name, "results": results}
+        context = {key: value for key, value in known.items() if key in _takes(op)}
         return partial(translate, ROWS[op], operands, attributes | context)
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:

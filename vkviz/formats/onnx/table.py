@@ -1,7 +1,7 @@
 """ONNX's operators in the runtime's terms, from opset 11 on.
 
 A row takes the node's inputs by position and its attributes by name. One whose meaning depends on more also takes
-`opset`, or `results`: the number of outputs that the node has.
+`opset`, `node`, which is its name, or `results`: the number of outputs that it has.
 """
 
 import math
@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unless
+from vkviz.formats.onnx.arguments import as_list, as_number, optional_type, pooling_of, window_of
 from vkviz.formats.onnx.weights import element_type, type_refusal
 from vkviz_runtime.graph import Ref
 from vkviz_runtime.tensor import DType
 
 _SAME_NAME = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor HardSwish Log MatMul Mish Mul Neg PRelu
-    Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softsign Sqrt Sub Tan Tanh Where
+    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish Log Log1p MatMul Mish Mul Neg
+    PRelu Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softsign Sqrt Sub Tan Tanh Where
 """
 _OTHER_NAME = {
     "And": "logical_and",
@@ -36,6 +37,8 @@ _OTHER_NAME = {
     "LessOrEqual": "le",
     "IsNaN": "is_nan",
     "Identity": "copy",
+    "OptionalGetElement": "copy",
+    "Det": "determinant",
     "GlobalAveragePool": "global_pool",
 }
 _REDUCTIONS = {
@@ -50,23 +53,13 @@ _REDUCTIONS = {
     "Sum": "sum",
     "SumSquare": "sum_of_squares",
 }
-_SAME_PADDING = {"NOTSET": None, "VALID": None, "SAME_UPPER": "upper", "SAME_LOWER": "lower"}
 _COMBINES = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
-
-
-def _list(given: Ref | None, attribute: Any = None) -> Any:
-    """What later opsets moved from an attribute to an input."""
-    return given.listed() if given else attribute
-
-
-def _one(given: Ref | None, default: Any = None) -> Any:
-    return Ref(given.value, as_list=False) if given else default
 
 
 def _reduce(
     kind: str, x: Ref, dims: Ref | None = None, *, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Call:
-    return call(kind, x, dims=_list(dims, axes), keep=keepdims, empty_is_none=noop_with_empty_axes)
+    return call(kind, x, dims=as_list(dims, axes), keep=keepdims, empty_is_none=noop_with_empty_axes)
 
 
 def _position(smallest: bool, x: Ref, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Call:
@@ -96,21 +89,10 @@ def _clip(x: Ref, low: Ref | None = None, high: Ref | None = None) -> Call:
     return call("maximum", x, low) if low else call("minimum", x, high) if high else call("copy", x)
 
 
-def _window(
-    *, auto_pad: str = "NOTSET", pads: Any = (0,), strides: Any = (1,), dilations: Any = (1,)
-) -> dict[str, Any]:
-    return {
-        "same": _SAME_PADDING[auto_pad],
-        "pads": pads if auto_pad == "NOTSET" else (0,),
-        "stride": strides,
-        "dilation": dilations,
-    }
-
-
 def _convolution(
     x: Ref, weight: Ref, bias: Ref | None = None, *, group: int = 1, kernel_shape: Any = None, **window: Any
 ) -> Call:
-    return call("convolution", x, weight, bias, groups=group, **_window(**window))
+    return call("convolution", x, weight, bias, groups=group, **window_of(**window))
 
 
 def _transposed(*operands: Ref, output_padding: Any = (0,), output_shape: Any = None, **rest: Any) -> Call:
@@ -119,19 +101,10 @@ def _transposed(*operands: Ref, output_padding: Any = (0,), output_shape: Any = 
     return plain._replace(attributes=plain.attributes | more)
 
 
-def _pooling(*, kernel_shape: Any, ceil_mode: int = 0, **window: Any) -> dict[str, Any]:
-    # With automatic padding, the output's size is the same in both modes.
-    return {
-        "kernel": kernel_shape,
-        "ceil": ceil_mode and window.get("auto_pad", "NOTSET") == "NOTSET",
-        **_window(**window),
-    }
-
-
 def _max_pool(x: Ref, *, results: int, storage_order: int = 0, **window: Any) -> Call:
     if results == 1:
-        return call("max_pool", x, **_pooling(**window))
-    return call("max_pool_numbered", x, how=_pooling(**window), column_major=storage_order)
+        return call("max_pool", x, **pooling_of(**window))
+    return call("max_pool_numbered", x, how=pooling_of(**window), column_major=storage_order)
 
 
 def _batch_norm(
@@ -157,14 +130,19 @@ def _dropout(
     results: int,
 ) -> Call:
     return call(
-        "dropout", x, ratio=_one(given, ratio), training=_one(training, False), with_mask=results > 1, seed=seed
+        "dropout",
+        x,
+        ratio=as_number(given, ratio),
+        training=as_number(training, False),
+        with_mask=results > 1,
+        seed=seed,
     )
 
 
 def _split(
     x: Ref, sizes: Ref | None = None, *, axis: int = 0, split: Any = None, num_outputs: int = 0, results: int
 ) -> Call:
-    return call("split", x, dim=axis, sizes=_list(sizes, split), count=num_outputs or results)
+    return call("split", x, dim=axis, sizes=as_list(sizes, split), count=num_outputs or results)
 
 
 def _resize(
@@ -184,7 +162,7 @@ def _resize(
     refuse_unless(
         same_names.keys() <= {"mode", "antialias", "exclude_outside"}, f"it has attributes {list(same_names)}"
     )
-    targets = {"region": _list(region), "scales": _list(scales), "sizes": _list(sizes), "dims": axes}
+    targets = {"region": as_list(region), "scales": as_list(scales), "sizes": as_list(sizes), "dims": axes}
     how = {"coordinates": coordinate_transformation_mode, "rounding": nearest_mode, "aspect": keep_aspect_ratio_policy}
     return call("resize", x, **targets, **how, **same_names, cubic_a=cubic_coeff_a, outside=extrapolation_value)
 
@@ -198,26 +176,21 @@ def _constant_of_shape(shape: Ref, *, value: Any = None) -> Call:
     return call("full", shape=shape.listed(), value=number, dtype=dtype)
 
 
-def _recurrent(
-    cell: str,
-    x: Ref,
-    of_input: Ref,
-    of_hidden: Ref,
-    biases: Ref | None = None,
-    lengths: Ref | None = None,
-    *first: Ref | None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: int = 0,
-    linear_before_reset: int = 0,
-    input_forget: int = 0,
-) -> Call:
-    refuse_unless(
-        not lengths and not any(first[2:]) and not input_forget, "it has sequence lengths, peepholes or coupled gates"
-    )
-    refuse_unless(cell == "lstm" or linear_before_reset, "it resets before its linear step")
-    how = {"cell": cell, "backwards": direction == "reverse", "batch_first": layout}
-    return call("recurrent_layer", x, of_input, of_hidden, biases, *first[:2], **how)
+def _scatter(x: Ref, positions: Ref, values: Ref, *, axis: int = 0, reduction: str = "none") -> Call:
+    if reduction == "mean":
+        return call("scatter_mean", x, values, positions, dim=axis)
+    return call("scatter", x, values, positions, dim=axis, wraps=True, combine=_COMBINES[reduction])
+
+
+def _scatter_nd(x: Ref, tuples: Ref, values: Ref, *, reduction: str = "none") -> Call:
+    if reduction == "mean":
+        return call("scatter_mean", x, values, tuples)
+    return call("scatter_nd", x, tuples, values, combine=_COMBINES[reduction])
+
+
+def _hardmax(x: Ref, *, opset: int, axis: int | None = None) -> Call:
+    is_flat = opset < 13
+    return call("hardmax", x, dim=(1 if is_flat else -1) if axis is None else axis, flat=is_flat)
 
 
 def _plain(kind: str) -> Callable[..., Call]:
@@ -246,6 +219,10 @@ ONNX: Table = {
     ),
     "Cast": lambda x, *, to, **how: _cast(x, None, element_type(to), **how),
     "CastLike": lambda x, like, **how: _cast(x, like, None, **how),
+    "BitCast": lambda x, *, to: call("bit_cast", x, dtype=element_type(to)),
+    "BitShift": lambda a, b, *, direction: call({"LEFT": "shift_left", "RIGHT": "shift_right"}[direction], a, b),
+    "Swish": lambda x, *, alpha=1.0: call("swish", x, alpha=alpha),
+    "Shrink": lambda x, *, lambd=0.5, bias=0.0: call("shrink", x, limit=lambd, bias=bias),
     "LeakyRelu": lambda x, *, alpha=0.01: call("leaky_relu", x, slope=alpha),
     "ThresholdedRelu": lambda x, *, alpha=1.0: call("threshold", x, limit=alpha),
     "Elu": lambda x, *, alpha=1.0: call("elu", x, alpha=alpha),
@@ -258,12 +235,16 @@ ONNX: Table = {
     "Softplus": lambda x: call("softplus", x, limit=math.inf),
     "Softmax": partial(_softmax, False),
     "LogSoftmax": partial(_softmax, True),
+    "Hardmax": _hardmax,
     "ArgMax": partial(_position, False),
     "ArgMin": partial(_position, True),
     "CumSum": lambda x, dim, *, exclusive=0, reverse=0: call(
-        "scan", x, dim=_one(dim), exclusive=exclusive, reverse=reverse
+        "scan", x, dim=as_number(dim), exclusive=exclusive, reverse=reverse
     ),
-    "TopK": lambda x, k, *, axis=-1, largest=1, sorted=1: call("top_k", x, k=_one(k), dim=axis, largest=largest),
+    "CumProd": lambda x, dim, *, exclusive=0, reverse=0: call(
+        "scan", x, dim=as_number(dim), exclusive=exclusive, reverse=reverse, product=True
+    ),
+    "TopK": lambda x, k, *, axis=-1, largest=1, sorted=1: call("top_k", x, k=as_number(k), dim=axis, largest=largest),
     "Gemm": lambda a, b, c=None, *, alpha=1.0, beta=1.0, transA=0, transB=0: call(  # noqa: N803
         "matmul", a, b, c, alpha=alpha, beta=beta, transpose_a=transA, transpose_b=transB
     ),
@@ -272,7 +253,7 @@ ONNX: Table = {
     "ConvTranspose": _transposed,
     "MaxPool": _max_pool,
     "AveragePool": lambda x, *, count_include_pad=0, **window: call(
-        "average_pool", x, counts_padding=count_include_pad, **_pooling(**window)
+        "average_pool", x, counts_padding=count_include_pad, **pooling_of(**window)
     ),
     "GlobalMaxPool": lambda x: call("global_pool", x, largest=True),
     "Resize": _resize,
@@ -291,39 +272,50 @@ ONNX: Table = {
     "RMSNormalization": lambda *operands, axis=-1, epsilon=1e-5, stash_type=1: call(
         "rms_norm", *operands, first_dim=axis, eps=epsilon
     ),
+    "LpNormalization": lambda x, *, axis=-1, p=2: call("lp_normalize", x, p=p, dim=axis),
     "Dropout": _dropout,
-    "LSTM": partial(_recurrent, "lstm"),
-    "GRU": partial(_recurrent, "gru"),
     "Shape": lambda x, *, start=0, end=None: call("shape", x, start=start, end=end),
-    "EyeLike": lambda x, *, k=0, dtype=0: call("eye", x, diagonal=k, dtype=element_type(dtype) if dtype else None),
+    "EyeLike": lambda x, *, k=0, dtype=0: call("eye", x, diagonal=k, dtype=optional_type(dtype)),
     "ConstantOfShape": _constant_of_shape,
     "Range": lambda start, end, step, *, stash_type=1: call(
-        "arange", start, start=_one(start), end=_one(end), step=_one(step)
+        "arange", start, start=as_number(start), end=as_number(end), step=as_number(step)
     ),
     "Reshape": lambda x, shape, *, allowzero=0: call("reshape", x, shape=shape.listed(), zero_copies=not allowzero),
     "Flatten": lambda x, *, axis=1: call("to_matrix", x, dim=axis),
-    "Squeeze": lambda x, dims=None, *, axes=None: call("squeeze", x, dims=_list(dims, axes)),
-    "Unsqueeze": lambda x, dims=None, *, axes=None: call("unsqueeze", x, dims=_list(dims, axes)),
+    "Squeeze": lambda x, dims=None, *, axes=None: call("squeeze", x, dims=as_list(dims, axes)),
+    "Unsqueeze": lambda x, dims=None, *, axes=None: call("unsqueeze", x, dims=as_list(dims, axes)),
     "Transpose": lambda x, *, perm=None: call("permute", x, dims=perm),
     "Expand": lambda x, shape: call("expand", x, shape=shape.listed()),
     "Tile": lambda x, repeats: call("repeat", x, repeats=repeats.listed()),
     "Concat": lambda *parts, axis: call("cat", *parts, dim=axis),
     "Split": _split,
     "Slice": lambda x, starts, ends, dims=None, steps=None: call(
-        "slice", x, starts=_list(starts), ends=_list(ends), dims=_list(dims), steps=_list(steps)
+        "slice", x, starts=as_list(starts), ends=as_list(ends), dims=as_list(dims), steps=as_list(steps)
     ),
     "Pad": lambda x, pads, filler=None, dims=None, *, mode="constant": call(
-        "pad", x, filler, pads=_list(pads), dims=_list(dims), mode=mode, crops_first=True
+        "pad", x, filler, pads=as_list(pads), dims=as_list(dims), mode=mode, crops_first=True
     ),
     "DepthToSpace": partial(_shuffle, False),
     "SpaceToDepth": partial(_shuffle, True),
-    "Trilu": lambda x, k=None, *, upper=1: call("triangle", x, diagonal=_one(k, 0), upper=upper),
+    "Trilu": lambda x, k=None, *, upper=1: call("triangle", x, diagonal=as_number(k, 0), upper=upper),
     "Gather": lambda x, positions, *, axis=0: call("index", x, positions, dims=[axis]),
     "GatherElements": lambda x, positions, *, axis=0: call("gather", x, positions, dim=axis, wraps=True),
     "NonZero": lambda x: call("nonzero", x, count=call("count_nonzero", x), transposed=True),
     "GatherND": lambda x, tuples, *, batch_dims=0: call("gather_nd", x, tuples, batch_dims=batch_dims),
-    "ScatterElements": lambda x, positions, values, *, axis=0, reduction="none": call(
-        "scatter", x, values, positions, dim=axis, wraps=True, combine=_COMBINES[reduction]
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter_nd,
+    "TensorScatter": lambda *operands, axis=-2, mode="linear": call(
+        "write_from", *operands, dim=axis, circular={"linear": False, "circular": True}[mode]
     ),
-    "ScatterND": lambda *operands, reduction="none": call("scatter_nd", *operands, combine=_COMBINES[reduction]),
+    "Compress": lambda x, picks, *, axis=None: call("compress", x, picks, count=call("count_nonzero", picks), dim=axis),
+    "Unique": lambda x, *, axis=None, sorted=1: call(
+        "unique", x, count=call("unique", x, dim=axis), dim=axis, ordered=sorted
+    ),
+    "OneHot": lambda positions, depth, values, *, axis=-1: call(
+        "mark_positions", positions, values, depth=as_number(depth), dim=axis
+    ),
+    "ReverseSequence": lambda x, lengths, *, batch_axis=1, time_axis=0: call(
+        "reverse_sequences", x, lengths, batch_dim=batch_axis, time_dim=time_axis
+    ),
+    "OptionalHasElement": lambda x=None: call("full", value=x is not None, dtype="bool"),
 }

@@ -26,7 +26,7 @@ def whole(low, high, *shape, dtype=np.int32):
     return np.asarray(RANDOM.integers(low, high, shape), dtype)
 
 
-def case(op, *operands, domain="com.microsoft", outputs="y", **attributes):
+def case(op, *operands, domain="com.microsoft", outputs="y", opset=21, **attributes):
     """`outputs` has a letter for each result, and a dash for one that is left out."""
     names = ["" if each is None else f"operand_{at}" for at, each in enumerate(operands)]
     results = [letter.strip("-") for letter in outputs]
@@ -42,7 +42,7 @@ def case(op, *operands, domain="com.microsoft", outputs="y", **attributes):
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         [numpy_helper.from_array(each, name) for name, each in given.items()],
     )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid(*each) for each in (("", opset), ("com.microsoft", 1), ("ai.onnx.ml", 4))]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

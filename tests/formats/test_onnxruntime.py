@@ -9,7 +9,7 @@ import pytest
 import vkviz
 from support import DATA, arrays, assert_close, check_calls, normal
 
-NODES = arrays(DATA / "onnxruntime" / "nodes.npz")
+NODES = arrays(DATA / "onnxruntime" / "nodes.npz") | arrays(DATA / "onnxruntime" / "standard_nodes.npz")
 NAMES = [key.removesuffix("/model") for key in NODES if key.endswith("/model")]
 
 
@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
 def test_a_node_agrees_with_onnxruntime(name, device, tmp_path):
     (tmp_path / "model.onnx").write_bytes(NODES[f"{name}/model"])
     graph = vkviz.load(tmp_path / "model.onnx")
-    assert len(graph.nodes) == 1
+    assert sum(not node.name.endswith(".count") for node in graph.nodes) == 1
     with vkviz.Session(graph, device=device) as session:
         outputs = session.run({port.name: NODES[f"{name}/input_0"] for port in graph.inputs})
     for key, got in outputs.items():

@@ -42,6 +42,7 @@ def run(
       vkviz run model.pte --inputs inputs.npz --expect expected.npz
       vkviz run model.onnx --storage texture3d --precision fp16
     """
+    from vkviz.debug.draws import random_nodes, supply_draws
     from vkviz.debug.dumping import facts_of
     from vkviz.debug.expecting import judge_outputs
     from vkviz.debug.tensor_source import TensorSource
@@ -56,8 +57,10 @@ def run(
             print_note(f"the inputs are those in {source.title}")
             options.inputs = [str(expect)]
         options.go_to_last_call(session)
+        if source and random_nodes(session.graph):
+            supply_draws(session, source.tensors(session.graph, session.plan))
         expected, notes = source.outputs(session.graph, session.plan) if source else ({}, [])
-        for note in filter(None, [_made_up(session), *notes]):
+        for note in filter(None, [_made_up(session), _own_draws(session) if source else "", *notes]):
             print_note(note)
         outputs = _run_to_end(session, progress)
         facts = facts_of(session)
@@ -76,6 +79,15 @@ def _made_up(session: "Session") -> str:
         return ""
     at = f", at {', '.join(f'{dim}={size}' for dim, size in sizes.items())}" if sizes else ""
     return f"vkviz made up {', '.join(inputs)}{at}; give your own with --inputs{' or --shape' if sizes else ''}"
+
+
+def _own_draws(session: "Session") -> str:
+    from vkviz.debug.draws import random_nodes
+
+    names = [node.outputs[0] for node in random_nodes(session.graph) if node.outputs[0] not in session.options.edits]
+    return (
+        f"vkviz drew its own random numbers for {', '.join(names)}; put the expected run's in the file" if names else ""
+    )
 
 
 def _run_to_end(session: "Session", progress: ProgressBar) -> dict[str, "Array"]:

@@ -1,5 +1,6 @@
 """Judge a call's outputs against expected ones, with a tolerance that fits each output."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import partial
 
@@ -11,6 +12,7 @@ from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.compare.values import given_value
 from vkviz.debug.compare.witness import Witness
+from vkviz.debug.draws import with_draws_of
 from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -33,8 +35,9 @@ def judge_outputs(
     """For each expected output. `atol` and `rtol` each replace their part of the tolerance."""
     graph, values = session.graph, session.graph.output_values
     by_value = {values[name]: each for name, each in expected.items()}
-    run = Witness(session.runner, graph, session.plan, {})
+    run = Witness(session.runner, graph, with_draws_of(session.runner, graph, session.plan, {}), {})
     file = Witness.of(session, Recording("the file", by_value, follows_plan=False))
+    file = dataclasses.replace(file, plan=run.plan)  # it is held against this run's random numbers
     own = run.coarsest_type
     coarser, coarsest = (
         (file, file.narrow_type) if file.narrow_type and file.narrow_type.unit >= own.unit else (run, own)

@@ -98,7 +98,11 @@ class NonMaxSuppression(Composite):
         return do(Cat(1), batch, kind, do(Index((0, 1, 2)), order, batch, kind, place))
 
 
-@operator("roi_align", FLOATS[:1], Case((2, 3, 6, 7), Operand((4, 4), -1, 8), indices((4,), 0, 2), image=(2, 3)))
+@operator(
+    "roi_align",
+    FLOATS[:1],
+    Case((2, 3, 6, 7), Operand((12, 4), -1, 8), indices((12,), 0, 2), image=(2, 3), half_pixel=False),
+)
 class RoiAlign(Operator):
     """Each region (x, y, x, y) of an image as bins, each the mean of bilinear samples, or their `largest` term."""
 

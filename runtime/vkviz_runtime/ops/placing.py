@@ -19,6 +19,7 @@ from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
 from vkviz_runtime.ops.rearranging import ScatterNd
 from vkviz_runtime.ops.rounding import (
     EXACT,
+    exact,
 )
 from vkviz_runtime.ops.rules import require, with_size, wrap_dim
 from vkviz_runtime.ops.scans import NonZero
@@ -86,6 +87,8 @@ class ReverseSequences(Composite):
 
     batch_dim: int = 1
     time_dim: int = 0
+
+    round_off = exact
 
     def compose(self, do: Steps, x: Shaped, lengths: Shaped) -> Shaped:
         require(

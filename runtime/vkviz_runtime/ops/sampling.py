@@ -3,10 +3,12 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Full
@@ -14,13 +16,18 @@ from vkviz_runtime.ops.functions import (
     Less,
     Mul,
 )
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, operator
+from vkviz_runtime.ops.lowering import Lowering
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.rounding import (
+    EXACT,
+    Rounding,
+)
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.scans import Scan
 from vkviz_runtime.ops.selecting import Bucketize
 from vkviz_runtime.ops.softmax import Softmax
 from vkviz_runtime.ops.strided import Narrow
-from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
+from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
 
 _MOST_DEVIATIONS = 6.5  # chance goes further once in ten billion
 
@@ -31,7 +38,7 @@ class Sampling(Composite):
     seed: int
 
     @abstractmethod
-    def could_give(self, result: Array) -> bool: ...
+    def could_give(self, result: Array, *operands: Any) -> bool: ...
 
     def _draws(self, do: Steps, shape: Shape, draw: Callable[[np.random.Generator], Array]) -> Shaped:
         return do.table(shape, DType.FLOAT32, lambda: draw(np.random.default_rng(self.seed % 2**64)))
@@ -59,7 +66,7 @@ class Random(Sampling):
         draws = self._draws(do, shape, draw)
         return draws if dtype is DType.FLOAT32 else do(Cast(dtype), draws)
 
-    def could_give(self, result: Array) -> bool:
+    def could_give(self, result: Array, *operands: Any) -> bool:
         """By its range, mean and mean square. A store in 16 bits may move each number by a step."""
         if not (result.size and self.scale):
             return bool(np.allclose(result, self.offset, 2**-7))
@@ -87,8 +94,8 @@ class Bernoulli(Sampling):
         draws = self._draws(do, chances.shape, lambda random: random.random(chances.shape, np.float32))
         return do(Cast(self.dtype or chances.dtype), do(Less(), draws, chances))
 
-    def could_give(self, result: Array) -> bool:
-        return bool(np.isin(result, (0, 1)).all())
+    def could_give(self, result: Array, *operands: Any) -> bool:
+        return bool(np.isin(result, (0, 1)).all()) and _could_happen(result == 1, operands[0].clip(0, 1))
 
 
 @operator("multinomial", FLOATS[:1], Case((3, 5), count=4))
@@ -109,5 +116,48 @@ class Multinomial(Sampling):
         )
         return do(Cast(self.dtype), do(Bucketize(right=True), draws, do(Narrow(1, 0, logits.shape[1] - 1), totals)))
 
-    def could_give(self, result: Array) -> bool:
-        return bool((result >= 0).all())
+    def could_give(self, result: Array, *operands: Any) -> bool:
+        chances = Softmax().reference(operands[0])
+        is_class = result[:, :, None] == np.arange(chances.shape[1])
+        return bool(is_class.any(-1).all()) and _could_happen(
+            is_class, np.broadcast_to(chances[:, None], is_class.shape)
+        )
+
+
+def _could_happen(happened: Array, chances: Array) -> bool:
+    """Nothing impossible has, and the likelier and the rarer events each came about as often as they should."""
+    if (happened != chances)[np.isin(chances, (0, 1))].any():
+        return False
+    is_likelier = chances > chances.mean() if chances.size else chances > 0
+    for group in is_likelier, ~is_likelier:
+        expected, variance = chances[group].sum(), (chances * (1 - chances))[group].sum()
+        if abs(happened[group].sum() - expected) > _MOST_DEVIATIONS * (math.sqrt(variance) + 1):
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class Drawn(Operator):
+    """A random operator with the numbers that one run has drawn, so that what follows can be judged on them."""
+
+    kind = "drawn"
+
+    sampling: Sampling
+    numbers: Array | None  # None if the run does not show them
+    is_trusted: bool
+
+    def infer(self, *operands: TensorSpec | None) -> TensorSpec | list[TensorSpec]:
+        return self.sampling.infer(*operands)
+
+    def reference(self, *operands: Array | None) -> Array | list[Array]:
+        if self.numbers is None:
+            raise RejectedError("its random numbers are not known")
+        own = self.sampling.reference(*operands)
+        fits = self.numbers.shape == own[0].shape
+        return self.numbers if fits and (self.is_trusted or self.sampling.could_give(self.numbers, *operands)) else own
+
+    def round_off(self, *operands: TensorSpec | None) -> Rounding:
+        return EXACT
+
+    def lower(self, to: Lowering, *operands: Tensor | None, out: Tensor) -> None:
+        self.sampling.lower(to, *operands, out=out)

@@ -18,6 +18,7 @@ from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.diff import Diff, diff, share_inputs
 from vkviz.debug.diff.pairing import paired_ports
+from vkviz.debug.draws import random_nodes, supply_draws
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
@@ -112,8 +113,12 @@ class FileBaseline(Baseline):
         self._inputs: Mapping[str, Array] | None = None
 
     def lend_inputs(self, session: Session) -> None:
-        if not self._source.holds_inputs(session.graph):
-            return
+        if self._source.holds_inputs(session.graph):
+            self._lend_own_inputs(session)
+        if not session.runner.is_recorded and random_nodes(session.graph):
+            supply_draws(session, self._source.tensors(session.graph, session.plan))
+
+    def _lend_own_inputs(self, session: Session) -> None:
         arrays = self._source.inputs(session.graph, session.shapes).arrays
         unlike = [name for name, own in session.inputs.items() if not _is_rounded_copy(arrays[name], own)]
         if unlike and session.model.choices.arrays:
@@ -208,6 +213,7 @@ class LiveBaseline(Baseline):
         if self._inputs is not session.inputs:
             share_inputs(session, self._twin)
             self._inputs = session.inputs
+        supply_draws(self._twin, session.options.edits)
         return self._twin
 
     def _model(self, session: Session) -> Graph:

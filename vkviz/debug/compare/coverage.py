@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from vkviz.debug.compare.audit import Audit, Doubt
 from vkviz.debug.compare.precision import RUINED, EndToEnd
 from vkviz.debug.compare.rounding import FLOAT16
+from vkviz.debug.draws import random_nodes
 from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
 from vkviz.wording import counted, listing
@@ -86,4 +87,6 @@ def _why_not(audit: Audit, name: str) -> str:
         return "it is not there"
     if node and not declaration(node.kind).has_reference:
         return "only your shader knows what it should be"
+    if unknown := [each.name for each in random_nodes(graph) if each.outputs[0] not in audit.witness.tensors]:
+        return f"the random numbers of {listing(unknown)} are not there"
     return "the reference cannot be computed from the tensors before it"

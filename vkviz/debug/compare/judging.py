@@ -64,7 +64,7 @@ def walk(
     session: Session, witnesses: Sequence[tuple[Witness, FindGroups]], progress: Progress, slack: Slack = NO_SLACK
 ) -> Comparison:
     """The first witness is set against the second, or else against the reference."""
-    graph, inference = session.graph, session.plan.inference
+    graph, inference = session.graph, witnesses[0][0].plan.inference
     nodes = _judgeable(session, [witness for witness, _ in witnesses])
     released, given = last_reads(nodes), partial(given_value, session)
     truth: dict[str, Array] = {}

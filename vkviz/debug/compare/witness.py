@@ -8,6 +8,7 @@ import numpy as np
 
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType, type_by_digits
 from vkviz.debug.compare.values import rounding_of
+from vkviz.debug.draws import with_draws_of
 from vkviz.debug.magnitudes import sample_of
 from vkviz.debug.session import Session
 from vkviz_runtime.graph import Graph, Node
@@ -31,7 +32,8 @@ class Witness:
     def of(cls, session: Session, run: Run | None = None) -> "Witness":
         """Of a run of the session's call; by default of its own, as far as the cursor."""
         run = run or session.runner
-        return cls(run, session.graph, session.plan, run.tensors(session.cursor))
+        tensors = run.tensors(session.cursor)
+        return cls(run, session.graph, with_draws_of(run, session.graph, session.plan, tensors), tensors)
 
     @property
     def is_foreign(self) -> bool:

@@ -63,7 +63,7 @@ def test_supplied_numbers_are_judged_in_a_twin_and_in_a_dump(tmp_path):
         session.edit("noise", other_run()["noise"])
         assert session.compare().verdict == session.compare(against="fp32").verdict == "clean"
         session.dump(tmp_path / "run.npz")
-    with vkviz.Session(tmp_path / "run.npz") as session:
+    with vkviz.Session(vkviz.load(tmp_path / "run.npz")) as session:
         assert session.compare().verdict == "clean"
 
 

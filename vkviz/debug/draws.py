@@ -15,7 +15,7 @@ from vkviz_runtime.tensor import Array
 
 
 def random_nodes(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if node.outputs and issubclass(declaration(node.kind), Sampling)]
+    return [node for node in graph.nodes if node.outputs and declaration(node.kind).is_random]
 
 
 def supply_draws(session: Session, tensors: Mapping[str, Array]) -> None:
@@ -27,8 +27,6 @@ def supply_draws(session: Session, tensors: Mapping[str, Array]) -> None:
         name = node.outputs[0]
         if name not in keys:
             continue
-        if name not in session.plan.inference.specs and session.plan.waits_for:
-            session.run_to(node.name)
         numbers, spec = tensors[keys[name]], session.plan.inference.specs.get(name)
         is_new = name not in session.options.edits or not np.array_equal(session.options.edits[name], numbers)
         if spec and spec.shape == numbers.shape and is_new:

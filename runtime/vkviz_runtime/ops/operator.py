@@ -73,6 +73,7 @@ class Operator(ABC):
     cases: ClassVar[Sequence[Case]]
     reads_data: ClassVar[bool] = True  # false if the result follows from the inputs' shapes alone
     has_reference: ClassVar[bool] = True
+    is_random: ClassVar[bool] = False
     is_view: ClassVar[bool] = False  # its results are parts of its first operand, or that in another shape
     is_identity: ClassVar[bool] = False  # its first result is its first operand, but for type and storage
     family: ClassVar[str] = ""  # shaders mistake the operators of one family for each other

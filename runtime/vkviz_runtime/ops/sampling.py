@@ -37,6 +37,8 @@ class Sampling(Composite):
 
     seed: int
 
+    is_random = True
+
     @abstractmethod
     def could_give(self, result: Array, *operands: Any) -> bool: ...
 
@@ -145,6 +147,10 @@ class Drawn(Operator):
     sampling: Sampling
     numbers: Array | None  # None if the run does not show them
     is_trusted: bool
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {key: value for key, value in self.sampling.attributes.items() if key != "seed"}
 
     def infer(self, *operands: TensorSpec | None) -> TensorSpec | list[TensorSpec]:
         return self.sampling.infer(*operands)

@@ -69,12 +69,15 @@ def condition_arithmetic(graph: Graph) -> frozenset[str]:
 
 
 def _with_sources(graph: Graph, values: Iterable[str]) -> frozenset[str]:
-    """And all whose content goes into them."""
+    """And all whose content goes into them, back to random numbers, which a run may replace and so must give."""
     if not (waiting := list(values)):
         return frozenset()
     sources: dict[str, tuple[str, ...]] = {}
+    drawn: set[str] = set()
     for node in graph.all_nodes:
-        if node.kind in REGISTRY and REGISTRY[node.kind].reads_data:
+        if node.kind in REGISTRY and REGISTRY[node.kind].is_random:
+            drawn.update(node.outputs)
+        elif node.kind in REGISTRY and REGISTRY[node.kind].reads_data:
             sources.update(dict.fromkeys(node.outputs, node.reads))
         elif node.kind in CONTROL:
             with suppress(RejectedError):  # unrolling reports it
@@ -86,7 +89,7 @@ def _with_sources(graph: Graph, values: Iterable[str]) -> frozenset[str]:
         new = set(sources.get(waiting.pop(), ())) - found
         found |= new
         waiting += new
-    return frozenset(found)
+    return frozenset(found - drawn)
 
 
 def deciding_inputs(graph: Graph) -> list[str]:

@@ -22,6 +22,7 @@ from vkviz.debug.magnitudes import Deviation, deviation, relative_error, sample_
 from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.ops.operator import declaration
+from vkviz_runtime.ops.sampling import Drawn
 from vkviz_runtime.tensor import Array
 
 _LARGEST_INTEGER = np.float64(2**31)
@@ -196,6 +197,8 @@ class Audit:
             return None
         operands = [self.values[each] for each in node.inputs if each]
         operator = self._inference.operators[node.name]
+        if isinstance(operator, Drawn):
+            return describing.unlikely_draws(self.witness, node, name, got)
         if (is_free := blank_blocks(operator, operands, self.values[node.outputs[0]])).any():
             self.chosen_freely.add(node.name)
             slack = np.where(is_free, np.inf, slack)

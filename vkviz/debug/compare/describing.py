@@ -123,6 +123,15 @@ def wrong_copy(
     return Finding(Kind.WRONG_VALUES, Severity.ERROR, node, op, message, advice, value, at, clue.pattern)
 
 
+def unlikely_draws(witness: Witness, node: Node, name: str, got: Array) -> Finding:
+    numbers = (
+        f"They run from {got.min():.4g} to {got.max():.4g}, with mean {got.mean():.4g} and deviation {got.std():.4g}."
+    )
+    message = f"In {witness.run.title}, the random numbers of {name} do not follow its distribution. {numbers}"
+    attributes = explaining.spelled_attributes(witness.plan.inference.operators[node.name])
+    return Finding(Kind.WRONG_VALUES, Severity.ERROR, node.name, node.op, message + attributes, tensor=name)
+
+
 def contested(witness: Witness, node: Node, name: str, differs: Array) -> Finding:
     message = (
         f"Its indices repeat, so any of several values may be written last. In {witness.run.title}, "

@@ -73,7 +73,7 @@ def _label_encoder(
 
     keys, values = table("keys"), table("values")
     absent = default_tensor.read() if default_tensor else default_float if values.dtype.kind == "f" else default_int64
-    return call("look_up", x, Weight.of(keys), Weight.of(np.append(absent, values).astype(values.dtype)))
+    return call("look_up", x, Weight.of(keys), Weight.of(np.insert(values, 0, absent)))
 
 
 _OPTIMISERS: Table = {

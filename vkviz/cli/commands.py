@@ -21,6 +21,7 @@ from vkviz.cli import (
     plan_command,
     probe_command,
     profile_command,
+    quantisation_command,
     render_command,
     run_commands,
 )
@@ -37,6 +38,7 @@ COMMANDS: dict[str, Command] = {
     "diff": diff_command.diff,
     "check": check_command.check,
     "probe": probe_command.probe,
+    "quantisation": quantisation_command.quantisation,
     "cut": cut_command.cut,
     "plan": plan_command.plan,
     "pack": pack_command.pack,

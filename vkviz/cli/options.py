@@ -15,6 +15,7 @@ from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
     from vkviz.debug.session import Session
+    from vkviz.debug.tensor_source import TensorSource
     from vkviz_runtime.graph import Graph
 
 Command = Callable[..., None]
@@ -113,6 +114,12 @@ class SessionOptions:
         from vkviz.debug.tensor_source import TensorSource
 
         return [path for files in self.inputs or () for path in TensorSource(files).paths]
+
+    def take_inputs_from(self, source: "TensorSource", files: str, session: "Session") -> None:
+        """Those beside another run's outputs, unless the user chose any."""
+        if session.graph.inputs and not (self.sets_inputs or self.seed) and source.holds_inputs(session.graph):
+            print_note(f"the inputs are those in {source.title}")
+            self.inputs = [files]
 
     def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""

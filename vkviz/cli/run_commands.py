@@ -9,11 +9,13 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
+from vkviz.cli.reporting import findings_as_json, print_findings
 from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.agreement import Agreement
+    from vkviz.debug.findings import Finding
     from vkviz.debug.session import Session
     from vkviz_runtime.tensor import Array
 
@@ -44,7 +46,7 @@ def run(
     """
     from vkviz.debug.draws import random_nodes, supply_draws
     from vkviz.debug.dumping import facts_of
-    from vkviz.debug.expecting import judge_outputs
+    from vkviz.debug.expecting import judge_outputs, loss_by_quantisation
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable, write_tensors
 
@@ -52,10 +54,8 @@ def run(
     with showing_progress() as progress, options.open(file, live=True) as session:
         if output:
             check_writable(output, sources=[*options.files_read(session), *(source.paths if source else [])])
-        lacks_inputs = session.graph.inputs and not (options.sets_inputs or options.seed)
-        if lacks_inputs and source and source.holds_inputs(session.graph):
-            print_note(f"the inputs are those in {source.title}")
-            options.inputs = [str(expect)]
+        if source:
+            options.take_inputs_from(source, str(expect), session)
         options.go_to_last_call(session)
         if source and random_nodes(session.graph):
             supply_draws(session, source.tensors(session.graph, session.plan))
@@ -68,7 +68,9 @@ def run(
             write_tensors(output, outputs.items(), {**facts, "outputs": list(outputs)})
         progress.begin("Judging")
         verdicts = judge_outputs(session, outputs, expected, atol, rtol, progress)
-    (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts)
+        is_off = not all(verdict.ok for verdict in verdicts.values())
+        findings = loss_by_quantisation(session, source.title, expected, progress) if source and is_off else []
+    (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts, findings)
     if not all(verdict.ok for verdict in verdicts.values()):
         raise typer.Exit(1)
 
@@ -97,30 +99,37 @@ def _run_to_end(session: "Session", progress: ProgressBar) -> dict[str, "Array"]
     return session.outputs()
 
 
-def _report_json(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
+def _report_json(
+    device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"], findings: list["Finding"]
+) -> None:
     entries: list[dict[str, Any]] = []
     for name, array in outputs.items():
         entries.append({"name": name, "shape": array.shape, "dtype": array.dtype.name})
         if verdict := verdicts.get(name):
             error = verdict.max_error if math.isfinite(verdict.max_error) else None
             entries[-1] |= {"max_error": error, "ok": verdict.ok, "complaint": verdict.complaint}
-    print_json({"device": device, "outputs": entries})
+    print_json({"device": device, "outputs": entries, "findings": findings_as_json(findings)})
 
 
-def _report_table(device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"]) -> None:
+def _report_table(
+    device: str, outputs: dict[str, "Array"], verdicts: dict[str, "Agreement"], findings: list["Finding"]
+) -> None:
     from vkviz_runtime.tensor.health import Health
 
-    rows = []
+    rows, failure = [], "OFF" if findings else "WRONG"
     for name, array in outputs.items():
         health, verdict = Health.of(array), verdicts.get(name)
         numbers = (f"{number:.6g}" for number in (health.lowest, health.highest, health.mean))
         judged = ["", "not given"] if verdicts else []
         if verdict:
-            judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"WRONG: {verdict.complaint}"]
+            judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"{failure}: {verdict.complaint}"]
         rows.append([name, list(array.shape), array.dtype, *numbers, health.oddities, *judged])
     print(f"Ran on {device}")
     header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]
     print_table(header, rows, right=["min", "max", "mean", "error"])
+    if findings:
+        print()
+        print_findings(findings)
 
 
 @with_session_options

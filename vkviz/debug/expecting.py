@@ -6,16 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
+from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, is_same, scaled_atol
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.gaps import Gap, ancestry
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
-from vkviz.debug.compare.values import given_value
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.draws import with_draws_of
+from vkviz.debug.findings import Finding
 from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.recognising import loss_against
 from vkviz.debug.session import Session
+from vkviz.debug.values import given_value
 from vkviz_runtime.runner.run import Recording
 from vkviz_runtime.tensor import Array
 
@@ -51,10 +53,20 @@ def judge_outputs(
             verdicts[name] = agreement(got, right, atol, _TOLERANCE[coarsest] if rtol is None else rtol)
         else:
             verdicts[name] = _judged(session, coarser, values[name], coarsest, got, right.astype(np.float64), rtol)
+        if not verdicts[name].ok and atol is None and _differs_by_ties(session, coarser, values[name], got, right):
+            verdicts[name] = Agreement(verdicts[name].max_error, True)
         if not verdicts[name].ok and coarser is file:
             doubt = f"; the expected numbers are {coarsest}'s, and may be the ones that are off"
             verdicts[name] = verdicts[name]._replace(complaint=verdicts[name].complaint + doubt)
     return verdicts
+
+
+def loss_by_quantisation(
+    session: Session, title: str, expected: Mapping[str, Array], progress: Progress
+) -> list[Finding]:
+    """For outputs that are not as expected: the worst quantiser, if the expected ones are the float model's."""
+    by_value = {session.graph.output_values[name]: each for name, each in expected.items()}
+    return [finding] if (finding := loss_against(session, title, by_value, {}, progress)) else []
 
 
 def _judged(
@@ -72,7 +84,7 @@ def _judged(
     if largest >= _LARGEST_REMAINDER and not agreement(got, expected, widest, relative).ok:
         return verdict
     gap = _from_inputs(session, witness, value)
-    if gap is None or (truth := gap.with_operators({})) is None:
+    if gap is None or gap.rounds_to_codes or (truth := gap.with_operators({})) is None:
         return verdict
     with np.errstate(invalid="ignore"):
         difference = np.where(masks_in(expected), 0, got - expected)
@@ -86,6 +98,21 @@ def _judged(
     if verdict.ok and envelope.bias:
         return verdict._replace(ok=False, complaint=envelope.bias.text[0].lower() + envelope.bias.text[1:].rstrip("."))
     return verdict
+
+
+def _differs_by_ties(session: Session, witness: Witness, value: str, got: Array, expected: Array) -> bool:
+    """Whether two honest runs of a quantised model could be so far apart."""
+    gap = _from_inputs(session, witness, value)
+    if not (gap and gap.rounds_to_codes and got.shape == expected.shape) or (truth := gap.with_operators({})) is None:
+        return False
+    with np.errstate(invalid="ignore"):
+        difference = np.where(is_same(got, expected), 0, np.subtract(got, expected, dtype=np.float64))
+    plain = (
+        _TOLERANCE[gap.coarsest] * (np.abs(truth) + typical_size(truth)) if truth.dtype.kind == "f" else np.zeros(())
+    )
+    envelope = Envelope(gap, truth + difference, truth, plain, np.zeros(()))
+    is_explained = envelope.explains(lambda allowed: ~(np.abs(difference) <= allowed))
+    return is_explained and (not gap.spreads_ties or envelope.is_within_ties(deviation(truth + difference, truth)))
 
 
 def _from_inputs(session: Session, witness: Witness, value: str) -> Gap | None:

@@ -11,6 +11,7 @@ from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.dumping import dump_session
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation import Ranking, rank_layers
 from vkviz.debug.verdict import Report
 
 
@@ -27,6 +28,10 @@ class Session(session.Session):
     def compare(self, against: str | PathLike[str] | Baseline | None = None) -> Report:
         """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
         return compare(self, against).findings
+
+    def quantisation(self, against: str | PathLike[str] | None = None) -> Ranking:
+        """Where quantisation hurts. `against` is the float model's file, or files of its tensors."""
+        return rank_layers(self, against)
 
     def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
         """Save the tensors so far to a .npz, a .safetensors or a folder of .npy files. Returns their names."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from vkviz_runtime.ops.casts import Cast
-from vkviz_runtime.ops.coding import Coding
+from vkviz_runtime.ops.coding import Coding, unchanged
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
@@ -82,10 +82,6 @@ class InBlocks(Composite):
         return Quantisation(scales, zeros, low, high, self._block(shape) if has_blocks else ())
 
 
-def _unchanged(x: Array, *_: Array | None) -> Array:
-    return x
-
-
 @operator(
     "quantize",
     FLOATS,
@@ -123,7 +119,7 @@ class Quantize(InBlocks):
         if dtype.is_float:  # float8 has no even steps
             return None
         limits = _limits(dtype, self.low, self.high)
-        return Coding(_unchanged, results={0: self.quantisation(x.shape, scales, zeros, *limits)})
+        return Coding(unchanged, results={0: self.quantisation(x.shape, scales, zeros, *limits)})
 
     def _codes(self, x: Array, factor: Array, zero: Array, low: float, high: float) -> Array:
         scaled = x / factor if self.divides else x * factor
@@ -161,7 +157,7 @@ class DequantizeBlocks(InBlocks):
         if x.dtype.kind == "f":  # float8 has no even steps
             return None
         limits = value_range(self.code_type or DType.of(x))
-        return Coding(_unchanged, {0: self.quantisation(x.shape, scales, zeros, *limits)})
+        return Coding(unchanged, {0: self.quantisation(x.shape, scales, zeros, *limits)})
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """How whole numbers, the *codes*, stand for real ones: real = (code - zero point) * scale."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,6 +66,17 @@ class Quantisation:
         with np.errstate(all="ignore"):
             steps = np.rint(real / self.scales_for(real.shape))
         return np.asarray(np.clip(steps + self.zeros_for(real.shape), self.low, self.high))
+
+    def share_used(self, codes: Array) -> float:
+        """Of the range, from the least of these codes to the greatest."""
+        least, greatest = np.clip([float(codes.min()), float(codes.max())], self.low, self.high)
+        return float(greatest - least + 1) / (self.high - self.low + 1)
+
+    def group_size(self, shape: Shape) -> int:
+        """How many codes share a scale."""
+        counts = (1,) * len(shape) + np.shape(self.scales)
+        lengths = (1,) * len(shape) + self.block
+        return math.prod(shape[dim] if counts[dim] == 1 else lengths[dim] for dim in range(-len(shape), 0))
 
     def _spread(self, numbers: ArrayLike, shape: Shape) -> Array:
         spread = np.asarray(numbers, np.float64)

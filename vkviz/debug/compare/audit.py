@@ -13,12 +13,12 @@ from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.free_choices import blank_blocks, won_by_another
 from vkviz.debug.compare.gaps import Gap, ancestry
-from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
+from vkviz.debug.compare.rounding import FLOAT32, Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
-from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.magnitudes import Deviation, deviation, relative_error, sample_of, typical_size
+from vkviz.debug.values import reference_results, rounding_of
 from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.ops.operator import declaration
@@ -65,6 +65,8 @@ class Audit:
         self.outputs: dict[str, Deviation] = {}  # from the reference, end to end
         self.chosen_freely: set[str] = set()  # nodes that rightly differ from the reference
         self.doubts: list[Doubt] = []
+        self.ties: dict[str, float] = {}  # how far tensors are off, where ties in quantisers explain it
+        self.quantised: dict[str, bool] = {}  # by node: whether it was right, where codes go into what it shows
         self.waived: list[str] = []  # tensors for which the user allows any value
         self.undefined: list[str] = []  # tensors that are mostly NaN in the reference, where any value passes
         self._slack = slack
@@ -124,6 +126,8 @@ class Audit:
         fault = next(iter(errors_in(found) or found), None)
         if fault:
             self.faults.append(fault)
+        if any(self._inference.operators[each.name].is_quantised() for each in nodes):
+            self.quantised[node.name] = not errors_in(found)
         for name in names:
             self._judge_outputs(node.name, node.op, name, is_blamed=bool(errors_in(found)))
         self.trails.visit(node, observed, fault)
@@ -207,6 +211,11 @@ class Audit:
         if not (wrong & ~won_by_another(operator, operands, got)).any():
             self.chosen_freely.add(node.name)
             return describing.contested(self.witness, node, name, wrong)
+        for finer in gap.unrounded():
+            other = finer.with_operators({})
+            if other is not None and deviation(got, other).rms < deviation(got, expected).rms / 2:
+                self.chosen_freely.add(node.name)
+                return self._judge(finer, got, other)
         if is_float and rounding.absolute:
             gate = np.abs(operands[0]) if rounding.is_gated else 1
             plain = plain + rounding.absolute * gate
@@ -246,7 +255,13 @@ class Audit:
         if expected.dtype.kind == "f":
             allowed = typical_size(np.broadcast_to(envelope.allowed, expected.shape) / (np.abs(expected) + typical))
             self.judged[gap.name] = self.judged[gap.name]._replace(allowed=allowed)
-        if count > 1:
+        if gap.spreads_ties:
+            is_doubtful = not envelope.is_within_ties(off)
+            if not is_doubtful and off.rms > least:
+                self.ties[gap.name] = off.rms
+        elif gap.rounds_to_codes and gap.coarsest is FLOAT32:  # only the codes on a tie were let off
+            is_doubtful = False
+        elif count > 1:
             is_doubtful = True
         elif (gap.rounding.jumps and not gap.rounding.total) or expected.dtype.kind != "f":
             # Only the elements on a step were let off, and that is fair while they are few.

@@ -28,6 +28,12 @@ def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
         sentences.append(f"The widest allowance for a typical element was {percent(allowed)}, in {widest}.")
     if errors := [each.worst for name, each in audit.outputs.items() if name not in end_to_end.noughts]:
         sentences.append(f"End to end, the largest error is {percent(max(errors))}.")
+    if audit.ties:
+        name = max(audit.ties, key=audit.ties.__getitem__)
+        sentences.append(
+            f"Ties that a quantiser rounds the other way explain {percent(audit.ties[name])} in {name}, "
+            "and could hide a smaller fault there."
+        )
     if end_to_end.noughts:
         sentences.append(f"But for rounding, {listing(end_to_end.noughts)} is zero.")
     if witness.narrow_type:

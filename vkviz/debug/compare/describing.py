@@ -8,9 +8,9 @@ from vkviz.debug.compare import explaining, patterns
 from vkviz.debug.compare.envelope import Bias
 from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.gaps import Gap
-from vkviz.debug.compare.values import operands_of, reference_results
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.values import operands_of, reference_results
 from vkviz.wording import listing
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node

@@ -12,12 +12,15 @@ from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import FLOAT16, FLOAT32
 from vkviz.debug.compare.simulation import Drifting, Nearest, RandomRounding
 from vkviz.debug.compare.sums import first_terms, length_along
-from vkviz.debug.magnitudes import largest_size, masks_in, percent, rms, typical_size
+from vkviz.debug.magnitudes import Deviation, largest_size, masks_in, percent, rms, typical_size
 from vkviz.wording import counted, number
 from vkviz_runtime.tensor import Array
 
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
 _MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
+_MARGIN_OF_TIES = 2
+_MOST_OF_TIES = 0.1  # of a tensor; a larger deviation is not put down to ties, however far the trials go
+_LEAST_STRAY = 0.01  # of a step
 _HONEST_SHARE = 0.8  # of a trial's noise, that a sum in float16 may really reach
 _BEYOND_DOUBT = 30  # times the allowance, at which further trials cannot help
 _SAMPLES, _LEAST_GROUP = 2**16, 8
@@ -53,7 +56,9 @@ class Envelope:
         self._off = self._sample(got) - self._right
         self._reach, self._squares = np.zeros(expected.shape), np.zeros(expected.shape)
         self._samples: list[Array] = []  # of each trial's deviation
+        self._is_between_codes = _between_codes(gap, got, expected)
         self._drift = np.zeros(expected.shape)
+        self._nearest = np.zeros(expected.shape)
         self._weights: Array = np.ones(())  # of the samples
         self.allowed: Array = plain + slack
         self.bias: Bias | None = None  # one that rounding does not explain
@@ -65,7 +70,8 @@ class Envelope:
             self._drift = self._deviation(drifted)
         decides = self._gap.rounding.jumps or self._expected.dtype.kind != "f"
         if decides and (rounded := self._gap.simulated(Nearest())) is not None:  # it alone makes near values equal
-            self._widen(self._deviation(rounded))
+            self._nearest = self._deviation(rounded)
+            self._widen(self._nearest)
         for done, (seed, sign) in enumerate(_TRIALS, 1):
             if (result := self._gap.simulated(RandomRounding(seed, sign))) is not None:
                 self._widen(self._deviation(result))
@@ -81,6 +87,20 @@ class Envelope:
     def honest_noise(self) -> float:
         """What the trials' rounding comes to without their margin, as a share of the tensor."""
         return _HONEST_SHARE * rms(np.array(self._samples)) / (rms(self._right) or math.inf)
+
+    def is_within_ties(self, off: Deviation) -> bool:
+        """Whether ties that round the other way make so much. Trials in float16 are too hard to tell that."""
+        coarsest = self._gap.coarsest
+        if coarsest is FLOAT32:
+            noise, peak = max(map(rms, self._samples), default=0), largest_size(self._reach)
+        else:
+            honest = [self._nearest, self._drift]
+            if (result := self._gap.in_float32().simulated(RandomRounding(0, 1))) is not None:
+                honest.append(self._deviation(result))
+            noise, peak = max(rms(self._sample(each)) for each in honest), max(map(largest_size, honest))
+        most_noise = _MARGIN_OF_TIES * noise / (rms(self._right) or math.inf) + coarsest.least_bias
+        most_peak = _MARGIN * peak / (largest_size(self._right) or math.inf) + coarsest.least_fault
+        return off.rms <= min(most_noise, _MOST_OF_TIES) and off.peak <= most_peak
 
     @property
     def largest_bias(self) -> float:
@@ -98,17 +118,27 @@ class Envelope:
         gap = self._gap
         self._samples.append(self._sample(deviation))
         self._reach = np.maximum(self._reach, np.abs(deviation))
+        reach = np.maximum(self._reach, self._spread(self._reach)) if gap.spreads_ties else self._reach
         if self._expected.dtype.kind != "f":  # a tie may go to any of the tied
-            reach = np.maximum(self._reach, np.abs(self._drift))
+            reach = np.maximum(reach * (_MARGIN_OF_TIES if gap.spreads_ties else 1), np.abs(self._drift))
             self.allowed = np.where(reach > 0, np.inf if gap.rounding.has_ties else reach, 0) + self._slack
             return
-        reach = self._reach
         if gap.rounding.total:  # so few trials may all have cancelled in an element, but not in its neighbours too
             self._squares += np.where(self._is_judged & (reach < 1e30), deviation, 0) ** 2
             reach = np.maximum(reach, self._pooled(self._squares / len(self._samples)))
         elif len(gap.computing) > 1:
             reach = np.maximum(reach, typical_size(reach))
         self.allowed = self._plain + self._slack + _MARGIN * reach + _MARGIN_OF_DRIFT * np.abs(self._drift)
+        if self._is_between_codes.any():
+            self.allowed = np.where(self._is_between_codes, self._plain + self._slack, self.allowed)
+
+    def _spread(self, reach: Array) -> Array:
+        """A tie sets off others, in each run different ones. So a row may move as far as any like it has."""
+        sizes = np.atleast_1d(np.where(self._is_judged, np.abs(self._expected), 0))
+        rows = sizes.max(-1, keepdims=True, initial=0) + (typical_size(self._expected) or 1)
+        moved = np.where(self._is_judged & (reach < 1e30), reach, 0)
+        furthest = np.minimum(moved.max(initial=0), (moved / rows).max(initial=0) * rows)
+        return np.broadcast_to(furthest, sizes.shape).reshape(reach.shape)
 
     def _pooled(self, variances: Array) -> Array:
         """The deviation that an element's row, column and size suggest. Wild rows or columns do not widen the rest."""
@@ -130,14 +160,17 @@ class Envelope:
         """Each statistic of the difference is held against the same statistic of the trials."""
         whole = rms(self._right)
         least = self._least_bias * whole + rms(self._sample(self._slack))
-        if self._expected.dtype.kind != "f" or not self._samples or rms(self._off) <= least or not whole:
+        is_exact = self._expected.dtype.kind != "f" and not self._gap.spreads_ties
+        if is_exact or not self._samples or rms(self._off) <= least or not whole:
             return None
         self._weights = 1 / np.maximum(self._sample(self.allowed), 1e-3 * least)
         drift = self._sample(self._drift)
 
         def reach(statistic: Callable[[Array], float]) -> float:
             of_trials = np.array([statistic(each) for each in self._samples])
-            return float(np.abs(of_trials).max() + (2 * of_trials.std() if is_final else 0))
+            # Once ties have set each other off, a trial is no noisier than a real run.
+            margin = _MARGIN_OF_DRIFT if self._gap.spreads_ties else 1
+            return float(margin * np.abs(of_trials).max() + (2 * of_trials.std() if is_final else 0))
 
         found = []
         for direction in self._directions:
@@ -226,6 +259,15 @@ class Envelope:
         """With no groups, each sample is its own."""
         weighted = deviation * self._weights
         return rms(weighted if groups is None else np.bincount(groups, weighted) / np.bincount(groups).clip(1))
+
+
+def _between_codes(gap: Gap, got: Array, expected: Array) -> Array:
+    """A tie moves a dequantised element by whole steps, and so cannot explain these."""
+    if not (gap.spreads_ties and expected.dtype.kind == "f" and (grid := gap.grid())):
+        return np.zeros((), bool)
+    steps = np.asarray(got, np.float64) / grid.scales_for(())
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.abs(steps - np.rint(steps)) > _LEAST_STRAY + 4 * gap.coarsest.storing * np.abs(steps))
 
 
 def _if_wholly(text: str) -> Callable[[float], str]:

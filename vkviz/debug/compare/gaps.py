@@ -1,21 +1,35 @@
 """The nodes that lead from the tensors that a run shows to the next one that it shows."""
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from vkviz.debug.compare.rounding import FLOAT32, Arithmetic, FloatType
 from vkviz.debug.compare.simulation import Simulation
-from vkviz.debug.compare.values import last_reads, operands_of, reference_results, rounding_of
+from vkviz.debug.compare.unrounded import Unrounded
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.magnitudes import sample_of
+from vkviz.debug.values import (
+    Requantised,
+    last_reads,
+    operands_of,
+    placeholder,
+    reference_results,
+    requantised,
+    rounding_of,
+)
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
+from vkviz_runtime.ops.coding import unchanged
 from vkviz_runtime.ops.operator import listed, widened
 from vkviz_runtime.ops.rounding import Rounding, in_sequence
+from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.quantisation import Quantisation
 
 
 def ancestry(witness: Witness, node: Node, is_computed: Container[str]) -> list[Node]:
@@ -38,13 +52,56 @@ class Gap:
         name: str,
         shown: Callable[[str], Array],
         in_float32: bool = False,
+        inference: Inference | None = None,
     ) -> None:
         self.witness, self.nodes, self.name = witness, nodes, name
         self._shown, self._in_float32 = shown, in_float32
-        self._inference = witness.plan.inference
+        self._inference = inference or witness.plan.inference
 
     def in_float32(self) -> "Gap":
-        return Gap(self.witness, self.nodes, self.name, self._shown, in_float32=True)
+        return Gap(self.witness, self.nodes, self.name, self._shown, True, self._inference)
+
+    def unrounded(self) -> Iterator["Gap"]:
+        """As runtimes have it that round no float operand to codes, or none that is a single row."""
+        specs, operators = self._inference.specs, self._inference.operators
+        inside = {
+            node.name: specs[str(node.inputs[each.operands[0]])]
+            for node, each in self._requantised.items()
+            if each.operands and self.witness.runs_unknown_shader(node)
+        }
+        of_one_row = [name for name, spec in inside.items() if math.prod(spec.shape[:-1]) == 1]
+        for names in filter(None, {tuple(inside): None, tuple(of_one_row): None}):
+            inference = replace(
+                self._inference, operators=operators | {each: Unrounded(operators[each]) for each in names}
+            )
+            yield Gap(self.witness, self.nodes, self.name, self._shown, self._in_float32, inference)
+
+    @cached_property
+    def _requantised(self) -> dict[Node, Requantised]:
+        return {node: each for node in self.nodes if any(each := requantised(self._inference, node))}
+
+    @property
+    def rounds_to_codes(self) -> bool:
+        return bool(self._requantised)
+
+    @property
+    def spreads_ties(self) -> bool:
+        """Whether it computes on codes of its own rounding, so that one tie can move many elements."""
+        return any(each.operands or node is not self.nodes[-1] for node, each in self._requantised.items())
+
+    def grid(self) -> Quantisation | None:
+        """If it ends by dequantising with one constant scale, that allows only some results."""
+        node, specs, constants = self.computing[-1], self._inference.specs, self.witness.graph.constants
+        if not all(name is None or name in constants for name in node.inputs[1:]):
+            return None
+        operands = operands_of(
+            self._inference, node, lambda name: self._shown(name) if name in constants else placeholder(specs[name])
+        )
+        coding = self._inference.operators[node.name].coding(*operands)
+        quantisation = coding.operands.get(0) if coding and coding.twin is unchanged else None
+        following = [self._inference.operators[each.name] for each in self.nodes[self.nodes.index(node) + 1 :]]
+        is_copied = all(each.is_view or each.is_identity for each in following)
+        return quantisation if quantisation and np.size(quantisation.scales) == 1 and is_copied else None
 
     @cached_property
     def roundings(self) -> dict[Node, Rounding]:
@@ -114,6 +171,8 @@ class Gap:
     ) -> dict[str, Array] | None:
         inference, rounding = self._inference, self.roundings[node]
         arithmetic = Arithmetic(FLOAT32, FLOAT32, False) if self._in_float32 else self.witness.arithmetic(node)
+        if self._is_plain_weight(node):
+            return reference_results(inference, node, value)
         operands = operands_of(inference, node, value)
         with np.errstate(all="ignore"):
             if rounding.jumps or not rounding.is_exact:
@@ -132,6 +191,11 @@ class Gap:
                 for name, array in zip(node.outputs, results, strict=False)
                 for spec in [inference.specs[name]]
             }
+
+    def _is_plain_weight(self, node: Node) -> bool:
+        """Dequantising a weight in float32 adds nothing to the rounding of its products, and is slow to simulate."""
+        is_fixed = node is not self.nodes[-1] and self.witness.graph.fixed_values.issuperset(node.outputs)
+        return is_fixed and self.rounds_to_codes and node not in self._requantised and self.coarsest is FLOAT32
 
     def _value(self, computed: dict[str, Array], name: str) -> Array:
         return computed[name] if name in computed else self._shown(name)

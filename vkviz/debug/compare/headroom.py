@@ -9,10 +9,10 @@ import numpy as np
 from vkviz.debug.compare.explaining import spelled
 from vkviz.debug.compare.rounding import FLOAT16
 from vkviz.debug.compare.sums import largest_partial_sum
-from vkviz.debug.compare.values import reference_results
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.magnitudes import largest_size
+from vkviz.debug.values import reference_results
 from vkviz.wording import listing
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator

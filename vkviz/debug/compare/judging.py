@@ -16,12 +16,13 @@ from vkviz.debug.compare.groups import groups_in_executorch
 from vkviz.debug.compare.headroom import Headroom
 from vkviz.debug.compare.precision import NOTICEABLE, judge_end_to_end, leeway
 from vkviz.debug.compare.rounding import FLOAT32, NO_SLACK, Slack
-from vkviz.debug.compare.values import given_value, last_reads
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
 from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.recognising import loss_against
 from vkviz.debug.session import Session
+from vkviz.debug.values import given_value, last_reads
 from vkviz.debug.verdict import Report
 from vkviz_runtime.graph import Graph, Node, Output
 from vkviz_runtime.ops.operator import declaration, widened
@@ -104,6 +105,9 @@ def walk(
 
 def _concluded(session: Session, audit: Audit, slack: Slack, progress: Progress) -> tuple[Report, list[str]]:
     """One run's findings, once its outputs have been judged end to end, and the nodes that must stay float32."""
+    if loss := _loss_against_float_model(session, audit, progress):
+        said = f"Only the outputs in {audit.witness.run.title} were judged. If it is from a quantised run, it is wrong."
+        return Report([loss], [], [said]), []
     ports = _off_for_no_known_reason(audit, [*audit.faults, *audit.trails.findings()], slack)
     end_to_end = judge_end_to_end(audit, ports, progress)
     report = Report([*audit.findings(), *end_to_end.findings], unjudged(audit, end_to_end), coverage(audit, end_to_end))
@@ -114,6 +118,16 @@ def _concluded(session: Session, audit: Audit, slack: Slack, progress: Progress)
             report.unjudged.append(f"what follows {finding.node}, where the made-up inputs give NaN or Inf.")
         report.append(finding)
     return report, [*audit.trails.must_stay_float32(), *end_to_end.must_stay_float32]
+
+
+def _loss_against_float_model(session: Session, audit: Audit, progress: Progress) -> Finding | None:
+    """A file that is wrong at most quantised nodes may not be from a quantised run at all."""
+    witness, were_right = audit.witness, list(audit.quantised.values())
+    if witness.run.follows_plan or were_right.count(False) <= were_right.count(True):
+        return None
+    values = witness.graph.output_values.values()
+    outputs = {name: witness.tensors[name] for name in values if name in witness.tensors}
+    return loss_against(session, witness.run.title, outputs, witness.tensors, progress)
 
 
 def _off_for_no_known_reason(audit: Audit, findings: list[Finding], slack: Slack) -> list[Output]:

@@ -11,9 +11,9 @@ from vkviz.debug.compare.explaining import count_of, first_of, spelled
 from vkviz.debug.compare.gaps import Gap
 from vkviz.debug.compare.rounding import FloatType
 from vkviz.debug.compare.simulation import Nearest
-from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.magnitudes import Deviation, deviation, largest_size, masks_in, rms, typical_size
 from vkviz.debug.progress import Progress
+from vkviz.debug.values import last_reads, reference_results
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops.operator import widened
 from vkviz_runtime.ops.rounding import ANGLE
@@ -155,6 +155,8 @@ class LossTracer:
                 blur = largest_size(np.subtract(self.own[source], self.truth[source], dtype=np.float64))
             size = largest_size(self.truth[source])
             holds = f"{source} reaches {spelled(size)}, and in {stored} is off by up to {blur:.2g}"
+        if gap.rounds_to_codes:
+            return Cause.TIE, f"{holds}, so some values are rounded to the next code."
         if rounding.jumps or rounding.has_ties or right.dtype.kind != "f":
             differs = ~np.isclose(got, right, 8 * stored.unit, 8 * stored.unit * typical_size(right))
             if rounding.has_ties or differs.sum() < max(4, differs.size / 4) or source is None:

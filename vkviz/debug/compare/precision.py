@@ -40,6 +40,8 @@ def judge_end_to_end(audit: Audit, ports: Sequence[Output], progress: Progress) 
         port: Gap(witness, ancestry(witness, producers[port.value], producers), port.value, audit.shown)
         for port in ports
     }
+    gaps = {port: gap for port, gap in gaps.items() if not _is_down_to_ties(gap, audit.outputs[port.name])}
+    ports = list(gaps)
     nodes = sorted({node for gap in gaps.values() for node in gap.nodes}, key=lambda node: witness.order[node.name])
     tracer, found = LossTracer(audit, nodes, {port.value for port in ports}, progress), []
     for port in sorted(ports, key=lambda port: -audit.outputs[port.name].worst):
@@ -59,6 +61,11 @@ def judge_end_to_end(audit: Audit, ports: Sequence[Output], progress: Progress) 
     first_of_each = {each.node: each for each in reversed([*errors_in(found), *found])}
     result.findings.extend(first_of_each.values())
     return result
+
+
+def _is_down_to_ties(gap: Gap, off: Deviation) -> bool:
+    """Nodes that are right to float32's digits can move an output so far only through the ties of quantisers."""
+    return gap.rounds_to_codes and gap.coarsest is FLOAT32 and off.rms < RUINED
 
 
 def _is_spoilt(off: Deviation, loss: Loss, scale: float) -> bool:

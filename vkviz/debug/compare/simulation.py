@@ -11,9 +11,10 @@ from vkviz.debug.compare.rounding import FLOAT16, FLOAT32, Arithmetic, FloatType
 from vkviz.debug.compare.sums import drift_in_float16
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.composite import Composite
-from vkviz_runtime.ops.operator import evaluate
-from vkviz_runtime.ops.rounding import Rounding, Total
+from vkviz_runtime.ops.operator import evaluate, listed, widened
+from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding, Total
 from vkviz_runtime.tensor import Array, TensorSpec
+from vkviz_runtime.tensor.quantisation import Quantisation
 
 # A trial rounds this many times as hard as a runtime does. In float32 no real fault is anywhere near, and kernels such
 # as Winograd's differ the most. A sum in float16 is taken term by term, which is the worst order already.
@@ -36,6 +37,8 @@ class Simulation(ABC):
         self, arithmetic: Arithmetic, operator: Operator, operands: list[Any], specs: list[TensorSpec]
     ) -> list[Array]:
         """The results before they are stored."""
+        if (coding := operator.coding(*operands)) and (coding.results or coding.rounded_inside(operands)):
+            return self._requantised(arithmetic, operator, operands, specs)
         if isinstance(operator, Composite):
             return operator.follow(partial(self._take_step, arithmetic), *operands)
         rounding = operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands))
@@ -43,6 +46,26 @@ class Simulation(ABC):
         return [
             self._result(rounding, arithmetic.computed, operands, each) if _is_float(each) else each for each in results
         ]
+
+    def _requantised(
+        self, arithmetic: Arithmetic, operator: Operator, operands: list[Any], specs: list[TensorSpec]
+    ) -> list[Array]:
+        """Through the float twin, so that rounding can take a value to the other side of a tie."""
+        rounding = operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands))
+        operands = list(self._operands(ARITHMETIC, arithmetic, operands))  # a zero point may follow from them
+        coding, computed = operator.coding(*operands), arithmetic.computed
+        assert coding
+        for at in coding.rounded_inside(operands):
+            operands[at] = self._scaled(operands[at], coding.operands[at], computed)
+        reals = coding.real_operands(operands)
+        if coding.operands:
+            reals = self._operands(rounding, arithmetic, reals)
+        results = [np.asarray(each) for each in listed(coding.twin(*reals))]
+        if coding.operands:
+            results = [self._result(rounding, computed, reals, each) if _is_float(each) else each for each in results]
+        for at, quantisation in coding.results.items():
+            results[at] = self._scaled(results[at], quantisation, computed)
+        return [widened(each, spec) for each, spec in zip(coding.coded_results(results), specs, strict=True)]
 
     def _take_step(
         self, arithmetic: Arithmetic, step: Operator, operands: list[Any], specs: list[TensorSpec]
@@ -53,6 +76,10 @@ class Simulation(ABC):
 
     def _operands(self, rounding: Rounding, arithmetic: Arithmetic, operands: list[Any]) -> list[Any]:
         return operands
+
+    def _scaled(self, real: Array, quantisation: Quantisation, computed: FloatType) -> Array:
+        """With the error of dividing by the scale and adding the zero point."""
+        return real
 
     def _result(self, rounding: Rounding, computed: FloatType, operands: list[Any], result: Array) -> Array:
         return result
@@ -144,6 +171,12 @@ class RandomRounding(Simulation):
         if rounding.of_result == 1:
             is_kept |= computed.holds(result)
         return np.where(is_kept, result, moved)
+
+    def _scaled(self, real: Array, quantisation: Quantisation, computed: FloatType) -> Array:
+        size = np.abs(real)
+        if computed is FLOAT32:  # PyTorch may add the zero point before it rounds
+            size += np.abs(quantisation.zeros_for(real.shape) * quantisation.scales_for(real.shape))
+        return np.where(np.isfinite(real), real + size * self._noise(real.shape, _share(computed, 2)), real)
 
     def _with_error_of_total(self, result: Array, total: Total, computed: FloatType) -> Array:
         share = _share_of_sum(computed, total.terms / 3)

@@ -7,10 +7,10 @@ import numpy as np
 
 from vkviz.debug.agreement import is_same
 from vkviz.debug.compare.explaining import count_of, first_of, from_which_inputs, spelled
-from vkviz.debug.compare.values import reference_results, rounding_of
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in
 from vkviz.debug.magnitudes import relative_error, typical_size
+from vkviz.debug.values import reference_results, rounding_of
 from vkviz.wording import listing
 from vkviz_runtime.graph import Node
 from vkviz_runtime.tensor import Array, DType

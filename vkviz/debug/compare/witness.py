@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, Arithmetic, FloatType, type_by_digits
-from vkviz.debug.compare.values import rounding_of
 from vkviz.debug.draws import with_draws_of
 from vkviz.debug.magnitudes import sample_of
 from vkviz.debug.session import Session
+from vkviz.debug.values import rounding_of
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.run import Run

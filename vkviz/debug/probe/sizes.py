@@ -5,9 +5,9 @@ from contextlib import suppress
 from itertools import islice
 
 from vkviz.debug.compare.sweep import Ranges, sweep_sizes
-from vkviz.debug.compare.values import last_reads, reference_results
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.values import last_reads, reference_results
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Dim, Graph
 from vkviz_runtime.plan.dims import MOST_SIZES_TRIED, odd_sizes

@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from vkviz.debug.session import Session
 from vkviz_runtime.errors import RejectedError
@@ -9,9 +12,9 @@ from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.composite import TakeStep
 from vkviz_runtime.ops.operator import evaluate, listed, widened
-from vkviz_runtime.ops.rounding import EXACT, Rounding
+from vkviz_runtime.ops.rounding import EXACT, WHOLE_QUOTIENT, Rounding
 from vkviz_runtime.plan.inference import Inference
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor import Array, TensorSpec
 
 
 def given_value(session: Session, name: str) -> Array:
@@ -26,11 +29,35 @@ def operands_of(inference: Inference, node: Node, value: Callable[[str], Array])
 
 
 def rounding_of(inference: Inference, node: Node) -> Rounding:
-    """Arithmetic on whole numbers is exact, whatever the operator."""
+    """Arithmetic on whole numbers is exact, whatever the operator, unless they are codes that it scales."""
+    operator = inference.operators[node.name]
     operands = [None if name is None else inference.specs[name] for name in node.inputs]
+    if any(requantised(inference, node)):
+        declared = operator.round_off(*operands)
+        return (WHOLE_QUOTIENT if declared.is_exact else declared)._replace(jumps=True)
     if not any(each and each.dtype.is_float for each in (*operands, *listed(inference.results[node.name]))):
         return EXACT
-    return inference.operators[node.name].round_off(*operands)
+    return operator.round_off(*operands)
+
+
+class Requantised(NamedTuple):
+    """The tensors that a node rounds to codes, by number."""
+
+    operands: Sequence[int] = ()
+    results: Sequence[int] = ()
+
+
+def requantised(inference: Inference, node: Node) -> Requantised:
+    if not (operator := inference.operators[node.name]).is_quantised():
+        return Requantised()
+    operands = [None if name is None else placeholder(inference.specs[name]) for name in node.inputs]
+    coding = operator.coding(*operands)
+    return Requantised(coding.rounded_inside(operands), list(coding.results)) if coding else Requantised()
+
+
+def placeholder(spec: TensorSpec) -> Array:
+    """An operand whose values do not matter. It takes no memory."""
+    return np.broadcast_to(widened(np.ones(()), spec), spec.shape)
 
 
 def reference_results(

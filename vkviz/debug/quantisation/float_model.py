@@ -1,0 +1,81 @@
+"""What is known of the model before it was quantised: its outputs, its weights and the tensors between."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from vkviz.debug.fingerprints import Fingerprint, distances, fingerprint
+from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.twin import Site, Twin
+from vkviz.debug.quantisation.weights import weight_among
+from vkviz.debug.session import Session
+from vkviz.debug.tensor_source import TensorSource
+from vkviz.formats.loading import MODEL_SUFFIXES, load
+from vkviz.wording import counted
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor.quantisation import Quantisation
+
+
+class FloatModel:
+    """Any of it may be missing. A weight that is missing has a stand-in, which rounds to the same codes."""
+
+    def __init__(self, title: str, outputs: Mapping[str, Array], tensors: Mapping[str, Array]) -> None:
+        self.title = title
+        self.outputs = outputs  # by the quantised model's value
+        self._tensors = tensors
+        self.weights: dict[Site, Array | None] = {}  # those that have been looked for
+
+    @classmethod
+    def open(cls, session: Session, file: str | os.PathLike[str] | None, progress: Progress) -> "FloatModel":
+        """From a model's file, or from files of its tensors as for `--against`."""
+        if file is None:
+            return cls("", {}, {})
+        if Path(file).suffix.lower() in MODEL_SUFFIXES:
+            return cls._from_model(session, Path(file), progress)
+        source, graph = TensorSource(file), session.graph
+        tensors = source.tensors(graph, session.plan)
+        outputs = {port.value: tensors[port.name] for port in graph.outputs if port.name in tensors}
+        return cls(source.title, outputs, tensors)
+
+    @classmethod
+    def _from_model(cls, session: Session, path: Path, progress: Progress) -> "FloatModel":
+        graph, own = load(path), session.graph
+        for side, theirs, ours in ("input", graph.inputs, own.inputs), ("output", graph.outputs, own.outputs):
+            if len(theirs) != len(ours):
+                raise InputError(f"{path.name} has {counted(len(theirs), side)}, and this model {len(ours)}")
+        inputs = {a.name: session.inputs[b.name] for a, b in zip(graph.inputs, own.inputs, strict=True)}
+        with Session(graph, device="reference", inputs=inputs) as other:
+            twin = Twin(other, progress)
+        if twin.layers:
+            raise InputError(f"{path.name} is quantised too, at {next(iter(twin.layers)).name}; give the float model")
+        tensors, ports = twin.quantised.values, zip(twin.graph.outputs, own.outputs, strict=True)
+        return cls(path.name, {ours.value: tensors[theirs.value] for theirs, ours in ports}, tensors)
+
+    def restored(self, site: Site, weight: Array, quantisation: Quantisation, draw: int | None = 0) -> Array:
+        """A weight before it was rounded. Each `draw` gives other stand-ins, and None gives none."""
+        if site not in self.weights:
+            self.weights[site] = weight_among(self._floats.values(), weight, quantisation)
+        if (found := self.weights[site]) is not None or draw is None:
+            return weight if found is None else found
+        random = np.random.default_rng([draw, *site.tensor.encode(errors="replace")])
+        steps = quantisation.scales_for(weight.shape).astype(np.float32)
+        return weight + (random.random(weight.shape, np.float32) - 0.5) * steps
+
+    def most_like(self, array: Array) -> Array | None:
+        """Of its tensors with that shape."""
+        if not (array.size and self._fingerprints):
+            return None
+        (apart,), _ = distances([fingerprint("", array)], self._fingerprints)
+        return self._floats[self._fingerprints[apart.argmin()].name] if np.isfinite(apart.min()) else None
+
+    @cached_property
+    def _floats(self) -> dict[str, Array]:
+        return {name: each for name, each in self._tensors.items() if each.dtype.kind == "f" and each.size}
+
+    @cached_property
+    def _fingerprints(self) -> list[Fingerprint]:
+        return [fingerprint(name, each) for name, each in self._floats.items()]

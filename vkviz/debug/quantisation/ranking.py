@@ -1,0 +1,205 @@
+"""Measure each layer's loss, and what leaving it in float would win at the outputs."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.magnitudes import masks_in, percent, rms
+from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.causes import Culprit, diagnose
+from vkviz.debug.quantisation.float_model import FloatModel
+from vkviz.debug.quantisation.twin import Pass, Role, Site, Twin
+from vkviz.debug.session import Session
+from vkviz.wording import counted, listing
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.graph import Node
+from vkviz_runtime.tensor import Array
+
+_FINEST = 1e-6  # a smaller error is float32's: 120 dB
+_RUINED = 20  # dB, which is an error of 10%
+_NOTABLE, _MOST_FINDINGS = 1, 3  # dB won
+_ALL_OF_IT = 60
+_SAME_MODEL = 3  # times the twin's doubt, within which the float model must lie
+_LEAST_DOUBT = 0.005  # float16, or a bias in codes
+
+
+class LayerLoss(NamedTuple):
+    """Ratios of signal to noise, in dB."""
+
+    node: str
+    op: str
+    module: str
+    own: float  # with only this layer rounding, on the float model's inputs
+    accumulated: float  # of its result in the quantised model
+    gain: float  # at the outputs, with only this layer left in float
+    tensor: str  # of those that it rounds, the one that loses the most
+    role: Role
+    element: tuple[int, ...] | None
+    cause: Culprit
+    explanation: str
+    advice: str
+    is_estimated: bool  # its float weight is not known, so a stand-in took its place
+
+
+@dataclass(frozen=True)
+class Ranking:
+    snr: float  # of the outputs, in dB
+    typical_row_snr: float  # the median among their rows, which a loud row cannot flatter
+    layers: Sequence[LayerLoss]  # the greatest gain first
+    notes: Sequence[str]  # what it was measured against, and what was assumed
+
+    @property
+    def summary(self) -> str:
+        rows = f", and {self.typical_row_snr:.1f} dB in a typical row" if self.typical_row_snr < self.snr - 3 else ""
+        error = percent(10 ** (-self.snr / 20))
+        return f"Quantisation leaves the outputs at {self.snr:.1f} dB (an error of {error}){rows}."
+
+    @property
+    def findings(self) -> list[Finding]:
+        """On the first layers. The very first is an error if the outputs are ruined."""
+        first, *others = self.layers
+        severity = Severity.ERROR if min(self.snr, self.typical_row_snr) < _RUINED else Severity.WARNING
+        notable = [each for each in others if each.gain >= _NOTABLE][: _MOST_FINDINGS - 1]
+        return [
+            _finding(first, severity, f"{self.summary} "),
+            *(_finding(each, Severity.WARNING, "") for each in notable),
+        ]
+
+
+def _finding(layer: LayerLoss, severity: Severity, opening: str) -> Finding:
+    wins = f"would win {'about ' if layer.is_estimated else ''}{layer.gain:.1f} dB"
+    wins = "would remove the loss" if layer.gain > _ALL_OF_IT else wins
+    message = f"{opening}Leaving {layer.node} in float {wins}. {layer.explanation}"
+    advice = f"{layer.advice}, or leaving {layer.module or layer.node} out of the quantiser."
+    return Finding(Kind.PRECISION, severity, layer.node, layer.op, message, advice, layer.tensor, layer.element)
+
+
+def rank_layers(
+    session: Session, against: str | os.PathLike[str] | None = None, progress: Progress | None = None
+) -> Ranking:
+    """For the session's current call. `against` is the float model's file, or files of its tensors."""
+    progress = progress or Progress()
+    if not (twin := Twin(session, progress)).layers:
+        raise InputError("this model rounds nothing to codes; for the loss in float16, use `vkviz compare`")
+    return Ranker(twin, FloatModel.open(session, against, progress)).ranking(progress)
+
+
+def noise_in(got: Array, right: Array) -> float:
+    """The root mean square of the error, as a share of that of the signal."""
+    counts = ~masks_in(right)
+    with np.errstate(all="ignore"):
+        noise, signal = rms(np.subtract(got, right, dtype=np.float64)[counts]), rms(right[counts].astype(np.float64))
+    return (
+        min(max(noise / signal if signal else float(noise > 0), _FINEST), 1 / _FINEST)
+        if noise < math.inf
+        else 1 / _FINEST
+    )
+
+
+def _decibels(*noises: float) -> float:
+    return -10 * math.log10(sum(each**2 for each in noises) / len(noises)) + 0.0
+
+
+class Ranker:
+    def __init__(self, twin: Twin, model: FloatModel) -> None:
+        self._twin, self._model = twin, model
+        self._floats = twin.leaving_out(set(twin.sites), model.restored)
+        after = {name for node in twin.layers for name in node.outputs}
+        after |= {name for node in twin.graph.downstream(after) for name in node.outputs}
+        outputs = [name for name in dict.fromkeys(twin.graph.output_values.values()) if name in after]
+        # Where all outputs are classes or indices, the last layer must stand for them.
+        self.outputs = [name for name in outputs if twin.quantised.real(name).dtype.kind == "f"]
+        self.outputs = self.outputs or [list(twin.layers)[-1].outputs[0]]
+        for name in model.outputs.keys() & self.outputs:
+            if (theirs := model.outputs[name].shape) != (ours := self._floats.real(name).shape):
+                raise InputError(f"in {model.title}, {name} has shape {list(theirs)}; here it has {list(ours)}")
+
+    def ranking(self, progress: Progress) -> Ranking:
+        twin = self._twin
+        layers = [self._loss(node, sites) for node, sites in progress.through(twin.layers.items(), len(twin.layers))]
+        pairs = [(twin.quantised.real(name), self._right_output(name)) for name in self.outputs]
+        snr = _decibels(*(noise_in(*pair) for pair in pairs))
+        rows = _decibels(*(_noise_in_a_typical_row(*pair) for pair in pairs))
+        return Ranking(snr, rows, sorted(layers, key=lambda each: -each.gain), list(self._notes()))
+
+    def _right_output(self, name: str) -> Array:
+        is_given = name in self._model.outputs and name not in self._floats.reals
+        return self._model.outputs[name] if is_given else self._floats.real(name)
+
+    def _at_outputs(self, way: Pass) -> float:
+        return _decibels(*(noise_in(way.real(name), self._floats.real(name)) for name in self.outputs))
+
+    def _loss(self, node: Node, sites: list[Site]) -> LayerLoss:
+        twin, restore, right = self._twin, self._model.restored, self._floats.real(node.outputs[0])
+
+        def noise_of(*rounded: Site) -> float:
+            return noise_in(twin.result_of(node, self._floats, set(sites) - set(rounded), restore), right)
+
+        worst = max(sites, key=noise_of) if len(sites) > 1 else sites[0]
+        real, quantisation = twin.before_rounding(worst, self._floats, restore)
+        found = diagnose(twin.subject_of(worst), real, quantisation)
+        gain = self._at_outputs(twin.leaving_out(sites, restore)) - self._at_outputs(twin.quantised)
+        return LayerLoss(
+            node.name,
+            node.op,
+            node.module,
+            own=_decibels(noise_of(*sites)),
+            accumulated=_decibels(self._accumulated(node.outputs[0])),
+            gain=gain,
+            tensor=worst.tensor,
+            role=worst.role,
+            element=found.element if quantisation.fields is None else None,
+            cause=found.cause,
+            explanation=found.text,
+            advice=found.advice,
+            is_estimated=any(each in self._stand_ins for each in sites),
+        )
+
+    @property
+    def _stand_ins(self) -> list[Site]:
+        return [site for site, weight in self._model.weights.items() if weight is None]
+
+    def _accumulated(self, name: str) -> float:
+        """Against the float model's own tensor, if it has one that is as near as the stand-ins leave it."""
+        got, right = self._twin.quantised.real(name), self._floats.real(name)
+        if self._twin.is_unscaled(name):  # each pass has chosen a scale of its own for the operand
+            got = got * (rms(right) / (rms(got) or 1))
+        noise = noise_in(got, right)
+        theirs = self._model.most_like(right) if self._stand_ins else None
+        return noise_in(got, theirs) if theirs is not None and noise_in(right, theirs) < 2 * noise else noise
+
+    def _notes(self) -> Iterator[str]:
+        model, stand_ins = self._model, self._stand_ins
+        if not model.title:
+            yield "No float model was given, so this is against the same graph with its roundings left out."
+        if found := len(model.weights) - len(stand_ins):
+            yield f"{model.title} has {found:,} of the {counted(len(model.weights), 'weight')} in float."
+        if stand_ins:
+            names = listing(dict.fromkeys(map(self._twin.subject_of, stand_ins)), 3)
+            yield (
+                f"The float values of {names} are not known, so their loss is estimated: "
+                "each was taken to lie anywhere within half a step of its code."
+            )
+        given = [name for name in self.outputs if name in model.outputs and name not in self._floats.reals]
+        if model.title and not given:
+            yield f"{model.title} has no float output to hold the result against."
+        elif given:
+            apart = _decibels(*(noise_in(self._floats.real(name), model.outputs[name]) for name in given))
+            doubt = _SAME_MODEL * 10 ** (-self._at_outputs(self._twin.quantised) / 20) if stand_ins else _LEAST_DOUBT
+            yield f"With all its roundings left out, this model matches {model.title} at {apart:.0f} dB."
+            if 10 ** (-apart / 20) > doubt:
+                yield "So they differ by more than quantisation. Are the model and the inputs the same?"
+
+
+def _noise_in_a_typical_row(got: Array, right: Array) -> float:
+    if right.ndim < 2 or right.shape[-1] < 8 or not right.size:
+        return noise_in(got, right)
+    got, right = (each.reshape(-1, right.shape[-1]) for each in (got, right))
+    some = slice(None, None, len(right) // 256 + 1)
+    noises = [noise_in(a, b) for a, b in zip(got[some], right[some], strict=True) if b.any()]
+    return float(np.median(noises)) if noises else noise_in(got, right)

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -26,23 +25,19 @@ _LEAST_POWER = -127  # of float8_e8m0fnu
 
 def nearest_in(dtype: DType, x: Array, saturates: bool) -> Array:
     """For a float type of 8 bits or fewer."""
-    largest = float(_facts(dtype).max)
+    largest = float(dtype.finfo.max)
     return rounded(x.clip(-largest, largest) if saturates else x, dtype)
 
 
 def nearest_in_glsl(dtype: DType, x: str, saturates: bool) -> str:
     """`nearest_in`, as a formula over lib/math.glsl."""
-    facts = _facts(dtype)
+    facts = dtype.finfo
     largest = float(facts.max)
     nearest = f"nearest_float({x}, {facts.nmant}, {float(facts.smallest_normal)})"
     if dtype.bits < 8:  # these have no NaN
         return f"(isnan({x}) ? 0.0 : clamp({nearest}, -{largest}, {largest}))"
     beyond = f"with_sign_of({largest if saturates else 'INFINITY' if dtype is DType.FLOAT8_E5M2 else 'NAN'}, {x})"
     return f"(abs({nearest}) > {largest} ? {beyond} : {nearest})"
-
-
-def _facts(dtype: DType) -> Any:
-    return import_module("ml_dtypes").finfo(dtype.value)
 
 
 @operator(

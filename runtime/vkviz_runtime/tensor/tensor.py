@@ -92,7 +92,9 @@ class Tensor(NamedTuple):
 
 
 def as_stored(array: Array, tensor: Tensor) -> Array:
-    if tensor.stored is DType.FLOAT16 and array.dtype != tensor.stored:
+    if array.dtype == tensor.stored.numpy:
+        return np.asarray(array)
+    if tensor.stored is DType.FLOAT16:
         # As ExecuTorch's exporter does, so that a mask of -3.4e38 stays a number.
         array = np.where(np.isfinite(array), array.clip(-LARGEST_HALF, LARGEST_HALF), array)
     array, name = np.asarray(array), source_of(tensor.name)

@@ -86,6 +86,10 @@ class DType(StrEnum):
             import_module("ml_dtypes")  # it tells NumPy of these names, and would add 25 ms to every start
         return np.dtype(self.value)
 
+    @cached_property
+    def finfo(self) -> Any:
+        return (np if self.widened is self else import_module("ml_dtypes")).finfo(self.numpy)
+
     def bytes_for(self, count: int) -> int:
         return (count * self.bits + 7) // 8
 
@@ -146,13 +150,15 @@ def holds_numbers(array: Array) -> bool:
 
 def rounded(array: Array, dtype: DType) -> Array:
     """The values that a cast to `dtype` gives, as the host holds them. Floats round, and integers wrap."""
+    if array.dtype == dtype.numpy and dtype.widened is dtype:
+        return array
     with np.errstate(over="ignore", invalid="ignore"):
         return array.astype(dtype.numpy, copy=False).astype(dtype.widened, copy=False)
 
 
 def convert(array: Array, dtype: DType, name: str) -> Array:
     """`array` as the host holds `dtype`. Floats round; a whole number that would change is an error."""
-    if array.dtype.name in DType:
+    if array.dtype != dtype.widened.numpy and array.dtype.name in DType:  # NumPy takes long to spell a name
         array = array.astype(DType.of(array).widened, copy=False)
     converted = rounded(array, dtype)
     if converted is not array and not dtype.is_float and (changed := converted != array).any():

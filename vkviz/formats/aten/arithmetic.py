@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
-
 from vkviz.formats.draft import RESULT_TYPE, Call, OfResultType, Table, call, refuse_unless
 from vkviz_runtime.tensor import DType
 
@@ -55,7 +53,7 @@ _OTHER_NAME = {
     "truediv": "div",
 }
 _SELU = {"alpha": 1.6732632423543772, "scale": 1.0507009873554805}
-_LARGEST = OfResultType(lambda dtype: float(ml_dtypes.finfo(dtype if dtype and dtype.is_float else DType.FLOAT32).max))
+_LARGEST = OfResultType(lambda dtype: float((dtype if dtype and dtype.is_float else DType.FLOAT32).finfo.max))
 _LOWEST = OfResultType(lambda dtype: -_LARGEST.choose(dtype))
 
 

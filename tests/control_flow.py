@@ -28,7 +28,9 @@ g (float[2] x, int64 n) => (float[] y, float[] sums) {
         then_branch = t () => (float[] r) { r = Neg(p) },
         else_branch = e () => (float[] r) { k = Cast<to = 1>(i)  s = Mul(x, k)  r = Add(p, s) }>
     }>
-    total = ReduceSum<keepdims = 0>(b)
+    sum = ReduceSum<keepdims = 1>(b)
+    is_any = Cast<to = 9>(sum)
+    total = If(is_any) <then_branch = t () => (float[] sum) {}, else_branch = e () => (float[] sum) {}>
   }>
 }"""
 
@@ -123,7 +125,7 @@ def nested(x, n):
         for _ in range(i):
             y = -y if y.min() > 2 else y + x * i
         sums.append(y.sum())
-    return y, np.float32(sums)
+    return y, np.float32(sums).reshape(n, 1)
 
 
 def growing(x):

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from control_flow import BY_SHAPE, CONSTANTS, HALVING, MODELS, NESTED, SEARCHING, floats, halving, opened, ramp, saved
-from same_graphs import assert_same_graph
 
 import vkviz
+from control_flow import BY_SHAPE, CONSTANTS, HALVING, MODELS, NESTED, SEARCHING, floats, halving, opened, ramp, saved
+from same_graphs import assert_same_graph
 from vkviz.debug.check import check
 from vkviz.drawing.blocks import find_blocks
 from vkviz.formats import editing
@@ -50,7 +50,9 @@ def test_each_round_has_its_own_tensors_and_stops_at_breakpoints(tmp_path):
 
 
 def test_a_breakpoint_on_a_loop_stops_before_its_first_round(tmp_path):
-    with opened(tmp_path, HALVING.replace('y, steps = Loop("", yes, x)', 'z = Abs(x) y, steps = Loop("", yes, z)')) as s:
+    with opened(
+        tmp_path, HALVING.replace('y, steps = Loop("", yes, x)', 'z = Abs(x) y, steps = Loop("", yes, z)')
+    ) as s:
         s.breakpoints.add("Loop_0")
         assert s.resume().node == "Div_0@0"
         assert s.resume() is None
@@ -120,14 +122,20 @@ def test_a_fault_in_a_round_leaves_the_earlier_ones_to_be_read(tmp_path):
 def test_check_follows_shapes_and_says_what_it_cannot_decide(tmp_path):
     report = check(vkviz.load(saved(tmp_path, BY_SHAPE)))
     assert (report, report.unjudged) == ([], ["the else branch of If_0, which these sizes do not reach."])
-    assert "only a run" in check(vkviz.load(saved(tmp_path, CONSTANTS))).unjudged[0]
+    assert "whose branch or rounds depend on" in check(vkviz.load(saved(tmp_path, CONSTANTS))).unjudged[0]
 
 
 def test_a_loop_is_a_block_of_rounds(tmp_path):
     with opened(tmp_path, NESTED, inputs={"x": floats(1, 2), "n": 3}, **REFERENCE) as session:
         around = find_blocks(session.graph).around("Neg_0@2@1")
     titles = [(block.title, block.note) for block in around]
-    assert titles == [("Loop_0", "3 rounds"), ("round 2", ""), ("Loop_1@2", "2 rounds"), ("round 1", ""), ("If_0@2@1", "then branch")]
+    assert titles == [
+        ("Loop_0", "3 rounds"),
+        ("round 2", ""),
+        ("Loop_1@2", "2 rounds"),
+        ("round 1", ""),
+        ("If_0@2@1", "then branch"),
+    ]
 
 
 def test_what_a_region_reads_is_an_edge_that_edits_follow(tmp_path):
@@ -141,14 +149,19 @@ def test_what_a_region_reads_is_an_edge_that_edits_follow(tmp_path):
     ("text", "inputs", "message"),
     [
         (HALVING, {"x": floats(np.inf)}, "Loop_0 .* has not ended after 1,000 rounds"),
-        (NESTED, {"x": floats(1, 2), "n": 2**62}, "Loop_0"),
+        (NESTED, {"x": floats(1, 2), "n": 2**62}, "Loop_0 .* unrolls to more than 5,000 nodes"),
         (CONSTANTS.replace("If(is_positive)", "If(x)"), {"x": floats(1, 2)}, "x must be one number"),
         (HALVING.replace("int64 i, ", ""), {"x": floats(1)}, "its body takes 2 values, and is given 3"),
         ("g (float[2] x) => (seq(float[]) y) { y = SplitToSequence(x) }", {"x": floats(1, 2)}, "it is a sequence"),
-        ("g (float[2] x) => (float[] y) { s = SplitToSequence(x) y = Neg(s) }", {"x": floats(1, 2)}, "a sequence where"),
+        (
+            "g (float[2] x) => (float[] y) { s = SplitToSequence(x) y = Neg(s) }",
+            {"x": floats(1, 2)},
+            "a sequence where",
+        ),
     ],
     ids=["endless", "endless and nested", "condition", "body", "sequence as output", "sequence as operand"],
 )
-def test_a_mistake_gets_one_message(text, inputs, message, tmp_path):
+def test_a_mistake_gets_one_message(text, inputs, message, tmp_path, monkeypatch):
+    monkeypatch.setattr("vkviz_runtime.plan.unrolling.MAX_UNROLLED_NODES", 5000)
     with pytest.raises(vkviz.InputError, match=message), opened(tmp_path, text, **REFERENCE) as session:
         session.run(inputs)

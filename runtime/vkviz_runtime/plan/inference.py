@@ -124,9 +124,6 @@ class Inferrer:
             graph, {name: self._as_declared(name, spec) for name, spec in specs.items()}, frozenset(specs)
         )
 
-    def source_of(self, name: str) -> str:
-        return self.sources.get(name, name)
-
     def visit(self, node: Node) -> None:
         try:
             self._visit(node)

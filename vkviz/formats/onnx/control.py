@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from onnx import GraphProto, NodeProto, helper
+
 from vkviz.formats.draft import Call, Table, call, refuse_unless
 from vkviz_runtime.graph import Ref
 
@@ -28,6 +30,20 @@ def _scan(
     refuse_unless(len(dims) == num_scan_inputs, "it must have an axis for each input that it scans")
     stacks = {"stacked_dims": scan_output_axes, "stacked_backwards": scan_output_directions}
     return call("scan_loop", *operands, dims=dims, backwards=scan_input_directions, **stacks)
+
+
+def without_batch(scan: NodeProto) -> None:
+    """Make a Scan of opset 8, whose tensors all have a batch dim, a later Scan over the batch around one within."""
+    _, *given = scan.input
+    inputs, outputs = ([f"{name}.item{at}" for at, name in enumerate(names)] for names in (given, scan.output))
+    inner = NodeProto(op_type="Scan", input=inputs, output=outputs, attribute=scan.attribute)
+    for attribute in inner.attribute:
+        attribute.name = "scan_input_directions" if attribute.name == "directions" else attribute.name
+    body = GraphProto(
+        node=[inner], input=[{"name": name} for name in inputs], output=[{"name": name} for name in outputs]
+    )
+    del scan.input[0], scan.attribute[:]
+    scan.attribute.extend([helper.make_attribute("body", body), helper.make_attribute("num_scan_inputs", len(given))])
 
 
 CONTROL_ROWS: Table = {

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import inliner, version_converter
 
 from vkviz.formats.draft import Call, Draft, refusing, translate
+from vkviz.formats.onnx.control import without_batch
 from vkviz.formats.onnx.domains import ROWS
 from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights, type_refusal
 from vkviz.formats.onnx.working_sizes import with_working_sizes
@@ -26,6 +27,7 @@ from vkviz_runtime.tensor import TensorSpec
 
 _OLDEST_OPSET = 11
 _CONVERTED_TO = 13
+_BATCHED_SCAN = 8
 _STANDARD = ("", "ai.onnx")
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 _LIBRARY_ERRORS = (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -82,6 +84,13 @@ def _opset(model: onnx.ModelProto) -> int:
 def _recent(model: onnx.ModelProto) -> onnx.ModelProto:
     if _opset(model) >= _OLDEST_OPSET:
         return model
+    # The converter would drop a Scan's batch dim from the model's inputs. It refuses one that has sequence lengths.
+    scans = [node for graph in _graphs(model.graph) for node in graph.node if node.op_type == "Scan"]
+    if scans and _opset(model) == _BATCHED_SCAN and all(node.input[:1] == [""] for node in scans):
+        for node in reversed(scans):
+            without_batch(node)
+        for imported in (each for each in model.opset_import if each.domain in _STANDARD):
+            imported.version += 1
     try:
         return version_converter.convert_version(model, _CONVERTED_TO)
     except (*_LIBRARY_ERRORS, version_converter.ConvertError) as error:

@@ -5,7 +5,7 @@ python benchmarks/quantised.py [--device ...]
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("--device")
     device = parser.parse_args().device
-    tables = [
+    tables: list[tuple[str, Callable[..., Layers], Sequence[tuple[int, ...]]]] = [
         ("rows, depth, outputs", linear_layers, LINEAR),
         ("channels, size, outputs, kernel, groups", convolutions, CONVOLUTION),
     ]

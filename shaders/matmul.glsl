@@ -1,5 +1,5 @@
 // alpha * a @ b + beta * bias, over broadcast batches. A_K and B_K are each operand's axis along the depth: 0 or 1.
-// IN_INTEGERS it is (a - a_zero) @ (b - b_zero), which lib/rescaling.glsl may take further.
+// IN_INTEGERS it is (a - a_zero) @ (b - b_zero).
 #include "lib/tile.glsl"
 
 #define Row Index
@@ -21,8 +21,6 @@ Quad read_a(Row row, int k) {
   Quad quad = load4_a(at, axis);
 #ifdef HAS_a_zero
   quad -= load4_a_zero(at, axis);
-#elif defined(X_ZERO)
-  quad -= X_ZERO;
 #endif
   return within_depth(quad, k, A_ALONG_K);
 }
@@ -39,27 +37,16 @@ Quad read_b(int batch, int k, int n) {
 #endif
 
 #ifdef HAS_out
-#include "lib/rescaling.glsl"
-
 void write(int batch, int m, int n, Quad sums) {
   Index at = with_axis(matrix_at(batch, 0, n), 1, m);
   int axis = WRITES_ALONG_M ? 1 : 0;
-#ifdef HAS_bias
-  vec4 biases = load4_bias(at, axis);
-#else
-  const vec4 biases = vec4(0.0);
-#endif
-#ifdef HAS_sum_scales
-  store4_out(at, axis, rescaled(sums, load4_sum_scales(at, axis), biases));
-#else
 #ifndef IN_INTEGERS
   sums *= alpha;
 #endif
 #ifdef HAS_bias
-  sums += beta * biases;
+  sums += beta * load4_bias(at, axis);
 #endif
   store4_out(at, axis, sums);
-#endif
 }
 #endif
 

@@ -5,9 +5,9 @@
 #ifdef HAS_x
 #include "lib/packed_weight.glsl"
 
-vec4 read_a(Row row, int k) { return read_row(row, k) * row.scale; }
+Quad read_a(Row row, int k) { return Quad(read_row(row, k) * row.scale); }
 
-vec4 read_b(int batch, int k, int n) {
+Quad read_b(int batch, int k, int n) {
   vec4 quad = codes_in(word_at(n, k / PER_WORD), k & PER_WORD - 1);
   if (QUAD_IN_ONE_GROUP) {
     int block = group_of(k);
@@ -15,7 +15,7 @@ vec4 read_b(int batch, int k, int n) {
   } else {
     EACH_LANE(lane) quad[lane] = (quad[lane] - zero_at(n, group_of(k + lane))) * scale_at(n, group_of(k + lane));
   }
-  return mix(vec4(0.0), quad, lessThan(k + LANES, ivec4(depth)));
+  return Quad(mix(vec4(0.0), quad, lessThan(k + LANES, ivec4(depth))));
 }
 #endif
 

@@ -5,9 +5,10 @@
 
 const int CHUNK = 4 * PER_WORD;
 
-shared vec4 parts[WORKERS > 1 ? gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z : 1];
+shared Quad parts[WORKERS > 1 ? gl_WorkGroupSize.x * gl_WorkGroupSize.y * gl_WorkGroupSize.z : 1];
 
-vec4 sums_of_chunk(Row row, int n, int first) {
+// Floats hold the sum of so few products of codes exactly.
+Quad sums_of_chunk(Row row, int n, int first) {
   uvec4 words[4];
   EACH_LANE(line) words[line] = words_at(n + line, first / PER_WORD);
   vec4 sums = vec4(0.0);
@@ -20,22 +21,28 @@ vec4 sums_of_chunk(Row row, int n, int first) {
       vec4 values = read_row(row, first + k);
       EACH_LANE(line) unscaled[line] += dot(values, codes_in(words[line][k / PER_WORD], k % PER_WORD) - zeros[line]);
     }
-    EACH_LANE(line) sums[line] += unscaled[line] * scale_at(n + line, block);
+    sums += unscaled * scales_from(n, block);
   }
-  return sums;
+  return Quad(sums);
 }
 
+// Only NEAR workers of one quad are neighbours. Others then read the same elements of x, which costs one load.
 void main() {
-  int own = int(gl_LocalInvocationIndex), worker = own % WORKERS, quad = invocation_number() / WORKERS;
+  const int NEAR = WORKERS < 4 ? WORKERS : 4;
+  int own = int(gl_LocalInvocationIndex), side_by_side = GROUP_SIZE / WORKERS, place = own / NEAR % side_by_side;
+  int worker = own / (NEAR * side_by_side) * NEAR + own % NEAR, quad = group_number() * side_by_side + place;
   int quads = (columns + 3) / 4, m = quad / quads, n = 4 * (quad - m * quads);
   Row row = find_row(0, m);
-  vec4 sums = vec4(0.0);
+  Quad sums = Quad(0);
   if (m < rows) for (int first = worker * CHUNK; first < depth; first += WORKERS * CHUNK) sums += sums_of_chunk(row, n, first);
   if (WORKERS > 1) {
-    parts[own] = sums;
+    parts[worker * side_by_side + place] = sums;
     barrier();
     if (worker > 0) return;
-    EACH(other, WORKERS - 1) sums += parts[own + 1 + other];
+    EACH(other, WORKERS - 1) sums += parts[(other + 1) * side_by_side + place];
   }
-  if (m < rows) write(0, m, n, sums * row.scale);
+#ifdef HAS_x_scales
+  sums *= row.scale;
+#endif
+  if (m < rows) write(0, m, n, sums);
 }

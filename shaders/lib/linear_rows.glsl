@@ -1,5 +1,7 @@
 // The rows of a linear layer's input and result. All axes of theirs but the first count rows.
 #include "lib/math.glsl"
+#include "lib/rescaling.glsl"
+#include "lib/sums.glsl"
 
 Index row_at(int m) { return unravel(m, result_size, ROW_AXES, 0); }
 
@@ -23,8 +25,10 @@ Row find_row(int batch, int m) { return Row(row_at(m), 1.0, 1.0, 0.0); }
 
 // Four along the depth, in units of the row's scale. Zeros past the depth.
 vec4 read_row(Row row, int k) {
-  vec4 quad = load4_x(with_axis(row.at, 0, k), 0);
-#ifdef HAS_x_scales
+  vec4 quad = vec4(load4_x(with_axis(row.at, 0, k), 0));
+#ifdef X_ZERO
+  quad -= X_ZERO;
+#elif defined(HAS_x_scales)
   vec4 codes = clamp(roundEven(quad * row.inverse_scale) + row.zero, -128.0, 127.0);
   quad = mix(codes - row.zero, quad, isnan(quad));
 #endif
@@ -33,10 +37,15 @@ vec4 read_row(Row row, int k) {
 #endif
 
 #ifdef HAS_out
-void write(int batch, int m, int n, vec4 sums) {
+void write(int batch, int m, int n, Quad sums) {
+  vec4 biases = vec4(0.0);
 #ifdef HAS_bias
-  sums += load4_bias(along(0, n), 0);
+  biases = load4_bias(along(0, n), 0);
 #endif
-  store4_out(with_axis(row_at(m), 0, n), 0, sums);
+#ifdef HAS_sum_scales
+  store4_out(with_axis(row_at(m), 0, n), 0, rescaled(sums, load4_sum_scales(along(0, n), 0), biases));
+#else
+  store4_out(with_axis(row_at(m), 0, n), 0, sums + biases);
+#endif
 }
 #endif

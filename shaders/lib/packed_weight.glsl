@@ -1,5 +1,5 @@
-// A weight whose row n has the codes of output n, BITS bits each, and whose every `group` of codes has its own scale
-// and zero point. It is bound as bytes or, IN_WORDS, as the int32s that those make.
+// A weight whose row n has the codes of output n, BITS bits each, and whose every GROUP of codes has its own scale
+// and zero point; 0 stands for the whole row. It is bound as bytes or, IN_WORDS, as the int32s that those make.
 const int PER_BYTE = 8 / BITS;
 const int PER_WORD = 4 * PER_BYTE;
 
@@ -29,12 +29,18 @@ vec4 codes_in(uint word, int first) {
   return vec4(code_in(word, first), code_in(word, first + 1), code_in(word, first + 2), code_in(word, first + 3));
 }
 
-int group_of(int k) { return int(uint(k) / uint(group)); }
+int group_of(int k) { return GROUP == 0 ? 0 : int(uint(k) / uint(GROUP)); }
 
 // Scales and zero points lie [outputs, groups] if BY_ROW, else [groups, outputs].
 Index number_at(int n, int block) { return with_axis(along(BY_ROW ? 1 : 0, n), BY_ROW ? 0 : 1, block); }
 
+#ifdef HAS_scales
 float scale_at(int n, int block) { return load_scales(number_at(n, block)); }
+vec4 scales_from(int n, int block) { return load4_scales(number_at(n, block), BY_ROW ? 1 : 0); }
+#else  // they apply to the finished sums
+#define scale_at(n, block) 1.0
+#define scales_from(n, block) vec4(1.0)
+#endif
 
 float zero_at(int n, int block) {
 #ifdef HAS_zeros

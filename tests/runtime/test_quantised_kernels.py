@@ -52,7 +52,8 @@ def test_deep_layers_with_few_rows_and_with_many(limited, everything, is_cpu, by
         calls.add("quantized_linear", x, octets(10, 9, 64), scales, normal(10), octets(10, 5), **how)
     static = {"x_scale": 0.5, "x_zero": 3, "out_scale": None}
     x, weight = octets(7, 1100, dtype=np.int8), octets(10, 1100, dtype=np.int8)
-    calls.add("int8_linear", x, weight, scales[:, 0], normal(10), **static)
+    for part in x, x[:2]:
+        calls.add("int8_linear", part, weight, scales[:, 0], normal(10), **static)
     image = octets(1, 275, 3, 3, dtype=np.int8)
     calls.add("int8_convolution", image, weight, scales[:, 0], normal(10), kernel=(2,), pads=(1,), **static)
     calls.check()

@@ -141,7 +141,7 @@ class IntegerConvolution(Convolving):
 
     def coding(self, x: Array, weight: Array, x_zero: Array | None = None, weight_zero: Array | None = None) -> Coding:
         zeros = None if weight_zero is None else self.per_channel(weight_zero, weight.shape)
-        operands = {0: _unscaled(x, x_zero, ()), 1: _unscaled(weight, zeros, np.shape(zeros))}
+        operands = {0: _unscaled(x, x_zero, ()), 1: _unscaled(weight, zeros, () if zeros is None else zeros.shape)}
         return Coding(lambda x, weight, *_: self.sums(x, weight), operands)
 
     def per_channel(self, numbers: Array, weight: Shape) -> Array:

@@ -107,7 +107,8 @@ class Quantize(InBlocks):
         if dtype.is_float:
             shifted = Formula("divide(a, b) + c", lambda a, b, c: a / b + c, DType.FLOAT32)
             return do(Cast(dtype, saturate=self.saturate), do(shifted, x, scale, zero))
-        factor = scale if self.divides else do(Div(), do.number(1.0), scale)
+        with do.at_load(scale):
+            factor = scale if self.divides else do(Div(), do.number(1.0), scale)
         scaled = "divide(a, b)" if self.divides else "a * b"
         rounded = f"roundEven({scaled} + c)" if self.per == "token" else f"roundEven({scaled}) + c"
         low, high = map(float, _limits(dtype, self.low, self.high))

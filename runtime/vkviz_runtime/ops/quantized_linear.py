@@ -23,7 +23,8 @@ _ALL = slice(None)
 _WORD_BYTES = 4
 _CHUNK_BITS = 128  # one load
 _FEW_ROWS = 4
-_MOST_WORKERS = 32
+_FEWEST_WORKERS, _MOST_WORKERS = 4, 32
+_INVOCATIONS_TO_FILL_A_GPU = 2**16
 _ROW_GROUP = 128
 _ROWS_AT_ONCE = 2048  # of the weight, in the reference: a vocabulary's would take gigabytes as float64
 
@@ -113,13 +114,13 @@ class QuantizedLinear(Operator):
         """Of these rows of the weight."""
         middle = 0 if self.bits == 8 else 2 ** (self.bits - 1)
         fields = BitFields(self.bits, self.low_first, middle) if middle else None
-        limits = (-middle, middle - 1) if middle else value_range(DType.of(weight))
+        low, high = (-middle, middle - 1) if middle else value_range(DType.of(weight))
         shape, block = ((..., np.newaxis), ()) if weight.ndim == 3 else (..., (1, self._group(depth)))
         scales = self._for_each_group(scales, len(weight), depth)[rows][shape]
         if zeros is None:
-            return Quantisation(scales, 0, *limits, block, fields)
+            return Quantisation(scales, 0, low, high, block, fields)
         zeros = self._for_each_group(zeros, len(weight), depth, self.packed_zeros)[rows][shape]
-        return Quantisation(scales, zeros.astype(np.float64) - middle, *limits, block, fields)
+        return Quantisation(scales, zeros.astype(np.float64) - middle, low, high, block, fields)
 
     def coding(
         self, x: Array, weight: Array, scales: Array, bias: Array | None = None, zeros: Array | None = None
@@ -164,40 +165,50 @@ class QuantizedLinear(Operator):
         x_zeros: Tensor | None = None,
     ) -> None:
         """With `x_scales` and `x_zeros`, each row of x is rounded to int8 as it is read."""
-        if not out.numel:
-            return
         columns, depth = out.shape[-1], x.shape[-1]
-        product, typical = (Product(1, each.numel // columns, columns, depth) for each in (out, to.typical(out)))
         reads = {
-            "x": to.quick_to_read(x, math.prod(typical) // LANES),
-            "weight": _in_words(to.row_major(weight)),
             "scales": to.row_major(scales).viewed(self._table(scales.shape, columns, depth)),
             "zeros": zeros and to.row_major(zeros).viewed(self._table(zeros.shape, columns, depth, self.packed_zeros)),
             "x_scales": x_scales,
             "x_zeros": x_zeros,
             "bias": bias,
         }
-        constants = {
+        rank = max(x_scales.rank, x_zeros.rank) if x_scales and x_zeros else 0
+        self.multiply(to, Kernel("", {}, reads, constants={"SCALE_AXES": axis_mask(range(rank))}), x, weight, out)
+
+    def multiply(self, to: Lowering, kernel: Kernel, x: Tensor, weight: Tensor, out: Tensor) -> None:
+        """`kernel` has what the shaders take besides the operands and the result."""
+        if not out.numel:
+            return
+        columns, depth, weight = out.shape[-1], x.shape[-1], to.row_major(weight)
+        product, typical = (Product(1, each.numel // columns, columns, depth) for each in (out, to.typical(out)))
+        kernel.reads = {
+            "x": to.quick_to_read(x, math.prod(typical) // LANES),
+            "weight": _in_words(weight),
+            **kernel.reads,
+        }
+        kernel.defines = {**kernel.defines, "IN_WORDS": ""} if _has_whole_words(weight) else kernel.defines
+        kernel.flops = 2 * math.prod(product)
+        group = self._group(depth) % max(depth, 1)
+        chunk = _CHUNK_BITS // self.bits
+        span = math.gcd(group, chunk)
+        kernel.constants = {
+            **kernel.constants,
             "BITS": self.bits,
+            "GROUP": group,
             "LOW_FIRST": self.low_first,
             "IS_SIGNED": self.bits == 8 and weight.dtype is DType.INT8,
             "BY_ROW": self.by_row,
             "PACKED_ZEROS": self.packed_zeros,
             "ROW_AXES": axis_mask(range(1, x.rank)),
-            "SCALE_AXES": axis_mask(range(max(x_scales.rank, x_zeros.rank) if x_scales and x_zeros else 0)),
         }
-        group = self._group(depth)
-        defines = {"IN_WORDS": ""} if _has_whole_words(to.row_major(weight)) else {}
         with to.staged(out, unless=not out.layout.is_texture or out.vector_axis == 0) as target:
-            kernel = Kernel("", {"out": target}, reads, None, constants, {"group": group}, defines)
-            kernel.flops = 2 * math.prod(product)
-            chunk = _CHUNK_BITS // self.bits
-            span = chunk if group >= depth else math.gcd(group, chunk)
+            writes = {"out": target}
             if product.rows <= _FEW_ROWS and span >= LANES and to.loops_suffice(2 * depth):
-                _run_by_rows(to, kernel.extended("packed_linear_row", {}, {}, SPAN=span), product, chunk)
+                _run_by_rows(to, kernel.extended("packed_linear_row", writes, {}, SPAN=span), product, chunk)
             else:
                 walk = {"A_ALONG_K": True, "B_ALONG_K": True, "A_ROWS_ARE_RUNS": True, "WRITES_ALONG_M": False}
-                kernel = kernel.extended("packed_linear", {}, {}, **walk, QUAD_IN_ONE_GROUP=span >= LANES)
+                kernel = kernel.extended("packed_linear", writes, {}, **walk, QUAD_IN_ONE_GROUP=span >= LANES)
                 run_product(to, kernel, product, typical)
 
 
@@ -214,10 +225,12 @@ def _in_words(weight: Tensor) -> Tensor:
 
 
 def _run_by_rows(to: Lowering, kernel: Kernel, product: Product, chunk: int) -> None:
-    workers = 1 if to.limits.is_cpu else power_of_two(ceil_div(product.depth, chunk), _MOST_WORKERS)
+    quads = product.rows * ceil_div(product.columns, LANES)
+    enough = power_of_two(max(_INVOCATIONS_TO_FILL_A_GPU // quads, _FEWEST_WORKERS), _MOST_WORKERS)
+    workers = 1 if to.limits.is_cpu else power_of_two(ceil_div(product.depth, chunk), enough)
     local_size = to.local_size or (CPU_LANES if to.limits.is_cpu else _ROW_GROUP, 1, 1)
     workers = math.gcd(workers, math.prod(local_size))
-    invocations, out = product.rows * ceil_div(product.columns, LANES) * workers, kernel.writes["out"]
+    invocations, out = quads * workers, kernel.writes["out"]
     assert out
     kernel.grid = numbered_groups(ceil_div(invocations, math.prod(local_size)), local_size)
     kernel.constants = {**kernel.constants, "WORKERS": workers}

@@ -14,7 +14,7 @@ from vkviz_runtime.ops.integer_products import IN_INTEGERS, IntegerConvolution
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import Case, Operand, Operator, codes, listed, operator, scales_of
-from vkviz_runtime.ops.quantized_linear import linear
+from vkviz_runtime.ops.quantized_linear import QuantizedLinear, linear
 from vkviz_runtime.ops.rearranging import ShufflePixels
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding, Total, summed
@@ -195,7 +195,7 @@ class Int8Linear(_WithWeights):
             floats, x = x, to.scratch("codes", x.shape, DType.INT8)
             rounding = Int8Requantize(out_scale=self.x_scale, out_zero=self.x_zero)
             rounding.lower(to, floats, out=x)
-        MatMul(transpose_b=True).multiply(to, self._kernel(scales, bias), x, weight, out)
+        QuantizedLinear().multiply(to, self._kernel(scales, bias), x, weight, out)
 
 
 @operator(

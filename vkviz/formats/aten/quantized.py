@@ -51,8 +51,8 @@ def _int8_layer(kind: str, arguments: Sequence[Any], **how: Any) -> Call:
 
 
 def _int8_linear(*arguments: Any) -> Call:
-    bias, activation = (*arguments[8:], *(None, "none")[len(arguments) - 8 :])
-    return _int8_layer("int8_linear", (*arguments[:8], bias), activation=activation)
+    with_bias = (*arguments, None)[:9]
+    return _int8_layer("int8_linear", with_bias, **dict(zip(["activation"], arguments[9:], strict=False)))
 
 
 def _int8_convolution(*arguments: Any) -> Call:

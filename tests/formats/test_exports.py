@@ -33,4 +33,4 @@ def test_every_listed_operator_has_a_row():
     names = (CORPUS / "executorch_vulkan_operators.txt").read_text().split()
     wanted = [name for name in names if not any(word in name for word in NOT_YET)]
     assert [name for name in wanted if AtenName.parse(name).parameters is None] == []
-    assert set((DATA / "onnx_operators.txt").read_text().split()) - ROWS.keys() == {"Constant"}
+    assert set((DATA / "onnx_operators.txt").read_text().split()) <= ROWS.keys()

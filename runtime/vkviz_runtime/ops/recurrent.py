@@ -39,7 +39,7 @@ def _small(*shape: int) -> Operand:
 
 
 @dataclass(frozen=True)
-class _Direction:
+class _Recurrence:
     """One layer's cell, as it goes through time one way. `gates` names the parts of its weights in order."""
 
     do: Steps
@@ -149,7 +149,7 @@ class Recurrent(Composite):
                 weights = _Weights(*rest[states + each * number :][:each])
                 first = [do(Select(0, number), state) for state in rest[:states]]
                 gates = "ifco" if self.cell == "lstm" else "rzn"
-                direction = _Direction(do, self.cell, gates, weights, _USUAL_ACTIVATIONS[self.cell])
+                direction = _Recurrence(do, self.cell, gates, weights, _USUAL_ACTIVATIONS[self.cell])
                 history, last = direction.unrolled(x, first, backwards=number % self.directions == 1)
                 results.append(history)
                 lasts.append(last)
@@ -216,7 +216,7 @@ class RecurrentLayer(Composite):
             )
             if peepholes:
                 weights = weights._replace(peepholes=do.reshape(do(own, peepholes), 3, width))
-            direction = _Direction(
+            direction = _Recurrence(
                 do, self.cell, gates, weights, activations, self.clip, self.coupled, self.resets_first
             )
             first = [do(own, each) for each in states]

@@ -15,6 +15,9 @@ _LAYERS = """
     embedding_norm geglu grouped_attention matmul_batch_second multi_head_attention on_codes quick_gelu
     rotary_at scaled_convolution scaled_embedding_norm scaled_matmul scaled_self_attention self_attention
     skip_group_norm skip_norm
+    bernoulli compress deformable_convolution determinant fourier framed_fourier hardmax impute local_response_norm
+    look_up lp_normalize lp_pool mark_positions max_unpool mel_weights multinomial negative_log_likelihood
+    optimiser_step pick_features random reverse_sequences scatter_mean sum_blocks unique write_from
 """  # recipes whose steps have calls of their own here
 _WITHOUT_KERNEL.update(_LAYERS.split())
 _TIME_STEPS = 8
@@ -230,6 +233,10 @@ CALLS: dict[str, Call] = {
     "repeat_by": lambda on: on.graph.repeat_by(np.array([2]), on.x, count=2, dim=1),
     "resample": lambda on: on.x.resample(on.shuffled(2, 1), on.ramp(on.size(2), 1), dim=2),
     "reshape": lambda on: on.x.reshape((on.size(0), on.size(2), on.size(1), on.size(3))),
+    "roi_align": lambda on: on.x.roi_align(on.ramp(16, 4), np.zeros(16, np.int32), image=(7, 7), samples=2),
+    "roi_max_pool": lambda on: on.x.roi_max_pool(np.float32([[0, 0, 0, on.size(3), on.size(2)]] * 16), image=(7, 7)),
+    "non_max_suppression": lambda on: on.ramp(1, on.size(3), 4).non_max_suppression(on.x[:1, 0], most=9),
+    "bit_cast": lambda on: on.x.bit_cast(dtype="int32"),
     "rotary": lambda on: on.rotated(halves=False),
     "rotary halves": lambda on: on.rotated(halves=True),
     "rotary_interleaved": lambda on: (

@@ -88,6 +88,7 @@ class NonMaxSuppression(Composite):
     def compose(self, do: Steps, boxes: Shaped, scores: Shaped) -> Shaped:
         fits = len(scores.shape) == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
         require(fits, f"boxes of shape {list(boxes.shape)} do not fit scores of {list(scores.shape)}")
+        require(boxes.dtype.is_float and scores.dtype.is_float, "it takes floats")
         require(boxes.shape[1] <= _MOST_BOXES, f"it takes up to {_MOST_BOXES:,} boxes")
         descending, order = do.all(TopK(), scores)
         survivors = _Survivors(min(max(self.most, 0), boxes.shape[1]), self.overlap, self.least_score, self.centred)
@@ -116,7 +117,8 @@ class RoiAlign(Operator):
         require_float(x, regions)
         fits = x.rank == 4 and 0 not in x.shape[2:] and members.rank == 1 and regions.shape == (members.numel, 4)
         require(
-            fits and not members.dtype.is_float, "it takes images, rows of four corners, and an image's number for each"
+            fits and members.dtype in (DType.INT32, DType.INT64),
+            "it takes images, rows of four corners, and an image's number for each",
         )
         return x._replace(shape=(members.numel, x.shape[1], *self.image))
 

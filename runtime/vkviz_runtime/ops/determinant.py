@@ -28,6 +28,7 @@ class Determinant(Composite):
 
     def compose(self, do: Steps, x: Shaped) -> Shaped:
         require(len(x.shape) >= 2 and x.shape[-1] == x.shape[-2], f"{list(x.shape)} does not end in square matrices")
+        require(x.dtype.is_float, f"it takes floats, not {x.dtype}")
         size, batch = x.shape[-1], math.prod(x.shape[:-2])
         require(size <= _LARGEST_MATRIX, f"it takes up to {_LARGEST_MATRIX} rows, not {size:,}")
         share = Formula("b == 0 ? 0.0 : divide(a, b)", lambda a, b: np.where(b == 0, 0, a / b), x.dtype)

@@ -30,6 +30,7 @@ class NegativeLogLikelihood(Composite):
     def compose(self, do: Steps, scores: Shaped, labels: Shaped, weights: Shaped | None = None) -> Shaped:
         fits = len(scores.shape) >= 2 and labels.shape == (scores.shape[0], *scores.shape[2:])
         require(fits, f"labels of shape {list(labels.shape)} do not fit scores of {list(scores.shape)}")
+        require(scores.dtype.is_float, f"it takes floats, not {scores.dtype}")
         counts = do(Full(True, labels.shape, DType.BOOL))
         if self.skipped is not None:
             counts = do(NotEqual(), labels, do.number(self.skipped))

@@ -77,6 +77,9 @@ class Compress(Composite):
     def compose(self, do: Steps, x: Shaped, picks: Shaped) -> Shaped:
         require(len(picks.shape) == 1, "its condition must be a row")
         x = do.reshape(x, math.prod(x.shape)) if self.dim is None else x
+        require(
+            x.shape and picks.shape[0] <= x.shape[wrap_dim(self.dim or 0, len(x.shape))], "its condition is too long"
+        )
         positions = do.reshape(do(NonZero(self.count), picks), self.count)
         return do(Index((self.dim or 0,), wraps=False), x, positions)
 

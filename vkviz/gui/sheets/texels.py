@@ -49,6 +49,7 @@ class TexelSheet(Sheet):
         layout, used = tensor.layout, tuple(map(slice, Resource.holding(tensor).raw_shape))
         spare = f"spare, up to {wording.sizes(allocation.shape[2::-1])}"
         allocation = allocation[tuple(slice(math.ceil(each.stop * _SHOWN_ROOM)) for each in used)]
+        allocation = allocation.astype(tensor.stored.widened, copy=False)
         numbers = np.full(allocation.shape, _UNUSED, np.int32)
         numbers[used] = layout.pack(np.arange(1, tensor.numel + 1, dtype=np.int32).reshape(tensor.shape)) - 1
         self._numbers, self._raw = self._tiled(numbers, _UNUSED), self._tiled(allocation, 0)

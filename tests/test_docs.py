@@ -49,7 +49,9 @@ def check_command(line, shown=""):
     """`shown` is what the docs give as its output, with [...] for anything."""
     arguments = shlex.split(line, comments=True)[1:]
     status, printed, complaint = execute(arguments)
-    may_find_faults = "WRONG" in shown or not {"compare", "check", "probe", "diff"}.isdisjoint(arguments)
+    may_find_faults = "WRONG" in shown or not {"compare", "check", "probe", "quantisation", "diff"}.isdisjoint(
+        arguments
+    )
     assert status <= may_find_faults or READERS_PART.search(complaint), f"{line}\n{printed}{complaint}"
     if " model." not in line:  # the output for the reader's own model is only an illustration
         pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("[...]"))

@@ -1,6 +1,7 @@
 """Where quantisation hurts: the ranking, the ratios and the causes."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import vkviz
 from support import DATA, arrays, normal
 from vkviz.cli.commands import execute
 from vkviz.formats.graph_json import save_graph
+from vkviz_runtime.graph import Weight
 
 X, W1, W2 = normal(32, 64), normal(48, 64, seed=1) / 8, normal(16, 48, seed=2) / 7
 
@@ -125,3 +127,28 @@ def test_the_command():
     for arguments, words in (["softmax"], "rounds nothing"), (["loud_row", "--against", "absent.onnx"], "absent.onnx"):
         status, _, complaint = execute(["quantisation", *arguments])
         assert (status, words in complaint) == (2, True)
+
+
+def test_compare_against_the_float_model_blames_the_quantiser_unless_it_is_another_model(float_file):
+    def found(graph):
+        with vkviz.Session(graph, device="reference") as session:
+            return [(each.node, each.kind, each.severity) for each in session.compare(float_file)]
+
+    assert found(two_layers(X, 0.04, 5)) == [("weight", "precision", "warning")]
+    assert found(two_layers(X, 0.008, 5)) == [("codes", "precision", "error")]
+    other = two_layers(X, 0.04).built()
+    name = next(name for name, weight in other.constants.items() if weight.spec.shape == W1.shape)
+    other = replace(other, constants={**other.constants, name: Weight.of(W1 * 1.02)})
+    assert [each[1:] for each in found(other)] == [("wrong-values", "error")]
+
+
+def test_the_scales_of_an_integer_product_are_found_after_it(float_file):
+    graph, scales = vkviz.Graph(), np.abs(W2).max(1) / 127
+    hidden = graph.input("x", example=X).matmul(W1, transpose_b=True).relu()
+    scale, zero = hidden.choose_quantization()
+    weight = graph.constant(np.rint(W2.T / scales).astype(np.int8))
+    sums = hidden.quantize(scale, zero, dtype="int8").integer_matmul(weight, zero.cast("int8"), name="sums")
+    graph.output(sums.cast("float32") * (scale * graph.constant(scales)))
+    ranking = ranking_of(graph, float_file)
+    assert "at 120 dB" in ranking.notes[-1]
+    assert "48 elements share a scale" in next(each.explanation for each in ranking.layers if each.node == "sums")

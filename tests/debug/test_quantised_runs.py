@@ -161,3 +161,14 @@ def test_the_float_models_outputs_are_blamed_on_the_quantiser(command, option, t
 )
 def test_a_wrong_run_is_not_taken_for_the_float_models(change, tmp_path):
     assert findings_against(tmp_path, "compare", "--against", change) == [("linear_1", "wrong-values")]
+
+
+@pytest.mark.parametrize("name", ["int8_inverted_residual", "dynamic_8da4w"])
+def test_a_dump_is_judged_by_itself(name, tmp_path):
+    folder = QUANTISED / name
+    given = ["--inputs", str(folder / "inputs.npz"), "--device", "reference", "-o", str(tmp_path / "dump.npz")]
+    assert execute(["dump", str(folder / "model.pte"), *given]).status == 0
+    assert execute(["compare", str(tmp_path / "dump.npz")]).status == 0
+    from_dump = execute(["quantisation", str(tmp_path / "dump.npz"), "--json"]).stdout
+    with opened(name) as session:
+        assert json.loads(from_dump)["snr"] == pytest.approx(session.quantisation().snr)

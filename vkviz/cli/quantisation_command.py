@@ -65,7 +65,7 @@ def _report_text(ranking: "Ranking", top: int) -> None:
     rows = (
         [
             each.node,
-            f"{'~' if each.is_estimated else ''}{each.gain:+.1f}",
+            each.spelled_gain,
             f"{each.own:.1f}",
             f"{each.accumulated:.1f}",
             each.role,

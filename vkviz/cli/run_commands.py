@@ -122,7 +122,10 @@ def _report_table(
         numbers = (f"{number:.6g}" for number in (health.lowest, health.highest, health.mean))
         judged = ["", "not given"] if verdicts else []
         if verdict:
-            judged = [f"{verdict.max_error:.2g}", "ok" if verdict.ok else f"{failure}: {verdict.complaint}"]
+            judged = [
+                f"{verdict.max_error:.2g}",
+                f"ok {verdict.complaint}" if verdict.ok else f"{failure}: {verdict.complaint}",
+            ]
         rows.append([name, list(array.shape), array.dtype, *numbers, health.oddities, *judged])
     print(f"Ran on {device}")
     header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]

@@ -1,20 +1,21 @@
 """Judge a call's outputs against expected ones, with a tolerance that fits each output."""
 
 import dataclasses
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 
 import numpy as np
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, is_same, scaled_atol
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
-from vkviz.debug.compare.gaps import Gap, ancestry
+from vkviz.debug.compare.gaps import Gap, OutputGap
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.draws import with_draws_of
 from vkviz.debug.findings import Finding
 from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.codes import has_codes
 from vkviz.debug.quantisation.recognising import loss_against
 from vkviz.debug.session import Session
 from vkviz.debug.values import given_value
@@ -44,7 +45,7 @@ def judge_outputs(
     coarser, coarsest = (
         (file, file.narrow_type) if file.narrow_type and file.narrow_type.unit >= own.unit else (run, own)
     )
-    verdicts = {}
+    verdicts, gap_to = {}, _gaps_to_outputs(session, coarser, by_value)
     for name, right in (progress or Progress()).through(expected.items(), len(expected)):
         got = outputs[name]
         if got.shape != right.shape or got.dtype.kind != "f" or right.dtype.kind != "f":
@@ -52,9 +53,9 @@ def judge_outputs(
         elif atol is not None:
             verdicts[name] = agreement(got, right, atol, _TOLERANCE[coarsest] if rtol is None else rtol)
         else:
-            verdicts[name] = _judged(session, coarser, values[name], coarsest, got, right.astype(np.float64), rtol)
-        if not verdicts[name].ok and atol is None and _differs_by_ties(session, coarser, values[name], got, right):
-            verdicts[name] = Agreement(verdicts[name].max_error, True)
+            verdicts[name] = _judged(partial(gap_to, values[name]), coarsest, got, right.astype(np.float64), rtol)
+        if not verdicts[name].ok and atol is None and rtol is None and has_codes(graph):
+            verdicts[name] = _allowing_for_ties(verdicts[name], gap_to(values[name]), got, right)
         if not verdicts[name].ok and coarser is file:
             doubt = f"; the expected numbers are {coarsest}'s, and may be the ones that are off"
             verdicts[name] = verdicts[name]._replace(complaint=verdicts[name].complaint + doubt)
@@ -70,7 +71,7 @@ def loss_by_quantisation(
 
 
 def _judged(
-    session: Session, witness: Witness, value: str, coarsest: FloatType, got: Array, expected: Array, rtol: float | None
+    find_gap: Callable[[], OutputGap | None], coarsest: FloatType, got: Array, expected: Array, rtol: float | None
 ) -> Agreement:
     """The reference is slow, so rounding is simulated only for an output that is neither plainly right nor wrong."""
     tolerance, largest = _TOLERANCE[coarsest], largest_size(expected)
@@ -83,8 +84,8 @@ def _judged(
         return verdict
     if largest >= _LARGEST_REMAINDER and not agreement(got, expected, widest, relative).ok:
         return verdict
-    gap = _from_inputs(session, witness, value)
-    if gap is None or gap.rounds_to_codes or (truth := gap.with_operators({})) is None:
+    gap = find_gap()
+    if gap is None or (gap.rounds_to_codes and not verdict.ok) or (truth := gap.reference()) is None:
         return verdict
     with np.errstate(invalid="ignore"):
         difference = np.where(masks_in(expected), 0, got - expected)
@@ -100,26 +101,33 @@ def _judged(
     return verdict
 
 
-def _differs_by_ties(session: Session, witness: Witness, value: str, got: Array, expected: Array) -> bool:
-    """Whether two honest runs of a quantised model could be so far apart."""
-    gap = _from_inputs(session, witness, value)
-    if not (gap and gap.rounds_to_codes and got.shape == expected.shape) or (truth := gap.with_operators({})) is None:
-        return False
+def _allowing_for_ties(verdict: Agreement, gap: OutputGap | None, got: Array, expected: Array) -> Agreement:
+    """Two honest runs of a quantised model differ by whatever follows from a tie that rounds the other way."""
+    if not (gap and gap.rounds_to_codes and got.shape == expected.shape) or (truth := gap.reference()) is None:
+        return verdict
     with np.errstate(invalid="ignore"):
         difference = np.where(is_same(got, expected), 0, np.subtract(got, expected, dtype=np.float64))
-    plain = (
-        _TOLERANCE[gap.coarsest] * (np.abs(truth) + typical_size(truth)) if truth.dtype.kind == "f" else np.zeros(())
-    )
-    envelope = Envelope(gap, truth + difference, truth, plain, np.zeros(()))
-    is_explained = envelope.explains(lambda allowed: ~(np.abs(difference) <= allowed))
-    return is_explained and (not gap.spreads_ties or envelope.is_within_ties(deviation(truth + difference, truth)))
+    tolerance = _TOLERANCE[gap.coarsest] if truth.dtype.kind == "f" else 0
+    plain = tolerance * (np.abs(truth, dtype=np.float64) + typical_size(truth))
+    envelope = Envelope(gap, truth - difference, truth, plain, np.zeros(()))
+    if not envelope.explains(lambda allowed: ~(np.abs(difference) <= allowed)):
+        return verdict
+    if gap.spreads_ties and not envelope.is_within_ties(deviation(truth - difference, truth)):
+        doubt = "; ties in the quantisers may explain that, which `compare` with the tensors between would settle"
+        return verdict._replace(complaint=verdict.complaint + doubt)
+    return verdict._replace(ok=True, complaint="but for ties that round the other way")
 
 
-def _from_inputs(session: Session, witness: Witness, value: str) -> Gap | None:
-    producers = session.graph.producers
-    if value not in producers:
-        return None
-    nodes = ancestry(witness, producers[value], producers)
-    if any(node.name not in session.plan.inference.operators for node in nodes):
-        return None
-    return Gap(witness, nodes, value, partial(given_value, session))
+def _gaps_to_outputs(session: Session, witness: Witness, values: Iterable[str]) -> Callable[[str], OutputGap | None]:
+    """There is none to an output that the reference cannot compute."""
+    graph, operators = session.graph, session.plan.inference.operators
+    lacking = [name for node in graph.nodes if node.name not in operators for name in node.outputs]
+    beyond = {*lacking, *(name for node in graph.downstream(lacking) for name in node.outputs)}
+    reached = [name for name in values if name in graph.producers and name not in beyond]
+    taken: dict[object, dict[str, Array]] = {}
+
+    @cache
+    def whole() -> Gap:
+        return Gap(witness, graph.upstream(reached), "", partial(given_value, session))
+
+    return lambda value: OutputGap(whole(), value, taken) if value in reached else None

@@ -55,9 +55,9 @@ def requantised(inference: Inference, node: Node) -> Requantised:
     return Requantised(coding.rounded_inside(operands), list(coding.results)) if coding else Requantised()
 
 
-def placeholder(spec: TensorSpec) -> Array:
+def placeholder(spec: TensorSpec, filler: int = 1) -> Array:
     """An operand whose values do not matter. It takes no memory."""
-    return np.broadcast_to(widened(np.ones(()), spec), spec.shape)
+    return np.broadcast_to(widened(np.full((), filler), spec), spec.shape)
 
 
 def reference_results(

@@ -1,6 +1,7 @@
 """How whole numbers, the *codes*, stand for real ones: real = (code - zero point) * scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +43,10 @@ class Quantisation:
     block: Shape = ()  # how many neighbours share a scale, along the dims that have several scales; by default 1
     fields: BitFields | None = None
 
+    @property
+    def bits(self) -> int:
+        return math.ceil(math.log2(self.high - self.low + 1))
+
     def codes(self, stored: Array) -> Array:
         """One for each element."""
         return self.fields.unpack(stored) if self.fields else stored
@@ -52,6 +57,16 @@ class Quantisation:
 
     def zeros_for(self, shape: Shape) -> Array:
         return self._spread(self.zeros, shape)
+
+    def at(self, index: Sequence[int]) -> tuple[float, float]:
+        """The scale and the zero point of one code."""
+
+        def own(numbers: Array) -> float:
+            dims = range(-numbers.ndim, 0) if numbers.size > 1 else ()
+            place = tuple(min(index[dim] // self._length(dim), numbers.shape[dim] - 1) for dim in dims)
+            return float((numbers[place] if place else numbers).item())
+
+        return own(np.asarray(self.scales)), own(np.asarray(self.zeros))
 
     def real(self, codes: Array) -> Array:
         return np.asarray((codes - self.zeros_for(codes.shape)) * self.scales_for(codes.shape))
@@ -75,15 +90,18 @@ class Quantisation:
     def group_size(self, shape: Shape) -> int:
         """How many codes share a scale."""
         counts = (1,) * len(shape) + np.shape(self.scales)
-        lengths = (1,) * len(shape) + self.block
-        return math.prod(shape[dim] if counts[dim] == 1 else lengths[dim] for dim in range(-len(shape), 0))
+        return math.prod(shape[dim] if counts[dim] == 1 else self._length(dim) for dim in range(-len(shape), 0))
+
+    def _length(self, dim: int) -> int:
+        """Of a block, along a dim that counts from the end."""
+        return self.block[dim] if -dim <= len(self.block) else 1
 
     def _spread(self, numbers: ArrayLike, shape: Shape) -> Array:
         spread = np.asarray(numbers, np.float64)
         if spread.size == 1:
             return spread.reshape(())
         for dim in range(-spread.ndim, 0):
-            length = self.block[dim] if -dim <= len(self.block) else 1
+            length = self._length(dim)
             if spread.shape[dim] not in (1, shape[dim]) or (length > 1 and spread.shape[dim] > 1):
                 spread = spread.take(np.arange(shape[dim]) // length, dim, mode="clip")  # either may be padded
         return spread

@@ -127,7 +127,7 @@ class Audit:
         if fault:
             self.faults.append(fault)
         if any(self._inference.operators[each.name].is_quantised() for each in nodes):
-            self.quantised[node.name] = not errors_in(found)
+            self.quantised[node.name] = not (errors_in(found) or any(each.name in names for each in self.doubts))
         for name in names:
             self._judge_outputs(node.name, node.op, name, is_blamed=bool(errors_in(found)))
         self.trails.visit(node, observed, fault)

@@ -1,7 +1,7 @@
 """The nodes that lead from the tensors that a run shows to the next one that it shows."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -30,6 +30,8 @@ from vkviz_runtime.ops.rounding import Rounding, in_sequence
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.quantisation import Quantisation
+
+_Compute = Callable[[Node, Callable[[str], Array]], dict[str, Array] | None]
 
 
 def ancestry(witness: Witness, node: Node, is_computed: Container[str]) -> list[Node]:
@@ -216,14 +218,37 @@ class Gap:
     def _float_type(self, name: str) -> FloatType:
         return FLOAT32 if self._in_float32 else self.witness.float_type(name)
 
-    def _follow(self, compute: Callable[[Node, Callable[[str], Array]], dict[str, Array] | None]) -> Array | None:
+    def _follow(self, compute: _Compute) -> Array | None:
+        return self._results(compute, {self.name}).get(self.name)
+
+    def _results(self, compute: _Compute, wanted: Set[str]) -> dict[str, Array]:
+        """Those that can be computed."""
         values: dict[str, Array] = {}
         released = last_reads(self.nodes)
         for node in self.nodes:
-            results = compute(node, partial(self._value, values))
-            if results is None or node is self.nodes[-1]:
-                return results[self.name] if results else None
+            if (results := compute(node, partial(self._value, values))) is None:
+                break
             values |= results
-            for name in released[node.name]:
+            for name in set(released[node.name]) - wanted:
                 values.pop(name, None)
-        return None
+        return {name: values[name] for name in wanted & values.keys()}
+
+
+class OutputGap(Gap):
+    """From the inputs to one of several outputs. Each way through the model is taken once, and serves them all."""
+
+    def __init__(self, whole: Gap, name: str, taken: dict[object, dict[str, Array]]) -> None:
+        producers = whole.witness.graph.producers
+        super().__init__(whole.witness, ancestry(whole.witness, producers[name], producers), name, whole._shown)
+        self._whole, self._taken = whole, taken
+
+    def reference(self) -> Array | None:
+        return self._shared(None, partial(reference_results, self._inference))
+
+    def simulated(self, simulation: Simulation) -> Array | None:
+        return self._shared(simulation.key, partial(self._whole.simulated_node, simulation))
+
+    def _shared(self, key: object, compute: _Compute) -> Array | None:
+        if key not in self._taken:
+            self._taken[key] = self._whole._results(compute, set(self.witness.graph.output_values.values()))
+        return self._taken[key].get(self.name)

@@ -17,7 +17,7 @@ from vkviz.debug.compare.headroom import Headroom
 from vkviz.debug.compare.precision import NOTICEABLE, judge_end_to_end, leeway
 from vkviz.debug.compare.rounding import FLOAT32, NO_SLACK, Slack
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.findings import Finding, Kind, Severity, in_running_order
+from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.magnitudes import relative_error, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation.recognising import loss_against
@@ -105,12 +105,15 @@ def walk(
 
 def _concluded(session: Session, audit: Audit, slack: Slack, progress: Progress) -> tuple[Report, list[str]]:
     """One run's findings, once its outputs have been judged end to end, and the nodes that must stay float32."""
-    if loss := _loss_against_float_model(session, audit, progress):
+    loss = _loss_against_float_model(session, audit, progress)
+    if loss and errors_in(audit.faults):
         said = f"Only the outputs in {audit.witness.run.title} were judged. If it is from a quantised run, it is wrong."
         return Report([loss], [], [said]), []
     ports = _off_for_no_known_reason(audit, [*audit.faults, *audit.trails.findings()], slack)
     end_to_end = judge_end_to_end(audit, ports, progress)
     report = Report([*audit.findings(), *end_to_end.findings], unjudged(audit, end_to_end), coverage(audit, end_to_end))
+    if loss:  # ties could explain the difference as well
+        report.append(dataclasses.replace(loss, severity=Severity.WARNING))
     for finding in audit.trails.findings():
         if finding.kind is Kind.NAN and finding.severity is Severity.ERROR and session.made_up_inputs:
             advice = "give real inputs, as the model may never meet such values."
@@ -121,7 +124,7 @@ def _concluded(session: Session, audit: Audit, slack: Slack, progress: Progress)
 
 
 def _loss_against_float_model(session: Session, audit: Audit, progress: Progress) -> Finding | None:
-    """A file that is wrong at most quantised nodes may not be from a quantised run at all."""
+    """A file that is wrong or doubtful at most quantised nodes may not be from a quantised run at all."""
     witness, were_right = audit.witness, list(audit.quantised.values())
     if witness.run.follows_plan or were_right.count(False) <= were_right.count(True):
         return None

@@ -25,6 +25,11 @@ _SMALL_IMAGE = 8
 
 
 class Simulation(ABC):
+    @property
+    def key(self) -> object:
+        """Two new simulations with the same key compute the same."""
+        return type(self)
+
     @abstractmethod
     def store(self, array: Array, stored: FloatType) -> Array:
         """What a float becomes on its way to memory."""
@@ -121,6 +126,11 @@ class RandomRounding(Simulation):
 
     def __init__(self, seed: int, sign: int) -> None:
         self._random, self._sign = np.random.default_rng(seed), sign
+        self._seed = seed
+
+    @property
+    def key(self) -> object:
+        return self._seed, self._sign
 
     def store(self, array: Array, stored: FloatType) -> Array:
         """The error follows from the value, as equal values round alike, and then do not average out."""

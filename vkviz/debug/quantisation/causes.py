@@ -1,6 +1,5 @@
 """Why rounding a tensor to codes loses what it does."""
 
-import math
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -87,6 +86,6 @@ def _unused(name: str, exact: Array, quantisation: Quantisation) -> tuple[Culpri
 
 
 def _coarse(name: str, real: Array, quantisation: Quantisation) -> tuple[Culprit, str, str]:
-    bits = math.ceil(math.log2(quantisation.high - quantisation.low + 1))
-    text = f"In {name}, {counted(quantisation.group_size(real.shape), 'element')} share a scale, with {bits} bits each."
-    return Culprit.COARSE_GROUP, text, "smaller groups, more bits"
+    sharing = counted(quantisation.group_size(real.shape), "element")
+    text = f"In {name}, {sharing} share a scale, with {quantisation.bits} bits each."
+    return Culprit.COARSE_GROUP, text, "smaller groups or more bits"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from vkviz.debug.diff import share_inputs
+from vkviz.debug.diff.pairing import paired_ports
 from vkviz.debug.fingerprints import Fingerprint, distances, fingerprint
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation.twin import Site, Twin
@@ -14,7 +16,6 @@ from vkviz.debug.quantisation.weights import weight_among
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.formats.loading import MODEL_SUFFIXES, load
-from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.quantisation import Quantisation
@@ -30,30 +31,28 @@ class FloatModel:
         self.weights: dict[Site, Array | None] = {}  # those that have been looked for
 
     @classmethod
-    def open(cls, session: Session, file: str | os.PathLike[str] | None, progress: Progress) -> "FloatModel":
-        """From a model's file, or from files of its tensors as for `--against`."""
+    def open(cls, session: Session, file: str | os.PathLike[str] | Session | None, progress: Progress) -> "FloatModel":
+        """From a model's file or its session, or from files of its tensors as for `--against`."""
         if file is None:
             return cls("", {}, {})
+        if isinstance(file, Session):
+            return cls._from_session(session, file, progress)
         if Path(file).suffix.lower() in MODEL_SUFFIXES:
-            return cls._from_model(session, Path(file), progress)
+            with Session(load(file), device="reference") as other:
+                share_inputs(session, other)
+                return cls._from_session(session, other, progress)
         source, graph = TensorSource(file), session.graph
         tensors = source.tensors(graph, session.plan)
         outputs = {port.value: tensors[port.name] for port in graph.outputs if port.name in tensors}
         return cls(source.title, outputs, tensors)
 
     @classmethod
-    def _from_model(cls, session: Session, path: Path, progress: Progress) -> "FloatModel":
-        graph, own = load(path), session.graph
-        for side, theirs, ours in ("input", graph.inputs, own.inputs), ("output", graph.outputs, own.outputs):
-            if len(theirs) != len(ours):
-                raise InputError(f"{path.name} has {counted(len(theirs), side)}, and this model {len(ours)}")
-        inputs = {a.name: session.inputs[b.name] for a, b in zip(graph.inputs, own.inputs, strict=True)}
-        with Session(graph, device="reference", inputs=inputs) as other:
-            twin = Twin(other, progress)
-        if twin.layers:
-            raise InputError(f"{path.name} is quantised too, at {next(iter(twin.layers)).name}; give the float model")
-        tensors, ports = twin.quantised.values, zip(twin.graph.outputs, own.outputs, strict=True)
-        return cls(path.name, {ours.value: tensors[theirs.value] for theirs, ours in ports}, tensors)
+    def _from_session(cls, session: Session, other: Session, progress: Progress) -> "FloatModel":
+        title = other.graph.path.name if other.graph.path else "the float model"
+        if (twin := Twin(other, progress)).layers:
+            raise InputError(f"{title} is quantised too, at {next(iter(twin.layers)).name}; give the float model")
+        tensors, pairs = twin.quantised.values, paired_ports(session.graph.outputs, other.graph.outputs)
+        return cls(title, {ours.value: tensors[theirs.value] for ours, theirs in pairs if ours and theirs}, tensors)
 
     def restored(self, site: Site, weight: Array, quantisation: Quantisation, draw: int | None = 0) -> Array:
         """A weight before it was rounded. Each `draw` gives other stand-ins, and None gives none."""

@@ -24,8 +24,8 @@ _FINEST = 1e-6  # a smaller error is float32's: 120 dB
 _RUINED = 20  # dB, which is an error of 10%
 _NOTABLE, _MOST_FINDINGS = 1, 3  # dB won
 _ALL_OF_IT = 60
-_SAME_MODEL = 3  # times the twin's doubt, within which the float model must lie
-_LEAST_DOUBT = 0.005  # float16, or a bias in codes
+_SAME_MODEL = 46  # dB; float16, or a bias in codes, may cost so much
+_DOUBT_OF_STAND_INS = 10  # dB
 
 
 class LayerLoss(NamedTuple):
@@ -45,6 +45,10 @@ class LayerLoss(NamedTuple):
     advice: str
     is_estimated: bool  # its float weight is not known, so a stand-in took its place
 
+    @property
+    def spelled_gain(self) -> str:
+        return f"{'≈' if self.is_estimated else ''}{round(self.gain, 1) + 0.0:.1f}"
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -52,6 +56,7 @@ class Ranking:
     typical_row_snr: float  # the median among their rows, which a loud row cannot flatter
     layers: Sequence[LayerLoss]  # the greatest gain first
     notes: Sequence[str]  # what it was measured against, and what was assumed
+    is_another_model: bool  # the float one differs from this by more than quantisation
 
     @property
     def summary(self) -> str:
@@ -75,14 +80,15 @@ def _finding(layer: LayerLoss, severity: Severity, opening: str) -> Finding:
     wins = f"would win {'about ' if layer.is_estimated else ''}{layer.gain:.1f} dB"
     wins = "would remove the loss" if layer.gain > _ALL_OF_IT else wins
     message = f"{opening}Leaving {layer.node} in float {wins}. {layer.explanation}"
-    advice = f"{layer.advice}, or leaving {layer.module or layer.node} out of the quantiser."
+    part = f"the module {layer.module}" if layer.module else layer.node
+    advice = f"{layer.advice}, or leaving {part} out of the quantiser."
     return Finding(Kind.PRECISION, severity, layer.node, layer.op, message, advice, layer.tensor, layer.element)
 
 
 def rank_layers(
-    session: Session, against: str | os.PathLike[str] | None = None, progress: Progress | None = None
+    session: Session, against: str | os.PathLike[str] | Session | None = None, progress: Progress | None = None
 ) -> Ranking:
-    """For the session's current call. `against` is the float model's file, or files of its tensors."""
+    """For the session's current call. `against` is the float model's file, its session, or files of its tensors."""
     progress = progress or Progress()
     if not (twin := Twin(session, progress)).layers:
         raise InputError("this model rounds nothing to codes; for the loss in float16, use `vkviz compare`")
@@ -125,11 +131,12 @@ class Ranker:
         pairs = [(twin.quantised.real(name), self._right_output(name)) for name in self.outputs]
         snr = _decibels(*(noise_in(*pair) for pair in pairs))
         rows = _decibels(*(_noise_in_a_typical_row(*pair) for pair in pairs))
-        return Ranking(snr, rows, sorted(layers, key=lambda each: -each.gain), list(self._notes()))
+        return Ranking(
+            snr, rows, sorted(layers, key=lambda each: -each.gain), list(self._notes()), self._is_another_model
+        )
 
     def _right_output(self, name: str) -> Array:
-        is_given = name in self._model.outputs and name not in self._floats.reals
-        return self._model.outputs[name] if is_given else self._floats.real(name)
+        return self._model.outputs[name] if name in self._given else self._floats.real(name)
 
     def _at_outputs(self, way: Pass) -> float:
         return _decibels(*(noise_in(way.real(name), self._floats.real(name)) for name in self.outputs))
@@ -176,7 +183,7 @@ class Ranker:
     def _notes(self) -> Iterator[str]:
         model, stand_ins = self._model, self._stand_ins
         if not model.title:
-            yield "No float model was given, so this is against the same graph with its roundings left out."
+            yield "With no float model, this is against the graph without its roundings."
         if found := len(model.weights) - len(stand_ins):
             yield f"{model.title} has {found:,} of the {counted(len(model.weights), 'weight')} in float."
         if stand_ins:
@@ -185,15 +192,26 @@ class Ranker:
                 f"The float values of {names} are not known, so their loss is estimated: "
                 "each was taken to lie anywhere within half a step of its code."
             )
-        given = [name for name in self.outputs if name in model.outputs and name not in self._floats.reals]
-        if model.title and not given:
+        if model.title and not self._given:
             yield f"{model.title} has no float output to hold the result against."
-        elif given:
-            apart = _decibels(*(noise_in(self._floats.real(name), model.outputs[name]) for name in given))
-            doubt = _SAME_MODEL * 10 ** (-self._at_outputs(self._twin.quantised) / 20) if stand_ins else _LEAST_DOUBT
-            yield f"With all its roundings left out, this model matches {model.title} at {apart:.0f} dB."
-            if 10 ** (-apart / 20) > doubt:
-                yield "So they differ by more than quantisation. Are the model and the inputs the same?"
+        elif self._given:
+            yield f"With all its roundings left out, this model matches {model.title} at {self._match:.0f} dB."
+        if self._is_another_model:
+            yield "So they differ by more than quantisation. Are the model and the inputs the same?"
+
+    @property
+    def _given(self) -> list[str]:
+        """The outputs that the float model has. It has none that are codes."""
+        return [name for name in self.outputs if name in self._model.outputs and name not in self._floats.reals]
+
+    @property
+    def _match(self) -> float:
+        return _decibels(*(noise_in(self._floats.real(name), self._model.outputs[name]) for name in self._given))
+
+    @property
+    def _is_another_model(self) -> bool:
+        least = self._at_outputs(self._twin.quantised) - _DOUBT_OF_STAND_INS if self._stand_ins else _SAME_MODEL
+        return bool(self._given) and self._match < least
 
 
 def _noise_in_a_typical_row(got: Array, right: Array) -> float:

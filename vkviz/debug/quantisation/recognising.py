@@ -9,6 +9,7 @@ import numpy as np
 from vkviz.debug.findings import Finding, Severity
 from vkviz.debug.magnitudes import largest_size, masks_in, rms
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.codes import has_codes
 from vkviz.debug.quantisation.float_model import FloatModel
 from vkviz.debug.quantisation.ranking import Ranker
 from vkviz.debug.quantisation.twin import Twin
@@ -27,7 +28,7 @@ def loss_against(
     session: Session, title: str, outputs: Mapping[str, Array], tensors: Mapping[str, Array], progress: Progress
 ) -> Finding | None:
     """The finding on the worst quantiser, if quantisation is why these outputs, given by value, are not the model's."""
-    if not any(each.is_quantised() for each in session.plan.inference.operators.values()):
+    if not has_codes(session.graph):
         return None
     try:
         twin = Twin(session, progress)

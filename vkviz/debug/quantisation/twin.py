@@ -11,11 +11,12 @@ import numpy as np
 
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
+from vkviz.debug.quantisation.later_scales import with_later_scales
 from vkviz.debug.session import Session
 from vkviz.debug.values import given_value, placeholder
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
-from vkviz_runtime.ops.coding import Coding, unchanged
+from vkviz_runtime.ops.coding import Coding
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.quantisation import Quantisation
@@ -104,8 +105,10 @@ class Twin:
         operands = [None if name is None else within.values[name] for name in site.node.inputs]
         coding = self._coding(site.node, operands)
         assert coding
+        if site.role is Role.WEIGHT:
+            return self._restored(site, coding.operands[site.number], restore)
         reals = self._real_operands(site.node, coding, operands, self.layers.get(site.node, ()), restore)
-        if site.role is not Role.RESULT:
+        if site.role is Role.INPUT:
             return reals[site.number], coding.operands[site.number]
         return self._activated(site, listed(coding.twin(*reals))[site.number]), coding.results[site.number]
 
@@ -114,7 +117,7 @@ class Twin:
         if site.role is Role.WEIGHT:
             return self._origin(site.tensor)
         coding = self._coding(site.node, [name and self.quantised.values[name] for name in site.node.inputs])
-        return str(site.node.inputs[0]) if coding and coding.twin is unchanged else site.tensor
+        return str(site.node.inputs[0]) if coding and not coding.operands else site.tensor
 
     def is_unscaled(self, name: str) -> bool:
         """Whether it holds sums of codes, which a later node scales."""
@@ -135,7 +138,7 @@ class Twin:
                 yield site
         for site in (Site(node, Role.RESULT, number) for number in coding.results):
             real, quantisation = self.before_rounding(site, self.quantised, _as_it_is)
-            if limits := _dropped_activation(real, quantisation):
+            if limits := dropped_activation(real, quantisation):
                 self._activations[site] = limits
                 real = self._activated(site, real)
             is_idle = (np.abs(quantisation.unrounded(real) - quantisation.rounded(real)) < _ON_THE_GRID).all()
@@ -194,14 +197,22 @@ class Twin:
         reals = list(operands)
         for number, quantisation in coding.operands.items():
             weight, name = Site(node, Role.WEIGHT, number), node.inputs[number]
-            if weight in self._weights:
-                stored = self._weights[weight]
-                reals[number] = restore(weight, stored, quantisation) if weight in left_out else stored
+            if weight in left_out:
+                real, scaled = self._restored(weight, quantisation, restore)
+                reals[number] = real if scaled is quantisation else real / _single(scaled.scales_for(real.shape))
+            elif weight in self._weights:
+                reals[number] = self._weights[weight]
             elif name and not self._inference.specs[name].dtype.is_float:
                 reals[number] = _single(quantisation.real(quantisation.codes(operands[number])))
             elif name and Site(node, Role.INPUT, number) not in left_out:
                 reals[number] = _single(quantisation.real(quantisation.rounded(operands[number])))
         return reals
+
+    def _restored(self, site: Site, declared: Quantisation, restore: Restore) -> tuple[Array, Quantisation]:
+        weight = self._weights[site]
+        scaled = with_later_scales(self.graph, self._inference, site.node, weight.shape, declared)
+        weight = weight if scaled is declared else weight * _single(scaled.scales_for(weight.shape))
+        return restore(site, weight, scaled), scaled
 
     def _plain_results(self, node: Node, operands: list[Any]) -> Mapping[str, Array]:
         if node.outputs and all(name in self._inference.host_values for name in node.outputs):
@@ -233,7 +244,7 @@ def _as_it_is(site: Site, weight: Array, quantisation: Quantisation) -> Array:
     return weight
 
 
-def _dropped_activation(real: Array, quantisation: Quantisation) -> tuple[float, float] | None:
+def dropped_activation(real: Array, quantisation: Quantisation) -> tuple[float, float] | None:
     """Quantisers drop a ReLU or a ReLU6 whose range is that of the codes, so clipping there is no loss.
 
     Calibration would have made room for any other value that lies a step or more below zero.

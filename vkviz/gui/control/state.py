@@ -15,6 +15,7 @@ from vkviz.debug.breakpoints import Condition
 from vkviz.debug.compare.baselines import Baseline, LiveBaseline
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.findings import Finding
+from vkviz.debug.quantisation.codes import Codes, codes_of
 from vkviz.debug.session import Session
 from vkviz.drawing.outline import Outline
 from vkviz.formats.editing import EMPTY
@@ -148,6 +149,7 @@ class TensorView:
     health: Health | None
     tensor: Tensor | None  # None if only the host has it
     lack: str = ""  # why a tensor that is written has no values
+    codes: Codes | None = None  # if it is quantised
 
     @classmethod
     def of(cls, session: Session, name: str) -> "TensorView":
@@ -161,7 +163,7 @@ class TensorView:
             if not session.runner.is_recorded:
                 raise
             return cls(name, None, None, tensor, str(error))
-        return cls(name, array, Health.of(array), tensor)
+        return cls(name, array, Health.of(array), tensor, codes=codes_of(session, name))
 
 
 class Selection(NamedTuple):

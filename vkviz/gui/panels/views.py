@@ -59,7 +59,7 @@ class ViewsPanel:
             with self._pages.add("Cost"):
                 self.cost = CostTab(controller, picker, window)
             with self._pages.add("Errors"):
-                self.errors = ErrorsTab(controller, window, go_to)
+                self.errors = ErrorsTab(controller, picker, window, go_to)
             with self._pages.add("Shader"):
                 self.shader = ShaderTab(controller, picker, window)
         tabs = self.tensor, self.packing, self.work_groups, self.linked, self.cost, self.errors, self.shader

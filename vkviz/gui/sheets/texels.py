@@ -6,10 +6,12 @@ from enum import StrEnum
 import numpy as np
 
 from vkviz import wording
+from vkviz.debug.quantisation.codes import Codes, codes_of
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
+from vkviz.gui.sheets.codes import bits_from, described
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz.gui.sheets.values import odd_values
@@ -38,13 +40,25 @@ def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
         raise InputError("Not computed yet.")
     # In a model's resource, what follows a tensor is spare. In another trace it may belong to other values.
     raw = session.runner.read_allocation(name) if session.has_model else session.runner.read_raw([name])[name]
-    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded)
+    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded, codes_of(session, name))
 
 
 class TexelSheet(Sheet):
-    """A texture has a tile for each depth slice and four columns a texel. A buffer has rows of its fastest dim."""
+    """A texture has a tile for each depth slice and four columns a texel. A buffer has rows of its fastest dim.
 
-    def __init__(self, tensor: Tensor, allocation: Array, paint: Paint, is_reconstructed: bool = False) -> None:
+    Where several codes share a byte, each has a column.
+    """
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        allocation: Array,
+        paint: Paint,
+        is_reconstructed: bool = False,
+        codes: Codes | None = None,
+    ) -> None:
+        self.codes, self._fields = codes, codes.quantisation.fields if codes else None
+        self._split = self._fields.per_byte if self._fields else 1
         self.stored_as, self._paint, self._is_reconstructed = tensor, paint, is_reconstructed
         layout, used = tensor.layout, tuple(map(slice, Resource.holding(tensor).raw_shape))
         spare = f"spare, up to {wording.sizes(allocation.shape[2::-1])}"
@@ -53,21 +67,27 @@ class TexelSheet(Sheet):
         numbers = np.full(allocation.shape, _UNUSED, np.int32)
         numbers[used] = layout.pack(np.arange(1, tensor.numel + 1, dtype=np.int32).reshape(tensor.shape)) - 1
         self._numbers, self._raw = self._tiled(numbers, _UNUSED), self._tiled(allocation, 0)
-        self.columns_together = LANES if layout.is_texture else 1
+        if self._fields:
+            self._numbers = self._numbers.repeat(self._split, -1)
+            self._raw = self._fields._replace(low_first=True).unpack(self._raw)
+        self.columns_together = layout.block.numel * self._split
         self._slices_a_batch = layout.extents(tensor.shape)[2] // tensor.sizes[3] if layout.is_texture else 1
-        codes, table = self._coloured()
+        levels, table = self._coloured()
         for number, code, label in ((_PADDING, colours.PADDING, "padding"), (_UNUSED, colours.UNUSED, spare)):
             if (is_marked := self._numbers == number).any():
-                codes[is_marked] = code
+                levels[is_marked] = code
                 self.legend += ((colours.MARKS[code], label),)
-        super().__init__(tensor.name, tensor.shape, codes, table, self._slices_a_batch)
+        super().__init__(tensor.name, tensor.shape, levels, table, self._slices_a_batch)
 
     def _tiled(self, raw: Array, fill: int) -> Array:
         tensor = self.stored_as
         if tensor.layout.is_texture:
             return raw.reshape(*raw.shape[:2], -1)
-        sizes = [tensor.shape[dim] for dim in tensor.layout.dim_order(tensor.rank) if tensor.shape[dim] > 1]
-        tile = (1, 1, *sizes)[-2:]
+        block = tensor.layout.block
+        counts = block.counts(tensor.shape)
+        sizes = [size for dim in tensor.layout.dim_order(tensor.rank) if (size := counts[tensor.axis(dim)]) > 1]
+        rows, blocks = (1, 1, *sizes)[-2:]
+        tile = rows, blocks * block.numel
         if len(sizes) < 3:  # spare rows join a lone tile
             tile = ceil_div(len(raw), tile[1]), tile[1]
         missing = ceil_div(len(raw), math.prod(tile)) * math.prod(tile) - len(raw)
@@ -100,32 +120,50 @@ class TexelSheet(Sheet):
         layout, columns = self.stored_as.layout, list(indices.T)
         if layout.is_texture:
             x, y, z, lane, _ = np.broadcast_arrays(*layout.texel(self.shape, columns), np.zeros(len(indices)))
-            return np.stack([z, y, x * LANES + lane], axis=1)
-        offsets = np.broadcast_to(layout.offset(self.shape, columns), len(indices))
-        return np.stack(np.unravel_index(offsets, self._numbers.shape), axis=1)
+            firsts = np.stack([z, y, (x * LANES + lane) * self._split], axis=1)
+        else:
+            offsets = np.broadcast_to(layout.offset(self.shape, columns), len(indices))
+            firsts = np.stack(np.unravel_index(offsets * self._split, self._numbers.shape), axis=1)
+        return np.concatenate([firsts + np.array([0, 0, field]) for field in range(self._split)])
 
     def describe(self, cell: Cell) -> list[str]:
-        z, y, column = cell
-        where = f"offset {np.ravel_multi_index(cell, self._numbers.shape)}"
-        if self.stored_as.layout.is_texture:
-            where = f"texel ({column // LANES}, {y}, {z}) lane {column % LANES}"
+        where = self._place(cell)
         if self._numbers[cell] == _UNUSED:
             return [where, "spare: allocated, but beyond the current size"]
         if self._numbers[cell] == _PADDING and self._is_reconstructed:
             return [where, "padding, whose content is not known"]
-        what = "padding" if self._numbers[cell] == _PADDING else self.elements_at(cell)[0].tolist()
-        return [where, f"{what} = {wording.number(self._raw[cell].item(), 7)}"]
+        value = wording.number(self._raw[cell].item(), 7)
+        if self._numbers[cell] == _PADDING:
+            return [where, f"padding = {value}"]
+        index = self._index(cell)
+        return [where, f"{list(index)} = {value}", *(described(self.codes, index) if self.codes else [])]
+
+    def _place(self, cell: Cell) -> str:
+        (z, y, _), (column, field), layout = cell, divmod(cell[2], self._split), self.stored_as.layout
+        bits = f", {bits_from(field * self._fields.bits, self._fields)}" if self._fields else ""
+        if layout.is_texture:
+            return f"texel ({column // LANES}, {y}, {z}) lane {column % LANES}{bits}"
+        offset = int(np.ravel_multi_index(cell, self._numbers.shape)) // self._split
+        block, lane = divmod(offset, layout.block.numel)
+        return f"offset {offset}" + (f": block {block}, place {lane}" if layout.stated_block else "") + bits
+
+    def _index(self, cell: Cell) -> tuple[int, ...]:
+        """Of its element, or of its code among those that are unpacked."""
+        index = self.elements_at(cell)[0].tolist()
+        if fields := self._fields:
+            index[-1] = index[-1] * self._split + fields.shifts.index(cell[2] % self._split * fields.bits)
+        return tuple(index)
 
     def printed(self, cell: Cell, digits: int) -> str:
         if self._numbers[cell] == _PADDING and self._is_reconstructed:
             return "?"
         if self._paint is Paint.VALUE and self._numbers[cell] != _UNUSED:
             return in_a_cell(self._raw[cell].item(), digits)
-        return ",".join(map(str, self.elements_at(cell).reshape(-1)))
+        return ",".join(map(str, self._index(cell))) if self._numbers[cell] >= 0 else ""
 
     def title(self, tile: int) -> str:
         if not self.stored_as.layout.is_texture:
-            return f"@{tile * self.tile_size.prod()}"
+            return f"@{tile * self.tile_size.prod() // self._split}"
         return f"z{tile}" + (f" n{tile // self._slices_a_batch}" if self._has_batch(tile) else "")
 
     def border(self, tile: int) -> Colour:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.quantisation.codes import Codes
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
+from vkviz.gui.sheets.codes import bits_from, described
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz_runtime.tensor import Array, Shape, Tensor
@@ -71,22 +73,37 @@ class LogicalSheet(Sheet):
 
 class ValueSheet(LogicalSheet):
     def __init__(
-        self, name: str, array: Array, health: Health, cut: Cut, stored_as: Tensor | None, written: Array | None = None
+        self,
+        name: str,
+        array: Array,
+        health: Health,
+        cut: Cut,
+        stored_as: Tensor | None,
+        written: Array | None = None,
+        codes: Codes | None = None,
     ) -> None:
         """`health` chooses the colours. `written` marks the elements that have their value, if not all do."""
         self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
         self.values, self._stored_as = cut.of(array), stored_as
-        self._written = None if written is None else cut.of(written)
-        codes = self.scale.codes(self.values)
+        self._written, self._codes = None if written is None else cut.of(written), codes
+        levels = self.scale.codes(self.values)
         if self._written is not None:
-            codes[~self._written] = colours.PADDING
+            levels[~self._written] = colours.PADDING
             self.legend += ((colours.MARKS[colours.PADDING], "not yet"),)
-        super().__init__(name, cut, codes, self.scale.table())
+        super().__init__(name, cut, levels, self.scale.table())
 
     def describe(self, cell: Cell) -> list[str]:
         index = self.cut.element(cell)
-        where = [whereabouts(self._stored_as, index)] if self._stored_as else []
-        return [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}", *where]
+        lines = [f"{list(index)} = {self.printed(cell, 7) or 'not written yet'}"]
+        lines += described(self._codes, index) if self._codes else []
+        if self._stored_as and self._codes and (fields := self._codes.quantisation.fields):
+            byte, field = divmod(index[-1], fields.per_byte)
+            lines.append(
+                f"{whereabouts(self._stored_as, (*index[:-1], byte))}, {bits_from(fields.shifts[field], fields)}"
+            )
+        elif self._stored_as:
+            lines.append(whereabouts(self._stored_as, index))
+        return lines
 
     def printed(self, cell: Cell, digits: int) -> str:
         return in_a_cell(self.values[cell].item(), digits) if self._written is None or self._written[cell] else ""

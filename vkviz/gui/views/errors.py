@@ -4,19 +4,27 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+import dearpygui.dearpygui as dpg
 import numpy as np
 
 from vkviz import wording
 from vkviz.debug.compare.judging import NodeErrors
 from vkviz.debug.findings import errors_in
+from vkviz.debug.quantisation.codes import has_codes
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import AppState, Judgement
+from vkviz.gui.views.quantisation import QuantisationTab
 from vkviz.gui.widgets.canvas import Canvas
-from vkviz.gui.widgets.controls import add_line, set_line
+from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line
+from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF
 
+_KINDS = {
+    "Kernels": "How far each node is from the reference",
+    "Quantisation": "What each layer loses against the float model, as ratios of signal to noise in dB",
+}
 _LEFT, _TITLE, _LEGEND = 50, 26, 30
 _ERROR_DECADES = -9, 1
 _OWN, _ACCUMULATED = palette.CATEGORIES[0], palette.CATEGORIES[4]
@@ -45,6 +53,29 @@ class _Axis:
 
 
 class ErrorsTab:
+    """A quantised model has errors of a second kind."""
+
+    def __init__(self, controller: Controller, picker: FilePicker, window: str, go_to: Callable[[str], None]) -> None:
+        self._controller, self._pages = controller, Pages()
+        with dpg.group(horizontal=True, tag="errors.kinds", show=False):
+            self._switch = Switch("errors", _KINDS)
+            actions = dpg.add_group(horizontal=True, tag="errors.actions")
+        with self._pages.add("Kernels"):
+            kernels = _KernelErrors(controller, window, go_to)
+        with self._pages.add("Quantisation"):
+            quantisation = QuantisationTab(controller, picker, window, go_to, actions)
+        self._updates = {"Kernels": kernels.update, "Quantisation": quantisation.update}
+
+    def update(self) -> None:
+        is_quantised = bool((model := self._controller.state.model) and has_codes(model.graph))
+        chosen = self._switch.chosen if is_quantised else "Kernels"
+        dpg.configure_item("errors.kinds", show=is_quantised)
+        dpg.configure_item("errors.actions", show=chosen == "Quantisation")
+        if self._pages.show(chosen):
+            self._updates[chosen]()
+
+
+class _KernelErrors:
     def __init__(self, controller: Controller, window: str, go_to: Callable[[str], None]) -> None:
         self._controller, self._go_to = controller, go_to
         add_line("errors.caution", palette.CAUTION)

@@ -71,5 +71,12 @@ def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Sessio
         ownership = trace(session, selection.command)
     name = ownership.tensor.name if ownership else name
     lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
-    elements = ValueSheet(name, array, Health.of(array), Cut.whole(array.shape), lanes.stored_as)
+    elements = ValueSheet(
+        name,
+        array,
+        Health.of(array),
+        Cut.whole(array.shape),
+        lanes.stored_as,
+        codes=lanes.codes if lanes.codes and lanes.codes.array.shape == array.shape else None,
+    )
     return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None, lack)

@@ -8,6 +8,7 @@ from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.sheets.codes import how_it_is_stored
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
@@ -39,6 +40,7 @@ class PackingTab:
                 dpg.add_combo(list(Paint), tag="packing.paint", default_value=Paint.VALUE, width=theme.px(150))
                 dpg.add_checkbox(label="switch the whole graph", tag="packing.everywhere")
                 with_tip("packing.everywhere", "Whether a click on a layout changes every tensor, or this one alone.")
+            add_line("packing.blocks")
         add_line("packing.note", palette.NEXT)
         self.texels = SheetCanvas("packing.canvas", window, controller.state)
 
@@ -54,6 +56,7 @@ class PackingTab:
         dpg.configure_item("packing.layouts", show=snapshot.model is not None)
         paint = Paint(dpg.get_value("packing.paint"))
         read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
+        set_line("packing.blocks", how_it_is_stored(view.tensor, view.codes) if view.tensor else "")
         self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)
 
     def _offer_layouts(self, tensor: Tensor | None) -> None:

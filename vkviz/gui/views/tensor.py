@@ -10,6 +10,7 @@ import numpy as np
 from vkviz import wording
 from vkviz.debug.agreement import is_same
 from vkviz.debug.compare.baselines import Baseline
+from vkviz.debug.quantisation.codes import Codes
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.formats.containers import write_npy
@@ -18,6 +19,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Elements, TensorView
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.sheets.codes import summary
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import in_a_cell
 from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
@@ -45,6 +47,11 @@ class _Bars(NamedTuple):
     health: Health
 
 
+class _Decoded(NamedTuple):
+    view: TensorView
+    summary: str
+
+
 class TensorTab:
     def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker, window: str) -> None:
         self._controller, self._picker = controller, picker
@@ -54,14 +61,17 @@ class TensorTab:
         self._plane: tuple[int, ...] = ()  # the dims along the rows and the columns
         self._position = [0] * MAX_RANK  # along each other dim
         self._difference = Computed[TensorView](controller.worker, "Comparing")
+        self._decoded = Computed[_Decoded](controller.sheet_worker, "Decoding")
         self._sheet = Computed[ValueSheet](controller.sheet_worker, "Drawing")
         self._bars = Computed[_Bars](controller.sheet_worker, "Counting")
         add_line("tensor.summary")
         add_line("tensor.oddities", palette.FAULT)
+        add_line("tensor.quantisation")
         with dpg.group(tag="tensor.controls"):
             with dpg.group(horizontal=True):
                 self._mode = Switch("tensor", _MODES, self._show_slicing)
                 with_tip(dpg.add_checkbox(tag="tensor.difference"), "The Compare menu chooses the other Run.")
+                with_tip(dpg.add_checkbox(label="real", tag="tensor.real"), "What the codes stand for.")
                 with menu_button("Export", "tensor.export"):
                     for part in ("tensor", "slice"):
                         export = partial(self._export, part)
@@ -90,19 +100,28 @@ class TensorTab:
         dpg.configure_item("tensor.controls", show=has_values)
         dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
         show_with_tip("tensor.difference", not state.is_bare_trace)
+        show_with_tip("tensor.real", bool(view and view.codes and not view.codes.rounded_by))
+        coded = ""
         if view and not has_values:
             notice = view.lack or "Not computed yet." if view.array is None else "This tensor has no elements."
         elif view and state.snapshot and state.model and dpg.get_value("tensor.difference"):
             subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
+        elif view and view.codes:
+            is_real = dpg.get_value("tensor.real")
+            decoded = self._decoded.follow((view, is_real), partial(_decoded, view, view.codes, is_real))
+            (view, coded), notice = decoded or (None, ""), self._decoded.refusal
+        set_line("tensor.quantisation", coded)
         if view is not self._view:
             self._describe(view)
         self._edits.update()
         self._follow(state.picked)
         sheet = bars = None
         if view and (array := view.array) is not None and array.size and (health := view.health):
-            cut, name, stored_as = self._cut(), view.name, view.tensor
-            sheet = self._sheet.follow((view, cut), lambda: ValueSheet(name, array, health, cut, stored_as))
+            cut = self._cut()
+            sheet = self._sheet.follow(
+                (view, cut), partial(ValueSheet, view.name, array, health, cut, view.tensor, codes=view.codes)
+            )
             bars = self._bars.follow(view, lambda: _Bars(histogram(array, health, _BINS).tolist(), health))
             notice = self._sheet.refusal
         self.slice.shows_table = self._mode.chosen == "Values"
@@ -187,6 +206,14 @@ def _save(array: Array, path: Path) -> None:
             write_npy(draft, array)
         else:
             np.savetxt(draft, array.reshape(-1, (1, *array.shape)[-1]), fmt="%s", delimiter=",")
+
+
+def _decoded(view: TensorView, codes: Codes, is_real: bool) -> _Decoded:
+    if codes.rounded_by:  # it holds floats
+        return _Decoded(view, summary(codes))
+    array = codes.quantisation.real(codes.array) if is_real else codes.array
+    name = f"{view.name}, unpacked" if codes.quantisation.fields else view.name  # its indices are not those of bytes
+    return _Decoded(TensorView(name, array, Health.of(array), view.tensor, codes=codes), summary(codes))
 
 
 def _difference(view: TensorView, run: Baseline, session: Session) -> TensorView:

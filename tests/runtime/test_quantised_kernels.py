@@ -18,8 +18,12 @@ def everything(request):
         pytest.skip("only with --everything")
 
 
-def octets(*shape, dtype=np.uint8):
-    return np.random.default_rng(sum(shape)).integers(256, size=shape, dtype=np.uint8).view(dtype)
+def octets(*shape):
+    return np.random.default_rng(sum(shape)).integers(256, size=shape, dtype=np.uint8)
+
+
+def codes(*shape):
+    return octets(*shape).view(np.int8)
 
 
 def test_sums_are_exact_beyond_float32_and_beyond_the_drivers_loops(limited):
@@ -45,16 +49,16 @@ def test_deep_layers_with_few_rows_and_with_many(limited, everything, is_cpu, by
     calls, scales, rows = Calls(), np.abs(normal(10, 9)) / 99, np.float32([0.02])
     for count in 1, 7:
         x = normal(count, 1100)
-        calls.add("quantized_linear", x, octets(10, 1100, dtype=np.int8), scales[:, 0], normal(10))
+        calls.add("quantized_linear", x, codes(10, 1100), scales[:, 0], normal(10))
         how = {"bits": 4, "group": 128, "low_first": True}
-        calls.add("dynamic_linear", x, octets(10, 550), scales.T, None, rows, np.int8([7]), group=128)
+        calls.add("dynamic_linear", x, octets(10, 550), scales.T[:5], None, rows, np.int8([7]), group=220)
         how |= {"by_row": True, "packed_zeros": True}
         calls.add("quantized_linear", x, octets(10, 9, 64), scales, normal(10), octets(10, 5), **how)
     static = {"x_scale": 0.5, "x_zero": 3, "out_scale": None}
-    x, weight = octets(7, 1100, dtype=np.int8), octets(10, 1100, dtype=np.int8)
+    x, weight = codes(7, 1100), codes(10, 1100)
     for part in x, x[:2]:
         calls.add("int8_linear", part, weight, scales[:, 0], normal(10), **static)
-    image = octets(1, 275, 3, 3, dtype=np.int8)
+    image = codes(1, 275, 3, 3)
     calls.add("int8_convolution", image, weight, scales[:, 0], normal(10), kernel=(2,), pads=(1,), **static)
     calls.check()
     assert ("packed_linear_row" in calls.shaders()) == byte_buffers
@@ -93,7 +97,9 @@ def test_a_constant_narrower_than_a_byte_stays_packed(dtype):
         ("integer_convolution", (octets(1, 2, 3), octets(4, 2, 1), None, octets(3)), {}, "one zero point, or 4"),
         ("quantized_linear", (normal(2, 9), octets(3, 4), normal(3)), {"bits": 4}, "has 8 codes"),
         ("quantized_linear", (normal(2, 8), octets(3, 4), normal(3, 2)), {"bits": 4, "group": 4}, "do not fit 3 rows"),
-        ("int8_requantize", (octets(3, dtype=np.int8),), {"out_scale": 0}, "above 0"),
+        ("quantized_linear", (normal(2, 7), octets(3, 8), normal(3)), {"whole": True}, "7 elements do not fill"),
+        ("int8_convolution", (codes(1, 4, 2, 2), codes(4, 8), normal(4)), {}, "does not fit 4 channels"),
+        ("int8_requantize", (codes(3),), {"out_scale": 0}, "above 0"),
     ],
 )
 def test_operands_that_do_not_fit_are_refused(kind, operands, attributes, reason):

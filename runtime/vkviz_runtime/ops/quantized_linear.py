@@ -56,6 +56,7 @@ class QuantizedLinear(Operator):
     low_first: bool = False  # within a byte
     by_row: bool = False  # scales and zeros are [outputs, groups] instead, or that flattened
     packed_zeros: bool = False  # each row of them is packed as the weight's are
+    whole: bool = False  # a row of x must fill its last group, or without groups a row of the weight
 
     def infer(
         self,
@@ -72,6 +73,8 @@ class QuantizedLinear(Operator):
         require(not self.packed_zeros or self.by_row, "packed zero points lie by row")
         require(not (self.packed_zeros and zeros and zeros.dtype.is_float), "packed zero points are bytes")
         outputs, depth, held = weight.shape[0], x.shape[-1], math.prod(weight.shape[1:]) * 8 // self.bits
+        is_whole = depth % self.group == 0 if self.group else depth == held
+        require(is_whole or not self.whole, f"rows of {depth} elements do not fill those of its weight")
         require(depth <= held, f"a row of its weight has {held} codes, and one of its input {depth} elements")
         is_in_groups = weight.rank == 2 or weight.shape[2] * 8 == (self.group or 0) * self.bits
         require(is_in_groups, "a weight of three dims must be [outputs, groups, bytes of a group]")
@@ -254,7 +257,7 @@ class DynamicLinear(Operator):
 
     @property
     def _layer(self) -> QuantizedLinear:
-        return QuantizedLinear(4, self.group, low_first=True)
+        return QuantizedLinear(4, self.group, low_first=True, whole=True)
 
     def needs_64_bits(self, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> bool:
         return False  # PyTorch may type scales as float64, and computes with them in float32

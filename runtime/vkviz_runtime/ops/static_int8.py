@@ -21,7 +21,7 @@ from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding, Total, summed
 from vkviz_runtime.ops.rules import broadcast, require, require_float
 from vkviz_runtime.ops.strided import Permute, Slice
 from vkviz_runtime.ops.windows import per_dim
-from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec
+from vkviz_runtime.tensor import LANES, Array, DType, Shape, Tensor, TensorSpec
 from vkviz_runtime.tensor.quantisation import Quantisation
 from vkviz_runtime.trace.commands import Parameter
 
@@ -228,6 +228,8 @@ class Int8Convolution(_WithWeights):
             require(weight[:2] == kernel, f"its weight {list(weight)} does not have a kernel of {list(kernel)}")
             return [Permute((2, 0, 1)), Reshape((weight[2], 1, *kernel))]
         given, taken = weight[0] // self.groups, x[-3] // self.groups
+        fits = 0 <= weight[1] - math.prod(kernel) * taken < LANES  # its rows may be padded to whole quads
+        require(fits, f"a weight of shape {list(weight)} does not fit {x[-3]} channels and a kernel of {list(kernel)}")
         by_group = [Slice((0,), (math.prod(kernel) * taken,), (1,)), Reshape((self.groups, given, *kernel, taken))]
         if self.transposed:
             return [*by_group, Permute((0, 4, 1, 2, 3)), Reshape((self.groups * taken, given, *kernel))]

@@ -84,10 +84,10 @@ QUANTIZED: Table = {
     "linear_dq8ca_q4gsw": lambda x, x_scales, x_zeros, weight, sums, scales, group, bias=None: call(
         "dynamic_linear", x, weight, scales, bias, x_scales, x_zeros, group=group
     ),
-    "_weight_int8pack_mm": lambda x, weight, scales: call("quantized_linear", x, weight, scales),
-    "linear_qcs4w": lambda x, weight, scales: call("quantized_linear", x, weight, scales, bits=4),
+    "_weight_int8pack_mm": lambda x, weight, scales: call("quantized_linear", x, weight, scales, whole=True),
+    "linear_qcs4w": lambda x, weight, scales: call("quantized_linear", x, weight, scales, bits=4, whole=True),
     "linear_q4gsw": lambda x, weight, scales, group, bias=None: call(
-        "quantized_linear", x, weight, scales, bias, bits=4, group=group, low_first=True
+        "quantized_linear", x, weight, scales, bias, bits=4, group=group, low_first=True, whole=True
     ),
     "embedding_q4gsw": lambda table, scales, group, indices, is_linear_weight=False: call(
         "quantized_embedding", table, scales, None, indices, bits=4, low_first=is_linear_weight

@@ -14,7 +14,7 @@ _LAYERS = """
     activated block_gather block_linear channels_last codebook_linear dequantize_ggml dynamic_matmul dynamic_quantize
     embedding_norm geglu grouped_attention matmul_batch_second multi_head_attention on_codes quick_gelu
     rotary_at scaled_convolution scaled_embedding_norm scaled_matmul scaled_self_attention self_attention
-    skip_group_norm skip_norm
+    skip_group_norm skip_norm causal_convolution decay_and_rate gated_rms_norm linear_attention
     bernoulli compress deformable_convolution determinant fourier framed_fourier hardmax impute local_response_norm
     look_up lp_normalize lp_pool mark_positions max_unpool mel_weights multinomial negative_log_likelihood
     optimiser_step pick_features random reverse_sequences scatter_mean sum_blocks unique write_from

@@ -22,12 +22,16 @@ def floats(*shape):
     return np.float32(RANDOM.integers(-24, 25, shape) / 16)
 
 
+def untied(*shape):
+    return np.float32(RANDOM.standard_normal(shape))
+
+
 def whole(low, high, *shape, dtype=np.int32):
     return np.asarray(RANDOM.integers(low, high, shape), dtype)
 
 
-def case(op, *operands, domain="com.microsoft", outputs="y", opset=21, **attributes):
-    """`outputs` has a letter for each result, and a dash for one that is left out."""
+def case(op, *operands, domain="com.microsoft", outputs="y", version=21, **attributes):
+    """`outputs` has a letter for each result, and a dash for one that is left out. `version` is the opset."""
     names = ["" if each is None else f"operand_{at}" for at, each in enumerate(operands)]
     results = [letter.strip("-") for letter in outputs]
     given = {name: np.asarray(each) for each, name in zip(operands, names, strict=True) if name}
@@ -42,10 +46,11 @@ def case(op, *operands, domain="com.microsoft", outputs="y", opset=21, **attribu
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         [numpy_helper.from_array(each, name) for name, each in given.items()],
     )
-    opsets = [helper.make_opsetid(*each) for each in (("", opset), ("com.microsoft", 1), ("ai.onnx.ml", 4))]
+    opsets = [helper.make_opsetid(*each) for each in (("", version), ("com.microsoft", 1), ("ai.onnx.ml", 4))]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=11).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1  # each thread of a quantised LSTM chooses a range for its own rows
     answers = onnxruntime.InferenceSession(model, options).run(None, fed)
     name = f"{op}_{COUNTS[op]}"
     COUNTS[op] += 1
@@ -109,6 +114,10 @@ def rotations():
         partly = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": interleaved}
         case("RotaryEmbedding", floats(2, 3, 12), places, *tables, **partly)
     case("RotaryEmbedding", floats(2, 3, 8), places, *tables, num_heads=2)
+    sections = whole(0, 9, 3, 2, 3, dtype=np.int64), floats(9, 6), floats(9, 6)
+    case("MRotaryEmbedding", floats(2, 3, 24), *sections, mrope_section=[1, 2, 3], num_heads=2)
+    partly = {"num_heads": 2, "rotary_embedding_dim": 12, "interleaved": 1}
+    case("MRotaryEmbedding", floats(2, 2, 3, 16), *sections, mrope_section=[3, 2, 1], mrope_layout=1, **partly)
 
 
 def attention():
@@ -159,6 +168,35 @@ def grouped_attention():
     grouped(2, 1, [3], smooth_softmax=1)
     grouped(2, 1, [3], *none, *none, floats(4))
     grouped(2, 1, [3], causal=0)
+    sliding = {"local_window_size": 3, "sliding_window_cache": 1, "do_rotary": 1}
+    grouped(7, 3, [7], *tables, **sliding)
+    grouped(1, 3, [9, 3], *tables, **sliding)
+    grouped(4, 5, [8], *tables, **sliding)
+    grouped(2, 4, [8], *tables, **sliding)
+
+
+def states():
+    x, weight = floats(2, 3, 5), floats(3, 1, 3)
+    case("CausalConvWithState", x, weight, outputs="ys")
+    case(
+        "CausalConvWithState",
+        x[..., :1],
+        weight,
+        floats(3),
+        floats(2, 3, 4),
+        dilation=2,
+        activation="silu",
+        outputs="ys",
+    )
+    gates = {"linear": (), "gated": (floats(2, 3, 8) - 2,), "delta": (None, floats(2, 3, 1) / 4)}
+    for rule, (queries, keys), given in zip(gates, ((2, 2), (4, 2), (1, 1)), gates.values(), strict=True):
+        qkv = floats(2, 3, queries * 4), floats(2, 3, keys * 4) / 2, floats(2, 3, 6)
+        case("LinearAttention", *qkv, None, *given, q_num_heads=queries, kv_num_heads=2, update_rule=rule, outputs="ys")
+    past = floats(2, 2, 4, 3), floats(2, 3, 2) - 2, floats(2, 3, 2) / 4
+    case("LinearAttention", *qkv, *past, q_num_heads=1, kv_num_heads=2, scale=0.3, outputs="ys")
+    case("LinearAttentionGate", x * 20, floats(5), floats(5), floats(2, 3, 5), outputs="dr")
+    case("GatedRMSNorm", floats(2, 3, 6), floats(3), floats(2, 3, 6))
+    case("GatedRMSNorm", floats(2, 3, 6), floats(6), floats(2, 3, 6), activation="sigmoid", epsilon=0.1)
 
 
 def codes(dtype, *shape):
@@ -245,6 +283,11 @@ def quantised_layers():
     held, steps, zeros = zip(*tables, strict=True)
     ids, mask = (whole(0, 9, 2, 4), whole(0, 2, 2, 4)), whole(0, 2, 2, 4)
     case("QEmbedLayerNormalization", *ids, *held, mask, *steps, *zeros, outputs="ym")
+    for direction, count, each in (("bidirectional", 2, (12,)), ("reverse", 1, ())):
+        x, weights = untied(4, 2, 5), [codes(np.int8, count, size, 12) // 2 for size in (5, 3)]
+        numbers = [part for _ in weights for part in (scales(count, *each), np.zeros((count, *each), np.int8))]
+        first = (floats(count, 24), None, untied(count, 2, 3), untied(count, 2, 3), None) if each else (None,) * 5
+        case("DynamicQuantizeLSTM", x, *weights, *first, *numbers, direction=direction, hidden_size=3, outputs="yhc")
 
 
 def block_weights():
@@ -254,9 +297,6 @@ def block_weights():
         weight = codes(np.uint8, 5, blocks, block * bits // 8), scales(5, blocks, near=2.0**-bits).astype(x.dtype)
         sizes = {"K": depth, "N": 5, "bits": bits, "block_size": block}
         case("MatMulNBits", x, *weight, points[zeros], None, bias, **sizes, **attributes)
-
-    def untied(*shape):
-        return np.float32(RANDOM.standard_normal(shape))
 
     for bits in (2, 4, 8):
         linear(floats(2, 3, 48), bits)
@@ -285,7 +325,7 @@ def block_weights():
 
 
 if __name__ == "__main__":
-    for cases in (activations, products, norms, rotations, attention, grouped_attention):
+    for cases in (activations, products, norms, rotations, attention, grouped_attention, states):
         cases()
     for cases in (integer_products, between_codes, quantised_layers, block_weights):
         cases()

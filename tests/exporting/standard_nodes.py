@@ -69,7 +69,7 @@ def images():
     pooled = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     case("RoiAlign", x, regions, np.int64([1, 0, 1]), **pooled)
     case("RoiAlign", x, regions, np.int64([1, 0, 1]), mode="max", sampling_ratio=2, **pooled)
-    case("RoiAlign", x, regions, np.int64([1, 0, 1]), opset=13, **pooled)
+    case("RoiAlign", x, regions, np.int64([1, 0, 1]), version=13, **pooled)
     case("MaxRoiPool", x, np.hstack([np.float32([[1], [0], [1]]), regions]), pooled_shape=[2, 3], spatial_scale=0.5)
 
 
@@ -79,7 +79,7 @@ def choices():
     case("NonMaxSuppression", boxes[:, :40], scores[..., :40], np.int64([5]), np.float32([0.2]), center_point_box=1)
     case("Unique", whole(0, 9, 40, dtype=np.int64), outputs="yfic", sorted=0)
     case("Unique", np.float32(whole(0, 2, 3, 30)), outputs="yfic", axis=1)
-    case("Hardmax", floats(2, 3, 4), opset=11)
+    case("Hardmax", floats(2, 3, 4), version=11)
     case("Det", floats(2, 6, 6))
     case("Det", np.float32([[0, 1, 2], [0, 3, 4], [0, 5, 7]]))
 

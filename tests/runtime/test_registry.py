@@ -18,6 +18,12 @@ from vkviz_runtime.ops.static_int8 import StaticInt8
 from vkviz_runtime.tensor import Layout, Packing, Storage, TensorSpec
 
 DERIVED = Composite | Elementwise | Reduction | StaticInt8 | IntegerMatMul | IntegerConvolution | DynamicLinear
+# Long recipes of operators that are tested here. Their references meet onnxruntime's answers in every run.
+SLOW_TO_COMPILE = """
+    activated block_gather causal_convolution channels_last codebook_linear decay_and_rate embedding_norm gated_rms_norm
+    geglu linear_attention matmul_batch_second multi_head_attention quick_gelu rotary_at scaled_embedding_norm
+    scaled_self_attention self_attention skip_group_norm skip_norm
+"""
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 
 
@@ -45,6 +51,8 @@ def shuffled_rounds(items, random):
 def test_operator_agrees_with_its_reference(kind, request):
     declared = REGISTRY[kind]
     assert declared.cases
+    if kind in SLOW_TO_COMPILE.split() and not request.config.getoption("everything"):
+        pytest.skip("it runs with --everything")
     random = np.random.default_rng(zlib.crc32(kind.encode()))
     calls = Calls()
     for case, dtype, layout in combinations(declared, random, request.config.getoption("everything")):

@@ -1,5 +1,6 @@
 """Whole attention layers on [batch, length, heads * width]. Caches are [batch, heads, length, width]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,13 +30,13 @@ def _whole(shape: tuple[int, ...], low: int, high: int) -> Operand:
     return Operand(shape, low, high, DType.INT32)
 
 
-def _heads_first(do: Steps, x: Shaped, heads: int) -> Shaped:
+def heads_first(do: Steps, x: Shaped, heads: int) -> Shaped:
     fits = len(x.shape) == 3 and heads > 0 and x.shape[2] % heads == 0
     require(fits, f"{list(x.shape)} is not [batch, length, {heads} heads * width]")
     return do(Transpose(1, 2), do.reshape(x, *x.shape[:2], heads, x.shape[2] // heads))
 
 
-def _heads_joined(do: Steps, x: Shaped) -> Shaped:
+def heads_joined(do: Steps, x: Shaped) -> Shaped:
     batch, heads, length, width = x.shape
     return do.reshape(do(Transpose(1, 2), x), batch, length, heads * width)
 
@@ -81,7 +82,7 @@ class _OfHeads(Composite):
             addend = self._mask_as_addend(do, mask, q.shape[0], k.shape[2])
             added = do(Add(), added, addend) if added else addend
         attention = Attention(self.scale, self.causal and q.shape[2] > 1, past[0].shape[2] if past else 0)
-        return [_heads_joined(do, do(attention, q, k, v, added)), k, v]
+        return [heads_joined(do, do(attention, q, k, v, added)), k, v]
 
 
 @operator(
@@ -115,7 +116,7 @@ class MultiHeadAttention(_OfHeads):
             biases = do.all(Split(sizes=widths), bias)
             # Keys and values that have their heads first come from a cache, with their bias in them.
             qkv = [x if len(x.shape) == 4 else do(Add(), x, own) for x, own in zip(qkv, biases, strict=True)]
-        qkv = [each if len(each.shape) == 4 else _heads_first(do, each, self.heads) for each in qkv]
+        qkv = [each if len(each.shape) == 4 else heads_first(do, each, self.heads) for each in qkv]
         results = self._attend(do, qkv, mask, added, list(past))
         return results if self.with_present else results[:1]
 
@@ -138,7 +139,7 @@ class OfProjection(_OfHeads):
         parts = do.all(Split(-1, self.widths) if self.widths else Split(-1, count=3), projected)
         require(len(parts) == 3 and (not past or past.shape[:1] == (2,)), "it needs queries, keys and values")
         caches = do.all(Split(size=1, squeeze=True), past) if past else []
-        result, k, v = self._attend(do, [_heads_first(do, each, self.heads) for each in parts], mask, added, caches)
+        result, k, v = self._attend(do, [heads_first(do, each, self.heads) for each in parts], mask, added, caches)
         return [result, do(Stack(), k, v)] if self.with_present else [result]
 
 
@@ -184,7 +185,8 @@ class GroupedAttention(Composite):
     """A decoder's attention, in which each row of a batch has its own length. Gives the result and both caches.
 
     `lasts` has the position of each row's last token, and `total` bounds their lengths. The new tokens are a row's
-    last, unless there are `total` of them: then they are its first, with padding after them.
+    last, unless there are `total` of them: then they are its first, with padding after them. A cache that `slides`
+    keeps its size: when it is full, it drops all that has left the window.
     """
 
     heads: int
@@ -193,6 +195,7 @@ class GroupedAttention(Composite):
     scale: float | None = None
     causal: bool = True
     window: int | None = None  # a query sees so many keys, with its own
+    slides: bool = False
     softcap: float = 0
     smooth: bool = False  # as if each head had a sink of 0
     halves: bool = True  # as for `rotary_at`
@@ -221,7 +224,7 @@ class GroupedAttention(Composite):
         require(not past_keys or len(past_keys.shape) == 4, "a cache has four dims")
         require(bool(cos) == bool(sin), "it needs both a table of cosines and one of sines, or neither")
         cached = past_keys.shape[2] if past_keys else 0
-        fits = length <= self.total <= cached + length
+        fits = length <= self.total and (self.slides or self.total <= cached + length)
         require(fits, f"{length} new tokens and a cache of {cached} do not make a total length of {self.total}")
         lasts = do.reshape(lasts, batch, 1, 1, 1)
         starts = self._starts(do, lasts, length)
@@ -230,18 +233,27 @@ class GroupedAttention(Composite):
         k = do(RmsNorm(eps=self.eps[1]), k, k_weight) if k_weight else k
         if cos:
             q, k = (do(RotaryAt(halves=self.halves), x, cos, sin, positions or places) for x in (q, k))
-        keys, values = self._appended(do, starts, (past_keys, k), (past_values, v))
+        pairs = (past_keys, k), (past_values, v)
+        if self.slides:  # from here on, positions count from the first that the past holds
+            require(not added, "a cache that slides takes no bias")
+            before = self._dropped(do, starts, cached)
+            after = self._dropped(do, do(Add(), lasts, do.number(1)), cached)
+            starts, places, lasts, after = (do(Sub(), each, before) for each in (starts, places, lasts, after))
+            present = self._appended(do, do(Add(), do(Arange(cached)), after), starts, pairs)
+            keys, values = self._appended(do, do(Arange(cached + length)), starts, pairs)
+        else:
+            keys, values = present = self._appended(do, do(Arange(max(self.total, cached))), starts, pairs)
         scores = self._scores(do, q, keys, added)
         weights = self._softmax(do, hidden(do, scores, self._visible(do, places, lasts, keys.shape[2])), sinks)
-        return [_heads_joined(do, by_head(do, MatMul(), weights, values)), keys, values]
+        return [heads_joined(do, by_head(do, MatMul(), weights, values)), *present]
 
     def _by_heads(self, do: Steps, q: Shaped, k: Shaped | None, v: Shaped | None) -> list[Shaped]:
         counts = self.heads, self.shared_heads, self.shared_heads
         require(min(counts) > 0 and bool(k) == bool(v), "it needs heads, and both keys and values or neither")
         if k and v:
             require(q.shape[:2] == k.shape[:2] == v.shape[:2], "it needs as many new keys and values as queries")
-            return [_heads_first(do, x, count) for x, count in zip((q, k, v), counts, strict=True)]
-        return do.all(Split(1, counts), _heads_first(do, q, sum(counts)))
+            return [heads_first(do, x, count) for x, count in zip((q, k, v), counts, strict=True)]
+        return do.all(Split(1, counts), heads_first(do, q, sum(counts)))
 
     def _starts(self, do: Steps, lasts: Shaped, length: int) -> Shaped:
         """Where each row's new tokens go."""
@@ -253,8 +265,22 @@ class GroupedAttention(Composite):
         do(AssertElements(f"each row's length is from {limits['low'] + 1} to {self.total}"), do(within, lasts))
         return do(Full(0), lasts) if is_first else do(Sub(), lasts, do.number(length - 1))
 
-    def _appended(self, do: Steps, starts: Shaped, *pairs: tuple[Shaped | None, Shaped]) -> list[Shaped]:
-        """Each cache up to a row's start, then its new entries, then zeros."""
+    def _dropped(self, do: Steps, lengths: Shaped, room: int) -> Shaped:
+        """How many positions a cache that slides has lost, when a row is so long."""
+        require(self.window and self.window <= room, f"a cache of {room} cannot slide under a window of {self.window}")
+        dropped = Formula(
+            "(max(a - room, 0) + at_once - 1) / at_once * at_once",
+            lambda a, room, at_once: (np.maximum(a - room, 0) + at_once - 1) // at_once * at_once,
+            DType.INT32,
+            {"room": room, "at_once": room - (self.window or 0) + 1},
+            EXACT,
+        )
+        return do(dropped, lengths)
+
+    def _appended(
+        self, do: Steps, wanted: Shaped, starts: Shaped, pairs: Sequence[tuple[Shaped | None, Shaped]]
+    ) -> list[Shaped]:
+        """The `wanted` positions of each cache up to a row's start, followed by its new entries, and then zeros."""
         past, new = pairs[0]
         batch, heads, length, width = new.shape
         cached = past.shape[2] if past else 0
@@ -268,7 +294,7 @@ class GroupedAttention(Composite):
         picks = [
             do.reshape(do(Arange(batch)), batch, 1, 1),
             do.reshape(do(Arange(heads)), heads, 1),
-            do(sources, do(Arange(max(self.total, cached))), do.reshape(starts, batch, 1, 1)),
+            do.reshape(do(sources, wanted, starts), batch, 1, -1),
         ]
         zeros = do(Full(0, (batch, heads, 1, width)), new)
         return [do(Index((0, 1, 2), wraps=False), do(Cat(2), *filter(None, pair), zeros), *picks) for pair in pairs]

@@ -1,6 +1,6 @@
 """Recurrent layers, unrolled over time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Elementwise, Formula
 from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import Add, Gated, Lerp, Less, Mul, MulAdd, Sigmoid, Tanh, Where
+from vkviz_runtime.ops.integer_layers import DynamicMatMul
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, configured, declaration, indices, operator
@@ -20,18 +21,22 @@ from vkviz_runtime.ops.strided import Permute, Select, Split, Transpose
 from vkviz_runtime.tensor import DType
 
 Cell = Literal["lstm", "gru", "plain"]
+Linear = Callable[[Shaped, Shaped | None], Shaped]  # of an input and a bias
 
 _USUAL_ACTIVATIONS = {"lstm": (Sigmoid(), Tanh(), Tanh()), "gru": (Sigmoid(), Tanh()), "plain": (Tanh(),)}
-_MOST_STEPS = 4096  # each takes a dozen dispatches
-_LINEAR = MatMul(transpose_b=True)
+MOST_STEPS = 4096  # each takes a dozen dispatches
 
 
 class _Weights(NamedTuple):
-    of_input: Shaped
-    of_hidden: Shaped
+    of_input: Linear
+    of_hidden: Linear
     input_bias: Shaped | None = None
     hidden_bias: Shaped | None = None
     peepholes: Shaped | None = None
+
+
+def _linear(do: Steps, weight: Shaped) -> Linear:
+    return lambda x, bias: do(MatMul(transpose_b=True), x, weight, bias)
 
 
 def _small(*shape: int) -> Operand:
@@ -55,10 +60,10 @@ class _Recurrence:
         self, x: Shaped, state: list[Shaped], backwards: bool, is_within: Shaped | None = None
     ) -> tuple[Shaped, list[Shaped]]:
         """Over [time, batch, width]. Gives each hidden state, and the last. One that has ended stays, and shows 0."""
-        require(len(x.shape) == 3 and 0 < x.shape[0] <= _MOST_STEPS, f"it takes 1 to {_MOST_STEPS} steps of a batch")
+        require(len(x.shape) == 3 and 0 < x.shape[0] <= MOST_STEPS, f"it takes 1 to {MOST_STEPS} steps of a batch")
         do, history = self.do, {}
         step = {"lstm": self._lstm, "gru": self._gru, "plain": self._plain}[self.cell]
-        from_input = do(_LINEAR, x, self.weights.of_input, self.weights.input_bias)
+        from_input = self.weights.of_input(x, self.weights.input_bias)
         for time in range(x.shape[0])[:: -1 if backwards else 1]:
             new = step(do(Select(0, time), from_input), *state)
             if is_within:
@@ -98,7 +103,7 @@ class _Recurrence:
         return [self._gated(do(self.activations[2], cell), peeping("o", cell)), cell]
 
     def _from_hidden(self, hidden: Shaped) -> Shaped:
-        return self.do(_LINEAR, hidden, self.weights.of_hidden, self.weights.hidden_bias)
+        return self.weights.of_hidden(hidden, self.weights.hidden_bias)
 
     def _parts(self, x: Shaped) -> dict[str, Shaped]:
         return dict(zip(self.gates, self.do.all(Split(-1, count=len(self.gates)), x), strict=True))
@@ -146,7 +151,8 @@ class Recurrent(Composite):
         for layer in range(self.layers):
             results = []
             for number in range(layer * self.directions, (layer + 1) * self.directions):
-                weights = _Weights(*rest[states + each * number :][:each])
+                of_input, of_hidden, *biases = rest[states + each * number :][:each]
+                weights = _Weights(_linear(do, of_input), _linear(do, of_hidden), *biases)
                 first = [do(Select(0, number), state) for state in rest[:states]]
                 gates = "ifco" if self.cell == "lstm" else "rzn"
                 direction = _Recurrence(do, self.cell, gates, weights, _USUAL_ACTIVATIONS[self.cell])
@@ -170,7 +176,8 @@ class RecurrentLayer(Composite):
     """ONNX's layer, whose weights are stacked by direction.
 
     Each of its `activations` is an elementwise operator with its attributes. In a `coupled` LSTM the forget gate is
-    one minus the input gate. A GRU that `resets_first` does so before its linear step.
+    one minus the input gate. A GRU that `resets_first` does so before its linear step. If the scales and zero points of
+    both weights follow, those are codes [directions, inputs, outputs], and each product is a `dynamic_matmul`.
     """
 
     cell: Cell
@@ -192,13 +199,22 @@ class RecurrentLayer(Composite):
         cell: Shaped | None = None,
         peepholes: Shaped | None = None,
         lengths: Shaped | None = None,
+        *coding: Shaped,
     ) -> list[Shaped]:
         def time_first(tensor: Shaped) -> Shaped:
             return do(Transpose(0, 1), tensor) if self.batch_first else tensor
 
+        def linear(own: Select, weight: Shaped, numbers: Sequence[Shaped]) -> Linear:
+            if not numbers:
+                return _linear(do, do(own, weight))
+            with do.at_load(weight, *numbers):
+                operands = [do(own, each) for each in (weight, *numbers)]
+            return lambda x, bias: do(DynamicMatMul(), x, *operands, bias)
+
+        require(len(coding) in (0, 4), "it needs scales and zero points for both its weights, or for neither")
         require(len(x.shape) == len(of_hidden.shape) == 3, "its input and its weights need three dims")
         require(self.cell == "lstm" or not (cell or peepholes), "only an LSTM has a cell state and peepholes")
-        x, (directions, _, width) = time_first(x), of_hidden.shape
+        x, directions, width = time_first(x), of_hidden.shape[0], of_hidden.shape[1 if coding else 2]
         require(directions in (1, 2), f"its weights are for {directions} directions")
         steps, batch, _ = x.shape
         zeros = do(Full(0, (directions, batch, width)), x)
@@ -211,9 +227,8 @@ class RecurrentLayer(Composite):
         histories, lasts = [], []
         for number, activations in enumerate(self._activations(directions)):
             own = Select(0, number)
-            weights = _Weights(
-                do(own, of_input), do(own, of_hidden), *do.all(Split(count=2), do(own, biases)) if biases else []
-            )
+            halves = do.all(Split(count=2), do(own, biases)) if biases else []
+            weights = _Weights(linear(own, of_input, coding[:2]), linear(own, of_hidden, coding[2:]), *halves)
             if peepholes:
                 weights = weights._replace(peepholes=do.reshape(do(own, peepholes), 3, width))
             direction = _Recurrence(

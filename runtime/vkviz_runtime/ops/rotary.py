@@ -15,8 +15,8 @@ from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
-from vkviz_runtime.ops.strided import Slice, Split
-from vkviz_runtime.tensor import Array, Tensor, TensorSpec
+from vkviz_runtime.ops.strided import Permute, Slice, Split
+from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ class RotaryAt(Composite):
     heads: int = 0  # of a tensor of three dims; by default each is as wide as what is turned
     halves: bool = False
     turned: int = 0  # columns of each head, which the tables must bear out
+    streams: tuple[int, ...] = ()  # if positions are [streams, batch, length]: the one that each column follows
 
     def compose(self, do: Steps, x: Shaped, cos: Shaped, sin: Shaped, positions: Shaped) -> Shaped:
         require(len(x.shape) in (3, 4), f"it takes three or four dims, unlike {list(x.shape)}")
@@ -96,13 +97,19 @@ class RotaryAt(Composite):
         require(self.turned in (0, turned), f"its tables turn {turned} columns, not {self.turned}")
         if math.prod(positions.shape) == 1 and len(positions.shape) < 2:
             positions = do(Add(), positions, do(Arange(length)))
-        if len(x.shape) == 4:
-            by_head, positions = x, do.reshape(positions, -1, 1, length)
-        else:
-            by_head = do.reshape(x, batch, length, self.heads or x.shape[2] // turned, -1)
-            positions = do.reshape(positions, -1, length, 1)
-        cos, sin = (do(Index(wraps=False), table, positions) for table in (cos, sin))
+        by_head = x if len(x.shape) == 4 else do.reshape(x, batch, length, self.heads or x.shape[2] // turned, -1)
+        by_token = (1, length) if len(x.shape) == 4 else (length, 1)
+        cos, sin = (do.reshape(rows, -1, *by_token, turned // 2) for rows in self._rows(do, (cos, sin), positions))
         return do.reshape(self._turned(do, by_head, cos, sin, turned), *x.shape)
+
+    def _rows(self, do: Steps, tables: tuple[Shaped, Shaped], positions: Shaped) -> list[Shaped]:
+        if not self.streams:
+            return [do(Index(wraps=False), table, positions) for table in tables]
+        columns = tables[0].shape[1]
+        require(len(self.streams) == columns, f"its sections cover {len(self.streams)} columns, not {columns}")
+        streams = do.table((columns,), DType.INT64, lambda: self.streams)
+        by_column = do(Permute((0,), (-1,)), do(Index(wraps=False), positions, streams))
+        return [do(Index((0, 1), wraps=False), table, by_column, do(Arange(columns))) for table in tables]
 
     def _turned(self, do: Steps, x: Shaped, cos: Shaped, sin: Shaped, turned: int) -> Shaped:
         if self.halves:

@@ -6,6 +6,8 @@ from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unle
 from vkviz.formats.onnx.table import ONNX
 from vkviz_runtime.graph import Ref
 
+_MOST_COLUMNS = 4096  # of a rotary table
+_SILU = {"silu": True, "swish": True}
 _PARAMETERS = {  # of the activations that may be fused, in the order in which FusedConv lists them
     **dict.fromkeys(("Identity", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh", "HardSwish"), ()),
     **dict.fromkeys(("Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
@@ -115,6 +117,50 @@ def _rotary(
     return call("rotary_at", x, cos, sin, positions, heads=heads, halves=not interleaved, turned=rotary_embedding_dim)
 
 
+def _rotary_in_sections(*operands: Ref, mrope_section: list[int], mrope_layout: int = 0, **how: Any) -> Call:
+    """Each column of the tables follows the positions in time, height or width."""
+    refuse_unless(len(mrope_section) == 3 and 0 < sum(mrope_section) <= _MOST_COLUMNS, "it needs three sections")
+    in_runs = [stream for stream, count in enumerate(mrope_section) for _ in range(count)]
+    in_turn = [at % 3 if at < 3 * mrope_section[at % 3] else 0 for at in range(len(in_runs))]
+    plain = _rotary(*operands, **how)
+    return plain._replace(attributes=plain.attributes | {"streams": {0: in_runs, 1: in_turn}[mrope_layout]})
+
+
+def _causal_convolution(
+    *operands: Ref | None,
+    activation: str = "none",
+    dilation: int = 1,
+    ndim: int = 1,
+    state_window: int = 0,
+    channels_last: int = 0,
+) -> Call:
+    refuse_unless(ndim == 1 and not channels_last, "its input is not [batch, channels, length]")
+    refuse_unless(not state_window, "it keeps several states")
+    return call("causal_convolution", *operands, dilation=dilation, silu={"none": False, **_SILU}[activation])
+
+
+def _linear_attention(
+    q: Ref,
+    k: Ref,
+    v: Ref,
+    state: Ref | None = None,
+    decay: Ref | None = None,
+    rate: Ref | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    update_rule: str = "gated_delta",
+    scale: float = 0,
+    state_window: int = 0,
+    chunk_size: int = 64,  # a hint for kernels
+) -> Call:
+    rules = {"linear": (), "gated": (decay,), "delta": (None, rate), "gated_delta": (decay, rate)}
+    refuse_unless((decay or "gated" not in update_rule) and (rate or "delta" not in update_rule), "a gate is missing")
+    refuse_unless(not state_window, "it keeps several states")
+    how = {"heads": (q_num_heads, kv_num_heads), "scale": scale or None}
+    return call("linear_attention", q, k, v, state, *rules[update_rule], **how)
+
+
 def heads_of(
     results: int,
     *,
@@ -159,7 +205,6 @@ def _grouped_attention(
     given = dict(enumerate(operands))
     total, cos, sin, positions, added, sinks, k_scale, v_scale, q_weight, k_weight = map(given.get, range(6, 16))
     refuse_unless(k_quant_type == v_quant_type == "NONE" and not (k_scale or v_scale), "its cache is quantised")
-    refuse_unless(not sliding_window_cache, "its cache holds only a window")
     refuse_unless(not qk_output, "it gives its scores")
     refuse_unless(not any(operands[16:]), "its queries are padded chunks")
     refuse_unless(local_window_size, "its window is empty")
@@ -176,6 +221,7 @@ def _grouped_attention(
         scale=scale or None,
         causal=causal,
         window=local_window_size if local_window_size > 0 else None,
+        slides=sliding_window_cache,
         softcap=softcap,
         smooth=smooth_softmax == 1,
         halves=not rotary_interleaved,
@@ -212,6 +258,13 @@ MICROSOFT: Table = {
     ),
     "MultiHeadAttention": _multi_head_attention,
     "GroupQueryAttention": _grouped_attention,
+    "MRotaryEmbedding": _rotary_in_sections,
+    "CausalConvWithState": _causal_convolution,
+    "LinearAttention": _linear_attention,
+    "LinearAttentionGate": lambda *operands: call("decay_and_rate", *operands),
+    "GatedRMSNorm": lambda *operands, activation="silu", epsilon=1e-5: call(
+        "gated_rms_norm", *operands, eps=epsilon, silu={"sigmoid": False, **_SILU}[activation]
+    ),
 }
 
 

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from vkviz.formats.draft import Call, Table, call, refuse_unless
 from vkviz.formats.onnx.microsoft import around, heads_of
+from vkviz.formats.onnx.signals import SIGNALS
 from vkviz.formats.onnx.table import ONNX
 from vkviz.formats.onnx.weights import element_type
 from vkviz_runtime.graph import Ref
@@ -120,6 +121,12 @@ def _embedding_norm(word_ids: Ref, segment_ids: Ref | None, *others: Ref | None,
     return call("scaled_embedding_norm", *operands, eps=epsilon)
 
 
+def _dynamic_lstm(*operands: Ref | None, **how: Any) -> Call:
+    refuse_unless(len(operands) == 12, "it takes 12 inputs")
+    layer = SIGNALS["LSTM"](*operands[:8], **how)
+    return layer._replace(operands=(*layer.operands, *operands[8:]))
+
+
 def _block_linear(
     x: Ref,
     weight: Ref,
@@ -176,6 +183,7 @@ MICROSOFT_QUANTIZED: Table = {
     "MatMulIntegerToFloat": lambda a, b, a_scale, b_scale, a_zero=None, b_zero=None, bias=None: call(
         "scaled_matmul", a, a_scale, a_zero, b, b_scale, b_zero, None, None, bias
     ),
+    "DynamicQuantizeLSTM": _dynamic_lstm,
     "QGemm": _gemm,
     "QLinearConv": _scaled_convolution,
     "QLinearAdd": partial(_of_two, "add"),

@@ -31,6 +31,7 @@ class NodeBlock:
     parts: "tuple[NodeBlock | Node, ...]"
     nodes: tuple[Node, ...]
     note: str = ""  # which branch it took, or how many rounds
+    frame: str = ""  # what marks its parts as its own while it is unfolded
 
     def inner(self) -> "Iterator[NodeBlock]":
         for part in self.parts:
@@ -106,21 +107,19 @@ def _control_block(name: str, nodes: list[Node], depth: int, names: Counter[str]
     """A branch holds its nodes, and a loop a block for each round. The nodes that give the results come last."""
     turns = [(label, list(run)) for label, run in groupby(nodes, lambda node: node.within[depth].label)]
     results = turns.pop()[1] if not turns[-1][0] else []
+    parts: list[NodeBlock | Node]
     if turns and turns[0][0] in BRANCHES:
         ((label, taken),) = turns
-        return NodeBlock(
-            f"{name} (all)", name, (*_parts(taken, depth + 1, names), *results), tuple(nodes), f"{label} branch"
-        )
-    rounds = [
-        NodeBlock(f"{name} {label}", label, tuple(_parts(run, depth + 1, names)), tuple(run)) for label, run in turns
-    ]
-    return NodeBlock(
-        f"{name} (all)",
-        name,
-        (*_bundled(rounds, names), *results),
-        tuple(nodes),
-        counted(len(rounds), "round") if rounds else "",
-    )
+        parts, note = _parts(taken, depth + 1, names), f"{label} branch"
+    else:
+        rounds = [
+            NodeBlock(
+                f"{name}: {label}", label, tuple(_parts(run, depth + 1, names)), tuple(run), frame=f"{name}: {label}"
+            )
+            for label, run in turns
+        ]
+        parts, note = [*_bundled(rounds, names)], counted(len(rounds), "round") if rounds else ""
+    return NodeBlock(f"{name} (all)", name, (*parts, *results), tuple(nodes), note, f"{name}: {note}" if note else "")
 
 
 def _paths(nodes: Sequence[Node]) -> list[list[str]]:

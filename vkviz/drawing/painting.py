@@ -76,10 +76,10 @@ class _Painter:
 
     def paint(self, numbers: list[int], edges: list[Edge]) -> None:
         paths = [(edge, self._path(edge, *ends)) for edge in edges for ends in self._wires(edge)]
-        if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
-            self._paint_delegates(numbers)
         for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0].ends):
             self._paint_edge(edge, path)
+        if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
+            self._paint_delegates(numbers)
         if self.has_details:
             leaving = {number: value for number in numbers if (value := self._loose_result(number))}
             leaving |= {edge.source: edge.value for edge in edges if not edge.is_size}
@@ -193,7 +193,7 @@ class _Painter:
         self.surface.text((x, y), text, palette.FAINT, size, 0.5, room)
 
     def _paint_delegates(self, numbers: list[int]) -> None:
-        """A ring in the delegate's colour around each of its boxes, and its name above the first."""
+        """A ring around each box of a delegate, a branch or a round, and its name above the first."""
         colours = dict(zip(self.scene.delegates, cycle(palette.CATEGORIES[7:0:-2])))
         rings = {place: palette.mixed(palette.CANVAS, colour, 0.5) for place, colour in colours.items()}
         reach_x, reach_y = (half + 4 * self.zoom for half in self.half)
@@ -203,8 +203,13 @@ class _Painter:
                 corners = (x - reach_x, y - reach_y), (x + reach_x, y + reach_y)
                 self.surface.box(*corners, palette.CLEAR, rings[place], 8 * self.zoom)
                 if self.has_details and (colour := colours.pop(place, None)):
-                    at = x - reach_x, y - reach_y - 8 * self.zoom
-                    self.surface.text(at, place.replace("Backend", ""), colour, max(11 * self.zoom, 9.5))
+                    text, size = place.replace("Backend", ""), max(11 * self.zoom, 9.5)
+                    left, middle = x - reach_x, y - reach_y - 8 * self.zoom
+                    width = min(palette.text_width(text, round(size)), 2 * reach_x)
+                    self.surface.box((left, middle - size / 2), (left + width, middle + size / 2), palette.CANVAS)
+                    self.surface.text(
+                        (left, middle), text, palette.mixed(colour, palette.TEXT, 0.4), size, 0, width + 2
+                    )
 
     def _status(self, number: int) -> Colour | None:
         look, box = self.look, self.boxes[number]

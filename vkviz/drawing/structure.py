@@ -8,7 +8,7 @@ import networkx as nx
 
 from vkviz.drawing.blocks import NodeBlock
 from vkviz.drawing.outline import initial_values
-from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.graph import Graph, Node, Turn
 from vkviz_runtime.trace.trace import Trace
 
 
@@ -29,12 +29,12 @@ class Box:
     title: str
     value: str | None  # the tensor that stands for it
     nodes: tuple[Node, ...] = ()
-    place: str = ""  # the delegate that holds all of it
+    place: str = ""  # the delegate, branch or round that holds all of it
     note: str = ""
 
 
 def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
-    """Boxes in running order. An edge has the `value` that it carries, and `is_size` if only shapes depend on that."""
+    """Boxes in running order. An edge has the `value` that it carries, and `is_size` if it is a size or a condition."""
     if isinstance(subject, Graph):
         given = {each.name: BoxKind.INPUT for each in subject.inputs}
         given |= {each.name: BoxKind.STATE for each in subject.states}
@@ -48,10 +48,13 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
     edges: dict[tuple[Box, Box], dict[str, object]] = {}
     visible = list(_visible(root, folded, kind))
     sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
+    begun: set[Turn] = set()
     for box in visible:
         boxes.add_node(box)
         for node in box.nodes:
-            for value in node.reads:
+            turns = [turn for turn in node.within if turn not in begun]
+            begun.update(turns)
+            for value in (*node.reads, *(turn.condition for turn in turns)):
                 source, is_size = sources.get(value, box), value not in node.inputs or value in sizes
                 if source is not box and edges.get((source, box), {"is_size": True})["is_size"]:
                     edges[source, box] = {"value": value, "is_size": is_size}
@@ -64,14 +67,14 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
     return boxes
 
 
-def _visible(block: NodeBlock, folded: Collection[str], kind: BoxKind) -> Iterator[Box]:
+def _visible(block: NodeBlock, folded: Collection[str], kind: BoxKind, frame: str = "") -> Iterator[Box]:
     for part in block.parts:
         if isinstance(part, Node):
-            yield Box(kind, part.name, part.name, next(iter(part.outputs), None), (part,), part.place)
+            yield Box(kind, part.name, part.name, next(iter(part.outputs), None), (part,), part.place or frame)
         elif part.name not in folded:
-            yield from _visible(part, folded, kind)
+            yield from _visible(part, folded, kind, part.frame or frame)
         else:
             places = {node.place for node in part.nodes}
             result = next((node.outputs[0] for node in reversed(part.nodes) if node.outputs), None)
-            place = places.pop() if len(places) == 1 else ""
+            place = (places.pop() if len(places) == 1 else "") or frame
             yield Box(BoxKind.BLOCK, part.name, part.title, result, part.nodes, place, part.note)

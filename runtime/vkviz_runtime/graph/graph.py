@@ -83,6 +83,7 @@ class Turn(NamedTuple):
 
     node: str  # the branch or loop, by its name in the unrolled graph
     label: str  # "then", "else" or "round 3", and empty for the nodes that give its results
+    condition: str = ""  # the value that decided that it runs, if one did
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ class Place(NamedTuple):
     suffix: str = ""  # of the names there
     within: tuple[Turn, ...] = ()
 
-    def inside(self, node: Node, label: str, suffix: str = "") -> "Place":
-        return Place(self.suffix + suffix, (*self.within, Turn(node.name + self.suffix, label)))
+    def inside(self, node: Node, label: str, suffix: str = "", condition: str = "") -> "Place":
+        return Place(self.suffix + suffix, (*self.within, Turn(node.name + self.suffix, label, condition)))
 
 
 def one_tensor(value: Bound) -> str:

@@ -98,7 +98,8 @@ class _Unroller:
         match with_attributes(declared, to.inferrer.resolved(with_refs(dict(node.attributes), to.tensor))):
             case control.If(condition):
                 self.last_taken[node.name], taken = condition, 0 if condition else 1
-                self._yield(node, place, self._run(node.regions[taken], place.inside(node, BRANCHES[taken]), ()))
+                inside = place.inside(node, BRANCHES[taken], condition=next(map(to.tensor, node.refs), ""))
+                self._yield(node, place, self._run(node.regions[taken], inside, ()))
             case control.Loop() as loop:
                 self._loop(node, place, loop)
             case control.ScanLoop() as scan:
@@ -127,7 +128,7 @@ class _Unroller:
         goes_on, rounds, room = loop.condition, list[list[Bound]](), 0
         while goes_on and (loop.rounds is None or len(rounds) < loop.rounds):
             _check_rounds(len(rounds), loop.rounds)
-            following, *results = run_round(self._round(node, place, len(rounds)), len(rounds))
+            following, *results = run_round(self._round(node, place, len(rounds), condition), len(rounds))
             condition, carried = one_tensor(following), results[: len(carried)]
             rounds.append(results[len(carried) :])
             if len(rounds) != loop.rounds:
@@ -176,11 +177,11 @@ class _Unroller:
             stacks[at] = stack._replace(parts=parts, dim=scan.stacked_dims[at] if scan.stacked_dims else 0)
         self._yield(node, place, carried, stacks)
 
-    def _round(self, node: Node, place: Place, number: int) -> Place:
+    def _round(self, node: Node, place: Place, number: int, condition: str = "") -> Place:
         self.rounds += 1
         if max(len(self.to.nodes) - len(self.to.graph.nodes), self.rounds) > MAX_UNROLLED_NODES:
             raise _TooManyNodesError
-        return place.inside(node, f"round {number}", f"{self.mark}{number}")
+        return place.inside(node, f"round {number}", f"{self.mark}{number}", condition)
 
     def _run(self, region: Region, place: Place, arguments: Sequence[Bound]) -> list[Bound]:
         to = self.to

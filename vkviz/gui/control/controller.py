@@ -95,10 +95,13 @@ class Controller:
         elif state.snapshot and state.snapshot.trace is not outcome.snapshot.trace:
             command = renumbered(state.selection, state.snapshot, outcome.snapshot)
             state.selection = state.selection._replace(command=command)
-        state.snapshot, state.message = outcome.snapshot, None
-        if model := outcome.snapshot.model:
-            state.document.follow_unrolling(model.graph)
+        before, state.snapshot, state.message = state.snapshot, outcome.snapshot, None
         self._show_view(outcome.view)
+        if (model := outcome.snapshot.model) and state.document.is_unrolled:
+            state.document.follow_unrolling(model.graph)
+            selected = state.selection.node
+            if before and selected in before.outline.nodes and selected not in model.graph.nodes_by_name:
+                self.select(Selection())  # its round or branch is gone
         if outcome.error:
             self.show_error(outcome.error)
 

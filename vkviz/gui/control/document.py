@@ -64,7 +64,7 @@ class Document:
 
     def follow_unrolling(self, unrolled: Graph) -> None:
         """Other branches or rounds need another layout."""
-        if self.is_unrolled and unrolled is not self._unrolled:
+        if unrolled is not self._unrolled:
             path: list[object] = [(node.name, node.reads, node.within) for node in unrolled.nodes]
             if path != self.path_taken:
                 self.now = self.now._replace(laid_out=None)

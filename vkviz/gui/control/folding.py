@@ -27,7 +27,9 @@ class Folding:
         def first() -> LaidOut:
             root = find_blocks(subject)
             if earlier:  # of a call that took other branches or rounds
-                return lay_out(subject, root, _folded_alike(earlier, root), earlier.arrangement, None)
+                return lay_out(
+                    subject, root, _folded_alike(earlier, root), earlier.arrangement, self._state.selection.node
+                )
             return lay_out(subject, root, folded_at_first(root), TOP_DOWN, None)
 
         document = self._state.document

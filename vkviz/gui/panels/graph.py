@@ -156,7 +156,7 @@ class GraphPanel:
         dpg.configure_item("graph.colour", items=colourings)
         if dpg.get_value("graph.colour") not in colourings:
             dpg.set_value("graph.colour", _PLAIN)
-        show_with_tip("graph.add", has_model)
+        show_with_tip("graph.add", has_model and not self._controller.state.document.is_unrolled)
 
     def _adopt(self, laid_out: LaidOut) -> None:
         """The camera moves only for a new automatic layout, never for an edit."""

@@ -18,5 +18,5 @@ def test_a_loop_unfolds_and_its_rounds_follow_the_inputs(open_app, tmp_path):
     window.press("Delete")
     assert "is drawn as it runs" in window.said()
     window.click("box Loop_0: round 2", button=3)
-    assert "4 rounds, 14 nodes" in window.text("graph")
+    assert "Loop_0 (all)" in window.seen["boxes"]
     window.quit()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from vkviz.formats.pte import is_pte
-from vkviz.formats.pte.method import read_stated
+from vkviz.formats.pte.method import read, read_stated
 from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedMethod, tensors_in
 from vkviz_runtime.errors import refusing_damage
 from vkviz_runtime.graph import Format, Graph, Input
@@ -31,8 +31,9 @@ class Export:
             return None
         with refusing_damage("check", graph.path):
             stated = read_stated(MappedFile(graph.path), graph.method)
-        ours, theirs = ([(node.name, node.op, node.inputs) for node in each.nodes] for each in (graph, stated.graph))
-        return cls(graph, graph.path, stated) if ours == theirs else None
+            filed = read(MappedFile(graph.path), graph.method) if graph.regions else stated.graph
+        ours, theirs = ([(node.name, node.op, node.inputs) for node in each.all_nodes] for each in (graph, filed))
+        return cls(stated.graph if graph.regions else graph, graph.path, stated) if ours == theirs else None
 
     @cached_property
     def makers(self) -> dict[str, StatedCall]:

@@ -113,6 +113,11 @@ class Draft:
         if before != after:  # or the names would chase each other for ever
             self._latest[before] = after
 
+    @property
+    def overwritten(self) -> int:
+        """How many values have been changed in place."""
+        return len(self._latest)
+
     def name_of(self, operand: Any, floats: DType = DType.FLOAT32) -> str:
         if isinstance(operand, Ref):
             name, older = operand.value, []

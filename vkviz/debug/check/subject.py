@@ -29,8 +29,8 @@ def subject_of(graph: Graph) -> "Subject":
 
 class Subject:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
         self.export = Export.of(graph)
+        self.graph = self.export.graph if self.export else graph
         self.largest = self.export.largest if self.export else self.inferred(None)
 
     @property

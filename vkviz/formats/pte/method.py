@@ -12,6 +12,7 @@ from vkviz.formats.provenance import source_line
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
+from vkviz.formats.pte.jumps import Cond, cond_at
 from vkviz.formats.pte.stated import StatedMethod
 from vkviz.formats.stored import FileType, held_spec
 from vkviz_runtime.errors import InputError
@@ -25,15 +26,16 @@ _Address = tuple[int, int, int]
 
 
 def read(file: MappedFile, method: str | None) -> Graph:
-    return _read(file, method)[0]
+    return _read(file, method, follows_jumps=True)[0]
 
 
 def read_stated(file: MappedFile, method: str | None) -> StatedMethod:
-    graph, reader = _read(file, method)
+    """Its graph has both branches of each `cond`, one after the other, as a runtime loads them all."""
+    graph, reader = _read(file, method, follows_jumps=False)
     return StatedMethod(graph, [delegate.stated() for delegate in reader.delegates], reader.specs)
 
 
-def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]:
+def _read(file: MappedFile, method: str | None, *, follows_jumps: bool) -> tuple[Graph, "_MethodReader"]:
     container = Container(file)
     methods = {each.name: each for each in container.program.methods}
     if not methods:
@@ -41,7 +43,7 @@ def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]
     name = method or ("forward" if "forward" in methods else next(iter(methods)))
     if name not in methods:
         raise InputError(f"it has no method {name!r}; its methods are {', '.join(methods)}")
-    reader = _MethodReader(container, methods[name])
+    reader = _MethodReader(container, methods[name], follows_jumps)
     reader.read()
     graph = reader.draft.finish(
         static_values=frozenset(reader.static), path=file.path, method=name, methods=tuple(methods)
@@ -50,7 +52,8 @@ def _read(file: MappedFile, method: str | None) -> tuple[Graph, "_MethodReader"]
 
 
 class _MethodReader:
-    def __init__(self, container: Container, method: schema.Method) -> None:
+    def __init__(self, container: Container, method: schema.Method, follows_jumps: bool) -> None:
+        self.follows_jumps = follows_jumps
         self.container = container
         self.method = method
         self.draft = Draft()
@@ -68,15 +71,39 @@ class _MethodReader:
         for number, index in enumerate(self.method.inputs):
             self._input(index, examples[number] if examples else None)
         for chain in self.method.chains:
-            for number, instruction in enumerate(chain.instructions):
-                frames = chain.stack_traces[number].frames if number < len(chain.stack_traces) else ()
-                self._instruction(
-                    number, instruction, source_line([(each.file, each.line, each.text) for each in frames])
-                )
+            self._block(chain, range(len(chain.instructions)))
         for index in self.method.outputs:
             if (value := self._argument(index)) is not None:
                 self.draft.output(value, self._format(index).dtype)
         self._adopt_delegate_formats()
+
+    def _block(self, chain: schema.Chain, block: range) -> None:
+        number = block.start
+        while number < block.stop:
+            frames = chain.stack_traces[number].frames if number < len(chain.stack_traces) else ()
+            line = source_line([(each.file, each.line, each.text) for each in frames])
+            if self.follows_jumps and (cond := cond_at(self.method, chain, number, block.stop)):
+                self._cond(chain, cond, position=(number,), source_line=line)
+                number = cond.branches[-1].stop
+            else:
+                self._instruction(number, chain.instructions[number], line)
+                number += 1
+
+    def _cond(self, chain: schema.Chain, cond: Cond, **details: Any) -> None:
+        condition, known, overwritten = self._argument(cond.condition), dict(self.known), self.draft.overwritten
+        written, views = self.last_written, self.views
+
+        def branch(block: range) -> list[Any]:
+            self.last_written, self.views = written | self.states, dict(views)
+            self._block(chain, block)
+            return list(map(self._argument, cond.results))
+
+        regions = tuple(self.draft.region([], partial(branch, block)) for block in cond.branches)
+        self.last_written, self.views = written | self.states, views
+        is_pure = self.draft.overwritten == overwritten and all(self.known[at] is was for at, was in known.items())
+        decided = Ref(condition.value, as_list=False) if isinstance(condition, Ref) else condition
+        translation = partial(call, "if", condition=decided) if is_pure else refusing("a branch writes in place")
+        self._node("cond", "JumpFalse", translation, [condition], cond.results, place=CPU, regions=regions, **details)
 
     def _bundled_inputs(self) -> list[Weight]:
         suites = self.container.bundle.suites if self.container.bundle else ()
@@ -113,7 +140,7 @@ class _MethodReader:
             case schema.Move(source, target):
                 self._write(target, self._argument(source))
             case schema.JumpIfFalse(condition):
-                refusal = refusing("branches and loops cannot be run")
+                refusal = refusing("only the jumps of a cond are followed, and only by a run")
                 self._node("jump_if_false", "JumpFalse", refusal, [self._argument(condition)], [], place=CPU, **details)
 
     def _kernel(self, operator: schema.OperatorName, args: Sequence[int], details: dict[str, Any]) -> None:

@@ -8,6 +8,8 @@ import pytest
 import vkviz
 from control_flow import BY_SHAPE, CONSTANTS, HALVING, MODELS, NESTED, SEARCHING, floats, halving, opened, ramp, saved
 from same_graphs import assert_same_graph
+from support import DATA
+from vkviz.cli.commands import execute
 from vkviz.debug.check import check
 from vkviz.drawing.blocks import find_blocks
 from vkviz.formats import editing
@@ -123,6 +125,23 @@ def test_check_follows_shapes_and_says_what_it_cannot_decide(tmp_path):
     report = check(vkviz.load(saved(tmp_path, BY_SHAPE)))
     assert (report, report.unjudged) == ([], ["the else branch of If_0, which these sizes do not reach."])
     assert "whose branch or rounds depend on" in check(vkviz.load(saved(tmp_path, CONSTANTS))).unjudged[0]
+
+
+def test_a_pte_with_a_cond_is_checked_whole_and_refused_by_probe(tmp_path):
+    model = DATA / "exports" / "branches" / "model.pte"
+    report = check(vkviz.load(model))
+    assert (report, report.verdict) == ([], "incomplete")
+    assert "2 Vulkan delegates" in " ".join(report.coverage)
+    status, _, complaint = execute(["probe", str(model), "--emit", str(tmp_path / "jobs")])
+    assert (status, "it has branches or loops" in complaint) == (2, True)
+
+
+def test_a_stored_loop_runs():
+    with vkviz.Session(
+        vkviz.load(DATA / "graphs" / "v4_every_key.json"), inputs={"x": [20, 4]}, **REFERENCE
+    ) as session:
+        assert session.run()["output_1"].tolist() == [10, 5, 2.5, 1.25]
+        assert session.tensor("before@1").tolist() == [10, 2]
 
 
 def test_a_loop_is_a_block_of_rounds(tmp_path):

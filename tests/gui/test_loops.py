@@ -1,4 +1,5 @@
 import numpy as np
+
 from control_flow import HALVING, saved
 
 
@@ -17,6 +18,6 @@ def test_a_loop_unfolds_and_its_rounds_follow_the_inputs(open_app, tmp_path):
 
     window.press("Delete")
     assert "is drawn as it runs" in window.said()
-    window.click("box Loop_0: round 2", button=3)
-    assert "Loop_0 (all)" in window.seen["boxes"]
+    window.click("box Div_0@1", button=3)
+    assert window.click("box Loop_0: round 1", button=3)["boxes"] == ["x", "Loop_0 (all)", "output_0", "output_1"]
     window.quit()

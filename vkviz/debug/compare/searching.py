@@ -52,5 +52,5 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
 
 def _predicted(session: Session) -> list[Finding]:
     """They are about a runtime that did not run, so none is an error here."""
-    found = check(session.graph) if is_pte(session.graph) else []
+    found = check(session.model.source) if is_pte(session.graph) else []
     return [dataclasses.replace(each, severity=Severity.WARNING) for each in found]

@@ -42,7 +42,9 @@ class Wiring:
             raise InputError(f"{path.name if path else 'this graph'} is not a .pte, and ExecuTorch runs nothing else")
         with refusing_damage("rewrite", path):
             file = MappedFile(path)
-            if _outline(read(file, graph.method)) != _outline(graph):
+            filed = read(file, graph.method)
+            # One with branches comes unrolled, and is refused below.
+            if not filed.regions and _outline(filed) != _outline(graph):
                 raise InputError(f"the graph is no longer the one in {path.name}; open the file again")
         self.graph = graph
         self.nodes = {node.position: node for node in graph.nodes if node.position}

@@ -161,7 +161,7 @@ class _Planner:
             operator, options = self.inference.operators[node.name], self.placement.options
             if not operator.reads_data or not self.inference.host_values.keys().isdisjoint(node.outputs):
                 return
-            if not node.shader and self._needs_host(node):
+            if operator.has_reference and not node.shader and self._needs_host(node):
                 self._lower_on_host(node)
                 return
             inputs = [None if name is None else self._tensor(name) for name in node.inputs]

@@ -11,13 +11,13 @@ from vkviz_runtime.ops.elementwise import Elementwise
 
 _WITHOUT_KERNEL = {"assert", "cosine_window", "custom", "grid_priors", "item", "linspace", "shape", "size"}
 _LAYERS = """
-    activated block_gather block_linear channels_last codebook_linear dequantize_ggml dynamic_matmul dynamic_quantize
-    embedding_norm geglu grouped_attention matmul_batch_second multi_head_attention on_codes quick_gelu
-    rotary_at scaled_convolution scaled_embedding_norm scaled_matmul scaled_self_attention self_attention
-    skip_group_norm skip_norm causal_convolution decay_and_rate gated_rms_norm linear_attention
-    bernoulli compress deformable_convolution determinant fourier framed_fourier hardmax impute local_response_norm
-    look_up lp_normalize lp_pool mark_positions max_unpool mel_weights multinomial negative_log_likelihood
-    optimiser_step pick_features random reverse_sequences scatter_mean sum_blocks unique write_from
+    activated bernoulli block_gather block_linear causal_convolution channels_last codebook_linear compress
+    count_ngrams decay_and_rate deformable_convolution dequantize_ggml determinant dynamic_matmul dynamic_quantize
+    embedding_norm forest fourier framed_fourier gated_rms_norm geglu grouped_attention hardmax impute
+    linear_attention local_response_norm look_up lp_normalize lp_pool mark_positions matmul_batch_second max_unpool
+    mel_weights multi_head_attention multinomial negative_log_likelihood on_codes optimiser_step pick_features
+    quick_gelu random reverse_sequences rotary_at scaled_convolution scaled_embedding_norm scaled_matmul
+    scaled_self_attention scatter_mean self_attention skip_group_norm skip_norm sum_blocks unique write_from
 """  # recipes whose steps have calls of their own here
 _WITHOUT_KERNEL.update(_LAYERS.split())
 _TIME_STEPS = 8

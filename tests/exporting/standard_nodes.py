@@ -101,7 +101,36 @@ def features():
     classical("ArrayFeatureExtractor", x[0], np.int64([3, 0]))
 
 
+def trees_and_ngrams():
+    x = np.where(floats(12, 2) > 1, np.float32("nan"), np.float32(whole(-1, 2, 12, 2)))
+    for modes, how in (("LEQ GT NEQ", "SUM"), ("LT GTE EQ", "AVERAGE")):
+        first, second, third = (f"BRANCH_{mode}" for mode in modes.split())
+        classical(
+            "TreeEnsembleRegressor",
+            x,
+            n_targets=2,
+            base_values=[1.0, -2.0],
+            aggregate_function=how,
+            nodes_treeids=[0, 0, 0, 0, 0, 1, 1, 1],
+            nodes_nodeids=[0, 1, 2, 3, 4, 0, 1, 2],
+            nodes_modes=[first, second, "LEAF", "LEAF", "LEAF", third, "LEAF", "LEAF"],
+            nodes_featureids=[0, 1, 0, 0, 0, 1, 0, 0],
+            nodes_values=[0.0] * 8,
+            nodes_truenodeids=[1, 2, 0, 0, 0, 1, 0, 0],
+            nodes_falsenodeids=[4, 3, 0, 0, 0, 2, 0, 0],
+            nodes_missing_value_tracks_true=[1, 0, 0, 0, 0, 1, 0, 0],
+            target_treeids=[0, 0, 0, 1, 1, 1, 1],
+            target_nodeids=[2, 3, 4, 1, 1, 2, 2],
+            target_ids=[0, 1, 0, 0, 1, 0, 1],
+            target_weights=floats(7).tolist(),
+        )
+    pool = {"pool_int64s": [0, 2, 0, 1, 2, 2, 1, 0, 2], "ngram_counts": [0, 2, 6], "ngram_indexes": [3, 0, 4, 1, 2]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": 2}
+    for mode in "IDF", "TFIDF":
+        case("TfIdfVectorizer", whole(0, 3, 2, 11), mode=mode, weights=[0.5, 2.0, 3.0, 5.0, 7.0], **pool, **lengths)
+
+
 if __name__ == "__main__":
-    for cases in (recurrent, signals, images, choices, features):
+    for cases in (recurrent, signals, images, choices, features, trees_and_ngrams):
         cases()
     np.savez_compressed(sys.argv[1], **ARRAYS)

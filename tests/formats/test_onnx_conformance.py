@@ -15,7 +15,7 @@ PLAIN_TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", 
 ONE_IN = 16
 
 # docs/formats.md says why.
-REFUSED = ["image_decoder_*", "tfidfvectorizer_*", "ai_onnx_ml_tree_ensemble_*", "scan_sum"]
+REFUSED = ["image_decoder_*", "scan_sum"]
 DIFFERS = [
     "logsoftmax_small_log_probability_*_expanded*",
     "sce_small_loss_*_expanded",

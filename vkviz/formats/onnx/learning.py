@@ -1,5 +1,6 @@
 """ONNX's loss and optimisers, and the operators of its classical models that work on numbers alone."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unless
 from vkviz.formats.onnx.arguments import as_number
+from vkviz.formats.onnx.trees import tree_ensemble, tree_regressor
 from vkviz_runtime.graph import Ref, Weight
 from vkviz_runtime.tensor import Array
 
+_MOST_FEATURES = 2**22
 _OPTIMISERS_NAMES = {
     "alpha": "alpha",
     "beta": "beta",
@@ -76,6 +79,33 @@ def _label_encoder(
     return call("look_up", x, Weight.of(keys), Weight.of(np.insert(values, 0, absent)))
 
 
+def _term_frequencies(
+    x: Ref,
+    *,
+    mode: str,
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: list[int],
+    ngram_indexes: list[int],
+    pool_int64s: list[int],
+    weights: Any = (),
+) -> Call:
+    """The pool lists the 1-grams, then the 2-grams and so on, from the places in `ngram_counts`."""
+    pools, places = [], iter(ngram_indexes)
+    for n, (start, end) in enumerate(itertools.pairwise([*ngram_counts, len(pool_int64s)]), start=1):
+        items = np.asarray(pool_int64s[start:end], np.int64)
+        refuse_unless(items.size % n == 0, f"its pool does not hold whole {n}-grams")
+        ngrams, own = items.reshape(-1, n), np.fromiter(itertools.islice(places, items.size // n), np.int64)
+        if own.size and min_gram_length <= n <= max_gram_length:
+            pools += [Weight.of(ngrams), Weight.of(own)]
+    size, by_place = max(ngram_indexes, default=0) + 1, dict(zip(ngram_indexes, weights, strict=False))
+    refuse_unless(size <= _MOST_FEATURES, f"it has {size:,} features, and the limit is {_MOST_FEATURES:,}")
+    capped, is_weighted = {"TF": (False, False), "IDF": (True, True), "TFIDF": (False, True)}[mode]
+    factors = [by_place.get(place, 1) for place in range(size)] if is_weighted and weights else ()
+    return call("count_ngrams", x, *pools, size=size, skips=max_skip_count, capped=capped, weights=factors)
+
+
 _OPTIMISERS: Table = {
     "Momentum": lambda *operands, mode, **how: _step(
         {"standard": "momentum", "nesterov": "nesterov"}[mode], *operands, **how
@@ -90,9 +120,12 @@ _CLASSICAL: Table = {
     "LabelEncoder": _label_encoder,
     "LinearRegressor": _regressor,
     "Normalizer": lambda x, *, norm="MAX": call("lp_normalize", x, p={"L1": 1, "L2": 2}[norm]),
+    "TreeEnsemble": tree_ensemble,
+    "TreeEnsembleRegressor": tree_regressor,
     "Scaler": lambda x, *, offset, scale: call("standardize", x, _floats(offset), _floats(scale)),
 }
 LEARNING: Table = {
+    "TfIdfVectorizer": _term_frequencies,
     "NegativeLogLikelihoodLoss": lambda *operands, reduction="mean", ignore_index=None: call(
         "negative_log_likelihood", *operands, reduction=reduction, skipped=ignore_index
     ),

@@ -30,6 +30,7 @@ class Rounding(NamedTuple):
     of_result: float = 0
     of_operands: float = 0  # inner values that may cancel, which acts like a change of the operands
     of_coordinates: float = 0  # the same for positions between elements, whose error grows with the image
+    of_row: float = 0  # each result shares in the errors of its whole row, however small it is itself
     absolute: float = 0  # an error that Vulkan permits in float32, however small the result
     is_gated: bool = False  # that error is multiplied by the first operand
     jumps: bool = False  # the least change of an operand may change the result by a whole step
@@ -83,6 +84,7 @@ def in_sequence(roundings: Sequence[Rounding]) -> Rounding:
         of_result=max(each.of_result for each in inexact),
         of_operands=max(each.of_operands for each in inexact),
         of_coordinates=max(each.of_coordinates for each in inexact),
+        of_row=max(each.of_row for each in inexact),
         absolute=inexact[-1].absolute,
         jumps=any(each.jumps for each in inexact),
         has_ties=any(each.has_ties for each in inexact),

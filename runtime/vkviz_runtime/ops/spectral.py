@@ -43,6 +43,13 @@ class CosineWindow(Composite):
         return Rounding(of_result=2, absolute=2.0**-21)
 
 
+class _Transform(MatMul):
+    """A step: the product with a table of waves. Other runtimes use a fast transform, which rounds in its own way."""
+
+    def round_off(self, a: TensorSpec, b: TensorSpec, bias: TensorSpec | None = None) -> Rounding:
+        return super().round_off(a, b)._replace(of_row=b.shape[0].bit_length())
+
+
 @operator("fourier", FLOATS[:1], Case((3, 5, 2), inverse=True, one_sided=True, scaling="length"))
 class Fourier(Composite):
     """The discrete Fourier transform along a dim, cut or padded to `length` first.
@@ -74,7 +81,7 @@ class Fourier(Composite):
         x = x if points == size else do(Narrow(dim, 0, points), x)
         x = x if dim == rank - 2 else do(Permute((dim,), (-2,)), x)
         others = x.shape[:-2]
-        y = do.reshape(do(MatMul(), do.reshape(x, *others, points * parts), waves), *others, *results)
+        y = do.reshape(do(_Transform(), do.reshape(x, *others, points * parts), waves), *others, *results)
         return y if dim == rank - 2 else do(Permute((-2,), (dim,)), y)
 
     def _waves(self, length: int, given: tuple[int, int], results: tuple[int, int]) -> Array:

@@ -180,7 +180,11 @@ class RandomRounding(Simulation):
         is_kept = (result == np.rint(result)) & (np.abs(result) * computed.unit <= 1) | ~np.isfinite(result)
         if rounding.of_result == 1:
             is_kept |= computed.holds(result)
-        return np.where(is_kept, result, moved)
+        moved = np.where(is_kept, result, moved)
+        if rounding.of_row and result.size:
+            sizes = np.sqrt(np.square(result).mean(-1, keepdims=True))
+            moved += self._noise(result.shape, _share(computed, rounding.of_row)) * np.nan_to_num(sizes, posinf=0)
+        return moved
 
     def _scaled(self, real: Array, quantisation: Quantisation, computed: FloatType) -> Array:
         size = np.abs(real)

@@ -29,6 +29,7 @@ class _Trail:
     altered: dict[str, Array] = field(default_factory=dict)  # the reference, had only this happened to it
     too_large: list[str] = field(default_factory=list)
     story: list[str] = field(default_factory=list)
+    is_pole: bool = False  # in float32, an operand's rounding has hit one, as in atan(y / x) where x cancels
     has_nan: bool = False
     has_vanished: bool = False
     spoils: list[str] = field(default_factory=list)
@@ -86,7 +87,9 @@ class Trails:
             elif reached:
                 self._carry(reached[0], node.name, name, array, marked)
             elif birth := fault or self._birth(node, name, array, marked, stored):
-                self._carry(self._begin(birth, is_fault=fault is not None), node.name, name, array, marked)
+                trail = self._begin(birth, is_fault=fault is not None)
+                trail.is_pole = trail.finding is birth and self._is_pole(name, marked, stored)
+                self._carry(trail, node.name, name, array, marked)
         for trail in self._open:
             self._reach_outputs(trail, node)
 
@@ -144,6 +147,10 @@ class Trails:
         message += from_which_inputs(node, inputs, marked)
         return Finding(kind, Severity.WARNING, node.name, node.op, message, tensor=name, element=first_of(marked))
 
+    def _is_pole(self, name: str, marked: Array, stored: DType) -> bool:
+        is_in_range = (np.abs(self._truth[name][marked]) < np.finfo(np.float32).max).all()
+        return bool(stored is DType.FLOAT32 and not self._witness.narrow_type and is_in_range)
+
     def _carry(self, trail: _Trail, node: str, name: str, array: Array, marked: Array) -> None:
         truth, has_nan = self._truth[name], bool(np.isnan(array).any())
         if has_nan and not trail.has_nan and trail.carriers:
@@ -153,6 +160,7 @@ class Trails:
         trail.meets_fault |= name in self._after_fault
         if name in self._outputs and not np.isfinite(array).all():
             trail.spoils.append(self._outputs[name])
+            trail.is_pole = False
         if not trail.is_fault:
             trail.altered[name] = np.where(marked, array, trail.altered.get(name, truth))
             if (np.isfinite(truth) & (np.abs(truth) > LARGEST_HALF)).any():
@@ -208,6 +216,8 @@ def _told(trail: _Trail) -> Finding:
         return replace(
             finding, message=f"{finding.message}{story} It passes through wrong values, so mend those first."
         )
+    if trail.is_pole and not trail.has_nan:
+        return replace(finding, message=f"{finding.message}{story} Rounding to float32 may do that in any runtime.")
     advice = ""
     if finding.kind is Kind.OVERFLOW and trail.too_large:
         advice = f"keep {listing(list(dict.fromkeys(trail.too_large)))} in float32, or scale the values down before."

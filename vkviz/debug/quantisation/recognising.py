@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from vkviz.debug.findings import Finding, Severity
-from vkviz.debug.magnitudes import largest_size, masks_in, rms
+from vkviz.debug.magnitudes import largest_size, masks_in, rms, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation.codes import has_codes
 from vkviz.debug.quantisation.float_model import FloatModel
@@ -17,11 +17,10 @@ from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array
 
-_DRAWS = 3
-_MARGIN, _MARGIN_OF_PEAKS = 2, 4
+_DRAWS = 4
+_MARGIN = 3  # over the worst draw: in a real model, a few elements of a weight may make most of the loss
 _FLOAT_ERROR = 1e-3  # that the float model's own arithmetic may add
 _ALIKE = 1e-5
-_LEAST_ROW = 16
 
 
 def loss_against(
@@ -66,23 +65,20 @@ def _is_float(theirs: Array, quantised: Array, centre: Array, draws: list[Array]
             return np.atleast_1d(np.where(counts, np.subtract(a, b, dtype=np.float64), 0))
 
     signal, off, from_ours = less(centre, 0 * centre), less(theirs, centre), less(theirs, quantised)
-    spread = np.stack([less(each, centre) for each in draws])
-    noise = rms(spread) + _FLOAT_ERROR * rms(signal)
+    spread = [less(each, centre) for each in draws]
     # A quantised run that went wrong lies nearer to this model, or agrees with it wherever the fault does not reach.
-    if rms(from_ours) < max(rms(spread) / 4, 0.9 * rms(off)):
+    if rms(from_ours) < max(min(map(rms, spread)) / 4, 0.9 * rms(off)):
         return False
     agreeing = [(np.abs(each) <= _ALIKE * rms(signal)).mean() for each in (from_ours, less(draws[0], quantised))]
     if agreeing[0] > agreeing[1] + 0.25:
         return False
-    if rms(off) > _MARGIN * noise or largest_size(off) > _MARGIN_OF_PEAKS * (largest_size(spread) + noise):
+    if rms(off) < _FLOAT_ERROR * rms(signal):
+        return True
+    rows = np.abs(signal).max(-1, keepdims=True) + (typical_size(signal) or 1)
+    measures = rms, largest_size, lambda error: largest_size(error / rows)
+    if any(each(off) > _MARGIN * max(map(each, spread)) + _FLOAT_ERROR * each(signal) for each in measures):
         return False
-    if off.shape[-1] >= _LEAST_ROW:
-        of_rows = np.sqrt(np.square(spread).mean((0, -1))) + _FLOAT_ERROR * np.abs(signal).max(-1)
-        if (np.sqrt(np.square(off).mean(-1)) > _MARGIN_OF_PEAKS * of_rows + _ALIKE * rms(signal)).any():
-            return False
-    return rms(off) < _FLOAT_ERROR * rms(signal) or _lean(off, signal) < 0.5 + max(
-        _lean(each, signal) for each in spread
-    )
+    return _lean(off, signal) < 0.5 + max(_lean(each, signal) for each in spread)
 
 
 def _lean(error: Array, signal: Array) -> float:

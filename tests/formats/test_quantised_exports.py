@@ -25,6 +25,15 @@ def test_it_gives_what_pytorch_does(name, request):
             check_calls(session, QUANTISED / name, tolerance=2**-10 if is_half else 1e-5)
 
 
+def test_the_health_of_a_tensor_in_blocks_leaves_out_its_padding(request):
+    folder = QUANTISED / "int8_convolutions"
+    for device in devices_for(folder.name, request):
+        with vkviz.Session(vkviz.load(folder / "model.pte"), device=device) as session:
+            session.run(arrays(folder / "inputs.npz"))
+            health, codes = session.health()["quantize_per_tensor_0"], session.tensor("quantize_per_tensor_0")
+            assert_close(health[:3], (codes.min(), codes.max(), codes.mean()))
+
+
 def test_weights_that_the_file_dequantises_by_itself(request):
     """The exporter dropped the quantisers of the activations, so only the weights are rounded."""
     folder = QUANTISED / OF_THE_FLOAT_MODEL

@@ -159,7 +159,6 @@ def test_kernels_write_blocks_as_the_host_packs_them_over_whatever_was_there():
             session.run_to(name)
             value = -value
             np.testing.assert_array_equal(session.runner.read_raw([name])[name], layout.pack(value))
-            assert session.health()[name].highest == value.max()
 
 
 def pytest_generate_tests(metafunc):

@@ -66,24 +66,24 @@ def test_four_along_one_dim_is_a_block_like_any_other(packing):
     np.testing.assert_array_equal(stated.pack(array), usual.pack(array))
 
 
-# By ExecuTorch's source (`calculate_dim_order`, `tensor4d_idx_to_buf_idx`), for [2, 5, 6, 7]. None is measured.
-INT8_OFFSETS = {
-    3: lambda n, c, h, w: (((n * 6 + h) * 2 + w // 4) * 2 + c // 4) * 16 + w % 4 * 4 + c % 4,
-    4: lambda n, c, h, w: (((n * 5 + c) * 2 + h // 4) * 2 + w // 4) * 16 + h % 4 * 4 + w % 4,
-    5: lambda n, c, h, w: ((n * 5 + c) * 6 + h) * 8 + w,
-    6: lambda n, c, h, w: ((n * 6 + h) * 7 + w) * 8 + c,
-    8: lambda n, c, h, w: (((n * 6 + h) * 2 + c // 4) * 7 + w) * 4 + c % 4,
-}
+READ_BACK = json.loads((DATA / "int8_layouts.json").read_text())
+
+
+@pytest.mark.parametrize("case", READ_BACK, ids=lambda case: f"{case['layout']}-{case['sizes']}")
+def test_int8_buffers_lie_as_executorchs_runtime_lays_them(case):
+    shape = tuple(case["sizes"])
+    layout = delegate._layout_of(schema.VulkanTensor(dims=shape, storage=0, packing=case["packing"]))
+    np.testing.assert_array_equal(layout.pack(numbered(shape)), case["bytes"])
+
+
+# By ExecuTorch's source, for [2, 5, 6, 7]. Its exporter writes no such texture.
 INT8_EXTENTS = {3: (2, 6, 4), 4: (2, 2, 10), 5: (1, 6, 10), 6: (7, 6, 2), 8: (7, 6, 2)}
 
 
-@pytest.mark.parametrize("code", INT8_OFFSETS)
-def test_executorchs_int8_layouts(code):
+@pytest.mark.parametrize("code", INT8_EXTENTS)
+def test_executorchs_int8_textures(code):
     shape = (2, 5, 6, 7)
-    buffer, texture = (
-        delegate._layout_of(schema.VulkanTensor(dims=shape, storage=storage, packing=code)) for storage in (0, 1)
-    )
-    np.testing.assert_array_equal(buffer.offset(shape, np.indices(shape)), INT8_OFFSETS[code](*np.indices(shape)))
+    texture = delegate._layout_of(schema.VulkanTensor(dims=shape, storage=1, packing=code))
     assert texture.extents(shape) == INT8_EXTENTS[code]
     assert DType.INT8.bytes_for(texture.block.numel) == 16
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS
+from support import CORPUS, DATA
 from vkviz.debug.probe import ExecuTorchRunner, probe
 from vkviz.debug.probe.jobs import OUTPUTS, Exit, Outputs, Scratch
 from vkviz.debug.probe.runners import CommandLine
@@ -62,8 +62,9 @@ class Replay(ExecuTorchRunner):
 @pytest.fixture
 def replayed():
     def run(case, changed=None, **options):
-        graph = vkviz.load(CORPUS.parent / "probe" / f"{case}.pte")
-        tensors = dict(np.load(graph.path.with_suffix(".npz")))
+        recording, quantised = DATA / "probe" / f"{case}.npz", DATA / "quantised" / case / "model.pte"
+        graph = vkviz.load(quantised if quantised.exists() else recording.with_suffix(".pte"))
+        tensors = dict(np.load(recording))
         inputs = {port.name: tensors[port.name] for port in graph.inputs}
         tensors |= {name: change(tensors[name]) for name, change in (changed or {}).items()}
         with vkviz.Session(graph, device="reference", inputs=inputs) as session:

@@ -56,6 +56,9 @@ def run(arguments, serial=0):
             raise AbortError(f"Missing operator: {node.op}")
         if faults.get(node.name) == "uncopied" and node.outputs[0] in graph.output_values.values():
             raise AbortError("No shader copies this tensor out")
+    for port in graph.outputs:  # as ExecuTorch does before 1.6
+        if (layout := graph.formats[port.value].layout) and layout.stated_block:
+            raise AbortError("(nbytes <= this->nbytes()) is false!")
     inputs = {}
     for port, index, file in zip(graph.inputs, method.inputs, options.inputs.split(","), strict=True):
         inputs[port.name] = RawPort(None, method.values[index].content).from_bytes(Path(file).read_bytes(), None)

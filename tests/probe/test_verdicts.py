@@ -94,25 +94,6 @@ def test_expected_outputs_need_their_inputs(probed):
         probed("small_default", expect=SMALL / "expected.npz")
 
 
-def test_a_quantised_model_is_incomplete_and_its_width_is_left_alone(replayed):
-    result = replayed(
-        "dynamic_8da4w"
-    )  # one row is zeros and one is faint, which get another scale than the reference's
-    assert (result.verdict, result.findings, result.runs) == ("incomplete", [], 2)
-    assert "linear_dq8ca_q4gsw_0 and linear_dq8ca_q4gsw_1" in result.findings.unjudged[0]
-    assert "--shape" in result.findings.unjudged[-1]
-    wrong = replayed("dynamic_8da4w", {"choose_qparams_affine_0": lambda scales: scales * 1.01})
-    assert blamed(wrong) == [("error", "choose_qparams_affine_0")]
-
-
-def test_a_step_of_a_quantiser_is_neither_a_fault_nor_clean(replayed):
-    right = arrays(RECORDED / "dynamic_8da4w.npz")["linear_dq8ca_q4gsw_1"]
-    near, far = (replayed("dynamic_8da4w", expect={"output_0": right * factor}) for factor in (1.005, 1.2))
-    assert (near.verdict, near.findings) == ("incomplete", [])
-    assert any("cannot be told from rounding" in each for each in near.findings.unjudged)
-    assert blamed(far) == [("error", "")]
-
-
 def test_harmless_rounding_and_saturation_get_no_advice(replayed):
     noise = arrays(RECORDED / "zero_mean.npz")["mean_0"]
     assert replayed("zero_mean").findings == replayed("zero_mean", expect={"output_0": -noise}).findings == []

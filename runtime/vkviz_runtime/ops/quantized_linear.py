@@ -73,7 +73,8 @@ class QuantizedLinear(Operator):
         require(not self.packed_zeros or self.by_row, "packed zero points lie by row")
         require(not (self.packed_zeros and zeros and zeros.dtype.is_float), "packed zero points are bytes")
         outputs, depth, held = weight.shape[0], x.shape[-1], math.prod(weight.shape[1:]) * 8 // self.bits
-        is_whole = depth % self.group == 0 if self.group else depth == held
+        padding = held - depth  # ExecuTorch pads rows to 8 codes
+        is_whole = depth % self.group == 0 and padding < max(self.group, 8) if self.group else not padding
         require(is_whole or not self.whole, f"rows of {depth} elements do not fill those of its weight")
         require(depth <= held, f"a row of its weight has {held} codes, and one of its input {depth} elements")
         is_in_groups = weight.rank == 2 or weight.shape[2] * 8 == (self.group or 0) * self.bits

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from os import PathLike
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.rounding import Slack
-from vkviz.debug.expecting import judge_outputs
+from vkviz.debug.expecting import judge_outputs, loss_by_quantisation
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import messages
 from vkviz.debug.probe.sizes import Reference
@@ -179,6 +179,8 @@ class Expectation:
                     report.unjudged.append(f"{port.name} is as expected, but not as the reference computes it.")
             elif errors_in(found):
                 report.coverage.append(f"{port.name} is not as expected ({verdict.complaint}).")
+            elif judged.nodes >= names and self._loss:
+                report.extend(each for each in self._loss if each not in report)
             elif self._is_coarse(behind, found) and self._agreement(port, outputs, HALF_TOLERANCE).ok:
                 report.unjudged.append(
                     f"{port.name} is within {HALF_TOLERANCE:.0%} of the expected, where a small fault cannot be told "
@@ -188,6 +190,12 @@ class Expectation:
                 suspects = [node for node in self._variants.needed_for([port.value]) if node.name not in judged.nodes]
                 report.append(messages.unexpected(self._graph, port, verdict.complaint, self._uncleared(suspects, met)))
         return Judged(report, judged.nodes | self._vouched_for(met))
+
+    @cached_property
+    def _loss(self) -> list[Finding]:
+        """The worst quantiser, if the expected outputs are those of the float model."""
+        expected = {port.name: array for port, array in self._expected.items()}
+        return loss_by_quantisation(self._variants.reference, "What was expected", expected, Progress())
 
     def _beyond_reference(self) -> list[Output]:
         right = self._variants.right_outputs

@@ -117,7 +117,8 @@ def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
         return finding
     sure = errors_in(causes)
     message = f"{finding.message} Known of this node: {' '.join(each.message for each in sure or causes)}"
-    advice = f"{sure[0].advice} {_how_to_report(finding.node)}" if sure and sure[0].advice else finding.advice
+    seen = sure or [each for each in causes if each.kind is finding.kind]  # only some releases have it, as this one
+    advice = f"{seen[0].advice} {_how_to_report(finding.node)}" if seen and seen[0].advice else finding.advice
     return replace(finding, message=message, advice=advice)
 
 

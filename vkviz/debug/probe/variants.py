@@ -13,6 +13,7 @@ from vkviz.debug.session import Session
 from vkviz.formats.pte import rewriting, schema
 from vkviz.formats.pte.delegate import PREPACK
 from vkviz.formats.pte.ports import RawPort
+from vkviz.formats.pte.vulkan_editing import is_in_blocks
 from vkviz.formats.pte.wiring import Wiring
 from vkviz_runtime.graph import Node
 from vkviz_runtime.host import in_batches
@@ -144,7 +145,8 @@ class Variants:
             name
             for node in self.steps[:count]
             for name in node.outputs
-            if self._last_use.get(name, -1) >= count and self.wiring.can_output(name) and self._is_easily_output(name)
+            if self._last_use.get(name, -1) >= count and self.wiring.can_output(name)
+            if self._is_easily_output(name) or is_in_blocks(self.wiring.inner[name])
         ]
         return rewriting.prefix(self.wiring, self._value_shapes, self.steps[:count], live, tapped=False)
 

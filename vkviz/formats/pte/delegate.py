@@ -16,6 +16,8 @@ from vkviz_runtime.tensor.layout import Side
 
 BACKEND = "VulkanBackend"
 PREPACK = "et_vk.prepack.default"
+QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
+DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
 
 DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64"]))
 STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}

@@ -17,6 +17,7 @@ _NUMBER_TYPES = {schema.Integer: "<i8", schema.Real: "<f8", schema.Boolean: "?"}
 class RawPort(NamedTuple):
     name: str | None  # the graph's value, if it has one
     stated: object  # the content of the method's value
+    holds_codes: bool = False  # int8, carried as floats
 
     @property
     def is_tensor(self) -> bool:
@@ -46,6 +47,7 @@ class RawPort(NamedTuple):
         """Only the length tells the shape: the expected one, or else the upper bound, or else none."""
         flat = np.frombuffer(data, self.dtype, len(data) // self.dtype.itemsize)
         flat = flat.view(np.uint8) != 0 if flat.dtype == bool else flat
+        flat = flat.astype(np.int8) if self.holds_codes else flat
         for shape in (expected, self._bound):
             if shape is not None and math.prod(shape) == flat.size:
                 order = self._order(len(shape))

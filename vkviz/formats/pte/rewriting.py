@@ -9,7 +9,7 @@ from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.ports import RawPort
-from vkviz.formats.pte.vulkan_editing import FLOAT32, NO_CONSTANT, OWN_MEMORY, VulkanEditor, carrier
+from vkviz.formats.pte.vulkan_editing import FLOAT32, NO_CONSTANT, OWN_MEMORY, VulkanEditor, carrier, is_in_blocks
 from vkviz.formats.pte.wiring import Call, Wiring, referenced
 from vkviz.formats.pte.writer import aligned, stated_bytes, write_method
 from vkviz_runtime.graph import Node
@@ -105,6 +105,7 @@ class _Editor:
         self.kept: set[tuple[int, ...]] = set()  # the nodes' positions
         self.needed: set[int] = set()
         self.written: set[int] = set()
+        self.code_carriers: set[int] = set()
 
     def keep(self, nodes: Iterable[Node], outputs: Sequence[str], tapped: bool) -> None:
         """From the end backwards, since what a delegate must give depends on what comes after it."""
@@ -197,7 +198,7 @@ class _Editor:
             method,
             graphs,
             [RawPort(self.names.get(index), self.values[index].content) for index in inputs],
-            [RawPort(name, self.values[index].content) for name, index in outputs],
+            [RawPort(name, self.values[index].content, index in self.code_carriers) for name, index in outputs],
         )
 
     def _keep_in_delegate(self, number: int, call: Call, outputs: Set[str], tapped: bool) -> None:
@@ -236,6 +237,8 @@ class _Editor:
         self.names[index] = name
         self.values.append(schema.Value(carrier(self.wiring.inner[name])))
         self._move(index)
+        if is_in_blocks(self.wiring.inner[name]):
+            self.code_carriers.add(index)
         return index
 
     def _move(self, index: int) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vkviz.formats.pte import schema
-from vkviz.formats.pte.delegate import PREPACK
+from vkviz.formats.pte.delegate import DEQUANTIZE, INT8_PACKINGS, PREPACK, QUANTIZE
 from vkviz.formats.pte.wiring import referenced
 from vkviz_runtime.tensor import Shape
 
 OWN_MEMORY = NO_CONSTANT = -1
 FLOAT32 = 5
 _FLOAT16 = 4
+_BUFFER = _WIDTH_PACKED = 0
 _SCALAR_TYPES = {0: 11, 1: 0, 2: 1, 3: 3, FLOAT32: 6, 6: 7, 7: 4}  # a delegate's number for a type -> the method's
 _BOUNDED = 1
 
@@ -21,8 +22,13 @@ def carrier(tensor: schema.VulkanTensor) -> schema.Tensor:
     return schema.Tensor(_SCALAR_TYPES[_staging_type(tensor)], 0, tensor.dims, order, dynamism=_BOUNDED)
 
 
+def is_in_blocks(tensor: schema.VulkanTensor) -> bool:
+    """Before 1.6, ExecuTorch's staging buffer holds a quarter of such a tensor. So its codes are carried as floats."""
+    return tensor.packing in INT8_PACKINGS
+
+
 def _staging_type(tensor: schema.VulkanTensor) -> int:
-    return FLOAT32 if tensor.data_type == _FLOAT16 else tensor.data_type
+    return FLOAT32 if tensor.data_type == _FLOAT16 or is_in_blocks(tensor) else tensor.data_type
 
 
 class VulkanEditor:
@@ -34,6 +40,7 @@ class VulkanEditor:
         backwards = reversed(list(enumerate(graph.calls)))  # a state's maker is its upload, not its later update
         self._makers = {index: at for at, call in backwards for index in self._results(call)}
         self._fixed: set[int] = set()
+        self._carried_as_floats: set[int] = set()
         self.used: set[int] = set()
 
     @property
@@ -56,7 +63,10 @@ class VulkanEditor:
         """Make a tensor fit to be an input or an output. A new one is copied through its `carrier`."""
         tensor = self._values[index].content
         assert isinstance(tensor, schema.VulkanTensor)
-        tensor = replace(tensor, staging_type=_staging_type(tensor)) if is_new else tensor
+        if is_new and is_in_blocks(tensor):
+            self._carried_as_floats.add(index)
+        elif is_new:
+            tensor = replace(tensor, staging_type=_staging_type(tensor))
         self._values[index] = schema.VulkanValue(replace(tensor, memory_object=OWN_MEMORY) if own_memory else tensor)
 
     def fix(self, index: int, number: int) -> None:
@@ -75,10 +85,37 @@ class VulkanEditor:
             for index, tensor in shrunk.items():
                 self._values[index] = schema.VulkanValue(tensor)
         blank = schema.VulkanValue(schema.Nothing())
-        values = tuple(value if index in self.used else blank for index, value in enumerate(self._values))
+        self._values = [value if index in self.used else blank for index, value in enumerate(self._values)]
+        floats = {index: self._float_twin(index) for index in sorted(self._carried_as_floats)}
+        calls = [
+            *(self._conversion(QUANTIZE, floats[index], index) for index in inputs if index in floats),
+            *self.calls,
+            *(self._conversion(DEQUANTIZE, index, floats[index]) for index in outputs if index in floats),
+        ]
         return replace(
-            self._graph, calls=tuple(self.calls), values=values, inputs=tuple(inputs), outputs=tuple(outputs)
+            self._graph,
+            calls=tuple(calls),
+            values=tuple(self._values),
+            inputs=tuple(floats.get(index, index) for index in inputs),
+            outputs=tuple(floats.get(index, index) for index in outputs),
         )
+
+    def _added(self, value: schema.VulkanValue) -> int:
+        self._values.append(value)
+        return len(self._values) - 1
+
+    def _float_twin(self, index: int) -> int:
+        tensor = self._values[index].content
+        assert isinstance(tensor, schema.VulkanTensor)
+        twin = schema.VulkanTensor(FLOAT32, tensor.dims, NO_CONSTANT, OWN_MEMORY, _BUFFER, _WIDTH_PACKED, FLOAT32)
+        return self._added(schema.VulkanValue(twin))
+
+    def _conversion(self, operator: str, source: int, target: int) -> schema.VulkanCall:
+        """With a scale of 1 and no zero point, so that each code keeps its number."""
+        scale_zero_and_range = (schema.Real(1.0), schema.Integer(0), schema.Integer(-128), schema.Integer(127))
+        types = [schema.Nothing()] * (1 if operator == QUANTIZE else 2)  # as exported: the tensors tell them
+        arguments = [self._added(schema.VulkanValue(each)) for each in (*scale_zero_and_range, *types)]
+        return schema.VulkanCall(operator=operator, args=(source, *arguments, target))
 
     def _shrinks_by_itself(self, call: schema.VulkanCall, shrunk: Mapping[int, object]) -> bool:
         arguments = referenced(self._values, call.args[:-1])

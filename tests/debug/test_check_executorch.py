@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import vkviz
-from support import CORPUS
+from support import CORPUS, DATA
 from vkviz.debug.check import check, coverage, find_target
 from vkviz.executorch.advice import keeping_on_cpu
 from vkviz.formats.draft import Draft
@@ -103,6 +103,41 @@ def test_the_first_finding_says_why(cases, name, node, kind, severity, words):
 def test_approximations_and_what_depends_on_data_are_warnings(name, node, kind):
     (finding,) = check(vkviz.load(CORPUS / name / "model.pte"))
     assert (finding.node, finding.kind, finding.severity) == (node, kind, "warning")
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "kind", "words", "is_mended"),
+    [
+        ("8da4w_half_long", "linear_dq8ca_q4gsw_0", "wrong-values", "holds 32 rows", True),
+        ("8da4w_batch", "choose_qparams_affine_0", "unsupported", "rows of one matrix", False),
+        ("4w_batch", "linear_q4gsw_0", "wrong-values", "first of a batch of 2", False),
+        ("int8_linear_batch", "q8ta_linear_0", "wrong-values", "first of a batch of 2", False),
+        ("int8_linear_one_row_batch", "q8ta_linear_gemv_0", "wrong-values", "first of a batch of 3", False),
+        ("int8_convolution_batch", "q8ta_conv2d_0", "wrong-values", "first of a batch of 2", True),
+        ("int8_narrow_groups", "q8ta_conv2d_0", "unsupported", "takes 2", False),
+        ("int8_add_broadcast", "q8ta_add_0", "wrong-values", "does not broadcast", True),
+        ("int8_shuffle_by_3", "q8ta_pixel_shuffle_0", "unsupported", "is 3", False),
+        ("int8_codes_out", "quantize_per_tensor_0", "unsupported", "too large for the buffer", True),
+        ("int8_narrow_range", "quantize_per_tensor_0", "wrong-values", "not to -64 to 63", False),
+    ],
+)
+def test_quantised_layers_on_which_executorch_fails(cases, name, node, kind, words, is_mended):
+    """1.4.1's runner aborted on each of these, or gave other values than PyTorch's quantised module."""
+    graph = vkviz.load(cases / f"1.7.0_{name}.pte")
+    (finding,) = check(graph, executorch_version="1.4")
+    assert (finding.node, finding.kind) == (node, kind)
+    assert words in finding.message
+    assert (check(graph, executorch_version="1.7") == []) == is_mended
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["8da4w", "dynamic_8da4w", "int8_classifier", "int8_convolutions", "int8_inverted_residual", "int8_linear"],
+)
+def test_quantised_models_that_executorch_runs_right(name):
+    graph = vkviz.load(DATA / "quantised" / name / "model.pte")
+    found = check(graph, find_target("vulkan-1.1"), executorch_version="1.4")  # blocks need no 8-bit storage
+    assert (found.verdict, found) == ("clean", [])
 
 
 def test_a_layout_that_the_file_states_and_the_operator_cannot_take(cases, tmp_path):

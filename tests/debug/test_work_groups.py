@@ -54,6 +54,17 @@ def test_executorchs_geometry_is_as_recorded(case):
     assert 0 <= ownership.owners.min() <= ownership.owners.max() < ownership.invocations
 
 
+QUANTISED = json.loads((DATA / "quantised_work_groups.json").read_text())
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_the_geometry_of_quantised_models_is_as_recorded(name):
+    with vkviz.Session(vkviz.load(DATA / "quantised" / name / "model.pte"), device="reference") as session:
+        found = [each for node in session.graph.nodes for each in geometry(session.plan, node) or ()]
+    recorded = [grid for shader, *grid in QUANTISED[name] if not shader.startswith("embedding")]  # it has no rule
+    assert [list(map(list, each.grid)) for each in found] == recorded
+
+
 def test_a_trace_finds_each_texel_with_the_invocation_at_its_position():
     calls, shape = Calls(), (2, 6, 9, 11)
     calls.add("abs", np.zeros(shape, np.float32), layout=CHANNELS, as_inputs=True)

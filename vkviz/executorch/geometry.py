@@ -20,6 +20,7 @@ from vkviz_runtime.ops.reductions import OverDims
 from vkviz_runtime.ops.windows import per_dim
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import LANES, Array, Layout, Packing, Shape, Storage, Tensor, ceil_div
+from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 VERSION = "ExecuTorch 1.4.1"
 CHANNELS = Layout(Storage.TEXTURE3D, Packing.CHANNELS)
@@ -38,6 +39,7 @@ _NORM_WORKERS = 64
 _BUSY_INVOCATIONS = 4096  # a matrix product takes smaller tiles until it has this many
 _GEMM_CHANNELS = 128
 _JOINED_AT_ONCE = 3
+_QUANTISED_COLUMNS = 8
 
 _LAYOUT = declare("Layout that the operator cannot take", Outcome.ABORTS, holds(RUN))
 _ACROSS_BATCH = declare(
@@ -236,9 +238,11 @@ def _reduction(call: GpuCall) -> list[Geometry]:
     packings = [packing for packing in Packing if len(axes) == 1 or packing.axis not in axes]
     _require_layout(f"{name} over these dims", [Layout(Storage.TEXTURE3D, each) for each in packings], x, out)
     sizes, local = list(out.layout.extents(out.shape)), [1, 1, 1]
-    across = row_axis(out, axes[0], call.at_load) if len(axes) == 1 else 3 - sum(axes)
+    across = row_axis(out, axes[0], call.at_load) if len(axes) == 1 else axes[1]
     sizes[axes[0]], local[axes[0]], local[across] = 1, ROW_WORKERS, ROWS_A_GROUP
     rule = f"{ROW_WORKERS} workers share a result, and {ROWS_A_GROUP} results a group."
+    if len(axes) == 2:  # the group spans both reduced dims, along which there is one result
+        rule = f"A group has one result, and {ROW_WORKERS} of its invocations share it."
     return [Geometry(name, _grid(sizes, local), rule, out, None)]
 
 
@@ -248,10 +252,12 @@ def _on_channels(shader: str, call: GpuCall) -> list[Geometry]:
 
 
 def _tiled(shader: str, out: Tensor, columns: int, rows: int, batch: int = 1, tile_rows: int = LANES) -> Geometry:
-    x, y = ceil_div(columns, LANES), ceil_div(rows, tile_rows)
-    local = (4, 16, 1) if x < 6 else (16, 4, 1) if y < 6 else (8, 8, 1)
-    rule = f"An invocation for each tile of {tile_rows} x {LANES} results."
-    return Geometry(shader, Grid((x, y, batch), local), rule, out, None)
+    grid = _squarish(ceil_div(columns, LANES), ceil_div(rows, tile_rows), batch)
+    return Geometry(shader, grid, f"An invocation for each tile of {tile_rows} x {LANES} results.", out, None)
+
+
+def _squarish(x: int, y: int, z: int = 1) -> Grid:
+    return Grid((x, y, z), (4, 16, 1) if x < 6 else (16, 4, 1) if y < 6 else (8, 8, 1))
 
 
 def _matmul(call: GpuCall) -> list[Geometry]:
@@ -322,6 +328,79 @@ def _cat(call: GpuCall) -> list[Geometry]:
     return found
 
 
+def _in_squares(call: GpuCall) -> list[Geometry] | None:
+    """Quantising, dequantising and elementwise int8 go by squares that hold whole texels or words of both sides."""
+    x, out = call.operand(0), call.results[0]
+    if not (x.layout.stated_block or out.layout.stated_block):
+        return None
+    axes = {x.layout.packing.axis, out.layout.packing.axis}
+    axes = axes if len(axes) == 2 else {*axes, 1 if 0 in axes else 0}
+    width, height, channels, batch = (
+        ceil_div(size, LANES) if axis in axes else size for axis, size in enumerate(out.sizes[:MAX_TEXTURE_RANK])
+    )
+    sizes, local = [width, height, channels * batch], [8 if axis in axes else 1 for axis in range(3)]
+    if not (x.layout.is_texture or out.layout.is_texture) or sizes[1:] == [1, 1]:
+        sizes, local = [math.prod(sizes), 1, 1], [64, 1, 1]
+    rule = "An invocation for each square of 4 x 4 elements."
+    return [Geometry(AtenName.parse(call.node.op).name, _grid(sizes, local), rule, out, None)]
+
+
+def _quantized_tiles(shader: str, out: Tensor, is_one_row: bool) -> Geometry:
+    columns, rows = ceil_div(out.sizes[0], _QUANTISED_COLUMNS), ceil_div(out.sizes[1], LANES)
+    if is_one_row:
+        rule = f"64 workers share {_QUANTISED_COLUMNS} results."
+        return Geometry(shader, Grid((columns, 1, 1), (1, 1, 64)), rule, out, None)
+    rule = f"An invocation for each tile of {LANES} x {_QUANTISED_COLUMNS} results."
+    return Geometry(shader, _squarish(columns, rows), rule, out, None)
+
+
+def _int8_linear(call: GpuCall) -> list[Geometry] | None:
+    name, out = AtenName.parse(call.node.op).name, call.results[0]
+    return None if out.dtype.is_float else [_quantized_tiles(name, out, is_one_row=name.endswith("gemv"))]
+
+
+def _dynamic_linear(call: GpuCall) -> list[Geometry]:
+    """On a device with int8 dot products. One row is multiplied as it is, in floats."""
+    x, group = call.operand(0), call.operator.attributes["group"]
+    depth, rows = x.sizes[:2]
+    product = _quantized_tiles("linear_dq8ca_q4gsw", call.results[0], is_one_row=rows == 1)
+    grid = Grid((depth // group, ceil_div(rows, LANES), 1), (2, 1, 32) if group >= 128 else (4, 1, 16))
+    rule = f"{grid.local_size[2]} workers quantise and sum a group of {LANES} rows."
+    return [product] if rows == 1 else [Geometry("quantize_and_pack_4h4w", grid, rule, x, None), product]
+
+
+def _choose_quantization(call: GpuCall) -> list[Geometry] | None:
+    x = call.operand(0)
+    grid = Grid((1, ceil_div(x.sizes[1], LANES), 1), (64, 1, 1))
+    by_rows = Geometry("choose_qparams_per_row", grid, f"64 workers share {LANES} rows.", x, None)
+    return [by_rows] if call.operator.attributes["per"] == "block" else None
+
+
+def _int8_convolution(call: GpuCall) -> list[Geometry]:
+    """On Mali, every convolution whose groups are in fours of channels goes through im2col."""
+    name, attributes = AtenName.parse(call.node.op).name, call.operator.attributes
+    out, taken = call.results[0], call.operand(0).sizes[2]
+    width, height, depth = ceil_div(out.sizes[0], LANES), out.sizes[1], ceil_div(out.sizes[2], LANES)
+    rule = f"An invocation for {LANES} channels of {LANES} neighbours in a row."
+    pointwise = Geometry("q8ta_conv2d_pw", _squarish(depth, width, height), rule, out, None)
+    if name == "q8ta_conv2d_pw":
+        return [pointwise]
+    is_plain = name == "q8ta_conv2d" and attributes["groups"] == 1 and taken % LANES == 0
+    if is_plain and (taken >= 32 or math.prod(call.at_load[-2:]) <= 4096):
+        patch = taken * math.prod(per_dim("kernel", attributes["kernel"], 2))
+        grid = Grid((patch // LANES * width * height, 1, 1), (64, 1, 1))
+        return [Geometry("q8ta_im2col", grid, "An invocation for each block of the patches.", out, None), pointwise]
+    is_general, is_large = name == "q8ta_conv2d", height >= 100 and min(width, depth) >= 24
+    choices = [
+        (is_general and not is_large and width >= 4 and height >= 2 and depth >= 8, (4, 2, 8)),
+        (min(width, depth) >= 6, (8, 1, 8)),
+        (width < 2 and name != "q8ta_conv2d_dw", (1, 1, 64)),
+        (depth < 2, (64, 1, 1)),
+    ]
+    local = next((size for applies, size in choices if applies), (16, 1, 4))
+    return [Geometry(name, Grid((width, height, depth), local), rule, out, None)]
+
+
 _FAMILIES: dict[str, Callable[[GpuCall], list[Geometry] | None]] = {
     "softmax": _softmax,
     "layer_norm": _layer_norm,
@@ -335,4 +414,9 @@ _FAMILIES: dict[str, Callable[[GpuCall], list[Geometry] | None]] = {
     "max_pool": partial(_on_channels, "max_pool"),
     "average_pool": partial(_on_channels, "average_pool"),
     **dict.fromkeys(("sum", "mean", "max", "min"), _reduction),
+    **dict.fromkeys(("quantize", "dequantize_blocks", "int8_add", "int8_requantize"), _in_squares),
+    "choose_quantization": _choose_quantization,
+    "dynamic_linear": _dynamic_linear,
+    "int8_linear": _int8_linear,
+    "int8_convolution": _int8_convolution,
 }

@@ -145,7 +145,7 @@ _OUT_OF_STEP = {
             [*_LOOSE_QUANTISATION, *_AFFINE],
             _lacks(
                 "quantisation that the exporter did not fuse, as from dynamic int8 per tensor",
-                between("1.1", "1.4"),
+                since("1.1"),
                 between("1.0", "1.0"),
             ),
         ),

@@ -46,7 +46,7 @@ def oldest(releases: Releases) -> str:
 
 
 def holds(first: str, last: str = RUN, *, mended: str | None = None) -> Evidence:
-    """Up to RUN, from the runtime's source. After it, from the shader lists, tests and notes beside the exporter."""
+    """Up to RUN, from the runtime's source. After it, from what docs/check.md names as evidence."""
     return Evidence(between(first, last), since(mended) if mended else frozenset())
 
 

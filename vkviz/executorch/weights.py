@@ -7,7 +7,7 @@ from vkviz.executorch.geometry import CHANNELS, GpuCall, convolution_method
 from vkviz_runtime.tensor import LANES, Layout, Packing, Shape, Storage, Tensor, ceil_div
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
-UNKNOWN_PACKING = ("quantized_linear", "quantized_embedding")
+UNKNOWN_PACKING = ("quantized_linear", "quantized_embedding", "dynamic_linear", "int8_linear", "int8_convolution")
 _IMAGE = Layout(Storage.TEXTURE2D)
 
 

@@ -140,7 +140,7 @@ class _Judge:
         return tensor._replace(stored=DType.FLOAT32) if is_widened else tensor
 
     def _note_features(self, tensor: Tensor, blamed: _Blamed, is_staged: bool) -> None:
-        is_buffer = not tensor.layout.is_texture
+        is_buffer = tensor.layout.is_strided  # int8 in blocks is read as int32
         if tensor.stored.itemsize == 2 and (is_buffer or self.is_program):
             self.users[_HALF_FEATURES].append((blamed, tensor))
         elif tensor.stored.itemsize == 1 and (is_buffer or (is_staged and tensor.stored is DType.BOOL)):

@@ -1,6 +1,8 @@
 """Faults in how a Vulkan delegate is put together, whatever its operators."""
 
+import math
 from collections.abc import Iterator
+from itertools import islice
 
 from vkviz.executorch.advice import FIXED_SHAPES, FOLDED_PROGRAM, OWN_MEMORY
 from vkviz.executorch.releases import EVERY, Evidence, holds
@@ -9,6 +11,7 @@ from vkviz.formats.pte.delegate import BACKEND
 from vkviz.formats.pte.method import CPU
 from vkviz.formats.pte.stated import StatedDelegate, StatedTensor, sizes_in, tensors_in
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.tensor import LANES
 
 _UPLOAD = -1  # the moment before the first call
 
@@ -33,6 +36,7 @@ def faults_of_file(delegate: StatedDelegate, graph: Graph) -> Iterator[Predictio
 def faults_at_borders(delegate: StatedDelegate, graph: Graph) -> Iterator[Sighting]:
     yield from _sizes_that_cross(delegate, graph)
     yield from _constants_that_leave(delegate, graph)
+    yield from _codes_that_cross(delegate)
 
 
 _CROSSING_SIZE = declare("Dynamic size that enters or leaves a delegate", Outcome.ABORTS_IN_A_CALL, holds("1.0"))
@@ -65,6 +69,23 @@ def _constants_that_leave(delegate: StatedDelegate, graph: Graph) -> Iterator[Si
         reason = f"it reads {name}, a constant that {delegate.place} lists as an output and never copies out"
         advice = f"folding constants first: lower {FOLDED_PROGRAM}."
         yield from (Sighting(_LEAVING_CONSTANT(reason, advice), *reader) for reader in readers)
+
+
+_CROSSING_CODES = declare(
+    "Static int8 tensor that enters or leaves a delegate",
+    Outcome.ABORTS_IN_A_CALL,
+    holds("1.2", "1.5", mended="1.6"),
+)
+
+
+def _codes_that_cross(delegate: StatedDelegate) -> Iterator[Sighting]:
+    """The staging buffer has a byte for each int32 of such a tensor, which suffices only if most of it is padding."""
+    for tensor in tensors_in([delegate.inputs, delegate.outputs]):
+        if tensor.layout.stated_block and tensor.layout.stored_count(tensor.shape) // LANES < math.prod(tensor.shape):
+            users = (call for call in delegate.calls if tensor in tensors_in([call.arguments, call.results]))
+            reason = f"the int8 {tensor.name} is too large for the buffer that carries it to or from {delegate.place}"
+            advice = "ExecuTorch 1.6 or later, or floats at this border: quantise and dequantise inside the delegate."
+            yield from (Sighting(_CROSSING_CODES(reason, advice), call.node, call.op) for call in islice(users, 1))
 
 
 def _shared_while_alive(delegate: StatedDelegate) -> Iterator[Prediction]:

@@ -97,6 +97,8 @@ def test_a_verdict_names_what_the_call_did_not_run(tmp_path):
         report = session.compare()
         assert report.verdict == "clean"
         assert "did not run the else branch of If_0" in " ".join(report.coverage)
+        with pytest.raises(vkviz.InputError, match="Unheard_0 is in a branch or a loop that this call does not enter"):
+            session.tensor("Unheard_0")
         session.set_inputs({"x": floats(1, -2)})
         assert session.compare().verdict == "incomplete"
 
@@ -142,6 +144,33 @@ def test_a_stored_loop_runs():
     ) as session:
         assert session.run()["output_1"].tolist() == [10, 5, 2.5, 1.25]
         assert session.tensor("before@1").tolist() == [10, 2]
+
+
+def test_a_condition_follows_the_state_from_call_to_call(devices, tmp_path):
+    branches = [
+        {"outputs": ["x"]},
+        {"nodes": [{"name": "sum", "op": "add", "inputs": ["x", "total"]}], "outputs": ["sum"]},
+    ]
+    nodes = [
+        {"name": "is_full", "op": "gt", "inputs": ["total", 2.5]},
+        {"name": "next", "op": "if", "attributes": {"condition": {"ref": "is_full"}}, "regions": branches},
+    ]
+    ports = {"inputs": [{"name": "x", "shape": []}], "states": [{"name": "total", "data": 0.0, "update": "next"}]}
+    (tmp_path / "graph.json").write_text(json.dumps({"vkviz_graph": 4, **ports, "nodes": nodes, "outputs": ["next"]}))
+    for device in devices:
+        with vkviz.Session(vkviz.load(tmp_path / "graph.json"), device=device) as session:
+            assert [session.run({"x": 1})["output_0"] for _ in range(6)] == [1, 2, 3, 1, 2, 3]
+            assert [session.run()["output_0"] for _ in range(4)] == [1, 2, 3, 1]
+            session.reset_state()
+            assert session.outputs()["output_0"] == 1
+
+
+def test_each_round_draws_its_own_random_numbers(tmp_path):
+    text = """g (int64 n) => (float[] y) {
+      y = Loop(n, "") <body = b (int64 i, bool c) => (bool c, float[] r) { r = RandomUniform<shape = [2]>() }>
+    }"""
+    with opened(tmp_path, text, **REFERENCE) as session:
+        assert len(np.unique(session.run({"n": 3})["output_0"])) == 6
 
 
 def test_a_loop_is_a_block_of_rounds(tmp_path):

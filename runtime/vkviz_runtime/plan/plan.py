@@ -78,6 +78,13 @@ class Plan:
     def problem(self) -> NodeError | None:
         return next(iter(self.problems.values()), self.stopped_by)
 
+    @cached_property
+    def rests_on_a_run(self) -> bool:
+        """Whether it needed the content of a result or a state, and so holds only while they stay the same."""
+        graph = self.inference.graph
+        at_hand = {*graph.constants, *(each.name for each in graph.inputs)}
+        return self.waits_for is not None or not at_hand.issuperset(self.inference.consulted)
+
     def is_planned(self, values: Iterable[str]) -> bool:
         producers = self.inference.graph.producers
         return all(producers[name].name in self.spans for name in values if name in producers)

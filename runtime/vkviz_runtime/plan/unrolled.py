@@ -1,5 +1,6 @@
 """An unrolled graph under construction. Each node is inferred as it is added, since a condition may rest on shapes."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Graph, Node, Turn
 from vkviz_runtime.graph.graph import with_refs
+from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.plan.inference import MAX_HOST_ELEMENTS, Inference, Inferrer
 from vkviz_runtime.tensor import Array, Shape, TensorSpec
@@ -140,6 +142,8 @@ class Unrolled:
             return
         inputs = tuple(name and self.tensor(name) for name in node.inputs)
         attributes = with_refs(dict(node.attributes), self.tensor) if node.refs else node.attributes
+        if place.suffix and declaration(node.kind).is_random:  # each round draws its own numbers
+            attributes = {**attributes, "seed": zlib.crc32(f"{attributes.get('seed')}{place.suffix}".encode())}
         outputs = self._results(node.outputs, place)
         self.add(self.node_like(node, place, node.kind, inputs, outputs, attributes) if place.within else node)
 

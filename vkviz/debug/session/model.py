@@ -69,15 +69,24 @@ class Model:
             return name
         if name in self.graph.aliases:
             return self.graph.aliases[name]
+        unrun = (each for each in self.source.regions if each not in self.plan.inference.entered)
+        if any(name in each.values or name in each.aliases for each in unrun):
+            raise InputError(f"{name} is in a branch or a loop that this call does not enter")
         raise unknown_name("tensor", name, self.plan.inference.specs)
 
     def next_call(self) -> None:
         self.runner.advance_state()
-        self.calls_begun += 1
+        self._begin_call()
 
     def reset_state(self) -> None:
         self.runner.reset_state()
+        self._begin_call()
+
+    def _begin_call(self) -> None:
+        """Sizes and conditions may rest on the state."""
         self.calls_begun += 1
+        if self._plan and self.source.states and self._plan.rests_on_a_run:
+            self.adopt(self.runner.inputs, strict=False)
 
     # Inputs and shapes
 

@@ -20,7 +20,7 @@ _BY_POSITION = re.compile(r"output_\d+")
 
 
 def taken_names(graph: Graph) -> set[str]:
-    return {*graph.values, *(each.name for each in (*graph.all_nodes, *graph.outputs))}
+    return {*graph.values, *(node.name for node in graph.all_nodes), *graph.output_values}
 
 
 def fresh_name(graph: Graph, stem: str) -> str:

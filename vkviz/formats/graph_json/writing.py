@@ -47,8 +47,8 @@ class _EntryWriter:
     def __init__(self, graph: Graph, tensor: TensorWriter, shader: ShaderWriter) -> None:
         self.graph, self.tensor, self.shader = graph, tensor, shader
         self.aliases = defaultdict(list)
-        for scope in (graph, *graph.regions):
-            for alias, value in scope.aliases.items():
+        for aliases in (graph.aliases, *(each.aliases for each in graph.regions)):
+            for alias, value in aliases.items():
                 self.aliases[value].append(alias)
         layouts = {graph.formats.get(name, _NO_FORMAT).layout for name in graph.values}
         self.has_blocks = any(each and each.stated_block for each in layouts)

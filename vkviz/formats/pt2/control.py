@@ -1,10 +1,12 @@
 """`torch.cond`, `while_loop`, `scan` and `map`, whose bodies are given what they read as further arguments."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from vkviz.formats.draft import Call, Draft, call
-from vkviz.formats.pt2.schema import Body
+from vkviz.formats.pt2.arguments import names_in
+from vkviz.formats.pt2.schema import Body, Node, untag
 from vkviz_runtime.graph import Ref, Region
 
 Inline = Callable[[Body, Sequence[Any]], list[Any]]  # adds a body's nodes, and gives its results
@@ -57,3 +59,11 @@ HIGHER_ORDER: dict[str, Callable[..., Translated]] = {
     "higher_order.scan": Bodies.scan,
     "higher_order.map_impl": Bodies.map,
 }
+
+
+def is_control(node: Node) -> bool:
+    """One with further arguments, or with a constant among its results, stays an operator that vkviz lacks."""
+    method = HIGHER_ORDER.get(node.target.removeprefix("torch.ops."))
+    if method is None or len(node.inputs) != len(inspect.signature(method).parameters) - 1:
+        return False
+    return all(names_in(each) or untag(each)[0] == "as_none" for each in node.outputs)

@@ -14,7 +14,7 @@ from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
-from vkviz.formats.pt2.control import HIGHER_ORDER, Bodies
+from vkviz.formats.pt2.control import HIGHER_ORDER, Bodies, is_control
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
 from vkviz.formats.stored import FileType, held_spec, part_type
@@ -131,7 +131,7 @@ class _ProgramReader:
             names = [name for output in node.outputs for name in names_in(output)]
             if node.target in _WRAPPERS:
                 results = self._inline([value for _, value in arguments], scope.depth + 1)
-            elif node.target.removeprefix("torch.ops.") in HIGHER_ORDER:
+            elif is_control(node):
                 results = self._control(scope, node, [value for _, value in arguments], names)
             else:
                 results = self._node(scope, node, arguments, names)
@@ -152,7 +152,7 @@ class _ProgramReader:
             own = [Alias(each) if port in body.tensor_values else each for port, each in zip(ports, given, strict=True)]
             inner = _Scope(body, scope.depth + 1)
             inner.known.update(zip(ports, own, strict=True))
-            results = self._current(self._run(inner))
+            results = [self._current(each) for each in self._run(inner) if each is not None]
             written.extend(
                 port for port, each in zip(ports, own, strict=True) if isinstance(each, Alias) and each.storage.version
             )

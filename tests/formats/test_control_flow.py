@@ -173,6 +173,13 @@ def test_each_round_draws_its_own_random_numbers(tmp_path):
         assert len(np.unique(session.run({"n": 3})["output_0"])) == 6
 
 
+def test_a_late_view_is_read_before_its_memory_is_reused(tmp_path):
+    text = "g (float[2] x) => (float[] y) { a = Neg(x) b = Neg(a) c = Abs(b) d = Neg(c) y = Neg(d) late = Identity(a) }"
+    with opened(tmp_path, text, memory_budget=0) as session:
+        session.run({"x": floats(-1, 2)})
+        assert session.tensor("late").tolist() == [1, -2]
+
+
 def test_a_loop_is_a_block_of_rounds(tmp_path):
     with opened(tmp_path, NESTED, inputs={"x": floats(1, 2), "n": 3}, **REFERENCE) as session:
         around = find_blocks(session.graph).around("Neg_0@2@1")

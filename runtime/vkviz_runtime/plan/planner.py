@@ -239,7 +239,8 @@ class _Planner:
             ready = 0 if owner in to.uploads else written.get(owner, 0)
             ready = max(ready, spans[producer.name].start) if producer and producer.name in spans else ready
             resource = shared_as.get(owner, owner) if owner in bound else ""
-            values[name] = Value(tensor, resource, ready, lasts.get(owner, len(dispatches)), to.upload_of(tensor))
+            last = lasts.get(owner, len(dispatches))  # a view that nothing reads may come after its memory is reused
+            values[name] = Value(tensor, resource, min(ready, last), last, to.upload_of(tensor))
         uploads = [upload for name, upload in to.uploads.items() if name in bound]
         return Plan(
             self.inference,

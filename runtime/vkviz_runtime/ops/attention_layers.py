@@ -37,6 +37,7 @@ def heads_first(do: Steps, x: Shaped, heads: int) -> Shaped:
 
 
 def heads_joined(do: Steps, x: Shaped) -> Shaped:
+    require(len(x.shape) == 4, "its mask or its bias has more than four dims")
     batch, heads, length, width = x.shape
     return do.reshape(do(Transpose(1, 2), x), batch, length, heads * width)
 

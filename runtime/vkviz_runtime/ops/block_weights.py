@@ -168,6 +168,7 @@ class BlockGather(Composite):
         shape = with_size(table.shape, rank - 1, table.shape[-1] * (fields.per_byte if fields else 1))
         wanted = with_size(shape, block_dim, ceil_div(shape[block_dim], self.block))
         require(scales.shape == wanted, f"its scales are {list(scales.shape)}, and its blocks {list(wanted)}")
+        require(not zeros or fields or zeros.shape == wanted, "it needs a zero point for each scale")
 
         pick, blocks = Index((dim,)), positions
         if dim == block_dim:

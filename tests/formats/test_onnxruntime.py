@@ -116,3 +116,18 @@ def test_what_onnxruntime_runs_only_on_a_gpu_equals_the_nodes_that_it_stands_for
 def test_what_is_not_honoured_is_refused(node, reason, tmp_path):
     with pytest.raises(vkviz.InputError, match=reason):
         answers(tmp_path, f"got = {node}", **OPERANDS)
+
+
+def test_made_up_indices_stay_within_the_table_that_they_pick_from(tmp_path):
+    """The segments have a table of their own, which has one row in RoBERTa."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
+        "g (int32[9,6] words, int32[9,6] segments) => (float[9,6,6] y)"
+        "{ y = com.microsoft.EmbedLayerNormalization(words, segments, m, m, one, a, b) }"
+    )
+    weights = {"m": normal(6, 6), "one": normal(1, 6), "a": normal(6), "b": normal(6)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    onnx.save(model, tmp_path / "model.onnx")
+    with vkviz.Session(vkviz.load(tmp_path / "model.onnx"), device="reference") as session:
+        session.run()
+        assert (session.tensor("words").max(), session.tensor("segments").max()) == (5, 0)

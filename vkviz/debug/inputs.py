@@ -74,7 +74,11 @@ def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
         return np.zeros(shape, port.spec.dtype.widened)
     if shape and port.spec.dtype is not DType.BOOL and any(each.are_places_to_write for _, each in demands):
         return np.broadcast_to(np.arange(shape[-1], dtype=port.spec.dtype.widened), shape).copy()
-    tables = [_table_length(graph, node, each.reads_along) for node, each in demands if each.reads_along is not None]
+    tables = [
+        _table_length(graph, node.inputs[each.table] or "", each.reads_along)
+        for node, each in demands
+        if each.reads_along is not None and each.table < len(node.inputs)
+    ]
     if sizes := list(filter(None, tables)):
         return np.asarray(random.integers(min(sizes), size=shape), port.spec.dtype.widened)
     return np.full(shape, not tables, port.spec.dtype.widened)  # a mask of ones hides nothing
@@ -86,9 +90,8 @@ def ramp(spec: TensorSpec) -> Array:
     return rounded(np.asarray(numbers % 2 if spec.dtype is DType.BOOL else numbers), spec.dtype)
 
 
-def _table_length(graph: Graph, lookup: Node, dim: int) -> int:
+def _table_length(graph: Graph, name: str, dim: int) -> int:
     """0 if the table is no constant. A .pte first copies or casts it."""
-    name = lookup.inputs[0] or ""
     while (maker := graph.producers.get(name)) and declaration(maker.kind).is_identity:
         name = maker.inputs[0] or ""
     shape = graph.constants[name].spec.shape if name in graph.constants else ()

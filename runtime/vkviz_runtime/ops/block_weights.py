@@ -198,4 +198,5 @@ class BlockGather(Composite):
         return Coding(lambda table, positions, *_: table.take(positions, self.dim), {0: quantisation})
 
     def demand(self, operand: int) -> Demand:
-        return Demand(reads_along=self.dim if operand == 1 else None)
+        """The scales are a constant even where the table is a view of a tied weight."""
+        return Demand(reads_along=self.dim, table=2) if operand == 1 else Demand()

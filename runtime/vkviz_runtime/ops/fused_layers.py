@@ -243,4 +243,4 @@ class EmbeddingNorm(OfEmbeddings):
         return self.normed(do, rows, weight, shift, mask)
 
     def demand(self, operand: int) -> Demand:
-        return Demand(reads_along=0 if operand == 1 else None)
+        return Demand(reads_along=0, table=operand - 1) if operand in (1, 3, 5) else Demand()

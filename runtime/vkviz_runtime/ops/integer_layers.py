@@ -381,4 +381,4 @@ class ScaledEmbeddingNorm(OfEmbeddings):
         return Coding(twin, {at: quantisation_of(*operands[at : at + 3]) for at in coded})
 
     def demand(self, operand: int) -> Demand:
-        return Demand(reads_along=0 if operand == 3 else None)
+        return Demand(reads_along=0, table=operand - 3) if operand in (3, 10) else Demand()

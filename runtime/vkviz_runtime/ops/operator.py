@@ -60,7 +60,8 @@ class Demand(NamedTuple):
     """What an operand's values must be, so that an input that is made up for it is of use."""
 
     is_positive: bool = False
-    reads_along: int | None = None  # they are positions along this dim of the first operand
+    reads_along: int | None = None  # they are positions along this dim of the operand `table`
+    table: int = 0
     are_places_to_write: bool = False
 
 

@@ -182,9 +182,9 @@ def _shapes_in(inference: Inference) -> dict[str, Shape]:
 def _lookups(inference: Inference, graph: Graph) -> Iterator[_Lookup]:
     for node in (each for each in graph.nodes if each.name in inference.operators):
         for number, positions in enumerate(node.inputs):
-            dim = inference.operators[node.name].demand(number).reads_along
-            if dim is not None and node.inputs[0] not in graph.fixed_values:
-                yield _Lookup(str(node.inputs[0]), dim, str(positions))
+            demand = inference.operators[node.name].demand(number)
+            if positions and demand.reads_along is not None and node.inputs[demand.table] not in graph.fixed_values:
+                yield _Lookup(str(node.inputs[demand.table]), demand.reads_along, positions)
 
 
 def _smaller_groups(slot: _Slot, others: list[_Slot]) -> Iterator[_Group]:

@@ -24,6 +24,7 @@ from vkviz_runtime.ops.softmax import Softmax
 from vkviz_runtime.ops.statistics import LogSumExp
 from vkviz_runtime.ops.strided import Split, Transpose
 from vkviz_runtime.tensor import DType
+from vkviz_runtime.trace.commands import Parameter
 
 
 def _whole(shape: tuple[int, ...], low: int, high: int) -> Operand:
@@ -52,7 +53,7 @@ class _OfHeads(Composite):
 
     def _mask_as_addend(self, do: Steps, mask: Shaped, batch: int, keys: int) -> Shaped:
         """It holds a flag for each key, or for each query and key, or each row's end and perhaps then its start."""
-        parameters = {"masked": float(self.masked)}
+        parameters: dict[str, Parameter] = {"masked": float(self.masked)}
         if len(mask.shape) in (2, 3):
             flags = Formula(
                 "a > 0 ? 0.0 : masked", lambda a, masked: (a <= 0) * masked, DType.FLOAT32, parameters, EXACT

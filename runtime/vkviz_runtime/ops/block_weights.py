@@ -46,7 +46,8 @@ def _looked_up(do: Steps, packed: Shaped, meanings: Array, dtype: DType) -> Shap
 
 def _rounded_to_peak(x: Array, least: Array, most: Array, top: float) -> Array:
     scale = np.maximum(-least, most) / top
-    return np.where(scale == 0, 0, np.round(x / scale) * scale)
+    nearest = np.round(x / scale) * scale
+    return np.asarray(np.where(scale == 0, 0, nearest))
 
 
 @operator(
@@ -83,7 +84,7 @@ class BlockLinear(Composite):
         if self.bits == 8 and not zeros:
             zeros = do.number(128)
         rounded = self._rounded(do, x) if self.rounds_input else x
-        return do(self._linear(zeros and zeros.dtype), rounded, weight, scales, bias, zeros)
+        return do(self._linear(zeros.dtype if zeros else None), rounded, weight, scales, bias, zeros)
 
     def _rounded(self, do: Steps, x: Shaped) -> Shaped:
         padded = do(Pad((0, -x.shape[-1] % self.block), (-1,)), x) if x.shape[-1] % self.block else x
@@ -193,8 +194,8 @@ class BlockGather(Composite):
             zeros = np.asarray(self._middle(dtype))
         elif fields:
             zeros = fields.unpack(zeros)[..., : scales.shape[-1]]
-        limits = (0, 2**self.bits - 1) if fields else value_range(dtype)
-        quantisation = Quantisation(scales, zeros, *limits, block, fields)
+        low, high = (0, 2**self.bits - 1) if fields else value_range(dtype)
+        quantisation = Quantisation(scales, zeros, low, high, block, fields)
         return Coding(lambda table, positions, *_: table.take(positions, self.dim), {0: quantisation})
 
     def demand(self, operand: int) -> Demand:

@@ -67,7 +67,7 @@ def _one(do: Steps, scale: Shaped) -> Shaped:
 
 def _factors(do: Steps, a_scale: Shaped, b_scale: Shaped, scale: Shaped | None, alpha: float = 1) -> Shaped:
     """From sums to real values or, with the result's scale, to its steps. In float16 they would underflow."""
-    require_float(*(each and TensorSpec(each.shape, each.dtype) for each in (a_scale, b_scale, scale)))
+    require_float(*(TensorSpec(each.shape, each.dtype) for each in (a_scale, b_scale, scale) if each))
     glsl, parameters = "divide(alpha * a * b, c)", {"alpha": float(alpha)}
     factor = Formula(glsl, lambda a, b, c, alpha: alpha * a * b / c, DType.FLOAT32, {**parameters})
     with do.at_load(a_scale, b_scale, scale):
@@ -256,7 +256,8 @@ class OnCodes(Composite):
 
 def _scale_for(least: Array, most: Array, steps: float) -> Array:
     """As the float32 that it is given in, which decides the ties of round numbers."""
-    return np.where(least == most, 1, (most - least) / steps).astype(np.float32).astype(np.float64)
+    scale = np.where(least == most, 1, (most - least) / steps)
+    return np.asarray(np.asarray(scale, np.float32), np.float64)
 
 
 def _zero_for(least: Array, scale: Array, steps: float) -> Array:

@@ -62,7 +62,8 @@ class _Recurrence:
         """Over [time, batch, width]. Gives each hidden state, and the last. One that has ended stays, and shows 0."""
         require(len(x.shape) == 3 and 0 < x.shape[0] <= MOST_STEPS, f"it takes 1 to {MOST_STEPS} steps of a batch")
         do, history = self.do, {}
-        step = {"lstm": self._lstm, "gru": self._gru, "plain": self._plain}[self.cell]
+        cells: dict[str, Callable[..., list[Shaped]]] = {"lstm": self._lstm, "gru": self._gru, "plain": self._plain}
+        step = cells[self.cell]
         from_input = self.weights.of_input(x, self.weights.input_bias)
         for time in range(x.shape[0])[:: -1 if backwards else 1]:
             new = step(do(Select(0, time), from_input), *state)

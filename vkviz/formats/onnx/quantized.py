@@ -48,7 +48,7 @@ def _scaled_convolution(*operands: Ref | None, channels_last: int = 0, **window:
     return call("scaled_convolution", *operands, how=_window(**window), channels_last=channels_last)
 
 
-def _on_codes(inner: Call, scale: Ref, zero: Ref | None, *triples: Ref | None) -> Call:
+def _on_codes(inner: Call, scale: Ref | None, zero: Ref | None, *triples: Ref | None) -> Call:
     return around("on_codes", inner._replace(operands=(scale, zero, *triples)))
 
 

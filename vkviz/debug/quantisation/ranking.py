@@ -23,6 +23,7 @@ from vkviz_runtime.tensor import Array
 _FINEST = 1e-6  # a smaller error is float32's: 120 dB
 _RUINED = 20  # dB, which is an error of 10%
 _NOTABLE, _MOST_FINDINGS = 1, 3  # dB won
+_MANY = 20  # layers
 _ALL_OF_IT = 60
 _SAME_MODEL = 46  # dB; float16, or a bias in codes, may cost so much
 _DOUBT_OF_STAND_INS = 10  # dB
@@ -62,14 +63,23 @@ class Ranking:
     def summary(self) -> str:
         rows = f", and {self.typical_row_snr:.1f} dB in a typical row" if self.typical_row_snr < self.snr - 3 else ""
         error = percent(10 ** (-self.snr / 20))
-        return f"Quantisation leaves the outputs at {self.snr:.1f} dB (an error of {error}){rows}."
+        text = f"Quantisation leaves the outputs at {self.snr:.1f} dB (an error of {error}){rows}."
+        if len(self.layers) >= _MANY and self.layers[0].gain < self._typical_gain + _NOTABLE:
+            text += f" The loss is spread over {len(self.layers):,} layers, and none stands out."
+        return text
+
+    @property
+    def _typical_gain(self) -> float:
+        """Among many layers it is chance, as any change makes later values round differently."""
+        return max(self.layers[len(self.layers) // 2].gain, 0) if len(self.layers) >= _MANY else 0
 
     @property
     def findings(self) -> list[Finding]:
         """On the first layers. The very first is an error if the outputs are ruined."""
         first, *others = self.layers
         severity = Severity.ERROR if min(self.snr, self.typical_row_snr) < _RUINED else Severity.WARNING
-        notable = [each for each in others if each.gain >= _NOTABLE][: _MOST_FINDINGS - 1]
+        least = self._typical_gain + _NOTABLE
+        notable = [each for each in others if each.gain >= least][: _MOST_FINDINGS - 1]
         return [
             _finding(first, severity, f"{self.summary} "),
             *(_finding(each, Severity.WARNING, "") for each in notable),

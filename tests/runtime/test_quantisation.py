@@ -29,7 +29,7 @@ def test_the_float_twin_between_its_roundings_is_the_reference(kind):
 
 def test_nibbles_and_groups():
     fields = BitFields(4, low_first=False, offset=8)
-    quantisation = Quantisation([[0.5, 2], [1, 4], [9, 9]], 1, -8, 7, (1, 2), fields)  # with a row of padding
+    quantisation = Quantisation(np.array([[0.5, 2], [1, 4], [9, 9]]), 1, -8, 7, (1, 2), fields)  # with a row of padding
     codes = quantisation.codes(np.array([[0x0F, 0x89], [0x7A, 0x88]], np.uint8))
     assert codes.tolist() == [[-8, 7, 0, 1], [-1, 2, 0, 0]]
     assert quantisation.real(codes).tolist() == [[-4.5, 3, -2, 0], [-2, 1, -4, -4]]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from vkviz_runtime.tensor.types import Array, Shape
 
@@ -36,8 +35,8 @@ class BitFields(NamedTuple):
 class Quantisation:
     """Scales, zero points and `block` line up with the last dims of the codes, as in broadcasting."""
 
-    scales: ArrayLike
-    zeros: ArrayLike
+    scales: Array | float
+    zeros: Array | float
     low: float  # the least code
     high: float
     block: Shape = ()  # how many neighbours share a scale, along the dims that have several scales; by default 1
@@ -96,7 +95,7 @@ class Quantisation:
         """Of a block, along a dim that counts from the end."""
         return self.block[dim] if -dim <= len(self.block) else 1
 
-    def _spread(self, numbers: ArrayLike, shape: Shape) -> Array:
+    def _spread(self, numbers: Array | float, shape: Shape) -> Array:
         spread = np.asarray(numbers, np.float64)
         if spread.size == 1:
             return spread.reshape(())

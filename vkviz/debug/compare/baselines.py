@@ -231,7 +231,8 @@ class LiveBaseline(Baseline):
             settings |= {"device": session.device.number, "isolated": replay.isolated}
         elif session.runner.is_reference and not self._choices:
             settings["device"] = REFERENCE
-        return Session(dataclasses.replace(graph, states=states), **(settings | self._choices))
+        settings |= self._choices
+        return Session(dataclasses.replace(graph, states=states), **settings)
 
 
 def _with_state_of(session: Session, graph: Graph) -> tuple[State, ...]:

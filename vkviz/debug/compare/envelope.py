@@ -19,7 +19,8 @@ from vkviz_runtime.tensor import Array
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
 _MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
 _MARGIN_OF_TIES = 2
-_MOST_OF_TIES = 0.1  # of a tensor; a larger deviation is not put down to ties, however far the trials go
+# A deviation is put down to ties within so many times the trials', up to such a share of the tensor.
+_LIMITS_OF_TIES = (2, 0.1), (1.25, 0.25)
 _LEAST_STRAY = 0.01  # of a step
 _HONEST_SHARE = 0.8  # of a trial's noise, that a sum in float16 may really reach
 _BEYOND_DOUBT = 30  # times the allowance, at which further trials cannot help
@@ -98,9 +99,10 @@ class Envelope:
             if (result := self._gap.in_float32().simulated(RandomRounding(0, 1))) is not None:
                 honest.append(self._deviation(result))
             noise, peak = max(rms(self._sample(each)) for each in honest), max(map(largest_size, honest))
-        most_noise = _MARGIN_OF_TIES * noise / (rms(self._right) or math.inf) + coarsest.least_bias
+        share = noise / (rms(self._right) or math.inf)
+        most_noise = max(min(margin * share + coarsest.least_bias, most) for margin, most in _LIMITS_OF_TIES)
         most_peak = _MARGIN * peak / (largest_size(self._right) or math.inf) + coarsest.least_fault
-        return off.rms <= min(most_noise, _MOST_OF_TIES) and off.peak <= most_peak
+        return off.rms <= most_noise and off.peak <= most_peak
 
     @property
     def largest_bias(self) -> float:

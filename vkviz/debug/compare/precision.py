@@ -40,7 +40,7 @@ def judge_end_to_end(audit: Audit, ports: Sequence[Output], progress: Progress) 
         port: Gap(witness, ancestry(witness, producers[port.value], producers), port.value, audit.shown)
         for port in ports
     }
-    gaps = {port: gap for port, gap in gaps.items() if not _is_down_to_ties(gap, audit.outputs[port.name])}
+    gaps = {port: gap for port, gap in gaps.items() if not _is_down_to_ties(gap)}
     ports = list(gaps)
     nodes = sorted({node for gap in gaps.values() for node in gap.nodes}, key=lambda node: witness.order[node.name])
     tracer, found = LossTracer(audit, nodes, {port.value for port in ports}, progress), []
@@ -63,9 +63,9 @@ def judge_end_to_end(audit: Audit, ports: Sequence[Output], progress: Progress) 
     return result
 
 
-def _is_down_to_ties(gap: Gap, off: Deviation) -> bool:
+def _is_down_to_ties(gap: Gap) -> bool:
     """Nodes that are right to float32's digits can move an output so far only through the ties of quantisers."""
-    return gap.rounds_to_codes and gap.coarsest is FLOAT32 and off.rms < RUINED
+    return gap.rounds_to_codes and gap.coarsest is FLOAT32
 
 
 def _is_spoilt(off: Deviation, loss: Loss, scale: float) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.functions import Mul
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Shape
@@ -31,6 +32,10 @@ def _factors_of(graph: Graph, inference: Inference, sums: str) -> list[str]:
         return []
     if operator.is_identity:
         return _factors_of(graph, inference, readers[0].outputs[0])
-    factors = [name for name in readers[0].reads if name != sums] if isinstance(operator, Mul) else []
+    factors = [name for name in readers[0].reads if name != sums] if _multiplies(readers[0]) else []
     product = graph.producers.get(factors[0]) if factors else None
-    return list(product.reads) if product and isinstance(inference.operators.get(product.name), Mul) else factors
+    return list(product.reads) if product and _multiplies(product) else factors
+
+
+def _multiplies(node: Node) -> bool:
+    return REGISTRY.get(node.kind or "") is Mul

@@ -13,7 +13,7 @@ _WITHOUT_KERNEL = {"assert", "cosine_window", "custom", "grid_priors", "item", "
 _LAYERS = """
     activated bernoulli block_gather block_linear causal_convolution channels_last codebook_linear compress
     count_ngrams decay_and_rate deformable_convolution dequantize_ggml determinant dynamic_matmul dynamic_quantize
-    embedding_norm forest fourier framed_fourier gated_rms_norm geglu grouped_attention hardmax impute
+    embedding_norm experts forest fourier framed_fourier gated_rms_norm geglu grouped_attention hardmax impute
     linear_attention local_response_norm look_up lp_normalize lp_pool mark_positions matmul_batch_second max_unpool
     mel_weights multi_head_attention multinomial negative_log_likelihood on_codes optimiser_step pick_features
     quick_gelu random reverse_sequences rotary_at scaled_convolution scaled_embedding_norm scaled_matmul

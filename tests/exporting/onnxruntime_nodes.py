@@ -324,9 +324,28 @@ def block_weights():
     case("GatherBlockQuantized", floats(6, 32).astype(ml_dtypes.float8_e4m3fn), rows, scales(6, 2), block_size=16)
 
 
+def experts():
+    x, logits, none = floats(2, 3, 32) / 2, untied(6, 3), (None,) * 3
+    gated = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.7, "activation_beta": 1.0}
+    for name in ("relu", "gelu", "silu", "identity"):
+        case("MoE", x[..., :4], logits, floats(3, 5, 4), None, floats(3, 4, 5), k=2, activation_type=name)
+    layers = floats(3, 10, 4), floats(3, 10), floats(3, 4, 5), floats(3, 4)
+    case("MoE", x[0, :, :4], logits[:3], *layers, k=2, normalize_routing_weights=1, swiglu_limit=1.5, **gated)
+    for bits, blocks in ((4, ()), (8, ()), (4, (2,)), (8, (2,))):
+        up = codes(np.uint8, 3, 64, 4 * bits), scales(3, 64, *blocks, near=2.0**-bits), floats(3, 64)
+        down = codes(np.uint8, 3, 32, 4 * bits), scales(3, 32, *blocks, near=2.0**-bits), None
+        zeros = [codes(np.uint8, 3, size, bits // 4) for size in (64, 32) if blocks]
+        how = {
+            "expert_weight_bits": bits,
+            "block_size": 16 if blocks else None,
+            "normalize_routing_weights": 1,
+        }
+        case("QMoE", x, logits, *up, *down, *none, *zeros, k=2, **how, **gated)
+
+
 if __name__ == "__main__":
     for cases in (activations, products, norms, rotations, attention, grouped_attention, states):
         cases()
-    for cases in (integer_products, between_codes, quantised_layers, block_weights):
+    for cases in (integer_products, between_codes, quantised_layers, block_weights, experts):
         cases()
     np.savez_compressed(sys.argv[1], **ARRAYS)

@@ -21,7 +21,7 @@ DERIVED = Composite | Elementwise | Reduction | StaticInt8 | IntegerMatMul | Int
 # Long recipes of operators that are tested here. Their references meet onnxruntime's answers in every run.
 SLOW_TO_COMPILE = """
     activated block_gather causal_convolution channels_last codebook_linear decay_and_rate embedding_norm gated_rms_norm
-    geglu linear_attention matmul_batch_second multi_head_attention quick_gelu rotary_at scaled_embedding_norm
+    experts geglu linear_attention matmul_batch_second multi_head_attention quick_gelu rotary_at scaled_embedding_norm
     scaled_self_attention self_attention skip_group_norm skip_norm
 """
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants

@@ -1,5 +1,6 @@
 """onnxruntime's own operators on floats, which its optimisers and its language-model builder write."""
 
+import math
 from typing import Any, NoReturn
 
 from vkviz.formats.draft import Call, Table, UnsupportedError, call, refuse_unless
@@ -161,6 +162,27 @@ def _linear_attention(
     return call("linear_attention", q, k, v, state, *rules[update_rule], **how)
 
 
+def experts(
+    *operands: Ref | None,
+    k: int = 1,
+    normalize_routing_weights: int = 0,
+    use_sparse_mixer: int = 0,
+    activation_type: str = "relu",
+    activation_alpha: float = 1,
+    activation_beta: float = 0,
+    swiglu_fusion: int = 0,
+    swiglu_limit: float = math.inf,
+) -> Call:
+    refuse_unless(not use_sparse_mixer, "it routes with a sparse mixer")
+    is_interleaved = not any(operands[6:]) and (activation_type != "swiglu" or swiglu_fusion == 1)
+    refuse_unless(is_interleaved, "its gates are not interleaved with their values")
+    names = {"identity": "copy", "gelu": "gelu_tanh", "relu": "relu", "silu": "silu", "swiglu": "swiglu"}
+    gating = {"alpha": activation_alpha, "beta": activation_beta, "limit": swiglu_limit}
+    return call(
+        "experts", *operands[:6], k=k, normalises=normalize_routing_weights, activation=names[activation_type], **gating
+    )
+
+
 def heads_of(
     results: int,
     *,
@@ -258,6 +280,7 @@ MICROSOFT: Table = {
     ),
     "MultiHeadAttention": _multi_head_attention,
     "GroupQueryAttention": _grouped_attention,
+    "MoE": experts,
     "MRotaryEmbedding": _rotary_in_sections,
     "CausalConvWithState": _causal_convolution,
     "LinearAttention": _linear_attention,

@@ -6,7 +6,7 @@ from typing import Any
 from onnx import TensorProto
 
 from vkviz.formats.draft import Call, Table, call, refuse_unless
-from vkviz.formats.onnx.microsoft import around, heads_of
+from vkviz.formats.onnx.microsoft import around, experts, heads_of
 from vkviz.formats.onnx.signals import SIGNALS
 from vkviz.formats.onnx.table import ONNX
 from vkviz.formats.onnx.weights import element_type
@@ -148,6 +148,21 @@ def _block_linear(
     return call("block_linear", x, weight, scales, zeros, bias, **how)
 
 
+def _experts(
+    *operands: Ref | None, expert_weight_bits: int = 4, block_size: int = 0, quant_type: str = "int", **how: Any
+) -> Call:
+    """Each of three layers has a weight, scales and a bias. Their zero points follow."""
+    refuse_unless(quant_type == "int", f"its weights are {quant_type}")
+    given = dict(enumerate(operands))
+    refuse_unless(not any(operands[13:]), "it has further weights or scales")
+    plain = experts(*map(given.get, (0, 1, 2, 4, 5, 7, 8)), **how)
+    refuse_unless(plain.attributes["normalises"], "its shares are not to be normalised, which onnxruntime does anyway")
+    coding = map(given.get, (3, 11, 6, 12))
+    return call(
+        "experts", *plain.operands, *coding, **plain.attributes, bits=expert_weight_bits, block=block_size or None
+    )
+
+
 def _codebook_linear(
     *operands: Ref,
     K: int,  # noqa: N803
@@ -199,6 +214,7 @@ MICROSOFT_QUANTIZED: Table = {
     "QAttention": _attention,
     "QEmbedLayerNormalization": _embedding_norm,
     "MatMulNBits": _block_linear,
+    "QMoE": _experts,
     "MatMulBnb4": _codebook_linear,
     "GatherBlockQuantized": lambda *operands, bits=4, block_size=128, gather_axis=0, quantize_axis=1: call(
         "block_gather", *operands, bits=bits, block=block_size, dim=gather_axis, block_dim=quantize_axis

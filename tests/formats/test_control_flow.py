@@ -42,7 +42,7 @@ def test_a_saved_graph_keeps_its_regions(name, tmp_path):
 
 
 def test_each_round_has_its_own_tensors_and_stops_at_breakpoints(tmp_path):
-    with opened(tmp_path, HALVING, inputs={"x": floats(20, 4)}) as session:
+    with opened(tmp_path, HALVING, inputs={"x": floats(20, 4)}, **REFERENCE) as session:
         session.breakpoints.add("ReduceMax_0")
         for number in range(4):
             assert session.resume().node == f"ReduceMax_0@{number}"

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from control_flow import HALVING, saved
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_loop_unfolds_and_its_rounds_follow_the_inputs(open_app, tmp_path):
     np.save(tmp_path / "x.npy", np.float32([20, 4]))
     window = open_app(saved(tmp_path, HALVING))

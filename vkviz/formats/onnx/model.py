@@ -39,6 +39,8 @@ def read(file: MappedFile, method: str | None) -> Graph:
     try:
         model = parse_without_weights(file)
     except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise InputError("it is nested deeper than ONNX's parser reads: about 30 branches and loops") from error
         raise ValueError("it is not an ONNX model") from error
     if not model.graph.output:
         raise ValueError("it has no graph with outputs")

@@ -112,9 +112,10 @@ class VulkanEditor:
 
     def _conversion(self, operator: str, source: int, target: int) -> schema.VulkanCall:
         """With a scale of 1 and no zero point, so that each code keeps its number."""
-        scale_zero_and_range = (schema.Real(1.0), schema.Integer(0), schema.Integer(-128), schema.Integer(127))
-        types = [schema.Nothing()] * (1 if operator == QUANTIZE else 2)  # as exported: the tensors tell them
-        arguments = [self._added(schema.VulkanValue(each)) for each in (*scale_zero_and_range, *types)]
+        scale = schema.VulkanValue(schema.Real(1.0))
+        zero_and_range = [schema.VulkanValue(schema.Integer(each)) for each in (0, -128, 127)]
+        types = [schema.VulkanValue(schema.Nothing())] * (1 if operator == QUANTIZE else 2)  # the tensors tell them
+        arguments = map(self._added, [scale, *zero_and_range, *types])
         return schema.VulkanCall(operator=operator, args=(source, *arguments, target))
 
     def _shrinks_by_itself(self, call: schema.VulkanCall, shrunk: Mapping[int, object]) -> bool:

@@ -86,7 +86,7 @@ class Cast(Operator):
 
     def _power_of_two(self, x: Array) -> Array:
         fraction, exponent = np.frexp(np.abs(x))
-        goes_up = {"nearest": fraction >= 0.75, "up": fraction > 0.5, "down": False}[self.direction]
+        goes_up = {"nearest": fraction >= 0.75, "up": fraction > 0.5, "down": np.zeros(x.shape, bool)}[self.direction]
         exponent = np.where(x == 0, _LEAST_POWER, exponent - 1 + goes_up)
         power = 2.0 ** exponent.clip(_LEAST_POWER, -_LEAST_POWER)
         is_beyond = np.isinf(x) | (exponent > -_LEAST_POWER)

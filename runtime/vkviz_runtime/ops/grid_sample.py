@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -47,7 +47,9 @@ class GridSample(Operator):
         along = [self._taps(grid[..., -1 - dim], size) for dim, size in enumerate(x.shape[2:])]
         for taps in itertools.product(*along):
             places, weights = zip(*taps, strict=True)
-            result += x[batch, :, *places] * np.asarray(math.prod(weights))[..., None]
+            key: Any = batch, slice(None), *places
+            weight = np.asarray(math.prod(weights))
+            result += x[key] * weight[..., None]
         return np.moveaxis(result, -1, 1)
 
     def _taps(self, points: Array, size: int) -> list[tuple[Array, Array]]:

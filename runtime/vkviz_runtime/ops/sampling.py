@@ -58,7 +58,8 @@ class Random(Sampling):
     seed: int = 0
 
     def compose(self, do: Steps, like: Shaped | None = None) -> Shaped:
-        shape, dtype = Full(0, self.shape, self.dtype).infer(like and TensorSpec(like.shape, like.dtype))
+        lent = TensorSpec(like.shape, like.dtype) if like else None
+        shape, dtype = Full(0, self.shape, self.dtype).infer(lent)
         require(dtype.is_float, f"it gives floats, not {dtype}")
 
         def draw(random: np.random.Generator) -> Array:

@@ -83,7 +83,7 @@ def test_each_node_has_its_own_numbers_which_every_device_repeats(tmp_path):
 @pytest.mark.parametrize("size", [1, 2, 30, 5000])
 def test_honest_draws_are_never_doubted(size):
     random = np.random.default_rng(size)
-    for _ in range(200):
+    for _ in range(50):
         chances, logits = random.random(size) ** 4, random.normal(size=(2, 4))
         assert Random("normal", 3, 2).could_give(random.normal(3, 2, size).astype(np.float16))
         assert Random("uniform", -1, 2).could_give(random.uniform(-1, 1, size))

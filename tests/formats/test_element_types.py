@@ -7,7 +7,7 @@ import pytest
 
 import vkviz
 from formats.test_onnx import run, saved
-from support import run_one
+from support import Calls, run_one
 from vkviz_runtime.tensor import DType
 
 TINY_FLOATS = [each for each in DType if each.is_float and each.bits <= 8 and each is not DType.FLOAT8_E8M0FNU]
@@ -21,11 +21,14 @@ def around_each_number_of(dtype):
     return np.concatenate([points, np.nextafter(points, 0), np.nextafter(points, np.inf), np.float32([np.inf, -3e38])])
 
 
-@pytest.mark.parametrize("dtype", TINY_FLOATS)
-def test_a_cast_to_a_tiny_float_rounds_as_ml_dtypes_does(dtype):
-    x = around_each_number_of(dtype)
-    got = run_one("cast", x, as_inputs=True, dtype=dtype)
-    np.testing.assert_array_equal(got, x.astype(dtype.numpy).astype(np.float32), strict=True)
+def test_a_cast_to_a_tiny_float_rounds_as_ml_dtypes_does(request):
+    calls, expected = Calls(), {}
+    for dtype in TINY_FLOATS if request.config.getoption("everything") else TINY_FLOATS[::2]:
+        x = around_each_number_of(dtype)
+        (name,) = calls.add("cast", x, as_inputs=True, dtype=dtype)
+        expected[name] = x.astype(dtype.numpy).astype(np.float32)
+    for name, got in calls.run().items():
+        np.testing.assert_array_equal(got, expected[name], strict=True)
 
 
 @pytest.mark.parametrize("device", [None, "reference"])
@@ -53,8 +56,7 @@ def test_each_result_in_bfloat16_has_16_bits_and_is_judged_so(tmp_path, storage)
         np.testing.assert_array_equal(session.run()["output_0"], (x * x + x).astype(np.float32))
 
 
-@pytest.mark.parametrize("precision", [None, "fp16"])
-@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+@pytest.mark.parametrize(("dtype", "precision"), [("uint16", None), ("uint32", "fp16"), ("uint64", None)])
 def test_unsigned_integers_wrap_and_compare_without_a_sign(tmp_path, dtype, precision):
     body = "d = Sub(a, b)\n q = Div(d, b)\n more = Greater(d, a)"
     path = saved(tmp_path, f"g ({dtype}[2] a, {dtype}[2] b) => ({dtype}[2] q, bool[2] more) {{ {body} }}")

@@ -18,11 +18,14 @@ from vkviz_runtime.ops.static_int8 import StaticInt8
 from vkviz_runtime.tensor import Layout, Packing, Storage, TensorSpec
 
 DERIVED = Composite | Elementwise | Reduction | StaticInt8 | IntegerMatMul | IntegerConvolution | DynamicLinear
-# Long recipes of operators that are tested here. Their references meet onnxruntime's answers in every run.
+# Long recipes of operators that are tested here. Their references meet onnxruntime's or ONNX's answers.
 SLOW_TO_COMPILE = """
     activated block_gather causal_convolution channels_last codebook_linear decay_and_rate embedding_norm gated_rms_norm
     experts geglu linear_attention matmul_batch_second multi_head_attention quick_gelu rotary_at scaled_embedding_norm
     scaled_self_attention self_attention skip_group_norm skip_norm
+    compress count_ngrams deformable_convolution determinant forest fourier framed_fourier hardmax impute look_up
+    lp_pool lp_normalize mark_positions max_unpool multinomial negative_log_likelihood optimiser_step pick_features
+    reverse_sequences roi_max_pool scatter_mean sum_blocks unique write_from
 """
 MIXED = None  # a random layout for each operand, fed as inputs instead of constants
 

@@ -66,7 +66,7 @@ class _Recurrence:
         step = cells[self.cell]
         from_input = self.weights.of_input(x, self.weights.input_bias)
         for time in range(x.shape[0])[:: -1 if backwards else 1]:
-            new = steps[self.cell](do(Select(0, time), from_input), *state)
+            new = step(do(Select(0, time), from_input), *state)
             if is_within:
                 goes_on = do(Select(0, time), is_within)
                 new = [do(Where(), goes_on, after, before) for after, before in zip(new, state, strict=True)]

@@ -68,6 +68,7 @@ SHAPES = {
 }
 OPERANDS = {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(SHAPES.items())} | {
     "last": np.int32([2]),
+    "half": np.ones((6, 6), np.float16),
     "total": np.asarray(3, np.int32),
     "octets": np.ones((4, 1, 8), np.uint8),
 }
@@ -109,6 +110,8 @@ def test_what_onnxruntime_runs_only_on_a_gpu_equals_the_nodes_that_it_stands_for
         (f'{GROUPED}, k_quant_type = "PER_TENSOR">(q, q, q, , , last, total)', "its cache is quantised"),
         (f"{GROUPED}>(q, q, q, , , total, total)", "each row's length is from 1 to 3"),
         (f"{GROUPED}>(q, q, q, , , last, last)", "do not make a total length of 2"),
+        ("ms.QMoE<weights_prepacked = 1>(m, m, octets, a, , octets, a)", "packed for one kind of GPU"),
+        ("ms.QMoE<normalize_routing_weights = 1>(half, m, octets, a, , octets, a)", "CUDA's own order"),
         ("ms.MatMulNBits<K = 6, N = 4, block_size = 16>(q, octets, a, , last)", "g_idx"),
         ("ms.MatMulNBits<K = 16, N = 4, block_size = 16>(q, octets, a)", r"size \[4, 16\] does not fit"),
     ],

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from vkviz_runtime.errors import BeyondLimitError
 from vkviz_runtime.ops.block_weights import BlockLinear
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Full
@@ -39,6 +40,7 @@ class Experts(Composite):
     limit: float = math.inf  # of both
     bits: Literal[2, 4, 8] = 4
     block: int | None = None  # by default a whole row
+    may_be_prepacked: bool = False  # the file does not say that its codes lie row by row
 
     def compose(
         self,
@@ -54,6 +56,8 @@ class Experts(Composite):
         down_scales: Shaped | None = None,
         down_zeros: Shaped | None = None,
     ) -> Shaped:
+        if self.may_be_prepacked and x.dtype.bits == 16:  # for a CPU the builder writes float32
+            raise BeyondLimitError("its weights may be in CUDA's own order; build it with weights_prepacked=0")
         require(x.shape and len(up.shape) == len(down.shape) == 3, "its weights need three dims")
         rows, experts = do.reshape(x, -1, x.shape[-1]), up.shape[0]
         require(

@@ -149,18 +149,23 @@ def _block_linear(
 
 
 def _experts(
-    *operands: Ref | None, expert_weight_bits: int = 4, block_size: int = 0, quant_type: str = "int", **how: Any
+    *operands: Ref | None,
+    expert_weight_bits: int = 4,
+    block_size: int = 0,
+    quant_type: str = "int",
+    weights_prepacked: int = -1,
+    **how: Any,
 ) -> Call:
     """Each of three layers has a weight, scales and a bias. Their zero points follow."""
     refuse_unless(quant_type == "int", f"its weights are {quant_type}")
+    refuse_unless(weights_prepacked < 1, "its weights are packed for one kind of GPU")
     given = dict(enumerate(operands))
     refuse_unless(not any(operands[13:]), "it has further weights or scales")
     plain = experts(*map(given.get, (0, 1, 2, 4, 5, 7, 8)), **how)
     refuse_unless(plain.attributes["normalises"], "its shares are not to be normalised, which onnxruntime does anyway")
     coding = map(given.get, (3, 11, 6, 12))
-    return call(
-        "experts", *plain.operands, *coding, **plain.attributes, bits=expert_weight_bits, block=block_size or None
-    )
+    packing = {"bits": expert_weight_bits, "block": block_size or None, "may_be_prepacked": weights_prepacked < 0}
+    return call("experts", *plain.operands, *coding, **plain.attributes, **packing)
 
 
 def _codebook_linear(

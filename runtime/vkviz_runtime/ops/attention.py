@@ -1,7 +1,6 @@
 """Attention and its cache."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.functions import Add, Where
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import FLOATS, Case, Operator, mask, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, has_attributes, mask, operator
 from vkviz_runtime.ops.rearranging import Triangle
 from vkviz_runtime.ops.reductions import Reducer, Terms, fold_rows
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
@@ -70,7 +69,7 @@ def by_head(do: Steps, product: MatMul, own: Shaped, shared: Shaped, bias: Shape
     return do(Add(), result, bias) if bias else result
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _HeadsFirst(Strided):
     """The first `length` positions of [batch, length, heads, width], as [batch, heads, length, width]."""
 
@@ -86,7 +85,7 @@ class _HeadsFirst(Strided):
         return x[:, : self.length].swapaxes(1, 2)
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _CacheSums(Operator):
     """The first `length` entries of a cache, times factors that may have more heads, summed along a dim that stays."""
 

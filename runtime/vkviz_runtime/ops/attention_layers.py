@@ -1,7 +1,6 @@
 """Whole attention layers on [batch, length, heads * width]. Caches are [batch, heads, length, width]."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.norms import RmsNorm
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, has_attributes, operator
 from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.rearranging import Stack
 from vkviz_runtime.ops.rotary import RotaryAt
@@ -43,7 +42,7 @@ def heads_joined(do: Steps, x: Shaped) -> Shaped:
     return do.reshape(do(Transpose(1, 2), x), batch, length, heads * width)
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _OfHeads(Composite):
     heads: int
     scale: float | None = None
@@ -129,7 +128,7 @@ class MultiHeadAttention(_OfHeads):
         return [do.reshape(each, *x.shape[:2], -1) for each in do.all(Split(3, size=1), x)]
 
 
-@dataclass(frozen=True)
+@has_attributes
 class OfProjection(_OfHeads):
     """Queries, keys and values are parts of one product, and the cache is keys and values stacked."""
 

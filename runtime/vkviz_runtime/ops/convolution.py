@@ -1,14 +1,13 @@
 """Convolution over one to three dims: grouped, depthwise, dilated or transposed."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from vkviz_runtime.kernel.grid import one_per_quad
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.lowering import SMALL_ELEMENTS, Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Operator, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, has_attributes, operator
 from vkviz_runtime.ops.padding import Pad
 from vkviz_runtime.ops.reshaping import Reshape
 from vkviz_runtime.ops.rounding import Rounding, Total, summed
@@ -25,7 +24,7 @@ _TALLEST_IN_STRIPS = 7
 _WORTH_STRIPS = {False: 2**20, True: 2**14}  # elements, on a GPU and on a CPU
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@has_attributes
 class Convolving(Operator):
     """What convolutions of floats and of integers share. The input's batch dim may be missing."""
 

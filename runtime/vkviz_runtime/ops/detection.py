@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,15 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import UNRAISED, Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, indices, operator
+from vkviz_runtime.ops.operator import (
+    FLOATS,
+    Case,
+    Operand,
+    Operator,
+    has_attributes,
+    indices,
+    operator,
+)
 from vkviz_runtime.ops.reductions import Sum
 from vkviz_runtime.ops.rounding import (
     DECISION,
@@ -32,7 +39,7 @@ _MOST_SAMPLES = 1024  # along each side of a bin
 _TOO_LARGE = f"a region has bins of more than {_MOST_SAMPLES:,} pixels a side, or is in no image of the batch"
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _Survivors(Operator):
     """A step: for each batch and class, 1 at each place in the order of scores whose box is kept."""
 

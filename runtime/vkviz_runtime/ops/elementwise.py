@@ -2,16 +2,25 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel, narrowed
 from vkviz_runtime.ops.lowering import UNRAISED, Lowering
-from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Demand, Operand, Operator, operator
+from vkviz_runtime.ops.operator import (
+    FLOATS,
+    NUMBERS,
+    Case,
+    Demand,
+    Operand,
+    Operator,
+    has_attributes,
+    operator,
+)
 from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
 from vkviz_runtime.ops.starters import Starter, filled, scalar_of
@@ -133,7 +142,7 @@ def _as_float(to: Lowering, operand: Tensor) -> Tensor:
     return to.constant("number", np.full(operand.shape, number, np.float32))
 
 
-@dataclass(frozen=True)
+@has_attributes
 class Formula(Operator):
     """A step of a recipe that does the work of several functions and a cast in one pass."""
 
@@ -142,7 +151,7 @@ class Formula(Operator):
     glsl: str  # in a, b, c and the parameters, all of type T
     meaning: Callable[..., Array]
     dtype: DType
-    parameters: dict[str, Parameter] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter] = MappingProxyType({})
     rounds: Rounding = ARITHMETIC
 
     def infer(self, *operands: TensorSpec) -> TensorSpec:
@@ -159,7 +168,7 @@ class Formula(Operator):
         apply_formula(to, self.glsl, in_floats, dict(zip("abc", operands, strict=False)), out, self.parameters)
 
 
-@dataclass(frozen=True)
+@has_attributes
 class OfTwoParts(Operator):
     """A step of a recipe: a function of two parts of one tensor, each `length` long along a dim, in one pass."""
 

@@ -1,7 +1,6 @@
 """Layers that an optimiser fuses with the sums and activations around them."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from vkviz_runtime.ops.fused import applied, clamped
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.matmul import MatMul
 from vkviz_runtime.ops.norms import GroupNorm, LayerNorm, RmsNorm
-from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operand, indices, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operand, has_attributes, indices, operator
 from vkviz_runtime.ops.recipes import Variadic
 from vkviz_runtime.ops.reductions import Mean, Sum
 from vkviz_runtime.ops.rules import require
@@ -178,7 +177,7 @@ class SkipGroupNorm(Composite):
         return [result, total] if skip else [result]
 
 
-@dataclass(frozen=True)
+@has_attributes
 class OfEmbeddings(Composite):
     eps: float = 1e-12
 

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from functools import cache
 from types import NoneType
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, get_args
@@ -68,7 +68,7 @@ class Demand(NamedTuple):
 class Operator(ABC):
     """Its fields are its attributes. Each method takes the node's inputs in order, with None for one left out."""
 
-    __match_args__: ClassVar[tuple[str, ...]]  # the fields' names, which `dataclass` fills in
+    __match_args__: ClassVar[tuple[str, ...]] = ()  # the fields' names, which `dataclass` fills in
     kind: ClassVar[str]
     dtypes: ClassVar[tuple[DType, ...]]
     cases: ClassVar[Sequence[Case]]
@@ -79,6 +79,12 @@ class Operator(ABC):
     is_identity: ClassVar[bool] = False  # its first result is its first operand, but for type and storage
     family: ClassVar[str] = ""  # shaders mistake the operators of one family for each other
     approximation: ClassVar[str] = ""  # the operator that runtimes knowingly compute in its place
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        vars(self).update(zip(self.__match_args__, values, strict=False), **named)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"an operator's {name} cannot change")
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -137,6 +143,12 @@ REGISTRY: dict[str, type[Operator]] = {}
 
 
 @dataclass_transform(frozen_default=True)
+def has_attributes[Declared: Operator](declared: type[Declared]) -> type[Declared]:
+    """Makes its fields its attributes. No methods are generated, which for all operators would slow every start."""
+    return dataclass(init=False, eq=False, repr=False)(declared)
+
+
+@dataclass_transform(frozen_default=True)
 def operator[Declared: Operator](
     kind: str, dtypes: tuple[DType, ...], *cases: Case
 ) -> Callable[[type[Declared]], type[Declared]]:
@@ -146,7 +158,7 @@ def operator[Declared: Operator](
         if inspect.isabstract(declared):
             raise TypeError(f"the operator {kind} does not declare {', '.join(sorted(declared.__abstractmethods__))}")
         declared.kind, declared.dtypes, declared.cases = kind, dtypes, cases
-        REGISTRY[kind] = dataclass(frozen=True, eq=False, repr=False)(declared)
+        REGISTRY[kind] = has_attributes(declared)
         return declared
 
     return register

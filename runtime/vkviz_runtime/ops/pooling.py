@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,15 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Add
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operator, configured, operator
+from vkviz_runtime.ops.operator import (
+    FLOATS,
+    NUMBERS,
+    Case,
+    Operator,
+    configured,
+    has_attributes,
+    operator,
+)
 from vkviz_runtime.ops.reductions import Max, Mean
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float
@@ -21,7 +28,7 @@ from vkviz_runtime.tensor import Array, DType, Shape, Tensor, TensorSpec, ceil_d
 from vkviz_runtime.tensor.types import value_range
 
 
-@dataclass(frozen=True)
+@has_attributes
 class Pooling(Operator):
     """With an `image` the windows adapt so as to give that size."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,7 +15,17 @@ from vkviz_runtime.ops.factories import Full
 from vkviz_runtime.ops.functions import BitAnd, Dequantize, Div, ShiftRight, Sub
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operator, codes, indices, operator, scales_of
+from vkviz_runtime.ops.operator import (
+    FLOATS,
+    Case,
+    Demand,
+    Operator,
+    codes,
+    has_attributes,
+    indices,
+    operator,
+    scales_of,
+)
 from vkviz_runtime.ops.rearranging import RepeatEach, Stack
 from vkviz_runtime.ops.reductions import MAX, MIN, Min, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import reshape
@@ -32,7 +42,7 @@ Granularity = Literal["tensor", "channel", "token", "block"]
 _LOOK_UP = Index(wraps=False)
 
 
-@dataclass(frozen=True)
+@has_attributes
 class InBlocks(Composite):
     """Each block of elements has its own scale and zero point."""
 
@@ -161,7 +171,7 @@ class DequantizeBlocks(InBlocks):
         return Coding(unchanged, {0: self.quantisation(x.shape, scales, zeros, *limits)})
 
 
-@dataclass(frozen=True)
+@has_attributes
 class Bounds(Operator):
     """The least and the greatest of 0 and the elements along `dims`, in one pass."""
 

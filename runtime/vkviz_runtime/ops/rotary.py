@@ -1,7 +1,6 @@
 """Rotary position embeddings."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from vkviz_runtime.ops.functions import Add
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Operator, indices, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operator, has_attributes, indices, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, require_float
 from vkviz_runtime.ops.strided import Permute, Slice, Split
 from vkviz_runtime.tensor import Array, DType, Tensor, TensorSpec
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _Turn(Operator):
     """The tables have a column for each pair of neighbours or, with `halves`, for each column that is turned."""
 

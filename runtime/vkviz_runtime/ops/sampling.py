@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from vkviz_runtime.ops.functions import (
     Mul,
 )
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, has_attributes, operator
 from vkviz_runtime.ops.rounding import (
     EXACT,
     Rounding,
@@ -139,7 +138,7 @@ def _could_happen(happened: Array, chances: Array) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@has_attributes
 class Drawn(Operator):
     """A random operator with the numbers that one run has drawn, so that what follows can be judged on them."""
 

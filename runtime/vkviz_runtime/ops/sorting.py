@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from vkviz_runtime.kernel.grid import numbered_invocations, power_of_two
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.lowering import EACH_ELEMENT, Lowering
-from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, operator
+from vkviz_runtime.ops.operator import NUMBERS, Case, Operator, has_attributes, operator
 from vkviz_runtime.ops.reductions import MAX, MIN, Max, Terms, fold_rows
 from vkviz_runtime.ops.reshaping import Flatten
 from vkviz_runtime.ops.rounding import RANKING, Rounding, exact
@@ -37,7 +36,7 @@ class _Stage(NamedTuple):
     is_last: bool
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _Ranking(Operator):
     """The positions of the first `k` along a dim and, `with_values`, those elements."""
 

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,16 @@ from vkviz_runtime.ops.elementwise import apply_formula
 from vkviz_runtime.ops.integer_products import IN_INTEGERS, IntegerConvolution
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import Case, Operand, Operator, codes, listed, operator, scales_of
+from vkviz_runtime.ops.operator import (
+    Case,
+    Operand,
+    Operator,
+    codes,
+    has_attributes,
+    listed,
+    operator,
+    scales_of,
+)
 from vkviz_runtime.ops.quantized_linear import QuantizedLinear, linear
 from vkviz_runtime.ops.rearranging import ShufflePixels
 from vkviz_runtime.ops.reshaping import Reshape
@@ -40,7 +48,7 @@ def _of_int8(scales: float | Array, zero: int = 0) -> Quantisation:
     return Quantisation(scales, zero, _LEAST, _MOST)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@has_attributes
 class StaticInt8(Operator):
     x_scale: float = 1
     x_zero: int = 0

@@ -1,7 +1,6 @@
 """Reductions that need two numbers from each row, and still read it once."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Div, Sqrt
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.norms import merge_moments
-from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, operator
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, has_attributes, operator
 from vkviz_runtime.ops.reductions import Mean, OverDims
 from vkviz_runtime.ops.rounding import FUNCTION, Rounding, Total, summed
 from vkviz_runtime.ops.rows import rows_of
@@ -49,7 +48,7 @@ class LogSumExp(OverDims):
                 to.run(rows.kernel("softmax", results, {"x": x}, form))
 
 
-@dataclass(frozen=True)
+@has_attributes
 class _Moments(Operator):
     """The mean of the squared deviations over `dims`, and the mean. Those dims stay, with size 1."""
 

@@ -1,16 +1,15 @@
 """A runtime need not round a float operand to codes where an operator allows it: the product is then only finer."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.coding import Coding
-from vkviz_runtime.ops.operator import listed
+from vkviz_runtime.ops.operator import has_attributes, listed
 from vkviz_runtime.ops.rounding import Rounding
 from vkviz_runtime.tensor import Array, TensorSpec
 
 
-@dataclass(frozen=True)
+@has_attributes
 class Unrounded(Operator):
     """A quantised operator that takes its float operands as they are."""
 

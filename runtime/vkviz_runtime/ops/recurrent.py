@@ -197,7 +197,7 @@ class RecurrentLayer(Composite):
         of_hidden: Shaped,
         biases: Shaped | None = None,
         hidden: Shaped | None = None,
-        cell: Shaped | None = None,
+        cell_state: Shaped | None = None,
         peepholes: Shaped | None = None,
         lengths: Shaped | None = None,
         *coding: Shaped,
@@ -214,13 +214,13 @@ class RecurrentLayer(Composite):
 
         require(len(coding) in (0, 4), "it needs scales and zero points for both its weights, or for neither")
         require(len(x.shape) == len(of_hidden.shape) == 3, "its input and its weights need three dims")
-        require(self.cell == "lstm" or not (cell or peepholes), "only an LSTM has a cell state and peepholes")
+        require(self.cell == "lstm" or not (cell_state or peepholes), "only an LSTM has a cell state and peepholes")
         x, directions, width = time_first(x), of_hidden.shape[0], of_hidden.shape[1 if coding else 2]
         require(directions in (1, 2), f"its weights are for {directions} directions")
         steps, batch, _ = x.shape
         zeros = do(Full(0, (directions, batch, width)), x)
         states = [
-            time_first(each) if each else zeros for each in ((hidden, cell) if self.cell == "lstm" else (hidden,))
+            time_first(each) if each else zeros for each in ((hidden, cell_state) if self.cell == "lstm" else (hidden,))
         ]
         times = do.table((steps, 1, 1), DType.INT32, lambda: np.arange(steps)) if lengths else None
         is_within = do(Less(), times, do.reshape(lengths, batch, 1)) if lengths else None

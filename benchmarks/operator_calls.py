@@ -16,7 +16,7 @@ _LAYERS = """
     embedding_norm experts forest fourier framed_fourier gated_rms_norm geglu grouped_attention hardmax impute
     linear_attention local_response_norm look_up lp_normalize lp_pool mark_positions matmul_batch_second max_unpool
     mel_weights multi_head_attention multinomial negative_log_likelihood on_codes optimiser_step pick_features
-    quick_gelu random reverse_sequences rotary_at scaled_convolution scaled_embedding_norm scaled_matmul
+    quick_gelu random_numbers reverse_sequences rotary_at scaled_convolution scaled_embedding_norm scaled_matmul
     scaled_self_attention scatter_mean self_attention skip_group_norm skip_norm sum_blocks unique write_from
 """  # recipes whose steps have calls of their own here
 _WITHOUT_KERNEL.update(_LAYERS.split())

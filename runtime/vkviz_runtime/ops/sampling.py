@@ -45,7 +45,7 @@ class Sampling(Composite):
         return do.table(shape, DType.FLOAT32, lambda: draw(np.random.default_rng(self.seed % 2**64)))
 
 
-@operator("random", (DType.FLOAT32,), Case((5, 7), distribution="normal", offset=1, scale=2))
+@operator("random_numbers", (DType.FLOAT32,), Case((5, 7), distribution="normal", offset=1, scale=2))
 class Random(Sampling):
     """offset + scale * numbers that are standard normal, or uniform in [0, 1). An operand lends its shape and type."""
 

@@ -34,7 +34,7 @@ def _random(
     seed: float | None = None,
 ) -> Call:
     how = {"distribution": distribution, "offset": offset, "scale": scale, "seed": _seed(seed, node)}
-    return call("random", like, shape=shape, dtype=optional_type(dtype), **how)
+    return call("random_numbers", like, shape=shape, dtype=optional_type(dtype), **how)
 
 
 SAMPLING: Table = {

@@ -40,7 +40,7 @@ def test_each_nibble_is_a_cell_that_knows_its_scale():
         codes = codes_of(session, "w")
     assert codes.array.tolist() == [[-7, 7, 0, -8, -6, 1, 2, -1]]
     assert summary(codes) == "4 bits, a scale for each 4 · 100% of the range used · 25% at its ends"
-    for storage, place in ("buffer", "offset 2"), ("texture3d", "texel (0, 0, 0) lane 2"):
+    for storage, place in ("buffer", "offset 2"), ("texture3d", "texel (0, 0, 0) lane 2 (B)"):
         tensor = Tensor("w", (1, 4), DType.UINT8, Layout(Storage(storage)), DType.UINT8)
         sheet = TexelSheet(tensor, tensor.layout.pack(packed), Paint.VALUE, codes=codes)
         assert sheet.cells_of(np.array([[0, 2]])).tolist() == [[0, 0, 4], [0, 0, 5]]

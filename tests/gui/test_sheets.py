@@ -6,8 +6,9 @@ import pytest
 import vkviz
 from support import LAYOUTS, Calls
 from vkviz.gui.sheets import colours
-from vkviz.gui.sheets.texels import Paint, texel_sheet
+from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
+from vkviz_runtime.tensor import DType, Layout, Packing, Storage, Tensor
 from vkviz_runtime.tensor.health import Health
 
 
@@ -69,3 +70,40 @@ def test_room_beyond_the_current_size_is_marked():
         sheet = texel_sheet(session, "softmax_0", Paint.INDEX)
     assert "spare" in sheet.describe((0, 20, 0))[1]
     assert "[0, 0, 19, 0]" in sheet.describe((0, 19, 0))[1]
+
+
+def texture_of(array):
+    return Tensor("x", array.shape, DType.FLOAT32, Layout(Storage.TEXTURE3D, Packing.CHANNELS), DType.FLOAT32)
+
+
+def painted(sheet, room):
+    """As the canvas fits it into so many pixels. Returns the pixels, and a cell's size."""
+    counts = np.array(sheet.size[::-1])
+    cell = sheet.evened(np.array(room) / counts)
+    columns, rows = (
+        np.minimum(np.arange(np.ceil(count * size - 1e-6) + 1) / size + 1e-6, count).astype(int)
+        for count, size in zip(counts, cell, strict=True)
+    )
+    return sheet.pixels(rows, columns), cell
+
+
+@pytest.mark.parametrize("paint", [Paint.VALUE, Paint.PACKED_DIM])
+@pytest.mark.parametrize("room", [(530, 270), (777, 401), (131, 97), (59, 43)])
+def test_equal_tiles_look_equal_at_any_size(paint, room):
+    images = np.tile(np.random.default_rng(0).random((1, 4, 33, 13), np.float32), (15, 1, 1, 1))
+    tensor = texture_of(images)
+    sheet = TexelSheet(tensor, tensor.layout.pack(images), paint)
+    pixels, cell = painted(sheet, room)
+    width, height = np.round(sheet.pitch[::-1] * cell).astype(int)
+    inner = int(sheet.tile_size[1] * cell[0])
+    corners = (divmod(tile, sheet.across) for tile in range(sheet.tiles))
+    first, *others = (pixels[down * height :, across * width :][:height, :inner] for down, across in corners)
+    assert first.size
+    assert all((each == first).all() for each in others)
+
+
+def test_lanes_that_are_thinner_than_a_pixel_make_no_stripes():
+    image = np.zeros((1, 4, 50, 300), np.float32)
+    tensor = texture_of(image)
+    pixels, _ = painted(TexelSheet(tensor, tensor.layout.pack(image), Paint.PACKED_DIM), (517, 200))
+    assert np.allclose(pixels, colours.categories()[colours.FIRST_LEVEL :][:4].mean(0))

@@ -83,7 +83,12 @@ def test_packing_work_groups_links_and_memory(open_app):
         window.press("F10")
     window.click("views.packing")
     window.point("packing.canvas 2,0,3")
-    assert "texel (0, 0, 2) lane 3\npadding = 0" in window.text("views")
+    assert "texel (0, 0, 2) lane 3 (A)\npadding = 0" in window.text("views")
+    assert "x = w   y = h   z = n, c/4   RGBA = c%4" in window.text("views")
+    assert "it needs a depth of 50" in window.said("views")
+    window.choose("packing.paint", 4)
+    window.point("packing.canvas 0,2,3")
+    assert "group (0,1,0) invocation (0,0,0)" in window.text("views")  # ExecuTorch's groups are two rows high
     assert "17% pad" in window.text("views")
     window.click("packing.texture3d.width")
     assert "texture3d, width-packed (4×33×50 texels)" in window.text("views")

@@ -3,9 +3,11 @@
 import math
 
 from vkviz import wording
+from vkviz.debug.session import Session
+from vkviz.debug.work_groups import trace
 from vkviz.drawing.outline import transfer
 from vkviz.executorch.geometry import VERSION, Geometry, geometry
-from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.state import Selection, Snapshot
 from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
@@ -71,6 +73,18 @@ def predicted_dispatches(snapshot: Snapshot, name: str) -> list[Geometry]:
     if not known:
         raise InputError("its rule here is not known" if known is None else "it dispatches nothing")
     return known
+
+
+def selected_ownership(session: Session, snapshot: Snapshot, selection: Selection, *, is_predicted: bool) -> Ownership:
+    """Of the tensor that the dispatch shares out, which for a reduction is its input. Raises why there is none."""
+    if (is_predicted or snapshot.is_recorded) and selection.node and selection.node in snapshot.outline.nodes:
+        try:
+            return predicted_ownership(snapshot, selection.node)
+        except InputError as reason:
+            raise InputError(f"{PREDICTED}: {reason}.") from None
+    if is_predicted or snapshot.is_recorded or selection.command not in snapshot.trace.dispatches:
+        raise InputError("No dispatch is selected.")
+    return trace(session, selection.command)
 
 
 def predicted_ownership(snapshot: Snapshot, name: str) -> Ownership:

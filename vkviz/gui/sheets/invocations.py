@@ -9,22 +9,34 @@ from vkviz.gui.sheets.values import Cut, LogicalSheet, whereabouts
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Array
 
-_SHADES = 4
+SHADES = 4
 
 
-def _codes(ownership: Ownership, serials: Array) -> Array:
+def owner_codes(ownership: Ownership, serials: Array) -> Array:
     """A hue for the group, which differs from its neighbours' along each axis, and a shade for the invocation."""
     (across, down, _), (width, height, _) = ownership.grid.groups, ownership.grid.local_size
     group, local = np.arange(ownership.invocations // ownership.group_size), np.arange(ownership.group_size)
     hues = (group % across + 3 * (group // across % down) + 5 * (group // (across * down))) % colours.CATEGORY_COUNT
-    shades = (local % width + 2 * (local // width % height) + local // (width * height)) % _SHADES
-    by_serial = (hues[:, None] * _SHADES + shades + colours.FIRST_LEVEL).astype(np.uint8).reshape(-1)
+    shades = (local % width + 2 * (local // width % height) + local // (width * height)) % SHADES
+    by_serial = (hues[:, None] * SHADES + shades + colours.FIRST_LEVEL).astype(np.uint8).reshape(-1)
     return np.asarray(np.append(by_serial, np.uint8(colours.PADDING))[serials])
 
 
-def _ids(ownership: Ownership, serial: int) -> str:
+def owner_ids(ownership: Ownership, serial: int) -> str:
+    if serial < 0:
+        return "not this dispatch's"
     group, invocation = ownership.ids(serial)
     return (f"group {group}" if ownership.by_group else f"group {group} invocation {invocation}").replace(", ", ",")
+
+
+def owner_in_brief(ownership: Ownership, serial: int) -> str:
+    pattern = "g{}" if ownership.by_group else "g{}·{}"
+    return pattern.format(*divmod(serial, ownership.group_size)) if serial >= 0 else ""
+
+
+def owner_legend(ownership: Ownership) -> tuple[tuple[palette.Colour, str], ...]:
+    hue = palette.CATEGORIES[0], "hue: group"
+    return (hue,) if ownership.by_group else (hue, (palette.SELECTED_FILL, "shade: invocation"))
 
 
 class OwnerSheet(LogicalSheet):
@@ -32,22 +44,17 @@ class OwnerSheet(LogicalSheet):
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership, cut = ownership, Cut.whole(ownership.tensor.shape)
-        self.legend = ((palette.CATEGORIES[0], "hue: group"),)
-        if not ownership.by_group:
-            self.legend += ((palette.SELECTED_FILL, "shade: invocation"),)
-        codes = _codes(ownership, cut.of(ownership.owners))
-        super().__init__(ownership.tensor.name, cut, codes, colours.categories(_SHADES))
+        self.legend = owner_legend(ownership)
+        codes = owner_codes(ownership, cut.of(ownership.owners))
+        super().__init__(ownership.tensor.name, cut, codes, colours.categories(SHADES))
 
     def describe(self, cell: Cell) -> list[str]:
         index = self.cut.element(cell)
-        serial = int(self._ownership.owners[index])
-        owner = _ids(self._ownership, serial) if serial >= 0 else "not this dispatch's"
+        owner = owner_ids(self._ownership, int(self._ownership.owners[index]))
         return [str(list(index)), whereabouts(self._ownership.tensor, index), owner]
 
     def printed(self, cell: Cell, digits: int) -> str:
-        serial = self._ownership.owners[self.cut.element(cell)]
-        pattern = "g{}" if self._ownership.by_group else "g{}·{}"
-        return pattern.format(*divmod(serial, self._ownership.group_size)) if serial >= 0 else ""
+        return owner_in_brief(self._ownership, int(self._ownership.owners[self.cut.element(cell)]))
 
 
 class InvocationSheet(Sheet):
@@ -65,8 +72,8 @@ class InvocationSheet(Sheet):
         if ownership.by_group:
             self.legend = ((palette.CATEGORIES[0], "writes"), (colours.MARKS[colours.PADDING], "writes nothing"))
             serials = serials[:: ownership.group_size].repeat(ownership.group_size)
-        codes, tensor = _codes(ownership, serials).reshape(self._stack), ownership.tensor
-        super().__init__(tensor.name, tensor.shape, codes, colours.categories(_SHADES), ownership.grid.groups[0])
+        codes, tensor = owner_codes(ownership, serials).reshape(self._stack), ownership.tensor
+        super().__init__(tensor.name, tensor.shape, codes, colours.categories(SHADES), ownership.grid.groups[0])
         self._last: tuple[Cell, Array] | None = None
 
     def _serial(self, cell: Cell) -> int:
@@ -89,7 +96,7 @@ class InvocationSheet(Sheet):
         share = (
             f"has {len(elements):,}, the first {elements[0].tolist()}" if len(elements) else "idle: it has no element"
         )
-        return [_ids(self.ownership, self._serial(cell)), share]
+        return [owner_ids(self.ownership, self._serial(cell)), share]
 
     def printed(self, cell: Cell, digits: int) -> str:
         return "" if self.ownership.by_group else str(self._serial(cell) % self.ownership.group_size)

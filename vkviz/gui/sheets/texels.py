@@ -13,14 +13,17 @@ from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.codes import bits_from, described
 from vkviz.gui.sheets.colours import ColourScale
+from vkviz.gui.sheets.invocations import SHADES, owner_codes, owner_ids, owner_in_brief, owner_legend
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
 from vkviz.gui.sheets.values import odd_values
 from vkviz_runtime.errors import InputError
+from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.trace.trace import Resource
 
 _PADDING, _UNUSED = -1, -2
+LANE_NAMES = "RGBA"
 _SHOWN_ROOM = 1.25  # times the used extents; all of a large allocation would dwarf the tensor
 
 
@@ -28,9 +31,12 @@ class Paint(StrEnum):
     VALUE = "by value"
     PACKED_DIM = "by packed dim"
     INDEX = "by logical index"
+    GROUP = "by work group"
+    PREDICTED_GROUP = "by ExecuTorch's group"
 
 
-def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
+def texel_sheet(session: Session, name: str, paint: Paint, ownership: Ownership | None = None) -> "TexelSheet":
+    """A paint by group needs the tensor's `ownership`."""
     place = session.trace.values.get(name)
     if not session.runner.shows_texels:
         raise InputError("The reference packs nothing. Choose a Vulkan device.")
@@ -40,7 +46,7 @@ def texel_sheet(session: Session, name: str, paint: Paint) -> "TexelSheet":
         raise InputError("Not computed yet.")
     # In a model's resource, what follows a tensor is spare. In another trace it may belong to other values.
     raw = session.runner.read_allocation(name) if session.has_model else session.runner.read_raw([name])[name]
-    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded, codes_of(session, name))
+    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded, codes_of(session, name), ownership)
 
 
 class TexelSheet(Sheet):
@@ -56,7 +62,9 @@ class TexelSheet(Sheet):
         paint: Paint,
         is_reconstructed: bool = False,
         codes: Codes | None = None,
+        ownership: Ownership | None = None,
     ) -> None:
+        self._ownership, self.keeps_extremes = ownership, paint in (Paint.VALUE, Paint.INDEX)
         self.codes, self._fields = codes, codes.quantisation.fields if codes else None
         self._split = self._fields.per_byte if self._fields else 1
         self.stored_as, self._paint, self._is_reconstructed = tensor, paint, is_reconstructed
@@ -95,11 +103,18 @@ class TexelSheet(Sheet):
 
     def _coloured(self) -> tuple[Array, Array]:
         tensor = self.stored_as
+        if ownership := self._ownership:
+            self.legend = owner_legend(ownership)
+            return owner_codes(ownership, ownership.owners.reshape(-1)[self._numbers.clip(0)]), colours.categories(
+                SHADES
+            )
         if self._paint is Paint.PACKED_DIM:
             axis = tensor.layout.packing.axis
             along = self._numbers // math.prod(tensor.sizes[:axis]) % tensor.sizes[axis]
-            count = min(tensor.sizes[axis], colours.CATEGORY_COUNT)
-            self.legend = tuple((palette.CATEGORIES[at], f"{'whc'[axis]}{at}") for at in range(count))
+            for at in range(min(tensor.sizes[axis], colours.CATEGORY_COUNT)):
+                alike = range(at, tensor.sizes[axis], colours.CATEGORY_COUNT)
+                label = ",".join(map(str, alike)) if len(alike) <= 2 else f"{at}…"
+                self.legend += ((palette.CATEGORIES[at], "whc"[axis] + label),)
             return (along % colours.CATEGORY_COUNT + colours.FIRST_LEVEL).astype(np.uint8), colours.categories()
         if self._paint is Paint.INDEX:
             self.scale = ColourScale(0, tensor.numel - 1)
@@ -136,13 +151,25 @@ class TexelSheet(Sheet):
         if self._numbers[cell] == _PADDING:
             return [where, f"padding = {value}"]
         index = self._index(cell)
-        return [where, f"{list(index)} = {value}", *(described(self.codes, index) if self.codes else [])]
+        lines = [where, f"{list(index)} = {value}", *(described(self.codes, index) if self.codes else [])]
+        return [*lines, owner_ids(self._ownership, self._owner(cell))] if self._ownership else lines
+
+    def _owner(self, cell: Cell) -> int:
+        assert self._ownership
+        return int(self._ownership.owners.flat[self._numbers[cell]])
+
+    @property
+    def axes(self) -> tuple[str, str, str, str]:
+        """What a texture's x, y and z and its lanes stand for, in the names of the last four dims."""
+        axis = self.stored_as.layout.packing.axis
+        x, y, z = (f"{name}/{LANES}" if at == axis else name for at, name in enumerate("whc"))
+        return x, y, f"n, {z}" if self.stored_as.sizes[3] > 1 else z, f"{'whc'[axis]}%{LANES}"
 
     def _place(self, cell: Cell) -> str:
         (z, y, _), (column, field), layout = cell, divmod(cell[2], self._split), self.stored_as.layout
         bits = f", {bits_from(field * self._fields.bits, self._fields)}" if self._fields else ""
         if layout.is_texture:
-            return f"texel ({column // LANES}, {y}, {z}) lane {column % LANES}{bits}"
+            return f"texel ({column // LANES}, {y}, {z}) lane {column % LANES} ({LANE_NAMES[column % LANES]}){bits}"
         offset = int(np.ravel_multi_index(cell, self._numbers.shape)) // self._split
         block, lane = divmod(offset, layout.block.numel)
         return f"offset {offset}" + (f": block {block}, place {lane}" if layout.stated_block else "") + bits
@@ -157,6 +184,8 @@ class TexelSheet(Sheet):
     def printed(self, cell: Cell, digits: int) -> str:
         if self._numbers[cell] == _PADDING and self._is_reconstructed:
             return "?"
+        if self._ownership and self._numbers[cell] >= 0:
+            return owner_in_brief(self._ownership, self._owner(cell))
         if self._paint is Paint.VALUE and self._numbers[cell] != _UNUSED:
             return in_a_cell(self._raw[cell].item(), digits)
         return ",".join(map(str, self._index(cell))) if self._numbers[cell] >= 0 else ""

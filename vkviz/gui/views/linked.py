@@ -6,10 +6,9 @@ from typing import NamedTuple
 import dearpygui.dearpygui as dpg
 
 from vkviz.debug.session import Session
-from vkviz.debug.work_groups import trace
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.describing import PREDICTED, predicted_ownership
+from vkviz.gui.control.describing import PREDICTED, selected_ownership
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.invocations import InvocationSheet
@@ -60,15 +59,10 @@ class LinkedTab:
 
 
 def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Session) -> _Sheets:
-    """A dispatch brings the tensor that it shares out, which for a reduction is its input."""
-    ownership, lack = None, "No dispatch is selected."
-    if snapshot.is_recorded and selection.node and selection.node in snapshot.outline.nodes:
-        try:
-            ownership = predicted_ownership(snapshot, selection.node)
-        except InputError as reason:
-            lack = f"None, as {reason}."
-    elif selection.command in snapshot.trace.dispatches and not snapshot.is_recorded:
-        ownership = trace(session, selection.command)
+    try:
+        ownership, lack = selected_ownership(session, snapshot, selection, is_predicted=False), ""
+    except InputError as reason:
+        ownership, lack = None, str(reason)
     name = ownership.tensor.name if ownership else name
     lanes, array = texel_sheet(session, name, Paint.VALUE), session.tensor(name)
     elements = ValueSheet(

@@ -1,22 +1,26 @@
 """The selected tensor as the device stores it, and what each other layout would cost."""
 
+import textwrap
 from functools import partial
 
 import dearpygui.dearpygui as dpg
 
 from vkviz import wording
+from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import PREDICTED, selected_ownership
+from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.codes import how_it_is_stored
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
-from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.views.texel_canvas import TexelCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
 from vkviz_runtime.tensor import Layout, Packing, Storage, Tensor
-from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 
+_LABEL_COLUMNS = 18
 _RECONSTRUCTED = "Reconstructed from the values and the file's layout. The real texels and padding were not seen."
 
 
@@ -26,6 +30,12 @@ class PackingTab:
         self._tensor: Tensor | None = None
         self._sheet = Computed[TexelSheet](controller.worker, "Reading the allocation")
         with dpg.group(tag="packing.controls", show=False):
+            with dpg.group(horizontal=True):
+                dpg.add_combo(list(Paint), tag="packing.paint", default_value=Paint.VALUE, width=theme.px(190))
+                dpg.add_checkbox(label="layouts", tag="packing.prices", default_value=True)
+                with_tip("packing.prices", "What each layout costs. Without the table, the picture has more room.")
+                dpg.add_checkbox(label="switch the whole graph", tag="packing.everywhere")
+                with_tip("packing.everywhere", "Whether a click on a layout changes every tensor, or this one alone.")
             with dpg.table(tag="packing.layouts"):
                 dpg.add_table_column(width_fixed=True, label="packed by")
                 for storage in Storage:
@@ -34,15 +44,18 @@ class PackingTab:
                     with dpg.table_row():
                         dpg.add_text(packing, color=palette.DIM)
                         for layout in (Layout(storage, packing) for storage in Storage):
-                            dpg.add_button(tag=_tag(layout), width=-1, callback=partial(self._switch, layout))
-                            dpg.bind_item_font(_tag(layout), theme.MONO)
-            with dpg.group(horizontal=True):
-                dpg.add_combo(list(Paint), tag="packing.paint", default_value=Paint.VALUE, width=theme.px(150))
-                dpg.add_checkbox(label="switch the whole graph", tag="packing.everywhere")
-                with_tip("packing.everywhere", "Whether a click on a layout changes every tensor, or this one alone.")
+                            self._add_layout(layout)
+            dpg.bind_item_theme("packing.layouts", theme.TIGHT)
             add_line("packing.blocks")
         add_line("packing.note", palette.NEXT)
-        self.texels = SheetCanvas("packing.canvas", window, controller.state)
+        self.texels = TexelCanvas("packing.canvas", window, controller.state)
+
+    def _add_layout(self, layout: Layout) -> None:
+        with dpg.group():  # or the tip would take a cell of its own
+            dpg.add_button(tag=_tag(layout), width=-1, callback=partial(self._switch, layout))
+            with dpg.tooltip(_tag(layout), delay=0.4):
+                dpg.add_text(tag=f"{_tag(layout)}.tip", wrap=theme.px(360))
+        dpg.bind_item_font(_tag(layout), theme.MONO)
 
     def update(self) -> None:
         snapshot, view = self._controller.state.snapshot, self._controller.state.view
@@ -51,13 +64,21 @@ class PackingTab:
         if not (snapshot and view):
             self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
             return
-        set_line("packing.note", _RECONSTRUCTED if snapshot.is_recorded else "")
-        show_with_tip("packing.everywhere", snapshot.model is not None and not snapshot.is_recorded)
-        dpg.configure_item("packing.layouts", show=snapshot.model is not None)
-        paint = Paint(dpg.get_value("packing.paint"))
-        read = self._controller.asking(snapshot, partial(texel_sheet, name=view.name, paint=paint))
+        has_layouts = snapshot.model is not None and dpg.get_value("packing.prices")
+        show_with_tip("packing.prices", snapshot.model is not None)
+        show_with_tip("packing.everywhere", has_layouts and not snapshot.is_recorded)
+        dpg.configure_item("packing.layouts", show=has_layouts)
+        paint, selection = Paint(dpg.get_value("packing.paint")), self._controller.state.selection
+        read = self._controller.asking(snapshot, partial(_sheet, snapshot, view.name, selection, paint))
+        sheet = self._sheet.follow((view, selection, paint), read)
+        notes = [_RECONSTRUCTED] if snapshot.is_recorded else []
+        if paint is Paint.PREDICTED_GROUP or (paint is Paint.GROUP and snapshot.is_recorded):
+            notes += [f"{PREDICTED}."] if sheet else []
+        if sheet and self._sheet.is_current and sheet.tensor != view.name:
+            notes.append(f"This is {sheet.tensor}, which the dispatch shares out among its groups.")
+        set_line("packing.note", " ".join(notes))
         set_line("packing.blocks", how_it_is_stored(view.tensor, view.codes) if view.tensor else "")
-        self.texels.show(self._sheet.follow((view, paint), read), self._sheet.refusal)
+        self.texels.show(sheet, self._sheet.refusal)
 
     def _offer_layouts(self, tensor: Tensor | None) -> None:
         self._tensor = tensor
@@ -65,8 +86,12 @@ class PackingTab:
         if tensor is None or not (snapshot := self._controller.state.snapshot):
             return
         for layout in (Layout(storage, packing) for storage in Storage for packing in Packing):
-            cost = _cost(tensor._replace(layout=layout), snapshot.limits)
-            dpg.configure_item(_tag(layout), label=cost or "does not\n  fit", enabled=cost is not None)
+            refusal = snapshot.limits.texture_refusal(tensor.shape, layout)
+            label = _in_brief(refusal) if refusal else _cost(tensor._replace(layout=layout))
+            dpg.configure_item(_tag(layout), label=label, enabled=not refusal)
+            dpg.set_value(
+                f"{_tag(layout)}.tip", f"It does not fit: {refusal}." if refusal else f"Store it as {layout}."
+            )
             dpg.bind_item_theme(_tag(layout), theme.ACCENTED if layout == tensor.layout else 0)
 
     def _switch(self, layout: Layout) -> None:
@@ -81,10 +106,20 @@ def _tag(layout: Layout) -> str:
     return f"packing.{layout.storage}.{layout.packing}"
 
 
-def _cost(tensor: Tensor, limits: Limits) -> str | None:
+def _sheet(snapshot: Snapshot, name: str, selection: Selection, paint: Paint, session: Session) -> TexelSheet:
+    if paint not in (Paint.GROUP, Paint.PREDICTED_GROUP):
+        return texel_sheet(session, name, paint)
+    ownership = selected_ownership(session, snapshot, selection, is_predicted=paint is Paint.PREDICTED_GROUP)
+    return texel_sheet(session, ownership.tensor.name, paint, ownership)
+
+
+def _in_brief(refusal: str) -> str:
+    """Its first clause. The tip has the rest."""
+    return textwrap.fill(f"✕ {refusal.partition(',')[0]}", _LABEL_COLUMNS, max_lines=2, placeholder="…")
+
+
+def _cost(tensor: Tensor) -> str:
     """Extents, bytes and the share of padding."""
-    if limits.texture_refusal(tensor.shape, tensor.layout):
-        return None
     resource = Resource.holding(tensor)
     extents = resource.extents[: {Storage.BUFFER: 1, Storage.TEXTURE2D: 2, Storage.TEXTURE3D: 3}[resource.storage]]
     waste = 1 - tensor.nbytes / resource.nbytes if resource.nbytes else 0

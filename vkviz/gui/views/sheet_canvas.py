@@ -85,12 +85,13 @@ class SheetCanvas:
             return _TABLE_CELL
         # Each axis fills the room by itself, so that a long thin slice is not a hairline.
         fitted = np.minimum(self._room / self._counts, _LARGEST_CELL)
-        return np.asarray(np.minimum(fitted * self._magnification, _LARGEST_CELL))
+        cell = np.minimum(fitted * self._magnification, _LARGEST_CELL)
+        return self.sheet.evened(cell) if self.sheet else np.asarray(cell)
 
     @property
     def _extent(self) -> Array:
         """The pixels that cells cover."""
-        remaining = (self._counts - self._corner) * self._cell + 1e-6
+        remaining = np.ceil((self._counts - self._corner) * self._cell - 1e-6)
         shown = np.minimum(self._room, remaining)
         return np.asarray(shown.clip(min=1), int)
 
@@ -143,7 +144,7 @@ class SheetCanvas:
             for corner, pixels, size, count in zip(self._corner, extent, cell, self._counts, strict=True)
         )
         pixels = self._picture.pixels(*extent[::-1].tolist())
-        pixels[...] = sheet.table.take(sheet.codes_under(rows, columns), axis=0)
+        pixels[...] = sheet.pixels(rows, columns)
         row_ends, column_ends = np.flatnonzero(np.diff(rows)), np.flatnonzero(np.diff(columns))
         if cell.min() >= 8:
             pixels[row_ends, :, 3] = pixels[:, column_ends, 3] = 0.6
@@ -197,11 +198,11 @@ class SheetCanvas:
     def _draw_rulers(self, rows: range, columns: range, together: int) -> None:
         (right, bottom), cell = _RULERS + self._extent, self._cell
         first, last = columns[0] // together, columns[-1] // together
-        for column in _ticks(first, last, (palette.text_width(str(last), 12) + 14) / cell[0] / together):
+        for column in ticks(first, last, (palette.text_width(str(last), 12) + 14) / cell[0] / together):
             x = self._on_canvas(np.array([(column + 0.5) * together, 0]))[0]
             if _RULERS[0] <= x <= right - palette.text_width(str(column), 12) / 2:
                 self.canvas.text((x, _RULERS[1] / 2), str(column), palette.FAINT, 12, align=0.5)
-        for row in _ticks(rows[0], rows[-1], 15 / cell[1]):
+        for row in ticks(rows[0], rows[-1], 15 / cell[1]):
             if _RULERS[1] <= (y := self._on_canvas(np.array([0, row + 0.5]))[1]) <= bottom:
                 self.canvas.text((_RULERS[0] - 4, y), str(row), palette.FAINT, 12, align=1)
 
@@ -220,7 +221,7 @@ class SheetCanvas:
         canvas.legend(x, y, sheet.legend)
 
 
-def _ticks(first: int, last: int, spacing: float) -> range:
+def ticks(first: int, last: int, spacing: float) -> range:
     """Round positions at least `spacing` cells apart."""
     magnitude = 10 ** math.floor(math.log10(max(spacing, 1)))
     step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= spacing)

@@ -54,6 +54,7 @@ OVERRIDING = _theme(
 PROSE = _theme({}, FramePadding=(6, 1), ItemSpacing=(8, 3))
 SNUG = _theme({}, FramePadding=(6, 4))
 DENSE = _theme({}, FramePadding=(6, 3), ItemSpacing=(8, 4))
+TIGHT = _theme({}, FramePadding=(4, 1), CellPadding=(4, 1))
 UNPADDED = _theme({}, FramePadding=(0, 0))
 LISTED = _theme({}, FramePadding=(0, 0), CellPadding=(4, 4), ItemSpacing=(8, 8))
 SOURCE = _theme({palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, FramePadding=(4, 0))

@@ -101,7 +101,7 @@ def rank_layers(
     """For the session's current call. `against` is the float model's file, its session, or files of its tensors."""
     progress = progress or Progress()
     if not (twin := Twin(session, progress)).layers:
-        raise InputError("this model rounds nothing to codes; for the loss in float16, use `vkviz compare`")
+        raise InputError("this call rounds nothing to codes; for the loss in float16, use `vkviz compare`")
     return Ranker(twin, FloatModel.open(session, against, progress)).ranking(progress)
 
 

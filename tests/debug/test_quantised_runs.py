@@ -68,18 +68,27 @@ def chain_of_quantisers(last="dequantize"):
 
 
 @pytest.mark.parametrize("last", ["dequantize", "quantize"])
-def test_ties_that_round_the_other_way_are_clean_however_far_they_spread(last):
+def test_ties_that_round_the_other_way_are_no_fault_however_far_they_spread(last):
     graph, x = chain_of_quantisers(last)
     with vkviz.Session(graph, device="reference") as session:
         right = session.run()["output_0"]
         tensors = edited(session, "codes_0", np.floor(x * 32 + 0.5).clip(-128, 127))
         assert (tensors[session.graph.outputs[0].value] != right).sum() > 10
-        assert verdicts(session, tensors) == ("clean", "clean", True)
+        assert verdicts(session, tensors) == ("clean", "incomplete", True)  # over 1%, which a fault may be too
         assert verdicts(session, edited(session, "codes_0", np.floor(x * 32).clip(-128, 127))) == (
             "faulty",
             "faulty",
             False,
         )
+
+
+def test_a_tie_that_does_not_spread_is_clean_however_large_its_step():
+    graph, x = vkviz.Graph(), np.arange(-32, 32, dtype=np.float32) / 4
+    graph.output(graph.input("x", example=x).quantize(1.0, 0, dtype="int8").dequantize_blocks(1.0, 0, name="y"))
+    with vkviz.Session(graph, device="reference") as session:
+        assert verdicts(session, {"y": np.floor(x + 0.5)}) == ("clean", "clean", True)
+        for wrong in np.floor(x + 0.75), np.rint(x) + 2 * (x == 0.5):
+            assert verdicts(session, {"y": wrong}) == ("faulty", "faulty", False)
 
 
 def test_a_tie_moves_an_output_only_by_whole_steps():

@@ -10,6 +10,7 @@ from vkviz.debug.session import Session
 from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
+from vkviz_runtime.ops.coding import unchanged
 from vkviz_runtime.ops.composite import TakeStep
 from vkviz_runtime.ops.operator import evaluate, listed, widened
 from vkviz_runtime.ops.rounding import EXACT, WHOLE_QUOTIENT, Rounding
@@ -53,6 +54,13 @@ def requantised(inference: Inference, node: Node) -> Requantised:
     operands = [None if name is None else placeholder(inference.specs[name]) for name in node.inputs]
     coding = operator.coding(*operands)
     return Requantised(coding.rounded_inside(operands), list(coding.results)) if coding else Requantised()
+
+
+def only_dequantises(inference: Inference, node: Node) -> bool:
+    if not (operator := inference.operators[node.name]).is_quantised():
+        return False
+    coding = operator.coding(*(None if name is None else placeholder(inference.specs[name]) for name in node.inputs))
+    return bool(coding and coding.twin is unchanged and not coding.results)
 
 
 def placeholder(spec: TensorSpec, filler: int = 1) -> Array:

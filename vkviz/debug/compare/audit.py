@@ -13,7 +13,7 @@ from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.free_choices import blank_blocks, won_by_another
 from vkviz.debug.compare.gaps import Gap, ancestry
-from vkviz.debug.compare.rounding import FLOAT32, Slack, float32_error, plain_allowance
+from vkviz.debug.compare.rounding import Slack, float32_error, plain_allowance
 from vkviz.debug.compare.trails import Trails, out_of_range
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, errors_in
@@ -27,6 +27,7 @@ from vkviz_runtime.tensor import Array
 
 _LARGEST_INTEGER = np.float64(2**31)
 _MOST_NOISE, _MOST_BIAS = 0.02, 0.0025  # that one node's own long sum is believed to add, as shares of its result
+_OF_TIES = 0.01  # one step of int8 is a little less
 _NEAR = 0.05
 _HIDES_ANYTHING = 0.5  # of a typical element
 
@@ -43,6 +44,7 @@ class Doubt(NamedTuple):
     deviation: float
     nodes: int  # that compute, between it and the tensors before it
     least_fault: float  # for its type; a smaller deviation is doubtful only if an output may have magnified it
+    is_by_ties: bool = False
 
 
 class Audit:
@@ -65,7 +67,6 @@ class Audit:
         self.outputs: dict[str, Deviation] = {}  # from the reference, end to end
         self.chosen_freely: set[str] = set()  # nodes that rightly differ from the reference
         self.doubts: list[Doubt] = []
-        self.ties: dict[str, float] = {}  # how far tensors are off, where ties in quantisers explain it
         self.quantised: dict[str, bool] = {}  # by node: whether it was right, where codes go into what it shows
         self.waived: list[str] = []  # tensors for which the user allows any value
         self.undefined: list[str] = []  # tensors that are mostly NaN in the reference, where any value passes
@@ -127,7 +128,10 @@ class Audit:
         if fault:
             self.faults.append(fault)
         if any(self._inference.operators[each.name].is_quantised() for each in nodes):
-            self.quantised[node.name] = not (errors_in(found) or any(each.name in names for each in self.doubts))
+            self.quantised[node.name] = not (
+                errors_in(found)
+                or any(each.name in names and each.deviation > each.least_fault for each in self.doubts)
+            )
         for name in names:
             self._judge_outputs(node.name, node.op, name, is_blamed=bool(errors_in(found)))
         self.trails.visit(node, observed, fault)
@@ -255,13 +259,16 @@ class Audit:
         if expected.dtype.kind == "f":
             allowed = typical_size(np.broadcast_to(envelope.allowed, expected.shape) / (np.abs(expected) + typical))
             self.judged[gap.name] = self.judged[gap.name]._replace(allowed=allowed)
-        if gap.spreads_ties:
-            is_doubtful = not envelope.is_within_ties(off)
-            if not is_doubtful and off.rms > least:
-                self.ties[gap.name] = off.rms
-        elif gap.rounds_to_codes and gap.coarsest is FLOAT32:  # only the codes on a tie were let off
+        if gap.spreads_ties and envelope.is_within_ties(off):
+            if count == 1:
+                return
+            # However far ties may go, a fault of that size would look the same.
+            off, least = min(off, deviation(got, envelope.nearest), key=lambda each: each.worst), max(least, _OF_TIES)
+            self.doubts.append(Doubt(gap.name, off.worst, count, least, is_by_ties=True))
+            return
+        if gap.keeps_ties_apart:
             is_doubtful = False
-        elif count > 1:
+        elif count > 1 or gap.spreads_ties:
             is_doubtful = True
         elif (gap.rounding.jumps and not gap.rounding.total) or expected.dtype.kind != "f":
             # Only the elements on a step were let off, and that is fair while they are few.

@@ -28,12 +28,6 @@ def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
         sentences.append(f"The widest allowance for a typical element was {percent(allowed)}, in {widest}.")
     if errors := [each.worst for name, each in audit.outputs.items() if name not in end_to_end.noughts]:
         sentences.append(f"End to end, the largest error is {percent(max(errors))}.")
-    if audit.ties:
-        name = max(audit.ties, key=audit.ties.__getitem__)
-        sentences.append(
-            f"Ties that a quantiser rounds the other way explain {percent(audit.ties[name])} in {name}, "
-            "and could hide a smaller fault there."
-        )
     if end_to_end.noughts:
         sentences.append(f"But for rounding, {listing(end_to_end.noughts)} is zero.")
     if witness.narrow_type:
@@ -54,6 +48,7 @@ def unjudged(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
     if doubts := [each for each in audit.doubts if _may_matter(each, at_outputs)]:
         worst = max(doubts, key=lambda each: each.deviation)
         rounding = f"the rounding of the {worst.nodes:,} nodes up to it" if worst.nodes > 1 else "its own rounding"
+        rounding = "ties that its quantisers round the other way" if worst.is_by_ties else rounding
         yield (
             f"{listing([each.name for each in doubts])} in {source}, or not sharply enough. {worst.name} is off by "
             f"{percent(worst.deviation)}, which {rounding} may explain, and so may a fault."

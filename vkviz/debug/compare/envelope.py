@@ -18,7 +18,7 @@ from vkviz_runtime.tensor import Array
 
 _TRIALS = ((0, 1), (1, 1), (0, -1), (1, -1), *((seed, 1) for seed in range(2, 10)))  # a seed and a sign
 _MARGIN, _MARGIN_OF_DRIFT = 2.5, 1.5
-_MARGIN_OF_TIES = 2
+_MARGIN_OF_TIES, _ONE_STEP = 2, 1.01
 # A deviation is put down to ties within so many times the trials', up to such a share of the tensor.
 _LIMITS_OF_TIES = (2, 0.1), (1.25, 0.25)
 _LEAST_STRAY = 0.01  # of a step
@@ -89,6 +89,11 @@ class Envelope:
         """What the trials' rounding comes to without their margin, as a share of the tensor."""
         return _HONEST_SHARE * rms(np.array(self._samples)) / (rms(self._right) or math.inf)
 
+    @property
+    def nearest(self) -> Array:
+        """What a run gives whose stores round to nearest, and in which nothing else rounds."""
+        return np.asarray(self._expected + self._nearest)
+
     def is_within_ties(self, off: Deviation) -> bool:
         """Whether ties that round the other way make so much. Trials in float16 are too hard to tell that."""
         coarsest = self._gap.coarsest
@@ -125,7 +130,9 @@ class Envelope:
             reach = np.maximum(reach * (_MARGIN_OF_TIES if gap.spreads_ties else 1), np.abs(self._drift))
             self.allowed = np.where(reach > 0, np.inf if gap.rounding.has_ties else reach, 0) + self._slack
             return
-        if gap.rounding.total:  # so few trials may all have cancelled in an element, but not in its neighbours too
+        if gap.keeps_ties_apart:
+            reach = reach * (_ONE_STEP / _MARGIN)
+        elif gap.rounding.total:  # so few trials may all have cancelled in an element, but not in its neighbours too
             self._squares += np.where(self._is_judged & (reach < 1e30), deviation, 0) ** 2
             reach = np.maximum(reach, self._pooled(self._squares / len(self._samples)))
         elif len(gap.computing) > 1:
@@ -162,7 +169,7 @@ class Envelope:
         """Each statistic of the difference is held against the same statistic of the trials."""
         whole = rms(self._right)
         least = self._least_bias * whole + rms(self._sample(self._slack))
-        is_exact = self._expected.dtype.kind != "f" and not self._gap.spreads_ties
+        is_exact = self._gap.keeps_ties_apart or (self._expected.dtype.kind != "f" and not self._gap.spreads_ties)
         if is_exact or not self._samples or rms(self._off) <= least or not whole:
             return None
         self._weights = 1 / np.maximum(self._sample(self.allowed), 1e-3 * least)
@@ -265,7 +272,7 @@ class Envelope:
 
 def _between_codes(gap: Gap, got: Array, expected: Array) -> Array:
     """A tie moves a dequantised element by whole steps, and so cannot explain these."""
-    if not (gap.spreads_ties and expected.dtype.kind == "f" and (grid := gap.grid())):
+    if not (gap.rounds_to_codes and expected.dtype.kind == "f" and (grid := gap.grid())):
         return np.zeros((), bool)
     steps = np.asarray(got, np.float64) / grid.scales_for(())
     with np.errstate(invalid="ignore"):

@@ -15,6 +15,7 @@ from vkviz.debug.magnitudes import sample_of
 from vkviz.debug.values import (
     Requantised,
     last_reads,
+    only_dequantises,
     operands_of,
     placeholder,
     reference_results,
@@ -26,7 +27,7 @@ from vkviz_runtime.graph import Node
 from vkviz_runtime.ops import Operator
 from vkviz_runtime.ops.coding import unchanged
 from vkviz_runtime.ops.operator import listed, widened
-from vkviz_runtime.ops.rounding import Rounding, in_sequence
+from vkviz_runtime.ops.rounding import EXACT, Rounding, in_sequence
 from vkviz_runtime.plan.inference import Inference
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.quantisation import Quantisation
@@ -86,10 +87,22 @@ class Gap:
     def rounds_to_codes(self) -> bool:
         return bool(self._requantised)
 
-    @property
+    @cached_property
     def spreads_ties(self) -> bool:
         """Whether it computes on codes of its own rounding, so that one tie can move many elements."""
-        return any(each.operands or node is not self.nodes[-1] for node, each in self._requantised.items())
+        if any(each.operands for each in self._requantised.values()):
+            return True
+        rounded = {name for node in self._requantised for name in node.outputs}
+        for node in (each for each in self.nodes if not rounded.isdisjoint(each.inputs)):
+            if self.roundings[node] != EXACT and not only_dequantises(self._inference, node):
+                return True
+            rounded.update(node.outputs)
+        return False
+
+    @property
+    def keeps_ties_apart(self) -> bool:
+        """Whether each tie can move only its own element, by one step, and nothing else can do so."""
+        return self.rounds_to_codes and not self.spreads_ties and self.coarsest is FLOAT32
 
     def grid(self) -> Quantisation | None:
         """If it ends by dequantising with one constant scale, that allows only some results."""

@@ -101,8 +101,10 @@ class Window:
     def text(self, panel):
         return "\n".join(self.seen["texts"][panel])
 
-    def said(self, panel="findings"):
-        return " ".join(self.text(panel).split())
+    def said(self, *panels):
+        """By default, the findings and then the status line."""
+        texts = self.seen["texts"]
+        return " ".join(" ".join(text for each in panels or ("findings", "status") for text in texts[each]).split())
 
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE

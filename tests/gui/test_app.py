@@ -27,7 +27,7 @@ def test_step_resize_and_export(open_app, tmp_path):
 
     window.press("ctrl+d")
     window.type("mine.npz")
-    assert "Saved 31 tensors" in window.text("findings")
+    assert "Saved 31 tensors" in window.said("status")
     dump = arrays(tmp_path / "mine.npz")
     assert dump["output_0"].shape == (5, 5, heights[2], 13)
     with vkviz.Session(vkviz.load(BLOCK / "model.pte"), device="reference") as reference:
@@ -53,7 +53,7 @@ def test_sample_breakpoint_and_rejected_shape(open_app):
 
     window.click("shapes.input0")
     seen = window.type("5,9,33,13")
-    assert "native_group_norm_0 (aten.native_group_norm.default): 9 channels" in window.text("findings")
+    assert "native_group_norm_0 (aten.native_group_norm.default): 9 channels" in window.said("status")
     assert (seen["shapes"]["input_0"], seen["next"]) == ([5, 10, 33, 13], "softmax_0")
 
     assert window.press("shift+F5")["steps"] == 0

@@ -45,6 +45,7 @@ def test_first_fault_breakpoint_and_edit(open_app):
     assert (seen["node"], seen["next"]) == ("exp_0", "sum_0")
     assert "Stopped after exp_0: exp_0 has 10 saturated" in window.said()
     from_menu(window, "Debug", "Check", "android-baseline")
+    window.click("findings.done.fold")
     assert "Android Baseline" in window.said()
     window.quit()
 
@@ -67,7 +68,7 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     shader.write_text(wrong.replace("0.0", "zero"))
     window.wait(lambda _: "bound.comp, line 11: 'zero' : undeclared" in window.said("views"))
     window.press("F8")
-    assert "malformed at relu bound.comp does not compile" in window.said()
+    assert re.search("malformed at relu .* bound.comp does not compile", window.said())
     shader.write_text(wrong.replace("i > numel", "i >= numel"))
     window.wait(lambda _: "undeclared" not in window.said("views"))
     assert window.press("F8")["node"] == "scale"

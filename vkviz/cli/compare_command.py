@@ -1,6 +1,7 @@
 """`compare`."""
 
 import math
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,17 +11,20 @@ from vkviz.cli.printing import print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
     FailOn,
+    HtmlReport,
     Threshold,
     Tolerance,
     exit_for,
     findings_as_json,
     print_findings,
+    print_paragraph,
     print_verdict,
     report_as_json,
 )
 
 if TYPE_CHECKING:
     from vkviz.debug.compare.judging import Comparison
+    from vkviz.debug.float32 import Float32Trial
 
 
 @with_session_options
@@ -37,6 +41,10 @@ def compare(
     sweep: Annotated[bool, typer.Option("--sweep", help="Try many sizes of each dynamic dim.")] = False,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Run N times, and find results that vary.")] = 1,
     nodes: Annotated[bool, typer.Option("--nodes", help="List each node's errors and float16 headroom.")] = False,
+    try_float32: Annotated[
+        bool, typer.Option("--try-float32", help="Find the fewest nodes to keep in float32, by running.")
+    ] = False,
+    report: HtmlReport = None,
     atol: Tolerance = 0,
     rtol: Tolerance = 0,
     fail_on: FailOn = Threshold.ERROR,
@@ -45,26 +53,37 @@ def compare(
     """Find the first wrong node, and say why.
 
     \b
-      vkviz compare fp16_overflow
+      vkviz compare fp16_overflow --try-float32
       vkviz compare model.pte --inputs inputs.npz --against fp16
       vkviz compare first_block --sweep --shape input_0.2=3:5
     """
+    from vkviz.debug import float32, report_page
+    from vkviz.debug.compare.baselines import open_baseline
     from vkviz.debug.compare.searching import Search, find_faults
     from vkviz.debug.verdict import Report
 
-    with showing_progress() as progress, options.open(file) as session:
+    with showing_progress() as progress, options.open(file) as session, closing(open_baseline(against)) as other:
+        if report:
+            report_page.check_page(report)
         options.go_to_last_call(session, is_swept=sweep)
         progress.begin("Comparing")
-        search = Search(against, options.ranges() if sweep else None, repeat, atol, rtol)
+        search = Search(other, options.ranges() if sweep else None, repeat, atol, rtol)
         comparison = find_faults(session, search, progress)
+        progress.begin("Trying float32")
+        trial = float32.try_float32(session, comparison.must_stay_float32, progress) if try_float32 else None
+        if report:
+            progress.begin("Saving")
+            report_page.save_page(report, session, comparison, report_page.runs_of(session, other), trial)
     if as_json:
-        _report_json(session.device.name, comparison)
+        _report_json(session.device.name, comparison, trial)
     else:
         _report_text(comparison, nodes)
+        if trial:
+            _print_trial(trial)
     exit_for(Report([*comparison.findings, *comparison.predicted], comparison.findings.unjudged), fail_on)
 
 
-def _report_json(device: str, comparison: "Comparison") -> None:
+def _report_json(device: str, comparison: "Comparison", trial: "Float32Trial | None") -> None:
     errors = [
         {"node": node} | {name: value if math.isfinite(value) else None for name, value in each._asdict().items()}
         for node, each in comparison.errors.items()
@@ -77,8 +96,20 @@ def _report_json(device: str, comparison: "Comparison") -> None:
             "coverage": comparison.findings.coverage,
             "must_stay_float32": comparison.must_stay_float32,
             "nodes": errors,
+            **({"float32": trial.as_json()} if trial else {}),
         }
     )
+
+
+def _print_trial(trial: "Float32Trial") -> None:
+    print()
+    print_paragraph(trial.headline)
+    for sentence in trial.sentences:
+        print_paragraph(sentence, indent="  ")
+    if trial.nodes:
+        print_paragraph(f"The nodes: {', '.join(trial.nodes)}.", indent="  ")
+    if trial.export_code:
+        print(f"\n{trial.export_code}", end="")
 
 
 def _report_text(comparison: "Comparison", lists_nodes: bool) -> None:

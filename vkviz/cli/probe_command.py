@@ -13,6 +13,7 @@ from vkviz.cli.printing import print_json
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
     FailOn,
+    HtmlReport,
     Threshold,
     Tolerance,
     exit_for,
@@ -62,6 +63,7 @@ def probe(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DUMP", help="Save the runner's tensors.")
     ] = None,
+    report: HtmlReport = None,
     atol: Tolerance = 0,
     rtol: Tolerance = 0,
     fail_on: FailOn = Threshold.ERROR,
@@ -80,6 +82,7 @@ def probe(
     from vkviz.debug import probe as probing
     from vkviz.debug.compare.rounding import Slack
     from vkviz.debug.probe.offline import EXPECTED, INPUTS
+    from vkviz.debug.report_page import check_page
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable
 
@@ -89,12 +92,16 @@ def probe(
         emitted = [collect / INPUTS, collect / EXPECTED] if collect else []
         expected = [] if expect is None else TensorSource(expect).paths
         check_writable(output, sources=[*options.input_files(), *emitted, *expected])
+    if report:
+        check_page(report)
     if collect:
         reason = "it follows what --emit wrote"
         _refuse("--collect", reason, emit=emit, repeat=repeat > 1, sweep=sweep, shape=options.shape)
     elif emit:
         reason = "it only writes a script, which runs each file once"
-        _refuse("--emit", reason, adb=adb is not None, repeat=repeat > 1, output=output, atol=atol, rtol=rtol)
+        _refuse(
+            "--emit", reason, adb=adb is not None, repeat=repeat > 1, output=output, report=report, atol=atol, rtol=rtol
+        )
     elif runner is None:
         raise InputError("name your runner with --runner; for the stock one, its path is enough")
 
@@ -114,6 +121,8 @@ def probe(
             chosen = probing.make_runner(str(runner), adb=adb, timeout=timeout)
             probed = probing.probe(session, chosen, progress, repeat=repeat, slack=Slack(atol, rtol), **settings)
         _report(probed, as_json)
+        if report:
+            _save_report(report, probed)
         if output:
             progress.begin("Saving")
             probed.dump(output, progress)
@@ -126,6 +135,17 @@ def _refuse(what: str, reason: str, **options: object) -> None:
     for name, value in options.items():
         if value:
             raise InputError(f"{what} does not take --{name}: {reason}")
+
+
+def _save_report(path: Path, probed: "Probed") -> None:
+    from vkviz.debug.compare.judging import Comparison
+    from vkviz.debug.report_page import save_page
+    from vkviz.debug.session import Session
+    from vkviz.debug.verdict import Report
+
+    report = Report.joined([probed.findings, Report([], [], probed.tried)])
+    with Session(probed.graph, device="reference", inputs=probed.run.given or None) as reference:
+        save_page(path, reference, Comparison(report, {}), {probed.run.title: probed.run.arrays.get})
 
 
 def _report_script(script: Path, file: str, as_json: bool) -> None:

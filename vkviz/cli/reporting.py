@@ -4,6 +4,7 @@ import dataclasses
 import textwrap
 from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,6 +23,9 @@ class Threshold(StrEnum):
 
 
 FailOn = Annotated[Threshold, typer.Option(metavar="warning|error", help="Exit with 1 from this severity up.")]
+HtmlReport = Annotated[
+    Path | None, typer.Option("--report", metavar="OUT.html", help="Save the findings and pictures as one page.")
+]
 Tolerance = Annotated[
     float, typer.Option(min=0, metavar="X", help="Allow this much error in a node, beyond what rounding explains.")
 ]
@@ -45,11 +49,9 @@ def print_verdict(report: "Report") -> None:
 
 def print_findings(findings: Sequence["Finding"]) -> None:
     for finding in findings:
-        place = f" at {finding.node} ({finding.op})" if finding.node else ""
-        print(f"{finding.severity}: {finding.kind}{place}")
-        print_paragraph(finding.message, indent="  ")
-        if finding.advice:
-            print_paragraph(f"Try: {finding.advice}", indent="  ")
+        print(finding.heading)
+        for paragraph in finding.paragraphs:
+            print_paragraph(paragraph, indent="  ")
         print()
 
 

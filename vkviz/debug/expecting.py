@@ -12,7 +12,7 @@ from vkviz.debug.compare.gaps import Gap, OutputGap
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.draws import with_draws_of
-from vkviz.debug.findings import Finding
+from vkviz.debug.findings import Finding, located
 from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation.codes import has_codes
@@ -67,7 +67,8 @@ def loss_by_quantisation(
 ) -> list[Finding]:
     """For outputs that are not as expected: the worst quantiser, if the expected ones are the float model's."""
     by_value = {session.graph.output_values[name]: each for name, each in expected.items()}
-    return [finding] if (finding := loss_against(session, title, by_value, {}, progress)) else []
+    finding = loss_against(session, title, by_value, {}, progress)
+    return [located(finding, session.graph)] if finding else []
 
 
 def _judged(

@@ -1,7 +1,8 @@
 """Everything that is wrong with a model is a Finding."""
 
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from vkviz_runtime.graph import Graph
@@ -41,13 +42,43 @@ class Finding:
     element: tuple[int, ...] | None = None
     pattern: str | None = None  # how the wrong elements lie
     dims: Mapping[str, int] = field(default_factory=dict, hash=False)  # the sizes at which a sweep found it
+    module: str = ""  # the node's place in the model
+    source: str = ""  # `file:line: code`
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.heading, *self.paragraphs])
+
+    @property
+    def heading(self) -> str:
+        return f"{self.severity}: {self.kind}" + (f" at {self.node} ({self.op})" if self.node else "")
+
+    @property
+    def paragraphs(self) -> list[str]:
+        """All that follows the heading."""
+        labelled = {"Module: ": self.module, "Source: ": self.source, "": self.message, "Try: ": self.advice}
+        return [label + text for label, text in labelled.items() if text]
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity is Severity.ERROR]
 
 
+def located(finding: Finding, graph: Graph) -> Finding:
+    node = graph.nodes_by_name.get(finding.node)
+    return replace(finding, module=node.module, source=node.source_line) if node else finding
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Warnings that differ only in their node and their numbers belong together. Each error stands alone."""
+    groups: dict[object, list[Finding]] = {}
+    for number, each in enumerate(findings):
+        wording = re.sub(r"\S*\d\S*", "0", re.sub(rf"\b{re.escape(each.node)}\b", "0", each.message))
+        is_shared = each.severity is Severity.WARNING and each.node
+        groups.setdefault((each.kind, each.op, wording) if is_shared else number, []).append(each)
+    return list(groups.values())
+
+
 def in_running_order(findings: Iterable[Finding], graph: Graph) -> list[Finding]:
-    """Those that belong to no node come first."""
+    """Each with its place in the model. Those that belong to no node come first."""
     order = {node.name: number for number, node in enumerate(graph.nodes)}
-    return sorted(findings, key=lambda finding: order.get(finding.node, -1))
+    return sorted((located(each, graph) for each in findings), key=lambda finding: order.get(finding.node, -1))

@@ -10,6 +10,7 @@ from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
 from vkviz.debug.compare.baselines import Baseline
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.dumping import dump_session
+from vkviz.debug.float32 import Float32Trial, try_float32
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation import Ranking, rank_layers
 from vkviz.debug.verdict import Report
@@ -28,6 +29,10 @@ class Session(session.Session):
     def compare(self, against: str | PathLike[str] | Baseline | None = None) -> Report:
         """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
         return compare(self, against).findings
+
+    def try_float32(self, *, smallest: bool = True) -> Float32Trial:
+        """Find nodes to keep in float32, by running. `keep_in_float32(trial.nodes)` then applies that."""
+        return try_float32(self, compare(self).must_stay_float32, smallest=smallest)
 
     def quantisation(self, against: str | PathLike[str] | None = None) -> Ranking:
         """Where quantisation hurts. `against` is the float model's file, or files of its tensors."""

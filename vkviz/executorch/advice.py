@@ -1,7 +1,10 @@
 """What to change in an ExecuTorch export."""
 
 import re
+import textwrap
+from collections.abc import Iterable, Sequence
 
+from vkviz.formats.pte import is_pte
 from vkviz.formats.pte.delegate import PREPACK
 from vkviz_runtime.graph import Graph, Node
 
@@ -29,6 +32,27 @@ _KEPT_WHOLE = {"aten.hardswish.default", "aten.pixel_shuffle.default", "aten.ups
 _EDGE_OPERATOR = re.compile(r"(aten|dim_order_ops)\.\w+\.\w+", re.ASCII)
 _QUANTISED = re.compile(r"quantized_decomposed\.|torchao\.|aten\._weight_int8pack_mm|et_vk\.(\w+_)?(d?q[48]|qcs)")
 
+# force_fp16 holds for a whole delegate, so a second partitioner takes what the first is told to leave.
+_IN_TWO_PRECISIONS = """\
+from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+from executorch.exir import to_edge_transform_and_lower
+{choosing}
+half = VulkanPartitioner({{"force_fp16": True}}, {blocklist})
+lowered = to_edge_transform_and_lower(program, partitioner=[half, VulkanPartitioner()])
+"""
+_BY_NAME = """
+# `program` is torch.export's, of the model in float32. The blocklist goes by module, so give these nodes one.
+kept = {kept}
+for node in program.graph.nodes:
+    if node.name in kept:
+        node.meta["nn_module_stack"] = {{**node.meta.get("nn_module_stack", {{}}), "kept": ("", "KeptInFloat32")}}"""
+_BY_OPERATOR = """\
+from executorch.exir.dialects._ops import ops as exir_ops
+
+# `program` is torch.export's, of the model in float32. This keeps every call of these operators;
+# open the .pt2 in float16 for code that keeps single nodes.
+kept = {kept}"""
+
 
 def smaller_textures(limit: int) -> str:
     """The exporter chooses the layouts, and takes storage_type_override only as a hint."""
@@ -47,6 +71,30 @@ def keeping_on_cpu(graph: Graph, node: Node) -> str:
     if any(each.op == PREPACK and _has_dims(graph, each.reads[0]) for each in makers if each.reads):
         steps.append(f"Lower {FOLDED_PROGRAM}, so that no delegate has to hand it a constant.")
     return " ".join(steps)
+
+
+def keeping_float32(graph: Graph, nodes: Sequence[Node]) -> str:
+    """Python that lowers the model to Vulkan with these nodes in float32. Empty if the file does not tell enough."""
+    if graph.path and graph.path.suffix.lower() == ".pt2" and not any(node.within for node in nodes):
+        choosing = _BY_NAME.format(kept=_python_list(repr(node.name) for node in nodes))
+        blocklist = 'nn_module_blocklist=["KeptInFloat32"]'
+    elif is_pte(graph):
+        ops = dict.fromkeys(entry for node in nodes for entry in _MADE_FROM.get(node.op, (node.op,)))
+        plain = [op for op in ops if _EDGE_OPERATOR.fullmatch(op)]
+        choosing = _BY_OPERATOR.format(kept=_python_list(f"exir_ops.edge.{op}" for op in plain))
+        blocklist = "operator_blocklist=kept"
+        if fused := [op for op in ops if op not in plain]:
+            choosing += f"\nmodules = []  # to fill in: the class names of the modules that hold {fused!r}"
+            blocklist += ", nn_module_blocklist=modules"
+    else:
+        return ""
+    if graph.dims:
+        choosing += "\n# A dynamic size cannot pass between delegates: run `vkviz check` on the result."
+    return _IN_TWO_PRECISIONS.format(choosing=choosing, blocklist=blocklist)
+
+
+def _python_list(items: Iterable[str]) -> str:
+    return textwrap.fill(f"[{', '.join(items)}]", 100, subsequent_indent="    ", break_long_words=False)
 
 
 def _blocking(graph: Graph, node: Node) -> str:

@@ -29,6 +29,7 @@ from vkviz.gui.panels.menus import Menus
 from vkviz.gui.panels.runner_dialog import RunnerDialog
 from vkviz.gui.panels.shapes import ShapesPanel
 from vkviz.gui.panels.start import StartScreen
+from vkviz.gui.panels.status_line import StatusLine
 from vkviz.gui.panels.toolbar import Toolbar
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.saving.actions import Saving
@@ -99,11 +100,13 @@ class App:
         controller.confirm = self._saving.confirm
         new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
         building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
+        findings = FindingsPanel(controller, faults, self.editor, self.picker)
+        building += findings.commands
         self.menus = Menus(
             controller, preferences, self.picker, self.graph, self.views, guide, faults, new_graph, building
         )
         toolbar = Toolbar(controller, self.menus.add, faults.find_first, self._runner.open)
-        shapes, findings = ShapesPanel(controller, self.picker), FindingsPanel(controller, faults)
+        shapes, status = ShapesPanel(controller, self.picker), StatusLine(controller, "dispatches")
         start = StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.chosen.recent)
         guard = partial(Guard, controller)
         self._guards = [
@@ -115,7 +118,7 @@ class App:
             guard(self.graph.update, "graph"),
             guard(self.views.update, "views"),
             guard(self.dispatches.update, "dispatches"),
-            *(guard(each.update) for each in (start, self.picker, self.question, self.recovery)),
+            *(guard(each.update) for each in (status, start, self.picker, self.question, self.recovery)),
         ]
 
     @property

@@ -101,6 +101,7 @@ class Node:
     position: tuple[int, ...] = ()  # in the file: a .pte's instruction, then the call within its delegate
     shader: UserShader | None = None
     regions: tuple[Region, ...] = ()
+    keeps_float32: bool = False  # whatever the precision
     # In an unrolled graph:
     within: tuple[Turn, ...] = ()  # outermost first
     written_as: str = ""  # its name without the rounds' numbers, if it has any

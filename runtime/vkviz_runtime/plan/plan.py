@@ -42,6 +42,7 @@ class Options(NamedTuple):
     local_sizes: Mapping[tuple[str, int], Extents] = MappingProxyType({})  # by node, and dispatch within it
     edits: Mapping[str, Array] = MappingProxyType({})  # by value: what it holds in place of what it would
     modules: Mapping[Path, UserModule] = MappingProxyType({})  # a node's shader runs only if its file is here
+    float32_nodes: frozenset[str] = frozenset()  # by their names as written; ahead of any precision
 
     @property
     def of_whole_graph(self) -> dict[str, str | None]:

@@ -52,8 +52,8 @@ def wrong_values(
         message, pattern, shown = f"{message}, in {count_of(wrong)}.", clues[0].pattern, wrong
         if (unfinite := wrong & ~np.isfinite(got)).any():
             kind, shown = Kind.NAN, unfinite
-            born = "NaN" if np.isnan(got[unfinite]).any() else "Inf"
-            message = f"In {witness.run.title}, {born} is born in {name}, in {count_of(unfinite)}, where none is due."
+            what = "NaN" if np.isnan(got[unfinite]).any() else "Inf"
+            message = f"In {witness.run.title}, {name} has {what} in {count_of(unfinite)} that should be finite."
         message += "".join(f" {clue.text}" for clue in clues if clue.text)
         if bias and bias.is_most and _LAWS.isdisjoint(clue.pattern for clue in clues):
             message += f" {bias.text}"

@@ -280,7 +280,7 @@ def _between_codes(gap: Gap, got: Array, expected: Array) -> Array:
 
 
 def _if_wholly(text: str) -> Callable[[float], str]:
-    return lambda along: text if abs(along - 1) < 0.2 else "It leans one way, by more than rounding explains."
+    return lambda along: text if abs(along - 1) < 0.2 else "Its errors are biased, by more than rounding explains."
 
 
 def cancels_to_nothing(gap: Gap, got: Array, expected: Array) -> bool:

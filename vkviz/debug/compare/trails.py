@@ -138,10 +138,11 @@ class Trails:
             kind, marked, message = Kind.OVERFLOW, overflowed, _overflow_message(name, array, truth, overflowed, stored)
         elif computes and np.isnan(array).any() and not any(np.isnan(each).any() for each in present):
             kind, marked = Kind.NAN, np.isnan(array)
-            message = f"NaN is born in {name}, in {count_of(marked)}; the operator gives it for these inputs."
+            message = f"{name} has the first NaN, in {count_of(marked)}, as is right for its inputs."
         elif computes and all(out_of_range(each, stored) is None for each in present):
             kind = Kind.OVERFLOW if np.isfinite(truth[marked]).all() else Kind.NAN
-            message = f"{spelled(array[first_of(marked)])} is born in {name}, in {count_of(marked)}."
+            reached = spelled(array[first_of(marked)])
+            message = f"{name} reaches {reached} in {count_of(marked)}, from inputs that are in range."
         else:
             return None
         message += from_which_inputs(node, inputs, marked)
@@ -201,7 +202,7 @@ class Trails:
 
 def _overflow_message(name: str, array: Array, truth: Array, marked: Array, stored: DType) -> str:
     peak = truth[marked][np.abs(truth[marked]).argmax()]
-    shown = "Each becomes Inf" if np.isinf(array[marked]).any() else "Each stops there, and no Inf shows"
+    shown = "Each becomes Inf" if np.isinf(array[marked]).any() else "They are clamped to that, so no Inf shows"
     return (
         f"{name} overflows {stored} in {count_of(marked)}: it should reach {spelled(peak)}, "
         f"but {stored} ends at {spelled(float(np.finfo(stored).max))}. {shown}."
@@ -214,12 +215,14 @@ def _told(trail: _Trail) -> Finding:
         return replace(finding, message=f"{finding.message}{story} No output changes.")
     if trail.meets_fault:
         return replace(
-            finding, message=f"{finding.message}{story} It passes through wrong values, so mend those first."
+            finding, message=f"{finding.message}{story} It mixes with a wrong node's results, so fix that first."
         )
     if trail.is_pole and not trail.has_nan:
         return replace(finding, message=f"{finding.message}{story} Rounding to float32 may do that in any runtime.")
     advice = ""
     if finding.kind is Kind.OVERFLOW and trail.too_large:
-        advice = f"keep {listing(list(dict.fromkeys(trail.too_large)))} in float32, or scale the values down before."
+        nodes = dict.fromkeys(trail.too_large)
+        readers = f"the nodes that read {'them' if len(nodes) > 1 else 'it'}"
+        advice = f"keep {listing(nodes)} in float32, with {readers}, or scale the values down."
     message = f"{finding.message}{story} It spoils {listing(list(dict.fromkeys(trail.spoils)))}."
     return replace(finding, severity=Severity.ERROR, message=message, advice=advice)

@@ -69,4 +69,5 @@ def carried_overrides(old: Graph, options: Options, new: Graph) -> Options:
         for (node, number), size in options.local_sizes.items()
         if old.nodes_by_name.get(node) is new.nodes_by_name.get(node) or (node, number) in new.local_sizes
     }
-    return options._replace(layouts=layouts, local_sizes=local_sizes | newly_stated, edits={})
+    kept = options.float32_nodes.intersection(node.name for node in new.all_nodes)
+    return options._replace(layouts=layouts, local_sizes=local_sizes | newly_stated, edits={}, float32_nodes=kept)

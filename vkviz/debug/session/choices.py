@@ -8,6 +8,7 @@ import msgspec
 from vkviz.debug.inputs import fitted, seeded
 from vkviz.debug.shapes import dim_values, made_up_dims
 from vkviz.formats.origin import Origin
+from vkviz.wording import listing
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.runner.run import Kernels
@@ -58,3 +59,5 @@ class InputChoices:
 def _overrides_in(options: Options) -> Iterator[tuple[str, str]]:
     yield from ((what, str(value)) for what, value in options.of_whole_graph.items() if value)
     yield from ((f"{name} stored as", f"({layout})") for name, layout in options.layouts.items())
+    if options.float32_nodes:
+        yield "float32 for", listing(sorted(options.float32_nodes))

@@ -1,6 +1,6 @@
 """A graph, its inputs and overrides, and the plan that they give on a runner."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 
@@ -171,6 +171,11 @@ class Model:
     def set_layout(self, value: str, layout: Layout) -> None:
         """Store one tensor so."""
         self._replan(self.options._replace(layouts={**self.options.layouts, self.value_name(value): layout}))
+
+    def keep_in_float32(self, nodes: Iterable[str]) -> None:
+        """Run these nodes in float32, and no others. A tensor is float32 if its writer and all its readers are."""
+        names = frozenset(written_node(self.source, name).name for name in nodes)
+        self._replan(self.options._replace(float32_nodes=names))
 
     def set_local_size(self, dispatch: int, local_size: Extents | None) -> None:
         """Run one dispatch with this work group, or with None as planned."""

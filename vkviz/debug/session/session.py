@@ -124,6 +124,7 @@ class Session(Stepper):
     resize = _keeping_place(Model.resize)
     configure = _keeping_place(Model.configure)
     set_layout = _keeping_place(Model.set_layout)
+    keep_in_float32 = _keeping_place(Model.keep_in_float32)
     set_local_size = _keeping_place(Model.set_local_size)
     set_shader = _keeping_place(Model.set_shader)
     reload_shaders = _keeping_place(Model.reload_shaders)

@@ -179,6 +179,7 @@ class NodeEntry(Entry, kw_only=True):
     position: tuple[Whole, ...] = ()
     module: str = ""
     source_line: str = ""
+    keeps_float32: bool = False
 
 
 class RegionEntry(Entry, kw_only=True):

@@ -209,6 +209,7 @@ class _Reader:
             entry.position,
             self._shader(entry.shader) if entry.shader else None,
             tuple(_each("regions", entry.regions, partial(self._region, in_use))) if entry.regions else (),
+            entry.keeps_float32,
         )
 
     def _region(self, in_use: Mapping[str, int], entry: RegionEntry) -> Region:

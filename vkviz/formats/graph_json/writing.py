@@ -88,7 +88,9 @@ class _EntryWriter:
 
     def _version(self) -> int:
         """The lowest, which more releases can open."""
-        return 4 if self.graph.regions else 3 if self.has_blocks else 2 if self.graph.local_sizes else 1
+        if self.graph.regions or any(node.keeps_float32 for node in self.graph.nodes):
+            return 4
+        return 3 if self.has_blocks else 2 if self.graph.local_sizes else 1
 
     def _content(self, name: str, weight: Weight) -> dict[str, Any]:
         return msgspec.structs.asdict(self.tensor(name, weight)) | {"format": self._format(name)}
@@ -140,6 +142,7 @@ class _EntryWriter:
             position=node.position,
             module=node.module,
             source_line=node.source_line,
+            keeps_float32=node.keeps_float32,
         )
 
     def _region(self, region: Region) -> RegionEntry:

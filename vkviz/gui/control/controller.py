@@ -21,7 +21,7 @@ from vkviz_runtime.errors import CancelledError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.kernel.user_module import CompileError
 
-_EDIT, _RERUN, _EXPORT = "edit", "Running the edit", "Exporting"
+_EDIT, _RERUN, EXPORT = "edit", "Running the edit", "Exporting"
 
 
 class Controller:
@@ -135,6 +135,7 @@ class Controller:
         def change(session: Session) -> None:
             edits, cursor = session.options.edits, session.cursor
             session.set_graph(graph)
+            session.keep_in_float32(())
             self.holder.configure(**dict.fromkeys(WHOLE_GRAPH_OVERRIDES))
             Experiment(edits={name: array for name, array in edits.items() if name in graph.producers}).repeat(session)
             session.seek(cursor, self.worker.progress)
@@ -174,11 +175,11 @@ class Controller:
             session.seek(session.steps.stop, self.worker.progress)
             return dump_session(session, path, progress=self.worker.progress)
 
-        self.act(_EXPORT, dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
+        self.act(EXPORT, dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
 
     def after_writing(self, action: Callable[[], object]) -> None:
         """Once the files that were asked for are written, and not if one fails."""
-        worker, error = self.worker if self.worker.has(_EXPORT) else self.file_worker, self.last_error
+        worker, error = self.worker if self.worker.has(EXPORT) else self.file_worker, self.last_error
         worker.submit("Saving", lambda: None, lambda _: self.last_error is error and action(), "after writing")
 
     # Selecting

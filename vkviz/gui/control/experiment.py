@@ -21,6 +21,7 @@ class Experiment:
     layouts: Mapping[str, Layout] = field(default_factory=dict)
     local_sizes: Mapping[tuple[str, int], Extents | None] = field(default_factory=dict)  # None undoes the graph's
     edits: Mapping[str, Array] = field(default_factory=dict)
+    float32_nodes: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -35,7 +36,7 @@ class Experiment:
         stated = with_stated_local_sizes(options._replace(local_sizes={}), graph).local_sizes
         chosen = dict.fromkeys(stated) | dict(options.local_sizes)
         local_sizes = {key: size for key, size in chosen.items() if size != stated.get(key)}
-        return cls(inputs, sizes, options.layouts, local_sizes, options.edits)
+        return cls(inputs, sizes, options.layouts, local_sizes, options.edits, options.float32_nodes)
 
     def repeat(self, session: Session) -> list[str]:
         """As far as the session can take it. Returns a sentence for each part that it cannot."""
@@ -55,6 +56,8 @@ class Experiment:
                 yield "your sizes", partial(session.resize, self.sizes)
             for name, array in self.inputs.items():
                 yield f"your {name}", partial(session.set_input, name, array)
+        if self.float32_nodes:
+            yield "the nodes in float32", partial(session.keep_in_float32, self.float32_nodes)
         for name, layout in self.layouts.items():
             yield f"the layout of {name}", partial(session.set_layout, name, layout)
         for (node, number), size in self.local_sizes.items():

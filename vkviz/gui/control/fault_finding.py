@@ -70,6 +70,16 @@ class FaultFinding:
                 controller.state.picked = Elements(finding.tensor, np.array([finding.element], int))
             self._show(finding)
 
+    def show_node(self, name: str) -> None:
+        self._controller.select_node(name)
+        self._show(Finding(Kind.WRONG_VALUES, Severity.WARNING, name, "", ""))
+
+    def show_output(self, name: str, element: tuple[int, ...] | None) -> None:
+        if model := self._controller.state.model:
+            value = model.graph.output_values[name]
+            node = model.graph.producers[value].name if value in model.graph.producers else name
+            self.go_to(Finding(Kind.PRECISION, Severity.WARNING, node, "", "", tensor=value, element=element))
+
     def edit(self, name: str, make: Callable[[Session], Array | float]) -> None:
         self._controller.act("Editing", lambda session: session.edit(name, make(session)))
 

@@ -12,6 +12,7 @@ class Override(StrEnum):
     PRECISION = "precision"
     STORAGE = "storage"
     PACKING = "packing"
+    FLOAT32 = "float32"
     LAYOUTS = "layouts"
     LOCAL_SIZES = "local_sizes"
     SHADERS = "shaders"
@@ -30,6 +31,7 @@ def active_overrides(state: AppState) -> dict[Override, str]:
         Override.PRECISION: str(options.precision or ""),
         Override.STORAGE: str(options.storage or ""),
         Override.PACKING: f"{options.packing}-packed" if options.packing else "",
+        Override.FLOAT32: f"{counted(len(kept), 'node')} in float32" if (kept := options.float32_nodes) else "",
         Override.LAYOUTS: _of("layout", experiment.layouts),
         Override.LOCAL_SIZES: _of("local size", [node for node, _ in experiment.local_sizes]),
         Override.SHADERS: "" if state.document.is_modified else _of("shader", state.document.added_shaders),

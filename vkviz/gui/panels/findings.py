@@ -1,174 +1,209 @@
-"""The verdict, what is wrong, and what the last action did. Each finding leads to its place."""
+"""The verdict, and below it the findings, the outputs or the fix that was tried."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 
-from vkviz.debug.findings import Finding, Severity, errors_in
-from vkviz.debug.problems import unsupported_nodes
+from vkviz.debug.findings import errors_in
+from vkviz.debug.float32 import Float32Trial
+from vkviz.debug.report_page import PAGE_SUFFIXES
 from vkviz.debug.verdict import Verdict
 from vkviz.drawing import palette
+from vkviz.formats.pte import is_pte
+from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.state import AppState, Judgement, Message, ModelSnapshot, Tone
+from vkviz.gui.control.fixing import Fixing, cut_suffixes
+from vkviz.gui.control.state import NEEDS_A_MODEL, Judgement
+from vkviz.gui.panels.finding_list import FindingList
+from vkviz.gui.panels.outputs import VERDICTS, OutputsPage
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import wrapped
-from vkviz.wording import counted
+from vkviz.gui.widgets.commands import MenuCommand
+from vkviz.gui.widgets.controls import Switch, with_tip
+from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.prose import add_prose
+from vkviz.wording import counted, printable
 
-_MOST_LISTED = 100
-_MOST_REJECTED = 20
-_MARGINS, _BULLET = 32, 22
-_COLOURS = {Severity.ERROR: palette.FAULT, Severity.WARNING: palette.CAUTION}
-_TONES = {Tone.NOTE: palette.SELECTED, Tone.CAUTION: palette.CAUTION, Tone.ERROR: palette.FAULT}
-# The signs differ too, for eyes that take one of these colours for another.
-_VERDICTS = {
-    Verdict.CLEAN: ("✔", palette.CLEAN),
-    Verdict.FAULTY: ("✖", palette.FAULT),
-    Verdict.INCOMPLETE: ("◐", palette.CAUTION),
+_PAGES = {
+    "Findings": "What is wrong, and where (F8)",
+    "Outputs": "Whether the outputs match the reference, or your file (F6)",
+    "Fix": "Nodes to keep in float32, and the export code (F7)",
 }
-_HINT = "Nothing is judged yet. Find first fault (F8) runs the graph and judges each node."
-_HINT_FOR_A_TRACE = (
-    "A trace with no model has no reference to judge its values by. F8 finds only a crash or a hang, "
-    "and the Break menu stops at a NaN or an overflow."
-)
+_MARGINS, _ROOM_FOR_BUTTONS = 32, 110
+_ABOUT_FLOAT32 = "Where float16 overflows or loses accuracy, this keeps nodes in float32 and measures the outputs."
 
 
 class FindingsPanel:
-    def __init__(self, controller: Controller, faults: FaultFinding) -> None:
-        self._controller, self._faults = controller, faults
+    def __init__(self, controller: Controller, faults: FaultFinding, editor: Editor, picker: FilePicker) -> None:
+        self._controller, self._faults, self._editor, self._picker = controller, faults, editor, picker
+        self._fixing = Fixing(controller, faults)
+        self._list = FindingList(controller, faults, self._fixing.try_float32)
+        self._outputs = OutputsPage(self._fixing, picker, faults.show_output)
         self._shown: object = None
-        self._is_current = False
-        with docking.panel("Findings"):
-            dpg.bind_item_theme(dpg.add_group(tag="findings.content"), theme.PROSE)
+        self._judgement: Judgement | None = None
+        self._trial: Float32Trial | None = None
+        with docking.panel("Findings", scrolls=False), dpg.group() as group:
+            dpg.add_group(tag="findings.verdict", horizontal=True)
+            with dpg.group(horizontal=True):
+                self._switch = Switch("findings.page", _PAGES, self._scroll_up)
+                dpg.add_group(tag="findings.actions", horizontal=True)
+            dpg.add_child_window(tag="findings.content", border=False)
+        dpg.bind_item_theme(group, theme.PROSE)
+
+    @property
+    def commands(self) -> list[MenuCommand]:
+        command, fix = partial(MenuCommand, needs_model=True), self._fixing.try_float32
+        return [
+            command("File", "Export a report…", "", self._ask_for_report),
+            command("File", "Cut the selected nodes…", "", self._ask_for_cut),
+            command("Compare", "Check the outputs", "F6", partial(self._switch.choose, "Outputs")),
+            command("Compare", "Expected outputs…", "Shift+F6", self._ask_for_expected),
+            command("Debug", "Try float32", "F7", fix),
+            command("Debug", "Find the fewest float32 nodes", "Shift+F7", partial(fix, smallest=True)),
+        ]
 
     def update(self) -> None:
-        state = self._controller.state
+        state, fixing = self._controller.state, self._fixing
         if not state.snapshot:
             return
-        judgement, self._is_current = state.judgement, state.current_judgement is not None
-        shown = state.snapshot.trace, state.message, dict(state.notes), judgement, self._is_current, _room()
+        self._turn_to_news()
+        page, room = self._switch.chosen, float(dpg.get_item_rect_size("findings")[0] - theme.px(_MARGINS))
+        check = fixing.check_outputs() if page == "Outputs" else None
+        of_page = self._list.toggled, check, fixing.outputs.refusal, fixing.expected_file, fixing.trial
+        shown = state.snapshot.trace, dict(state.notes), state.judgement, state.current_judgement, page, room, of_page
         if self._shown == shown:
             return
-        self._shown, messages = shown, _messages(state)
-        dpg.delete_item("findings.content", children_only=True)
-        dpg.set_y_scroll("findings", 0)
+        self._shown = shown
+        for tag in ("findings.verdict", "findings.actions", "findings.content"):
+            dpg.delete_item(tag, children_only=True)
+        self._add_verdict(state.judgement, room, is_current=state.current_judgement is not None)
         with dpg.group(parent="findings.content"):
-            if judgement:
-                self._add_verdict(judgement)
-            for text, tone, node in messages:
-                with _entry("●", _TONES[tone]):
-                    _add_paragraph(text, palette.TEXT)
-                    if node:
-                        show = partial(self._controller.select_node, node)
-                        dpg.add_button(label="Show the node", small=True, callback=show)
-            if judgement:
-                self._add_details(judgement)
-            elif not messages:
-                dpg.add_text(_HINT if state.model else _HINT_FOR_A_TRACE, color=palette.FAINT, wrap=0)
-
-    def _add_verdict(self, judgement: Judgement) -> None:
-        report = judgement.comparison.findings
-        sign, colour = _VERDICTS[report.verdict] if self._is_current else ("○", palette.DIM)
-        with _entry(sign, colour, theme.HEADING):
-            with dpg.group(horizontal=True):
-                headline = report.headline if self._is_current else "Out of date."
-                dpg.bind_item_font(dpg.add_text(headline, color=colour, wrap=0), theme.HEADING)
-                if not self._is_current:
-                    _add_button("Look again", judgement.ask_again, "findings.again")
-            if self._is_current:
-                _add_paragraph(" · ".join([judgement.title, *_counts(judgement)]), palette.DIM)
+            if page == "Findings":
+                self._list.add(room)
+            elif state.is_bare_trace:
+                add_prose(f"This {NEEDS_A_MODEL}.", room, palette.DIM)
+            elif page == "Outputs":
+                self._outputs.add(check, fixing.outputs.refusal, room)
             else:
-                _add_paragraph(f"Before the change: {report.headline}", palette.FAINT)
+                self._add_trial(fixing.trial, room)
 
-    def _add_details(self, judgement: Judgement) -> None:
-        report = judgement.comparison.findings
-        errors = errors_in(report)
-        self._add_findings(errors, "findings.go")
-        self._add_sentences("Not judged", report.unjudged, palette.CAUTION, palette.TEXT)
-        self._add_findings([each for each in report if each.severity is Severity.WARNING], "findings.warning")
-        self._add_sentences("What was done", report.coverage, palette.EDGE, palette.DIM)
-        if predicted := judgement.comparison.predicted:
-            _add_heading("Predicted from the file alone, for ExecuTorch's own runtime", palette.FAINT)
-            self._add_findings(predicted, "findings.predicted")
+    def _turn_to_news(self) -> None:
+        """The clean verdict that follows a fix leaves the fix in view."""
+        judgement, trial = self._controller.state.judgement, self._fixing.trial
+        if trial is not self._trial:
+            self._trial = trial
+            if trial:
+                self._switch.choose("Fix")
+        if judgement is not self._judgement:
+            self._judgement, self._list.toggled = judgement, frozenset()
+            if judgement and not (trial and judgement.comparison.findings.verdict is Verdict.CLEAN):
+                self._switch.choose("Findings")
 
-    def _add_findings(self, findings: Sequence[Finding], tag: str) -> None:
-        for number, each in enumerate(findings[:_MOST_LISTED]):
-            title = f"{each.kind} at {each.node}" if each.node else str(each.kind)
-            title = title if each.severity is Severity.ERROR else f"warning: {title}"
-            with _entry("●", self._ink(_COLOURS[each.severity])):
-                _add_button(title, partial(self._faults.go_to, each), f"{tag}{number}")
-                _add_paragraph(each.message, self._ink(palette.TEXT))
-                if each.advice:
-                    _add_paragraph(f"Try: {each.advice}", self._ink(palette.DIM))
-        if len(findings) > _MOST_LISTED:
-            dpg.add_text(f"and {len(findings) - _MOST_LISTED:,} more", color=palette.DIM)
+    def _scroll_up(self) -> None:
+        dpg.set_y_scroll("findings.content", 0)
 
-    def _add_sentences(self, heading: str, sentences: list[str], mark: palette.Colour, ink: palette.Colour) -> None:
-        if sentences:
-            _add_heading(heading, palette.FAINT)
-        for sentence in sentences:
-            with _entry("•", self._ink(mark)):
-                _add_paragraph(sentence, self._ink(ink))
+    def _add_verdict(self, judgement: Judgement | None, room: float, is_current: bool) -> None:
+        sign, colour, headline = "○", palette.DIM, "Out of date." if judgement else "Not judged yet."
+        if judgement and is_current:
+            report = judgement.comparison.findings
+            (sign, colour), headline = VERDICTS[report.verdict], report.headline
+        room -= theme.px(_ROOM_FOR_BUTTONS)
+        dpg.configure_item("findings.verdict", xoffset=room)  # so that they stay put when the headline changes
+        text = printable(f"{sign} {headline}")
+        if (size := dpg.get_text_size(text, font=theme.HEADING)) and size[0] > room:
+            text = palette.shortened(text, len(text) * room / size[0] - 2)
+        heading = dpg.add_text(text, color=colour, parent="findings.verdict")
+        dpg.bind_item_font(heading, theme.HEADING)
+        if not judgement:
+            return
+        with dpg.group(parent="findings.actions", horizontal=True):
+            if not is_current:
+                _add_button("Look again", judgement.ask_again, "findings.again", "Ask the same again", accented=True)
+                return
+            dpg.add_text(" · ".join(_counts(judgement)), color=palette.DIM)
+        with dpg.group(parent="findings.verdict", horizontal=True):
+            _add_button(
+                "Copy", partial(self._copy, _as_text(judgement)), "findings.copy", "The verdict and all findings"
+            )
+            if self._controller.state.model:
+                _add_button("Report…", self._ask_for_report, "findings.report", "One HTML page, for a bug tracker")
 
-    def _ink(self, colour: palette.Colour) -> palette.Colour:
-        return colour if self._is_current else palette.FAINT
+    def _add_trial(self, trial: Float32Trial | None, room: float) -> None:
+        fixing, snapshot = self._fixing, self._controller.state.snapshot
+        if not trial:
+            add_prose(_ABOUT_FLOAT32, room, palette.DIM)
+            _add_button("Try float32", fixing.try_float32, "fix.try", "F7", accented=True)
+            return
+        sign, colour = VERDICTS[Verdict.CLEAN if trial.is_enough else Verdict.FAULTY]
+        add_prose(f"{sign} {trial.headline}", room, colour)
+        errors, *remarks = trial.sentences
+        add_prose(errors, room)
+        if not trial.nodes:
+            return
+        with dpg.group(horizontal=True):
+            if not fixing.is_applied:
+                _add_button("Apply", partial(fixing.keep_in_float32, trial.nodes), "fix.apply", "As an override")
+            if not trial.is_smallest:
+                tip = "Leave nodes out and run again, until none is spare (Shift+F7)"
+                _add_button("Find the fewest", partial(fixing.try_float32, smallest=True), "fix.fewest", tip)
+            if trial.export_code:
+                _add_button("Copy export code", partial(self._copy, trial.export_code), "fix.copy", "For ExecuTorch")
+        for text in (*remarks, f"The nodes: {', '.join(trial.nodes)}."):
+            add_prose(text, room, palette.DIM, snapshot.outline.nodes if snapshot else (), self._faults.show_node)
+        if trial.export_code:
+            dpg.bind_item_font(dpg.add_text(printable(trial.export_code), wrap=0), theme.MONO)
+
+    def _copy(self, text: str) -> None:
+        dpg.set_clipboard_text(printable(text))
+        self._controller.say(f"Copied {counted(len(text.splitlines()), 'line')}.")
+
+    def _ask_for_expected(self) -> None:
+        self._switch.choose("Outputs")
+        self._outputs.ask_for_file()
+
+    def _ask_for_report(self) -> None:
+        state = self._controller.state
+        if not state.current_judgement:
+            self._controller.say("There is no current verdict to report; F8 makes one.")
+            return
+        hint, name = "The verdict, the findings and their pictures.", f"{Path(state.document.title).stem}-report.html"
+        self._picker.ask(Request("Export a report", PAGE_SUFFIXES, self._fixing.save_report, hint, name))
+
+    def _ask_for_cut(self) -> None:
+        state = self._controller.state
+        chosen = {*self._editor.chosen, state.selection.node}
+        nodes = [node.name for node in state.model.graph.nodes if node.name in chosen] if state.model else []
+        if not (state.model and nodes):
+            self._controller.say("Select a node to cut, or the first and the last of several.")
+            return
+        suffixes = cut_suffixes(is_pte(state.model.graph))
+        span = nodes[0] if len(nodes) == 1 else f"{nodes[0]} to {nodes[-1]}"
+        hint, name = f"{span} as a model of its own, with its real inputs.", Path(state.document.title).stem
+        self._picker.ask(Request("Cut", suffixes, partial(self._fixing.cut, nodes), hint, f"{name}-cut{suffixes[0]}"))
 
 
 def _counts(judgement: Judgement) -> Iterator[str]:
-    """Of what follows, which a small panel may not have room for."""
     report, predicted = judgement.comparison.findings, judgement.comparison.predicted
-    errors = len(errors_in(report))
-    if errors > 1:
+    if errors := len(errors_in(report)):
         yield counted(errors, "error")
     if errors and report.unjudged:
-        yield "not all was judged"
+        yield "not all judged"
     if len(report) > errors:
         yield counted(len(report) - errors, "warning")
     if predicted:
         yield f"{counted(len(predicted), 'risk')} in ExecuTorch"
 
 
-def _room() -> float:
-    return float(dpg.get_item_rect_size("findings")[0] - theme.px(_MARGINS))
+def _as_text(judgement: Judgement) -> str:
+    report, predicted = judgement.comparison.findings, judgement.comparison.predicted
+    sentences = [*(f"Not judged: {each}" for each in report.unjudged), *report.coverage]
+    risks = (f"Predicted for ExecuTorch, {each}" for each in predicted)
+    return "\n\n".join([report.headline, *map(str, report), *risks, "\n".join(sentences)])
 
 
-@contextmanager
-def _entry(sign: str, colour: palette.Colour, font: str | int = 0) -> Iterator[None]:
-    with dpg.group(horizontal=True, xoffset=theme.px(_BULLET)):
-        dpg.bind_item_font(dpg.add_text(sign, color=colour), font)
-        with dpg.group():
-            yield
-    dpg.add_spacer(height=0)
-
-
-def _add_heading(text: str, colour: palette.Colour) -> None:
-    dpg.add_separator()
-    dpg.add_text(text, color=colour, wrap=0)
-
-
-def _add_paragraph(text: str, colour: palette.Colour) -> None:
-    dpg.add_text(wrapped(text, _room() - theme.px(_BULLET)), color=colour)
-
-
-def _add_button(label: str, action: Callable[[], None], tag: str) -> None:
-    dpg.bind_item_theme(dpg.add_button(label=label, tag=tag, callback=action), theme.ACCENTED)
-
-
-def _messages(state: AppState) -> list[Message]:
-    messages = [state.message] if state.message else []
-    notes = list(state.notes.values())
-    if model := state.model:
-        messages += _problems(model, has_verdict=state.current_judgement is not None)
-        notes += model.notes
-    return list(dict.fromkeys(messages + [Message(note) for note in notes if note]))
-
-
-def _problems(model: ModelSnapshot, *, has_verdict: bool) -> Iterator[Message]:
-    # What vkviz lacks is no fault of the model's, and a verdict names it itself.
-    for (op, refusal), nodes in () if has_verdict else unsupported_nodes(model.graph).items():
-        count = f" ({len(nodes)} nodes)" if len(nodes) > 1 else ""
-        yield Message(f"vkviz cannot run {op}{count}: {refusal or 'unknown operator'}", Tone.CAUTION, nodes[0].name)
-    rejected = [each for each in model.plan.problems.values() if model.graph.nodes_by_name[each.node].kind]
-    yield from (Message(str(each), Tone.ERROR, each.node) for each in rejected[:_MOST_REJECTED])
+def _add_button(label: str, action: Callable[[], object], tag: str, tip: str, accented: bool = False) -> None:
+    dpg.add_button(label=label, tag=tag, callback=partial(action))
+    dpg.bind_item_theme(tag, theme.ACCENTED if accented else 0)
+    with_tip(tag, tip)

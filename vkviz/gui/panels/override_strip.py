@@ -59,6 +59,8 @@ class OverrideStrip:
                 opening.restart(controller, seed=0)
             case Override.EDITS:
                 controller.act("Editing", Session.undo_edits)
+            case Override.FLOAT32:
+                controller.act("Planning", lambda session: session.keep_in_float32(()))
             case Override.SHADERS:
                 for node in document.added_shaders:
                     ShaderActions(controller).use(node, document.filed_shader(node))

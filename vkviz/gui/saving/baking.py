@@ -19,7 +19,7 @@ def with_overrides(graph: Graph, model: ModelSnapshot) -> Graph:
     """The graph may be an edit ahead of the snapshot. It comes back itself if there is nothing to add."""
     options, experiment = model.options, model.experiment
     choices = options.precision, options.storage, options.packing, options.layouts, experiment.local_sizes
-    if not any(choices) and graph.constants.keys().isdisjoint(options.edits):
+    if not (any(choices) or options.float32_nodes) and graph.constants.keys().isdisjoint(options.edits):
         return graph
     options = options if graph is model.source else carried_overrides(model.source, options, graph)
     return replace(editing.with_overrides(graph, options), path=None, methods=())

@@ -33,6 +33,7 @@ class Overrides(msgspec.Struct):
     local_sizes: list[tuple[tuple[str, int], Extents | None]] = []
     inputs: str | None = None
     edits: str | None = None
+    float32_nodes: frozenset[str] = frozenset()
 
 
 class Manifest(msgspec.Struct):
@@ -112,14 +113,16 @@ class Bundle:
     def _described(self, experiment: Experiment, settings: dict[str, str | int]) -> Overrides:
         inputs, edits = map(self._keep_arrays, (experiment.inputs, experiment.edits))
         local_sizes = list(experiment.local_sizes.items())
-        return Overrides(settings, dict(experiment.sizes), dict(experiment.layouts), local_sizes, inputs, edits)
+        sizes, layouts = dict(experiment.sizes), dict(experiment.layouts)
+        return Overrides(settings, sizes, layouts, local_sizes, inputs, edits, experiment.float32_nodes)
 
     def _experiment(self, overrides: Overrides) -> Experiment:
         inputs, edits = (
             {key: np.array(array) for key, array in read_tensors(self.folder / name).arrays.items()} if name else {}
             for name in (overrides.inputs, overrides.edits)
         )
-        return Experiment(inputs, overrides.sizes, overrides.layouts, dict(overrides.local_sizes), edits)
+        local_sizes = dict(overrides.local_sizes)
+        return Experiment(inputs, overrides.sizes, overrides.layouts, local_sizes, edits, overrides.float32_nodes)
 
     def _keep_arrays(self, arrays: Mapping[str, Array]) -> str | None:
         """Returns the name of their file. New ones get a new file, as the last manifest still names the old."""

@@ -52,6 +52,9 @@ OVERRIDING = _theme(
     {_AMBER: "Button FrameBg", _BRIGHTER: "ButtonHovered ButtonActive FrameBgHovered", palette.CAUTION: "Text"}
 )
 PROSE = _theme({}, FramePadding=(6, 1), ItemSpacing=(8, 3))
+LINK = _theme({palette.CLEAR: "Button", palette.SELECTED: "Text"}, FramePadding=(0, 1))
+RUNNING_TEXT = _theme({}, FramePadding=(0, 1), ItemSpacing=(0, 0))
+STATUS = _theme({palette.RAISED: "WindowBg"}, WindowPadding=(8, 3), FramePadding=(0, 1), WindowRounding=(3,))
 SNUG = _theme({}, FramePadding=(6, 4))
 DENSE = _theme({}, FramePadding=(6, 3), ItemSpacing=(8, 4))
 TIGHT = _theme({}, FramePadding=(4, 1), CellPadding=(4, 1))

@@ -1,0 +1,213 @@
+"""A verdict with its findings and pictures, as one HTML file that loads nothing and runs nothing.
+
+It is built as a tree, so that names and messages from a user's file stay text.
+"""
+
+import base64
+import dataclasses
+import io
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+
+from vkviz.debug.compare.baselines import REFERENCE, Baseline, LiveBaseline
+from vkviz.debug.compare.judging import Comparison
+from vkviz.debug.findings import Finding, Severity, errors_in, grouped
+from vkviz.debug.float32 import Float32Trial
+from vkviz.debug.magnitudes import largest_size
+from vkviz.debug.session import Session
+from vkviz.drawing import palette
+from vkviz.drawing.arrange import arrange
+from vkviz.drawing.blocks import find_blocks
+from vkviz.drawing.outline import Outline
+from vkviz.drawing.painting import Look
+from vkviz.drawing.pictures import save_picture
+from vkviz.drawing.scene import Scene
+from vkviz.drawing.structure import structure
+from vkviz.formats.saving import check_place, replacing
+from vkviz.wording import counted, number, printable, sizes
+from vkviz_runtime.errors import InputError, VkvizError
+from vkviz_runtime.graph import Graph, Node
+from vkviz_runtime.tensor import Array
+
+PAGE_SUFFIXES = (".html", ".htm")
+
+Tensors = Callable[[str], Array | None]
+
+_MOST_PICTURED = 5
+_NODES_AROUND = 3  # steps upstream and downstream
+_MOST_NODES = 24
+_MOST_CELLS = 256  # along a side
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em;
+       background: #1a1d22; color: #dee2e8; overflow-wrap: anywhere }
+h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.6em } summary { font-weight: 600; cursor: pointer }
+details { border-left: 3px solid; padding-left: 1em; margin: 1em 0 } details p { color: #dee2e8; margin: .3em 0 }
+.faulty, .error { color: #ff7a59 } .incomplete, .warning { color: #f0be3c } .clean { color: #00be91 }
+figure { display: inline-block; vertical-align: top; margin: .5em 1em .5em 0; max-width: 100% }
+figcaption { color: #9ea6b2; font-size: .85em } img { max-width: 100% }
+.tensor { width: 18em } .tensor img { width: 18em; height: 9em; image-rendering: pixelated }
+pre { background: #131519; padding: 1em; overflow-x: auto }
+"""
+
+
+def check_page(path: Path) -> None:
+    """Refuse a target before the work is done."""
+    if path.suffix.lower() not in PAGE_SUFFIXES:
+        raise InputError(f"cannot write {path}: a report's name ends in .html")
+    check_place(path)
+
+
+def runs_of(session: Session, other: Baseline) -> dict[str, Tensors]:
+    """By their titles, those of a comparison that are not the reference."""
+    runs: dict[str, Tensors] = {} if session.runner.is_reference else {session.device.name: session.tensor}
+    return runs if other.title == REFERENCE else runs | {other.title: partial(other.tensor, session)}
+
+
+def save_page(
+    path: Path,
+    session: Session,
+    comparison: Comparison,
+    runs: Mapping[str, Tensors],
+    trial: Float32Trial | None = None,
+) -> None:
+    check_page(path)
+    report, model = comparison.findings, session.graph.path.name if session.graph.path else "a graph"
+    page = Element("html", lang="en")
+    head, body = SubElement(page, "head"), SubElement(page, "body")
+    SubElement(head, "meta", charset="utf-8")
+    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
+    _add(head, "title", f"vkviz: {model}")
+    _add(head, "style", _STYLE)
+    _add(body, "h1", report.headline, report.verdict)
+    errors = len(errors_in(report))
+    _add(body, "p", f"{model}: {counted(errors, 'error')} and {counted(len(report) - errors, 'warning')}, by vkviz.")
+    with closing(LiveBaseline()) as reference:
+        pictures = _Pictures(session, runs, partial(reference.tensor, session))
+        _add_findings(body, sorted(report, key=lambda each: each.severity is Severity.WARNING), pictures)
+    if trial:
+        _add_list(body, trial.headline, [*trial.sentences, *filter(None, [", ".join(trial.nodes)])])
+        if trial.export_code:
+            _add(body, "pre", trial.export_code)
+    _add_list(body, "Not judged", report.unjudged)
+    if comparison.predicted:
+        _add(body, "h2", "Predicted from the file alone, for ExecuTorch's own runtime")
+        _add_findings(body, comparison.predicted, None)
+    _add_list(body, "What was done", report.coverage)
+    with replacing(path) as draft:
+        draft.write_text(printable(f"<!DOCTYPE html>\n{tostring(page, 'unicode', 'html')}\n"), encoding="utf-8")
+
+
+def _add(parent: Element, tag: str, text: str = "", style: str = "") -> Element:
+    element = SubElement(parent, tag, {"class": str(style)} if style else {})
+    element.text = text
+    return element
+
+
+def _add_list(body: Element, heading: str, sentences: Sequence[str]) -> None:
+    if sentences:
+        _add(body, "h2", heading)
+        items = _add(body, "ul")
+        for sentence in sentences:
+            _add(items, "li", sentence)
+
+
+def _add_findings(body: Element, findings: Iterable[Finding], pictures: "_Pictures | None") -> None:
+    for count, (first, *others) in enumerate(grouped(findings)):
+        entry = _add(body, "details", style=first.severity)
+        _add(entry, "summary", first.heading + (f", and {len(others):,} like it" if others else ""))
+        for paragraph in first.paragraphs:
+            _add(entry, "p", paragraph)
+        for other in others:
+            _add(entry, "p", f"{other.node}: {other.message}")
+        if pictures and count < _MOST_PICTURED:
+            entry.set("open", "")
+            pictures.add(entry, first)
+
+
+def _add_figure(parent: Element, content: bytes, media: str, caption: str, style: str = "") -> None:
+    figure = _add(parent, "figure", style=style)
+    SubElement(figure, "img", src=f"data:image/{media};base64,{base64.b64encode(content).decode()}", alt=caption)
+    _add(figure, "figcaption", caption)
+
+
+class _Pictures:
+    def __init__(self, session: Session, runs: Mapping[str, Tensors], reference: Tensors) -> None:
+        self._session, self._runs, self._reference = session, runs, reference
+
+    def add(self, entry: Element, finding: Finding) -> None:
+        """None for a finding at other sizes, as they would show a run that may be right."""
+        session = self._session
+        if any(finding.dims.get(dim.name, size) != size for dim, size in session.dims.items()):
+            return
+        if finding.tensor:
+            with suppress(VkvizError):  # a run that stopped short lacks it
+                self._add_tensor(_add(entry, "div"), finding.tensor, finding.element)
+        if node := session.graph.nodes_by_name.get(finding.node):
+            _add_figure(entry, self._surroundings(node), "svg+xml", f"The nodes around {node.name}")
+
+    def _add_tensor(self, row: Element, name: str, element: tuple[int, ...] | None) -> None:
+        if (right := self._reference(name)) is None or not right.size:
+            return
+        leading = (element if element and len(element) == right.ndim else (0,) * right.ndim)[:-2]
+        expected = np.atleast_2d(np.asarray(right[leading], np.float64))
+        which = f"{name}[{', '.join([*map(str, leading), '…'])}]" if leading else name
+        _add(row, "p", f"{which}, {sizes(expected.shape)}. Orange is positive, blue negative, and pink not finite.")
+        _add_slice(row, expected, "The reference")
+        for title, tensors in self._runs.items():
+            if (array := tensors(name)) is not None and array.shape == right.shape:
+                got = np.atleast_2d(np.asarray(array[leading], np.float64))
+                _add_slice(row, got, title)
+                with np.errstate(invalid="ignore"):
+                    _add_slice(row, np.where(got == expected, 0, got - expected), "Its difference from the reference")
+
+    def _surroundings(self, node: Node) -> bytes:
+        part = _around(self._session.graph, node)
+        scene = Scene(arrange(structure(part, find_blocks(part))))
+        look = Look(Outline.of_model(self._session.graph, self._session.plan), faulty={scene.numbers[node.name]})
+        with tempfile.TemporaryDirectory() as folder:
+            save_picture(path := Path(folder, "nodes.svg"), scene, look)
+            return path.read_bytes()
+
+
+def _around(graph: Graph, centre: Node) -> Graph:
+    upstream, downstream = [centre], [centre]
+    near = {centre: None}
+    for _ in range(_NODES_AROUND):
+        varying = (name for node in upstream for name in node.reads if name not in graph.fixed_values)
+        upstream = [graph.producers[name] for name in varying if name in graph.producers]
+        downstream = [each for node in downstream for name in node.outputs for each in graph.consumers.get(name, ())]
+        downstream = [node for node in dict.fromkeys(downstream) if node.outputs]
+        near |= dict.fromkeys([*upstream, *downstream])
+    chosen = set(list(near)[:_MOST_NODES])
+    values = {name for node in chosen for name in (*node.reads, *node.outputs)}
+    return dataclasses.replace(
+        graph,
+        nodes=tuple(node for node in graph.nodes if node in chosen),
+        inputs=tuple(each for each in graph.inputs if each.name in values),
+        states=tuple(each for each in graph.states if each.name in values),
+        outputs=tuple(each for each in graph.outputs if each.value in values),
+    )
+
+
+def _add_slice(row: Element, values: Array, title: str) -> None:
+    """Where elements share a pixel it shows the most extreme, so that a single wrong one stays visible."""
+    from PIL import Image
+
+    peak = largest_size(values)
+    shares = values / (peak or 1)
+    for axis, length in enumerate(values.shape):
+        starts = np.arange(0, length, -(-length // _MOST_CELLS))
+        low, high = (each.reduceat(shares, starts, axis) for each in (np.minimum, np.maximum))
+        shares = np.where(high >= -low, high, low)
+    places = np.linspace(-1, 1, len(palette.DIVERGING))
+    pixels = np.stack([np.interp(shares, places, each) for each in zip(*palette.DIVERGING, strict=True)], -1)
+    pixels[~np.isfinite(shares)] = palette.CONSUMER
+    Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "PNG")
+    _add_figure(row, content.getvalue(), "png", f"{title}, up to ±{number(peak)}", "tensor")

@@ -72,6 +72,7 @@ def on_screen(canvas, point):
 def sheet_canvases(views):
     sides = views.work_groups.own, views.work_groups.theirs
     grids = [canvas for side in sides for canvas in (side.elements, side.invocations)]
+    grids += [panel.tensor.slice for panel in views.pinned.values() if panel.page]
     return [each for each in (views.tensor.slice, views.packing.texels, *grids, *views.linked.canvases) if each.sheet]
 
 

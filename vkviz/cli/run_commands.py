@@ -141,6 +141,7 @@ def dump(
     options: SessionOptions,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="A .npz, a .safetensors or a folder.")],
     only: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only tensors with such a name.")] = None,
+    inner: Annotated[bool, typer.Option("--inner", help="Also the tensors inside fused nodes.")] = False,
     as_json: Json = False,
 ) -> None:
     """Save every tensor of a run.
@@ -158,7 +159,7 @@ def dump(
 
         def save() -> list[str]:
             progress.begin("Saving")
-            return dump_session(session, output, only or (), progress)
+            return dump_session(session, output, only or (), progress, inner=inner)
 
         check_writable(output, sources=options.files_read(session))
         options.go_to_last_call(session)

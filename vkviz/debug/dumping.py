@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from vkviz.debug.inner import held_inner_names
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.formats.dumps import narrowed, write_dump
@@ -16,15 +18,23 @@ from vkviz_runtime.plan.inference import shaping_inputs
 from vkviz_runtime.tensor import Array
 
 
-def dump_session(session: Session, path: Path, only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
-    """Save the tensors written so far, with the graph and the device's facts. Returns their names."""
+def dump_session(
+    session: Session, path: Path, only: Sequence[str] = (), progress: Progress | None = None, *, inner: bool = False
+) -> list[str]:
+    """Save the tensors written so far, with the graph and the device's facts. Returns their names.
+
+    With `inner`, those inside fused nodes too: of every node, or of those whose results `only` matches.
+    """
     names = session.written_names(only)
+    makers = {node.name for name in names if (node := session.graph.producers.get(name))}
+    inside = [name for name in held_inner_names(session) if name.source in makers] if inner else []
+    tensors = chain(session.written(only), ((str(name), session.tensor(name)) for name in inside))
     places = session.plan.trace.values
     values = session.graph.output_values
     return write_dump(
         path,
         as_run(session, session.model.source),
-        (progress or Progress()).through(session.written(only), len(names)),
+        (progress or Progress()).through(tensors, len(names) + len(inside)),
         facts_of(session),
         device=session.device,
         placed={name: places[value].tensor for name in names if (value := values.get(name, name)) in places},

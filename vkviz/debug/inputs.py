@@ -1,6 +1,8 @@
 """Input arrays: the user's, made fit for the model, or seeded ones."""
 
-from collections.abc import Iterator, Mapping
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -47,6 +49,35 @@ def as_edit(graph: Graph, plan: Plan, name: str, content: ArrayLike) -> Array:
         raise InputError(f"{name} is {spec}, and was given {array.dtype} {list(array.shape)}")
     dtype = DType.FLOAT32 if spec.dtype is DType.FLOAT16 else spec.dtype  # it may be stored more precisely
     return np.array(np.broadcast_to(convert(array, dtype, name), spec.shape))
+
+
+def typed_number(text: str) -> float:
+    try:
+        return int(text) if text.lstrip("-").isdecimal() and len(text) < 19 else float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a number; write one such as 1.5, -2 or nan") from None
+
+
+def typed_array(text: str, shape: Shape) -> Array:
+    """Nested lists bring their own shape. Plain numbers fill `shape`, or give a single row another length."""
+    if text.count("[") > 1:
+        try:
+            return np.array(json.loads(text))
+        except (ValueError, RecursionError):
+            raise InputError("nested lists need rows of one length, with commas, as in [[1, 2], [3, 4]]") from None
+    numbers = np.array([typed_number(word) for word in text.strip("[] ").replace(",", " ").split()])
+    if numbers.size == math.prod(shape):
+        return numbers.reshape(shape)
+    if numbers.size and shape and math.prod(shape[:-1]) == 1:
+        return numbers.reshape(*shape[:-1], -1)
+    raise InputError(f"the shape {list(shape)} takes {math.prod(shape):,} numbers, not {numbers.size:,}")
+
+
+def checked_index(name: str, index: Sequence[int], shape: Shape) -> tuple[int, ...]:
+    """Negative positions count from the end."""
+    if len(index) != len(shape) or not all(-size <= at < size for at, size in zip(index, shape, strict=True)):
+        raise InputError(f"{name} has the shape {list(shape)}, and so no element {list(index)}")
+    return tuple(int(at) % size for at, size in zip(index, shape, strict=True))
 
 
 def fitted(array: Array, shape: Shape) -> Array:

@@ -1,15 +1,17 @@
 """`vkviz.Session`: a session, with the tools that stand above it as its methods."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
 from vkviz.debug import session
 from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
-from vkviz.debug.compare.baselines import Baseline
+from vkviz.debug.compare.baselines import Baseline, open_baseline
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.dumping import dump_session
+from vkviz.debug.elements import Source, Walk, sources, walk_back
 from vkviz.debug.float32 import Float32Trial, try_float32
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation import Ranking, rank_layers
@@ -38,6 +40,22 @@ class Session(session.Session):
         """Where quantisation hurts. `against` is the float model's file, or files of its tensors."""
         return rank_layers(self, against)
 
-    def dump(self, path: str | PathLike[str], only: Sequence[str] = (), progress: Progress | None = None) -> list[str]:
+    def sources(self, name: str, index: Sequence[int]) -> list[Source]:
+        """The elements that made one element of a result, for each operand of its node."""
+        return sources(self, name, index)
+
+    def walk_back(self, name: str, index: Sequence[int], against: str | PathLike[str] | None = None) -> Walk:
+        """From a wrong element to the one at which its error began. `against` is as for `compare`."""
+        with closing(open_baseline(against)) as other:
+            return walk_back(self, name, index, other)
+
+    def dump(
+        self,
+        path: str | PathLike[str],
+        only: Sequence[str] = (),
+        progress: Progress | None = None,
+        *,
+        inner: bool = False,
+    ) -> list[str]:
         """Save the tensors so far to a .npz, a .safetensors or a folder of .npy files. Returns their names."""
-        return dump_session(self, Path(path), only, progress)
+        return dump_session(self, Path(path), only, progress, inner=inner)

@@ -117,6 +117,7 @@ class App:
             guard(findings.update, "findings"),
             guard(self.graph.update, "graph"),
             guard(self.views.update, "views"),
+            *(guard(panel.update, tag) for tag, panel in self.views.pinned.items()),
             guard(self.dispatches.update, "dispatches"),
             *(guard(each.update) for each in (status, start, self.picker, self.question, self.recovery)),
         ]

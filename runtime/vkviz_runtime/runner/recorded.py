@@ -26,7 +26,7 @@ class RecordedRunner(Runner):
         super().__init__(graph)
         self.title, self.device, self.kernels = recording.title, recording.device, recording.kernels
         self._recording, arrays = recording, recording.arrays
-        values = set(graph.values)
+        values = self._model_names = set(graph.values)
         others = {alias: value for alias, value in graph.aliases.items() if alias not in values} | graph.output_values
         self._keys = {value: name for name, value in others.items() if name in arrays} | {name: name for name in arrays}
         self.inputs = LazyArrays({port.name: partial(self._input, port) for port in graph.inputs})
@@ -39,7 +39,7 @@ class RecordedRunner(Runner):
         return {port.name: self._for_planning(port) for port in self.graph.inputs}
 
     def holds(self, name: str) -> bool:
-        return name in self._keys
+        return self._spelled(name) in self._keys
 
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         if inputs is not self.inputs and not all(self._is_recorded(port, inputs) for port in self.graph.inputs):
@@ -61,7 +61,7 @@ class RecordedRunner(Runner):
         return {name: self.recorded(name) if self.holds(name) else self._known(name) for name in names}
 
     def recorded(self, name: str) -> Array:
-        key = self._keys.get(name, name)
+        key = self._keys.get(self._spelled(name), name)
         return self._recording.read([key])[key]
 
     def read_raw(self, names: Sequence[str]) -> dict[str, Array]:
@@ -85,6 +85,10 @@ class RecordedRunner(Runner):
 
     def _output_readers(self, position: int) -> Mapping[str, Callable[[], Array]]:
         return {name: partial(self.recorded, name) for name in self.graph.output_values if self.holds(name)}
+
+    def _spelled(self, name: str) -> str:
+        """A file has a tensor from inside a node under its plain name, unless the model uses that."""
+        return name if str(name) in self._model_names else str(name)
 
     def _known(self, name: str) -> Array:
         """What the graph itself tells."""

@@ -19,6 +19,7 @@ from vkviz.debug.compare.witness import Witness
 from vkviz.debug.diff import Diff, diff, share_inputs
 from vkviz.debug.diff.pairing import paired_ports
 from vkviz.debug.draws import random_nodes, supply_draws
+from vkviz.debug.inner import inner_reference
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import TensorSource
 from vkviz.debug.tensor_source.spelling import parts_of
@@ -29,6 +30,7 @@ from vkviz.wording import listing
 from vkviz_runtime.errors import InputError, NodeError
 from vkviz_runtime.graph import Graph, State, Weight
 from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.names import Derived
 from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.plan.plan import Plan, Precision
 from vkviz_runtime.runner.run import Recording
@@ -128,6 +130,8 @@ class FileBaseline(Baseline):
 
     def tensor(self, session: Session, name: str) -> Array | None:
         keys = self.matching(session).keys
+        if isinstance(name, Derived) and _is_inner(str(name), session.graph) and str(name) in self._arrays:
+            return self._numbers(str(name))
         return self._numbers(keys[name]) if name in keys else None
 
     def witness(self, session: Session) -> Witness:
@@ -151,8 +155,9 @@ class FileBaseline(Baseline):
     def matching(self, session: Session) -> Matching:
         if self._matching is None or self._plan is not session.plan or self._inputs is not session.inputs:
             arrays = self._source.tensors(session.graph, session.plan)
+            outer = {key: partial(arrays.__getitem__, key) for key in arrays if not _is_inner(key, session.graph)}
             with closing(LiveBaseline()) as truth:
-                self._matching = match(session.graph, arrays, partial(truth.tensor, session))
+                self._matching = match(session.graph, LazyArrays(outer), partial(truth.tensor, session))
             self._arrays, self._plan, self._inputs = arrays, session.plan, session.inputs
         return self._matching
 
@@ -160,6 +165,11 @@ class FileBaseline(Baseline):
         if (array := self._arrays[key]).dtype.kind not in "biuf":
             raise InputError(f"{key} in {self.title} does not hold numbers")
         return array
+
+
+def _is_inner(key: str, graph: Graph) -> bool:
+    """Whether it is what a dump calls a tensor inside a fused node."""
+    return key.rpartition("#")[0] in graph.nodes_by_name and key not in graph.producers and key not in graph.aliases
 
 
 def _is_rounded_copy(held: Array, own: Array) -> bool:
@@ -185,6 +195,11 @@ class LiveBaseline(Baseline):
 
     def tensor(self, session: Session, name: str) -> Array | None:
         twin = self.following(session)
+        if isinstance(name, Derived) and name.source in twin.spans:
+            twin.seek(max(twin.cursor, twin.spans[name.source].stop))
+            if twin.runner.is_reference:
+                return inner_reference(session.plan, name, twin.tensor)
+            return twin.tensor(name) if name in twin.trace.values else None
         if name not in twin.plan.inference.specs:
             return None
         if (node := twin.graph.producers.get(name)) and not twin.is_written(name):

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import gt
+from typing import NamedTuple
 
 import msgspec
 
+from vkviz import wording
 from vkviz.debug.inputs import fitted, seeded
 from vkviz.debug.shapes import dim_values, made_up_dims
 from vkviz.formats.origin import Origin
@@ -13,6 +16,13 @@ from vkviz_runtime.graph import Graph
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, Shape
+
+
+class InputNote(NamedTuple):
+    """Where an input's values come from."""
+
+    text: str
+    is_real: bool  # neither made up nor repeated
 
 
 @dataclass
@@ -37,6 +47,18 @@ class InputChoices:
             if port.name not in self.arrays
             and (self.seed or not port.example or port.name in self.inherited.made_up_inputs)
         ]
+
+    def notes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, InputNote]:
+        made_up = self.made_up_inputs(graph)
+        notes = dict.fromkeys(made_up, InputNote("made up", False))
+        for port in (each for each in graph.inputs if each.name not in made_up):
+            is_given = port.name in self.arrays
+            had = self.arrays[port.name].shape if is_given else (port.example or port).spec.shape
+            is_repeated = any(map(gt, shapes[port.name], had))
+            change = f", {'repeated' if is_repeated else 'cropped'} from {wording.sizes(had)}"
+            text = ("yours" if is_given else "from the file") + ("" if had == shapes[port.name] else change)
+            notes[port.name] = InputNote(text, not is_repeated)
+        return notes
 
     def made_up_sizes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, int]:
         open_dims = {*(dim.name for dim in made_up_dims(graph)), *self.inherited.made_up_sizes} - self.dims

@@ -69,6 +69,8 @@ class Model:
             return name
         if name in self.graph.aliases:
             return self.graph.aliases[name]
+        if inner := next((each for each in self.plan.trace.values if str(each) == name), None):
+            return inner
         unrun = (each for each in self.source.regions if each not in self.plan.inference.entered)
         if any(name in each.values or name in each.aliases for each in unrun):
             raise InputError(f"{name} is in a branch or a loop that this call does not enter")
@@ -145,7 +147,7 @@ class Model:
         port = input_names(self.source)[name]
         arrays = conformed(self.source, self._inputs_at(shapes) | {port.name: array})
         self._adopt_unedited(arrays)
-        self.choices.arrays = {each: arrays[each] for each in (*self.choices.arrays, port.name)}
+        self.choices.arrays = self.choices.arrays | {port.name: arrays[port.name]}
         self.choices.dims.update(size.dim for size in port.sizes.values())
 
     def fill_input(self, name: str, file: str | PathLike[str]) -> list[str]:

@@ -173,7 +173,7 @@ class Controller:
     def export(self, path: Path) -> None:
         def dump(session: Session) -> list[str]:
             session.seek(session.steps.stop, self.worker.progress)
-            return dump_session(session, path, progress=self.worker.progress)
+            return dump_session(session, path, progress=self.worker.progress, inner=True)
 
         self.act(EXPORT, dump, then=lambda names: self.say(f"Saved {len(names)} tensors to {path}"))
 

@@ -1,6 +1,7 @@
 """Which command and tensor go with a selection."""
 
 from vkviz.gui.control.state import Selection, Snapshot
+from vkviz_runtime.names import Derived
 
 
 def writer(snapshot: Snapshot, node: str, tensor: str | None) -> int | None:
@@ -32,3 +33,13 @@ def last_written(snapshot: Snapshot) -> Selection | None:
     if snapshot.cursor > snapshot.steps.start:
         return command_selection(snapshot, snapshot.cursor - 1)
     return next((Selection(name, None, name) for name in snapshot.outline.inputs), None)
+
+
+def tensor_selection(snapshot: Snapshot, tensor: str) -> Selection:
+    """A weight goes with the first node that reads it."""
+    outline = snapshot.outline
+    if tensor in outline.inputs:
+        return Selection(tensor, None, tensor)
+    if node := tensor.source if isinstance(tensor, Derived) else outline.producers.get(tensor):
+        return Selection(node, writer(snapshot, node, tensor), tensor)
+    return Selection(next((name for name, each in outline.nodes.items() if tensor in each.reads), None), None, tensor)

@@ -17,6 +17,7 @@ from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.findings import Finding
 from vkviz.debug.quantisation.codes import Codes, codes_of
 from vkviz.debug.session import Session
+from vkviz.debug.session.choices import InputNote
 from vkviz.drawing.outline import Outline
 from vkviz.formats.editing import EMPTY
 from vkviz.gui.control.document import Document
@@ -43,6 +44,7 @@ class ModelSnapshot:
     plan: Plan
     options: Options
     inputs: Mapping[str, Array]
+    input_notes: dict[str, InputNote]
     shapes: dict[str, Shape]
     dims: dict[Dim, int]
     ties: dict[Dim, list[str]]
@@ -60,6 +62,7 @@ class ModelSnapshot:
             plan=model.plan,
             options=model.options,
             inputs=model.inputs,
+            input_notes=model.choices.notes(model.source, model.shapes),
             shapes=model.shapes,
             dims=dims,
             ties={dim: model.tied_to(dim) for dim in dims},
@@ -226,6 +229,7 @@ class AppState:
     other_file: FileWatch = field(default_factory=FileWatch)  # if that Run is one
     picked: Elements | None = None
     hovered: Elements | None = None
+    related: Mapping[str, Elements] = field(default_factory=dict)  # by tensor: those that made the picked one
     notes: dict[str, str] = field(default_factory=dict)  # by topic, what stays true whatever the user does next
     devices: tuple[str, ...] = ()
     judgement: Judgement | None = None
@@ -249,6 +253,10 @@ class AppState:
     def selected_dispatch(self) -> Dispatch | None:
         index = self.selection.command
         return self.snapshot.trace.dispatches.get(index) if self.snapshot and index is not None else None
+
+    def lit_in(self, tensor: str) -> Elements | None:
+        candidates = self.hovered, self.picked, self.related.get(tensor)
+        return next((each for each in candidates if each and each.tensor == tensor), None)
 
     def toggle_breakpoint(self, node: str | None = None) -> None:
         """By default on the selected node."""

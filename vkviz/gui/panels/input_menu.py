@@ -1,12 +1,14 @@
 """The ways to fill one input."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
 import numpy as np
 
-from vkviz.debug.inputs import ramp, seeded
+from vkviz.debug.inputs import ramp, seeded, typed_array, typed_number
 from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.gui.control.controller import Controller
@@ -16,6 +18,8 @@ from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Input
 from vkviz_runtime.tensor import Array, TensorSpec
+
+_MOST_SHOWN = 512
 
 
 class InputMenu:
@@ -28,6 +32,25 @@ class InputMenu:
             dpg.add_input_text(label="constant", tag=f"{tag}.constant", hint="1.5", callback=self._constant, **typed)
             dpg.add_input_text(label="random seed", tag=f"{tag}.seed", hint="1", callback=self._seed, **typed)
             with_tip(f"{tag}.seed", "Seed 0 gives the file's example, if it has one.")
+            typed["width"] = theme.px(320)
+            dpg.add_input_text(
+                label="numbers", tag=f"{tag}.numbers", hint="101, 2023, 102", callback=self._numbers, **typed
+            )
+            with_tip(f"{tag}.numbers", "A single row may change its length. [[1, 2], [3, 4]] brings its own shape.")
+        dpg.set_item_callback(tag, self._open)
+
+    def _open(self) -> None:
+        """A small input shows its numbers, to be changed."""
+        model, text = self._controller.state.model, ""
+        if model and math.prod(model.shapes[self._port.name]) <= _MOST_SHOWN:
+            with suppress(InputError):  # a dump may lack it
+                array = model.inputs[self._port.name]
+                text = ", ".join(map(str, (array.astype(int) if array.dtype == bool else array).flat))
+        dpg.set_value(f"{self._tag}.numbers", text)
+        dpg.show_item(f"{self._tag}.menu")
+
+    def _numbers(self) -> None:
+        self._fill_typed("numbers", lambda session, text: typed_array(text, self._spec(session).shape))
 
     def _spec(self, session: Session) -> TensorSpec:
         return TensorSpec(session.shapes[self._port.name], self._port.spec.dtype)
@@ -39,7 +62,7 @@ class InputMenu:
         self._fill(lambda session: ramp(self._spec(session)))
 
     def _constant(self) -> None:
-        self._fill_typed("constant", lambda session, text: np.full(self._spec(session).shape, _number(text)))
+        self._fill_typed("constant", lambda session, text: np.full(self._spec(session).shape, typed_number(text)))
 
     def _seed(self) -> None:
         def make(session: Session, text: str) -> Array:
@@ -61,10 +84,3 @@ class InputMenu:
 
         hint = "An array brings its own shape. An image is scaled to the input's, with values from 0 to 1."
         self._picker.ask(Request(f"Fill {self._port.name}", SOURCE_SUFFIXES, accept, hint))
-
-
-def _number(text: str) -> float:
-    try:
-        return int(text) if text.lstrip("-").isdecimal() and len(text) < 19 else float(text)
-    except ValueError:
-        raise InputError(f"{text!r} is not a number; write one such as 1.5, -2 or nan") from None

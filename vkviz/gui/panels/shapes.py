@@ -58,6 +58,10 @@ class ShapesPanel:
         for number, shape in enumerate(model.shapes.values()):
             if not dpg.is_item_active(f"shapes.input{number}"):
                 dpg.set_value(f"shapes.input{number}", _spelled(shape))
+        for number, port in enumerate(model.graph.inputs):
+            text, is_real = model.input_notes[port.name]
+            colour = palette.FAINT if is_real else palette.CAUTION
+            dpg.configure_item(f"shapes.note{number}", default_value=text, color=colour)
 
     def _build(self, model: ModelSnapshot, width: float) -> None:
         for menu in self._menus:
@@ -80,6 +84,8 @@ class ShapesPanel:
                     name = dpg.add_text(port.name, color=palette.DIM, wrap=-1 if is_roomy else 0)
                     dpg.bind_item_theme(name, 0 if is_roomy else theme.UNPADDED)
                     self._add_shape(number, port)
+                dpg.add_text(tag=f"shapes.note{number}", wrap=0, indent=round(names) if is_roomy else 0)
+                dpg.bind_item_theme(f"shapes.note{number}", theme.UNPADDED)
 
     def _add_shape(self, number: int, port: Input) -> None:
         tag = f"shapes.input{number}"

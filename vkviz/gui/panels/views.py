@@ -1,6 +1,7 @@
 """The panel that holds the views of the selection, one at a time."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 import dearpygui.dearpygui as dpg
 
@@ -8,16 +9,21 @@ from vkviz import wording
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.state import NEEDS_A_MODEL, Snapshot, TensorView
+from vkviz.gui.control.pinning import Pin, Viewpoint
+from vkviz.gui.control.state import NEEDS_A_MODEL, Selection, Snapshot, TensorView
+from vkviz.gui.panels.node_tensors import NodeTensors
+from vkviz.gui.panels.pinned import Page, PinnedPanel
 from vkviz.gui.views.cost import CostTab
+from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
 from vkviz.gui.views.packing import PackingTab
 from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
+from vkviz.gui.views.trail import Trail
 from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line
+from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker
 
 VIEWS = {
@@ -33,54 +39,88 @@ _ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader")
 _OF_A_MODEL = {"Cost": "The dispatch list has each command's time.", "Errors": "Errors are against its reference."}
 
 
+class _View(Protocol):
+    def update(self) -> None: ...
+
+
 class ViewsPanel:
     def __init__(
         self, controller: Controller, faults: FaultFinding, picker: FilePicker, go_to: Callable[[str], None]
     ) -> None:
         self._controller = controller
-        with docking.panel("Views", scrolls=False) as window:
+        with docking.panel("Views", scrolls=False):
             self.switch = Switch("views", VIEWS)
             dpg.bind_item_theme(self.switch.group, theme.SNUG)
             with dpg.group(tag="views.header"):
-                with dpg.group(horizontal=True):
+                with dpg.group(horizontal=True, horizontal_spacing=4):
+                    dpg.add_button(label="Pin", tag="views.pin", callback=self.pin)
+                    with_tip("views.pin", "Keep this view of this selection in a panel of its own.")
+                    self._node_menu = NodeTensors(controller, self._pin_tensor)
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
             add_line("views.lack")
             self._pages = Pages()
-            with self._pages.add("Tensor"):
-                self.tensor = TensorTab(controller, faults, picker, window)
-            with self._pages.add("Packing"):
-                self.packing = PackingTab(controller, window)
-            with self._pages.add("Work groups"):
-                self.work_groups = WorkGroupTab(controller, window)
-            with self._pages.add("Linked"):
-                self.linked = LinkedTab(controller, window)
-            with self._pages.add("Cost"):
-                self.cost = CostTab(controller, picker, window)
-            with self._pages.add("Errors"):
-                self.errors = ErrorsTab(controller, picker, window, go_to)
-            with self._pages.add("Shader"):
-                self.shader = ShaderTab(controller, picker, window)
-        tabs = self.tensor, self.packing, self.work_groups, self.linked, self.cost, self.errors, self.shader
-        self._updates = dict(zip(VIEWS, (tab.update for tab in tabs), strict=True))
+            self._views: dict[str, Page] = {}
+            extras = EditMenu(controller, faults, picker), Trail(controller, go_to)
+            self.tensor = self._add("Tensor", lambda own, window: TensorTab("tensor", own, picker, window, *extras))
+            self.packing = self._add("Packing", PackingTab)
+            self.work_groups = self._add("Work groups", WorkGroupTab)
+            self.linked = self._add("Linked", LinkedTab)
+            self.cost = self._add("Cost", lambda own, window: CostTab(own, picker, window))
+            self.errors = self._add("Errors", lambda own, window: ErrorsTab(own, picker, window, go_to))
+            self.shader = self._add("Shader", lambda own, window: ShaderTab(own, picker, window))
+        self.pinned = {tag: PinnedPanel(tag, controller, picker) for tag in docking.PINNED}
+        self._by_age = list(self.pinned.values())
 
     def update(self) -> None:
         state, chosen = self._controller.state, self.switch.chosen
         view = state.view
-        dpg.configure_item("views.header", show=view is not None and chosen not in _ABOUT_NO_TENSOR)
-        if view:
+        dpg.configure_item("views.header", show=state.snapshot is not None)
+        self._node_menu.update()
+        for item in ("views.name", "views.run_to", "views.facts"):
+            dpg.hide_item(item)
+        if view and chosen not in _ABOUT_NO_TENSOR:
+            dpg.show_item("views.name")
             is_edited = state.model and view.name in state.model.options.edits
             dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
-            set_line("views.facts", _facts(view, state.snapshot))
+            note = state.model.input_notes.get(view.name) if state.model else None
+            set_line("views.facts", _facts(view, state.snapshot) + (f" · {note.text}" if note else ""))
             is_ahead = view.array is None and not view.lack
             dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
         is_off = state.is_bare_trace and chosen in _OF_A_MODEL
-        set_line("views.lack", f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else "")
-        if self._pages.show("" if is_off else chosen) and not is_off:
-            self._updates[chosen]()
-        else:
+        lack = f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else ""
+        if self._views[chosen].viewpoint.state.pin:
+            lack = "This view is pinned in a panel of its own. The × there brings it back."
+        set_line("views.lack", lack)
+        dpg.configure_item("views.pin", enabled=not lack)
+        if not self._pages.show("" if lack else chosen):
             state.hovered = None
+        elif not lack:
+            self._views[chosen].update()
+
+    def pin(self) -> None:
+        """The chosen view, to the selection. A borrowed view leaves the Tensor view in its place."""
+        chosen = self.switch.chosen
+        self._hold(self._controller.state.selection, None if chosen == "Tensor" else self._views[chosen])
+        self.switch.choose("Tensor")
+
+    def _pin_tensor(self, selection: Selection) -> None:
+        self._hold(selection, None)
+
+    def _hold(self, selection: Selection, page: Page | None) -> None:
+        """In a free panel, or else in the one that was filled first."""
+        panel = next((each for each in self.pinned.values() if not each.page), self._by_age[0])
+        self._by_age.sort(key=lambda each: each is panel)
+        panel.hold(Pin(self._controller, selection), page)
+
+    def _add[Tab: _View](self, name: str, make: Callable[[Controller, str], Tab]) -> Tab:
+        """`make` gets the view's controller, and the group whose window it fills."""
+        viewpoint = Viewpoint(self._controller)
+        with self._pages.add(name), dpg.group(tag=f"page {name}") as group:
+            tab = make(viewpoint.controller, group)
+        self._views[name] = Page(name, group, dpg.get_item_parent(group), viewpoint, tab.update)
+        return tab
 
     def _producer(self) -> str | None:
         state = self._controller.state

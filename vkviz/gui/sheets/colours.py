@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
@@ -44,12 +45,42 @@ CATEGORY_COUNT = len(palette.CATEGORIES) - 1
 class ColourScale(NamedTuple):
     low: float
     high: float
+    knee: float = 0  # if not 0, it is logarithmic for magnitudes above this
 
     @classmethod
     def for_values(cls, health: Health) -> "ColourScale":
+        return cls.around(*np.nan_to_num([health.lowest, health.highest]).tolist())
+
+    @classmethod
+    def around(cls, low: float, high: float) -> "ColourScale":
         """Centred on zero if the values lie on both sides of it."""
-        low, high = np.nan_to_num([health.lowest, health.highest]).tolist()
         return cls(-max(-low, high), max(-low, high)) if low < 0 < high else cls(low, high)
+
+    def shares(self, values: ArrayLike) -> Array:
+        """From 0 at the low end to 1 at the high one."""
+        low, high = self._warped([self.low, self.high]) / 2  # halves cannot overflow
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip((self._warped(values) / 2 - low) / ((high - low) or 1), 0, 1))
+
+    def value_at(self, share: float) -> float:
+        low, high = self._warped([self.low, self.high]).tolist()
+        place = low * (1 - share) + high * share
+        return float(np.sinh(place) * self.knee if self.knee else place)
+
+    def colour_of(self, value: float) -> Colour:
+        share = (
+            0.5 + np.sign(value) * self._magnitudes(np.array(value)) / 2 if self.is_diverging else self.shares(value)
+        )
+        return palette.along(self.stops, float(share))
+
+    def _magnitudes(self, values: Array) -> Array:
+        """From 0 at zero to 1 at either end."""
+        ends = self._warped([self.low, self.high])
+        return np.asarray(np.minimum(self._warped(values) / np.where(values < 0, *ends), 1))
+
+    def _warped(self, values: ArrayLike) -> Array:
+        wide = np.asarray(values, np.float64)
+        return np.asarray(np.arcsinh(wide / self.knee)) if self.knee else wide
 
     @property
     def is_diverging(self) -> bool:
@@ -77,10 +108,15 @@ class ColourScale(NamedTuple):
         wide = values.astype(np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
             if self.is_diverging:  # by magnitude, with the sign in the lowest bit
-                levels = np.minimum(np.abs(wide) / self.high, 1) * (LEVELS // 2 - 1) + 0.5
+                levels = self._magnitudes(wide) * (LEVELS // 2 - 1) + 0.5
                 codes = levels.astype(np.uint8) * 2 + (wide < 0) + FIRST_LEVEL
             else:
-                levels = np.clip((wide - self.low) / ((self.high - self.low) or 1), 0, 1) * (LEVELS - 1) + 0.5
+                levels = self.shares(wide) * (LEVELS - 1) + 0.5
                 codes = levels.astype(np.uint8) + FIRST_LEVEL
-        codes[is_saturated(values)], codes[np.isinf(wide)], codes[np.isnan(wide)] = SATURATED, INFINITY, NAN
-        return np.asarray(codes)
+        return marked(np.asarray(codes), values)
+
+
+def marked(codes: Array, values: Array) -> Array:
+    """With the codes of odd values in their places."""
+    codes[is_saturated(values)], codes[np.isinf(values)], codes[np.isnan(values)] = SATURATED, INFINITY, NAN
+    return codes

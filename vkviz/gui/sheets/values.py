@@ -1,11 +1,11 @@
 """A tensor's elements in their logical places."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from vkviz.debug.quantisation.codes import Codes
+from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.codes import bits_from, described
@@ -81,16 +81,23 @@ class ValueSheet(LogicalSheet):
         stored_as: Tensor | None,
         written: Array | None = None,
         codes: Codes | None = None,
+        scale: ColourScale | None = None,
+        by_tile: bool = False,
     ) -> None:
-        """`health` chooses the colours. `written` marks the elements that have their value, if not all do."""
-        self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
+        """Without a `scale`, `health` gives one. `written` marks the elements that have their value, if not all do."""
+        scale = scale or ColourScale.for_values(health)
+        self.scale, self.legend = None if by_tile else scale, odd_values(health)
         self.values, self._stored_as = cut.of(array), stored_as
         self._written, self._codes = None if written is None else cut.of(written), codes
-        levels = self.scale.codes(self.values)
+        levels = _levels_by_tile(self.values, scale) if by_tile else scale.codes(self.values)
+        if by_tile:
+            self.legend += ((scale.stops[-1], "each slice from its own lowest to its own highest"),)
+        elif health.lowest < scale.low or health.highest > scale.high:
+            self.legend += ((scale.stops[-1 if health.highest > scale.high else 0], "and beyond"),)
         if self._written is not None:
             levels[~self._written] = colours.PADDING
             self.legend += ((colours.MARKS[colours.PADDING], "not yet"),)
-        super().__init__(name, cut, levels, self.scale.table())
+        super().__init__(name, cut, levels, scale.table())
 
     def describe(self, cell: Cell) -> list[str]:
         index = self.cut.element(cell)
@@ -109,6 +116,50 @@ class ValueSheet(LogicalSheet):
         return in_a_cell(self.values[cell].item(), digits) if self._written is None or self._written[cell] else ""
 
 
+def _levels_by_tile(tiles: Array, scale: ColourScale) -> Array:
+    """Of the scale, only its kind counts."""
+    wide = np.where(np.isfinite(tiles), tiles, np.nan).astype(np.float64)
+    low, high = (each.reduce(wide, axis=(1, 2), keepdims=True) for each in (np.fmin, np.fmax))
+    start, reach = (0, np.maximum(-low, high)) if scale.is_diverging else (low, high - low)
+    unit = ColourScale(-1 if scale.is_diverging else 0, 1, scale.knee and scale.knee / (scale.high - scale.low or 1))
+    return colours.marked(unit.codes((wide - start) / np.where(reach > 0, reach, 1)), tiles)
+
+
+class ImageSheet(LogicalSheet):
+    """Three neighbours along one dim as red, green and blue. Each cell has an entry of its own in the table."""
+
+    def __init__(self, name: str, array: Array, health: Health, cut: Cut, dim: int, scale: ColourScale) -> None:
+        """`cut` is at the red one."""
+        self._array, self._dim, self._first = array, dim, dict(cut.fixed)[dim]
+        cuts = (cut._replace(fixed=tuple((dict(cut.fixed) | {dim: self._first + n}).items())) for n in range(3))
+        pixels = np.stack([each.of(array)[0] for each in cuts], axis=-1)
+        count = pixels.size // 3
+        own = np.ones((count, 4), np.float32)
+        own[:, :3] = np.nan_to_num(scale.shares(pixels)).reshape(-1, 3)
+        odd = colours.marked(np.zeros(pixels.shape, np.int32), pixels).max(-1)
+        codes = np.where(odd, count + odd, np.arange(count, dtype=np.int32).reshape(odd.shape))
+        span = f"{in_a_cell(scale.low, 3)} to {in_a_cell(scale.high, 3)}"
+        label = f"{self._first} to {self._first + 2} along dim {dim}, from {span}"
+        self.legend = ((palette.DIM, label), *odd_values(health))
+        super().__init__(name, cut, codes[None], np.concatenate([own, scale.table()]))
+
+    def elements_at(self, cell: Cell) -> Array:
+        indices = super().elements_at(cell).repeat(3, axis=0)
+        indices[:, self._dim] += np.arange(3)
+        return indices
+
+    def cells_of(self, indices: Array) -> Array:
+        shown = indices[np.isin(indices[:, self._dim] - self._first, range(3))]
+        shown[:, self._dim] = self._first
+        return super().cells_of(shown)
+
+    def describe(self, cell: Cell) -> list[str]:
+        return [f"{at} = {in_a_cell(self._array[*at].item(), 7)}" for at in self.elements_at(cell).tolist()]
+
+    def printed(self, cell: Cell, digits: int) -> str:
+        return ""
+
+
 def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:
     found = (
         (colours.NAN, "NaN", health.nans),
@@ -123,12 +174,3 @@ def whereabouts(tensor: Tensor, index: tuple[int, ...]) -> str:
         return f"offset {tensor.layout.offset(tensor.shape, index)}"
     x, y, z, lane = tensor.layout.texel(tensor.shape, index)
     return f"texel ({x}, {y}, {z}) lane {lane}"
-
-
-def histogram(array: Array, health: Health, bins: int) -> Array:
-    """Of the finite elements, between the lowest and the highest."""
-    if not math.isfinite(health.highest - health.lowest):
-        return np.zeros(bins, int)
-    finite = array[np.isfinite(array)].astype(np.float64)
-    shares = (finite - health.lowest) / ((health.highest - health.lowest) or 1)
-    return np.bincount(np.minimum((shares * bins).astype(np.intp), bins - 1), minlength=bins)

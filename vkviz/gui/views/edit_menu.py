@@ -20,6 +20,9 @@ from vkviz_runtime.tensor import Array
 class EditMenu:
     def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker) -> None:
         self._state, self._faults, self._picker = controller.state, faults, picker
+
+    def add(self) -> None:
+        faults = self._faults
         with menu_button("Edit", "tensor.edit"):
             dpg.add_selectable(tag="tensor.edit.other", callback=lambda: faults.use_counterpart(self._name))
             dpg.add_selectable(label="Take them from a file…", tag="tensor.edit.file", callback=self._ask_for_file)

@@ -18,7 +18,8 @@ _TABLE_CELL = np.array([78.0, 22.0])
 _NUMBERED_CELL = np.array([46.0, 15.0])
 _LARGEST_CELL = 72.0
 _LEGEND_HEIGHT = 22
-_MOST_LIT = 256
+_MOST_LIT = 2**14
+_MOST_OUTLINES = 256
 _MOST_TITLED = 200
 
 
@@ -28,7 +29,8 @@ class SheetCanvas:
     def __init__(self, tag: str, window: str, state: AppState, share: Point = (1, 1)) -> None:
         self.canvas = Canvas(tag, window, (10, 8), share)
         self.sheet: Sheet | None = None
-        self.shows_table = False
+        self.shows_table = self.has_square_cells = False
+        self.wanted: Elements | None = None  # to zoom in on, once a sheet has them
         self.lit_cells: list[list[int]] = []
         self._state = state
         self._picture = Picture()
@@ -47,12 +49,13 @@ class SheetCanvas:
             return
         if tuple(self._counts) != sheet.size[::-1]:
             self._counts, self._magnification, self._corner = np.array(sheet.size[::-1]), 1.0, np.zeros(2)
+        self._zoom_to_wanted(sheet)
         self._move(mouse)
         self._point(sheet, mouse)
         if self.canvas.needs_redraw(sheet, self.shows_table, self._magnification, *self._corner):
             self._draw(sheet)
             self._overlaid_for = None
-        lit, pointer = self._state.hovered or self._state.picked, self._hovered and mouse.at
+        lit, pointer = self._state.lit_in(sheet.tensor), self._hovered and mouse.at
         if self._overlaid_for != (lit, pointer):
             self._overlaid_for = lit, pointer
             with self.canvas.overlay():
@@ -83,10 +86,14 @@ class SheetCanvas:
     def _cell(self) -> Array:
         if self.shows_table:
             return _TABLE_CELL
-        # Each axis fills the room by itself, so that a long thin slice is not a hairline.
-        fitted = np.minimum(self._room / self._counts, _LARGEST_CELL)
-        cell = np.minimum(fitted * self._magnification, _LARGEST_CELL)
+        cell = np.minimum(self._fitted * self._magnification, _LARGEST_CELL)
         return self.sheet.evened(cell) if self.sheet else np.asarray(cell)
+
+    @property
+    def _fitted(self) -> Array:
+        """But for an image, each axis fills the room by itself, so that a long thin slice is not a hairline."""
+        fitted = np.minimum(self._room / self._counts, _LARGEST_CELL)
+        return np.full(2, fitted.min()) if self.has_square_cells else np.asarray(fitted)
 
     @property
     def _extent(self) -> Array:
@@ -94,6 +101,13 @@ class SheetCanvas:
         remaining = np.ceil((self._counts - self._corner) * self._cell - 1e-6)
         shown = np.minimum(self._room, remaining)
         return np.asarray(shown.clip(min=1), int)
+
+    def _zoom_to_wanted(self, sheet: Sheet) -> None:
+        indices = self.wanted.within(sheet.tensor, sheet.shape) if self.wanted else np.zeros(0)
+        if len(indices) and len(cells := sheet.cells_of(indices)):
+            self.wanted = None
+            self._magnification = max(self._magnification, *((_NUMBERED_CELL + 8) / self._fitted))
+            self._corner = sheet.places(cells)[0, ::-1] + 0.5 - self._room / self._cell / 2
 
     def _move(self, mouse: Mouse) -> None:
         self._corner = self._corner - np.array(mouse.dragged) / self._cell
@@ -132,9 +146,10 @@ class SheetCanvas:
         cells = sheet.cells_of(indices) if len(indices) else np.zeros((0, 3), int)
         self.lit_cells = cells.tolist()
         centres, reach = self._on_canvas(sheet.places(cells)[:, ::-1] + 0.5), np.maximum(self._cell / 2, 2.5)
-        for centre in centres[((centres >= self._origin) & (centres < self._origin + self._extent)).all(1)]:
+        centres = centres[((centres >= self._origin) & (centres < self._origin + self._extent)).all(1)]
+        for first, last in _rectangles(centres, self._cell)[:_MOST_OUTLINES]:
             for margin, colour in ((2, palette.CANVAS), (1, palette.TEXT), (0, palette.TEXT)):
-                low, high = (centre - reach - margin).tolist(), (centre + reach + margin).tolist()
+                low, high = (first - reach - margin).tolist(), (last + reach + margin).tolist()
                 self.canvas.box(low, high, palette.CLEAR, colour)
 
     def _draw(self, sheet: Sheet) -> None:
@@ -219,6 +234,15 @@ class SheetCanvas:
             canvas.text((x + 86, y), high, palette.DIM, 12)
             x += palette.text_width(high, 12) + 104
         canvas.legend(x, y, sheet.legend)
+
+
+def _rectangles(centres: Array, cell: Array) -> list[tuple[Array, Array]]:
+    """The first and last centre of each. Cells that fill one together get one outline."""
+    if len(centres) > 1:
+        first, last = centres.min(0), centres.max(0)
+        if np.prod(np.rint((last - first) / cell) + 1) == len(np.unique(centres, axis=0)):
+            return [(first, last)]
+    return list(zip(centres, centres, strict=True))
 
 
 def ticks(first: int, last: int, spacing: float) -> range:

@@ -1,5 +1,6 @@
-"""The selected tensor's values, or their difference from another Run."""
+"""A tensor's values, or their difference from another Run."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,35 +17,38 @@ from vkviz.drawing import palette
 from vkviz.formats.containers import write_npy
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import Elements, TensorView
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.sheets import landmarks
 from vkviz.gui.sheets.codes import summary
 from vkviz.gui.sheets.colours import ColourScale
-from vkviz.gui.sheets.sheet import in_a_cell
-from vkviz.gui.sheets.values import Cut, ValueSheet, histogram
+from vkviz.gui.sheets.sheet import Sheet
+from vkviz.gui.sheets.spread import Reach, Spread
+from vkviz.gui.sheets.values import Cut, ImageSheet, ValueSheet
+from vkviz.gui.views import histogram, trail
 from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.sheet_canvas import SheetCanvas
-from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.views.slicing import Slicing
+from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.limits import MAX_RANK
-from vkviz_runtime.tensor import Array, Shape
+from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
 
-_BINS = 96
 _MODES = {
     "Slice": "One slice as a heat map. The wheel zooms down to numbers, and a double-click fits.",
     "Grid": "Every slice side by side, such as all channels.",
     "Values": "One slice as a table. The wheel scrolls, and with Shift sideways.",
+    "RGB": "Three channels as a colour image.",
 }
-
-
-class _Bars(NamedTuple):
-    counts: list[int]
-    health: Health
+_LANDMARKS = {
+    "highest": ("The maximum", landmarks.highest),
+    "lowest": ("The minimum", landmarks.lowest),
+    "odd": ("The first NaN or overflow", landmarks.first_odd),
+}
+_WIDTH_OF_ONE_ROW = 470  # of controls
+_MARGIN = 8
 
 
 class _Decoded(NamedTuple):
@@ -52,150 +56,224 @@ class _Decoded(NamedTuple):
     summary: str
 
 
+class _Counted(NamedTuple):
+    of: object
+    spread: Spread
+
+
 class TensorTab:
-    def __init__(self, controller: Controller, faults: FaultFinding, picker: FilePicker, window: str) -> None:
-        self._controller, self._picker = controller, picker
+    def __init__(
+        self,
+        tag: str,
+        controller: Controller,
+        picker: FilePicker,
+        window: str,
+        edits: EditMenu | None = None,
+        answers: trail.Trail | None = None,
+    ) -> None:
+        self._tag, self._controller, self._picker, self._window = tag, controller, picker, window
+        self._edits, self._trail = edits, answers
+        self.shows_controls = True
         self._view: TensorView | None = None
         self._followed: Elements | None = None
-        self._shape: Shape = ()
-        self._plane: tuple[int, ...] = ()  # the dims along the rows and the columns
-        self._position = [0] * MAX_RANK  # along each other dim
+        self._ranged: object = None  # what a dragged range is for
+        self._slicing, self._cut = Slicing(tag), Cut.whole(())
         self._difference = Computed[TensorView](controller.worker, "Comparing")
         self._decoded = Computed[_Decoded](controller.sheet_worker, "Decoding")
-        self._sheet = Computed[ValueSheet](controller.sheet_worker, "Drawing")
-        self._bars = Computed[_Bars](controller.sheet_worker, "Counting")
-        add_line("tensor.summary")
-        add_line("tensor.oddities", palette.FAULT)
-        add_line("tensor.quantisation")
-        with dpg.group(tag="tensor.controls"):
-            with dpg.group(horizontal=True):
-                self._mode = Switch("tensor", _MODES, self._show_slicing)
-                with_tip(dpg.add_checkbox(tag="tensor.difference"), "The Compare menu chooses the other Run.")
-                with_tip(dpg.add_checkbox(label="real", tag="tensor.real"), "What the codes stand for.")
-                with menu_button("Export", "tensor.export"):
+        self._spread = Computed[_Counted](controller.sheet_worker, "Counting")
+        self._sheet = Computed[Sheet](controller.sheet_worker, "Drawing")
+        with dpg.group(tag=f"{tag}.controls") as controls:
+            self._add_controls()
+        dpg.bind_item_theme(controls, theme.DENSE)
+        add_line(f"{tag}.oddities", palette.FAULT)
+        add_line(f"{tag}.quantisation")
+        self.slice = SheetCanvas(f"{tag}.canvas", window, controller.state)
+        with dpg.group(horizontal=True):
+            self._histogram = histogram.Histogram(f"{tag}.histogram", window, self._range)
+            if answers:
+                answers.add_buttons()
+        if answers:
+            answers.add_list()
+
+    def _add_controls(self) -> None:
+        tag = self._tag
+        with dpg.group(tag=f"{tag}.buttons"):
+            self._mode = Switch(tag, _MODES, self._change_mode)
+            with dpg.group(horizontal=True, horizontal_spacing=2):
+                self._range = histogram.RangeMenu(tag)
+                self._add_jumps()
+                self._slicing.add_menu()
+                with menu_button("Export", f"{tag}.export"):
                     for part in ("tensor", "slice"):
                         export = partial(self._export, part)
-                        dpg.add_selectable(label=f"The {part}…", tag=f"tensor.export.{part}", callback=export)
-                self._edits = EditMenu(controller, faults, picker)
-            self._add_slicing()
-        self.slice = SheetCanvas("tensor.canvas", window, controller.state, (1, 0.86))
-        self._histogram = Canvas("tensor.histogram", window, (10, 8))
+                        dpg.add_selectable(label=f"The {part}…", tag=f"{tag}.export.{part}", callback=export)
+                if self._edits:
+                    self._edits.add()
+        with dpg.group(horizontal=True):
+            with dpg.group(horizontal=True, tag=f"{tag}.boxes"):
+                with_tip(dpg.add_checkbox(tag=f"{tag}.difference"), "The Compare menu chooses the other Run.")
+                with_tip(dpg.add_checkbox(label="real", tag=f"{tag}.real"), "What the codes stand for.")
+            self._slicing.add_sliders()
 
-    def _add_slicing(self) -> None:
-        with dpg.group(horizontal=True, tag="tensor.plane"):
-            for side, label in enumerate(("Rows", "Columns")):
-                dpg.add_text(label, color=palette.DIM)
-                dpg.add_combo(tag=f"tensor.side{side}", width=theme.px(130), callback=partial(self._choose_dim, side))
-        for dim in range(MAX_RANK):
-            with dpg.group(horizontal=True, tag=f"tensor.dim{dim}"):
-                dpg.add_text(f"dim {dim}", color=palette.DIM)
-                dpg.add_slider_int(
-                    tag=f"tensor.slider{dim}", width=-1, clamped=True, callback=partial(self._slide, dim)
-                )
+    def _add_jumps(self) -> None:
+        tag = f"{self._tag}.go"
+        with menu_button("Go to", tag):
+            for name, (label, find) in _LANDMARKS.items():
+                dpg.add_selectable(label=label, tag=f"{tag}.{name}", callback=partial(self._jump, find))
+            dpg.add_selectable(label="The worst error", tag=f"{tag}.worst", callback=self._jump_to_worst)
+            typed = {"width": theme.px(140), "on_enter": True, "auto_select_all": True}
+            dpg.add_input_text(
+                label="index", tag=f"{tag}.index", hint="0, 3, -1", callback=self._jump_to_typed, **typed
+            )
 
     def update(self) -> None:
+        view, notice = self._current_view()
+        if view is not self._view:
+            self._adopt(view)
         state = self._controller.state
-        view, notice = state.view, "Select a node or a dispatch to see its result."
+        self._follow(state.picked, state.related.get(view.name) if view else None)
+        self._cut = self._show_controls()
+        sheet = None
+        if view and (array := view.array) is not None and array.size and (health := view.health):
+            sheet = self._sheet_of(view, array, health, self._spread_of(view, array))
+            notice = self._sheet.refusal or self._spread.refusal
+        below = self._trail.height if self._trail else 0
+        self.slice.canvas.margin = 10, _MARGIN + histogram.HEIGHT + 6 + below
+        self._histogram.canvas.margin = 10 + (trail.BUTTON_WIDTH + _MARGIN if self._trail else 0), _MARGIN + below
+        self.slice.shows_table = self._mode.chosen == "Values"
+        self.slice.has_square_cells = isinstance(sheet, ImageSheet)
+        self.slice.show(sheet, notice)
+        counted = self._spread.result if sheet else None
+        self._histogram.show(counted.spread if counted else None, _caption(view))
+
+    def _current_view(self) -> tuple[TensorView | None, str]:
+        """And what to say if it has nothing to draw."""
+        state, tag = self._controller.state, self._tag
+        view, notice, coded = state.view, "Select a node or a dispatch to see its result.", ""
         has_values = view is not None and view.array is not None and view.array.size > 0
-        dpg.configure_item("tensor.controls", show=has_values)
-        dpg.set_item_label("tensor.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
-        show_with_tip("tensor.difference", not state.is_bare_trace)
-        show_with_tip("tensor.real", bool(view and view.codes and not view.codes.rounded_by))
-        coded = ""
+        dpg.configure_item(f"{tag}.controls", show=has_values)
         if view and not has_values:
             notice = view.lack or "Not computed yet." if view.array is None else "This tensor has no elements."
-        elif view and state.snapshot and state.model and dpg.get_value("tensor.difference"):
+        elif view and state.snapshot and state.model and dpg.get_value(f"{tag}.difference"):
             subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
         elif view and view.codes:
-            is_real = dpg.get_value("tensor.real")
+            is_real = dpg.get_value(f"{tag}.real")
             decoded = self._decoded.follow((view, is_real), partial(_decoded, view, view.codes, is_real))
             (view, coded), notice = decoded or (None, ""), self._decoded.refusal
-        set_line("tensor.quantisation", coded)
-        if view is not self._view:
-            self._describe(view)
-        self._edits.update()
-        self._follow(state.picked)
-        sheet = bars = None
-        if view and (array := view.array) is not None and array.size and (health := view.health):
-            cut = self._cut()
-            sheet = self._sheet.follow(
-                (view, cut), partial(ValueSheet, view.name, array, health, cut, view.tensor, codes=view.codes)
-            )
-            bars = self._bars.follow(view, lambda: _Bars(histogram(array, health, _BINS).tolist(), health))
-            notice = self._sheet.refusal
-        self.slice.shows_table = self._mode.chosen == "Values"
-        self.slice.show(sheet, notice)
-        self._histogram.poll()
-        if self._histogram.needs_redraw(bars) and bars:
-            _draw_histogram(self._histogram, bars)
+        set_line(f"{tag}.quantisation", coded)
+        return view, notice
 
-    def _follow(self, picked: Elements | None) -> None:
+    def _adopt(self, view: TensorView | None) -> None:
+        self._view = view
+        set_line(f"{self._tag}.oddities", view.health.oddities if view and view.health else "")
+        if view and view.array is not None:
+            self._slicing.adopt(view.array.shape)
+            ranged = view.name, dpg.get_value(f"{self._tag}.difference"), dpg.get_value(f"{self._tag}.real")
+            if ranged != self._ranged and not isinstance(self._range.reach, Reach):
+                self._range.choose(Reach.AUTO)
+            self._ranged = ranged
+
+    def _show_controls(self) -> Cut:
+        state, tag = self._controller.state, self._tag
+        width = dpg.get_item_rect_size(docking.window_of(self._window))[0] - theme.px(12)
+        dpg.configure_item(f"{tag}.buttons", show=self.shows_controls, horizontal=width > theme.px(_WIDTH_OF_ONE_ROW))
+        has_boxes = self.shows_controls or dpg.get_value(f"{tag}.difference")  # a difference must not pass for values
+        dpg.configure_item(f"{tag}.boxes", show=has_boxes)
+        dpg.set_item_label(f"{tag}.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
+        show_with_tip(f"{tag}.difference", not state.is_bare_trace)
+        show_with_tip(f"{tag}.real", bool(state.view and state.view.codes and not state.view.codes.rounded_by))
+        dpg.configure_item(f"{tag}.go.worst", enabled=not state.is_bare_trace)
+        for part in filter(None, (self._edits, self._trail)):
+            part.update()
+        width -= dpg.get_item_rect_size(f"{tag}.boxes")[0] + theme.px(_MARGIN) if has_boxes else 0
+        return self._slicing.show(width, is_grid=self._mode.chosen == "Grid", is_image=self._mode.chosen == "RGB")
+
+    def _spread_of(self, view: TensorView, array: Array) -> Spread | None:
+        """None until this tensor's is known, as another's would give it false colours."""
+        part = self._cut if self._range.is_by_slice and self._mode.chosen in ("Slice", "Values") else None
+        key = view, part
+        counted = self._spread.follow(key, lambda: _Counted(key, Spread.of(part.of(array) if part else array)))
+        return counted.spread if counted and counted.of == key else None
+
+    def _sheet_of(self, view: TensorView, array: Array, health: Health, spread: Spread | None) -> Sheet | None:
+        if spread is None:
+            return self._sheet.result if self._spread.result else None
+        cut, scale, mode = self._cut, self._range.scale_for(spread), self._mode.chosen
+        by_tile = self._range.is_by_slice and mode == "Grid"
+        make: Callable[[], Sheet]
+        if mode == "RGB":
+            make = partial(_image, view.name, array, health, cut, self._slicing.channel_dim, scale)
+        else:
+            make = partial(ValueSheet, view.name, array, health, cut, view.tensor, None, view.codes, scale, by_tile)
+        return self._sheet.follow((view, cut, scale, by_tile, mode == "RGB"), make)
+
+    def _change_mode(self) -> None:
+        if self._mode.chosen == "RGB":
+            self._slicing.set_channels_aside()
+
+    def _follow(self, *candidates: Elements | None) -> None:
         """Go to the slice of an element that was picked elsewhere."""
         view = self._view
-        if picked is not self._followed and picked and view and view.name == picked.tensor and view.array is not None:
-            self._followed = picked
-            if len(indices := picked.within(view.name, self._shape)):
-                self._position[: len(self._shape)] = indices[0].tolist()
-                self._show_slicing()
+        lit = next((each for each in candidates if each and view and each.tensor == view.name), None)
+        if lit and lit is not self._followed and view and view.array is not None:
+            self._followed = lit
+            if len(indices := lit.within(view.name, view.array.shape)):
+                self._slicing.go_to(indices[0].tolist())
 
-    def _describe(self, view: TensorView | None) -> None:
-        self._view = view
-        health = view.health if view else None
-        numbers = zip(("min", "max", "mean"), health or (), strict=False)
-        parts = [f"{label} {wording.number(each, 5)}" for label, each in numbers]
-        set_line("tensor.summary", "   ".join(parts + ([f"zeros {health.zeros:,}"] if health and health.zeros else [])))
-        set_line("tensor.oddities", health.oddities if health else "")
-        if view and view.array is not None:
-            self._adopt_shape(view.array.shape)
+    def _jump(self, find: Callable[[Array], int], view: TensorView | None = None) -> None:
+        if (view := view or self._view) and (array := view.array) is not None:
+            self._controller.sheet_worker.submit(
+                "Searching", partial(find, array), partial(self._pick, view.name, array)
+            )
 
-    def _adopt_shape(self, shape: Shape) -> None:
-        """A tensor of the same rank keeps the slice, so that stepping compares like with like."""
-        was_chosen = self._plane != Cut.whole(self._shape).plane
-        if not was_chosen or len(shape) != len(self._shape) or any(shape[dim] == 1 for dim in self._plane):
-            self._plane = Cut.whole(shape).plane
-        self._shape = shape
-        self._show_slicing()
+    def _pick(self, name: str, array: Array, offset: int) -> None:
+        index = np.array([np.unravel_index(offset, array.shape)], int)
+        self._controller.state.picked = self.slice.wanted = Elements(name, index)
+        self._controller.say(f"{name}{index[0].tolist()} = {wording.number(array.flat[offset].item(), 7)}")
 
-    def _cut(self) -> Cut:
-        others = [] if self._mode.chosen == "Grid" else range(len(self._shape))
-        return Cut(
-            self._shape, self._plane, tuple((dim, self._position[dim]) for dim in others if dim not in self._plane)
-        )
+    def _jump_to_typed(self) -> None:
+        dpg.hide_item(f"{self._tag}.go.menu")
+        self._jump(partial(landmarks.typed, dpg.get_value(f"{self._tag}.go.index")))
 
-    def _show_slicing(self) -> None:
-        shape = self._shape
-        dpg.configure_item("tensor.plane", show=len(shape) > 2)
-        for side, dim in enumerate(self._plane):
-            dpg.configure_item(f"tensor.side{side}", items=self._dim_labels(), default_value=self._dim_labels()[dim])
-        for dim in range(MAX_RANK):
-            last = max(shape[dim] - 1, 0) if dim < len(shape) else 0
-            self._position[dim] = min(self._position[dim], last)
-            dpg.configure_item(f"tensor.dim{dim}", show=last > 0 and dim in dict(self._cut().fixed))
-            dpg.configure_item(f"tensor.slider{dim}", max_value=last, format=f"%d  (0 to {last})")
-            dpg.set_value(f"tensor.slider{dim}", self._position[dim])
+    def _jump_to_worst(self) -> None:
+        def show(difference: TensorView) -> None:
+            dpg.set_value(f"{self._tag}.difference", True)
+            self._jump(landmarks.worst, difference)
 
-    def _dim_labels(self) -> list[str]:
-        return [f"dim {dim} ({size})" for dim, size in enumerate(self._shape)]
-
-    def _choose_dim(self, side: int) -> None:
-        chosen, plane = self._dim_labels().index(dpg.get_value(f"tensor.side{side}")), list(self._plane)
-        plane[1 - side] = plane[side] if plane[1 - side] == chosen else plane[1 - side]
-        plane[side] = chosen
-        self._plane = tuple(plane)
-        self._show_slicing()
-
-    def _slide(self, dim: int) -> None:
-        self._position[dim] = dpg.get_value(f"tensor.slider{dim}")
+        state = self._controller.state
+        if state.view:
+            self._controller.act("Comparing", partial(_difference, state.view, state.other_run), then=show)
 
     def _export(self, part: str) -> None:
         if self._view and (array := self._view.array) is not None:
             if part == "slice":
-                tiles = self._cut().of(array)
+                tiles = self._cut.of(array)
                 array = tiles[0] if len(tiles) == 1 else tiles
             accept = partial(self._controller.save, partial(_save, array))
             hint = "As .npy, or as .csv with a line for each row."
             self._picker.ask(Request(f"Export the {part}", (".npy", ".csv"), accept, hint, f"{part}.npy"))
+
+
+def _caption(view: TensorView | None) -> str:
+    health = view.health if view else None
+    numbers = zip(("min", "max", "mean"), health or (), strict=False)
+    parts = [f"{label} {wording.number(each, 5)}" for label, each in numbers]
+    return "   ".join(parts + ([f"zeros {health.zeros:,}"] if health and health.zeros else []))
+
+
+def _image(name: str, array: Array, health: Health, cut: Cut, dim: int | None, scale: ColourScale) -> Sheet:
+    if dim is None:
+        raise InputError("A colour image needs three channels or more, along a dim beside its rows and columns.")
+    # An image's black is its lowest value, even where a heat map would be centred on zero.
+    return ImageSheet(
+        name,
+        array,
+        health,
+        cut,
+        dim,
+        scale._replace(low=max(scale.low, health.lowest), high=min(scale.high, health.highest)),
+    )
 
 
 def _save(array: Array, path: Path) -> None:
@@ -225,17 +303,3 @@ def _difference(view: TensorView, run: Baseline, session: Session) -> TensorView
     with np.errstate(invalid="ignore"):  # equal infinities do not differ
         difference = np.where(is_same(own, other), 0, np.subtract(own, other, dtype=np.float64))
     return TensorView(view.name, difference, Health.of(difference), view.tensor)
-
-
-def _draw_histogram(canvas: Canvas, bars: _Bars) -> None:
-    """Heights are logarithmic, so that a lone outlier shows."""
-    (width, height), (low, high, *_) = canvas.size, bars.health
-    scale, floor, heights = ColourScale.for_values(bars.health), height - 16, np.log1p(bars.counts)
-    for number in np.flatnonzero(heights).tolist():
-        value = low + (high - low) * (number + 0.5) / _BINS
-        colour = palette.along(scale.stops, (value - scale.low) / ((scale.high - scale.low) or 1))
-        top = floor - max(floor * heights[number] / heights.max(), 2)
-        corners = (width * number / _BINS, top), (width * (number + 1) / _BINS - 1, floor)
-        canvas.box(*corners, palette.mixed(colour, palette.TEXT, 0.15))
-    for align, label in ((0, in_a_cell(low, 4)), (0.5, "histogram, log counts"), (1, in_a_cell(high, 4))):
-        canvas.text((align * width, height - 7), label, palette.FAINT, 12, align)

@@ -11,6 +11,7 @@ from vkviz.drawing import palette
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
+PINNED = {"pinned0": 33, "pinned1": 34}  # hidden at first, and until then the graph has their room
 _SHAPES_HEIGHT = 230
 
 
@@ -32,10 +33,15 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
         yield tag
 
 
+def window_of(item: int | str) -> int | str:
+    """A group may be moved from one window to another."""
+    return window_of(dpg.get_item_parent(item)) if dpg.get_item_type(item).endswith("mvGroup") else item
+
+
 def is_whole(text: str) -> bool:
     """Whether these settings give each panel a place."""
     docked, docks = (set(re.findall(rf"{start}(\w+)", text)) for start in ("DockId=", "DockNode +ID="))
-    return docked <= docks and all(f"[Window][###{name}]" in text for name in _DOCK_OF)
+    return docked <= docks and all(f"[Window][###{name}]" in text for name in _DOCK_OF | PINNED)
 
 
 def places(text: str) -> list[str]:
@@ -47,7 +53,8 @@ def settings(width: int, height: int, scale: float) -> str:
     """No dock is the central one, so all shrink and grow with the window."""
     left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.23)
     middle, shapes = width - left - right, round(min(_SHAPES_HEIGHT * scale, height * 0.3))
-    windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in _DOCK_OF.items())
+    pinned = round(height * 0.52)
+    windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in (_DOCK_OF | PINNED).items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
         extra += "" if "Split" in extra else " HiddenTabBar=1"  # themes do not reach tab bars; a corner shows them
@@ -59,9 +66,12 @@ def settings(width: int, height: int, scale: float) -> str:
         dock(2, _DOCK_OF["shapes"], 1, (left, shapes)),
         dock(2, _DOCK_OF["inspector"], 1, (left, height - shapes)),
         dock(1, 2, 0x08BD597D, (width - left, height), "Split=X"),
-        dock(2, 3, 2, (middle, height), "Split=Y"),
-        dock(3, _DOCK_OF["graph"], 3, (middle, height - bottom)),
-        dock(3, _DOCK_OF["dispatches"], 3, (middle, bottom)),
+        dock(2, 31, 2, (middle, height), "Split=Y"),
+        dock(3, 32, 31, (middle, pinned), "Split=X"),
+        *(dock(4, number, 32, (middle // 2, pinned)) for number in PINNED.values()),
+        dock(3, 3, 31, (middle, height - pinned), "Split=Y"),
+        dock(4, _DOCK_OF["graph"], 3, (middle, height - bottom)),
+        dock(4, _DOCK_OF["dispatches"], 3, (middle, bottom)),
         dock(2, 4, 2, (right, height), "Split=Y"),
         dock(3, _DOCK_OF["views"], 4, (right, height - bottom)),
         dock(3, _DOCK_OF["findings"], 4, (right, bottom)),

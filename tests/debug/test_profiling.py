@@ -9,7 +9,7 @@ import pytest
 import vkviz
 from support import CORPUS, arrays
 from vkviz.debug.compare.baselines import open_baseline
-from vkviz.debug.profiling import Cost, device_peaks, node_cost, peaks, profile, profile_of
+from vkviz.debug.profiling import Cost, Peaks, Profile, device_peaks, node_cost, peaks, profile, profile_of
 from vkviz.debug.profiling.export import write_trace
 from vkviz.debug.profiling.tables import Grouping, lines
 
@@ -116,3 +116,15 @@ def test_the_reference_has_nothing_to_time():
             profile(session)
         with pytest.raises(vkviz.InputError, match="reference has no dispatches"):
             profile_of(open_baseline("reference"), session)
+
+
+def test_a_module_totals_the_modules_within_it():
+    with vkviz.Session(vkviz.load("llama")) as session:
+        plan = session.plan
+    times = {plan.dispatches[index]: 1.0 + index for index in plan.steps}
+    measured = Profile(plan=plan, device="", gpu_ms=times, latency_ms=1, runs=1, peaks=Peaks(1, 1, 1))
+    totals = {line.name: line.ms for line in lines(measured, Grouping.MODULE)}
+    assert sum(ms for name, ms in totals.items() if "." not in name) == sum(times.values())
+    layer = next(name for name in totals if name.endswith("layers.1"))
+    inside = {node.name for node in plan.inference.graph.nodes if f"{node.module}.".startswith(f"{layer}.")}
+    assert totals[layer] == sum(ms for each, ms in times.items() if each.node in inside) > totals[f"{layer}.mlp"] > 0

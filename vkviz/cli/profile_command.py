@@ -21,7 +21,7 @@ def profile(
     file: File,
     options: SessionOptions,
     by: Annotated[
-        str | None, typer.Option(metavar="dispatch|node|operator|layout", help="Show only this table.")
+        str | None, typer.Option(metavar="dispatch|node|operator|module|layout", help="Show only this table.")
     ] = None,
     sort: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The largest first, by time, GB/s, GFLOP/s, limit or ratio.")

@@ -13,6 +13,8 @@ class Step(NamedTuple):
     view: str
     text: str
     paint: str = "by value"
+    precision: str | None = None  # an override
+    finds: bool = False  # it looks for the first fault
 
 
 class Sample(NamedTuple):

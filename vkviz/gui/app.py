@@ -35,7 +35,8 @@ from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.saving.actions import Saving
 from vkviz.gui.saving.recovery import Recovery
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.commands import add_shortcut_list, bind_keys
+from vkviz.gui.widgets.commands import add_shortcut_list, pressed
+from vkviz.gui.widgets.controls import OpenLists
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz.gui.widgets.question import Question
 
@@ -52,7 +53,7 @@ class App:
         fills_screen = self._create_window(screen)
         self._add_panels()
         add_shortcut_list(self.menus.commands)
-        bind_keys(self.menus.commands, lambda: not (self._is_in_dialog or self._operators.is_open))
+        self._lists = OpenLists()
         dpg.set_exit_callback(self._hear_close_button)
         with dpg.handler_registry():
             closers = self.picker.close, self._runner.close, self._operators.close, lambda: dpg.hide_item("shortcuts")
@@ -92,7 +93,7 @@ class App:
         faults = FaultFinding(controller, self._show_finding)
         self.views = ViewsPanel(controller, faults, self.picker, self.graph.go_to)
         self.dispatches = DispatchPanel(controller)
-        guide = Guide(controller, self.graph, self.views)
+        guide = Guide(controller, self.graph, self.views, faults)
         self._runner = RunnerDialog(controller, preferences)
         self.recovery = Recovery(controller, self.question)
         finish_typing = inspector.edit_tab.form.finish_typing
@@ -129,7 +130,11 @@ class App:
     def frame(self, may_sleep: bool = True) -> None:
         started, controller = time.monotonic(), self.controller
         was_busy = controller.is_busy
-        for action in (*callbacks(), *(worker.deliver for worker in controller.workers)):
+        has_keys = not (self._is_in_dialog or self._operators.is_open)
+        keyed = [each.action for each in pressed(self.menus.commands)] if has_keys else []
+        if has_keys and dpg.is_key_pressed(dpg.mvKey_Escape):
+            self._lists.close()
+        for action in (*keyed, *callbacks(), *(worker.deliver for worker in controller.workers)):
             try:
                 action()
             except Exception as error:  # it is shown, and the window lives on

@@ -69,11 +69,15 @@ class Baseline(ABC):
         """Let go of a device. The next use takes it again."""
 
 
-def open_baseline(against: str | PathLike[str] | None) -> Baseline:
-    """A model, a file of tensors, `reference`, or choices such as `fp16`, `texture3d,channels` or `device=1`."""
+def open_baseline(against: str | PathLike[str] | None, method: str = "") -> Baseline:
+    """A model, a file of tensors, `reference`, or choices such as `fp16`, `texture3d,channels` or `device=1`.
+
+    Of a model that has such a `method`, that one is taken.
+    """
     text = REFERENCE if against is None else str(against)
     if _is_model(Path(text).expanduser()):
-        return ModelBaseline(load(text))
+        graph = load(text)
+        return ModelBaseline(load(text, method) if method in graph.methods and method != graph.method else graph)
     if isinstance(against, PathLike) or (text != REFERENCE and Path(text).expanduser().is_file()):
         return FileBaseline(text)
     choices = {}
@@ -270,9 +274,12 @@ class ModelBaseline(LiveBaseline):
         self._diffs: WeakKeyDictionary[Graph, Diff] = WeakKeyDictionary()
 
     def diff(self, session: Session) -> Diff:
-        if session.graph not in self._diffs:
-            self._diffs[session.graph] = diff(session.graph, self.graph)
-        return self._diffs[session.graph]
+        return self.diff_from(session.graph)
+
+    def diff_from(self, graph: Graph) -> Diff:
+        if graph not in self._diffs:
+            self._diffs[graph] = diff(graph, self.graph)
+        return self._diffs[graph]
 
     def tensor(self, session: Session, name: str) -> Array | None:
         theirs, spec = self.diff(session).values.get(name), session.plan.inference.specs.get(name)

@@ -44,7 +44,8 @@ def compare(
 ) -> Comparison:
     """Runs the current call as far as it goes."""
     progress = progress or Progress()
-    opened = closing(open_baseline(against)) if isinstance(against, str | PathLike | None) else nullcontext(against)
+    method = session.model.source.method if session.has_model else ""
+    opened = nullcontext(against) if isinstance(against, Baseline) else closing(open_baseline(against, method))
     with opened as other:
         if not session.has_model and other.title == REFERENCE:
             return Comparison(_run_bare_trace(session, progress), {})

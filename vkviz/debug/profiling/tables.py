@@ -9,11 +9,14 @@ from vkviz import wording
 from vkviz.debug.profiling.costs import Cost, dispatch_cost, layout_change
 from vkviz.debug.profiling.timing import Profile
 
+NO_MODULE = "(no module)"
+
 
 class Grouping(StrEnum):
     DISPATCH = "dispatch"
     NODE = "node"
     OPERATOR = "operator"
+    MODULE = "module"  # each with the modules within it
     LAYOUT = "layout"  # only the dispatches that change one
 
     @property
@@ -148,6 +151,10 @@ def _keys(measured: Profile, grouping: Grouping) -> Iterator[tuple[int, _Key]]:
             yield index, _Key(each.node, each.shader.name, seen[each.node, each.shader.name])
         elif grouping is Grouping.NODE:
             yield index, _Key(each.node, each.op)
+        elif grouping is Grouping.MODULE:
+            node = measured.plan.inference.graph.nodes_by_name.get(each.node)
+            path = node.module.split(".") if node and node.module else [NO_MODULE]
+            yield from ((index, _Key(".".join(path[: depth + 1]))) for depth in range(len(path)))
         elif name := each.op if grouping is Grouping.OPERATOR else layout_change(measured.plan, index):
             yield index, _Key(name)
 

@@ -150,7 +150,8 @@ class Controller:
         """A model, a file of tensors, or the choices of a second run."""
 
         def read() -> tuple[FileWatch, Baseline]:
-            return FileWatch(against) if isinstance(against, Path) else FileWatch(), open_baseline(against)
+            watch = FileWatch(against) if isinstance(against, Path) else FileWatch()
+            return watch, open_baseline(against, self.state.document.graph.method)
 
         def done(result: tuple[FileWatch, Baseline]) -> None:
             self._use_other_run(*result)

@@ -8,6 +8,7 @@ from vkviz.drawing import palette
 from vkviz.formats.samples import Sample
 from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.views import ViewsPanel
 from vkviz.gui.widgets import theme
@@ -17,8 +18,8 @@ _WIDTH = 456
 
 
 class Guide:
-    def __init__(self, controller: Controller, graph: GraphPanel, views: ViewsPanel) -> None:
-        self._controller, self._graph, self._views = controller, graph, views
+    def __init__(self, controller: Controller, graph: GraphPanel, views: ViewsPanel, faults: FaultFinding) -> None:
+        self._controller, self._graph, self._views, self._faults = controller, graph, views, faults
         self._sample: Sample | None = None
         self._wanted, self._shown = 0, -1
         with dialog("guide", on_close=self._close):
@@ -46,7 +47,10 @@ class Guide:
             if self._shown < 0:
                 left, top = dpg.get_item_pos("dispatches")
                 dpg.configure_item("guide", label=sample.guide, show=True, pos=(left + 12, top + 4))
-            self._shown, step = self._wanted, sample.steps[self._wanted]
+            step = sample.steps[self._wanted]
+            if step.precision != sample.steps[max(self._shown, 0)].precision:
+                self._controller.configure(precision=step.precision)
+            self._shown = self._wanted
             dpg.set_value("guide.text", step.text)
             dpg.set_value("guide.count", f"{self._shown + 1} of {len(sample.steps)}")
             dpg.configure_item("guide.back", enabled=self._shown > 0)
@@ -55,6 +59,8 @@ class Guide:
             self._views.switch.choose(step.view)
             stepping.run_to(self._controller, step.node)
             self._graph.go_to(step.node)
+            if step.finds:
+                self._faults.find_first()
 
     def _turn(self, steps: int) -> None:
         self._wanted = self._shown + steps

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import dearpygui.dearpygui as dpg
@@ -83,7 +84,7 @@ class Menus:
             MenuCommand("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
             *show_views,
             MenuCommand("View", "Reset the panels", "", self._reset_panels),
-            MenuCommand("View", "Shortcuts", "F1", toggle_shortcut_list),
+            MenuCommand("Help", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
             of_model("Compare", "A dump…", "", self._ask_for_run),
         ]
@@ -105,9 +106,6 @@ class Menus:
             with dpg.menu(label="Samples", before="menu Reload"):
                 for name in samples():
                     dpg.add_menu_item(label=name, callback=partial(self._open, name))
-            with dpg.menu(label="Guided tours", before="menu Reload"):
-                for sample in (each for each in samples().values() if each.guide):
-                    dpg.add_menu_item(label=sample.guide, callback=partial(self._guide.start, sample))
         with dpg.menu(label="Edit", tag="menu Edit"):
             add_menu_items(self.commands, "Edit")
         with dpg.menu(label="View", tag="menu View"):
@@ -126,6 +124,13 @@ class Menus:
                     dpg.add_menu_item(label=name, tag=f"menu {name}", callback=check)
                 dpg.add_menu_item(label="A vulkaninfo file…", callback=self._ask_for_target)
         self._breaks.add()
+        with dpg.menu(label="Help", tag="menu Help"):
+            add_menu_items(self.commands, "Help")
+            dpg.add_separator()
+            for sample in (each for each in samples().values() if each.guide):
+                dpg.add_menu_item(label=f"Tour: {sample.guide}", callback=partial(self._guide.start, sample))
+            dpg.add_separator()
+            dpg.add_menu_item(label=f"vkviz {version('vkviz')}", enabled=False)
 
     def update(self) -> None:
         self._breaks.update()

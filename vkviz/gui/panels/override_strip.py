@@ -1,4 +1,4 @@
-"""A row of buttons above the graph, one for each override. A click ends it."""
+"""A row of buttons over the graph, one for each override. A click ends it."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,11 +14,12 @@ from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
+from vkviz.gui.widgets.graph_canvas import FOOTER
 from vkviz.wording import printable
 
 _TITLE = "Overrides"
 _LONGEST_LABEL = 36
-_MARGIN, _AROUND_A_LABEL = 8, 20
+_MARGIN, _AROUND_A_LABEL, _MINIMAP = 8, 20, 80
 _TIP = "It holds until you open another file. A click ends it."
 
 
@@ -26,17 +27,24 @@ class OverrideStrip:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller, self._window = controller, window
         self._shown: object = None
-        dpg.bind_item_theme(dpg.add_group(tag="overrides", indent=theme.px(_MARGIN), show=False), theme.DENSE)
+        fitted = {"auto_resize_x": True, "auto_resize_y": True, "no_scrollbar": True, "border": False}
+        dpg.bind_item_theme(dpg.add_child_window(tag="overrides", pos=(0, 0), show=False, **fitted), theme.STRIP)
 
     def update(self) -> None:
-        active, width = active_overrides(self._controller.state), dpg.get_item_rect_size(self._window)[0]
+        """It floats above the graph's legend, so that nothing moves when it comes or goes."""
+        (left, top), (width, height) = dpg.get_item_rect_min("graph.canvas"), dpg.get_item_rect_size("graph.canvas")
+        (x, y), own_height = dpg.get_item_pos(self._window), dpg.get_item_rect_size("overrides")[1]
+        dpg.set_item_pos("overrides", [left - x + theme.px(_MARGIN), top - y + height - theme.px(FOOTER) - own_height])
+        self._list(active_overrides(self._controller.state), width - theme.px(_MINIMAP))
+
+    def _list(self, active: dict[Override, str], width: float) -> None:
         if self._shown == (active, width) or dpg.get_frame_count() <= 1:  # text has no size before the first frame
             return
         self._shown = active, width
         dpg.configure_item("overrides", show=bool(active))
         dpg.delete_item("overrides", children_only=True)
         row = dpg.add_group(horizontal=True, parent="overrides")
-        dpg.add_text(_TITLE, color=palette.DIM, parent=row)
+        dpg.add_text(_TITLE, color=palette.CAUTION, parent=row)
         taken = _room_for(_TITLE)
         for override, words in active.items():
             label = f"{palette.shortened(printable(words), _LONGEST_LABEL).replace('##', '#')}  ×"

@@ -70,19 +70,22 @@ class StartScreen:
 
     def _add_card(self, sample: Sample, start_guide: Callable[[Sample], None]) -> None:
         tag = f"start.{sample.name}"
+        width, height = map(theme.px, _CARD)
         with dpg.child_window(
-            tag=f"{tag}.card", width=theme.px(_CARD[0]), height=theme.px(_CARD[1]), no_scrollbar=True
+            tag=f"{tag}.card", width=width, height=height, no_scrollbar=True, no_scroll_with_mouse=True
         ):
             with dpg.group(horizontal=True):
-                dpg.add_button(
-                    label=sample.name, tag=tag, callback=partial(opening.open_file, self._controller, sample.name)
-                )
+                dpg.add_text(sample.name)
                 dpg.add_text(sample.path.suffix, color=palette.FAINT)
                 if sample.guide:
                     dpg.add_button(label="Guided tour", tag=f"{tag}.guide", callback=partial(start_guide, sample))
                     with_tip(f"{tag}.guide", sample.guide)
                     dpg.bind_item_theme(f"{tag}.guide", theme.ACCENTED)
             dpg.add_text(sample.teaches, color=palette.DIM, wrap=theme.px(_CARD[0] - 24))
+            # It comes last, as the first button under the pointer takes the click.
+            choose = partial(opening.open_file, self._controller, sample.name)
+            dpg.add_button(tag=tag, pos=(1, 1), width=width - 2, height=height - 2, callback=choose)
+        dpg.bind_item_theme(tag, theme.COVERING)
         dpg.bind_item_theme(f"{tag}.card", theme.CARD)
 
     def update(self) -> None:

@@ -53,7 +53,7 @@ class Toolbar:
             dpg.add_menu(label="Method", tag="toolbar.methods", show=False)
             with dpg.group(horizontal=True, tag="toolbar.controls", show=False):
                 self._add_controls()
-            dpg.add_button(label="Cancel", tag="toolbar.cancel", show=False, callback=controller.cancel)
+            with_tip(dpg.add_button(label="✕", tag="toolbar.cancel", callback=controller.cancel), "Cancel (Escape)")
             dpg.add_text(tag="toolbar.status", color=palette.DIM)
 
     def _add_controls(self) -> None:
@@ -98,20 +98,24 @@ class Toolbar:
         ):
             self._title = title
             dpg.set_viewport_title(title)
-        dpg.configure_item("toolbar.cancel", show=may_cancel)
+        show_with_tip("toolbar.cancel", may_cancel)
         if snapshot and snapshot is not self._shown:
             self._show(snapshot)
         if snapshot and dpg.get_frame_count() > 1:  # text has no size before the first frame
-            self._fit(snapshot, may_cancel)
+            self._fit(snapshot)
 
-    def _fit(self, snapshot: Snapshot, may_cancel: bool) -> None:
+    def _fit(self, snapshot: Snapshot) -> None:
         """The lists lose their arrows, then the buttons their words, and only then the device a part of its name."""
         device = printable(f"from {snapshot.device_name}" if snapshot.is_recorded else snapshot.device_name)
-        lists = {name: dpg.get_value(f"toolbar.{name}") for name in _OVERRIDES if dpg.is_item_shown(f"toolbar.{name}")}
+        lists = {  # each is as wide as its longest choice, so that choosing moves nothing
+            name: max([name, *map(str, choices)], key=_width)
+            for name, choices in _OVERRIDES.items()
+            if dpg.is_item_shown(f"toolbar.{name}")
+        }
         lists["device"] = device
         labels = [pair for name, pair in _LABELS.items() if dpg.is_item_shown(f"toolbar.{name}")]
         room = dpg.get_viewport_client_width() - dpg.get_item_rect_min("toolbar.restart")[0]
-        room -= theme.px(_ROOM_FOR_STATUS) + _row_width([*lists.values(), *(["Cancel"] if may_cancel else [])])
+        room -= theme.px(_ROOM_FOR_STATUS) + _row_width(lists.values())
         in_full, in_short = map(_row_width, zip(*labels, strict=True))
         has_arrows = room >= in_full + theme.px(_ARROW) * len(lists)
         for name, (full, short) in _LABELS.items():

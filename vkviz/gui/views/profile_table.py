@@ -33,7 +33,7 @@ class ProfileTable:
         canvas, mouse = self.canvas, self.canvas.poll()
         rights = self._right_edges(COLUMNS + OTHER_COLUMNS if has_other else COLUMNS)
         if lines is not self._source:
-            self._source = lines
+            self._source, self._followed = lines, selected  # it opens at its top, wherever the selection is
             self._sort(*self._order if self._order[0] in (None, *rights) else (TIME, True))
         if mouse.clicked and mouse.at and mouse.at[1] < ROW:
             column = next((each for each, right in rights.items() if 0 <= right - mouse.at[0] < _width(each)), None)

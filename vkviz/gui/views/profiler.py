@@ -28,6 +28,7 @@ _GROUPINGS = {
     "Dispatches": (Grouping.DISPATCH, "Each dispatch"),
     "Nodes": (Grouping.NODE, "Totals by node"),
     "Operators": (Grouping.OPERATOR, "Totals by operator"),
+    "Modules": (Grouping.MODULE, "Totals by module, each with those within it. A .pte needs its .pt2 for these."),
     "Layouts": (Grouping.LAYOUT, "The dispatches that only move a tensor to another layout"),
 }
 

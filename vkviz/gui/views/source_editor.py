@@ -8,12 +8,14 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.drawing import palette
 from vkviz.gui.control.state import AppState
+from vkviz.gui.views.glsl_colours import COLOURS, layers
 from vkviz.gui.widgets import theme
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.trace.commands import Shader
 
 _SPARE_COLUMNS, _SPARE_LINES = 40, 3  # so that the field never scrolls by itself, away from its numbers
 _LINES_ABOVE_A_MARK = 6
+_GAP = 4
 
 
 class SourceEditor:
@@ -25,10 +27,14 @@ class SourceEditor:
         self._scroll_to: int | None = None
         with (
             dpg.child_window(tag="source", horizontal_scrollbar=True, border=False),
-            dpg.group(horizontal=True, horizontal_spacing=4),
+            dpg.group(horizontal=True, horizontal_spacing=_GAP),
         ):
             dpg.add_text(tag="source.numbers", color=palette.FAINT)
             dpg.add_input_text(tag="source.text", multiline=True, tab_input=True, callback=self._type)
+        # The field has one colour, so its own text is clear, and coloured layers lie beneath it.
+        dpg.bind_item_theme("source.text", theme.CLEAR_FIELD)
+        for kind, colour in COLOURS.items():
+            dpg.add_text(tag=f"source.{kind}", parent="source", color=colour, pos=(0, 0))
         dpg.add_text(tag="source.mark", parent="source", color=palette.FAULT, pos=(0, 0))
         dpg.bind_item_font("source", theme.MONO)
         dpg.bind_item_theme("source", theme.SOURCE)
@@ -45,6 +51,11 @@ class SourceEditor:
         if (text := dpg.get_value("source.text")) != self._text:
             self._text = text
             _fit(text.split("\n"))
+            for kind, layer in layers(text).items():
+                dpg.set_value(f"source.{kind}", layer)
+        left = dpg.get_item_rect_size("source.numbers")[0] + _GAP + theme.px(theme.SOURCE_PADDING)
+        for kind in COLOURS:
+            dpg.set_item_pos(f"source.{kind}", [left, 0])
         if dpg.is_key_down(dpg.mvKey_ModCtrl) and dpg.is_key_pressed(dpg.mvKey_Return):
             self._save()
 

@@ -44,18 +44,16 @@ def add_menu_items(commands: Sequence[MenuCommand], menu: str) -> None:
             )
 
 
-def bind_keys(commands: Sequence[MenuCommand], may_act: Callable[[], bool]) -> None:
-    def press(command: MenuCommand) -> None:
-        held = {name for name in ("Ctrl", "Shift") if dpg.is_key_down(getattr(dpg, f"mvKey_Mod{name}"))}
-        if held == set(command.keys.split("+")[:-1]) and may_act() and not (command.is_for_text_too and _is_typing()):
-            command.action()
+def pressed(commands: Sequence[MenuCommand]) -> list[MenuCommand]:
+    """In the last frame. The toolkit's handlers may report a key a frame late, when its modifiers are up again."""
+    held = {name for name in ("Ctrl", "Shift") if dpg.is_key_down(getattr(dpg, f"mvKey_Mod{name}"))}
 
-    with dpg.handler_registry():
-        for each in commands:
-            if each.keys:
-                dpg.add_key_press_handler(
-                    getattr(dpg, f"mvKey_{each.keys.split('+')[-1]}"), callback=partial(press, each)
-                )
+    def is_pressed(command: MenuCommand) -> bool:
+        *modifiers, key = command.keys.split("+")
+        is_chord = held == set(modifiers) and dpg.is_key_pressed(getattr(dpg, f"mvKey_{key}"))
+        return is_chord and not (command.is_for_text_too and _is_typing())
+
+    return [each for each in commands if each.keys and is_pressed(each)]
 
 
 def add_shortcut_list(commands: Sequence[MenuCommand]) -> None:

@@ -53,6 +53,17 @@ class Pages:
         return was_shown
 
 
+class OpenLists:
+    """The toolkit has no call that closes a list or a menu, but closes them all when another window takes the focus."""
+
+    def __init__(self) -> None:
+        unseen = {"no_background": True, "no_title_bar": True, "no_saved_settings": True, "no_docking": True}
+        self._window = dpg.add_window(pos=(-200, -200), no_focus_on_appearing=True, **unseen)
+
+    def close(self) -> None:
+        dpg.focus_item(self._window)
+
+
 @contextmanager
 def dialog(tag: str, **options: Any) -> Iterator[None]:
     """A window that floats above the panels, hidden at first."""

@@ -46,11 +46,17 @@ def _theme(colours: dict[Colour, str], **styles: tuple[float, ...]) -> str:
     return tag
 
 
-_AMBER, _BRIGHTER = (palette.mixed(palette.PANEL, palette.CAUTION, share) for share in (0.16, 0.28))
+_BRIGHTER = palette.mixed(palette.CAUTION, palette.TEXT, 0.4)
 ACCENTED = _theme({palette.SELECTED_FILL: "Button"})
 OVERRIDING = _theme(
-    {_AMBER: "Button FrameBg", _BRIGHTER: "ButtonHovered ButtonActive FrameBgHovered", palette.CAUTION: "Text"}
+    {
+        palette.CAUTION: "Button FrameBg PopupBg",
+        _BRIGHTER: "ButtonHovered ButtonActive FrameBgHovered Header HeaderHovered HeaderActive",
+        palette.CANVAS: "Text",
+    }
 )
+STRIP = _theme({palette.CANVAS: "ChildBg"}, FramePadding=(6, 3), ItemSpacing=(8, 4))
+COVERING = _theme({palette.CLEAR: "Button", (*palette.SELECTED, 28): "ButtonHovered ButtonActive"})
 PROSE = _theme({}, FramePadding=(6, 1), ItemSpacing=(8, 3))
 LINK = _theme({palette.CLEAR: "Button", palette.SELECTED: "Text"}, FramePadding=(0, 1))
 RUNNING_TEXT = _theme({}, FramePadding=(0, 1), ItemSpacing=(0, 0))
@@ -60,7 +66,15 @@ DENSE = _theme({}, FramePadding=(6, 3), ItemSpacing=(8, 4))
 TIGHT = _theme({}, FramePadding=(4, 1), CellPadding=(4, 1))
 UNPADDED = _theme({}, FramePadding=(0, 0))
 LISTED = _theme({}, FramePadding=(0, 0), CellPadding=(4, 4), ItemSpacing=(8, 8))
-SOURCE = _theme({palette.CANVAS: "ChildBg FrameBg FrameBgHovered FrameBgActive"}, FramePadding=(4, 0))
+SOURCE_PADDING = 4
+SOURCE = _theme({palette.CANVAS: "ChildBg"}, FramePadding=(SOURCE_PADDING, 0))
+CLEAR_FIELD = _theme(
+    {
+        palette.CLEAR: "Text FrameBg FrameBgHovered FrameBgActive",
+        palette.TEXT: "InputTextCursor",
+        (*palette.SELECTED, 70): "TextSelectedBg",
+    }
+)
 FLUSH = _theme({palette.CANVAS: "WindowBg"}, WindowPadding=(0, 0))
 PADDED = _theme({}, WindowPadding=_STYLES["WindowPadding"])  # for a list that opens from a flush window
 CARD = _theme({palette.PANEL: "ChildBg", palette.RAISED: "Border"}, WindowPadding=(12, 10))

@@ -47,6 +47,7 @@ def main() -> None:
     ):
         opening.open_document(controller, Document(graph))
         app.settle()
+        app.editor.unlock()
         app.graph.folding.fold_all(False)
         stepping.run(controller)
         app.settle()

@@ -22,7 +22,8 @@ class Bench:
 
     def open(self, graph, **keywords):
         opening.open_document(self.controller, Document(graph, **keywords))
-        return self.settle()
+        self.settle().unlock()
+        return self.editor
 
     def settle(self):
         while self.controller.is_busy or not self.folding.current():

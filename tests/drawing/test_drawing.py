@@ -1,3 +1,4 @@
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import networkx as nx
@@ -9,10 +10,12 @@ from support import CORPUS, command
 from vkviz.drawing import sugiyama
 from vkviz.drawing.arrange import ARRANGEMENTS, arrange
 from vkviz.drawing.blocks import find_blocks, folded_at_first
-from vkviz.drawing.outline import Outline, find_nodes
+from vkviz.drawing.outline import Outline
 from vkviz.drawing.painting import Look
 from vkviz.drawing.pictures import save_picture
-from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Scene
+from vkviz.drawing.scene import Scene
+from vkviz.drawing.searching import search
+from vkviz.drawing.sizes import HALF_HEIGHT
 from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
@@ -30,17 +33,29 @@ def random_graph(seed):
 
 
 def assert_readable(drawing):
-    centres = Scene(drawing).centres
-    overlaps = (np.abs(centres[:, None] - centres) < (2 * HALF_WIDTH, 2 * HALF_HEIGHT)).all(2)
-    assert overlaps.sum() == len(centres)
+    scene = Scene(drawing)
+    centres, halves = scene.centres, np.stack([scene.half_widths, np.full(len(scene.centres), HALF_HEIGHT)], axis=1)
+    assert (np.abs(centres[:, None] - centres) < halves[:, None] + halves).all(2).sum() == len(centres)
+    for frame, corners in zip(drawing.frames, scene.corners, strict=True):
+        held = [number for number, box in enumerate(drawing.boxes) if frame.block in box.within]
+        assert scene.touching(*corners).tolist() == held
     if drawing.flow is not None:
         along = centres[:, drawing.flow]
         assert all(along[edge.source] < along[edge.target] for edge in drawing.edges if edge.bends is not None)
+        for edge in (edge for edge in drawing.edges if edge.bends is not None):
+            start, end = (
+                centres[each] + side * halves[each] * np.eye(2)[drawing.flow]
+                for each, side in zip(edge.ends, (1, -1), strict=True)
+            )
+            for stretch in pairwise([start, *map(scene.point, edge.bends), end]):  # its curve stays in this rectangle
+                assert set(
+                    scene.touching(*np.sort(stretch, axis=0) + np.outer((0.5, -0.5), np.eye(2)[drawing.flow]))
+                ) <= set(edge.ends)
 
 
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_boxes_do_not_overlap_and_edges_follow_the_flow(arrangement):
-    for graph in (vkviz.load("bert"), vkviz.load("first_block"), *map(random_graph, range(4))):
+def test_frames_hold_their_boxes_and_edges_follow_the_flow_and_cross_none(arrangement):
+    for graph in (vkviz.load("bert"), vkviz.load("llama"), vkviz.load("first_block"), *map(random_graph, range(4))):
         assert_readable(arrange(structure(graph, find_blocks(graph)), arrangement))
 
 
@@ -60,10 +75,34 @@ def test_a_file_without_names_folds_by_its_repeats():
     assert len(structure(graph, root, folded_at_first(root))) < len(graph.nodes) / 2
 
 
+def found(session, query):
+    return search(Outline.of_model(session.graph, session.plan), find_blocks(session.graph), session.graph, query)
+
+
 @pytest.mark.parametrize("query", ["5x10x33x13 norm", "[5, 10, 33, 13] ATEN.", "group_norm"])
 def test_search(query):
     with vkviz.Session(vkviz.load("first_block"), device="reference") as session:
-        assert find_nodes(Outline.of_model(session.graph, session.plan), query) == ["native_group_norm_0"]
+        assert [each.name for each in found(session, query)] == ["native_group_norm_0"]
+
+
+def test_search_finds_modules_ports_and_weights():
+    with vkviz.Session(vkviz.load(CORPUS / "llama" / "model.pt2"), device="reference") as session:
+        graph = session.graph
+        assert found(session, "layers 1")[0].block.path.endswith("layers.1")
+        assert found(session, "output_0")[0].tensor == graph.outputs[0].value
+        assert found(session, "input")[0].name == graph.inputs[0].name
+        name = next(name for name in graph.constants if "layers.1" in name)
+        assert (found(session, name)[0].tensor, found(session, name)[0].name) == (name, graph.consumers[name][0].name)
+
+
+def test_a_large_model_opens_on_its_layers_and_its_nodes_take_their_modules_names():
+    graph = vkviz.load(CORPUS / "bert" / "model.pt2")
+    root = find_blocks(graph)
+    titles = [box.title for box in structure(graph, root, folded_at_first(root))]
+    assert {"layer.0", "layer.1"} <= set(titles)
+    assert len(titles) < 12
+    query = next(box for box in structure(graph, root) if box.title == "query")
+    assert (query.name, [block.title for block in query.within][-3:]) == ("linear", ["layer.0", "attention", "self"])
 
 
 def test_names_stay_text_in_an_svg(tmp_path):

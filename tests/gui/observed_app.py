@@ -102,12 +102,20 @@ def observe(app):
         for port in (port for box in boxes[:30] for port in (*inlets(box), *outlets(box))):
             name = f"result {port.value}" if port.is_result else f"operand {port.box} {port.name}"
             places[name] = on_screen(graph.canvas, graph.on_canvas(graph.scene.place_of(port)))
+        listed = app.graph.list
+        for number, row in reversed(list(enumerate(listed.rows[:30]))):
+            name = f"listed {getattr(row, 'title', None) or row.block.title}"
+            places[name] = on_screen(listed.canvas, (listed.canvas.size[0] / 2, listed.middle_of(number)))
+        for number, left, right in graph.breadcrumb.places():
+            places[f"crumb {number}"] = on_screen(graph.canvas, ((left + right) / 2, 10))
         rows = range(min(len(app.dispatches.rows), 30))
         places |= {f"row {row}": on_screen(app.dispatches.canvas, app.dispatches.centre_of(row)) for row in rows}
         for each, cell in itertools.product(sheet_canvases(app.views), CELLS):
             places["{} {},{},{}".format(each.canvas.tag, *cell)] = on_screen(each.canvas, each.centre_of(cell))
         seen |= {
             "boxes": [box.name for box in boxes],
+            "frames": [frame.block.title for frame in graph.scene.drawing.frames],
+            "crumbs": graph.breadcrumb.names,
             "chosen": sorted(app.editor.chosen),
             "operands": {node.name: node.inputs for node in state.document.graph.nodes[:30]},
             "values": view and view.array is not None and view.array.size <= 64 and view.array.tolist(),

@@ -85,7 +85,7 @@ def test_select_move_paste_delete_and_ask_before_losing_it(open_app, click_close
     assert [moved[name][0] - start[name][0] for name in "xab"] == pytest.approx([0, -110, -110], abs=8)
 
     window.press("ctrl+c")
-    window.send("mousemove", left + 130, top)
+    window.send("mousemove", left + 120, top)
     seen = window.press("ctrl+v")
     assert (seen["operands"]["a_0"], seen["operands"]["b_0"], seen["chosen"]) == (["x"], ["a_0"], ["a_0", "b_0"])
     window.click("graph.search")
@@ -114,6 +114,7 @@ def test_work_is_recovered_after_a_kill(open_app, tmp_path):
     window.point("source.text", 0.3, 0.02)
     window.send("click", 1)
     assert window.send("type", "// mine")["title"] == "*shader_bugs.json - vkviz"
+    window.click("graph.edit")
     window.click(f"box {node}")
     add(window, "mul")
     expected = window.fill("edit.operand1", "0.5")["operands"]

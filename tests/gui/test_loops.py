@@ -21,5 +21,7 @@ def test_a_loop_unfolds_and_its_rounds_follow_the_inputs(open_app, tmp_path):
     window.press("Delete")
     assert "is drawn as it runs" in window.said()
     window.click("box Div_0@1", button=3)
-    assert window.click("box Loop_0: round 1", button=3)["boxes"] == ["x", "Loop_0 (all)", "output_0", "output_1"]
+    window.click("graph.menu Fold round 1")
+    window.click("box Loop_0: round 1", button=3)
+    assert window.click("graph.menu Fold Loop_0")["boxes"] == ["x", "Loop_0 (all)", "output_0", "output_1"]
     window.quit()

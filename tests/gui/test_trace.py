@@ -66,14 +66,14 @@ def test_it_steps_both_ways_and_shows_in_every_view(open_app):
     for keys in ("a", "Delete", "ctrl+s", "ctrl+d", "ctrl+r", "shift+F8"):
         seen = window.press(keys)
         assert ("needs a model" in window.said(), seen["picking"], len(seen["boxes"])) == (True, False, 6)
-    assert {"graph.add", "shapes.load", "toolbar.precision", "inspector.edit"}.isdisjoint(seen["visible"])
+    assert {"graph.edit", "shapes.load", "toolbar.precision", "inspector.edit"}.isdisjoint(seen["visible"])
     window.press("F8")
     assert "Incomplete" in window.said()
     assert "no reference" in window.said()
 
     window.press("ctrl+o")
     window.type(str(vkviz.load("softmax").path))
-    assert {"graph.add", "shapes.load", "toolbar.precision", "inspector.edit"} <= set(window.seen["visible"])
+    assert {"graph.edit", "shapes.load", "toolbar.precision", "inspector.edit"} <= set(window.seen["visible"])
     window.quit()
 
 

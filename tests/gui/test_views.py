@@ -23,9 +23,11 @@ def test_graph_folds_searches_colours_and_exports(open_app, tmp_path):
     assert node.name in seen["boxes"]
     assert "1 found" in window.text("graph")
     window.point(f"box {node.name}")
-    assert node.source_line in window.text("graph")
+    assert node.source_line in window.said("graph")
 
-    refolded = window.click(f"box {node.name}", button=3)["boxes"]
+    window.press("Escape")
+    window.click(f"box {node.name}", button=3)
+    refolded = window.click("graph.menu Fold mlp")["boxes"]
     (block,) = set(refolded) - set(seen["boxes"])
     assert len(folded) < len(refolded) < len(seen["boxes"])
     assert window.click(f"box {block}", "--repeat", 2, "--delay", 40)["boxes"] == seen["boxes"]
@@ -35,13 +37,13 @@ def test_graph_folds_searches_colours_and_exports(open_app, tmp_path):
     places = window.choose("graph.layout", 1)["places"]
     (x0, y0, *_), (x1, y1, *_) = places[f"box {seen['boxes'][0]}"], places[f"box {seen['boxes'][-1]}"]
     assert x1 - x0 > 4 * abs(y1 - y0)
-    window.point("graph.canvas", 0.975, 0.9)  # the minimap's right end
+    window.point("graph.canvas", 0.975, 0.94)  # the minimap's right end
     assert window.send("click", 1)["places"][f"box {seen['boxes'][-1]}"][0] < 900
 
     for name in ("graph.svg", "graph.png"):
         window.press("ctrl+e")
         window.type(name)
-    assert node.name in [each.text for each in ElementTree.parse(tmp_path / "graph.svg").iter()]
+    assert "act_fn" in [each.text for each in ElementTree.parse(tmp_path / "graph.svg").iter()]
     with Image.open(tmp_path / "graph.png") as picture:
         assert picture.width > 4 * picture.height
     window.quit()

@@ -1,16 +1,18 @@
-"""Give each box a place. No two are nearer than one unit along both axes, so none overlap."""
+"""Give each box a place, each unfolded block a frame, and each edge a route."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import count, pairwise
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from vkviz.drawing.structure import Box
-from vkviz.drawing.sugiyama import SPACING, Part, connected_parts
+from vkviz.drawing.blocks import NodeBlock
+from vkviz.drawing.layers import Ends, Spot, in_layers, ranks_of
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, PITCHES
+from vkviz.drawing.structure import Box, BoxKind
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array
 
@@ -26,17 +28,15 @@ ARRANGEMENTS = (TOP_DOWN, LEFT_RIGHT, GENERATIONS, *_FREE_FORM)
 
 _LONGEST_ROUTED = 48  # ranks; each one that an edge spans costs a bend point, and they would outnumber the nodes
 _MOST_READERS = 5
-_BEND_WIDTH = 0.1  # of a box
+_NARROWEST, _WIDEST = 148.0, 340.0  # of a box that is fitted to its text
+_CHARACTER, _AROUND_TEXT = 7.7, 22  # enough at the smallest zoom that counts as readable
 _MOST_FREE_FORM = 499  # boxes; those layouts take quadratic time, and from 500 on they need SciPy
-_PATIENCE_SECONDS = 20
-
-Bends = dict[tuple[int, int], list[tuple[float, float]]]
 
 
 class Edge(NamedTuple):
     source: int
     target: int
-    bends: list[tuple[float, float]] | None  # None if it is too long to route
+    bends: list[Spot] | None  # the points that it passes; None if it is too long to route
     value: str
     is_size: bool
 
@@ -45,11 +45,21 @@ class Edge(NamedTuple):
         return self.source, self.target
 
 
+class Frame(NamedTuple):
+    block: NodeBlock
+    low: Spot
+    high: Spot
+
+
 class Drawing(NamedTuple):
+    """Places are in units of the pitch."""
+
     boxes: list[Box]
     centres: Array  # [boxes, 2]
     edges: list[Edge]
     flow: int | None  # the axis along which edges run, if they all do
+    frames: tuple[Frame, ...] = ()  # each before those within it
+    widths: Mapping[str, float] = MappingProxyType({})  # in pixels, of the boxes that are fitted to their text
 
 
 def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawing:
@@ -59,99 +69,39 @@ def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawin
     numbers = {box: number for number, box in enumerate(boxes)}
     facts = {(numbers[a], numbers[b]): each for a, after in structure.adjacency() for b, each in after.items()}
     if arrangement in _FREE_FORM:
-        centres, bends, flow = _free_form(structure, arrangement), Bends((ends, []) for ends in facts), None
-    else:
-        centres, bends = _layered(len(boxes), list(facts), _widely_used(facts), polished=arrangement != GENERATIONS)
-        flow = 1
-    if arrangement == LEFT_RIGHT:
-        centres, bends, flow = centres[:, ::-1], {ends: [(y, x) for x, y in path] for ends, path in bends.items()}, 0
+        edges = [Edge(*ends, [], each["value"], each["is_size"]) for ends, each in facts.items()]
+        return Drawing(boxes, _free_form(structure, arrangement), edges, None)
+    flow = 0 if arrangement == LEFT_RIGHT else 1
+    widths = {box.name: _width(box) for box in boxes} if flow else {}
+    breadths = [widths.get(box.name, 2 * HALF_HEIGHT) for box in boxes]
+    layers = in_layers(boxes, breadths, _routed(len(boxes), facts), flow, polished=arrangement != GENERATIONS)
+    across, down = PITCHES[flow]
+
+    def in_units(spot: Spot) -> Spot:
+        return spot[1 - flow] / across, spot[flow] / down
+
+    bends = {ends: list(map(in_units, route)) for ends, route in layers.routes.items()}
     edges = [Edge(*ends, bends.get(ends), each["value"], each["is_size"]) for ends, each in facts.items()]
-    return Drawing(boxes, centres, edges, flow)
+    frames = tuple(Frame(block, in_units(low), in_units(high)) for block, low, high in layers.frames)
+    return Drawing(boxes, np.array(list(map(in_units, layers.centres))).reshape(-1, 2), edges, flow, frames, widths)
 
 
-def _widely_used(facts: dict[tuple[int, int], Any]) -> set[tuple[int, int]]:
-    """Edges that carry a size or a mask to many boxes. Routed far, they would pull the real flow apart."""
-    readers = Counter(source for source, _ in facts)
-    return {ends for ends, each in facts.items() if readers[ends[0]] > (3 if each["is_size"] else _MOST_READERS)}
+def _width(box: Box) -> float:
+    """Boxes within a frame may be narrow, so that more of them fit side by side."""
+    is_node = box.kind is BoxKind.NODE
+    texts = [box.title, box.name, box.nodes[0].op.removesuffix(".default")] if is_node else [box.title]
+    narrowest = _NARROWEST if box.within and is_node else 2 * HALF_WIDTH
+    return min(max(_CHARACTER * max(map(len, texts)) + _AROUND_TEXT, narrowest), _WIDEST)
 
 
-def _layered(
-    size: int, edges: list[tuple[int, int]], widely_used: set[tuple[int, int]], polished: bool
-) -> tuple[Array, Bends]:
-    """Boxes are numbered in running order, and `edges` sorted by their source."""
-    ranks = [0] * size
-    for a, b in edges:
-        ranks[b] = max(ranks[b], ranks[a] + 1)
-    latest: dict[int, int] = {}
-    for a, b in reversed(edges):  # a box sits just above its first consumer
-        latest[a] = min(latest.get(a, size), latest.get(b, ranks[b]) - 1)
-    ranks = [latest.get(number, rank) for number, rank in enumerate(ranks)]
-    short = [(a, b) for a, b in edges if ranks[b] - ranks[a] <= (1 if (a, b) in widely_used else _LONGEST_ROUTED)]
-    used = sorted({number for edge in short for number in edge})
-    compact = {number: place for place, number in enumerate(used)}
-    parts = (
-        connected_parts([(compact[a], compact[b]) for a, b in short], _PATIENCE_SECONDS) if polished and short else None
-    )
-    if parts is None:
-        columns: defaultdict[int, count[int]] = defaultdict(count)
-        centres = np.array([(next(columns[rank]), rank) for rank in ranks], float).reshape(-1, 2)
-        return centres, {ends: [] for ends in short}
-    return _side_by_side(size, parts, used, ranks)
+def _routed(size: int, facts: dict[Ends, Any]) -> dict[Ends, bool]:
+    """Edges that carry a size or a mask to many boxes are not routed far, as they would pull the real flow apart."""
+    ranks, readers = ranks_of(size, list(facts)), Counter(source for source, _ in facts)
 
+    def longest(source: int, is_size: bool) -> int:
+        return 1 if readers[source] > (3 if is_size else _MOST_READERS) else _LONGEST_ROUTED
 
-def _side_by_side(size: int, parts: list[Part], used: list[int], ranks: list[int]) -> tuple[Array, Bends]:
-    centres, bends, left = np.full((size, 2), np.nan), Bends(), 0.0
-    for places, links in sorted(parts, key=lambda part: -len(part[0])):
-        keys = [key for key, _ in places]
-        points = np.fromiter((each for _, point in places for each in point), float).reshape(-1, 2)
-        points /= SPACING, -SPACING
-        paths = _paths(links, len(used))
-        sources = {bend: source for (source, _), path in paths.items() for bend in path}
-        points[:, 0] = _narrowed(points, np.array([sources.get(key, -1) for key in keys]))
-        points += (left, min(ranks[used[key]] for key in keys if key < len(used))) - points.min(0)
-        left = points[:, 0].max() + 1.2
-        moved = dict(zip(keys, points.tolist(), strict=True))
-        own = [key for key in keys if key < len(used)]
-        centres[[used[key] for key in own]] = [moved[key] for key in own]
-        bends.update(((used[a], used[b]), [moved[key] for key in path]) for (a, b), path in paths.items())
-    lone = np.flatnonzero(np.isnan(centres[:, 0]))
-    centres[lone] = np.stack([np.full(len(lone), left), np.arange(len(lone))], axis=1)
-    return centres, bends
-
-
-def _paths(links: list[tuple[int, int]], boxes: int) -> dict[tuple[int, int], list[int]]:
-    """The bend points of each edge."""
-    onwards, paths = {a: b for a, b in links if a >= boxes}, {}
-    for source, reached in links:
-        if source < boxes:
-            path = []
-            while reached >= boxes:
-                path.append(reached)
-                reached = onwards[reached]
-            paths[source, reached] = path
-    return paths
-
-
-def _narrowed(points: Array, sources: Array) -> Array:
-    """New x. The library gives a bend as much room as a box; here it gets little, and edges from one box share a line.
-
-    `sources` has the box that each bend's edge leaves, and -1 for a box.
-    """
-    xs, columns = np.unique(points[:, 0], return_inverse=True)
-    order = np.lexsort((columns, points[:, 1]))
-    a, b = (each[np.diff(points[order, 1]) == 0] for each in (order[:-1], order[1:]))
-    widths = np.where(sources < 0, 1, _BEND_WIDTH)
-    gaps = np.where((sources[a] == sources[b]) & (sources[a] >= 0), 0, (widths[a] + widths[b]) / 2)
-    needs: defaultdict[int, list[tuple[int, float]]] = defaultdict(list)
-    for before, column, gap in set(zip(columns[a].tolist(), columns[b].tolist(), gaps.tolist(), strict=True)):
-        needs[column].append((before, gap))
-    with_boxes = np.unique(columns[sources < 0]).tolist()
-    for before, column in pairwise(with_boxes):  # so that a box stays centred over two others
-        needs[column].append((before, min(xs[column] - xs[before], 0.5)))
-    places = np.zeros(len(xs))
-    for column in range(1, len(xs)):
-        places[column] = max([places[column - 1], *(places[before] + gap for before, gap in needs[column])])
-    return places[columns]
+    return {(a, b): ranks[b] - ranks[a] <= longest(a, each["is_size"]) for (a, b), each in facts.items()}
 
 
 def _free_form(structure: "nx.DiGraph[Box]", arrangement: str) -> Array:

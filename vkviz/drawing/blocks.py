@@ -3,9 +3,11 @@
 A block is a run of neighbours in one running order, so folding it can never make a cycle.
 """
 
+import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby, pairwise, takewhile
 
 import numpy as np
@@ -20,8 +22,10 @@ from vkviz_runtime.trace.trace import Trace
 
 _SMALLEST = 3  # nodes
 _MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
-_MOST_UNFOLDED = 70  # boxes, at first
+_MOST_UNFOLDED = 70  # boxes, at first; a graph with more nodes is large
+_FEWEST_GATHERED = 6  # nodes between layers
 _PERIODS_TRIED = 48
+_ASSIGNED = re.compile(r": (\w+)(?:, \w+)* = ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,34 +35,69 @@ class NodeBlock:
     parts: "tuple[NodeBlock | Node, ...]"
     nodes: tuple[Node, ...]
     note: str = ""  # which branch it took, or how many rounds
-    frame: str = ""  # what marks its parts as its own while it is unfolded
+    path: str = ""  # of its module, if it is one
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.nodes) > _MOST_UNFOLDED
+
+    @property
+    def blocks(self) -> "list[NodeBlock]":
+        return [part for part in self.parts if isinstance(part, NodeBlock)]
 
     def inner(self) -> "Iterator[NodeBlock]":
-        for part in self.parts:
-            if isinstance(part, NodeBlock):
-                yield part
-                yield from part.inner()
+        for block in self.blocks:
+            yield block
+            yield from block.inner()
 
-    def around(self, node: str) -> "list[NodeBlock]":
+    def around(self, node: str) -> "tuple[NodeBlock, ...]":
         """The inner blocks that hold a node, outermost first."""
-        holders = (part for part in self.parts if isinstance(part, NodeBlock))
-        holder = next((part for part in holders if any(each.name == node for each in part.nodes)), None)
-        return [holder, *holder.around(node)] if holder else []
+        return self._holders.get(node, ())
+
+    def relative(self, path: str) -> str:
+        return _relative(path, self.path)
+
+    def title_of(self, node: Node) -> str:
+        """Its module's name, if that says more than the blocks around it do, and otherwise its own."""
+        holder = next((block for block in reversed(self.around(node.name)) if block.path), self)
+        return holder.relative(node.module) or node.name
+
+    @cached_property
+    def _holders(self) -> "dict[str, tuple[NodeBlock, ...]]":
+        holders: dict[str, tuple[NodeBlock, ...]] = {}
+        waiting: list[tuple[NodeBlock, ...]] = [(block,) for block in self.blocks]
+        for chain in waiting:
+            holders.update((part.name, chain) for part in chain[-1].parts if isinstance(part, Node))
+            waiting += [(*chain, block) for block in chain[-1].blocks]
+        return holders
 
 
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
     nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
-    return NodeBlock("", "", tuple(_parts(nodes, 0, names)), tuple(nodes))
+    path = ".".join(_shared([node.module.split(".") for node in nodes if node.module]))
+    root = NodeBlock("", "", tuple(_parts(nodes, 0, names)), tuple(nodes), path=path)
+    return _gathered(root, names) if root.is_large else root
 
 
 def folded_at_first(root: NodeBlock) -> frozenset[str]:
-    """Unfold level by level while the picture stays small."""
+    """A small graph is unfolded. A large one is unfolded down to its layers, as far as the picture stays small."""
+
+    def leads_to_layers(block: NodeBlock) -> bool:
+        is_most = 2 * len(block.nodes) > len(root.nodes)
+        return is_most or (not _is_layer(block) and any(map(_is_layer, block.inner())))
+
+    if not root.is_large:
+        return frozenset()
     folded = {block.name for block in root.inner()}
-    level, boxes = [part for part in root.parts if isinstance(part, NodeBlock)], len(root.parts)
+    level, boxes = list(filter(leads_to_layers, root.blocks)), len(root.parts)
     while level and (boxes := boxes + sum(len(block.parts) - 1 for block in level)) <= _MOST_UNFOLDED:
         folded -= {block.name for block in level}
-        level = [part for block in level for part in block.parts if isinstance(part, NodeBlock)]
+        level = [inner for block in level for inner in block.blocks if leads_to_layers(inner)]
     return frozenset(folded)
+
+
+def is_prepacking(node: Node) -> bool:
+    return AtenName.parse(node.op).name == "prepack"
 
 
 def in_drawing_order(graph: Graph) -> list[Node]:
@@ -76,8 +115,7 @@ def in_drawing_order(graph: Graph) -> list[Node]:
     drawn = (
         node
         for node in graph.nodes
-        if (node.outputs or node.kind in (None, node.op))
-        and (places[node.name][1] or AtenName.parse(node.op).name != "prepack")
+        if (node.outputs or node.kind in (None, node.op)) and (places[node.name][1] or not is_prepacking(node))
     )
     return sorted(drawn, key=lambda node: places[node.name])
 
@@ -98,8 +136,12 @@ def _parts(nodes: Sequence[Node], depth: int, names: Counter[str]) -> list[NodeB
         held = (each for node in part.nodes for each in (deeper[node].nodes if node in deeper else [node]))
         return replace(part, parts=tuple(map(whole, part.parts)), nodes=tuple(held))
 
-    has_modules = any(node.module for node in level)
-    parts = _by_module(level, _paths(level), 0, names) if has_modules else _by_repeats(level, names)
+    if any(node.module for node in level):
+        paths = _paths(level)
+        shared = _shared(paths)
+        parts = _by_module(level, paths, len(shared), ".".join(shared), names)
+    else:
+        parts = _by_repeats(level, names)
     return list(map(whole, parts)) if deeper else parts
 
 
@@ -113,26 +155,41 @@ def _control_block(name: str, nodes: list[Node], depth: int, names: Counter[str]
         parts, note = _parts(taken, depth + 1, names), f"{label} branch"
     else:
         rounds = [
-            NodeBlock(
-                f"{name}: {label}", label, tuple(_parts(run, depth + 1, names)), tuple(run), frame=f"{name}: {label}"
-            )
+            NodeBlock(f"{name}: {label}", label, tuple(_parts(run, depth + 1, names)), tuple(run))
             for label, run in turns
         ]
         parts, note = [*_bundled(rounds, names)], counted(len(rounds), "round") if rounds else ""
-    return NodeBlock(f"{name} (all)", name, (*parts, *results), tuple(nodes), note, f"{name}: {note}" if note else "")
+    return NodeBlock(f"{name} (all)", name, (*parts, *results), tuple(nodes), note)
 
 
 def _paths(nodes: Sequence[Node]) -> list[list[str]]:
     """A node without a module takes what its neighbours on both sides have in common."""
     paths = [node.module.split(".") if node.module else [] for node in nodes]
-    start = 0
+    everywhere, start = _shared(list(filter(None, paths))), 0
     for is_named, run in groupby(list(map(bool, paths))):
         end = start + len(list(run))
-        if not is_named and start and end < len(paths):
-            shared = takewhile(lambda pair: pair[0] == pair[1], zip(paths[start - 1], paths[end], strict=False))
-            paths[start:end] = [[name for name, _ in shared]] * (end - start)
+        if not is_named:
+            shared = _shared([paths[start - 1], paths[end]]) if start and end < len(paths) else everywhere
+            paths[start:end] = [shared] * (end - start)
         start = end
     return paths
+
+
+def _shared(paths: list[list[str]]) -> list[str]:
+    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))]
+
+
+def _relative(path: str, base: str) -> str:
+    """A number keeps the name of the list that it counts in."""
+    if not base or not f"{path}.".startswith(f"{base}."):
+        return path
+    rest = path[len(base) + 1 :]
+    return f"{base.rpartition('.')[2]}.{rest}" if rest[:1].isdigit() else rest
+
+
+def _is_layer(block: NodeBlock) -> bool:
+    """One of a numbered series."""
+    return re.search(r"[. –]\d+$", block.title) is not None
 
 
 def _block(title: str, parts: list[NodeBlock | Node], nodes: Sequence[Node], names: Counter[str]) -> NodeBlock:
@@ -140,20 +197,46 @@ def _block(title: str, parts: list[NodeBlock | Node], nodes: Sequence[Node], nam
     return NodeBlock(f"{title} ({names[title]})", title, tuple(parts), tuple(nodes))
 
 
+def _gathered(block: NodeBlock, names: Counter[str]) -> NodeBlock:
+    """Long runs of nodes beside the layers, such as those that make a mask, become blocks too."""
+    if not any(map(_is_layer, block.inner())):
+        return block
+    parts: list[NodeBlock | Node] = []
+    runs = [list(run) for _, run in groupby(block.parts, lambda part: isinstance(part, Node))]
+    for at, run in enumerate(runs):
+        nodes = [part for part in run if isinstance(part, Node)]
+        if _FEWEST_GATHERED <= len(nodes) < len(block.nodes) / 2:
+            word, neighbour = ("before", runs[at + 1][0]) if at + 1 < len(runs) else ("after", runs[at - 1][-1])
+            assert isinstance(neighbour, NodeBlock)
+            beside = "the layers" if _is_layer(neighbour) and at in (0, len(runs) - 1) else f"“{neighbour.title}”"
+            parts.append(_block(_variable(nodes) or f"{word} {beside}", run, nodes, names))
+        else:
+            parts += (each if isinstance(each, Node) or _is_layer(each) else _gathered(each, names) for each in run)
+    return replace(block, parts=tuple(parts))
+
+
+def _variable(nodes: list[Node]) -> str:
+    """What the source assigns to, if one line made all of these."""
+    line, *others = {node.source_line for node in nodes}
+    return assigned[1] if not others and (assigned := _ASSIGNED.search(line)) else ""
+
+
 def _by_module(
-    nodes: Sequence[Node], paths: list[list[str]], depth: int, names: Counter[str]
+    nodes: Sequence[Node], paths: list[list[str]], depth: int, base: str, names: Counter[str]
 ) -> list[NodeBlock | Node]:
+    """`base` is the path of the block that they lie in."""
     parts: list[NodeBlock | Node] = []
     for key, run in groupby(range(len(nodes)), lambda number: paths[number][depth : depth + 1]):
         numbers = list(run)
         own = slice(numbers[0], numbers[-1] + 1)
         if not key or len(numbers) < _SMALLEST:
             parts += nodes[own]
-            continue
-        inner = _by_module(nodes[own], paths[own], depth + 1, names)
-        # A module that holds one thing, or is the whole model, would only cost a click.
-        is_wrapper = len(inner) == 1 or len(numbers) == len(nodes)
-        parts += inner if is_wrapper else [_block(".".join(paths[own.start][: depth + 1]), inner, nodes[own], names)]
+        elif len(numbers) == len(nodes):  # a module that is all of its parent would only cost a click
+            parts += _by_module(nodes, paths, depth + 1, base, names)
+        else:
+            path = ".".join(paths[own.start][: depth + 1])
+            block = _block(path, _by_module(nodes[own], paths[own], depth + 1, path, names), nodes[own], names)
+            parts.append(replace(block, title=_relative(path, base), path=path))
     return parts
 
 

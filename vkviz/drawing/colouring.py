@@ -8,7 +8,10 @@ from typing import NamedTuple
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.structure import Box
+from vkviz_runtime.ops import REGISTRY
 
+# None is near the red of a fault or the amber of the next node.
+_OPERATOR_COLOURS = [palette.CATEGORIES[at] for at in (0, 2, 3, 7, 5)]
 _LEAST_RANGE = 100  # or numbers that hardly differ, such as rounding errors, would take every colour
 
 
@@ -18,17 +21,16 @@ class Colouring(NamedTuple):
 
 
 def by_operator(boxes: Sequence[Box]) -> Colouring:
-    """The most common operators get a colour each. A block takes that of its most common."""
-    *colours, grey = palette.CATEGORIES
-    common = Counter(node.kind or "unsupported" for box in boxes for node in box.nodes).most_common(len(colours))
-    legend: dict[str, Colour] = {kind: colour for (kind, _), colour in zip(common, colours, strict=False)}
-    kinds = {
-        number: Counter(node.kind or "unsupported" for node in box.nodes)
-        for number, box in enumerate(boxes)
-        if box.nodes
-    }
-    tints = {number: (legend.get(own.most_common(1)[0][0], grey), "") for number, own in kinds.items()}
-    return Colouring(tints, [(colour, kind) for kind, colour in (legend | {"other": grey}).items()])
+    """The most common get a colour each, but for views. A block takes that of its most common."""
+    plain = {None, *(kind for kind, each in REGISTRY.items() if each.is_view or each.is_identity)}
+    counts = Counter(node.kind for box in boxes for node in box.nodes if node.kind not in plain)
+    common = (kind for kind, _ in counts.most_common(len(_OPERATOR_COLOURS)))
+    colours = dict(zip(common, _OPERATOR_COLOURS, strict=False))
+    tints: dict[int, tuple[Colour, str]] = {}
+    for number, box in enumerate(boxes):
+        if kinds := [node.kind for node in box.nodes if node.kind in colours]:
+            tints[number] = colours[max(dict.fromkeys(kinds), key=kinds.count)], ""
+    return Colouring(tints, [*((colour, str(kind)) for kind, colour in colours.items()), (palette.HOVERED, "other")])
 
 
 def by_number(

@@ -1,6 +1,5 @@
 """A trace as nodes and values. The nodes are its model's, if it has one, and otherwise its commands."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,6 @@ from vkviz_runtime.tensor import Array, Storage, TensorSpec
 from vkviz_runtime.trace.commands import Command, Copy, Fill
 from vkviz_runtime.trace.trace import Trace
 
-_BETWEEN_SIZES = re.compile(r"(?<=\d)\s*[x,]\s*(?=\d)")
 _STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
 
@@ -77,19 +75,3 @@ class Outline:
 
 def _short(dtype: str) -> str:
     return dtype.replace("float", "f").replace("uint", "u").replace("int", "i")
-
-
-def find_nodes(outline: Outline, query: str) -> list[str]:
-    """Those with every word in their name, module, operator or shape, which may be typed as 1x8 or [1, 8]."""
-    words, specs = [word.strip("[]()") for word in _normal(query).split()], outline.specs
-    found = []
-    for node in outline.nodes.values() if words else ():
-        shapes = (wording.sizes(specs[name].shape) for name in node.outputs if name in specs)
-        text = _normal(" ".join([node.name, node.op, node.module, *shapes]))
-        if all(word in text for word in words):
-            found.append(node.name)
-    return found
-
-
-def _normal(text: str) -> str:
-    return _BETWEEN_SIZES.sub("×", text.casefold())

@@ -13,7 +13,8 @@ from vkviz.drawing.arrange import Edge
 from vkviz.drawing.outline import Outline, transfer
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.ports import inlets, outlets
-from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
+from vkviz.drawing.scene import Point, Scene
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, TITLE_HEIGHT
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz_runtime.tensor import Array
 
@@ -21,6 +22,8 @@ READABLE_ZOOM = 0.68
 DETAILED_ZOOM = 0.63  # from here on, boxes have captions and edges have shapes
 LABELLED_ZOOM = 0.4  # and from here on, boxes have names
 _CURVED_ZOOM = 0.25
+_SMALLEST_TEXT = 9
+_FAULTY_FILL = (176, 44, 28)
 _CURVE, _LONG_CURVE = (
     [(t * (1.5 - 1.5 * t + t * t), t * t * (3 - 2 * t)) for t in np.linspace(0, 1, count)[:-1].tolist()]
     for count in (7, 20)
@@ -61,7 +64,8 @@ class Look:
 def paint(scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array, view: Array) -> None:
     """`view` is the scene's rectangle that the surface shows, as [low, high]."""
     numbers = scene.touching(*view).tolist()
-    _Painter(scene, surface, look, zoom, origin).paint(numbers, scene.edges_within(view, numbers))
+    painter = _Painter(scene, surface, look, zoom, origin)
+    painter.paint(numbers, scene.edges_within(view, numbers), scene.frames_touching(*view))
 
 
 class _Painter:
@@ -74,19 +78,49 @@ class _Painter:
         self._meets_ports = look.has_ports and self.flow is not None and zoom >= _CURVED_ZOOM
         self.neighbours = scene.neighbours(look.selected)
 
-    def paint(self, numbers: list[int], edges: list[Edge]) -> None:
-        paths = [(edge, self._path(edge, *ends)) for edge in edges for ends in self._wires(edge)]
+    def paint(self, numbers: list[int], edges: list[Edge], frames: list[int]) -> None:
+        for number in frames:
+            self._paint_frame(number)
+        drawn = [edge for edge in edges if edge.bends is not None or self.look.selected in edge.ends]
+        paths = [(edge, self._path(edge, *ends)) for edge in drawn for ends in self._wires(edge)]
         for edge, path in sorted(paths, key=lambda each: self.look.selected in each[0].ends):
             self._paint_edge(edge, path)
+        self._paint_stubs([edge for edge in edges if edge.bends is None and self.look.selected not in edge.ends])
         if self.scene.delegates and self.zoom >= LABELLED_ZOOM:
             self._paint_delegates(numbers)
         if self.has_details:
             leaving = {number: value for number in numbers if (value := self._loose_result(number))}
             leaving |= {edge.source: edge.value for edge in edges if not edge.is_size}
             for number in filter(leaving.__contains__, numbers):
-                self._label(number, leaving[number])
+                if not self.boxes[number].block:  # which has its shape in its caption
+                    self._label(number, leaving[number])
+        for number in frames:
+            self._paint_title(number)
         for number in numbers:
             self._paint_box(number)
+
+    def _frame_colours(self, number: int) -> tuple[Colour, Colour]:
+        """Its fill and its outline."""
+        block = self.scene.drawing.frames[number].block
+        depth = self.boxes[self.scene.numbers[block.nodes[0].name]].within.index(block)
+        is_faulty = any(block in self.boxes[each].within for each in self.look.faulty)
+        return _ground(depth + 1), palette.FAULT if is_faulty else palette.mixed(palette.LINE, palette.EDGE, 0.4)
+
+    def _paint_frame(self, number: int) -> None:
+        low, high = map(self._at, self.scene.corners[number].tolist())
+        self.surface.box(low, high, *self._frame_colours(number), 7 * self.zoom)
+
+    def _paint_title(self, number: int) -> None:
+        """On a plate that hides the edges that come in. It stays on view while its frame's first side does."""
+        if self.zoom < LABELLED_ZOOM:
+            return
+        (left, top), (right, _) = map(self._at, self.scene.corners[number].tolist())
+        block, (fill, outline) = self.scene.drawing.frames[number].block, self._frame_colours(number)
+        text, size = ": ".join(filter(None, (block.title, block.note))), round(max(13 * self.zoom, 11))
+        left, y = max(left, 0) + 7 * self.zoom, top + max(TITLE_HEIGHT * self.zoom / 2, 7)
+        room = max(min(palette.text_width(text, size) + 2, right - left - 4), 0)
+        self.surface.box((left, y - size / 2), (left + room, y + size / 2), fill)
+        self.surface.text((left, y), text, palette.FAULT if outline == palette.FAULT else palette.TEXT, size, 0, room)
 
     def _loose_result(self, number: int) -> str | None:
         """One that nothing reads is labelled while it can be wired, and where no output stands for it."""
@@ -99,6 +133,9 @@ class _Painter:
 
     def _centre(self, number: int) -> Point:
         return self._at(self.scene.centres[number].tolist())
+
+    def _half(self, number: int) -> Point:
+        return float(self.scene.half_widths[number]) * self.zoom, HALF_HEIGHT * self.zoom
 
     def _outlet(self, number: int, value: str | None) -> float | None:
         ports = outlets(self.boxes[number]) if self._meets_ports else ()
@@ -119,27 +156,21 @@ class _Painter:
             return [
                 (start[0] + (end[0] - start[0]) * t, start[1] + (end[1] - start[1]) * t) for t in (share, 1 - share)
             ]
+        bends = [self._at(self.scene.point(bend)) for bend in edge.bends or ()]
+        if edge.bends is None:
+            bends = self._way_round(edge)
         if self.zoom < _CURVED_ZOOM:
-            return [start, *(self._at(self.scene.point(bend)) for bend in _turns(edge.bends or [])), end]
+            return [start, *bends, end]
         # Worked out as (along the flow, across it).
         turn = 1 if self.flow == 0 else -1
-        corners = [
-            each[::turn] for each in (start, *(self._at(self.scene.point(bend)) for bend in edge.bends or ()), end)
-        ]
-        depth, lean = self.half[self.flow], self.half[1 - self.flow] / 2
+        (a, b), *inner, (c, d) = (each[::turn] for each in (start, *bends, end))
+        (depth, from_side), (_, to_side) = (self._half(each)[::turn] for each in edge.ends)
+        b, d = b + 2 * from_side * (outlet or 0), d + 2 * to_side * (inlet or 0)
         # An edge leaves and arrives on the side that it heads for, so that two into one box stay apart.
-        for at, port in ((0, outlet), (-1, inlet)):
-            corners[at] = corners[at][0], corners[at][1] + 4 * lean * (port or 0)
-        (a, b), (c, d) = corners[0], corners[-1]
-        leaves = max(min((corners[1][1] - b) / 5, 0 if self.flow else lean), -lean)
-        arrives = max(min((corners[-2][1] - d) / 5, lean), -lean)
-        stops = [(a + depth, b + (leaves if outlet is None else 0))]
-        for (_, before), (along, across), (_, after) in zip(corners, corners[1:], corners[2:], strict=False):
-            stops += [
-                (along + side * depth, across)
-                for side, other in ((-1, before), (1, after))
-                if abs(other - across) > 0.5
-            ]
+        after, before = (inner[0][1], inner[-1][1]) if inner else (d, b)
+        leaves = max(min((after - b) / 5, 0 if self.flow else from_side / 2), -from_side / 2)
+        arrives = max(min((before - d) / 5, to_side / 2), -to_side / 2)
+        stops = [(a + depth, b + (leaves if outlet is None else 0)), *inner]
         stops.append((c - depth, d + (arrives if inlet is None else 0)))
         points: list[Point] = []
         for (a, b), (c, d) in pairwise(stops):
@@ -150,20 +181,37 @@ class _Painter:
                 points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in curve]
         return [(each[1], each[0]) if self.flow else each for each in (*points, stops[-1])]
 
+    def _way_round(self, edge: Edge) -> list[Point]:
+        """For an edge with no route of its own: past all that lies between its ends."""
+        along, across = (0, 1) if self.flow == 0 else (1, 0)
+        scene, depth = self.scene, (HALF_WIDTH, HALF_HEIGHT)[along]
+        first, last = scene.centres[list(edge.ends), along].tolist()
+        between = (scene.centres[:, along] > first + depth) & (scene.centres[:, along] < last - depth)
+        if not between.any():
+            return []
+        reach = scene.half_widths[between] if along else HALF_HEIGHT
+        lane = float((scene.centres[between, across] + reach).max()) + 14
+        return [self._at((lane, each) if along else (each, lane)) for each in (first + depth + 24, last - depth - 24)]
+
+    def _paint_stubs(self, edges: list[Edge]) -> None:
+        """Edges that are too long to route end in one stub on each box, with the names of their sources."""
+        stubs: dict[int, list[Edge]] = {}
+        for edge in edges:
+            stubs.setdefault(edge.target, []).append(edge)
+        for target, own in stubs.items():
+            (x, y), (reach, depth), zoom = self._centre(target), self._half(target), self.zoom
+            x, y, named = x + 0.15 * reach, y - depth, [edge for edge in own if not edge.is_size]
+            self._paint_edge((named or own)[0], [(x, y - 16 * zoom), (x, y)])
+            if named and self.has_details:
+                text = self.boxes[named[0].source].title + (f" +{len(named) - 1}" if len(named) > 1 else "")
+                room = 0.85 * reach + 30 * zoom
+                self.surface.text((x + 5, y - 12 * zoom), text, palette.FAINT, max(11 * zoom, 9), 0, room)
+
     def _paint_edge(self, edge: Edge, path: list[Point]) -> None:
         selected, zoom = self.look.selected, self.zoom
         colour: Colour = palette.LINE if edge.is_size else palette.EDGE
         if selected in edge.ends:
             colour = palette.SELECTED if edge.target == selected else palette.CONSUMER
-        elif edge.bends is None:  # too long to route: a stub at its end, and the whole of it on selection
-            x, y = self._centre(edge.target)
-            tip = x + 0.8 * self.half[0], y - self.half[1]
-            path = [(tip[0], tip[1] - 16 * zoom), tip]
-            if self.has_details and not edge.is_size:
-                source = self.boxes[edge.source].title
-                self.surface.text(
-                    (tip[0] - 5, tip[1] - 9 * zoom), source, palette.FAINT, max(11 * zoom, 9), 1, 70 * zoom
-                )
         if edge.target in self.look.miswired:
             colour = palette.FAULT
         self.surface.line(path, colour, 1.6 if selected in edge.ends else 1)
@@ -183,23 +231,28 @@ class _Painter:
             text = f"{value}  {text}"
         if not text:
             return
-        room = min(palette.text_width(text, round(size)) + 2, (140 if self.flow == 0 else 210) * self.zoom)
+        reach = self._half(number)[0]
+        most = 140 * self.zoom if self.flow == 0 else 2 * reach + 14 * self.zoom
+        while palette.text_width(text, round(size)) + 2 > most and " " in text:  # the shape matters most
+            text = text.rpartition(" ")[0]
+        room = min(palette.text_width(text, round(size)) + 2, most)
         if self.flow == 0:
             x += self.half[0] + 8 + room / 2
         else:
-            x += 2 * self.half[0] * (self._outlet(number, value) or 0)
+            x += 2 * reach * (self._outlet(number, value) or 0)
             y += self.half[1] + 13 * self.zoom
-        self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), palette.CANVAS)
+        plate = _ground(len(self.boxes[number].within) if self.scene.frames else 0)
+        self.surface.box((x - room / 2, y - size / 2), (x + room / 2, y + size / 2), plate)
         self.surface.text((x, y), text, palette.FAINT, size, 0.5, room)
 
     def _paint_delegates(self, numbers: list[int]) -> None:
-        """A ring around each box of a delegate, a branch or a round, and its name above the first."""
+        """A ring around each box of a delegate, and its name above the first."""
         colours = dict(zip(self.scene.delegates, cycle(palette.CATEGORIES[7:0:-2])))
         rings = {place: palette.mixed(palette.CANVAS, colour, 0.5) for place, colour in colours.items()}
-        reach_x, reach_y = (half + 4 * self.zoom for half in self.half)
         for number in numbers:
             if (place := self.boxes[number].place) in rings:
                 x, y = self._centre(number)
+                reach_x, reach_y = (half + 4 * self.zoom for half in self._half(number))
                 corners = (x - reach_x, y - reach_y), (x + reach_x, y + reach_y)
                 self.surface.box(*corners, palette.CLEAR, rings[place], 8 * self.zoom)
                 if self.has_details and (colour := colours.pop(place, None)):
@@ -226,46 +279,69 @@ class _Painter:
 
     def _paint_box(self, number: int) -> None:
         surface, look, zoom, box = self.surface, self.look, self.zoom, self.boxes[number]
-        (x, y), (reach_x, reach_y), status = self._centre(number), self.half, self._status(number)
+        (x, y), (reach_x, reach_y), status = self._centre(number), self._half(number), self._status(number)
         is_minor = box.value in look.outline.host_values and box.kind is BoxKind.NODE
+        is_selected, is_faulty = number == look.selected or number in look.chosen, number in look.faulty
         tint, note = look.tints.get(number, (None, ""))
         fill: Colour = palette.RAISED if box.nodes and not is_minor else palette.PANEL
-        is_selected = number == look.selected or number in look.chosen
-        fill = palette.mixed(palette.CANVAS, tint, 0.5) if tint else palette.SELECTED_FILL if is_selected else fill
+        if is_faulty:
+            fill = _FAULTY_FILL
+        elif tint:  # a measure is there to be compared, and an operator's colour only to be recognised
+            fill = palette.mixed(palette.CANVAS, tint, 0.5 if note else 0.3)
+        elif is_selected:
+            fill = palette.SELECTED_FILL
         fill = palette.mixed(fill, palette.TEXT, 0.08) if number == look.hovered else fill
-        outline = (
-            status if status in (palette.FAULT, palette.NEXT) else self.neighbours.get(number, tint or palette.LINE)
-        )
-        outline = palette.TEXT if is_selected else palette.CATEGORIES[4] if number in look.matches else outline
+        calm = palette.mixed(palette.CANVAS, tint, 0.6) if tint else palette.LINE
+        outline = status if status in (palette.FAULT, palette.NEXT) else self.neighbours.get(number, calm)
         rounding = (5 if box.nodes else HALF_HEIGHT) * zoom if zoom >= LABELLED_ZOOM else 0
-        for shift in (4 * zoom, 0) if box.kind is BoxKind.BLOCK else (0,):  # a block looks like a stack
+        matched = palette.CATEGORIES[4] if number in look.matches else None
+        if ring := palette.TEXT if is_selected else palette.FAULT if is_faulty else matched:
+            far_x, far_y = reach_x + 2, reach_y + 2
+            surface.box((x - far_x, y - far_y), (x + far_x, y + far_y), ring, palette.CLEAR, rounding + 2)
+        for shift in (4 * zoom, 0) if box.block else (0,):  # a block looks like a stack
             low, high = (x - reach_x + shift, y - reach_y - shift), (x + reach_x + shift, y + reach_y - shift)
             surface.box(low, high, fill, outline or palette.LINE, rounding)
         if number in look.breakpoints:
-            size = max(5 * zoom, 3)
-            surface.box(
-                (high[0] - size, low[1] - size), (high[0] + size, low[1] + size), palette.FAULT, palette.CLEAR, size
-            )
-        if status and zoom >= LABELLED_ZOOM / 2:
+            self._paint_dot((high[0], low[1]), max(5 * zoom, 3), palette.FAULT)
+        if is_faulty:
+            self._paint_cross((low[0], y))
+        elif status and zoom >= LABELLED_ZOOM / 2:
             surface.box((low[0] + 4 * zoom, low[1] + 6 * zoom), (low[0] + 8 * zoom, high[1] - 6 * zoom), status)
         if zoom >= LABELLED_ZOOM:
-            x, room = x + 3 * zoom, 2 * reach_x - 20 * zoom
+            x, room = x + 3 * zoom, 2 * reach_x - 18 * zoom
             ink = palette.DIM if is_minor and not tint else palette.TEXT
-            surface.text((x, y - 7 * zoom if self.has_details else y), box.title, ink, max(14 * zoom, 10), 0.5, room)
+            self._write((x, y - 7 * zoom if self.has_details else y), box.title, ink, max(14 * zoom, 10), room)
             if self.has_details:
-                caption, ink = note or _caption(look.outline, box), palette.TEXT if tint else palette.DIM
-                surface.text((x, y + 8.5 * zoom), caption, ink, max(11.5 * zoom, 9.5), 0.5, room)
+                ink = palette.TEXT if note or is_faulty else palette.DIM
+                self._write((x, y + 8.5 * zoom), note or _caption(look.outline, box), ink, max(11.5 * zoom, 9.5), room)
+
+    def _write(self, at: Point, text: str, ink: Colour, size: float, room: float) -> None:
+        """Text gets smaller before it is cut."""
+        fitting = room // max(palette.text_width(text, 1), 1)
+        self.surface.text(at, text, ink, max(min(size, fitting), _SMALLEST_TEXT), 0.5, room)
+
+    def _paint_dot(self, at: Point, radius: float, colour: Colour) -> None:
+        low, high = (at[0] - radius, at[1] - radius), (at[0] + radius, at[1] + radius)
+        self.surface.box(low, high, colour, palette.CLEAR, radius)
+
+    def _paint_cross(self, at: Point) -> None:
+        """A fault's badge, which keeps its size at any zoom and needs no eye for colour."""
+        x, y = at
+        self._paint_dot(at, 8, palette.FAULT)
+        for slope in (3.5, -3.5):
+            self.surface.line([(x - 3.5, y - slope), (x + 3.5, y + slope)], palette.CANVAS, 2)
 
 
-def _turns(bends: list[Point]) -> list[Point]:
-    """Without those that lie on a straight stretch."""
-    inner = (b for a, b, c in zip(bends, bends[1:], bends[2:], strict=False) if a[0] != c[0] and a[1] != c[1])
-    return [bends[0], *inner, bends[-1]] if bends else []
+def _ground(depth: int) -> Colour:
+    """Within so many frames."""
+    return palette.mixed(palette.CANVAS, palette.RUN, 0.025 * min(depth, 4))
 
 
 def _caption(outline: Outline, box: Box) -> str:
-    if box.kind is BoxKind.BLOCK:
-        return ", ".join(filter(None, (box.note, wording.counted(len(box.nodes), "node"))))
+    if box.block:
+        result = outline.specs.get(box.value or "")
+        content = box.block.note or wording.counted(len(box.nodes), "node")
+        return f"{content} → {wording.sizes(result.shape)}" if result and result.shape else content
     if not box.nodes:
         return box.kind.name.lower()
     (node,) = box.nodes
@@ -279,4 +355,5 @@ def _caption(outline: Outline, box: Box) -> str:
     op = node.op.removesuffix(".default")
     if node.kind is None:
         return f"unsupported: {op}"
+    op = op if box.title == node.name else node.name  # which scripts and findings use
     return f"CPU: {op}" if node.place == "CPU" else f"host: {op}" if node.name in outline.host_nodes else op

@@ -10,6 +10,7 @@ import numpy as np
 from vkviz.drawing.arrange import Drawing, Edge, arrange
 from vkviz.drawing.blocks import NodeBlock, in_drawing_order
 from vkviz.drawing.scene import Point
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, PITCHES
 from vkviz.drawing.structure import Box, BoxKind, structure
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.tensor import Array
@@ -26,7 +27,7 @@ class LaidOut(NamedTuple):
     arrangement: str
     drawing: Drawing
     origin: Drawing  # the automatic one, from which edits and moves have led to `drawing`
-    anchor: str | None  # a node that should stay where it was on screen
+    anchor: str | None  # a node or a block that should stay where it was on screen
 
 
 def lay_out(
@@ -53,7 +54,10 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
         wish = np.array(wishes[box.name]) if box.name in wishes else _beside(before, after, centres, onwards)
         centres[number] = _free_place(wish, centres, int(onwards[1]))
     routes = {(old_keys[each.source], old_keys[each.target]): each.bends for each in old.drawing.edges}
-    drawing = Drawing(boxes, centres, [], old.drawing.flow)
+    blocks = {block.name: block for block in root.inner()}
+    framed = (each for each in old.drawing.frames if each.block.name in blocks)
+    frames = tuple(each._replace(block=blocks[each.block.name]) for each in framed)
+    drawing = old.drawing._replace(boxes=boxes, centres=centres, edges=[], frames=frames)
     for a, readers in shape.adjacency():
         for b, facts in readers.items():
             ends = numbers[a], numbers[b]
@@ -64,9 +68,14 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
 
 
 def moved(old: LaidOut, names: Collection[str], offset: Point) -> LaidOut:
-    """An edge between two boxes that move keeps its route. One that is stretched gets another."""
+    """An edge between two boxes that move keeps its route. One that is stretched gets another.
+
+    The frames around a box that moves are gone until the next layout, as they would no longer hold it.
+    """
     moves = [box.name in names for box in old.drawing.boxes]
-    drawing = old.drawing._replace(centres=old.drawing.centres + np.outer(moves, offset))
+    left = {block.name for box in old.drawing.boxes if box.name in names for block in box.within}
+    frames = tuple(frame for frame in old.drawing.frames if frame.block.name not in left)
+    drawing = old.drawing._replace(centres=old.drawing.centres + np.outer(moves, offset), frames=frames)
 
     def rerouted(edge: Edge) -> Edge:
         if edge.bends is None or not (moves[edge.source] or moves[edge.target]):
@@ -89,7 +98,8 @@ def _detour(drawing: Drawing, source: int, target: int) -> list[Point]:
         return []
     gap = _LANE + min(along[target] - along[source] - 2, 8) * _LANE_SPREAD
     lane, ranks = _nearest_clear((low + high) / 2, across[between], gap), along[between].tolist()
-    return [(rank, lane) if flow == 0 else (lane, rank) for rank in sorted({min(ranks), max(ranks)})]
+    depth = (HALF_WIDTH, HALF_HEIGHT)[flow] / PITCHES[flow][flow]
+    return [(rank, lane) if flow == 0 else (lane, rank) for rank in (min(ranks) - depth, max(ranks) + depth)]
 
 
 def _keys(boxes: Sequence[Box], renamed: Mapping[str, str]) -> list[tuple[str, int]]:

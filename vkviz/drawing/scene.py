@@ -6,22 +6,24 @@ import numpy as np
 
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import Drawing, Edge
+from vkviz.drawing.blocks import NodeBlock
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.ports import Port
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, PITCHES
 from vkviz.drawing.structure import BoxKind
 from vkviz_runtime.tensor import Array
 
 Point = tuple[float, float]
 
-HALF_WIDTH, HALF_HEIGHT = 98.0, 18.0
-_PITCHES = {1: (214.0, 78.0), 0: (370.0, 62.0), None: (230.0, 74.0)}  # by the axis of flow
-
 
 class Scene:
     def __init__(self, drawing: Drawing) -> None:
         self.drawing = drawing
-        self.pitch = _PITCHES[drawing.flow]
+        self.pitch = PITCHES[drawing.flow]
         self.centres = drawing.centres * self.pitch
+        self.half_widths = np.array([drawing.widths.get(box.name, 2 * HALF_WIDTH) / 2 for box in drawing.boxes])
+        self.corners = np.array([(each.low, each.high) for each in drawing.frames]).reshape(-1, 2, 2) * self.pitch
+        self.frames = {frame.block.name: number for number, frame in enumerate(drawing.frames)}
         self._xs, self._ys = np.ascontiguousarray(self.centres.T, np.float32)
         self.numbers = {node.name: number for number, box in enumerate(drawing.boxes) for node in box.nodes}
         self.numbers.update((box.name, number) for number, box in enumerate(drawing.boxes))
@@ -37,10 +39,11 @@ class Scene:
         self.delegates = [
             place for place in dict.fromkeys(box.place for box in drawing.boxes) if place not in ("", "CPU")
         ]
-        margin = np.array([HALF_WIDTH + 30, HALF_HEIGHT + 30])
-        bends = np.array([bend for edge in drawing.edges for bend in edge.bends or ()]).reshape(-1, 2)
-        everything = np.vstack([self.centres, bends * self.pitch]) if drawing.boxes else np.zeros((1, 2))
-        self.low, self.high = everything.min(0) - margin, everything.max(0) + margin
+        bends = np.array([bend for edge in drawing.edges for bend in edge.bends or ()]).reshape(-1, 2) * self.pitch
+        halves = np.stack([self.half_widths, np.full(len(self.centres), HALF_HEIGHT)], axis=1)
+        everything = np.vstack([self.centres - halves, self.centres + halves, bends, self.corners.reshape(-1, 2)])
+        everything = everything if drawing.boxes else np.zeros((1, 2))
+        self.low, self.high = everything.min(0) - (30, 40), everything.max(0) + 30
 
     def within(self, low: Array, high: Array) -> Array:
         """The boxes whose centres lie in a rectangle."""
@@ -49,7 +52,41 @@ class Scene:
 
     def touching(self, low: Array, high: Array) -> Array:
         """The boxes that reach into a rectangle."""
-        return self.within(low - (HALF_WIDTH, HALF_HEIGHT), high + np.array([HALF_WIDTH, HALF_HEIGHT]))
+        (_, top), (_, bottom) = low.tolist(), high.tolist()
+        level = np.flatnonzero((self._ys >= top - HALF_HEIGHT) & (self._ys <= bottom + HALF_HEIGHT))
+        xs, halves = self._xs[level], self.half_widths[level]
+        return level[(xs + halves >= low[0]) & (xs - halves <= high[0])]
+
+    def box_at(self, point: Point, reach: float = 0) -> int:
+        """The one on top, or -1."""
+        found = self.touching(np.subtract(point, reach), np.add(point, reach))
+        return int(found[-1]) if len(found) else -1
+
+    def frames_touching(self, low: Array, high: Array) -> list[int]:
+        is_in_reach = (self.corners[:, 0] <= high) & (self.corners[:, 1] >= low)
+        return list(map(int, np.flatnonzero(is_in_reach.all(1))))
+
+    def blocks_at(self, point: Point) -> list[NodeBlock]:
+        """Those whose frames hold it, outermost first."""
+        return [self.drawing.frames[number].block for number in self.frames_touching(np.array(point), np.array(point))]
+
+    def has(self, name: str | None) -> bool:
+        return name in self.numbers or name in self.frames
+
+    def bounds_of(self, name: str) -> Array:
+        """The corners of a frame, or of the box that is or holds this."""
+        if name in self.frames:
+            return np.asarray(self.corners[self.frames[name]])
+        half = np.array([self.half_widths[self.numbers[name]], HALF_HEIGHT])
+        return np.asarray(self.centres[self.numbers[name]] + np.stack([-half, half]))
+
+    def centre_of(self, name: str) -> Point:
+        """For a frame, where its block would be if it were folded at its start."""
+        (left, top), (right, bottom) = self.bounds_of(name).tolist()
+        if name not in self.frames:
+            return (left + right) / 2, (top + bottom) / 2
+        is_sideways = self.drawing.flow == 0
+        return (left + HALF_WIDTH, (top + bottom) / 2) if is_sideways else ((left + right) / 2, top + HALF_HEIGHT)
 
     def edges_within(self, view: Array, numbers: list[int]) -> list[Edge]:
         """Those of these boxes, and those that may pass through `view`, which is [low, high]."""
@@ -76,7 +113,7 @@ class Scene:
         (x, y), side = self.centres[self.numbers[port.box]].tolist(), 1 if port.is_result else -1
         if self.drawing.flow == 0:
             return x + side * HALF_WIDTH, y + 2 * HALF_HEIGHT * port.offset
-        return x + 2 * HALF_WIDTH * port.offset, y + side * HALF_HEIGHT
+        return x + 2 * float(self.half_widths[self.numbers[port.box]]) * port.offset, y + side * HALF_HEIGHT
 
     @cached_property
     def sources(self) -> dict[str, int]:

@@ -29,8 +29,9 @@ class Box:
     title: str
     value: str | None  # the tensor that stands for it
     nodes: tuple[Node, ...] = ()
-    place: str = ""  # the delegate, branch or round that holds all of it
-    note: str = ""
+    place: str = ""  # the delegate that holds all of it
+    within: tuple[NodeBlock, ...] = ()  # the unfolded blocks around it, outermost first
+    block: NodeBlock | None = None  # the folded one that it stands for
 
 
 def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
@@ -46,7 +47,7 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
     sources = {name: Box(its_kind, name, name, name) for name, its_kind in given.items()}
     boxes.add_nodes_from(sources.values())
     edges: dict[tuple[Box, Box], dict[str, object]] = {}
-    visible = list(_visible(root, folded, kind))
+    visible = list(_visible(root, (), folded, kind))
     sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
     begun: set[Turn] = set()
     for box in visible:
@@ -67,14 +68,15 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
     return boxes
 
 
-def _visible(block: NodeBlock, folded: Collection[str], kind: BoxKind, frame: str = "") -> Iterator[Box]:
-    for part in block.parts:
+def _visible(root: NodeBlock, within: tuple[NodeBlock, ...], folded: Collection[str], kind: BoxKind) -> Iterator[Box]:
+    for part in (within[-1] if within else root).parts:
         if isinstance(part, Node):
-            yield Box(kind, part.name, part.name, next(iter(part.outputs), None), (part,), part.place or frame)
+            title = root.title_of(part) if part.module else part.name
+            yield Box(kind, part.name, title, next(iter(part.outputs), None), (part,), part.place, within)
         elif part.name not in folded:
-            yield from _visible(part, folded, kind, part.frame or frame)
+            yield from _visible(root, (*within, part), folded, kind)
         else:
             places = {node.place for node in part.nodes}
             result = next((node.outputs[0] for node in reversed(part.nodes) if node.outputs), None)
-            place = (places.pop() if len(places) == 1 else "") or frame
-            yield Box(BoxKind.BLOCK, part.name, part.title, result, part.nodes, place, part.note)
+            place = places.pop() if len(places) == 1 else ""
+            yield Box(BoxKind.BLOCK, part.name, part.title, result, part.nodes, place, within, part)

@@ -2,17 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import PureWindowsPath
+from typing import TypedDict
 
 _FRAME = re.compile(r'File "([^"]*)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 
 
-def source_line(frames: Sequence[tuple[str, int | str, str]]) -> str:
-    """The innermost (file, line, text) that is the model's own code, and not one of PyTorch's layers."""
+class Provenance(TypedDict):
+    """As the fields of a Node."""
+
+    source_line: str
+    stack: tuple[str, ...]
+
+
+def provenance(frames: Sequence[tuple[str, int | str, str]]) -> Provenance:
+    """Of those (file, line, text) that are the model's own code, and not one of PyTorch's layers."""
     paths = [(PureWindowsPath(file), line, text) for file, line, text in frames]  # it takes either kind of slash
     own = [frame for frame in paths if "torch" not in frame[0].parts] or paths
-    return f"{own[-1][0].name}:{own[-1][1]}: {own[-1][2].strip()}" if own else ""
+    stack = tuple(f"{path.name}:{line}: {text.strip()}" for path, line, text in own)
+    return Provenance(source_line=stack[-1] if stack else "", stack=stack)
 
 
-def innermost_frame(stack_trace: str) -> str:
-    return source_line(_FRAME.findall(stack_trace))
+@lru_cache(256)  # each layer repeats the traces of the one before
+def traced_provenance(stack_trace: str) -> Provenance:
+    return provenance(_FRAME.findall(stack_trace))

@@ -57,7 +57,7 @@ class App:
         dpg.set_exit_callback(self._hear_close_button)
         with dpg.handler_registry():
             closers = self.picker.close, self._runner.close, self._operators.close, lambda: dpg.hide_item("shortcuts")
-            for leave in (*closers, self.graph.gestures.cancel):
+            for leave in (*closers, self.graph.gestures.cancel, self.graph.close_lists):
                 dpg.add_key_press_handler(dpg.mvKey_Escape, callback=leave)
         dpg.setup_dearpygui()
         dpg.show_viewport(maximized=fills_screen)  # or its title bar would push its foot off the screen

@@ -102,6 +102,7 @@ class Node:
     shader: UserShader | None = None
     regions: tuple[Region, ...] = ()
     keeps_float32: bool = False  # whatever the precision
+    stack: tuple[str, ...] = field(default=(), repr=False)  # the calls down to `source_line`; it is not saved
     # In an unrolled graph:
     within: tuple[Turn, ...] = ()  # outermost first
     written_as: str = ""  # its name without the rounds' numbers, if it has any

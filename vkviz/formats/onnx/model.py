@@ -18,7 +18,7 @@ from vkviz.formats.onnx.control import without_batch
 from vkviz.formats.onnx.domains import ROWS
 from vkviz.formats.onnx.weights import Weights, element_type, parse_without_weights, type_refusal
 from vkviz.formats.onnx.working_sizes import with_working_sizes
-from vkviz.formats.provenance import innermost_frame
+from vkviz.formats.provenance import traced_provenance
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Format, Graph, Input, Ref, Region, Size, Weight
 from vkviz_runtime.graph.weights import MappedFile
@@ -225,7 +225,7 @@ class _GraphReader:
             operands,
             [Format()] * len(results),
             module=_module_path(facts.get("pkg.torch.onnx.name_scopes", ""), node.name),
-            source_line=innermost_frame(facts.get("pkg.torch.onnx.stack_trace", "")),
+            **traced_provenance(facts.get("pkg.torch.onnx.stack_trace", "")),
             regions=regions,
         )
         self.known.update(zip(results, refs, strict=True))

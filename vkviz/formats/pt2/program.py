@@ -9,7 +9,7 @@ import numpy as np
 
 from vkviz.formats.aten import AtenName
 from vkviz.formats.draft import Call, Draft, call, refusing
-from vkviz.formats.provenance import innermost_frame
+from vkviz.formats.provenance import traced_provenance
 from vkviz.formats.pt2 import schema
 from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
@@ -184,7 +184,7 @@ class _ProgramReader:
             arguments,
             [Format(part_type(scalar_type(meta.dtype)) if meta else None) for meta in metas],
             module=_module_path(node.metadata.get("nn_module_stack", "")),
-            source_line=innermost_frame(node.metadata.get("stack_trace", "")),
+            **traced_provenance(node.metadata.get("stack_trace", "")),
             **details,
         )
         self.draft.aliases.update(
@@ -268,10 +268,13 @@ def _types(metas: list[schema.TensorMeta | None]) -> list[FileType]:
     return [scalar_type(meta.dtype) for meta in metas if meta]
 
 
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # PyTorch's mark on a node that one of its passes added
+
+
 def _module_path(stack: str) -> str:
     """From `key,path,class` entries, of which the last is the innermost."""
     paths = re.findall(r"(?:^|;)[^,;]*,([^,;]*),", stack)
-    return str(paths[-1]) if paths else ""
+    return str(paths[-1]) if paths and paths[-1] != _NO_MODULE else ""
 
 
 def _pickled(name: str) -> NoReturn:

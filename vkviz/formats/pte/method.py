@@ -8,7 +8,7 @@ import numpy as np
 
 from vkviz.formats.aten import AtenName
 from vkviz.formats.draft import Call, Draft, call, refusing
-from vkviz.formats.provenance import source_line
+from vkviz.formats.provenance import Provenance, provenance
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Bytes, Container, scalar_type
 from vkviz.formats.pte.delegate import BACKEND, VulkanDelegate
@@ -81,12 +81,12 @@ class _MethodReader:
         number = block.start
         while number < block.stop:
             frames = chain.stack_traces[number].frames if number < len(chain.stack_traces) else ()
-            line = source_line([(each.file, each.line, each.text) for each in frames])
+            source = provenance([(each.file, each.line, each.text) for each in frames])
             if self.follows_jumps and (cond := cond_at(self.method, chain, number, block.stop)):
-                self._cond(chain, cond, position=(number,), source_line=line)
+                self._cond(chain, cond, position=(number,), **source)
                 number = cond.branches[-1].stop
             else:
-                self._instruction(number, chain.instructions[number], line)
+                self._instruction(number, chain.instructions[number], source)
                 number += 1
 
     def _cond(self, chain: schema.Chain, cond: Cond, **details: Any) -> None:
@@ -130,8 +130,8 @@ class _MethodReader:
         self.draft.inputs.append(Input(name, spec, bounded=bounded, example=example))
         self._write(index, Ref(name))
 
-    def _instruction(self, number: int, instruction: schema.Instruction, line: str) -> None:
-        details = {"position": (number,), "source_line": line}
+    def _instruction(self, number: int, instruction: schema.Instruction, source: Provenance) -> None:
+        details = {"position": (number,), **source}
         match instruction.action:
             case schema.KernelCall(operator, args):
                 self._kernel(self.method.operators[operator], args, details)

@@ -21,6 +21,7 @@ from vkviz_runtime.graph import Graph, Input, Node
 
 INPUT = "input"  # what the palette offers beside the operators
 NOT_EDITABLE = "a model with branches, loops or sequences is drawn as it runs; to change it, save it and edit the JSON"
+READ_ONLY = "the model is read-only until you click Edit"
 
 _FIRST_SHAPE = (1, 4, 8)
 
@@ -55,7 +56,27 @@ class Editor:
 
     @property
     def can_edit(self) -> bool:
-        return self._state.model is not None
+        return self._is_editable and not self.document.is_read_only
+
+    @property
+    def is_locked(self) -> bool:
+        """Only the user's choice stands in the way of an edit."""
+        return self._is_editable and self.document.is_read_only
+
+    @property
+    def _is_editable(self) -> bool:
+        return self._state.model is not None and not self.document.is_unrolled
+
+    def unlock(self) -> None:
+        self.document.is_unlocked, self.notice = True, None
+
+    def check_editable(self) -> None:
+        if self._controller.is_opening or not self._state.snapshot:
+            raise InputError("no graph is open yet")
+        if not self._state.model:
+            raise InputError(f"an edit {NEEDS_A_MODEL}")
+        if not self.can_edit:
+            raise InputError(READ_ONLY if self.is_locked else NOT_EDITABLE)
 
     # Selecting
 
@@ -102,12 +123,7 @@ class Editor:
         renamed: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
         """Raises the reason, if it is refused."""
-        if self._controller.is_opening or not self._state.snapshot:
-            raise InputError("no graph is open yet")
-        if not self.can_edit:
-            raise InputError(f"an edit {NEEDS_A_MODEL}")
-        if self.document.is_unrolled:
-            raise InputError(NOT_EDITABLE)
+        self.check_editable()
         if (graph := change(self.graph)) is not self.graph:
             self.document.edit(graph, wishes, renamed)
             self._follow(renamed)

@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.drawing.painting import LABELLED_ZOOM
 from vkviz.drawing.ports import Port, inlets, outlets
 from vkviz.drawing.redrawing import LaidOut, moved
-from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point
+from vkviz.drawing.scene import Point
 from vkviz.drawing.structure import Box
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.control.document import Version
@@ -67,7 +67,7 @@ class Gestures:
     def take(self, mouse: Mouse) -> Mouse:
         """Returns what is left for the camera and the debugger."""
         is_press, self._was_pressed = mouse.pressed_at and not self._was_pressed, mouse.pressed_at is not None
-        is_on_graph = mouse.at is not None and (self._drag is not None or not self._view.is_on_minimap(mouse.at))
+        is_on_graph = mouse.at is not None and (self._drag is not None or self._view.is_on_graph(mouse.at))
         self.pointer = self._view.in_scene(mouse.at) if mouse.at and is_on_graph else None
         if self._drag and self._drag.version is not self._editor.document.now:
             self.cancel()
@@ -82,9 +82,10 @@ class Gestures:
         if mouse.right_clicked and self.port and not self.port.is_result:
             self._editor.disconnect(self.port)
             return mouse._replace(right_clicked=False)
-        if mouse.right_clicked and self.pointer and not box:
+        if mouse.right_clicked and self.pointer and not box and self._editor.can_edit:
             self._offer_operators(Spot(self.in_units(self.pointer)))
-        elif mouse.clicked and self.pointer and not box and self._deselects:
+            return mouse._replace(right_clicked=False)
+        if mouse.clicked and self.pointer and not box and self._deselects:
             self._editor.choose([])
         return mouse
 
@@ -94,10 +95,8 @@ class Gestures:
         return self._editor.document.is_being_built or len(self._editor.chosen) > 1
 
     def _box_at(self, point: Point, margin: float = 0) -> Box | None:
-        half_size = HALF_WIDTH + margin, HALF_HEIGHT + margin
-        scene, reach = self._view.scene, np.maximum(half_size, 3 / self._view.zoom)
-        found = scene.within(point - reach, point + reach)
-        return scene.drawing.boxes[found[-1]] if len(found) else None
+        number = self._view.box_at(point, margin)
+        return self._view.scene.drawing.boxes[number] if number >= 0 else None
 
     def _port_at(self, point: Point, box: Box | None) -> Port | None:
         reach, scene, wire = _PORT_REACH / self._view.zoom, self._view.scene, self.wire
@@ -123,7 +122,7 @@ class Gestures:
             source = scene.sources.get(port.value or "") if not port.is_result else None
             feeding = [] if source is None else outlets(scene.drawing.boxes[source])
             what = next((Wire(each, port) for each in feeding if each.value == port.value), Wire(port))
-        elif not _is_adding() and (box is None or self._view.zoom < LABELLED_ZOOM / 2):
+        elif not _is_adding() and not (box and self._editor.can_edit and self._view.zoom >= LABELLED_ZOOM / 2):
             return
         self._drag = _Drag(now, point, point, what, now.laid_out)
 
@@ -138,7 +137,7 @@ class Gestures:
             self._view.origin = self._view.origin + _PAN_SPEED * (
                 np.clip(mouse.at, 0, self._view.canvas.size) - mouse.at
             )
-            if isinstance(drag.what, Box):
+            if isinstance(drag.what, Box) and self._editor.can_edit:
                 self._move(drag, drag.what, is_first)
 
     def _move(self, drag: _Drag, box: Box, is_first: bool) -> None:

@@ -65,6 +65,8 @@ class OperatorPalette:
 
     def open(self, spot: Spot) -> None:
         """By the pointer if the box will go there, and otherwise at the top of the graph."""
+        with self._editor.telling():
+            self._editor.check_editable()
         if not self._editor.can_edit:
             return
         self._spot, self._query = spot, None

@@ -10,7 +10,8 @@ from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.painting import DETAILED_ZOOM, LABELLED_ZOOM, Look
 from vkviz.drawing.ports import Port, inlets, outlets
-from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point
+from vkviz.drawing.scene import Point
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH
 from vkviz.drawing.structure import BoxKind
 from vkviz.gui.builder.editor import Editor
 from vkviz.gui.builder.gestures import Gestures
@@ -44,7 +45,7 @@ class Overlay:
         near = scene.numbers.get(gestures.port.box, -1) if gestures.port else hovered
         for number in view.visible().tolist() if view.zoom >= LABELLED_ZOOM else ():
             box = scene.drawing.boxes[number]
-            is_at_hand = number == near or (number == look.selected and look.has_ports)
+            is_at_hand = (number == near and self._editor.can_edit) or (number == look.selected and look.has_ports)
             for ports in (inlets(box), outlets(box)):
                 for port in ports:
                     self._draw_port(port, ports, is_at_hand, look.has_ports)
@@ -63,7 +64,7 @@ class Overlay:
                 self._canvas.text(at, line, palette.FAINT if row else palette.DIM, align=0.5)
         if notice := self._editor.notice:
             columns = int(self._canvas.size[0] / palette.text_width("x", 12)) - 6
-            self._draw_plate((10, 8), textwrap.wrap(notice.text, max(columns, 8)))
+            self._draw_plate((10, 28), textwrap.wrap(notice.text, max(columns, 8)))
 
     def explained(self, look: Look, port: Port) -> list[str]:
         """For a tooltip."""

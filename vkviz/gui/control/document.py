@@ -41,6 +41,7 @@ class Document:
         self._filed_shaders = _shaders_from_file(graph)
         self._unrolled: Graph | None = None
         self.path_taken: list[object] = []  # the wiring of the unrolled graph
+        self.is_unlocked = False  # the user has chosen to edit it
         self._past: list[Version] = []
         self._future: list[Version] = []
 
@@ -82,6 +83,10 @@ class Document:
     @property
     def is_being_built(self) -> bool:
         return not (self._trace or self.is_unrolled) and (self.is_modified or self.file == self.own_file)
+
+    @property
+    def is_read_only(self) -> bool:
+        return not (self.is_being_built or self.is_unlocked)
 
     @property
     def added_shaders(self) -> dict[str, UserShader]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 
 from vkviz.drawing import sugiyama
 from vkviz.drawing.arrange import TOP_DOWN
@@ -10,6 +11,8 @@ from vkviz.drawing.redrawing import LaidOut, lay_out
 from vkviz.drawing.structure import BoxKind
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document, Version
+
+_MOST_SHOWN_WHOLE = 60  # nodes
 
 Refold = Callable[[NodeBlock, frozenset[str]], frozenset[str]]
 
@@ -45,27 +48,28 @@ class Folding:
         """Afresh, with no box where a hand has put it."""
         self._request(lambda _, folded: folded, None, arrangement)
 
-    def unfold(self, node: str) -> None:
-        """The block that is drawn in its place."""
-        self._request(
-            lambda root, folded: folded - set([name for name in _around(root, node) if name in folded][:1]), node
-        )
+    def unfold(self, block: NodeBlock, *, wholly: bool = False) -> None:
+        """With the blocks around it, and if `wholly`, those within it."""
+        names = {block.name, *(each.name for each in block.inner() if wholly)}
+        if now := self._state.document.now.laid_out:
+            around = _around(now.root, block.nodes[0].name)
+            names.update(takewhile(block.name.__ne__, around))
+            if names & now.folded:
+                self._request(lambda _, folded: folded - names, block.name)
+
+    def show(self, block: NodeBlock) -> None:
+        """Down to its nodes, unless they are many."""
+        self.unfold(block, wholly=len(block.nodes) <= _MOST_SHOWN_WHOLE)
+
+    def fold(self, block: NodeBlock) -> None:
+        self._request(lambda _, folded: folded | {block.name}, block.name)
 
     def uncover(self, node: str) -> None:
         if (now := self._state.document.now.laid_out) and now.folded.intersection(_around(now.root, node)):
             self._request(lambda root, folded: folded.difference(_around(root, node)), node)
 
-    def fold_around(self, node: str) -> None:
-        """The innermost block around it that is still open."""
-
-        def innermost(root: NodeBlock, folded: frozenset[str]) -> list[str]:
-            around = _around(root, node)
-            return around[: next((at for at, name in enumerate(around) if name in folded), None)][-1:]
-
-        if (now := self._state.document.now.laid_out) and innermost(now.root, now.folded):
-            self._request(lambda root, folded: folded.union(innermost(root, folded)), node)
-        else:
-            self._controller.say(f"{node} is in no block that could be folded.")
+    def fold_as_at_first(self) -> None:
+        self._request(lambda root, _: folded_at_first(root), None)
 
     def fold_all(self, wanted: bool) -> None:
         self._request(lambda root, _: frozenset(block.name for block in root.inner() if wanted), None)

@@ -13,6 +13,7 @@ import numpy as np
 from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
+from vkviz.drawing.blocks import in_drawing_order
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.graph_json import save_graph
 from vkviz.formats.loading import load
@@ -68,16 +69,25 @@ def open_document(
     _show(controller, document, partial(controller.holder.open, prepare=prepare, **settings), forget_last_file)
 
 
-def reload(controller: Controller) -> None:
+def attach_source(controller: Controller, source: Path) -> None:
+    """Its names and source lines go onto the open model."""
+    if controller.state.document.file:
+        controller.confirm("Attaching the source", partial(reload, controller, str(source)))
+    else:
+        controller.say("A source can be attached only to a model that was opened from a file.")
+
+
+def reload(controller: Controller, new_source: str = "") -> None:
     """Open the file again, and keep all that was chosen for it, as far as it still fits. It does not ask."""
     state, old = controller.state, controller.state.document
+    source = new_source or old.source
     shaders = {} if old.is_modified else old.added_shaders
     shaders |= dict([state.awaited_shader] if state.awaited_shader else [])
     refusals: list[str] = []
 
     def read() -> Document:
         graph = load(str(old.file), old.graph.method or None)
-        document = Document(with_source(graph, load(old.source)) if old.source else graph, source=old.source)
+        document = Document(with_source(graph, load(source)) if source else graph, source=source)
         document.is_sample = old.is_sample
         return document
 
@@ -100,13 +110,20 @@ def reload(controller: Controller) -> None:
     def finish() -> None:
         nodes = state.snapshot.outline.nodes if state.snapshot else {}
         state.breakpoints -= {each for each in state.breakpoints if isinstance(each, str) and each not in nodes}
+        if new_source:
+            drawn = in_drawing_order(state.document.graph)
+            named = sum(bool(node.module or node.source_line) for node in drawn)
+            controller.say(
+                f"{Path(source).name} gives {named:,} of the {len(drawn):,} nodes their place in the source."
+            )
         controller.caution(refusals)
         for node in shaders.keys() & nodes.keys():  # it is awaited, so no verdict passes over it
             ShaderActions(controller).use(node, shaders[node])
 
     if old.file:
         start = partial(controller.holder.replace, prepare=prepare)
-        _read(controller, f"Reloading {old.title}", read, partial(_show, controller, start=start, then=finish))
+        title = f"Matching {Path(source).name}" if new_source else f"Reloading {old.title}"
+        _read(controller, title, read, partial(_show, controller, start=start, then=finish))
 
 
 def choose_device(controller: Controller, device: str | ExecuTorchRunner) -> None:

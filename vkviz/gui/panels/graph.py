@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,14 @@ from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import ARRANGEMENTS
+from vkviz.drawing.blocks import NodeBlock
 from vkviz.drawing.colouring import Colouring, by_number, by_operator, with_gaps
-from vkviz.drawing.outline import find_nodes
 from vkviz.drawing.painting import READABLE_ZOOM, Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.redrawing import LaidOut
 from vkviz.drawing.scene import Point, Scene
+from vkviz.drawing.searching import Match, search
+from vkviz.drawing.sizes import TITLE_HEIGHT
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz.gui.builder.editor import Editor, Spot
 from vkviz.gui.builder.gestures import Gestures
@@ -31,6 +34,8 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.panels.graph_list import GraphList
+from vkviz.gui.panels.graph_menu import GraphMenu
 from vkviz.gui.panels.override_strip import OverrideStrip
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
@@ -53,6 +58,10 @@ _SPELLINGS: dict[Measure, Callable[[float], str]] = {
 }
 _AGAINST_A_RUN = Measure.ERROR, Measure.OWN_ERROR
 _LACKS = {Measure.HEALTH: "not seen", Measure.ERROR: "not judged", Measure.OWN_ERROR: "not judged"}
+_SEARCH_TIP = (
+    "Modules, nodes, inputs, outputs and weights, by name, operator or shape (Ctrl+F). "
+    "Enter, F3 and the arrow keys go through the list, and Escape closes it."
+)
 
 
 class GraphPanel:
@@ -62,27 +71,36 @@ class GraphPanel:
         self.shown: LaidOut | None = None
         self._followed: str | None = None
         self._colouring = Computed[tuple[Scene, Colouring]](controller.worker, "Measuring")
-        self._found = Computed[list[str]](controller.sheet_worker, "Searching")
+        self._found = Computed[list[Match]](controller.sheet_worker, "Searching")
+        self._operator_colours: tuple[object, Colouring] = None, _UNCOLOURED
+        self._wanted_block: str | None = None  # the camera goes there once it is laid out
+        self._wants_tree: bool | None = None  # by default, if the graph is large
         self._look_of: object = None
-        self._wants_next_match = False
+        self._blamed: frozenset[str] = frozenset()
+        self._visited: Match | None = None
+        self._steps_to_match = 0
         with docking.panel("Graph", scrolls=False) as window:
             dpg.add_spacer(height=0)
             with dpg.group(horizontal=True, indent=theme.px(8)):
+                dpg.add_button(label="Tree", tag="graph.tree", callback=self._toggle_tree)
+                with_tip("graph.tree", "Show or hide the tree of modules. A click on one of them goes there.")
+                dpg.add_button(label="Edit", tag="graph.edit", callback=editor.unlock)
+                with_tip("graph.edit", "The model is read-only until you click here. Its file is never changed.")
                 dpg.add_button(label="+ Add", tag="graph.add", callback=self.offer_operators)
                 with_tip("graph.add", "Add an input or an operator (A), after the selected box.")
-                hint = "Find a node"
-                dpg.add_input_text(tag="graph.search", hint=hint, width=theme.px(-246), auto_select_all=True)
-                with_tip(
-                    "graph.search", "By name, module, operator or shape (Ctrl+F). Enter and F3 go to the next match."
-                )
+                dpg.add_input_text(tag="graph.search", hint="Find", width=theme.px(-246), auto_select_all=True)
+                with_tip("graph.search", _SEARCH_TIP)
                 tall = {"height_mode": dpg.mvComboHeight_Large}
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange, **tall)
-                dpg.add_combo(tag="graph.colour", default_value=_PLAIN, width=theme.px(112), **tall)
+                dpg.add_combo(tag="graph.colour", default_value=_BY_OPERATOR, width=theme.px(112), **tall)
                 with_tip("graph.colour", "What to colour by. The total error is against the Run in the Compare menu.")
                 for combo in ("graph.layout", "graph.colour"):
                     dpg.bind_item_theme(combo, theme.PADDED)
             self._overrides = OverrideStrip(controller, window)
-            self.view = GraphCanvas(window)
+            with dpg.group(horizontal=True, horizontal_spacing=0):
+                self.list = GraphList(window, self.folding, self.show_block, self._visit)
+                self.view = GraphCanvas(window)
+        self.menu = GraphMenu(controller, editor, self.folding, self.view.fit)
         self.gestures = Gestures(editor, self.view, operators.open)
         self._overlay = Overlay(editor, self.view, self.gestures)
         dpg.bind_item_theme(window, theme.FLUSH)
@@ -105,22 +123,32 @@ class GraphPanel:
         dpg.set_value("graph.layout", laid_out.arrangement)
         hovered = self.view.move(mouse)
         self._react(mouse, scene.drawing.boxes[hovered] if hovered >= 0 else None)
+        found, crumb = self._search(snapshot, laid_out.root), self._follow_breadcrumb(laid_out.root, mouse)
         if state.selection.node != self._followed:
             self._followed = state.selection.node
             if self._followed in scene.numbers and not self.gestures.is_at_work:
                 (self.view.nudge if self._editor.has_chosen else self.view.reveal)(self._followed)
-        colouring, found = self._coloured(snapshot, scene), self._search(snapshot)
+        if self._wanted_block and not self._controller.layout_worker.is_busy:
+            if scene.has(self._wanted_block):
+                self.view.show(self._wanted_block)
+            self._wanted_block = None
+        colouring = self._coloured(snapshot, scene)
         look = self._look(snapshot, scene, colouring, found)
-        if canvas.needs_redraw(look, hovered, self._overlay.key, self.view.zoom, *self.view.origin):
+        self._update_list(laid_out, found)
+        shown = look, hovered, crumb, self.view.breadcrumb.names, self._overlay.key, self._editor.can_edit
+        if canvas.needs_redraw(*shown, self.view.zoom, *self.view.origin):
             self.view.draw(look, hovered)
             if snapshot.model:
                 self._overlay.draw(snapshot.model, look, hovered)
             self.view.draw_minimap()
-            self._draw_footer(colouring, found)
+            self.view.breadcrumb.draw(crumb)
+            self._draw_footer(colouring)
             if mouse.at and not mouse.pressed_at and self.gestures.port:
                 canvas.tooltip(mouse.at, self._overlay.explained(look, self.gestures.port))
             elif mouse.at and not mouse.pressed_at and hovered >= 0 and self._needs_tip(scene.drawing.boxes[hovered]):
-                canvas.tooltip(mouse.at, _explained(snapshot, scene.drawing.boxes[hovered]))
+                columns = max(int((canvas.size[0] - 18) / palette.text_width("x", 13)), 8)
+                lines = _explained(snapshot, scene.drawing.boxes[hovered])
+                canvas.tooltip(mouse.at, [part for line in lines for part in textwrap.wrap(line, columns) or [""]])
 
     @property
     def pointed_place(self) -> Point | None:
@@ -135,7 +163,19 @@ class GraphPanel:
             self._operators.open(Spot(self.pointed_place))
 
     def next_match(self) -> None:
-        self._wants_next_match = True
+        self._steps_to_match = 1
+
+    def close_lists(self) -> None:
+        self.menu.close()
+        dpg.set_value("graph.search", "")
+
+    def show_block(self, block: NodeBlock) -> None:
+        """Unfolded, and with its result selected."""
+        self.folding.show(block)
+        self._wanted_block = block.name
+        self._controller.select_node(
+            next((node for node in reversed(block.nodes) if node.outputs), block.nodes[-1]).name
+        )
 
     def go_to(self, node: str) -> None:
         self._controller.select_node(node)
@@ -155,8 +195,48 @@ class GraphPanel:
         colourings = [_PLAIN, _BY_OPERATOR, *(each for each in Measure if has_model or each not in _AGAINST_A_RUN)]
         dpg.configure_item("graph.colour", items=colourings)
         if dpg.get_value("graph.colour") not in colourings:
-            dpg.set_value("graph.colour", _PLAIN)
-        show_with_tip("graph.add", has_model and not self._controller.state.document.is_unrolled)
+            dpg.set_value("graph.colour", _BY_OPERATOR)
+        show_with_tip("graph.add", self._editor.can_edit)
+        show_with_tip("graph.edit", self._editor.is_locked)
+        show_with_tip("graph.tree", bool(self.shown and self.shown.root.blocks))
+        dpg.bind_item_theme("graph.tree", theme.ACCENTED if self._has_tree else 0)
+
+    @property
+    def _has_tree(self) -> bool:
+        if not (self.shown and self.shown.root.blocks):
+            return False
+        return self.shown.root.is_large if self._wants_tree is None else self._wants_tree
+
+    def _toggle_tree(self) -> None:
+        self._wants_tree = not self._has_tree
+        self.close_lists()
+
+    def _update_list(self, laid_out: LaidOut, found: list[Match] | None) -> None:
+        if found is not None:
+            self.list.show_matches(found, self._place_among(found))
+        elif self._has_tree:
+            self.list.show_tree(laid_out, self._controller.state.selection.node or "", self._blamed)
+        else:
+            self.list.hide()
+
+    def _follow_breadcrumb(self, root: NodeBlock, mouse: Mouse) -> int:
+        """It leads to the selected node while that is on view, and otherwise to the middle of the view.
+
+        Returns the number of the name under the pointer.
+        """
+        state, view = self._controller.state, self.view
+        number = view.scene.numbers.get(state.selection.node or "", -1)
+        box = view.scene.drawing.boxes[number] if number in view.visible() else None
+        blocks = [*box.within, *filter(None, [box.block])] if box else view.frames_in_middle()
+        last = [box.title] if box and not box.block else []
+        view.breadcrumb.names = [state.document.title, *(each.title for each in blocks), *last] if root.blocks else []
+        pointed = view.breadcrumb.name_at(mouse.at)
+        if mouse.clicked and pointed == 0:
+            self.folding.fold_as_at_first()
+        elif mouse.clicked and 0 < pointed <= len(blocks):
+            self.folding.unfold(blocks[pointed - 1])
+            self._wanted_block = blocks[pointed - 1].name
+        return pointed
 
     def _adopt(self, laid_out: LaidOut) -> None:
         """The camera moves only for a new automatic layout, never for an edit."""
@@ -178,38 +258,58 @@ class GraphPanel:
         self.folding.arrange(dpg.get_value("graph.layout"))
 
     def _react(self, mouse: Mouse, box: Box | None) -> None:
-        if box is None:
-            if mouse.double_clicked:
-                self.view.fit()
-        elif mouse.right_clicked and box.nodes:
-            self.folding.fold_around(box.nodes[0].name)
-        elif mouse.double_clicked and box.kind is BoxKind.BLOCK:
-            self.folding.unfold(box.nodes[0].name)
-        elif mouse.clicked or mouse.double_clicked:
+        if not (mouse.at and self.view.is_on_graph(mouse.at)):
+            return
+        point = self.view.in_scene(mouse.at)
+        around = next(reversed(self.view.scene.blocks_at(point)), None)
+        if box and box.block and mouse.double_clicked:
+            self.folding.unfold(box.block)
+        elif box and (mouse.clicked or mouse.double_clicked or mouse.right_clicked):
             name = box.nodes[-1].name if box.nodes else box.name
             self._controller.select_node(name, box.value)
             self._followed = name
             if mouse.double_clicked:
                 stepping.run_to(self._controller, name)
+        elif mouse.double_clicked and around and point[1] < self.view.scene.bounds_of(around.name)[0, 1] + TITLE_HEIGHT:
+            self.folding.fold(around)
+        elif mouse.double_clicked:
+            self.view.fit()
+        if mouse.right_clicked:
+            self.menu.open(box, box.within[-1] if box and box.within else around)
 
-    def _search(self, snapshot: Snapshot) -> list[str] | None:
+    def _search(self, snapshot: Snapshot, root: NodeBlock) -> list[Match] | None:
         query = dpg.get_value("graph.search").strip()
+        dpg.configure_item(dpg.get_item_user_data("graph.search"), show=not query)  # its tip would cover the list
         if dpg.is_item_deactivated("graph.search") and dpg.is_key_down(dpg.mvKey_Return):
             self.next_match()
-        found = self._found.follow(query and (snapshot.trace, query), partial(find_nodes, snapshot.outline, query))
-        if self._wants_next_match and self._found.is_current:
-            self._wants_next_match, selected = False, self._controller.state.selection.node
+        if dpg.is_item_active("graph.search"):
+            self._steps_to_match += dpg.is_key_pressed(dpg.mvKey_Down) - dpg.is_key_pressed(dpg.mvKey_Up)
+        work = partial(search, snapshot.outline, root, snapshot.model.graph if snapshot.model else None, query)
+        found = self._found.follow(query and (snapshot.trace, root, query), work)
+        if self._steps_to_match and self._found.is_current:
             if found:
-                self.go_to(found[(found.index(selected) + 1) % len(found)] if selected in found else found[0])
+                place = self._place_among(found)
+                self._visit((place + self._steps_to_match) % len(found) if place >= 0 else 0)
+            self._steps_to_match = 0
         return found if query else None
+
+    def _place_among(self, found: list[Match]) -> int:
+        return found.index(self._visited) if self._visited in found else -1
+
+    def _visit(self, number: int) -> None:
+        self._visited = match = (self._found.result or [])[number]
+        if match.block:
+            self.show_block(match.block)
+        else:
+            self._controller.select_node(match.name, match.tensor)
+            self._followed = None
+            self.reveal(match.name)
 
     def _coloured(self, snapshot: Snapshot, scene: Scene) -> Colouring:
         chosen, controller = dpg.get_value("graph.colour"), self._controller
         boxes, other = scene.drawing.boxes, controller.state.other_run
 
         def work(session: Session) -> tuple[Scene, Colouring]:
-            if chosen == _BY_OPERATOR:
-                return scene, by_operator(boxes)
             what = Measure(chosen)
             numbers = measure(session, what, other, controller.worker.progress)
             if what is Measure.TIME and snapshot.is_recorded:
@@ -219,12 +319,16 @@ class GraphPanel:
                 colouring = with_gaps(colouring, boxes, _passed_over(snapshot) - numbers.keys(), _LACKS[what])
             return scene, colouring
 
+        if chosen == _BY_OPERATOR:  # at once, as it is the first thing to be seen
+            if self._operator_colours[0] is not boxes:
+                self._operator_colours = boxes, by_operator(boxes)
+            return self._operator_colours[1]
         if chosen == _PLAIN:
             return _UNCOLOURED_RECORDING if snapshot.is_recorded else _UNCOLOURED
         known = self._colouring.follow((snapshot, scene, chosen, other), controller.asking(snapshot, work))
         return known[1] if known and known[0] is scene else Colouring({}, [(palette.LINE, self._colouring.refusal)])
 
-    def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[str] | None) -> Look:
+    def _look(self, snapshot: Snapshot, scene: Scene, colouring: Colouring, found: list[Match] | None) -> Look:
         state = self._controller.state
         key = (
             snapshot,
@@ -241,9 +345,10 @@ class GraphPanel:
             rejected, refusing = _refusals(snapshot.model) if snapshot.model else ([], [])
             blamed = [*rejected, state.message and state.message.node]
             blamed += [each.node for each in errors_in(state.findings)]
+            self._blamed = frozenset(name for name in blamed if isinstance(name, str))
             faulty, breakpoints, matches, miswired, also = (
                 {scene.numbers[name] for name in names if isinstance(name, str) and name in scene.numbers}
-                for names in (blamed, state.breakpoints, found or (), refusing, chosen)
+                for names in (blamed, state.breakpoints, [each.name for each in found or ()], refusing, chosen)
             )
             selected = scene.numbers.get(state.selection.node or "", -1)
             self._look_of = key, chosen, has_ports
@@ -251,12 +356,10 @@ class GraphPanel:
             self._last_look = Look(snapshot.outline, snapshot.cursor, selected, -1, *marks, has_ports)
         return self._last_look
 
-    def _draw_footer(self, colouring: Colouring, found: list[str] | None) -> None:
+    def _draw_footer(self, colouring: Colouring) -> None:
         canvas, (width, height) = self.view.canvas, self.view.canvas.size
         canvas.box((0, height - FOOTER), (width, height), palette.CANVAS)
         y, legend = height - FOOTER / 2, colouring.legend
-        if found is not None:
-            legend = [(palette.CATEGORIES[4], f"{len(found):,} found"), *legend]
         if canvas.legend(10, y, legend or [(palette.LINE, "Run the graph to measure this.")]) < width - 40:
             canvas.text((width - 8, y), f"{self.view.zoom:.0%}", palette.FAINT, 12, align=1)
 
@@ -277,10 +380,17 @@ def _refusals(model: ModelSnapshot) -> tuple[list[str], list[str]]:
 
 def _explained(snapshot: Snapshot, box: Box) -> list[str]:
     result = snapshot.outline.describe(box.value or "")
-    if box.kind is BoxKind.BLOCK:
-        return [box.title, f"{len(box.nodes):,} nodes → {result}", "double-click unfolds"]
+    if box.block:
+        return [box.block.path or box.title, f"{len(box.nodes):,} nodes → {result}", "double-click unfolds"]
     if not box.nodes:
         return [box.title, result]
     (node,) = box.nodes
-    lines = node.op, result, node.module, node.source_line, "double-click runs to here · right-click folds"
+    lines = (
+        node.name,
+        node.op,
+        result,
+        node.module,
+        node.source_line,
+        "double-click runs to here · right-click for more",
+    )
     return [line for line in lines if line]

@@ -7,8 +7,11 @@ import dearpygui.dearpygui as dpg
 
 from vkviz import wording
 from vkviz.drawing import palette
+from vkviz.drawing.searching import parameter_names
+from vkviz.formats.pte import is_pte
 from vkviz.gui.builder.edit_tab import EditTab
 from vkviz.gui.builder.editor import Editor
+from vkviz.gui.control import opening
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.describing import (
     ON_THE_HOST,
@@ -18,10 +21,10 @@ from vkviz.gui.control.describing import (
     in_full,
     predicted_dispatches,
 )
-from vkviz.gui.control.state import ModelSnapshot, Selection, Snapshot
+from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import Switch
-from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz.gui.widgets.controls import Switch, with_tip
+from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.runner.run import Kernels
@@ -29,12 +32,18 @@ from vkviz_runtime.runner.run import Kernels
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
 
 
+def ask_for_source(controller: Controller, picker: FilePicker) -> None:
+    hint = "The export that this model was lowered from. Both run once on the reference, to match their nodes."
+    picker.ask(Request("Attach the source", (".pt2",), partial(opening.attach_source, controller), hint))
+
+
 class InspectorPanel:
     def __init__(self, controller: Controller, editor: Editor, picker: FilePicker) -> None:
-        self._controller, self._editor = controller, editor
-        self._shown: tuple[Snapshot, Selection, int] | None = None
+        self._controller, self._editor, self._picker = controller, editor, picker
+        self._shown: object = None
+        self._shows_stack = False
         with docking.panel("Inspector"):
-            self.switch = Switch("inspector", _SIDES)
+            self.switch = Switch("inspector", _SIDES, self._unlock_for_form)
             dpg.add_group(tag="inspector.content")
             with dpg.group(tag="inspector.form"):
                 self.edit_tab = EditTab(editor, picker)
@@ -43,11 +52,17 @@ class InspectorPanel:
         self.switch.choose("Edit")
         self.edit_tab.form.focus("name")
 
+    def _unlock_for_form(self) -> None:
+        if self.switch.chosen == "Edit":
+            self._editor.unlock()
+
     def update(self) -> None:
         self.edit_tab.form.poll()
         if self._editor.wants_form:
             self._editor.wants_form = False
             self.switch.choose("Edit")
+        if self._editor.is_locked and self.switch.chosen == "Edit":  # another model has been opened
+            self.switch.choose("Inspect")
         state = self._controller.state
         snapshot, selection = state.snapshot, state.selection
         is_editing = self.switch.chosen == "Edit" and not state.is_bare_trace
@@ -58,13 +73,15 @@ class InspectorPanel:
             self.edit_tab.update(state.model, selection)
             return
         self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / palette.text_width("x"))
-        if not snapshot or self._shown == (snapshot, selection, self._columns):
+        root = laid_out.root if (laid_out := state.document.now.laid_out) else None
+        shown = snapshot, selection, self._columns, root, self._shows_stack
+        if not snapshot or self._shown == shown:
             return
-        self._shown = snapshot, selection, self._columns
+        self._shown = shown
         dpg.delete_item("inspector.content", children_only=True)
         with dpg.group(parent="inspector.content"):
             if node := state.selected_node:
-                self._describe_node(snapshot, node)
+                self._describe_node(snapshot, node, root.title_of(node) if root else node.name)
             elif snapshot.model:
                 self._describe_model(snapshot, snapshot.model)
             else:
@@ -97,14 +114,36 @@ class InspectorPanel:
         if snapshot.kernels is Kernels.VKVIZ:
             facts |= {"dispatches": f"{len(steps):,}{numbered}", "on the device": wording.amount(memory)}
         _facts(facts)
+        self._offer_source(model)
         self._tensors(snapshot, "Inputs", ((each.name, each.name) for each in graph.inputs))
         self._tensors(snapshot, "State", ((each.name, each.name) for each in graph.states))
         self._tensors(snapshot, "Outputs", ((each.name, each.value) for each in graph.outputs))
 
-    def _describe_node(self, snapshot: Snapshot, node: Node) -> None:
-        _title(node.name, node.op)
-        for line in filter(None, (node.module, node.source_line)):
-            dpg.add_text(line, color=palette.FAINT, wrap=0)
+    def _offer_source(self, model: ModelSnapshot) -> None:
+        if is_pte(model.source) and not self._controller.state.document.source:
+            ask = partial(ask_for_source, self._controller, self._picker)
+            dpg.add_button(label="Attach its .pt2…", tag="inspector.attach", callback=ask)
+            with_tip(
+                "inspector.attach", "It gives the nodes their modules and source lines, and the weights their names."
+            )
+
+    def _describe_source(self, node: Node) -> None:
+        """The innermost call first."""
+        callers = node.stack[-2::-1]
+        for line in filter(None, [node.source_line, *(callers if self._shows_stack else ())]):
+            place, _, code = line.partition(": ")
+            _heading(place)
+            dpg.bind_item_font(dpg.add_text(code, wrap=0, show=bool(code)), theme.MONO)
+        if callers:
+            label = "Hide the stack" if self._shows_stack else f"Show {wording.counted(len(callers), 'caller')}"
+            dpg.add_button(label=label, tag="inspector.stack", small=True, callback=self._toggle_stack)
+
+    def _toggle_stack(self) -> None:
+        self._shows_stack = not self._shows_stack
+
+    def _describe_node(self, snapshot: Snapshot, node: Node, title: str) -> None:
+        _title(title, node.op if title == node.name else f"{node.name} · {node.op}")
+        dpg.add_text(node.module, color=palette.FAINT, wrap=0, show=bool(node.module))
         if model := snapshot.model:
             if problem := model.problem_at(node.name):
                 dpg.add_text(problem, color=palette.FAULT if node.kind else palette.CAUTION, wrap=0)
@@ -113,8 +152,13 @@ class InspectorPanel:
             attributes = model.plan.inference.operators.get(node.name, node).attributes
             facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
             _facts({"placed on": node.place} | facts)
-        self._tensors(snapshot, "Inputs", ((name, name) for name in node.reads))
+        weights = parameter_names(model.graph) if model else {}
+        labels = (weights.get(name, name).removeprefix(f"{node.module}.") for name in node.reads)
+        self._tensors(snapshot, "Inputs", zip(labels, node.reads, strict=True))
         self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
+        self._describe_source(node)
+        if model and not node.source_line:
+            self._offer_source(model)
 
     def _describe_command(self, snapshot: Snapshot, index: int) -> None:
         command, dispatch = snapshot.trace.commands[index], snapshot.trace.dispatches.get(index)

@@ -21,6 +21,7 @@ from vkviz.gui.control.state import NEEDS_A_MODEL
 from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.guide import Guide
+from vkviz.gui.panels.inspector import ask_for_source
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.commands import MenuCommand, add_menu_items, toggle_shortcut_list
@@ -63,6 +64,7 @@ class Menus:
             MenuCommand("File", "New graph", "Ctrl+N", new_graph),
             MenuCommand("File", "Open…", "Ctrl+O", self.ask_for_model),
             of_model("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
+            of_model("File", "Attach the source (.pt2)…", "", partial(ask_for_source, controller, picker)),
             *building,
             of_model("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             MenuCommand("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),

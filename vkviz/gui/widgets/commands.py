@@ -17,7 +17,7 @@ _POINTER = {
     "Ctrl+click": "Select a box too; Shift does the same",
     "Shift+drag": "Select all within a rectangle",
     "Double-click": "Run to a node, unfold a block, or fit the view",
-    "Right-click": "Fold a block, disconnect a port, or add here",
+    "Right-click": "A box's menu; when editing, disconnect or add",
     "Click a cell": "Keep its element lit in every view",
     "Ctrl+click a slider": "Type its value",
 }

@@ -1,4 +1,4 @@
-"""A camera on a scene, with a minimap."""
+"""A camera on a scene, with a minimap along one side."""
 
 import dataclasses
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import Drawing
-from vkviz.drawing.painting import READABLE_ZOOM, Look, paint
-from vkviz.drawing.scene import HALF_HEIGHT, HALF_WIDTH, Point, Scene
+from vkviz.drawing.blocks import NodeBlock
+from vkviz.drawing.painting import DETAILED_ZOOM, READABLE_ZOOM, Look, paint
+from vkviz.drawing.scene import Point, Scene
+from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH
+from vkviz.gui.widgets import breadcrumb
 from vkviz.gui.widgets.canvas import Canvas, Mouse, Picture
 from vkviz_runtime.tensor import Array
 
@@ -16,17 +19,18 @@ FOOTER = 22
 _HALF_BOX = np.array([HALF_WIDTH, HALF_HEIGHT])
 _MOST_DETAILED = 150  # boxes on screen; beyond it they are splashed into one picture
 _COARSENESS = 2  # screen pixels to one of that picture
-_MINIMAP = np.array([64, 128])
+_MINIMAP = 26  # its breadth
 
 
 class GraphCanvas:
     def __init__(self, window: str) -> None:
         self.canvas = Canvas("graph.canvas", window)
+        self.breadcrumb = breadcrumb.Breadcrumb(self.canvas)
         self.scene = Scene(Drawing([], np.zeros((0, 2)), [], 1))
         self.zoom = 1.0
         self.origin = np.zeros(2)  # where the scene's zero is on the canvas
         self._overview, self._minimap = Picture(), Picture()
-        self._coloured_for: Look | None = None
+        self._coloured_for: object = None
 
     def poll(self) -> Mouse:
         """When the canvas changes its size, what was in the middle stays there."""
@@ -35,7 +39,7 @@ class GraphCanvas:
         return mouse
 
     def adopt(self, scene: Scene, anchor: str | None) -> None:
-        was_at = self.centre_of(anchor) if anchor and anchor in self.scene.numbers and anchor in scene.numbers else None
+        was_at = self.centre_of(anchor) if anchor and self.scene.has(anchor) and scene.has(anchor) else None
         self.scene = scene
         if was_at and anchor:
             self.origin = self.origin + was_at - self.centre_of(anchor)
@@ -43,7 +47,7 @@ class GraphCanvas:
             self.fit(READABLE_ZOOM)
 
     def centre_of(self, name: str) -> Point:
-        return self.on_canvas(self.scene.centres[self.scene.numbers[name]].tolist())
+        return self.on_canvas(self.scene.centre_of(name))
 
     def on_canvas(self, point: Point) -> Point:
         x, y = (np.multiply(point, self.zoom) + self.origin).tolist()
@@ -69,9 +73,18 @@ class GraphCanvas:
         if not self.scene.drawing.boxes:  # room to build downwards
             self.zoom, self.origin = 1.0, np.array([size[0] / 2, 3 * HALF_HEIGHT])
 
+    def show(self, name: str) -> None:
+        """A whole frame, or its start if it would be too small to read."""
+        (low, high), size = self.scene.bounds_of(name), self._size - (8, breadcrumb.HEIGHT + 12)
+        self.zoom = max(min(*(size / (high - low)).tolist(), 0.9), DETAILED_ZOOM)
+        spare = size - (high - low) * self.zoom
+        corner = np.array([4, breadcrumb.HEIGHT + 6])
+        is_along = np.arange(2) == self.scene.drawing.flow
+        self.origin = np.where(is_along & (spare < 0), 0, spare / 2) + corner - low * self.zoom
+
     def reveal(self, name: str) -> None:
         centre, size = np.array(self.centre_of(name)), self._size
-        is_hidden = np.abs(centre - size / 2) > size / 2 - _HALF_BOX * self.zoom - (0, 8)
+        is_hidden = np.abs(centre - size / 2) > size / 2 - _HALF_BOX * self.zoom - (0, breadcrumb.HEIGHT)
         limits = np.sort([size - self.scene.high * self.zoom, -self.scene.low * self.zoom], axis=0)
         self.origin = np.where(is_hidden, np.clip(self.origin + size / 2 - centre, *limits), self.origin)
 
@@ -79,9 +92,6 @@ class GraphCanvas:
         """As `reveal`, but by no more than it takes."""
         centre, reach = np.array(self.centre_of(name)), _HALF_BOX * self.zoom + (8, 28)
         self.origin = self.origin + (np.clip(centre, np.minimum(reach, self._size / 2), self._size - reach) - centre)
-        overlap = self.centre_of(name) + reach - self._minimap_corner
-        if self._has_minimap and overlap.min() > 0:
-            self.origin = self.origin - overlap * (overlap == overlap.min())
 
     def zoom_at(self, point: Point, zoom: float) -> None:
         self.origin = point - (np.array(point) - self.origin) * zoom / self.zoom
@@ -89,17 +99,26 @@ class GraphCanvas:
 
     def move(self, mouse: Mouse) -> int:
         """Returns the box under the pointer, or -1."""
-        if mouse.pressed_at and mouse.at and self.is_on_minimap(mouse.pressed_at):
+        if mouse.pressed_at and mouse.at and self._is_on_minimap(mouse.pressed_at):
             share = np.clip((mouse.at - self._minimap_corner) / self._minimap_size, 0, 1)
             self.origin = self._size / 2 - (self.scene.low + share * (self.scene.high - self.scene.low)) * self.zoom
             return -1
         self.origin = self.origin + mouse.dragged
-        if not mouse.at or self.is_on_minimap(mouse.at):
+        if not mouse.at or not self.is_on_graph(mouse.at):
             return -1
         if mouse.wheel:
             self.zoom_at(mouse.at, min(max(self.zoom * 1.2**mouse.wheel, 1e-5), 3.0))
-        pointed, reach = (mouse.at - self.origin) / self.zoom, np.maximum(_HALF_BOX, 3 / self.zoom)
-        return int(next(iter(self.scene.within(pointed - reach, pointed + reach)), -1))
+        return self.box_at(self.in_scene(mouse.at))
+
+    def box_at(self, point: Point, margin: float = 0) -> int:
+        """In the scene, or -1. However small the boxes are, one can be hit."""
+        return self.scene.box_at(point, max(margin, 3 / self.zoom - HALF_HEIGHT))
+
+    def is_on_graph(self, point: Point) -> bool:
+        return not (self._is_on_minimap(point) or self.breadcrumb.covers(point))
+
+    def frames_in_middle(self) -> list[NodeBlock]:
+        return self.scene.blocks_at(self.in_scene((self._size / 2).tolist()))
 
     def draw(self, look: Look, hovered: int) -> None:
         view, visible = self._view, self.visible()
@@ -114,7 +133,9 @@ class GraphCanvas:
 
     @property
     def _size(self) -> Array:
-        return np.asarray(np.array(self.canvas.size) - (0, FOOTER))
+        """Of the part that shows the graph."""
+        beside = (0, _MINIMAP) if self.scene.drawing.flow == 0 else (_MINIMAP, 0)
+        return np.asarray(np.maximum(np.array(self.canvas.size) - (0, FOOTER) - beside, 1))
 
     @property
     def _view(self) -> Array:
@@ -123,9 +144,9 @@ class GraphCanvas:
 
     def _colour(self, look: Look) -> None:
         """The boxes' colours from afar, and the minimap, which change less often than the camera."""
-        if look is self._coloured_for:
+        if self._coloured_for == (look, self.canvas.size):
             return
-        self._coloured_for = look
+        self._coloured_for = look, self.canvas.size
         self._colours = np.full((len(self.scene.centres), 4), (*palette.EDGE, 255), np.float32)
         self._colours[list(look.tints), :3] = np.reshape([tint for tint, _ in look.tints.values()], (-1, 3))
         self._is_marked = np.zeros(len(self._colours), bool)
@@ -161,20 +182,22 @@ class GraphCanvas:
 
     @property
     def _minimap_size(self) -> Array:
-        return _MINIMAP[::-1] if self.scene.drawing.flow == 0 else _MINIMAP
+        end = np.array(self.canvas.size) - (3, FOOTER + 3)
+        return np.asarray(np.maximum(end - self._minimap_corner, 1))
 
     @property
     def _minimap_corner(self) -> Array:
-        return np.asarray(self._size - self._minimap_size - 8)
+        width, height = self._size.tolist()
+        return np.array([0, height] if self.scene.drawing.flow == 0 else [width, breadcrumb.HEIGHT]) + 3
 
-    def is_on_minimap(self, point: Point) -> bool:
-        return self._has_minimap and bool((point >= self._minimap_corner).all())
+    def _is_on_minimap(self, point: Point) -> bool:
+        return self._has_minimap and bool((point >= self._minimap_corner - 3).all())
 
     def draw_minimap(self) -> None:
         if not self._has_minimap:
             return
         corner, size, scene, view = self._minimap_corner, self._minimap_size, self.scene, self._view
-        self.canvas.box((corner - 3).tolist(), (corner + size + 3).tolist(), palette.PANEL, palette.LINE, 3)
+        self.canvas.box((corner - 3).tolist(), (corner + size + 3).tolist(), palette.PANEL)
         self.canvas.picture(self._minimap, corner.tolist(), (corner + size).tolist())
         low, high = corner + np.clip((view - scene.low) / (scene.high - scene.low), 0, 1) * size
         self.canvas.box((low - 1).tolist(), (high + 1).tolist(), (*palette.SELECTED, 36), palette.SELECTED)

@@ -36,5 +36,5 @@ def test_the_recipes_work(open_app, tmp_path, monkeypatch):
     (tmp_path / "model.chain").write_text("4 5\naten.sign.default\naten.exp.default\n")
     window = open_app("model.chain")
     window.press("F5")
-    window.press("ctrl+8")
+    window.press("ctrl+9")
     assert "exp_0 reaches 2.71828" in window.text("views")

@@ -42,6 +42,7 @@ from vkviz.gui.widgets.question import Question
 
 _PREFERRED_SIZE, _SMALLEST_SIZE = (1920, 1080), (1100, 600)
 _MARGIN = 64
+_TYPED_ABOUT_A_FILE = "graph.search", "dispatches.filter", "break.tensors", "tensor.go.index"
 
 
 class App:
@@ -98,7 +99,7 @@ class App:
         self.recovery = Recovery(controller, self.question)
         finish_typing = inspector.edit_tab.form.finish_typing
         self._saving = Saving(controller, self.picker, self.question, self.recovery, finish_typing)
-        controller.confirm = self._saving.confirm
+        controller.confirm, controller.forget_typing = self._saving.confirm, _forget_typing
         new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
         building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
         findings = FindingsPanel(controller, faults, self.editor, self.picker)
@@ -196,3 +197,9 @@ class App:
             is_about_lanes = finding.pattern in (Pattern.DIRTY_PADDING, Pattern.PACKING)
             self.views.switch.choose("Packing" if is_about_lanes else "Tensor")
         dpg.set_value("tensor.difference", finding.kind is Kind.WRONG_VALUES and finding.element is not None)
+
+
+def _forget_typing() -> None:
+    for field in _TYPED_ABOUT_A_FILE:
+        dpg.set_value(field, "")
+    dpg.set_value("tensor.difference", False)

@@ -36,6 +36,7 @@ class Controller:
         self.holder = SessionHolder(settings, self.state, self.worker)
         # It is given what the user is doing, and the action that would lose unsaved work.
         self.confirm: Callable[[str, Callable[[], object]], object] = lambda _, action: action()
+        self.forget_typing: Callable[[], object] = lambda: None  # about a file that is no longer open
         self.is_opening = False  # an edit now would be lost
         self.last_error: Exception | None = None
         self.selections_made = 0

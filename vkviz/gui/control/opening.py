@@ -62,6 +62,7 @@ def open_document(
         assert state.snapshot
         state.breakpoints = frozenset()
         controller.end_comparison()
+        controller.forget_typing()
         if listed := ", ".join(each for each in ended if each != state.snapshot.device):
             state.message = state.message or Message(f"Ended with the last file: {listed}.")
         then()

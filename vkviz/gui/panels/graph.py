@@ -10,6 +10,7 @@ from pathlib import Path
 import dearpygui.dearpygui as dpg
 
 from vkviz import wording
+from vkviz.debug.compare.baselines import ModelBaseline
 from vkviz.debug.findings import errors_in
 from vkviz.debug.measures import Measure, measure
 from vkviz.debug.session import Session
@@ -30,6 +31,7 @@ from vkviz.gui.builder.operator_palette import OperatorPalette
 from vkviz.gui.builder.overlay import Overlay
 from vkviz.gui.builder.reasons import lack
 from vkviz.gui.control import stepping
+from vkviz.gui.control.changes import by_change, changed_nodes
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
@@ -43,7 +45,7 @@ from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.gui.widgets.graph_canvas import FOOTER, GraphCanvas
 from vkviz_runtime.errors import InputError
 
-_PLAIN, _BY_OPERATOR = "no colour", "operator"
+_PLAIN, _BY_OPERATOR, _BY_CHANGE = "no colour", "operator", "changes"
 _UNCOLOURED = Colouring(
     {}, [(palette.RUN, "run"), (palette.NEXT, "next"), (palette.SELECTED, "producer"), (palette.CONSUMER, "consumer")]
 )
@@ -193,6 +195,10 @@ class GraphPanel:
 
     def _offer_controls(self, *, has_model: bool) -> None:
         colourings = [_PLAIN, _BY_OPERATOR, *(each for each in Measure if has_model or each not in _AGAINST_A_RUN)]
+        if isinstance(self._controller.state.other_run, ModelBaseline):
+            colourings.append(_BY_CHANGE)
+            if _BY_CHANGE not in dpg.get_item_configuration("graph.colour")["items"]:  # it has just been chosen
+                dpg.set_value("graph.colour", _BY_CHANGE)
         dpg.configure_item("graph.colour", items=colourings)
         if dpg.get_value("graph.colour") not in colourings:
             dpg.set_value("graph.colour", _BY_OPERATOR)
@@ -310,6 +316,8 @@ class GraphPanel:
         boxes, other = scene.drawing.boxes, controller.state.other_run
 
         def work(session: Session) -> tuple[Scene, Colouring]:
+            if chosen == _BY_CHANGE and isinstance(other, ModelBaseline):
+                return scene, by_change(boxes, changed_nodes(session.model.source, other))
             what = Measure(chosen)
             numbers = measure(session, what, other, controller.worker.progress)
             if what is Measure.TIME and snapshot.is_recorded:

@@ -88,6 +88,7 @@ class Menus:
             MenuCommand("View", "Reset the panels", "", self._reset_panels),
             MenuCommand("Help", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
+            of_model("Compare", "Another model…", "Ctrl+M", partial(_show_changes, views), starts_group=True),
             of_model("Compare", "A dump…", "", self._ask_for_run),
         ]
         self.commands = [
@@ -197,3 +198,8 @@ class Menus:
         self.keeps_panels = False
         self._preferences.change(panels="")
         self._controller.say("This takes effect when vkviz next starts.")
+
+
+def _show_changes(views: ViewsPanel) -> None:
+    views.switch.choose("Changes")
+    views.changes.ask_for_model()

@@ -13,6 +13,7 @@ from vkviz.gui.control.pinning import Pin, Viewpoint
 from vkviz.gui.control.state import NEEDS_A_MODEL, Selection, Snapshot, TensorView
 from vkviz.gui.panels.node_tensors import NodeTensors
 from vkviz.gui.panels.pinned import Page, PinnedPanel
+from vkviz.gui.views.changes import ChangesTab
 from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.errors import ErrorsTab
@@ -34,9 +35,14 @@ VIEWS = {
     "Cost": "Memory's peak, and the time of each dispatch (Ctrl+5)",
     "Errors": "Each node's own and accumulated error (Ctrl+6)",
     "Shader": "The dispatch's source and values, and your own in its place (Ctrl+7)",
+    "Changes": "What differs from another model (Ctrl+8)",
 }
-_ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader")
-_OF_A_MODEL = {"Cost": "The dispatch list has each command's time.", "Errors": "Errors are against its reference."}
+_ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader", "Changes")
+_OF_A_MODEL = {
+    "Cost": "The dispatch list has each command's time.",
+    "Errors": "Errors are against its reference.",
+    "Changes": "It sets two models side by side.",
+}
 
 
 class _View(Protocol):
@@ -70,6 +76,7 @@ class ViewsPanel:
             self.cost = self._add("Cost", lambda own, window: CostTab(own, picker, window))
             self.errors = self._add("Errors", lambda own, window: ErrorsTab(own, picker, window, go_to))
             self.shader = self._add("Shader", lambda own, window: ShaderTab(own, picker, window))
+            self.changes = self._add("Changes", lambda own, window: ChangesTab(own, picker, window, go_to))
         self.pinned = {tag: PinnedPanel(tag, controller, picker) for tag in docking.PINNED}
         self._by_age = list(self.pinned.values())
 

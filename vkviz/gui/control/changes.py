@@ -1,0 +1,157 @@
+"""What differs between the open model and another, as rows that each lead to a node of the open one."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from vkviz.debug.compare.baselines import ModelBaseline
+from vkviz.debug.diff import Change, ChangeKind, Diff, Divergence, divergence, with_other_methods
+from vkviz.debug.magnitudes import percent
+from vkviz.debug.profiling.two_models import NodeTimes, node_times
+from vkviz.debug.progress import Progress
+from vkviz.debug.session import Session
+from vkviz.drawing import palette
+from vkviz.drawing.colouring import Colouring
+from vkviz.drawing.structure import Box
+from vkviz.wording import counted, duration
+from vkviz_runtime.graph import Graph
+
+_MARKS = {  # the weightiest first; the other kinds leave exact results as they are
+    ChangeKind.REMOVED: (palette.CATEGORIES[6], "removed"),
+    ChangeKind.ADDED: (palette.CATEGORIES[2], "next to added"),
+    ChangeKind.CHANGED: (palette.CATEGORIES[4], "changed"),
+    ChangeKind.WEIGHT: (palette.CATEGORIES[3], "weight"),
+} | dict.fromkeys((ChangeKind.INPUT, ChangeKind.OUTPUT, ChangeKind.STATE), (palette.CATEGORIES[7], "port"))
+_OTHER_MARK = palette.CATEGORIES[5], "format"
+
+
+class ChangeRow(NamedTuple):
+    label: str
+    name: str
+    detail: str
+    node: str | None  # of the open model; for one that only the other has, its nearest neighbour
+    tensor: str | None = None
+    stands_out: bool = False
+
+
+class Listing(NamedTuple):
+    summary: str
+    rows: list[ChangeRow]
+
+
+def listed_changes(graph: Graph, other: ModelBaseline) -> Listing:
+    own = other.diff_from(graph)
+    found = with_other_methods(own, graph, other.graph)
+    rows = [
+        ChangeRow(
+            each.kind,
+            _names(each.before, each.after),
+            each.detail,
+            *(_place(each, own, graph, other.graph) if number < len(own.changes) else (None, None)),
+            each.affects_meaning,
+        )
+        for number, each in enumerate(found.changes)
+    ]
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in found.changes).items())
+    counts = f"{counted(len(rows), 'change')}: {kinds}" if rows else "No change found"
+    sentences = f"{counts}.", f"{counted(len(found.nodes), 'node')} in common."
+    return Listing(" ".join([*sentences, *(f"Not compared: {each}" for each in found.uncompared)]), rows)
+
+
+def changed_nodes(graph: Graph, other: ModelBaseline) -> dict[str, ChangeKind]:
+    """Each with the first of its changes."""
+    found = other.diff_from(graph)
+    places = ((_place(each, found, graph, other.graph)[0], each.kind) for each in reversed(found.changes))
+    return {node: kind for node, kind in places if node}
+
+
+def by_change(boxes: Sequence[Box], changed: Mapping[str, ChangeKind]) -> Colouring:
+    """A block has the weightiest change within it."""
+    marks, tints = list(dict.fromkeys([*_MARKS.values(), _OTHER_MARK])), {}
+    for number, box in enumerate(boxes):
+        names = [node.name for node in box.nodes] or [box.name]
+        if own := [_MARKS.get(changed[name], _OTHER_MARK) for name in names if name in changed]:
+            tints[number] = min(own, key=marks.index)
+    return Colouring(tints, [each for each in marks if each in tints.values()] or [(palette.LINE, "no change")])
+
+
+def values_apart(session: Session, other: ModelBaseline, progress: Progress) -> Divergence:
+    """Both run to their ends, and the cursor comes back."""
+    cursor = session.cursor
+    try:
+        return divergence(session, other.following(session), other.diff_from(session.model.source), progress)
+    finally:
+        session.seek(cursor)
+
+
+def listed_values(apart: Divergence, graph: Graph) -> list[ChangeRow]:
+    """The nodes in common, in running order."""
+    return [
+        ChangeRow(
+            "begins" if name == apart.first else "differs" if off.worst > apart.tolerance else "agrees",
+            name,
+            f"{percent(off.peak)} at most, {percent(off.rms)} rms" if off.worst else "the same",
+            name,
+            stands_out=off.worst > apart.tolerance,
+        )
+        for name, off in apart.nodes.items()
+        if name in graph.nodes_by_name
+    ]
+
+
+def listed_times(session: Session, other: ModelBaseline, progress: Progress) -> Listing:
+    """The largest change comes first."""
+    pairs = other.diff_from(session.model.source).nodes
+    times = node_times(session, other.following(session), pairs, progress)
+    totals = (duration(sum(side)) for side in ([t.before_ms for t in times], [t.after_ms for t in times]))
+    rows = map(_time_row, sorted(times, key=lambda each: -abs(each.after_ms - each.before_ms)))
+    return Listing("All nodes take {} here, and {} in the other.".format(*totals), list(rows))
+
+
+def _time_row(times: NodeTimes) -> ChangeRow:
+    gain = times.after_ms - times.before_ms
+    before, after = (duration(ms) if ms else "none" for ms in (times.before_ms, times.after_ms))
+    label = ("+" if gain >= 0 else "-") + duration(abs(gain))
+    return ChangeRow(label, _names(times.before, times.after), f"{before} → {after}", times.before)
+
+
+def _names(before: str | None, after: str | None) -> str:
+    return " → ".join(dict.fromkeys(filter(None, (before, after))))
+
+
+def _place(change: Change, found: Diff, graph: Graph, other: Graph) -> tuple[str | None, str | None]:
+    """The node or input that shows a change, and the tensor if it is not that node's result."""
+    name = change.before
+    if change.kind is ChangeKind.ADDED and change.after:
+        return _neighbour(change.after, found, other), None
+    if name in graph.nodes_by_name and change.kind not in (ChangeKind.OUTPUT, ChangeKind.METHOD):
+        return name, None
+    if name in graph.constants:
+        return _reader(name, graph), name
+    value = graph.output_values.get(name or "", name)
+    if value in graph.producers:
+        return graph.producers[value].name, value
+    return (None, None) if change.kind is ChangeKind.METHOD else (value, value)
+
+
+def _reader(weight: str, graph: Graph) -> str | None:
+    """The first node that brings it together with an input, past any that only prepare it."""
+    value, name = weight, None
+    while value in graph.fixed_values and (node := next(iter(graph.consumers.get(value, ())), None)):
+        value, name = next(iter(node.outputs), ""), node.name
+    return name
+
+
+def _neighbour(added: str, found: Diff, other: Graph) -> str | None:
+    """The counterpart of the nearest node that it feeds, or else of the nearest that feeds it."""
+    ours = {after: before for before, after in found.nodes.items()}
+    if not (start := other.nodes_by_name.get(added)):
+        return None
+    reached, seen = [start], {start}
+    for node in reached:
+        if node.name in ours:
+            return ours[node.name]
+        users = {user: None for value in node.outputs for user in other.consumers.get(value, ()) if user not in seen}
+        seen.update(users)
+        reached += users
+    return next((ours[node.name] for node in reversed(other.upstream(start.reads)) if node.name in ours), None)

@@ -1,0 +1,167 @@
+"""The open model beside another: what was changed, where their values part, and what each node takes."""
+
+import textwrap
+from collections.abc import Callable
+from functools import partial
+
+import dearpygui.dearpygui as dpg
+
+from vkviz.debug.compare.baselines import ModelBaseline
+from vkviz.debug.diff import Divergence
+from vkviz.debug.magnitudes import percent
+from vkviz.drawing import palette
+from vkviz.formats.loading import MODEL_SUFFIXES
+from vkviz.gui.control.changes import ChangeRow, Listing, listed_changes, listed_times, listed_values, values_apart
+from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.state import ModelSnapshot, Snapshot
+from vkviz.gui.control.worker import Computed
+from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.canvas import Canvas
+from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip, wrapped
+from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
+
+_MODES = {
+    "Changes": "The nodes, weights and layouts that differ",
+    "Values": "How far apart each node's results are, on the same inputs",
+    "Times": "Time each node of both",
+}
+_TITLES = {"Changes": ("change", "name", "how"), "Values": ("", "node", "off by"), "Times": ("change", "node", "time")}
+_INVITATION = "Choose another export of this model to see which nodes, weights, layouts, values and times differ."
+_ALL = "all kinds"
+_SIZE, _LABEL_WIDTH, _SHARE_WIDTH = 13, 76, 58
+_NAME_SHARE = 0.4
+
+
+class ChangesTab:
+    def __init__(self, controller: Controller, picker: FilePicker, window: str, go_to: Callable[[str], None]) -> None:
+        self._controller, self._picker, self._go_to = controller, picker, go_to
+        self._changes = Computed[Listing](controller.worker, "Matching the models")
+        self._apart = Computed[Divergence](controller.worker, "Running both")
+        self._times = Computed[Listing](controller.worker, "Timing both")
+        self._values: tuple[Divergence | None, list[ChangeRow]] = None, []
+        self._chosen: ChangeRow | None = None
+        with dpg.group(horizontal=True):
+            dpg.add_button(label="Another model…", tag="changes.other", callback=self.ask_for_model)
+            with_tip("changes.other", "Changes are told from the open model to that one.")
+            self._mode = Switch("changes", _MODES, self._rewind)
+            dpg.add_combo(tag="changes.kind", width=-1, default_value=_ALL, callback=self._rewind)
+        for name in ("files", "summary", "outputs"):
+            add_line(f"changes.{name}", palette.DIM if name == "files" else palette.TEXT)
+        self.canvas = Canvas("changes.list", window, (10, 8))
+        self._rows = Rows(self.canvas)
+
+    def ask_for_model(self) -> None:
+        hint = "Before and after an edit, float32 and float16, or a .pt2 and its .pte."
+        self._picker.ask(Request("Compare with another model", MODEL_SUFFIXES, self._controller.compare_with, hint))
+
+    def update(self) -> None:
+        state = self._controller.state
+        other, snapshot = state.other_run, state.snapshot
+        dpg.configure_item(self._mode.group, show=isinstance(other, ModelBaseline))
+        if not (isinstance(other, ModelBaseline) and snapshot and snapshot.model):
+            dpg.hide_item("changes.kind")
+            self._say("", "", "")
+            self._show([], _INVITATION, None)
+            return
+        listing, notice, apart = self._listing(snapshot, snapshot.model, other)
+        reason = self._apart.refusal
+        outputs = (
+            apart.summary
+            if apart
+            else f"Their values were not compared: {reason}"
+            if self._apart.is_current
+            else reason
+        )
+        self._say(f"From {state.document.title}, which is open, to {other.title}", listing.summary, outputs)
+        lists_changes = self._mode.chosen == "Changes"
+        dpg.configure_item("changes.kind", show=lists_changes)
+        self._show(
+            _of_chosen_kind(listing.rows) if lists_changes else listing.rows, notice, apart if lists_changes else None
+        )
+
+    def _listing(
+        self, snapshot: Snapshot, model: ModelSnapshot, other: ModelBaseline
+    ) -> tuple[Listing, str, Divergence | None]:
+        """With what to say if it has no rows."""
+        worker, asking, call = (
+            self._controller.worker,
+            partial(self._controller.asking, snapshot),
+            (snapshot.call, other),
+        )
+        changes = self._changes.follow((model.source, other), partial(listed_changes, model.source, other))
+        apart = self._apart.follow(call, asking(lambda session: values_apart(session, other, worker.progress)))
+        if self._mode.chosen == "Times" and snapshot.is_recorded:
+            return Listing("", []), "These tensors were made elsewhere, so their times are not known.", apart
+        if self._mode.chosen == "Times":
+            times = self._times.follow(call, asking(lambda session: listed_times(session, other, worker.progress)))
+            return times or Listing("", []), self._times.refusal, apart
+        if self._mode.chosen == "Values":
+            if self._values[0] is not apart:
+                self._values = apart, listed_values(apart, model.graph) if apart else []
+            return Listing(changes.summary if changes else "", self._values[1]), "", apart
+        return changes or Listing("", []), self._changes.refusal, apart
+
+    def _rewind(self) -> None:
+        self._rows.top = 0
+
+    def _say(self, *lines: str) -> None:
+        for name, text in zip(("files", "summary", "outputs"), lines, strict=True):
+            text = wrapped(text, theme.px(self.canvas.size[0]))
+            is_short = name == "outputs" and text and "\n" not in text
+            set_line(f"changes.{name}", f"{text}\n " if is_short else text)  # or the rows would move when it arrives
+
+    def _show(self, rows: list[ChangeRow], notice: str, apart: Divergence | None) -> None:
+        canvas, mouse = self.canvas, self.canvas.poll()
+        self._rows.count = len(rows)
+        hovered = self._rows.scroll(mouse)
+        if canvas.needs_redraw(rows, notice, apart, self._rows.visible, hovered, self._chosen):
+            if rows:
+                self._draw(rows, hovered, apart)
+            else:
+                canvas.notice(notice)
+        with canvas.overlay():
+            if mouse.at and hovered is not None:
+                canvas.tooltip(mouse.at, _described(rows[hovered], canvas.size[0]))
+                if mouse.clicked:
+                    self._choose(rows[hovered])
+
+    def _choose(self, row: ChangeRow) -> None:
+        self._chosen = row
+        if row.node:
+            self._go_to(row.node)
+            self._controller.select_node(row.node, row.tensor)
+
+    def _draw(self, rows: list[ChangeRow], hovered: int | None, apart: Divergence | None) -> None:
+        canvas, right = self.canvas, self.canvas.size[0] - SCROLLBAR
+        room = right - _LABEL_WIDTH - (_SHARE_WIDTH if apart else 0)
+        lefts = 4, _LABEL_WIDTH, _LABEL_WIDTH + _NAME_SHARE * room, _LABEL_WIDTH + room
+
+        def draw_cells(y: float, cells: tuple[str, ...], inks: list[palette.Colour], share: str) -> None:
+            for left, end, cell, ink in zip(lefts, lefts[1:], cells, inks, strict=False):
+                canvas.text((left, y), cell, ink, _SIZE, room=end - left - 6)
+            canvas.text((right, y), share, inks[-1], _SIZE, align=1, room=_SHARE_WIDTH)
+
+        draw_cells(ROW / 2, _TITLES[self._mode.chosen], [palette.FAINT] * 3, "off by" if apart else "")
+        canvas.line([(0, ROW - 1), (right, ROW - 1)], palette.LINE)
+        for number in self._rows.visible:
+            row = rows[number]
+            self._rows.light(number, is_selected=row == self._chosen, is_hovered=number == hovered)
+            off = apart.nodes.get(row.node or "") if apart else None
+            inks: list[palette.Colour] = [palette.CAUTION if row.stands_out else palette.DIM, palette.TEXT, palette.DIM]
+            cells = row.label, row.name, row.detail
+            draw_cells(self._rows.middle_of(number), cells, inks, percent(off.worst) if off else "")
+        self._rows.draw_scrollbar()
+
+
+def _of_chosen_kind(rows: list[ChangeRow]) -> list[ChangeRow]:
+    kinds = [_ALL, *dict.fromkeys(str(row.label) for row in rows)]
+    chosen = dpg.get_value("changes.kind") if dpg.get_value("changes.kind") in kinds else _ALL
+    dpg.configure_item("changes.kind", items=kinds, default_value=chosen, height_mode=dpg.mvComboHeight_Large)
+    return [row for row in rows if chosen in (_ALL, row.label)]
+
+
+def _described(row: ChangeRow, width: int) -> list[str]:
+    columns = max(int(width / palette.text_width("x", _SIZE)) - 4, 20)
+    place = [f"a click goes to {row.node}"] if row.node else []
+    return [line for text in (row.name, row.detail, *place) for line in textwrap.wrap(text, columns)]

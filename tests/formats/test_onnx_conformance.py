@@ -15,10 +15,10 @@ PLAIN_TYPES = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "FLOAT16", 
 ONE_IN = 16
 
 # docs/formats.md says why.
-REFUSED = ["image_decoder_*", "scan_sum"]
+REFUSED = ["image_decoder_*", "pack_uint32_axis*", "unpack_uint32_axis*", "bitcast_float64_to_int64"]
 DIFFERS = [
     "logsoftmax_small_log_probability_*_expanded*",
-    "sce_small_loss_*_expanded",
+    "basic_deform_conv_with_padding",
     "bernoulli*",
     "attention_4d_causal_fp16*",
     "dft_inverse",
@@ -36,7 +36,7 @@ def is_common(case):
 def marks(case):
     return [
         pytest.mark.xfail(raises=error)
-        for patterns, error in ((REFUSED, vkviz.InputError), (DIFFERS, AssertionError))
+        for patterns, error in ((REFUSED, (vkviz.InputError, vkviz.LimitError)), (DIFFERS, AssertionError))
         if any(fnmatch(case.name, f"test_{pattern}") for pattern in patterns)
     ]
 

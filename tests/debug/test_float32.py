@@ -55,6 +55,13 @@ def test_a_float16_reader_rounds_and_a_dump_keeps_the_nodes(session, tmp_path):
         session.keep_in_float32([])
 
 
+def test_a_model_that_is_right_needs_no_node_and_made_up_inputs_are_named():
+    with vkviz.Session(vkviz.load("softmax"), precision="fp16", seed=1) as session:
+        trial = session.try_float32()
+    assert (trial.is_enough, trial.nodes) == (True, ())
+    assert "made up" in trial.sentences[0]
+
+
 def test_float32_is_no_fix_for_wrong_values(session):
     session.edit("linear_1", np.ones((5, 7)))
     try:

@@ -73,7 +73,9 @@ def blamed(result):
 
 def test_the_command_names_the_node_and_saves_a_dump(stand_in, tmp_path):
     model = shutil.copy(MODEL, tmp_path / "mödel, $(one).PTE")
-    result = command("probe", model, "--runner", stand_in("wrong:tanh_0"), "--json", "-o", tmp_path / "run.npz")
+    files = "-o", tmp_path / "run.npz", "--report", tmp_path / "report.html"
+    result = command("probe", model, "--runner", stand_in("wrong:tanh_0"), "--json", *files)
+    assert "Its difference from the reference" in (tmp_path / "report.html").read_text(encoding="utf-8")
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"], report["runs"]) == (1, "faulty", 2)
     assert [(each["kind"], each["node"], each["op"]) for each in report["findings"]] == [

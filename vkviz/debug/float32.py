@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from vkviz.debug.compare.precision import NOTICEABLE, leeway
@@ -46,6 +46,7 @@ class Float32Trial:
     runs: int
     scaling: Scaling | None = None
     export_code: str = ""
+    is_on_made_up_inputs: bool = False
 
     @property
     def headline(self) -> str:
@@ -57,14 +58,16 @@ class Float32Trial:
 
     @property
     def sentences(self) -> list[str]:
-        if self.is_enough and not self.nodes:
-            return [f"They are within {percent(self.before)} of the reference's."]
         said = [f"Error against the reference: {percent(self.before)} before, {percent(self.after)} after."]
+        if self.is_enough and not self.nodes:
+            said = [f"They are within {percent(self.before)} of the reference's."]
+        if self.is_enough and self.is_on_made_up_inputs:
+            said[0] += " The inputs were made up, and real ones may need more nodes."
         if self.is_smallest:
             said.append(
                 f"None can be left out, as {counted(self.runs, 'run')} of vkviz's kernels on these inputs showed."
             )
-        elif self.is_enough:
+        elif self.nodes:
             said.append("Fewer may be enough.")
         if scaling := self.scaling:
             peak = f"{scaling.tensor} reaches {number(scaling.peak)}"
@@ -87,7 +90,8 @@ def try_float32(
     kept, cursor = session.options.float32_nodes, session.cursor
     try:
         session.reset()
-        return _Search(session, progress or Progress()).trial(suspects, smallest)
+        trial = _Search(session, progress or Progress()).trial(suspects, smallest)
+        return replace(trial, is_on_made_up_inputs=bool(session.made_up_inputs))
     finally:
         session.reset()
         session.keep_in_float32(kept)

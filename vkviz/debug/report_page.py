@@ -43,6 +43,7 @@ _MOST_PICTURED = 5
 _NODES_AROUND = 3  # steps upstream and downstream
 _MOST_NODES = 24
 _MOST_CELLS = 256  # along a side
+_COLOURS = "Orange is positive and blue negative, by the cube root. Pink is NaN or Inf."
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em;
@@ -158,12 +159,12 @@ class _Pictures:
         leading = (element if element and len(element) == right.ndim else (0,) * right.ndim)[:-2]
         expected = np.atleast_2d(np.asarray(right[leading], np.float64))
         which = f"{name}[{', '.join([*map(str, leading), '…'])}]" if leading else name
-        _add(row, "p", f"{which}, {sizes(expected.shape)}. Orange is positive, blue negative, and pink not finite.")
+        _add(row, "p", f"{which}, {sizes(expected.shape)}. {_COLOURS}")
         _add_slice(row, expected, "The reference")
         for title, tensors in self._runs.items():
             if (array := tensors(name)) is not None and array.shape == right.shape:
                 got = np.atleast_2d(np.asarray(array[leading], np.float64))
-                _add_slice(row, got, title)
+                _add_slice(row, got, title, largest_size(expected))
                 with np.errstate(invalid="ignore"):
                     _add_slice(row, np.where(got == expected, 0, got - expected), "Its difference from the reference")
 
@@ -196,12 +197,12 @@ def _around(graph: Graph, centre: Node) -> Graph:
     )
 
 
-def _add_slice(row: Element, values: Array, title: str) -> None:
+def _add_slice(row: Element, values: Array, title: str, scale: float = 0) -> None:
     """Where elements share a pixel it shows the most extreme, so that a single wrong one stays visible."""
     from PIL import Image
 
     peak = largest_size(values)
-    shares = values / (peak or 1)
+    shares = np.cbrt(values / (scale or peak or 1))  # or a few outliers would leave the rest blank
     for axis, length in enumerate(values.shape):
         starts = np.arange(0, length, -(-length // _MOST_CELLS))
         low, high = (each.reduceat(shares, starts, axis) for each in (np.minimum, np.maximum))

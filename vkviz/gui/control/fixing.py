@@ -1,6 +1,7 @@
 """The actions that follow a finding: try float32, check the outputs, and save what a bug report needs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.file_watch import stamps_of
 from vkviz.gui.control.worker import Computed
 from vkviz.wording import listing
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import InputError, NodeError
 
 
 class OutputsCheck(NamedTuple):
@@ -156,6 +157,8 @@ class Fixing:
         def save(session: Session) -> None:
             if not judgement:
                 raise InputError("There is no current verdict to report; F8 makes one.")
+            with suppress(NodeError):  # the pictures need the tensors, as far as the run gets
+                session.seek(session.steps.stop, self._controller.worker.progress)
             save_page(path, session, judgement.comparison, runs_of(session, other), trial)
 
         self._controller.act(EXPORT, save, then=lambda _: self._controller.say(f"Saved the report to {path}"))

@@ -32,7 +32,7 @@ class FaultFinding:
         """`show` brings a finding that is selected into view."""
         self._controller, self._show = controller, show
 
-    def find_first(self, sweeps: bool = False, repeat: int = 1) -> None:
+    def find_first(self, sweeps: bool = False, repeat: int = 1, *, goes_to_warnings: bool = True) -> None:
         state = self._controller.state
 
         def work(session: Session) -> Comparison:
@@ -47,7 +47,7 @@ class FaultFinding:
             extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"
             return f"{extent} {_whose(snapshot)}"
 
-        self._judge("Looking for faults", work, title)
+        self._judge("Looking for faults", work, title, goes_to_warnings)
 
     def check_against(self, name: str | Path) -> None:
         def work(session: Session) -> Comparison:
@@ -97,7 +97,13 @@ class FaultFinding:
     def undo_edits(self) -> None:
         self._controller.act("Editing", Session.undo_edits)
 
-    def _judge(self, activity: str, work: Callable[[Session], Comparison], title: Callable[[Snapshot], str]) -> None:
+    def _judge(
+        self,
+        activity: str,
+        work: Callable[[Session], Comparison],
+        title: Callable[[Snapshot], str],
+        goes_to_warnings: bool = True,
+    ) -> None:
         """However it ends, the last verdict does not stand."""
         state = self._controller.state
 
@@ -114,8 +120,8 @@ class FaultFinding:
             comparison = dataclasses.replace(comparison, findings=report)
             nodes = [name for name, node in state.snapshot.outline.nodes.items() if node.outputs]
             state.judgement = Judgement(comparison, title(state.snapshot), nodes, again, state.basis)
-            if report:
-                self.go_to((errors_in(report) or report)[0])
+            if places := errors_in(report) or (report if goes_to_warnings else []):
+                self.go_to(places[0])
 
         state.judgement = None
         self._controller.act(activity, attempt, "find", done)

@@ -91,7 +91,7 @@ class Fixing:
         def done(trial: Float32Trial) -> None:
             self._trial, self._inputs = (self._subject(), trial), self._state.model and self._state.model.inputs
             if trial.nodes:
-                self._faults.find_first()
+                self._faults.find_first(goes_to_warnings=False)
 
         self._controller.act("Trying float32", work, "float32", done)
 

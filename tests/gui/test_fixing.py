@@ -30,6 +30,11 @@ def test_an_overflow_is_found_fixed_and_checked(open_app, tmp_path):
     assert SOURCE in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Saved the report" in window.said("status")
 
+    window.click("menu File")
+    window.click("menu Cut the selected nodes…")
+    window.type("part.json")
+    assert [node.name for node in vkviz.load(tmp_path / "part.json").nodes] == ["exp_0"]
+
     window.click("findings.error0.fix")
     assert window.said().startswith("✔ No fault found.")
     assert "With 3 nodes in float32, the outputs match. Error against the reference: 98% before" in window.said()

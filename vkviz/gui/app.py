@@ -104,6 +104,7 @@ class App:
         building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
         findings = FindingsPanel(controller, faults, self.editor, self.picker)
         building += findings.commands
+        self.graph.menu.on_tensor["Cut to a file…"] = findings.ask_for_cut
         self.menus = Menus(
             controller, preferences, self.picker, self.graph, self.views, guide, faults, new_graph, building
         )

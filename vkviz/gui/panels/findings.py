@@ -57,7 +57,7 @@ class FindingsPanel:
         command, fix = partial(MenuCommand, needs_model=True), self._fixing.try_float32
         return [
             command("File", "Export a report…", "", self._ask_for_report),
-            command("File", "Cut the selected nodes…", "", self._ask_for_cut),
+            command("File", "Cut the selected nodes…", "", self.ask_for_cut),
             command("Compare", "Check the outputs", "F6", partial(self._switch.choose, "Outputs")),
             command("Compare", "Expected outputs…", "Shift+F6", self._ask_for_expected),
             command("Debug", "Try float32", "F7", fix),
@@ -171,7 +171,7 @@ class FindingsPanel:
         hint, name = "The verdict, the findings and their pictures.", f"{Path(state.document.title).stem}-report.html"
         self._picker.ask(Request("Export a report", PAGE_SUFFIXES, self._fixing.save_report, hint, name))
 
-    def _ask_for_cut(self) -> None:
+    def ask_for_cut(self) -> None:
         state = self._controller.state
         chosen = {*self._editor.chosen, state.selection.node}
         nodes = [node.name for node in state.model.graph.nodes if node.name in chosen] if state.model else []

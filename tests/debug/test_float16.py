@@ -129,6 +129,14 @@ def test_lost_accuracy_is_an_error_where_it_is_lost(build, words, storage):
     assert errors(comparison.findings) == errors(from_outputs) == [("lost", "precision")]
 
 
+def test_float32_for_every_node_fixes_a_cancellation():
+    graph = vkviz.Graph()
+    graph.output(cancellation(graph))
+    with vkviz.Session(graph, precision="fp16") as session:
+        session.keep_in_float32(session.try_float32(smallest=False).nodes)
+        assert session.compare().verdict == "clean"
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_loss_that_no_output_minds_is_no_finding(precision):
     graph = vkviz.Graph()

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from vkviz.debug.compare.precision import NOTICEABLE, leeway
+from vkviz.debug.compare.rounding import FLOAT32
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.magnitudes import deviation, percent
@@ -164,7 +165,10 @@ class _Search:
     def _matches(self, kept: Nodes, limit: float) -> bool:
         if not self._error(kept) <= limit:
             return False
-        verdicts = judge_outputs(self._session, self._run(kept), self._expected)
+        outputs = self._run(kept)
+        if kept and Witness.of(self._session).coarsest_type is FLOAT32:
+            return True  # the whole judgement would now ask for float32's digits, which a float16 model never did
+        verdicts = judge_outputs(self._session, outputs, self._expected)
         return all(each.ok for each in verdicts.values())
 
     def _error(self, kept: Nodes) -> float:

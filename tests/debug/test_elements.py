@@ -82,3 +82,5 @@ def test_typed_inputs_and_where_they_come_from():
         assert notes() == ["yours, repeated from 3", "from the file, repeated from 3"]
         session.set_input("b", np.ones(5))
         assert notes() == ["yours, repeated from 3", "yours"]
+        session.set_graph(session.graph)
+        assert notes() == ["yours, repeated from 3", "yours"]

@@ -74,3 +74,30 @@ def test_three_channels_are_a_colour_image():
     assert pixels[:, 0].tolist() == [[1, 0, 0], [0, 0, 0.5]]
     assert np.allclose(pixels[1, 1] * 255, colours.MARKS[colours.NAN])
     assert sheet.cells_of(sheet.elements_at((0, 1, 0))).tolist() == [[0, 1, 0]] * 3
+
+
+def test_the_attention_matrix_is_pinned_resized_dumped_and_found_again(long_trial, open_app, tmp_path):
+    def pin_the_matrix():
+        window.press("ctrl+f")
+        window.type("layers.1 scaled_dot")
+        window.click("views.tensors")
+        window.click("views.tensors.inside1.pin")
+        return window.seen["texts"]["pinned0"]
+
+    window = open_app("llama")
+    window.press("F5")
+    pin_the_matrix()
+    window.click("views.tensors")
+    window.click("views.tensors.reads0.pin")
+    window.click("shapes.fill0")
+    window.fill("shapes.fill0.numbers", "1, 7, 2")
+    ((_, length),) = window.drag(window.at("shapes.dim0", 0.2), window.at("shapes.dim0", 0.1))["shapes"].values()
+    assert "yours, repeated from 1×3" in window.said("shapes")
+    assert f"1×6×{length}×10" in window.said("pinned1")
+    (summary,) = (line for line in window.seen["texts"]["pinned0"] if line.startswith("min 0"))
+    window.press("ctrl+d")
+    window.type("dump.npz")
+    window.press("ctrl+o")
+    window.type("dump.npz")
+    assert not window.seen["texts"]["pinned0"]
+    assert summary in pin_the_matrix()

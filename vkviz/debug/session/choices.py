@@ -48,6 +48,16 @@ class InputChoices:
             and (self.seed or not port.example or port.name in self.inherited.made_up_inputs)
         ]
 
+    def recall_shapes(self, earlier: Mapping[str, Shape]) -> None:
+        """These arrays have been given again as a resize had repeated them. Keep only what was first given."""
+        for name, array in self.arrays.items():
+            if name in earlier and len(earlier[name]) == array.ndim:
+                self.arrays = self.arrays | {name: array[*map(slice, earlier[name]), ...]}
+
+    @property
+    def given_shapes(self) -> dict[str, Shape]:
+        return {name: array.shape for name, array in self.arrays.items()}
+
     def notes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, InputNote]:
         made_up = self.made_up_inputs(graph)
         notes = dict.fromkeys(made_up, InputNote("made up", False))

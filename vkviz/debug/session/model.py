@@ -203,7 +203,8 @@ class Model:
         arrays, given = carried_inputs(self.source, self.inputs, graph, self.choices.seed, self.choices.arrays)
         options = carried_options(self.source, self.options, graph)
         self._adopt_under(Plans(graph, options, self.runner.device.limits), arrays, strict=False)
-        self.choices.arrays = {name: arrays[name] for name in given}
+        earlier, self.choices.arrays = self.choices.given_shapes, {name: arrays[name] for name in given}
+        self.choices.recall_shapes(earlier)
 
     def reload_shaders(self) -> None:
         """Compile every shader's file again. If one is refused, the last good ones stay."""

@@ -21,6 +21,7 @@ class Experiment:
     layouts: Mapping[str, Layout] = field(default_factory=dict)
     local_sizes: Mapping[tuple[str, int], Extents | None] = field(default_factory=dict)  # None undoes the graph's
     edits: Mapping[str, Array] = field(default_factory=dict)
+    given_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the inputs, before any resize
     float32_nodes: frozenset[str] = frozenset()
 
     @classmethod
@@ -46,6 +47,7 @@ class Experiment:
                 change()
             except VkvizError as error:
                 refusals.append(f"Could not keep {part}: {error}.")
+        session.model.choices.recall_shapes(self.given_shapes)
         return refusals
 
     def _changes(self, session: Session) -> Iterator[tuple[str, Callable[[], None]]]:

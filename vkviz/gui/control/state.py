@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +56,7 @@ class ModelSnapshot:
     def of(cls, session: Session, seed: int) -> "ModelSnapshot":
         model, dims = session.model, session.dims
         names = model.inputs.keys() - session.made_up_inputs if model.choices.arrays else ()
+        experiment = Experiment.of(model.source, model.options, model.shapes, {n: model.inputs[n] for n in names})
         return cls(
             source=model.source,
             graph=model.graph,
@@ -68,7 +69,7 @@ class ModelSnapshot:
             ties={dim: model.tied_to(dim) for dim in dims},
             notes=model.notes(),
             seed=seed,
-            experiment=Experiment.of(model.source, model.options, model.shapes, {n: model.inputs[n] for n in names}),
+            experiment=replace(experiment, given_shapes=model.choices.given_shapes),
         )
 
     def problem_at(self, node: str) -> str | None:

@@ -58,17 +58,19 @@ class ViewsPanel:
             self.switch = Switch("views", VIEWS)
             dpg.bind_item_theme(self.switch.group, theme.SNUG)
             with dpg.group(tag="views.header"):
-                with dpg.group(horizontal=True, horizontal_spacing=4):
+                with dpg.group(horizontal=True, horizontal_spacing=4, tag="views.title"):
                     dpg.add_button(label="Pin", tag="views.pin", callback=self.pin)
                     with_tip("views.pin", "Keep this view of this selection in a panel of its own.")
                     self._node_menu = NodeTensors(controller, self._pin_tensor)
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
+            dpg.bind_item_theme("views.header", theme.PROSE)
             add_line("views.lack")
             self._pages = Pages()
             self._views: dict[str, Page] = {}
-            extras = EditMenu(controller, faults, picker), Trail(controller, go_to)
+            self._trail = Trail(controller, go_to)
+            extras = EditMenu(controller, faults, picker), self._trail
             self.tensor = self._add("Tensor", lambda own, window: TensorTab("tensor", own, picker, window, *extras))
             self.packing = self._add("Packing", PackingTab)
             self.work_groups = self._add("Work groups", WorkGroupTab)
@@ -85,6 +87,7 @@ class ViewsPanel:
         view = state.view
         dpg.configure_item("views.header", show=state.snapshot is not None)
         self._node_menu.update()
+        self._trail.update()
         for item in ("views.name", "views.run_to", "views.facts"):
             dpg.hide_item(item)
         if view and chosen not in _ABOUT_NO_TENSOR:
@@ -93,6 +96,12 @@ class ViewsPanel:
             dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
             note = state.model.input_notes.get(view.name) if state.model else None
             set_line("views.facts", _facts(view, state.snapshot) + (f" · {note.text}" if note else ""))
+            widths = (
+                dpg.get_item_rect_size("views.title")[0],
+                (dpg.get_text_size(dpg.get_value("views.facts")) or [0])[0],
+            )
+            is_roomy = sum(widths) + theme.px(32) < dpg.get_item_rect_size("views")[0]
+            dpg.configure_item("views.header", horizontal=is_roomy)
             is_ahead = view.array is None and not view.lack
             dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
         is_off = state.is_bare_trace and chosen in _OF_A_MODEL

@@ -35,16 +35,19 @@ class Spread(NamedTuple):
         whole = low, high = float(finite.min()), float(finite.max())
         sample = np.random.default_rng(0).choice(finite, _MOST_SAMPLED) if finite.size > _MOST_SAMPLED else finite
         first, start, stop, last = np.percentile(sample, [1, 5, 95, 99]).tolist()
+        if start == stop and len(others := sample[sample != start]):  # a sparse tensor's bulk is what it has besides
+            start, stop = np.percentile(np.append(others, np.full(len(others), start)), [5, 95]).tolist()
         bulk = stop - start
         has_outliers = 0 < _MOST_BEYOND_BULK * bulk < high - low
+        margin = 0.75 * bulk  # which takes in the tails of a normal distribution
         ranges = {
-            Reach.AUTO: (max(start - bulk / 4, low), min(stop + bulk / 4, high)) if has_outliers else whole,
+            Reach.AUTO: (max(start - margin, low), min(stop + margin, high)) if has_outliers else whole,
             Reach.ALL: whole,
             Reach.PERCENTILES: (first, last) if first < last else whole,
         }
         magnitudes = np.abs(sample[sample != 0])
         small = float(np.percentile(magnitudes, 10)) if magnitudes.size else 1
-        axis = ColourScale(low, high, max(bulk / 2, (high - low) * 1e-300) if has_outliers else 0)
+        axis = ColourScale(low, high, max(bulk / 2, max(-low, high) * 1e-300) if has_outliers else 0)
         bins = np.minimum((axis.shares(finite) * BINS).astype(np.intp), BINS - 1)
         small = max(small, max(-low, high) * 10.0**-_MOST_DECADES)
         return cls(ranges, small, axis, tuple(np.bincount(bins, minlength=BINS).tolist()))

@@ -184,8 +184,8 @@ class TensorTab:
         show_with_tip(f"{tag}.difference", not state.is_bare_trace)
         show_with_tip(f"{tag}.real", bool(state.view and state.view.codes and not state.view.codes.rounded_by))
         dpg.configure_item(f"{tag}.go.worst", enabled=not state.is_bare_trace)
-        for part in filter(None, (self._edits, self._trail)):
-            part.update()
+        if self._edits:
+            self._edits.update()
         width -= dpg.get_item_rect_size(f"{tag}.boxes")[0] + theme.px(_MARGIN) if has_boxes else 0
         return self._slicing.show(width, is_grid=self._mode.chosen == "Grid", is_image=self._mode.chosen == "RGB")
 

@@ -78,7 +78,7 @@ class Trail:
     def _sources(self, name: str, element: ElementIndex, session: Session) -> _Answer:
         found = sources(session, name, element, self._controller.worker.progress)
         rows = [(str(each), Elements(each.tensor, each.indices)) for each in found]
-        made_of = "these. Click one to see them." if rows else "no other tensor's elements."
+        made_of = "these:" if rows else "no other tensor's elements."
         return _Answer(f"{name}{list(element)} is made from {made_of}", rows)
 
     def _walk(self, name: str, element: ElementIndex, session: Session) -> _Answer:

@@ -53,7 +53,7 @@ def settings(width: int, height: int, scale: float) -> str:
     """No dock is the central one, so all shrink and grow with the window."""
     left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.23)
     middle, shapes = width - left - right, round(min(_SHAPES_HEIGHT * scale, height * 0.3))
-    pinned = round(height * 0.52)
+    pinned, findings = round(height * 0.52), round(height * 0.28)
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in (_DOCK_OF | PINNED).items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
@@ -73,7 +73,7 @@ def settings(width: int, height: int, scale: float) -> str:
         dock(4, _DOCK_OF["graph"], 3, (middle, height - bottom)),
         dock(4, _DOCK_OF["dispatches"], 3, (middle, bottom)),
         dock(2, 4, 2, (right, height), "Split=Y"),
-        dock(3, _DOCK_OF["views"], 4, (right, height - bottom)),
-        dock(3, _DOCK_OF["findings"], 4, (right, bottom)),
+        dock(3, _DOCK_OF["views"], 4, (right, height - findings)),
+        dock(3, _DOCK_OF["findings"], 4, (right, findings)),
     ]
     return "".join([*windows, "[Docking][Data]\n", *docks])

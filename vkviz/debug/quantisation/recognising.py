@@ -67,7 +67,7 @@ def _is_float(theirs: Array, quantised: Array, centre: Array, draws: list[Array]
     signal, off, from_ours = less(centre, 0 * centre), less(theirs, centre), less(theirs, quantised)
     spread = [less(each, centre) for each in draws]
     # A quantised run that went wrong lies nearer to this model, or agrees with it wherever the fault does not reach.
-    if rms(from_ours) < max(min(map(rms, spread)) / 4, 0.9 * rms(off)):
+    if rms(from_ours) < max(min(map(rms, spread)) / 4, 0.7 * rms(off)):
         return False
     agreeing = [(np.abs(each) <= _ALIKE * rms(signal)).mean() for each in (from_ours, less(draws[0], quantised))]
     if agreeing[0] > agreeing[1] + 0.25:

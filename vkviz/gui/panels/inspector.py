@@ -152,9 +152,7 @@ class InspectorPanel:
             attributes = model.plan.inference.operators.get(node.name, node).attributes
             facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
             _facts({"placed on": node.place} | facts)
-        weights = parameter_names(model.graph) if model else {}
-        labels = (weights.get(name, name).removeprefix(f"{node.module}.") for name in node.reads)
-        self._tensors(snapshot, "Inputs", zip(labels, node.reads, strict=True))
+        self._tensors(snapshot, "Inputs", ((_label(snapshot, node, name), name) for name in node.reads))
         self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
         self._describe_source(node)
         if model and not node.source_line:
@@ -167,7 +165,9 @@ class InspectorPanel:
         _heading(f"{heading}, planned only" if snapshot.kernels is Kernels.REFERENCE else heading)
         _facts(in_full(snapshot, command) | {"time": snapshot.time_of(index)})
         bindings = dispatch.bindings if dispatch else ()
-        self._tensors(snapshot, "Bindings", ((f"{binding_label(each)} {each.value}", each.value) for each in bindings))
+        node = snapshot.outline.nodes.get(command.node)
+        labelled = ((f"{binding_label(each)} {_label(snapshot, node, each.value)}", each.value) for each in bindings)
+        self._tensors(snapshot, "Bindings", labelled)
 
     def _tensors(self, snapshot: Snapshot, heading: str, entries: Iterable[tuple[str, str]]) -> None:
         """A row to click for each (label, tensor)."""
@@ -202,6 +202,12 @@ def _describe_prediction(snapshot: Snapshot, node: Node) -> None:
             _facts(grid_facts(each.shader, each.grid))
     except InputError as reason:
         dpg.add_text(f"No grid, as {reason}.", color=palette.DIM, wrap=0)
+
+
+def _label(snapshot: Snapshot, reader: Node | None, tensor: str) -> str:
+    """A weight goes by its parameter's name, within the module of the node that reads it."""
+    name = parameter_names(snapshot.model.graph).get(tensor, tensor) if snapshot.model else tensor
+    return name.removeprefix(f"{reader.module}.") if reader and reader.module else name
 
 
 def _title(name: str, subtitle: str) -> None:

@@ -74,9 +74,11 @@ class GraphCanvas:
             self.zoom, self.origin = 1.0, np.array([size[0] / 2, 3 * HALF_HEIGHT])
 
     def show(self, name: str) -> None:
-        """A whole frame, or its start if it would be too small to read."""
+        """A whole frame, or its start at its full breadth if it would be too small to read."""
         (low, high), size = self.scene.bounds_of(name), self._size - (8, breadcrumb.HEIGHT + 12)
-        self.zoom = max(min(*(size / (high - low)).tolist(), 0.9), DETAILED_ZOOM)
+        fitting = (size / (high - low)).tolist()
+        zoom = min(fitting) if min(fitting) >= DETAILED_ZOOM else max(fitting)
+        self.zoom = max(min(zoom, 0.9), DETAILED_ZOOM)
         spare = size - (high - low) * self.zoom
         corner = np.array([4, breadcrumb.HEIGHT + 6])
         is_along = np.arange(2) == self.scene.drawing.flow

@@ -85,7 +85,7 @@ def test_select_move_paste_delete_and_ask_before_losing_it(open_app, click_close
     assert [moved[name][0] - start[name][0] for name in "xab"] == pytest.approx([0, -110, -110], abs=8)
 
     window.press("ctrl+c")
-    window.send("mousemove", left + 120, top)
+    window.send("mousemove", left + 110, top)
     seen = window.press("ctrl+v")
     assert (seen["operands"]["a_0"], seen["operands"]["b_0"], seen["chosen"]) == (["x"], ["a_0"], ["a_0", "b_0"])
     window.click("graph.search")

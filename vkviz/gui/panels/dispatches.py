@@ -197,12 +197,13 @@ class DispatchPanel:
         self._view.draw_scrollbar()
 
     def _group_on_top(self, snapshot: Snapshot) -> str:
-        """The headings of the first row on view, which have scrolled away."""
+        """The headings of the first row on view, which have scrolled away. One around most of the model says little."""
         row = self.rows[self._view.visible.start] if self._view.visible else None
         if not (self._root and self._groups and isinstance(row, Item | Heading)):
             return ""
         node = snapshot.trace.commands[row.number].node if isinstance(row, Item) else row.block.nodes[0].name
-        return " ▸ ".join(block.title for block in self._root.around(node)[: row.depth])
+        blocks, most = self._root.around(node)[: row.depth], len(self._root.nodes) / 2
+        return " ▸ ".join(block.title for block in blocks if len(block.nodes) <= most)
 
     def _draw_heading(self, snapshot: Snapshot, row: Heading, y: float) -> None:
         """Its time is shown once all of its dispatches have one."""

@@ -81,11 +81,11 @@ def test_select_move_paste_delete_and_ask_before_losing_it(open_app, click_close
     start = boxes(window.seen)
     (left, top), (_, bottom) = window.at("box a"), window.at("box b")
     assert window.drag((left - 150, top - 5), (left, bottom), holding=["shift"])["chosen"] == ["a", "b"]
-    moved = boxes(window.drag("box a", (left - 110, top)))
-    assert [moved[name][0] - start[name][0] for name in "xab"] == pytest.approx([0, -110, -110], abs=8)
+    moved = boxes(window.drag("box a", (left - 118, top)))
+    assert [moved[name][0] - start[name][0] for name in "xab"] == pytest.approx([0, -118, -118], abs=8)
 
     window.press("ctrl+c")
-    window.send("mousemove", left + 110, top)
+    window.send("mousemove", left + 118, top)
     seen = window.press("ctrl+v")
     assert (seen["operands"]["a_0"], seen["operands"]["b_0"], seen["chosen"]) == (["x"], ["a_0"], ["a_0", "b_0"])
     window.click("graph.search")

@@ -93,6 +93,7 @@ class App:
         inspector = InspectorPanel(controller, self.editor, self.picker)
         faults = FaultFinding(controller, self._show_finding)
         self.views = ViewsPanel(controller, faults, self.picker, self.graph.go_to)
+        self.graph.menu.on_tensor["Pin"] = self.views.pin
         self.dispatches = DispatchPanel(controller)
         guide = Guide(controller, self.graph, self.views, faults)
         self._runner = RunnerDialog(controller, preferences)

@@ -26,7 +26,7 @@ def test_from_a_bare_pte_to_a_layers_attention_and_its_source(open_app):
     assert window.press("Delete")["boxes"] == seen["boxes"]
     assert "read-only" in window.text("graph")
 
-    assert "layer.1 ▸ attention" in window.text("dispatches")
+    assert "layer.1.attention" in window.text("dispatches")
     window.fill("dispatches.filter", "layer.0 gelu")
     assert next(text for text in window.seen["texts"]["dispatches"] if "gelu_" in text).endswith("gelu_0")
     assert "linear" not in window.text("dispatches")
@@ -49,3 +49,5 @@ def test_a_source_names_only_its_own_export(bench):
     node = next(node for node in graph.nodes if node.module.endswith("query"))
     assert (len(node.stack) > 3, node.stack[-1]) == (True, node.source_line)
     assert bench.editor.is_locked
+    (encoder,) = (block for block in bench.folding.current().root.blocks if block.title == "encoder")
+    assert [part.title for part in encoder.parts] == ["layer.0", "layer.1"]  # with no exporter's view between them

@@ -163,7 +163,10 @@ def _control_block(name: str, nodes: list[Node], depth: int, names: Counter[str]
 
 
 def _paths(nodes: Sequence[Node]) -> list[list[str]]:
-    """A node without a module takes what its neighbours on both sides have in common."""
+    """A node without a module takes what its neighbours on both sides have in common.
+
+    One that only prepares an operand for the next node, as an exporter's view does, goes beside that node.
+    """
     paths = [node.module.split(".") if node.module else [] for node in nodes]
     everywhere, start = _shared(list(filter(None, paths))), 0
     for is_named, run in groupby(list(map(bool, paths))):
@@ -171,8 +174,15 @@ def _paths(nodes: Sequence[Node]) -> list[list[str]]:
         if not is_named:
             shared = _shared([paths[start - 1], paths[end]]) if start and end < len(paths) else everywhere
             paths[start:end] = [shared] * (end - start)
+            if end < len(paths) and _is_view_for(nodes[end - 1], nodes[end]):
+                paths[end - 1] = max(shared, paths[end][:-1], key=len)
         start = end
     return paths
+
+
+def _is_view_for(node: Node, reader: Node) -> bool:
+    is_view = node.kind is not None and node.kind in REGISTRY and REGISTRY[node.kind].is_view
+    return is_view and not set(node.outputs).isdisjoint(reader.inputs)
 
 
 def _shared(paths: list[list[str]]) -> list[str]:

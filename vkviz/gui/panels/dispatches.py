@@ -203,7 +203,7 @@ class DispatchPanel:
             return ""
         node = snapshot.trace.commands[row.number].node if isinstance(row, Item) else row.block.nodes[0].name
         blocks, most = self._root.around(node)[: row.depth], len(self._root.nodes) / 2
-        return " ▸ ".join(block.title for block in blocks if len(block.nodes) <= most)
+        return ".".join(block.title for block in blocks if len(block.nodes) <= most)
 
     def _draw_heading(self, snapshot: Snapshot, row: Heading, y: float) -> None:
         """Its time is shown once all of its dispatches have one."""

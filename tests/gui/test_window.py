@@ -17,7 +17,7 @@ def test_glsl_layers_hold_each_character_once():
     }
 
 
-def test_the_tour_finds_a_fault_and_the_window_keeps_its_manners(open_app):
+def test_the_tour_finds_a_fault_and_the_window_keeps_its_manners(long_trial, open_app):
     window = open_app()
     window.point("start.fp16_overflow", 0.9, 0.9)
     before = window.send("click", 1)

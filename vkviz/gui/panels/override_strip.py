@@ -28,7 +28,7 @@ class OverrideStrip:
         self._controller, self._window = controller, window
         self._shown: object = None
         fitted = {"auto_resize_x": True, "auto_resize_y": True, "no_scrollbar": True, "border": False}
-        dpg.bind_item_theme(dpg.add_child_window(tag="overrides", pos=(0, 0), show=False, **fitted), theme.STRIP)
+        dpg.bind_item_theme(dpg.add_child_window(tag="overrides", pos=(0, 0), show=False, **fitted), theme.DENSE)
 
     def update(self) -> None:
         """It floats above the graph's legend, so that nothing moves when it comes or goes."""
@@ -44,7 +44,7 @@ class OverrideStrip:
         dpg.configure_item("overrides", show=bool(active))
         dpg.delete_item("overrides", children_only=True)
         row = dpg.add_group(horizontal=True, parent="overrides")
-        dpg.add_text(_TITLE, color=palette.CAUTION, parent=row)
+        dpg.add_button(label=_TITLE, enabled=False, parent=row)  # unlike a text, it hides what lies beneath
         taken = _room_for(_TITLE)
         for override, words in active.items():
             label = f"{palette.shortened(printable(words), _LONGEST_LABEL).replace('##', '#')}  ×"

@@ -55,7 +55,6 @@ OVERRIDING = _theme(
         palette.CANVAS: "Text",
     }
 )
-STRIP = _theme({palette.CANVAS: "ChildBg"}, FramePadding=(6, 3), ItemSpacing=(8, 4))
 COVERING = _theme({palette.CLEAR: "Button", (*palette.SELECTED, 28): "ButtonHovered ButtonActive"})
 PROSE = _theme({}, FramePadding=(6, 1), ItemSpacing=(8, 3))
 LINK = _theme({palette.CLEAR: "Button", palette.SELECTED: "Text"}, FramePadding=(0, 1))

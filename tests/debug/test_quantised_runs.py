@@ -13,6 +13,7 @@ from support import DATA, arrays, normal
 from vkviz.cli.commands import execute
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.expecting import judge_outputs
+from vkviz.debug.outputs import OutputMatch
 from vkviz.debug.values import requantised
 from vkviz_runtime.graph import Weight
 from vkviz_runtime.ops.operator import listed
@@ -48,8 +49,9 @@ def verdicts(session, tensors):
     values = session.graph.output_values
     outputs = {value: tensors[value] for value in values.values()}
     expected = {port: tensors[value] for port, value in values.items()}
-    is_ok = all(each.ok for each in judge_outputs(session, session.outputs(), expected).values())
-    return *(judge(session, each, "the run").findings.verdict for each in (tensors, outputs)), is_ok
+    (agreement,) = judge_outputs(session, session.outputs(), expected).values()
+    expecting = OutputMatch("", agreement, None).verdict
+    return *(judge(session, each, "the run").findings.verdict for each in (tensors, outputs)), expecting
 
 
 def chain_of_quantisers(last="dequantize"):
@@ -74,11 +76,11 @@ def test_ties_that_round_the_other_way_are_no_fault_however_far_they_spread(last
         right = session.run()["output_0"]
         tensors = edited(session, "codes_0", np.floor(x * 32 + 0.5).clip(-128, 127))
         assert (tensors[session.graph.outputs[0].value] != right).sum() > 10
-        assert verdicts(session, tensors) == ("clean", "incomplete", True)  # over 1%, which a fault may be too
+        assert verdicts(session, tensors) == ("clean", "incomplete", "incomplete")  # a fault may be as large
         assert verdicts(session, edited(session, "codes_0", np.floor(x * 32).clip(-128, 127))) == (
             "faulty",
             "faulty",
-            False,
+            "faulty",
         )
 
 
@@ -86,9 +88,9 @@ def test_a_tie_that_does_not_spread_is_clean_however_large_its_step():
     graph, x = vkviz.Graph(), np.arange(-32, 32, dtype=np.float32) / 4
     graph.output(graph.input("x", example=x).quantize(1.0, 0, dtype="int8").dequantize_blocks(1.0, 0, name="y"))
     with vkviz.Session(graph, device="reference") as session:
-        assert verdicts(session, {"y": np.floor(x + 0.5)}) == ("clean", "clean", True)
+        assert verdicts(session, {"y": np.floor(x + 0.5)}) == ("clean", "clean", "clean")
         for wrong in np.floor(x + 0.75), np.rint(x) + 2 * (x == 0.5):
-            assert verdicts(session, {"y": wrong}) == ("faulty", "faulty", False)
+            assert verdicts(session, {"y": wrong}) == ("faulty", "faulty", "faulty")
 
 
 def test_a_tie_moves_an_output_only_by_whole_steps():
@@ -116,7 +118,7 @@ def test_an_exact_tie_inside_a_fused_operator_may_go_either_way():
         for code in np.floor(exact[place]), np.ceil(exact[place]):
             codes = session.tensor(node.name).copy()
             codes[place] = code
-            assert verdicts(session, edited(session, node.name, codes)) == ("clean", "clean", True)
+            assert verdicts(session, edited(session, node.name, codes)) == ("clean", "clean", "clean")
 
 
 @pytest.mark.parametrize("fault", ["wrong code", "wrong scale", "wrong zero point", "truncated codes"])

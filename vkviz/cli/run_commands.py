@@ -9,7 +9,7 @@ import typer
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
-from vkviz.cli.reporting import findings_as_json, print_findings
+from vkviz.cli.reporting import FAULTY, INCOMPLETE, findings_as_json, print_findings
 from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
@@ -72,7 +72,9 @@ def run(
         findings = loss_by_quantisation(session, source.title, expected, progress) if source and is_off else []
     (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts, findings)
     if not all(verdict.ok for verdict in verdicts.values()):
-        raise typer.Exit(1)
+        raise typer.Exit(FAULTY)
+    if any(verdict.is_in_doubt for verdict in verdicts.values()):
+        raise typer.Exit(INCOMPLETE)
 
 
 def _made_up(session: "Session") -> str:
@@ -108,6 +110,7 @@ def _report_json(
         if verdict := verdicts.get(name):
             error = verdict.max_error if math.isfinite(verdict.max_error) else None
             entries[-1] |= {"max_error": error, "ok": verdict.ok, "complaint": verdict.complaint}
+            entries[-1] |= {"ok": None} if verdict.is_in_doubt else {}
     print_json({"device": device, "outputs": entries, "findings": findings_as_json(findings)})
 
 
@@ -122,10 +125,8 @@ def _report_table(
         numbers = (f"{number:.6g}" for number in (health.lowest, health.highest, health.mean))
         judged = ["", "not given"] if verdicts else []
         if verdict:
-            judged = [
-                f"{verdict.max_error:.2g}",
-                f"ok {verdict.complaint}" if verdict.ok else f"{failure}: {verdict.complaint}",
-            ]
+            word = "not judged:" if verdict.is_in_doubt else "ok" if verdict.ok else f"{failure}:"
+            judged = [f"{verdict.max_error:.2g}", f"{word} {verdict.complaint}"]
         rows.append([name, list(array.shape), array.dtype, *numbers, health.oddities, *judged])
     print(f"Ran on {device}")
     header = ["output", "shape", "dtype", "min", "max", "mean", "", *(["error", ""] if verdicts else [])]

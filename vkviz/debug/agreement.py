@@ -16,6 +16,7 @@ class Agreement(NamedTuple):
     max_error: float  # the largest |got - expected| / (1 + |expected|); infinite if shapes or NaNs differ
     ok: bool
     complaint: str = ""
+    is_in_doubt: bool = False  # it is ok only by an allowance so wide that a fault would pass too
 
 
 def default_tolerance(plan: Plan) -> float:

@@ -9,11 +9,12 @@ import numpy as np
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, is_same, scaled_atol
 from vkviz.debug.compare.envelope import Envelope, cancels_to_nothing
 from vkviz.debug.compare.gaps import Gap, OutputGap
+from vkviz.debug.compare.precision import NOTICEABLE
 from vkviz.debug.compare.rounding import BFLOAT16, FLOAT16, FLOAT32, FloatType
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.draws import with_draws_of
 from vkviz.debug.findings import Finding, located
-from vkviz.debug.magnitudes import deviation, largest_size, masks_in, typical_size
+from vkviz.debug.magnitudes import deviation, largest_size, masks_in, percent, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation.codes import has_codes
 from vkviz.debug.quantisation.recognising import loss_against
@@ -116,6 +117,9 @@ def _allowing_for_ties(verdict: Agreement, gap: OutputGap | None, got: Array, ex
     if gap.spreads_ties and not envelope.is_within_ties(deviation(truth - difference, truth)):
         doubt = "; ties in the quantisers may explain that, which `compare` with the tensors between would settle"
         return verdict._replace(complaint=verdict.complaint + doubt)
+    if gap.spreads_ties and (off := deviation(truth - difference, truth).rms) > NOTICEABLE:
+        doubt = f"ties that round the other way may explain its {percent(off)}, and a fault would look the same"
+        return verdict._replace(ok=True, complaint=doubt, is_in_doubt=True)
     return verdict._replace(ok=True, complaint="but for ties that round the other way")
 
 

@@ -12,6 +12,7 @@ from vkviz.debug.compare.baselines import LiveBaseline
 from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
+from vkviz.debug.verdict import Verdict
 from vkviz_runtime.tensor import Array
 
 TOP = 5
@@ -30,6 +31,12 @@ class OutputMatch(NamedTuple):
     name: str
     agreement: Agreement | None  # None if nothing is expected of it
     closeness: Closeness | None  # None too if the shapes differ, or it is empty
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.agreement is None or self.agreement.is_in_doubt:
+            return Verdict.INCOMPLETE
+        return Verdict.CLEAN if self.agreement.ok else Verdict.FAULTY
 
 
 def current_outputs(session: Session, progress: Progress) -> dict[str, Array]:

@@ -203,7 +203,7 @@ def apply_formula(
     in_floats: bool,
     operands: dict[str, Tensor],
     out: Tensor,
-    parameters: dict[str, Parameter],
+    parameters: Mapping[str, Parameter],
     alarm: Tensor | None = None,
     estimate: str = "",
     is_shifted: bool = False,

@@ -26,7 +26,7 @@ def applied(do: Steps, kind: str, how: dict[str, Any], *operands: Shaped | None)
     """The first result of an operator that an attribute names."""
     require(kind in REGISTRY and REGISTRY[kind].has_reference, f"it cannot apply {kind!r}")
     step = configured(kind, how)
-    check_operands(step, [each and TensorSpec(each.shape, each.dtype) for each in operands])
+    check_operands(step, [TensorSpec(each.shape, each.dtype) if each else None for each in operands])
     results = do.all(step, *operands)
     require(results, f"{kind} has no result")
     return results[0]

@@ -28,7 +28,8 @@ class BitFields(NamedTuple):
 
     def unpack(self, octets: Array) -> Array:
         fields = np.stack([octets.view(np.uint8) >> shift for shift in self.shifts], axis=-1) & (2**self.bits - 1)
-        return fields.reshape(*octets.shape[:-1], octets.shape[-1] * self.per_byte).astype(np.int16) - self.offset
+        codes: Array = fields.reshape(*octets.shape[:-1], octets.shape[-1] * self.per_byte).astype(np.int16)
+        return codes - self.offset
 
 
 @dataclass(frozen=True, eq=False)

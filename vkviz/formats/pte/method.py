@@ -137,8 +137,8 @@ class _MethodReader:
                 self._kernel(self.method.operators[operator], args, details)
             case schema.DelegateCall(delegate, args):
                 self._delegate(delegate, args, number)
-            case schema.Move(source, target):
-                self._write(target, self._argument(source))
+            case schema.Move(moved, target):
+                self._write(target, self._argument(moved))
             case schema.JumpIfFalse(condition):
                 refusal = refusing("only the jumps of a cond are followed, and only by a run")
                 self._node("jump_if_false", "JumpFalse", refusal, [self._argument(condition)], [], place=CPU, **details)

@@ -34,9 +34,9 @@ class OutputsCheck(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        if any(each.agreement and not each.agreement.ok for each in self.matches):
+        if any(each.verdict is Verdict.FAULTY for each in self.matches):
             return Verdict.FAULTY
-        is_whole = self.matches and all(each.agreement for each in self.matches) and not self.is_trivial
+        is_whole = self.matches and all(each.verdict is Verdict.CLEAN for each in self.matches) and not self.is_trivial
         return Verdict.CLEAN if is_whole else Verdict.INCOMPLETE
 
     @property

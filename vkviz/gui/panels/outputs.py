@@ -62,8 +62,8 @@ class OutputsPage:
             with dpg.table_row():
                 for title in _COLUMNS:
                     dpg.add_text(title, color=palette.FAINT)
-            for row, (name, agreement, closeness) in enumerate(matches):
-                verdict = Verdict.INCOMPLETE if not agreement else Verdict.CLEAN if agreement.ok else Verdict.FAULTY
+            for row, match in enumerate(matches):
+                (name, agreement, closeness), verdict = match, match.verdict
                 with dpg.table_row():
                     with dpg.group(horizontal=True):
                         dpg.add_text(VERDICTS[verdict][0], color=VERDICTS[verdict][1])

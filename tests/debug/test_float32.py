@@ -16,6 +16,7 @@ from vkviz.debug.findings import Finding, Kind, Severity, grouped
 from vkviz.debug.float32 import try_float32
 from vkviz.debug.outputs import closeness
 from vkviz.debug.report_page import runs_of, save_page
+from vkviz.gui.control.experiment import Experiment
 
 NEEDED = ("exp_0", "sum_0", "div_0")
 HOSTILE = '</p><script>alert("x")</script><img src=x>'
@@ -108,3 +109,11 @@ def test_only_equal_warnings_share_a_line():
     ]
     findings += [finding(node, "It is wrong.", Severity.ERROR) for node in "ab"]
     assert [[each.node for each in group] for group in grouped(findings)] == [["add", "add_2"], ["add_1"], ["a"], ["b"]]
+
+
+def test_the_app_carries_the_kept_nodes_to_another_session():
+    graph = vkviz.load("fp16_overflow")
+    with vkviz.Session(graph, device="reference") as old, vkviz.Session(graph, device="reference") as new:
+        old.keep_in_float32(["exp_0"])
+        assert Experiment.of(graph, old.options, old.shapes, {}).repeat(new) == []
+        assert new.options.float32_nodes == {"exp_0"}

@@ -16,7 +16,7 @@ _LEAST_RANGE = 100  # or numbers that hardly differ, such as rounding errors, wo
 
 
 class Colouring(NamedTuple):
-    tints: dict[int, tuple[Colour, str]]  # by box
+    tints: Mapping[int, tuple[Colour, str]]  # by box
     legend: list[tuple[Colour, str]]
 
 

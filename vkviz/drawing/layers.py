@@ -255,7 +255,7 @@ class _Filling:
         places = _tucked_in(places, halves, [key in free for key in owners])
         low, high = min(map(sub, places, halves)), max(map(add, places, halves))
         self._spots |= {key: (at - low + left, grid[key][1]) for key, at in zip(owners, places, strict=True)}
-        return high - low
+        return float(high - low)
 
     def _row_bounds(self) -> tuple[dict[int, float], dict[int, float]]:
         """Where each row starts and stops. Those of nothing but gates lie on the frame."""
@@ -278,7 +278,7 @@ class _Filling:
 
 def _in_generations(ranks: list[int], links: Sequence[Ends]) -> Part:
     """What the library would give, with no effort to untangle it."""
-    rows, steps = list(ranks), []
+    rows, steps = list(ranks), list[Ends]()
     for a, b in links:
         bends = range(len(rows), len(rows) + max(ranks[b] - ranks[a] - 1, 0))
         rows += range(ranks[a] + 1, ranks[b])

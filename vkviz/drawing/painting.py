@@ -179,7 +179,7 @@ class _Painter:
             else:
                 curve = _CURVE if c - a < 60 else _LONG_CURVE
                 points += [(a, b)] if abs(b - d) < 0.5 else [(a + (c - a) * s, b + (d - b) * t) for s, t in curve]
-        return [(each[1], each[0]) if self.flow else each for each in (*points, stops[-1])]
+        return [(b, a) if self.flow else (a, b) for a, b in (*points, stops[-1])]
 
     def _way_round(self, edge: Edge) -> list[Point]:
         """For an edge with no route of its own: past all that lies between its ends."""

@@ -55,7 +55,7 @@ class Scene:
         (_, top), (_, bottom) = low.tolist(), high.tolist()
         level = np.flatnonzero((self._ys >= top - HALF_HEIGHT) & (self._ys <= bottom + HALF_HEIGHT))
         xs, halves = self._xs[level], self.half_widths[level]
-        return level[(xs + halves >= low[0]) & (xs - halves <= high[0])]
+        return np.asarray(level[(xs + halves >= low[0]) & (xs - halves <= high[0])])
 
     def box_at(self, point: Point, reach: float = 0) -> int:
         """The one on top, or -1."""

@@ -73,7 +73,7 @@ def _entries(outline: Outline, root: NodeBlock, graph: Graph | None) -> Iterator
     weights = dict(parameter_names(graph)) if graph else {}
     for node in root.nodes:
         for tensor in node.reads:
-            if name := weights.pop(tensor, None):  # with its first reader
+            if name := weights.pop(tensor, ""):  # with its first reader
                 yield Match(node.name, tensor, root.relative(name), "weight"), f"{name} {tensor} weight {shape(tensor)}"
 
 

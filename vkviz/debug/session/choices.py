@@ -6,6 +6,7 @@ from operator import gt
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from vkviz import wording
 from vkviz.debug.inputs import fitted, seeded
@@ -52,7 +53,8 @@ class InputChoices:
         """These arrays have been given again as a resize had repeated them. Keep only what was first given."""
         for name, array in self.arrays.items():
             if name in earlier and len(earlier[name]) == array.ndim:
-                self.arrays = self.arrays | {name: array[*map(slice, earlier[name]), ...]}
+                part = tuple(slice(size) for size in earlier[name])
+                self.arrays = self.arrays | {name: np.asarray(array[part])}
 
     @property
     def given_shapes(self) -> dict[str, Shape]:

@@ -126,7 +126,7 @@ def _place(change: Change, found: Diff, graph: Graph, other: Graph) -> tuple[str
         return _neighbour(change.after, found, other), None
     if name in graph.nodes_by_name and change.kind not in (ChangeKind.OUTPUT, ChangeKind.METHOD):
         return name, None
-    if name in graph.constants:
+    if name and name in graph.constants:
         return _reader(name, graph), name
     value = graph.output_values.get(name or "", name)
     if value in graph.producers:

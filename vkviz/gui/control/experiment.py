@@ -21,8 +21,8 @@ class Experiment:
     layouts: Mapping[str, Layout] = field(default_factory=dict)
     local_sizes: Mapping[tuple[str, int], Extents | None] = field(default_factory=dict)  # None undoes the graph's
     edits: Mapping[str, Array] = field(default_factory=dict)
-    given_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the inputs, before any resize
     float32_nodes: frozenset[str] = frozenset()
+    given_shapes: Mapping[str, Shape] = field(default_factory=dict)  # of the inputs, before any resize
 
     @classmethod
     def of(

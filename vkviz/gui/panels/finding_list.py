@@ -147,7 +147,7 @@ class FindingList:
 
 def _standing_messages(state: AppState) -> list[Message]:
     """What stays true whatever the user does next."""
-    messages, notes = [], list(state.notes.values())
+    messages, notes = list[Message](), list(state.notes.values())
     if model := state.model:
         messages += _problems(model, has_verdict=state.current_judgement is not None)
         notes += model.notes

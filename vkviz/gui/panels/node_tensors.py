@@ -13,6 +13,7 @@ from vkviz.gui.control.selecting import tensor_selection
 from vkviz.gui.control.state import Selection
 from vkviz.gui.widgets.controls import menu_button, with_tip
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.tensor import Shape
 
 _TAG = "views.tensors"
 _MOST_LISTED = 12  # of each role
@@ -35,7 +36,7 @@ class NodeTensors:
             return
         model, values = snapshot.model, snapshot.trace.values
         inside = inner_names(model.plan, node.name) if model and snapshot.kernels is Kernels.VKVIZ else []
-        shapes = {name: values[name].tensor.shape for name in inside}
+        shapes: dict[str, Shape] = {name: values[name].tensor.shape for name in inside}
         shapes |= {name: spec.shape for name, spec in snapshot.outline.specs.items()}
         dpg.delete_item(f"{_TAG}.rows", children_only=True)
         for role, names in (("reads", node.reads), ("inside", inside), ("writes", node.outputs)):

@@ -110,8 +110,9 @@ def test_packing_work_groups_links_and_memory(open_app):
 
     window.press("ctrl+4")
     lit = window.point("linked.invocations 0,0,1")["lit"]
-    assert lit["linked.elements"] == [[channel, 0, 1] for channel in range(4)]
-    assert lit["linked.lanes"] == [[0, 0, 4 + lane] for lane in range(4)]
+    ((_, row, _),) = lit["linked.invocations"]  # a row is lower than a pixel here
+    assert lit["linked.elements"] == [[channel, row, 1] for channel in range(4)]
+    assert lit["linked.lanes"] == [[0, row, 4 + lane] for lane in range(4)]
 
     window.press("ctrl+5")
     assert "The peak is 241.3 KiB, at split_with_sizes_copy_0" in window.text("views")

@@ -21,6 +21,12 @@ def private_preferences(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def long_trial(request):
+    if not request.config.getoption("everything"):
+        pytest.skip("it runs with --everything")
+
+
+@pytest.fixture
 def devices(request):
     """The reference, and for a seeded third of a test's cases Vulkan too: its compiling is most of their time."""
     is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 3 == 0

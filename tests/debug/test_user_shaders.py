@@ -218,6 +218,7 @@ def starters_graph(layout, precision):
     return graph.built()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_starters_work_in_every_layout(tmp_path, request):
     everything = request.config.getoption("--everything")
     for number, layout in enumerate(LAYOUTS if everything else LAYOUTS[::8]):

@@ -41,12 +41,6 @@ def display(monkeypatch, tmp_path, tmp_path_factory):
         server.terminate()
 
 
-@pytest.fixture
-def long_trial(request):
-    if not request.config.getoption("everything"):
-        pytest.skip("it runs with --everything")
-
-
 def shows_typed(content, typed):
     """A field of one line is typed over, and its old content may end as the new does."""
     return typed in content if "\n" in content else typed == content

@@ -76,6 +76,7 @@ def test_build_run_undo_redo_save_and_reopen(open_app, tmp_path):
         assert_close(session.run({"x_0": other})["output_0"], block(other))
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_select_move_paste_delete_and_ask_before_losing_it(open_app, click_close_button, small):
     window = open_app(small)
     start = boxes(window.seen)
@@ -135,6 +136,7 @@ def test_work_is_recovered_after_a_kill(open_app, tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_show_opens_a_window_for_each_call(click_close_button, small):
     script = (
         "import sys, vkviz; graph = vkviz.Graph(); graph.input('x', (2,)).exp()\n"

@@ -143,6 +143,7 @@ def test_editing_a_dump_runs_it_live_on_its_inputs(bench, tmp_path):
     assert editor.document.own_file is None
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_edits_keep_blocks_folded_and_a_copy_of_everything_runs(bench):
     editor = bench.open(vkviz.load("bert"))
     bench.folding.fold_all(True)

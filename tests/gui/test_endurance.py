@@ -16,6 +16,7 @@ from vkviz_runtime import assets
 
 
 @pytest.mark.usefixtures("display")
+@pytest.mark.usefixtures("long_trial")
 def test_opening_and_closing_models_leaves_nothing_behind(request):
     is_long = request.config.getoption("everything")
     files, rounds = (list(samples()), 100) if is_long else (["fp16_overflow"], 3)

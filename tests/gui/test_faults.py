@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 import vkviz
 from support import CORPUS
 from vkviz_runtime import assets
@@ -108,6 +110,7 @@ def test_an_override_is_on_view_and_ends_with_its_file(open_app):
     assert window.said().startswith("✖ The first fault is at exp_0.")
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_runner_is_one_more_device(open_app):
     window = open_app(CORPUS / "trunc_division" / "model.pte")
     window.choose("toolbar.device", 2)
@@ -128,6 +131,7 @@ def test_a_runner_is_one_more_device(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_dump_opens_with_no_driver_and_no_model(open_app, tmp_path, monkeypatch):
     model = shutil.copy(CORPUS / "first_block" / "model.pte", tmp_path)
     with vkviz.Session(vkviz.load(model), precision="fp16") as session:

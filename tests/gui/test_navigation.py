@@ -1,5 +1,7 @@
 """Finding one's way in a transformer, with a real pointer and real keys."""
 
+import pytest
+
 import vkviz
 from support import CORPUS
 from vkviz.drawing.searching import parameter_names
@@ -8,6 +10,7 @@ from vkviz.gui.control import opening
 BERT = CORPUS / "bert"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_from_a_bare_pte_to_a_layers_attention_and_its_source(open_app):
     window = open_app(BERT / "model.pte")
     window.click("inspector.attach")

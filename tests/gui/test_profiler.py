@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 
 def rows(window):
     texts = window.seen["texts"]["views"]
     return texts[texts.index("Layouts") :]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_profile_sort_select_compare_and_save(open_app, tmp_path):
     window = open_app("first_block")
     window.press("ctrl+5")

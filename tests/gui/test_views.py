@@ -5,6 +5,7 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import vkviz
@@ -133,6 +134,7 @@ def test_a_guided_tour(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_reload_scale_and_recent_files(open_app, tmp_path):
     shutil.copyfile(BLOCK, tmp_path / "mine.pte")
     window = open_app("mine.pte")

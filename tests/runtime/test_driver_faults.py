@@ -35,6 +35,7 @@ def day_of_work(attempt, **options):
         return attempt(lambda: session.run(ones(2)))["output_0"]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_any_call_of_the_driver_may_fail(driver, request):
     messages = []
 

@@ -25,7 +25,7 @@ from vkviz_runtime.tensor import DType
 _WIDEST_SLICE = 1024  # elements, each of which takes a sort
 
 
-@operator("unique", (DType.INT32,), Case(Operand((5,), 1, 2), count=1, ordered=False))
+@operator("unique", (DType.INT32,), Case(Operand((5,), 1, 2, DType.INT32), count=1, ordered=False))
 class Unique(Composite):
     """The `count` distinct slices along a dim, or elements, in order or as they first come.
 

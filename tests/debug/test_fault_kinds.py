@@ -198,3 +198,10 @@ def test_groups_that_are_too_large_are_all_listed(tmp_path):
         assert check(session.graph, find_target("adreno-740"), session.options) == []
     assert_first(found, "add", "limit", None, "512", "allows 128")
     assert (found[-1].node, "20,480" in found[-1].message, "16,384" in found[-1].message) == ("neg", True, True)
+
+
+def test_a_lookalike_that_gives_another_shape_is_passed_over(tmp_path):
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (5, 7)).bit_cast(dtype="int32", name="bits"))
+    found = findings_of(graph, altered_dump(graph, tmp_path / "dump.npz", {"bits": np.zeros_like}))
+    assert errors(found)[0] == ("bits", "wrong-values")

@@ -94,7 +94,7 @@ def _mistaken_for(
         except RejectedError:
             continue
         results = reference_results(inference, node, values, other)
-        if results and is_near(results[name]):
+        if results and results[name].shape == inference.specs[name].shape and is_near(results[name]):
             return f" {why}"
     return ""
 

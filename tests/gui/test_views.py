@@ -10,6 +10,7 @@ from PIL import Image
 
 import vkviz
 from support import CORPUS
+from vkviz.gui.views import memory
 
 BLOCK = CORPUS / "first_block" / "model.pte"
 
@@ -117,7 +118,7 @@ def test_packing_work_groups_links_and_memory(open_app):
 
     window.press("ctrl+5")
     assert "The peak is 241.3 KiB, at split_with_sizes_copy_0" in window.text("views")
-    window.point("memory.canvas", 0.3, 0.38)
+    window.point("memory.canvas", 0.3, (memory._LANES_TOP + 6) / window.seen["places"]["memory.canvas"][3])
     assert "shared with" in window.text("views")
     assert window.send("click", 1)["tensor"] == "input_0"
     window.quit()

@@ -112,6 +112,12 @@ def test_no_operator_wraps_an_int64_in_silence(kind, case, request):
                 np.testing.assert_array_equal(own, right)
 
 
+@pytest.mark.usefixtures("long_trial")
+def test_unique_does_not_merge_int64s_that_wrap_alike():
+    with pytest.raises(vkviz.LimitError):
+        run_one("unique", np.array([1, 2**32 + 1, 1]), as_inputs=True, count=2)
+
+
 def test_an_int32_wraps_as_in_pytorch():
     assert run_one("mul", np.int32([2**16 + 1]), np.int32([2**16]), as_inputs=True).tolist() == [2**16]
     assert run_one("sum", np.int32([MOST, 1]), as_inputs=True) == LEAST

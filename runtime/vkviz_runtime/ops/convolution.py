@@ -25,8 +25,8 @@ _WORTH_STRIPS = {False: 2**20, True: 2**14}  # elements, on a GPU and on a CPU
 
 
 @has_attributes
-class Convolving(Operator):
-    """What convolutions of floats and of integers share. The input's batch dim may be missing."""
+class ConvolutionAttributes(Operator):
+    """Of every operator that convolves, by itself or as one of its steps."""
 
     stride: tuple[int, ...] = (1,)
     pads: tuple[int, ...] = (0,)
@@ -36,6 +36,14 @@ class Convolving(Operator):
     transposed: bool = False
     output_padding: tuple[int, ...] = (0,)
     output_image: tuple[int, ...] | None = None  # of a transposed one, which then sets the padding
+
+    def as_plain[Plain: "Convolving"](self, plain: type[Plain]) -> Plain:
+        return plain(**{name: getattr(self, name) for name in Convolving.__match_args__})
+
+
+@has_attributes
+class Convolving(ConvolutionAttributes):
+    """What convolutions of floats and of integers share. The input's batch dim may be missing."""
 
     def geometry(self, x: Shape, weight: Shape) -> tuple[Window, Shape]:
         """The window and the output's image."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
-from vkviz_runtime.ops.convolution import Convolution
+from vkviz_runtime.ops.convolution import Convolution, ConvolutionAttributes
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.functions import Add, Div, Gated, Maximum, Minimum, Mul, Prelu, Sub
 from vkviz_runtime.ops.operator import FLOATS, NUMBERS, REGISTRY, Case, Operand, check_operands, configured, operator
@@ -69,15 +69,9 @@ class ClampedArithmetic(Composite):
     Case((1, 3, 5, 7), (5, 3, 3, 3), (5,), (1, 5, 5, 7), (5, 1, 1), pads=(1,), by="sub", alpha=2, low=0),
     Case((1, 4, 3, 4), (4, 3, 2, 2), None, stride=(2,), transposed=True, slope=0.25),
 )
-class ConvolutionWithEpilogue(Composite):
+class ConvolutionWithEpilogue(Composite, ConvolutionAttributes):
     """A `convolution`, combined `by` arithmetic with `alpha` * residual * scale, then made leaky, then clamped."""
 
-    stride: tuple[int, ...] = (1,)
-    pads: tuple[int, ...] = (0,)
-    dilation: tuple[int, ...] = (1,)
-    groups: int = 1
-    transposed: bool = False
-    output_padding: tuple[int, ...] = (0,)
     by: Arithmetic = "add"
     alpha: float = 1
     slope: float = 1
@@ -95,8 +89,7 @@ class ConvolutionWithEpilogue(Composite):
     ) -> Shaped:
         require(self.alpha == 1 or self.by in ("add", "sub"), f"alpha does not apply to {self.by}")
         require(residual or not scale, "it has a scale, and no residual to apply it to")
-        window = self.stride, self.pads, self.dilation, self.groups
-        x = do(Convolution(*window, transposed=self.transposed, output_padding=self.output_padding), x, weight, bias)
+        x = do(self.as_plain(Convolution), x, weight, bias)
         if residual:
             x = _combined(do, self.by, x, do(Mul(), residual, scale) if scale else residual, self.alpha)
         if self.slope != 1:

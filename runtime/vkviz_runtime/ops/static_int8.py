@@ -8,6 +8,7 @@ import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel
 from vkviz_runtime.ops.coding import Coding
+from vkviz_runtime.ops.convolution import ConvolutionAttributes
 from vkviz_runtime.ops.elementwise import apply_formula
 from vkviz_runtime.ops.integer_products import IN_INTEGERS, IntegerConvolution
 from vkviz_runtime.ops.lowering import Lowering
@@ -213,21 +214,14 @@ class Int8Linear(_WithWeights):
     Case(codes(1, 8, 5, 7), codes(3, 3, 8), scales_of(8), (8,), **_OF_SUMS, kernel=(3,), stride=(2,), groups=8),
     Case(codes(1, 6, 3, 4), codes(10, 12), scales_of(12), **_OF_SUMS, kernel=(2,), groups=2, transposed=True),
 )
-class Int8Convolution(_WithWeights):
+class Int8Convolution(ConvolutionAttributes, _WithWeights):
     """In two dims, with exact sums. The weight is [outputs, taps * inputs], or depthwise [height, width, outputs]."""
 
     kernel: tuple[int, ...] = (1,)
-    stride: tuple[int, ...] = (1,)
-    pads: tuple[int, ...] = (0,)
-    dilation: tuple[int, ...] = (1,)
-    groups: int = 1
-    transposed: bool = False
-    output_padding: tuple[int, ...] = (0,)
 
     @property
     def _convolution(self) -> IntegerConvolution:
-        window = self.stride, self.pads, self.dilation, self.groups
-        return IntegerConvolution(*window, transposed=self.transposed, output_padding=self.output_padding)
+        return self.as_plain(IntegerConvolution)
 
     def _unfolding(self, x: Shape, weight: Shape) -> list[Operator]:
         """The steps that give the weight PyTorch's arrangement."""

@@ -26,13 +26,14 @@ import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.findings import errors_in
-from vkviz.debug.magnitudes import deviation
+from vkviz.debug.magnitudes import deviation, largest_size, masks_in
 from vkviz.debug.verdict import Verdict
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import Operand, listed
 from vkviz_runtime.tensor import Array, DType, TensorSpec
+from vkviz_runtime.tensor.health import LARGEST_HALF
 
 DATA = Path(__file__).parents[1] / "tests" / "data"
 PRECISIONS = ("fp32", "fp16")
@@ -114,7 +115,10 @@ def outcomes_of(
         with vkviz.Session(graph, precision=precision) as session:
             if model not in REGISTRY:
                 session.set_input_file(Path(model).with_name("inputs.npz"))
-            outcomes += _Trial(model, precision, session, random).outcomes(faults_per_kind, kinds)
+            trial = _Trial(model, precision, session, random)
+            outcomes += trial.outcomes(faults_per_kind, kinds)
+            if trial.exceeds_float16():  # then it has no right run in float16
+                break
     return outcomes
 
 
@@ -137,6 +141,10 @@ class _Trial:
                 if planted < faults_per_kind and (tensors := self._with_fault(node, fault)):
                     planted += 1
                     yield from self._judged(fault, node, tensors)
+
+    def exceeds_float16(self) -> bool:
+        floats = (each for each in self._right.values() if each.dtype.kind == "f")
+        return any(largest_size(each[~masks_in(each)]) > LARGEST_HALF for each in floats)
 
     def _nodes_by_kind(self) -> dict[str | None, list[Node]]:
         """Those that a kernel computes for each call."""

@@ -13,6 +13,7 @@ from support import CORPUS, DATA, arrays, command, normal
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.rounding import Slack
+from vkviz.debug.magnitudes import deviation
 
 
 def judged(graph, change, **options):
@@ -101,6 +102,23 @@ def test_a_result_that_rounding_could_make_anything_is_not_clean():
     found = judged(graph, lambda right: {"y": np.sin(normal(8, 8) * 99)})
     assert (errors(found), found.verdict) == ([], "incomplete")
     assert "not sharply enough" in found.unjudged[0]
+
+
+def test_a_few_elements_that_one_node_may_have_rounded_far_are_not_clean():
+    folder = DATA / "exports/warps-1.7.0"
+    with vkviz.Session(vkviz.load(folder / "model.pte"), device="reference", precision="fp16") as session:
+        session.set_input_file(folder / "inputs.npz")
+        right, mask = session.run(), session.tensor("slice_copy_3")
+        verdicts_over_1_percent = []
+        for seed in range(16):
+            session.edit("slice_copy_3", mask + 0.04 * np.random.default_rng(seed).standard_normal(mask.shape))
+            wrong = session.outputs()
+            session.undo_edits()
+            if deviation(wrong["output_2"], right["output_2"]).worst > verdicts.MATTERS:
+                shown = {port.value: wrong[port.name].astype(np.float16) for port in session.graph.outputs}
+                verdicts_over_1_percent.append(judge(session, shown, "the run").findings.verdict)
+    assert verdicts_over_1_percent
+    assert "clean" not in verdicts_over_1_percent
 
 
 def test_a_tolerance_that_allows_anything_is_not_clean():

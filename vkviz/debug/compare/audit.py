@@ -277,7 +277,7 @@ class Audit:
         else:
             is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
             noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)
-            is_doubtful = is_biased or off.rms > noise + least
+            is_doubtful = is_biased or off.worst > noise + least
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count, least if expected.dtype.kind == "f" else 0))
 

@@ -1,0 +1,1 @@
+"""Captures by GFXReconstruct's layer. `reading.read` gives a `capture.Capture`."""

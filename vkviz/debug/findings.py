@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from vkviz_runtime.graph import Graph
+from vkviz_runtime.tensor import Extents
 
 
 class Kind(StrEnum):
@@ -17,6 +18,10 @@ class Kind(StrEnum):
     UNWRITTEN = "unwritten"
     OUT_OF_BOUNDS = "out-of-bounds"
     RACE = "race"
+    DIVERGENT_BARRIER = "divergent-barrier"
+    UNINITIALIZED = "uninitialized"
+    UNDEFINED = "undefined"
+    SUBGROUP_SIZE = "subgroup-size"
     UNSTABLE = "unstable"
     LIMIT = "limit"
     UNSUPPORTED = "unsupported"
@@ -28,6 +33,19 @@ class Kind(StrEnum):
 class Severity(StrEnum):
     ERROR = "error"
     WARNING = "warning"
+
+
+@dataclass(frozen=True)
+class Site:
+    """One invocation at one instruction: all that is needed to run a shader up to there."""
+
+    dispatch: int  # its place among the trace's commands
+    group: Extents  # gl_WorkGroupID
+    invocation: Extents  # gl_LocalInvocationID
+    instruction: int  # its place in the module
+    subgroup_size: int
+    file: str
+    line: int | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,10 @@ class Finding:
     dims: Mapping[str, int] = field(default_factory=dict, hash=False)  # the sizes at which a sweep found it
     module: str = ""  # the node's place in the model
     source: str = ""  # `file:line: code`
+    file: str = ""  # the place in a shader
+    line: int | None = None  # counted from 1
+    code: str = ""  # that line's text
+    sites: tuple[Site, ...] = ()  # where it happened, and then a race's other side, or where a bad value is used
 
     def __str__(self) -> str:
         return "\n  ".join([self.heading, *self.paragraphs])
@@ -55,7 +77,9 @@ class Finding:
     @property
     def paragraphs(self) -> list[str]:
         """All that follows the heading."""
-        labelled = {"Module: ": self.module, "Source: ": self.source, "": self.message, "Try: ": self.advice}
+        shader = f"{self.file}:{self.line}: {self.code}" if self.line else ""
+        places = {"Module: ": self.module, "Source: ": self.source, "Shader: ": shader}
+        labelled = {**places, "": self.message, "Try: ": self.advice}
         return [label + text for label, text in labelled.items() if text]
 
 

@@ -24,7 +24,7 @@ void main() {
   y[own] = tanh(first);
 }
 """
-WORDS = {"Pow": "pow(", "Tanh": "tanh(", "OpControlBarrier": "barrier()", "OpLoopMerge": "for (", "OpSMod": "% 8"}
+WORDS = {"Pow": "pow(", "Tanh": "tanh(", "OpControlBarrier": "barrier()", "OpSLessThan": " < ", "OpSMod": "% 8"}
 
 
 def compiled(*options):

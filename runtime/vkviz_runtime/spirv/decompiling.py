@@ -120,12 +120,20 @@ def _unmarked_lines(module: Module, text: list[str], lines: dict[int, int]) -> I
 
 def _follow_expressions(module: Module, text: list[str], lines: dict[int, int]) -> None:
     """A result that gets no variable of its own is computed where it is first used."""
+
+    def is_set(result: int, line: int) -> bool:
+        name = re.escape(module.names.get(result) or f"_{result}")
+        return bool(re.search(rf"\b{name}(\[\w+\])* \S?= ", text[line - 1]))
+
+    merged = {value: phi["result"] for phi in module.by_op["OpPhi"] for value in phi.ids[::2]}
     uses: dict[int, int] = {}
     for position in sorted(lines, reverse=True):
-        each = module.instructions[position]
-        if (result := each.operands.get("result")) in uses and each.op != "OpVariable":
-            name = re.escape(module.names.get(result) or f"_{result}")
-            if not re.search(rf"\b{name}(\[\w+\])* = ", text[lines[position] - 1]):
-                lines[position] = uses[result]
-        if each.op != "OpPhi":
-            uses |= dict.fromkeys(each.ids, lines[position])
+        each, own = module.instructions[position], lines[position]
+        result = each.operands.get("result", 0)
+        if each.op in ("OpVariable", "OpPhi"):
+            continue
+        if result in uses and not is_set(result, own):
+            lines[position] = uses[result]
+        elif result in merged and not is_set(result, own):
+            lines[position] = next((line for line in range(own, len(text)) if is_set(merged[result], line)), own)
+        uses |= dict.fromkeys(each.ids, lines[position])

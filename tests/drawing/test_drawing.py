@@ -13,12 +13,15 @@ from vkviz.drawing.blocks import find_blocks, folded_at_first
 from vkviz.drawing.outline import Outline
 from vkviz.drawing.painting import Look
 from vkviz.drawing.pictures import save_picture
+from vkviz.drawing.redrawing import lay_out, moved
 from vkviz.drawing.scene import Scene
 from vkviz.drawing.searching import search
 from vkviz.drawing.sizes import HALF_HEIGHT
 from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
+from vkviz_runtime.trace.dataflow import traced
 
 
 def random_graph(seed):
@@ -142,3 +145,45 @@ def test_a_node_in_float64_is_drawn_as_the_hosts(tmp_path):
         save_picture(tmp_path / "a.svg", scene, Look(Outline.of_model(session.graph, session.plan)))
     texts = {each.text for each in ElementTree.parse(tmp_path / "a.svg").iter()}
     assert {"2×3 f64 host", "host: exp", "2×3 f32 buf·W", "neg"} <= texts
+
+
+def long_trace(shaders):
+    """Each dispatch reads the one before, and a weight of its own."""
+    names = [f"weight{number}" for number in range(len(shaders))]
+    bindings = [(Binding("x", Access.READ_WRITE, 0), Binding(name, Access.READ, 1)) for name in names]
+    commands = [
+        Dispatch(Shader(shader, ""), bound, (64, 1, 1), (16, 1, 1))
+        for shader, bound in zip(shaders, bindings, strict=True)
+    ]
+    return traced(dict.fromkeys(["x", *names], np.zeros(64, np.float32)), commands)
+
+
+LAYER = ["norm", "query", "key", "value", "attend", "add"]
+
+
+@pytest.mark.parametrize(
+    "shaders",
+    [["embed", *LAYER * 14, "head", "pick"] * 8, ["step"] * 700, [f"shader{number}" for number in range(700)]],
+    ids=["calls of layers", "all alike", "none alike"],
+)
+def test_a_long_trace_opens_folded_and_no_block_is_too_long_to_read(shaders):
+    trace = long_trace(shaders)
+    root = find_blocks(trace)
+    assert len(structure(trace, root, folded_at_first(root))) <= 70
+    assert max(len(block.parts) for block in root.inner()) <= 50
+    first = {block.name for block in root.around(root.nodes[2].name)}
+    drawing = arrange(structure(trace, root, {block.name for block in root.inner()} - first))
+    assert_readable(drawing)
+    assert "weight2" in [box.name for box in drawing.boxes if box.within]
+
+
+@pytest.mark.parametrize("arrangement", ["top-down", "left-right"])
+def test_frames_follow_a_box_that_is_moved(arrangement):
+    graph = vkviz.load(CORPUS / "bert" / "model.pt2")
+    before = lay_out(graph, find_blocks(graph), frozenset(), arrangement, None)
+    query = next(box for box in before.drawing.boxes if box.title == "query")
+    scene = Scene(moved(before, {query.name}, (-9, -9)).drawing)
+    assert len(scene.frames) == len(before.drawing.frames)
+    for box in scene.drawing.boxes:
+        for corner in scene.bounds_of(box.name).tolist():
+            assert set(box.within) <= set(scene.blocks_at(corner))

@@ -10,10 +10,12 @@ import networkx as nx
 import numpy as np
 
 from vkviz.drawing.blocks import NodeBlock
-from vkviz.drawing.layers import Ends, Spot, in_layers, ranks_of
+from vkviz.drawing.interior import Ends, Spot, ranks_of
+from vkviz.drawing.layers import in_layers
 from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, PITCHES
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz_runtime.errors import InputError
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.tensor import Array
 
 TOP_DOWN, LEFT_RIGHT, GENERATIONS = "top-down", "left-right", "generations"
@@ -62,6 +64,7 @@ class Drawing(NamedTuple):
     widths: Mapping[str, float] = MappingProxyType({})  # in pixels, of the boxes that are fitted to their text
 
 
+@collector_paused()
 def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawing:
     if arrangement not in ARRANGEMENTS:
         raise InputError(f"there is no layout named {arrangement}; there are {', '.join(ARRANGEMENTS)}")
@@ -98,10 +101,11 @@ def _routed(size: int, facts: dict[Ends, Any]) -> dict[Ends, bool]:
     """Edges that carry a size or a mask to many boxes are not routed far, as they would pull the real flow apart."""
     ranks, readers = ranks_of(size, list(facts)), Counter(source for source, _ in facts)
 
-    def longest(source: int, is_size: bool) -> int:
-        return 1 if readers[source] > (3 if is_size else _MOST_READERS) else _LONGEST_ROUTED
+    def is_routed(source: int, target: int) -> bool:
+        most_readers = 3 if facts[source, target]["is_size"] else _MOST_READERS
+        return ranks[target] - ranks[source] <= (1 if readers[source] > most_readers else _LONGEST_ROUTED)
 
-    return {(a, b): ranks[b] - ranks[a] <= longest(a, each["is_size"]) for (a, b), each in facts.items()}
+    return {ends: is_routed(*ends) for ends in facts}
 
 
 def _free_form(structure: "nx.DiGraph[Box]", arrangement: str) -> Array:

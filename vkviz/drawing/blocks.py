@@ -4,11 +4,11 @@ A block is a run of neighbours in one running order, so folding it can never mak
 """
 
 import re
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise, takewhile
+from itertools import batched, count, groupby, pairwise, takewhile
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from vkviz.formats.aten import AtenName
 from vkviz.wording import counted
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.graph.graph import BRANCHES
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.runner.bare import command_nodes
 from vkviz_runtime.trace.trace import Trace
@@ -23,6 +24,7 @@ from vkviz_runtime.trace.trace import Trace
 _SMALLEST = 3  # nodes
 _MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
 _MOST_UNFOLDED = 70  # boxes, at first; a graph with more nodes is large
+_MOST_IN_A_ROW, _STRETCH = 500, 50  # more parts than that, with no structure, are cut into stretches
 _FEWEST_GATHERED = 6  # nodes between layers
 _PERIODS_TRIED = 48
 _ASSIGNED = re.compile(r": (\w+)(?:, \w+)* = ")
@@ -72,6 +74,7 @@ class NodeBlock:
         return holders
 
 
+@collector_paused()
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
     nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
     path = ".".join(_shared([node.module.split(".") for node in nodes if node.module]))
@@ -96,6 +99,10 @@ def folded_at_first(root: NodeBlock) -> frozenset[str]:
     return frozenset(folded)
 
 
+def nodes_in(parts: Iterable[NodeBlock | Node]) -> tuple[Node, ...]:
+    return tuple(node for part in parts for node in (part.nodes if isinstance(part, NodeBlock) else (part,)))
+
+
 def is_prepacking(node: Node) -> bool:
     return AtenName.parse(node.op).name == "prepack"
 
@@ -106,12 +113,14 @@ def in_drawing_order(graph: Graph) -> list[Node]:
     Prepacking is part of a weight, and is left out like one. So are a model's assertions, which have no result.
     """
     places = {node.name: (number, 1) for number, node in enumerate(graph.nodes)}
+    fixed = graph.fixed_values
     firsts: dict[object, int] = {}  # nothing moves into a branch or a loop
     starts = [firsts.setdefault(node.within[0].node, at) if node.within else at for at, node in enumerate(graph.nodes)]
     for node in reversed(graph.nodes):
-        uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
-        if uses and graph.fixed_values.issuperset(node.outputs) and not node.within:
-            places[node.name] = starts[min(uses)], 0
+        if fixed.issuperset(node.outputs) and not node.within:
+            uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
+            if uses:
+                places[node.name] = starts[min(uses)], 0
     drawn = (
         node
         for node in graph.nodes
@@ -250,40 +259,55 @@ def _by_module(
     return parts
 
 
-def _by_repeats(nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:
-    """Views and copies do not count, as exporters add them to one layer and not to the next."""
+def _by_repeats(nodes: Sequence[Node], names: Counter[str], stem: str = "block ") -> list[NodeBlock | Node]:
+    """Views and copies do not count, as exporters add them to one layer and not to the next.
+
+    A long repeat, such as one call of many in a capture, has its own within it.
+    """
+
+    def repeat(run: Sequence[Node]) -> NodeBlock:
+        title = f"{stem}{next(numbers)}"
+        return _block(title, _by_repeats(run, names, f"{title}.") if len(run) > _MOST_UNFOLDED else [*run], run, names)
+
     parts: list[NodeBlock | Node] = []
-    done = 0
+    done, numbers = 0, count()
     views = {kind for kind, operator in REGISTRY.items() if operator.is_view}
     kept = [at for at, node in enumerate(nodes) if node.kind not in views]
-    for start, period, count in sorted(_repeats([nodes[at].op for at in kept])):
-        bounds = [kept[start], *(kept[start + period * (number + 1) - 1] + 1 for number in range(count))]
-        runs = (nodes[first:last] for first, last in pairwise(bounds))
-        repeated = [_block(f"block {names.total()}", list(run), run, names) for run in runs]
+    for start, period, times in sorted(_repeats([nodes[at].op for at in kept])):
+        bounds = [kept[start], *(kept[start + period * (number + 1) - 1] + 1 for number in range(times))]
+        repeated = [repeat(nodes[first:last]) for first, last in pairwise(bounds)]
         parts += [*nodes[done : bounds[0]], *_bundled(repeated, names)]
         done = bounds[-1]
-    return [*parts, *nodes[done:]]
+    parts += nodes[done:]
+    return [*_bundled(_stretches(parts, names), names)] if len(parts) > _MOST_IN_A_ROW else parts
+
+
+def _stretches(parts: list[NodeBlock | Node], names: Counter[str]) -> list[NodeBlock]:
+    blocks, done = [], 0
+    for run in batched(parts, _STRETCH):
+        nodes = nodes_in(run)
+        blocks.append(_block(f"nodes {done}–{done + len(nodes) - 1}", [*run], nodes, names))
+        done += len(nodes)
+    return blocks
 
 
 def _bundled(blocks: list[NodeBlock], names: Counter[str]) -> list[NodeBlock]:
     while len(blocks) > _MOST_PARTS:
         runs = [blocks[start : start + _MOST_PARTS] for start in range(0, len(blocks), _MOST_PARTS)]
         titles = [f"{run[0].title.partition('–')[0]}–{run[-1].title.split()[-1].rpartition('–')[2]}" for run in runs]
-        members = ([node for block in run for node in block.nodes] for run in runs)
-        blocks = [_block(title, list(run), held, names) for title, run, held in zip(titles, runs, members, strict=True)]
+        blocks = [_block(title, [*run], nodes_in(run), names) for title, run in zip(titles, runs, strict=True)]
     return blocks
 
 
 def _repeats(ops: list[str]) -> Iterator[tuple[int, int, int]]:
-    """(start, period, count) of runs that do not overlap, those that cover most first."""
-    codes = np.unique(ops, return_inverse=True)[1]
+    """(start, period, times) of runs that do not overlap, those that cover most first."""
+    numbers = {op: number for number, op in enumerate(dict.fromkeys(ops))}
+    codes = np.array([numbers[op] for op in ops], int)
     last_seen: dict[tuple[str, ...], int] = {}
     distances = Counter[int]()
-    window: deque[str] = deque(maxlen=_SMALLEST)
-    for number, op in enumerate(ops):
-        window.append(op)
-        distances[number - last_seen.get(tuple(window), number)] += 1
-        last_seen[tuple(window)] = number
+    for number, window in enumerate(zip(*(ops[start:] for start in range(_SMALLEST)), strict=False)):
+        distances[number - last_seen.get(window, number)] += 1
+        last_seen[window] = number
     found = []
     for period in [period for period, _ in distances.most_common(_PERIODS_TRIED) if period >= _SMALLEST]:
         edges = np.flatnonzero(np.diff(codes[period:] == codes[:-period], prepend=False, append=False)).reshape(-1, 2)
@@ -292,7 +316,7 @@ def _repeats(ops: list[str]) -> Iterator[tuple[int, int, int]]:
             for start, end in edges[np.diff(edges)[:, 0] >= period].tolist()
         ]
     taken = np.zeros(len(ops), bool)
-    for start, period, count in sorted(found, key=lambda run: (-run[1] * (run[2] - 1), run[1])):
-        if not taken[start : start + period * count].any():
-            taken[start : start + period * count] = True
-            yield start, period, count
+    for start, period, times in sorted(found, key=lambda run: (-run[1] * (run[2] - 1), run[1])):
+        if not taken[start : start + period * times].any():
+            taken[start : start + period * times] = True
+            yield start, period, times

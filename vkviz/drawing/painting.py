@@ -59,6 +59,8 @@ class Look:
     miswired: Collection[int] = ()  # they refuse what their edges bring
     chosen: Collection[int] = ()  # selected along with `selected`
     has_ports: bool = False  # edges meet the boxes at their ports
+    # By box and cursor, as they are drawn. A folded block may hold too many nodes to go through in each frame.
+    progress: dict[tuple[int, int | None], Colour | None] = field(default_factory=dict)
 
 
 def paint(scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array, view: Array) -> None:
@@ -265,17 +267,10 @@ class _Painter:
                     )
 
     def _status(self, number: int) -> Colour | None:
-        look, box = self.look, self.boxes[number]
-        if number in look.faulty:
-            return palette.FAULT
-        if any(node.kind is None for node in box.nodes):  # vkviz's lack, and no fault of the model's
-            return palette.CAUTION
-        if look.cursor is None or not box.nodes:
-            return None
-        spans = [look.outline.spans.get(node.name) for node in box.nodes]
-        if any(span and look.cursor in span for span in spans):
-            return palette.NEXT
-        return palette.RUN if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
+        look, key = self.look, (number, self.look.cursor)
+        if key not in look.progress:
+            look.progress[key] = _progress(look, self.boxes[number])
+        return palette.FAULT if number in look.faulty else look.progress[key]
 
     def _paint_box(self, number: int) -> None:
         surface, look, zoom, box = self.surface, self.look, self.zoom, self.boxes[number]
@@ -330,6 +325,17 @@ class _Painter:
         self._paint_dot(at, 8, palette.FAULT)
         for slope in (3.5, -3.5):
             self.surface.line([(x - 3.5, y - slope), (x + 3.5, y + slope)], palette.CANVAS, 2)
+
+
+def _progress(look: Look, box: Box) -> Colour | None:
+    if any(node.kind is None for node in box.nodes):  # vkviz's lack, and no fault of the model's
+        return palette.CAUTION
+    if look.cursor is None or not box.nodes:
+        return None
+    spans = [look.outline.spans.get(node.name) for node in box.nodes]
+    if any(span and look.cursor in span for span in spans):
+        return palette.NEXT
+    return palette.RUN if all(span is not None and span.stop <= look.cursor for span in spans) else palette.LINE
 
 
 def _ground(depth: int) -> Colour:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vkviz.drawing.arrange import Drawing, Edge, arrange
-from vkviz.drawing.blocks import NodeBlock, in_drawing_order
+from vkviz.drawing.arrange import Drawing, Edge, Frame, arrange
+from vkviz.drawing.blocks import NodeBlock, in_drawing_order, nodes_in
+from vkviz.drawing.interior import ROOMS
 from vkviz.drawing.scene import Point
 from vkviz.drawing.sizes import HALF_HEIGHT, HALF_WIDTH, PITCHES
 from vkviz.drawing.structure import Box, BoxKind, structure
@@ -68,14 +69,11 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
 
 
 def moved(old: LaidOut, names: Collection[str], offset: Point) -> LaidOut:
-    """An edge between two boxes that move keeps its route. One that is stretched gets another.
-
-    The frames around a box that moves are gone until the next layout, as they would no longer hold it.
-    """
+    """An edge between two boxes that move keeps its route. One that is stretched gets another."""
     moves = [box.name in names for box in old.drawing.boxes]
-    left = {block.name for box in old.drawing.boxes if box.name in names for block in box.within}
-    frames = tuple(frame for frame in old.drawing.frames if frame.block.name not in left)
-    drawing = old.drawing._replace(centres=old.drawing.centres + np.outer(moves, offset), frames=frames)
+    drawing = old.drawing._replace(centres=old.drawing.centres + np.outer(moves, offset))
+    touched = {block.name for box in old.drawing.boxes if box.name in names for block in box.within}
+    drawing = drawing._replace(frames=_refitted(drawing, touched))
 
     def rerouted(edge: Edge) -> Edge:
         if edge.bends is None or not (moves[edge.source] or moves[edge.target]):
@@ -85,6 +83,26 @@ def moved(old: LaidOut, names: Collection[str], offset: Point) -> LaidOut:
         return edge._replace(bends=_detour(drawing, edge.source, edge.target))
 
     return old._replace(drawing=drawing._replace(edges=list(map(rerouted, drawing.edges))))
+
+
+def _refitted(drawing: Drawing, blocks: Collection[str]) -> tuple[Frame, ...]:
+    """The frames, with those of these blocks drawn anew around what they hold."""
+    if drawing.flow is None:
+        return ()
+    room, pitch, turn = ROOMS[drawing.flow], np.array(PITCHES[drawing.flow]), 1 if drawing.flow else -1
+    before, after = (np.array((room.side, along)[::turn]) / pitch for along in (room.head, room.foot))
+    frames = {frame.block.name: frame for frame in drawing.frames}
+    corners: dict[str, list[Array]] = {name: [] for name in blocks}
+    for box, centre in zip(drawing.boxes, drawing.centres, strict=True):
+        if box.within and box.within[-1].name in corners:
+            half = np.array([drawing.widths.get(box.name, 2 * HALF_WIDTH) / 2, HALF_HEIGHT]) / pitch
+            corners[box.within[-1].name] += [centre - half, centre + half]
+    for block in (frame.block for frame in reversed(drawing.frames) if frame.block.name in corners):
+        inner = [frames[each.name] for each in block.blocks if each.name in frames]
+        held = np.array([*corners[block.name], *(each.low for each in inner), *(each.high for each in inner)])
+        (left, top), (right, bottom) = (held.min(0) - before).tolist(), (held.max(0) + after).tolist()
+        frames[block.name] = Frame(block, (left, top), (right, bottom))
+    return tuple(frames.values())
 
 
 def _detour(drawing: Drawing, source: int, target: int) -> list[Point]:
@@ -124,8 +142,7 @@ def _with_nodes_of(graph: Graph, root: NodeBlock, renamed: Mapping[str, str]) ->
                 parts += [inner] if (inner := carried(part)).nodes else []
             elif node := waiting.pop(renamed.get(part.name, part.name), None):
                 parts.append(node)
-        nodes = (node for part in parts for node in (part.nodes if isinstance(part, NodeBlock) else (part,)))
-        return replace(block, parts=tuple(parts), nodes=tuple(nodes))
+        return replace(block, parts=tuple(parts), nodes=nodes_in(parts))
 
     kept = carried(root)
     return replace(kept, parts=(*kept.parts, *waiting.values()), nodes=(*kept.nodes, *waiting.values()))

@@ -1,14 +1,14 @@
 """A model, or a bare trace, as a networkx graph of the boxes to draw. Weights are folded into their consumers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import networkx as nx
 
 from vkviz.drawing.blocks import NodeBlock
-from vkviz.drawing.outline import initial_values
 from vkviz_runtime.graph import Graph, Node, Turn
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.trace.trace import Trace
 
 
@@ -34,31 +34,33 @@ class Box:
     block: NodeBlock | None = None  # the folded one that it stands for
 
 
+@collector_paused()
 def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
     """Boxes in running order. An edge has the `value` that it carries, and `is_size` if it is a size or a condition."""
     if isinstance(subject, Graph):
-        given = {each.name: BoxKind.INPUT for each in subject.inputs}
-        given |= {each.name: BoxKind.STATE for each in subject.states}
-        kind, outputs, sizes = BoxKind.NODE, subject.outputs, subject.symbolic
+        given = [Box(BoxKind.INPUT, each.name, each.name, each.name) for each in subject.inputs]
+        given += [Box(BoxKind.STATE, each.name, each.name, each.name) for each in subject.states]
+        visible = [*given, *_visible(root, (), folded, BoxKind.NODE)]
+        outputs, sizes = subject.outputs, subject.symbolic
     else:
-        given = dict.fromkeys(initial_values(subject), BoxKind.RESOURCE)
-        kind, outputs, sizes = BoxKind.COMMAND, (), frozenset()
+        visible = list(_with_resources(subject, _visible(root, (), folded, BoxKind.COMMAND)))
+        outputs, sizes = (), frozenset()
     boxes: nx.DiGraph[Box] = nx.DiGraph()
-    sources = {name: Box(its_kind, name, name, name) for name, its_kind in given.items()}
-    boxes.add_nodes_from(sources.values())
-    edges: dict[tuple[Box, Box], dict[str, object]] = {}
-    visible = list(_visible(root, (), folded, kind))
+    boxes.add_nodes_from(visible)
+    sources = {box.name: box for box in visible if not box.nodes}
     sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
+    edges: dict[tuple[Box, Box], dict[str, object]] = {}
     begun: set[Turn] = set()
     for box in visible:
-        boxes.add_node(box)
         for node in box.nodes:
-            turns = [turn for turn in node.within if turn not in begun]
-            begun.update(turns)
-            for value in (*node.reads, *(turn.condition for turn in turns)):
-                source, is_size = sources.get(value, box), value not in node.inputs or value in sizes
-                if source is not box and edges.get((source, box), {"is_size": True})["is_size"]:
-                    edges[source, box] = {"value": value, "is_size": is_size}
+            reads = node.reads
+            if node.within:
+                reads += tuple(turn.condition for turn in node.within if turn not in begun)
+                begun.update(node.within)
+            for value in reads:
+                source = sources.get(value, box)
+                if source is not box and ((source, box) not in edges or edges[source, box]["is_size"]):
+                    edges[source, box] = {"value": value, "is_size": value not in node.inputs or value in sizes}
     for port in outputs:
         box = Box(BoxKind.OUTPUT, port.name, port.name, port.value)
         boxes.add_node(box)
@@ -66,6 +68,17 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
             edges[sources[port.value], box] = {"value": port.value, "is_size": False}
     boxes.add_edges_from((*ends, facts) for ends, facts in edges.items())
     return boxes
+
+
+def _with_resources(trace: Trace, boxes: Iterable[Box]) -> Iterator[Box]:
+    """What a resource starts with stands beside the first command on view that reads it. Most of them are weights."""
+    shown: set[str] = set()
+    for box in boxes:
+        for name in () if box.block else box.nodes[0].inputs:
+            if name and name not in shown and not trace.values[name].ready:
+                shown.add(name)
+                yield Box(BoxKind.RESOURCE, name, name, name, within=box.within)
+        yield box
 
 
 def _visible(root: NodeBlock, within: tuple[NodeBlock, ...], folded: Collection[str], kind: BoxKind) -> Iterator[Box]:

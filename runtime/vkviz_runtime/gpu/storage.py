@@ -13,6 +13,7 @@ from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, MemoryProperties
 from vkviz_runtime.tensor import LANES, DType, Extents, Storage, ceil_div
 from vkviz_runtime.trace.commands import Binding, Copy, Fill
+from vkviz_runtime.trace.descriptors import DescriptorType
 from vkviz_runtime.trace.trace import Resource
 
 BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
@@ -97,7 +98,9 @@ class ImageView:
 
     def descriptor(self, binding: Binding) -> Descriptor:
         sampled, stored = vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER, vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE
-        return Descriptor(sampled if binding.is_sampled else stored, "pImageInfo", self._info)
+        return Descriptor(
+            sampled if binding.type is DescriptorType.COMBINED_IMAGE_SAMPLER else stored, "pImageInfo", self._info
+        )
 
     def record_fill(self, commands: Handle, fill: Fill, dtype: DType) -> None:
         lanes = np.full(LANES, fill.number, dtype.numpy).astype(np.float32 if dtype.is_float else np.int32)

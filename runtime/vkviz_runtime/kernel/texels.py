@@ -12,6 +12,7 @@ from vkviz_runtime import assets
 from vkviz_runtime.tensor import LANES, Storage
 from vkviz_runtime.trace.commands import Access, Arguments, Binding, Dispatch, Shader, ShaderOrigin
 from vkviz_runtime.trace.compiler import compile_shaders
+from vkviz_runtime.trace.descriptors import DescriptorType
 from vkviz_runtime.trace.trace import Resource
 
 _GROUP = 128, 1, 1
@@ -27,7 +28,7 @@ def texel_copies(texture: str, region: Resource, buffer: str, offset: int) -> It
         out = Binding(
             buffer, Access.WRITE, 0, offset=offset + first * LANES * lane_bytes, size=count * LANES * lane_bytes
         )
-        bindings = out, Binding(texture, Access.READ, 1, is_sampled=True)
+        bindings = out, Binding(texture, Access.READ, 1, type=DescriptorType.COMBINED_IMAGE_SAMPLER)
         arguments = Arguments({}, struct.pack("4I", width, height, first, count))
         yield Dispatch(shader, bindings, (count, 1, 1), _GROUP, arguments, constants)
 

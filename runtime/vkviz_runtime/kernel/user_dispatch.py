@@ -17,13 +17,13 @@ from vkviz_runtime.kernel.user_module import IMAGE_DIMS, UserModule, usable_inte
 from vkviz_runtime.kernel.user_values import Values, with_own_bindings
 from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.spirv.queries import with_answers
-from vkviz_runtime.spirv.reflection import BlockMember, DescriptorBinding, DescriptorType, Interface, shared_bytes
+from vkviz_runtime.spirv.reflection import BlockMember, DescriptorBinding, Interface, shared_bytes
 from vkviz_runtime.tensor import DType, Extents, Storage, Tensor, ceil_div
 from vkviz_runtime.trace.commands import Access, Arguments, Binding, Parameter, Shader
+from vkviz_runtime.trace.descriptors import DescriptorType
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource
 
-_SAMPLED = DescriptorType.COMBINED_IMAGE_SAMPLER
 _AS_BITS = {DType.BOOL: DType.UINT8, DType.BFLOAT16: DType.UINT16}
 _RAW_WORDS = "I"  # a shader may take any buffer as uints, and unpack them itself
 
@@ -56,7 +56,7 @@ class UserKernel(NamedTuple):
                 number,
                 name=slot.name,
                 value=name,
-                is_sampled=slot.type is _SAMPLED,
+                type=slot.type,
             )
             for number, slot in sorted(slots.items())
             for name in [self.tensors[number].name]

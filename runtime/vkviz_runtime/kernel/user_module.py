@@ -12,9 +12,10 @@ from vkviz_runtime.kernel.conventions import PLAIN, Conventions
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.spirv.module import Module
-from vkviz_runtime.spirv.reflection import MOST_BLOCK_BYTES, DescriptorType, Interface, reflect
+from vkviz_runtime.spirv.reflection import MOST_BLOCK_BYTES, Interface, reflect
 from vkviz_runtime.tensor import Storage
 from vkviz_runtime.trace.compiler import run_compiler
+from vkviz_runtime.trace.descriptors import DescriptorType
 
 IMAGE_DIMS = {"2D": Storage.TEXTURE2D, "3D": Storage.TEXTURE3D}
 _BUFFERS = (DescriptorType.UNIFORM_BUFFER, DescriptorType.STORAGE_BUFFER)

@@ -3,7 +3,6 @@
 import itertools
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
 from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.instruction import Instruction, SpirvError
 from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.tensor import Extents, ceil_div
+from vkviz_runtime.trace.descriptors import DescriptorType
 
 MOST_BLOCK_BYTES = 16384  # Vulkan's least maxUniformBufferRange
 _ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray")
@@ -35,18 +35,6 @@ _FEATURES = {
 _SUBGROUP_OPERATIONS = ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
 _ALWAYS_THERE = {"Matrix", "Shader", "StorageImageExtendedFormats", "ImageQuery"}
 _ALWAYS_THERE |= {f"GroupNonUniform{each}" for each in _SUBGROUP_OPERATIONS}
-
-
-class DescriptorType(StrEnum):
-    UNIFORM_BUFFER = "uniform buffer"
-    STORAGE_BUFFER = "storage buffer"
-    STORAGE_IMAGE = "storage image"
-    SAMPLED_IMAGE = "sampled image"
-    COMBINED_IMAGE_SAMPLER = "combined image sampler"
-    UNIFORM_TEXEL_BUFFER = "uniform texel buffer"
-    STORAGE_TEXEL_BUFFER = "storage texel buffer"
-    SAMPLER = "sampler"
-    OTHER = "resource of an extension"
 
 
 class BlockMember(NamedTuple):

@@ -1,11 +1,12 @@
 """What a device is told to do, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from vkviz_runtime.tensor import Array, Extents, ceil_div
+from vkviz_runtime.trace.descriptors import DescriptorType, Sampler, SamplerBinding, TexelView
 
 Parameter = int | float | tuple[int, ...]
 
@@ -36,7 +37,11 @@ class Binding(NamedTuple):
     size: int | None = None  # bytes; by default all the rest
     name: str = ""  # in the shader
     value: str = ""  # the one that it writes, or else reads
-    is_sampled: bool = False
+    type: DescriptorType | None = None  # by default a storage buffer or a storage image
+    element: int = 0  # in an array of descriptors, which has no gaps
+    view: TexelView | None = None  # a texel buffer needs one; an image is by default seen as it is
+    sampler: Sampler | None = None  # of a combined image sampler; by default it takes the nearest texel
+    address: int = 0  # for one of `Dispatch.addressed`: where shaders believe that the range starts
 
     @property
     def reads(self) -> bool:
@@ -49,7 +54,7 @@ class Binding(NamedTuple):
 
 class ShaderOrigin(StrEnum):
     VKVIZ = "vkviz"
-    USER = "user"  # it may hang or stray, so it runs alone and under a time limit
+    USER = "user"  # it may hang or stray, so it runs under a time limit
 
 
 class Shader(NamedTuple):
@@ -72,6 +77,9 @@ class Arguments(NamedTuple):
     uniforms: Mapping[int, bytes]  # by binding, in set 0
     push: bytes = b""
     specialisation: Mapping[int, bytes] | None = None  # by id; by default the local size and the constants, in order
+    samplers: tuple[SamplerBinding, ...] = ()
+    subgroup_size: int | None = None  # if the pipeline requires one
+    stage_flags: int = 0  # VkPipelineShaderStageCreateFlags: 1 lets the subgroup size vary, 2 asks for full subgroups
 
 
 class Phase(StrEnum):
@@ -110,13 +118,14 @@ class Dispatch(Command):
     parameters: Mapping[str, Parameter] = field(default_factory=dict)  # what `arguments` holds, to show
     group_ranges: tuple[tuple[Extents, Extents], ...] | None = None  # to run only these: each a first group and counts
     indirect: tuple[str, int] | None = None  # a buffer and an offset with the group counts, in place of `global_size`
+    addressed: tuple[Binding, ...] = ()  # the ranges that it may reach through device addresses
 
     @property
     def accesses(self) -> tuple[Binding, ...]:
         if self.indirect is None:
-            return self.bindings
+            return self.bindings + self.addressed
         buffer, offset = self.indirect
-        return *self.bindings, Binding(buffer, Access.READ, offset=offset, size=INDIRECT_BYTES)
+        return *self.bindings, *self.addressed, Binding(buffer, Access.READ, offset=offset, size=INDIRECT_BYTES)
 
     @property
     def work(self) -> object:
@@ -124,9 +133,12 @@ class Dispatch(Command):
         return self.shader, self.accesses, self.constants, self.arguments, self.global_size, self.local_size
 
     def with_resources(self, stand_ins: Mapping[str, str]) -> "Dispatch":
-        bindings = tuple(each._replace(resource=stand_ins.get(each.resource, each.resource)) for each in self.bindings)
+        bindings, addressed = (
+            tuple(each._replace(resource=stand_ins.get(each.resource, each.resource)) for each in group)
+            for group in (self.bindings, self.addressed)
+        )
         indirect = self.indirect and (stand_ins.get(self.indirect[0], self.indirect[0]), self.indirect[1])
-        return replace(self, bindings=bindings, indirect=indirect)
+        return replace(self, bindings=bindings, indirect=indirect, addressed=addressed)
 
     @property
     def is_users(self) -> bool:
@@ -156,26 +168,83 @@ class Copy(Command):
         )
 
 
+class Rows(NamedTuple):
+    """Where a box of texels lies in a buffer, in bytes."""
+
+    offset: int
+    texel_bytes: int
+    row_bytes: int  # from one row to the next
+    slice_bytes: int  # from one slice or layer to the next
+
+    def size(self, extents: Extents) -> int:
+        width, height, depth = extents
+        return (depth - 1) * self.slice_bytes + (height - 1) * self.row_bytes + width * self.texel_bytes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RegionCopy(Command):
+    """Of a box of texels. In an image it starts at a texel, whose z is the layer unless the image is 3D."""
+
+    source: str
+    target: str
+    extents: Extents
+    source_at: Rows | Extents = (0, 0, 0)
+    target_at: Rows | Extents = (0, 0, 0)
+
+    @property
+    def accesses(self) -> tuple[Binding, Binding]:
+        return self._side(self.target, _WRITE, self.target_at), self._side(self.source, _READ, self.source_at)
+
+    def _side(self, resource: str, access: Access, at: Rows | Extents) -> Binding:
+        if isinstance(at, Rows):
+            return Binding(resource, access, offset=at.offset, size=at.size(self.extents))
+        return Binding(resource, access)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Fill(Command):
-    """Sets each element of a buffer's range, or clears a whole image."""
+    """Sets each element of a buffer's range, or clears an image."""
 
     target: str
     number: float = 0
     offset: int = 0
     size: int | None = None
+    pattern: bytes | None = None  # in place of `number`: a buffer's word, or the four words of an image's clear colour
+    layers: range | None = None  # of an image; by default all
 
     @property
     def accesses(self) -> tuple[Binding]:
         return (Binding(self.target, Access.WRITE, offset=self.offset, size=self.size),)
 
 
+class Deferred(NamedTuple):
+    """Raw content that stays in its file until it is written."""
+
+    nbytes: int
+    read: Callable[[], Array]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class HostWrite(Command):
     target: str
-    content: Array  # raw, and of the resource's type
+    content: Array | Deferred  # raw, and of the resource's type
     offset: int = 0
 
     @property
     def accesses(self) -> tuple[Binding]:
         return (Binding(self.target, Access.WRITE, offset=self.offset, size=self.content.nbytes),)
+
+    def read(self) -> Array:
+        return self.content.read() if isinstance(self.content, Deferred) else self.content
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Skipped(Command):
+    """Work that a replay leaves out, such as drawing. What it would have written keeps its earlier content."""
+
+    reason: str
+    bindings: tuple[Binding, ...] = ()
+
+    @property
+    def accesses(self) -> tuple[Binding, ...]:
+        return self.bindings

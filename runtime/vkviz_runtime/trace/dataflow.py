@@ -9,119 +9,160 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz_runtime.errors import RejectedError
-from vkviz_runtime.tensor import LANES, Array, Layout, Storage, Tensor, TensorSpec
-from vkviz_runtime.trace.commands import Binding, Command, Dispatch
+from vkviz_runtime.host import collector_paused
+from vkviz_runtime.limits import MAX_OVERLAPS, check_limit
+from vkviz_runtime.tensor import LANES, Array, Block, Layout, Storage, Tensor, TensorSpec
+from vkviz_runtime.tensor.layout import Side
+from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill, RegionCopy, Skipped
 from vkviz_runtime.trace.trace import Resource, Trace, Upload, Value
-from vkviz_runtime.trace.validation import validate
+from vkviz_runtime.trace.validation import Validator
+from vkviz_runtime.trace.versions import Version, Versions
 
 
-def traced(resources: Mapping[str, Array | Resource], commands: Iterable[Command]) -> Trace:
-    """An array is a buffer that starts with that content, and whose values have its shape. A Resource starts as zeros.
+@collector_paused()
+def traced(resources: Mapping[str, Array | Resource], commands: Iterable[Command], unset_byte: int = 0) -> Trace:
+    """An array is a buffer that starts with that content, and whose values have its shape.
 
+    A Resource starts with `unset_byte` everywhere.
     A resource's first value has its name. Those of `x` that follow are `x.1`, `x.2`, unless a binding names them.
     """
-    commands = list(commands)
-    flow = _Flow({name: _initial(name, each) for name, each in resources.items()}, len(commands))
-    for command in commands:
+    uploads = {name: _initial(name, each, unset_byte) for name, each in resources.items()}
+    described = {
+        name: each if isinstance(each, Resource) else Resource.holding(uploads[name].tensor)
+        for name, each in resources.items()
+    }
+    flow, validator = _Flow(described), Validator(described)
+    for index, command in enumerate(commands):
         op = command.op or (command.shader.name if isinstance(command, Dispatch) else type(command).__name__.lower())
-        labelled = replace(command, node=command.node or f"{op}_{len(flow.commands)}", op=op)
+        node = command.node or f"{op}_{index}"
         try:
-            validate(labelled, flow.resources)
-            flow.add(labelled)
+            validator.check(command)
+            flow.add(command, node, op)
         except RejectedError as error:
-            raise error.at(labelled.node, op) from None
-    return Trace(flow.resources, flow.commands, flow.values, list(flow.uploads.values()), flow.reads, flow.writes)
+            raise error.at(node, op) from None
+    values = {name: _value(each, uploads[each.resource], len(flow.commands)) for name, each in flow.versions.items()}
+    return Trace(
+        described, flow.commands, values, list(uploads.values()), flow.reads, flow.writes, only_possible=flow.possible
+    )
 
 
-class _Piece(NamedTuple):
-    """Bytes of a resource, and the value that they belong to."""
-
-    start: int
-    stop: int
-    value: str
-
-    def overlaps(self, start: int, stop: int) -> bool:
-        return self.start < stop and start < self.stop
+class _Reading(NamedTuple):
+    sources: dict[str, bool]  # the values that were written there, and whether each is certain to be read
+    binding: Binding  # with the name of the value that it sees
+    view: Version | None = None  # while this is intact, the same binding reads the same
 
 
 class _Flow:
-    def __init__(self, uploads: Mapping[str, Upload], end: int) -> None:
-        self.uploads = uploads
-        self.resources = {name: Resource.holding(each.tensor) for name, each in uploads.items()}
-        self.values = {name: Value(each.tensor, name, 0, end, each) for name, each in uploads.items()}
+    def __init__(self, resources: Mapping[str, Resource]) -> None:
+        self.versions = {name: Version(name, name, 0, each.nbytes, 0) for name, each in resources.items()}
         self.commands: list[Command] = []
         self.reads: list[tuple[str, ...]] = []
+        self.possible: list[tuple[str, ...]] = []
         self.writes: list[tuple[str, ...]] = []
-        self._end = end
-        self._versions = Counter[str]()
-        self._last_written = {name: [_Piece(0, each.nbytes, name)] for name, each in self.resources.items()}
-        self._intact = {name: pieces.copy() for name, pieces in self._last_written.items()}  # the values still whole
+        self._resources = resources
+        self._memory = {name: Versions(each) for name, each in self.versions.items()}
+        self._counts = Counter[str]()
+        self._readings: dict[Binding, _Reading] = {}
 
-    def add(self, command: Command) -> None:
-        index, accesses = len(self.commands), command.accesses
-        read = (piece.value for each in accesses if each.reads for piece in self._sources(each))
-        self.reads.append(tuple(dict.fromkeys(read)))
-        bindings = command.bindings if isinstance(command, Dispatch) else ()
-        names = {each: self._view(each) for each in bindings if not each.writes}
-        written = [each for each in dict.fromkeys(accesses) if each.writes]
-        for each in written:  # all before any new value, as a command's own results do not end each other
-            self._end_values(each, index)
-        names |= {each: self._write(each, index + 1) for each in written}
-        self.writes.append(tuple(names[each] for each in written))
+    def add(self, command: Command, node: str, op: str) -> None:
+        accesses, bindings = command.accesses, command.bindings if isinstance(command, Dispatch) else ()
+        is_exact = not isinstance(command, Dispatch | Skipped)
+        sources: dict[str, bool] = {}
+        named: dict[Binding, Binding] = {}
+        for place, each in enumerate(accesses):
+            if place < len(bindings) and not each.writes:
+                found, named[each], _ = self._reading(each)
+            elif each.reads or self._leaves_texels(command, each):
+                found = self._sources(each, is_exact)
+            else:
+                continue
+            for name, is_certain in found.items():
+                sources[name] = is_certain or sources.get(name, False)
+        written = {each: self._write(each, is_exact) for each in dict.fromkeys(accesses) if each.writes}
+        self.reads.append(tuple(sources))
+        self.possible.append(tuple([name for name, is_certain in sources.items() if not is_certain]))
+        self.writes.append(tuple(written.values()))
         if isinstance(command, Dispatch):
-            command = replace(command, bindings=tuple(each._replace(value=names[each]) for each in bindings))
-        self.commands.append(command)
+            bindings = tuple([named.get(each) or each._replace(value=written[each]) for each in bindings])
+            self.commands.append(replace(command, node=node, op=op, bindings=bindings))
+        else:
+            self.commands.append(replace(command, node=node, op=op))
 
     def _range(self, binding: Binding) -> tuple[int, int]:
-        return binding.offset, binding.offset + self.resources[binding.resource].part(
-            binding.offset, binding.size
-        ).nbytes
+        whole = self.versions[binding.resource]
+        return binding.offset, whole.stop if binding.size is None else binding.offset + binding.size
 
-    def _sources(self, binding: Binding) -> list[_Piece]:
-        start, stop = self._range(binding)
-        return [each for each in self._last_written[binding.resource] if each.overlaps(start, stop)]
+    def _leaves_texels(self, command: Command, written: Binding) -> bool:
+        """An image has no parts, so what writes a part of one passes on the rest."""
+        resource = self._resources[written.resource]
+        if resource.storage is Storage.BUFFER:
+            return False
+        if isinstance(command, RegionCopy):
+            return command.extents != resource.extents
+        layers = command.layers if isinstance(command, Fill) else written.view and written.view.layers
+        return bool(layers and resource.storage is Storage.TEXTURE2D and len(layers) < resource.extents[2])
 
-    def _view(self, binding: Binding) -> str:
-        """The value that is just this range. A part of one, or several together, is a further value."""
-        for each in self._intact[binding.resource]:
-            if (each.start, each.stop) == self._range(binding) and binding.value in ("", each.value):
-                return each.value
-        return self._new_value(binding, max(self.values[each.value].ready for each in self._sources(binding))).value
+    def _sources(self, binding: Binding, is_exact: bool) -> dict[str, bool]:
+        """A shader need not use all that it is given. Ranges that start together are taken for one tensor."""
+        memory, (start, stop) = self._memory[binding.resource], self._range(binding)
+        writers = memory.writers(start, stop)
+        check_limit(memory.visits, MAX_OVERLAPS, "overlaps between its commands' ranges", binding.resource)
+        sources = {}
+        for each in writers:
+            if binding.address or each.is_addressed:
+                sources[each.name] = False
+            elif each.ready:
+                holds_all = each.is_exact and each.start <= start and stop <= each.stop
+                sources[each.name] = is_exact or holds_all or each.start == start
+            else:
+                sources[each.name] = is_exact or len(writers) == 1
+        if not any(sources.values()) and (covered := memory.written_at(start, stop)):
+            sources.setdefault(covered.name, False)  # a wider binding may have passed over it
+        return sources
 
-    def _end_values(self, binding: Binding, index: int) -> None:
-        (start, stop), intact = self._range(binding), self._intact[binding.resource]
-        for each in [each for each in intact if each.overlaps(start, stop)]:
-            self.values[each.value] = self.values[each.value]._replace(lasts=index)
-            intact.remove(each)
+    def _reading(self, binding: Binding) -> _Reading:
+        known = self._readings.get(binding)
+        if known and known.view and known.view.lasts is None:
+            return known
+        memory, (start, stop) = self._memory[binding.resource], self._range(binding)
+        sources, view = self._sources(binding, is_exact=False), memory.intact(start, stop)
+        if view is None or binding.value not in ("", view.name):
+            view = self._new(binding, max(self.versions[name].ready for name in sources))
+            memory.see(view)
+        reading = self._readings[binding] = _Reading(sources, binding._replace(value=view.name), view)
+        return reading
 
-    def _write(self, binding: Binding, ready: int) -> str:
-        new, old = self._new_value(binding, ready), self._last_written[binding.resource]
-        before = [each._replace(stop=min(each.stop, new.start)) for each in old if each.start < new.start]
-        after = [each._replace(start=max(each.start, new.stop)) for each in old if each.stop > new.stop]
-        self._last_written[binding.resource] = [*before, new, *after]
-        return new.value
+    def _write(self, binding: Binding, is_exact: bool) -> str:
+        new = self._new(binding, len(self.commands) + 1)
+        new.is_exact, new.is_addressed = is_exact, bool(binding.address)
+        self._memory[binding.resource].write(new)
+        return new.name
 
-    def _new_value(self, binding: Binding, ready: int) -> _Piece:
+    def _new(self, binding: Binding, ready: int) -> Version:
         resource, name = binding.resource, binding.value
-        if name in self.values:
+        if name in self.versions:
             raise RejectedError(f"there is already a value named {name}")
-        while not name or name in self.values:
-            self._versions[resource] += 1
-            name = f"{resource}.{self._versions[resource]}"
-        tensor, part = self.uploads[resource].tensor, self.resources[resource].part(binding.offset, binding.size)
-        shape = tensor.shape if part == self.resources[resource] else part.raw_shape
-        self.values[name] = Value(
-            tensor._replace(name=name, shape=shape), resource, ready, self._end, None, binding.offset
-        )
-        self._intact[resource].append(piece := _Piece(*self._range(binding), name))
-        return piece
+        while not name or name in self.versions:
+            self._counts[resource] += 1
+            name = f"{resource}.{self._counts[resource]}"
+        new = self.versions[name] = Version(name, resource, *self._range(binding), ready)
+        return new
 
 
-def _initial(name: str, given: Array | Resource) -> Upload:
-    if isinstance(given, Resource):
-        width, height, depth = given.extents
-        shape = (width,) if given.storage is Storage.BUFFER else (depth, height, width * LANES)
-        tensor = Tensor(name, shape, given.dtype, Layout(given.storage), given.dtype)
-        return Upload(tensor, partial(np.zeros, shape, given.dtype))
-    spec = TensorSpec.of(given)
-    return Upload(Tensor(name, spec.shape, spec.dtype, Layout(), spec.dtype), given.copy().view)
+def _value(version: Version, initial: Upload, end: int) -> Value:
+    whole, nbytes = initial.tensor, version.stop - version.start
+    shape = whole.shape if nbytes == whole.nbytes else (nbytes // whole.stored.itemsize,)
+    tensor = Tensor(version.name, shape, whole.dtype, whole.layout, whole.stored)
+    lasts, upload = end if version.lasts is None else version.lasts, initial if version.name == whole.name else None
+    return Value(tensor, version.resource, version.ready, lasts, upload, version.start)
+
+
+def _initial(name: str, given: Array | Resource, unset_byte: int) -> Upload:
+    if not isinstance(given, Resource):
+        spec = TensorSpec.of(given)
+        return Upload(Tensor(name, spec.shape, spec.dtype, Layout(), spec.dtype), given.copy().view)
+    width, height, depth = given.extents
+    shape = (width,) if given.storage is Storage.BUFFER else (depth, height, width * given.lanes)
+    layout = Layout(given.storage, stated_block=None if given.lanes == LANES else Block((Side(0, given.lanes),)))
+    element = np.frombuffer(bytes([unset_byte]) * given.dtype.itemsize, given.dtype.numpy)
+    return Upload(Tensor(name, shape, given.dtype, layout, given.dtype), partial(np.broadcast_to, element, shape))

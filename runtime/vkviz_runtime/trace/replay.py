@@ -147,7 +147,7 @@ class Replay:
     def _submit(self, start: int, stop: int) -> Completion:
         command = self.trace.commands[start]
         if isinstance(command, HostWrite):
-            self.executor.write({command.target: command.content}, command.offset)
+            self.executor.write({command.target: command.read()}, command.offset)
         self._in_flight = start
         outcome = self.executor.run(start, stop, self.is_timing)
         self._in_flight = None

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import count
@@ -11,7 +11,10 @@ from typing import NamedTuple
 
 from vkviz_runtime.tensor import LANES, Array, DType, Extents, Layout, Shape, Storage, Tensor
 from vkviz_runtime.tensor.tensor import as_stored
-from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite, Shader
+from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite, Shader, Skipped
+from vkviz_runtime.trace.descriptors import FOUR_LANES, TexelFormat
+
+_LEFT_TO_THE_CALLER = Skipped("a write by the host")
 
 
 class Role(StrEnum):
@@ -24,8 +27,21 @@ class Role(StrEnum):
 class Resource(NamedTuple):
     storage: Storage
     dtype: DType
-    extents: Extents  # texels; for a buffer (elements, 1, 1)
+    extents: Extents  # texels; for a buffer (elements, 1, 1). The depth of a 2D texture counts its layers.
     role: Role = Role.DEVICE
+    lanes: int = LANES  # of a texel
+    stated_format: TexelFormat | None = None
+    is_1d: bool = False  # a 2D texture of one row, which shaders address by one coordinate
+
+    @classmethod
+    def of_bytes(cls, count: int) -> "Resource":
+        return cls(Storage.BUFFER, DType.UINT8, (count, 1, 1))
+
+    @classmethod
+    def image(cls, texels: TexelFormat, extents: Extents, dims: int) -> "Resource":
+        """One level of an image with 1, 2 or 3 dims. Below 3, the last of `extents` counts its layers."""
+        storage = Storage.TEXTURE3D if dims == 3 else Storage.TEXTURE2D
+        return cls(storage, texels.dtype, extents, Role.DEVICE, texels.lanes, texels, dims == 1)
 
     @classmethod
     def holding(cls, tensor: Tensor, role: Role = Role.DEVICE) -> "Resource":
@@ -33,8 +49,22 @@ class Resource(NamedTuple):
         return _holding(tensor.shape, tensor.layout, tensor.stored, role)
 
     @property
+    def format(self) -> TexelFormat:
+        """Of an image."""
+        return self.stated_format or FOUR_LANES[self.dtype]
+
+    @property
+    def dims(self) -> int:
+        """Of an image."""
+        return 3 if self.storage is Storage.TEXTURE3D else 1 if self.is_1d else 2
+
+    @property
+    def layers(self) -> int:
+        return 1 if self.storage is Storage.TEXTURE3D else self.extents[2]
+
+    @property
     def raw_shape(self) -> tuple[int, ...]:
-        return self.extents[:1] if self.storage is Storage.BUFFER else (*reversed(self.extents), LANES)
+        return self.extents[:1] if self.storage is Storage.BUFFER else (*reversed(self.extents), self.lanes)
 
     @property
     def nbytes(self) -> int:
@@ -46,8 +76,8 @@ class Resource(NamedTuple):
         return (self.nbytes, 1, 1) if self.storage is Storage.BUFFER else self.extents
 
     @property
-    def kind(self) -> tuple[Storage, DType, Role]:
-        return self.storage, self.dtype, self.role
+    def kind(self) -> tuple[Storage, DType, Role, TexelFormat | None, bool]:
+        return self.storage, self.dtype, self.role, self.stated_format, self.is_1d
 
     def part(self, offset: int, size: int | None) -> "Resource":
         """So many bytes of a buffer, by default all the rest. An image has no parts."""
@@ -59,14 +89,14 @@ class Resource(NamedTuple):
 
     def grown_for(self, other: "Resource") -> "Resource":
         x, y, z = map(max, self.extents, other.extents)
-        return Resource(self.storage, self.dtype, (x, y, z), self.role)
+        return self._replace(extents=(x, y, z))
 
 
 @lru_cache(maxsize=4096)
 def _holding(shape: Shape, layout: Layout, stored: DType, role: Role) -> Resource:
-    return Resource(
-        layout.storage, stored, layout.extents(shape) if layout.is_texture else (layout.stored_count(shape), 1, 1), role
-    )
+    if layout.is_texture:
+        return Resource(layout.storage, stored, layout.extents(shape), role, layout.block.numel)
+    return Resource(layout.storage, stored, (layout.stored_count(shape), 1, 1), role)
 
 
 class Upload(NamedTuple):
@@ -104,6 +134,7 @@ class Trace:
     writes: Sequence[tuple[str, ...]] = ()
     first: int = 0  # the commands before this one cannot be run, so their resources need not be there
     identity: int = field(default_factory=count().__next__)  # survives the trip to another process
+    only_possible: Sequence[tuple[str, ...]] = ()  # for each command, those of its reads that may not happen
 
     def is_written(self, name: str, position: int) -> bool:
         """Whether a value has been written once this many commands have run."""
@@ -111,7 +142,10 @@ class Trace:
 
     def without_values(self) -> "Trace":
         """All that an executor needs."""
-        return replace(self, values={}, uploads=(), reads=(), writes=())
+        commands = list(self.commands)
+        for index in self._host_writes:
+            commands[index] = _LEFT_TO_THE_CALLER
+        return Trace(self.resources, commands, first=self.first, identity=self.identity)
 
     def users_within(self, start: int, stop: int) -> list[int]:
         """The dispatches of that range that run a user's shader."""

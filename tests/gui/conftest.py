@@ -98,7 +98,9 @@ class Window:
     def said(self, *panels):
         """By default, the findings and then the status line."""
         texts = self.seen["texts"]
-        return " ".join(" ".join(text for each in panels or ("findings", "status") for text in texts[each]).split())
+        return " ".join(
+            " ".join(text for each in panels or ("findings", "verdict", "status") for text in texts[each]).split()
+        )
 
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE

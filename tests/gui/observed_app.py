@@ -19,6 +19,7 @@ from vkviz.gui.control.document import Document
 from vkviz.gui.launch import launch
 from vkviz.gui.panels.runner_dialog import RunnerDialog
 from vkviz.gui.views.memory import MemoryTab
+from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.runner.device import SHADER_TIMEOUT
@@ -72,7 +73,8 @@ def on_screen(canvas, point):
 def sheet_canvases(views):
     sides = views.work_groups.own, views.work_groups.theirs
     grids = [canvas for side in sides for canvas in (side.elements, side.invocations)]
-    grids += [panel.tensor.slice for panel in views.pinned.values() if panel.page]
+    pinned = [panel.view for panel in views.pinned.values()]
+    grids += [each.slice for each in pinned if isinstance(each, TensorTab)]
     return [each for each in (views.tensor.slice, views.packing.texels, *grids, *views.linked.canvases) if each.sheet]
 
 

@@ -34,6 +34,7 @@ def test_a_wrong_output_is_walked_back_and_pinned_beside_its_input(open_app, tmp
     window.click("views.shader")
     window.click("views.pin")
     assert window.click("box last")["tensor"] == "last"
+    assert "elementwise.glsl" in window.said("views")  # the view shows twice
     assert "Shader: product" in window.said("pinned1")
     assert "matmul.glsl" in window.said("pinned1")
     window.click("shapes.fill0")
@@ -43,9 +44,10 @@ def test_a_wrong_output_is_walked_back_and_pinned_beside_its_input(open_app, tmp
     assert "min 2 max 3" in window.said("pinned0")
     window.drag(window.at("pinned0.tensor.histogram", 0.97, 0.3), "pinned0.tensor.histogram")
     assert "and beyond" in window.said("pinned0")
+    left, _, width, _ = window.click("pinned1.more")["places"]["pinned1.shader.open"]
+    assert window.seen["places"]["pinned1.close"][0] <= left < left + width < window.seen["places"]["views.tensor"][0]
     window.click("pinned1.close")
-    window.click("views.shader")
-    assert "elementwise.glsl" in window.said("views")
+    assert not window.said("pinned1")
 
 
 def test_outliers_do_not_blank_the_picture():

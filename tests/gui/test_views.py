@@ -104,6 +104,8 @@ def test_packing_work_groups_links_and_memory(open_app):
     )
     assert invocations - idle == 13 * 33 * 15
     assert "ExecuTorch 1.4.1: 4×17×2 groups of 4×2×8" in window.text("views")
+    assert "→ dim 3  ↓ dim 2  tiles: 0,1" in window.text("views")
+    assert "local → x  ↓ y,z" in window.text("views")
     window.click("groups.local")
     window.type("13,3")
     assert "vkviz: 1×11×15 groups of 13×3×1, 0 of 6,435 idle" in window.text("views")
@@ -112,9 +114,8 @@ def test_packing_work_groups_links_and_memory(open_app):
 
     window.press("ctrl+4")
     lit = window.point("linked.invocations 0,0,1")["lit"]
-    ((_, row, _),) = lit["linked.invocations"]  # a row is lower than a pixel here
-    assert lit["linked.elements"] == [[channel, row, 1] for channel in range(4)]
-    assert lit["linked.lanes"] == [[0, row, 4 + lane] for lane in range(4)]
+    assert lit["linked.elements"] == [[channel, 0, 1] for channel in range(4)]
+    assert lit["linked.lanes"] == [[0, 0, 4 + lane] for lane in range(4)]
 
     window.press("ctrl+5")
     assert "The peak is 241.3 KiB, at split_with_sizes_copy_0" in window.text("views")

@@ -19,6 +19,11 @@ class Pin:
         self.selection = selection
         self.view: TensorView | None = None
 
+    @property
+    def is_on_nothing(self) -> bool:
+        """Then its view follows the app's selection."""
+        return self.selection == Selection()
+
     def update(self) -> bool:
         """Whether what it holds is still there."""
         state, (node, _, tensor) = self._controller.state, self.selection
@@ -46,16 +51,20 @@ class _PinnedState(AppState):
         self.pin: Pin | None = None
 
     @property
+    def _holder(self) -> Pin | AppState:
+        return self.pin if self.pin and not self.pin.is_on_nothing else self._shared
+
+    @property
     def selection(self) -> Selection:  # type: ignore[override]
-        return (self.pin or self._shared).selection
+        return self._holder.selection
 
     @property
     def view(self) -> TensorView | None:  # type: ignore[override]
-        return (self.pin or self._shared).view
+        return self._holder.view
 
 
 class Viewpoint:
-    """It stands in for the controller of one view, which so need not know whether it is pinned."""
+    """It stands in for the controller of a panel's views, which so need not know that they are pinned."""
 
     def __init__(self, controller: Controller) -> None:
         self._controller, self.state = controller, _PinnedState(controller.state)

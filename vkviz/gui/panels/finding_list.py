@@ -38,7 +38,7 @@ class FindingList:
     def add(self, room: float) -> None:
         state = self._controller.state
         self._room, self._is_current = room - theme.px(_INDENT), state.current_judgement is not None
-        messages = _standing_messages(state)
+        messages = standing_messages(state)
         for text, tone, node in messages:
             with dpg.group(horizontal=True, xoffset=theme.px(_INDENT)):
                 dpg.add_text("●", color=TONES[tone])
@@ -145,7 +145,7 @@ class FindingList:
         return colour if self._is_current else palette.FAINT
 
 
-def _standing_messages(state: AppState) -> list[Message]:
+def standing_messages(state: AppState) -> list[Message]:
     """What stays true whatever the user does next."""
     messages, notes = list[Message](), list(state.notes.values())
     if model := state.model:

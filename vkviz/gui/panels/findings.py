@@ -16,14 +16,15 @@ from vkviz.gui.builder.editor import Editor
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.fixing import Fixing, cut_suffixes
-from vkviz.gui.control.state import NEEDS_A_MODEL, Judgement
-from vkviz.gui.panels.finding_list import FindingList
+from vkviz.gui.control.state import NEEDS_A_MODEL, AppState, Judgement, Message
+from vkviz.gui.panels.finding_list import FindingList, standing_messages
 from vkviz.gui.panels.outputs import VERDICTS, OutputsPage
+from vkviz.gui.panels.verdict_bar import VerdictBar
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.commands import MenuCommand
-from vkviz.gui.widgets.controls import Switch, with_tip
+from vkviz.gui.widgets.controls import Switch, fitted, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.gui.widgets.prose import add_prose
+from vkviz.gui.widgets.prose import add_link, add_prose
 from vkviz.wording import counted, printable
 
 _PAGES = {
@@ -44,9 +45,15 @@ class FindingsPanel:
         self._shown: object = None
         self._judgement: Judgement | None = None
         self._trial: Float32Trial | None = None
+        self._noted: object = None  # what the messages come from
+        self._messages: list[Message] = []
+        self._is_unfolded = False
+        self._bar = VerdictBar(_PAGES, self._unfold)
         with docking.panel("Findings", scrolls=False), dpg.group() as group:
             dpg.add_group(tag="findings.verdict", horizontal=True)
             with dpg.group(horizontal=True):
+                add_link("▼", self._fold, "findings.fold")
+                with_tip("findings.fold", "Fold this panel to one line, and give the view its room")
                 self._switch = Switch("findings.page", _PAGES, self._scroll_up)
                 dpg.add_group(tag="findings.actions", horizontal=True)
             dpg.add_child_window(tag="findings.content", border=False)
@@ -58,7 +65,7 @@ class FindingsPanel:
         return [
             command("File", "Export a report…", "", self._ask_for_report),
             command("File", "Cut the selected nodes…", "", self.ask_for_cut),
-            command("Compare", "Check the outputs", "F6", partial(self._switch.choose, "Outputs")),
+            command("Compare", "Check the outputs", "F6", partial(self._unfold, "Outputs")),
             command("Compare", "Expected outputs…", "Shift+F6", self._ask_for_expected),
             command("Debug", "Try float32", "F7", fix),
             command("Debug", "Find the fewest float32 nodes", "Shift+F7", partial(fix, smallest=True)),
@@ -66,9 +73,12 @@ class FindingsPanel:
 
     def update(self) -> None:
         state, fixing = self._controller.state, self._fixing
-        if not state.snapshot:
-            return
         self._turn_to_news()
+        docking.show("findings", self._is_unfolded)
+        docking.show("verdict", not self._is_unfolded)
+        if not (state.snapshot and self._is_unfolded):
+            self._bar.show(*_headline(state))
+            return
         page, room = self._switch.chosen, float(dpg.get_item_rect_size("findings")[0] - theme.px(_MARGINS))
         check = fixing.check_outputs() if page == "Outputs" else None
         of_page = self._list.toggled, check, fixing.outputs.refusal, fixing.expected_file, fixing.trial
@@ -92,29 +102,35 @@ class FindingsPanel:
     def _turn_to_news(self) -> None:
         """The clean verdict that follows a fix leaves the fix in view."""
         judgement, trial = self._controller.state.judgement, self._fixing.trial
+        state = self._controller.state
+        if self._noted != (noted := (state.snapshot and state.snapshot.trace, dict(state.notes))):
+            messages = standing_messages(state)
+            self._is_unfolded |= not set(messages).issubset(self._messages)
+            self._noted, self._messages = noted, messages
         if trial is not self._trial:
             self._trial = trial
             if trial:
-                self._switch.choose("Fix")
+                self._unfold("Fix")
         if judgement is not self._judgement:
             self._judgement, self._list.toggled = judgement, frozenset()
             if judgement and not (trial and judgement.comparison.findings.verdict is Verdict.CLEAN):
-                self._switch.choose("Findings")
+                self._unfold("Findings")
+
+    def _unfold(self, page: str) -> None:
+        self._is_unfolded = True
+        self._switch.choose(page)
+
+    def _fold(self) -> None:
+        self._is_unfolded = False
 
     def _scroll_up(self) -> None:
         dpg.set_y_scroll("findings.content", 0)
 
     def _add_verdict(self, judgement: Judgement | None, room: float, is_current: bool) -> None:
-        sign, colour, headline = "○", palette.DIM, "Out of date." if judgement else "Not judged yet."
-        if judgement and is_current:
-            report = judgement.comparison.findings
-            (sign, colour), headline = VERDICTS[report.verdict], report.headline
+        headline, colour = _headline(self._controller.state)
         room -= theme.px(_ROOM_FOR_BUTTONS)
         dpg.configure_item("findings.verdict", xoffset=room)  # so that they stay put when the headline changes
-        text = printable(f"{sign} {headline}")
-        if (size := dpg.get_text_size(text, font=theme.HEADING)) and size[0] > room:
-            text = palette.shortened(text, len(text) * room / size[0] - 2)
-        heading = dpg.add_text(text, color=colour, parent="findings.verdict")
+        heading = dpg.add_text(fitted(headline, room, theme.HEADING), color=colour, parent="findings.verdict")
         dpg.bind_item_font(heading, theme.HEADING)
         if not judgement:
             return
@@ -160,7 +176,7 @@ class FindingsPanel:
         self._controller.say(f"Copied {counted(len(text.splitlines()), 'line')}.")
 
     def _ask_for_expected(self) -> None:
-        self._switch.choose("Outputs")
+        self._unfold("Outputs")
         self._outputs.ask_for_file()
 
     def _ask_for_report(self) -> None:
@@ -182,6 +198,13 @@ class FindingsPanel:
         span = nodes[0] if len(nodes) == 1 else f"{nodes[0]} to {nodes[-1]}"
         hint, name = f"{span} as a model of its own, with its real inputs.", Path(state.document.title).stem
         self._picker.ask(Request("Cut", suffixes, partial(self._fixing.cut, nodes), hint, f"{name}-cut{suffixes[0]}"))
+
+
+def _headline(state: AppState) -> tuple[str, palette.Colour]:
+    if not (judgement := state.current_judgement):
+        return "○ Out of date." if state.judgement else "○ Not judged yet.", palette.DIM
+    sign, colour = VERDICTS[judgement.comparison.findings.verdict]
+    return f"{sign} {judgement.comparison.findings.headline}", colour
 
 
 def _counts(judgement: Judgement) -> Iterator[str]:

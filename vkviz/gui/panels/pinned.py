@@ -1,7 +1,7 @@
-"""A panel that holds one view, pinned to one tensor."""
+"""A panel that holds a copy of one view, pinned to one selection."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Protocol
 
 import dearpygui.dearpygui as dpg
 
@@ -9,75 +9,71 @@ from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.pinning import Pin, Viewpoint
-from vkviz.gui.views.tensor import TensorTab
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import show_with_tip, with_tip
-from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz.gui.widgets.controls import Pages, show_with_tip, with_tip
+
+_ROOM_FOR_BUTTONS = 76
 
 
-class Page(NamedTuple):
-    """A view's widgets, which can move between panels."""
+class View(Protocol):
+    def update(self) -> None: ...
 
-    name: str
-    group: str
-    home: int | str
-    viewpoint: Viewpoint
-    update: Callable[[], None]
+
+MakeView = Callable[[Controller, Seat], View]
 
 
 class PinnedPanel:
-    """It has a Tensor view of its own. Of any other view there is only one, which it borrows."""
+    """It makes each kind of view when that is first pinned here."""
 
-    def __init__(self, tag: str, controller: Controller, picker: FilePicker) -> None:
-        self._tag, self._controller = tag, controller
-        self.page: Page | None = None
+    def __init__(self, tag: str, controller: Controller) -> None:
+        self._tag, self._viewpoint = tag, Viewpoint(controller)
+        self._seat = Seat(tag, f"{tag}.", shows_controls=False)
+        self._pages, self._name = Pages(tag), ""
+        self._views: dict[str, View] = {}
         self._shown_at = 0  # the frame
-        viewpoint = Viewpoint(controller)
-        with docking.panel(tag.capitalize(), scrolls=False):
-            with dpg.group(horizontal=True, horizontal_spacing=4) as header:
-                with_tip(dpg.add_button(label="×", tag=f"{tag}.close", callback=self.close), "Unpin.")
-                dpg.add_button(label="…", tag=f"{tag}.more", callback=self._toggle_controls)
-                with_tip(f"{tag}.more", "Show or hide the controls.")
-                dpg.add_text(tag=f"{tag}.name")
-            with dpg.group(show=False) as home, dpg.group(tag=f"{tag}.page") as group:
-                self.tensor = TensorTab(f"{tag}.tensor", viewpoint.controller, picker, group)
-        self.tensor.shows_controls = False
-        self._own = Page("Tensor", group, home, viewpoint, self.tensor.update)
+        with docking.panel(tag.capitalize(), scrolls=False), dpg.group(horizontal=True, horizontal_spacing=4) as header:
+            with_tip(dpg.add_button(label="×", tag=f"{tag}.close", callback=self.close), "Unpin.")
+            dpg.add_button(label="…", tag=f"{tag}.more", callback=self._toggle_controls)
+            with_tip(f"{tag}.more", "Show or hide the controls.")
+            dpg.add_text(tag=f"{tag}.name")
         dpg.bind_item_theme(header, theme.DENSE)
         dpg.bind_item_font(f"{tag}.name", theme.MONO)
 
-    def hold(self, pin: Pin, page: Page | None) -> None:
-        """With no page, as a tensor."""
-        self.close()
-        self.page, self._shown_at = page or self._own, dpg.get_frame_count()
-        self.page.viewpoint.state.pin = pin
-        dpg.move_item(self.page.group, parent=self._tag)
-        show_with_tip(f"{self._tag}.more", page is None)
+    @property
+    def view(self) -> View | None:
+        return self._views.get(self._name)
+
+    def hold(self, name: str, make: MakeView, pin: Pin) -> None:
+        if name not in self._views:
+            with self._pages.add(name):
+                self._views[name] = make(self._viewpoint.controller, self._seat)
+        self._name, self._viewpoint.state.pin, self._shown_at = name, pin, dpg.get_frame_count()
+        self._pages.show(name)
+        show_with_tip(f"{self._tag}.more", not pin.is_on_nothing)
         dpg.show_item(self._tag)
 
     def close(self) -> None:
-        if self.page:
-            self.page.viewpoint.state.pin = None
-            dpg.move_item(self.page.group, parent=self.page.home)
-        self.page = None
+        self._name, self._viewpoint.state.pin = "", None
         dpg.hide_item(self._tag)
 
     def update(self) -> None:
-        if not self.page or not (pin := self.page.viewpoint.state.pin):
-            # The toolkit docks only the windows that show in the first frame.
-            dpg.configure_item(self._tag, show=not dpg.get_frame_count())
-            return
-        if not pin.update():
+        if not self.view or not (pin := self._viewpoint.state.pin):
+            docking.show(self._tag, False)
+        elif not pin.update():
             self.close()
         elif dpg.get_frame_count() > self._shown_at + 1:  # until it has been drawn, its canvases have no place
-            title = pin.selection.tensor or pin.selection.node or ""
-            if self.page is not self._own:
-                title = f"{self.page.name}: {title}"
-            elif pin.view and pin.view.array is not None:
-                title = f"{title} {wording.sizes(pin.view.array.shape)}"
-            room = dpg.get_item_rect_size(self._tag)[0] / theme.scale - 76
-            dpg.set_value(f"{self._tag}.name", palette.shortened(title, room / palette.text_width("x")))
-            self.page.update()
+            room = dpg.get_item_rect_size(self._tag)[0] / theme.scale - _ROOM_FOR_BUTTONS
+            dpg.set_value(f"{self._tag}.name", palette.shortened(self._title(pin), room / palette.text_width("x")))
+            self.view.update()
+
+    def _title(self, pin: Pin) -> str:
+        subject = pin.selection.tensor or pin.selection.node
+        if self._name != "Tensor" or not subject:
+            return f"{self._name}: {subject}" if subject else self._name
+        return (
+            f"{subject} {wording.sizes(pin.view.array.shape)}" if pin.view and pin.view.array is not None else subject
+        )
 
     def _toggle_controls(self) -> None:
-        self.tensor.shows_controls = not self.tensor.shows_controls
+        self._seat.shows_controls = not self._seat.shows_controls

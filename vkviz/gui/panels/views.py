@@ -1,7 +1,7 @@
 """The panel that holds the views of the selection, one at a time."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 import dearpygui.dearpygui as dpg
 
@@ -9,16 +9,17 @@ from vkviz import wording
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import FaultFinding
-from vkviz.gui.control.pinning import Pin, Viewpoint
+from vkviz.gui.control.pinning import Pin
 from vkviz.gui.control.state import NEEDS_A_MODEL, Selection, Snapshot, TensorView
 from vkviz.gui.panels.node_tensors import NodeTensors
-from vkviz.gui.panels.pinned import Page, PinnedPanel
+from vkviz.gui.panels.pinned import MakeView, PinnedPanel, View
 from vkviz.gui.views.changes import ChangesTab
 from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.edit_menu import EditMenu
 from vkviz.gui.views.errors import ErrorsTab
 from vkviz.gui.views.linked import LinkedTab
 from vkviz.gui.views.packing import PackingTab
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.shader import ShaderTab
 from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.views.trail import Trail
@@ -37,16 +38,13 @@ VIEWS = {
     "Shader": "The dispatch's source and values, and your own in its place (Ctrl+7)",
     "Changes": "What differs from another model (Ctrl+8)",
 }
-_ABOUT_NO_TENSOR = ("Cost", "Errors", "Shader", "Changes")
 _OF_A_MODEL = {
     "Cost": "The dispatch list has each command's time.",
     "Errors": "Errors are against its reference.",
     "Changes": "It sets two models side by side.",
 }
-
-
-class _View(Protocol):
-    def update(self) -> None: ...
+_ROOM_FOR_THE_PIN = 36
+_WIDTH_FOR_ROOMY_TABS, _WIDTH_FOR_ONE_LINE = 552, 1000
 
 
 class ViewsPanel:
@@ -55,87 +53,89 @@ class ViewsPanel:
     ) -> None:
         self._controller = controller
         with docking.panel("Views", scrolls=False):
-            self.switch = Switch("views", VIEWS)
-            dpg.bind_item_theme(self.switch.group, theme.SNUG)
+            with dpg.group(horizontal=True):
+                self.switch = Switch("views", VIEWS)
+                dpg.add_button(label="Pin", tag="views.pin", callback=self.pin)
+                with_tip("views.pin", "Keep a copy of this view, on this selection, in a panel of its own.")
+            dpg.bind_item_theme("views.pin", theme.TALL_LINK)
             with dpg.group(tag="views.header"):
-                with dpg.group(horizontal=True, horizontal_spacing=4, tag="views.title"):
-                    dpg.add_button(label="Pin", tag="views.pin", callback=self.pin)
-                    with_tip("views.pin", "Keep this view of this selection in a panel of its own.")
-                    self._node_menu = NodeTensors(controller, self._pin_tensor)
+                with dpg.group(horizontal=True, horizontal_spacing=4):
+                    self._node_menu = NodeTensors(controller, partial(self._hold, "Tensor"))
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
                 add_line("views.facts")
             dpg.bind_item_theme("views.header", theme.PROSE)
             add_line("views.lack")
-            self._pages = Pages()
-            self._views: dict[str, Page] = {}
+            self._pages, self._seat = Pages(), Seat("views")
+            self._views: dict[str, View] = {}
+            self._makers: dict[str, MakeView] = {}
             self._trail = Trail(controller, go_to)
-            extras = EditMenu(controller, faults, picker), self._trail
-            self.tensor = self._add("Tensor", lambda own, window: TensorTab("tensor", own, picker, window, *extras))
+            edits = EditMenu(controller, faults, picker)
+
+            def tensor_tab(own: Controller, seat: Seat) -> TensorTab:
+                is_pinned = seat is not self._seat
+                return TensorTab(own, picker, seat) if is_pinned else TensorTab(own, picker, seat, edits, self._trail)
+
+            self.tensor = self._add("Tensor", tensor_tab)
             self.packing = self._add("Packing", PackingTab)
             self.work_groups = self._add("Work groups", WorkGroupTab)
             self.linked = self._add("Linked", LinkedTab)
-            self.cost = self._add("Cost", lambda own, window: CostTab(own, picker, window))
-            self.errors = self._add("Errors", lambda own, window: ErrorsTab(own, picker, window, go_to))
-            self.shader = self._add("Shader", lambda own, window: ShaderTab(own, picker, window))
-            self.changes = self._add("Changes", lambda own, window: ChangesTab(own, picker, window, go_to))
-        self.pinned = {tag: PinnedPanel(tag, controller, picker) for tag in docking.PINNED}
+            self.cost = self._add("Cost", lambda own, seat: CostTab(own, picker, seat))
+            self.errors = self._add("Errors", lambda own, seat: ErrorsTab(own, picker, seat, go_to))
+            self.shader = self._add("Shader", lambda own, seat: ShaderTab(own, picker, seat))
+            self.changes = self._add("Changes", lambda own, seat: ChangesTab(own, picker, seat, go_to))
+        self.pinned = {tag: PinnedPanel(tag, controller) for tag in docking.PINNED}
         self._by_age = list(self.pinned.values())
 
     def update(self) -> None:
         state, chosen = self._controller.state, self.switch.chosen
-        view = state.view
-        dpg.configure_item("views.header", show=state.snapshot is not None)
-        self._node_menu.update()
+        width = dpg.get_item_rect_size("views")[0]
+        is_roomy = width >= theme.px(_WIDTH_FOR_ROOMY_TABS)
+        dpg.bind_item_theme(self.switch.group, theme.SNUG if is_roomy else theme.NARROW)
+        self.switch.flow.fit("views", _ROOM_FOR_THE_PIN)
         self._trail.update()
-        for item in ("views.name", "views.run_to", "views.facts"):
-            dpg.hide_item(item)
-        if view and chosen not in _ABOUT_NO_TENSOR:
-            dpg.show_item("views.name")
-            is_edited = state.model and view.name in state.model.options.edits
-            dpg.set_value("views.name", f"{view.name}  (edited)" if is_edited else view.name)
-            note = state.model.input_notes.get(view.name) if state.model else None
-            set_line("views.facts", _facts(view, state.snapshot) + (f" · {note.text}" if note else ""))
-            widths = (
-                dpg.get_item_rect_size("views.title")[0],
-                (dpg.get_text_size(dpg.get_value("views.facts")) or [0])[0],
-            )
-            is_roomy = sum(widths) + theme.px(32) < dpg.get_item_rect_size("views")[0]
-            dpg.configure_item("views.header", horizontal=is_roomy)
-            is_ahead = view.array is None and not view.lack
-            dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
+        has_header = state.snapshot is not None and chosen not in (*_OF_A_MODEL, "Shader")
+        dpg.configure_item("views.header", show=has_header)
+        if has_header:
+            self._show_header(width)
         is_off = state.is_bare_trace and chosen in _OF_A_MODEL
-        lack = f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else ""
-        if self._views[chosen].viewpoint.state.pin:
-            lack = "This view is pinned in a panel of its own. The × there brings it back."
-        set_line("views.lack", lack)
-        dpg.configure_item("views.pin", enabled=not lack)
-        if not self._pages.show("" if lack else chosen):
+        set_line("views.lack", f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else "")
+        dpg.configure_item("views.pin", enabled=not is_off)
+        if not self._pages.show("" if is_off else chosen):
             state.hovered = None
-        elif not lack:
+        elif not is_off:
             self._views[chosen].update()
 
+    def _show_header(self, width: float) -> None:
+        state, view = self._controller.state, self._controller.state.view
+        self._node_menu.update()
+        if not view:
+            for item in ("views.name", "views.run_to", "views.facts"):
+                dpg.hide_item(item)
+            return
+        is_edited = state.model and view.name in state.model.options.edits
+        dpg.configure_item("views.name", default_value=f"{view.name}  (edited)" if is_edited else view.name, show=True)
+        note = state.model.input_notes.get(view.name) if state.model else None
+        set_line("views.facts", _facts(view, state.snapshot) + (f" · {note.text}" if note else ""))
+        dpg.configure_item("views.header", horizontal=width >= theme.px(_WIDTH_FOR_ONE_LINE))
+        is_ahead = view.array is None and not view.lack
+        dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)
+
     def pin(self) -> None:
-        """The chosen view, to the selection. A borrowed view leaves the Tensor view in its place."""
+        """The chosen view, to the selection, unless it is about the whole model."""
         chosen = self.switch.chosen
-        self._hold(self._controller.state.selection, None if chosen == "Tensor" else self._views[chosen])
-        self.switch.choose("Tensor")
+        self._hold(chosen, Selection() if chosen in _OF_A_MODEL else self._controller.state.selection)
 
-    def _pin_tensor(self, selection: Selection) -> None:
-        self._hold(selection, None)
-
-    def _hold(self, selection: Selection, page: Page | None) -> None:
+    def _hold(self, name: str, selection: Selection) -> None:
         """In a free panel, or else in the one that was filled first."""
-        panel = next((each for each in self.pinned.values() if not each.page), self._by_age[0])
+        panel = next((each for each in self.pinned.values() if not each.view), self._by_age[0])
         self._by_age.sort(key=lambda each: each is panel)
-        panel.hold(Pin(self._controller, selection), page)
+        panel.hold(name, self._makers[name], Pin(self._controller, selection))
 
-    def _add[Tab: _View](self, name: str, make: Callable[[Controller, str], Tab]) -> Tab:
-        """`make` gets the view's controller, and the group whose window it fills."""
-        viewpoint = Viewpoint(self._controller)
-        with self._pages.add(name), dpg.group(tag=f"page {name}") as group:
-            tab = make(viewpoint.controller, group)
-        self._views[name] = Page(name, group, dpg.get_item_parent(group), viewpoint, tab.update)
+    def _add[Tab: View](self, name: str, make: Callable[[Controller, Seat], Tab]) -> Tab:
+        with self._pages.add(name):
+            tab = make(self._controller, self._seat)
+        self._views[name], self._makers[name] = tab, make
         return tab
 
     def _producer(self) -> str | None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz_runtime.tensor import Array
-from vkviz_runtime.tensor.health import Health, is_saturated
+from vkviz_runtime.tensor.health import is_saturated
 
 GAP, UNUSED, PADDING, FIRST_LEVEL = range(4)
 SATURATED, INFINITY, NAN = range(253, 256)
@@ -46,10 +46,6 @@ class ColourScale(NamedTuple):
     low: float
     high: float
     knee: float = 0  # if not 0, it is logarithmic for magnitudes above this
-
-    @classmethod
-    def for_values(cls, health: Health) -> "ColourScale":
-        return cls.around(*np.nan_to_num([health.lowest, health.highest]).tolist())
 
     @classmethod
     def around(cls, low: float, high: float) -> "ColourScale":

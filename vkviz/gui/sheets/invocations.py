@@ -7,7 +7,7 @@ from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.sheet import Cell, Sheet
 from vkviz.gui.sheets.values import Cut, LogicalSheet, whereabouts
 from vkviz_runtime.kernel.ownership import Ownership
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor import Array, Extents
 
 SHADES = 4
 
@@ -47,6 +47,7 @@ class OwnerSheet(LogicalSheet):
         self.legend = owner_legend(ownership)
         codes = owner_codes(ownership, cut.of(ownership.owners))
         super().__init__(ownership.tensor.name, cut, codes, colours.categories(SHADES))
+        self.key = self.dims
 
     def describe(self, cell: Cell) -> list[str]:
         index = self.cut.element(cell)
@@ -55,6 +56,17 @@ class OwnerSheet(LogicalSheet):
 
     def printed(self, cell: Cell, digits: int) -> str:
         return owner_in_brief(self._ownership, int(self._ownership.owners[self.cut.element(cell)]))
+
+
+def _key(local_size: Extents, width: int) -> str:
+    """What a tile's columns and rows count."""
+    (first, size), *others = [(axis, size) for axis, size in zip("xyz", local_size, strict=True) if size > 1] or [
+        ("x", 1)
+    ]
+    down = [f"{first}/{width}"] if width < size else []
+    down += [axis for axis, _ in others]
+    across = f"{first}%{width}" if width < size else first
+    return f"local → {across}  ↓ {','.join(down)}" if down else f"local → {across}"
 
 
 class InvocationSheet(Sheet):
@@ -74,6 +86,7 @@ class InvocationSheet(Sheet):
             serials = serials[:: ownership.group_size].repeat(ownership.group_size)
         codes, tensor = owner_codes(ownership, serials).reshape(self._stack), ownership.tensor
         super().__init__(tensor.name, tensor.shape, codes, colours.categories(SHADES), ownership.grid.groups[0])
+        self.key = _key(ownership.grid.local_size, width)
         self._last: tuple[Cell, Array] | None = None
 
     def _serial(self, cell: Cell) -> int:

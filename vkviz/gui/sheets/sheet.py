@@ -28,6 +28,7 @@ class Sheet(ABC):
 
     scale: ColourScale | None = None
     legend: tuple[tuple[Colour, str], ...] = ()
+    key = ""  # what its axes stand for, where the view does not say
     columns_together = 1  # the lanes of a texel
     keeps_extremes = True  # where cells share a pixel; or else it shows their blend
 
@@ -39,12 +40,22 @@ class Sheet(ABC):
         self.gap = np.maximum([rows // 4, columns // 6], 1) if self.tiles > 1 else np.zeros(2, int)
         self.gap[1] = ceil_div(self.gap[1], self.columns_together) * self.columns_together
         self.pitch = self.tile_size + self.gap
-        across = math.sqrt(self.tiles * self.pitch[0] * min(self.columns_together, 2) / self.pitch[1])
-        together = tiles_together if tiles_together <= 2 * across + 1 else 1
+        self._tiles_together = tiles_together
+        self._arrange(codes, 1)
+
+    def widen(self, aspect: float) -> None:
+        """Lay the tiles out anew, for a canvas that is so many times as wide as it is high."""
+        rows, columns = self.tile_size
+        tiles = self._levels[0, 0].transpose(0, 2, 1, 3)[..., self.gap[0] :, :columns]
+        self._arrange(tiles.reshape(-1, rows, columns)[: self.tiles], aspect)
+
+    def _arrange(self, codes: Array, aspect: float) -> None:
+        across = math.sqrt(aspect * self.tiles * self.pitch[0] * min(self.columns_together, 2) / self.pitch[1])
+        together = self._tiles_together if self._tiles_together <= 2 * across + 1 else 1
         self.across = min(max(round(across / together), 1) * together, self.tiles)
         self._levels = {(0, 0): self._laid_out(codes)}
-        down, rows, across, columns = self._levels[0, 0].shape
-        self.size: tuple[int, int] = down * rows, across * columns - int(self.gap[1])
+        down, rows, abreast, columns = self._levels[0, 0].shape
+        self.size: tuple[int, int] = down * rows, abreast * columns - int(self.gap[1])
         for level in range(1, max(self.size).bit_length() - 7) if self.keeps_extremes else ():
             self._level(*(min(level, self._last_level(axis)) for axis in (0, 1)))
 

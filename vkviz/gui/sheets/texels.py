@@ -15,7 +15,8 @@ from vkviz.gui.sheets.codes import bits_from, described
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.invocations import SHADES, owner_codes, owner_ids, owner_in_brief, owner_legend
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
-from vkviz.gui.sheets.values import odd_values
+from vkviz.gui.sheets.spread import Spread
+from vkviz.gui.sheets.values import odd_values, values_beyond
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import LANES, Array, Tensor, ceil_div
@@ -80,6 +81,7 @@ class TexelSheet(Sheet):
             self._raw = self._fields._replace(low_first=True).unpack(self._raw)
         self.columns_together = layout.block.numel * self._split
         self._slices_a_batch = layout.extents(tensor.shape)[2] // tensor.sizes[3] if layout.is_texture else 1
+        self.key = self._key()
         levels, table = self._coloured()
         for number, code, label in ((_PADDING, colours.PADDING, "padding"), (_UNUSED, colours.UNUSED, spare)):
             if (is_marked := self._numbers == number).any():
@@ -119,8 +121,9 @@ class TexelSheet(Sheet):
         if self._paint is Paint.INDEX:
             self.scale = ColourScale(0, tensor.numel - 1)
             return self.scale.codes(self._numbers), self.scale.table()
-        health = Health.of(self._raw[self._numbers >= 0])
-        self.scale, self.legend = ColourScale.for_values(health), odd_values(health)
+        values = self._raw[self._numbers >= 0]
+        self.scale, health = Spread.of(values).scale(), Health.of(values)
+        self.legend = odd_values(health) + values_beyond(self.scale, health)
         return self.scale.codes(self._raw), self.scale.table()
 
     def elements_at(self, cell: Cell) -> Array:
@@ -158,12 +161,14 @@ class TexelSheet(Sheet):
         assert self._ownership
         return int(self._ownership.owners.flat[self._numbers[cell]])
 
-    @property
-    def axes(self) -> tuple[str, str, str, str]:
+    def _key(self) -> str:
         """What a texture's x, y and z and its lanes stand for, in the names of the last four dims."""
+        if not self.stored_as.layout.is_texture:
+            return "Offsets grow along each row"
         axis = self.stored_as.layout.packing.axis
         x, y, z = (f"{name}/{LANES}" if at == axis else name for at, name in enumerate("whc"))
-        return x, y, f"n, {z}" if self.stored_as.sizes[3] > 1 else z, f"{'whc'[axis]}%{LANES}"
+        z = f"n, {z}" if self.stored_as.sizes[3] > 1 else z
+        return f"x = {x}   y = {y}   z = {z}   RGBA = {'whc'[axis]}%{LANES}"
 
     def _place(self, cell: Cell) -> str:
         (z, y, _), (column, field), layout = cell, divmod(cell[2], self._split), self.stored_as.layout

@@ -11,6 +11,7 @@ from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.codes import bits_from, described
 from vkviz.gui.sheets.colours import ColourScale
 from vkviz.gui.sheets.sheet import Cell, Sheet, in_a_cell
+from vkviz.gui.sheets.spread import Spread
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
 
@@ -66,6 +67,13 @@ class LogicalSheet(Sheet):
     def cells_of(self, indices: Array) -> Array:
         return self.cut.cells(indices)
 
+    @property
+    def dims(self) -> str:
+        """Which lie along its axes."""
+        sides = [f"{arrow} dim {dim}" for arrow, dim in zip("→↓", reversed(self.cut.plane), strict=False)]
+        tiled = ",".join(str(dim) for dim in self.cut.tiled if self.shape[dim] > 1)
+        return "  ".join([*sides, f"tiles: {tiled}"] if tiled else sides)
+
     def title(self, tile: int) -> str:
         index = self.cut.element((tile, 0, 0))
         return ",".join(":" if dim in self.cut.plane else str(at) for dim, at in enumerate(index)).rstrip(",:")
@@ -84,16 +92,16 @@ class ValueSheet(LogicalSheet):
         scale: ColourScale | None = None,
         by_tile: bool = False,
     ) -> None:
-        """Without a `scale`, `health` gives one. `written` marks the elements that have their value, if not all do."""
-        scale = scale or ColourScale.for_values(health)
+        """`written` marks the elements that have their value, if not all do."""
+        scale = scale or Spread.of(array).scale()
         self.scale, self.legend = None if by_tile else scale, odd_values(health)
         self.values, self._stored_as = cut.of(array), stored_as
         self._written, self._codes = None if written is None else cut.of(written), codes
         levels = _levels_by_tile(self.values, scale) if by_tile else scale.codes(self.values)
         if by_tile:
             self.legend += ((scale.stops[-1], "each slice from its own lowest to its own highest"),)
-        elif health.lowest < scale.low or health.highest > scale.high:
-            self.legend += ((scale.stops[-1 if health.highest > scale.high else 0], "and beyond"),)
+        else:
+            self.legend += values_beyond(scale, health)
         if self._written is not None:
             levels[~self._written] = colours.PADDING
             self.legend += ((colours.MARKS[colours.PADDING], "not yet"),)
@@ -158,6 +166,12 @@ class ImageSheet(LogicalSheet):
 
     def printed(self, cell: Cell, digits: int) -> str:
         return ""
+
+
+def values_beyond(scale: ColourScale, health: Health) -> tuple[tuple[Colour, str], ...]:
+    if health.lowest < scale.low or health.highest > scale.high:
+        return ((scale.stops[-1 if health.highest > scale.high else 0], "and beyond"),)
+    return ()
 
 
 def odd_values(health: Health) -> tuple[tuple[Colour, str], ...]:

@@ -15,10 +15,12 @@ from vkviz.gui.control.changes import ChangeRow, Listing, listed_changes, listed
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip, wrapped
 from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.flow import Flow
 from vkviz.gui.widgets.rows import ROW, SCROLLBAR, Rows
 
 _MODES = {
@@ -34,21 +36,23 @@ _NAME_SHARE = 0.4
 
 
 class ChangesTab:
-    def __init__(self, controller: Controller, picker: FilePicker, window: str, go_to: Callable[[str], None]) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, seat: Seat, go_to: Callable[[str], None]) -> None:
+        self._tag, self._seat = seat.tag("changes"), seat
         self._controller, self._picker, self._go_to = controller, picker, go_to
         self._changes = Computed[Listing](controller.worker, "Matching the models")
         self._apart = Computed[Divergence](controller.worker, "Running both")
         self._times = Computed[Listing](controller.worker, "Timing both")
         self._values: tuple[Divergence | None, list[ChangeRow]] = None, []
         self._chosen: ChangeRow | None = None
-        with dpg.group(horizontal=True):
-            dpg.add_button(label="Another model…", tag="changes.other", callback=self.ask_for_model)
-            with_tip("changes.other", "Changes are told from the open model to that one.")
-            self._mode = Switch("changes", _MODES, self._rewind)
-            dpg.add_combo(tag="changes.kind", width=-1, default_value=_ALL, callback=self._rewind)
+        self._controls = Flow()
+        with self._controls.filling():
+            dpg.add_button(label="Another model…", tag=f"{self._tag}.other", callback=self.ask_for_model)
+            with_tip(f"{self._tag}.other", "Changes are told from the open model to that one.")
+            self._mode = Switch(self._tag, _MODES, self._rewind)
+            dpg.add_combo(tag=f"{self._tag}.kind", width=theme.px(130), default_value=_ALL, callback=self._rewind)
         for name in ("files", "summary", "outputs"):
-            add_line(f"changes.{name}", palette.DIM if name == "files" else palette.TEXT)
-        self.canvas = Canvas("changes.list", window, (10, 8))
+            add_line(f"{self._tag}.{name}", palette.DIM if name == "files" else palette.TEXT)
+        self.canvas = Canvas(f"{self._tag}.list", seat.window, (10, 8))
         self._rows = Rows(self.canvas)
 
     def ask_for_model(self) -> None:
@@ -58,9 +62,10 @@ class ChangesTab:
     def update(self) -> None:
         state = self._controller.state
         other, snapshot = state.other_run, state.snapshot
+        self._controls.fit(self._seat.window)
         dpg.configure_item(self._mode.group, show=isinstance(other, ModelBaseline))
         if not (isinstance(other, ModelBaseline) and snapshot and snapshot.model):
-            dpg.hide_item("changes.kind")
+            dpg.hide_item(f"{self._tag}.kind")
             self._say("", "", "")
             self._show([], _INVITATION, None)
             return
@@ -75,9 +80,11 @@ class ChangesTab:
         )
         self._say(f"From {state.document.title}, which is open, to {other.title}", listing.summary, outputs)
         lists_changes = self._mode.chosen == "Changes"
-        dpg.configure_item("changes.kind", show=lists_changes)
+        dpg.configure_item(f"{self._tag}.kind", show=lists_changes)
         self._show(
-            _of_chosen_kind(listing.rows) if lists_changes else listing.rows, notice, apart if lists_changes else None
+            _of_chosen_kind(f"{self._tag}.kind", listing.rows) if lists_changes else listing.rows,
+            notice,
+            apart if lists_changes else None,
         )
 
     def _listing(
@@ -109,7 +116,8 @@ class ChangesTab:
         for name, text in zip(("files", "summary", "outputs"), lines, strict=True):
             text = wrapped(text, theme.px(self.canvas.size[0]))
             is_short = name == "outputs" and text and "\n" not in text
-            set_line(f"changes.{name}", f"{text}\n " if is_short else text)  # or the rows would move when it arrives
+            padded = f"{text}\n " if is_short else text  # or the rows would move when it arrives
+            set_line(f"{self._tag}.{name}", padded)
 
     def _show(self, rows: list[ChangeRow], notice: str, apart: Divergence | None) -> None:
         canvas, mouse = self.canvas, self.canvas.poll()
@@ -154,10 +162,10 @@ class ChangesTab:
         self._rows.draw_scrollbar()
 
 
-def _of_chosen_kind(rows: list[ChangeRow]) -> list[ChangeRow]:
+def _of_chosen_kind(combo: str, rows: list[ChangeRow]) -> list[ChangeRow]:
     kinds = [_ALL, *dict.fromkeys(str(row.label) for row in rows)]
-    chosen = dpg.get_value("changes.kind") if dpg.get_value("changes.kind") in kinds else _ALL
-    dpg.configure_item("changes.kind", items=kinds, default_value=chosen, height_mode=dpg.mvComboHeight_Large)
+    chosen = dpg.get_value(combo) if dpg.get_value(combo) in kinds else _ALL
+    dpg.configure_item(combo, items=kinds, default_value=chosen, height_mode=dpg.mvComboHeight_Large)
     return [row for row in rows if chosen in (_ALL, row.label)]
 
 

@@ -5,26 +5,31 @@ import dearpygui.dearpygui as dpg
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.views.memory import MemoryTab
 from vkviz.gui.views.profiler import ProfilerTab
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets.controls import Pages, Switch
 from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz.gui.widgets.flow import Flow
 
 _COSTS = {"Memory": "Lifetimes and the peak", "Time": "Each dispatch against this device's limits"}
 
 
 class CostTab:
-    def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, seat: Seat) -> None:
+        self._tag, self._seat = seat.tag("cost"), seat
         self._pages = Pages()
-        with dpg.group(horizontal=True):
-            self.switch = Switch("cost", _COSTS)
-            actions = dpg.add_group(horizontal=True, tag="cost.actions")
+        self._controls = Flow()
+        with self._controls.filling():
+            self.switch = Switch(self._tag, _COSTS)
+            actions = dpg.add_group(horizontal=True, horizontal_spacing=2, tag=f"{self._tag}.actions")
         with self._pages.add("Memory"):
-            self.memory = MemoryTab(controller, window)
+            self.memory = MemoryTab(controller, seat)
         with self._pages.add("Time"):
-            self.profiler = ProfilerTab(controller, picker, window, actions)
+            self.profiler = ProfilerTab(controller, picker, seat, actions)
 
     def update(self) -> None:
         is_time = self.switch.chosen == "Time"
-        dpg.configure_item("cost.actions", show=is_time)
+        dpg.configure_item(f"{self._tag}.actions", show=is_time)
+        self._controls.fit(self._seat.window)
         if self._pages.show(self.switch.chosen):
             (self.profiler if is_time else self.memory).update()
         elif is_time and not self.profiler.is_current and self.profiler.can_measure:

@@ -15,9 +15,11 @@ from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import AppState, Judgement
 from vkviz.gui.views.quantisation import QuantisationTab
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line
 from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz.gui.widgets.flow import Flow
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF
 
@@ -55,40 +57,44 @@ class _Axis:
 class ErrorsTab:
     """A quantised model has errors of a second kind."""
 
-    def __init__(self, controller: Controller, picker: FilePicker, window: str, go_to: Callable[[str], None]) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, seat: Seat, go_to: Callable[[str], None]) -> None:
+        self._tag, self._seat = seat.tag("errors"), seat
         self._controller, self._pages = controller, Pages()
-        with dpg.group(horizontal=True, tag="errors.kinds", show=False):
-            self._switch = Switch("errors", _KINDS)
-            actions = dpg.add_group(horizontal=True, tag="errors.actions")
+        self._kinds = Flow()
+        with self._kinds.filling():
+            self._switch = Switch(self._tag, _KINDS)
+            actions = dpg.add_group(horizontal=True, tag=f"{self._tag}.actions")
         with self._pages.add("Kernels"):
-            kernels = _KernelErrors(controller, window, go_to)
+            kernels = _KernelErrors(controller, seat, go_to)
         with self._pages.add("Quantisation"):
-            quantisation = QuantisationTab(controller, picker, window, go_to, actions)
+            quantisation = QuantisationTab(controller, picker, seat, go_to, actions)
         self._updates = {"Kernels": kernels.update, "Quantisation": quantisation.update}
 
     def update(self) -> None:
         is_quantised = bool((model := self._controller.state.model) and has_codes(model.graph))
         chosen = self._switch.chosen if is_quantised else "Kernels"
-        dpg.configure_item("errors.kinds", show=is_quantised)
-        dpg.configure_item("errors.actions", show=chosen == "Quantisation")
+        dpg.configure_item(self._kinds.group, show=is_quantised)
+        self._kinds.fit(self._seat.window)
+        dpg.configure_item(f"{self._tag}.actions", show=chosen == "Quantisation")
         if self._pages.show(chosen):
             self._updates[chosen]()
 
 
 class _KernelErrors:
-    def __init__(self, controller: Controller, window: str, go_to: Callable[[str], None]) -> None:
+    def __init__(self, controller: Controller, seat: Seat, go_to: Callable[[str], None]) -> None:
+        self._tag = seat.tag("errors")
         self._controller, self._go_to = controller, go_to
-        add_line("errors.caution", palette.CAUTION)
-        add_line("errors.float32", palette.FAULT)
-        self.canvas = Canvas("errors.canvas", window, (10, 8))
+        add_line(f"{self._tag}.caution", palette.CAUTION)
+        add_line(f"{self._tag}.float32", palette.FAULT)
+        self.canvas = Canvas(f"{self._tag}.canvas", seat.window, (10, 8))
 
     def update(self) -> None:
         state, mouse, canvas = self._controller.state, self.canvas.poll(), self.canvas
         judgement = state.judgement if state.judgement and state.judgement.comparison.errors else None
-        set_line("errors.caution", _caution(judgement, state) if judgement else "")
+        set_line(f"{self._tag}.caution", _caution(judgement, state) if judgement else "")
         if canvas.needs_redraw(judgement, state.selection.node):
             kept = judgement.comparison.must_stay_float32 if judgement else ()
-            set_line("errors.float32", f"These must stay float32: {', '.join(kept[:12])}" if kept else "")
+            set_line(f"{self._tag}.float32", f"These must stay float32: {', '.join(kept[:12])}" if kept else "")
             if judgement and canvas.size[1] > 4 * (_TITLE + _LEGEND):
                 self._draw(judgement, state.selection.node)
             elif not judgement:

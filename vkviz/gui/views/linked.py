@@ -14,11 +14,16 @@ from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.invocations import InvocationSheet
 from vkviz.gui.sheets.texels import Paint, TexelSheet, texel_sheet
 from vkviz.gui.sheets.values import Cut, ValueSheet
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.sheet_canvas import SheetCanvas
+from vkviz.gui.views.texel_canvas import TexelCanvas
+from vkviz.gui.widgets import theme
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor.health import Health
 
-_TITLES = "Elements", "Lanes", "Invocations"
+# Each takes that share of the height that is left.
+_PARTS = {"Elements": (SheetCanvas, 0.3), "Lanes": (TexelCanvas, 0.5), "Invocations": (SheetCanvas, 1)}
+_ASPECT = 3  # of each canvas, roughly
 _TITLES_OF_A_RECORDING = {"Lanes": "Lanes, reconstructed from the values", "Invocations": f"Invocations. {PREDICTED}"}
 
 
@@ -30,13 +35,15 @@ class _Sheets(NamedTuple):
 
 
 class LinkedTab:
-    def __init__(self, controller: Controller, window: str) -> None:
+    def __init__(self, controller: Controller, seat: Seat) -> None:
+        self._tag = seat.tag("linked")
         self._controller = controller
         self._sheets = Computed[_Sheets](controller.worker, "Tracing")
         self.canvases = []
-        for title, height in zip(_TITLES, (0.32, 0.52, 1), strict=True):
-            dpg.add_text(title, tag=f"linked.{title}.title", color=palette.DIM)
-            self.canvases.append(SheetCanvas(f"linked.{title.lower()}", window, controller.state, (1, height)))
+        for title, (make, height) in _PARTS.items():
+            dpg.add_text(title, tag=f"{self._tag}.{title}.title", color=palette.DIM, wrap=0)
+            dpg.bind_item_theme(f"{self._tag}.{title}.title", theme.RUNNING_TEXT)
+            self.canvases.append(make(f"{self._tag}.{title.lower()}", seat.window, controller.state, (1, height)))
 
     def update(self) -> None:
         state, sheets = self._controller.state, None
@@ -48,10 +55,10 @@ class LinkedTab:
                 self._sheets.follow(key, self._controller.asking(state.snapshot, work)),
                 self._sheets.refusal,
             )
-        dpg.set_value("linked.Elements.title", f"Elements of {sheets.elements.tensor}" if sheets else "Elements")
+        dpg.set_value(f"{self._tag}.Elements.title", f"Elements of {sheets.elements.tensor}" if sheets else "Elements")
         is_recorded = bool(state.snapshot and state.snapshot.is_recorded)
         for title, recorded in _TITLES_OF_A_RECORDING.items():
-            dpg.set_value(f"linked.{title}.title", recorded if is_recorded else title)
+            dpg.set_value(f"{self._tag}.{title}.title", recorded if is_recorded else title)
         notices = notice, "", sheets.lack if sheets else ""
         shown = (sheets.elements, sheets.lanes, sheets.invocations) if sheets else (None, None, None)
         for canvas, sheet, text in zip(self.canvases, shown, notices, strict=True):
@@ -72,5 +79,10 @@ def _sheets(snapshot: Snapshot, name: str, selection: Selection, session: Sessio
         Cut.whole(array.shape),
         lanes.stored_as,
         codes=lanes.codes if lanes.codes and lanes.codes.array.shape == array.shape else None,
+        scale=None if lanes.codes else lanes.scale,
     )
-    return _Sheets(elements, lanes, InvocationSheet(ownership) if ownership else None, lack)
+    invocations = InvocationSheet(ownership) if ownership else None
+    for sheet in filter(None, (elements, lanes, invocations)):
+        sheet.widen(_ASPECT)
+    elements.key = elements.dims
+    return _Sheets(elements, lanes, invocations, lack)

@@ -11,6 +11,7 @@ from vkviz.drawing.scene import Point
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line, wrapped
@@ -22,12 +23,13 @@ _MOST_NAMED = 3
 
 
 class MemoryTab:
-    def __init__(self, controller: Controller, window: str) -> None:
+    def __init__(self, controller: Controller, seat: Seat) -> None:
+        self._tag = seat.tag("memory")
         self._controller = controller
         self._use = Computed[tuple[Snapshot, MemoryUse]](controller.sheet_worker, "Measuring")
         self._bars: list[tuple[Point, Point, Lifetime, Lane]] = []
-        add_line("memory.peak", palette.TEXT)
-        self.canvas = Canvas("memory.canvas", window, (10, 8))
+        add_line(f"{self._tag}.peak", palette.TEXT)
+        self.canvas = Canvas(f"{self._tag}.canvas", seat.window, (10, 8))
 
     def update(self) -> None:
         state, mouse = self._controller.state, self.canvas.poll()
@@ -38,7 +40,9 @@ class MemoryTab:
         snapshot, use = known
         if self.canvas.needs_redraw(snapshot, now.cursor, state.selection.tensor):
             self._bars = []
-            set_line("memory.peak", wrapped(_peak(snapshot, use), theme.px(self.canvas.size[0])) if use.lanes else "")
+            set_line(
+                f"{self._tag}.peak", wrapped(_peak(snapshot, use), theme.px(self.canvas.size[0])) if use.lanes else ""
+            )
             if use.lanes:
                 self._draw(snapshot, use, now.cursor, state.selection.tensor)
             else:

@@ -15,8 +15,8 @@ _DROPPED_FIRST = ("share", "GFLOP/s", "GB/s", "of limit")
 
 
 class ProfileTable:
-    def __init__(self, window: str, select: Callable[[Line], None]) -> None:
-        self.canvas = Canvas("profiler.table", window, (10, 8))
+    def __init__(self, tag: str, window: str, select: Callable[[Line], None]) -> None:
+        self.canvas = Canvas(tag, window, (10, 8))
         self._select = select
         self._order: tuple[Column | None, bool] = TIME, True  # None is the running order; and whether it is reversed
         self._source: list[Line] = []

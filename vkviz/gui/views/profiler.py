@@ -15,6 +15,7 @@ from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document
 from vkviz.gui.views.profile_table import ProfileTable
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.timeline import Band, Timeline
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip, wrapped
@@ -47,21 +48,22 @@ class _Measured:
 
 
 class ProfilerTab:
-    def __init__(self, controller: Controller, picker: FilePicker, window: str, actions: int | str) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, seat: Seat, actions: int | str) -> None:
+        self._tag, self._seat = seat.tag("profiler"), seat
         self._controller, self._picker = controller, picker
         self._measured: _Measured | None = None
-        button = dpg.add_button(label="Profile", tag="profiler.measure", callback=self.measure, parent=actions)
+        button = dpg.add_button(label="Profile", tag=f"{self._tag}.measure", callback=self.measure, parent=actions)
         with_tip(button, "Run the call for about a second, and take each dispatch's median")
-        others = dpg.add_combo(list(_OTHERS), default_value=_ALONE, tag="profiler.other", parent=actions)
-        dpg.configure_item(others, width=theme.px(160), callback=self.measure, height_mode=dpg.mvComboHeight_Large)
-        button = dpg.add_button(label="Trace…", tag="profiler.trace", callback=self._save_trace, parent=actions)
+        others = dpg.add_combo(list(_OTHERS), default_value=_ALONE, tag=f"{self._tag}.other", parent=actions)
+        dpg.configure_item(others, width=theme.px(128), callback=self.measure, height_mode=dpg.mvComboHeight_Large)
+        button = dpg.add_button(label="Trace…", tag=f"{self._tag}.trace", callback=self._save_trace, parent=actions)
         with_tip(button, "Save a trace that Perfetto opens")
-        add_line("profiler.stale", palette.NEXT)
-        add_line("profiler.summary", palette.TEXT)
-        self.timeline = Timeline(window, self._select)
-        self._grouping = Switch("profiler.by", {label: tip for label, (_, tip) in _GROUPINGS.items()})
+        add_line(f"{self._tag}.stale", palette.NEXT)
+        add_line(f"{self._tag}.summary", palette.TEXT)
+        self.timeline = Timeline(f"{self._tag}.timeline", seat.window, self._select)
+        self._grouping = Switch(f"{self._tag}.by", {label: tip for label, (_, tip) in _GROUPINGS.items()})
         dpg.bind_item_theme(self._grouping.group, theme.SNUG)
-        self.table = ProfileTable(window, self._select)
+        self.table = ProfileTable(f"{self._tag}.table", seat.window, self._select)
 
     @property
     def is_current(self) -> bool:
@@ -74,7 +76,7 @@ class ProfilerTab:
         return bool(snapshot and snapshot.model and not snapshot.is_recorded)
 
     def measure(self) -> None:
-        against, last = _OTHERS[dpg.get_value("profiler.other")], self._measured
+        against, last = _OTHERS[dpg.get_value(f"{self._tag}.other")], self._measured
         document = self._controller.state.document
 
         def work(session: Session) -> _Measured:
@@ -94,14 +96,15 @@ class ProfilerTab:
         is_recorded = not self.can_measure
         if self._measured and (is_recorded or not self._is_of_open_model(self._measured)):
             self._measured = None
-        for control in ("profiler.measure", "profiler.other"):
+        for control in (f"{self._tag}.measure", f"{self._tag}.other"):
             dpg.configure_item(control, enabled=not is_recorded)
         measured, grouping = self._measured, _GROUPINGS[self._grouping.chosen][0]
-        set_line("profiler.stale", "Measured before the last change." if measured and not self.is_current else "")
+        set_line(f"{self._tag}.stale", "Measured before the last change." if measured and not self.is_current else "")
         summaries, width = measured.summaries if measured else [], theme.px(self.table.canvas.size[0])
-        set_line("profiler.summary", "\n".join(wrapped(each, width) for each in summaries))
-        dpg.configure_item("profiler.trace", enabled=measured is not None)
+        set_line(f"{self._tag}.summary", "\n".join(wrapped(each, width) for each in summaries))
+        dpg.configure_item(f"{self._tag}.trace", enabled=measured is not None)
         dpg.configure_item(self._grouping.group, show=measured is not None)
+        self._grouping.flow.fit(self._seat.window)
         selected = state.selection.command if self.is_current else None
         self.timeline.update(measured.bands if measured else [], selected)
         if measured:

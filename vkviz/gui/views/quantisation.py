@@ -14,6 +14,7 @@ from vkviz.drawing import palette
 from vkviz.formats.loading import OPENED_SUFFIXES
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line
 from vkviz.gui.widgets.file_picker import FilePicker, Request
@@ -34,17 +35,18 @@ class _Question(NamedTuple):
 
 class QuantisationTab:
     def __init__(
-        self, controller: Controller, picker: FilePicker, window: str, go_to: Callable[[str], None], actions: int | str
+        self, controller: Controller, picker: FilePicker, seat: Seat, go_to: Callable[[str], None], actions: int | str
     ) -> None:
+        self._tag = seat.tag("quantisation")
         self._controller, self._picker, self._go_to = controller, picker, go_to
         self._asked: _Question | None = None
         self._ranking = Computed[Ranking](controller.worker, "Measuring quantisation")
-        dpg.add_button(label="Measure", tag="quantisation.measure", parent=actions, callback=self._measure_again)
-        dpg.add_button(label="Against…", tag="quantisation.against", parent=actions, callback=self._ask_for_float_model)
-        add_line("quantisation.stale", palette.CAUTION)
-        add_line("quantisation.summary", palette.TEXT)
-        add_line("quantisation.notes")
-        self.canvas = Canvas("quantisation.table", window, (10, 8))
+        dpg.add_button(label="Measure", tag=f"{self._tag}.measure", parent=actions, callback=self._measure_again)
+        dpg.add_button(label="Against…", tag=f"{self._tag}.against", parent=actions, callback=self._ask_for_float_model)
+        add_line(f"{self._tag}.stale", palette.CAUTION)
+        add_line(f"{self._tag}.summary", palette.TEXT)
+        add_line(f"{self._tag}.notes")
+        self.canvas = Canvas(f"{self._tag}.table", seat.window, (10, 8))
         self._rows = Rows(self.canvas, _FOOTER_LINES * _LINE + 8)
 
     def _ask_for_float_model(self) -> None:
@@ -67,9 +69,9 @@ class QuantisationTab:
             work = self._controller.asking(state.snapshot, partial(self._rank, asked.against))
             ranking, notice = self._ranking.follow(asked, work), self._ranking.refusal
         is_stale = ranking and asked and state.snapshot and asked.call != state.snapshot.call
-        set_line("quantisation.stale", "Measured before the last change." if is_stale else "")
-        set_line("quantisation.summary", ranking.summary if ranking else "")
-        set_line("quantisation.notes", " ".join(ranking.notes) if ranking else "")
+        set_line(f"{self._tag}.stale", "Measured before the last change." if is_stale else "")
+        set_line(f"{self._tag}.summary", ranking.summary if ranking else "")
+        set_line(f"{self._tag}.notes", " ".join(ranking.notes) if ranking else "")
         layers = ranking.layers if ranking else []
         chosen = next((each for each in layers if each.node == state.selection.node), layers[0] if layers else None)
         mouse, self._rows.count = self.canvas.poll(), len(layers)

@@ -1,6 +1,7 @@
 """The selected dispatch's shader: its source, its values and its work groups one at a time."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from vkviz.gui.control.describing import ON_THE_HOST, PREDICTED, predicted_dispa
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.views.group_stepper import GroupStepper
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.shader_values import ShaderValues
 from vkviz.gui.views.source_editor import SourceEditor
-from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.flow import Flow
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.runner.run import Kernels
@@ -31,30 +33,37 @@ _SUFFIXES = (".comp", ".glsl", ".spv")
 
 
 class ShaderTab:
-    def __init__(self, controller: Controller, picker: FilePicker, window: str) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, seat: Seat) -> None:
+        self._tag, self._seat = seat.tag("shader"), seat
         self._state, self._picker = controller.state, picker
         self._actions = ShaderActions(controller)
         self._pages = Pages()
-        dpg.bind_item_font(dpg.add_text(tag="shader.title"), theme.HEADING)
-        add_line("shader.notice")
-        with dpg.group(horizontal=True, tag="shader.controls"):
-            self._mode = Switch("shader", _MODES)
-            buttons = {
-                "copy": ("Edit a copy…", "Write a plain shader for this node, and run that.", self._ask_for_copy),
-                "open": ("Use a file…", "Run your GLSL or SPIR-V in place of this node's.", self._ask_for_file),
-                "save": ("Save", "Write the file, compile it and run it (Ctrl+Enter).", self._save),
-                "time": ("Time", "Time it beside the built-in kernel.", lambda: self._actions.time(self._node_name)),
-                "revert": ("Built-in", "Go back to vkviz's own. The file stays.", self._revert),
-            }
-            for name, (label, tip, action) in buttons.items():
-                with_tip(dpg.add_button(label=label, tag=f"shader.{name}", callback=partial(action)), tip)
-        add_line("shader.error", palette.FAULT)
+        self._controls, self._heading = Flow(), Flow()
+        with self._controls.filling():
+            self._mode = Switch(self._tag, _MODES)
+            self._add_button(
+                "copy", "Edit a copy…", "Write a plain shader for this node, and run that.", self._ask_for_copy
+            )
+            self._add_button(
+                "open", "Use a file…", "Run your GLSL or SPIR-V in place of this node's.", self._ask_for_file
+            )
+        with self._heading.filling():
+            with dpg.group(horizontal=True, horizontal_spacing=2, tag=f"{self._tag}.own"):
+                self._add_button("save", "Save", "Write the file, compile it and run it (Ctrl+Enter).", self._save)
+                self._add_button("time", "Time", "Time it beside the built-in kernel.", self._time)
+                self._add_button("revert", "Built-in", "Go back to vkviz's own. The file stays.", self._revert)
+            dpg.add_text(tag=f"{self._tag}.title")
+        add_line(f"{self._tag}.notice")
+        add_line(f"{self._tag}.error", palette.FAULT)
         with self._pages.add("Source"):
-            self._editor = SourceEditor(controller.state, self._save)
+            self._editor = SourceEditor(controller.state, seat, self._save)
         with self._pages.add("Values"):
-            self._values = ShaderValues(controller)
+            self._values = ShaderValues(controller, seat)
         with self._pages.add("Step"):
-            self.stepper = GroupStepper(controller, window)
+            self.stepper = GroupStepper(controller, seat)
+
+    def _add_button(self, name: str, label: str, tip: str, action: Callable[[], None]) -> None:
+        with_tip(dpg.add_button(label=label, tag=f"{self._tag}.{name}", callback=action), tip)
 
     def update(self) -> None:
         snapshot, index = self._state.snapshot, self._state.selection.command
@@ -76,20 +85,25 @@ class ShaderTab:
         title = dispatch.shader.file_name if dispatch else ""
         if path:
             title = f"{path.name} •" if path in state.unsaved_shaders else path.name
-        dpg.configure_item("shader.title", default_value=title, show=bool(title))
-        set_line("shader.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
-        can_replace = bool(node and state.snapshot and state.model and not state.snapshot.is_recorded)
-        dpg.configure_item("shader.controls", show=bool(title) or can_replace)
-        dpg.configure_item(self._mode.group, show=dispatch is not None)
+        dpg.set_value(f"{self._tag}.title", title)
+        set_line(f"{self._tag}.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
+        # Only another file or device hides a button, so none moves as the selection or the shader changes.
+        can_replace = bool(state.snapshot and state.model and not state.snapshot.is_recorded)
+        is_foreign = bool(state.snapshot and state.snapshot.is_foreign)
+        dpg.configure_item(self._controls.group, show=self._seat.shows_controls and not is_foreign)
+        dpg.configure_item(self._heading.group, show=bool(title))
+        dpg.configure_item(f"{self._tag}.own", show=bool(path) and self._seat.shows_controls)
+        self._mode.enable(dispatch is not None)
         for name in ("copy", "open"):
-            show_with_tip(f"shader.{name}", can_replace and not path)
-        dpg.configure_item("shader.save", enabled=path in state.unsaved_shaders)
-        show_with_tip("shader.save", bool(path))
-        show_with_tip("shader.time", bool(dispatch and dispatch.is_users and state.model))
-        show_with_tip("shader.revert", bool(path))
+            show_with_tip(f"{self._tag}.{name}", can_replace)
+        enabled = {"copy": node and not path, "open": node, "save": path in state.unsaved_shaders}
+        for name, is_enabled in (enabled | {"time": dispatch and dispatch.is_users and state.model}).items():
+            dpg.configure_item(f"{self._tag}.{name}", enabled=bool(is_enabled))
+        for row in (self._controls, self._heading):
+            row.fit(self._seat.window)
         error = state.compile_error if path else None
         stays = " The last good shader stays." if dispatch and dispatch.is_users else ""
-        set_line("shader.error", f"{error.file.name}, line {error.line}: {error.reason}.{stays}" if error else "")
+        set_line(f"{self._tag}.error", f"{error.file.name}, line {error.line}: {error.reason}.{stays}" if error else "")
 
     @property
     def _node_name(self) -> str:
@@ -103,6 +117,9 @@ class ShaderTab:
     def _save(self) -> None:
         if path := self._path():
             self._actions.save(path)
+
+    def _time(self) -> None:
+        self._actions.time(self._node_name)
 
     def _revert(self) -> None:
         self._actions.use(self._node_name, None)

@@ -12,6 +12,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.describing import binding_label
 from vkviz.gui.control.state import Snapshot
 from vkviz.gui.control.worker import Computed
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets import theme
 from vkviz_runtime.tensor import Tensor
 from vkviz_runtime.tensor.health import Health
@@ -19,11 +20,12 @@ from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 
 
 class ShaderValues:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, seat: Seat) -> None:
+        self._tag = seat.tag("values")
         self._controller = controller
         self._health = Computed[dict[str, Health]](controller.worker, "Reading")
         self._shown: object = None
-        dpg.add_child_window(tag="values", border=False)
+        dpg.add_child_window(tag=self._tag, border=False)
 
     def show(self, snapshot: Snapshot, index: int) -> None:
         dispatch = snapshot.trace.dispatches[index]
@@ -33,7 +35,7 @@ class ShaderValues:
         if self._shown == (dispatch, health):
             return
         self._shown = dispatch, health
-        dpg.delete_item("values", children_only=True)
+        dpg.delete_item(self._tag, children_only=True)
         bindings = (
             (
                 f"{each.number} {binding_label(each)}",
@@ -48,7 +50,7 @@ class ShaderValues:
             else MAX_TEXTURE_RANK
         )
         grid = {"global": dispatch.global_size, "local": dispatch.local_size, "groups": dispatch.groups}
-        with dpg.table(parent="values", header_row=False) as table:
+        with dpg.table(parent=self._tag, header_row=False) as table:
             dpg.add_table_column(width_fixed=True)
             dpg.add_table_column()
             _add_rows("Bindings", bindings)

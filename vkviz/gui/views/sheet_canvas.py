@@ -17,7 +17,8 @@ _RULERS = np.array([36.0, 18.0])
 _TABLE_CELL = np.array([78.0, 22.0])
 _NUMBERED_CELL = np.array([46.0, 15.0])
 _LARGEST_CELL = 72.0
-_LEGEND_HEIGHT = 22
+_LEGEND_HEIGHT, _KEY_HEIGHT = 22, 14
+_LEAST_TILE = 16  # pixels, for a number on a ruler
 _MOST_LIT = 2**14
 _MOST_OUTLINES = 256
 _MOST_TITLED = 200
@@ -76,7 +77,7 @@ class SheetCanvas:
 
     @property
     def _origin(self) -> Array:
-        return _RULERS if self.sheet and self.sheet.tiles == 1 else np.ones(2)
+        return np.asarray(np.add(_RULERS, (0, _KEY_HEIGHT if self.sheet and self.sheet.key else 0)))
 
     @property
     def _room(self) -> Array:
@@ -173,10 +174,9 @@ class SheetCanvas:
         visible_rows, visible_columns = range(rows[0], rows[-2] + 1), range(columns[0], columns[-2] + 1)
         if (cell >= _NUMBERED_CELL).all():
             self._draw_numbers(sheet, visible_rows, visible_columns, pixels)
-        if sheet.tiles == 1:
-            self._draw_rulers(visible_rows, visible_columns, sheet.columns_together)
-        else:
+        if sheet.tiles > 1:
             self._draw_titles(sheet, visible_rows, visible_columns)
+        self._draw_rulers(sheet, visible_rows, visible_columns)
         self._draw_legend(sheet)
 
     def _draw_numbers(self, sheet: Sheet, rows: range, columns: range, pixels: Array) -> None:
@@ -208,18 +208,39 @@ class SheetCanvas:
                 self.canvas.box((corner - 1).tolist(), (corner + size + 1).tolist(), palette.CLEAR, sheet.border(tile))
                 title, (x, y) = sheet.title(tile), corner.tolist()
                 if sheet.gap[0] * self._cell[1] >= 10 and palette.text_width(title, 11) <= size[0]:
-                    self.canvas.text((max(x, 0), y - 6), title, palette.DIM, 11)
+                    self.canvas.text((max(x, self._origin[0]), y - 6), title, palette.DIM, 11)
 
-    def _draw_rulers(self, rows: range, columns: range, together: int) -> None:
-        (right, bottom), cell = _RULERS + self._extent, self._cell
-        first, last = columns[0] // together, columns[-1] // together
-        for column in ticks(first, last, (palette.text_width(str(last), 12) + 14) / cell[0] / together):
-            x = self._on_canvas(np.array([(column + 0.5) * together, 0]))[0]
-            if _RULERS[0] <= x <= right - palette.text_width(str(column), 12) / 2:
-                self.canvas.text((x, _RULERS[1] / 2), str(column), palette.FAINT, 12, align=0.5)
-        for row in ticks(rows[0], rows[-1], 15 / cell[1]):
-            if _RULERS[1] <= (y := self._on_canvas(np.array([0, row + 0.5]))[1]) <= bottom:
-                self.canvas.text((_RULERS[0] - 4, y), str(row), palette.FAINT, 12, align=1)
+    def _draw_rulers(self, sheet: Sheet, rows: range, columns: range) -> None:
+        """They count within each tile."""
+        canvas, (left, top), together = self.canvas, self._origin.tolist(), sheet.columns_together
+        canvas.box((0, 0), (canvas.size[0], top - 1), palette.PANEL)  # over tiles that are panned away
+        canvas.box((0, 0), (left - 2, top + self._extent[1]), palette.PANEL)
+        if sheet.key:
+            canvas.text((0, _KEY_HEIGHT / 2), sheet.key, palette.DIM, 12, room=canvas.size[0])
+        y = _RULERS[1] / 2 + (_KEY_HEIGHT if sheet.key else 0)
+        widest = palette.text_width(str(sheet.tile_size[1] // together), 12)
+        for number, x in self._marks(sheet, 0, columns, together, widest + 14):
+            if x + palette.text_width(str(number), 12) / 2 <= canvas.size[0]:
+                canvas.text((x, y), str(number), palette.FAINT, 12, align=0.5)
+        for number, y in self._marks(sheet, 1, rows, 1, 15):
+            if y + 5 <= canvas.size[1] - _LEGEND_HEIGHT:
+                canvas.text((left - 4, y), str(number), palette.FAINT, 12, align=1)
+
+    def _marks(self, sheet: Sheet, axis: int, cells: range, unit: int, spacing: float) -> list[tuple[int, float]]:
+        """Round positions within each tile, counted in `unit` cells, and where on the canvas each is. Axis 0 is x."""
+        pitch, size, cell = sheet.pitch[1 - axis], sheet.tile_size[1 - axis], self._cell[axis]
+        low, marks = self._origin[axis], list[tuple[int, float]]()
+        if sheet.tiles > 1 and size * cell < _LEAST_TILE:
+            return marks
+        for tile in range(cells[0] // pitch, cells[-1] // pitch + 1):
+            start = tile * pitch + (sheet.gap[0] if axis else 0)
+            first, last = max(cells[0] - start, 0) // unit, min(cells[-1] - start, size - 1) // unit
+            for number in _ticks(first, last, spacing / cell / unit):
+                at = float(self._on_canvas(np.full(2, start + (number + 0.5) * unit))[axis])
+                meets_next_tile = sheet.tiles > 1 and number > 0 and (pitch - number * unit) * cell < spacing
+                if low <= at <= low + self._extent[axis] and not meets_next_tile:
+                    marks.append((number, at))
+        return marks
 
     def _draw_legend(self, sheet: Sheet) -> None:
         canvas, (width, height) = self.canvas, self.canvas.size
@@ -245,7 +266,7 @@ def _rectangles(centres: Array, cell: Array) -> list[tuple[Array, Array]]:
     return list(zip(centres, centres, strict=True))
 
 
-def ticks(first: int, last: int, spacing: float) -> range:
+def _ticks(first: int, last: int, spacing: float) -> range:
     """Round positions at least `spacing` cells apart."""
     magnitude = 10 ** math.floor(math.log10(max(spacing, 1)))
     step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= spacing)

@@ -9,6 +9,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.drawing import palette
 from vkviz.gui.control.state import AppState
 from vkviz.gui.views.glsl_colours import COLOURS, layers
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.widgets import theme
 from vkviz_runtime.limits import MAX_SHADER_BYTES
 from vkviz_runtime.trace.commands import Shader
@@ -19,43 +20,46 @@ _GAP = 4
 
 
 class SourceEditor:
-    def __init__(self, state: AppState, save: Callable[[], None]) -> None:
+    def __init__(self, state: AppState, seat: Seat, save: Callable[[], None]) -> None:
+        self._tag = seat.tag("source")
         self._state, self._save = state, save
         self._path: Path | None = None
         self._loaded: object = None
         self._text = ""
         self._scroll_to: int | None = None
         with (
-            dpg.child_window(tag="source", horizontal_scrollbar=True, border=False),
+            dpg.child_window(tag=self._tag, horizontal_scrollbar=True, border=False),
             dpg.group(horizontal=True, horizontal_spacing=_GAP),
         ):
-            dpg.add_text(tag="source.numbers", color=palette.FAINT)
-            dpg.add_input_text(tag="source.text", multiline=True, tab_input=True, callback=self._type)
+            dpg.add_text(tag=f"{self._tag}.numbers", color=palette.FAINT)
+            dpg.add_input_text(tag=f"{self._tag}.text", multiline=True, tab_input=True, callback=self._type)
         # The field has one colour, so its own text is clear, and coloured layers lie beneath it.
-        dpg.bind_item_theme("source.text", theme.CLEAR_FIELD)
+        dpg.bind_item_theme(f"{self._tag}.text", theme.CLEAR_FIELD)
         for kind, colour in COLOURS.items():
-            dpg.add_text(tag=f"source.{kind}", parent="source", color=colour, pos=(0, 0))
-        dpg.add_text(tag="source.mark", parent="source", color=palette.FAULT, pos=(0, 0))
-        dpg.bind_item_font("source", theme.MONO)
-        dpg.bind_item_theme("source", theme.SOURCE)
+            dpg.add_text(tag=f"{self._tag}.{kind}", parent=self._tag, color=colour, pos=(0, 0))
+        dpg.add_text(tag=f"{self._tag}.mark", parent=self._tag, color=palette.FAULT, pos=(0, 0))
+        dpg.bind_item_font(self._tag, theme.MONO)
+        dpg.bind_item_theme(self._tag, theme.SOURCE)
 
     def show(self, path: Path | None, shader: Shader | None) -> None:
         error = self._state.compile_error
         if self._scroll_to is not None:  # a frame after the text has got its height
-            dpg.set_y_scroll("source", theme.px(palette.MONO_SIZE) * self._scroll_to)
+            dpg.set_y_scroll(self._tag, theme.px(palette.MONO_SIZE) * self._scroll_to)
             self._scroll_to = None
         if self._loaded != (path, shader, error):
             self._loaded = path, shader, error
             self._load(path, shader)
             self._mark(error.line if error and error.file == path else None)
-        if (text := dpg.get_value("source.text")) != self._text:
+        if path and path in self._state.unsaved_shaders and not dpg.is_item_active(f"{self._tag}.text"):
+            dpg.set_value(f"{self._tag}.text", self._state.unsaved_shaders[path])  # as typed in another copy
+        if (text := dpg.get_value(f"{self._tag}.text")) != self._text:
             self._text = text
-            _fit(text.split("\n"))
+            self._fit(text.split("\n"))
             for kind, layer in layers(text).items():
-                dpg.set_value(f"source.{kind}", layer)
-        left = dpg.get_item_rect_size("source.numbers")[0] + _GAP + theme.px(theme.SOURCE_PADDING)
+                dpg.set_value(f"{self._tag}.{kind}", layer)
+        left = dpg.get_item_rect_size(f"{self._tag}.numbers")[0] + _GAP + theme.px(theme.SOURCE_PADDING)
         for kind in COLOURS:
-            dpg.set_item_pos(f"source.{kind}", [left, 0])
+            dpg.set_item_pos(f"{self._tag}.{kind}", [left, 0])
         if dpg.is_key_down(dpg.mvKey_ModCtrl) and dpg.is_key_pressed(dpg.mvKey_Return):
             self._save()
 
@@ -71,20 +75,21 @@ class SourceEditor:
         if path is None or path != self._path:
             self._scroll_to = shader.first_own_line if shader and not path else 0
         self._path = path
-        dpg.configure_item("source.text", default_value=text, readonly=path is None or is_binary)
+        dpg.configure_item(f"{self._tag}.text", default_value=text, readonly=path is None or is_binary)
 
     def _mark(self, line: int | None) -> None:
         corner = 0, theme.px(palette.MONO_SIZE) * ((line or 1) - 1)
-        dpg.configure_item("source.mark", default_value=f"▶{line or 0:4}", pos=corner, show=line is not None)
+        dpg.configure_item(f"{self._tag}.mark", default_value=f"▶{line or 0:4}", pos=corner, show=line is not None)
         if line:
             self._scroll_to = max(line - _LINES_ABOVE_A_MARK, 0)
 
     def _type(self) -> None:
         if self._path:
-            self._state.unsaved_shaders[self._path] = dpg.get_value("source.text")
+            self._state.unsaved_shaders[self._path] = dpg.get_value(f"{self._tag}.text")
 
-
-def _fit(lines: list[str]) -> None:
-    width = theme.px(palette.text_width("x" * (max(map(len, lines)) + _SPARE_COLUMNS)))
-    dpg.set_value("source.numbers", "\n".join(f"{number:5}" for number in range(1, len(lines) + 1)))
-    dpg.configure_item("source.text", width=width, height=theme.px(palette.MONO_SIZE) * (len(lines) + _SPARE_LINES))
+    def _fit(self, lines: list[str]) -> None:
+        width = theme.px(palette.text_width("x" * (max(map(len, lines)) + _SPARE_COLUMNS)))
+        dpg.set_value(f"{self._tag}.numbers", "\n".join(f"{number:5}" for number in range(1, len(lines) + 1)))
+        dpg.configure_item(
+            f"{self._tag}.text", width=width, height=theme.px(palette.MONO_SIZE) * (len(lines) + _SPARE_LINES)
+        )

@@ -27,11 +27,13 @@ from vkviz.gui.sheets.spread import Reach, Spread
 from vkviz.gui.sheets.values import Cut, ImageSheet, ValueSheet
 from vkviz.gui.views import histogram, trail
 from vkviz.gui.views.edit_menu import EditMenu
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.views.slicing import Slicing
-from vkviz.gui.widgets import docking, theme
+from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import Switch, add_line, menu_button, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
+from vkviz.gui.widgets.flow import Flow
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
@@ -47,7 +49,6 @@ _LANDMARKS = {
     "lowest": ("The minimum", landmarks.lowest),
     "odd": ("The first NaN or overflow", landmarks.first_odd),
 }
-_WIDTH_OF_ONE_ROW = 470  # of controls
 _MARGIN = 8
 
 
@@ -64,16 +65,15 @@ class _Counted(NamedTuple):
 class TensorTab:
     def __init__(
         self,
-        tag: str,
         controller: Controller,
         picker: FilePicker,
-        window: str,
+        seat: Seat,
         edits: EditMenu | None = None,
         answers: trail.Trail | None = None,
     ) -> None:
-        self._tag, self._controller, self._picker, self._window = tag, controller, picker, window
+        tag, window = seat.tag("tensor"), seat.window
+        self._tag, self._controller, self._picker, self._seat = tag, controller, picker, seat
         self._edits, self._trail = edits, answers
-        self.shows_controls = True
         self._view: TensorView | None = None
         self._followed: Elements | None = None
         self._ranged: object = None  # what a dragged range is for
@@ -97,7 +97,8 @@ class TensorTab:
 
     def _add_controls(self) -> None:
         tag = self._tag
-        with dpg.group(tag=f"{tag}.buttons"):
+        self._buttons = Flow()
+        with self._buttons.filling():
             self._mode = Switch(tag, _MODES, self._change_mode)
             with dpg.group(horizontal=True, horizontal_spacing=2):
                 self._range = histogram.RangeMenu(tag)
@@ -176,9 +177,11 @@ class TensorTab:
 
     def _show_controls(self) -> Cut:
         state, tag = self._controller.state, self._tag
-        width = dpg.get_item_rect_size(docking.window_of(self._window))[0] - theme.px(12)
-        dpg.configure_item(f"{tag}.buttons", show=self.shows_controls, horizontal=width > theme.px(_WIDTH_OF_ONE_ROW))
-        has_boxes = self.shows_controls or dpg.get_value(f"{tag}.difference")  # a difference must not pass for values
+        width = dpg.get_item_rect_size(self._seat.window)[0] - theme.px(12)
+        dpg.configure_item(self._buttons.group, show=self._seat.shows_controls)
+        self._buttons.fit(self._seat.window)
+        # A difference must not pass for values.
+        has_boxes = self._seat.shows_controls or dpg.get_value(f"{tag}.difference")
         dpg.configure_item(f"{tag}.boxes", show=has_boxes)
         dpg.set_item_label(f"{tag}.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
         show_with_tip(f"{tag}.difference", not state.is_bare_trace)

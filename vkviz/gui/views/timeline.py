@@ -49,8 +49,8 @@ class Band:
 class Timeline:
     """The wheel zooms, a drag pans and a double click shows all."""
 
-    def __init__(self, window: str, select: Callable[[Line], None]) -> None:
-        self.canvas = Canvas("profiler.timeline", window, (10, 8), (1, 0.26))
+    def __init__(self, tag: str, window: str, select: Callable[[Line], None]) -> None:
+        self.canvas = Canvas(tag, window, (10, 8), (1, 0.26))
         self._select = select
         self._bands: list[Band] = []
         self._start, self._length = 0.0, 1.0  # of what is on screen, as shares of the longest band

@@ -16,10 +16,12 @@ from vkviz.gui.control.describing import PREDICTED, predicted_ownership
 from vkviz.gui.control.state import AppState, ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets.invocations import InvocationSheet, OwnerSheet
+from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.sheet_canvas import SheetCanvas
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import Switch, add_line, set_line, with_tip
+from vkviz.gui.widgets.flow import Flow
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Extents
@@ -46,8 +48,10 @@ class _Side:
 
     def __init__(self, tag: str, window: str, state: AppState) -> None:
         self._tag = tag
-        add_line(f"{tag}.facts", palette.TEXT)
-        add_line(f"{tag}.rule")
+        with dpg.group() as words:
+            add_line(f"{tag}.facts", palette.TEXT)
+            add_line(f"{tag}.rule")
+        dpg.bind_item_theme(words, theme.RUNNING_TEXT)
         with dpg.group(horizontal=True):
             self.elements = SheetCanvas(f"{tag}.elements", window, state, (0.5, 1))
             self.invocations = SheetCanvas(f"{tag}.invocations", window, state)
@@ -64,34 +68,42 @@ class _Side:
 
 
 class WorkGroupTab:
-    def __init__(self, controller: Controller, window: str) -> None:
+    def __init__(self, controller: Controller, seat: Seat) -> None:
+        self._tag, self._seat = seat.tag("groups"), seat
         self._controller = controller
         self._own = Computed[Sheets](controller.worker, "Tracing")
         self._theirs = Computed[Sheets](controller.sheet_worker, "Drawing")
         self._sweep = Computed[list[Tried]](controller.worker, "Sweeping")
-        with dpg.group(horizontal=True, tag="groups.controls"):
-            self._mode = Switch("groups", _MODES)
-            dpg.add_text("local", color=palette.DIM)
+        self._controls = Flow()
+        with self._controls.filling():
+            self._mode = Switch(self._tag, _MODES)
             dpg.add_input_text(
-                tag="groups.local", width=theme.px(90), on_enter=True, auto_select_all=True, callback=self._type_size
+                label="local",
+                tag=f"{self._tag}.local",
+                width=theme.px(90),
+                on_enter=True,
+                auto_select_all=True,
+                callback=self._type_size,
             )
             with_tip(
-                "groups.local", "Type another local size, such as 8,8,1. An empty one returns to the planned size."
+                f"{self._tag}.local",
+                "Type another local size, such as 8,8,1. An empty one returns to the planned size.",
             )
-            dpg.add_text(tag="groups.time", color=palette.DIM)
-        with dpg.group(tag="groups.grids"):
-            self.own = _Side("groups.own", window, controller.state)
-            self.theirs = _Side("groups.theirs", window, controller.state)
-        self.plot = Canvas("groups.plot", window, (10, 8))
+            dpg.add_text(tag=f"{self._tag}.time", color=palette.DIM)
+        with dpg.group(tag=f"{self._tag}.grids"):
+            self.own = _Side(f"{self._tag}.own", seat.window, controller.state)
+            self.theirs = _Side(f"{self._tag}.theirs", seat.window, controller.state)
+        self.plot = Canvas(f"{self._tag}.plot", seat.window, (10, 8))
 
     def update(self) -> None:
         controller, state = self._controller, self._controller.state
         snapshot, index, dispatch = state.snapshot, state.selection.command, state.selected_dispatch
         can_vary = bool(snapshot and snapshot.model and dispatch and not snapshot.is_recorded)
         is_sweeping = can_vary and self._mode.chosen == "Sweep"
-        dpg.configure_item("groups.controls", show=can_vary)
-        dpg.configure_item("groups.grids", show=not is_sweeping)
-        dpg.configure_item("groups.plot", show=is_sweeping)
+        dpg.configure_item(self._controls.group, show=can_vary and self._seat.shows_controls)
+        self._controls.fit(self._seat.window)
+        dpg.configure_item(f"{self._tag}.grids", show=not is_sweeping)
+        dpg.configure_item(f"{self._tag}.plot", show=is_sweeping)
         if snapshot and snapshot.is_recorded and (node := state.selected_node):
             self._show_prediction_alone(snapshot, node.name)
             return
@@ -101,9 +113,9 @@ class WorkGroupTab:
             self.theirs.show("", None, "")
             self.own.take_height(0.88)
             return
-        if not dpg.is_item_active("groups.local"):
-            dpg.set_value("groups.local", ", ".join(map(str, dispatch.local_size)))
-        dpg.set_value("groups.time", snapshot.time_of(index))
+        if not dpg.is_item_active(f"{self._tag}.local"):
+            dpg.set_value(f"{self._tag}.local", ", ".join(map(str, dispatch.local_size)))
+        dpg.set_value(f"{self._tag}.time", snapshot.time_of(index))
         if is_sweeping and snapshot.model:
             self._show_sweep(snapshot, snapshot.model, index)
             return
@@ -127,7 +139,7 @@ class WorkGroupTab:
 
     def _type_size(self) -> None:
         if (index := self._controller.state.selection.command) is not None:
-            self._use(index, _local_size(dpg.get_value("groups.local")))
+            self._use(index, _local_size(dpg.get_value(f"{self._tag}.local")))
 
     def _use(self, index: int, local_size: Extents | None) -> None:
         self._controller.act("Planning", lambda session: session.set_local_size(index, local_size))

@@ -13,7 +13,6 @@ from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.scene import Point
 from vkviz.gui.widgets import theme
-from vkviz.gui.widgets.docking import window_of
 from vkviz_runtime.tensor import Array, ceil_div
 
 _CLICK_SLACK = 4  # pixels that a click may travel
@@ -153,8 +152,7 @@ class Canvas:
         self._wheel += steps
 
     def _fill_window(self, left: float, top: float) -> None:
-        window = window_of(self._window)
-        (x, y), (width, height) = dpg.get_item_pos(window), dpg.get_item_rect_size(window)
+        (x, y), (width, height) = dpg.get_item_pos(self._window), dpg.get_item_rect_size(self._window)
         room = (x + width - left) / theme.scale - self.margin[0], (y + height - top) / theme.scale - self.margin[1]
         size = max(int(room[0] * self.share[0]), 1), max(int(room[1] * self.share[1]), 1)
         if size != self.size and dpg.get_frame_count() > 1:  # in the first frame, nothing has a place yet

@@ -12,6 +12,7 @@ from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.palette import Colour
 from vkviz.gui.widgets import theme
+from vkviz.gui.widgets.flow import Flow
 
 
 class Switch:
@@ -20,11 +21,17 @@ class Switch:
     def __init__(self, tag: str, tips: Mapping[str, str], on_change: Callable[[], None] = lambda: None) -> None:
         self._tags = {label: f"{tag}.{label.lower()}" for label in tips}
         self._on_change: Callable[[], None] = lambda: None
-        with dpg.group(horizontal=True, horizontal_spacing=2) as self.group:
+        self.flow = Flow(2)
+        self.group = self.flow.group
+        with self.flow.filling():
             for label, tip in tips.items():
                 with_tip(dpg.add_button(label=label, tag=self._tags[label], callback=partial(self.choose, label)), tip)
         self.choose(next(iter(tips)))
         self._on_change = on_change
+
+    def enable(self, is_enabled: bool) -> None:
+        for tag in self._tags.values():
+            dpg.configure_item(tag, enabled=is_enabled)
 
     def choose(self, label: str) -> None:
         self.chosen = label
@@ -36,13 +43,15 @@ class Switch:
 class Pages:
     """Groups of which one is shown at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: str | int = 0) -> None:
+        """By default they go where widgets are being added."""
+        self._parent = parent
         self._groups: dict[str, int | str] = {}
         self._shown = ""
 
     @contextmanager
     def add(self, name: str) -> Iterator[None]:
-        with dpg.group(show=False) as self._groups[name]:
+        with dpg.group(show=False, parent=self._parent) as self._groups[name]:
             yield
 
     def show(self, name: str) -> bool:
@@ -106,6 +115,12 @@ def add_line(tag: str, colour: Colour = palette.DIM) -> None:
 def set_line(tag: str, text: str) -> None:
     """An empty line takes no room."""
     dpg.configure_item(tag, default_value=text, show=bool(text))
+
+
+def fitted(text: str, width: float, font: str | int = 0) -> str:
+    """Shortened to one line."""
+    size = dpg.get_text_size(text := wording.printable(text), font=font)
+    return palette.shortened(text, len(text) * width / size[0] - 2) if size and size[0] > width else text
 
 
 def wrapped(text: str, width: float) -> str:

@@ -10,9 +10,9 @@ from vkviz.drawing import palette
 
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
-_DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10}
+_DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10, "verdict": 11}
 PINNED = {"pinned0": 33, "pinned1": 34}  # hidden at first, and until then the graph has their room
-_SHAPES_HEIGHT = 230
+_SHAPES_HEIGHT, _VERDICT_HEIGHT = 230, 34
 
 
 @contextmanager
@@ -33,9 +33,9 @@ def panel(title: str, *, scrolls: bool = True) -> Iterator[str]:
         yield tag
 
 
-def window_of(item: int | str) -> int | str:
-    """A group may be moved from one window to another."""
-    return window_of(dpg.get_item_parent(item)) if dpg.get_item_type(item).endswith("mvGroup") else item
+def show(tag: str, is_shown: bool) -> None:
+    """The toolkit docks only the windows that show in the first frame. A hidden one's neighbour has its room."""
+    dpg.configure_item(tag, show=is_shown or not dpg.get_frame_count())
 
 
 def is_whole(text: str) -> bool:
@@ -53,7 +53,8 @@ def settings(width: int, height: int, scale: float) -> str:
     """No dock is the central one, so all shrink and grow with the window."""
     left, right, bottom = max(round(width * 0.18), round(240 * scale)), round(width * 0.405), round(height * 0.23)
     middle, shapes = width - left - right, round(min(_SHAPES_HEIGHT * scale, height * 0.3))
-    pinned, findings = round(height * 0.52), round(height * 0.28)
+    pinned, findings = round(height * 0.52), round(height * 0.33)
+    verdict = round(_VERDICT_HEIGHT * scale)
     windows = (f"[Window][###{name}]\nDockId=0x{dock:08X},0\n\n" for name, dock in (_DOCK_OF | PINNED).items())
 
     def dock(depth: int, number: int, parent: int, size: tuple[int, int], extra: str = "") -> str:
@@ -73,7 +74,9 @@ def settings(width: int, height: int, scale: float) -> str:
         dock(4, _DOCK_OF["graph"], 3, (middle, height - bottom)),
         dock(4, _DOCK_OF["dispatches"], 3, (middle, bottom)),
         dock(2, 4, 2, (right, height), "Split=Y"),
-        dock(3, _DOCK_OF["views"], 4, (right, height - findings)),
+        dock(3, 35, 4, (right, height - findings), "Split=Y"),
+        dock(4, _DOCK_OF["views"], 35, (right, height - verdict)),
+        dock(4, _DOCK_OF["verdict"], 35, (right, verdict)),
         dock(3, _DOCK_OF["findings"], 4, (right, findings)),
     ]
     return "".join([*windows, "[Docking][Data]\n", *docks])

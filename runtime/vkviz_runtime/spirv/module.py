@@ -3,7 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from vkviz_runtime.spirv.grammar import opcode
@@ -111,6 +111,9 @@ class Module:
     def new_instruction(self, op: str, *words: int) -> Instruction:
         """For a changed copy of the module, which itself stays as it is."""
         return decoded(((len(words) + 1) << 16 | opcode(op), *words), self.definitions)
+
+
+module_of = lru_cache(maxsize=512)(Module)  # reading a large one takes a tenth of a second, and many tools ask
 
 
 def binary_of(header: Header, instructions: Iterable[Instruction]) -> bytes:

@@ -8,10 +8,7 @@ import numpy as np
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
-from vkviz_runtime.ops.functions import (
-    Add,
-    Mul,
-)
+from vkviz_runtime.ops.functions import Add, Mul
 from vkviz_runtime.ops.grid_sample import GridSample
 from vkviz_runtime.ops.indexing import IndexPut
 from vkviz_runtime.ops.matmul import MatMul
@@ -66,7 +63,9 @@ class MaxUnpool(Composite):
     def compose(self, do: Steps, x: Shaped, positions: Shaped) -> Shaped:
         require(positions.shape == x.shape, "it takes a position for each peak")
         window = _Blocks.of(len(x.shape) - 2, self.kernel, self.stride, self.pads)
-        image = np.multiply(np.subtract(x.shape[2:], 1), window.stride) + window.reach - window.before - window.after
+        steps: Array = np.array(x.shape[2:]) - 1
+        padded: Array = steps * window.stride + window.reach
+        image: Array = padded - window.before - window.after
         shape = (*x.shape[:2], *image.tolist()) if self.shape is None else self.shape
         zeros = do(Full(0, (math.prod(shape),), x.dtype))
         return do.reshape(do(IndexPut(wraps=False), zeros, x, positions), *shape)

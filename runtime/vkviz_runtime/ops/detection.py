@@ -185,7 +185,7 @@ class RoiMaxPool(Operator):
         for number, row, column in np.ndindex(len(regions), *self.image):
             member, corners = regions[number, 0], regions[number, 1:] * self.scale
             require(0 <= member < len(x) and np.isfinite(corners).all(), _TOO_LARGE)
-            left, top, right, bottom = np.trunc(corners + np.copysign(0.5, corners)).astype(int).tolist()
+            left, top, right, bottom = (int(each + math.copysign(0.5, each)) for each in corners.tolist())
             pixels = x[int(member), :, _bin(top, bottom, row, self.image[0]), _bin(left, right, column, self.image[1])]
             result[number, :, row, column] = pixels.max((1, 2)) if pixels.size else 0
         return result

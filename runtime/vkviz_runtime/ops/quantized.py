@@ -199,6 +199,17 @@ class Bounds(Operator):
                 fold_rows(to, fold, Terms.of(part.viewed((result.numel, rows.chunks))), [1], result, in_floats=True)
 
 
+def _symmetric_scale(least: Array, most: Array, low: float, high: float, eps: float) -> Array:
+    reach: Array = np.maximum(-least, most)
+    return (reach / ((high - low) / 2)).clip(eps)
+
+
+def _unclipped_scale(least: Array, most: Array, low: float, high: float, eps: float) -> Array:
+    below, above = least / low, most / high
+    scale: Array = np.maximum(below, above)
+    return scale.clip(eps)
+
+
 def _nearest_end(least: Array, most: Array, scale: Array, low: float, high: float) -> Array:
     bottom, top = least / scale, most / scale
     zero_point = np.where(bottom + top <= -low - high, high - top, low - bottom)
@@ -213,14 +224,8 @@ _OVER_THE_RANGE = (
 _SCALES: dict[str, tuple[str, Callable[..., Array]]] = {
     "asymmetric": _OVER_THE_RANGE,
     "nearest_end": _OVER_THE_RANGE,
-    "symmetric": (
-        "maximum(divide(maximum(-a, b), (high - low) / 2.0), eps)",
-        lambda a, b, low, high, eps: np.maximum(np.maximum(-a, b) / ((high - low) / 2), eps),
-    ),
-    "symmetric_unclipped": (
-        "maximum(maximum(divide(a, low), divide(b, high)), eps)",
-        lambda a, b, low, high, eps: np.maximum(np.maximum(a / low, b / high), eps),
-    ),
+    "symmetric": ("maximum(divide(maximum(-a, b), (high - low) / 2.0), eps)", _symmetric_scale),
+    "symmetric_unclipped": ("maximum(maximum(divide(a, low), divide(b, high)), eps)", _unclipped_scale),
 }
 _ZEROS: dict[str, tuple[str, Callable[..., Array]]] = {  # c is the scale
     "asymmetric": (

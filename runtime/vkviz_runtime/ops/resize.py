@@ -180,7 +180,7 @@ class Resize(Composite):
             return start * (had - 1) + results * (end - start) * (had - 1) / (size - 1)
         offset = 0.0 if self.coordinates == "asymmetric" else 0.5
         if self.single_precision:
-            scaled = np.multiply(results + offset, 1 / scale, dtype=np.float32)
+            scaled: Array = (results + offset).astype(np.float32) * np.float32(1 / scale)
             return np.asarray(scaled, np.float64) - offset
         if self.coordinates == "pytorch_half_pixel" and size == 1:
             return results

@@ -203,7 +203,8 @@ class PositionOf(Operator):
         is_peak = (x == peaks) | np.isnan(x)
         positions: Array = np.indices(x.shape, sparse=True)[self.dim]
         found: Array = np.where(is_peak, positions, self._missing)
-        return np.asarray((np.max if self.last else np.min)(found, self.dim, keepdims=True, initial=self._missing))
+        chosen: np.ufunc = np.maximum if self.last else np.minimum
+        return np.asarray(chosen.reduce(found, self.dim, keepdims=True, initial=self._missing))
 
     def lower(self, to: Lowering, x: Tensor, peaks: Tensor, *, out: Tensor) -> None:
         defines = {"COMPARED": "vec4" if promote(x.spec, peaks.spec).is_float else "ivec4"}

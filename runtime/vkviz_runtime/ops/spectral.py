@@ -154,7 +154,8 @@ class MelWeights(Composite):
         mels = np.linspace(math.log1p(self.low / 700), math.log1p(self.high / 700), self.bands + 2, endpoint=False)
         edges = 700 * np.expm1(mels) * (self.length + 1) // self.rate
         bins, left, peak, right = np.arange(self.length // 2 + 1)[:, None], edges[:-2], edges[1:-1], edges[2:]
-        rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+        rising: Array = (bins - left) / (peak - left).clip(1)
+        falling: Array = (right - bins) / (right - peak).clip(1)
         return np.where(bins == peak, 1, np.where(bins < peak, rising, falling).clip(0))
 
     def round_off(self, *_: TensorSpec | None) -> Rounding:

@@ -6,16 +6,12 @@ from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import (
-    Sub,
-)
+from vkviz_runtime.ops.functions import Sub
 from vkviz_runtime.ops.indexing import Index, IndexPut
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.operator import Case, Operand, operator
 from vkviz_runtime.ops.reductions import Sum
-from vkviz_runtime.ops.rounding import (
-    DECISION,
-)
+from vkviz_runtime.ops.rounding import DECISION
 from vkviz_runtime.ops.rules import require, with_size, wrap_dim
 from vkviz_runtime.ops.scans import NonZero, Scan
 from vkviz_runtime.ops.sorting import Argsort, TopK

@@ -161,7 +161,9 @@ class Envelope:
         sizes = np.where(self._is_judged, np.abs(self._expected), 0) + typical_size(self._expected)
         with np.errstate(all="ignore"):
             share = typical_size(np.sqrt(self._sample(variances)) / self._sample(sizes))
-        return np.asarray(np.maximum(np.sqrt(separable), share * sizes))
+        by_place: Array = np.sqrt(separable)
+        by_size: Array = share * sizes
+        return np.asarray(np.maximum(by_place, by_size))
 
     # The tensor as a whole
 

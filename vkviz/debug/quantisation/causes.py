@@ -60,7 +60,8 @@ def _outliers(name: str, steps: Array, quantisation: Quantisation) -> tuple[Culp
         peaks = steps.max(tuple(each for each in range(steps.ndim) if each != dim))
         if size < 3 or not peaks.any():
             continue
-        typical = float(np.median(peaks[peaks > 0]))
+        used: Array = peaks[peaks > 0]
+        typical = float(np.median(used))
         is_loud = peaks > typical * (_STANDS_OUT if steps.size // size >= _FEW else _STANDS_OUT_ALONE)
         if is_loud.any():
             found.append((float(peaks.max()) / typical, dim, np.flatnonzero(is_loud).tolist(), typical))

@@ -72,7 +72,9 @@ class ColourScale(NamedTuple):
     def _magnitudes(self, values: Array) -> Array:
         """From 0 at zero to 1 at either end."""
         ends = self._warped([self.low, self.high])
-        return np.asarray(np.minimum(self._warped(values) / np.where(values < 0, *ends), 1))
+        own_end: Array = np.where(values < 0, ends[0], ends[1])
+        shares: Array = self._warped(values) / own_end
+        return shares.clip(max=1)
 
     def _warped(self, values: ArrayLike) -> Array:
         wide = np.asarray(values, np.float64)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # Readers follow a file's indices and unpack its values as its schema has them, so damage shows as one of these.
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class VkvizError(Exception):
@@ -92,7 +92,7 @@ def refusing_damage(
         yield
     except reasons as error:
         raise InputError(f"cannot {action} {path}: {getattr(error, 'strerror', None) or error}") from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         detail = "it refers to an entry that it does not have" if isinstance(error, LookupError) else error
         raise InputError(f"cannot {action} {path}: the file is damaged ({detail})") from error
 

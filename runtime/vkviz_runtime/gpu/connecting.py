@@ -1,10 +1,11 @@
-"""Open an executor on Vulkan."""
+"""Open an executor on Vulkan, or on the interpreter."""
 
 from typing import NamedTuple
 
 from vkviz_runtime.gpu.child import ChildExecutor
 from vkviz_runtime.trace.executor import Executor
 
+INTERPRETER = "interpreter"  # the device that is no driver's
 SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
 
 
@@ -15,6 +16,10 @@ class Vulkan(NamedTuple):
     timeout: float = SHADER_TIMEOUT
 
     def open(self) -> Executor:
+        if self.device == INTERPRETER:
+            from vkviz_runtime.interpreter.executor import InterpreterExecutor  # late, as few runs need it
+
+            return InterpreterExecutor()
         if self.isolated or self.guarded:
             return ChildExecutor(self.device, self.guarded, self.timeout)
         from vkviz_runtime.gpu.local import LocalExecutor  # late, so that all else works on a machine without Vulkan

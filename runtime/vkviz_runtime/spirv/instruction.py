@@ -1,15 +1,25 @@
 """One instruction, with its operands by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from vkviz_runtime.errors import InputError
+from vkviz_runtime.errors import DAMAGE, InputError
 from vkviz_runtime.spirv.grammar import OperandRule, grammar, parsed
 
 
 class SpirvError(InputError):
     """A module is damaged, or is not what was asked for. Whoever knows its file adds the name."""
+
+
+@contextmanager
+def refusing_ill_typed() -> Iterator[None]:
+    """Nothing checks beforehand that a module's types agree, so it shows when its values are computed."""
+    try:
+        yield
+    except DAMAGE as error:
+        raise SpirvError(f"it is damaged: its types or its control flow do not agree ({error})") from error
 
 
 @dataclass(slots=True)

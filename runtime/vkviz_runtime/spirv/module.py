@@ -98,6 +98,10 @@ class Module:
         """Each decoration's first operand, or True if it has none."""
         return self._decorations.get(target, {})
 
+    @cached_property
+    def has_volatile(self) -> bool:
+        return any("Volatile" in each for each in self._decorations.values())
+
     def built_in(self, name: str) -> int | None:
         decorated = (target for target, each in self._decorations.items() if each.get("BuiltIn") == name)
         return next((target for target in decorated if isinstance(target, int)), None)

@@ -111,7 +111,7 @@ def reflect(
                 push = _block(module, values, module.pointee(each["result"]), used)
             elif each["storage_class"] in ("UniformConstant", "Uniform", "StorageBuffer"):
                 descriptors.append(_descriptor(module, values, usage, each["result"]))
-    local_size, local_ids = _work_group(module, values, entry["entry_point"])
+    local_size, local_ids = work_group(module, values, entry["entry_point"])
     constants = tuple(each for each in _spec_constants(module) if each.number not in local_ids)
     capabilities = (each["capability"] for each in module.by_op["OpCapability"])
     features = (_FEATURES.get(each, f"SPIR-V capability {each}") for each in capabilities if each not in _ALWAYS_THERE)
@@ -231,7 +231,7 @@ def _block(module: Module, constants: Constants, block: Instruction, used: set[i
     return tuple(each for member in members for each in flattened(block, member, "", 0, bool({member, None} & used)))
 
 
-def _work_group(module: Module, constants: Constants, entry_point: int) -> tuple[Extents, tuple[int | None, ...]]:
+def work_group(module: Module, constants: Constants, entry_point: int) -> tuple[Extents, tuple[int | None, ...]]:
     declared = module.by_op["OpExecutionMode"] + module.by_op["OpExecutionModeId"]
     modes = {each["mode"]: each for each in declared if each["entry_point"] == entry_point}
     what = "the local size"

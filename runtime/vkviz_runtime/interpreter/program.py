@@ -1,0 +1,224 @@
+"""A specialised module, made ready to run. Each block is prepared when it first runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
+
+import numpy as np
+
+from vkviz_runtime.errors import BeyondLimitError
+from vkviz_runtime.interpreter.atomics import ATOMICS
+from vkviz_runtime.interpreter.batch import Strand
+from vkviz_runtime.interpreter.errors import LackingError
+from vkviz_runtime.interpreter.events import BarrierScopes
+from vkviz_runtime.interpreter.flow import BasicBlock, Placed, PreparedStep, blocks_of
+from vkviz_runtime.interpreter.images import IMAGES
+from vkviz_runtime.interpreter.subgroups import SUBGROUPS
+from vkviz_runtime.interpreter.variables import VARIABLES
+from vkviz_runtime.interpreter.vectors import VECTORS
+from vkviz_runtime.spirv.actions import Action, Form, Preparer
+from vkviz_runtime.spirv.arithmetic import ARITHMETIC
+from vkviz_runtime.spirv.composites import COMPOSITES
+from vkviz_runtime.spirv.constants import Constants
+from vkviz_runtime.spirv.instruction import Instruction, refusing_ill_typed
+from vkviz_runtime.spirv.module import Module, module_of
+from vkviz_runtime.spirv.reflection import entry_point_of, work_group
+from vkviz_runtime.spirv.values import Tainted, Value, cast, mapped, marks_of, plain, tainted
+
+_SCALAR_BYTES = 8
+_IGNORED = ("OpLine", "OpNoLine", "OpNop", "OpUndef", "OpFunctionEnd", "OpAssumeTrueKHR")  # OpUndef is a constant
+
+
+def _memory_barrier(_: Form) -> Action:
+    return lambda strand, *scopes: strand.observer.synchronised(strand, BarrierScopes(None, *map(int, scopes)))
+
+
+def _clock(form: Form) -> Action:
+    """It counts steps."""
+    result = form.result
+    return lambda strand, _: result.assembled(iter(np.array([strand.batch.steps], "<u8").view(result.number)))
+
+
+_PREPARERS: dict[str, Preparer] = ARITHMETIC | COMPOSITES | VECTORS | VARIABLES | ATOMICS | SUBGROUPS | IMAGES
+_PREPARERS |= {"OpMemoryBarrier": _memory_barrier, "OpReadClockKHR": _clock}
+
+
+class PreparedShader:
+    def __init__(self, module: Module, entry_point: str, specialisation: Mapping[int, bytes], relaxes: bool) -> None:
+        """With `relaxes`, each float that has RelaxedPrecision is rounded to float16."""
+        self.module, self._relaxes = module, relaxes
+        constants = Constants(module, specialisation)
+        self.types, self._constants = constants.types, constants.values
+        self._bodies = dict(self._function_bodies())
+        self._blocks: dict[int, list[BasicBlock]] = {}
+        self.parameters = {
+            function: [each["result"] for _, each in body if each.op == "OpFunctionParameter"]
+            for function, body in self._bodies.items()
+        }
+        self.main: int = entry_point_of(module, entry_point)["entry_point"]
+        self.local_size, _ = work_group(module, constants, self.main)
+        self.instructions = [each for function in self._called() for _, each in self._bodies[function]]
+        used = {target for each in self.instructions for target in each.ids}
+        placed = enumerate(module.instructions)
+        self.globals = [(at, each) for at, each in placed if _is_global(each) and each["result"] in used]
+        used.update(target for _, each in self.globals for target in each.ids)
+        self.constants = {key: plain(value) for key, value in self._constants.items() if key in used}
+        self.private = [-each["result"] for _, each in self.globals if each["storage_class"] == "Private"]
+        self.prologue = list(self._prologue())
+        shared = (each["result"] for _, each in self.globals if each["storage_class"] == "Workgroup")
+        self.shared_bytes = sum(self.types.pointee(each).size for each in shared)
+        self.invocation_bytes = sum(map(self._most_bytes, [*self.instructions, *(each for _, each in self.globals)]))
+        self.may_take_locks = any("Exchange" in each.op for each in self.instructions)
+
+    def entry_of(self, function: int) -> BasicBlock:
+        if function not in self._blocks:
+            self._blocks[function] = blocks_of(self._bodies[function])
+        return self._blocks[function][0]
+
+    def steps_of(self, block: BasicBlock) -> list[PreparedStep]:
+        """The last one's action only gathers its operands: the scheduler does the rest."""
+        kept, steps = block.lasting | block.live | self.constants.keys(), []
+        made = {each.operands.get("result") for _, each in block.body}
+        for position, each in reversed(block.body):
+            form = Form.of(each, self.types)
+            operands = form.operands if steps else self._end_operands(form)
+            spent = tuple({key for key in (*operands, each.operands.get("result")) if key in made} - kept - {None})
+            kept.update(spent)
+            action = self._action(form) if steps else _operands
+            steps.append(_step(action, operands, spent if steps else (), (position, each)))
+        for phi in block.phis:
+            form = Form.of(phi, self.types)
+            form.require_alike(form.result, *(self.types.of(source) for source, _ in phi["variables"]))
+        return steps[::-1]
+
+    def _most_bytes(self, each: Instruction) -> int:
+        """Of an invocation's result, or of its variable, with its marks."""
+        if each.op == "OpVariable":
+            is_own = each["storage_class"] in ("Function", "Private")
+            return _SCALAR_BYTES * self.types.pointee(each["result"]).scalars if is_own else 0
+        if "result_type" not in each.operands or each.op.startswith("OpComposite"):
+            return 0
+        if each.op == "OpLoad" and self.types.of(each["pointer"]).declaration["storage_class"] in (
+            "Function",
+            "Private",
+        ):
+            return _SCALAR_BYTES
+        return _SCALAR_BYTES * self.types[each["result_type"]].scalars
+
+    def _function_bodies(self) -> Iterator[tuple[int, list[Placed]]]:
+        body: list[Placed] = []
+        for position, each in enumerate(self.module.instructions):
+            if each.op == "OpFunction":
+                body = []
+                yield each["result"], body
+            elif each.op not in _IGNORED and not self._is_non_semantic(each):
+                body.append((position, each))
+
+    def _is_non_semantic(self, each: Instruction) -> bool:
+        return (
+            each.op.startswith("OpExtInst")
+            and "set" in each.operands
+            and (
+                self.module.definitions[each["set"]]["name"].startswith(
+                    ("NonSemantic.", "OpenCL.DebugInfo", "DebugInfo")
+                )
+            )
+        )
+
+    def _called(self) -> list[int]:
+        functions = [self.main]
+        for function in functions:
+            callees = (each["function"] for _, each in self._bodies[function] if each.op == "OpFunctionCall")
+            functions += set(callees).difference(functions)
+        return functions
+
+    def _prologue(self) -> Iterator[PreparedStep]:
+        """What runs before the entry point, for each batch."""
+        for position, each in enumerate(self.module.instructions):
+            result = each.operands.get("result", 0)
+            if result in self.constants and marks_of(self._constants[result]) is not None:
+                yield _step(_undefined(self._constants[result]), (), (), (position, each))
+        for placed in self.globals:
+            form = Form.of(placed[1], self.types)
+            if placed[1]["storage_class"] == "Workgroup":  # its zeros may be too many to hold as a value
+                form = form._replace(operands=())
+            yield _step(self._action(form), form.operands, (), placed)
+
+    def _end_operands(self, form: Form) -> Sequence[int]:
+        end = form.instruction
+        if end.op == "OpFunctionCall":
+            for argument, parameter in zip(end["arguments"], self.parameters[end["function"]], strict=True):
+                form.require_alike(self.types.of(argument), self.types.of(parameter))
+            for _, each in self._bodies[end["function"]]:
+                if each.op == "OpReturnValue":
+                    form.require_alike(form.result, self.types.of(each["value"]))
+            return list(end["arguments"])
+        return () if end.op == "OpBranch" else end.ids if end.op == "OpControlBarrier" else end.ids[:1]
+
+    def _action(self, form: Form) -> Action:
+        """What cannot be run is refused only if it is reached."""
+        try:
+            if form.name not in _PREPARERS:
+                raise LackingError(form.name)
+            for each in map(self.module.definitions.__getitem__, form.operands):
+                if "Constant" in each.op and each["result"] not in self._constants:
+                    raise LackingError(f"a value for an {each.op}")
+            action = _PREPARERS[form.name](form)
+        except BeyondLimitError as error:
+            return _raising(error)
+        is_relaxed = "RelaxedPrecision" in self.module.decorations(form.instruction.operands.get("result", 0))
+        if self._relaxes and is_relaxed:
+            return lambda *arguments: mapped(_as_half, action(*arguments))
+        return action
+
+
+def _is_global(each: Instruction) -> bool:
+    return each.op == "OpVariable" and each["storage_class"] != "Function"
+
+
+def _operands(_: Strand, *operands: Value) -> Sequence[Value]:
+    return operands
+
+
+def _raising(error: Exception) -> Action:
+    def refuse(*_: Value) -> None:
+        raise error
+
+    return refuse
+
+
+def _undefined(constant: Value) -> Action:
+    def marked(strand: Strand) -> Value:
+        mark = np.int32(strand.observer.read_unset(strand, "", strand.mask))
+        return mapped(lambda each: tainted(each.value, mark) if type(each) is Tainted else each, constant)
+
+    return marked
+
+
+def _as_half(scalar: Value) -> Value:
+    number = plain(scalar)
+    if getattr(number, "dtype", None) != np.float32:
+        return scalar
+    return tainted(cast(cast(number, np.float16), np.float32), marks_of(scalar))
+
+
+def _fetcher(operands: Sequence[int]) -> Callable[[dict[int, Value]], Sequence[Value]]:
+    if len(operands) > 1:
+        return itemgetter(*operands)
+    if not operands:
+        return lambda _: ()
+    (only,) = operands
+    return lambda values: (values[only],)
+
+
+def _step(action: Action, operands: Sequence[int], spent: tuple[int, ...], placed: Placed) -> PreparedStep:
+    position, instruction = placed
+    return PreparedStep(action, _fetcher(operands), instruction.operands.get("result", 0), spent, instruction, position)
+
+
+@lru_cache(maxsize=128)
+def prepared(
+    spirv: bytes, entry_point: str, specialisation: tuple[tuple[int, bytes], ...], relaxes: bool = False
+) -> PreparedShader:
+    with refusing_ill_typed():
+        return PreparedShader(module_of(spirv), entry_point, dict(specialisation), relaxes)

@@ -1,0 +1,275 @@
+"""Run a batch. A branch parts a strand, the earliest strand always runs, and strands that meet are merged.
+
+That keeps a group in step, so a barrier has nothing to wait for. Only a strand that spins on memory gives way to later
+ones, and from then on barriers do wait.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz_runtime.interpreter.batch import EVERY, Batch, Strand
+from vkviz_runtime.interpreter.errors import EndlessLoopError, HaltError, StalledError, StepLimitError
+from vkviz_runtime.interpreter.events import WORKGROUP, BarrierScopes, Sink
+from vkviz_runtime.interpreter.flow import BasicBlock, PreparedStep
+from vkviz_runtime.interpreter.pointers import MemoryPointer
+from vkviz_runtime.interpreter.program import PreparedShader
+from vkviz_runtime.spirv.instruction import SpirvError
+from vkviz_runtime.spirv.values import Handle, Lanes, Scalar, Value, choose, plain, scalars_of, unsigned
+
+_STEPS_IN_A_TICK = 2048
+_PATIENCE = 256  # rounds in which a loop may poll memory that no atomic changes, before others get their turn
+
+_Place = tuple[int, ...]  # the order of each caller, and of the block
+
+
+class _Round(NamedTuple):
+    """How things stood when a loop last went back to its header."""
+
+    mask: Lanes
+    stores: int
+    updates: int
+    polls: int
+    outside_reads: int
+    state: dict[int, Value] | None  # kept once a round has left memory alone
+    idle: int
+
+
+class _Spinner(NamedTuple):
+    strand: Strand
+    stuck_at: int | None  # the count of stores and updates at which it surely goes on spinning
+    reads_outside: bool
+
+
+def _place(strand: Strand) -> _Place:
+    return *[each.order for each in strand.callers], strand.block.order
+
+
+class Scheduler:
+    def __init__(self, shader: PreparedShader, batch: Batch, step_limit: int) -> None:
+        self._shader, self._batch, self._step_limit = shader, batch, step_limit
+        self._ready: dict[_Place, Strand] = {}
+        self._spinning: list[_Spinner] = []
+        self._at_barriers: dict[_Place, Strand] = {}
+        self._rounds: dict[_Place, _Round] = {}
+        self._is_in_step = True
+        self._next_tick = 0
+
+    @property
+    def waiting(self) -> list[Strand]:
+        """All but the one that is running."""
+        return [*self._ready.values(), *(each.strand for each in self._spinning), *self._at_barriers.values()]
+
+    def run(self) -> None:
+        shader, batch = self._shader, self._batch
+        first = Strand(batch, EVERY, shader.constants.copy(), shader.entry_of(shader.main), ())
+        strand: Strand | None = first
+        try:
+            batch.observer.began(batch)
+            for step in shader.prologue:
+                first.step = step
+                first.values[step.result] = step.action(first, *step.fetch(first.values))
+            while strand:
+                first = strand
+                strand = self._go_on(strand, self._run_block(strand)) or self._next()
+        except HaltError as error:
+            error.position = first.step.position if error.position is None else error.position
+            raise
+
+    def _run_block(self, strand: Strand) -> Sequence[Value]:
+        """Returns the operands of its last instruction."""
+        block, values, batch = strand.block, strand.values, self._batch
+        if (steps := block.steps) is None:
+            steps = block.steps = self._shader.steps_of(block)
+        if batch.steps >= self._next_tick:
+            self._tick(strand, steps[0])
+        batch.steps += len(steps)
+        observer, end = batch.observer if batch.observer.sees_steps else None, steps[-1]
+        for step in steps:
+            action, fetch, result, spent, _, _ = strand.step = step
+            found = action(strand, *fetch(values))
+            if result and step is not end:
+                values[result] = found
+            if observer:
+                observer.executed(strand)
+            for key in spent:
+                del values[key]
+        operands: Sequence[Value] = found
+        return operands
+
+    def _tick(self, strand: Strand, step: PreparedStep) -> None:
+        strand.step = step
+        if self._batch.steps > self._step_limit:
+            raise StepLimitError(f"it had not ended after {self._step_limit:,} steps of the interpreter")
+        self._batch.observer.tick(self._batch)
+        self._next_tick = min(self._batch.steps + _STEPS_IN_A_TICK, self._step_limit + 1)
+
+    def _go_on(self, strand: Strand, operands: Sequence[Value]) -> Strand | None:
+        """Carry out the block's last instruction. Returns the strand if it is still the one to run."""
+        block, end = strand.block, strand.step.instruction
+        match end.op:
+            case "OpBranch":
+                return self._jump(strand, block.successors[0])
+            case "OpBranchConditional" | "OpSwitch":
+                selector = strand.use(operands[0], Sink.BRANCH)
+                strand.observer.branched(strand, selector)
+                *others, (target, lanes) = _ways(strand, selector)
+                for other, taken in others:
+                    if parted := self._jump(strand.parted(taken), other):
+                        self._queue(parted)
+                strand.mask = lanes if others else strand.mask
+                return self._jump(strand, target)
+            case "OpFunctionCall":
+                if block in strand.callers:
+                    raise SpirvError("it is damaged: a function calls itself")
+                strand.values.update(zip(self._shader.parameters[end["function"]], operands, strict=True))
+                strand.callers, strand.block = (*strand.callers, block), self._shader.entry_of(end["function"])
+                return self._unless_behind(strand)
+            case "OpControlBarrier":
+                return self._barrier(strand, BarrierScopes(*map(int, operands)))
+            case "OpUnreachable":
+                strand.observer.left_undefined(strand, "it reached an OpUnreachable", strand.mask)
+            case "OpReturn" | "OpReturnValue" if strand.callers:
+                caller = strand.callers[-1]
+                strand.callers, strand.block = strand.callers[:-1], caller.successors[0]
+                if operands:
+                    strand.values[caller.end["result"]] = operands[0]
+                return self._unless_behind(strand)
+        return None
+
+    def _jump(self, strand: Strand, target: BasicBlock) -> Strand | None:
+        source, values = strand.block, strand.values
+        if target.phis:
+            pairs = ((phi["result"], each) for phi in target.phis for each in phi["variables"])
+            values.update([(result, values[value]) for result, (value, label) in pairs if label == source.label])
+        strand.block = target
+        if target.order <= source.order and self._gives_way(strand):
+            return None
+        return self._unless_behind(strand)
+
+    def _unless_behind(self, strand: Strand) -> Strand | None:
+        if not self._ready or _place(strand) < min(self._ready):
+            return strand
+        self._queue(strand)
+        return None
+
+    def _next(self) -> Strand | None:
+        if not self._ready and self._spinning:
+            changes = self._batch.stores + self._batch.updates
+            if all(each.stuck_at == changes for each in self._spinning):
+                raise self._deadlock()
+            spinning, self._spinning = self._spinning, []
+            for each in spinning:
+                self._queue(each.strand)
+        if self._ready:
+            return self._ready.pop(min(self._ready))
+        if self._at_barriers:  # nobody else can come
+            strand = self._at_barriers.pop(min(self._at_barriers))
+            return self._past_barrier(strand, BarrierScopes(*map(int, strand.step.fetch(strand.values))))
+        return None
+
+    def _queue(self, strand: Strand) -> None:
+        place = _place(strand)
+        if other := self._ready.get(place):
+            self._merge(other, strand, strand.block)
+        self._ready[place] = strand
+
+    def _merge(self, other: Strand, strand: Strand, block: BasicBlock) -> None:
+        """Into `strand`, as both are about to start the block."""
+        mine, theirs, lanes = strand.values, other.values, strand.mask
+        keys = self._needed(strand, block)
+        if strand.observer.sees_steps:
+            keys.update(key for key in theirs if key < 0)
+        for key in keys:
+            if key in theirs and (value := mine.setdefault(key, theirs[key])) is not theirs[key]:
+                mine[key] = choose(lanes, value, theirs[key])
+        both = lanes | other.mask
+        strand.mask = EVERY if both.all() else both
+
+    def _needed(self, strand: Strand, block: BasicBlock) -> set[int]:
+        """The values that may yet be read."""
+        keys = block.live.union(self._shader.private)
+        for caller in strand.callers:
+            keys.update(caller.successors[0].live - {caller.end["result"]}, caller.lent)
+        return keys
+
+    # Barriers
+
+    def _barrier(self, strand: Strand, scopes: BarrierScopes) -> Strand | None:
+        if self._is_in_step or scopes.execution != WORKGROUP:
+            return self._past_barrier(strand, scopes)
+        if other := self._at_barriers.pop(_place(strand), None):
+            self._merge(other, strand, strand.block.successors[0])
+        is_whole = self._batch.spread(strand.mask).all(axis=1, keepdims=True)
+        if not is_whole.all():
+            if (early := strand.mask & ~is_whole).any():
+                self._at_barriers[_place(strand)] = strand.parted(early)
+            strand.mask = is_whole
+        return self._past_barrier(strand, scopes) if is_whole.any() else None
+
+    def _past_barrier(self, strand: Strand, scopes: BarrierScopes) -> Strand | None:
+        strand.observer.synchronised(strand, scopes)
+        strand.block = strand.block.successors[0]
+        return self._unless_behind(strand)
+
+    # Loops that wait
+
+    def _gives_way(self, strand: Strand) -> bool:
+        """Set a strand aside if its loop's last round changed nothing, or it has long only polled."""
+        batch, place = self._batch, _place(strand)
+        last, state, idle, is_stuck = self._rounds.get(place), None, 0, False
+        if last and last.mask is strand.mask and last.updates == batch.updates:
+            idle = last.idle + (last.polls != batch.polls)
+            if last.stores == batch.stores:
+                keys = last.state or self._needed(strand, strand.block)
+                state = {key: strand.values.get(key) for key in keys}
+                is_stuck = last.state is not None and all(map(_are_same, state.values(), last.state.values()))
+        gives_way = is_stuck or (idle >= _PATIENCE and bool(self.waiting))
+        counts = batch.stores, batch.updates, batch.polls, batch.outside_reads
+        self._rounds[place] = _Round(strand.mask, *counts, state, idle % _PATIENCE)
+        if last and gives_way:
+            stuck_at = batch.stores + batch.updates if is_stuck else None
+            self._spinning.append(_Spinner(strand, stuck_at, last.outside_reads != batch.outside_reads))
+            self._is_in_step = False
+        return gives_way
+
+    def _deadlock(self) -> HaltError:
+        error: HaltError = EndlessLoopError("a loop never ends, as its rounds change nothing")
+        has_every_group = len(self._batch.groups) == math.prod(self._batch.surroundings.group_counts)
+        if not has_every_group and any(each.reads_outside for each in self._spinning):
+            error = StalledError("a loop waits for memory that only a group which is not running could change")
+        error.position = self._spinning[0].strand.step.position
+        return error
+
+
+def _ways(strand: Strand, selector: Scalar) -> list[tuple[BasicBlock, Lanes]]:
+    """The successors that some invocation takes."""
+    successors, end = strand.block.successors, strand.step.instruction
+    if end.op == "OpBranchConditional":
+        if not selector.ndim:
+            return [(successors[0 if selector else 1], strand.mask)]
+        ways = [(successors[1], strand.within(~selector)), (successors[0], strand.within(selector))]
+    else:
+        bits, left, ways = unsigned(selector), strand.mask, []
+        for (literal, _), target in zip(end["target"], successors[1:], strict=True):
+            if (lanes := left & (bits == literal % 2 ** (8 * bits.itemsize))).any():
+                ways.append((target, lanes))
+                left = left & ~lanes
+        ways.append((successors[0], left))
+    return [(target, lanes) for target, lanes in ways if lanes.any()]
+
+
+def _are_same(first: Value, second: Value) -> bool:
+    if first is second or first is None or second is None:
+        return first is second
+    return all(map(_are_same_scalars, scalars_of(plain(first)), scalars_of(plain(second))))
+
+
+def _are_same_scalars(first: Value, second: Value) -> bool:
+    if isinstance(first, MemoryPointer) and isinstance(second, MemoryPointer):
+        return first.memory is second.memory and _are_same_scalars(first.offset, second.offset)
+    if first is second or isinstance(first, Handle):
+        return first is second
+    return bool(np.all(unsigned(first) == unsigned(second)))

@@ -9,6 +9,8 @@ from support import normal
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.findings import errors_in
+from vkviz.debug.outputs import match_outputs, reference_outputs
+from vkviz.debug.progress import Progress
 
 
 def summed_in_half(terms):
@@ -135,6 +137,7 @@ def test_float32_for_every_node_fixes_a_cancellation():
     with vkviz.Session(graph, precision="fp16") as session:
         session.keep_in_float32(session.try_float32(smallest=False).nodes)
         assert session.compare().verdict == "clean"
+        assert [each.verdict for each in match_outputs(session, reference_outputs(session), Progress())] == ["clean"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -35,10 +35,25 @@ def test_the_fewest_nodes_are_found_from_any_start(session):
     assert (trial.nodes, trial.is_smallest) == (NEEDED, True)
     assert trial.after < 0.001 < 0.5 < trial.before
     assert trial.scaling.peak / trial.scaling.divisor <= 65504 < 2 * trial.scaling.peak / trial.scaling.divisor
+    assert (trial.scaling.obstacle, trial.scaling.error) == ("exp_0", None)
     assert "exir_ops.edge.aten.sum.dim_IntList" in trial.export_code
     compile(trial.export_code, "export", "exec")
     assert try_float32(session, ["linear_1"]).nodes == NEEDED
     assert session.compare().verdict == "faulty"  # the session is as it was
+
+
+@pytest.mark.parametrize(("epsilon", "is_enough"), [(1e-6, True), (1, False)])
+def test_a_scale_factor_is_tried_by_running(epsilon, is_enough):
+    graph = vkviz.Graph()
+    values = np.random.default_rng(0).uniform(1, 2, (2, 8)).astype(np.float32) * np.float32([[1500], [8]])
+    x = graph.input("x", example=values)
+    mean = x.mul(x, name="square").mean(dims=[-1], keep=True, name="mean")
+    graph.output(x * mean.add(epsilon).rsqrt(name="inverse"))
+    with vkviz.Session(graph, precision="fp16") as session:
+        trial = session.try_float32(smallest=False)
+    assert trial.scaling.is_enough == is_enough == (trial.scaling.error < 0.01)
+    assert str(trial.scaling.parts[0]) == "For square to inverse, divide x by 16, and multiply inverse by 1/16."
+    assert trial.as_json()["scaling"]["parts"][0]["factors"] == {"inverse": 1 / 16}
 
 
 def test_a_float16_reader_rounds_and_a_dump_keeps_the_nodes(session, tmp_path):
@@ -98,7 +113,7 @@ def test_the_measures_of_an_output():
     assert (lost.largest_error, lost.top_1, lost.snr) == (np.inf, 0, -np.inf)
 
 
-def test_only_equal_warnings_share_a_line():
+def test_equal_warnings_and_many_like_errors_share_a_line():
     def finding(node, message, severity=Severity.WARNING):
         return Finding(Kind.OVERFLOW, severity, node, "add", message)
 
@@ -109,6 +124,8 @@ def test_only_equal_warnings_share_a_line():
     ]
     findings += [finding(node, "It is wrong.", Severity.ERROR) for node in "ab"]
     assert [[each.node for each in group] for group in grouped(findings)] == [["add", "add_2"], ["add_1"], ["a"], ["b"]]
+    many = [finding(node, f"{node} is wrong in 3 places. {more}.", Severity.ERROR) for node, more in ("xa", "yb", "zc")]
+    assert [len(group) for group in grouped([*many, *findings[3:]])] == [3, 1, 1]
 
 
 def test_the_app_carries_the_kept_nodes_to_another_session():

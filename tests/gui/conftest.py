@@ -28,11 +28,16 @@ def bench():
 
 
 @pytest.fixture
-def display(monkeypatch, tmp_path, tmp_path_factory):
+def screen():
+    return "1280x800"
+
+
+@pytest.fixture
+def display(screen, monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))  # a window that is killed leaves its own
     read_end, write_end = os.pipe()
-    arguments = ["Xvfb", "-displayfd", str(write_end), "-screen", "0", "1280x800x24", "-nolisten", "tcp", "-noreset"]
+    arguments = ["Xvfb", "-displayfd", str(write_end), "-screen", "0", f"{screen}x24", "-nolisten", "tcp", "-noreset"]
     with subprocess.Popen(arguments, pass_fds=[write_end], stderr=subprocess.DEVNULL) as server:
         os.close(write_end)
         with os.fdopen(read_end) as announced:
@@ -47,7 +52,7 @@ def shows_typed(content, typed):
 
 
 class Window:
-    def __init__(self, errors, *arguments):
+    def __init__(self, errors, *arguments, draws=False):
         self.errors, self.last_seen = errors, {}
         self._last_press = -math.inf, None  # its time and place
         self._pointer = None
@@ -57,7 +62,7 @@ class Window:
             self._line = ours.makefile("rwb", 0)
             command = [sys.executable, Path(__file__).with_name("observed_app.py"), str(theirs.fileno()), *arguments]
             # Rasterising is nine tenths of a frame, and these tests read no pixels. Compute shaders still run.
-            environment = os.environ | {"LP_NO_RAST": "1"}
+            environment = os.environ | ({} if draws else {"LP_NO_RAST": "1"})
             self.process = subprocess.Popen(
                 command, cwd=errors.parent, stderr=stderr, pass_fds=[theirs.fileno()], env=environment
             )
@@ -193,8 +198,8 @@ class Window:
 def open_app(display, tmp_path):
     windows = []
 
-    def start(*arguments):
-        windows.append(Window(tmp_path / f".stderr{len(windows)}.txt", *arguments))
+    def start(*arguments, draws=False):
+        windows.append(Window(tmp_path / f".stderr{len(windows)}.txt", *arguments, draws=draws))
         windows[-1].settle()
         windows[-1].send("mousemove", 700, 10)  # without a window manager, keys go where the pointer is
         return windows[-1]

@@ -107,7 +107,7 @@ def _print_trial(trial: "Float32Trial") -> None:
     for sentence in trial.sentences:
         print_paragraph(sentence, indent="  ")
     if trial.nodes:
-        print_paragraph(f"The nodes: {', '.join(trial.nodes)}.", indent="  ")
+        print_paragraph(f"In float32: {', '.join(trial.nodes)}.", indent="  ")
     if trial.export_code:
         print(f"\n{trial.export_code}", end="")
 

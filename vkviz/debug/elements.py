@@ -16,7 +16,7 @@ from vkviz.debug.inputs import checked_index
 from vkviz.debug.magnitudes import typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
-from vkviz.debug.values import operands_of
+from vkviz.debug.values import operands_of, rounding_of
 from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.ops.operator import evaluate, listed
@@ -69,9 +69,10 @@ def sources(session: Session, name: str, index: Sequence[int], progress: Progres
         return []
     operands = operands_of(inference, node, session.tensor)
     probe = _probe(session, node, name, element, progress or Progress())
+    jumps = rounding_of(inference, node).jumps
     try:
         found = [
-            Source(operand, *influential(probe, operands, number))
+            Source(operand, *influential(probe, operands, number, jumps=jumps))
             for number, operand in enumerate(node.inputs)
             if operand is not None
         ]

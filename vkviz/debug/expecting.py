@@ -20,8 +20,9 @@ from vkviz.debug.quantisation.codes import has_codes
 from vkviz.debug.quantisation.recognising import loss_against
 from vkviz.debug.session import Session
 from vkviz.debug.values import given_value
+from vkviz_runtime.plan.plan import Precision
 from vkviz_runtime.runner.run import Recording
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor import Array, DType
 
 _TOLERANCE = {FLOAT32: DEFAULT_TOLERANCE, FLOAT16: HALF_TOLERANCE, BFLOAT16: 8e-2}  # of an element and a typical one
 _MOST_NOISE = {FLOAT32: np.inf, FLOAT16: 0.05, BFLOAT16: 0.25}  # of the largest value; a noisier output is lost
@@ -42,7 +43,7 @@ def judge_outputs(
     run = Witness(session.runner, graph, with_draws_of(session.runner, graph, session.plan, {}), {})
     file = Witness.of(session, Recording("the file", by_value, follows_plan=False))
     file = dataclasses.replace(file, plan=run.plan)  # it is held against this run's random numbers
-    own = run.coarsest_type
+    own = _promised_type(session, run)
     coarser, coarsest = (
         (file, file.narrow_type) if file.narrow_type and file.narrow_type.unit >= own.unit else (run, own)
     )
@@ -61,6 +62,13 @@ def judge_outputs(
             doubt = f"; the expected numbers are {coarsest}'s, and may be the ones that are off"
             verdicts[name] = verdicts[name]._replace(complaint=verdicts[name].complaint + doubt)
     return verdicts
+
+
+def _promised_type(session: Session, run: Witness) -> FloatType:
+    """A float16 model is not asked for float32's digits, even if every node of it is kept in float32."""
+    options = session.options
+    is_half = options.precision is Precision.FP16 if options.precision else session.graph.precision is DType.FLOAT16
+    return FLOAT16 if options.float32_nodes and is_half and run.coarsest_type is FLOAT32 else run.coarsest_type
 
 
 def loss_by_quantisation(

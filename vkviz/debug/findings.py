@@ -1,12 +1,15 @@
 """Everything that is wrong with a model is a Finding."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.tensor import Extents
+
+_MANY_ERRORS = 3
 
 
 class Kind(StrEnum):
@@ -93,13 +96,21 @@ def located(finding: Finding, graph: Graph) -> Finding:
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Warnings that differ only in their node and their numbers belong together. Each error stands alone."""
+    """Warnings that differ only in their node and their numbers belong together, as do many errors that begin alike."""
+    keyed = [(_likeness(each), each) for each in findings]
+    counts = Counter(key for key, _ in keyed)
     groups: dict[object, list[Finding]] = {}
-    for number, each in enumerate(findings):
-        wording = re.sub(r"\S*\d\S*", "0", re.sub(rf"\b{re.escape(each.node)}\b", "0", each.message))
-        is_shared = each.severity is Severity.WARNING and each.node
-        groups.setdefault((each.kind, each.op, wording) if is_shared else number, []).append(each)
+    for number, (key, each) in enumerate(keyed):
+        is_shared = each.node and (each.severity is Severity.WARNING or counts[key] >= _MANY_ERRORS)
+        groups.setdefault(key if is_shared else number, []).append(each)
     return list(groups.values())
+
+
+def _likeness(finding: Finding) -> object:
+    """What follows an error's first sentence tells of its own data."""
+    message = finding.message.partition(". ")[0] if finding.severity is Severity.ERROR else finding.message
+    wording = re.sub(r"\S*\d\S*", "0", re.sub(rf"\b{re.escape(finding.node)}\b", "0", message))
+    return finding.severity, finding.kind, finding.op, finding.pattern, wording
 
 
 def in_running_order(findings: Iterable[Finding], graph: Graph) -> list[Finding]:

@@ -2,37 +2,30 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
 
 from vkviz.debug.compare.precision import NOTICEABLE, leeway
-from vkviz.debug.compare.rounding import FLOAT32
 from vkviz.debug.compare.witness import Witness
-from vkviz.debug.expecting import judge_outputs
-from vkviz.debug.magnitudes import deviation, percent
-from vkviz.debug.outputs import reference_outputs
+from vkviz.debug.magnitudes import percent
+from vkviz.debug.outputs import outputs_match, reference_outputs, worst_error
 from vkviz.debug.progress import Progress
+from vkviz.debug.scaling import Scaling, try_scaling
 from vkviz.debug.session import Session
 from vkviz.executorch.advice import keeping_float32
-from vkviz.wording import counted, number
+from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.plan.placement import data_readers
 from vkviz_runtime.tensor import Array
-from vkviz_runtime.tensor.health import LARGEST_HALF
 
 _MOST_RUNS = 300
 _MOSTLY_NEEDED = 100  # a set this small is as the findings gave it, and halving it would only double the runs
 _TRIED_SINGLY = 4  # a part this small is not halved again
-_SURELY_A_MASK = 1e30
 
 Nodes = frozenset[Node]
-
-
-class Scaling(NamedTuple):
-    tensor: str  # the largest among those that are kept
-    peak: float
-    divisor: int  # a power of two, which costs no digits
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,7 @@ class Float32Trial:
     scaling: Scaling | None = None
     export_code: str = ""
     is_on_made_up_inputs: bool = False
+    matched_before: bool = False  # with no node kept, although they were noticeably off
 
     @property
     def headline(self) -> str:
@@ -55,7 +49,8 @@ class Float32Trial:
             return "Float32 does not fix it, even for every node."
         if not self.nodes:
             return "No node needs float32: the outputs match as they are."
-        return f"With {counted(len(self.nodes), 'node')} in float32, the outputs match."
+        how = " more closely" if self.matched_before else ""
+        return f"With {counted(len(self.nodes), 'node')} in float32, the outputs match{how}."
 
     @property
     def sentences(self) -> list[str]:
@@ -70,16 +65,11 @@ class Float32Trial:
             )
         elif self.nodes:
             said.append("Fewer may be enough.")
-        if scaling := self.scaling:
-            peak = f"{scaling.tensor} reaches {number(scaling.peak)}"
-            said.append(
-                f"Or scale the model (not tried): {peak}, and fits float16 if divided by {_power(scaling.divisor)}."
-            )
-        return said
+        return [*said, *self.scaling.sentences] if self.scaling else said
 
     def as_json(self) -> dict[str, Any]:
-        errors = {name: None for name in ("before", "after") if not math.isfinite(getattr(self, name))}
-        return asdict(self) | errors | {"scaling": self.scaling and self.scaling._asdict()}
+        """With null for what is infinite."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
 
 
 def try_float32(
@@ -108,18 +98,27 @@ class _Search:
         self._all = frozenset(node for node in self._graph.nodes if node.outputs and not fixed.issuperset(node.reads))
 
     def trial(self, suspects: Sequence[str], smallest: bool) -> Float32Trial:
-        before = self._error(frozenset())
+        """The outputs must match. Where float32 can do it, they must also come so near that F8 sees no loss."""
+        nothing = Nodes()
+        before, matched = self._error(nothing), self._matches(nothing)
         limit = NOTICEABLE * leeway(Witness.of(self._session).coarsest_type)
-        if self._matches(frozenset(), limit):
+        is_right = matched and before <= limit
+        enough = (
+            None if is_right else next((each for each in self._widening(suspects) if self._will_do(each, limit)), None)
+        )
+        if enough is None and matched:
             return Float32Trial((), before, before, True, False, len(self._errors))
-        enough = next((each for each in self._widening(suspects) if self._matches(each, limit)), None)
+        if enough is None and self._matches(self._all):
+            enough, limit = self._all, self._error(self._all)
         if enough is None:
             return Float32Trial((), before, self._error(self._all), False, False, len(self._errors))
         kept, is_smallest = self._fewest(enough, limit) if smallest else (enough, False)
         nodes = [node for node in self._graph.nodes if node in kept]
         names, code = tuple(node.name for node in nodes), keeping_float32(self._session.model.source, nodes)
         after, runs = self._error(kept), len(self._errors)
-        return Float32Trial(names, before, after, True, is_smallest, runs, self._scaling(kept), code)
+        self._run(kept)
+        scaling = try_scaling(self._session, self._expected)
+        return Float32Trial(names, before, after, True, is_smallest, runs, scaling, code, matched_before=matched)
 
     def _widening(self, suspects: Sequence[str]) -> Iterator[Nodes]:
         named = {self._graph.nodes_by_name.get(name) for name in suspects}
@@ -143,7 +142,7 @@ class _Search:
             kept, earlier = enough, None
             while kept != earlier:
                 kept, earlier = self._without_spare(kept, limit), kept
-            if kept == enough or self._matches(kept, limit):
+            if kept == enough or self._will_do(kept, limit):
                 return kept, len(self._errors) < _MOST_RUNS
             limit = math.nextafter(self._error(kept), -math.inf)
 
@@ -162,23 +161,15 @@ class _Search:
                 parts += [[node] for node in part]
         return kept
 
-    def _matches(self, kept: Nodes, limit: float) -> bool:
-        if not self._error(kept) <= limit:
-            return False
-        outputs = self._run(kept)
-        if kept and Witness.of(self._session).coarsest_type is FLOAT32:
-            return True  # the whole judgement would now ask for float32's digits, which a float16 model never did
-        verdicts = judge_outputs(self._session, outputs, self._expected)
-        return all(each.ok for each in verdicts.values())
+    def _will_do(self, kept: Nodes, limit: float) -> bool:
+        return self._error(kept) <= limit and self._matches(kept)
+
+    def _matches(self, kept: Nodes) -> bool:
+        return outputs_match(self._session, self._run(kept), self._expected)
 
     def _error(self, kept: Nodes) -> float:
         if kept not in self._errors:
-            outputs = self._run(kept)
-            errors = (
-                deviation(got, self._expected[name]).worst if got.shape == self._expected[name].shape else math.inf
-                for name, got in outputs.items()
-            )
-            self._errors[kept] = max(errors, default=0)
+            self._errors[kept] = worst_error(self._run(kept), self._expected)
         return self._errors[kept]
 
     def _run(self, kept: Nodes) -> dict[str, Array]:
@@ -187,16 +178,3 @@ class _Search:
             self._session.reset()
             self._session.keep_in_float32(node.name for node in kept)
         return self._session.outputs()
-
-    def _scaling(self, kept: Nodes) -> Scaling | None:
-        self._run(kept)
-        health = self._session.health()
-        peaks = [(health[name].magnitude, name) for node in kept for name in node.outputs if name in health]
-        if not (too_large := [(peak, name) for peak, name in peaks if LARGEST_HALF < peak < _SURELY_A_MASK]):
-            return None
-        peak, name = max(too_large)
-        return Scaling(name, peak, 2 ** math.ceil(math.log2(peak / LARGEST_HALF)))
-
-
-def _power(of_two: int) -> str:
-    return str(of_two) if of_two <= 4096 else f"2^{of_two.bit_length() - 1}"

@@ -18,6 +18,7 @@ _Change = Callable[[Array], Any]
 _NOISE = 1e-11  # of a float64 reference, relative to its result
 _AFFORDABLE = 2**23  # operands' elements, summed over all the trials of one run of positions
 _SAMPLES = 5
+_MOST_TRIED_SINGLY = 512
 _VAST = 1e30
 
 
@@ -28,13 +29,13 @@ def gap(a: float, b: float) -> float:
     return math.inf if math.isnan(a - b) else abs(a - b)
 
 
-def influential(probe: Probe, operands: Operands, number: int) -> tuple[Array, bool]:
+def influential(probe: Probe, operands: Operands, number: int, *, jumps: bool = False) -> tuple[Array, bool]:
     """The indices of those elements of one operand that matter, and whether samples stood for some of them."""
     if not math.isfinite(probe(operands)):  # a NaN would absorb every change
         operands = [
             None if each is None else np.where(np.isfinite(each), each, each.dtype.type(1)) for each in operands
         ]
-    search = _Search(probe, operands, number)
+    search = (_SearchOfJumps if jumps else _Search)(probe, operands, number)
     return search.indices(), search.is_sampled
 
 
@@ -91,8 +92,7 @@ class _Search:
         """Up and down, as a maximum or a threshold feels only one of them."""
         array = self._array
         if array.dtype.kind == "f":
-            reach = 1 + 2 * float(np.abs(array).max(where=np.isfinite(array), initial=0))
-            for step in (reach, _VAST):
+            for step in (_reach(array), _VAST):
                 yield partial(_shifted, step), partial(_shifted, -step)
             yield _to(math.nan), _to(0)
         elif array.dtype.kind == "b":
@@ -114,10 +114,47 @@ class _Search:
         self._array[place] = change(kept)
         try:
             return self._compute()
-        except RejectedError:  # such as an index beyond its table, which tells nothing of this element
-            return self._result
+        except RejectedError:
+            return self._when_refused(kept)
         finally:
             self._array[place] = kept
+
+    def _when_refused(self, changed: Array) -> float:
+        """Such as for an index beyond its table, which tells nothing of these elements."""
+        return self._result
+
+
+class _SearchOfJumps(_Search):
+    """Where a result jumps, a change of several elements may do nothing although that of one would.
+
+    So it tries changes of every size, and each element of a small operand by itself.
+    """
+
+    def indices(self) -> Array:
+        if not self._array.size or self._array.size > min(self._longest_run, _MOST_TRIED_SINGLY):
+            return super().indices()
+        self._choose_changes()
+        found = [index for index in np.ndindex(self._array.shape) if self._matters(index)]
+        return np.array(found, int).reshape(len(found), self._array.ndim)[:, : len(self._shape)]
+
+    def _choose_changes(self) -> bool:
+        array = self._array
+        if array.dtype.kind == "f":  # without a NaN, which would get past the zero weight of what was not chosen
+            steps = [*(_reach(array) / 2**halvings for halvings in (0, 2, 3, 5)), _VAST]
+            shifts = (partial(_shifted, sign * step) for step in steps for sign in (1, -1))
+            self._changes = [*shifts, partial(np.add, 1), partial(np.add, -1), _to(0)]
+        else:
+            self._changes = [change for pair in self._pairs_of_changes() for change in pair]
+        return self._matters(...)
+
+    def _when_refused(self, changed: Array) -> float:
+        """One bad element must not hide the others, so they all stay suspects."""
+        return self._result if changed.size == 1 else math.inf
+
+
+def _reach(array: Array) -> float:
+    """A step that takes any element past all the others."""
+    return 1 + 2 * float(np.abs(array).max(where=np.isfinite(array), initial=0))
 
 
 def _shifted(step: float, values: Array) -> Array:

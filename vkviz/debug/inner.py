@@ -1,17 +1,22 @@
 """The tensors inside a fused node, such as the attention matrix. They are the results of its recipe's steps."""
 
-import re
-from collections.abc import Callable
+import string
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from vkviz.debug.session import Session
 from vkviz.debug.values import operands_of
 from vkviz_runtime.names import Derived
-from vkviz_runtime.ops.composite import Composite
+from vkviz_runtime.ops.composite import Composite, TakeStep
 from vkviz_runtime.ops.operator import Operator, evaluate
 from vkviz_runtime.plan.plan import Plan
-from vkviz_runtime.tensor import Array, TensorSpec
+from vkviz_runtime.tensor import Array, Shape, TensorSpec
 from vkviz_runtime.trace.trace import Role
+
+_Sort = tuple[str, Shape]  # a step's operator, and the shape of its result
 
 
 def inner_names(plan: Plan, node: str) -> list[Derived]:
@@ -32,27 +37,37 @@ def held_inner_names(session: Session) -> list[Derived]:
     return [name for name in names if session.is_written(name) and session.runner.holds(name)]
 
 
-def inner_reference(plan: Plan, name: Derived, value: Callable[[str], Array]) -> Array | None:
-    """From the node's operands, which `value` gives. None unless it is plain which step of the recipe it is."""
-    inference, values = plan.inference, plan.trace.values
-    if not isinstance(operator := inference.operators.get(name.source), Composite):
-        return None
-    shape = values[name].tensor.shape
-    steps: list[Array] = []
+def inner_references(
+    plan: Plan, node: str, operands: Sequence[Array | None], compute: TakeStep = evaluate
+) -> dict[Derived, Array]:
+    """Of those for which it is plain which step of the recipe they are. `compute` takes a step that is not fused."""
+    if not isinstance(operator := plan.inference.operators.get(node), Composite):
+        return {}
+    names, steps = defaultdict[_Sort, list[Derived]](list), defaultdict[_Sort, list[Array]](list)
+    for name, value in plan.trace.values.items():
+        if isinstance(name, Derived) and name.source == node:
+            names[name.label.rstrip(string.digits), value.tensor.shape].append(name)
 
-    def is_step(kind: str, each: str) -> bool:
-        if not isinstance(each, Derived) or each.source != name.source or values[each].tensor.shape != shape:
-            return False
-        return bool(re.fullmatch(rf"{re.escape(kind)}\d*", each.label))
-
-    def take_step(step: Operator, operands: list[Any], specs: list[TensorSpec]) -> list[Array]:
-        results = step.follow(take_step, *operands) if isinstance(step, Composite) else evaluate(step, operands, specs)
-        steps.extend(each for each in results if each.shape == shape and is_step(step.kind, name))
+    def take_step(step: Operator, inputs: list[Any], specs: list[TensorSpec]) -> list[Array]:
+        results = step.follow(take_step, *inputs) if isinstance(step, Composite) else compute(step, inputs, specs)
+        for each in results:
+            if (sort := (step.kind.rstrip(string.digits), each.shape)) in names:
+                steps[sort].append(each)
         return results
 
-    node = inference.graph.nodes_by_name[name.source]
-    results = operator.follow(take_step, *operands_of(inference, node, value))
-    alike = [each for each in values if is_step(name.label.rstrip("0123456789"), each)]
-    if len(steps) > len(alike):  # the last step may have written the node's own result
-        steps = [each for each in steps if not any(each is result for result in results)]
-    return steps[alike.index(name)] if name in alike and len(steps) == len(alike) else None
+    with np.errstate(all="ignore"):
+        results = operator.follow(take_step, *operands)
+    found: dict[Derived, Array] = {}
+    for sort, arrays in steps.items():
+        if len(arrays) > len(names[sort]):  # the last step may have written the node's own result
+            arrays = [each for each in arrays if not any(each is result for result in results)]
+        if len(arrays) == len(names[sort]):
+            found.update(zip(names[sort], arrays, strict=True))
+    return found
+
+
+def inner_reference(plan: Plan, name: Derived, value: Callable[[str], Array]) -> Array | None:
+    """From the node's operands, which `value` gives."""
+    if not (node := plan.inference.graph.nodes_by_name.get(name.source)):
+        return None
+    return inner_references(plan, node.name, operands_of(plan.inference, node, value)).get(name)

@@ -10,6 +10,7 @@ import numpy as np
 from vkviz.debug.agreement import Agreement, is_same
 from vkviz.debug.compare.baselines import LiveBaseline
 from vkviz.debug.expecting import judge_outputs
+from vkviz.debug.magnitudes import deviation
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Verdict
@@ -61,6 +62,18 @@ def match_outputs(session: Session, expected: Mapping[str, Array], progress: Pro
         OutputMatch(name, verdicts.get(name), closeness(got, expected[name]) if name in expected else None)
         for name, got in outputs.items()
     ]
+
+
+def outputs_match(session: Session, outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> bool:
+    """By the rule of `match_outputs`."""
+    judged = judge_outputs(session, outputs, expected)
+    return all(OutputMatch(name, judged.get(name), None).verdict is Verdict.CLEAN for name in outputs)
+
+
+def worst_error(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
+    """As a share of that output: its root mean square or its peak, whichever is more."""
+    pairs = ((got, expected[name]) for name, got in outputs.items())
+    return max((deviation(a, b).worst if a.shape == b.shape else math.inf for a, b in pairs), default=0)
 
 
 def closeness(got: Array, expected: Array) -> Closeness | None:

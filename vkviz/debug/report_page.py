@@ -44,6 +44,7 @@ _NODES_AROUND = 3  # steps upstream and downstream
 _MOST_NODES = 24
 _MOST_CELLS = 256  # along a side
 _COLOURS = "Orange is positive and blue negative, by the cube root. Pink is NaN or Inf."
+_NOT_FINITE = 255, 60, 255
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em;
@@ -51,9 +52,11 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; 
 h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.6em } summary { font-weight: 600; cursor: pointer }
 details { border-left: 3px solid; padding-left: 1em; margin: 1em 0 } details p { color: #dee2e8; margin: .3em 0 }
 .faulty, .error { color: #ff7a59 } .incomplete, .warning { color: #f0be3c } .clean { color: #00be91 }
-figure { display: inline-block; vertical-align: top; margin: .5em 1em .5em 0; max-width: 100% }
-figcaption { color: #9ea6b2; font-size: .85em } img { max-width: 100% }
-.tensor { width: 18em } .tensor img { width: 18em; height: 9em; image-rendering: pixelated }
+details p.place { color: #9ea6b2; font: .85em ui-monospace, monospace; margin: .1em 0 }
+.pictures { display: flex; flex-wrap: wrap; gap: 1.5em; margin: .8em 0 } .pictures > div { flex: 1 1 22em }
+figure { margin: 0 0 .6em; max-width: 100% } img { display: block; max-width: 100%; max-height: 30em }
+figcaption, details p.key { color: #9ea6b2; font-size: .85em }
+.tensor img { width: 100%; height: 7em; image-rendering: pixelated }
 pre { background: #131519; padding: 1em; overflow-x: auto }
 """
 
@@ -83,20 +86,22 @@ def save_page(
     page = Element("html", lang="en")
     head, body = SubElement(page, "head"), SubElement(page, "body")
     SubElement(head, "meta", charset="utf-8")
+    SubElement(head, "meta", name="viewport", content="width=device-width")
     SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
     _add(head, "title", f"vkviz: {model}")
     _add(head, "style", _STYLE)
     _add(body, "h1", report.headline, report.verdict)
     errors = len(errors_in(report))
     _add(body, "p", f"{model}: {counted(errors, 'error')} and {counted(len(report) - errors, 'warning')}, by vkviz.")
+    _add_list(body, "Not judged", report.unjudged)
     with closing(LiveBaseline()) as reference:
         pictures = _Pictures(session, runs, partial(reference.tensor, session))
         _add_findings(body, sorted(report, key=lambda each: each.severity is Severity.WARNING), pictures)
     if trial:
-        _add_list(body, trial.headline, [*trial.sentences, *filter(None, [", ".join(trial.nodes)])])
+        nodes = [f"In float32: {', '.join(trial.nodes)}."] if trial.nodes else []
+        _add_list(body, trial.headline, [*trial.sentences, *nodes])
         if trial.export_code:
             _add(body, "pre", trial.export_code)
-    _add_list(body, "Not judged", report.unjudged)
     if comparison.predicted:
         _add(body, "h2", "Predicted from the file alone, for ExecuTorch's own runtime")
         _add_findings(body, comparison.predicted, None)
@@ -123,13 +128,19 @@ def _add_findings(body: Element, findings: Iterable[Finding], pictures: "_Pictur
     for count, (first, *others) in enumerate(grouped(findings)):
         entry = _add(body, "details", style=first.severity)
         _add(entry, "summary", first.heading + (f", and {len(others):,} like it" if others else ""))
-        for paragraph in first.paragraphs:
-            _add(entry, "p", paragraph)
-        for other in others:
-            _add(entry, "p", f"{other.node}: {other.message}")
-        if pictures and count < _MOST_PICTURED:
+        _add_paragraphs(entry, first)
+        if count < _MOST_PICTURED:
             entry.set("open", "")
-            pictures.add(entry, first)
+        if pictures and count < _MOST_PICTURED:
+            pictures.add(_add(entry, "div", style="pictures"), first)
+        for other in others:
+            _add(like := _add(entry, "details"), "summary", " in ".join(filter(None, (other.node, other.module))))
+            _add_paragraphs(like, other)
+
+
+def _add_paragraphs(entry: Element, finding: Finding) -> None:
+    for paragraph in finding.paragraphs:
+        _add(entry, "p", paragraph, "place" if paragraph.startswith(("Module: ", "Source: ")) else "")
 
 
 def _add_figure(parent: Element, content: bytes, media: str, caption: str, style: str = "") -> None:
@@ -159,7 +170,7 @@ class _Pictures:
         leading = (element if element and len(element) == right.ndim else (0,) * right.ndim)[:-2]
         expected = np.atleast_2d(np.asarray(right[leading], np.float64))
         which = f"{name}[{', '.join([*map(str, leading), '…'])}]" if leading else name
-        _add(row, "p", f"{which}, {sizes(expected.shape)}. {_COLOURS}")
+        _add(row, "p", f"{which}, {sizes(expected.shape)}. {_COLOURS}", "key")
         _add_slice(row, expected, "The reference")
         for title, tensors in self._runs.items():
             if (array := tensors(name)) is not None and array.shape == right.shape:
@@ -209,6 +220,6 @@ def _add_slice(row: Element, values: Array, title: str, scale: float = 0) -> Non
         shares = np.where(high >= -low, high, low)
     places = np.linspace(-1, 1, len(palette.DIVERGING))
     pixels = np.stack([np.interp(shares, places, each) for each in zip(*palette.DIVERGING, strict=True)], -1)
-    pixels[~np.isfinite(shares)] = palette.CONSUMER
+    pixels[~np.isfinite(shares)] = _NOT_FINITE
     Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "PNG")
     _add_figure(row, content.getvalue(), "png", f"{title}, up to ±{number(peak)}", "tensor")

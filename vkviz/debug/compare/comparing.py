@@ -11,6 +11,7 @@ from vkviz.debug.compare.baselines import REFERENCE, Baseline, ModelBaseline, op
 from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
+from vkviz.debug.compare.inside import judge_inside
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
@@ -18,11 +19,13 @@ from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
+from vkviz.debug.inner import held_inner_names
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
+from vkviz.debug.values import given_value
 from vkviz.debug.verdict import Report
 from vkviz.wording import counted, listing
 from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
@@ -84,6 +87,10 @@ def judge_so_far(session: Session, other: Baseline | None, progress: Progress, s
     if theirs and own.run.is_reference:  # the judge need not be judged
         del witnesses[0]
     comparison = walk(session, witnesses, progress, slack)
+    held, given = set(held_inner_names(session)), partial(given_value, session)
+    judge_inside(comparison.findings, own, lambda name: session.tensor(name) if name in held else None, given, progress)
+    if other and theirs:
+        judge_inside(comparison.findings, theirs, partial(other.tensor, session), given, progress)
     if own.run.replay is None:
         return comparison
     uploads = list(damaged_uploads(own))

@@ -45,7 +45,7 @@ class Simulation(ABC):
         if (coding := operator.coding(*operands)) and (coding.results or coding.rounded_inside(operands)):
             return self._requantised(arithmetic, operator, operands, specs)
         if isinstance(operator, Composite):
-            return operator.follow(partial(self._take_step, arithmetic), *operands)
+            return operator.follow(partial(self.take_step, arithmetic), *operands)
         rounding = operator.round_off(*(None if each is None else TensorSpec.of(each) for each in operands))
         results = evaluate(operator, self._operands(rounding, arithmetic, operands), specs)
         return [
@@ -72,7 +72,7 @@ class Simulation(ABC):
             results[at] = self._scaled(results[at], quantisation, computed)
         return [widened(each, spec) for each, spec in zip(coding.coded_results(results), specs, strict=True)]
 
-    def _take_step(
+    def take_step(
         self, arithmetic: Arithmetic, step: Operator, operands: list[Any], specs: list[TensorSpec]
     ) -> list[Array]:
         stored = arithmetic.stored if arithmetic.is_foreign else FLOAT32

@@ -105,6 +105,7 @@ class FindingList:
             with dpg.group(horizontal=True):
                 add_link(printable(other.node), partial(self._faults.go_to, other))
                 dpg.add_text(self._fitted(other.module or other.message, other.node), color=self._ink(palette.DIM))
+                with_tip(dpg.last_item(), printable(str(other)))
 
     def _add_sentences(self, tag: str, title: str, sentences: list[str], ink: palette.Colour, opens: bool) -> None:
         with self._line(tag, opens) as is_open:

@@ -24,7 +24,7 @@ from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.commands import MenuCommand
 from vkviz.gui.widgets.controls import Switch, fitted, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
-from vkviz.gui.widgets.prose import add_link, add_prose
+from vkviz.gui.widgets.prose import add_prose
 from vkviz.wording import counted, printable
 
 _PAGES = {
@@ -52,7 +52,7 @@ class FindingsPanel:
         with docking.panel("Findings", scrolls=False), dpg.group() as group:
             dpg.add_group(tag="findings.verdict", horizontal=True)
             with dpg.group(horizontal=True):
-                add_link("▼", self._fold, "findings.fold")
+                dpg.add_button(label="▾", tag="findings.fold", callback=self._fold)
                 with_tip("findings.fold", "Fold this panel to one line, and give the view its room")
                 self._switch = Switch("findings.page", _PAGES, self._scroll_up)
                 dpg.add_group(tag="findings.actions", horizontal=True)
@@ -166,7 +166,7 @@ class FindingsPanel:
                 _add_button("Find the fewest", partial(fixing.try_float32, smallest=True), "fix.fewest", tip)
             if trial.export_code:
                 _add_button("Copy export code", partial(self._copy, trial.export_code), "fix.copy", "For ExecuTorch")
-        for text in (*remarks, f"The nodes: {', '.join(trial.nodes)}."):
+        for text in (*remarks, f"In float32: {', '.join(trial.nodes)}."):
             add_prose(text, room, palette.DIM, snapshot.outline.nodes if snapshot else (), self._faults.show_node)
         if trial.export_code:
             dpg.bind_item_font(dpg.add_text(printable(trial.export_code), wrap=0), theme.MONO)

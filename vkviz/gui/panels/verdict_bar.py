@@ -8,7 +8,6 @@ import dearpygui.dearpygui as dpg
 from vkviz.drawing import palette
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import fitted, with_tip
-from vkviz.gui.widgets.prose import add_link
 
 _ROOM_FOR_BUTTONS = 240
 
@@ -16,7 +15,7 @@ _ROOM_FOR_BUTTONS = 240
 class VerdictBar:
     def __init__(self, pages: Mapping[str, str], unfold: Callable[[str], None]) -> None:
         with docking.panel("Verdict", scrolls=False) as window, dpg.group(horizontal=True) as row:
-            add_link("▲", partial(unfold, next(iter(pages))), "verdict.unfold")
+            dpg.add_button(label="▴", tag="verdict.unfold", callback=partial(unfold, next(iter(pages))))
             with_tip("verdict.unfold", "Show the findings")
             for page, tip in pages.items():
                 with_tip(dpg.add_button(label=page, tag=f"verdict.{page.lower()}", callback=partial(unfold, page)), tip)

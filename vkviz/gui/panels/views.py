@@ -43,8 +43,8 @@ _OF_A_MODEL = {
     "Errors": "Errors are against its reference.",
     "Changes": "It sets two models side by side.",
 }
-_ROOM_FOR_THE_PIN = 36
-_WIDTH_FOR_ROOMY_TABS, _WIDTH_FOR_ONE_LINE = 552, 1000
+_ROOM_FOR_THE_PIN = 34
+_WIDTH_FOR_ROOMY_TABS, _WIDTH_FOR_ONE_LINE = 548, 1000
 
 
 class ViewsPanel:

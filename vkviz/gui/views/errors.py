@@ -94,7 +94,7 @@ class _KernelErrors:
         set_line(f"{self._tag}.caution", _caution(judgement, state) if judgement else "")
         if canvas.needs_redraw(judgement, state.selection.node):
             kept = judgement.comparison.must_stay_float32 if judgement else ()
-            set_line(f"{self._tag}.float32", f"These must stay float32: {', '.join(kept[:12])}" if kept else "")
+            set_line(f"{self._tag}.float32", f"These must stay float32: {wording.listing(kept)}" if kept else "")
             if judgement and canvas.size[1] > 4 * (_TITLE + _LEGEND):
                 self._draw(judgement, state.selection.node)
             elif not judgement:

@@ -16,7 +16,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.canvas import Canvas
 from vkviz.gui.widgets.controls import add_line, set_line, wrapped
 
-_LEFT, _CURVE_TOP, _LANES_TOP, _LEGEND = 116, 56, 170, 24
+_LEFT, _CURVE_TOP, _LANES_TOP, _LEGEND = 96, 56, 170, 24
 _LANE_HEIGHTS = 18, 90  # the least, and the most on top of it
 _MOST_BARS = 2500
 _MOST_NAMED = 3

@@ -18,7 +18,6 @@ _TABLE_CELL = np.array([78.0, 22.0])
 _NUMBERED_CELL = np.array([46.0, 15.0])
 _LARGEST_CELL = 72.0
 _LEGEND_HEIGHT, _KEY_HEIGHT = 22, 14
-_LEAST_TILE = 16  # pixels, for a number on a ruler
 _MOST_LIT = 2**14
 _MOST_OUTLINES = 256
 _MOST_TITLED = 200
@@ -230,7 +229,7 @@ class SheetCanvas:
         """Round positions within each tile, counted in `unit` cells, and where on the canvas each is. Axis 0 is x."""
         pitch, size, cell = sheet.pitch[1 - axis], sheet.tile_size[1 - axis], self._cell[axis]
         low, marks = self._origin[axis], list[tuple[int, float]]()
-        if sheet.tiles > 1 and size * cell < _LEAST_TILE:
+        if sheet.tiles > 1 and size * cell < 2 * spacing:  # a row of lone zeros would say nothing
             return marks
         for tile in range(cells[0] // pitch, cells[-1] // pitch + 1):
             start = tile * pitch + (sheet.gap[0] if axis else 0)

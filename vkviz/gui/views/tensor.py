@@ -85,7 +85,6 @@ class TensorTab:
         with dpg.group(tag=f"{tag}.controls") as controls:
             self._add_controls()
         dpg.bind_item_theme(controls, theme.DENSE)
-        add_line(f"{tag}.oddities", palette.FAULT)
         add_line(f"{tag}.quantisation")
         self.slice = SheetCanvas(f"{tag}.canvas", window, controller.state)
         with dpg.group(horizontal=True):
@@ -114,6 +113,7 @@ class TensorTab:
             with dpg.group(horizontal=True, tag=f"{tag}.boxes"):
                 with_tip(dpg.add_checkbox(tag=f"{tag}.difference"), "The Compare menu chooses the other Run.")
                 with_tip(dpg.add_checkbox(label="real", tag=f"{tag}.real"), "What the codes stand for.")
+            dpg.add_text(tag=f"{tag}.oddities", color=palette.FAULT, show=False)
             self._slicing.add_sliders()
 
     def _add_jumps(self) -> None:
@@ -190,6 +190,8 @@ class TensorTab:
         if self._edits:
             self._edits.update()
         width -= dpg.get_item_rect_size(f"{tag}.boxes")[0] + theme.px(_MARGIN) if has_boxes else 0
+        if dpg.is_item_shown(f"{tag}.oddities"):
+            width -= dpg.get_item_rect_size(f"{tag}.oddities")[0] + theme.px(_MARGIN)
         return self._slicing.show(width, is_grid=self._mode.chosen == "Grid", is_image=self._mode.chosen == "RGB")
 
     def _spread_of(self, view: TensorView, array: Array) -> Spread | None:

@@ -1,0 +1,96 @@
+"""Judge the tensors inside fused nodes, such as the attention matrix, on the operands that each node had."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from vkviz.debug.compare.explaining import spelled
+from vkviz.debug.compare.rounding import FLOAT32
+from vkviz.debug.compare.simulation import RandomRounding
+from vkviz.debug.compare.witness import Witness
+from vkviz.debug.findings import Finding, Kind, Severity
+from vkviz.debug.inner import inner_names, inner_references
+from vkviz.debug.magnitudes import deviation, largest_size, masks_in, percent
+from vkviz.debug.progress import Progress
+from vkviz.debug.values import operands_of, rounding_of
+from vkviz.debug.verdict import Report
+from vkviz.wording import counted
+from vkviz_runtime.errors import RejectedError
+from vkviz_runtime.graph import Node
+from vkviz_runtime.names import Derived
+from vkviz_runtime.tensor import Array
+
+Inner = Callable[[Derived], Array | None]
+
+_TRIALS, _MARGIN = 4, 8  # a step may be so many times as far off as the worst simulated rounding
+
+
+def judge_inside(
+    report: Report, witness: Witness, inner: Inner, given: Callable[[str], Array], progress: Progress
+) -> None:
+    """A node that the report blames gains its first wrong step. Where the result is right, that step is a warning."""
+    judged, plan = 0, witness.plan
+    for node in witness.graph.nodes:
+        if not (names := inner_names(plan, node.name)) or rounding_of(plan.inference, node).jumps:
+            continue  # past a jump, honest runs part ways
+        progress.reach(progress.share or 0)
+        held = {name: array for name in names if (array := inner(name)) is not None and array.dtype.kind == "f"}
+        if not held or not (operands := _operands(witness, node, given)):
+            continue
+        try:
+            expected = inner_references(plan, node.name, operands)
+            held = {name: got for name, got in held.items() if name in expected and got.shape == expected[name].shape}
+            wrong = next(
+                (name for name in held if _is_wrong(witness, name, held[name], expected[name], operands)), None
+            )
+        except RejectedError:  # the node's own finding says so
+            continue
+        judged += len(held)
+        if wrong:
+            _report(report, witness, node, wrong, held[wrong], expected[wrong])
+    if judged:
+        report.coverage.append(f"Judged {counted(judged, 'tensor')} inside fused nodes in {witness.run.title}.")
+
+
+def _operands(witness: Witness, node: Node, given: Callable[[str], Array]) -> list[Array | None]:
+    """Empty if the run does not show them all, or they hold a NaN or an overflow, which leaves the steps open."""
+    inference, edits = witness.plan.inference, witness.plan.options.edits
+    arrays: dict[str, Array] = {}
+    for name in filter(None, node.inputs):
+        if name in witness.tensors:
+            arrays[name] = witness.tensors[name]
+        elif name in inference.given:
+            arrays[name] = witness.as_uploaded(name, edits[name] if name in edits else given(name))
+        if name not in arrays or arrays[name].shape != inference.specs[name].shape or not (arrays[name] < np.inf).all():
+            return []
+    return operands_of(inference, node, arrays.__getitem__)
+
+
+def _is_wrong(witness: Witness, name: Derived, got: Array, expected: Array, operands: list[Array | None]) -> bool:
+    off = deviation(got, expected).worst
+    if off <= FLOAT32.least_fault or largest_size(expected) * FLOAT32.unit < FLOAT32.smallest_normal:
+        return False
+    arithmetic = witness.arithmetic(witness.graph.nodes_by_name[name.source])
+    simulations = (RandomRounding(seed // 2, 1 if seed % 2 else -1) for seed in range(_TRIALS))
+    trials = (
+        inner_references(witness.plan, name.source, operands, partial(each.take_step, arithmetic))
+        for each in simulations
+    )
+    return all(off > _MARGIN * deviation(trial[name], expected).worst for trial in trials)
+
+
+def _report(report: Report, witness: Witness, node: Node, name: Derived, got: Array, expected: Array) -> None:
+    with np.errstate(invalid="ignore"):
+        differences = np.where(masks_in(expected) & masks_in(got), 0, np.abs(got - expected))
+    at = tuple(map(int, np.unravel_index(differences.argmax(), differences.shape)))
+    off = f"off by {percent(deviation(got, expected).worst)}"
+    example = f"at {list(at)} it is {spelled(got[at])} and should be {spelled(expected[at])}"
+    for number, finding in enumerate(report):
+        if finding.node == node.name and finding.severity is Severity.ERROR:
+            step = f"Inside it, the first wrong step in {witness.run.title} is {name}, {off}: {example}."
+            report[number] = dataclasses.replace(finding, message=f"{finding.message} {step}")
+            return
+    message = f"In {witness.run.title}, {name} is {off}: {example}. No error shows in the node's result."
+    report.append(Finding(Kind.WRONG_VALUES, Severity.WARNING, node.name, node.op, message, "", name, at))

@@ -12,8 +12,9 @@ from support import CORPUS, DATA, normal
 from vkviz.cli.commands import execute
 from vkviz.debug.diff import diff
 from vkviz.formats.graph_json import save_graph
-from vkviz_runtime.graph import Node, Weight
+from vkviz_runtime.graph import Format, Node, Weight
 from vkviz_runtime.graph.graph import with_refs
+from vkviz_runtime.tensor import DType
 
 MODELS = ["bert/model.pte", "llama/model.pt2", "resnet/model.onnx", "llama_kv_cache/model.pte"]
 
@@ -87,6 +88,40 @@ def rewire(graph, chance):
     return with_node(graph, node, replace(node, inputs=node.inputs[:1] * 2)), ("changed", node.name, node.name)
 
 
+def swap_two_weights(graph, chance):
+    matrices = [name for name in graph.consumers if name in graph.constants and graph.constants[name].spec.rank > 1]
+    pairs = [(a, b) for a in matrices for b in matrices if a < b and graph.constants[a].spec == graph.constants[b].spec]
+    a, b = chance.choice(pairs)
+    return replace(graph, constants={**graph.constants, a: graph.constants[b], b: graph.constants[a]}), {a, b}
+
+
+def insert_before_a_replaced_operator(graph, chance):
+    node = chance.choice(sums(graph))
+    new = Node("new", "abs", "abs", node.inputs[:1], ("new",))
+    replaced = replace(node, kind="sub", op="sub", inputs=("new", node.inputs[1]))
+    return with_node(graph, node, new, replaced), {node.name, None}
+
+
+def surround_a_changed_node(graph, chance):
+    node = chance.choice(sums(graph))
+    first = Node("first", "abs", "abs", node.inputs[:1], ("first",))
+    changed = replace(node, name="mid", attributes={"alpha": 2}, inputs=("first", node.inputs[1]), outputs=("mid",))
+    last = Node(node.name, "neg", "neg", ("mid",), node.outputs)
+    formats = {**graph.formats, "mid": graph.formats.get(node.name, Format())}
+    return replace(with_node(graph, node, first, changed, last), formats=formats), {node.name, None}
+
+
+@pytest.mark.parametrize("edit", [swap_two_weights, insert_before_a_replaced_operator, surround_a_changed_node])
+@pytest.mark.parametrize("model", MODELS)
+def test_edits_that_lie_together_name_only_what_they_touched(model, edit, request):
+    graph = vkviz.load(CORPUS / model)
+    for seed in range(20 if request.config.getoption("everything") else 1):
+        edited, touched = edit(graph, random.Random(seed))
+        changes = diff(graph, renamed(edited, seed)[0]).changes
+        assert {each.before for each in changes} == touched
+        assert "removed" not in {each.kind for each in changes}
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_names_do_not_matter(model):
     graph = vkviz.load(CORPUS / model)
@@ -124,6 +159,51 @@ def test_a_layer_that_is_put_between_its_likes():
     assert {(each.kind, each.after) for each in found.changes} == {
         ("added", name) for name in ("matmul_1", "relu_1", "add_1")
     }
+
+
+def test_a_changed_tail_behind_an_inserted_node():
+    old, new = vkviz.Graph(), vkviz.Graph()
+    old.output(old.input("x", (4,)).exp().sin().tanh())
+    new.output(new.input("x", (4,)).exp().relu().cos().sigmoid())
+    changes = [(each.kind, each.before, each.after) for each in diff(old.built(), new.built()).changes]
+    assert changes == [("added", None, "relu_0"), ("changed", "sin_0", "cos_0"), ("changed", "tanh_0", "sigmoid_0")]
+
+
+@pytest.mark.parametrize(
+    ("narrow", "kind", "words"),
+    [
+        ([0.1, -65504, 0], "precision", "1 element clamped to ±65504"),
+        ([0.1, -1e4, 1e-7], "weight", "1 element clamped to ±10000"),
+        ([0.1, -np.inf, 0], "weight", "makes 1 element infinite"),
+        ([0.2, -65504, 0], "weight", "elements differ"),
+        ([0.1, -3, 0], "weight", "elements differ"),
+    ],
+)
+def test_a_conversion_to_float16_is_told_from_an_edit(narrow, kind, words):
+    def holding(weight):
+        graph = vkviz.Graph()
+        graph.output(graph.constant(weight, name="w").neg())
+        return graph.built()
+
+    found = diff(holding(np.array([0.1, -1e30, 1e-12], np.float32)), holding(np.array(narrow, np.float16)))
+    assert [each.kind for each in found.changes if each.before == "w" and words in each.detail] == [kind]
+
+
+def test_what_only_the_files_choices_say_is_a_change_too():
+    graph = stack([1])
+    (port,), node = graph.outputs, graph.nodes[0]
+    for edited, kind in (
+        (replace(graph, outputs=(port._replace(dtype=DType.FLOAT16),)), "output"),
+        (with_node(graph, node, replace(node, keeps_float32=True)), "precision"),
+    ):
+        assert [each.kind for each in diff(graph, edited).changes] == [kind]
+
+
+def test_an_edit_that_makes_a_node_invalid_does_not_show_in_those_behind_it():
+    graph = vkviz.load(CORPUS / "vit/model.pt2")
+    node = next(node for node in graph.nodes if node.kind == "layer_norm")
+    edited = with_node(graph, node, replace(node, attributes={**node.attributes, "shape": (999,)}))
+    assert [each.before for each in diff(graph, edited).changes] == [node.name]
 
 
 def test_a_change_inside_a_loop():

@@ -1,13 +1,12 @@
 """`compare`."""
 
-import math
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.printing import json_number, print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
     FailOn,
@@ -85,7 +84,7 @@ def compare(
 
 def _report_json(device: str, comparison: "Comparison", trial: "Float32Trial | None") -> None:
     errors = [
-        {"node": node} | {name: value if math.isfinite(value) else None for name, value in each._asdict().items()}
+        {"node": node} | {name: json_number(value) for name, value in each._asdict().items()}
         for node, each in comparison.errors.items()
     ]
     print_json(

@@ -1,6 +1,5 @@
 """`diff`."""
 
-import math
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vkviz.cli.options import FILE_HELP, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_table
+from vkviz.cli.printing import json_number, print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FAULTY, INCOMPLETE, print_paragraph
 from vkviz.wording import counted, duration
@@ -17,6 +16,7 @@ from vkviz_runtime.errors import InputError, SetupError
 if TYPE_CHECKING:
     from vkviz.debug.diff import Change, Diff, Divergence
     from vkviz.debug.profiling.two_models import NodeTimes
+    from vkviz_runtime.graph import Graph
 
 _MOST_ALIKE = 3  # more changes that read the same share a line
 _MOST_TIMES = 8
@@ -38,16 +38,15 @@ def _diff(
     """
     from vkviz.debug.diff import diff, divergence, share_inputs, with_other_methods
     from vkviz.debug.profiling.two_models import node_times
-    from vkviz.formats.loading import load
 
-    old, new = load(before, options.method), load(after, options.method)
+    old, new = options.load(before), options.load(after)
     found, values, timed = diff(old, new), None, None
     found = found if options.method else with_other_methods(found, old, new)
     not_run = ""
     if times or (runs and (found.changes or found.uncompared)):
         try:
             with showing_progress() as progress, ExitStack() as sessions:
-                first, second = (sessions.enter_context(options.open(each, live=True)) for each in (before, after))
+                first, second = (sessions.enter_context(options.open(each, live=True)) for each in (old, new))
                 options.go_to_last_call(first)
                 share_inputs(first, second)
                 progress.begin("Running both")
@@ -60,7 +59,7 @@ def _diff(
     if as_json:
         print_json({**_as_json(found, values, timed), "uncompared": found.uncompared, "not_run": not_run or None})
     else:
-        _print_changes(found)
+        _print_changes(found, old, new)
         _print_runs(values, timed, not_run)
         for sentence in found.uncompared:
             print_paragraph(f"Not compared: {sentence}")
@@ -75,7 +74,7 @@ diff = with_session_options(_diff, without=("source", "shader", "bind", "timeout
 
 def _as_json(found: "Diff", values: "Divergence | None", timed: "list[NodeTimes] | None") -> dict[str, Any]:
     def shares(deviations: dict[str, Any]) -> dict[str, float | None]:
-        return {name: off.worst if math.isfinite(off.worst) else None for name, off in deviations.items()}
+        return {name: json_number(off.worst) for name, off in deviations.items()}
 
     return {
         "changes": [each._asdict() for each in found.changes],
@@ -85,14 +84,18 @@ def _as_json(found: "Diff", values: "Divergence | None", timed: "list[NodeTimes]
     }
 
 
-def _print_changes(found: "Diff") -> None:
+def _print_changes(found: "Diff", old: "Graph", new: "Graph") -> None:
+    def module_of(change: "Change") -> str:
+        nodes = old.nodes_by_name.get(change.before or ""), new.nodes_by_name.get(change.after or "")
+        return next((f" (in {node.module})" for node in nodes if node and node.module), "")
+
     alike: defaultdict[tuple[str, str], list[Change]] = defaultdict(list)
     for change in found.changes:
         alike[change.kind, change.detail].append(change)
     rows = []
     for (kind, detail), changes in alike.items():
         if len(changes) <= _MOST_ALIKE:
-            rows += [[kind, each.before or "", each.after or "", detail] for each in changes]
+            rows += [[kind, each.before or "", each.after or "", detail + module_of(each)] for each in changes]
         else:
             first, more = changes[0], f" and {len(changes) - 1:,} more"
             rows.append([kind, *(name + more if name else "" for name in (first.before, first.after)), detail])

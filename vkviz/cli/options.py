@@ -90,12 +90,12 @@ class SessionOptions:
         graph = with_source(graph, load(self.source)) if self.source else graph
         return with_shader_options(graph, self.shader or (), self.bind or ()) if self.shader or self.bind else graph
 
-    def open(self, file: str, *, default_device: str | None = None, live: bool = False) -> "Session":
+    def open(self, file: "str | Graph", *, default_device: str | None = None, live: bool = False) -> "Session":
         """A dump shows its own tensors, unless `live` or an option asks for a new run."""
         from vkviz.debug.session import Session
         from vkviz.formats.dumps import recording_of
 
-        graph, settings = self.load(file), self.settings()
+        graph, settings = self.load(file) if isinstance(file, str) else file, self.settings()
         live = live or self.sets_inputs or any((self.precision, self.storage, self.packing, self.seed))
         if live or not recording_of(graph):
             settings["device"] = self.device or default_device

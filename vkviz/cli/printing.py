@@ -1,6 +1,7 @@
 """What commands print: tables and notes for people, JSON for programs."""
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +9,11 @@ from typing import Any
 
 def print_json(report: dict[str, Any]) -> None:
     print(json.dumps(report, allow_nan=False))
+
+
+def json_number(number: float) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return number if math.isfinite(number) else None
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:

@@ -1,13 +1,12 @@
 """`run` and `dump`."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
-from vkviz.cli.printing import print_json, print_note, print_table
+from vkviz.cli.printing import json_number, print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
 from vkviz.cli.reporting import FAULTY, INCOMPLETE, findings_as_json, print_findings
 from vkviz.wording import counted
@@ -108,7 +107,7 @@ def _report_json(
     for name, array in outputs.items():
         entries.append({"name": name, "shape": array.shape, "dtype": array.dtype.name})
         if verdict := verdicts.get(name):
-            error = verdict.max_error if math.isfinite(verdict.max_error) else None
+            error = json_number(verdict.max_error)
             entries[-1] |= {"max_error": error, "ok": verdict.ok, "complaint": verdict.complaint}
             entries[-1] |= {"ok": None} if verdict.is_in_doubt else {}
     print_json({"device": device, "outputs": entries, "findings": findings_as_json(findings)})

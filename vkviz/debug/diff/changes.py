@@ -7,17 +7,13 @@ from enum import StrEnum
 from itertools import zip_longest
 from typing import NamedTuple
 
-import numpy as np
-
-from vkviz.debug.agreement import is_same
 from vkviz.debug.diff.pairing import Pairing, paired_ports
-from vkviz.debug.diff.structure import Structure, label, operands
-from vkviz.debug.magnitudes import deviation, percent
+from vkviz.debug.diff.structure import Structure, label, operands, written_attributes
+from vkviz.debug.diff.weights import weight_change
 from vkviz.formats.loading import load
 from vkviz.wording import listing
 from vkviz_runtime.graph import Format, Graph, Input, Node, Weight
-from vkviz_runtime.tensor import Array, DType
-from vkviz_runtime.tensor.health import LARGEST_HALF
+from vkviz_runtime.tensor import DType
 
 
 class ChangeKind(StrEnum):
@@ -32,6 +28,9 @@ class ChangeKind(StrEnum):
     PRECISION = "precision"
     LAYOUT = "layout"
     PLACE = "place"  # the backend, or the shader and its work group
+
+
+_OF_WIRING = ChangeKind.REMOVED, ChangeKind.ADDED, ChangeKind.CHANGED
 
 
 class Change(NamedTuple):
@@ -55,25 +54,31 @@ class Diff:
 
 
 def diff(before: Graph, after: Graph) -> Diff:
-    pairing = Pairing(Structure(before), Structure(after))
-    finder = _Finder(pairing)
-    changes = sorted(dict.fromkeys(finder.changes()), key=lambda each: list(ChangeKind).index(each.kind))
+    sides = Structure(before), Structure(after)
+    finder = _Finder(Pairing(*sides))
+    if len(before.all_nodes) == len(after.all_nodes) and finder.rewirings:
+        # Weights that changed places take their nodes with them, and all then looks rewired. The shorter story wins.
+        finder = min(
+            finder, _Finder(Pairing(*sides, by_weights=False)), key=lambda each: (len(each.changes), each.rewirings)
+        )
+    pairing = finder.pairing
     nodes = {old.name: pairing.nodes[old].name for old in before.all_nodes if old in pairing.nodes}
     unknown = [old.name for old, new in pairing.nodes.items() if not (old.kind and new.kind)]
     uncompared = []
     if unknown and not (before.path and after.path and filecmp.cmp(before.path, after.path, shallow=False)):
         uncompared.append(f"the attributes of {listing(unknown)}, which vkviz cannot read.")
-    return Diff(changes, nodes, dict(finder.weights.keys()) | pairing.values, uncompared)
+    return Diff(finder.changes, nodes, dict(finder.weights.keys()) | pairing.values, uncompared)
 
 
 def with_other_methods(found: Diff, before: Graph, after: Graph) -> Diff:
-    """`found` is of one method of two .pte files."""
+    """`found` is of one method of each file. A file that names no methods has only the one that was compared."""
     changes, uncompared = [*found.changes], [*found.uncompared]
-    for name in dict.fromkeys((*before.methods, *after.methods)) if before.methods and after.methods else ():
-        old, new = (name if name in graph.methods else None for graph in (before, after))
-        if not (old and new):
-            changes.append(_one_sided(ChangeKind.METHOD, old, new))
-        elif before.path and after.path and not name == before.method == after.method:
+    have_methods = before.methods and after.methods
+    ours, theirs = before.methods or (after.method,), after.methods or (before.method,)
+    for name in dict.fromkeys((*ours, *theirs)):
+        if name not in ours or name not in theirs:
+            changes.append(_one_sided(ChangeKind.METHOD, *(name if name in side else None for side in (ours, theirs))))
+        elif have_methods and before.path and after.path and not name == before.method == after.method:
             other = diff(load(before.path, name), load(after.path, name))
             changes += [each._replace(detail=f"in {name}: {each.detail}") for each in other.changes]
             uncompared += [f"in {name}, {sentence}" for sentence in other.uncompared]
@@ -82,26 +87,37 @@ def with_other_methods(found: Diff, before: Graph, after: Graph) -> Diff:
 
 class _Finder:
     def __init__(self, pairing: Pairing) -> None:
-        self._pairing, self._before, self._after = pairing, pairing.before, pairing.after
+        self.pairing, self._before, self._after = pairing, pairing.before, pairing.after
         self._paired_after = set(pairing.values.values())
         paths = self._before.graph.path, self._after.graph.path
         self._is_one_format = len({path.suffix.lower() for path in paths if path}) < 2
         self.weights: dict[tuple[str, str], None] = {}  # pairs; a file may share one that the other has twice
+        self.changes = sorted(dict.fromkeys(self._find()), key=lambda each: list(ChangeKind).index(each.kind))
+        self.rewirings = sum(each.kind in _OF_WIRING for each in self.changes)
 
-    def changes(self) -> Iterator[Change]:
+    def _find(self) -> Iterator[Change]:
         yield from self._ports()
-        yield from (Change(ChangeKind.REMOVED, node.name, None, node.op) for node in self._pairing.removed)
-        yield from (Change(ChangeKind.ADDED, None, node.name, node.op) for node in self._pairing.added)
+        yield from (Change(ChangeKind.REMOVED, node.name, None, node.op) for node in self.pairing.removed)
+        yield from (Change(ChangeKind.ADDED, None, node.name, node.op) for node in self.pairing.added)
         for old in self._before.nodes:
-            if new := self._pairing.nodes.get(old):
+            if new := self.pairing.nodes.get(old):
                 if details := [*self._of_call(old, new), *self._of_operands(old, new)]:
                     yield Change(ChangeKind.CHANGED, old.name, new.name, "; ".join(details))
                 yield from self._of_place(old, new)
+                if old.keeps_float32 != new.keeps_float32:
+                    kept = "kept in float32" if new.keeps_float32 else "no longer kept in float32"
+                    yield Change(ChangeKind.PRECISION, old.name, new.name, kept)
                 for values in zip(old.outputs, new.outputs, strict=False):
                     yield from (Change(kind, old.name, new.name, text) for kind, text in self._of_format(*values))
         for a, b in self.weights:
-            found = _of_weight(self._before.graph.constants[a], self._after.graph.constants[b])
-            yield from (Change(kind, a, b, text) for kind, text in (*found, *self._of_format(a, b)))
+            yield from self._of_stored(a, b, self._before.graph.constants[a], self._after.graph.constants[b])
+
+    def _of_stored(self, a: str, b: str, old: Weight, new: Weight) -> Iterator[Change]:
+        """A weight, or how a state starts."""
+        found = dict(self._of_format(a, b))
+        if change := weight_change(old, new):
+            found[ChangeKind.PRECISION if change.is_rounding else ChangeKind.WEIGHT] = change.detail
+        return (Change(kind, a, b, text) for kind, text in found.items())
 
     def _ports(self) -> Iterator[Change]:
         old, new = self._before.graph, self._after.graph
@@ -121,15 +137,17 @@ class _Finder:
                 yield _one_sided(ChangeKind.OUTPUT, c and c.name, d and d.name)
             elif not self._is_same_source(c.value, d.value):
                 yield Change(ChangeKind.OUTPUT, c.name, d.name, _became(c.value, d.value))
-            elif c.dtype and d.dtype and c.dtype != d.dtype:
-                yield Change(ChangeKind.OUTPUT, c.name, d.name, _became(c.dtype, d.dtype))
+            elif c.dtype or d.dtype:  # otherwise a change of type is one of its node
+                types = c.dtype or self._before.dtype(c.value), d.dtype or self._after.dtype(d.value)
+                if all(types) and types[0] != types[1]:
+                    yield Change(ChangeKind.OUTPUT, c.name, d.name, _became(*types))
         for e, f in paired_ports(old.states, new.states):
             if not (e and f):
                 yield _one_sided(ChangeKind.STATE, e and e.name, f and f.name)
                 continue
             if not self._is_same_source(e.update, f.update):
                 yield Change(ChangeKind.STATE, e.name, f.name, f"its update: {_became(e.update, f.update)}")
-            yield from (Change(kind, e.name, f.name, text) for kind, text in _of_weight(e.initial, f.initial))
+            yield from self._of_stored(e.name, f.name, e.initial, f.initial)
 
     def _of_call(self, old: Node, new: Node) -> Iterator[str]:
         if label(old) != label(new) or (self._is_one_format and old.op != new.op):
@@ -137,10 +155,13 @@ class _Finder:
         if label(old) != label(new):
             return
         ours, theirs = self._before.attributes(old), self._after.attributes(new)
+        if not (old.name in self._before.inference.operators and new.name in self._after.inference.operators):
+            ours, theirs = written_attributes(old), written_attributes(new)  # or only one would have its defaults
         shapes = [list(map(side.shape, node.outputs)) for side, node in ((self._before, old), (self._after, new))]
         for name in ours | theirs:
             a, b = ours.get(name), theirs.get(name)
-            if a != b and repr(a) != repr(b) and not (shapes[0] == shapes[1] and _is_spelled_out(a, b)):
+            is_spelling = not self._is_one_format and shapes[0] == shapes[1] and _is_spelled_out(a, b)
+            if a != b and repr(a) != repr(b) and not is_spelling:
                 yield f"{name}: {_became(_shown(a), _shown(b))}"
 
     def _of_operands(self, old: Node, new: Node) -> Iterator[str]:
@@ -155,9 +176,9 @@ class _Finder:
         if old in self._before.graph.constants and new in self._after.graph.constants:
             self.weights[old, new] = None
         a, b = self._nearest_paired(a, b)
-        if a in self._pairing.values and b in self._paired_after:
-            return self._pairing.values[a] == b
-        is_gone = a in self._before.producers and a not in self._pairing.values
+        if a in self.pairing.values and b in self._paired_after:
+            return self.pairing.values[a] == b
+        is_gone = a in self._before.producers and a not in self.pairing.values
         return is_gone or (b in self._after.producers and b not in self._paired_after) or (a, b) in self.weights
 
     def _nearest_paired(self, a: str, b: str) -> tuple[str, str]:
@@ -168,7 +189,7 @@ class _Finder:
                 value = str(side.producers[value].inputs[0])
             return value
 
-        return back(self._before, a, self._pairing.values), back(self._after, b, self._paired_after)
+        return back(self._before, a, self.pairing.values), back(self._after, b, self._paired_after)
 
     def _of_place(self, old: Node, new: Node) -> Iterator[Change]:
         sides = (self._before.graph, old), (self._after.graph, new)
@@ -196,8 +217,7 @@ class _Finder:
 
 
 def _stored_type(side: Structure, value: str) -> DType | None:
-    spec = side.inference.specs.get(value)
-    dtype = spec.dtype if spec else side.graph.formats.get(value, Format()).dtype
+    dtype = side.dtype(value)
     return side.graph.precision or dtype if dtype and dtype.is_float else dtype
 
 
@@ -205,32 +225,6 @@ def _shader_text(node: Node) -> object:
     assert node.shader
     path = node.shader.path
     return path.read_bytes() if path.is_file() else path, dict(node.shader.values), node.shader.global_size
-
-
-def _of_weight(old: Weight, new: Weight) -> Iterator[tuple[ChangeKind, str]]:
-    a, b = old.read(), new.read()
-    if a.shape != b.shape:
-        is_rearranged = a.size == b.size and (np.array_equal(a.ravel(), b.ravel()) or np.array_equal(a.T, b))
-        yield ChangeKind.WEIGHT, _became(old.spec, new.spec) + (", with the same numbers" if is_rearranged else "")
-    elif (differs := ~is_same(a, b)).any():
-        narrow = min(old.spec.dtype, new.spec.dtype, key=lambda each: each.bits)
-        if (
-            old.spec.dtype != new.spec.dtype
-            and narrow.is_float
-            and is_same(*(_rounded(x, narrow) for x in (a, b))).all()
-        ):
-            yield ChangeKind.PRECISION, _became(old.spec.dtype, new.spec.dtype)
-        elif a.size == 1:
-            yield ChangeKind.WEIGHT, _became(a.ravel()[0], b.ravel()[0])
-        else:
-            count = f"{np.count_nonzero(differs):,} of {a.size:,} elements"
-            yield ChangeKind.WEIGHT, f"{count} differ, by up to {percent(deviation(b, a).peak)} of the largest"
-
-
-def _rounded(array: Array, dtype: DType) -> Array:
-    """ExecuTorch's exporter clips what float16 cannot hold."""
-    clipped = array.clip(-LARGEST_HALF, LARGEST_HALF) if dtype is DType.FLOAT16 else array
-    return np.asarray(clipped).astype(dtype.numpy)
 
 
 def _input_text(graph: Graph, port: Input) -> str:

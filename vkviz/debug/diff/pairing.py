@@ -29,21 +29,28 @@ def paired_ports[Port: Named](before: Sequence[Port], after: Sequence[Port]) -> 
 
 
 class Pairing:
-    def __init__(self, before: Structure, after: Structure) -> None:
+    def __init__(self, before: Structure, after: Structure, *, by_weights: bool = True) -> None:
+        """Unless `by_weights`, the wiring alone decides."""
         self.before, self.after = before, after
         self.nodes: dict[Node, Node] = {}  # from before to after
         self.values: dict[str, str] = {}
         self._taken: set[Node] = set()
+        self._ends: dict[str, str] = {}  # the values of the outputs and of the states' updates
         self._upstream: deque[tuple[str | None, str | None]] = deque()  # values whose producers are to be paired
         self._downstream: deque[tuple[str, str]] = deque()  # and those whose readers are
-        self._pair_by(lambda side, node: side.ancestries[node.name], before.nodes, after.nodes, equally_many=True)
-        self._pair_by(Structure.own_weights, before.nodes, after.nodes)
+        if by_weights:
+            self._pair_by(lambda side, node: side.ancestries[node.name], before.nodes, after.nodes, equally_many=True)
+            self._pair_by(Structure.own_weights, before.nodes, after.nodes)
         self._pair_ports()
         self._spread()
         self._pair_by(lambda _, node: (label(node), node.module) if node.module else None, before.nodes, after.nodes)
         self._spread()
+        self._pair_past_strangers()
         for node in before.nodes:
             self._pair_replacement(node)
+        for node in reversed(before.nodes):
+            self._pair_last_of_unlike_chains(node)
+        self._pair_past_strangers()
         self._pair_by(lambda _, node: (label(node), node.name), before.nodes, after.nodes)
         self._spread()
 
@@ -63,6 +70,7 @@ class Pairing:
         ends = [(a.value, b.value) for a, b in paired_ports(old.outputs, new.outputs) if a and b]
         ends += [(a.update, b.update) for a, b in paired_ports(old.states, new.states) if a and b]
         self._upstream.extend(ends)
+        self._ends = dict(ends)
 
     def _pair(self, old: Node, new: Node) -> None:
         self.nodes[old] = new
@@ -113,6 +121,33 @@ class Pairing:
         for key in (whole_call, place):
             self._pair_by(key, old, new, equally_many=True)
 
+    def _pair_past_strangers(self) -> None:
+        """Like nodes whose first operands go back to the same value, over nodes that only one side has."""
+        ours = _roots(self.before, {name: name for name in self.values})
+        theirs = _roots(self.after, {new: old for old, new in self.values.items()})
+
+        def key(side: Structure, node: Node) -> Hashable:
+            root = (ours if side is self.before else theirs).get(node)
+            return None if root is None or only_moves(node) else (root, label(node), *map(side.shape, node.outputs))
+
+        self._pair_by(key, self.before.nodes, self.after.nodes)
+        self._spread()
+
+    def _pair_last_of_unlike_chains(self, old: Node) -> None:
+        """Another operator in its place, behind a node that was added or removed: their results go to one operand."""
+        if old in self.nodes or only_moves(old) or len(old.outputs) != 1:
+            return
+        (result,), readers = old.outputs, self.before.direct_readers(old.outputs[0])
+        places = ((operands(self.nodes[node]), number) for node, number in readers if node in self.nodes)
+        counterparts = {theirs[number] for theirs, number in places if number < len(theirs)}
+        counterparts |= {self._ends[result]} if result in self._ends else set()
+        new = self.after.producers.get(counterparts.pop() or "") if len(counterparts) == 1 else None
+        if not new or new in self._taken or only_moves(new) or len(operands(new)) != len(operands(old)):
+            return
+        if list(map(self.after.shape, new.outputs)) == [self.before.shape(result)]:
+            self._pair(old, new)
+            self._spread()
+
     def _pair_replacement(self, old: Node) -> None:
         """Another operator in its place: it reads the same value, and what it writes goes to the same node."""
         if old in self.nodes or only_moves(old) or not old.outputs or not (source := next(iter(old.reads), None)):
@@ -128,3 +163,13 @@ class Pairing:
                 self._pair(old, new)
                 self._spread()
                 return
+
+
+def _roots(side: Structure, paired: dict[str, str]) -> dict[Node, str]:
+    """For each node, the nearest paired value that its first operand comes from, by the name that `paired` gives it."""
+    reached, roots = dict(paired), {}
+    for node in side.nodes:
+        if (root := reached.get(next(iter(node.reads), ""))) is not None:
+            roots[node] = root
+            reached.update((value, root) for value in node.outputs if value not in paired)
+    return roots

@@ -1,16 +1,16 @@
 """A graph as it is recognised in another export: without its names, and without its mere copies."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from vkviz_runtime.graph import Graph, Node, Ref
+from vkviz_runtime.graph import Format, Graph, Node, Ref
 from vkviz_runtime.graph.graph import refs_within
 from vkviz_runtime.ops.operator import declaration
 from vkviz_runtime.plan.dims import infer_at_bounds
-from vkviz_runtime.tensor import Shape
+from vkviz_runtime.tensor import DType, Shape
 
 
 def only_moves(node: Node) -> bool:
@@ -24,11 +24,12 @@ def label(node: Node) -> str:
 
 
 def operands(node: Node) -> list[str | None]:
-    """With the values that its attributes come from."""
+    """With the values that its attributes come from, in an order that does not depend on the file's."""
     given = list(node.inputs)
     while given and given[-1] is None:
         given.pop()
-    return [*given, *node.refs]
+    attributes = tuple(node.attributes[name] for name in sorted(node.attributes)) if node.refs else ()
+    return [*given, *(ref.value for ref in refs_within(attributes))]
 
 
 def _without_refs(attribute: object) -> object:
@@ -38,6 +39,10 @@ def _without_refs(attribute: object) -> object:
     if isinstance(attribute, tuple):
         return tuple(map(_without_refs, attribute))
     return "computed" if isinstance(attribute, Ref) else attribute
+
+
+def written_attributes(node: Node) -> dict[str, object]:
+    return {name: _without_refs(value) for name, value in node.attributes.items()}
 
 
 class Structure:
@@ -54,11 +59,15 @@ class Structure:
         spec = self.inference.specs.get(value)
         return spec.shape if spec else None
 
+    def dtype(self, value: str) -> DType | None:
+        spec = self.inference.specs.get(value)
+        return spec.dtype if spec else self.graph.formats.get(value, Format()).dtype
+
     def attributes(self, node: Node) -> dict[str, object]:
         """With the defaults, so that it does not matter whether a file spells them out."""
         operator = self.inference.operators.get(node.name)
         if operator is None:
-            return {name: _without_refs(value) for name, value in node.attributes.items()}
+            return written_attributes(node)
         computed = (name for name, value in node.attributes.items() if any(refs_within(value)))
         return operator.attributes | {name: _without_refs(node.attributes[name]) for name in computed}
 
@@ -76,11 +85,15 @@ class Structure:
             value = str(node.inputs[0])
         return value
 
+    def direct_readers(self, value: str) -> Sequence[tuple[Node, int]]:
+        """Each with the number of its operand."""
+        return self._readers.get(value, ())
+
     def readers(self, value: str) -> Iterator[tuple[Node, int]]:
-        """Each with the number of its operand, also behind the nodes that only move the value."""
+        """Also those behind the nodes that only move the value."""
         waiting = deque([value])
         while waiting:
-            for node, number in self._readers.get(waiting.popleft(), ()):
+            for node, number in self.direct_readers(waiting.popleft()):
                 yield node, number
                 if number == 0 and only_moves(node):
                     waiting.extend(node.outputs)

@@ -1,3 +1,4 @@
+import io
 import json
 import zipfile
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import CORPUS, check_calls
+from support import CORPUS, arrays, check_calls
 from vkviz.formats.aten import known_overloads
 from vkviz.formats.pt2.sizes import tie_of
 from vkviz_runtime.graph import Size
@@ -18,6 +19,46 @@ def rewritten(folder, change, compression=zipfile.ZIP_STORED):
         for name in old.namelist():
             new.writestr(name, change(name, old.read(name)))
     return folder / "model.pt2"
+
+
+@pytest.mark.parametrize("model", ["first_block", "bert", "llama", "resnet"])
+def test_the_examples_are_the_inputs_of_the_export(model):
+    graph, given = vkviz.load(CORPUS / model / "model.pt2"), arrays(CORPUS / model / "inputs.npz")
+    with vkviz.Session(graph, device="reference") as session:
+        assert session.made_up_inputs == []
+        for port, array in zip(graph.inputs, given.values(), strict=False):
+            assert session.inputs[port.name].shape == port.spec.shape
+            assert array.shape != port.spec.shape or (session.inputs[port.name] == array).all()
+
+
+def test_an_example_is_never_repeated():
+    with vkviz.Session(vkviz.load(BLOCK / "model.pt2"), device="reference") as session:
+        session.resize({session.graph.dims[0].name: 5})
+        name = session.graph.inputs[0].name
+        assert name in session.made_up_inputs
+        assert len(np.unique(session.inputs[name], axis=0)) == 5
+
+
+@pytest.mark.parametrize(
+    ("change", "are_kept"),
+    [
+        (lambda name, data: b"not a pickle" if name.endswith(".pkl") else data, True),
+        (lambda name, data: bytes(len(data)) if "/data/" in name else data, False),
+        (lambda name, data: b"\xff" * len(data) if "/data/" in name else data, False),
+        (lambda name, data: data * 2 if name.endswith("/data/0") else data, False),
+    ],
+    ids=["the pickle is not read", "zeros", "NaN", "a view of more"],
+)
+def test_examples_that_are_placeholders_or_in_doubt_are_left_out(change, are_kept, tmp_path):
+    def with_changed_examples(name, data):
+        if "sample_inputs" not in name:
+            return data
+        with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(changed := io.BytesIO(), "w") as new:
+            for each in old.namelist():
+                new.writestr(each, change(each, old.read(each)))
+        return changed.getvalue()
+
+    assert {bool(port.example) for port in vkviz.load(rewritten(tmp_path, with_changed_examples)).inputs} == {are_kept}
 
 
 def test_names_ranges_modules_and_source_lines():

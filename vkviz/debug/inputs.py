@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from operator import gt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.shapes import input_names
 from vkviz_runtime.errors import InputError, RejectedError, unknown_name
-from vkviz_runtime.graph import Graph, Input, Node
+from vkviz_runtime.graph import Graph, Input, Node, Weight
 from vkviz_runtime.ops.operator import REGISTRY, Demand, configured, declaration
 from vkviz_runtime.plan.inference import shape_arithmetic, shaping_inputs
 from vkviz_runtime.plan.plan import Plan
@@ -91,10 +92,16 @@ def fitted(array: Array, shape: Shape) -> Array:
     return array[np.ix_(*(np.arange(size) % had for size, had in zip(shape, array.shape, strict=True)))]
 
 
+def example_at(port: Input, shape: Shape) -> Weight | None:
+    """The file's example, if it serves at this shape."""
+    is_outgrown = port.example and any(map(gt, shape, port.example.spec.shape))
+    return None if is_outgrown and not port.repeats_example else port.example
+
+
 def seeded(graph: Graph, port: Input, shape: Shape, seed: int) -> Array:
     """Values that the input's consumers accept. Seed 0 gives the file's example, if it has one."""
-    if port.example and not seed:
-        return fitted(convert(port.example.read(), port.spec.dtype, port.name), shape)
+    if not seed and (example := example_at(port, shape)):
+        return fitted(convert(example.read(), port.spec.dtype, port.name), shape)
     random = np.random.default_rng([seed, graph.inputs.index(port)])
     demands = list(_demands(graph, port.name))
     if port.spec.dtype.is_float:

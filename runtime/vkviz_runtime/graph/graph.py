@@ -169,6 +169,7 @@ class Input:
     sizes: Mapping[int, Size] = field(default_factory=dict)
     bounded: bool = False  # the shape is an upper bound, and the file does not say which dims vary
     example: Weight | None = None
+    repeats_example: bool = True  # to fill a larger shape; otherwise values are made up for that
 
 
 class Output(NamedTuple):

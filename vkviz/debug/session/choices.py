@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from vkviz import wording
-from vkviz.debug.inputs import fitted, seeded
+from vkviz.debug.inputs import example_at, fitted, seeded
 from vkviz.debug.shapes import dim_values, made_up_dims
 from vkviz.formats.origin import Origin
 from vkviz.wording import listing
@@ -41,12 +41,12 @@ class InputChoices:
             for port in graph.inputs
         }
 
-    def made_up_inputs(self, graph: Graph) -> list[str]:
+    def made_up_inputs(self, graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
         return [
             port.name
             for port in graph.inputs
             if port.name not in self.arrays
-            and (self.seed or not port.example or port.name in self.inherited.made_up_inputs)
+            and (self.seed or not example_at(port, shapes[port.name]) or port.name in self.inherited.made_up_inputs)
         ]
 
     def recall_shapes(self, earlier: Mapping[str, Shape]) -> None:
@@ -61,7 +61,7 @@ class InputChoices:
         return {name: array.shape for name, array in self.arrays.items()}
 
     def notes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, InputNote]:
-        made_up = self.made_up_inputs(graph)
+        made_up = self.made_up_inputs(graph, shapes)
         notes = dict.fromkeys(made_up, InputNote("made up", False))
         for port in (each for each in graph.inputs if each.name not in made_up):
             is_given = port.name in self.arrays
@@ -82,7 +82,7 @@ class InputChoices:
         return msgspec.structs.replace(
             self.inherited,
             kernels=kernels,
-            made_up_inputs=tuple(self.made_up_inputs(graph)),
+            made_up_inputs=tuple(self.made_up_inputs(graph, shapes)),
             made_up_sizes=self.made_up_sizes(graph, shapes),
             overrides=self.inherited.overrides | dict(_overrides_in(options)),
             edited=tuple(dict.fromkeys([*edited_constants, *options.edits])),

@@ -112,7 +112,7 @@ class Session(Stepper):
     @property
     def made_up_inputs(self) -> list[str]:
         """Those whose values vkviz chose: neither the user gave them nor the file, as its example."""
-        return self.model.choices.made_up_inputs(self.model.source)
+        return self.model.choices.made_up_inputs(self.model.source, self.shapes)
 
     @property
     def made_up_sizes(self) -> dict[str, int]:

@@ -26,6 +26,7 @@ SCALAR_TYPES = {
     **dict(enumerate(["float8_e8m0fnu", "uint32", "uint64"], start=33)),
 }
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra field, which the data follows
+_LARGEST_SAMPLE = 2**26  # bytes
 _OLD_GRAPH = "serialized_exported_program.json"
 
 
@@ -71,6 +72,11 @@ class Archive:
                         check_member(member := self._entries[entry])
                         found[name] = weight(partial(self._read, entry), member.file_size, stored.tensor_meta)
         return found
+
+    def sample_inputs(self, model: str) -> memoryview:
+        """Empty if there are none, or if they are too large to read while the model opens."""
+        entry = self._entries.get(name := f"data/sample_inputs/{model}.pt")
+        return self._read(name) if entry and entry.file_size <= _LARGEST_SAMPLE else memoryview(b"")
 
     def _decoded[Decoded](self, entry: str, kind: type[Decoded]) -> Decoded:
         check_limit(self._entries[entry].file_size, MAX_PROGRAM_BYTES, "bytes", f"its member {entry}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from vkviz.formats.pt2.aliasing import Alias, Aliases
 from vkviz.formats.pt2.archive import Archive, scalar_type, weight
 from vkviz.formats.pt2.arguments import BY_NAME, names_in, obstacle, value_of
 from vkviz.formats.pt2.control import HIGHER_ORDER, Bodies, is_control
+from vkviz.formats.pt2.examples import example_inputs
 from vkviz.formats.pt2.schema import untag
 from vkviz.formats.pt2.sizes import dim_of, example_of, hinted, is_dense, tie_of
 from vkviz.formats.stored import FileType, held_spec, part_type
@@ -47,6 +49,12 @@ def read(file: MappedFile, method: str | None) -> Graph:
         raise InputError(f"it has no model {model!r}; its models are {', '.join(archive.models)}")
     reader = _ProgramReader(archive.program(model), archive.weights(model))
     reader.read()
+    examples, inputs = example_inputs(archive, model, reader.tensor_inputs), reader.draft.inputs
+    # Nobody chose them for a search, and rows that repeat could hide a fault at the larger sizes of a sweep.
+    inputs[:] = [
+        replace(port, example=examples[port.name], repeats_example=False) if port.name in examples else port
+        for port in inputs
+    ]
     methods = tuple(archive.models) if len(archive.models) > 1 else ()
     return reader.draft.finish(
         dims=tuple(reader.dims.values()), path=file.path, method=model * bool(methods), methods=methods
@@ -70,6 +78,7 @@ class _ProgramReader:
         self.draft = Draft()
         self.aliases = Aliases(self.draft)
         self.dims: dict[str, Dim] = {}
+        self.tensor_inputs: dict[str, schema.TensorMeta] = {}
         self.stored: dict[str, tuple[Ref, Alias]] = {}
 
     def read(self) -> None:
@@ -97,6 +106,7 @@ class _ProgramReader:
         if role == "user_input":
             port = self._tensor_input(name, meta) if meta else self._number_input(name, scope.body)
             self.draft.inputs.append(port)
+            self.tensor_inputs |= {port.name: meta} if meta else {}
             ref = Ref(port.name)
             scope.known[name] = Alias(ref) if meta else ref
         elif role == "token":  # it only keeps side effects in order

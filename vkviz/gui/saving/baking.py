@@ -35,7 +35,7 @@ def with_inputs(graph: Graph, model: ModelSnapshot, *, is_recorded: bool) -> Gra
     def as_it_was(port: Input) -> Input:
         array, reopened = arrays[port.name], seeded(graph, port, (port.example or port).spec.shape, 0)
         is_same = array.shape == reopened.shape and array.tobytes() == reopened.tobytes()
-        return port if is_same else replace(port, example=Weight.of(array))
+        return port if is_same else replace(port, example=Weight.of(array), repeats_example=True)
 
     return replace(graph, inputs=tuple(map(as_it_was, graph.inputs)))
 

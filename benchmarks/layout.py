@@ -10,14 +10,20 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from vkviz.drawing.arrange import arrange
-from vkviz.drawing.blocks import find_blocks
+from vkviz.drawing.blocks import find_blocks, folded_at_first
 from vkviz.drawing.scene import Scene
 from vkviz.drawing.structure import structure
 from vkviz_runtime.graph import Graph, Input, Node, Output
 from vkviz_runtime.tensor import DType, TensorSpec
+from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
+from vkviz_runtime.trace.dataflow import traced
+from vkviz_runtime.trace.trace import Trace
 
 _SIZES = 2000, 5000, 20000, 50000
+_DISPATCHES, _LAYERS = 50000, 24
 _RUNS = 3
 _LARGEST_FOR_NETRON = 5000
 _QUICK_RANKER_FROM = 3000  # as Netron chooses
@@ -44,6 +50,29 @@ def transformer_like(size: int) -> Graph:
         names.append(f"{kind}_{number}")
         nodes.append(Node(names[-1], kind, kind, operands, (names[-1],)))
     return Graph((Input("x", TensorSpec((4, 8), DType.FLOAT32)),), tuple(nodes), (Output("y", names[-1]),), {})
+
+
+def capture_like(size: int) -> Trace:
+    """Calls of one model, whose dispatches pass a few buffers round, each with a weight of its own."""
+    call = ["embed", *[f"step{number}" for number in range(len(_LAYER))] * _LAYERS, "head"]
+    buffers, commands = [f"buffer{number}" for number in range(4)], []
+    for number in range(size):
+        reads = buffers[number % 4], f"weight{number % len(call)}"
+        bindings = (
+            Binding(buffers[(number + 1) % 4], Access.WRITE, 0),
+            *(Binding(name, Access.READ, at) for at, name in enumerate(reads, 1)),
+        )
+        commands.append(Dispatch(Shader(call[number % len(call)], ""), bindings, (4, 1, 1), (4, 1, 1)))
+    names = [*buffers, *(f"weight{number}" for number in range(len(call)))]
+    return traced(dict.fromkeys(names, np.zeros(4, np.float32)), commands)
+
+
+def opening_seconds(trace: Trace) -> float:
+    """From the trace to its first scene, with blocks folded."""
+    start = time.perf_counter()
+    root = find_blocks(trace)
+    Scene(arrange(structure(trace, root, folded_at_first(root))))
+    return time.perf_counter() - start
 
 
 def vkviz_seconds(graph: Graph) -> tuple[float, float]:
@@ -81,6 +110,8 @@ def main() -> None:
         theirs = min(netron_seconds(graph) or 0 for _ in range(_RUNS))
         peer = f"{theirs:9.2f} {theirs / own:6.1f}" if theirs else ""
         print(f"{size:7} {own:8.3f} {whole:9.3f} {whole / size * 1e6:10.0f} {peer}")
+    trace = capture_like(_DISPATCHES)
+    print(f"A trace of {_DISPATCHES:,} dispatches, folded: {min(opening_seconds(trace) for _ in range(_RUNS)):.2f} s")
 
 
 if __name__ == "__main__":

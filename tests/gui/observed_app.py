@@ -104,10 +104,12 @@ def observe(app):
         for port in (port for box in boxes[:30] for port in (*inlets(box), *outlets(box))):
             name = f"result {port.value}" if port.is_result else f"operand {port.box} {port.name}"
             places[name] = on_screen(graph.canvas, graph.on_canvas(graph.scene.place_of(port)))
-        listed = app.graph.list
-        for number, row in reversed(list(enumerate(listed.rows[:30]))):
-            name = f"listed {getattr(row, 'title', None) or row.block.title}"
-            places[name] = on_screen(listed.canvas, (listed.canvas.size[0] / 2, listed.middle_of(number)))
+        tree, search = app.graph.tree, app.graph.search
+        titles = {tree: [row.block.title for row in tree.rows], search: [each.title for each in search.found or ()]}
+        for listed, names in titles.items():
+            for number, name in reversed(list(enumerate(names[:30]))):
+                middle = listed.canvas.size[0] / 2, listed.view.middle_of(number)
+                places[f"listed {name}"] = on_screen(listed.canvas, middle)
         for number, left, right in graph.breadcrumb.places():
             places[f"crumb {number}"] = on_screen(graph.canvas, ((left + right) / 2, 10))
         rows = range(min(len(app.dispatches.rows), 30))

@@ -57,8 +57,10 @@ def test_say_what_changed_between_two_exports(open_app, tmp_path):
     assert "weight" in window.seen["texts"]["graph"]
 
     left, top, *_ = window.seen["places"]["changes.list"]
-    window.lead_in("mousemove", left + 100, top + 90)
+    window.lead_in("mousemove", left + 100, top + 146)
     assert window.send("click", 1)["node"] == "down"
+    assert window.press("shift+F4")["node"] == "shares"
+    assert window.press("F4")["node"] == "down"
     window.choose("changes.kind", 4)
     assert "dim: 1 → 0" not in window.said("views")
     window.click("changes.values")

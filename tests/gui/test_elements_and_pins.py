@@ -78,24 +78,30 @@ def test_three_channels_are_a_colour_image():
     assert sheet.cells_of(sheet.elements_at((0, 1, 0))).tolist() == [[0, 1, 0]] * 3
 
 
-def test_the_attention_matrix_is_pinned_resized_dumped_and_found_again(long_trial, open_app, tmp_path):
+def test_the_attention_matrix_is_pinned_resized_dumped_and_found_again(open_app, tmp_path):
     def pin_the_matrix():
         window.press("ctrl+f")
-        window.type("layers.1 scaled_dot")
+        window.type("layer 1 attention")
         window.click("views.tensors")
         window.click("views.tensors.inside1.pin")
         return window.seen["texts"]["pinned0"]
 
-    window = open_app("llama")
+    graph = vkviz.Graph()
+    x = graph.input("x", (1, 1, graph.dim("length", 6, max=32), 4))
+    for layer in range(2):
+        x = x.attention(x, x, name=f"layer{layer}.attention")
+    graph.output(x)
+    graph.save(tmp_path / "model.json")
+    window = open_app("model.json")
     window.press("F5")
     pin_the_matrix()
     window.click("views.tensors")
     window.click("views.tensors.reads0.pin")
     window.click("shapes.fill0")
-    window.fill("shapes.fill0.numbers", "1, 7, 2")
-    ((_, length),) = window.drag(window.at("shapes.dim0", 0.2), window.at("shapes.dim0", 0.1))["shapes"].values()
-    assert "yours, repeated from 1×3" in window.said("shapes")
-    assert f"1×6×{length}×10" in window.said("pinned1")
+    window.fill("shapes.fill0.numbers", "[[[[1, 7, 2, 0], [0, 1, 0, 1]]]]")
+    ((*_, length, _),) = window.drag(window.at("shapes.dim0", 0.2), window.at("shapes.dim0", 0.1))["shapes"].values()
+    assert "yours, repeated from 1×1×2×4" in window.said("shapes")
+    assert f"1×1×{length}×4" in window.said("pinned1")
     (summary,) = (line for line in window.seen["texts"]["pinned0"] if line.startswith("min 0"))
     window.press("ctrl+d")
     window.type("dump.npz")

@@ -36,6 +36,24 @@ def test_from_a_bare_pte_to_a_layers_attention_and_its_source(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
+def test_the_tree_and_the_boxes_by_keys_alone(open_app):
+    window = open_app(BERT / "model.pt2")
+    left, _, width, _ = window.seen["places"]["graph.canvas"]
+    assert window.seen["places"]["graph.list"][2] < width / 3
+    assert all(left < x < left + width for name, (x, *_) in window.seen["places"].items() if name.startswith("box "))
+    for _ in range(4):
+        seen = window.press("Down")
+    assert seen["crumbs"][-1] == "layer.0"
+    assert window.press("Right")["frames"][1:4] == ["layer.0", "attention", "self"]
+    window.press("Down")
+    assert "self" not in window.press("Left")["frames"]
+    window.press("Left")
+    assert window.press("Left")["frames"] == ["encoder"]
+    assert window.press("shift+Down")["crumbs"][-1] == "layer.1"
+    assert "graph.list" not in window.press("ctrl+t")["visible"]
+
+
 def test_a_source_names_only_its_own_export(bench):
     bench.open(vkviz.load(BERT / "model.pte"))
     opening.attach_source(bench.controller, CORPUS / "llama" / "model.pt2")

@@ -13,6 +13,7 @@ from vkviz.gui.widgets.controls import add_line, set_line, with_tip
 from vkviz_runtime.errors import InputError
 
 _WIDEST_LABEL, _INDENT = 118, 12
+_SURE_TO_FIT = 12  # characters; longer text is given whole in a tip
 
 
 class Field(NamedTuple):
@@ -95,6 +96,9 @@ class Form:
         for each in fields:
             if each.value is not None and each.key not in (active, *self._refusals):
                 dpg.set_value(each.tag, each.value)
+            if each.is_typed:
+                dpg.set_value(f"{each.tag}.whole", each.value)
+                dpg.configure_item(f"{each.tag}.tip", show=len(str(each.value)) > _SURE_TO_FIT)
             if each.write:
                 reason = self._refusals.get(each.key) or (problem if each.key == blamed else "")
                 set_line(f"{each.tag}.reason", _sentence(reason))
@@ -132,6 +136,8 @@ class Form:
                 else:
                     width = theme.px(-26) if field.menu else -1
                     dpg.add_input_text(tag=field.tag, hint=field.hint, width=width, auto_select_all=True)
+                    with dpg.tooltip(field.tag, delay=0.4, tag=f"{field.tag}.tip"):
+                        dpg.add_text(tag=f"{field.tag}.whole", wrap=theme.px(360))
                 if field.menu:
                     pick = partial(self._pick, field.key)
                     dpg.add_combo(list(field.menu), tag=f"{field.tag}.menu", no_preview=True, callback=pick)

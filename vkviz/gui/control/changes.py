@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from vkviz.debug.compare.baselines import ModelBaseline
@@ -11,7 +12,9 @@ from vkviz.debug.profiling.two_models import NodeTimes, node_times
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
+from vkviz.drawing.blocks import find_blocks
 from vkviz.drawing.colouring import Colouring
+from vkviz.drawing.searching import parameter_names
 from vkviz.drawing.structure import Box
 from vkviz.wording import counted, duration
 from vkviz_runtime.graph import Graph
@@ -32,6 +35,7 @@ class ChangeRow(NamedTuple):
     node: str | None  # of the open model; for one that only the other has, its nearest neighbour
     tensor: str | None = None
     stands_out: bool = False
+    in_files: str = ""  # the names that the two files have for it
 
 
 class Listing(NamedTuple):
@@ -39,16 +43,39 @@ class Listing(NamedTuple):
     rows: list[ChangeRow]
 
 
+class _Titles:
+    """Nodes go by their modules and weights by their parameters, in whichever model has such names."""
+
+    def __init__(self, *graphs: Graph) -> None:
+        self._sides = [(graph, find_blocks(graph)) for graph in graphs]
+
+    def of(self, *names: str | None) -> str:
+        """Given its name in each model."""
+        known = [(name, *side) for name, side in zip(names, self._sides, strict=True) if name]
+        for name, graph, root in known:
+            if (node := graph.nodes_by_name.get(name)) and (module := root.relative(node.module)):
+                return f"{module}  {name}"
+        name, graph, root = known[0]
+        if name not in graph.constants:
+            return _names(*names)
+        parameter, reader = parameter_names(graph)[name], graph.nodes_by_name.get(_reader(name, graph) or "")
+        if "." in parameter or not reader:  # a path says where it is
+            return root.relative(parameter)
+        return f"{root.relative(reader.module) or reader.name}  {parameter}"
+
+
 def listed_changes(graph: Graph, other: ModelBaseline) -> Listing:
     own = other.diff_from(graph)
     found = with_other_methods(own, graph, other.graph)
+    titles = _Titles(graph, other.graph)
     rows = [
         ChangeRow(
             each.kind,
-            _names(each.before, each.after),
+            titles.of(each.before, each.after) if number < len(own.changes) else _names(each.before, each.after),
             each.detail,
             *(_place(each, own, graph, other.graph) if number < len(own.changes) else (None, None)),
             each.affects_meaning,
+            _names(each.before, each.after),
         )
         for number, each in enumerate(found.changes)
     ]
@@ -86,10 +113,11 @@ def values_apart(session: Session, other: ModelBaseline, progress: Progress) -> 
 
 def listed_values(apart: Divergence, graph: Graph) -> list[ChangeRow]:
     """The nodes in common, in running order."""
+    titles = _Titles(graph)
     return [
         ChangeRow(
             "begins" if name == apart.first else "differs" if off.worst > apart.tolerance else "agrees",
-            name,
+            titles.of(name),
             f"{percent(off.peak)} at most, {percent(off.rms)} rms" if off.worst else "the same",
             name,
             stands_out=off.worst > apart.tolerance,
@@ -104,19 +132,20 @@ def listed_times(session: Session, other: ModelBaseline, progress: Progress) -> 
     pairs = other.diff_from(session.model.source).nodes
     times = node_times(session, other.following(session), pairs, progress)
     totals = (duration(sum(side)) for side in ([t.before_ms for t in times], [t.after_ms for t in times]))
-    rows = map(_time_row, sorted(times, key=lambda each: -abs(each.after_ms - each.before_ms)))
+    titles = _Titles(session.model.source, other.graph)
+    rows = map(partial(_time_row, titles), sorted(times, key=lambda each: -abs(each.after_ms - each.before_ms)))
     return Listing("All nodes take {} here, and {} in the other.".format(*totals), list(rows))
 
 
-def _time_row(times: NodeTimes) -> ChangeRow:
+def _time_row(titles: _Titles, times: NodeTimes) -> ChangeRow:
     gain = times.after_ms - times.before_ms
     before, after = (duration(ms) if ms else "none" for ms in (times.before_ms, times.after_ms))
     label = ("+" if gain >= 0 else "-") + duration(abs(gain))
-    return ChangeRow(label, _names(times.before, times.after), f"{before} → {after}", times.before)
+    return ChangeRow(label, titles.of(times.before, times.after), f"{before} → {after}", times.before)
 
 
-def _names(before: str | None, after: str | None) -> str:
-    return " → ".join(dict.fromkeys(filter(None, (before, after))))
+def _names(*names: str | None) -> str:
+    return " → ".join(dict.fromkeys(filter(None, names)))
 
 
 def _place(change: Change, found: Diff, graph: Graph, other: Graph) -> tuple[str | None, str | None]:

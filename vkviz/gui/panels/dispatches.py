@@ -24,6 +24,7 @@ from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.trace.trace import Upload
 
 _GUTTER = 34
+_APART = "  "
 _TITLES = {
     Kernels.VKVIZ: ["#", "dispatch of node", "shader", "global", "local", "time"],
     Kernels.TRACE: ["#", "command", "shader", "global", "local", "time"],
@@ -60,6 +61,7 @@ class DispatchPanel:
         self._followed: object = None
         self.rows: list[_Row] = []
         with docking.panel("Dispatches", scrolls=False) as window:
+            dpg.add_spacer(height=0)
             with dpg.group(horizontal=True, indent=theme.px(8)) as controls:
                 hint = "Filter by node, module, operator or shader"
                 dpg.add_input_text(tag="dispatches.filter", hint=hint, width=theme.px(-128), auto_select_all=True)
@@ -182,9 +184,8 @@ class DispatchPanel:
             row, y = self.rows[number], self._view.middle_of(number)
             self._view.light(number, is_selected=_is_selected(row, selection), is_hovered=number == hovered)
             if isinstance(row, _Fold):
-                canvas.text(
-                    (_GUTTER, y), f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size})", palette.DIM
-                )
+                title = f"{'▾' if row.title in self._unfolded else '▸'} {row.title} ({row.size:,})"
+                canvas.text((_GUTTER + 42, y), title, palette.DIM)
             elif isinstance(row, Heading):
                 self._draw_heading(snapshot, row, y)
             elif isinstance(row, Upload):
@@ -222,7 +223,7 @@ class DispatchPanel:
         """A node's module, as far as the headings do not give it, and its own name."""
         node, root = snapshot.outline.nodes.get(name), self._root
         title = name if not (node and root) else root.title_of(node) if self._groups else root.relative(node.module)
-        return _indented(name if title in ("", name) else f"{title}  {name}", depth)
+        return _indented(name if title in ("", name) else f"{title}{_APART}{name}", depth)
 
     def _draw_command(self, snapshot: Snapshot, row: Item, y: float) -> None:
         index = row.number
@@ -267,7 +268,10 @@ class DispatchPanel:
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
         has_shader, has_sizes = right > 600, right > 440
         taken = 384 if has_shader else 246 if has_sizes else 70
-        self.canvas.text((_GUTTER + 42, y), node, strong, room=right - taken - _GUTTER - 46)
+        room = right - taken - _GUTTER - 46
+        if palette.text_width(node) > room:  # a module's name is worth more than its node's
+            node = node.rpartition(_APART)[0].rstrip() or node
+        self.canvas.text((_GUTTER + 42, y), node, strong, room=room)
         if has_shader:
             self.canvas.text((right - 384, y), shader, weak, room=124)
         if has_sizes:

@@ -22,7 +22,7 @@ from vkviz.drawing.painting import READABLE_ZOOM, Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.redrawing import LaidOut
 from vkviz.drawing.scene import Point, Scene
-from vkviz.drawing.searching import Match, search
+from vkviz.drawing.searching import Match
 from vkviz.drawing.sizes import TITLE_HEIGHT
 from vkviz.drawing.structure import Box, BoxKind
 from vkviz.gui.builder.editor import Editor, Spot
@@ -36,8 +36,9 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Computed
-from vkviz.gui.panels.graph_list import GraphList
 from vkviz.gui.panels.graph_menu import GraphMenu
+from vkviz.gui.panels.graph_search import FIELD, GraphSearch
+from vkviz.gui.panels.graph_tree import GraphTree
 from vkviz.gui.panels.override_strip import OverrideStrip
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.canvas import Mouse
@@ -73,25 +74,22 @@ class GraphPanel:
         self.shown: LaidOut | None = None
         self._followed: str | None = None
         self._colouring = Computed[tuple[Scene, Colouring]](controller.worker, "Measuring")
-        self._found = Computed[list[Match]](controller.sheet_worker, "Searching")
         self._operator_colours: tuple[object, Colouring] = None, _UNCOLOURED
         self._wanted_block: str | None = None  # the camera goes there once it is laid out
         self._wants_tree: bool | None = None  # by default, if the graph is large
         self._look_of: object = None
         self._blamed: frozenset[str] = frozenset()
-        self._visited: Match | None = None
-        self._steps_to_match = 0
         with docking.panel("Graph", scrolls=False) as window:
             dpg.add_spacer(height=0)
             with dpg.group(horizontal=True, indent=theme.px(8)):
-                dpg.add_button(label="Tree", tag="graph.tree", callback=self._toggle_tree)
-                with_tip("graph.tree", "Show or hide the tree of modules. A click on one of them goes there.")
+                dpg.add_button(label="Tree", tag="graph.tree", callback=self.toggle_tree)
+                with_tip("graph.tree", "Show or hide the tree of modules (Ctrl+T). The arrow keys go through it.")
                 dpg.add_button(label="Edit", tag="graph.edit", callback=editor.unlock)
                 with_tip("graph.edit", "The model is read-only until you click here. Its file is never changed.")
                 dpg.add_button(label="+ Add", tag="graph.add", callback=self.offer_operators)
                 with_tip("graph.add", "Add an input or an operator (A), after the selected box.")
-                dpg.add_input_text(tag="graph.search", hint="Find", width=theme.px(-246), auto_select_all=True)
-                with_tip("graph.search", _SEARCH_TIP)
+                dpg.add_input_text(tag=FIELD, hint="Find", width=theme.px(-246), auto_select_all=True)
+                with_tip(FIELD, _SEARCH_TIP)
                 tall = {"height_mode": dpg.mvComboHeight_Large}
                 dpg.add_combo(ARRANGEMENTS, tag="graph.layout", width=theme.px(112), callback=self._arrange, **tall)
                 dpg.add_combo(tag="graph.colour", default_value=_BY_OPERATOR, width=theme.px(112), **tall)
@@ -99,8 +97,9 @@ class GraphPanel:
                 for combo in ("graph.layout", "graph.colour"):
                     dpg.bind_item_theme(combo, theme.PADDED)
             self._overrides = OverrideStrip(controller, window)
+            self.search = GraphSearch(controller, window, self._visit)
             with dpg.group(horizontal=True, horizontal_spacing=0):
-                self.list = GraphList(window, self.folding, self.show_block, self._visit)
+                self.tree = GraphTree(window, self.folding, self._go_to_block)
                 self.view = GraphCanvas(window)
         self.menu = GraphMenu(controller, editor, self.folding, self.view.fit)
         self.gestures = Gestures(editor, self.view, operators.open)
@@ -111,12 +110,15 @@ class GraphPanel:
         state, canvas = self._controller.state, self.view.canvas
         self._overrides.update()
         self._offer_controls(has_model=not state.is_bare_trace)
-        mouse = self.view.poll()
-        if not (snapshot := state.snapshot) or min(canvas.size) < 50:
+        mouse = self.view.poll(state.selection.node)
+        if not (snapshot := state.snapshot):
             return
         if not (laid_out := self.folding.current()):
             if canvas.needs_redraw():
                 canvas.notice("Laying out…")
+            return
+        self.search.update(snapshot, laid_out.root)
+        if min(canvas.size) < 50:
             return
         self._adopt(laid_out)
         mouse = self.gestures.take(mouse)
@@ -125,18 +127,21 @@ class GraphPanel:
         dpg.set_value("graph.layout", laid_out.arrangement)
         hovered = self.view.move(mouse)
         self._react(mouse, scene.drawing.boxes[hovered] if hovered >= 0 else None)
-        found, crumb = self._search(snapshot, laid_out.root), self._follow_breadcrumb(laid_out.root, mouse)
+        crumb = self._follow_breadcrumb(laid_out.root, mouse)
         if state.selection.node != self._followed:
             self._followed = state.selection.node
             if self._followed in scene.numbers and not self.gestures.is_at_work:
                 (self.view.nudge if self._editor.has_chosen else self.view.reveal)(self._followed)
         if self._wanted_block and not self._controller.layout_worker.is_busy:
             if scene.has(self._wanted_block):
-                self.view.show(self._wanted_block)
+                (self.view.show if self._wanted_block in scene.frames else self.view.reveal)(self._wanted_block)
             self._wanted_block = None
         colouring = self._coloured(snapshot, scene)
-        look = self._look(snapshot, scene, colouring, found)
-        self._update_list(laid_out, found)
+        look = self._look(snapshot, scene, colouring, self.search.found)
+        if self._has_tree:
+            self.tree.update(laid_out, state.selection.node or "", self._blamed)
+        else:
+            self.tree.hide()
         shown = look, hovered, crumb, self.view.breadcrumb.names, self._overlay.key, self._editor.can_edit
         if canvas.needs_redraw(*shown, self.view.zoom, *self.view.origin):
             self.view.draw(look, hovered)
@@ -164,20 +169,29 @@ class GraphPanel:
         elif state.snapshot:
             self._operators.open(Spot(self.pointed_place))
 
-    def next_match(self) -> None:
-        self._steps_to_match = 1
-
     def close_lists(self) -> None:
         self.menu.close()
-        dpg.set_value("graph.search", "")
+        self.search.close()
 
-    def show_block(self, block: NodeBlock) -> None:
-        """Unfolded, and with its result selected."""
-        self.folding.show(block)
-        self._wanted_block = block.name
-        self._controller.select_node(
-            next((node for node in reversed(block.nodes) if node.outputs), block.nodes[-1]).name
-        )
+    def toggle_tree(self) -> None:
+        self._wants_tree = not self._has_tree
+
+    def step(self, rows: int) -> None:
+        """Through the matches, or else the tree, or else the boxes."""
+        if self.search.found:
+            self.search.step(rows)
+        elif self._has_tree:
+            self.tree.step(rows)
+        else:
+            self.step_box(rows)
+
+    def step_box(self, steps: int) -> None:
+        """In running order."""
+        scene = self.view.scene
+        number = scene.numbers.get(self._controller.state.selection.node or "", -1)
+        if scene.drawing.boxes:
+            box = scene.drawing.boxes[min(max(number + steps, 0), len(scene.drawing.boxes) - 1)]
+            self.view.reveal(self._select(box))
 
     def go_to(self, node: str) -> None:
         self._controller.select_node(node)
@@ -213,17 +227,17 @@ class GraphPanel:
             return False
         return self.shown.root.is_large if self._wants_tree is None else self._wants_tree
 
-    def _toggle_tree(self) -> None:
-        self._wants_tree = not self._has_tree
-        self.close_lists()
+    def _go_to_block(self, block: NodeBlock) -> None:
+        """With its result selected."""
+        self._wanted_block = block.name
+        last = next((node for node in reversed(block.nodes) if node.outputs), block.nodes[-1])
+        self._controller.select_node(last.name)
 
-    def _update_list(self, laid_out: LaidOut, found: list[Match] | None) -> None:
-        if found is not None:
-            self.list.show_matches(found, self._place_among(found))
-        elif self._has_tree:
-            self.list.show_tree(laid_out, self._controller.state.selection.node or "", self._blamed)
-        else:
-            self.list.hide()
+    def _select(self, box: Box) -> str:
+        """Returns the name of its last node, or its own."""
+        self._followed = name = box.nodes[-1].name if box.nodes else box.name
+        self._controller.select_node(name, box.value)
+        return name
 
     def _follow_breadcrumb(self, root: NodeBlock, mouse: Mouse) -> int:
         """It leads to the selected node while that is on view, and otherwise to the middle of the view.
@@ -271,9 +285,7 @@ class GraphPanel:
         if box and box.block and mouse.double_clicked:
             self.folding.unfold(box.block)
         elif box and (mouse.clicked or mouse.double_clicked or mouse.right_clicked):
-            name = box.nodes[-1].name if box.nodes else box.name
-            self._controller.select_node(name, box.value)
-            self._followed = name
+            name = self._select(box)
             if mouse.double_clicked:
                 stepping.run_to(self._controller, name)
         elif mouse.double_clicked and around and point[1] < self.view.scene.bounds_of(around.name)[0, 1] + TITLE_HEIGHT:
@@ -283,29 +295,9 @@ class GraphPanel:
         if mouse.right_clicked:
             self.menu.open(box, box.within[-1] if box and box.within else around)
 
-    def _search(self, snapshot: Snapshot, root: NodeBlock) -> list[Match] | None:
-        query = dpg.get_value("graph.search").strip()
-        dpg.configure_item(dpg.get_item_user_data("graph.search"), show=not query)  # its tip would cover the list
-        if dpg.is_item_deactivated("graph.search") and dpg.is_key_down(dpg.mvKey_Return):
-            self.next_match()
-        if dpg.is_item_active("graph.search"):
-            self._steps_to_match += dpg.is_key_pressed(dpg.mvKey_Down) - dpg.is_key_pressed(dpg.mvKey_Up)
-        work = partial(search, snapshot.outline, root, snapshot.model.graph if snapshot.model else None, query)
-        found = self._found.follow(query and (snapshot.trace, root, query), work)
-        if self._steps_to_match and self._found.is_current:
-            if found:
-                place = self._place_among(found)
-                self._visit((place + self._steps_to_match) % len(found) if place >= 0 else 0)
-            self._steps_to_match = 0
-        return found if query else None
-
-    def _place_among(self, found: list[Match]) -> int:
-        return found.index(self._visited) if self._visited in found else -1
-
-    def _visit(self, number: int) -> None:
-        self._visited = match = (self._found.result or [])[number]
+    def _visit(self, match: Match) -> None:
         if match.block:
-            self.show_block(match.block)
+            self.tree.open(match.block)
         else:
             self._controller.select_node(match.name, match.tensor)
             self._followed = None

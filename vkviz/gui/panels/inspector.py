@@ -29,6 +29,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.runner.run import Kernels
 
+_MOST_LISTED = 200  # tensors under one heading; a capture has thousands
 _SIDES = {"Inspect": "What is known of the selection", "Edit": "Its name, operands, attributes and storage (F2)"}
 
 
@@ -142,7 +143,8 @@ class InspectorPanel:
         self._shows_stack = not self._shows_stack
 
     def _describe_node(self, snapshot: Snapshot, node: Node, title: str) -> None:
-        _title(title, node.op if title == node.name else f"{node.name} · {node.op}")
+        op = node.op.removesuffix(".default")
+        _title(title, op if title == node.name else f"{node.name} · {op}")
         dpg.add_text(node.module, color=palette.FAINT, wrap=0, show=bool(node.module))
         if model := snapshot.model:
             if problem := model.problem_at(node.name):
@@ -176,6 +178,9 @@ class InspectorPanel:
         for number, (label, name) in enumerate(entries):
             if not number:
                 _heading(heading)
+            if number == _MOST_LISTED:
+                dpg.add_text("Find (Ctrl+F) has the rest.", color=palette.FAINT, wrap=0)
+                break
             tensor = values[name].tensor if name in values else None
             spec = tensor.spec if tensor else snapshot.outline.specs.get(name)
             shape = wording.sizes(spec.shape) if spec else "?"
@@ -221,7 +226,7 @@ def _heading(text: str) -> None:
 
 
 def _facts(facts: Mapping[str, str]) -> None:
-    with dpg.table(header_row=False):
+    with dpg.table(header_row=False) as table:
         dpg.add_table_column(width_fixed=True)
         dpg.add_table_column()
         for label, text in facts.items():
@@ -229,6 +234,7 @@ def _facts(facts: Mapping[str, str]) -> None:
                 with dpg.table_row():
                     dpg.add_text(label, color=palette.DIM)
                     dpg.add_text(text, wrap=0)
+    dpg.bind_item_theme(table, theme.UNPADDED)
 
 
 def _spelled(value: object) -> str:

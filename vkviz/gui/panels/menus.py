@@ -20,6 +20,7 @@ from vkviz.gui.control.preferences import SCALES, Preferences
 from vkviz.gui.control.state import NEEDS_A_MODEL
 from vkviz.gui.panels.break_menu import BreakMenu
 from vkviz.gui.panels.graph import GraphPanel
+from vkviz.gui.panels.graph_commands import graph_commands
 from vkviz.gui.panels.guide import Guide
 from vkviz.gui.panels.inspector import ask_for_source
 from vkviz.gui.panels.views import VIEWS, ViewsPanel
@@ -80,15 +81,14 @@ class Menus:
             of_model("Debug", "Undo all edits of tensors", "", faults.undo_edits),
             of_model("Debug", "Reset the state", "", move(Session.reset_state)),
             MenuCommand("", "Cancel long work", "Escape", controller.cancel),
-            MenuCommand("View", "Find", "Ctrl+F", partial(dpg.focus_item, "graph.search")),
-            MenuCommand("View", "Next match", "F3", graph.next_match),
-            MenuCommand("View", "Fold all blocks", "Ctrl+K", partial(graph.folding.fold_all, True)),
-            MenuCommand("View", "Unfold all blocks", "Ctrl+U", partial(graph.folding.fold_all, False)),
+            *graph_commands(graph),
             *show_views,
             MenuCommand("View", "Reset the panels", "", self._reset_panels),
             MenuCommand("Help", "Shortcuts", "F1", toggle_shortcut_list),
             *compare,
             of_model("Compare", "Another model…", "Ctrl+M", partial(_show_changes, views), starts_group=True),
+            of_model("Compare", "Next change", "F4", partial(_step_through_changes, views, 1)),
+            of_model("Compare", "Previous change", "Shift+F4", partial(_step_through_changes, views, -1)),
             of_model("Compare", "A dump…", "", self._ask_for_run),
         ]
         self.commands = [
@@ -198,6 +198,11 @@ class Menus:
         self.keeps_panels = False
         self._preferences.change(panels="")
         self._controller.say("This takes effect when vkviz next starts.")
+
+
+def _step_through_changes(views: ViewsPanel, rows: int) -> None:
+    views.switch.choose("Changes")
+    views.changes.step(rows)
 
 
 def _show_changes(views: ViewsPanel) -> None:

@@ -28,11 +28,15 @@ _MODES = {
     "Values": "How far apart each node's results are, on the same inputs",
     "Times": "Time each node of both",
 }
-_TITLES = {"Changes": ("change", "name", "how"), "Values": ("", "node", "off by"), "Times": ("change", "node", "time")}
+_TITLES = {
+    "Changes": ("change", "where, and how", ""),
+    "Values": ("", "node", "off by"),
+    "Times": ("change", "node", "time"),
+}
 _INVITATION = "Choose another export of this model to see which nodes, weights, layouts, values and times differ."
 _ALL = "all kinds"
-_SIZE, _LABEL_WIDTH, _SHARE_WIDTH = 13, 76, 58
-_NAME_SHARE = 0.4
+_SIZE, _LABEL_WIDTH = 13, 80
+_TWO_LINES = 36  # the height of a change's row
 
 
 class ChangesTab:
@@ -44,6 +48,7 @@ class ChangesTab:
         self._times = Computed[Listing](controller.worker, "Timing both")
         self._values: tuple[Divergence | None, list[ChangeRow]] = None, []
         self._chosen: ChangeRow | None = None
+        self._steps = 0
         self._controls = Flow()
         with self._controls.filling():
             dpg.add_button(label="Another model…", tag=f"{self._tag}.other", callback=self.ask_for_model)
@@ -58,6 +63,9 @@ class ChangesTab:
     def ask_for_model(self) -> None:
         hint = "Before and after an edit, float32 and float16, or a .pt2 and its .pte."
         self._picker.ask(Request("Compare with another model", MODEL_SUFFIXES, self._controller.compare_with, hint))
+
+    def step(self, rows: int) -> None:
+        self._steps = rows
 
     def update(self) -> None:
         state = self._controller.state
@@ -121,7 +129,12 @@ class ChangesTab:
 
     def _show(self, rows: list[ChangeRow], notice: str, apart: Divergence | None) -> None:
         canvas, mouse = self.canvas, self.canvas.poll()
-        self._rows.count = len(rows)
+        self._rows.count, self._rows.height = len(rows), _TWO_LINES if self._mode.chosen == "Changes" else ROW
+        if rows and self._steps:
+            number = self._rows.stepped(rows.index(self._chosen) if self._chosen in rows else -1, self._steps)
+            self._rows.reveal(number)
+            self._choose(rows[number])
+        self._steps = 0
         hovered = self._rows.scroll(mouse)
         if canvas.needs_redraw(rows, notice, apart, self._rows.visible, hovered, self._chosen):
             if rows:
@@ -141,24 +154,28 @@ class ChangesTab:
             self._controller.select_node(row.node, row.tensor)
 
     def _draw(self, rows: list[ChangeRow], hovered: int | None, apart: Divergence | None) -> None:
-        canvas, right = self.canvas, self.canvas.size[0] - SCROLLBAR
-        room = right - _LABEL_WIDTH - (_SHARE_WIDTH if apart else 0)
-        lefts = 4, _LABEL_WIDTH, _LABEL_WIDTH + _NAME_SHARE * room, _LABEL_WIDTH + room
+        """A change has a second line for how it differs. In the other lists that is short, and stands to the right."""
+        canvas, right, has_two_lines = self.canvas, self.canvas.size[0] - SCROLLBAR, self._mode.chosen == "Changes"
 
-        def draw_cells(y: float, cells: tuple[str, ...], inks: list[palette.Colour], share: str) -> None:
-            for left, end, cell, ink in zip(lefts, lefts[1:], cells, inks, strict=False):
-                canvas.text((left, y), cell, ink, _SIZE, room=end - left - 6)
-            canvas.text((right, y), share, inks[-1], _SIZE, align=1, room=_SHARE_WIDTH)
+        def draw_line(y: float, cells: tuple[str, str, str], inks: list[palette.Colour]) -> None:
+            room = right - _LABEL_WIDTH - palette.text_width(cells[2], _SIZE) - 10
+            canvas.text((4, y), cells[0], inks[0], _SIZE, room=_LABEL_WIDTH - 6)
+            canvas.text((_LABEL_WIDTH, y), cells[1], inks[1], _SIZE, room=room)
+            canvas.text((right, y), cells[2], inks[2], _SIZE, align=1)
 
-        draw_cells(ROW / 2, _TITLES[self._mode.chosen], [palette.FAINT] * 3, "off by" if apart else "")
+        label, name, figure = _TITLES[self._mode.chosen]
+        draw_line(ROW / 2, (label, name, "off by" if apart else figure), [palette.FAINT] * 3)
         canvas.line([(0, ROW - 1), (right, ROW - 1)], palette.LINE)
         for number in self._rows.visible:
-            row = rows[number]
+            row, y = rows[number], self._rows.middle_of(number)
             self._rows.light(number, is_selected=row == self._chosen, is_hovered=number == hovered)
-            off = apart.nodes.get(row.node or "") if apart else None
             inks: list[palette.Colour] = [palette.CAUTION if row.stands_out else palette.DIM, palette.TEXT, palette.DIM]
-            cells = row.label, row.name, row.detail
-            draw_cells(self._rows.middle_of(number), cells, inks, percent(off.worst) if off else "")
+            if has_two_lines:
+                off = apart.nodes.get(row.node or "") if apart else None
+                draw_line(y - 8, (row.label, row.name, percent(off.worst) if off else ""), inks)
+                canvas.text((_LABEL_WIDTH, y + 8), row.detail, palette.DIM, 12, room=right - _LABEL_WIDTH)
+            else:
+                draw_line(y, (row.label, row.name, row.detail), inks)
         self._rows.draw_scrollbar()
 
 
@@ -171,5 +188,5 @@ def _of_chosen_kind(combo: str, rows: list[ChangeRow]) -> list[ChangeRow]:
 
 def _described(row: ChangeRow, width: int) -> list[str]:
     columns = max(int(width / palette.text_width("x", _SIZE)) - 4, 20)
-    place = [f"a click goes to {row.node}"] if row.node else []
-    return [line for text in (row.name, row.detail, *place) for line in textwrap.wrap(text, columns)]
+    place = [f"a click goes to {row.node}; F4 to the next row"] if row.node else []
+    return [line for text in (row.name, row.in_files, row.detail, *place) for line in textwrap.wrap(text, columns)]

@@ -36,6 +36,7 @@ class Canvas:
         """It takes `share` of the room to its right and below, less `margin`. Lengths are before the user's scale."""
         self.tag = self._target = dpg.add_drawlist(1, 1, tag=tag)
         self.share = share
+        self.largest: Point = math.inf, math.inf
         self.size = (1, 1)
         self._window, self.margin = window, margin
         self._drawn_for: object = None
@@ -154,7 +155,8 @@ class Canvas:
     def _fill_window(self, left: float, top: float) -> None:
         (x, y), (width, height) = dpg.get_item_pos(self._window), dpg.get_item_rect_size(self._window)
         room = (x + width - left) / theme.scale - self.margin[0], (y + height - top) / theme.scale - self.margin[1]
-        size = max(int(room[0] * self.share[0]), 1), max(int(room[1] * self.share[1]), 1)
+        across, down = (min(side * part, most) for side, part, most in zip(room, self.share, self.largest, strict=True))
+        size = max(int(across), 1), max(int(down), 1)
         if size != self.size and dpg.get_frame_count() > 1:  # in the first frame, nothing has a place yet
             self.size = size
             dpg.configure_item(self.tag, width=theme.px(size[0]), height=theme.px(size[1]))

@@ -1,6 +1,8 @@
 """A camera on a scene, with a minimap along one side."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -31,11 +33,23 @@ class GraphCanvas:
         self.origin = np.zeros(2)  # where the scene's zero is on the canvas
         self._overview, self._minimap = Picture(), Picture()
         self._coloured_for: object = None
+        self._fitted: tuple[object, Callable[[], None]] | None = None  # a camera, and the call that set it
 
-    def poll(self) -> Mouse:
-        """When the canvas changes its size, what was in the middle stays there."""
+    def poll(self, selected: str | None) -> Mouse:
+        """When the canvas changes its size, what was fitted is fitted again, if the camera has not moved since.
+
+        Otherwise what was in the middle stays there, as far as the selected box stays on view.
+        """
         before, mouse = self._size, self.canvas.poll()
-        self.origin = self.origin + (self._size - before) / 2
+        if (self._size == before).all():
+            return mouse
+        centre = np.array(self.centre_of(selected) if selected and selected in self.scene.numbers else (-1, -1))
+        if self._fitted and self._fitted[0] == self._camera:
+            self._fitted[1]()
+        else:
+            self.origin = self.origin + (self._size - before) / 2
+            if selected and ((centre > 0) & (centre < before)).all():
+                self.nudge(selected)
         return mouse
 
     def adopt(self, scene: Scene, anchor: str | None) -> None:
@@ -66,12 +80,13 @@ class GraphCanvas:
         fitting = (size / (high - low)).tolist()
         self.zoom = min(*fitting, 1.1)
         if self.zoom < smallest_zoom:
-            self.zoom = max(min(max(fitting), 0.9), smallest_zoom)
+            self.zoom = min(max(fitting), 0.9) if max(fitting) >= DETAILED_ZOOM else smallest_zoom
         first = self.scene.centres[0] if len(self.scene.centres) else low
         start = np.clip(size / 2 - first * self.zoom, size - high * self.zoom, -low * self.zoom)
         self.origin = np.where((high - low) * self.zoom <= size + 1, (size - (low + high) * self.zoom) / 2, start)
         if not self.scene.drawing.boxes:  # room to build downwards
             self.zoom, self.origin = 1.0, np.array([size[0] / 2, 3 * HALF_HEIGHT])
+        self._fitted = self._camera, partial(self.fit, smallest_zoom)
 
     def show(self, name: str) -> None:
         """A whole frame, or its start at its full breadth if it would be too small to read."""
@@ -83,6 +98,7 @@ class GraphCanvas:
         corner = np.array([4, breadcrumb.HEIGHT + 6])
         is_along = np.arange(2) == self.scene.drawing.flow
         self.origin = np.where(is_along & (spare < 0), 0, spare / 2) + corner - low * self.zoom
+        self._fitted = self._camera, partial(self.show, name)
 
     def reveal(self, name: str) -> None:
         centre, size = np.array(self.centre_of(name)), self._size
@@ -132,6 +148,10 @@ class GraphCanvas:
             scale, origin = np.full(2, self.zoom / _COARSENESS), self.origin / _COARSENESS
             self._splash(self._overview.pixels(height, width), visible, scale, origin)
             self.canvas.picture(self._overview, (0, 0), (width * _COARSENESS, height * _COARSENESS))
+
+    @property
+    def _camera(self) -> object:
+        return self.scene, self.zoom, *self.origin.tolist()
 
     @property
     def _size(self) -> Array:

@@ -31,7 +31,7 @@ from vkviz.debug.verdict import Verdict
 from vkviz_runtime.errors import NodeError
 from vkviz_runtime.graph import Graph, Input, Node, Output, Weight
 from vkviz_runtime.ops import REGISTRY
-from vkviz_runtime.ops.operator import Operand, listed
+from vkviz_runtime.ops.operator import Operand, declaration, listed
 from vkviz_runtime.tensor import Array, DType, TensorSpec
 from vkviz_runtime.tensor.health import LARGEST_HALF
 
@@ -143,16 +143,20 @@ class _Trial:
                     yield from self._judged(fault, node, tensors)
 
     def exceeds_float16(self) -> bool:
-        floats = (each for each in self._right.values() if each.dtype.kind == "f")
+        floats = (each.astype(np.float64) for each in self._right.values() if each.dtype.kind == "f")
         return any(largest_size(each[~masks_in(each)]) > LARGEST_HALF for each in floats)
 
     def _nodes_by_kind(self) -> dict[str | None, list[Node]]:
-        """Those that a kernel computes for each call."""
+        """Those that a kernel computes for each call. Other random numbers are no fault, so those have none."""
         graph, plan, nodes = self._session.graph, self._session.plan, defaultdict(list)
         for node in graph.nodes:
             name = next(iter(node.outputs), "")
             is_data = name in plan.trace.values and name not in plan.inference.host_values and self._right[name].size
-            if is_data and (name not in graph.fixed_values or len(graph.nodes) == 1):
+            if (
+                is_data
+                and not declaration(node.kind).is_random
+                and (name not in graph.fixed_values or len(graph.nodes) == 1)
+            ):
                 nodes[node.kind].append(node)
         return nodes
 

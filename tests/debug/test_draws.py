@@ -36,6 +36,7 @@ def compared(tmp_path, tensors, device="reference"):
 def test_another_runs_numbers_are_taken(tmp_path, device):
     report, y = compared(tmp_path, other_run(), device)
     assert report.verdict == "clean"
+    assert "judged only by their distribution" in " ".join(report.coverage)
     np.testing.assert_allclose(y, other_run()["y"], 1e-5)
 
 

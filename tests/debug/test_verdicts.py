@@ -121,6 +121,12 @@ def test_a_few_elements_that_one_node_may_have_rounded_far_are_not_clean():
     assert "clean" not in verdicts_over_1_percent
 
 
+def test_the_choice_of_a_pivot_excuses_no_wrong_determinant():
+    outcomes = verdicts.outcomes_of("determinant", faults_per_kind=1, seed=3)
+    assert [each.fault for each in outcomes if each.precision == "fp16" and each.counts] == ["offset", "offset"]
+    assert [each for each in outcomes if each.is_false_clean or each.is_false_alarm] == []
+
+
 def test_a_tolerance_that_allows_anything_is_not_clean():
     with vkviz.Session(small_classifier()) as session:
         assert compare(session, slack=Slack(atol=10)).findings.verdict == "incomplete"

@@ -12,21 +12,9 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.lowering import UNRAISED, Lowering
-from vkviz_runtime.ops.operator import (
-    FLOATS,
-    Case,
-    Operand,
-    Operator,
-    has_attributes,
-    indices,
-    operator,
-)
+from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, has_attributes, indices, operator
 from vkviz_runtime.ops.reductions import Sum
-from vkviz_runtime.ops.rounding import (
-    DECISION,
-    Rounding,
-    interpolated,
-)
+from vkviz_runtime.ops.rounding import DECISION, Rounding, interpolated
 from vkviz_runtime.ops.rules import require, require_float
 from vkviz_runtime.ops.scans import NonZero
 from vkviz_runtime.ops.sorting import TopK

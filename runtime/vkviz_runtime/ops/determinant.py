@@ -7,12 +7,7 @@ import numpy as np
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import (
-    Abs,
-    Equal,
-    MulAdd,
-    Where,
-)
+from vkviz_runtime.ops.functions import Abs, Equal, MulAdd, Where
 from vkviz_runtime.ops.indexing import Gather
 from vkviz_runtime.ops.operator import FLOATS, Case, operator
 from vkviz_runtime.ops.rules import require

@@ -11,16 +11,7 @@ import numpy as np
 
 from vkviz_runtime.kernel.source import Kernel, narrowed
 from vkviz_runtime.ops.lowering import UNRAISED, Lowering
-from vkviz_runtime.ops.operator import (
-    FLOATS,
-    NUMBERS,
-    Case,
-    Demand,
-    Operand,
-    Operator,
-    has_attributes,
-    operator,
-)
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Demand, Operand, Operator, has_attributes, operator
 from vkviz_runtime.ops.rounding import ARITHMETIC, EXACT, ONE_ROUNDING, Rounding
 from vkviz_runtime.ops.rules import broadcast, promote, require, with_size
 from vkviz_runtime.ops.starters import Starter, filled, scalar_of

@@ -8,18 +8,12 @@ from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import (
-    Minimum,
-    Mul,
-    Where,
-)
+from vkviz_runtime.ops.functions import Minimum, Mul, Where
 from vkviz_runtime.ops.indexing import Gather, Index, IndexPut
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
 from vkviz_runtime.ops.rearranging import Unfold
 from vkviz_runtime.ops.reductions import Max, Min, Sum
-from vkviz_runtime.ops.rounding import (
-    DECISION,
-)
+from vkviz_runtime.ops.rounding import DECISION
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.strided import Expand, Slice
 from vkviz_runtime.tensor import DType

@@ -15,17 +15,7 @@ from vkviz_runtime.ops.fused import applied
 from vkviz_runtime.ops.fused_layers import CHANNELS_LAST, CHANNELS_SECOND, EmbeddingNorm, OfEmbeddings
 from vkviz_runtime.ops.integer_products import IntegerConvolution, IntegerMatMul
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import (
-    FLOATS,
-    Case,
-    Demand,
-    Operand,
-    codes,
-    configured,
-    indices,
-    listed,
-    operator,
-)
+from vkviz_runtime.ops.operator import FLOATS, Case, Demand, Operand, codes, configured, indices, listed, operator
 from vkviz_runtime.ops.quantized import Bounds, DequantizeBlocks, Quantize
 from vkviz_runtime.ops.rounding import WHOLE_QUOTIENT
 from vkviz_runtime.ops.rules import require, require_float

@@ -8,11 +8,7 @@ import numpy as np
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Full
-from vkviz_runtime.ops.functions import (
-    Div,
-    Mul,
-    NotEqual,
-)
+from vkviz_runtime.ops.functions import Div, Mul, NotEqual
 from vkviz_runtime.ops.indexing import Gather, Index
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
 from vkviz_runtime.ops.reductions import Sum

@@ -7,15 +7,11 @@ import numpy as np
 
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
-from vkviz_runtime.ops.functions import (
-    Mul,
-)
+from vkviz_runtime.ops.functions import Mul
 from vkviz_runtime.ops.operator import FLOATS, Case, configured, operator
 from vkviz_runtime.ops.pooling import AveragePool
 from vkviz_runtime.ops.reductions import Sum
-from vkviz_runtime.ops.rounding import (
-    EXPONENTIAL,
-)
+from vkviz_runtime.ops.rounding import EXPONENTIAL
 from vkviz_runtime.ops.rules import require
 
 

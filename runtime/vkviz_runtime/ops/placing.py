@@ -8,19 +8,11 @@ from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import (
-    Add,
-    Div,
-    DivFloor,
-    Remainder,
-)
+from vkviz_runtime.ops.functions import Add, Div, DivFloor, Remainder
 from vkviz_runtime.ops.indexing import Index, Scatter
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, indices, operator
 from vkviz_runtime.ops.rearranging import ScatterNd
-from vkviz_runtime.ops.rounding import (
-    EXACT,
-    exact,
-)
+from vkviz_runtime.ops.rounding import EXACT, exact
 from vkviz_runtime.ops.rules import require, with_size, wrap_dim
 from vkviz_runtime.ops.scans import NonZero
 from vkviz_runtime.ops.sorting import Extreme

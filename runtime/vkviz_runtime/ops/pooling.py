@@ -11,15 +11,7 @@ from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.functions import Add
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.lowering import Lowering
-from vkviz_runtime.ops.operator import (
-    FLOATS,
-    NUMBERS,
-    Case,
-    Operator,
-    configured,
-    has_attributes,
-    operator,
-)
+from vkviz_runtime.ops.operator import FLOATS, NUMBERS, Case, Operator, configured, has_attributes, operator
 from vkviz_runtime.ops.reductions import Max, Mean
 from vkviz_runtime.ops.rounding import EXACT, Rounding, Total, summed
 from vkviz_runtime.ops.rules import require, require_float

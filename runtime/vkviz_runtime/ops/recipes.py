@@ -9,18 +9,7 @@ import numpy as np
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.elementwise import Formula, OfTwoParts
 from vkviz_runtime.ops.factories import Arange, Full
-from vkviz_runtime.ops.functions import (
-    Add,
-    BitXor,
-    Div,
-    Gated,
-    Lerp,
-    Maximum,
-    Minimum,
-    Mul,
-    Prelu,
-    Sub,
-)
+from vkviz_runtime.ops.functions import Add, BitXor, Div, Gated, Lerp, Maximum, Minimum, Mul, Prelu, Sub
 from vkviz_runtime.ops.indexing import Index
 from vkviz_runtime.ops.joining import Cat
 from vkviz_runtime.ops.norms import BatchNorm, GroupNorm

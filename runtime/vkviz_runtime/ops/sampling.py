@@ -11,16 +11,10 @@ from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.ops.casts import Cast
 from vkviz_runtime.ops.composite import Composite, Shaped, Steps
 from vkviz_runtime.ops.factories import Full
-from vkviz_runtime.ops.functions import (
-    Less,
-    Mul,
-)
+from vkviz_runtime.ops.functions import Less, Mul
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.operator import FLOATS, Case, Operand, Operator, has_attributes, operator
-from vkviz_runtime.ops.rounding import (
-    EXACT,
-    Rounding,
-)
+from vkviz_runtime.ops.rounding import EXACT, Rounding
 from vkviz_runtime.ops.rules import require
 from vkviz_runtime.ops.scans import Scan
 from vkviz_runtime.ops.selecting import Bucketize

@@ -13,16 +13,7 @@ from vkviz_runtime.ops.elementwise import apply_formula
 from vkviz_runtime.ops.integer_products import IN_INTEGERS, IntegerConvolution
 from vkviz_runtime.ops.lowering import Lowering
 from vkviz_runtime.ops.matmul import MatMul
-from vkviz_runtime.ops.operator import (
-    Case,
-    Operand,
-    Operator,
-    codes,
-    has_attributes,
-    listed,
-    operator,
-    scales_of,
-)
+from vkviz_runtime.ops.operator import Case, Operand, Operator, codes, has_attributes, listed, operator, scales_of
 from vkviz_runtime.ops.quantized_linear import QuantizedLinear, linear
 from vkviz_runtime.ops.rearranging import ShufflePixels
 from vkviz_runtime.ops.reshaping import Reshape

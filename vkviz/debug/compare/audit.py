@@ -253,7 +253,7 @@ class Audit:
     def _note_sharpness(self, gap: Gap, got: Array, expected: Array, envelope: Envelope) -> None:
         """However wide the allowance, it has hidden nothing unless the result has used it."""
         off, typical, count = deviation(got, expected), typical_size(expected) or 1, len(gap.computing)
-        least = gap.coarsest.least_fault + self._slack.rtol + self._slack.atol / typical
+        least, rounding = gap.coarsest.least_fault + self._slack.rtol + self._slack.atol / typical, gap.rounding
         if off.worst > least and cancels_to_nothing(gap, got, expected):
             return
         if expected.dtype.kind == "f":
@@ -266,14 +266,16 @@ class Audit:
             off, least = min(off, deviation(got, envelope.nearest), key=lambda each: each.worst), max(least, _OF_TIES)
             self.doubts.append(Doubt(gap.name, off.worst, count, least, is_by_ties=True))
             return
+        # A choice within a calculation, such as a determinant's pivot, does not make its result jump.
+        has_steps = rounding.jumps and not rounding.total and (rounding.is_exact or not rounding.has_ties)
         if gap.keeps_ties_apart:
             is_doubtful = False
         elif count > 1 or gap.spreads_ties:
             is_doubtful = True
-        elif (gap.rounding.jumps and not gap.rounding.total) or expected.dtype.kind != "f":
+        elif has_steps or expected.dtype.kind != "f":
             # Only the elements on a step were let off, and that is fair while they are few.
             is_let_off = ~np.isclose(got, expected, least, least * typical, equal_nan=True)
-            is_doubtful = not gap.rounding.has_ties and is_let_off.sum() > max(4, got.size / 2)
+            is_doubtful = not rounding.has_ties and is_let_off.sum() > max(4, got.size / 2)
         else:
             is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
             noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)

@@ -11,6 +11,7 @@ from vkviz.debug.magnitudes import percent
 from vkviz.debug.problems import obstacle
 from vkviz.wording import counted, listing
 from vkviz_runtime.ops.operator import declaration
+from vkviz_runtime.ops.sampling import Drawn
 
 _MAGNIFICATION = 5  # of a deviation on its way to an output, that is thought possible
 
@@ -30,6 +31,9 @@ def coverage(audit: Audit, end_to_end: EndToEnd) -> Iterator[str]:
         sentences.append(f"End to end, the largest error is {percent(max(errors))}.")
     if end_to_end.noughts:
         sentences.append(f"But for rounding, {listing(end_to_end.noughts)} is zero.")
+    operators = witness.plan.inference.operators
+    if drawn := [name for name, each in operators.items() if isinstance(each, Drawn) and name in own]:
+        sentences.append(f"The random numbers of {listing(drawn)} were judged only by their distribution.")
     if witness.narrow_type:
         sentences.append(f"Its results have only the digits of {witness.narrow_type}, and were judged as such.")
     yield " ".join(sentences)

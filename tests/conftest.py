@@ -43,9 +43,9 @@ def alarm_as_ctrl_c():
 @pytest.fixture
 def limited(monkeypatch):
     """Call it with fields of Limits, to make the real device claim less than it has."""
-    from vkviz_runtime.gpu import instance
+    from vkviz_runtime.gpu import physical
 
-    real = instance._limits
+    real = physical._limits
     return lambda **less: monkeypatch.setattr(
-        instance, "_limits", lambda *given: dataclasses.replace(real(*given), **less)
+        physical, "_limits", lambda *given: dataclasses.replace(real(*given), **less)
     )

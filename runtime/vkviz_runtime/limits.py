@@ -19,6 +19,7 @@ MAX_OPEN_ROUNDS = 1000  # of one that only a condition ends
 MAX_UNROLLED_NODES = 100_000  # and as many rounds, of all loops together
 MAX_REPLANNED_NODES = 500_000  # in all the plans of one call
 MAX_OVERLAPS = 20_000_000  # in one resource of a trace: pairs of a range that is used and a piece that was written
+MAX_ADDRESSED_RANGES = 1024  # allocations that one dispatch may reach through device addresses
 
 MAX_JSON_BYTES = 64 * 2**20  # of a graph or a device profile
 MAX_HEADER_BYTES = 100_000_000  # of a dump; the safetensors library reads no more

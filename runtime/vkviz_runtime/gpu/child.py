@@ -59,7 +59,9 @@ class ChildExecutor:
 
     def load(self, trace: Trace, spirv: Mapping[Shader, bytes]) -> set[str]:
         self._trace = trace
-        return set(self._call("load", trace.without_values(), spirv))
+        is_known = self._call("knows", trace.identity)  # a long trace is slow to send
+        sent = Trace({}, (), identity=trace.identity) if is_known else trace.without_values()
+        return set(self._call("load", sent, spirv))
 
     def release(self, resources: Collection[str]) -> None:
         self._call("release", resources)

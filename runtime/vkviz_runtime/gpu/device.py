@@ -3,11 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+from vkviz_runtime.errors import BeyondLimitError
 from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
-from vkviz_runtime.gpu.features import EXTENSIONS, GUARDS, FeatureChain
-from vkviz_runtime.gpu.instance import Instance, PhysicalDevice
+from vkviz_runtime.gpu.features import FeatureChain, wanted_of
+from vkviz_runtime.gpu.instance import Instance
+from vkviz_runtime.gpu.physical import PhysicalDevice
+from vkviz_runtime.trace.descriptors import AddressMode, Sampler, TexelFormat
 
 _WAIT_SLICE_NS = 100_000_000  # short enough for Ctrl+C to get through
 _POLL_SECONDS = 0.005  # waking a sleeping thread takes a good part of a short run
@@ -32,19 +35,28 @@ _AFTER_EARLIER_SUBMITS = Barrier(WORK_STAGES, WRITES, WORK_STAGES, ACCESSES)
 _BEFORE_HOST_READS = Barrier(WORK_STAGES, WRITES, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
 
 
+class FormatFeatures(NamedTuple):
+    in_images: int
+    in_buffers: int
+
+
 class Device:
     def __init__(self, instance: Instance, physical: PhysicalDevice, guarded: bool, cleanup: ExitStack) -> None:
         self.instance = instance
         self.physical = physical
         self.live_objects = 0
         self._poll_seconds = 0 if physical.info.limits.is_cpu else _POLL_SECONDS  # polling would take one of its cores
-        self.handle = _create_device(physical, guarded)
+        self._extensions, self.features = wanted_of(physical.extensions, physical.info.limits.features or (), guarded)
+        self.has_addresses = "bufferDeviceAddress" in self.features
+        self.handle = _create_device(physical, self._extensions, self.features)
         cleanup.callback(vk.vkDestroyDevice, self.handle, None)
         self._queue = vk.vkGetDeviceQueue(self.handle, physical.queue_family, 0)
         self._fence = ffi.new("VkFence[]", [self.create("Fence", vk.VkFenceCreateInfo(), cleanup)])
         pool_info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=physical.queue_family)
         self._pool = self.create("CommandPool", pool_info, cleanup)
-        self.sampler = self.create("Sampler", vk.VkSamplerCreateInfo(), cleanup)  # the nearest texel
+        self._samplers: dict[Sampler, Handle] = {}
+        self._sampler_owner = cleanup.enter_context(ExitStack())
+        self._formats: dict[TexelFormat, FormatFeatures] = {}
         self._submitted = ffi.new("VkCommandBuffer[1]")
         self._submit_info = vk.VkSubmitInfo(commandBufferCount=1, pCommandBuffers=self._submitted)
 
@@ -60,6 +72,39 @@ class Device:
         self.live_objects += 1
         owner.callback(release)
         return handle
+
+    def sampler(self, state: Sampler) -> Handle:
+        if state not in self._samplers:
+            extension = "VK_KHR_sampler_mirror_clamp_to_edge"
+            if AddressMode.MIRROR_CLAMP_TO_EDGE in state.address_modes and extension not in self._extensions:
+                raise BeyondLimitError(f"its sampler needs {extension}, which {self.physical.info.name} does not offer")
+            (u, v, w), (least_lod, most_lod) = state.address_modes, state.lod_range
+            info = vk.VkSamplerCreateInfo(
+                magFilter=state.magnifies_linearly,
+                minFilter=state.minifies_linearly,
+                addressModeU=u,
+                addressModeV=v,
+                addressModeW=w,
+                mipLodBias=state.lod_bias,
+                minLod=least_lod,
+                maxLod=most_lod,
+                borderColor=state.border,
+                unnormalizedCoordinates=state.is_unnormalised,
+            )
+            self._samplers[state] = self.create("Sampler", info, self._sampler_owner)
+        return self._samplers[state]
+
+    def format_features(self, texels: TexelFormat) -> FormatFeatures:
+        if texels not in self._formats:
+            offered = vk.vkGetPhysicalDeviceFormatProperties(self.physical.handle, texels.number)
+            self._formats[texels] = FormatFeatures(offered.optimalTilingFeatures, offered.bufferFeatures)
+        return self._formats[texels]
+
+    def address_of(self, buffer: Handle) -> int:
+        """By the bare function, as the binding's wrapper returns its argument."""
+        function = lib.vkGetDeviceProcAddr(self.handle, b"vkGetBufferDeviceAddressKHR")
+        info = vk.VkBufferDeviceAddressInfo(buffer=buffer)
+        return int(ffi.cast("PFN_vkGetBufferDeviceAddressKHR", function)(self.handle, ffi.addressof(info)))
 
     def label(self, handle: Handle, object_type: int, name: str) -> None:
         """Name an object in the validation layer's messages."""
@@ -106,10 +151,8 @@ class Device:
         self.instance.raise_messages()
 
 
-def _create_device(physical: PhysicalDevice, guarded: bool) -> Handle:
-    offered = set(physical.info.limits.features or ())
-    features = FeatureChain(physical.extensions, offered if guarded else offered - GUARDS)
-    extensions = physical.extensions & {*EXTENSIONS, "VK_KHR_portability_subset"}
+def _create_device(physical: PhysicalDevice, extensions: set[str], enabled: set[str]) -> Handle:
+    features = FeatureChain(extensions, enabled)
     queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
     info = vk.VkDeviceCreateInfo(
         pNext=features.first, pQueueCreateInfos=[queue], ppEnabledExtensionNames=list(extensions)

@@ -4,43 +4,27 @@ import os
 import weakref
 from contextlib import ExitStack
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from vkviz_runtime.advice import INSTALL_DRIVER, INSTALL_VALIDATION
 from vkviz_runtime.cache import is_cache_disk_full
 from vkviz_runtime.errors import InputError, SetupError
-from vkviz_runtime.gpu.api import Handle, ffi, translated_errors, vk
-from vkviz_runtime.gpu.features import FeatureChain
+from vkviz_runtime.gpu.api import ffi, translated_errors, vk
+from vkviz_runtime.gpu.physical import KINDS, PhysicalDevice, described
 from vkviz_runtime.trace.executor import DeviceInfo
-from vkviz_runtime.trace.limits import Limits
 
-_API_VERSION = vk.VK_MAKE_VERSION(1, 1, 0)
+_API_VERSION = vk.VK_MAKE_VERSION(1, 3, 0)  # the most that is used: a device needs only 1.1
 _VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
 _PORTABILITY = "VK_KHR_portability_enumeration"  # MoltenVK is listed only with it
-_KINDS = {  # best first
-    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete GPU",
-    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated GPU",
-    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "virtual GPU",
-    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "CPU",
-    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: "other",
-}
-_FIRST_MESA_WITH_ENDLESS_LOOPS = 26  # the oldest lavapipe that was seen to run them
+_NO_FAULTS = (
+    "unknown VkStructureType",  # a layer that is older than the driver says these two of its newer extensions
+    "is not supported by this layer",
+    "instead of GENERAL",  # an image that is copied to itself can be in no other layout
+)
 
 
 class ValidationError(AssertionError):
     """The validation layer spoke, so vkviz itself has a fault."""
-
-
-class PhysicalDevice(NamedTuple):
-    handle: Handle
-    info: DeviceInfo
-    extensions: set[str]
-    queue_family: int
-    timestamp_bits: int
-    nanoseconds_per_tick: float
-    uniform_alignment: int
-    storage_alignment: int
-    bound_sets: int
 
 
 class Instance:
@@ -88,14 +72,16 @@ class Instance:
             handles = vk.vkEnumeratePhysicalDevices(self.handle)
         except vk.VkErrorInitializationFailed:  # drivers are installed, but none found its hardware
             handles = []
-        found = [_describe(number, handle) for number, handle in enumerate(handles)]
+        found = [described(number, handle) for number, handle in enumerate(handles)]
         if not any(found):
             raise SetupError(f"no device supports Vulkan 1.1 compute; {INSTALL_DRIVER}")
         return [device for device in found if device]
 
     def _listen(self, cleanup: ExitStack) -> None:
         def hear(_severity: int, _kind: int, data: Any, _user: Any) -> int:
-            self._messages.append(ffi.string(data.pMessage).decode(errors="replace"))
+            message = ffi.string(data.pMessage).decode(errors="replace")
+            if not any(words in message for words in _NO_FAULTS):
+                self._messages.append(message)
             return 0
 
         self._messenger_info = vk.VkDebugUtilsMessengerCreateInfoEXT(  # it keeps the callback alive
@@ -141,58 +127,4 @@ def choose(devices: list[PhysicalDevice], wanted: str | int | None) -> PhysicalD
 
 
 def _rank(device: PhysicalDevice) -> tuple[int, int]:
-    return list(_KINDS.values()).index(device.info.kind), -device.info.limits.memory_bytes
-
-
-def _describe(number: int, handle: Handle) -> PhysicalDevice | None:
-    properties = vk.vkGetPhysicalDeviceProperties(handle)
-    families = vk.vkGetPhysicalDeviceQueueFamilyProperties(handle)
-    family = next((index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
-    if properties.apiVersion < _API_VERSION or family is None:
-        return None
-    extensions = {each.extensionName for each in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
-    driver = vk.VkPhysicalDeviceDriverProperties()
-    subgroup = vk.VkPhysicalDeviceSubgroupProperties(pNext=driver if "VK_KHR_driver_properties" in extensions else None)
-    chain = vk.VkPhysicalDeviceProperties2(pNext=subgroup)
-    vk.vkGetPhysicalDeviceProperties2(handle, ffi.addressof(chain))
-    version = properties.apiVersion
-    info = DeviceInfo(
-        number,
-        properties.deviceName,
-        _KINDS[properties.deviceType],
-        f"{vk.VK_VERSION_MAJOR(version)}.{vk.VK_VERSION_MINOR(version)}.{vk.VK_VERSION_PATCH(version)}",
-        ffi.string(driver.driverInfo).decode(errors="replace"),
-        subgroup.subgroupSize,
-        _limits(handle, properties, extensions),
-    )
-    limits = properties.limits
-    ticks = families[family].timestampValidBits, limits.timestampPeriod
-    alignments = limits.minUniformBufferOffsetAlignment, limits.minStorageBufferOffsetAlignment
-    return PhysicalDevice(handle, info, extensions, family, *ticks, *alignments, limits.maxBoundDescriptorSets)
-
-
-def _limits(handle: Handle, properties: Any, extensions: set[str]) -> Limits:
-    features = FeatureChain(extensions).supported_by(handle)
-    memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
-    heaps = [memory.memoryHeaps[index] for index in range(memory.memoryHeapCount)]
-    limits = properties.limits
-    ends_loops = (
-        properties.deviceName.startswith("llvmpipe")
-        and vk.VK_VERSION_MAJOR(properties.driverVersion) < _FIRST_MESA_WITH_ENDLESS_LOOPS
-    )
-    return Limits(
-        image_2d=limits.maxImageDimension2D,
-        image_3d=limits.maxImageDimension3D,
-        buffer_bytes=limits.maxStorageBufferRange,
-        invocations=min(limits.maxComputeWorkGroupInvocations, *list(limits.maxComputeWorkGroupSize)[:2]),
-        memory_bytes=max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
-        half_buffers="storageBuffer16BitAccess" in features,
-        byte_buffers="storageBuffer8BitAccess" in features,
-        is_cpu=properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU,
-        loop_iterations=65535 if ends_loops else None,
-        local_size=tuple(limits.maxComputeWorkGroupSize),
-        groups=tuple(limits.maxComputeWorkGroupCount),
-        shared_bytes=limits.maxComputeSharedMemorySize,
-        push_bytes=limits.maxPushConstantsSize,
-        features=features,
-    )
+    return list(KINDS.values()).index(device.info.kind), -device.info.limits.memory_bytes

@@ -33,7 +33,7 @@ class LocalExecutor:
             found = self._instance.devices()
             self._device = Device(self._instance, choose(found, device), guarded, cleanup)
             self._allocator = Allocator(self._device, cleanup)
-            self._pipelines = Pipelines(self._device, cleanup)
+            self._pipelines = Pipelines(self._device, self._allocator, cleanup)
             self._resources = Resources(self._device, self._allocator, self._pipelines, cleanup)
             cleanup.callback(lambda: self._forget(list(self._traces)))
             self._cleanup = cleanup.pop_all()
@@ -54,6 +54,10 @@ class LocalExecutor:
         self._traces[trace.identity] = bound
         gone, self._released = self._released, set()
         return gone
+
+    def knows(self, identity: int) -> bool:
+        """Whether `load` needs no more of this trace than its identity."""
+        return identity in self._traces
 
     @translated_errors
     def release(self, resources: Collection[str]) -> None:

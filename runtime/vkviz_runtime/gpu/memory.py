@@ -14,6 +14,7 @@ _SMALLEST_BLOCK = 4 * 2**20
 _USUAL_BLOCK = 32 * 2**20
 _LARGEST_BLOCK = 256 * 2**20
 
+_DEVICE_ADDRESS = 2  # VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT, which the binding lacks
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
@@ -36,7 +37,9 @@ class Suballocation(NamedTuple):
 class _DeviceMemory:
     def __init__(self, device: Device, memory_type: int, size: int, mapped: bool) -> None:
         self.size = size
-        info = vk.VkMemoryAllocateInfo(allocationSize=size, memoryTypeIndex=memory_type)
+        addressable = vk.VkMemoryAllocateFlagsInfo(flags=_DEVICE_ADDRESS)
+        flags = addressable if device.has_addresses else None
+        info = vk.VkMemoryAllocateInfo(pNext=flags, allocationSize=size, memoryTypeIndex=memory_type)
         with ExitStack() as owner:
             self.memory = device.adopt(vk.vkAllocateMemory(device.handle, info, None), "vkFreeMemory", owner)
             self.mapped = (

@@ -3,18 +3,29 @@
 import os
 import struct
 import threading
+from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cached_property
 from typing import NamedTuple
 
-from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
-from vkviz_runtime.gpu.storage import Buffer, ImageView
+from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator
+from vkviz_runtime.gpu.refusals import check_module, check_sizes, refusal
+from vkviz_runtime.gpu.storage import DESCRIPTOR_TYPES, Buffer, Image
+from vkviz_runtime.limits import MAX_ADDRESSED_RANGES
+from vkviz_runtime.spirv.addresses import Relocation, with_relocations
+from vkviz_runtime.spirv.capabilities import ADDRESSES, capabilities_of
+from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.trace.commands import Dispatch, Shader, ShaderOrigin
+from vkviz_runtime.trace.descriptors import DescriptorType
 
 _DISPATCH_BASE = 0x10  # VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, which the binding lacks
+_STRAY_BYTES = 2**16  # where accesses through addresses of nothing land
+
+_Objects = Mapping[str, Buffer | Image]
 
 
 class PipelineLayout(NamedTuple):
@@ -27,15 +38,27 @@ class Pipeline(NamedTuple):
     signature: PipelineLayout
 
 
-class _Specialised(NamedTuple):
-    shader: Shader
-    specialisation: tuple[int, ...] | tuple[tuple[int, bytes], ...]
+class _Signature(NamedTuple):
+    slots: tuple[tuple[int, int, DescriptorType], ...]  # the set, number and type of each descriptor
+    push_bytes: int
 
     @classmethod
-    def of(cls, dispatch: Dispatch) -> "_Specialised":
-        given = dispatch.arguments.specialisation
-        values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
-        return cls(dispatch.shader, values)
+    def of(cls, dispatch: Dispatch, objects: _Objects) -> "_Signature":
+        slots = [(each.set, each.number, each.type or objects[each.resource].usual_type) for each in dispatch.bindings]
+        slots += [(each.set, each.number, DescriptorType.SAMPLER) for each in dispatch.arguments.samplers]
+        slots += [(0, number, DescriptorType.UNIFORM_BUFFER) for number in dispatch.arguments.uniforms]
+        return cls(tuple(slots), len(dispatch.arguments.push))
+
+
+class _Specialised(NamedTuple):
+    """For one of vkviz's shaders, the first two decide the rest."""
+
+    shader: Shader
+    specialisation: tuple[int, ...] | tuple[tuple[int, bytes], ...]
+    signature: _Signature | None = None
+    subgroup_size: int | None = None
+    stage_flags: int = 0
+    relocations: tuple[Relocation, ...] = ()
 
     def constants(self) -> list[tuple[int, bytes]]:
         return [
@@ -45,49 +68,78 @@ class _Specialised(NamedTuple):
 
 
 class Pipelines:
-    def __init__(self, device: Device, cleanup: ExitStack) -> None:
+    def __init__(self, device: Device, allocator: Allocator, cleanup: ExitStack) -> None:
         self._device = device
+        self._allocator = allocator
         self._owner = cleanup.enter_context(ExitStack())
         self.compiled: dict[Shader, bytes] = {}  # the SPIR-V of shaders that do not carry their own
-        self._modules: dict[Shader, Handle] = {}
-        self._signatures: dict[object, PipelineLayout] = {}
+        self._modules: dict[tuple[Shader, tuple[Relocation, ...]], Handle] = {}
+        self._layouts: dict[_Signature, PipelineLayout] = {}
         self._pipelines: dict[_Specialised, Pipeline] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._pipelines)
 
-    def for_dispatches(
-        self, dispatches: Collection[Dispatch], objects: Mapping[str, Buffer | ImageView]
-    ) -> list[Pipeline]:
-        variants = [_Specialised.of(each) for each in dispatches]
+    def for_dispatches(self, dispatches: Collection[Dispatch], objects: _Objects) -> list[Pipeline]:
+        variants = [self._variant(each, objects) for each in dispatches]
         missing = {
-            variant: self._signature(dispatch, objects)
+            variant: dispatch
             for variant, dispatch in zip(variants, dispatches, strict=True)
             if variant not in self._pipelines
         }
         if missing:
-            self._create_all(missing)
+            layouts = [self._layout(_Signature.of(each, objects), each) for each in missing.values()]
+            modules = [self._module(variant, dispatch) for variant, dispatch in missing.items()]
+            with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
+                list(pool.map(self._create, missing, modules, layouts))
         return [self._pipelines[variant] for variant in variants]
 
-    def _create_all(self, missing: Mapping[_Specialised, PipelineLayout]) -> None:
-        for shader in {variant.shader for variant in missing} - self._modules.keys():
-            spirv = shader.spirv or self.compiled[shader]
-            info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
-            self._modules[shader] = self._device.create("ShaderModule", info, self._owner)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
-            list(pool.map(self._create, missing, missing.values()))
+    def _variant(self, dispatch: Dispatch, objects: _Objects) -> _Specialised:
+        arguments = dispatch.arguments
+        given = arguments.specialisation
+        values = (*dispatch.local_size, *dispatch.constants.values()) if given is None else tuple(given.items())
+        if not dispatch.is_users:
+            return _Specialised(dispatch.shader, values)
+        check_sizes(dispatch, self._device)
+        subgroups = arguments.subgroup_size, arguments.stage_flags
+        relocations = _relocations(dispatch, objects) if self._device.has_addresses else ()
+        return _Specialised(dispatch.shader, values, _Signature.of(dispatch, objects), *subgroups, relocations)
 
-    def _create(self, variant: _Specialised, signature: PipelineLayout) -> None:
+    def _module(self, variant: _Specialised, dispatch: Dispatch) -> Handle:
+        spirv = variant.shader.spirv or self.compiled[variant.shader]
+        capabilities = capabilities_of(spirv) if dispatch.is_users else []
+        if dispatch.is_users:
+            check_module(
+                dispatch, spirv, [*capabilities, *(["Int64"] if ADDRESSES in capabilities else [])], self._device
+            )
+        if (key := (variant.shader, variant.relocations)) not in self._modules:
+            if ADDRESSES in capabilities:
+                spirv = with_relocations(Module(spirv), variant.relocations, self._stray.address)
+            info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
+            self._modules[key] = self._device.create("ShaderModule", info, self._owner)
+        return self._modules[key]
+
+    @cached_property
+    def _stray(self) -> Buffer:
+        buffer = Buffer(self._device, self._allocator, "stray accesses", _STRAY_BYTES, DEVICE_ONLY)
+        self._owner.callback(buffer.close)
+        return buffer
+
+    def _create(self, variant: _Specialised, module: Handle, signature: PipelineLayout) -> None:
         words, entries = b"", []
         for number, value in variant.constants():
             entries.append(vk.VkSpecializationMapEntry(number, len(words), len(value)))
             words += value
         # Each struct needs a name: one nested by value does not keep what it points to alive.
         specialisation = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=len(words), pData=ffi.from_buffer(words))
+        subgroups = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=variant.subgroup_size)
+        can_choose = "subgroupSizeControl" in self._device.features and self._device.physical.chooses_subgroups
         stage = vk.VkPipelineShaderStageCreateInfo(
+            pNext=subgroups if variant.subgroup_size and can_choose else None,
+            flags=variant.stage_flags if "subgroupSizeControl" in self._device.features else 0,
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
-            module=self._modules[variant.shader],
+            module=module,
             pName=variant.shader.entry_point,
             pSpecializationInfo=specialisation if entries else None,
         )
@@ -101,25 +153,37 @@ class Pipelines:
             self._device.label(handle, vk.VK_OBJECT_TYPE_PIPELINE, variant.shader.name)
             self._pipelines[variant] = Pipeline(handle, signature)
 
-    def _signature(self, dispatch: Dispatch, objects: Mapping[str, Buffer | ImageView]) -> PipelineLayout:
-        kinds = {(each.set, each.number): objects[each.resource].descriptor(each).kind for each in dispatch.bindings}
-        kinds |= {(0, number): vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER for number in dispatch.arguments.uniforms}
-        push_bytes, stage = len(dispatch.arguments.push), vk.VK_SHADER_STAGE_COMPUTE_BIT
-        key = *kinds.items(), push_bytes
-        if key not in self._signatures:
-            set_count, most = (
-                max((each.set for each in dispatch.bindings), default=0) + 1,
-                self._device.physical.bound_sets,
-            )
+    def _layout(self, signature: _Signature, dispatch: Dispatch) -> PipelineLayout:
+        if signature not in self._layouts:
+            stage, most = vk.VK_SHADER_STAGE_COMPUTE_BIT, self._device.physical.bound_sets
+            set_count = max((index + 1 for index, _, _ in signature.slots), default=0)
             if set_count > most:
-                raise InputError(f"{dispatch.node} needs {set_count} descriptor sets, and this device allows {most}")
+                raise refusal(dispatch, f"it needs {set_count} descriptor sets, and this device allows {most}")
             sets: list[list[Handle]] = [[] for _ in range(set_count)]
-            for (index, number), kind in kinds.items():
-                sets[index].append(vk.VkDescriptorSetLayoutBinding(number, kind, 1, stage))
+            for (index, number, kind), count in Counter(signature.slots).items():
+                sets[index].append(vk.VkDescriptorSetLayoutBinding(number, DESCRIPTOR_TYPES[kind], count, stage))
             infos = [vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings or None) for bindings in sets]
             set_layouts = [self._device.create("DescriptorSetLayout", info, self._owner) for info in infos]
-            pushed = [vk.VkPushConstantRange(stage, 0, push_bytes)] if push_bytes else None
-            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=set_layouts, pPushConstantRanges=pushed)
+            pushed = [vk.VkPushConstantRange(stage, 0, signature.push_bytes)] if signature.push_bytes else None
+            layout_info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=set_layouts or None, pPushConstantRanges=pushed)
             layout = self._device.create("PipelineLayout", layout_info, self._owner)
-            self._signatures[key] = PipelineLayout(set_layouts, layout)
-        return self._signatures[key]
+            self._layouts[signature] = PipelineLayout(set_layouts, layout)
+        return self._layouts[signature]
+
+
+def _relocations(dispatch: Dispatch, objects: _Objects) -> tuple[Relocation, ...]:
+    """Ranges that lay in one allocation, and still do, move as one."""
+    spans: dict[tuple[Buffer, int], tuple[int, int]] = {}
+    for each in dispatch.addressed:
+        buffer = objects[each.resource]
+        assert isinstance(buffer, Buffer)
+        start, stop = each.offset, buffer.size if each.size is None else each.offset + each.size
+        low, high = spans.get(key := (buffer, each.address - start), (start, stop))
+        spans[key] = min(low, start), max(high, stop)
+    if len(spans) > MAX_ADDRESSED_RANGES:
+        raise refusal(
+            dispatch, f"it may reach {len(spans):,} allocations by address; the limit is {MAX_ADDRESSED_RANGES}"
+        )
+    return tuple(
+        Relocation(base + low, high - low, buffer.address + low) for (buffer, base), (low, high) in spans.items()
+    )

@@ -11,9 +11,10 @@ from vkviz_runtime.gpu import memory
 from vkviz_runtime.gpu.bound_trace import BoundTrace
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.pipelines import Pipelines
-from vkviz_runtime.gpu.storage import Buffer, Image, ImageView, make_usable, record_copy, transferring
+from vkviz_runtime.gpu.storage import Buffer, Image
+from vkviz_runtime.gpu.transfers import make_usable, record_copy, transferring
 from vkviz_runtime.host import in_batches, in_threads
-from vkviz_runtime.kernel.texels import texel_copies
+from vkviz_runtime.kernel.texels import has_texel_copies, texel_copies
 from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Array, Storage, ceil_div
 from vkviz_runtime.trace.commands import Copy, Dispatch
@@ -142,17 +143,17 @@ class Resources:
                 self._drop_staging()
 
     def _download(self, staging: Buffer, transfers: list[_Transfer], offset: int) -> None:
-        if buffers := [each for each in transfers if isinstance(each.object, Buffer)]:
-            with self._device.immediately() as commands:
-                for each in buffers:
-                    copy = Copy(each.name, _STAGING, each.region.nbytes, offset, each.offset)
-                    record_copy(commands, copy, each.object, staging, each.region.extents)
-        objects: dict[str, Buffer | ImageView] = {_STAGING: staging}
+        objects: dict[str, Buffer | Image] = {_STAGING: staging}
         copies: list[Dispatch] = []
         for name, image, region, start in transfers:
-            if isinstance(image, Image):
-                objects[name] = image.bits
-                copies += texel_copies(name, region, _STAGING, start)
+            if isinstance(image, Image) and has_texel_copies(image.resource):
+                objects[name] = image
+                copies += texel_copies(name, image.resource._replace(extents=region.extents), _STAGING, start)
+        if plain := [each for each in transfers if each.name not in objects]:
+            with self._device.immediately() as commands, transferring(commands, [each.object for each in plain], []):
+                for each in plain:
+                    copy = Copy(each.name, _STAGING, each.region.nbytes, offset, each.offset)
+                    record_copy(commands, copy, each.object, staging, each.region.extents)
         if copies:
             with closing(
                 BoundTrace(self._device, self._allocator, Trace({}, copies), self._pipelines, objects)

@@ -1,17 +1,17 @@
 """The Run of a Trace that has no graph."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.connecting import Vulkan
 from vkviz_runtime.graph import Node
-from vkviz_runtime.graph.weights import LazyArrays
 from vkviz_runtime.runner.run import Kernels, Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.connection import Connection
 from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
+
+_LEAST_BUDGET = 64 * 2**20  # bytes for checkpoints; a larger trace gets a quarter of what its resources take
 
 
 def check_dataflow(trace: Trace) -> None:
@@ -21,11 +21,13 @@ def check_dataflow(trace: Trace) -> None:
 
 def command_nodes(trace: Trace) -> list[Node]:
     """Commands that have the same label make one node."""
+    labelled: dict[str, list[int]] = {}
+    for index, command in enumerate(trace.commands):
+        labelled.setdefault(command.node, []).append(index)
     nodes = []
-    for name, span in trace.spans.items():
-        own = [index for index in span if trace.commands[index].node == name]
+    for name, own in labelled.items():
         reads, writes = (tuple(value for at in own for value in side[at]) for side in (trace.reads, trace.writes))
-        op = trace.commands[span.start].op
+        op = trace.commands[own[0]].op
         nodes.append(Node(name, op, op, tuple(value for value in reads if value not in writes), writes))
     return nodes
 
@@ -36,14 +38,32 @@ class TraceRun(Replay, Run):
 
     def __init__(self, trace: Trace, device: str | int | None, timeout: float, memory_budget: int | None) -> None:
         check_dataflow(trace)
+        if memory_budget is None:
+            memory_budget = max(sum(each.nbytes for each in trace.resources.values()) // 4, _LEAST_BUDGET)
         super().__init__(Connection(Vulkan(device, guarded=True, timeout=timeout).open), trace, memory_budget)
         self.replay = self
 
     def tensors(self, position: int) -> Mapping[str, Array]:
-        """In the order of their writing, so that reading all of them goes through the trace once."""
-        values = sorted(self.trace.values.values(), key=lambda each: each.ready)
-        names = [each.tensor.name for each in values if each.ready <= position]
-        return LazyArrays({name: partial(self._read_one, name) for name in names})
+        return _Written(self, position)
 
-    def _read_one(self, name: str) -> Array:
-        return self.read([name])[name]
+
+class _Written(Mapping[str, Array]):
+    """The values that are there after so many commands. Each is read when it is asked for."""
+
+    def __init__(self, replay: Replay, position: int) -> None:
+        self._replay, self._values, self._position = replay, replay.trace.values, position
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self:
+            raise KeyError(name)
+        return self._replay.read([name])[name]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._values and self._values[name].ready <= self._position
+
+    def __iter__(self) -> Iterator[str]:
+        """In the order of their writing, so that reading all of them goes through the trace once."""
+        return iter(sorted(filter(self.__contains__, self._values), key=lambda name: self._values[name].ready))
+
+    def __len__(self) -> int:
+        return sum(map(self.__contains__, self._values))

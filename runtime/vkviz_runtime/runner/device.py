@@ -206,6 +206,9 @@ class DeviceRunner(Replay, Runner):
     def _host_turns(self, start: int, stop: int) -> Iterable[int]:
         return self.plan.host_steps_within(start, stop)
 
+    def _submits(self, start: int, stop: int) -> Iterable[tuple[int, int]]:
+        return self._cut(start, stop, self.trace.users_within(start, stop))
+
     def _submit(self, start: int, stop: int) -> Completion:
         if step := self.plan.host_steps.get(start):
             self._float64 |= take_step(step, self.plan, self.executor, self._on_host)

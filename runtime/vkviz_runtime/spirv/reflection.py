@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from vkviz_runtime.spirv.accesses import Effect, Usage, usage_of
+from vkviz_runtime.spirv.capabilities import features_for
 from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.instruction import Instruction, SpirvError
 from vkviz_runtime.spirv.module import Module
@@ -16,25 +17,6 @@ from vkviz_runtime.trace.descriptors import DescriptorType
 
 MOST_BLOCK_BYTES = 16384  # Vulkan's least maxUniformBufferRange
 _ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray")
-
-# The device feature that each capability needs, beyond those that every device has.
-_FEATURES = {
-    "Float16": "shaderFloat16",
-    "Float64": "shaderFloat64",
-    "Int64": "shaderInt64",
-    "Int16": "shaderInt16",
-    "Int8": "shaderInt8",
-    "StorageImageReadWithoutFormat": "shaderStorageImageReadWithoutFormat",
-    "StorageImageWriteWithoutFormat": "shaderStorageImageWriteWithoutFormat",
-    "StorageBuffer16BitAccess": "storageBuffer16BitAccess",
-    "UniformAndStorageBuffer16BitAccess": "uniformAndStorageBuffer16BitAccess",
-    "StorageBuffer8BitAccess": "storageBuffer8BitAccess",
-    "UniformAndStorageBuffer8BitAccess": "uniformAndStorageBuffer8BitAccess",
-    "ShaderClockKHR": "shaderSubgroupClock",
-}
-_SUBGROUP_OPERATIONS = ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
-_ALWAYS_THERE = {"Matrix", "Shader", "StorageImageExtendedFormats", "ImageQuery"}
-_ALWAYS_THERE |= {f"GroupNonUniform{each}" for each in _SUBGROUP_OPERATIONS}
 
 
 class BlockMember(NamedTuple):
@@ -113,9 +95,8 @@ def reflect(
                 descriptors.append(_descriptor(module, values, usage, each["result"]))
     local_size, local_ids = work_group(module, values, entry["entry_point"])
     constants = tuple(each for each in _spec_constants(module) if each.number not in local_ids)
-    capabilities = (each["capability"] for each in module.by_op["OpCapability"])
-    features = (_FEATURES.get(each, f"SPIR-V capability {each}") for each in capabilities if each not in _ALWAYS_THERE)
-    return Interface(entry["name"], tuple(descriptors), push, constants, local_size, local_ids, tuple(features))
+    features = features_for(each["capability"] for each in module.by_op["OpCapability"])
+    return Interface(entry["name"], tuple(descriptors), push, constants, local_size, local_ids, features)
 
 
 def shared_bytes(module: Module, specialisation: Mapping[int, bytes]) -> int:

@@ -190,6 +190,7 @@ class RegionCopy(Command):
     extents: Extents
     source_at: Rows | Extents = (0, 0, 0)
     target_at: Rows | Extents = (0, 0, 0)
+    is_blit: bool = False  # between images: it converts each texel to the target's format, and does not keep its bits
 
     @property
     def accesses(self) -> tuple[Binding, Binding]:
@@ -218,7 +219,7 @@ class Fill(Command):
 
 
 class Deferred(NamedTuple):
-    """Raw content that stays in its file until it is written."""
+    """Content that stays in its file until it is written. Only its bytes count, whatever their type and shape."""
 
     nbytes: int
     read: Callable[[], Array]

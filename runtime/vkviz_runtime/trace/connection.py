@@ -61,8 +61,21 @@ class Connection:
         self.forget(each.tensor.name for each in missing)  # should only some of them arrive
         for batch in in_batches(missing, _nbytes, _UPLOAD_BATCH_BYTES):
             contents = zip(batch, in_threads(packed, batch, _nbytes), strict=True)
-            self.executor.write({each.tensor.name: raw for each, raw in contents})
+            if len(batch) > 1:
+                self.executor.write({each.tensor.name: raw for each, raw in contents})
+            else:
+                self.write(batch[0].tensor.name, next(contents)[1])
         self.held.update((each.tensor.name, (each.tensor, each.version)) for each in missing)
+
+    def upload_again(self, resources: Iterable[str], uploads: Iterable[Upload]) -> None:
+        self.forget(resources)
+        self.upload(uploads)
+
+    def write(self, resource: str, raw: Array, offset: int = 0) -> None:
+        """A large buffer goes in parts, as each is copied twice on its way."""
+        step = _UPLOAD_BATCH_BYTES // raw.itemsize if raw.ndim == 1 else len(raw)
+        for start in range(0, len(raw), step or 1):
+            self.executor.write({resource: raw[start : start + step]}, offset + start * raw.itemsize)
 
     def drop(self) -> None:
         """The next use opens another, so a device that is still away then costs only that use."""

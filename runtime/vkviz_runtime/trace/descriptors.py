@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from vkviz_runtime.tensor import DType
 
+CUBE_FACES = 6
+
 
 class DescriptorType(StrEnum):
     UNIFORM_BUFFER = "uniform buffer"
@@ -97,7 +99,7 @@ class Sampler(NamedTuple):
 
     magnifies_linearly: bool = False
     minifies_linearly: bool = False
-    address_modes: tuple[AddressMode, AddressMode, AddressMode] = (AddressMode.REPEAT,) * 3
+    address_modes: tuple[AddressMode, ...] = (AddressMode.REPEAT,) * 3  # for u, v and w
     border: int = 0  # VkBorderColor: transparent black, black and white, each as floats and then as integers
     is_unnormalised: bool = False
     lod_bias: float = 0

@@ -1,7 +1,8 @@
 """Move through a Trace on an executor, both ways, and read any value as it was when written."""
 
 import statistics
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from types import MappingProxyType
 from typing import NamedTuple
@@ -9,12 +10,16 @@ from typing import NamedTuple
 from vkviz_runtime.errors import CancelledError, DeviceLostError, DispatchLostError, HangError
 from vkviz_runtime.names import Derived
 from vkviz_runtime.tensor import Array, Tensor
-from vkviz_runtime.trace.commands import Binding, Dispatch, HostWrite
+from vkviz_runtime.trace.checkpoints import Checkpoints
+from vkviz_runtime.trace.commands import Binding, Copy, Dispatch, HostWrite
 from vkviz_runtime.trace.connection import Connection
 from vkviz_runtime.trace.executor import Completion, Executor
 from vkviz_runtime.trace.trace import Resource, Trace, Value
 
 _WORTH_A_CHECKPOINT = 8  # commands; fewer are quicker to run again
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0  # going forwards; and at least ten times what the last one took
+_FIRST_BATCH, _LARGEST_BATCH = 16, 256  # commands in one submit, where users' shaders run
+_BATCH_SECONDS = 0.5  # far below the time limit, which holds for a whole submit
 
 _Held = dict[str, list[Tensor]]  # by resource
 
@@ -29,12 +34,6 @@ class Variant(NamedTuple):
     untimed: int = 0  # so many dispatches come first and only prepare
 
 
-class _Checkpoint(NamedTuple):
-    position: int
-    contents: Mapping[str, Array]  # the host's copy of each resource that is written both before and after it
-    nbytes: int
-
-
 class Replay:
     """A position is a number of commands that have run. Reading moves the device, so the caller keeps the cursor."""
 
@@ -45,13 +44,14 @@ class Replay:
         self.is_timing = False  # it puts a barrier after every command
         self.gpu_ms: dict[int, float] = {}  # for the commands that were timed
         self._connection = connection
-        self._budget = self.device.limits.memory_budget(memory_budget)
-        self._checkpoints: list[_Checkpoint] = []  # in order of position
+        self._checkpoints = Checkpoints(connection, self.device.limits.memory_budget(memory_budget))
+        self._until_checkpoint = _SECONDS_BETWEEN_CHECKPOINTS  # of running forwards
         self._start = 0  # the position at which `_begin` leaves the device
         self._position: int | None = None  # None while the resources hold nothing to go on from
         self._is_loaded = False
-        self._in_flight: int | None = None  # the first command of a submit
-        self._one_at_a_time = False  # while looking for a command that crashes
+        self._in_flight = range(0)  # the commands of a submit
+        self._suspects = range(0)  # each of these runs alone, while looking for one that crashes
+        self._batch = _FIRST_BATCH
 
     @property
     def executor(self) -> Executor:
@@ -68,7 +68,7 @@ class Replay:
     @property
     def is_in_users_shader(self) -> bool:
         running = self._in_flight
-        return running is not None and bool(self.trace.users_within(running, running + 1))
+        return bool(self.trace.users_within(running.start, running.stop))
 
     def seek(self, position: int) -> None:
         self._surviving(lambda: self._seek(position))
@@ -108,16 +108,17 @@ class Replay:
         written = {each.resource: used[each.resource] for each in bindings if each.writes and each.resource in used}
         private: dict[str, str] = {name: Derived(name, "private") for name in written}
         resources = {**used, **variant.resources, **{private[name]: each for name, each in written.items()}}
-        dispatches = [each.with_resources(private) for each in variant.dispatches]
+        copies = [Copy(name, private[name], each.nbytes) for name, each in written.items() if each.nbytes]
+        commands = [*copies, *(each.with_resources(private) for each in variant.dispatches)]
+        untimed = len(copies) + variant.untimed
 
         def run() -> tuple[float, dict[str, Array]]:
             self._reach(variant.position, variant.position)
-            executor, timed = self.executor, (variant.untimed, len(dispatches), runs > 0)
-            copies = {private[name]: raw for name, raw in executor.read(written).items()}
+            executor, timed = self.executor, (untimed, len(commands), runs > 0)
             self._is_loaded = False
-            self._connection.load(Trace({**self._connection.loaded.resources, **resources}, dispatches))
-            executor.write({**copies, **variant.given})
-            executor.run(0, variant.untimed)
+            self._connection.load(Trace({**self._connection.loaded.resources, **resources}, commands))
+            executor.write(variant.given)
+            executor.run(0, untimed)
             times = [sum(executor.run(*timed).gpu_ms)]
             raw = executor.read({private.get(name, name): region for name, region in results.items()})
             times += [sum(executor.run(*timed).gpu_ms) for _ in range(runs - 1)]
@@ -141,22 +142,37 @@ class Replay:
 
     def _begin(self) -> None:
         """Make the resources what they are at the start."""
-        self._checkpoints = []
-        self._upload_again(self.trace.writers)
+        self._checkpoints.clear()
+        self._connection.upload_again(self.trace.writers, self.trace.uploads)
 
     def _submit(self, start: int, stop: int) -> Completion:
         command = self.trace.commands[start]
         if isinstance(command, HostWrite):
-            self.executor.write({command.target: command.read()}, command.offset)
-        self._in_flight = start
+            part = self.trace.resources[command.target].part(command.offset, command.content.nbytes)
+            raw = command.read().reshape(-1).view(part.dtype.numpy).reshape(part.raw_shape)
+            self._connection.write(command.target, raw, command.offset)
+        self._in_flight = range(start, stop)
         outcome = self.executor.run(start, stop, self.is_timing)
-        self._in_flight = None
+        self._in_flight = range(0)
         self.gpu_ms.update(enumerate(outcome.gpu_ms, start))
         return outcome
 
     def _host_turns(self, start: int, stop: int) -> Iterable[int]:
         """The commands of that range before which the host has work."""
         return self.trace.host_writes_within(start, stop)
+
+    def _submits(self, start: int, stop: int) -> Iterable[tuple[int, int]]:
+        """A shader's first use runs alone: the driver compiles then, and most that hang or crash do it at once."""
+        for first, last in self._cut(start, stop, self.trace.first_uses_within(start, stop)):
+            while first < last:
+                end = min(first + self._batch, last) if self.trace.users_dispatches else last
+                began = time.perf_counter()
+                yield first, end
+                if time.perf_counter() - began > _BATCH_SECONDS:
+                    self._batch = max(self._batch // 2, 1) if end - first > 1 else self._batch
+                elif end - first == self._batch:
+                    self._batch = min(2 * self._batch, _LARGEST_BATCH)
+                first = end
 
     def _can_start_afresh(self) -> bool:
         """Whether the host has all that a new device would need."""
@@ -165,7 +181,7 @@ class Replay:
     def _give_up_device(self) -> str:
         """Returns a remark on what went with it, if anything did."""
         self._connection.drop()
-        self._is_loaded, self._position, self._in_flight = False, None, None
+        self._is_loaded, self._position, self._in_flight = False, None, range(0)
         return ""
 
     # Moving
@@ -190,45 +206,46 @@ class Replay:
         start, self._position = self._prepare(), None
         if position < start:  # unless something was overwritten, all that came before is still there
             start = self._rewind(start, position) if self.trace.overwrites_within(self._start, start) else position
-        self._run(start, position)
+        for bounds in self._submits(start, position):
+            began = time.perf_counter()
+            self._submit(*bounds)
+            self._until_checkpoint -= time.perf_counter() - began
+            if self._until_checkpoint < 0:
+                self._take_checkpoint(bounds[1])
         self._position = position
 
     def _rewind(self, reached: int, position: int) -> int:
         """Go back to `position` or before it, and return where to.
 
-        Only going back takes checkpoints. Each halves the way that is left, so the next steps back find one near.
+        Each new checkpoint halves the way that is left, so the next steps back find one near.
         """
-        self._checkpoints = [each for each in self._checkpoints if each.position <= position]
-        if self._checkpoints:
-            start, saved = self._checkpoints[-1].position, self._checkpoints[-1].contents
-            written = self.trace.written_within(start, reached)
-            self.executor.write({name: raw for name, raw in saved.items() if name in written})
-            self._upload_again(written - saved.keys())
-        else:
+        start = self._checkpoints.restore(self.trace, reached, position)
+        if start is None:
             start = self._start
             self._begin()
-        while self._budget and position - start >= _WORTH_A_CHECKPOINT:
+        while position - start >= _WORTH_A_CHECKPOINT and self._checkpoints.fits(self.trace, (start + position) // 2):
             middle = (start + position) // 2
-            changing = self.trace.written_around(middle)
-            if (nbytes := sum(each.nbytes for each in changing.values())) > self._budget:
-                break
-            while nbytes + sum(each.nbytes for each in self._checkpoints) > self._budget:
-                del self._checkpoints[0]
             self._run(start, middle)
-            self._checkpoints.append(_Checkpoint(middle, self.executor.read(changing), nbytes))
-            start = middle
+            self._take_checkpoint(start := middle)
         return start
 
-    def _upload_again(self, resources: Collection[str]) -> None:
-        self._connection.forget(resources)
-        self._connection.upload(self.trace.uploads)
+    def _take_checkpoint(self, position: int) -> None:
+        began = time.perf_counter()
+        if self._checkpoints.fits(self.trace, position):
+            self._checkpoints.take(self.trace, position)
+        self._until_checkpoint = max(10 * (time.perf_counter() - began), _SECONDS_BETWEEN_CHECKPOINTS)
 
     def _run(self, start: int, stop: int) -> None:
-        if start < stop:
-            alone = range(start, stop) if self._one_at_a_time else self.trace.users_within(start, stop)
-            cuts = {start, stop, *alone, *(index + 1 for index in alone), *self._host_turns(start, stop)}
-            for bounds in pairwise(sorted(cuts)):
-                self._submit(*bounds)
+        for bounds in self._submits(start, stop):
+            self._submit(*bounds)
+
+    def _cut(self, start: int, stop: int, alone: Iterable[int]) -> Iterable[tuple[int, int]]:
+        if start >= stop:
+            return ()
+        singles = [*alone, *range(max(start, self._suspects.start), min(stop, self._suspects.stop))]
+        return pairwise(
+            sorted({start, stop, *singles, *(each + 1 for each in singles), *self._host_turns(start, stop)})
+        )
 
     # Reading
 
@@ -261,31 +278,33 @@ class Replay:
     # Losing the device
 
     def _surviving[Result](self, action: Callable[[], Result]) -> Result:
-        """After a crash, start afresh and go one command at a time: either that works, or it shows the culprit."""
+        """If a submit crashes or hangs, start afresh and take it apart: either that works, or it shows the culprit."""
         with self._connection.lock:
             self._connection.begin_use()
-            self._in_flight = None
+            self._in_flight = range(0)
             try:
                 return action()
             except DeviceLostError as error:
                 if self._connection.was_interrupted:
                     raise CancelledError(str(self._after_loss(DeviceLostError("Cancelled"), is_located=True))) from None
-                if isinstance(error, HangError) or not self._can_start_afresh():
-                    raise self._after_loss(error, is_located=isinstance(error, HangError)) from error
+                is_hang, suspects = isinstance(error, HangError), self._in_flight
+                if (is_hang and len(suspects) < 2) or not self._can_start_afresh():
+                    raise self._after_loss(error, is_located=is_hang) from error
                 self._give_up_device()
-            self._one_at_a_time = True
+            self._suspects, self._batch = suspects or range(len(self.trace.commands)), 1
             try:
                 return action()
             except DeviceLostError as error:
                 raise self._after_loss(error, is_located=True) from error
             finally:
-                self._one_at_a_time = False
+                self._suspects = range(0)
 
     def _after_loss(self, error: DeviceLostError, is_located: bool) -> DeviceLostError:
-        index, is_located = self._in_flight, is_located or self.is_in_users_shader
+        running, is_located = self._in_flight, is_located or self.is_in_users_shader
         remark = self._give_up_device()
-        if index is None or not is_located:
+        if len(running) != 1 or not is_located:
             return DeviceLostError(f"{error}{remark}")
+        index = running.start
         culprit = self.trace.commands[index]
         place = f"command {index}: {culprit.node}"
         if isinstance(culprit, Dispatch):

@@ -14,6 +14,7 @@ from vkviz_runtime.tensor.tensor import as_stored
 from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite, Shader, Skipped
 from vkviz_runtime.trace.descriptors import FOUR_LANES, TexelFormat
 
+_WORTH_A_GAP = 2**18  # bytes; fewer are quicker to copy than to leave out
 _LEFT_TO_THE_CALLER = Skipped("a write by the host")
 
 
@@ -151,6 +152,10 @@ class Trace:
         """The dispatches of that range that run a user's shader."""
         return _within(self.users_dispatches, start, stop)
 
+    def first_uses_within(self, start: int, stop: int) -> list[int]:
+        """Those of them whose shader has not run before with these constants."""
+        return _within(self._first_uses, start, stop)
+
     def host_writes_within(self, start: int, stop: int) -> list[int]:
         return _within(self._host_writes, start, stop)
 
@@ -175,10 +180,28 @@ class Trace:
     def writers(self) -> dict[str, list[int]]:
         """For each resource that is written, the commands that do it."""
         writers: dict[str, list[int]] = {}
-        for index in range(len(self.commands)):
-            for name in self.written_within(index, index + 1):
+        for index, command in enumerate(self.commands):
+            for name in {each.resource for each in command.accesses if each.writes}:
                 writers.setdefault(name, []).append(index)
         return writers
+
+    @cached_property
+    def written_ranges(self) -> dict[str, list[tuple[int, int]]]:
+        """For each resource that is written, a few ranges of bytes that cover all its writes."""
+        writes = {
+            (each.resource, each.offset, each.size)
+            for command in self.commands
+            for each in command.accesses
+            if each.writes
+        }
+        bounds = ((name, start, start + (size or self.resources[name].nbytes - start)) for name, start, size in writes)
+        covers: dict[str, list[tuple[int, int]]] = {}
+        for name, start, stop in sorted(bounds):
+            ranges = covers.setdefault(name, [(start, stop)])
+            if start > ranges[-1][1] + _WORTH_A_GAP:
+                ranges.append((start, stop))
+            ranges[-1] = ranges[-1][0], max(ranges[-1][1], stop)
+        return covers
 
     @cached_property
     def dispatches(self) -> dict[int, Dispatch]:
@@ -189,6 +212,14 @@ class Trace:
     @cached_property
     def users_dispatches(self) -> list[int]:
         return [index for index, each in self.dispatches.items() if each.is_users]
+
+    @cached_property
+    def _first_uses(self) -> list[int]:
+        firsts: dict[object, int] = {}
+        for index in self.users_dispatches:
+            dispatch = self.dispatches[index]
+            firsts.setdefault((dispatch.shader, *(dispatch.arguments.specialisation or {}).items()), index)
+        return list(firsts.values())
 
     @cached_property
     def shaders(self) -> set[Shader]:

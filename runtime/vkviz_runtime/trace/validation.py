@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from vkviz_runtime.errors import RejectedError, unknown_name
 from vkviz_runtime.tensor import LANES, Array, Extents, Storage
 from vkviz_runtime.trace.commands import Binding, Command, Copy, Deferred, Dispatch, Fill, HostWrite, RegionCopy, Rows
-from vkviz_runtime.trace.descriptors import DescriptorType, TexelView, ViewType
+from vkviz_runtime.trace.descriptors import CUBE_FACES, DescriptorType, TexelView, ViewType
 from vkviz_runtime.trace.trace import Resource
 
 _WORD_BYTES = 4
 _TEXEL_BUFFERS = {DescriptorType.UNIFORM_TEXEL_BUFFER, DescriptorType.STORAGE_TEXEL_BUFFER}
 _BUFFER_TYPES = {None, DescriptorType.STORAGE_BUFFER, DescriptorType.UNIFORM_BUFFER, *_TEXEL_BUFFERS}
 _IMAGE_TYPES = {None, DescriptorType.STORAGE_IMAGE, DescriptorType.SAMPLED_IMAGE, DescriptorType.COMBINED_IMAGE_SAMPLER}
-_CUBE_FACES = 6
 
 
 class Validator:
@@ -88,10 +87,10 @@ def _check_view(view: TexelView, name: str, image: Resource) -> None:
         ViewType.LINE: image.dims == 1 and layers == 1,
         ViewType.FLAT: image.dims == 2 and layers == 1,
         ViewType.VOLUME: image.dims == 3,
-        ViewType.CUBE: is_square and layers == _CUBE_FACES,
+        ViewType.CUBE: is_square and layers == CUBE_FACES,
         ViewType.LINE_ARRAY: image.dims == 1,
         ViewType.FLAT_ARRAY: image.dims == 2,
-        ViewType.CUBE_ARRAY: is_square and layers % _CUBE_FACES == 0,
+        ViewType.CUBE_ARRAY: is_square and layers % CUBE_FACES == 0,
     }
     if not fits[view.type]:
         raise RejectedError(f"a view of {name} has a type that does not suit its {image.dims} dims and {layers} layers")
@@ -136,8 +135,14 @@ def _check_region_copy(copy: RegionCopy, source: Resource, target: Resource) -> 
         raise RejectedError("texels lie in rows in a buffer, and start at a texel in an image")
     if source.storage is Storage.BUFFER and target.storage is Storage.BUFFER:
         raise RejectedError("a copy of texels needs an image")
-    if len({at.texel_bytes if isinstance(at, Rows) else resource.format.nbytes for _, resource, at in sides}) > 1:
+    if copy.is_blit:
+        _check_blit(source, target)
+    elif len({at.texel_bytes if isinstance(at, Rows) else resource.format.nbytes for _, resource, at in sides}) > 1:
         raise RejectedError("the texels of its source and its target differ in size")
+    if copy.source == copy.target:
+        distances = (abs(a - b) for a, b in zip(copy.source_at, copy.target_at, strict=True))
+        if all(map(int.__lt__, distances, copy.extents)):
+            raise RejectedError("its source and its target overlap")
     for name, resource, at in sides:
         if isinstance(at, Rows):
             _check_rows(at, copy.extents)
@@ -146,6 +151,14 @@ def _check_region_copy(copy: RegionCopy, source: Resource, target: Resource) -> 
             for start, count, most in zip(at, copy.extents, resource.extents, strict=True)
         ):
             raise RejectedError(f"it uses {copy.extents} texels from {at} of {name}, which has {resource.extents}")
+
+
+def _check_blit(source: Resource, target: Resource) -> None:
+    if Storage.BUFFER in (source.storage, target.storage) or source.dims != target.dims:
+        raise RejectedError("a blit needs two images with as many dims")
+    kinds = {source.format.numeric, target.format.numeric}
+    if len(kinds) > 1 and kinds & {"UINT", "SINT"}:
+        raise RejectedError(f"a blit cannot convert {source.format.name} to {target.format.name}")
 
 
 def _check_rows(rows: Rows, extents: Extents) -> None:

@@ -1,0 +1,40 @@
+"""Refuse a dispatch of a user's shader that this device cannot run, before its driver sees it."""
+
+from collections.abc import Iterator
+
+from vkviz_runtime.errors import LimitError
+from vkviz_runtime.gpu.device import Device
+from vkviz_runtime.spirv.capabilities import FLOAT_CONTROLS, SUBGROUP_OPERATIONS, features_for
+from vkviz_runtime.trace.commands import Dispatch
+
+_FULL_SUBGROUPS = 2  # of VkPipelineShaderStageCreateFlags
+
+
+def check_sizes(dispatch: Dispatch, device: Device) -> None:
+    limits, groups = device.physical.info.limits, (0, 0, 0) if dispatch.indirect else dispatch.groups
+    sizes = groups, dispatch.local_size, dispatch.shader.shared_bytes, len(dispatch.arguments.push)
+    for excess in limits.broken_by(*sizes):
+        raise refusal(dispatch, f"it needs {excess.need:,} {excess.what}, and this device allows {excess.limit:,}")
+
+
+def check_module(dispatch: Dispatch, spirv: bytes, capabilities: list[str], device: Device) -> None:
+    for lack in _lacking(dispatch, spirv, capabilities, device):
+        raise refusal(dispatch, f"its shader needs {lack}, which {device.physical.info.name} does not offer")
+
+
+def refusal(dispatch: Dispatch, reason: str) -> LimitError:
+    return LimitError(dispatch.node, dispatch.op, reason)
+
+
+def _lacking(dispatch: Dispatch, spirv: bytes, capabilities: list[str], device: Device) -> Iterator[str]:
+    physical, arguments = device.physical, dispatch.arguments
+    if len(spirv) > 8 and (minor := spirv[5]) > physical.newest_spirv:
+        yield f"SPIR-V 1.{minor}"
+    properties = [each for each in capabilities if each in (*SUBGROUP_OPERATIONS, *FLOAT_CONTROLS)]
+    yield from (f"SPIR-V capability {each}" for each in properties if each not in physical.capabilities)
+    needed = features_for(each for each in capabilities if each not in properties)
+    yield from (each for each in needed if each not in device.features)
+    if arguments.subgroup_size and arguments.subgroup_size not in physical.subgroup_sizes:
+        yield f"subgroups of {arguments.subgroup_size}"
+    if arguments.stage_flags & _FULL_SUBGROUPS and "computeFullSubgroups" not in device.features:
+        yield "computeFullSubgroups"

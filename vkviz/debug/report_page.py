@@ -51,6 +51,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; 
        background: #1a1d22; color: #dee2e8; overflow-wrap: anywhere }
 h1 { font-size: 1.5em } h2 { font-size: 1.15em; margin-top: 1.6em } summary { font-weight: 600; cursor: pointer }
 details { border-left: 3px solid; padding-left: 1em; margin: 1em 0 } details p { color: #dee2e8; margin: .3em 0 }
+details details { border: 0; padding: 0; margin: .2em 0 } details details summary { font-weight: 400 }
 .faulty, .error { color: #ff7a59 } .incomplete, .warning { color: #f0be3c } .clean { color: #00be91 }
 details p.place { color: #9ea6b2; font: .85em ui-monospace, monospace; margin: .1em 0 }
 .pictures { display: flex; flex-wrap: wrap; gap: 1.5em; margin: .8em 0 } .pictures > div { flex: 1 1 22em }
@@ -96,12 +97,15 @@ def save_page(
     _add_list(body, "Not judged", report.unjudged)
     with closing(LiveBaseline()) as reference:
         pictures = _Pictures(session, runs, partial(reference.tensor, session))
-        _add_findings(body, sorted(report, key=lambda each: each.severity is Severity.WARNING), pictures)
+        _add_findings(body, errors_in(report) or report, pictures)
     if trial:
         nodes = [f"In float32: {', '.join(trial.nodes)}."] if trial.nodes else []
         _add_list(body, trial.headline, [*trial.sentences, *nodes])
         if trial.export_code:
             _add(body, "pre", trial.export_code)
+    if 0 < errors < len(report):
+        _add(body, "h2", "Warnings")
+        _add_findings(body, (each for each in report if each.severity is Severity.WARNING), None)
     if comparison.predicted:
         _add(body, "h2", "Predicted from the file alone, for ExecuTorch's own runtime")
         _add_findings(body, comparison.predicted, None)
@@ -165,7 +169,7 @@ class _Pictures:
             _add_figure(entry, self._surroundings(node), "svg+xml", f"The nodes around {node.name}")
 
     def _add_tensor(self, row: Element, name: str, element: tuple[int, ...] | None) -> None:
-        if (right := self._reference(name)) is None or not right.size:
+        if (right := self._reference(name)) is None or right.size < 2:  # the message gives a lone number
             return
         leading = (element if element and len(element) == right.ndim else (0,) * right.ndim)[:-2]
         expected = np.atleast_2d(np.asarray(right[leading], np.float64))

@@ -61,7 +61,7 @@ LINK = _theme({palette.CLEAR: "Button", palette.SELECTED: "Text"}, FramePadding=
 TALL_LINK = _theme({palette.CLEAR: "Button", palette.SELECTED: "Text"}, FramePadding=(3, 4))
 RUNNING_TEXT = _theme({}, FramePadding=(0, 1), ItemSpacing=(0, 0))
 STATUS = _theme({palette.RAISED: "WindowBg"}, WindowPadding=(8, 3), FramePadding=(0, 1), WindowRounding=(3,))
-SNUG = _theme({}, FramePadding=(6, 4))
+SNUG = _theme({}, FramePadding=(5, 4))
 NARROW = _theme({}, FramePadding=(3, 4))
 DENSE = _theme({}, FramePadding=(6, 3), ItemSpacing=(8, 4))
 TIGHT = _theme({}, FramePadding=(4, 1), CellPadding=(4, 1))

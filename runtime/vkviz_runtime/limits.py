@@ -27,7 +27,27 @@ MAX_PROGRAM_BYTES = 2**30  # of the JSON in a .pt2
 MAX_UNPACKED_BYTES = 4 * 2**30  # of a compressed member of a zip
 MAX_SHADER_BYTES = 16 * 2**20
 
+MAX_CALL_BYTES = 64 * 2**20  # of one call in a capture
+MAX_EXTENSIONS = 64  # in one pNext chain
+MAX_CAPTURED_COMMANDS = 2_000_000  # that are submitted, barriers and labels among them
+MAX_DESCRIPTORS = 20_000_000  # that are written, copied or used
+MAX_FILL_PIECES = 2_000_000  # of mapped memory, cut wherever a command's range starts or stops
+MAX_RESOURCE_BYTES = 16 * 2**30
+MAX_QUEUES = 256
+
 
 def check_limit(count: int, limit: int, what: str, owner: str = "it") -> None:
     if count > limit:
         raise RejectedError(f"{owner} has {count:,} {what}; the limit is {limit:,}")
+
+
+class Allowance:
+    """A limit on a total that grows as a file is read."""
+
+    def __init__(self, limit: int, what: str) -> None:
+        self._left, self._refusal = limit, f"it has more than {limit:,} {what}, which is the limit"
+
+    def spend(self, count: int) -> None:
+        self._left -= count
+        if self._left < 0:
+            raise RejectedError(self._refusal)

@@ -41,6 +41,7 @@ class ReadBack(NamedTuple):
     writer: int  # the last command that may have written them
     is_sure: bool = True  # if not, the host may have changed them: they can confirm a replay, but not accuse it
     host_write: int | None = None  # the command that feeds the same bytes in, for it may be a new input instead
+    is_likely_input: bool = False  # the writer's result had been used already, and the host seems to reuse its place
 
 
 class Scope(NamedTuple):

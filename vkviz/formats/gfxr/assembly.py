@@ -1,0 +1,132 @@
+"""Make a Capture of a timeline: the host's inputs go in among the steps, and all that counts steps moves along."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+
+from vkviz.formats.gfxr.capture import Allocated, Barrier, Capture, GapKind, ReadBack, Span, Submit
+from vkviz.formats.gfxr.fills import Piece, judged
+from vkviz.formats.gfxr.gaps import found_gaps
+from vkviz.formats.gfxr.objects import Objects
+from vkviz.formats.gfxr.steps import StepMaker
+from vkviz.formats.gfxr.timeline import Lack, Step, Timeline, Use
+from vkviz_runtime.limits import MAX_RESOURCE_BYTES, check_limit
+from vkviz_runtime.tensor import Storage
+from vkviz_runtime.trace.commands import Deferred, HostWrite
+from vkviz_runtime.trace.dataflow import traced
+from vkviz_runtime.trace.trace import Resource
+
+_IN_FLIGHT = Lack(
+    GapKind.UNRECORDED, "the host touched memory that a running dispatch could write, so what it holds is not known"
+)
+
+
+def assembled(timeline: Timeline, objects: Objects, maker: StepMaker) -> Capture:
+    pieces, steps = judged(timeline), timeline.steps
+    used = {use for uses in {id(each.uses): each.uses for each in steps}.values() for use in uses}
+    resources = _used_parts(used, objects)
+    for piece in pieces:
+        if (reader := piece.verdict.unknown_to) is not None:
+            steps[reader] = steps[reader]._replace(lack=steps[reader].lack or _IN_FLIGHT)
+
+    inputs = [each for each in pieces if each.verdict.input_to]
+    writes = [(each.fill.position, _host_write(each, objects)) for each in inputs]
+    writes += [(position, write) for position, write in timeline.saved_images if write.target in resources]
+    order = sorted(range(len(writes)), key=lambda each: writes[each][0])
+    shift = _Shift([writes[each][0] for each in order])
+    merged = shift.merged(steps, [maker.step(writes[each][1], [0]) for each in order])
+    indices = {each: writes[each][0] + rank for rank, each in enumerate(order)}
+    host_writes = {id(piece): indices[number] for number, piece in enumerate(inputs)}
+
+    gaps, affected = found_gaps(merged, objects, timeline.lacks)
+    handles = {
+        id(uses): tuple([use.handle for use in uses]) for uses in {id(each.uses): each.uses for each in merged}.values()
+    }
+    return Capture(
+        traced(resources, [each.command for each in merged]),
+        read_backs=sorted(_read_backs(pieces, host_writes, objects, shift), key=lambda each: each.position),
+        submits=[shift.submit(each) for each in timeline.submits],
+        barriers=[shift.barrier(each, resources) for each in timeline.barriers],
+        objects={handle: _allocated(handle, objects, resources) for handle in sorted({use.handle for use in used})},
+        handles=[handles[id(each.uses)] for each in merged],
+        labels={shift.after(step): labels for step, labels in timeline.labels.items()},
+        gaps=gaps,
+        affected=affected,
+    )
+
+
+class _Shift:
+    """From a position among steps to one among commands."""
+
+    def __init__(self, insertions: Sequence[int]) -> None:
+        self._insertions = insertions  # in order
+
+    def before(self, position: int) -> int:
+        """Before the host writes that go in there."""
+        return position + bisect_left(self._insertions, position)
+
+    def after(self, position: int) -> int:
+        """It is also the index of the step there."""
+        return position + bisect_right(self._insertions, position)
+
+    def merged(self, steps: Sequence[Step], inserted: Sequence[Step]) -> list[Step]:
+        merged: list[Step] = []
+        for (start, stop), each in zip(pairwise([0, *self._insertions]), inserted, strict=True):
+            merged += *steps[start:stop], each
+        return [*merged, *steps[max(self._insertions, default=0) :]]
+
+    def submit(self, submit: Submit) -> Submit:
+        stop = self.before(submit.stop)
+        finished = {queue: self.before(position) for queue, position in submit.finished.items()}
+        return submit._replace(start=min(self.after(submit.start), stop), stop=stop, finished=finished)
+
+    def barrier(self, barrier: Barrier, resources: Mapping[str, Resource]) -> Barrier:
+        position, queue, source, target, span, since = barrier
+        if span and span.resource not in resources:  # it still orders execution
+            source, target, span = source._replace(accesses=0), target._replace(accesses=0), None
+        return Barrier(self.after(position), queue, source, target, span, self.after(since))
+
+
+def _used_parts(used: set[Use], objects: Objects) -> dict[str, Resource]:
+    """A buffer ends where its last use does, as programs allocate far more than they need."""
+    sizes: dict[str, int] = {}
+    for use in used:
+        sizes[use.resource] = max(sizes.get(use.resource, 0), use.stop - objects.addresses[use.resource])
+    resources = {}
+    for name, resource in objects.resources.items():
+        if name in sizes:
+            check_limit(sizes[name], MAX_RESOURCE_BYTES, "bytes", name)
+            resources[name] = Resource.of_bytes(sizes[name]) if resource.storage is Storage.BUFFER else resource
+    return resources
+
+
+def _content(piece: Piece) -> Deferred:
+    size = piece.stop - piece.start
+    return Deferred(size, partial(piece.fill.content.read, piece.start - piece.fill.start, size))
+
+
+def _host_write(piece: Piece, objects: Objects) -> HostWrite:
+    target = piece.verdict.input_to
+    return HostWrite(target, _content(piece), piece.start - objects.addresses[target], op="upload")
+
+
+def _read_backs(
+    pieces: Sequence[Piece], host_writes: Mapping[int, int], objects: Objects, shift: _Shift
+) -> Iterator[ReadBack]:
+    for piece in pieces:
+        verdict, host_write = piece.verdict, host_writes.get(id(piece))
+        if verdict.writer is not None:
+            position = shift.before(piece.fill.position) if host_write is None else host_write
+            size, read = _content(piece)
+            span = Span(verdict.written, piece.start - objects.addresses[verdict.written], size)
+            writer = shift.after(verdict.writer)
+            yield ReadBack(position, span, read, writer, verdict.is_sure, host_write, verdict.is_likely_input)
+
+
+def _allocated(handle: int, objects: Objects, resources: Mapping[str, Resource]) -> Allocated:
+    bound = objects.bound[handle]
+    name, offset, size = next(each for each in bound.spans if each.resource in resources)
+    span = Span(name, offset, min(size, resources[name].nbytes - offset))
+    is_host_visible = bool(bound.memory and bound.memory.is_host_visible)
+    return Allocated(handle, objects.names.get(handle, ""), span, bound.usage, is_host_visible)

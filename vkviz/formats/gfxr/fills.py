@@ -1,0 +1,248 @@
+"""Tell the host's inputs from its read-backs.
+
+The layer records each page that the host has touched, and not whether it read or wrote. Feeding a read-back to a replay
+would hide the very fault that is sought, and leaving out an input would make one up. So each run of bytes is judged by
+the command that wrote it last, and by the one that uses it next. docs/formats.md has the rules as a table.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.formats.gfxr.intervals import Intervals
+from vkviz.formats.gfxr.timeline import Fill, Finished, Reuse, Timeline, Use
+from vkviz_runtime.limits import MAX_FILL_PIECES, Allowance
+from vkviz_runtime.tensor import Array
+
+_PAGE, _LARGE_PAGE = 4096, 16384
+_WORD = 4
+
+
+class Verdict(NamedTuple):
+    """On a run of bytes. It may be both an input and a read-back."""
+
+    input_to: str = ""  # the resource that it is written to
+    writer: int | None = None  # the step whose result it may be
+    written: str = ""  # that step's resource
+    is_sure: bool = False
+    is_likely_input: bool = False
+    unknown_to: int | None = None  # a step that reads it, although the capture cannot say what it was
+
+
+class Piece(NamedTuple):
+    fill: Fill
+    start: int  # addresses
+    stop: int
+    verdict: Verdict
+
+
+class _Future(NamedTuple):
+    start: int
+    stop: int
+    reader: int | None  # the next step that may read it
+    following: Use | Fill | None  # whatever comes to it first
+
+
+class _Written(NamedTuple):
+    step: int
+    use: Use
+    is_abandoned: bool = False  # its buffer is gone, and another has taken the memory
+
+
+class _Run(NamedTuple):
+    start: int
+    stop: int
+    reader: int | None
+    following: Use | Fill | None
+    written: _Written | None
+    is_consumed: bool  # a later step has read what was written
+    is_seen: bool  # a sure read-back has shown it
+
+
+def judged(timeline: Timeline) -> list[Piece]:
+    return _Judge(timeline).pieces()
+
+
+class _Judge:
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._allowance = Allowance(MAX_FILL_PIECES, "pieces of mapped memory")
+        fills = [each for each in timeline.host if isinstance(each, Fill)]
+        self._page = _PAGE if any((each.start - each.mapped_from) % _LARGE_PAGE for each in fills) else _LARGE_PAGE
+        self._filled = Intervals(False)
+        for each in fills:
+            self._filled.assign(each.start, each.stop, True)
+        self._is_filled: dict[Use, bool] = {}
+        self._submit_starts = [each.start for each in timeline.submits]
+        self._written = Intervals[_Written | None](None)
+        self._read_by = Intervals(-1)  # the last step that read
+        self._seen = Intervals(-1)  # the last step whose result was surely read back
+        self._put = Intervals[Fill | None](None)  # the last sure input
+
+    def pieces(self) -> list[Piece]:
+        pieces: list[Piece] = []
+        position, futures = 0, self._futures()
+        for event in self._timeline.host:
+            for use, step in reversed(self._first_uses(reversed(range(position, event.position))).items()):
+                self._follow(use, step)
+            position = event.position
+            if isinstance(event, Reuse):
+                self._abandon(event)
+            else:
+                pieces += self._judge(event, list(self._runs(futures.pop())))
+        return pieces
+
+    def _first_uses(self, steps: Iterable[int]) -> dict[Use, int]:
+        """Each distinct use of filled memory, with the first of these steps that makes it."""
+        first: dict[Use, int] = {}
+        for step in steps:
+            for use in self._timeline.steps[step].uses:
+                first.setdefault(use, step)
+        for use in first.keys() - self._is_filled.keys():
+            self._is_filled[use] = any(is_filled for _, _, is_filled in self._filled.runs(use.start, use.stop))
+        return {use: step for use, step in first.items() if self._is_filled[use]}
+
+    def _futures(self) -> list[list[_Future]]:
+        """For each fill, from the last to the first."""
+        readers, following = Intervals[int | None](None), Intervals[Use | Fill | None](None)
+        position, futures = len(self._timeline.steps), []
+        for fill in reversed(self._timeline.host):
+            if isinstance(fill, Reuse):
+                continue
+            uses = self._first_uses(range(fill.position, position))
+            for use, step in sorted(uses.items(), key=lambda item: (-item[1], item[0].reads)):
+                if not use.is_image:
+                    following.assign(use.start, use.stop, use)
+                    if use.reads or use.is_exact:
+                        readers.assign(use.start, use.stop, step if use.reads else None)
+            futures.append(
+                [
+                    _Future(start, stop, reader, first)
+                    for outer_start, outer_stop, reader in readers.runs(fill.start, fill.stop)
+                    for start, stop, first in following.runs(outer_start, outer_stop)
+                ]
+            )
+            self._allowance.spend(len(futures[-1]))
+            following.assign(fill.start, fill.stop, fill)
+            position = fill.position
+        return futures
+
+    def _follow(self, use: Use, step: int) -> None:
+        if use.writes:
+            self._written.assign(use.start, use.stop, None if use.is_image else _Written(step, use))
+        if use.reads and not use.is_image:
+            self._read_by.assign(use.start, use.stop, step)
+
+    def _abandon(self, reuse: Reuse) -> None:
+        for start, stop, written in self._written.runs(reuse.start, reuse.stop):
+            self._allowance.spend(1)
+            if written and self._timeline.destroyed.get(written.use.handle, reuse.destroyed) < reuse.destroyed:
+                self._written.assign(start, stop, written._replace(is_abandoned=True))
+
+    def _runs(self, futures: Iterable[_Future]) -> Iterator[_Run]:
+        for future in futures:
+            for outer_start, outer_stop, written in self._written.runs(future.start, future.stop):
+                for inner_start, inner_stop, read_by in self._read_by.runs(outer_start, outer_stop):
+                    for start, stop, seen in self._seen.runs(inner_start, inner_stop):
+                        self._allowance.spend(1)
+                        step = written.step if written else len(self._timeline.steps)
+                        yield _Run(start, stop, future.reader, future.following, written, read_by > step, seen == step)
+
+    def _judge(self, fill: Fill, runs: Iterable[_Run]) -> Iterator[Piece]:
+        runs = list(
+            _joined(runs, lambda each: (each.reader, id(each.following), each.written, each.is_consumed, each.is_seen))
+        )
+        changed = self._changed_pages(fill, runs)
+        pieces = [
+            Piece(fill, start, stop, self._beside_input(fill, run, verdict) if is_changed else verdict)
+            for run, verdict in [(each, self._verdict(fill, each)) for each in runs]
+            for start, stop, is_changed in changed.runs(run.start, run.stop)
+        ]
+        for piece in _joined(pieces, lambda each: each.verdict):
+            _, start, stop, verdict = piece
+            if verdict.input_to and verdict.writer is None:
+                self._written.assign(start, stop, None)
+                self._put.assign(start, stop, fill)
+            if verdict.is_sure and verdict.writer is not None:
+                self._seen.assign(start, stop, verdict.writer)
+            if verdict != Verdict():
+                yield piece
+
+    def _verdict(self, fill: Fill, run: _Run) -> Verdict:
+        written, target = run.written, _target(run)
+        if written is None or (written.is_abandoned and target):
+            return Verdict(target)
+        is_read = bool(target) and run.reader is not None
+        if not self._is_finished(written.step, fill.finished):  # the layer may have caught the work half done
+            is_unknown = is_read and not written.use.is_exact and not self._is_as_put(fill, run)
+            return Verdict(unknown_to=run.reader if is_unknown else None)
+        unsure = Verdict("", written.step, written.use.resource, is_likely_input=run.is_seen or written.is_abandoned)
+        if is_read:
+            return unsure._replace(input_to=target, is_likely_input=run.is_consumed or run.is_seen)
+        if run.following is not None and (self._is_one_word(fill, run) or self._is_as_put(fill, run)):
+            return unsure._replace(input_to=target)  # the host may have cleared it for the next round
+        if run.is_seen:
+            return Verdict()
+        is_spent = run.is_consumed and fill.position < len(self._timeline.steps)
+        return unsure._replace(is_sure=not (is_spent or written.is_abandoned))
+
+    def _beside_input(self, fill: Fill, run: _Run, verdict: Verdict) -> Verdict:
+        """The layer fetches a page from the device only if the host's first touch is a read, or when it is mapped."""
+        if verdict.writer is None or (
+            run.reader is None and self._is_finished(verdict.writer, fill.finished_when_mapped)
+        ):
+            return verdict
+        return verdict._replace(is_sure=False, is_likely_input=verdict.is_likely_input or run.is_consumed)
+
+    def _changed_pages(self, fill: Fill, runs: Sequence[_Run]) -> Intervals[bool]:
+        """Those to which the host may have written. If no step wrote here, nobody asks, and nothing is unpacked."""
+        changed = Intervals(False)
+        for run in runs if any(each.written for each in runs) else ():
+            if self._may_be_input(fill, run):
+                first, last = ((each - fill.mapped_from) // self._page for each in (run.start, run.stop - 1))
+                changed.assign(fill.mapped_from + first * self._page, fill.mapped_from + (last + 1) * self._page, True)
+        return changed
+
+    def _may_be_input(self, fill: Fill, run: _Run) -> bool:
+        if run.reader is None and (run.written or not _target(run)):
+            return False
+        if isinstance(run.following, Fill):  # what the host wrote for that reader is still there in the later fill
+            same = _bytes(fill, run.start, run.stop) == _bytes(run.following, run.start, run.stop)
+            return bool(np.logical_and.reduceat(same, np.arange(0, len(same), _PAGE)).any())
+        return bool(run.written) or not self._is_as_put(fill, run)
+
+    def _is_finished(self, step: int, finished: Finished) -> bool:
+        submit = self._timeline.submits[bisect_right(self._submit_starts, step) - 1]
+        return step < finished.get(submit.queue, 0)
+
+    def _is_one_word(self, fill: Fill, run: _Run) -> bool:
+        content = _bytes(fill, run.start, run.stop)
+        return np.array_equal(content[_WORD:], content[:-_WORD])
+
+    def _is_as_put(self, fill: Fill, run: _Run) -> bool:
+        """Whether it holds just what the host gave there before."""
+        earlier = list(self._put.runs(run.start, run.stop))
+        self._allowance.spend(len(earlier))
+        return all(put for _, _, put in earlier) and all(
+            put and np.array_equal(_bytes(put, start, stop), _bytes(fill, start, stop)) for start, stop, put in earlier
+        )
+
+
+def _target(run: _Run) -> str:
+    """The resource in which later steps may find these bytes. A dispatch need not overwrite what it binds."""
+    following = run.following
+    return following.resource if isinstance(following, Use) and (following.reads or not following.is_exact) else ""
+
+
+def _bytes(fill: Fill, start: int, stop: int) -> Array:
+    return fill.content.examined(start - fill.start, stop - start)
+
+
+def _joined[Item: (_Run, Piece)](items: Iterable[Item], key: Callable[[Item], object]) -> Iterator[Item]:
+    """Neighbours with the same key become one."""
+    for _, alike in groupby(items, key):
+        first, *rest = alike
+        yield first._replace(stop=rest[-1].stop) if rest else first

@@ -1,0 +1,74 @@
+"""What the host does to memory: the layer's fills of mapped pages, and a snapshot's saved contents."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from vkviz.formats.gfxr.blocks import Content
+from vkviz.formats.gfxr.capture import GapKind
+from vkviz.formats.gfxr.decoding import Record
+from vkviz.formats.gfxr.objects import Objects
+from vkviz.formats.gfxr.timeline import Fill, Finished, Lack, Reuse, Step, Timeline
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.commands import Deferred, HostWrite
+from vkviz_runtime.trace.trace import Resource
+
+
+class Host:
+    def __init__(self, objects: Objects, timeline: Timeline) -> None:
+        self._objects, self._timeline = objects, timeline
+        self._mappings: dict[int, tuple[int, Finished]] = {}  # by memory: an address, and what was complete then
+
+    def map_memory(self, memory: int, offset: int) -> None:
+        if memory in self._objects.memories:
+            self._mappings[memory] = self._objects.memories[memory].address + offset, self._timeline.finished
+
+    def destroy_buffer(self, buffer: int) -> None:
+        self._timeline.destroyed.setdefault(buffer, len(self._timeline.destroyed))
+
+    def bind_memory(self, handle: int, memory: int, offset: int) -> None:
+        timeline, bound = self._timeline, self._objects.bound.get(handle)
+        if timeline.destroyed and bound and bound.spans and bound.memory and bound.memory.is_mapped:
+            stop = bound.address + bound.size
+            timeline.host.append(Reuse(len(timeline.steps), bound.address, stop, len(timeline.destroyed)))
+
+    def bind_memories(self, binds: Iterable[Record]) -> None:
+        for each in binds:
+            self.bind_memory(*each)
+
+    def fill(self, memory: int, offset: int, content: Content) -> None:
+        """The offset counts from where the memory is mapped."""
+        if memory in self._mappings:
+            address, finished = self._mappings[memory]
+            self._add(address + offset, content, address, finished)
+        elif memory in self._objects.memories and not self._objects.memories[memory].is_shared:
+            lack = Lack(GapKind.UNRECORDED, f"vkMapMemory: memory {memory} is written, and was never mapped")
+            self._timeline.steps.append(Step.opaque("upload", lack))
+
+    def saved_buffer(self, buffer: int, content: Content) -> None:
+        if (bound := self._objects.bound.get(buffer)) and bound.spans and not bound.image:
+            if content.size > bound.size:
+                raise ValueError(f"the saved content of buffer {buffer} is larger than the buffer")
+            self._add(bound.address, content, bound.address, self._timeline.finished)
+
+    def saved_image(self, image: int, level_sizes: Sequence[int], content: Content) -> None:
+        """Its levels lie one after another, without padding. With no content, it was undefined."""
+        bound, offset, timeline = self._objects.bound.get(image), 0, self._timeline
+        if not (bound and bound.image and bound.spans and content.size):
+            return
+        if list(level_sizes) != [each.size for each in bound.spans] or content.size != bound.size:
+            lack = Lack(GapKind.UNSUPPORTED, f"the snapshot holds image {image} in its driver's own layout")
+            timeline.steps.append(Step.opaque("upload", lack))
+            return
+        for name, _, size in bound.spans:
+            read = partial(_texels, content, offset, self._objects.resources[name])
+            timeline.saved_images.append((len(timeline.steps), HostWrite(name, Deferred(size, read), op="upload")))
+            offset += size
+
+    def _add(self, address: int, content: Content, mapped_from: int, finished_when_mapped: Finished) -> None:
+        if content.size:
+            position, finished = len(self._timeline.steps), self._timeline.finished
+            self._timeline.host.append(Fill(position, address, content, mapped_from, finished, finished_when_mapped))
+
+
+def _texels(content: Content, offset: int, image: Resource) -> Array:
+    return content.read(offset, image.nbytes).view(image.dtype.numpy).reshape(image.raw_shape)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import field
@@ -20,6 +20,7 @@ from vkviz_runtime.trace.limits import BOUNDLESS, Limits
 CREDIT = "The numbers from vulkan.gpuinfo.org are by Sascha Willems and its contributors, under CC BY 4.0."
 
 _Limit = Annotated[int, msgspec.Meta(ge=1)]
+_Lanes = Literal[0, 1, 2, 4, 8, 16, 32, 64, 128]
 _Facts = dict[str, Any]  # by Vulkan's names
 
 
@@ -49,6 +50,17 @@ class Target(msgspec.Struct, frozen=True):
     formatless_reads: bool | None = field(default=None, name="shaderStorageImageReadWithoutFormat")
     formatless_writes: bool | None = field(default=None, name="shaderStorageImageWriteWithoutFormat")
     subgroup_clock: bool | None = field(default=None, name="shaderSubgroupClock")
+    # Only the sanitiser needs these, and 0 is "not stated".
+    subgroup_size: _Lanes = field(default=0, name="subgroupSize")
+    least_subgroup_size: _Lanes = field(default=0, name="minSubgroupSize")
+    most_subgroup_size: _Lanes = field(default=0, name="maxSubgroupSize")
+
+    @property
+    def subgroup_sizes(self) -> list[int]:
+        """Those that it may choose, with its usual one first."""
+        powers = (2**bits for bits in range(8))
+        others = (each for each in powers if self.least_subgroup_size <= each <= self.most_subgroup_size)
+        return [each for each in dict.fromkeys([self.subgroup_size, *others]) if each]
 
     @property
     def limits(self) -> Limits:
@@ -62,7 +74,7 @@ class Target(msgspec.Struct, frozen=True):
 
 
 LIMITS_AND_FEATURES = [each for each in msgspec.structs.fields(Target) if each.default is None]
-_NAMES = {each.encode_name for each in LIMITS_AND_FEATURES}
+_FIELDS = {each.encode_name: each.name for each in msgspec.structs.fields(Target) if each.default in (None, 0)}
 
 
 def target_names() -> list[str]:
@@ -116,9 +128,9 @@ def _members(item: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _facts_in(item: Any) -> _Facts:
-    found = {key: value for key, value in _members(item) if key in _NAMES and value is not None}
-    facts = msgspec.convert(found | {"deviceName": ""}, Target, strict=False).facts
-    return {key: facts[key] for key in found}
+    found = {key: value for key, value in _members(item) if key in _FIELDS and value is not None}
+    target = msgspec.convert(found | {"deviceName": ""}, Target, strict=False)
+    return {key: getattr(target, _FIELDS[key]) for key in found}
 
 
 def _merged(parts: Iterable[_Facts], pick: Callable[..., Any]) -> _Facts:

@@ -94,7 +94,8 @@ def test_the_groups_of_an_indirect_dispatch_on_part_of_a_buffer():
 
 def test_its_verdict_is_never_clean(session):
     report = session.compare()
-    assert (report, report.verdict, session.at_end) == ([], "incomplete", True)
+    assert ([(each.node, each.kind) for each in report], session.at_end) == ([("root_2", "undefined")], True)
+    assert session.compare(sanitise_for=0).verdict == "incomplete"
 
 
 def test_what_needs_a_model_says_so(session, tmp_path):

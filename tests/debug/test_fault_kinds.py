@@ -87,7 +87,7 @@ def test_read_past_the_edge(tmp_path):
     shader = texture_shader(tmp_path, body, local=(4, 1, 1), head="shared float peaks[4];")
     found = findings_of(graph, shader={"softmax": shader})
     assert errors(found) == [("softmax", "out-of-bounds"), ("softmax", "nan")]
-    assert_first(found, "softmax", "out-of-bounds", "edge", "outside the 3×1×1 texels of x")
+    assert_first(found, "softmax", "out-of-bounds", None, "Invocation (3, 0, 0)", "reads x at x = 3, outside its 3")
 
 
 def embedding_graph(largest):
@@ -114,7 +114,7 @@ def test_stale_parameter_shows_only_below_the_bound(tmp_path):
         assert session.compare() == []
         swept = sweep(session, session.compare, {"S": (7, 9)})
         assert session.shapes == {"ids": (1, 256)}
-    assert_first(swept.findings, "embedding", "out-of-bounds", "edge", "At S = 7", "index 56", "count = 256")
+    assert_first(swept.findings, "embedding", "out-of-bounds", None, "At S = 7", "writes y at index 56", "count = 256")
     assert set(swept.failed["S"]) == {7, 9}
 
 

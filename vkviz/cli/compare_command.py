@@ -43,6 +43,14 @@ def compare(
     try_float32: Annotated[
         bool, typer.Option("--try-float32", help="Find the fewest nodes to keep in float32, by running.")
     ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="Sanitise your shaders with this phone's subgroups and mediump."),
+    ] = None,
+    sanitise_for: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The sanitiser's time for samples, by default 20; 0 is off, inf is all."),
+    ] = None,
     report: HtmlReport = None,
     atol: Tolerance = 0,
     rtol: Tolerance = 0,
@@ -59,14 +67,16 @@ def compare(
     from vkviz.debug import float32, report_page
     from vkviz.debug.compare.baselines import open_baseline
     from vkviz.debug.compare.searching import Search, find_faults
+    from vkviz.debug.sanitiser import Sanitising
     from vkviz.debug.verdict import Report
 
+    sanitising = Sanitising.asked(sanitise_for, target)
     with showing_progress() as progress, options.open(file) as session, closing(open_baseline(against)) as other:
         if report:
             report_page.check_page(report)
         options.go_to_last_call(session, is_swept=sweep)
         progress.begin("Comparing")
-        search = Search(other, options.ranges() if sweep else None, repeat, atol, rtol)
+        search = Search(other, options.ranges() if sweep else None, repeat, atol, rtol, sanitising)
         comparison = find_faults(session, search, progress)
         progress.begin("Trying float32")
         trial = float32.try_float32(session, comparison.must_stay_float32, progress) if try_float32 else None

@@ -78,10 +78,13 @@ class Finding:
         return f"{self.severity}: {self.kind}" + (f" at {self.node} ({self.op})" if self.node else "")
 
     @property
+    def shader_line(self) -> str:
+        return f"{self.file}:{self.line}: {self.code}" if self.line else ""
+
+    @property
     def paragraphs(self) -> list[str]:
         """All that follows the heading."""
-        shader = f"{self.file}:{self.line}: {self.code}" if self.line else ""
-        places = {"Module: ": self.module, "Source: ": self.source, "Shader: ": shader}
+        places = {"Module: ": self.module, "Source: ": self.source, "Shader: ": self.shader_line}
         labelled = {**places, "": self.message, "Try: ": self.advice}
         return [label + text for label, text in labelled.items() if text]
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +11,12 @@ from vkviz_runtime.kernel.ownership import Ownership
 from vkviz_runtime.tensor import Array, Extents
 
 
-class Writers(NamedTuple):
-    """For each raw element. A group's number counts x first."""
-
-    groups: Array  # one that wrote it, or -1
-    others: Array  # another that did, or -1
-
-
 def trace_by_group(bench: ShaderBench) -> Ownership:
     """Of the dispatch's first result."""
     dispatch, result = bench.dispatch, bench.results[0]
 
     def measured() -> Array:
-        return result.elements(writers_of(bench)[result.tensor.name].groups)
+        return result.elements(writers_of(bench)[result.tensor.name])
 
     groups = measured()
     if result.binding.reads and (groups < 0).any():  # in place, an element may have been written with what it held
@@ -35,25 +27,21 @@ def trace_by_group(bench: ShaderBench) -> Ownership:
     return Ownership(result.tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
 
 
-def writers_of(bench: ShaderBench) -> dict[str, Writers]:
-    """Each bit of a group's id splits the grid in two, and an element shows which half wrote it, or that both did.
+def writers_of(bench: ShaderBench) -> dict[str, Array]:
+    """For each raw element, the number of the group that wrote it, counting x first, or -1.
 
+    Each bit of a group's id splits the grid in two, and an element shows which half wrote it.
     So every group is traced, in twice as many runs as the ids have bits.
     """
     counts, written = bench.dispatch.groups, bench.written_by(None)
     lowest = {name: np.zeros(each.shape, np.int64) for name, each in written.items()}
-    highest = {name: each.copy() for name, each in lowest.items()}
     for axis, count in enumerate(counts):
         for bit in range((count - 1).bit_length()):
             clear, with_bit = (bench.written_by(tuple(_half(counts, axis, bit, side))) for side in (0, 1))
             weight = math.prod(counts[:axis]) << bit
             for name in written:
                 lowest[name] += weight * (with_bit[name] & ~clear[name])
-                highest[name] += weight * with_bit[name]
-    return {
-        name: Writers(np.where(mask, lowest[name], -1), np.where(lowest[name] != highest[name], highest[name], -1))
-        for name, mask in written.items()
-    }
+    return {name: np.where(mask, lowest[name], -1) for name, mask in written.items()}
 
 
 def _half(counts: Extents, axis: int, bit: int, side: int) -> Iterator[tuple[Extents, Extents]]:

@@ -15,6 +15,7 @@ from vkviz.debug.elements import Source, Walk, sources, walk_back
 from vkviz.debug.float32 import Float32Trial, try_float32
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation import Ranking, rank_layers
+from vkviz.debug.sanitiser import Sanitising
 from vkviz.debug.verdict import Report
 
 
@@ -28,9 +29,15 @@ class Session(session.Session):
         """Run to the next of `breakpoints`, which is returned, or to the end."""
         return run_to_breakpoint(self, self.breakpoints, progress)
 
-    def compare(self, against: str | PathLike[str] | Baseline | None = None) -> Report:
-        """Run to the end, and judge each node. `against` is as for `vkviz compare`; by default the reference."""
-        return compare(self, against).findings
+    def compare(
+        self,
+        against: str | PathLike[str] | Baseline | None = None,
+        *,
+        target: str | None = None,
+        sanitise_for: float | None = None,
+    ) -> Report:
+        """Run to the end, and judge each node. The arguments are the options of `vkviz compare`."""
+        return compare(self, against, sanitising=Sanitising.asked(sanitise_for, target)).findings
 
     def try_float32(self, *, smallest: bool = True) -> Float32Trial:
         """Find nodes to keep in float32, by running. `keep_in_float32(trial.nodes)` then applies that."""

@@ -1,7 +1,6 @@
-"""Run a dispatch of any shader on private copies with guard margins, where a stray access harms nothing and shows."""
+"""Run a dispatch of any shader on private copies of its tensors, whole or some groups at a time."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,49 +10,36 @@ from vkviz_runtime.names import Derived
 from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.spirv.queries import with_answers
 from vkviz_runtime.spirv.reflection import reflect
-from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
+from vkviz_runtime.tensor import Array, Extents, Tensor
 from vkviz_runtime.trace.commands import Binding, Dispatch
 from vkviz_runtime.trace.compiler import compile_shaders
-from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.replay import Replay, Variant
 from vkviz_runtime.trace.trace import Resource
 
 # A byte to fill results with. The first is a NaN in any float; the second is so small that any sum changes it.
 LOUD, QUIET = 0xFF, 0x11
-_MARGIN_ELEMENTS, _MARGIN_TEXELS = 4096, 2
 
 GroupRanges = tuple[tuple[Extents, Extents], ...]
 
 
-class Guarded(NamedTuple):
-    """A tensor's private copy. Raw arrays of it include the margin."""
-
+class PrivateCopy(NamedTuple):
     binding: Binding
     tensor: Tensor
-    resource: Resource
-    own: tuple[slice, ...]  # the part that a shader may touch: the tensor and its padding
     content: Array | None  # raw, before the dispatch, if that reads it
 
-    def at_start(self, fill: int, margin: float = 0) -> Array:
-        """Its content with `margin` beyond it, or if it is only written, the byte `fill` throughout."""
-        shape, dtype = self.resource.raw_shape, self.resource.dtype.numpy
-        if self.content is None:
-            return np.full(self.resource.nbytes, fill, np.uint8).view(dtype).reshape(shape)
-        whole = np.full(shape, margin, dtype)
-        whole[self.own] = 0
-        whole[tuple(map(slice, self.content.shape))] = self.content
-        return whole
+    @property
+    def resource(self) -> Resource:
+        return Resource.holding(self.tensor)
 
-    def used(self, whole: Array) -> Array:
-        return whole[tuple(map(slice, Resource.holding(self.tensor).raw_shape))]
+    def at_start(self, fill: int) -> Array:
+        """Its content, or if it is only written, the byte `fill` throughout."""
+        resource = self.resource
+        if self.content is not None:
+            return self.content[tuple(map(slice, resource.raw_shape))]
+        return np.full(resource.nbytes, fill, np.uint8).view(resource.dtype.numpy).reshape(resource.raw_shape)
 
-    def elements(self, whole: Array) -> Array:
-        return self.tensor.layout.unpack(self.used(whole), self.tensor.shape)
-
-    def beyond(self, mask: Array) -> Array:
-        outside = mask.copy()
-        outside[self.own] = False
-        return outside
+    def elements(self, raw: Array) -> Array:
+        return self.tensor.layout.unpack(raw, self.tensor.shape)
 
 
 class ShaderBench:
@@ -68,31 +54,29 @@ class ShaderBench:
         copies, sizes = [], {}
         for each in bindings:
             tensor, descriptor = replay.trace.values[each.value].tensor, declared.get((each.set, each.number))
-            stride = descriptor.stride if descriptor else 1
-            copies.append(_guarded(each, tensor, contents.get(each.value), stride, replay.device.limits))
+            private = each._replace(resource=Derived("", f"bench{each.set}.{each.number}"), offset=0, size=None)
+            copies.append(PrivateCopy(private, tensor, contents.get(each.value)))
             if descriptor:
                 sizes[descriptor.variable] = Resource.holding(tensor).queried_size
         self.results = [each for each in copies if each.binding.writes]
         self.inputs = [each for each in copies if not each.binding.writes]
-        # Neither the margins nor a part of the grid may show in what the shader asks about sizes.
+        # A part of the grid may not show in what the shader asks about sizes.
         shader = shader._replace(spirv=with_answers(module, sizes, self.dispatch.groups, shader.entry_point))
         self.private = dataclasses.replace(
             self.dispatch, shader=shader, bindings=tuple(each.binding for each in copies)
         )
 
-    def run(
-        self, fill: int = QUIET, groups: GroupRanges | None = None, margins: Mapping[str, float] | None = None
-    ) -> dict[str, Array]:
-        """The raw results by tensor. `margins` holds what lies beyond an input, if not zeros."""
-        variant = self.variant(dataclasses.replace(self.private, group_ranges=groups), fill, margins or {})
+    def run(self, fill: int = QUIET, groups: GroupRanges | None = None) -> dict[str, Array]:
+        """The raw results by tensor."""
+        variant = self.variant(dataclasses.replace(self.private, group_ranges=groups), fill)
         _, raw = self._replay.try_out(variant, {each.binding.resource: each.resource for each in self.results})
         return {each.tensor.name: raw[each.binding.resource] for each in self.results}
 
-    def variant(self, dispatch: Dispatch, fill: int, margins: Mapping[str, float]) -> Variant:
+    def variant(self, dispatch: Dispatch, fill: int) -> Variant:
         """For `private`, or a dispatch made from it."""
         copies = {each.binding.resource: each for each in (*self.results, *self.inputs)}
         resources = {name: each.resource for name, each in copies.items()}
-        given = {name: each.at_start(fill, margins.get(each.tensor.name, 0)) for name, each in copies.items()}
+        given = {name: each.at_start(fill) for name, each in copies.items()}
         return Variant(self._replay.reached, [dispatch], resources, given)
 
     def written_by(self, groups: GroupRanges | None) -> dict[str, Array]:
@@ -127,19 +111,3 @@ def _direct(replay: Replay, index: int) -> Dispatch:
     counts = replay.read_before(index, dispatch.accesses[-1]).view(np.uint32)
     x, y, z = (counts * dispatch.local_size).tolist()
     return dataclasses.replace(dispatch, global_size=(x, y, z), indirect=None)
-
-
-def _guarded(binding: Binding, tensor: Tensor, content: Array | None, stride: int, limits: Limits) -> Guarded:
-    used = Resource.holding(tensor)
-    width, height, depth = used.extents
-    if used.storage is Storage.BUFFER:
-        unit = used.dtype.itemsize
-        own_bytes = ceil_div(used.nbytes, stride) * stride  # a last vec4 may be stored whole
-        own: tuple[slice, ...] = (slice(ceil_div(own_bytes, unit)),)
-        extents = max(min(width + _MARGIN_ELEMENTS, limits.buffer_bytes // unit), width), 1, 1
-    else:
-        own, largest = tuple(map(slice, used.raw_shape)), limits.largest_extent(used.storage)
-        x, y, z = (min(size + _MARGIN_TEXELS, largest) for size in (width, height, depth))
-        extents = x, y, 1 if used.storage is Storage.TEXTURE2D else z
-    private = binding._replace(resource=Derived("", f"guarded{binding.set}.{binding.number}"), offset=0, size=None)
-    return Guarded(private, tensor, used._replace(extents=extents), own, content)

@@ -1,6 +1,6 @@
 """Answer a shader's questions about sizes before it runs.
 
-A tensor's storage is often larger than the tensor: it has room for a resize, or a guard margin. And when only some
+A tensor's storage is often larger than the tensor: it has room for a resize. And when only some
 work groups run, gl_NumWorkGroups counts only those. So `.length()`, `imageSize`, `textureSize` and gl_NumWorkGroups
 become constants.
 """

@@ -17,11 +17,13 @@ from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
+from vkviz.debug.compare.sanitised import with_sanitiser
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.inner import held_inner_names
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
+from vkviz.debug.sanitiser import BY_DEFAULT, Sanitising
 from vkviz.debug.session import Session
 from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
@@ -31,7 +33,7 @@ from vkviz.wording import counted, listing
 from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
 from vkviz_runtime.runner.run import Kernels
 
-_EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.RACE, Kind.UNSTABLE)
+_EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.UNSTABLE)
 _MAKERS = {
     Kernels.VKVIZ: "from vkviz's own kernels",
     Kernels.REFERENCE: "the reference's",
@@ -44,6 +46,7 @@ def compare(
     against: str | PathLike[str] | Baseline | None = None,
     progress: Progress | None = None,
     slack: Slack = NO_SLACK,
+    sanitising: Sanitising = BY_DEFAULT,
 ) -> Comparison:
     """Runs the current call as far as it goes."""
     progress = progress or Progress()
@@ -51,7 +54,7 @@ def compare(
     opened = nullcontext(against) if isinstance(against, Baseline) else closing(open_baseline(against, method))
     with opened as other:
         if not session.has_model and other.title == REFERENCE:
-            return Comparison(_run_bare_trace(session, progress), {})
+            return Comparison(_run_bare_trace(session, sanitising, progress), {})
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
@@ -59,7 +62,7 @@ def compare(
         parts.append(_scope(session, other, slack))
         if isinstance(other, ModelBaseline):
             parts += _of_other_model(session, other, progress, slack)
-    report = Report.joined(parts)
+    report = with_sanitiser(session, Report.joined(parts), sanitising, progress)
     report[:] = in_running_order(report, session.graph)
     return dataclasses.replace(comparison, findings=report)
 
@@ -143,15 +146,15 @@ def _run_to_end(session: Session, progress: Progress) -> Report:
     return report
 
 
-def _run_bare_trace(session: Session, progress: Progress) -> Report:
-    """Only a crash or a hang can show, so the verdict is never clean."""
+def _run_bare_trace(session: Session, sanitising: Sanitising, progress: Progress) -> Report:
+    """Nothing says what its values should be, so the verdict is never clean."""
     report = Report([], ["Any value, as a trace with no model has no reference to say what is right."])
     try:
         session.seek(session.steps.stop, progress)
     except DispatchLostError as error:
         report.append(_lost_device(error))
     report.coverage.append(f"This ran the trace's own shaders on {session.device.name}.")
-    return report
+    return with_sanitiser(session, report, sanitising, progress)
 
 
 def _lost_device(error: DispatchLostError) -> Finding:

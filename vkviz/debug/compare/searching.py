@@ -1,6 +1,7 @@
 """The search for the first fault: a comparison, any sweeps and repeats, and the check of the file."""
 
 import dataclasses
+from functools import partial
 from os import PathLike
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.compare.sweep import Ranges, sweep
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.progress import Progress
+from vkviz.debug.sanitiser import BY_DEFAULT, Sanitising
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz.formats.pte import is_pte
@@ -24,11 +26,12 @@ class Search(NamedTuple):
     repeat: int = 1
     atol: float = 0
     rtol: float = 0
+    sanitising: Sanitising = BY_DEFAULT
 
 
 def find_faults(session: Session, search: Search, progress: Progress) -> Comparison:
     slack = Slack(search.atol, search.rtol)
-    comparison = compare(session, search.against, progress, slack)
+    comparison = compare(session, search.against, progress, slack, search.sanitising)
     if not session.has_model:
         return comparison
     findings, coverage = [*comparison.findings], [*comparison.findings.coverage]
@@ -41,7 +44,8 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
         coverage.insert(1, f"Ran it {search.repeat} times.")
     if search.sweep is not None:
         # A file of tensors holds one size, so the others have the reference alone.
-        swept = sweep(session, lambda: compare(session, slack=slack).findings, search.sweep, progress)
+        again = partial(compare, session, slack=slack, sanitising=search.sanitising)
+        swept = sweep(session, lambda: again().findings, search.sweep, progress)
         known = {(each.node, each.kind) for each in swept.findings}
         findings = swept.findings + [each for each in findings if (each.node, each.kind) not in known]
         coverage[1:1] = swept.account()

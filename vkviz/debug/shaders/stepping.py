@@ -92,7 +92,7 @@ class _Watcher:
 
     def watched(self, group: int) -> list[Watched]:
         only = ((unravelled(group, self._dispatch.groups), (1, 1, 1)),)
-        variant = self._bench.variant(dataclasses.replace(self._dispatch, group_ranges=only), LOUD, {})
+        variant = self._bench.variant(dataclasses.replace(self._dispatch, group_ranges=only), LOUD)
         variant = variant._replace(
             resources={**variant.resources, _WATCHED: _RECORDS},
             given={**variant.given, _WATCHED: np.zeros(_RECORDS.raw_shape, np.int32)},

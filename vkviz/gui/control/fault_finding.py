@@ -43,7 +43,7 @@ class FaultFinding:
 
         def title(snapshot: Snapshot) -> str:
             if not snapshot.model:
-                return "Looked only for a crash or a hang"
+                return "Sanitised, with no value judged"
             extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"
             return f"{extent} {_whose(snapshot)}"
 

@@ -96,7 +96,7 @@ class FindingList:
 
     def _add_details(self, group: Sequence[Finding]) -> None:
         first = group[0]
-        for place in filter(None, (first.module, first.source)):
+        for place in filter(None, (first.module, first.source, first.shader_line)):
             add_prose(place, self._room, self._ink(palette.DIM))
         self._add_text(first.message, palette.TEXT)
         if first.advice:

@@ -1,0 +1,112 @@
+"""One run of a dispatch on the interpreter, with every check that needs only one."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.progress import Progress
+from vkviz.debug.sanitiser.notes import Notes
+from vkviz.debug.sanitiser.ordering import Ordering
+from vkviz.debug.sanitiser.races import Touch
+from vkviz.debug.sanitiser.sharing import Sharing
+from vkviz.debug.sanitiser.specimen import Specimen
+from vkviz.debug.sanitiser.taint import TaintTracker
+from vkviz_runtime.errors import InputError
+from vkviz_runtime.interpreter.batch import Batch, Strand
+from vkviz_runtime.interpreter.dispatching import interpret_dispatch
+from vkviz_runtime.interpreter.errors import HaltError
+from vkviz_runtime.interpreter.events import AccessKind, BarrierScopes, MemoryAccess, Sink
+from vkviz_runtime.interpreter.resources import HostResource
+from vkviz_runtime.interpreter.running import InterpreterOptions
+from vkviz_runtime.spirv.lines import spirv_with_lines
+from vkviz_runtime.spirv.values import SOUND, Marks, Scalar, choose, marks_of, scalars_of
+from vkviz_runtime.tensor import Array
+
+_ENOUGH_LOGGED = 2**24  # numbers; a sample ends here, as their log takes some 20 bytes for each
+_MOST_LOGGED = 2**26
+_GROWTH = 8  # of a sample, from one part to the next
+
+
+class Inspector(TaintTracker):
+    def __init__(self, specimen: Specimen, options: InterpreterOptions, progress: Progress) -> None:
+        dispatch = specimen.dispatch
+        super().__init__(Notes(dispatch, specimen.index, options.subgroup_size), bool(specimen.tensors))
+        ordering = Ordering(math.prod(dispatch.local_size), options.subgroup_size)
+        self.specimen, self.options, self._progress = specimen, options, progress
+        self.sharing = Sharing(self.notes, dispatch, specimen.resources, ordering)
+        self._texel: list[Marks | None] = []  # of one that is about to be stored
+
+    def began(self, batch: Batch) -> None:
+        self.sharing.began(batch)
+
+    def tick(self, batch: Batch) -> None:
+        self._progress.reach(self._progress.share or 0)
+        if self.sharing.logged > _MOST_LOGGED:
+            raise HaltError(f"it makes over {_MOST_LOGGED:,} accesses to memory that it writes")
+
+    def branched(self, strand: Strand, selector: Scalar) -> None:
+        self.sharing.branched(strand, selector)
+
+    def synchronised(self, strand: Strand, barrier: BarrierScopes) -> None:
+        self.sharing.synchronised(strand, barrier)
+
+    def reached(self, strand: Strand, sink: Sink, marks: Marks) -> None:
+        if sink is Sink.STORE and strand.step.instruction.op == "OpImageWrite":
+            self._texel = list(map(marks_of, scalars_of(strand.step.fetch(strand.values)[2])))
+        else:
+            super().reached(strand, sink, marks)
+
+    def accessed(self, strand: Strand, access: MemoryAccess) -> None:
+        self.sharing.accessed(strand, access)
+        if self._texel and access.kind is AccessKind.WRITE:
+            texel, self._texel = self._texel[: len(access.leaves)], []
+            self._stored(
+                strand, access, [choose(access.lanes, SOUND if each is None else each, SOUND) for each in texel]
+            )
+
+    def _stored(self, strand: Strand, access: MemoryAccess, texel: list[Marks]) -> None:
+        """What only goes into a texel's padding is a warning. With no model, that is any lane after a sound first."""
+        tensor = self.specimen.tensors.get(access.memory.resource)
+        for lane, marks in enumerate(texel):
+            if not marks.any():
+                continue
+            if tensor:
+                itemsize = access.leaves[lane][1].itemsize
+                is_data = self.specimen.data_lanes[access.memory.resource].take(access.offset // itemsize + lane)
+            else:
+                is_data = texel[0] != SOUND
+            self.used(strand, choose(is_data, marks, SOUND), "is stored")
+            padding = "a texel's padding" if tensor else "a texel's later lanes, which may be padding,"
+            self.used(strand, choose(is_data, SOUND, marks), f"is stored in {padding}", is_harmless=True)
+
+
+class Inspection(NamedTuple):
+    inspector: Inspector
+    groups: Array  # the ids of those that ran
+    memory: Mapping[str, HostResource]  # afterwards
+    writes: Mapping[str, list[Touch]]  # by resource
+    halt: str  # why it did not come to its end, if it did not
+
+
+def inspect(
+    inspector: Inspector, memory: Mapping[str, HostResource], groups: Array, least: int, seconds: float = 0
+) -> Inspection:
+    """Run the first `least` groups, and as many more as fit the time."""
+    dispatch, start = inspector.specimen.dispatch, time.thread_time()
+    done, count, halt = 0, least, ""
+    try:
+        while count > 0 and done < len(groups):
+            began, part = time.thread_time(), groups[done : done + count]
+            interpret_dispatch(dispatch, spirv_with_lines(dispatch.shader), memory, inspector.options, inspector, part)
+            done, now = done + len(part), time.thread_time()
+            in_time = (start + seconds - now) / max(now - began, 1e-3) * len(part)
+            in_log = (_ENOUGH_LOGGED / max(inspector.sharing.logged, 1) - 1) * done
+            count = len(groups) if math.isinf(seconds) else int(min(_GROWTH * len(part), in_time, in_log))
+    except InputError as error:
+        position = getattr(error, "position", None)
+        halt = str(error) + ("" if position is None else f", at {inspector.notes.line(position)}")
+    with np.errstate(all="ignore"):
+        return Inspection(inspector, groups[:done], memory, inspector.sharing.conclude(), halt)

@@ -1,0 +1,114 @@
+"""Turn what is seen in a running shader into findings, each with its line and its invocation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.findings import Finding, Kind, Severity, Site
+from vkviz.wording import number, sizes
+from vkviz_runtime.interpreter.batch import Batch, Strand
+from vkviz_runtime.kernel.ownership import unravelled
+from vkviz_runtime.spirv.lines import SourceLine, listing_of
+from vkviz_runtime.spirv.values import Lanes, Scalar, plain
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.commands import Dispatch
+
+Lane = tuple[int, int]  # a group's row in its batch, and an invocation's index in that group
+
+
+def first_lane(batch: Batch, lanes: Lanes) -> Lane:
+    return divmod(int(batch.spread(lanes).argmax()), batch.shape[1])
+
+
+def spelled_at(batch: Batch, scalar: Scalar, lane: Lane) -> str:
+    return spelled_number(batch.spread(plain(scalar))[lane])
+
+
+def spelled_number(value: np.generic) -> str:
+    return number(value.item(), 6)
+
+
+def ran_as(dispatch: Dispatch) -> str:
+    """A sentence on its grid and its values."""
+    given = {**dispatch.constants, **dispatch.parameters}
+    values = [f"{name} = {value}" for name, value in given.items() if "." not in name and not name.endswith("_layout")]
+    grid = f"It ran as {sizes(dispatch.groups)} groups of {sizes(dispatch.local_size)}"
+    return f"{grid}, with {', '.join(values)}." if values else f"{grid}."
+
+
+class Spot(NamedTuple):
+    """Where a strand was. Unlike a Site it is quick to make, as it needs no lines."""
+
+    position: int
+    calls: tuple[int, ...] = ()  # the positions of the calls that it is in, from the outermost
+
+    @classmethod
+    def of(cls, strand: Strand) -> "Spot":
+        return cls(strand.step.position, tuple(each.body[-1][0] for each in strand.callers))
+
+
+class Notes:
+    """The findings of one run of a dispatch: one of each kind for a line."""
+
+    def __init__(self, dispatch: Dispatch, index: int, subgroup_size: int) -> None:
+        self._dispatch, self._index, self._subgroup_size = dispatch, index, subgroup_size
+        self._findings: dict[tuple[Kind, str, int | None], Finding] = {}
+        self._seen: set[object] = set()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
+    def is_new(self, *key: object) -> bool:
+        """True once for each key, so that a fault in a loop is put into words only once."""
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+    def site(self, position: int, group: Array, invocation: int) -> Site:
+        (x, y, z), local_id = group.tolist(), unravelled(invocation, self._dispatch.local_size)
+        return self.moved(Site(self._index, (x, y, z), local_id, 0, self._subgroup_size, "", None), position)
+
+    def moved(self, site: Site, position: int) -> Site:
+        """The same invocation at another instruction."""
+        listing = listing_of(self._dispatch.shader)
+        file, line = listing.place(position) or (listing.main_file, None)
+        return replace(site, instruction=position, file=file, line=line)
+
+    def site_in(self, batch: Batch, position: int, lane: Lane) -> Site:
+        return self.site(position, batch.groups[lane[0]], lane[1])
+
+    def line(self, position: int) -> str:
+        """In words."""
+        listing = listing_of(self._dispatch.shader)
+        if (place := listing.place(position)) is None:
+            return f"instruction {position}"
+        return f"line {place.line}" + ("" if place.file == listing.main_file else f" of {place.file}")
+
+    def calls(self, spot: Spot) -> str:
+        """A sentence with a space before it, or nothing."""
+        lines = [self.line(each) for each in reversed(spot.calls)]
+        return f" It is called from {', and that from '.join(lines)}." if lines else ""
+
+    def finding(
+        self, kind: Kind, sites: Sequence[Site], message: str, advice: str, severity: Severity = Severity.ERROR
+    ) -> Finding:
+        dispatch, first = self._dispatch, sites[0]
+        code = listing_of(dispatch.shader).text(SourceLine(first.file, first.line or 0)).partition("//")[0].strip()
+        finding = Finding(kind, severity, dispatch.node, dispatch.op, message[0].upper() + message[1:], advice)
+        return replace(finding, file=first.file, line=first.line, code=code, sites=tuple(sites))
+
+    def add(self, finding: Finding, variable: str = "", *, is_worse: bool = False) -> None:
+        """`variable` is the shader's name for the memory in question. One that is worse replaces its line's."""
+        named = (each for each in self._dispatch.bindings if variable in (each.name, f"binding {each.number}"))
+        tensor = next((each.value for each in named), None) if variable else None
+        key = finding.kind, finding.file, finding.line
+        known = self._findings.get(key)
+        if known is None or (finding.severity is Severity.ERROR and (is_worse or known.severity is Severity.WARNING)):
+            self._findings[key] = replace(finding, tensor=tensor)
+
+
+def who(site: Site) -> str:
+    return f"invocation {site.invocation} of group {site.group}"

@@ -8,7 +8,7 @@ from itertools import pairwise
 from vkviz.formats.gfxr.capture import Allocated, Barrier, Capture, GapKind, ReadBack, Span, Submit
 from vkviz.formats.gfxr.fills import Piece, judged
 from vkviz.formats.gfxr.gaps import found_gaps
-from vkviz.formats.gfxr.objects import Objects
+from vkviz.formats.gfxr.objects import HOST_VISIBLE, Objects
 from vkviz.formats.gfxr.steps import StepMaker
 from vkviz.formats.gfxr.timeline import Lack, Step, Timeline, Use
 from vkviz_runtime.limits import MAX_RESOURCE_BYTES, check_limit
@@ -31,11 +31,11 @@ def assembled(timeline: Timeline, objects: Objects, maker: StepMaker) -> Capture
             steps[reader] = steps[reader]._replace(lack=steps[reader].lack or _IN_FLIGHT)
 
     inputs = [each for each in pieces if each.verdict.input_to]
-    writes = [(each.fill.position, _host_write(each, objects)) for each in inputs]
-    writes += [(position, write) for position, write in timeline.saved_images if write.target in resources]
+    writes = [(each.fill.position, maker.step(_host_write(each, objects), [0])) for each in inputs]
+    writes += [(position, step) for position, step in timeline.saved_images if step.uses[0].resource in resources]
     order = sorted(range(len(writes)), key=lambda each: writes[each][0])
     shift = _Shift([writes[each][0] for each in order])
-    merged = shift.merged(steps, [maker.step(writes[each][1], [0]) for each in order])
+    merged = shift.merged(steps, [writes[each][1] for each in order])
     indices = {each: writes[each][0] + rank for rank, each in enumerate(order)}
     host_writes = {id(piece): indices[number] for number, piece in enumerate(inputs)}
 
@@ -128,5 +128,5 @@ def _allocated(handle: int, objects: Objects, resources: Mapping[str, Resource])
     bound = objects.bound[handle]
     name, offset, size = next(each for each in bound.spans if each.resource in resources)
     span = Span(name, offset, min(size, resources[name].nbytes - offset))
-    is_host_visible = bool(bound.memory and bound.memory.is_host_visible)
+    is_host_visible = bool(bound.memory and bound.memory.flags & HOST_VISIBLE)
     return Allocated(handle, objects.names.get(handle, ""), span, bound.usage, is_host_visible)

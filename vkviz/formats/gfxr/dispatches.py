@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from vkviz.formats.gfxr.capture import GapKind
@@ -12,7 +13,7 @@ from vkviz.formats.gfxr.sets import STORAGE_BUFFERS, STORAGE_IMAGE, STORAGE_TEXE
 from vkviz.formats.gfxr.steps import StepMaker
 from vkviz.formats.gfxr.timeline import Lack, LackError, Step
 from vkviz_runtime.tensor import Extents
-from vkviz_runtime.trace.commands import INDIRECT_BYTES, Access, Arguments, Binding, Dispatch
+from vkviz_runtime.trace.commands import INDIRECT_BYTES, Access, Binding, Dispatch
 from vkviz_runtime.trace.descriptors import AddressMode, DescriptorType, Sampler, SamplerBinding, TexelView, ViewType
 
 _BUFFERS = (DescriptorType.STORAGE_BUFFER, DescriptorType.UNIFORM_BUFFER)
@@ -43,7 +44,7 @@ class Dispatches:
     def __init__(self, objects: Objects, pipelines: Pipelines, sets: Sets, maker: StepMaker) -> None:
         self._objects, self._pipelines, self._maker, self._allowance = objects, pipelines, maker, sets.allowance
         self._addresses: dict[int, int] = {}  # of the living buffers whose address the program has taken
-        self._bound: dict[object, Step] = {}  # a long run binds the same things again and again
+        self._known: dict[object, tuple[Step, dict[object, Step]]] = {}  # a long run repeats its dispatches
 
     def get_buffer_address(self, buffer: int, address: int) -> None:
         if address and buffer in self._objects.bound and self._objects.bound[buffer].spans:
@@ -53,33 +54,20 @@ class Dispatches:
         self._addresses.pop(buffer, None)
 
     def step(self, recorded: Recorded) -> Step:
-        handle, sets, push, (x, y, z), first_group, indirect, is_conditional = recorded
+        handle, sets, push, groups, first_group, indirect, is_conditional = recorded
         pipeline = self._pipelines.reflected(handle)
         if isinstance(pipeline, Lack):
             return Step.opaque("dispatch", Lack(pipeline.kind, f"vkCmdDispatch: {pipeline.reason}"))
-        held = tuple([self._held(slot, sets.get(slot.set)) for slot in pipeline.slots])
+        contents = [bound.content(places) if (bound := sets.get(index)) else () for index, places in pipeline.places]
         addresses = tuple(self._addresses.items()) if pipeline.addressing else ()
-        self._allowance.spend(len(held) + len(addresses))
-        key = handle, held, addresses, indirect, is_conditional
-        if (bound := self._bound.get(key)) is None:
-            bound = self._bound[key] = self._bind(pipeline, held, recorded)
-        if not isinstance(like := bound.command, Dispatch):
-            return bound
-        uniforms, blank, *constants = like.arguments
-        arguments = Arguments(uniforms, push[: len(blank)] + blank[len(push) :], *constants)
-        width, height, depth = like.local_size
-        command = Dispatch(
-            like.shader,
-            like.bindings,
-            (x * width, y * height, z * depth),
-            like.local_size,
-            arguments,
-            group_ranges=((first_group, (x, y, z)),) if any(first_group) else None,
-            indirect=like.indirect,
-            addressed=like.addressed,
-            op=like.op,
-        )
-        return Step(command, bound.uses)
+        self._allowance.spend(sum(map(len, contents)) + len(addresses))
+        key = handle, addresses, indirect, is_conditional, *contents
+        if (known := self._known.get(key)) is None:
+            known = self._known[key] = self._bind(pipeline, recorded), {}
+        like, steps = known
+        if (step := steps.get(grid := (push, groups, first_group))) is None:
+            step = steps[grid] = _with_grid(like, *grid)
+        return step
 
     def drawing(self, sets: Iterable[BoundSet]) -> Step:
         """It may write to any attachment, any storage in these sets, and any buffer with an address."""
@@ -107,8 +95,6 @@ class Dispatches:
         if number in own.inline:
             return own.inline[number]
         descriptors = bound.descriptors()
-        if length == 1 and not own.layout.samplers:
-            return (descriptors.get((number, 0)),)
         if length is None:
             self._allowance.spend(len(own.descriptors))
             places = (*own.descriptors, *own.layout.samplers)
@@ -120,12 +106,13 @@ class Dispatches:
                 held[element] = sampler, each[1] if each else 0, 0
         return tuple(held)
 
-    def _bind(self, pipeline: Pipeline, held: Iterable[_Held], recorded: Recorded) -> Step:
+    def _bind(self, pipeline: Pipeline, recorded: Recorded) -> Step:
         """A dispatch that lacks only its grid and its push constants."""
         op, lacks = pipeline.shader.name, []
         bindings: dict[Binding, int] = {}
         samplers, uniforms, is_opaque = [], {}, False
-        for slot, elements in zip(pipeline.slots, held, strict=True):
+        for slot in pipeline.slots:
+            elements = self._held(slot, recorded.sets.get(slot.set))
             try:
                 if isinstance(elements, bytes) and slot.set == 0:
                     uniforms[slot.number] = elements
@@ -220,6 +207,16 @@ class Dispatches:
         u, v, w = map(AddressMode, info.modes)
         filters = bool(info.magnifier), bool(info.minifier)
         return Sampler(*filters, (u, v, w), info.border, bool(info.is_unnormalised), info.lod_bias, info.lod_range)
+
+
+def _with_grid(like: Step, push: bytes, groups: Extents, first_group: Extents) -> Step:
+    if not isinstance(dispatch := like.command, Dispatch):
+        return like
+    blank = dispatch.arguments.push
+    arguments = dispatch.arguments._replace(push=push[: len(blank)] + blank[len(push) :])
+    x, y, z = map(int.__mul__, groups, dispatch.local_size)
+    ranges = ((first_group, groups),) if any(first_group) else None
+    return like._replace(command=replace(dispatch, global_size=(x, y, z), arguments=arguments, group_ranges=ranges))
 
 
 def _filled(slot: Slot, elements: _Held) -> list[Descriptor]:

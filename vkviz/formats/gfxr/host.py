@@ -6,16 +6,18 @@ from functools import partial
 from vkviz.formats.gfxr.blocks import Content
 from vkviz.formats.gfxr.capture import GapKind
 from vkviz.formats.gfxr.decoding import Record
-from vkviz.formats.gfxr.objects import Objects
+from vkviz.formats.gfxr.objects import HOST_CACHED, HOST_VISIBLE, Bound, Objects
+from vkviz.formats.gfxr.steps import StepMaker
 from vkviz.formats.gfxr.timeline import Fill, Finished, Lack, Reuse, Step, Timeline
-from vkviz_runtime.tensor import Array
-from vkviz_runtime.trace.commands import Deferred, HostWrite
-from vkviz_runtime.trace.trace import Resource
+from vkviz_runtime.trace.commands import Access, Binding, Deferred, HostWrite
+
+_LINEAR = 1
+_PADDED = Lack(GapKind.UNRECORDED, "the snapshot lacks a part of a linear image; record the run from its start")
 
 
 class Host:
-    def __init__(self, objects: Objects, timeline: Timeline) -> None:
-        self._objects, self._timeline = objects, timeline
+    def __init__(self, objects: Objects, timeline: Timeline, maker: StepMaker) -> None:
+        self._objects, self._timeline, self._maker = objects, timeline, maker
         self._mappings: dict[int, tuple[int, Finished]] = {}  # by memory: an address, and what was complete then
 
     def map_memory(self, memory: int, offset: int) -> None:
@@ -51,17 +53,18 @@ class Host:
             self._add(bound.address, content, bound.address, self._timeline.finished)
 
     def saved_image(self, image: int, level_sizes: Sequence[int], content: Content) -> None:
-        """Its levels lie one after another, without padding. With no content, it was undefined."""
-        bound, offset, timeline = self._objects.bound.get(image), 0, self._timeline
+        """Its levels lie one after another. With no content, it was undefined."""
+        bound, offset = self._objects.bound.get(image), 0
         if not (bound and bound.image and bound.spans and content.size):
             return
-        if list(level_sizes) != [each.size for each in bound.spans] or content.size != bound.size:
-            lack = Lack(GapKind.UNSUPPORTED, f"the snapshot holds image {image} in its driver's own layout")
-            timeline.steps.append(Step.opaque("upload", lack))
-            return
+        is_whole = list(level_sizes) == [each.size for each in bound.spans] and content.size == bound.size
         for name, _, size in bound.spans:
-            read = partial(_texels, content, offset, self._objects.resources[name])
-            timeline.saved_images.append((len(timeline.steps), HostWrite(name, Deferred(size, read), op="upload")))
+            if is_whole and _is_saved_without_padding(bound):
+                write = HostWrite(name, Deferred(size, partial(content.read, offset, size)), op="upload")
+                step = self._maker.step(write, [0])
+            else:
+                step = self._maker.skipped("upload", _PADDED, [Binding(name, Access.WRITE)], [0])
+            self._timeline.saved_images.append((len(self._timeline.steps), step))
             offset += size
 
     def _add(self, address: int, content: Content, mapped_from: int, finished_when_mapped: Finished) -> None:
@@ -70,5 +73,8 @@ class Host:
             self._timeline.host.append(Fill(position, address, content, mapped_from, finished, finished_when_mapped))
 
 
-def _texels(content: Content, offset: int, image: Resource) -> Array:
-    return content.read(offset, image.nbytes).view(image.dtype.numpy).reshape(image.raw_shape)
+def _is_saved_without_padding(image: Bound) -> bool:
+    """The layer saves a linear image that the host can read as it lies, in only as many bytes as its texels need."""
+    is_readable = image.memory and image.memory.flags & HOST_VISIBLE and image.memory.flags & HOST_CACHED
+    is_one_row = image.size == image.spans[0].size and image.image.extent[1:] == (1, 1) and image.image.layers == 1
+    return not (is_readable and image.image.tiling == _LINEAR) or is_one_row or image.required_size == image.size

@@ -17,10 +17,10 @@ from vkviz_runtime.trace.trace import Resource
 
 WHOLE_SIZE = 2**64 - 1
 ALL_THE_REST = 2**32 - 1  # of levels or layers
+HOST_VISIBLE, HOST_CACHED = 0x2, 0x8
 
 _ADDRESS_BITS = 66  # for each allocation: more than any offset and size together
 _ALIGNMENT = 256  # the most that a device may ask of a descriptor's offset
-_HOST_VISIBLE = 0x2
 _PREINITIALIZED = 8  # of VkImageLayout
 _MOST_LEVELS = 32
 _NAME_LENGTH = 200
@@ -30,7 +30,7 @@ _NAME_LENGTH = 200
 class Memory:
     address: int
     size: int
-    is_host_visible: bool
+    flags: int  # VkMemoryPropertyFlags
     is_shared: bool  # with another API or process, whose writes are not recorded
     is_mapped: bool = False  # at any time
 
@@ -43,6 +43,7 @@ class Bound:
     usage: int
     size: int = 0  # of an image, that of its texels: it may take more
     image: Record = None
+    required_size: int = 0  # of an image, if the capture says
     is_laid_out: bool = False  # the host knows where its texels lie
     memory: Memory | None = None
     address: int = 0
@@ -68,9 +69,9 @@ class Objects:
 
     def allocate_memory(self, device: int, chain: Chain, size: int, kind: int, memory: int) -> None:
         types = self.memory_types.get(self.devices.get(device, 0), ())
-        is_host_visible = kind < len(types) and bool(types[kind] & _HOST_VISIBLE)
+        flags = types[kind] if kind < len(types) else 0
         is_shared = "SharedMemory" in chain and bool(chain["SharedMemory"].types)
-        self.memories[memory] = Memory(memory << _ADDRESS_BITS, size, is_host_visible, is_shared)
+        self.memories[memory] = Memory(memory << _ADDRESS_BITS, size, flags, is_shared)
 
     def map_memory(self, memory: int, offset: int) -> None:
         if memory in self.memories:
@@ -81,6 +82,10 @@ class Objects:
 
     def create_image(self, image: Record, handle: int) -> None:
         self.bound[handle] = Bound(handle, image.usage, image=image, is_laid_out=image.first_layout == _PREINITIALIZED)
+
+    def ask_for_size(self, image: int, size: int) -> None:
+        if image in self.bound:
+            self.bound[image].required_size = size
 
     def ask_for_layout(self, image: int) -> None:
         if image in self.bound:

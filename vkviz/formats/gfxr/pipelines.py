@@ -1,13 +1,15 @@
 """Compute pipelines. Most are never used, so each is reflected only when it is first dispatched."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from vkviz.formats.gfxr.capture import GapKind
 from vkviz.formats.gfxr.decoding import Chain, Record
 from vkviz.formats.gfxr.objects import Objects, printable
+from vkviz.formats.gfxr.sets import Place
 from vkviz.formats.gfxr.timeline import Lack, LackError
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.limits import MAX_SHADER_BYTES, check_limit
@@ -23,6 +25,7 @@ COMPUTE_STAGE = 0x20
 MOST_PUSH_BYTES = 4096  # of any device
 
 _SPIRV_CODE = 1
+_SHORT_ARRAY = 64
 _STAGE_FLAGS = 0x3  # about subgroups. A shader object has them one bit further up.
 _STORING = ("OpStore", "OpAtomic", "OpCopyMemory", "OpCooperativeMatrixStore", "OpCooperativeVector")
 
@@ -43,6 +46,7 @@ class Pipeline(NamedTuple):
     local_size: Extents
     arguments: Arguments  # with zeros for its push constants
     slots: tuple[Slot, ...]
+    places: tuple[tuple[int, list[Place] | None], ...]  # of each set: those of the slots, unless one is a long array
     addressing: Access | None  # what it does through device addresses
 
 
@@ -123,7 +127,7 @@ class Pipelines:
         push = bytes(push_bytes if interface.push else 0)
         arguments = Arguments({}, push, constants, (), required and required.size, stage.flags & _STAGE_FLAGS)
         slots = _slots(interface.descriptors, module, Constants(module, constants))
-        return Pipeline(shader, interface.local_size, arguments, slots, _addressing(module))
+        return Pipeline(shader, interface.local_size, arguments, slots, tuple(_places(slots)), _addressing(module))
 
     def _name(self, handle: int, stage: _Stage) -> str:
         names = self._objects.names
@@ -157,6 +161,12 @@ def _slots(descriptors: Iterable[DescriptorBinding], module: Module, constants: 
         is_open = declared.op == "OpTypeRuntimeArray"
         slots.append(Slot(index, number, None if is_open else length, kind, access, printable(first.name)))
     return tuple(slots)
+
+
+def _places(slots: Iterable[Slot]) -> Iterator[tuple[int, list[Place] | None]]:
+    for index, (*own,) in groupby(slots, lambda each: each.set):
+        is_short = all(each.length and each.length <= _SHORT_ARRAY for each in own)
+        yield index, [(each.number, at) for each in own for at in range(each.length or 0)] if is_short else None
 
 
 def _addressing(module: Module) -> Access | None:

@@ -73,7 +73,7 @@ class _Reader:
         self._timeline = timeline = Timeline()
         self._objects = objects = Objects()
         self._maker = maker = StepMaker(objects)
-        self._host = Host(objects, timeline)
+        self._host = Host(objects, timeline, maker)
         pipelines, sets = Pipelines(objects), Sets()
         dispatches = Dispatches(objects, pipelines, sets, maker)
         self._recorder = recorder = Recorder(pipelines, sets, dispatches)

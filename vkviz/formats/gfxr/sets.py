@@ -78,6 +78,11 @@ class BoundSet(NamedTuple):
             moved[place] = buffer, offset + self.offsets[place], size
         return ChainMap(moved, written)
 
+    def content(self, places: Sequence[Place] | None) -> tuple[object, ...]:
+        """What it holds there, or else everywhere, as a key."""
+        descriptors = self.descriptors()
+        return *(descriptors.items() if places is None else map(descriptors.get, places)), *self.set.inline.items()
+
 
 class Sets:
     def __init__(self) -> None:

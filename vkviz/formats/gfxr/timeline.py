@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vkviz.formats.gfxr.blocks import Content
 from vkviz.formats.gfxr.capture import Barrier, GapKind, Submit
-from vkviz_runtime.trace.commands import Command, HostWrite, Skipped
+from vkviz_runtime.trace.commands import Command, Skipped
 
 Finished = Mapping[int, int]  # by queue: its steps before this position are complete
 
@@ -83,6 +83,6 @@ class Timeline:
     barriers: list[Barrier] = field(default_factory=list)
     host: list[Fill | Reuse] = field(default_factory=list)
     destroyed: dict[int, int] = field(default_factory=dict)  # by buffer: how many were destroyed before it
-    saved_images: list[tuple[int, HostWrite]] = field(default_factory=list)  # of a snapshot, with their positions
+    saved_images: list[tuple[int, Step]] = field(default_factory=list)  # of a snapshot, with their positions
     finished: Finished = field(default_factory=dict)  # so far. It is replaced, and never changed.
     lacks: list[Lack] = field(default_factory=list)  # that belong to no step

@@ -70,11 +70,23 @@ class Transfers:
                     layers = self._objects.layers_of(level, part.layer, part.layers)
                     self._add(commands, Fill(level, pattern=colour, layers=layers, op="clear"), image)
 
-    def blit_image(self, commands: int, target: int) -> None:
-        self._skip_image_write(commands, "vkCmdBlitImage", "blit", target)
+    def blit_image(self, commands: int, source: int, target: int, regions: Sequence[Record]) -> None:
+        for each in regions:
+            extent, other = _between(*each.source_corners), _between(*each.target_corners)
+            try:
+                if extent != other or min(extent) < 1:
+                    raise LackError(GapKind.UNSUPPORTED, "it scales or flips")
+                read, source_at, extents = self._box(source, each.source, each.source_corners[0], extent)
+                written, target_at, _ = self._box(target, each.target, each.target_corners[0], extent)
+            except LackError as error:
+                self._skip_image_write(commands, "blit", Lack(error.lack.kind, f"vkCmdBlitImage: {error}"), target)
+            else:
+                blit = RegionCopy(read, written, extents, source_at, target_at, is_blit=True, op="blit")
+                self._add(commands, blit, target, source)
 
     def resolve_image(self, commands: int, target: int) -> None:
-        self._skip_image_write(commands, "vkCmdResolveImage", "resolve", target)
+        lack = Lack(GapKind.UNSUPPORTED, "vkCmdResolveImage: it is not replayed")
+        self._skip_image_write(commands, "resolve", lack, target)
 
     def copy_queries(self, commands: int, count: int, buffer: int, offset: int, stride: int) -> None:
         with self._recording(commands, "vkCmdCopyQueryPoolResults"):
@@ -83,10 +95,9 @@ class Transfers:
             lack = Lack(GapKind.UNSUPPORTED, "vkCmdCopyQueryPoolResults: queries are not replayed")
             self._recorder.add(commands, self._maker.skipped("queries", lack, [written], [buffer]))
 
-    def _skip_image_write(self, commands: int, call: str, op: str, image: int) -> None:
+    def _skip_image_write(self, commands: int, op: str, lack: Lack, image: int) -> None:
         spans = self._objects.bound[image].spans if image in self._objects.bound else []
         written = [Binding(each.resource, Access.WRITE) for each in spans]
-        lack = Lack(GapKind.UNSUPPORTED, f"{call}: it is not replayed")
         self._recorder.add(commands, self._maker.skipped(op, lack, written, [image] * len(written)))
 
     @contextmanager
@@ -114,3 +125,8 @@ class Transfers:
         rows = Rows(0, texel_bytes, row_bytes, (region.image_height or extents[1]) * row_bytes)
         span = self._objects.bytes_of(buffer, region.offset, rows.size(extents))
         return span.resource, rows._replace(offset=span.offset)
+
+
+def _between(first: Extents, last: Extents) -> Extents:
+    x, y, z = map(int.__sub__, last, first)
+    return x, y, z

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill, Regio
 from vkviz_runtime.trace.trace import Resource, Trace, Upload, Value
 from vkviz_runtime.trace.validation import Validator
 from vkviz_runtime.trace.versions import Version, Versions
+
+_rest = attrgetter(*Dispatch.__match_args__[2:])  # after the shader and the bindings; `replace` takes thrice as long
 
 
 @collector_paused()
@@ -84,7 +87,9 @@ class _Flow:
         self.writes.append(tuple(written.values()))
         if isinstance(command, Dispatch):
             bindings = tuple([named.get(each) or each._replace(value=written[each]) for each in bindings])
-            self.commands.append(replace(command, node=node, op=op, bindings=bindings))
+            self.commands.append(
+                Dispatch(command.shader, bindings, *_rest(command), node=node, op=op, phase=command.phase)
+            )
         else:
             self.commands.append(replace(command, node=node, op=op))
 

@@ -13,6 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core has a worker alr
 def pytest_addoption(parser):
     parser.addoption("--everything", action="store_true", help="run all cases where a seeded sample is the default")
     parser.addoption("--exports", metavar="FOLDER", help="also check the models that exporting/export.py wrote there")
+    parser.addoption("--amber", metavar="FOLDER", help="also interpret the compute scripts of Amber that are there")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Run the compute scripts of Amber, in AmberScript or VkScript, as Traces. Khronos's conformance tests have hundreds."""
+"""Run the compute scripts of Amber, in AmberScript or VkScript, as Traces."""
 
 import re
 import subprocess
@@ -70,6 +70,14 @@ def compiled(language, source, target):
     return Shader("amber", spirv=result.stdout)
 
 
+def run_commands(device, resources, commands, contents):
+    with closing(Connection(Vulkan(device).open)) as connection:
+        connection.load(Trace(resources, commands))
+        connection.executor.write(contents)
+        connection.executor.run(0, len(commands))
+        return connection.executor.read(resources)
+
+
 def lines_of(text):
     return [words for line in text.replace("\\\n", " ").splitlines() if (words := line.partition("#")[0].split())]
 
@@ -128,8 +136,16 @@ class Script:
                     self._dispatch(pipelines[name], groups)
                 case ["EXPECT", name, *rest]:
                     self._expect(name, rest)
-                case ["DEVICE_FEATURE" | "DEVICE_EXTENSION" | "INSTANCE_EXTENSION" | "SUBGROUP" | "FULLY_POPULATED", _]:
-                    pass  # the interpreter always fills its subgroups
+                case [
+                    "DEVICE_FEATURE"
+                    | "DEVICE_PROPERTY"
+                    | "DEVICE_EXTENSION"
+                    | "INSTANCE_EXTENSION"
+                    | "SUBGROUP"
+                    | "FULLY_POPULATED",
+                    _,
+                ]:
+                    pass  # the interpreter always fills its subgroups, and keeps denormals
                 case ["END"]:
                     pass
                 case _:
@@ -140,7 +156,8 @@ class Script:
         if "DATA" in words:
             return data_type.numbers(words[words.index("DATA") + 1 : -1])
         if "FILE" in words:
-            return data_type.numbers((self._path.parent / words[-1]).read_text().split())
+            lines = lines_of((self._path.parent / words[-1]).read_text())
+            return data_type.numbers([word for line in lines for word in line])
         count = int(after(words, "SIZE")) * data_type.rows * (int(kind[3]) if kind.startswith("mat") else 1)
         first, step = data_type.numbers(
             [after(words, "FILL") or after(words, "SERIES_FROM"), after(words, "INC_BY", "0")]
@@ -231,11 +248,7 @@ class Script:
             pipeline.shader, bindings, size, interface.local_size, Arguments({}, push, pipeline.specialisation)
         )
         resources = {name: Resource.of_bytes(len(each)) for name, each in self._contents.items()} | self._images
-        with closing(Connection(Vulkan(self._device).open)) as connection:
-            connection.load(Trace(resources, [dispatch]))
-            connection.executor.write(self._contents)
-            connection.executor.run(0, 1)
-            self._contents = connection.executor.read(resources)
+        self._contents = run_commands(self._device, resources, [dispatch], self._contents)
 
 
 def compute_scripts(folder):

@@ -42,6 +42,7 @@ def devices(as_json: Json = False) -> None:
         for device in found:
             _describe(device, is_default=device is found[0])
         print("reference: NumPy in float64, with no GPU")
+        print("interpreter: the shaders' SPIR-V in NumPy, with no GPU")
         if compiler:
             print(f"\nCompiler: {compiler}\nShader cache: {cache_folder()}")
         for problem in missing:

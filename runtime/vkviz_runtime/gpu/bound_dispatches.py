@@ -14,10 +14,11 @@ from vkviz_runtime.gpu.api import Handle, checked, ffi, lib, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.pipelines import Pipelines
 from vkviz_runtime.gpu.refusals import refusal
-from vkviz_runtime.gpu.storage import BUFFER_GRANULE, Buffer, Descriptor, Image, sampler_descriptor
+from vkviz_runtime.gpu.storage import Buffer, Descriptor, Image, sampler_descriptor
 from vkviz_runtime.tensor import ceil_div
 from vkviz_runtime.trace.commands import Dispatch
 from vkviz_runtime.trace.descriptors import DescriptorType
+from vkviz_runtime.trace.trace import BUFFER_GRANULE
 
 
 class _Write(NamedTuple):

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from vkviz_runtime.gpu.child import ChildExecutor
-from vkviz_runtime.trace.executor import Executor
+from vkviz_runtime.trace.executor import INTERPRETER, Executor
 
-INTERPRETER = "interpreter"  # the device that is no driver's
 SHADER_TIMEOUT = 20.0  # seconds for one dispatch of a user's shader
 
 
@@ -19,7 +18,7 @@ class Vulkan(NamedTuple):
         if self.device == INTERPRETER:
             from vkviz_runtime.interpreter.executor import InterpreterExecutor  # late, as few runs need it
 
-            return InterpreterExecutor()
+            return InterpreterExecutor(timeout=self.timeout)
         if self.isolated or self.guarded:
             return ChildExecutor(self.device, self.guarded, self.timeout)
         from vkviz_runtime.gpu.local import LocalExecutor  # late, so that all else works on a machine without Vulkan

@@ -1,7 +1,6 @@
 """Compute pipelines, made once for each shader and specialisation."""
 
 import os
-import struct
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -60,12 +59,6 @@ class _Specialised(NamedTuple):
     stage_flags: int = 0
     relocations: tuple[Relocation, ...] = ()
 
-    def constants(self) -> list[tuple[int, bytes]]:
-        return [
-            each if isinstance(each, tuple) else (number, struct.pack("i", each))
-            for number, each in enumerate(self.specialisation)
-        ]
-
 
 class Pipelines:
     def __init__(self, device: Device, allocator: Allocator, cleanup: ExitStack) -> None:
@@ -92,7 +85,7 @@ class Pipelines:
             layouts = [self._layout(_Signature.of(each, objects), each) for each in missing.values()]
             modules = [self._module(variant, dispatch) for variant, dispatch in missing.items()]
             with ThreadPoolExecutor(os.cpu_count()) as pool:  # the driver compiles here, outside the interpreter's lock
-                list(pool.map(self._create, missing, modules, layouts))
+                list(pool.map(self._create, missing, missing.values(), modules, layouts))
         return [self._pipelines[variant] for variant in variants]
 
     def _variant(self, dispatch: Dispatch, objects: _Objects) -> _Specialised:
@@ -126,9 +119,9 @@ class Pipelines:
         self._owner.callback(buffer.close)
         return buffer
 
-    def _create(self, variant: _Specialised, module: Handle, signature: PipelineLayout) -> None:
+    def _create(self, variant: _Specialised, dispatch: Dispatch, module: Handle, signature: PipelineLayout) -> None:
         words, entries = b"", []
-        for number, value in variant.constants():
+        for number, value in dispatch.specialisation.items():
             entries.append(vk.VkSpecializationMapEntry(number, len(words), len(value)))
             words += value
         # Each struct needs a name: one nested by value does not keep what it points to alive.

@@ -11,9 +11,8 @@ from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, MemoryProperties
 from vkviz_runtime.tensor import ceil_div
 from vkviz_runtime.trace.commands import Binding
 from vkviz_runtime.trace.descriptors import CUBE_FACES, DescriptorType, Sampler, TexelFormat, TexelView, ViewType
-from vkviz_runtime.trace.trace import Resource
+from vkviz_runtime.trace.trace import BUFFER_GRANULE, Resource
 
-BUFFER_GRANULE = 16  # bytes; a shader may load the last vec4 whole
 REST = 2**64 - 1  # VK_WHOLE_SIZE
 GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL  # images leave it only for a transfer, so dispatches need no image barriers
 DESCRIPTOR_TYPES = {

@@ -1,22 +1,24 @@
 """Interpret a trace's dispatch on resources in the host's memory."""
 
-import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from vkviz_runtime.errors import RejectedError
 from vkviz_runtime.interpreter.batch import Observer, Surroundings
 from vkviz_runtime.interpreter.memory import Memory
 from vkviz_runtime.interpreter.pointers import MemoryPointer
 from vkviz_runtime.interpreter.program import prepared
-from vkviz_runtime.interpreter.resources import BUFFER_GRANULE, HostResource
+from vkviz_runtime.interpreter.resources import HostResource
 from vkviz_runtime.interpreter.running import InterpreterOptions, interpret
 from vkviz_runtime.interpreter.texels import BoundImage, BoundSampler
 from vkviz_runtime.spirv.values import Handle
 from vkviz_runtime.tensor import Array, Extents, Storage, ceil_div
 from vkviz_runtime.trace.commands import INDIRECT_BYTES, Binding, Dispatch
 from vkviz_runtime.trace.descriptors import Sampler, TexelView, ViewType
+from vkviz_runtime.trace.limits import Limits
+from vkviz_runtime.trace.trace import BUFFER_GRANULE
 
 _Resources = Mapping[str, HostResource]
 _WHOLE_VIEWS = {1: ViewType.LINE, 2: ViewType.FLAT, 3: ViewType.VOLUME}
@@ -31,11 +33,7 @@ def interpret_dispatch(
     groups: Sequence[Extents] | Array | None = None,
 ) -> None:
     """It changes the resources. `groups` are the ids of those to run; by default all that the dispatch has."""
-    given = dispatch.arguments.specialisation
-    if given is None:
-        numbers = (*dispatch.local_size, *dispatch.constants.values())
-        given = {spec_id: struct.pack("<i", each) for spec_id, each in enumerate(numbers)}
-    shader = prepared(spirv, dispatch.shader.entry_point, tuple(given.items()), options.relaxes)
+    shader = prepared(spirv, dispatch.shader.entry_point, tuple(dispatch.specialisation.items()), options.relaxes)
     surroundings = surroundings_of(dispatch, resources)
     if groups is not None or dispatch.group_ranges is None:
         interpret(shader, surroundings, options, observer, groups)
@@ -49,6 +47,10 @@ def group_counts(dispatch: Dispatch, resources: _Resources) -> Extents:
         return dispatch.groups
     buffer, offset = dispatch.indirect
     x, y, z = map(int, resources[buffer].bytes[offset : offset + INDIRECT_BYTES].view(np.uint32))
+    if broken := next(Limits().broken_by((x, y, z), (1, 1, 1), 0, 0), None):
+        raise RejectedError(
+            f"its indirect buffer asks for {broken.need:,} {broken.what}, and the limit is {broken.limit:,}"
+        )
     return x, y, z
 
 

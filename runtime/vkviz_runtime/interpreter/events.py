@@ -35,7 +35,7 @@ class MemoryAccess(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """An index outside what it indexes. The access loads zeros, or stores nothing."""
+    """An index outside what it indexes. Unless it stays in a buffer's range, it loads zeros or stores nothing."""
 
     name: str  # of the variable
     lanes: Lanes

@@ -1,5 +1,6 @@
 """The interpreter as a device."""
 
+import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,13 +9,13 @@ import numpy as np
 from vkviz_runtime.errors import DeviceLostError, HangError, NodeError, RejectedError
 from vkviz_runtime.interpreter.batch import Batch, Observer
 from vkviz_runtime.interpreter.dispatching import interpret_dispatch
-from vkviz_runtime.interpreter.errors import EndlessLoopError
+from vkviz_runtime.interpreter.errors import EndlessLoopError, StepLimitError
 from vkviz_runtime.interpreter.resources import HostResource, copy
 from vkviz_runtime.interpreter.running import InterpreterOptions
 from vkviz_runtime.spirv.instruction import SpirvError
 from vkviz_runtime.tensor import Array, Storage, Tensor
 from vkviz_runtime.trace.commands import Command, Copy, Dispatch, Fill, RegionCopy, Shader
-from vkviz_runtime.trace.executor import Completion, Counts, DeviceInfo
+from vkviz_runtime.trace.executor import INTERPRETER, Completion, Counts, DeviceInfo
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource, Role, Trace
 
@@ -22,26 +23,35 @@ _SPARE_BYTES = 256 * 2**20  # of resources that only earlier traces use
 _LIMITS = Limits(shared_bytes=65536)  # a desktop GPU's, so that plans take the kernels that GPUs run
 
 
-class _Interruption(Observer):
-    is_wanted = False
+class _Watchdog(Observer):
+    def __init__(self) -> None:
+        self.is_interrupted = False
+        self.timeout = math.inf  # for one batch, as a whole dispatch may rightly take very long here
+        self._began = 0.0
+
+    def began(self, batch: Batch) -> None:
+        self._began = time.thread_time()
 
     def tick(self, batch: Batch) -> None:
-        if self.is_wanted:
+        if self.is_interrupted:
             raise DeviceLostError("the interpreter was interrupted")
+        if time.thread_time() - self._began > self.timeout:
+            raise StepLimitError(f"the interpreter had not finished one batch of groups after {self.timeout:g} s")
 
 
 class InterpreterExecutor:
     isolated = False
 
-    def __init__(self, options: InterpreterOptions | None = None) -> None:
-        self._options = options or InterpreterOptions()
+    def __init__(self, options: InterpreterOptions | None = None, timeout: float = math.inf) -> None:
+        """`timeout` is for users' shaders."""
+        self._options, self._timeout = options or InterpreterOptions(), timeout
         driver = f"NumPy {np.__version__}"
-        self.device = DeviceInfo(-2, "interpreter", "SPIR-V in NumPy", "", driver, self._options.subgroup_size, _LIMITS)
+        self.device = DeviceInfo(-2, INTERPRETER, "SPIR-V in NumPy", "", driver, self._options.subgroup_size, _LIMITS)
         self.devices = [self.device]
         self._trace = Trace({}, ())
         self._spirv: dict[Shader, bytes] = {}
         self._resources: dict[str, HostResource] = {}
-        self._interruption = _Interruption()
+        self._watchdog = _Watchdog()
         self._created = self._bytes_uploaded = 0
 
     def load(self, trace: Trace, spirv: Mapping[Shader, bytes]) -> set[str]:
@@ -69,7 +79,8 @@ class InterpreterExecutor:
         milliseconds = []
         for command in self._trace.commands[start:stop]:
             began = time.perf_counter()
-            self._carry_out(command)
+            with np.errstate(all="ignore"):
+                self._carry_out(command)
             milliseconds.append(1000 * (time.perf_counter() - began))
         alarms = {}
         for name, resource in self._trace.resources.items():
@@ -91,7 +102,7 @@ class InterpreterExecutor:
         return Counts(len(held), created, created, len(self._spirv), self._bytes_uploaded, 0, nbytes)
 
     def interrupt(self) -> None:
-        self._interruption.is_wanted = True
+        self._watchdog.is_interrupted = True
 
     def close(self) -> None:
         self._resources.clear()
@@ -110,10 +121,9 @@ class InterpreterExecutor:
     def _dispatch(self, dispatch: Dispatch) -> None:
         shader, options = dispatch.shader, self._options
         options = options._replace(subgroup_size=dispatch.arguments.subgroup_size or options.subgroup_size)
+        self._watchdog.timeout = self._timeout if dispatch.is_users else math.inf
         try:
-            interpret_dispatch(
-                dispatch, shader.spirv or self._spirv[shader], self._resources, options, self._interruption
-            )
+            interpret_dispatch(dispatch, shader.spirv or self._spirv[shader], self._resources, options, self._watchdog)
         except EndlessLoopError as error:
             raise HangError(str(error)) from error
         except RejectedError as error:

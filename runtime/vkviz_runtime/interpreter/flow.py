@@ -38,7 +38,8 @@ class BasicBlock:
     live: set[int] = field(default_factory=set)  # at its start, as keys of `Strand.values`
     lasting: set[int] = field(default_factory=set)  # results that a later block needs
     lent: Sequence[int] = ()  # the variables that its call can reach
-    steps: list[PreparedStep] | None = None  # once it has run
+    steps: Sequence[PreparedStep] = ()  # once it has been prepared
+    cost: int = 0  # towards the step limit
 
     @property
     def end(self) -> Instruction:

@@ -95,7 +95,12 @@ def located(strand: Strand, pointer: MemoryPointer, size: int, kind: AccessKind)
         last = choose(offset < 0, offset, offset + (size - 1))
         strays += (Stray(memory.name, beyond, last, memory.size, "byte"),)
         offset = choose(beyond, START, offset)
-    return offset, *told(strand, strays, kind)
+    lanes, marks = told(strand, strays, kind)
+    if marks is not None and memory.is_common:
+        # As on any driver, an index beyond a declared length still reaches what the binding's range has there.
+        harmful = (each.lanes for each in strays if each.unit != "element")
+        lanes = strand.within(~reduce(np.logical_or, harmful, np.False_))
+    return offset, lanes, marks
 
 
 def each_target(strand: Strand, handle: Value, act: Callable[[Value], Value]) -> Value:

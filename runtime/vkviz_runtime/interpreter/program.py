@@ -24,8 +24,12 @@ from vkviz_runtime.spirv.instruction import Instruction, refusing_ill_typed
 from vkviz_runtime.spirv.module import Module, module_of
 from vkviz_runtime.spirv.reflection import entry_point_of, work_group
 from vkviz_runtime.spirv.values import Tainted, Value, cast, mapped, marks_of, plain, tainted
+from vkviz_runtime.tensor import ceil_div
 
 _SCALAR_BYTES = 8
+_SMALL = 16  # scalars; a larger value counts as several steps
+_OWN = ("Function", "Private")
+_LACKING_MODES = ("RoundingModeRTZ", "DenormFlushToZero")
 _IGNORED = ("OpLine", "OpNoLine", "OpNop", "OpUndef", "OpFunctionEnd", "OpAssumeTrueKHR")  # OpUndef is a constant
 
 
@@ -57,6 +61,9 @@ class PreparedShader:
         }
         self.main: int = entry_point_of(module, entry_point)["entry_point"]
         self.local_size, _ = work_group(module, constants, self.main)
+        for mode in module.by_op["OpExecutionMode"]:
+            if mode["entry_point"] == self.main and mode["mode"] in _LACKING_MODES:
+                raise LackingError(f"the execution mode {mode['mode']}")
         self.instructions = [each for function in self._called() for _, each in self._bodies[function]]
         used = {target for each in self.instructions for target in each.ids}
         placed = enumerate(module.instructions)
@@ -75,8 +82,8 @@ class PreparedShader:
             self._blocks[function] = blocks_of(self._bodies[function])
         return self._blocks[function][0]
 
-    def steps_of(self, block: BasicBlock) -> list[PreparedStep]:
-        """The last one's action only gathers its operands: the scheduler does the rest."""
+    def prepare(self, block: BasicBlock) -> None:
+        """The last step's action only gathers its operands: the scheduler does the rest."""
         kept, steps = block.lasting | block.live | self.constants.keys(), []
         made = {each.operands.get("result") for _, each in block.body}
         for position, each in reversed(block.body):
@@ -89,21 +96,24 @@ class PreparedShader:
         for phi in block.phis:
             form = Form.of(phi, self.types)
             form.require_alike(form.result, *(self.types.of(source) for source, _ in phi["variables"]))
-        return steps[::-1]
+        block.cost = sum(ceil_div(self._scalars(each), _SMALL) or 1 for _, each in block.body)
+        block.steps = steps[::-1]
 
     def _most_bytes(self, each: Instruction) -> int:
         """Of an invocation's result, or of its variable, with its marks."""
         if each.op == "OpVariable":
-            is_own = each["storage_class"] in ("Function", "Private")
+            is_own = each["storage_class"] in _OWN
             return _SCALAR_BYTES * self.types.pointee(each["result"]).scalars if is_own else 0
-        if "result_type" not in each.operands or each.op.startswith("OpComposite"):
-            return 0
-        if each.op == "OpLoad" and self.types.of(each["pointer"]).declaration["storage_class"] in (
-            "Function",
-            "Private",
-        ):
-            return _SCALAR_BYTES
-        return _SCALAR_BYTES * self.types[each["result_type"]].scalars
+        scalars = self._scalars(each)
+        is_own = each.op == "OpLoad" and self.types.of(each["pointer"]).declaration["storage_class"] in _OWN
+        is_only_moved = (is_own or each.op.startswith("OpComposite")) and scalars <= _SMALL
+        return 0 if is_only_moved else _SCALAR_BYTES * scalars
+
+    def _scalars(self, each: Instruction) -> int:
+        """Of its result, or of what it stores."""
+        if each.op in ("OpStore", "OpCopyMemory"):
+            return self.types.pointee(each.ids[0]).scalars
+        return self.types[each["result_type"]].scalars if "result_type" in each.operands else 0
 
     def _function_bodies(self) -> Iterator[tuple[int, list[Placed]]]:
         body: list[Placed] = []
@@ -157,17 +167,19 @@ class PreparedShader:
 
     def _action(self, form: Form) -> Action:
         """What cannot be run is refused only if it is reached."""
+        decorations = self.module.decorations(form.instruction.operands.get("result", 0))
         try:
             if form.name not in _PREPARERS:
                 raise LackingError(form.name)
+            if (rounding := decorations.get("FPRoundingMode", "RTE")) != "RTE":
+                raise LackingError(f"{form.name} with the rounding mode {rounding}")
             for each in map(self.module.definitions.__getitem__, form.operands):
                 if "Constant" in each.op and each["result"] not in self._constants:
                     raise LackingError(f"a value for an {each.op}")
             action = _PREPARERS[form.name](form)
         except BeyondLimitError as error:
             return _raising(error)
-        is_relaxed = "RelaxedPrecision" in self.module.decorations(form.instruction.operands.get("result", 0))
-        if self._relaxes and is_relaxed:
+        if self._relaxes and "RelaxedPrecision" in decorations:
             return lambda *arguments: mapped(_as_half, action(*arguments))
         return action
 

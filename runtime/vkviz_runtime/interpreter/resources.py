@@ -3,12 +3,10 @@
 import numpy as np
 
 from vkviz_runtime.errors import OutOfMemoryError
-from vkviz_runtime.interpreter.formats import lanes_of
+from vkviz_runtime.interpreter.formats import channels_of, lanes_of
 from vkviz_runtime.tensor import Array, Extents, Storage, ceil_div
 from vkviz_runtime.trace.commands import Copy, Fill, RegionCopy, Rows
-from vkviz_runtime.trace.trace import Resource
-
-BUFFER_GRANULE = 16  # bytes; as on a Vulkan device, a shader may load the last vec4 whole
+from vkviz_runtime.trace.trace import BUFFER_GRANULE, Resource
 
 _CLEAR_TYPES = {"UINT": np.uint32, "SINT": np.int32}
 
@@ -67,12 +65,22 @@ class HostResource:
 
 def copy(command: Copy | RegionCopy, source: HostResource, target: HostResource, image: Resource | None) -> None:
     """`image` is one that the command copies whole, as its trace has it."""
-    if isinstance(command, RegionCopy):
+    if isinstance(command, RegionCopy) and command.is_blit:
+        _blit(command, source, target)
+    elif isinstance(command, RegionCopy):
         target.box(command.target_at, command.extents)[...] = source.box(command.source_at, command.extents)
     elif image is None:
         target.bytes[command.target_offset :][: command.size] = source.bytes[command.source_offset :][: command.size]
     else:
         _whole(target, command.target_offset, image)[...] = _whole(source, command.source_offset, image)
+
+
+def _blit(command: RegionCopy, source: HostResource, target: HostResource) -> None:
+    given, wanted = source.described.format, target.described.format
+    texels = source.box(command.source_at, command.extents).view(given.dtype.numpy)
+    written = target.box(command.target_at, command.extents).view(wanted.dtype.numpy)
+    for lane, each in enumerate(lanes_of(wanted, channels_of(given, list(np.moveaxis(texels, -1, 0))))):
+        written[..., lane] = each
 
 
 def _whole(resource: HostResource, offset: int, image: Resource) -> Array:

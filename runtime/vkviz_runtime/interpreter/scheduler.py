@@ -81,11 +81,12 @@ class Scheduler:
     def _run_block(self, strand: Strand) -> Sequence[Value]:
         """Returns the operands of its last instruction."""
         block, values, batch = strand.block, strand.values, self._batch
-        if (steps := block.steps) is None:
-            steps = block.steps = self._shader.steps_of(block)
+        if not block.steps:
+            self._shader.prepare(block)
+        steps = block.steps
         if batch.steps >= self._next_tick:
             self._tick(strand, steps[0])
-        batch.steps += len(steps)
+        batch.steps += block.cost
         observer, end = batch.observer if batch.observer.sees_steps else None, steps[-1]
         for step in steps:
             action, fetch, result, spent, _, _ = strand.step = step

@@ -24,7 +24,7 @@ from vkviz_runtime.interpreter.pointers import (
 )
 from vkviz_runtime.spirv.actions import Action, Form, Preparer, held
 from vkviz_runtime.spirv.arithmetic import pair_action
-from vkviz_runtime.spirv.types import BY_ADDRESS, CHAINS, SpirvType, TypeTable
+from vkviz_runtime.spirv.types import BY_ADDRESS, CHAINS, SpirvType, TypeTable, aligned
 from vkviz_runtime.spirv.values import Handle, Lanes, Scalar, Value, cast, choose, extracted, signed, tainted
 from vkviz_runtime.tensor import ceil_div
 
@@ -88,7 +88,7 @@ def _shared(form: Form, name: str, pointee: SpirvType) -> Action:
     def declare(strand: Strand) -> Handle:
         batch = strand.batch
         if key not in batch.shared:
-            memory = Memory(np.zeros((batch.shape[0], ceil_div(size, _WIDEST) * _WIDEST), np.uint8), name)
+            memory = Memory(np.zeros((batch.shape[0], aligned(size, _WIDEST)), np.uint8), name)
             memory.storage_class, memory.grain, batch.shared[key] = "Workgroup", grain, memory
             if strand.observer.tracks_unset:
                 memory.track(grain, NEVER_SET)
@@ -126,13 +126,18 @@ def _levels(form: Form, whole: SpirvType) -> list[_Level]:
     return levels
 
 
+def _pointer_stride(form: Form) -> int:
+    """Drivers ignore what a pointer to shared memory states."""
+    declared = form.operand(0).declaration
+    stated = form.types.module.decorations(declared["result"]).get("ArrayStride")
+    return stated if stated and declared["storage_class"] != "Workgroup" else form.types.pointee(form.operands[0]).pitch
+
+
 def _chain(form: Form) -> Action:
     whole, declared = form.types.pointee(form.operands[0]), form.operand(0).declaration
     levels = _levels(form, whole)
-    step = None  # for the first index of a chain that starts in an array of which its base is an element
-    if "element" in form.instruction.operands:
-        step = form.types.module.decorations(declared["result"]).get("ArrayStride")
-        step = step or ceil_div(whole.size, whole.alignment) * whole.alignment
+    # The first index of an OpPtrAccessChain moves its base along the array that holds it.
+    step = _pointer_stride(form) if "element" in form.instruction.operands else None
     is_signed = [form.types.of(each).number.kind == "i" for each in form.operands[1:]]
 
     def lead(strand: Strand, base: Value, *given: Value) -> Value:
@@ -248,8 +253,7 @@ def _array_length(form: Form) -> Action:
 
 def _comparison(form: Form) -> Action:
     dtype, is_difference = form.result.number, form.name == "OpPtrDiff"
-    stride = form.types.module.decorations(form.operand(0).declaration["result"]).get("ArrayStride")
-    stride = stride or form.types.pointee(form.operands[0]).size
+    stride = _pointer_stride(form)
 
     def compared(first: Handle, second: Handle) -> Scalar:
         is_equal: Lanes = np.bool(first is second)

@@ -16,6 +16,7 @@ from vkviz_runtime.spirv.types import TypeTable
 from vkviz_runtime.spirv.undefined import OPEN_CASES, OpenCase
 from vkviz_runtime.spirv.values import Value, mapped, plain, tainted, unsigned
 
+_MOST_SCALARS = 2**22  # in all the arrays and structs together
 _UNDEFINED = np.int32(1)  # the mark of a constant that has no defined value
 
 
@@ -35,6 +36,7 @@ class Constants:
         """`specialisation` holds data by specialisation id, as Vulkan takes it."""
         self._module, self._specialisation = module, specialisation
         self.values: dict[int, Value] = {}  # tainted where undefined; without those that vkviz cannot hold or compute
+        self._scalars = 0
         self.types = TypeTable(module, lambda constant: int(plain(self.values[constant])))
         with refusing_ill_typed(), np.errstate(all="ignore"):
             for result, each in module.definitions.items():  # each is defined before it is used
@@ -62,6 +64,10 @@ class Constants:
 
     def _value(self, constant: Instruction) -> Value:
         form = Form.of(constant, self.types)
+        if form.result.is_composite and form.result.op != "OpTypeVector":
+            self._scalars += form.result.scalars
+            if self._scalars > _MOST_SCALARS:
+                raise BeyondLimitError(form.name)
         if form.name == "OpConstantNull":
             return form.result.zero
         if form.name == "OpUndef":

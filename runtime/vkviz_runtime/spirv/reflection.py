@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from vkviz_runtime.spirv.capabilities import features_for
 from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.instruction import Instruction, SpirvError
 from vkviz_runtime.spirv.module import Module
-from vkviz_runtime.tensor import Extents, ceil_div
+from vkviz_runtime.spirv.types import aligned
+from vkviz_runtime.tensor import Extents
 from vkviz_runtime.trace.descriptors import DescriptorType
 
 MOST_BLOCK_BYTES = 16384  # Vulkan's least maxUniformBufferRange
@@ -104,37 +105,19 @@ def shared_bytes(module: Module, specialisation: Mapping[int, bytes]) -> int:
     constants = Constants(module, specialisation)
 
     @cache
-    def size_and_alignment(type_id: int, variable: str) -> tuple[int, int]:
+    def check_lengths(type_id: int, variable: str) -> None:
         declared = module.definitions[type_id]
-        if declared.op == "OpTypeStruct":
-            members = [size_and_alignment(each, variable) for each in declared["member_types"]]
-            alignment = max((each for _, each in members), default=1)
-            return _aligned(_end_of(members), alignment), alignment
-        if declared.op in ("OpTypeMatrix", "OpTypeArray", "OpTypeVector"):
-            part, count = constants.parts(declared, variable)
-            size, alignment = size_and_alignment(part, variable)
-            if declared.op == "OpTypeVector":
-                return size * count, size * (4 if count == 3 else count)
-            return count * _aligned(size, alignment), alignment
-        size = {"OpTypeBool": 4, "OpTypePointer": 8}.get(declared.op) or ceil_div(declared["width"], 8)
-        return size, size
+        if declared.op == "OpTypeArray":
+            check_lengths(constants.parts(declared, variable)[0], variable)
+        for member in declared.operands.get("member_types", ()):
+            check_lengths(member, variable)
 
-    shared = (each["result"] for each in module.by_op["OpVariable"] if each["storage_class"] == "Workgroup")
-    return _end_of(
-        size_and_alignment(module.pointee(each)["result"], module.names.get(each) or "a shared array")
-        for each in shared
-    )
-
-
-def _end_of(members: Iterable[tuple[int, int]]) -> int:
     end = 0
-    for size, alignment in members:
-        end = _aligned(end, alignment) + size
+    for variable in (each["result"] for each in module.by_op["OpVariable"] if each["storage_class"] == "Workgroup"):
+        check_lengths(module.pointee(variable)["result"], module.names.get(variable) or "a shared array")
+        pointee = constants.types.pointee(variable)
+        end = aligned(end, pointee.alignment) + pointee.room
     return end
-
-
-def _aligned(offset: int, alignment: int) -> int:
-    return ceil_div(offset, alignment) * alignment
 
 
 def _struct_code(module: Module, declared: Instruction) -> str:

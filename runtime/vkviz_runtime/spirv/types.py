@@ -21,7 +21,7 @@ _ENCODINGS = {"BFloat16KHR": DType.BFLOAT16, "Float8E4M3EXT": DType.FLOAT8_E4M3F
 
 @dataclass(frozen=True, eq=False)
 class SpirvType:
-    """Sizes are in bytes. What has no explicit layout is packed, each number at a multiple of its own size."""
+    """Sizes are in bytes. What has no explicit layout is laid out as in std430."""
 
     declaration: Instruction
     dtype: np.dtype[Any] | None = None  # of a number, a bool or a device address
@@ -30,7 +30,7 @@ class SpirvType:
     stride: int = 0
     members: tuple["SpirvType", ...] = ()  # of a struct
     offsets: tuple[int, ...] = ()
-    size: int = 0
+    size: int = 0  # up to the end of its last number
     alignment: int = 1
     scalars: int = 1
 
@@ -44,6 +44,16 @@ class SpirvType:
         if self.dtype is None and self.element is None:
             raise SpirvError(f"it is damaged: it computes with an {self.op}")
         return self.element.number if self.element else np.dtype(self.dtype)
+
+    @property
+    def room(self) -> int:
+        """What it takes before the next member of a struct."""
+        return self.size if self.op == "OpTypeVector" else self.pitch
+
+    @property
+    def pitch(self) -> int:
+        """What it takes in an array that states no stride."""
+        return aligned(self.size, self.alignment)
 
     def part(self, index: int) -> "SpirvType":
         return self.element or self.members[index]
@@ -108,7 +118,7 @@ class TypeTable:
     def _declared(self, declared: Instruction) -> SpirvType:
         match declared.op:
             case "OpTypeBool":
-                return _scalar(declared, np.dtype(bool))
+                return SpirvType(declared, np.dtype(bool), size=4, alignment=4)
             case "OpTypeInt" | "OpTypeFloat":
                 return _scalar(declared, _number(declared))
             case "OpTypePointer" if declared["storage_class"] == BY_ADDRESS:
@@ -124,22 +134,26 @@ class TypeTable:
         return SpirvType(declared)
 
     def _struct(self, declared: Instruction) -> SpirvType:
-        members, offsets, end = [], [], 0
+        members, offsets, end, size = [], [], 0, 0
         for number, type_id in enumerate(declared["member_types"]):
             decorations, member = self.module.decorations((declared["result"], number)), self[type_id]
             if "MatrixStride" in decorations:
                 member = _with_matrix_layout(member, decorations["MatrixStride"], "RowMajor" in decorations)
             members.append(member)
-            offsets.append(decorations.get("Offset", ceil_div(end, member.alignment) * member.alignment))
-            end = max(end, offsets[-1] + member.size)
+            offsets.append(decorations.get("Offset", aligned(end, member.alignment)))
+            end, size = offsets[-1] + member.room, max(size, offsets[-1] + member.size)
         return SpirvType(
             declared,
             members=tuple(members),
             offsets=tuple(offsets),
-            size=end,
+            size=size,
             alignment=max((each.alignment for each in members), default=1),
             scalars=sum(each.scalars for each in members) or 1,
         )
+
+
+def aligned(offset: int, alignment: int) -> int:
+    return ceil_div(offset, alignment) * alignment
 
 
 def _number(declared: Instruction) -> np.dtype[Any]:
@@ -156,14 +170,15 @@ def _scalar(declared: Instruction, dtype: np.dtype[Any]) -> SpirvType:
 
 
 def _repeated(declared: Instruction, element: SpirvType, count: int | None, stride: int | None = None) -> SpirvType:
-    stride = stride or ceil_div(element.size, element.alignment) * element.alignment
+    stride = stride or element.pitch
+    lanes = (4 if count == 3 else count or 1) if declared.op == "OpTypeVector" else 1
     return SpirvType(
         declared,
         element=element,
         count=count,
         stride=stride,
         size=(count - 1) * stride + element.size if count else 0,
-        alignment=element.alignment,
+        alignment=element.alignment * lanes,
         scalars=(count or 1) * element.scalars,
     )
 

@@ -162,16 +162,25 @@ def _cases(index: Scalar, count: int) -> list[int]:
     return list(map(int, np.flatnonzero(tally[:count])))
 
 
+def _picked(index: Scalar, cases: Sequence[int], parts: Sequence[Value]) -> Value:
+    if type(parts[0]) is list:
+        return [_picked(index, cases, each) for each in zip(*parts, strict=True)]
+    if len(parts) > 1 and all(isinstance(each, np.generic) for each in parts):
+        table = np.zeros(cases[-1] + 1, parts[0].dtype)
+        table[cases] = parts
+        return table.take(cast(index, np.intp), mode="clip")
+    found = parts[0]
+    for case, part in zip(cases[1:], parts[1:], strict=True):
+        found = choose(index == case, part, found)
+    return found
+
+
 def extracted(whole: Value, path: Sequence[Scalar | int]) -> Value:
     """The part that some indices lead to. Where one is outside its composite, any part."""
     for depth, index in enumerate(path):
         if isinstance(index, np.ndarray) and index.ndim:
-            rest = path[depth + 1 :]
-            first, *others = _cases(index, len(whole)) or [0]
-            found = extracted(whole[first], rest)
-            for case in others:
-                found = choose(index == case, extracted(whole[case], rest), found)
-            return found
+            cases = _cases(index, len(whole)) or [0]
+            return _picked(index, cases, [extracted(whole[case], path[depth + 1 :]) for case in cases])
         whole = whole[index if 0 <= index < len(whole) else 0]
     return whole
 

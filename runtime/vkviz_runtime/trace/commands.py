@@ -1,5 +1,6 @@
 """What a device is told to do, as plain data."""
 
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -139,6 +140,14 @@ class Dispatch(Command):
         )
         indirect = self.indirect and (stand_ins.get(self.indirect[0], self.indirect[0]), self.indirect[1])
         return replace(self, bindings=bindings, indirect=indirect, addressed=addressed)
+
+    @property
+    def specialisation(self) -> Mapping[int, bytes]:
+        """The data of its specialisation constants, by id."""
+        if self.arguments.specialisation is not None:
+            return self.arguments.specialisation
+        numbers = *self.local_size, *self.constants.values()
+        return {spec_id: struct.pack("i", each) for spec_id, each in enumerate(numbers)}
 
     @property
     def is_users(self) -> bool:

@@ -8,6 +8,8 @@ from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Resource, Trace
 
+INTERPRETER = "interpreter"  # the name of the device that needs no driver
+
 
 class DeviceInfo(NamedTuple):
     number: int

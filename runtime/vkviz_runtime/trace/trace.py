@@ -15,6 +15,8 @@ from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite, Shader, S
 from vkviz_runtime.trace.descriptors import FOUR_LANES, TexelFormat
 
 _WORTH_A_GAP = 2**18  # bytes; fewer are quicker to copy than to leave out
+BUFFER_GRANULE = 16  # bytes to which a device pads a buffer, so that a shader may load the last vec4 whole
+
 _LEFT_TO_THE_CALLER = Skipped("a write by the host")
 
 

@@ -14,6 +14,7 @@ from vkviz.debug.session import Session
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.trace.commands import Dispatch
+from vkviz_runtime.trace.executor import INTERPRETER
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 200
@@ -36,6 +37,8 @@ def profile(
     runner, progress = session.runner.replay, progress or Progress()
     if runner is None:
         raise InputError("only a live run has dispatches to time; choose a Vulkan device")
+    if runner.device.name == INTERPRETER:
+        raise InputError("the interpreter's times say nothing of a GPU's; choose a Vulkan device")
     was_timing = runner.is_timing
     latencies: list[float] = []
     samples = []

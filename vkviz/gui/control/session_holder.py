@@ -13,6 +13,7 @@ from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
 from vkviz_runtime.graph import Graph
 from vkviz_runtime.trace.compiler import find_compiler
+from vkviz_runtime.trace.executor import INTERPRETER
 from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
 
@@ -77,7 +78,7 @@ class SessionHolder:
         self.close()
         self._session, self._settings = session, settings | {"live": not session.runner.is_recorded}
         self.tapped = tapped
-        if replay:
+        if replay and settings.get("device") != INTERPRETER:
             self._vulkan_device = settings.get("device")
             self._state.devices = tuple(each.name for each in replay.executor.devices)
             self._state.notes.pop("device", None)

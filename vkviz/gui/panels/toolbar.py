@@ -18,6 +18,7 @@ from vkviz.gui.widgets.controls import show_with_tip, with_tip
 from vkviz.wording import printable
 from vkviz_runtime.plan.plan import Precision
 from vkviz_runtime.tensor import Packing, Storage
+from vkviz_runtime.trace.executor import INTERPRETER
 
 _AS_IN_FILE = "as in the file"
 _BEST_DEVICE, _ANY_NAME, _OWN_RUNNER = "this machine", "", "your runner…"
@@ -145,7 +146,7 @@ class Toolbar:
             dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
         show_with_tip("toolbar.next_call", bool(graph.states))
-        devices = list(self._controller.state.devices or [_BEST_DEVICE])
+        devices = [*(self._controller.state.devices or [_BEST_DEVICE]), INTERPRETER]
         if model:
             devices += ["reference", _OWN_RUNNER] if is_pte(graph) else ["reference"]
         dpg.configure_item("toolbar.device", items=devices)

@@ -1,5 +1,6 @@
 """Turn what is seen in a running shader into findings, each with its line and its invocation."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.findings import Finding, Kind, Severity, Site
-from vkviz.wording import number, sizes
+from vkviz.wording import listing, number, sizes
 from vkviz_runtime.interpreter.batch import Batch, Strand
 from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.spirv.lines import SourceLine, listing_of
@@ -49,17 +50,35 @@ class Spot(NamedTuple):
         return cls(strand.step.position, tuple(each.body[-1][0] for each in strand.callers))
 
 
+class _Note(NamedTuple):
+    finding: Finding
+    variable: str
+    gravity: tuple[bool, int]
+
+
 class Notes:
     """The findings of one run of a dispatch: one of each kind for a line."""
 
     def __init__(self, dispatch: Dispatch, index: int, subgroup_size: int) -> None:
         self._dispatch, self._index, self._subgroup_size = dispatch, index, subgroup_size
-        self._findings: dict[tuple[Kind, str, int | None], Finding] = {}
+        self._notes: dict[tuple[Kind, str, int | None], _Note] = {}
         self._seen: set[object] = set()
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._findings.values())
+        """Lines that do the same to one variable make one finding, as a loop is often unrolled."""
+        alike: dict[object, list[Finding]] = defaultdict(list)
+        for key, (finding, variable, gravity) in self._notes.items():
+            alike[(finding.kind, variable, gravity) if variable else key].append(finding)
+        return [
+            replace(first, message=f"{first.message} The same happens at {listing(map(self._line_of, others))}.")
+            if others
+            else first
+            for first, *others in alike.values()
+        ]
+
+    def _line_of(self, finding: Finding) -> str:
+        return self.line(finding.sites[0].instruction)
 
     def is_new(self, *key: object) -> bool:
         """True once for each key, so that a fault in a loop is put into words only once."""
@@ -73,8 +92,8 @@ class Notes:
 
     def moved(self, site: Site, position: int) -> Site:
         """The same invocation at another instruction."""
-        listing = listing_of(self._dispatch.shader)
-        file, line = listing.place(position) or (listing.main_file, None)
+        source = listing_of(self._dispatch.shader)
+        file, line = source.place(position) or (source.main_file, None)
         return replace(site, instruction=position, file=file, line=line)
 
     def site_in(self, batch: Batch, position: int, lane: Lane) -> Site:
@@ -82,10 +101,10 @@ class Notes:
 
     def line(self, position: int) -> str:
         """In words."""
-        listing = listing_of(self._dispatch.shader)
-        if (place := listing.place(position)) is None:
+        source = listing_of(self._dispatch.shader)
+        if (place := source.place(position)) is None:
             return f"instruction {position}"
-        return f"line {place.line}" + ("" if place.file == listing.main_file else f" of {place.file}")
+        return f"line {place.line}" + ("" if place.file == source.main_file else f" of {place.file}")
 
     def calls(self, spot: Spot) -> str:
         """A sentence with a space before it, or nothing."""
@@ -100,14 +119,14 @@ class Notes:
         finding = Finding(kind, severity, dispatch.node, dispatch.op, message[0].upper() + message[1:], advice)
         return replace(finding, file=first.file, line=first.line, code=code, sites=tuple(sites))
 
-    def add(self, finding: Finding, variable: str = "", *, is_worse: bool = False) -> None:
-        """`variable` is the shader's name for the memory in question. One that is worse replaces its line's."""
+    def add(self, finding: Finding, variable: str = "", gravity: int = 0) -> None:
+        """`variable` is the shader's name for the memory in question. The gravest of a line's findings stays."""
         named = (each for each in self._dispatch.bindings if variable in (each.name, f"binding {each.number}"))
         tensor = next((each.value for each in named), None) if variable else None
+        note = _Note(replace(finding, tensor=tensor), variable, (finding.severity is Severity.ERROR, gravity))
         key = finding.kind, finding.file, finding.line
-        known = self._findings.get(key)
-        if known is None or (finding.severity is Severity.ERROR and (is_worse or known.severity is Severity.WARNING)):
-            self._findings[key] = replace(finding, tensor=tensor)
+        if key not in self._notes or self._notes[key].gravity < note.gravity:
+            self._notes[key] = note
 
 
 def who(site: Site) -> str:

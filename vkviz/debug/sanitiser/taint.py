@@ -26,6 +26,8 @@ _FIRST_MARKS = {Severity.ERROR: 2**31 - 1, Severity.WARNING: 2**30}
 _MOST_ORIGINS = 32  # of one instruction in a batch, as each keeps its operands; later ones share the last mark
 _USES = {Sink.STORE: "is stored", Sink.BRANCH: "decides a branch", Sink.ADDRESS: "is used as an index"}
 _VERBS = {AccessKind.READ: "reads", AccessKind.WRITE: "writes", AccessKind.ATOMIC: "updates"}
+_DROPPED_READ, _USED_READ, _WRITE = range(3)  # the gravity of a stray
+_UNUSED = " The value was not seen to be used, but without robust access the load itself may fault."
 _TEST_BOUNDS = "compare the bounds test with the size at this shape."
 
 
@@ -37,7 +39,7 @@ class _Origin(NamedTuple):
     deed: Callable[[Lane], str]  # what an invocation did there, as a predicate
     advice: str
     variable: str = ""
-    writes: bool = False
+    gravity: int = 0
 
 
 class TaintTracker(Observer):
@@ -76,6 +78,7 @@ class TaintTracker(Observer):
         origin = _Origin(
             Kind.OUT_OF_BOUNDS, Severity.ERROR, Spot.of(strand), stray.lanes, deed, _TEST_BOUNDS, stray.name
         )
+        origin = origin._replace(gravity=_DROPPED_READ if kind is AccessKind.READ else _WRITE)
         if is_texel and kind is AccessKind.READ:
             advice = "clamp the coordinates or drop the texel, as not every GPU gives zeros there."
             return self._mark(strand, stray.unit, origin._replace(advice=advice))
@@ -83,9 +86,9 @@ class TaintTracker(Observer):
             advice = "nothing, if the image is never larger than its tensor: Vulkan drops such a write."
             origin = origin._replace(severity=Severity.WARNING, advice=advice)
         if self.notes.is_new(Kind.OUT_OF_BOUNDS, strand.step.position):
-            origin = origin._replace(writes=kind is not AccessKind.READ)
-            self._report(strand.batch, origin, first_lane(strand.batch, stray.lanes))
-        return 0
+            remark = _UNUSED if origin.gravity == _DROPPED_READ else ""
+            self._report(strand.batch, origin, first_lane(strand.batch, stray.lanes), remark)
+        return self._mark(strand, stray.name, origin._replace(gravity=_USED_READ)) if kind is AccessKind.READ else 0
 
     def _check(self, name: str, strand: Strand, operands: Sequence[Value], result: Value) -> Value:
         for table, severity in ((UNDEFINED, Severity.ERROR), (DRIVER_DEPENDENT, Severity.WARNING)):
@@ -103,7 +106,8 @@ class TaintTracker(Observer):
         """A word that is built field by field need not start with a value."""
         given = [plain(operands[0]), *operands[1:]]
         marks = marks_of(operands[0])
-        if marks is not None and self._origins[int(marks.max())].kind is Kind.UNINITIALIZED:
+        origin = None if marks is None else self._origins.get(int(marks.max()))
+        if origin and origin.kind is Kind.UNINITIALIZED:
             result = tainted(plain(result), marks_of(given))
         return self._check("OpBitFieldInsert", strand, given, result)
 
@@ -161,7 +165,7 @@ class TaintTracker(Observer):
         sites = [self.notes.site_in(batch, *each) for each in ((origin.spot.position, lane), *others)]
         message = f"{who(sites[0])} {origin.deed(lane)}.{self.notes.calls(origin.spot)}{use}"
         finding = self.notes.finding(origin.kind, sites, message, origin.advice, origin.severity)
-        self.notes.add(finding, origin.variable, is_worse=origin.writes)
+        self.notes.add(finding, origin.variable, origin.gravity)
 
 
 def _nearest(batch: Batch, lanes: Lanes, user: Lane) -> Lane:

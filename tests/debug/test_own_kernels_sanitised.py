@@ -1,0 +1,41 @@
+"""vkviz's own kernels get no error from the sanitiser. With --everything: each operator's cases, for GPUs and CPUs."""
+
+import dataclasses
+import zlib
+
+import numpy as np
+import pytest
+
+import vkviz
+from support import LAYOUTS, Calls, example
+from vkviz.debug.findings import errors_in
+from vkviz.debug.progress import Progress
+from vkviz.debug.sanitiser import Sanitising, sanitise
+from vkviz_runtime.interpreter import executor
+from vkviz_runtime.ops import REGISTRY
+
+KINDS = [kind for kind in REGISTRY if kind != "custom"]
+ALWAYS = ("softmax", "matmul")  # they share memory and use subgroups
+SAMPLE = {*ALWAYS, *np.random.default_rng(0).choice(KINDS, 3).tolist()}
+
+
+@pytest.mark.parametrize("is_cpu", [False, True], ids=["gpu", "cpu"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_is_clean_at_every_subgroup_size(kind, is_cpu, request, monkeypatch):
+    declared, random = REGISTRY[kind], np.random.default_rng(zlib.crc32(f"{kind}{is_cpu}".encode()))
+    cases = declared.cases
+    if not request.config.getoption("everything"):
+        if kind not in SAMPLE or is_cpu:
+            pytest.skip("it runs with --everything")
+        cases = [cases[each] for each in random.permutation(len(cases))[:2]]
+    monkeypatch.setattr(executor, "_LIMITS", dataclasses.replace(executor._LIMITS, is_cpu=is_cpu))
+    calls = Calls()
+    for case in cases:
+        dtype, layout = (each[random.integers(len(each))] for each in (declared.dtypes, LAYOUTS))
+        calls.add(kind, *(example(each, dtype, random) for each in case.operands), layout=layout, **case.attributes)
+    with vkviz.Session(calls.graph(), device="interpreter") as session:
+        session.run()
+        indices = list(session.plan.trace.dispatches)
+        report = sanitise(session.replay, indices, Sanitising(float("inf")), Progress(), has_model=True)
+    assert not errors_in(report), "\n".join(map(str, errors_in(report)))
+    assert not report.unjudged

@@ -10,7 +10,7 @@ from vkviz_runtime import assets
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.spirv.decompiling import decompiled, disassembled
 from vkviz_runtime.spirv.instruction import Instruction
-from vkviz_runtime.spirv.module import Module
+from vkviz_runtime.spirv.module import Module, module_of
 from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.compiler import run_compiler
 
@@ -49,7 +49,7 @@ class Listing:
 def listing_of(shader: Shader) -> Listing:
     """From the module's debug information if that has the text, and otherwise decompiled."""
     spirv = spirv_with_lines(shader)
-    module = Module(spirv)
+    module = module_of(spirv)
     files = {shader.file_name if name == _PIPED else name: text for name, text in _texts(module).items() if text}
     places = {
         position: SourceLine(shader.file_name if file == _PIPED else file, line)

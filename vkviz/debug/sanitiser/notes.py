@@ -52,7 +52,7 @@ class Spot(NamedTuple):
 
 class _Note(NamedTuple):
     finding: Finding
-    variable: str
+    subject: str
     gravity: tuple[bool, int]
 
 
@@ -66,10 +66,10 @@ class Notes:
 
     @property
     def findings(self) -> list[Finding]:
-        """Lines that do the same to one variable make one finding, as a loop is often unrolled."""
+        """Lines that do the same with one subject make one finding, as a loop is often unrolled."""
         alike: dict[object, list[Finding]] = defaultdict(list)
-        for key, (finding, variable, gravity) in self._notes.items():
-            alike[(finding.kind, variable, gravity) if variable else key].append(finding)
+        for key, (finding, subject, gravity) in self._notes.items():
+            alike[(finding.kind, subject, gravity) if subject else key].append(finding)
         return [
             replace(first, message=f"{first.message} The same happens at {listing(map(self._line_of, others))}.")
             if others
@@ -119,11 +119,11 @@ class Notes:
         finding = Finding(kind, severity, dispatch.node, dispatch.op, message[0].upper() + message[1:], advice)
         return replace(finding, file=first.file, line=first.line, code=code, sites=tuple(sites))
 
-    def add(self, finding: Finding, variable: str = "", gravity: int = 0) -> None:
-        """`variable` is the shader's name for the memory in question. The gravest of a line's findings stays."""
-        named = (each for each in self._dispatch.bindings if variable in (each.name, f"binding {each.number}"))
-        tensor = next((each.value for each in named), None) if variable else None
-        note = _Note(replace(finding, tensor=tensor), variable, (finding.severity is Severity.ERROR, gravity))
+    def add(self, finding: Finding, subject: str = "", gravity: int = 0) -> None:
+        """`subject` is the shader's name for the memory in question, or another cause. Of a line, the gravest stays."""
+        named = (each for each in self._dispatch.bindings if subject in (each.name, f"binding {each.number}"))
+        tensor = next((each.value for each in named), None) if subject else None
+        note = _Note(replace(finding, tensor=tensor), subject, (finding.severity is Severity.ERROR, gravity))
         key = finding.kind, finding.file, finding.line
         if key not in self._notes or self._notes[key].gravity < note.gravity:
             self._notes[key] = note

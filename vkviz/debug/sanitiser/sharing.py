@@ -219,7 +219,7 @@ class Sharing:
             message += f" Invocation {sites[1].invocation} goes another way at {notes.line(branch.position)}."
         message += f"{notes.calls(spot)} Some GPUs hang there."
         advice = "let every invocation reach it, and put only the loads and stores under the test."
-        notes.add(notes.finding(Kind.DIVERGENT_BARRIER, sites, message, advice))
+        notes.add(notes.finding(Kind.DIVERGENT_BARRIER, sites, message, advice), notes.line(sites[-1].instruction))
 
 
 def _released(semantics: int) -> list[str]:

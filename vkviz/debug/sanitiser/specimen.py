@@ -10,7 +10,7 @@ import numpy as np
 
 from vkviz_runtime.interpreter.resources import HostResource
 from vkviz_runtime.spirv.lines import spirv_with_lines
-from vkviz_runtime.spirv.module import Module
+from vkviz_runtime.spirv.module import Module, module_of
 from vkviz_runtime.spirv.reflection import reflect
 from vkviz_runtime.tensor import Array, Extents, Storage, Tensor, ceil_div
 from vkviz_runtime.trace.commands import Binding, Dispatch, Shader
@@ -39,7 +39,7 @@ class Specimen:
 
     @property
     def module(self) -> Module:
-        return _module_of(self.dispatch.shader)
+        return module_of(spirv_with_lines(self.dispatch.shader))
 
     @cached_property
     def data_lanes(self) -> dict[str, Array]:
@@ -85,14 +85,9 @@ def as_tensors(replay: Replay, index: int) -> Specimen:
 
 
 @lru_cache(maxsize=64)
-def _module_of(shader: Shader) -> Module:
-    return Module(spirv_with_lines(shader))
-
-
-@lru_cache(maxsize=64)
 def _strides(shader: Shader) -> dict[int, int]:
     """By binding: the bytes of the largest item as which it is declared."""
-    descriptors = reflect(_module_of(shader), entry_point=shader.entry_point).descriptors
+    descriptors = reflect(module_of(spirv_with_lines(shader)), entry_point=shader.entry_point).descriptors
     return {each.binding: each.stride for each in sorted(descriptors, key=lambda each: each.stride)}
 
 

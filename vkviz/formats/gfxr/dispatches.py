@@ -11,7 +11,7 @@ from vkviz.formats.gfxr.objects import Objects, texel_format
 from vkviz.formats.gfxr.pipelines import Pipeline, Pipelines, Slot
 from vkviz.formats.gfxr.sets import STORAGE_BUFFERS, STORAGE_IMAGE, STORAGE_TEXELS, BoundSet, Descriptor, Sets
 from vkviz.formats.gfxr.steps import StepMaker
-from vkviz.formats.gfxr.timeline import Lack, LackError, Step
+from vkviz.formats.gfxr.timeline import Lack, LackError, Step, UnusableError
 from vkviz_runtime.tensor import Extents
 from vkviz_runtime.trace.commands import INDIRECT_BYTES, Access, Binding, Dispatch
 from vkviz_runtime.trace.descriptors import AddressMode, DescriptorType, Sampler, SamplerBinding, TexelView, ViewType
@@ -123,7 +123,7 @@ class Dispatches:
                     bindings.update(self._binding(slot, *each) for each in enumerate(_filled(slot, elements)))
             except LackError as error:
                 lacks.append(error.lack)
-                is_opaque |= slot.access is not Access.READ
+                is_opaque |= slot.access is not Access.READ and not isinstance(error, UnusableError)
         addressed = dict(self._addressed(pipeline.addressing)) if pipeline.addressing else {}
         accesses, indirect = bindings | addressed, None
         if recorded.indirect:
@@ -182,7 +182,7 @@ class Dispatches:
 
     def _view(self, handle: int, of: str) -> Record:
         if of not in getattr(self._objects.views.get(handle), "_fields", ()):
-            raise self._objects.missing(handle, f"{of} view")
+            raise LackError(*self._objects.missing(handle, f"{of} view"))
         return self._objects.views[handle]
 
     def _texels(self, view: Record, is_sampled: bool) -> tuple[str, TexelView]:
@@ -197,7 +197,7 @@ class Dispatches:
 
     def _sampler(self, handle: int) -> Sampler:
         if (info := self._objects.samplers.get(handle)) is None:
-            raise self._objects.missing(handle, "sampler")
+            raise LackError(*self._objects.missing(handle, "sampler"))
         reduces = "SamplerReduction" in info.chain and info.chain["SamplerReduction"].mode
         if info.compares or info.is_anisotropic or reduces or max(info.magnifier, info.minifier) > 1:
             raise LackError(GapKind.UNSUPPORTED, f"sampler {handle} compares, reduces, or is anisotropic or cubic")

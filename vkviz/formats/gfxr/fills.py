@@ -2,7 +2,7 @@
 
 The layer records each page that the host has touched, and not whether it read or wrote. Feeding a read-back to a replay
 would hide the very fault that is sought, and leaving out an input would make one up. So each run of bytes is judged by
-the command that wrote it last, and by the one that uses it next. docs/formats.md has the rules as a table.
+the command that wrote it last, and by the one that uses it next. docs/capture_files.md has the rules as a table.
 """
 
 from bisect import bisect_right
@@ -173,21 +173,21 @@ class _Judge:
 
     def _verdict(self, fill: Fill, run: _Run) -> Verdict:
         written, target = run.written, _target(run)
-        if written is None or (written.is_abandoned and target):
+        if written is None:
             return Verdict(target)
         is_read = bool(target) and run.reader is not None
-        if not self._is_finished(written.step, fill.finished):  # the layer may have caught the work half done
+        if not (written.is_abandoned or self._is_finished(written.step, fill.finished)):
+            # The layer may have caught the work half done, so it is neither.
             is_unknown = is_read and not written.use.is_exact and not self._is_as_put(fill, run)
             return Verdict(unknown_to=run.reader if is_unknown else None)
-        unsure = Verdict("", written.step, written.use.resource, is_likely_input=run.is_seen or written.is_abandoned)
-        if is_read:
-            return unsure._replace(input_to=target, is_likely_input=run.is_consumed or run.is_seen)
-        if run.following is not None and (self._is_one_word(fill, run) or self._is_as_put(fill, run)):
-            return unsure._replace(input_to=target)  # the host may have cleared it for the next round
+        is_reused = run.is_seen or written.is_abandoned or (is_read and run.is_consumed)
+        unsure = Verdict(target, written.step, written.use.resource, is_likely_input=is_reused)
+        if is_read or written.is_abandoned or (run.following is not None and self._may_be_reset(fill, run)):
+            return unsure
         if run.is_seen:
             return Verdict()
         is_spent = run.is_consumed and fill.position < len(self._timeline.steps)
-        return unsure._replace(is_sure=not (is_spent or written.is_abandoned))
+        return unsure._replace(input_to="", is_sure=not is_spent)
 
     def _beside_input(self, fill: Fill, run: _Run, verdict: Verdict) -> Verdict:
         """The layer fetches a page from the device only if the host's first touch is a read, or when it is mapped."""
@@ -218,17 +218,25 @@ class _Judge:
         submit = self._timeline.submits[bisect_right(self._submit_starts, step) - 1]
         return step < finished.get(submit.queue, 0)
 
-    def _is_one_word(self, fill: Fill, run: _Run) -> bool:
-        content = _bytes(fill, run.start, run.stop)
-        return np.array_equal(content[_WORD:], content[:-_WORD])
+    def _may_be_reset(self, fill: Fill, run: _Run) -> bool:
+        """For the next round: to a constant, to what it was, or to new data where the host has given data before."""
+        if _is_one_word(fill, run.start, run.stop):
+            return True
+        if _target(run):
+            return any(put and not _is_one_word(put, start, stop) for start, stop, put in self._put_within(run))
+        return self._is_as_put(fill, run)
 
     def _is_as_put(self, fill: Fill, run: _Run) -> bool:
         """Whether it holds just what the host gave there before."""
-        earlier = list(self._put.runs(run.start, run.stop))
-        self._allowance.spend(len(earlier))
+        earlier = self._put_within(run)
         return all(put for _, _, put in earlier) and all(
             put and np.array_equal(_bytes(put, start, stop), _bytes(fill, start, stop)) for start, stop, put in earlier
         )
+
+    def _put_within(self, run: _Run) -> list[tuple[int, int, Fill | None]]:
+        earlier = list(self._put.runs(run.start, run.stop))
+        self._allowance.spend(len(earlier))
+        return earlier
 
 
 def _target(run: _Run) -> str:
@@ -239,6 +247,11 @@ def _target(run: _Run) -> str:
 
 def _bytes(fill: Fill, start: int, stop: int) -> Array:
     return fill.content.examined(start - fill.start, stop - start)
+
+
+def _is_one_word(fill: Fill, start: int, stop: int) -> bool:
+    content = _bytes(fill, start, stop)
+    return np.array_equal(content[_WORD:], content[:-_WORD])
 
 
 def _joined[Item: (_Run, Piece)](items: Iterable[Item], key: Callable[[Item], object]) -> Iterator[Item]:

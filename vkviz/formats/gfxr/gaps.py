@@ -34,8 +34,8 @@ def _affected(steps: Sequence[Step], sources: Mapping[int, int], allowance: Allo
                 found = [each for _, _, each in tainted.runs(use.start, use.stop)]
                 allowance.spend(len(found))
                 gap = next((each for each in found if each is not None), None)
-        if step.is_opaque:
-            tainted = Intervals(gap)
+        if step.is_opaque and gap is not None:
+            return affected | {later: sources.get(later, gap) for later in range(index, len(steps))}
         for use in step.uses:
             if use.writes:
                 tainted.assign(use.start, use.stop, gap)

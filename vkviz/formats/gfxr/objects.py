@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from vkviz.formats.gfxr.capture import GapKind, RecordingDevice, Span
 from vkviz.formats.gfxr.decoding import Chain, Record
-from vkviz.formats.gfxr.timeline import Lack, LackError
+from vkviz.formats.gfxr.timeline import Lack, LackError, UnusableError
 from vkviz_runtime.limits import MAX_RESOURCE_BYTES
 from vkviz_runtime.trace.descriptors import TEXEL_FORMATS, TexelFormat
 from vkviz_runtime.trace.trace import Resource
@@ -160,17 +160,15 @@ class Objects:
         self.resources[name], self.addresses[name] = resource, address
         return name
 
-    def missing(self, handle: int, kind: str) -> LackError:
+    def missing(self, handle: int, kind: str) -> Lack:
         if not handle:
-            return LackError(GapKind.UNSUPPORTED, f"it uses no {kind} where it needs one, as with a null descriptor")
-        return LackError(
-            *self.lacks.get(handle, (GapKind.UNRECORDED, f"it uses {kind} {handle}, which was never made"))
-        )
+            return Lack(GapKind.UNSUPPORTED, f"it uses no {kind} where it needs one, as with a null descriptor")
+        return self.lacks.get(handle) or Lack(GapKind.UNRECORDED, f"it uses {kind} {handle}, which was never made")
 
     def bytes_of(self, buffer: int, offset: int, size: int) -> Span:
         found = self.bound.get(buffer)
         if found is None or not found.spans or found.image:
-            raise self.missing(buffer, "buffer")
+            raise UnusableError(*self.missing(buffer, "buffer"))
         size = found.size - offset if size == WHOLE_SIZE else size
         if not 0 < size <= found.size - offset:
             reason = f"it uses bytes {offset:,} to {offset + size:,} of buffer {buffer}, which has {found.size:,}"
@@ -180,7 +178,7 @@ class Objects:
     def levels_of(self, image: int, first: int = 0, count: int = ALL_THE_REST) -> list[str]:
         found = self.bound.get(image)
         if found is None or not found.spans or not found.image:
-            raise self.missing(image, "image")
+            raise UnusableError(*self.missing(image, "image"))
         count = len(found.spans) - first if count == ALL_THE_REST else count
         if not 0 < count <= len(found.spans) - first:
             raise LackError(GapKind.INVALID, f"it uses a level that image {image} does not have")

@@ -111,9 +111,9 @@ class Pipelines:
 
     def _reflect(self, handle: int) -> Pipeline:
         if (stage := self._stages.get(handle)) is None:
-            raise self._objects.missing(handle, "pipeline")
+            raise LackError(*self._objects.missing(handle, "pipeline"))
         if (code := stage.code or self._code.get(stage.module)) is None:
-            raise self._objects.missing(stage.module, "shader module")
+            raise LackError(*self._objects.missing(stage.module, "shader module"))
         check_limit(len(code), MAX_SHADER_BYTES, "bytes")
         module, constants = self._parsed(code), _specialisation(stage.constants)
         interface = reflect(module, constants, stage.entry_point)

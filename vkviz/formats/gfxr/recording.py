@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from vkviz.formats.gfxr.capture import Scope, Span
+from vkviz.formats.gfxr.capture import GapKind, Scope, Span
 from vkviz.formats.gfxr.decoding import Record
 from vkviz.formats.gfxr.dispatches import Dispatches, Recorded
 from vkviz.formats.gfxr.objects import printable
 from vkviz.formats.gfxr.pipelines import COMPUTE_STAGE, MOST_PUSH_BYTES, Pipelines
 from vkviz.formats.gfxr.sets import BoundSet, DescriptorSet, Sets, spliced
-from vkviz.formats.gfxr.timeline import Step
+from vkviz.formats.gfxr.timeline import Lack, Step
 from vkviz_runtime.limits import MAX_CAPTURED_COMMANDS, Allowance, check_limit
 from vkviz_runtime.tensor import Extents
 
 _GRAPHICS, _COMPUTE = 0, 1  # bind points
 _MOST_SETS = 64  # of any device
 _LABELS_KEPT = 16  # the innermost, as a program may never end its labels
+_NOT_BEGUN = Step.opaque("commands", Lack(GapKind.UNRECORDED, "vkQueueSubmit: a command buffer was never begun"))
 
 
 class Dependency(NamedTuple):
@@ -67,7 +68,9 @@ class _CommandBuffer:
 
 class Recorder:
     def __init__(self, pipelines: Pipelines, sets: Sets, dispatches: Dispatches) -> None:
-        self.buffers = defaultdict[int, _CommandBuffer](_CommandBuffer)
+        self.buffers: dict[int, _CommandBuffer] = defaultdict(
+            lambda: _CommandBuffer([lambda batch: batch.add(_NOT_BEGUN)])
+        )
         self._pipelines, self._sets, self._dispatches = pipelines, sets, dispatches
         self._inlining = Allowance(MAX_CAPTURED_COMMANDS, "commands in the secondary command buffers that it executes")
 

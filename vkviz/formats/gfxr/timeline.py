@@ -27,6 +27,10 @@ class LackError(Exception):
         self.lack = Lack(kind, reason)
 
 
+class UnusableError(LackError):
+    """A buffer or an image has no resource, so nothing that is replayed can read what is written to it."""
+
+
 class Use(NamedTuple):
     """One access of a command."""
 
@@ -44,7 +48,7 @@ class Step(NamedTuple):
     command: Command
     uses: tuple[Use, ...] = ()  # one for each of its accesses
     lack: Lack | None = None
-    is_opaque: bool = False  # it may have written anything
+    is_opaque: bool = False  # it may have changed anything, so all later steps depend on it
 
     @classmethod
     def opaque(cls, op: str, lack: Lack) -> "Step":

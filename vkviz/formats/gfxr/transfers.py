@@ -11,7 +11,7 @@ from vkviz.formats.gfxr.decoding import Record
 from vkviz.formats.gfxr.objects import ALL_THE_REST, WHOLE_SIZE, Objects
 from vkviz.formats.gfxr.recording import Recorder
 from vkviz.formats.gfxr.steps import StepMaker
-from vkviz.formats.gfxr.timeline import Lack, LackError, Step
+from vkviz.formats.gfxr.timeline import Lack, LackError
 from vkviz_runtime.tensor import Extents
 from vkviz_runtime.trace.commands import Access, Binding, Command, Copy, Fill, HostWrite, RegionCopy, Rows
 
@@ -24,7 +24,7 @@ class Transfers:
         self._objects, self._recorder, self._maker = objects, recorder, maker
 
     def copy_buffer(self, commands: int, source: int, target: int, regions: Sequence[Record]) -> None:
-        with self._recording(commands, "vkCmdCopyBuffer"):
+        with self._recording(commands, "vkCmdCopyBuffer", target):
             for each in regions:
                 read = self._objects.bytes_of(source, each.source_offset, each.size)
                 written = self._objects.bytes_of(target, each.target_offset, read.size)
@@ -32,80 +32,78 @@ class Transfers:
                 self._add(commands, copy, target, source)
 
     def copy_image(self, commands: int, source: int, target: int, regions: Sequence[Record]) -> None:
-        with self._recording(commands, "vkCmdCopyImage"):
+        with self._recording(commands, "vkCmdCopyImage", target):
             for each in regions:
                 read, source_at, extents = self._box(source, each.source, each.source_at, each.extent)
                 written, target_at, _ = self._box(target, each.target, each.target_at, each.extent)
                 self._add(commands, RegionCopy(read, written, extents, source_at, target_at, op="copy"), target, source)
 
     def copy_to_image(self, commands: int, buffer: int, image: int, regions: Sequence[Record]) -> None:
-        with self._recording(commands, "vkCmdCopyBufferToImage"):
+        with self._recording(commands, "vkCmdCopyBufferToImage", image):
             for each in regions:
                 written, at, extents = self._box(image, each.part, each.at, each.extent)
                 read, rows = self._rows(buffer, each, written, extents)
                 self._add(commands, RegionCopy(read, written, extents, rows, at, op="copy"), image, buffer)
 
     def copy_from_image(self, commands: int, image: int, buffer: int, regions: Sequence[Record]) -> None:
-        with self._recording(commands, "vkCmdCopyImageToBuffer"):
+        with self._recording(commands, "vkCmdCopyImageToBuffer", buffer):
             for each in regions:
                 read, at, extents = self._box(image, each.part, each.at, each.extent)
                 written, rows = self._rows(buffer, each, read, extents)
                 self._add(commands, RegionCopy(read, written, extents, at, rows, op="copy"), buffer, image)
 
     def update_buffer(self, commands: int, buffer: int, offset: int, content: bytes) -> None:
-        with self._recording(commands, "vkCmdUpdateBuffer"):
+        with self._recording(commands, "vkCmdUpdateBuffer", buffer):
             resource, start, _ = self._objects.bytes_of(buffer, offset, len(content))
             self._add(commands, HostWrite(resource, np.frombuffer(content, np.uint8), start, op="update"), buffer)
 
     def fill_buffer(self, commands: int, buffer: int, offset: int, size: int, word: int) -> None:
-        with self._recording(commands, "vkCmdFillBuffer"):
+        with self._recording(commands, "vkCmdFillBuffer", buffer):
             resource, start, nbytes = self._objects.bytes_of(buffer, offset, size)
             if nbytes := nbytes - nbytes % _WORD.size if size == WHOLE_SIZE else nbytes:
                 self._add(commands, Fill(resource, 0, start, nbytes, _WORD.pack(word), op="fill"), buffer)
 
     def clear_image(self, commands: int, image: int, colour: bytes, parts: Sequence[Record]) -> None:
-        with self._recording(commands, "vkCmdClearColorImage"):
+        with self._recording(commands, "vkCmdClearColorImage", image):
             for part in parts:
                 for level in self._objects.levels_of(image, part.level, part.levels):
                     layers = self._objects.layers_of(level, part.layer, part.layers)
                     self._add(commands, Fill(level, pattern=colour, layers=layers, op="clear"), image)
 
     def blit_image(self, commands: int, source: int, target: int, regions: Sequence[Record]) -> None:
-        for each in regions:
-            extent, other = _between(*each.source_corners), _between(*each.target_corners)
-            try:
-                if extent != other or min(extent) < 1:
+        with self._recording(commands, "vkCmdBlitImage", target):
+            for each in regions:
+                extent = _between(*each.source_corners)
+                if extent != _between(*each.target_corners) or min(extent) < 1:
                     raise LackError(GapKind.UNSUPPORTED, "it scales or flips")
                 read, source_at, extents = self._box(source, each.source, each.source_corners[0], extent)
                 written, target_at, _ = self._box(target, each.target, each.target_corners[0], extent)
-            except LackError as error:
-                self._skip_image_write(commands, "blit", Lack(error.lack.kind, f"vkCmdBlitImage: {error}"), target)
-            else:
                 blit = RegionCopy(read, written, extents, source_at, target_at, is_blit=True, op="blit")
                 self._add(commands, blit, target, source)
 
     def resolve_image(self, commands: int, target: int) -> None:
-        lack = Lack(GapKind.UNSUPPORTED, "vkCmdResolveImage: it is not replayed")
-        self._skip_image_write(commands, "resolve", lack, target)
+        self._skip(commands, "vkCmdResolveImage", Lack(GapKind.UNSUPPORTED, "it is not replayed"), target)
 
     def copy_queries(self, commands: int, count: int, buffer: int, offset: int, stride: int) -> None:
-        with self._recording(commands, "vkCmdCopyQueryPoolResults"):
+        with self._recording(commands, "vkCmdCopyQueryPoolResults", buffer):
             resource, start, rest = self._objects.bytes_of(buffer, offset, WHOLE_SIZE)
             written = Binding(resource, Access.WRITE, offset=start, size=min(count * stride or _QUERY_BYTES, rest))
             lack = Lack(GapKind.UNSUPPORTED, "vkCmdCopyQueryPoolResults: queries are not replayed")
             self._recorder.add(commands, self._maker.skipped("queries", lack, [written], [buffer]))
 
-    def _skip_image_write(self, commands: int, op: str, lack: Lack, image: int) -> None:
-        spans = self._objects.bound[image].spans if image in self._objects.bound else []
-        written = [Binding(each.resource, Access.WRITE) for each in spans]
-        self._recorder.add(commands, self._maker.skipped(op, lack, written, [image] * len(written)))
-
     @contextmanager
-    def _recording(self, commands: int, call: str) -> Iterator[None]:
+    def _recording(self, commands: int, call: str, target: int) -> Iterator[None]:
         try:
             yield
         except LackError as error:
-            self._recorder.add(commands, Step.opaque(call, Lack(error.lack.kind, f"{call}: {error}")))
+            self._skip(commands, call, error.lack, target)
+
+    def _skip(self, commands: int, call: str, lack: Lack, target: int) -> None:
+        """It may have written all of its target."""
+        spans = self._objects.bound[target].spans if target in self._objects.bound else []
+        written = [Binding(resource, Access.WRITE, offset=offset, size=size) for resource, offset, size in spans]
+        named = Lack(lack.kind, f"{call}: {lack.reason}")
+        self._recorder.add(commands, self._maker.skipped(call, named, written, [target] * len(written)))
 
     def _add(self, commands: int, command: Command, *handles: int) -> None:
         self._recorder.add(commands, self._maker.step(command, handles))

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from vkviz.debug.scripting import Session
     from vkviz.formats.building import GraphBuilder as Graph
     from vkviz.formats.graph_json import save_graph
-    from vkviz.formats.loading import load
+    from vkviz.formats.loading import load_file as load
     from vkviz.gui.showing import show
     from vkviz_runtime.errors import InputError, LimitError, NodeError, SetupError, VkvizError
 
@@ -27,7 +27,7 @@ __all__ = [
 _HOMES = {
     "Graph": "vkviz.formats.building:GraphBuilder",
     "Session": "vkviz.debug.scripting:Session",
-    "load": "vkviz.formats.loading:load",
+    "load": "vkviz.formats.loading:load_file",
     "save_graph": "vkviz.formats.graph_json:save_graph",
     "show": "vkviz.gui.showing:show",
 }

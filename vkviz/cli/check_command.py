@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
-from vkviz.cli.progress_bar import showing_progress
+from vkviz.cli.progress_bar import ProgressBar, showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, print_findings, print_verdict, report_as_json
 from vkviz.wording import counted
 
 if TYPE_CHECKING:
+    from vkviz.debug.check import Target
     from vkviz.debug.findings import Finding
+    from vkviz.debug.verdict import Report
 
 _MOST_NAMED = 8
 
@@ -69,12 +71,12 @@ def check(
     if options.device not in (None, "reference"):
         print_note("check ignores --device, as it runs nothing; name the phone with --target")
     device = None if target is None else checks.find_target(target)
-    with showing_progress() as progress, dataclasses.replace(options, device="reference").open(file) as session:
-        if options.sets_inputs:  # only the last call's shapes count, so none is made
-            dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
-        arguments = session.model.source, device, session.options, session.shapes if options.sets_inputs else None
-        progress.begin("Checking")
-        report = checks.check(*arguments, executorch_version=executorch_version)
+    with showing_progress() as progress:
+        if program := options.program(file):
+            refuse_for_capture(executorch_version=executorch_version)
+            report = checks.check_capture(program, device)
+        else:
+            report = _check_model(file, options, device, executorch_version, progress)
     if as_json:
         print_json(report_as_json(report) | {"target": device and device.name, "coverage": " ".join(report.coverage)})
     else:
@@ -83,6 +85,19 @@ def check(
         print(f"{counted(errors, 'error')}, {counted(len(report) - errors, 'warning')}.")
         print_verdict(report)
     exit_for(report, fail_on)
+
+
+def _check_model(
+    file: str, options: SessionOptions, target: "Target | None", executorch_version: str | None, progress: ProgressBar
+) -> "Report":
+    from vkviz.debug import check as checks
+
+    with dataclasses.replace(options, device="reference").open(file) as session:
+        if options.sets_inputs:  # only the last call's shapes count, so none is made
+            dataclasses.replace(options, inputs=options.inputs and options.inputs[-1:]).go_to_last_call(session)
+        arguments = session.model.source, target, session.options, session.shapes if options.sets_inputs else None
+        progress.begin("Checking")
+        return checks.check(*arguments, executorch_version=executorch_version)
 
 
 def _folded(findings: list["Finding"]) -> list["Finding"]:

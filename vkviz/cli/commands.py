@@ -17,6 +17,7 @@ from vkviz.cli import (
     cut_command,
     devices_command,
     diff_command,
+    inspect_command,
     pack_command,
     plan_command,
     probe_command,
@@ -41,6 +42,7 @@ COMMANDS: dict[str, Command] = {
     "quantisation": quantisation_command.quantisation,
     "cut": cut_command.cut,
     "plan": plan_command.plan,
+    "inspect": inspect_command.inspect,
     "pack": pack_command.pack,
     "render": render_command.render,
     "profile": profile_command.profile,
@@ -59,7 +61,7 @@ _HELP = """A debugger for Vulkan compute graphs.
   vkviz run --help              # each command has examples
   vkviz --version
 """
-_EPILOG = """FILE is a .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or one of the samples: {samples}.
+_EPILOG = """FILE is a .pte, .bpte, .pt2, .onnx, a graph .json, a .gfxr, a dump, or one of the samples: {samples}.
 
 Exit status: 0 fine; 1 a mismatch or an error finding; 2 bad input or usage; 3 this machine lacks something, such as a
 driver, a compiler or a display; 4 incomplete: no error finding, but not all could be judged.

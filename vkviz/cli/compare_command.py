@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
 from vkviz.cli.printing import json_number, print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
@@ -71,12 +71,20 @@ def compare(
     from vkviz.debug.verdict import Report
 
     sanitising = Sanitising.asked(sanitise_for, target)
-    with showing_progress() as progress, options.open(file) as session, closing(open_baseline(against)) as other:
+    if program := options.program(file):
+        refuse_for_capture(sweep=sweep, nodes=nodes, try_float32=try_float32, report=report)
+    with (
+        showing_progress() as progress,
+        options.open(program or file, live=bool(program)) as session,
+        closing(open_baseline(None if program else against)) as other,
+    ):
         if report:
             report_page.check_page(report)
         options.go_to_last_call(session, is_swept=sweep)
         progress.begin("Comparing")
-        search = Search(other, options.ranges() if sweep else None, repeat, atol, rtol, sanitising)
+        search = Search(
+            against if program else other, options.ranges() if sweep else None, repeat, atol, rtol, sanitising
+        )
         comparison = find_faults(session, search, progress)
         progress.begin("Trying float32")
         trial = float32.try_float32(session, comparison.must_stay_float32, progress) if try_float32 else None

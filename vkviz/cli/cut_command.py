@@ -1,7 +1,8 @@
 """`cut`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,12 +12,17 @@ from vkviz.cli.progress_bar import showing_progress
 from vkviz.wording import counted
 from vkviz_runtime.errors import InputError
 
+if TYPE_CHECKING:
+    from vkviz.debug.captures.program import Program
+
 
 @with_session_options
 def cut(
     file: File,
     options: SessionOptions,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="A graph .json, or a .pte.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="OUT", help="A graph .json or a .pte; for a capture, a .npz.")
+    ],
     first: Annotated[str | None, typer.Option("--from", metavar="NODE", help="The first node to keep.")] = None,
     last: Annotated[str | None, typer.Option("--to", metavar="NODE", help="The last; --from by default.")] = None,
     as_json: Json = False,
@@ -35,6 +41,9 @@ def cut(
     from vkviz.formats.loading import locate
     from vkviz.formats.saving import check_place
 
+    if program := options.program(file):
+        _cut_capture(program, options, output, first, last, as_json)
+        return
     as_pte, is_whole = output.suffix.lower() == ".pte", first is None and last is None
     if not as_pte and output.suffix.lower() != ".json":
         raise InputError(f"cannot write {output}: name a .json or a .pte file")
@@ -60,8 +69,29 @@ def cut(
                 files = cut_pte(session, first, last, output)
             else:
                 files = save_graph(cutting.cut(session, first, last), output)
+    _report(output, files, [node.name for node in nodes], as_json)
+
+
+def _cut_capture(
+    program: "Program", options: SessionOptions, output: Path, first: str | None, last: str | None, as_json: bool
+) -> None:
+    from vkviz.debug.captures.saving import commands_between, cut_capture
+    from vkviz.formats.tensor_files import check_writable
+
+    if first is None:
+        raise InputError("name the dispatch to cut with --from; `vkviz dump` saves a whole capture")
+    kept = commands_between(program, first, last or first)
+    with showing_progress() as progress, options.open(program, live=True) as session:
+        check_writable(output, sources=options.files_read(session))
+        progress.begin("Cutting")
+        session.seek(kept.start, progress)
+        cut_capture(session.capture_run, kept, output)
+    _report(output, [output], [program.raw.commands[index].node for index in kept], as_json)
+
+
+def _report(output: Path, files: Sequence[Path], nodes: list[str], as_json: bool) -> None:
     if as_json:
-        print_json({"path": str(output), "files": list(map(str, files)), "nodes": [node.name for node in nodes]})
+        print_json({"path": str(output), "files": list(map(str, files)), "nodes": nodes})
     else:
         beside = f", with {', '.join(each.name for each in files[1:])}" if files[1:] else ""
         print(f"Saved {counted(len(nodes), 'node')} to {output}{beside}")

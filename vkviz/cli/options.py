@@ -14,13 +14,16 @@ from vkviz.cli.printing import print_note
 from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
+    from vkviz.debug.captures.program import Program
     from vkviz.debug.session import Session
     from vkviz.debug.tensor_source import TensorSource
     from vkviz_runtime.graph import Graph
 
 Command = Callable[..., None]
 
-FILE_HELP = "A .pte, .bpte, .pt2, .onnx, a graph .json, a dump, or the name of a sample."
+_ABOUT_A_MODEL = ("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed")
+
+FILE_HELP = "A .pte, .bpte, .pt2, .onnx, a graph .json, a .gfxr, a dump, or the name of a sample."
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
 Json = Annotated[bool, typer.Option("--json", is_eager=True, help="Print one JSON object.")]
 StorageChoice = Annotated[
@@ -90,12 +93,32 @@ class SessionOptions:
         graph = with_source(graph, load(self.source)) if self.source else graph
         return with_shader_options(graph, self.shader or (), self.bind or ()) if self.shader or self.bind else graph
 
-    def open(self, file: "str | Graph", *, default_device: str | None = None, live: bool = False) -> "Session":
+    def program(self, file: str) -> "Program | None":
+        """If the file is a capture, that with any shaders of the user's. It needs no device."""
+        from vkviz.cli.shader_options import shader_files
+        from vkviz.debug.captures.program import Program
+        from vkviz.formats.loading import is_capture, load_capture
+
+        if not is_capture(file):
+            return None
+        refuse_for_capture(**{name: getattr(self, name) for name in _ABOUT_A_MODEL})
+        program = Program(load_capture(file))
+        for name, path in shader_files(self.shader or ()).items():
+            program.set_shader(name, path)
+        return program
+
+    def open(
+        self, file: "str | Graph | Program", *, default_device: str | None = None, live: bool = False
+    ) -> "Session":
         """A dump shows its own tensors, unless `live` or an option asks for a new run."""
+        from vkviz.debug.captures.program import Program
         from vkviz.debug.session import Session
         from vkviz.formats.dumps import recording_of
 
-        graph, settings = self.load(file) if isinstance(file, str) else file, self.settings()
+        graph, settings = self.program(file) or self.load(file) if isinstance(file, str) else file, self.settings()
+        if isinstance(graph, Program):
+            refuse_for_capture(**{"device reference": self.device == "reference"})
+            return Session(graph, live=live, **settings)
         live = live or self.sets_inputs or any((self.precision, self.storage, self.packing, self.seed))
         if live or not recording_of(graph):
             settings["device"] = self.device or default_device
@@ -108,6 +131,8 @@ class SessionOptions:
 
     def files_read(self, session: "Session") -> list[Path]:
         """What no output may replace."""
+        if session.has_capture:
+            return [each for each in (session.program.capture.path, *session.program.shader_files.values()) if each]
         return [each for each in (session.graph.path, *session.graph.files, *self.input_files()) if each]
 
     def input_files(self) -> list[Path]:
@@ -123,6 +148,8 @@ class SessionOptions:
 
     def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
+        if session.has_capture:
+            return
         if self.ranges() and not is_swept:
             raise InputError("a range of sizes needs --sweep, which compare and probe have")
         request = dict(_shape_request(text) for text in self.shape or () if not _is_range(text))
@@ -135,6 +162,12 @@ class SessionOptions:
             session.next_call()
             for note in (*notes, *session.model.notes()):
                 print_note(note)
+
+
+def refuse_for_capture(**options: object) -> None:
+    """Any of these that was given."""
+    if given := next((name for name, value in options.items() if value), None):
+        raise InputError(f"--{given.replace('_', '-')} needs a model, and a capture is replayed as it was recorded")
 
 
 def with_session_options(command: Command, *, without: Collection[str] = ()) -> Command:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.capture_plan import capture_report, print_capture
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
 from vkviz.cli.printing import print_json, print_table, times
 from vkviz.cli.progress_bar import showing_progress
 
@@ -29,14 +30,19 @@ def plan(
       vkviz plan first_block --shape input_0.2=7
       vkviz plan softmax --executorch
     """
-    with showing_progress() as progress, options.open(file, default_device="reference") as session:
-        progress.begin("Planning")
-        options.go_to_last_call(session)
-        report = _report(session) | (_executorch_report(session) if executorch else {})
+    with showing_progress() as progress:
+        if program := options.program(file):
+            refuse_for_capture(executorch=executorch)
+            report = capture_report(program)
+        else:
+            with options.open(file, default_device="reference") as session:
+                progress.begin("Planning")
+                options.go_to_last_call(session)
+                report = _report(session) | (_executorch_report(session) if executorch else {})
     if as_json:
         print_json(report)
     else:
-        _print_tables(report)
+        (print_capture if program else _print_tables)(report)
 
 
 def _report(session: "Session") -> dict[str, Any]:

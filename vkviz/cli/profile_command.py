@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
 from vkviz.cli.printing import print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz_runtime.errors import unknown_name
@@ -49,12 +49,14 @@ def profile(
     from vkviz.formats.saving import check_place
 
     grouping = choice(tables.Grouping, by)
-    columns = tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
+    if program := options.program(file):
+        refuse_for_capture(against=against, remeasure=remeasure)
+    columns = tables.TIME_COLUMNS if program else tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
     order = None if sort is None else _column(columns, sort)
     with (
         showing_progress() as progress,
         closing(open_baseline(against)) as run,
-        options.open(file, live=True) as session,
+        options.open(program or file, live=True) as session,
     ):
         if trace:
             check_place(trace, sources=options.files_read(session))
@@ -92,5 +94,5 @@ def _print_lines(
     ordered = sorted(found, key=order.value, reverse=True) if order else found
     rows = ([line.name, line.detail, *(each.text(line) for each in columns), line.bound] for line in ordered)
     titles = [each.title for each in columns]
-    print_table([*grouping.titles, *titles, "limited by"], rows, right=titles)
+    print_table([*grouping.titles, *titles, "limited by" if measured.peaks else ""], rows, right=titles)
     print()

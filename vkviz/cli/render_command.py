@@ -1,13 +1,19 @@
 """`render`."""
 
+from collections.abc import Set
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vkviz.cli.options import File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json
 from vkviz.cli.progress_bar import showing_progress
+
+if TYPE_CHECKING:
+    from vkviz.drawing.outline import Outline
+    from vkviz_runtime.graph import Graph
+    from vkviz_runtime.trace.trace import Trace
 
 
 @with_session_options
@@ -29,7 +35,6 @@ def render(
     """
     from vkviz.drawing.arrange import arrange
     from vkviz.drawing.blocks import find_blocks, folded_at_first
-    from vkviz.drawing.outline import Outline
     from vkviz.drawing.painting import Look
     from vkviz.drawing.pictures import save_picture
     from vkviz.drawing.scene import Scene
@@ -37,15 +42,26 @@ def render(
     from vkviz.formats.saving import check_place
 
     check_place(output)
-    with showing_progress() as progress, options.open(file, default_device="reference") as session:
-        options.go_to_last_call(session)
+    with showing_progress() as progress:
+        subject, outline, problems = _drawn(file, options)
         progress.begin("Drawing")
-        graph, plan = session.graph, session.plan
-        blocks = find_blocks(graph)
-        scene = Scene(arrange(structure(graph, blocks, folded_at_first(blocks) if fold else ()), layout))
-        faulty = {scene.numbers[name] for name in scene.numbers.keys() & plan.inference.problems}
-        save_picture(output, scene, Look(Outline.of_model(graph, plan), faulty=faulty))
+        blocks = find_blocks(subject)
+        scene = Scene(arrange(structure(subject, blocks, folded_at_first(blocks) if fold else ()), layout))
+        faulty = {scene.numbers[name] for name in scene.numbers.keys() & problems}
+        save_picture(output, scene, Look(outline, faulty=faulty))
     if as_json:
         print_json({"path": str(output), "boxes": len(scene.centres)})
     else:
         print(f"Drew {len(scene.centres):,} boxes to {output}")
+
+
+def _drawn(file: str, options: SessionOptions) -> "tuple[Graph | Trace, Outline, Set[str]]":
+    """With the nodes that cannot be run."""
+    from vkviz.drawing.outline import Outline
+
+    if program := options.program(file):
+        trace, gaps = program.trace, program.capture.gaps
+        return trace, Outline.of_trace(trace), {trace.commands[index].node for each in gaps for index in each.commands}
+    with options.open(file, default_device="reference") as session:
+        options.go_to_last_call(session)
+        return session.graph, Outline.of_model(session.graph, session.plan), session.plan.inference.problems.keys()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
 from vkviz.cli.printing import json_number, print_json, print_note, print_table
 from vkviz.cli.progress_bar import ProgressBar, showing_progress
 from vkviz.cli.reporting import FAULTY, INCOMPLETE, findings_as_json, print_findings
@@ -14,6 +14,7 @@ from vkviz_runtime.errors import InputError
 
 if TYPE_CHECKING:
     from vkviz.debug.agreement import Agreement
+    from vkviz.debug.breakpoints import Stop
     from vkviz.debug.findings import Finding
     from vkviz.debug.session import Session
     from vkviz_runtime.tensor import Array
@@ -34,39 +35,58 @@ def run(
     ] = None,
     atol: Tolerance = None,
     rtol: Tolerance = None,
+    stops: Annotated[
+        list[str] | None,
+        typer.Option("--break", metavar="WHERE", help="Stop at nan, overflow, divergence, a node or an operator."),
+    ] = None,
+    dump_to: Annotated[
+        Path | None, typer.Option("--dump", metavar="OUT", help="Save every tensor up to where it stops.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a model, and show, save or check its outputs.
+    """Run a model or a capture, and show, save or check its outputs.
 
     \b
       vkviz run first_block --shape input_0.2=7 -o outputs.npz
       vkviz run model.pte --inputs inputs.npz --expect expected.npz
       vkviz run model.onnx --storage texture3d --precision fp16
     """
+    from vkviz.debug.breakpoints import breakpoint_named, run_to_breakpoint
     from vkviz.debug.draws import random_nodes, supply_draws
-    from vkviz.debug.dumping import facts_of
+    from vkviz.debug.dumping import dump_session, facts_of
     from vkviz.debug.expecting import judge_outputs, loss_by_quantisation
     from vkviz.debug.tensor_source import TensorSource
     from vkviz.formats.tensor_files import check_writable, write_tensors
 
     source = None if expect is None else TensorSource(expect)
     with showing_progress() as progress, options.open(file, live=True) as session:
-        if output:
-            check_writable(output, sources=[*options.files_read(session), *(source.paths if source else [])])
+        if session.has_capture:
+            refuse_for_capture(expect=expect, atol=atol, rtol=rtol)
+        for path in filter(None, (output, dump_to)):
+            check_writable(path, sources=[*options.files_read(session), *(source.paths if source else [])])
         if source:
             options.take_inputs_from(source, str(expect), session)
         options.go_to_last_call(session)
         if source and random_nodes(session.graph):
             supply_draws(session, source.tensors(session.graph, session.plan))
         expected, notes = source.outputs(session.graph, session.plan) if source else ({}, [])
-        for note in filter(None, [_made_up(session), _own_draws(session) if source else "", *notes]):
+        for note in filter(None, [*_caveats(session), _own_draws(session) if source else "", *notes]):
             print_note(note)
-        outputs = _run_to_end(session, progress)
+        progress.begin("Running")
+        points = {breakpoint_named(session, each) for each in stops or ()}
+        stop = run_to_breakpoint(session, points, progress) if points else None
+        outputs = {} if stop else _run_to_end(session, progress)
         facts = facts_of(session)
+        if dump_to:
+            progress.begin("Saving")
+            dump_session(session, dump_to, (), progress)
+        if stop:
+            _report_stop(str(facts["device"]), stop, output or source, as_json)
+            raise typer.Exit(FAULTY if stop.reason else INCOMPLETE if source else 0)
         if output:
             write_tensors(output, outputs.items(), {**facts, "outputs": list(outputs)})
         progress.begin("Judging")
-        verdicts = judge_outputs(session, outputs, expected, atol, rtol, progress)
+        verdicts = judge_outputs(session, outputs, expected, atol, rtol, progress) if source else {}
         is_off = not all(verdict.ok for verdict in verdicts.values())
         findings = loss_by_quantisation(session, source.title, expected, progress) if source and is_off else []
     (_report_json if as_json else _report_table)(str(facts["device"]), outputs, verdicts, findings)
@@ -76,12 +96,26 @@ def run(
         raise typer.Exit(INCOMPLETE)
 
 
-def _made_up(session: "Session") -> str:
+def _report_stop(device: str, stop: "Stop", wants_outputs: object, as_json: bool) -> None:
+    if wants_outputs:
+        print_note("it stopped before the end, so there are no outputs to save or to check")
+    if as_json:
+        print_json({"device": device, "outputs": [], "findings": [], "stop": stop._asdict()})
+    else:
+        print(f"Ran on {device}")
+        print(f"Stopped after {stop.node}: {stop.reason}" if stop.reason else f"Stopped before {stop.node}")
+
+
+def _caveats(session: "Session") -> list[str]:
+    from vkviz.debug.captures.gaps import gaps_report
+
+    if session.has_capture:
+        return [f"left out: {each}" for each in gaps_report(session.program).unjudged]
     inputs, sizes = session.made_up_inputs, session.made_up_sizes
     if not inputs:
-        return ""
+        return []
     at = f", at {', '.join(f'{dim}={size}' for dim, size in sizes.items())}" if sizes else ""
-    return f"vkviz made up {', '.join(inputs)}{at}; give your own with --inputs{' or --shape' if sizes else ''}"
+    return [f"vkviz made up {', '.join(inputs)}{at}; give your own with --inputs{' or --shape' if sizes else ''}"]
 
 
 def _own_draws(session: "Session") -> str:
@@ -95,7 +129,8 @@ def _own_draws(session: "Session") -> str:
 
 def _run_to_end(session: "Session", progress: ProgressBar) -> dict[str, "Array"]:
     progress.begin("Running")
-    session.seek(len(session.plan.dispatches), progress)
+    if not session.has_capture:  # whose outputs are read on the way
+        session.seek(len(session.plan.dispatches), progress)
     progress.begin("Running")  # the reference does all its work only now
     return session.outputs()
 
@@ -161,6 +196,8 @@ def dump(
             progress.begin("Saving")
             return dump_session(session, output, only or (), progress, inner=inner)
 
+        if session.has_capture:
+            refuse_for_capture(inner=inner)
         check_writable(output, sources=options.files_read(session))
         options.go_to_last_call(session)
         try:

@@ -9,13 +9,19 @@ from vkviz_runtime.graph import Graph, UserShader
 from vkviz_runtime.kernel.user_values import with_binding
 
 
-def with_shader_options(graph: Graph, files: Sequence[str], bindings: Sequence[str]) -> Graph:
-    shaders = {node.name: node.shader for node in graph.nodes if node.shader}
-    for text in files:
+def shader_files(options: Sequence[str]) -> dict[str, Path]:
+    files = {}
+    for text in options:
         node, equals, file = text.partition("=")
         if not (equals and file):
             raise InputError(f"--shader takes NODE=FILE, not {text!r}")
-        shaders[node.strip()] = UserShader(Path(file).expanduser())
+        files[node.strip()] = Path(file).expanduser()
+    return files
+
+
+def with_shader_options(graph: Graph, files: Sequence[str], bindings: Sequence[str]) -> Graph:
+    shaders = {node.name: node.shader for node in graph.nodes if node.shader}
+    shaders |= {node: UserShader(path) for node, path in shader_files(files).items()}
     for text in bindings:
         target, equals, value = text.partition("=")
         node, _, name = target.strip().rpartition(":")

@@ -2,16 +2,19 @@
 
 import fnmatch
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
+from vkviz.debug.captures.comparing import compare_capture
 from vkviz.debug.compare.comparing import judge_so_far
 from vkviz.debug.findings import Kind, errors_in
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.wording import number
-from vkviz_runtime.errors import NodeError
+from vkviz_runtime.errors import NodeError, unknown_name
 from vkviz_runtime.graph import Node
 from vkviz_runtime.tensor.health import Health
 
@@ -67,6 +70,18 @@ class OnDivergence:
 
 
 Condition = OnOperator | OnNan | OnOverflow | OutOfRange | OnDivergence
+_CONDITIONS: dict[str, Condition] = {"nan": OnNan(), "overflow": OnOverflow(), "divergence": OnDivergence()}
+
+
+def breakpoint_named(session: Session, name: str) -> str | Condition:
+    """A condition, a node or an operator."""
+    if condition := _CONDITIONS.get(name):
+        return condition
+    if name in session.spans or any(name == node.written_as for node in session.nodes):
+        return name
+    if name in (operators := {op for node in session.nodes for op in (node.op, node.kind) if op}):
+        return OnOperator(name)
+    raise unknown_name("condition, node or operator", name, [*_CONDITIONS, *session.spans, *sorted(operators)])
 
 
 def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progress: Progress | None) -> Stop | None:
@@ -75,13 +90,16 @@ def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progr
     ahead = [node for node in session.nodes if node.name in spans and spans[node.name].stop > start]
     marked = _marked(session, breakpoints)
     before = next((each for each in ahead if spans[each.name].start > start and each.name in marked), None)
+    if session.has_capture:
+        return _run_capture(session, breakpoints, ahead, before, progress or Progress())
     refusal = None
     try:
         session.seek(spans[before.name].start if before else session.steps.stop, progress)
     except NodeError as error:  # what a condition looks for may well be the cause
         refusal = error
     order = {node.name: place for place, node in enumerate(ahead)}
-    stops = [*_met_by_values(session, breakpoints, ahead)]
+    health = cache(session.health)
+    stops = [*_met_by_values(lambda name: health().get(name), breakpoints, ahead)]
     stops += _divergences(session, progress) if OnDivergence() in breakpoints else []
     if met := [each for each in stops if each.node in order]:
         first = min(met, key=lambda each: order[each.node])
@@ -89,6 +107,26 @@ def run_to_breakpoint(session: Session, breakpoints: Set[str | Condition], progr
         return first
     if refusal:
         raise refusal
+    return Stop(before.name) if before else None
+
+
+def _run_capture(
+    session: Session, breakpoints: Set[str | Condition], ahead: list[Node], before: Node | None, progress: Progress
+) -> Stop | None:
+    """Its results are written over, so each is measured on the way."""
+    nodes = ahead[: ahead.index(before)] if before else ahead
+    reached = {node.name: place for place, node in enumerate(nodes)}
+    wrong = (
+        [each for each in _divergences(session, progress) if each.node in reached]
+        if OnDivergence() in breakpoints
+        else []
+    )
+    nodes = nodes[: reached[wrong[0].node] + 1] if wrong else nodes
+    met = _met_by_values(session.viewed_run.health_of, breakpoints, progress.through(nodes, len(nodes)))
+    if first := next(chain(met, wrong), None):
+        session.run_to(first.node)
+        return first
+    session.seek(session.spans[before.name].start if before else session.steps.stop, progress)
     return Stop(before.name) if before else None
 
 
@@ -108,18 +146,26 @@ def _stops_before(breakpoints: Set[str | Condition], node: Node) -> bool:
     return not breakpoints.isdisjoint((node.name, node.written_as or node.name, *operators))
 
 
-def _met_by_values(session: Session, breakpoints: Set[str | Condition], nodes: list[Node]) -> Iterator[Stop]:
+def _met_by_values(
+    health_of: Callable[[str], Health | None], breakpoints: Set[str | Condition], nodes: Iterable[Node]
+) -> Iterator[Stop]:
+    """The inputs of a node are looked at only if its result stands out."""
     conditions = [each for each in breakpoints if isinstance(each, OnNan | OnOverflow | OutOfRange)]
-    health: Mapping[str, Health] = session.health() if conditions else {}
     for node in nodes if conditions else ():
-        inputs = [health[name] for name in node.reads if name in health]
-        for name in filter(health.__contains__, node.outputs):
-            for reason in filter(None, (each.reason(name, health[name], inputs) for each in conditions)):
+        for name in node.outputs:
+            if not ((health := health_of(name)) and any(each.reason(name, health, []) for each in conditions)):
+                continue
+            inputs = list(filter(None, map(health_of, node.reads)))
+            for reason in filter(None, (each.reason(name, health, inputs) for each in conditions)):
                 yield Stop(node.name, reason)
                 return
 
 
 def _divergences(session: Session, progress: Progress | None) -> Iterator[Stop]:
-    for finding in errors_in(judge_so_far(session, None, progress or Progress()).findings):
+    if session.has_capture:
+        findings = compare_capture(session.capture_run, None, progress)
+    else:
+        findings = judge_so_far(session, None, progress or Progress()).findings
+    for finding in errors_in(findings):
         if finding.kind not in (Kind.OVERFLOW, Kind.PRECISION):
             yield Stop(finding.node, finding.message)

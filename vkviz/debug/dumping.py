@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vkviz.debug.captures.saving import dump_capture
 from vkviz.debug.inner import held_inner_names
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -26,6 +27,8 @@ def dump_session(
     With `inner`, those inside fused nodes too: of every node, or of those whose results `only` matches.
     """
     names = session.written_names(only)
+    if session.has_capture:
+        return dump_capture(session.viewed_run, path, names, progress or Progress(), can_run=not only)
     makers = {node.name for name in names if (node := session.graph.producers.get(name))}
     inside = [name for name in held_inner_names(session) if name.source in makers] if inner else []
     tensors = chain(session.written(only), ((str(name), session.tensor(name)) for name in inside))
@@ -46,6 +49,8 @@ def dump_session(
 
 def facts_of(session: Session) -> dict[str, str | None]:
     """Where its tensors come from, for the header of a file."""
+    if session.has_capture:
+        return {"program": session.program.title, "device": session.device.name}
     graph = session.graph
     source = {"model": graph.path.name if graph.path else None, "method": graph.method, "device": session.device.name}
     return source | session.options.of_whole_graph

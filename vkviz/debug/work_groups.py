@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
+from vkviz.debug.captures.program import Program
 from vkviz.debug.group_writers import trace_by_group
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -26,7 +27,8 @@ _TIMED_RUNS = 5
 def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
     if not (session.has_model and isinstance(kernel := session.plan.kernels[index], Kernel)):
-        return trace_by_group(ShaderBench(session.replay, index))
+        measured = trace_by_group(ShaderBench(session.replay, index))
+        return _as_viewed(session.program, measured) if session.has_capture else measured
     plan, dispatch = session.plan, session.plan.dispatches[index]
     _, seen_as = traced_operand(plan, index)
     tensor = plan.trace.values[seen_as.name].tensor
@@ -35,6 +37,12 @@ def trace(session: Session, index: int) -> Ownership:
         owners = tensor.layout.unpack(seen_as.layout.pack(owners), tensor.shape)
     rule = kernel.sharing or f"An invocation for each {'texel' if tensor.layout.is_texture else 'four neighbours'}."
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
+
+
+def _as_viewed(program: Program, raw: Ownership) -> Ownership:
+    name = raw.tensor.name
+    owners = program.by_element(name, raw.owners)
+    return Ownership(program.trace.values[name].tensor, raw.grid, owners, raw.rule, by_group=True)
 
 
 class Tried(NamedTuple):

@@ -27,7 +27,9 @@ from vkviz_runtime.tensor.types import check_shape
 
 FOLDER_INDEX = "vkviz.json"
 VERSION_KEY = "vkviz_dump"
+CAPTURE_KEY = "capture"  # of a header, where a model's dump has its graph
 DUMP_VERSION = 2
+CAPTURE_VERSION = 3  # only a file that holds a capture has it
 
 Tensors = Iterable[tuple[str, Array]]
 Header = Callable[[], dict[str, Any]]  # it is asked for once the last tensor is written
@@ -209,7 +211,7 @@ def dump_header(text: bytes) -> dict[str, Any]:
     if not is_dump_header(text):
         return {}
     header = msgspec.convert(json.loads(text), dict[str, Any])
-    check_version("dump", msgspec.convert(header.get(VERSION_KEY), int), DUMP_VERSION)
+    check_version("dump", msgspec.convert(header.get(VERSION_KEY), int), CAPTURE_VERSION)
     return header
 
 

@@ -1,4 +1,4 @@
-"""Open a model file, a dump or a sample."""
+"""Open a model file, a capture, a dump or a sample."""
 
 import difflib
 import os
@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 from vkviz.formats.beside import expanded
-from vkviz.formats.containers import FOLDER_INDEX
+from vkviz.formats.containers import CAPTURE_KEY, FOLDER_INDEX
+from vkviz.formats.gfxr.capture import Capture
 from vkviz.formats.samples import samples
-from vkviz.formats.tensor_files import DUMP_SUFFIXES, read_tensors
+from vkviz.formats.tensor_files import DUMP_SUFFIXES, TensorFile, read_tensors
 from vkviz.formats.unread import advice_for_model, check_downloaded
 from vkviz_runtime.errors import InputError, refusing_damage
 from vkviz_runtime.graph import Graph, Output, Weight
@@ -28,15 +30,48 @@ _READERS = {
     ".json": "graph_json",
 }
 MODEL_SUFFIXES = tuple(_READERS)
-OPENED_SUFFIXES = (*MODEL_SUFFIXES, *DUMP_SUFFIXES)
+CAPTURE_SUFFIX = ".gfxr"
+OPENED_SUFFIXES = (*MODEL_SUFFIXES, CAPTURE_SUFFIX, *DUMP_SUFFIXES)
 _CONFIG_BYTES = 2**22  # its list of labels may come first
+
+
+def load_file(file: str | os.PathLike[str], method: str | None = None) -> Graph | Capture:
+    """A model's graph or a program's capture, from its file, a dump of it, or the sample with this name."""
+    if not is_capture(file):
+        return load(file, method)
+    if method is not None:
+        raise InputError(f"{file} is a capture, which has no methods")
+    return load_capture(file)
+
+
+def is_capture(file: str | os.PathLike[str]) -> bool:
+    path = locate(file)
+    return _holds_capture(path, _dump_at(path))
+
+
+@collector_paused()
+def load_capture(file: str | os.PathLike[str]) -> Capture:
+    path = locate(file)
+    if not (dump := _dump_at(path)):
+        return cast(Capture, import_module("vkviz.formats.gfxr.reading").read(path))
+    with refusing_damage("open", path):
+        return cast(Capture, import_module("vkviz.formats.capture_dumps").read_capture(dump))
+
+
+def _dump_at(path: Path) -> TensorFile | None:
+    return read_tensors(path) if path.is_dir() or path.suffix.lower() in DUMP_SUFFIXES else None
+
+
+def _holds_capture(path: Path, dump: TensorFile | None) -> bool:
+    return CAPTURE_KEY in dump.header if dump else path.suffix.lower() == CAPTURE_SUFFIX
 
 
 @collector_paused()
 def load(file: str | os.PathLike[str], method: str | None = None) -> Graph:
     """The graph of a model file or a dump, or of the sample with this name. Weights are not read yet."""
     path = locate(file)
-    dump = read_tensors(path) if path.is_dir() or path.suffix.lower() in DUMP_SUFFIXES else None
+    if _holds_capture(path, dump := _dump_at(path)):
+        raise InputError(f"this needs a model, and {file} is a capture of a program")
     with refusing_damage("open", path):
         graph = import_module("vkviz.formats.dumps").read_dump(dump, method) if dump else _read_model(path, method)
         _check_limits(graph)
@@ -47,7 +82,7 @@ def _read_model(path: Path, method: str | None) -> Graph:
     if (reader := _READERS.get(path.suffix.lower())) is None:
         if advice := advice_for_model(path):
             raise InputError(f"it is {advice}")
-        raise InputError(f"the name of a model or a dump ends in {', '.join(OPENED_SUFFIXES)}")
+        raise InputError(f"the name of a model, a capture or a dump ends in {', '.join(OPENED_SUFFIXES)}")
     check_downloaded(path)
     file = MappedFile(path)
     if path.name == "config.json" and b'"model_type"' in file.bytes[:_CONFIG_BYTES].tobytes():

@@ -22,6 +22,7 @@ _BUFFERS = (DescriptorType.UNIFORM_BUFFER, DescriptorType.STORAGE_BUFFER)
 _IMAGES = (DescriptorType.STORAGE_IMAGE, DescriptorType.COMBINED_IMAGE_SAMPLER)
 _NEWEST_VERSION = (1, 3)  # what Vulkan 1.1 takes
 _SECONDS_TO_COMPILE = 60
+_PLAIN_WATCH = "#define WATCH(x) (x)"
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+): error: (.*)$", re.MULTILINE)
 _VERSION_LINE = re.compile(r"^[ \t]*#[ \t]*version.*$", re.MULTILINE)
 
@@ -46,28 +47,12 @@ class UserModule:
 
     @classmethod
     def read(cls, path: Path) -> "UserModule":
-        try:
-            with path.open("rb") as file:
-                content = file.read(MAX_SHADER_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"cannot read the shader {path}: {error.strerror}") from error
-        if len(content) > MAX_SHADER_BYTES:
-            raise InputError(f"{path} is larger than a shader may be: {MAX_SHADER_BYTES:,} bytes")
-        if path.suffix.lower() == ".spv":
-            return cls._of(path, "", content)
-        if b"\0" in content:
-            raise InputError(f"{path} is not GLSL in UTF-8; save it so, or if it is SPIR-V, name it .spv")
-        return cls.compiled(path, content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
+        return cls._of(path, *read_shader(path))
 
     @classmethod
-    def compiled(cls, path: Path, source: str, preamble: str = "#define WATCH(x) (x)") -> "UserModule":
+    def compiled(cls, path: Path, source: str, preamble: str = _PLAIN_WATCH) -> "UserModule":
         """As if `source` were in the file, with `preamble` after its version."""
-        version = _VERSION_LINE.search(source)
-        if version is None:
-            raise CompileError(path, 1, "it lacks a first line such as #version 450")
-        line = source.count("\n", 0, version.end()) + 2
-        text = f"{source[: version.end()]}\n{preamble}\n#line {line}{source[version.end() :]}"
-        return cls._of(path, source, _glslc(path, text))
+        return cls._of(path, source, _glslc(path, source, preamble))
 
     @classmethod
     def _of(cls, path: Path, source: str, binary: bytes) -> "UserModule":
@@ -76,6 +61,23 @@ class UserModule:
             named = (path.parent / each["string"] for each in spirv.by_op["OpString"]) if source else ()
             included = [each for each in named if each.exists() and not each.is_relative_to(assets.folder("shaders"))]
             return cls(path, source, (path, *included), spirv, usable_interface(spirv, {}))
+
+
+def read_shader(path: Path) -> tuple[str, bytes]:
+    """Its GLSL, unless it is a .spv, and its SPIR-V."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SHADER_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the shader {path}: {error.strerror}") from error
+    if len(content) > MAX_SHADER_BYTES:
+        raise InputError(f"{path} is larger than a shader may be: {MAX_SHADER_BYTES:,} bytes")
+    if path.suffix.lower() == ".spv":
+        return "", content
+    if b"\0" in content:
+        raise InputError(f"{path} is not GLSL in UTF-8; save it so, or if it is SPIR-V, name it .spv")
+    source = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return source, _glslc(path, source, _PLAIN_WATCH)
 
 
 def usable_interface(spirv: Module, specialisation: Mapping[int, bytes]) -> Interface:
@@ -95,7 +97,12 @@ def usable_interface(spirv: Module, specialisation: Mapping[int, bytes]) -> Inte
     return interface
 
 
-def _glslc(path: Path, text: str) -> bytes:
+def _glslc(path: Path, source: str, preamble: str) -> bytes:
+    version = _VERSION_LINE.search(source)
+    if version is None:
+        raise CompileError(path, 1, "it lacks a first line such as #version 450")
+    line = source.count("\n", 0, version.end()) + 2
+    text = f"{source[: version.end()]}\n{preamble}\n#line {line}{source[version.end() :]}"
     arguments = ["-fshader-stage=compute", "-g", "-", "-o", "-"]  # with -g, the module names the files that it includes
     try:
         result = run_compiler(arguments, path.parent, text.encode(), _SECONDS_TO_COMPILE)

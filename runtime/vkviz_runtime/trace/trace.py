@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import count
@@ -142,6 +142,15 @@ class Trace:
     def is_written(self, name: str, position: int) -> bool:
         """Whether a value has been written once this many commands have run."""
         return self.values[name].ready <= position
+
+    def part_of(self, name: str) -> Resource:
+        """What a value is of its resource."""
+        value = self.values[name]
+        return self.resources[value.resource].part(value.offset, value.tensor.nbytes)
+
+    def with_commands(self, commands: Sequence[Command]) -> "Trace":
+        """Others in their places, which use the same ranges."""
+        return replace(self, commands=commands, identity=Trace({}, ()).identity)
 
     def without_values(self) -> "Trace":
         """All that an executor needs."""

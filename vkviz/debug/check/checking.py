@@ -1,6 +1,7 @@
 """Gather every finding, and say what it is worth."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from vkviz.debug.attaching import compiled_shaders
 from vkviz.debug.check import extent
@@ -58,7 +59,7 @@ def check(
     parts = [in_executorch, Report(_refused_layouts(stored)), shape_problems(stored)]
     if target:
         parts.append(on_target := device_findings(stored, target))
-        on_target.unjudged += unstated_needs(stored, target, on_target)
+        on_target.unjudged += unstated_needs(partial(device_findings, stored), target, on_target)
     return Report(
         in_running_order((finding for part in parts for finding in part), stored.graph),
         (sentence for part in parts for sentence in part.unjudged),

@@ -1,7 +1,7 @@
 """Everything in a graph that a target cannot hold, dispatch or compute with."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -31,14 +31,14 @@ def device_findings(stored: Stored, target: Target) -> Report:
     return Report(dict.fromkeys([*found, *judge.missing_features()]), judge.unjudged)
 
 
-def unstated_needs(stored: Stored, target: Target, found: Report) -> Iterator[str]:
+def unstated_needs(judge: Callable[[Target], Report], target: Target, found: Report) -> Iterator[str]:
     """A field that the target leaves out matters only where the model needs more than every device has."""
     least = find_target("vulkan-1.1")
     unstated = [each for each in LIMITS_AND_FEATURES if getattr(target, each.name) is None]
 
     def further_errors(*fields: str) -> list[Finding]:
         assumed = replace(target, **{name: getattr(least, name) for name in fields})
-        return [each for each in errors_in(device_findings(stored, assumed)) if each not in found]
+        return [each for each in errors_in(judge(assumed)) if each not in found]
 
     if unstated and further_errors(*(each.name for each in unstated)):
         for each in unstated:

@@ -1,5 +1,7 @@
 """What the user's own shaders need of a target."""
 
+from collections.abc import Iterable
+
 from vkviz.debug.check.limits import dispatch_excesses
 from vkviz.debug.check.targets import Target
 from vkviz.debug.findings import Finding, Kind, Severity
@@ -25,11 +27,18 @@ def shader_findings(call: GpuCall, module: UserModule, target: Target) -> Report
         raise NodeError(node.name, node.op, str(error)) from error
     sizes = grid.groups, grid.local_size, assembled.shader.shared_bytes, len(assembled.arguments.push)
     report = Report(excess.finding(node.name, node.op, node.outputs[0]) for excess in dispatch_excesses(target, *sizes))
-    for feature in module.interface.features:
+    return Report.joined(
+        [report, feature_findings(module.interface.features, module.path.name, target, node.name, node.op)]
+    )
+
+
+def feature_findings(features: Iterable[str], shader: str, target: Target, node: str, op: str) -> Report:
+    report = Report([])
+    for feature in features:
         if feature not in target.facts:
-            report.unjudged.append(f"{feature}, which {module.path.name} needs and no target states.")
+            report.unjudged.append(f"{feature}, which {shader} needs and no target states.")
         elif target.facts[feature] is False:
-            message = f"{module.path.name} needs {feature}, and {target.name} does not guarantee that."
+            message = f"{shader} needs {feature}, and {target.name} does not guarantee that."
             advice = "a form of the shader that does without it, such as one with 32-bit types."
-            report.append(Finding(Kind.LIMIT, Severity.ERROR, node.name, node.op, message, advice))
+            report.append(Finding(Kind.LIMIT, Severity.ERROR, node, op, message, advice))
     return report

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from os import PathLike
 
+from vkviz.debug.captures.comparing import compare_capture
 from vkviz.debug.compare.accesses import access_findings
 from vkviz.debug.compare.baselines import REFERENCE, Baseline, ModelBaseline, open_baseline
 from vkviz.debug.compare.copies import damaged_uploads
@@ -25,12 +26,13 @@ from vkviz.debug.problems import unsupported_nodes
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser import BY_DEFAULT, Sanitising
 from vkviz.debug.session import Session
+from vkviz.debug.session.stepper import NEEDS_A_MODEL
 from vkviz.debug.shader_bench import ShaderBench
 from vkviz.debug.shaders.freshness import shaders_not_run
 from vkviz.debug.values import given_value
 from vkviz.debug.verdict import Report
 from vkviz.wording import counted, listing
-from vkviz_runtime.errors import DispatchLostError, LimitError, NodeError
+from vkviz_runtime.errors import DispatchLostError, InputError, LimitError, NodeError
 from vkviz_runtime.runner.run import Kernels
 
 _EXPLAINS_VALUES = (Kind.UNWRITTEN, Kind.UNSTABLE)
@@ -50,6 +52,8 @@ def compare(
 ) -> Comparison:
     """Runs the current call as far as it goes."""
     progress = progress or Progress()
+    if session.has_capture:
+        return compare_captured(session, against, progress, slack, sanitising)
     method = session.model.source.method if session.has_model else ""
     opened = nullcontext(against) if isinstance(against, Baseline) else closing(open_baseline(against, method))
     with opened as other:
@@ -65,6 +69,27 @@ def compare(
     report = with_sanitiser(session, Report.joined(parts), sanitising, progress)
     report[:] = in_running_order(report, session.graph)
     return dataclasses.replace(comparison, findings=report)
+
+
+def compare_captured(
+    session: Session,
+    against: str | PathLike[str] | Baseline | None,
+    progress: Progress,
+    slack: Slack,
+    sanitising: Sanitising,
+    repeat: int = 1,
+) -> Comparison:
+    """A capture has no reference, so the baselines of a model do not serve it."""
+    if isinstance(against, Baseline):
+        if against.title != REFERENCE:
+            raise InputError(NEEDS_A_MODEL)
+        against = None
+    report = compare_capture(session.capture_run, against, progress, repeat=repeat, atol=slack.atol, rtol=slack.rtol)
+    with suppress(DispatchLostError, NodeError):  # the report has it
+        session.seek(session.steps.stop, progress)
+    report = with_sanitiser(session, report, sanitising, progress)
+    report.sort(key=lambda each: session.spans[each.node].start)
+    return Comparison(report, {})
 
 
 def _of_other_model(session: Session, other: ModelBaseline, progress: Progress, slack: Slack) -> list[Report]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vkviz.debug.check import check
 from vkviz.debug.compare.baselines import Baseline
-from vkviz.debug.compare.comparing import compare
+from vkviz.debug.compare.comparing import compare, compare_captured
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.compare.repeating import find_unstable
 from vkviz.debug.compare.rounding import Slack
@@ -31,6 +31,8 @@ class Search(NamedTuple):
 
 def find_faults(session: Session, search: Search, progress: Progress) -> Comparison:
     slack = Slack(search.atol, search.rtol)
+    if session.has_capture:
+        return compare_captured(session, search.against, progress, slack, search.sanitising, search.repeat)
     comparison = compare(session, search.against, progress, slack, search.sanitising)
     if not session.has_model:
         return comparison

@@ -8,6 +8,7 @@ from typing import Any
 from vkviz.debug.profiling.tables import Grouping, Line, lines
 from vkviz.debug.profiling.timing import Profile
 from vkviz.formats.saving import replacing
+from vkviz_runtime.trace.commands import Dispatch
 
 
 def as_json(measured: Profile) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def as_json(measured: Profile) -> dict[str, Any]:
     return {
         "device": measured.device,
         "latency_ms": measured.latency_ms,
-        "limits": measured.peaks._asdict(),
+        "limits": measured.peaks and measured.peaks._asdict(),
         "dispatches": list(_dispatches(measured)),
         "operators": totals(Grouping.OPERATOR, "op"),
         "layout_changes": totals(Grouping.LAYOUT, "change"),
@@ -56,7 +57,8 @@ def _events(title: str, measured: Profile) -> Iterator[dict[str, Any]]:
 
 def _dispatches(measured: Profile) -> Iterator[dict[str, Any]]:
     for line in lines(measured, Grouping.DISPATCH):
-        each = measured.plan.dispatches[line.dispatches[0]]
+        each = measured.trace.commands[line.dispatches[0]]
+        assert isinstance(each, Dispatch)
         sizes = {"global": each.global_size, "local": each.local_size}
         yield {"node": each.node, "op": each.op, "shader": each.shader.name, **sizes, **_figures(line)}
 

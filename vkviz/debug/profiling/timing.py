@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.captures.program import Program
 from vkviz.debug.compare.baselines import REFERENCE, Baseline
 from vkviz.debug.profiling.costs import dispatch_cost
 from vkviz.debug.profiling.peaks import Peaks, device_peaks
@@ -15,6 +16,7 @@ from vkviz_runtime.errors import InputError
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.trace.commands import Dispatch
 from vkviz_runtime.trace.executor import INTERPRETER
+from vkviz_runtime.trace.trace import Trace
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 200
@@ -25,9 +27,16 @@ class Profile(NamedTuple):
     latency_ms: float  # from setting the inputs to holding the outputs on the host
     runs: int
     gpu_ms: dict[Dispatch, float]  # with a barrier after each, so their sum may pass the latency
-    plan: Plan
+    plan: Plan | None  # without one, nothing says what a dispatch must move or compute
     device: str
-    peaks: Peaks
+    peaks: Peaks | None
+    program: Program | None = None  # in place of a plan
+
+    @property
+    def trace(self) -> Trace:
+        source = self.plan or self.program
+        assert source
+        return source.trace
 
 
 def profile(
@@ -39,6 +48,8 @@ def profile(
         raise InputError("only a live run has dispatches to time; choose a Vulkan device")
     if runner.device.name == INTERPRETER:
         raise InputError("the interpreter's times say nothing of a GPU's; choose a Vulkan device")
+    if session.has_capture:
+        return _profile_capture(session, seconds, progress)
     was_timing = runner.is_timing
     latencies: list[float] = []
     samples = []
@@ -63,6 +74,33 @@ def profile(
     seen = ((dispatch_cost(plan, index), ms) for index, ms in medians.items())
     peaks = device_peaks(runner, seen, afresh=measure_peaks)
     return Profile(statistics.median(latencies) * 1e3, len(latencies), gpu_ms, plan, session.device.name, peaks)
+
+
+def _profile_capture(session: Session, seconds: float, progress: Progress) -> Profile:
+    """A whole replay is its call. One may take minutes, so the first counts, though not for the latency."""
+    replay, cursor, dispatches = session.capture_run.replay, session.cursor, session.trace.dispatches
+    was_timing, samples, latencies = replay.is_timing, [], []
+
+    def timed_replay(*, each_dispatch: bool) -> float:
+        replay.is_timing = each_dispatch
+        replay.start_afresh()
+        session.seek(0)
+        started = time.perf_counter()
+        session.seek(session.steps.stop, progress)
+        return time.perf_counter() - started
+
+    try:
+        deadline = time.perf_counter() + seconds
+        while not latencies or (time.perf_counter() < deadline and len(latencies) < _MOST_RUNS):
+            timed_replay(each_dispatch=True)
+            samples.append([replay.gpu_ms[index] for index in dispatches])
+            latencies.append(timed_replay(each_dispatch=False))
+    finally:
+        replay.is_timing = was_timing
+    session.seek(cursor)
+    gpu_ms = dict(zip(dispatches.values(), np.median(samples, axis=0).tolist(), strict=True))
+    latency_ms = statistics.median(latencies) * 1e3
+    return Profile(latency_ms, len(latencies), gpu_ms, None, session.device.name, None, session.program)
 
 
 def profile_of(run: Baseline, session: Session, progress: Progress | None = None) -> Profile:

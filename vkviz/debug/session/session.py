@@ -1,29 +1,36 @@
-"""Open a graph or a trace for stepping, and keep the cursor right as the model is changed and called."""
+"""Open a graph, a capture or a trace for stepping, and keep the cursor right as the model is changed and called."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from os import PathLike
-from typing import Concatenate
+from typing import Concatenate, Unpack
 
 from numpy.typing import ArrayLike
 
 from vkviz.debug.attaching import ShaderChoice, compiled_shaders, with_shaders
+from vkviz.debug.captures.choosing import ViewChoice, changed_view
+from vkviz.debug.captures.dump_run import DumpRun
+from vkviz.debug.captures.program import Program
+from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.inputs import conformed
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.session.model import Model, overriding
 from vkviz.debug.session.stepper import NEEDS_A_MODEL, Stepper
 from vkviz.debug.shapes import ShapeRequest
 from vkviz.formats.building import GraphBuilder
+from vkviz.formats.capture_dumps import DumpedCapture
 from vkviz.formats.dumps import recording_of
+from vkviz.formats.gfxr.capture import Capture
 from vkviz.formats.loading import load
 from vkviz.formats.origin import Origin
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.gpu.connecting import SHADER_TIMEOUT
-from vkviz_runtime.graph import Dim, Graph
+from vkviz_runtime.graph import Dim, Graph, UserShader
 from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.runner import DeviceRunner, RecordedRunner, ReferenceRunner, Runner
 from vkviz_runtime.runner.bare import TraceRun
+from vkviz_runtime.runner.run import Run
 from vkviz_runtime.tensor import Array, Shape
 from vkviz_runtime.trace.trace import Trace
 
@@ -49,7 +56,7 @@ def _keeping_place[**Arguments, Result](
 class Session(Stepper):
     def __init__(
         self,
-        graph: Graph | GraphBuilder | Trace,
+        graph: Graph | GraphBuilder | Capture | Program | Trace,
         *,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
@@ -67,10 +74,15 @@ class Session(Stepper):
     ) -> None:
         """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
         changes_model = any((inputs, shape, precision, storage, packing, seed))
-        if isinstance(graph, Trace):
-            if changes_model or method or shader or device == "reference" or not isinstance(device, str | int | None):
+        if isinstance(graph, Capture | Program | Trace):
+            if changes_model or method or device == "reference" or not isinstance(device, str | int | None):
                 raise InputError(NEEDS_A_MODEL)
-            super().__init__(TraceRun(graph, device, timeout, memory_budget), None)
+            if not isinstance(graph, Trace):
+                super().__init__(_run_of(graph, shader or {}, device, live, timeout, memory_budget), None)
+            elif shader:
+                raise InputError(NEEDS_A_MODEL)
+            else:
+                super().__init__(TraceRun(graph, device, timeout, memory_budget), None)
             return
         graph = _chosen_graph(graph, method, shader)
         options = overriding(Options(memory_budget=memory_budget), precision, storage, packing)
@@ -126,10 +138,36 @@ class Session(Stepper):
     set_layout = _keeping_place(Model.set_layout)
     keep_in_float32 = _keeping_place(Model.keep_in_float32)
     set_local_size = _keeping_place(Model.set_local_size)
-    set_shader = _keeping_place(Model.set_shader)
-    reload_shaders = _keeping_place(Model.reload_shaders)
     edit = _keeping_place(Model.edit)
     undo_edits = _keeping_place(Model.undo_edits)
+
+    def set_shader(self, node: str, shader: ShaderChoice | None) -> None:
+        """Run a GLSL or SPIR-V file in place of a node's. In a capture, a shader's name means all its dispatches."""
+        if self.has_capture:
+            self._change_shaders(lambda: self.program.set_shader(node, _file_of(shader)))
+        else:
+            _keeping_place(Model.set_shader)(self, node, shader)
+
+    def reload_shaders(self) -> None:
+        """Compile every shader's file again. If one is refused, the last good ones stay."""
+        if self.has_capture:
+            self._change_shaders(lambda: self.program.use_shaders(self.program.shader_files))
+        else:
+            _keeping_place(Model.reload_shaders)(self)
+
+    def _change_shaders(self, change: Callable[[], None]) -> None:
+        run, cursor = self.capture_run, self.cursor
+        change()
+        self.reset()
+        run.follow_program()
+        self.seek(cursor)
+
+    def memory(self, resource: str, **choice: Unpack[ViewChoice]) -> Array:
+        """Any range of one of a capture's resources, as it is at the cursor."""
+        if resource not in self.program.raw.resources:
+            raise unknown_name("resource", resource, self.program.raw.resources)
+        view = changed_view(self.program.guess(resource), self.program.part(resource), **choice)
+        return self.capture_run.memory(self.cursor, resource, view)
 
     def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Use these arrays, whatever their shapes, and go to the start."""
@@ -156,7 +194,8 @@ class Session(Stepper):
         """One whole call, on these inputs or the current ones. It commits state, such as a KV cache."""
         if inputs is not None:
             self.set_inputs(inputs)
-        self.next_call()
+        if not self.has_capture:
+            self.next_call()
         return self.outputs(commit=True)
 
     def next_call(self) -> None:
@@ -170,6 +209,8 @@ class Session(Stepper):
 
     def outputs(self, *, commit: bool = False) -> dict[str, Array]:
         """Run the current call to its end. With `commit`, the next call starts from the state that this one leaves."""
+        if self.has_capture:
+            return self._outputs_of_capture()
         plan = self.plan
         if plan.problem:
             self.seek(len(plan.dispatches))
@@ -177,6 +218,15 @@ class Session(Stepper):
         with self._stopping_at_faults():
             outputs = self.model.runner.finish(commit=commit)
         self._cursor = plan.steps.stop
+        return outputs
+
+    def _outputs_of_capture(self) -> dict[str, Array]:
+        """Each is read on the way, as a later command may write over it."""
+        outputs = {}
+        for name in filter(self.runner.holds, self.program.outputs):
+            self.seek(max(self.cursor, self.trace.values[name].ready))
+            outputs[name] = self.tensor(name)
+        self.seek(self.steps.stop)
         return outputs
 
     @contextmanager
@@ -208,6 +258,32 @@ def _chosen_graph(graph: Graph | GraphBuilder, method: str | None, shaders: Mapp
             raise unknown_name("method", str(method), graph.methods)
         graph = load(graph.path, method)
     return with_shaders(graph, shaders) if shaders else graph
+
+
+def _file_of(shader: ShaderChoice | None) -> str | PathLike[str] | None:
+    if not isinstance(shader, UserShader):
+        return shader
+    if shader != UserShader(shader.path):
+        raise InputError("a shader in a capture gets the program's own constants and grid, so it takes no bindings")
+    return shader.path
+
+
+def _run_of(
+    capture: Capture | Program,
+    shaders: Mapping[str, ShaderChoice],
+    device: str | int | None,
+    live: bool,
+    timeout: float,
+    memory_budget: int | None,
+) -> Run:
+    """A dump shows its own tensors, unless a new run is asked for."""
+    program = capture if isinstance(capture, Program) else Program(capture)
+    for name, shader in shaders.items():
+        program.set_shader(name, _file_of(shader))
+    dump = program.capture
+    if isinstance(dump, DumpedCapture) and dump.recording and not (live or device is not None or program.shaders):
+        return DumpRun(program, dump, dump.recording)
+    return CaptureRun(program, device, timeout, memory_budget)
 
 
 def _runner_on(device: str | int | Runner | None, graph: Graph, isolated: bool, timeout: float) -> Runner:

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
+from vkviz.debug.captures.program import Program
+from vkviz.debug.captures.run import CaptureRun
+from vkviz.debug.captures.viewed_run import ViewedRun
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
 from vkviz.debug.session.model import Model
@@ -23,6 +26,7 @@ from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
 
 _READ_BATCH_BYTES = 32 * 2**20
+_NEEDS_A_DEVICE = "this needs dispatches that run here; choose a Vulkan device"
 NEEDS_A_MODEL = "this needs a model, and the session has only a trace of commands"
 
 
@@ -31,6 +35,7 @@ class Stepper:
 
     def __init__(self, runner: Run, model: Model | None) -> None:
         self.runner, self._model = runner, model
+        self._viewed = runner if isinstance(runner, ViewedRun) else None
         self._close = weakref.finalize(self, runner.close)
         self._cursor = 0
 
@@ -50,7 +55,7 @@ class Stepper:
     @property
     def replay(self) -> Replay:
         if self.runner.replay is None:
-            raise InputError("this needs dispatches that run here; choose a Vulkan device")
+            raise InputError(_NEEDS_A_DEVICE)
         return self.runner.replay
 
     @property
@@ -70,6 +75,28 @@ class Stepper:
         return self._model
 
     @property
+    def has_capture(self) -> bool:
+        """Whether it has a capture and no model."""
+        return self._viewed is not None
+
+    @property
+    def viewed_run(self) -> ViewedRun:
+        if not self._viewed:
+            raise InputError("this needs a capture of a program")
+        return self._viewed
+
+    @property
+    def capture_run(self) -> CaptureRun:
+        if not isinstance(run := self.viewed_run, CaptureRun):
+            raise InputError(_NEEDS_A_DEVICE)
+        return run
+
+    @property
+    def program(self) -> Program:
+        """To read from, and for its views. Change its shaders through the session."""
+        return self.viewed_run.program
+
+    @property
     def graph(self) -> Graph:
         return self.model.graph
 
@@ -83,7 +110,9 @@ class Stepper:
 
     @property
     def trace(self) -> Trace:
-        return self.plan.trace if self._model else self.replay.trace
+        if self._model:
+            return self.plan.trace
+        return self._viewed.program.trace if self._viewed else self.replay.trace
 
     @property
     def nodes(self) -> Sequence[Node]:
@@ -190,7 +219,7 @@ class Stepper:
     def _specs(self) -> dict[str, TensorSpec]:
         """Of every tensor that a user can ask for, and that the plan reaches."""
         if not self._model:
-            return {name: each.tensor.spec for name, each in self.trace.values.items()}
+            return {name: each.tensor.spec for name, each in self.trace.values.items() if self.runner.holds(name)}
         specs = self.plan.inference.specs
         return {**specs, **{name: specs[value] for name, value in self.graph.output_values.items() if value in specs}}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
-from vkviz.debug.shader_bench import LOUD, ShaderBench, first_groups
+from vkviz.debug.shader_bench import LOUD, GroupRanges, ShaderBench, first_groups
 from vkviz.debug.work_groups import trace
 from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
@@ -53,9 +53,10 @@ class GroupSteps:
     def __init__(self, session: Session, index: int) -> None:
         self._dispatch = session.replay.trace.dispatches[index]
         self._bench = ShaderBench(session.replay, index) if self._dispatch.is_users else None
+        self._program = session.program if session.has_capture else None
         if self._bench:
-            self.tensor = self._bench.results[0].tensor
-            self.whole = self._bench.results[0].elements(self._bench.run(LOUD)[self.tensor.name])
+            self.tensor = session.trace.values[self._bench.results[0].tensor.name].tensor
+            self.whole = self._result(self._bench, None)
         else:
             self._ownership = trace(session, index)
             self.tensor = self._ownership.tensor
@@ -69,7 +70,12 @@ class GroupSteps:
             owners = self._ownership.owners
             return self.whole, (owners >= 0) & (owners < count * self._ownership.group_size)
         result, groups, name = bench.results[0], first_groups(bench.dispatch.groups, count), self.tensor.name
-        return result.elements(bench.run(LOUD, groups)[name]), result.elements(bench.written_by(groups)[name])
+        is_written = result.elements(bench.written_by(groups)[name])
+        return self._result(bench, groups), self._program.by_element(name, is_written) if self._program else is_written
+
+    def _result(self, bench: ShaderBench, groups: GroupRanges | None) -> Array:
+        elements = bench.results[0].elements(bench.run(LOUD, groups)[self.tensor.name])
+        return self._program.as_viewed(self.tensor.name, elements) if self._program else elements
 
     def watched(self, group: int) -> list[Watched]:
         """By invocation, each in the order in which it came to them."""

@@ -68,7 +68,7 @@ class ProfilerTab:
     @property
     def is_current(self) -> bool:
         snapshot = self._controller.state.snapshot
-        return bool(snapshot and self._measured and self._measured.own.plan.trace is snapshot.trace)
+        return bool(snapshot and self._measured and self._measured.own.trace is snapshot.trace)
 
     @property
     def can_measure(self) -> bool:

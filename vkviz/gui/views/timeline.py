@@ -34,7 +34,7 @@ class Band:
     @classmethod
     def of(cls, title: str, measured: Profile) -> "Band":
         own = lines(measured, Grouping.DISPATCH)
-        ops = [measured.plan.dispatches[line.dispatches[0]].op for line in own]
+        ops = [measured.trace.commands[line.dispatches[0]].op for line in own]
         totals: dict[str, float] = {}
         for op, line in zip(ops, own, strict=True):
             totals[op] = totals.get(op, 0) + line.ms

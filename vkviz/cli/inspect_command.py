@@ -1,0 +1,201 @@
+"""`inspect`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from vkviz.cli.options import Json, SessionOptions, with_session_options
+from vkviz.cli.printing import json_number, print_json, print_table, times
+from vkviz.cli.progress_bar import showing_progress
+from vkviz.cli.reporting import print_paragraph
+from vkviz.wording import counted, number
+from vkviz_runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from vkviz.debug.captures.program import Program
+    from vkviz.debug.session import Session
+
+_MOST_PRINTED = 256  # elements
+
+
+def _inspect(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A .gfxr, or a dump or a cut of one.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A dispatch or a tensor, as `plan` lists them.")],
+    options: SessionOptions,
+    shows_source: Annotated[bool, typer.Option("--source", help="Print only the dispatch's shader.")] = False,
+    groups: Annotated[bool, typer.Option("--groups", help="Measure which work group writes each element.")] = False,
+    dtype: Annotated[str | None, typer.Option("--as", metavar="TYPE", help="See the tensor as float16, ...")] = None,
+    sizes: Annotated[str | None, typer.Option("--shape", metavar="SIZES", help="See it with this shape.")] = None,
+    packed: Annotated[
+        str | None, typer.Option("--packing", metavar="width|height|channels", help="The dim that runs fastest.")
+    ] = None,
+    lanes: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Only so many of that dim lie together.")
+    ] = None,
+    offset: Annotated[int | None, typer.Option(min=0, metavar="BYTES", help="Where it starts in its range.")] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Go back to vkviz's guess.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show one dispatch or one tensor of a capture.
+
+    How you choose to see a tensor is remembered for that capture.
+    """
+    from vkviz.debug.shapes import parse_sizes
+
+    if not (program := options.program(file)):
+        raise InputError(f"inspect takes a capture; for a model, open the app with `vkviz {file}`")
+    choice = {"dtype": dtype, "packing": packed, "lanes": lanes, "offset": offset}
+    choice = {key: each for key, each in (choice | {"shape": sizes and parse_sizes(sizes)}).items() if each is not None}
+    index = program.command_or_value(name)
+    if index is None and (shows_source or groups):
+        raise InputError(f"{name} is a tensor, and --source and --groups are about a dispatch")
+    if index is not None and (choice or forget):
+        raise InputError(f"{name} is not a tensor; `vkviz inspect {file} {name}` lists those that it uses")
+    if index is not None and shows_source:
+        _print_source(program, index, as_json)
+        return
+    if forget:
+        program.forget_view(name)
+    if choice:
+        program.choose_view(name, **choice)
+    with showing_progress() as progress, options.open(program) as session:
+        progress.begin("Running")
+        session.seek(program.raw.values[name].ready if index is None else index + 1, progress)
+        if index is None:
+            report, array = _tensor_facts(session, name), session.tensor(name)
+        else:
+            report = _command_facts(session, index) | (_group_facts(session, index) if groups else {})
+    if as_json:
+        print_json(report)
+    elif index is None:
+        _print_tensor(report, array)
+    else:
+        _print_command(report)
+
+
+inspect = with_session_options(
+    _inspect, without=("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed")
+)
+
+
+def _print_source(program: "Program", index: int, as_json: bool) -> None:
+    from vkviz_runtime.spirv.lines import listing_of
+
+    if index not in program.raw.dispatches:
+        raise InputError(f"{program.raw.commands[index].node} runs no shader")
+    listing = listing_of(program.raw.dispatches[index].shader)
+    if as_json:
+        print_json({"file": listing.main_file, "files": dict(listing.files), "is_decompiled": listing.is_decompiled})
+    else:
+        print(listing.main_text.rstrip())
+
+
+def tensor_entry(program: "Program", name: str) -> dict[str, Any]:
+    view, value, gap = program.view_of(name), program.raw.values[name], program.capture.gap_behind(name)
+    return {
+        "name": name,
+        "shape": view.shape,
+        "dtype": view.dtype,
+        "storage": view.layout.storage,
+        "packing": view.layout.packing,
+        "basis": view.basis,
+        "resource": value.resource,
+        "offset": value.offset,
+        "bytes": value.tensor.nbytes,
+        "gap": gap and gap.reason,
+    }
+
+
+def _tensor_facts(session: "Session", name: str) -> dict[str, Any]:
+    health = session.viewed_run.health_of(name)
+    numbers = health and {key: json_number(each) for key, each in health._asdict().items()}
+    writer = session.trace.values[name].ready - 1
+    return tensor_entry(session.program, name) | {
+        "reason": session.program.view_of(name).reason,
+        "writer": session.trace.commands[writer].node if writer >= 0 else None,
+        "health": numbers,
+        "summary": f"{number(health.lowest)} to {number(health.highest)} {health.oddities}".strip() if health else "",
+    }
+
+
+def _command_facts(session: "Session", index: int) -> dict[str, Any]:
+    trace, command = session.trace, session.trace.commands[index]
+    facts = {"node": command.node, "op": command.op, "labels": session.program.capture.labels.get(index, ())}
+    if not (dispatch := trace.dispatches.get(index)):
+        sides = {"read": trace.reads[index], "write": trace.writes[index]}
+        used = [
+            ({"slot": "", "variable": "", "access": access}, name) for access, names in sides.items() for name in names
+        ]
+        return facts | {"bindings": [binding | _tensor_facts(session, name) for binding, name in used], "constants": []}
+    return facts | {
+        "shader": dispatch.shader.name,
+        "groups": None if dispatch.indirect else dispatch.groups,
+        "local": dispatch.local_size,
+        "bindings": [
+            {"slot": f"{each.set}.{each.number}", "variable": each.name, "access": each.access}
+            | _tensor_facts(session, each.value)
+            for each in dispatch.bindings
+        ],
+        "constants": [
+            {
+                "kind": kind,
+                "name": name,
+                "values": list(map(json_number, numbers)),
+                "text": ", ".join(number(each, 7) for each in numbers),
+            }
+            for kind, name, numbers in session.viewed_run.constants(index)
+        ],
+    }
+
+
+def _group_facts(session: "Session", index: int) -> dict[str, Any]:
+    import numpy as np
+
+    from vkviz.debug import work_groups
+
+    ownership = work_groups.trace(session, index)
+    writers = np.where(ownership.owners < 0, -1, ownership.owners // ownership.group_size)
+    return {"groups": ownership.grid.groups, "writers": {"tensor": ownership.tensor.name, "groups": writers.tolist()}}
+
+
+def _seen_as(tensor: dict[str, Any]) -> str:
+    packing = "" if (tensor["storage"], tensor["packing"]) == ("buffer", "width") else f", {tensor['packing']}-packed"
+    return f"{tensor['dtype']} {list(tensor['shape'])}{packing} ({tensor['basis']})"
+
+
+def _print_tensor(report: dict[str, Any], array: Any) -> None:
+    import numpy as np
+
+    place = f"{report['bytes']:,} bytes of {report['resource']} from {report['offset']:,}"
+    print(f"{report['name']}: {_seen_as(report)}")
+    written = f"{report['writer']} wrote it last." if report["writer"] else "Nothing has written it."
+    gap = f"It may not be what the program had: {report['gap']}." if report["gap"] else ""
+    summary = f"Its elements run from {report['summary']}." if report["summary"] else ""
+    print_paragraph(f"It is {place}. {report['reason']} {written} {summary} {gap}", indent="  ")
+    print(np.array2string(array, 120, 5, threshold=_MOST_PRINTED))
+
+
+def _print_command(report: dict[str, Any]) -> None:
+    import numpy as np
+
+    grid = ""
+    if "local" in report:
+        grid = f": {times(report['groups']) if report['groups'] else 'indirect'} groups of {times(report['local'])}"
+    print(f"{report['node']} ({' / '.join([*report['labels'], report.get('shader', report['op'])])}){grid}\n")
+    rows = (
+        [each["slot"], each["variable"], each["access"], each["name"], _seen_as(each), each["summary"]]
+        for each in report["bindings"]
+    )
+    print_table(["binding", "variable", "access", "tensor", "seen as", "values"], rows)
+    if report["constants"]:
+        print()
+        print_table(
+            ["constant", "kind", "value"], ([each["name"], each["kind"], each["text"]] for each in report["constants"])
+        )
+    if writers := report.get("writers"):
+        groups = np.array(writers["groups"])
+        print(f"\nThe group that writes each element of {writers['tensor']}, with x counted first, or -1 for none.")
+        print(
+            f"{counted(len(np.unique(groups[groups >= 0])), 'group')} write; {int((groups < 0).sum()):,} elements stay."
+        )
+        print(np.array2string(groups, 120, threshold=_MOST_PRINTED))

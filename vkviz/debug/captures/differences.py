@@ -1,0 +1,128 @@
+"""Whether two runs' bytes differ by more than rounding can explain.
+
+No reference knows what a captured shader should compute, so between rounding and a plain fault lies a band of doubt.
+"""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.agreement import is_same
+from vkviz.debug.magnitudes import typical_size
+from vkviz.wording import counted, number
+from vkviz_runtime.spirv.lines import spirv_with_lines
+from vkviz_runtime.spirv.module import module_of
+from vkviz_runtime.tensor import Array, DType
+from vkviz_runtime.trace.commands import Dispatch, Shader
+from vkviz_runtime.trace.trace import Trace
+
+_NARROWING = range(54, 65)  # GLSL.std.450's packing into halves and normalised integers, and its unpacking
+_STEPPING = {1, 2, 3, 8, 9, 10}  # its Round, RoundEven, Trunc, Floor, Ceil and Fract
+_FEW_FLIPS = 0.05  # of whole numbers that were rounded from floats
+
+
+class Grade(IntEnum):
+    SAME = 0
+    ROUNDING = 1
+    DOUBTFUL = 2
+    WRONG = 3
+
+
+class Arithmetic(NamedTuple):
+    """What some shaders compute with."""
+
+    has_floats: bool = False
+    has_halves: bool = False  # or anything else that is narrower than float32
+    has_steps: bool = False  # it rounds floats to whole numbers, so a last bit may become a whole step
+
+
+class Allowance(NamedTuple):
+    """The first two are shares of an element's size plus the typical size."""
+
+    rounding: float
+    doubt: float
+    may_flip: bool = False  # whole numbers may differ here and there
+    atol: float = 0  # what the user allows besides
+    rtol: float = 0
+
+
+class Difference(NamedTuple):
+    grade: Grade
+    error: float = 0  # the largest, as a share
+    text: str = ""  # a clause
+    first_byte: int = 0  # of the first element that is beyond rounding
+
+
+def arithmetic_of(trace: Trace, dispatches: Iterable[Dispatch]) -> Arithmetic:
+    found = {Arithmetic()}
+    for each in dispatches:
+        found.add(_arithmetic(each.shader))
+        formats = (
+            one.view.format if one.view else trace.resources[one.resource].stated_format for one in each.bindings
+        )
+        if any(one and one.dtype.bits < 32 and not one.numeric.endswith("INT") for one in formats):
+            found.add(Arithmetic(has_floats=True, has_halves=True))
+    return Arithmetic(*map(any, zip(*found, strict=True)))
+
+
+@lru_cache(maxsize=512)
+def _arithmetic(shader: Shader) -> Arithmetic:
+    module = module_of(spirv_with_lines(shader))
+    widths = {each["width"] for each in module.by_op["OpTypeFloat"]}
+    standard = {each["result"] for each in module.by_op["OpExtInstImport"] if each["name"] == "GLSL.std.450"}
+    functions = {each.words[4] for each in module.by_op["OpExtInst"] if each["set"] in standard}
+    is_relaxed = any(each["decoration"] == "RelaxedPrecision" for each in module.by_op["OpDecorate"])
+    has_halves = min(widths, default=32) < 32 or is_relaxed or not functions.isdisjoint(_NARROWING)
+    has_steps = module.by_op["OpConvertFToS"] or module.by_op["OpConvertFToU"] or functions & _STEPPING
+    return Arithmetic(bool(widths), bool(widths) and has_halves, bool(has_steps))
+
+
+def allowance_for(arithmetic: Arithmetic, *, is_same_code: bool, is_one_step: bool) -> Allowance:
+    """`is_same_code`: the same shaders ran on the same driver, so only the order of atomics may change anything."""
+    if is_same_code:
+        return Allowance(2e-3, 2e-3) if arithmetic.has_halves else Allowance(1e-5, 1e-5)
+    if arithmetic.has_halves:
+        return Allowance(4e-3, 5e-2, True) if is_one_step else Allowance(1e-2, 0.25, True)
+    return Allowance(1e-4, 0.1 if arithmetic.has_steps and not is_one_step else 1e-2, arithmetic.has_floats)
+
+
+def difference(got: Array, expected: Array, judged: Array, dtype: DType, allowance: Allowance) -> Difference:
+    """Of bytes that start with a whole element. `judged` says for each byte whether it counts."""
+    if not ((got != expected) & judged).any():
+        return Difference(Grade.SAME)
+    dtype = dtype if dtype.bits >= 8 and len(got) % dtype.itemsize == 0 else DType.UINT8
+    places = np.flatnonzero(judged.reshape(-1, dtype.itemsize).any(axis=1))
+    theirs = np.where(judged, expected, got)  # a record may hold only a part of an element
+    ours, theirs = (each.view(dtype.numpy)[places].astype(dtype.widened) for each in (got, theirs))
+    errors = _errors(ours, theirs, allowance)
+    is_off = errors > (allowance.rounding if dtype.is_float else 0)
+    if not is_off.any():
+        return Difference(Grade.ROUNDING, float(errors.max()))
+    is_doubtful = errors.max() <= allowance.doubt if dtype.is_float else _are_flips(ours, theirs, is_off, allowance)
+    worst, first = errors.argmax(), is_off.argmax()
+    count = f"{int(is_off.sum()):,} of {counted(len(places), f'{dtype} element')}"
+    text = f"{count} differ, at worst {number(ours[worst].item(), 7)} against {number(theirs[worst].item(), 7)}"
+    grade = Grade.DOUBTFUL if is_doubtful else Grade.WRONG
+    return Difference(grade, float(errors.max()), text, int(places[first]) * dtype.itemsize)
+
+
+def _errors(ours: Array, theirs: Array, allowance: Allowance) -> Array:
+    with np.errstate(all="ignore"):
+        wide, size = theirs.astype(np.float64), np.abs(theirs.astype(np.float64))
+        gaps = np.abs(ours.astype(np.float64) - wide)
+        if theirs.dtype.kind != "f":
+            gaps = np.maximum(gaps, 1)  # float64 cannot tell all int64 apart
+        beyond = np.maximum(gaps - allowance.atol - allowance.rtol * size, 0)
+        shares = np.nan_to_num(beyond / (size + (typical_size(wide) or 1)), nan=np.inf, posinf=np.inf)
+    return np.where(is_same(ours, theirs), 0, shares)
+
+
+def _are_flips(ours: Array, theirs: Array, is_off: Array, allowance: Allowance) -> bool:
+    """As when one device rounds a quantised code up, and the other down, or a near tie goes the other way."""
+    is_by_one = bool((np.abs(ours[is_off].astype(np.float64) - theirs[is_off]) <= 1).all())
+    return allowance.may_flip and (
+        is_off.sum() <= max(_FEW_FLIPS * is_off.size, 1) or (is_by_one and is_off.mean() < 0.5)
+    )

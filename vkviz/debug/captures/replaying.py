@@ -1,0 +1,78 @@
+"""A Replay whose memory can be read and changed as bytes, to ask what a command would have done otherwise."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vkviz.debug.captures.spans import merged, results_of
+from vkviz.formats.gfxr.capture import Span
+from vkviz_runtime.runner.bare import TraceRun
+from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.trace import Trace
+
+
+class Patch(NamedTuple):
+    span: Span
+    content: Array  # bytes
+
+
+def as_bytes(raw: Array) -> Array:
+    return np.ascontiguousarray(raw).reshape(-1).view(np.uint8)
+
+
+class ByteReplay(TraceRun):
+    def follow(self, trace: Trace) -> None:
+        """Go on with other commands or contents for the same resources, from the start."""
+        self._connection.forget(trace.resources)
+        self.trace, self.gpu_ms, self._is_loaded = trace, {}, False
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self._position = None
+
+    def peek(self, position: int, spans: Sequence[Span]) -> list[Array]:
+        def peek() -> list[Array]:
+            self._reach(position, position)
+            return self._get(spans)
+
+        return self._surviving(peek)
+
+    def poke(self, position: int, patches: Sequence[Patch]) -> None:
+        """They last until the replay starts afresh or goes back."""
+
+        def poke() -> None:
+            self._reach(position, position)
+            self._put(patches)
+
+        self._surviving(poke)
+
+    def results_with(self, index: int, patches: Sequence[Patch], position: int | None = None) -> list[Array]:
+        """What a command leaves in its results if memory is patched so. Afterwards all is as it was.
+
+        The rest of memory is as at `position`, by default just before the command.
+        """
+        results, at = list(results_of(self.trace, index).values()), index if position is None else position
+        disturbed = merged([*results, *(each.span for each in patches)])
+
+        def attempt() -> list[Array]:
+            self._reach(at, at)
+            self._position = None  # should it fail halfway
+            saved = list(map(Patch, disturbed, self._get(disturbed)))
+            self._put(patches)
+            self._submit(index, index + 1)
+            contents = self._get(results)
+            self._put(saved)
+            self._position = at
+            return contents
+
+        return self._surviving(attempt)
+
+    def _get(self, spans: Sequence[Span]) -> list[Array]:
+        parts = ((name, self.trace.resources[name].part(offset, size), offset) for name, offset, size in spans)
+        return [as_bytes(self.executor.read({name: part}, offset)[name]) for name, part, offset in parts]
+
+    def _put(self, patches: Sequence[Patch]) -> None:
+        for (name, offset, size), content in patches:
+            part = self.trace.resources[name].part(offset, size)
+            self._connection.write(name, content.view(part.dtype.numpy).reshape(part.raw_shape), offset)

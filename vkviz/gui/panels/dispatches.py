@@ -194,7 +194,9 @@ class DispatchPanel:
             elif isinstance(row, _Node):
                 self._draw_node(snapshot, row, y)
             else:
-                self._draw_command(snapshot, row, y)
+                self._draw_command(
+                    snapshot, row, y, self.rows[number - 1] if number > self._view.visible.start else None
+                )
         self._view.draw_scrollbar()
 
     def _group_on_top(self, snapshot: Snapshot) -> str:
@@ -225,7 +227,8 @@ class DispatchPanel:
         title = name if not (node and root) else root.title_of(node) if self._groups else root.relative(node.module)
         return _indented(name if title in ("", name) else f"{title}{_APART}{name}", depth)
 
-    def _draw_command(self, snapshot: Snapshot, row: Item, y: float) -> None:
+    def _draw_command(self, snapshot: Snapshot, row: Item, y: float, above: _Row | None) -> None:
+        """A further dispatch of the node above goes by its shader, if that has no column."""
         index = row.number
         command, has_run = snapshot.trace.commands[index], index < snapshot.cursor
         is_next, node = index == snapshot.cursor and index in snapshot.steps, command.node
@@ -233,6 +236,9 @@ class DispatchPanel:
         self._draw_gutter(y, is_next=is_next, has_run=has_run, breaks=breaks)
         title = self._title(snapshot, node, row.depth)
         cells = [str(index), title, *in_brief(snapshot, command), snapshot.time_of(index)]
+        is_further = isinstance(above, Item) and snapshot.trace.commands[above.number].node == node
+        if is_further and not self._has_shader_column:
+            cells[1] = _indented(f"↳ {cells[2]}", row.depth)
         if shader := snapshot.unplanned_shader(node):
             cells = [str(index), title, shader.name, "not known", "", ""]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
@@ -262,11 +268,15 @@ class DispatchPanel:
         self.canvas.text((left, y), node, strong, room=middle - left - 10)
         self.canvas.text((middle, y), prediction, weak, room=right - middle)
 
+    @property
+    def _has_shader_column(self) -> bool:
+        return self.canvas.size[0] > 620
+
     def _draw_cells(self, y: float, cells: list[str], strong: palette.Colour, weak: palette.Colour) -> None:
         number, node, shader, global_size, local_size, time = cells
         right = min(self.canvas.size[0] - SCROLLBAR - 6, 900)
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
-        has_shader, has_sizes = right > 600, right > 440
+        has_shader, has_sizes = self._has_shader_column, right > 440
         taken = 384 if has_shader else 246 if has_sizes else 70
         room = right - taken - _GUTTER - 46
         if palette.text_width(node) > room:  # a module's name is worth more than its node's

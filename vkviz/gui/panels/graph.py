@@ -75,7 +75,7 @@ class GraphPanel:
         self._followed: str | None = None
         self._colouring = Computed[tuple[Scene, Colouring]](controller.worker, "Measuring")
         self._operator_colours: tuple[object, Colouring] = None, _UNCOLOURED
-        self._wanted_block: str | None = None  # the camera goes there once it is laid out
+        self._wanted: str | None = None  # a block or a node; the camera goes there once it is laid out
         self._wants_tree: bool | None = None  # by default, if the graph is large
         self._look_of: object = None
         self._blamed: frozenset[str] = frozenset()
@@ -132,10 +132,10 @@ class GraphPanel:
             self._followed = state.selection.node
             if self._followed in scene.numbers and not self.gestures.is_at_work:
                 (self.view.nudge if self._editor.has_chosen else self.view.reveal)(self._followed)
-        if self._wanted_block and not self._controller.layout_worker.is_busy:
-            if scene.has(self._wanted_block):
-                (self.view.show if self._wanted_block in scene.frames else self.view.reveal)(self._wanted_block)
-            self._wanted_block = None
+        if self._wanted and not self._controller.layout_worker.is_busy:
+            if scene.has(self._wanted):
+                (self.view.show if self._wanted in scene.frames else self.view.reveal)(self._wanted)
+            self._wanted = None
         colouring = self._coloured(snapshot, scene)
         look = self._look(snapshot, scene, colouring, self.search.found)
         if self._has_tree:
@@ -199,6 +199,7 @@ class GraphPanel:
 
     def reveal(self, node: str) -> None:
         self.folding.uncover(node)
+        self._wanted = node
         if node in self.view.scene.numbers and self.view.zoom < READABLE_ZOOM:
             self.view.zoom_at(self.view.centre_of(node), READABLE_ZOOM)
 
@@ -229,7 +230,7 @@ class GraphPanel:
 
     def _go_to_block(self, block: NodeBlock) -> None:
         """With its result selected."""
-        self._wanted_block = block.name
+        self._wanted = block.name
         last = next((node for node in reversed(block.nodes) if node.outputs), block.nodes[-1])
         self._controller.select_node(last.name)
 
@@ -255,7 +256,7 @@ class GraphPanel:
             self.folding.fold_as_at_first()
         elif mouse.clicked and 0 < pointed <= len(blocks):
             self.folding.unfold(blocks[pointed - 1])
-            self._wanted_block = blocks[pointed - 1].name
+            self._wanted = blocks[pointed - 1].name
         return pointed
 
     def _adopt(self, laid_out: LaidOut) -> None:
@@ -300,7 +301,6 @@ class GraphPanel:
             self.tree.open(match.block)
         else:
             self._controller.select_node(match.name, match.tensor)
-            self._followed = None
             self.reveal(match.name)
 
     def _coloured(self, snapshot: Snapshot, scene: Scene) -> Colouring:

@@ -25,6 +25,7 @@ class GraphTree:
         self.rows: list[Heading] = []
         self._chosen: NodeBlock | None = None  # its row is the current one for as long as it holds the selected node
         self._listed_for: object = None
+        self._followed: object = None
         self._current = -1
 
     def hide(self) -> None:
@@ -84,9 +85,9 @@ class GraphTree:
         else:
             self._chosen = None
         current = max((number for number, row in enumerate(self.rows) if row.block in holders), default=-1)
-        if current not in (-1, self._current):
+        if current >= 0 and self._followed != (current, self.canvas.size):
             self.view.reveal(current)
-        self._current = current
+        self._current, self._followed = current, (current, self.canvas.size)
 
     def _click(self, row: Heading, x: float) -> None:
         if x > _left(row):

@@ -216,7 +216,10 @@ def _label(snapshot: Snapshot, reader: Node | None, tensor: str) -> str:
 
 
 def _title(name: str, subtitle: str) -> None:
-    dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING)
+    """A name gets smaller before it is broken."""
+    width, _ = dpg.get_text_size(name, font=theme.HEADING) or (0, 0)
+    fits = width < dpg.get_item_rect_size("inspector")[0] - theme.px(34)
+    dpg.bind_item_font(dpg.add_text(name, wrap=0), theme.HEADING if fits else 0)
     dpg.add_text(subtitle, color=palette.DIM, wrap=0, show=subtitle not in ("", name))
 
 

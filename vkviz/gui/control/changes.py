@@ -19,13 +19,17 @@ from vkviz.drawing.structure import Box
 from vkviz.wording import counted, duration
 from vkviz_runtime.graph import Graph
 
-_MARKS = {  # the weightiest first; the other kinds leave exact results as they are
+_MANY_ALIKE = 10  # such rows come last, or they would bury the others
+_MARKS = {  # the weightiest first; the last three leave exact results as they are
     ChangeKind.REMOVED: (palette.CATEGORIES[6], "removed"),
     ChangeKind.ADDED: (palette.CATEGORIES[2], "next to added"),
     ChangeKind.CHANGED: (palette.CATEGORIES[4], "changed"),
     ChangeKind.WEIGHT: (palette.CATEGORIES[3], "weight"),
-} | dict.fromkeys((ChangeKind.INPUT, ChangeKind.OUTPUT, ChangeKind.STATE), (palette.CATEGORIES[7], "port"))
-_OTHER_MARK = palette.CATEGORIES[5], "format"
+    **dict.fromkeys((ChangeKind.INPUT, ChangeKind.OUTPUT, ChangeKind.STATE), (palette.CATEGORIES[7], "port")),
+    ChangeKind.PRECISION: (palette.CATEGORIES[5], "precision"),
+    ChangeKind.LAYOUT: (palette.CATEGORIES[0], "layout"),
+    ChangeKind.PLACE: (palette.EDGE, "place"),
+}
 
 
 class ChangeRow(NamedTuple):
@@ -79,6 +83,8 @@ def listed_changes(graph: Graph, other: ModelBaseline) -> Listing:
         )
         for number, each in enumerate(found.changes)
     ]
+    alike = Counter((row.label, row.detail) for row in rows)
+    rows.sort(key=lambda row: not row.stands_out and alike[row.label, row.detail] > _MANY_ALIKE)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(each.kind for each in found.changes).items())
     counts = f"{counted(len(rows), 'change')}: {kinds}" if rows else "No change found"
     sentences = f"{counts}.", f"{counted(len(found.nodes), 'node')} in common."
@@ -94,10 +100,10 @@ def changed_nodes(graph: Graph, other: ModelBaseline) -> dict[str, ChangeKind]:
 
 def by_change(boxes: Sequence[Box], changed: Mapping[str, ChangeKind]) -> Colouring:
     """A block has the weightiest change within it."""
-    marks, tints = list(dict.fromkeys([*_MARKS.values(), _OTHER_MARK])), {}
+    marks, tints = list(dict.fromkeys(_MARKS.values())), {}
     for number, box in enumerate(boxes):
         names = [node.name for node in box.nodes] or [box.name]
-        if own := [_MARKS.get(changed[name], _OTHER_MARK) for name in names if name in changed]:
+        if own := [_MARKS[changed[name]] for name in names if name in changed]:
             tints[number] = min(own, key=marks.index)
     return Colouring(tints, [each for each in marks if each in tints.values()] or [(palette.LINE, "no change")])
 

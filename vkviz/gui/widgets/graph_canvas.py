@@ -101,15 +101,14 @@ class GraphCanvas:
         self._fitted = self._camera, partial(self.show, name)
 
     def reveal(self, name: str) -> None:
-        """With the whole breadth of the frame around it, if that fits."""
+        """With the whole breadth of the frames around it, as far as they fit."""
         centre, size = np.array(self.centre_of(name)), self._size
         is_hidden = np.abs(centre - size / 2) > size / 2 - _HALF_BOX * self.zoom - (0, breadcrumb.HEIGHT)
         limits = np.sort([size - self.scene.high * self.zoom, -self.scene.low * self.zoom], axis=0)
         self.origin = np.where(is_hidden, np.clip(self.origin + size / 2 - centre, *limits), self.origin)
-        frames = self.scene.blocks_at(self.scene.centre_of(name))
-        if frames and (flow := self.scene.drawing.flow) is not None:
-            across = 1 - flow
-            low, high = (self.scene.bounds_of(frames[-1].name)[:, across] * self.zoom + (-4, 4)).tolist()
+        across = 1 if self.scene.drawing.flow == 0 else 0
+        for block in self.scene.blocks_at(self.scene.centre_of(name)):
+            low, high = (self.scene.bounds_of(block.name)[:, across] * self.zoom + (-4, 4)).tolist()
             if high - low <= size[across]:
                 self.origin[across] = min(max(self.origin[across], -low), size[across] - high)
 

@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 COMMAND_AND_OUTPUT = re.compile(r"^(?:\$ )?(vkviz\b.*)\n((?:(?!\$ |vkviz\b).*\n)*)", re.MULTILINE)
 # An example may end where it needs what only its reader has.
-READERS_PART = re.compile(r"needs a display|no phone here|cannot start \./\w+_runner|has not been run")
+READERS_PART = re.compile(r"needs a display|no phone here|cannot start \./\w+_runner|has not been run|Vulkan SDK")
 
 
 def text(page):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vkviz.formats.graph_json import save_graph
     from vkviz.formats.loading import load_file as load
     from vkviz.gui.showing import show
+    from vkviz.recording.program import record
     from vkviz_runtime.errors import InputError, LimitError, NodeError, SetupError, VkvizError
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "SetupError",
     "VkvizError",
     "load",
+    "record",
     "save_graph",
     "show",
 ]
@@ -28,6 +30,7 @@ _HOMES = {
     "Graph": "vkviz.formats.building:GraphBuilder",
     "Session": "vkviz.debug.scripting:Session",
     "load": "vkviz.formats.loading:load_file",
+    "record": "vkviz.recording.program:record",
     "save_graph": "vkviz.formats.graph_json:save_graph",
     "show": "vkviz.gui.showing:show",
 }

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from vkviz.cli import (
     probe_command,
     profile_command,
     quantisation_command,
+    record_command,
     render_command,
     run_commands,
 )
@@ -39,6 +41,7 @@ COMMANDS: dict[str, Command] = {
     "diff": diff_command.diff,
     "check": check_command.check,
     "probe": probe_command.probe,
+    "capture": record_command.capture,
     "quantisation": quantisation_command.quantisation,
     "cut": cut_command.cut,
     "plan": plan_command.plan,
@@ -95,7 +98,8 @@ def execute(arguments: Sequence[str]) -> Response:
         status, message = BAD_SETUP, str(error)
     except VkvizError as error:
         status, message = BAD_INPUT, str(error)
-    report = json.dumps({"error": message}) + "\n" if "--json" in arguments else printed.getvalue()
+    own = takewhile(lambda word: word != "--", arguments)  # what follows is a recorded program's
+    report = json.dumps({"error": message}) + "\n" if "--json" in own else printed.getvalue()
     return Response(status, printable_lines(report), printable_lines(f"vkviz: {message}\n"))
 
 

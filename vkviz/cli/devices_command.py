@@ -20,6 +20,7 @@ def devices(as_json: Json = False) -> None:
       vkviz devices
       vkviz devices --json
     """
+    from vkviz.recording.layer import find_layer, spelled, too_old
     from vkviz_runtime.cache import cache_folder
     from vkviz_runtime.trace.compiler import find_compiler
 
@@ -34,10 +35,16 @@ def devices(as_json: Json = False) -> None:
         compiler = find_compiler()
     except SetupError as error:
         missing.append(str(error))
+    try:  # only `capture` needs it, so it does not count as missing
+        version = find_layer()
+        layer, advice = spelled(version), too_old(version, found)
+    except SetupError as error:
+        layer, advice = None, str(error)
 
     if as_json:
         described = [each._asdict() | {"limits": dataclasses.asdict(each.limits)} for each in found]
-        print_json({"devices": described, "compiler": compiler, "cache": str(cache_folder()), "missing": missing})
+        tools = {"compiler": compiler, "cache": str(cache_folder()), "capture_layer": layer}
+        print_json({"devices": described, **tools, "missing": missing})
     else:
         for device in found:
             _describe(device, is_default=device is found[0])
@@ -45,6 +52,9 @@ def devices(as_json: Json = False) -> None:
         print("interpreter: the shaders' SPIR-V in NumPy, with no GPU")
         if compiler:
             print(f"\nCompiler: {compiler}\nShader cache: {cache_folder()}")
+        print(f"Capture layer: {f'GFXReconstruct for Vulkan {layer}' if layer else 'none'}")
+        if advice and advice not in missing:
+            print(f"   Note: {advice}")
         for problem in missing:
             print(f"\nMissing: {problem}")
     if missing:

@@ -10,7 +10,7 @@ from vkviz_runtime.advice import INSTALL_DRIVER, INSTALL_VALIDATION
 from vkviz_runtime.cache import is_cache_disk_full
 from vkviz_runtime.errors import InputError, SetupError
 from vkviz_runtime.gpu.api import ffi, translated_errors, vk
-from vkviz_runtime.gpu.physical import KINDS, PhysicalDevice, described
+from vkviz_runtime.gpu.physical import KINDS, PhysicalDevice, described, version_of
 from vkviz_runtime.trace.executor import DeviceInfo
 
 _API_VERSION = vk.VK_MAKE_VERSION(1, 3, 0)  # the most that is used: a device needs only 1.1
@@ -36,7 +36,7 @@ class Instance:
         flags = vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if extensions else 0
         features = None
         if self.validates:
-            if _VALIDATION_LAYER not in {each.layerName for each in vk.vkEnumerateInstanceLayerProperties()}:
+            if _VALIDATION_LAYER not in installed_layers():
                 raise SetupError(f"VKVIZ_VALIDATE needs the validation layer; {INSTALL_VALIDATION}")
             # Newer layers overlook what shaders read and write unless they are told to look.
             os.environ.setdefault("VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC", "1")
@@ -104,6 +104,12 @@ def shared_instance() -> Instance:
     if is_cache_disk_full():  # Mesa maps a sparse file there, and would die of SIGBUS
         os.environ.setdefault("MESA_SHADER_CACHE_DISABLE", "true")
     return Instance(validates=os.environ.get("VKVIZ_VALIDATE") == "1")
+
+
+@translated_errors
+def installed_layers() -> dict[str, tuple[int, ...]]:
+    """Each with the version of Vulkan that it was built for."""
+    return {each.layerName: version_of(each.specVersion) for each in vk.vkEnumerateInstanceLayerProperties()}
 
 
 def list_devices() -> list[DeviceInfo]:

@@ -64,7 +64,7 @@ def described(number: int, handle: Handle) -> PhysicalDevice | None:
         number,
         properties.deviceName,
         KINDS[properties.deviceType],
-        f"{vk.VK_VERSION_MAJOR(version)}.{vk.VK_VERSION_MINOR(version)}.{vk.VK_VERSION_PATCH(version)}",
+        ".".join(map(str, version_of(version))),
         ffi.string(driver.driverInfo).decode(errors="replace"),
         subgroup.subgroupSize,
         _limits(handle, properties, extensions),
@@ -86,6 +86,10 @@ def described(number: int, handle: Handle) -> PhysicalDevice | None:
         subgroup_sizes=range(least, most + 1),
         chooses_subgroups=chooses,
     )
+
+
+def version_of(packed: int) -> tuple[int, ...]:
+    return vk.VK_VERSION_MAJOR(packed), vk.VK_VERSION_MINOR(packed), vk.VK_VERSION_PATCH(packed)
 
 
 def _properties(handle: Handle, struct: Any, is_offered: bool) -> Any:

@@ -1,0 +1,1 @@
+"""Record an unchanged program's Vulkan calls with GFXReconstruct's layer."""

@@ -42,9 +42,10 @@ class _DeviceMemory:
         info = vk.VkMemoryAllocateInfo(pNext=flags, allocationSize=size, memoryTypeIndex=memory_type)
         with ExitStack() as owner:
             self.memory = device.adopt(vk.vkAllocateMemory(device.handle, info, None), "vkFreeMemory", owner)
-            self.mapped = (
-                np.frombuffer(vk.vkMapMemory(device.handle, self.memory, 0, size, 0), np.uint8) if mapped else None
-            )
+            self.mapped: Array | None = None
+            if mapped:
+                self.mapped = np.frombuffer(vk.vkMapMemory(device.handle, self.memory, 0, size, 0), np.uint8)
+                owner.callback(vk.vkUnmapMemory, device.handle, self.memory)  # a capture layer then saves what was read
             self.close = owner.pop_all().close
         self.gaps = [(0, size)]  # (start, end), in order
 

@@ -292,3 +292,29 @@ class Commands:
     def barrier(self, *buffers):
         members = [typed(u32(SHADER_WRITE, SHADER_READ, 0, 0), u64(each, 0, WHOLE)) for each in buffers]
         return self.call(0x07E, u32(COMPUTE, TRANSFER, 0), counted([]), counted(members), counted([]))
+
+
+def varied(compression):
+    """A run with a little of everything."""
+    program = Program(compression)
+    memory, semaphore, other = program.memory(), program.timeline(), program.new_queue()
+    x, y, image = program.buffer("x", 512, memory), program.buffer("y", 16, memory, 4096), program.image(levels=2)
+    program.call(0x186, u64(2), pointer(typed(u64(x))), u64(0x5000))
+    program.meta(7, u64(2, y, 16), words())
+    program.meta(8, u64(2, image, 24) + u32(1, 1, 2) + u64(16, 8), words(count=6))
+    program.touch(x, words(count=128))
+    region = counted([u64(0) + u32(0, 0, 1, 0, 0, 1) + u32(0, 0, 0, 4, 1, 1)])
+    first = program.commands().run("store", x, (STORAGE_IMAGE, (0, view := program.view(image)))).barrier()
+    first.call(0x074, u64(image), u32(1), u64(y), region).barrier(y).call(0x073, u64(y, image), u32(1), region)
+    first.call(0x077, u64(image), u32(1), pointer(raw(words(), 4)), counted([u32(1, 1, 1, 0, 1)]))
+    second = program.commands().run("fetch", (COMBINED, (program.sampler(), view)), y).barrier(y)
+    second.push(u64(0x5000)).run("addressed", y, y).call(0x075, u64(x, 256, 12), raw(u32(1, 1, 1)))
+    second.use(program.named_pipeline("add")).bind(program.set_of((DYNAMIC_STORAGE, (x, 0, 16))), [0])
+    second.call(0x06F, u64(x, 256)).fill(x, 3, 16, 16)
+    program.submit(program.commands().execute(second), waits=[(semaphore, 1)], fence=7)
+    program.submit2(first, other, signals=[(semaphore, 1)])
+    program.call(0x026, u64(2, 7), OK)
+    program.touch(y, words())
+    program.run(program.commands().copy(y, x))
+    program.touch(x, words())
+    return program

@@ -7,6 +7,7 @@ A trial's number is its seed. Each prints a line of JSON as it ends, with the la
 
 import faulthandler
 import json
+import math
 import resource
 import shutil
 import signal
@@ -23,9 +24,11 @@ from random import Random
 import numpy as np
 from PIL import Image
 
+import capture_writer
 import mutations
 import vkviz
 from support import CORPUS, DATA, normal
+from vkviz.debug.captures.program import Program
 from vkviz.debug.check import check, coverage, find_target
 from vkviz.debug.expecting import judge_outputs
 from vkviz.debug.inputs import seeded
@@ -114,6 +117,18 @@ def use_shader(path, random):
     yield "planned" if plan.problem else "checked"
 
 
+def use_capture(path, random):
+    """The interpreter stands in for a driver, as it says what is wrong where a driver may crash."""
+    program = Program(vkviz.load(path))
+    yield "checked"
+    trace = program.raw
+    work = sum(math.prod(each.global_size) for each in trace.dispatches.values())
+    if max(work, sum(each.nbytes for each in trace.resources.values())) <= _MOST_ELEMENTS_RUN:
+        with vkviz.Session(program, device="interpreter") as session:
+            session.compare(sanitise_for=0)
+        yield "ran"
+
+
 def use_profile(path, random):
     target = find_target(str(path))
     yield "opened"
@@ -176,6 +191,12 @@ def _dumps(suffix, folder):
     return [DATA / "dumps" / f"v2{suffix}", folder / f"second_call{suffix}"]
 
 
+def _captures(folder):
+    for compression in range(4):
+        (folder / f"{compression}.gfxr").write_bytes(capture_writer.varied(compression).content())
+    return [*sorted(folder.glob("*.gfxr")), *[folder / "0.gfxr"] * 2, *SAMPLES.glob("*.gfxr")]
+
+
 SMALL = "binary_ops cpu_fallback first_block small_default"
 PROGRAMS = [
     *_in(CORPUS, "model.pte", f"{SMALL} kv_cache linear_int4 mutable_buffer short_sequence small_portable two_methods"),
@@ -208,13 +229,17 @@ KINDS = {
     "tensors": (_tensor_files, use_tensors),
     "names": ([DATA / "named" / "model.pt2", DATA / "named" / "model.pte"], use_names),
     "spirv": (_shaders, use_shader),
+    "gfxr": (_captures, use_capture),
     "profile": (_profiles, use_profile),
 }
 _BY_SUFFIX = {
     **dict.fromkeys([".pte", ".bpte", ".ptd", ".spv"], mutations.of_words),
     **dict.fromkeys([".bin", ".png", ".jpg"], mutations.of_bytes),
     ".pb": partial(mutations.of_onnx, message="TensorProto"),
-    **{f".{name}": getattr(mutations, f"of_{name}") for name in ("pt2", "onnx", "json", "npy", "npz", "safetensors")},
+    **{
+        f".{name}": getattr(mutations, f"of_{name}")
+        for name in ("pt2", "onnx", "gfxr", "json", "npy", "npz", "safetensors")
+    },
 }
 
 

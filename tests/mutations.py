@@ -52,6 +52,23 @@ def of_words(whole, random):
     return words.tobytes() + whole[words.nbytes :]
 
 
+def of_gfxr(whole, random):
+    """Its blocks stay whole. One is lost, repeated or moved, or has another handle, size or count."""
+    start = 16 + 8 * int.from_bytes(whole[12:16], "little")
+    header, blocks = whole[:start], []
+    while start < len(whole):
+        blocks.append(whole[start : (start := start + 12 + int.from_bytes(whole[start : start + 8], "little"))])
+    for _ in range(random.choice([1, 2, 4])):
+        block, way = blocks.pop(at := random.randrange(len(blocks))), random.randrange(8)
+        if way == 0:
+            blocks.insert(random.randrange(len(blocks)), block)
+        elif way == 1:
+            blocks[at:at] = [block, block]
+        elif way > 2:
+            blocks.insert(at, block[:12] + of_words(block[12:], random))
+    return header + b"".join(blocks)
+
+
 def of_json(whole, random):
     document = json.loads(whole)
     places = list(_places(document))

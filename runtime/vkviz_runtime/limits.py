@@ -34,6 +34,8 @@ MAX_DESCRIPTORS = 20_000_000  # that are written, copied or used
 MAX_FILL_PIECES = 2_000_000  # of mapped memory, cut wherever a command's range starts or stops
 MAX_RESOURCE_BYTES = 16 * 2**30
 MAX_QUEUES = 256
+MAX_SET_BINDINGS = 4096
+MAX_PIPELINE_BYTES = 128 * 2**20  # of SPIR-V, in all the pipelines that are dispatched
 
 
 def check_limit(count: int, limit: int, what: str, owner: str = "it") -> None:

@@ -1,7 +1,7 @@
 """The program's pipeline barriers and events. A replay needs none of them: they are kept to be judged."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from vkviz.formats.gfxr.capture import GapKind, Scope, Span
 from vkviz.formats.gfxr.decoding import Record
@@ -47,9 +47,9 @@ class Barriers:
 
     def _record_wait(self, commands: int, events: Sequence[int], dependencies: Sequence[Dependency]) -> None:
         for event in events:
-            self._recorder.record(commands, lambda batch, event=event: self._wait(batch, event, dependencies))
+            self._recorder.record(commands, partial(self._wait, event, dependencies))
 
-    def _wait(self, batch: Batch, event: int, dependencies: Sequence[Dependency]) -> None:
+    def _wait(self, event: int, dependencies: Sequence[Dependency], batch: Batch) -> None:
         if event in self.events:
             batch.barriers.append((len(batch.steps), dependencies, self.events[event]))
         else:

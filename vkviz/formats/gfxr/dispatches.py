@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from vkviz.formats.gfxr.capture import GapKind
@@ -71,11 +72,8 @@ class Dispatches:
 
     def drawing(self, sets: Iterable[BoundSet]) -> Step:
         """It may write to any attachment, any storage in these sets, and any buffer with an address."""
-        objects, written = self._objects, dict(self._addressed(Access.READ_WRITE))
-        self._allowance.spend(len(objects.bound))
-        for each in objects.bound.values():
-            if each.image and each.usage & _ATTACHMENT:
-                written |= {Binding(span.resource, Access.WRITE): each.handle for span in each.spans}
+        written = self._attachments | dict(self._addressed(Access.READ_WRITE))
+        self._allowance.spend(len(written))
         for bound in sets:
             self._allowance.spend(len(bound.set.descriptors))
             for (number, element), descriptor in bound.descriptors().items():
@@ -87,6 +85,11 @@ class Dispatches:
                     written[binding] = handle
         lack = Lack(GapKind.UNSUPPORTED, "vkCmdDraw: drawing is not replayed")
         return self._maker.skipped("drawing", lack, list(written), list(written.values()))
+
+    @cached_property
+    def _attachments(self) -> dict[Binding, int]:
+        images = (each for each in self._objects.bound.values() if each.image and each.usage & _ATTACHMENT)
+        return {Binding(span.resource, Access.WRITE): each.handle for each in images for span in each.spans}
 
     def _held(self, slot: Slot, bound: BoundSet | None) -> _Held:
         if bound is None:
@@ -103,7 +106,7 @@ class Dispatches:
         held = [descriptors.get((number, element)) for element in range(length)]
         for element, each in enumerate(held):
             if sampler := own.layout.samplers.get((number, element)):
-                held[element] = sampler, each[1] if each else 0, 0
+                held[element] = sampler, each[1] if each and len(each) > 1 else 0, 0
         return tuple(held)
 
     def _bind(self, pipeline: Pipeline, recorded: Recorded) -> Step:
@@ -117,7 +120,7 @@ class Dispatches:
                 if isinstance(elements, bytes) and slot.set == 0:
                     uniforms[slot.number] = elements
                 elif slot.type is DescriptorType.SAMPLER:
-                    each = enumerate(self._sampler(sampler) for sampler, _, _ in _filled(slot, elements))
+                    each = enumerate(self._sampler(sampler) for sampler, *_ in _filled(slot, elements))
                     samplers += [SamplerBinding(sampler, slot.number, slot.set, element) for element, sampler in each]
                 else:
                     bindings.update(self._binding(slot, *each) for each in enumerate(_filled(slot, elements)))
@@ -161,6 +164,8 @@ class Dispatches:
         """With the handle of its buffer or image."""
         objects, view, sampler = self._objects, None, None
         size: int | None
+        if len(descriptor) == 1 and slot.type not in _TEXEL_BUFFERS:
+            raise LackError(GapKind.INVALID, f"its binding {slot.number} is a {slot.type}, and holds a texel buffer")
         if slot.type in _BUFFERS:
             handle = descriptor[0]
             resource, offset, size = objects.bytes_of(*descriptor)

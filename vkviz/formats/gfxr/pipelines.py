@@ -12,7 +12,7 @@ from vkviz.formats.gfxr.objects import Objects, printable
 from vkviz.formats.gfxr.sets import Place
 from vkviz.formats.gfxr.timeline import Lack, LackError
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.limits import MAX_SHADER_BYTES, check_limit
+from vkviz_runtime.limits import MAX_PIPELINE_BYTES, MAX_SHADER_BYTES, Allowance, check_limit
 from vkviz_runtime.spirv.accesses import Effect
 from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.module import Module
@@ -64,6 +64,7 @@ class Pipelines:
     def __init__(self, objects: Objects) -> None:
         self.set_layouts: dict[int, Sequence[int]] = {}  # by pipeline layout
         self._objects = objects
+        self._allowance = Allowance(MAX_PIPELINE_BYTES, "bytes of SPIR-V in the pipelines that it uses")
         self._code: dict[int, bytes] = {}
         self._ranges: dict[int, Sequence[Record]] = {}
         self._stages: dict[int, _Stage] = {}
@@ -101,6 +102,8 @@ class Pipelines:
 
     def reflected(self, handle: int) -> Pipeline | Lack:
         if handle not in self._reflected:
+            if stage := self._stages.get(handle):
+                self._allowance.spend(len(stage.code or self._code.get(stage.module, b"")))
             try:
                 self._reflected[handle] = self._reflect(handle)
             except LackError as error:

@@ -37,7 +37,7 @@ class Batch:
     steps: list[Step] = field(default_factory=list)
     labels: dict[int, tuple[str, ...]] = field(default_factory=dict)
     barriers: list[tuple[int, Sequence[Dependency], "Moment | None"]] = field(default_factory=list)
-    drawing_sets: list[BoundSet] = field(default_factory=list)
+    drawing_sets: list[tuple[int, BoundSet]] = field(default_factory=list)  # that its render pass may use, by index
 
     def add(self, step: Step) -> None:
         if self.open_labels:
@@ -112,7 +112,7 @@ class Recorder:
                 for binding in (found.layout.dynamic if found and offsets else ())
                 for element, offset in enumerate(islice(left, binding.length))
             }
-            self._bind(commands, point, index, found and BoundSet(found, dynamic))
+            self._bind(commands, point, index, BoundSet(found, dynamic) if found else None)
 
     def bind_sets_by_stage(
         self, commands: int, stages: int, first: int, sets: Sequence[int], offsets: Sequence[int]
@@ -161,7 +161,11 @@ class Recorder:
         self.dispatch(commands, (1, 1, 1), indirect=(buffer, offset))
 
     def end_drawing(self, commands: int) -> None:
-        self.record(commands, lambda batch: batch.add(self._dispatches.drawing(batch.drawing_sets)))
+        self.record(commands, self._end_drawing)
+
+    def _end_drawing(self, batch: Batch) -> None:
+        batch.add(self._dispatches.drawing(bound for _, bound in batch.drawing_sets))
+        batch.drawing_sets = list(dict(batch.drawing_sets).items())  # those that stay bound
 
     def _bind(self, commands: int, point: int, index: int, bound: BoundSet | None) -> None:
         check_limit(index + 1, _MOST_SETS, "descriptor sets", "a pipeline layout")
@@ -169,7 +173,7 @@ class Recorder:
         if point == _COMPUTE:
             buffer.sets = {**buffer.sets, index: bound}
         elif bound:
-            buffer.operations.append(lambda batch: batch.drawing_sets.append(bound))
+            buffer.operations.append(lambda batch: batch.drawing_sets.append((index, bound)))
 
     def _next_pushed(self, commands: int, point: int, layout: int, index: int) -> DescriptorSet | None:
         """Bind a set that starts with what was pushed before, which earlier dispatches keep as it is."""

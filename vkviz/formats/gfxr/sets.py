@@ -8,10 +8,10 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from vkviz.formats.gfxr.decoding import Record
-from vkviz_runtime.limits import MAX_DESCRIPTORS, Allowance
+from vkviz_runtime.limits import MAX_DESCRIPTORS, MAX_SET_BINDINGS, Allowance, check_limit
 
 Place = tuple[int, int]  # a binding's number, and an element of it
-Descriptor = tuple[int, int, int]  # (sampler, image view, layout), (buffer, offset, size) or (buffer view, 0, 0)
+Descriptor = tuple[int, ...]  # (sampler, image view, layout), (buffer, offset, size) or (buffer view,)
 
 # Of VkDescriptorType.
 STORAGE_IMAGE, STORAGE_TEXELS, STORAGE_BUFFERS = 3, 5, (7, 9)
@@ -93,6 +93,7 @@ class Sets:
         self._templates: dict[int, Sequence[Record]] = {}
 
     def create_set_layout(self, bindings: Sequence[Record], layout: int) -> None:
+        check_limit(len(bindings), MAX_SET_BINDINGS, "bindings", "a descriptor set")
         self.layouts[layout] = SetLayout(bindings)
 
     def create_template(self, entries: Sequence[Record], point: int, template: int) -> None:
@@ -119,7 +120,7 @@ class Sets:
         if "InlineUniformBlock" in write.chain:
             target.write_inline(write.number, write.element, write.chain["InlineUniformBlock"].content)
         else:
-            descriptors = write.buffers or write.images or [(each, 0, 0) for each in write.views]
+            descriptors = write.buffers or write.images or [(each,) for each in write.views]
             self.allowance.spend(len(descriptors))
             target.write(write.number, write.element, descriptors)
 
@@ -131,7 +132,7 @@ class Sets:
             for each in entries:
                 if each.type in kinds:
                     start, position = position, position + each.length * packing.size
-                    found = [(*members, 0, 0)[:3] for members in packing.iter_unpack(content[start:position])]
+                    found = list(packing.iter_unpack(content[start:position]))
                     target.write(each.number, each.element, found)
         while entries and position < len(content):
             count, kind = _SECTION.unpack_from(content, position)

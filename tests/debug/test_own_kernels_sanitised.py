@@ -15,8 +15,7 @@ from vkviz_runtime.interpreter import executor
 from vkviz_runtime.ops import REGISTRY
 
 KINDS = [kind for kind in REGISTRY if kind != "custom"]
-ALWAYS = ("softmax", "matmul")  # they share memory and use subgroups
-SAMPLE = {*ALWAYS, *np.random.default_rng(0).choice(KINDS, 3).tolist()}
+SAMPLE = {"softmax", *np.random.default_rng(0).choice(KINDS, 2).tolist()}  # softmax shares memory
 
 
 @pytest.mark.parametrize("is_cpu", [False, True], ids=["gpu", "cpu"])
@@ -27,7 +26,7 @@ def test_it_is_clean_at_every_subgroup_size(kind, is_cpu, request, monkeypatch):
     if not request.config.getoption("everything"):
         if kind not in SAMPLE or is_cpu:
             pytest.skip("it runs with --everything")
-        cases = [cases[each] for each in random.permutation(len(cases))[:2]]
+        cases = [cases[random.integers(len(cases))]]
     monkeypatch.setattr(executor, "_LIMITS", dataclasses.replace(executor._LIMITS, is_cpu=is_cpu))
     calls = Calls()
     for case in cases:

@@ -153,3 +153,19 @@ void main() {
   barrier();
   if (is_last && lid == 0) y[4] = y[0] + y[1] + y[2] + y[3];  // HERE
 }
+//: a second store of the same value hides nothing
+shared float tile[64];
+void main() {
+  tile[lid] = abs(padded(gid));
+  tile[lid] = max(tile[lid], 0.0);
+  // right: barrier();
+  if (gid < n) y[gid] = tile[63 - lid];  // HERE
+}
+//: a fence and an atomic that nobody waits for
+shared float tile[64];
+void main() {
+  tile[lid] = padded(gid);
+  memoryBarrierShared();  // right: barrier();
+  atomicAdd(counts[0], 1u);
+  if (gid < n) y[gid] = tile[0];  // HERE
+}

@@ -165,3 +165,28 @@ void main() {
   first = subgroupBroadcastFirst(first);
   if (is_kept) y[first + subgroupBallotExclusiveBitCount(votes)] = x[gid];
 }
+//: a sum under a lock
+shared uint lock;
+shared float sum;
+void main() {
+  if (lid == 0) { lock = 0u; sum = 0.0; }
+  barrier();
+  for (bool is_done = lid >= 8; !is_done;) {
+    if (atomicCompSwap(lock, 0u, 1u) != 0u) continue;
+    memoryBarrierShared();
+    sum += padded(gid);
+    memoryBarrierShared();
+    atomicExchange(lock, 0u);
+    is_done = true;
+  }
+  barrier();
+  if (lid == 0) y[group] = sum;
+}
+//: a norm whose bits follow the order of its sum
+void main() {
+  float sum = 0.0;
+  for (uint k = gl_SubgroupInvocationID; k < n; k += min(gl_SubgroupSize, 64u)) sum += x[k] * x[k];
+  sum = subgroupAdd(sum);
+  if (gid < n) y[gid] = x[gid] * inversesqrt(sum);
+  if (gid < 16) counts[gid] = floatBitsToUint(sum);
+}

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkviz.debug.findings import Kind
 from vkviz.debug.progress import Progress
-from vkviz.debug.sanitiser.notes import Notes
+from vkviz.debug.sanitiser.notes import Notes, first_lane, who
 from vkviz.debug.sanitiser.ordering import Ordering
 from vkviz.debug.sanitiser.races import Touch
 from vkviz.debug.sanitiser.sharing import Sharing
 from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz.debug.sanitiser.taint import TaintTracker
 from vkviz_runtime.errors import InputError
-from vkviz_runtime.interpreter.batch import Batch, Strand
+from vkviz_runtime.interpreter.batch import EVERY, Batch, Strand
 from vkviz_runtime.interpreter.dispatching import interpret_dispatch
-from vkviz_runtime.interpreter.errors import HaltError
+from vkviz_runtime.interpreter.errors import EndlessLoopError, HaltError
 from vkviz_runtime.interpreter.events import AccessKind, BarrierScopes, MemoryAccess, Sink
 from vkviz_runtime.interpreter.resources import HostResource
 from vkviz_runtime.interpreter.running import InterpreterOptions
@@ -35,20 +36,22 @@ class Inspector(TaintTracker):
         dispatch = specimen.dispatch
         super().__init__(Notes(dispatch, specimen.index, options.subgroup_size), bool(specimen.tensors))
         ordering = Ordering(math.prod(dispatch.local_size), options.subgroup_size)
-        self.specimen, self.options, self._progress = specimen, options, progress
-        self.sharing = Sharing(self.notes, dispatch, specimen.resources, ordering)
+        self.specimen, self.options, self.progress = specimen, options, progress
+        self.sharing = Sharing(self.notes, specimen, ordering)
         self._texel: list[Marks | None] = []  # of one that is about to be stored
 
     def began(self, batch: Batch) -> None:
         self.sharing.began(batch)
+        self._latest = batch, EVERY
 
     def tick(self, batch: Batch) -> None:
-        self._progress.reach(self._progress.share or 0)
+        self.progress.reach(self.progress.share or 0)
         if self.sharing.logged > _MOST_LOGGED:
             raise HaltError(f"it makes over {_MOST_LOGGED:,} accesses to memory that it writes")
 
     def branched(self, strand: Strand, selector: Scalar) -> None:
         self.sharing.branched(strand, selector)
+        self._latest = strand.batch, strand.mask
 
     def synchronised(self, strand: Strand, barrier: BarrierScopes) -> None:
         self.sharing.synchronised(strand, barrier)
@@ -66,6 +69,12 @@ class Inspector(TaintTracker):
             self._stored(
                 strand, access, [choose(access.lanes, SOUND if each is None else each, SOUND) for each in texel]
             )
+
+    def never_ended(self, position: int) -> None:
+        batch, lanes = self._latest
+        site = self.notes.site_in(batch, position, first_lane(batch, lanes))
+        message = f"{who(site)} never leaves this loop: a whole round of it changes nothing."
+        self.notes.add(self.notes.finding(Kind.HANG, [site], message, "look at its test and its step."))
 
     def _stored(self, strand: Strand, access: MemoryAccess, texel: list[Marks]) -> None:
         """What only goes into a texel's padding is a warning. With no model, that is any lane after a sound first."""
@@ -90,6 +99,10 @@ class Inspection(NamedTuple):
     writes: Mapping[str, list[Touch]]  # by resource
     halt: str  # why it did not come to its end, if it did not
 
+    def again(self, inspector: Inspector) -> "Inspection":
+        """The same groups, from the same memory."""
+        return inspect(inspector, inspector.specimen.memory(self.memory), self.groups, len(self.groups))
+
 
 def inspect(
     inspector: Inspector, memory: Mapping[str, HostResource], groups: Array, least: int, seconds: float = 0
@@ -107,6 +120,8 @@ def inspect(
             count = len(groups) if math.isinf(seconds) else int(min(_GROWTH * len(part), in_time, in_log))
     except InputError as error:
         position = getattr(error, "position", None)
+        if isinstance(error, EndlessLoopError) and position is not None:
+            inspector.never_ended(position)
         halt = str(error) + ("" if position is None else f", at {inspector.notes.line(position)}")
     with np.errstate(all="ignore"):
         return Inspection(inspector, groups[:done], memory, inspector.sharing.conclude(), halt)

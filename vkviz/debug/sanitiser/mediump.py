@@ -8,7 +8,7 @@ from vkviz.debug.findings import Finding, Kind, Severity, Site
 from vkviz.debug.magnitudes import deviation, percent
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser.differences import distances, written_by
-from vkviz.debug.sanitiser.inspecting import Inspection, Inspector, inspect
+from vkviz.debug.sanitiser.inspecting import Inspection, Inspector
 from vkviz.debug.sanitiser.notes import first_lane, who
 from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz_runtime.interpreter.batch import Strand
@@ -49,11 +49,11 @@ def _infinite(value: Value) -> Lanes:
     return lanes
 
 
-def in_float16(exact: Inspection, progress: Progress) -> tuple[list[Finding], str]:
+def in_float16(exact: Inspection) -> tuple[list[Finding], str]:
     """Returns the findings, and why the run was not finished, if it was not."""
     specimen, options = exact.inspector.specimen, exact.inspector.options
-    watch = _OverflowWatch(specimen, options._replace(relaxes=True), progress)
-    run = inspect(watch, specimen.memory(exact.memory), exact.groups, len(exact.groups))
+    watch = _OverflowWatch(specimen, options._replace(relaxes=True), exact.inspector.progress)
+    run = exact.again(watch)
     known = {(each.kind, each.file, each.line) for each in exact.inspector.notes.findings}
     findings = [
         dataclasses.replace(each, message=f"With mediump as float16: {each.message}")

@@ -6,7 +6,7 @@ Nothing is computed while a shader runs. Its events are only noted, and asked ab
 from collections import defaultdict
 from collections.abc import Collection
 from enum import IntEnum
-from itertools import count
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,11 @@ class _Timeline:
         return self._keys
 
 
+class _Atomics(NamedTuple):
+    by_invocation: _Timeline
+    by_group: _Timeline
+
+
 class Ordering:
     """`memory` is a class of memory, by its name in SPIR-V's memory semantics, such as WorkgroupMemory."""
 
@@ -67,8 +72,8 @@ class Ordering:
         self._clock = count(1)
         self._barriers: dict[tuple[Reach, str | None], _Timeline] = defaultdict(_Timeline)  # under None, all of them
         self._fences: dict[tuple[Reach, str], _Timeline] = defaultdict(_Timeline)
-        self._atomics: dict[Reach, _Timeline] = defaultdict(_Timeline)
-        self._atomics_by_group: dict[Reach, _Timeline] = defaultdict(_Timeline)
+        self._signals: dict[Reach, _Atomics] = {}  # atomics that write
+        self._looks: dict[Reach, _Atomics] = {}  # and those whose results are used
 
     def tick(self) -> int:
         return next(self._clock)
@@ -96,18 +101,20 @@ class Ordering:
             for memory in memories:
                 self._fences[within, memory].note(invocations, time)
 
-    def note_atomic(self, invocations: Array, reach: Reach) -> None:
+    def note_atomic(self, invocations: Array, reach: Reach, writes: bool, is_used: bool) -> None:
         time, groups = self.tick(), self.unit(invocations, Reach.GROUP)
         for within in (each for each in (Reach.GROUP, Reach.DEVICE) if each <= reach):
-            self._atomics[within].note(invocations, time)
-            self._atomics_by_group[within].note(groups, time)
+            for table in compress((self._signals, self._looks), (writes, is_used)):
+                atomics = table.setdefault(within, _Atomics(_Timeline(), _Timeline()))
+                atomics.by_invocation.note(invocations, time)
+                atomics.by_group.note(groups, time)
 
     def holds(self, first: Moments, second: Moments, memory: str | None) -> Array:
         """Whether each first access happens before its second. With no `memory`, it need not be made visible."""
         is_ordered = first.invocations == second.invocations
         for reach in (Reach.GROUP, Reach.SUBGROUP):
             is_ordered |= self._together(first, second, reach) & (self._barrier(first, reach, memory) < second.times)
-        for reach in list(self._atomics):
+        for reach in self._signals.keys() & self._looks.keys():
             if not is_ordered.all():
                 is_ordered |= self._together(first, second, reach) & self._handed_over(first, second, reach, memory)
         return np.asarray(is_ordered)
@@ -125,17 +132,17 @@ class Ordering:
         return self._fences[reach, memory].first_from(*access) if memory else access.times
 
     def _handed_over(self, first: Moments, second: Moments, reach: Reach, memory: str | None) -> Array:
-        """A fence and an atomic follow the first, and a later atomic precedes the second.
+        """A fence and an atomic follow the first, and a later atomic whose result is used precedes the second.
 
         Either atomic may be another invocation's of the same group, across a barrier.
         """
-        own, groups = self._atomics[reach], self._atomics_by_group[reach]
+        signals, looks = self._signals[reach], self._looks[reach]
         barriers = self._barriers[Reach.GROUP, None]
         giver, taker = self.unit(first.invocations, Reach.GROUP), self.unit(second.invocations, Reach.GROUP)
         fenced = self._fenced(first, reach, memory)
-        after_barrier = groups.first_from(giver, barriers.first_from(giver, fenced))
-        released = np.minimum(own.first_from(first.invocations, fenced), after_barrier)
-        before_barrier = groups.last_before(taker, barriers.last_before(taker, second.times))
-        acquired = np.maximum(own.last_before(*second), before_barrier)
+        after_barrier = signals.by_group.first_from(giver, barriers.first_from(giver, fenced))
+        released = np.minimum(signals.by_invocation.first_from(first.invocations, fenced), after_barrier)
+        before_barrier = looks.by_group.last_before(taker, barriers.last_before(taker, second.times))
+        acquired = np.maximum(looks.by_invocation.last_before(*second), before_barrier)
         # The invocations of one instruction take their turns in order.
         return np.asarray((released < acquired) | (released == acquired) & (first.invocations < second.invocations))

@@ -153,20 +153,19 @@ class _Accesses:
     def _nearest(self, is_target: Array) -> Iterator[Array]:
         """Pair each access with the target before it, and each read with the one after.
 
-        A target by the same invocation or with the same value hides nothing, as the next by another is taken too.
+        An access that is harmless must not hide another. So where one invocation made several targets in a row, the
+        furthest of those is taken too, and the one beyond it.
         """
-        cells, invocations = self._table.cells, self._table.invocations
-        targets, rows, reads = np.flatnonzero(is_target), np.arange(cells.size), np.flatnonzero(~self._writes)
-        writers = invocations[targets]
-        runs = np.cumsum(np.diff(writers, prepend=-1) != 0)
+        cells, invocations, targets = self._table.cells, self._table.invocations, np.flatnonzero(is_target)
+        if not targets.size:
+            return
+        rows, reads = np.arange(cells.size), np.flatnonzero(~self._writes)
+        runs = np.cumsum((np.diff(invocations[targets], prepend=-1) != 0) | (np.diff(cells[targets], prepend=-1) != 0))
         previous, following = np.searchsorted(targets, rows) - 1, np.searchsorted(targets, reads)
-        for own, nearest, side in ((rows, previous, "left"), (reads, following, "right")):
-            beyond = (
-                np.searchsorted(runs, runs.take(nearest, mode="clip"), side) - (side == "left")
-                if runs.size
-                else nearest
-            )
-            for chosen in (nearest, beyond):
+        start = np.searchsorted(runs, runs.take(previous, mode="clip"), "left")
+        end = np.searchsorted(runs, runs.take(following, mode="clip"), "right")
+        for own, candidates in ((rows, (previous, start, start - 1)), (reads, (following, end - 1, end))):
+            for chosen in candidates:
                 exists = (chosen >= 0) & (chosen < targets.size)
                 a, b = own[exists], targets[chosen[exists]]
                 is_pair = (cells[a] == cells[b]) & (invocations[a] != invocations[b])

@@ -14,6 +14,7 @@ from vkviz.debug.sanitiser.mediump import has_mediump, in_float16
 from vkviz.debug.sanitiser.notes import ran_as
 from vkviz.debug.sanitiser.sampling import groups_in_order
 from vkviz.debug.sanitiser.specimen import Specimen, as_bound, as_tensors
+from vkviz.debug.sanitiser.stray_texels import with_harmless_texels
 from vkviz.debug.sanitiser.subgroup_sizes import over_sizes, uses_subgroups
 from vkviz.debug.verdict import Report
 from vkviz.wording import counted, listing
@@ -23,6 +24,7 @@ from vkviz_runtime.trace.commands import Dispatch
 from vkviz_runtime.trace.replay import Replay
 
 SUBGROUP_SIZES = (32, 4, 8, 16, 64, 128)  # the others are held against the first
+_FULL_SUBGROUPS = 2  # a pipeline with this flag is valid only where the size divides its groups' width
 _ALWAYS_WHOLE = 4096  # invocations
 _LEAST_SHARES = 10  # no dispatch's sample takes more than one of these of the time
 # Causes come before what may follow from them.
@@ -30,7 +32,7 @@ _ORDER = (Kind.DIVERGENT_BARRIER, Kind.OUT_OF_BOUNDS, Kind.RACE, Kind.UNINITIALI
 
 
 class Sanitising(NamedTuple):
-    seconds: float = 20  # of processor time, for samples of groups and of dispatches; with 0 nothing is sanitised
+    seconds: float = 20  # for samples of groups and of dispatches; with 0 nothing is sanitised
     target: Target | None = None
     step_limit: int = 5_000_000
 
@@ -68,9 +70,11 @@ def sanitise_dispatch(specimen: Specimen, how: Sanitising, device_size: int, pro
     first = inspect(inspector, specimen.memory(), groups + specimen.first_group, least, seconds)
     findings, halt = inspector.notes.findings, first.halt
     if others and not halt:
-        findings, halt = over_sizes(first, others, progress)
+        findings, halt = over_sizes(first, others)
+    if not halt:
+        findings = with_harmless_texels(first, findings)
     if relaxes and not halt:
-        more, halt = in_float16(first, progress)
+        more, halt = in_float16(first)
         findings += more
     findings = [
         dataclasses.replace(each, message=f"{each.message} {ran_as(dispatch)}") for each in sorted(findings, key=_rank)
@@ -84,6 +88,8 @@ def _subgroup_sizes(dispatch: Dispatch, target: Target | None, device_size: int)
         return [required]
     if target and target.subgroup_sizes:
         return list(dict.fromkeys([*target.subgroup_sizes, device_size]))
+    if dispatch.arguments.stage_flags & _FULL_SUBGROUPS:
+        return [each for each in SUBGROUP_SIZES if not dispatch.local_size[0] % each] or [device_size]
     return list(SUBGROUP_SIZES)
 
 
@@ -98,14 +104,14 @@ def sanitise(replay: Replay, indices: Sequence[int], how: Sanitising, progress: 
         return Report([], [], filter(None, [idle]))
     if not how.seconds:
         return Report([], [], ["The sanitiser was turned off."])
-    dispatches, start = replay.trace.dispatches, time.thread_time()
+    dispatches, start = replay.trace.dispatches, time.monotonic()
     firsts, *later = _rounds(indices, dispatches.__getitem__, has_model)
-    share = how._replace(seconds=how.seconds / max(len(firsts), _LEAST_SHARES))
+    share = how._replace(seconds=how.seconds / max(2 * len(firsts), _LEAST_SHARES))
     done: dict[int, Sanitised] = {}
     for place, index in enumerate(
         progress.through([*firsts, *(each for part in later for each in part)], len(indices))
     ):
-        if place >= len(firsts) and time.thread_time() - start > how.seconds:
+        if place >= len(firsts) and time.monotonic() - start > how.seconds:
             break
         specimen = (as_tensors if has_model else as_bound)(replay, index)
         done[index] = sanitise_dispatch(specimen, share, replay.device.subgroup_size, progress)

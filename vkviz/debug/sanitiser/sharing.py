@@ -1,7 +1,8 @@
 """How invocations share memory: log their accesses and barriers, and report races and barriers that some miss."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,13 @@ from vkviz.debug.findings import Kind, Site
 from vkviz.debug.sanitiser.notes import Lane, Notes, Spot, first_lane, spelled_number, who
 from vkviz.debug.sanitiser.ordering import Ordering, Reach
 from vkviz.debug.sanitiser.races import Race, Side, Touch, first_race
+from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz.wording import counted
 from vkviz_runtime.interpreter.batch import EVERY, Batch, Strand
 from vkviz_runtime.interpreter.events import SUBGROUP, WORKGROUP, AccessKind, BarrierScopes, MemoryAccess
 from vkviz_runtime.interpreter.memory import Memory
 from vkviz_runtime.spirv.values import Lanes, Scalar, cast, plain
 from vkviz_runtime.tensor import Array, Storage
-from vkviz_runtime.trace.commands import Dispatch
-from vkviz_runtime.trace.trace import Resource
 
 _SHARED, _BUFFERS, _IMAGES = "WorkgroupMemory", "UniformMemory", "ImageMemory"
 _MEMORY_BITS = {_BUFFERS: 0x40, _SHARED: 0x100, _IMAGES: 0x800}
@@ -64,9 +64,10 @@ class _Branch(NamedTuple):
 
 
 class Sharing:
-    def __init__(self, notes: Notes, dispatch: Dispatch, resources: Mapping[str, Resource], ordering: Ordering) -> None:
-        self._notes, self._resources, self._ordering = notes, resources, ordering
-        self._written = [each for each in dispatch.accesses if each.writes]
+    def __init__(self, notes: Notes, specimen: Specimen, ordering: Ordering) -> None:
+        self._notes, self._resources, self._ordering = notes, specimen.resources, ordering
+        self._module = specimen.module
+        self._written = [each for each in specimen.dispatch.accesses if each.writes]
         self._groups: list[Array] = []  # the id of each that has begun
         self._invocations = np.zeros((0, 0), np.int32)
         self._shared: dict[Memory, list[_Logged]] = defaultdict(list)  # since each group's last barrier
@@ -98,7 +99,8 @@ class Sharing:
             self._ordering.tick(), strand.step.position, memory, writes, nothing, nothing, nothing, reach, rechecks
         )
         if access.kind is AccessKind.ATOMIC:
-            self._ordering.note_atomic(invocations, min(reach, Reach.GROUP) if memory.is_shared else reach)
+            within = min(reach, Reach.GROUP) if memory.is_shared else reach
+            self._ordering.note_atomic(invocations, within, writes, strand.step.result in self._used_results)
         if memory.is_shared:
             self._shared[memory].append(_Logged(like, access, self._invocations))
         else:
@@ -144,6 +146,10 @@ class Sharing:
     def site(self, position: int, invocation: int) -> Site:
         group, index = divmod(invocation, self._ordering.group_size)
         return self._notes.site(position, self._groups[group], index)
+
+    @cached_property
+    def _used_results(self) -> set[int]:
+        return {target for body in self._module.functions.values() for each in body for target in each.ids}
 
     def _may_change(self, memory: Memory) -> bool:
         start, end = memory.start, memory.start + memory.size

@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser.differences import Written, distances, has_atomics, written_by
-from vkviz.debug.sanitiser.inspecting import Inspection, Inspector, inspect
+from vkviz.debug.sanitiser.inspecting import Inspection, Inspector
 from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz.wording import counted, listing
 from vkviz_runtime.interpreter.batch import Strand
@@ -69,26 +69,25 @@ def _shaken(scalar: Value, shift: Scalar) -> Value:
     return tainted(cast(plain(scalar) + shift * _SHAKE[dtype.itemsize] * np.finfo(dtype).eps, dtype), marks_of(scalar))
 
 
-def over_sizes(first: Inspection, sizes: Sequence[int], progress: Progress) -> tuple[list[Finding], str]:
+def over_sizes(first: Inspection, sizes: Sequence[int]) -> tuple[list[Finding], str]:
     """The findings at the first run's size and at these, and why a run was not finished, if one was not."""
-    specimen, options = first.inspector.specimen, first.inspector.options
-
-    def again(inspector: Inspector) -> Inspection:
-        return inspect(inspector, specimen.memory(first.memory), first.groups, len(first.groups))
-
-    shaken = cache(lambda: again(_Shaker(specimen, options, progress)))
+    specimen, options, progress = first.inspector.specimen, first.inspector.options, first.inspector.progress
+    shaker = _Shaker(specimen, options, progress)
+    shaken = cache(lambda: first.again(shaker))
     found = {options.subgroup_size: first.inspector.notes.findings}
     changed: list[int] = []
     example, halt = None, ""
     for size in sizes:
-        run = again(Inspector(specimen, options._replace(subgroup_size=size), progress))
+        run = first.again(Inspector(specimen, options._replace(subgroup_size=size), progress))
         found[size], halt = run.inspector.notes.findings, halt or (run.halt and f"{run.halt}, at subgroup size {size}")
-        if not run.halt and (change := _change(first, run, shaken)):
+        if run.halt:  # so it is not known to be right anywhere
+            found[size] = [*found[options.subgroup_size], *found[size]]
+        elif change := _change(first, run, shaken):
             changed.append(size)
             example = example or (run, *change)
     findings = _by_size(found)
     if example and not any(each.severity is Severity.ERROR for each in findings):
-        findings.append(_changed_result(first, shaken().inspector, changed, *example))
+        findings.append(_changed_result(first, shaker, changed, *example))
     return findings, halt
 
 
@@ -132,16 +131,15 @@ def _change(first: Inspection, other: Inspection, shaken: Callable[[], Inspectio
 
 
 def _changed_result(
-    first: Inspection, shaker: Inspector, sizes: list[int], other: Inspection, written: Written, differs: Array
+    first: Inspection, shaker: _Shaker, sizes: list[int], other: Inspection, written: Written, differs: Array
 ) -> Finding:
-    assert isinstance(shaker, _Shaker)
-    number, notes = int(differs.argmax()), other.inspector.notes
+    number, notes, usual = int(differs.argmax()), other.inspector.notes, first.inspector.options.subgroup_size
     store, place = written.last_store(number, other, first)
     positions = list(shaker.operations or shaker.questions) or [store.instruction]
     cause = notes.moved(store, positions[0])
     message = (
-        f"Its results at {_sizes(sizes)} are not those at {first.inspector.options.subgroup_size}. At {sizes[0]} they "
-        f"differ in {counted(int(differs.sum()), 'number')}: {place} is {written.spelled(number, other)} and not "
+        f"Its results at {_sizes(sizes)} are not those at {usual}. At {sizes[0]} they "
+        f"differ in {counted(int(differs.sum()), 'number')}: {place} is {written.spelled(number, other)}, and at {usual} "
         f"{written.spelled(number, first)}. That is stored at {notes.line(store.instruction)}, and it uses subgroups "
         f"at {listing(dict.fromkeys(map(notes.line, positions)))}."
     )

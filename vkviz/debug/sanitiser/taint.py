@@ -163,6 +163,7 @@ class TaintTracker(Observer):
 
     def _report(self, batch: Batch, origin: _Origin, lane: Lane, use: str = "", *others: tuple[int, Lane]) -> None:
         sites = [self.notes.site_in(batch, *each) for each in ((origin.spot.position, lane), *others)]
+        sites = [each for each in sites if each.line] or sites  # an optimiser moves what is unset out of its function
         message = f"{who(sites[0])} {origin.deed(lane)}.{self.notes.calls(origin.spot)}{use}"
         finding = self.notes.finding(origin.kind, sites, message, origin.advice, origin.severity)
         self.notes.add(finding, origin.variable, origin.gravity)

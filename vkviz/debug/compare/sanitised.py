@@ -16,7 +16,8 @@ def with_sanitiser(session: Session, report: Report, how: Sanitising, progress: 
     if (replay := session.runner.replay) is None:
         return report
     lost = {each.node for each in report if each.kind in (Kind.HANG, Kind.CRASH)}
-    users = replay.trace.users_dispatches
+    spoilt = session.program.capture.affected if session.has_capture else {}  # their data is not the program's
+    users = [each for each in replay.trace.users_dispatches if each not in spoilt]
     indices = [each for each in users if each < session.cursor or replay.trace.commands[each].node in lost]
     how = how._replace(step_limit=min(how.step_limit, _STEPS_AFTER_A_LOSS)) if lost else how
     found = sanitise(replay, indices, how, progress, has_model=session.has_model)

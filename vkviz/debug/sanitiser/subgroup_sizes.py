@@ -138,8 +138,8 @@ def _changed_result(
     positions = list(shaker.operations or shaker.questions) or [store.instruction]
     cause = notes.moved(store, positions[0])
     message = (
-        f"Its results at {_sizes(sizes)} are not those at {usual}. At {sizes[0]} they "
-        f"differ in {counted(int(differs.sum()), 'number')}: {place} is {written.spelled(number, other)}, and at {usual} "
+        f"Its results at {_sizes(sizes)} are not those at {usual}. At {sizes[0]} they differ in "
+        f"{counted(int(differs.sum()), 'number')}: {place} is {written.spelled(number, other)}, and at {usual} "
         f"{written.spelled(number, first)}. That is stored at {notes.line(store.instruction)}, and it uses subgroups "
         f"at {listing(dict.fromkeys(map(notes.line, positions)))}."
     )

@@ -145,6 +145,7 @@ def test_what_the_device_lacks_stops_the_replay_there_and_no_sooner():
         "SPIR-V capability Kernel": once(with_capability(6), x),
         "subgroups of 1024": once(COUNT, x, subgroup_size=1024),
         "4,096 bytes of push constants": once(COUNT, x, push=bytes(4096)),
+        "2,000 storage buffers": once(COUNT, *(x._replace(element=each) for each in range(2000))),
         "texel buffer of R8G8B8A8_SRGB": once(COUNT, x, as_texels._replace(number=1, access=Access.READ)),
     }
     for words, dispatch in refused.items():

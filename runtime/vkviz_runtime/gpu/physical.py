@@ -27,6 +27,14 @@ class RangeRule(NamedTuple):
     most: int  # bytes, or the texels of a texel buffer
 
 
+class CountRule(NamedTuple):
+    """For the descriptors of one shader."""
+
+    what: str
+    types: tuple[DescriptorType, ...]  # that count towards it
+    most: int
+
+
 class PhysicalDevice(NamedTuple):
     handle: Handle
     info: DeviceInfo
@@ -35,6 +43,7 @@ class PhysicalDevice(NamedTuple):
     timestamp_bits: int
     nanoseconds_per_tick: float
     ranges: dict[DescriptorType, RangeRule]
+    counts: list[CountRule]
     bound_sets: int
     image_layers: int
     newest_spirv: int  # the minor version
@@ -79,6 +88,7 @@ def described(number: int, handle: Handle) -> PhysicalDevice | None:
         timestamp_bits=families[family].timestampValidBits,
         nanoseconds_per_tick=limits.timestampPeriod,
         ranges=_ranges(limits),
+        counts=_counts(limits),
         bound_sets=limits.maxBoundDescriptorSets,
         image_layers=limits.maxImageArrayLayers,
         newest_spirv={1: 4 if "VK_KHR_spirv_1_4" in extensions else 3, 2: 5}.get(vk.VK_VERSION_MINOR(version), 6),
@@ -108,6 +118,19 @@ def _ranges(limits: Any) -> dict[DescriptorType, RangeRule]:
         DescriptorType.UNIFORM_TEXEL_BUFFER: texels,
         DescriptorType.STORAGE_TEXEL_BUFFER: texels,
     }
+
+
+def _counts(limits: Any) -> list[CountRule]:
+    kind = DescriptorType
+    sampled = kind.SAMPLED_IMAGE, kind.COMBINED_IMAGE_SAMPLER, kind.UNIFORM_TEXEL_BUFFER
+    stored = kind.STORAGE_IMAGE, kind.STORAGE_TEXEL_BUFFER
+    return [
+        CountRule("samplers", (kind.SAMPLER, kind.COMBINED_IMAGE_SAMPLER), limits.maxPerStageDescriptorSamplers),
+        CountRule("uniform buffers", (kind.UNIFORM_BUFFER,), limits.maxPerStageDescriptorUniformBuffers),
+        CountRule("storage buffers", (kind.STORAGE_BUFFER,), limits.maxPerStageDescriptorStorageBuffers),
+        CountRule("sampled images", sampled, limits.maxPerStageDescriptorSampledImages),
+        CountRule("storage images", stored, limits.maxPerStageDescriptorStorageImages),
+    ]
 
 
 def _capabilities(subgroup: Any, floats: Any) -> set[str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator
-from vkviz_runtime.gpu.refusals import check_module, check_sizes, refusal
+from vkviz_runtime.gpu.refusals import check_descriptors, check_module, check_sizes, refusal
 from vkviz_runtime.gpu.storage import DESCRIPTOR_TYPES, Buffer, Image
 from vkviz_runtime.limits import MAX_ADDRESSED_RANGES
 from vkviz_runtime.spirv.addresses import Relocation, with_relocations
@@ -103,9 +103,7 @@ class Pipelines:
         spirv = variant.shader.spirv or self.compiled[variant.shader]
         capabilities = capabilities_of(spirv) if dispatch.is_users else []
         if dispatch.is_users:
-            check_module(
-                dispatch, spirv, [*capabilities, *(["Int64"] if ADDRESSES in capabilities else [])], self._device
-            )
+            check_module(dispatch, spirv, capabilities, self._device)
         if (key := (variant.shader, variant.relocations)) not in self._modules:
             if ADDRESSES in capabilities:
                 spirv = with_relocations(Module(spirv), variant.relocations, self._stray.address)
@@ -148,10 +146,10 @@ class Pipelines:
 
     def _layout(self, signature: _Signature, dispatch: Dispatch) -> PipelineLayout:
         if signature not in self._layouts:
-            stage, most = vk.VK_SHADER_STAGE_COMPUTE_BIT, self._device.physical.bound_sets
+            stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
             set_count = max((index + 1 for index, _, _ in signature.slots), default=0)
-            if set_count > most:
-                raise refusal(dispatch, f"it needs {set_count} descriptor sets, and this device allows {most}")
+            if dispatch.is_users:
+                check_descriptors(dispatch, [kind for _, _, kind in signature.slots], set_count, self._device)
             sets: list[list[Handle]] = [[] for _ in range(set_count)]
             for (index, number, kind), count in Counter(signature.slots).items():
                 sets[index].append(vk.VkDescriptorSetLayoutBinding(number, DESCRIPTOR_TYPES[kind], count, stage))

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from vkviz_runtime.errors import BeyondLimitError, InputError
+from vkviz_runtime.errors import BeyondLimitError, SetupError
 from vkviz_runtime.gpu.api import Handle, ffi, vk
 from vkviz_runtime.gpu.device import Device
 from vkviz_runtime.gpu.memory import DEVICE_ONLY, Allocator, MemoryProperties
@@ -189,10 +189,10 @@ def _flags_for_any_view(device: Device, name: str, image: Resource) -> int:
     physical, (width, height, depth) = device.physical, image.extents
     offered = device.format_features(image.format).in_images
     if not offered:
-        raise InputError(f"{name} is an image of {image.format.name}, which {physical.info.name} does not offer")
+        raise SetupError(f"{name} is an image of {image.format.name}, which {physical.info.name} does not offer")
     largest = physical.info.limits.largest_extent(image.storage)
     if max(width, height) > largest or depth > (largest if image.dims == 3 else physical.image_layers):
-        raise InputError(f"{name} has {width} x {height} x {depth} texels, more than {physical.info.name} allows")
+        raise SetupError(f"{name} has {width} x {height} x {depth} texels, more than {physical.info.name} allows")
     flags = 0 if offered & vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT else _EXTENDED_USAGE
     if image.dims == 2 and width == height and depth >= CUBE_FACES:
         flags |= vk.VK_IMAGE_CREATE_CUBE_COMPATIBLE_BIT

@@ -35,7 +35,7 @@ def test_the_fewest_nodes_are_found_from_any_start(session):
     assert (trial.nodes, trial.is_smallest) == (NEEDED, True)
     assert trial.after < 0.001 < 0.5 < trial.before
     assert trial.scaling.peak / trial.scaling.divisor <= 65504 < 2 * trial.scaling.peak / trial.scaling.divisor
-    assert (trial.scaling.obstacle, trial.scaling.error) == ("exp_0", None)
+    assert "no scale factor was found: exp_0 does not shrink" in trial.sentences[-1]
     assert "exir_ops.edge.aten.sum.dim_IntList" in trial.export_code
     compile(trial.export_code, "export", "exec")
     assert try_float32(session, ["linear_1"]).nodes == NEEDED

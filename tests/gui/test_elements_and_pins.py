@@ -4,6 +4,7 @@ import numpy as np
 
 import vkviz
 from planting import buffer_shader
+from vkviz.gui.panels.views import VIEWS
 from vkviz.gui.sheets import colours
 from vkviz.gui.sheets.spread import Reach, Spread
 from vkviz.gui.sheets.values import Cut, ImageSheet, ValueSheet
@@ -48,6 +49,21 @@ def test_a_wrong_output_is_walked_back_and_pinned_beside_its_input(open_app, tmp
     assert window.seen["places"]["pinned1.close"][0] <= left < left + width < window.seen["places"]["views.tensor"][0]
     window.click("pinned1.close")
     assert not window.said("pinned1")
+
+
+def test_every_view_shows_three_times_and_fits_its_panel(long_trial, open_app):
+    window = open_app("first_block")
+    window.press("F5")
+    for number, view in enumerate(VIEWS, 1):
+        window.press(f"ctrl+{number}")
+        window.click("views.pin")
+        seen = window.click("views.pin")
+        if number == 1:
+            window.click("pinned0.more")
+        edge = seen["places"]["pinned1.close"][0]
+        shown = [tag for tag in window.seen["visible"] if tag.startswith("pinned0.") and "source" not in tag]
+        assert len(shown) > 2, view
+        assert [tag for tag in shown if sum(window.last_seen["places"][tag][::2]) > edge] == []
 
 
 def test_outliers_do_not_blank_the_picture():

@@ -38,6 +38,9 @@ def test_an_overflow_is_found_fixed_and_checked(open_app, tmp_path):
     window.click("findings.error0.fix")
     assert window.said().startswith("✔ No fault found.")
     assert "With 3 nodes in float32, the outputs match. Error against the reference: 98% before" in window.said()
+    unfolded = window.seen["places"]["tensor.canvas"][3]
+    assert window.click("findings.fold")["places"]["tensor.canvas"][3] > unfolded + 150
+    assert "✔ No fault found." in window.said("verdict")
     window.press("F6")
     assert "The outputs match expected.npz." in window.said()
     window.click("overrides.float32")

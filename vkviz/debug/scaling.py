@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import networkx as nx
 import numpy as np
@@ -14,6 +15,7 @@ from vkviz.debug.outputs import outputs_match, worst_error
 from vkviz.debug.session import Session
 from vkviz.debug.values import reference_results
 from vkviz.wording import listing, number
+from vkviz_runtime.errors import VkvizError
 from vkviz_runtime.graph import Graph, Node
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import LARGEST_HALF
@@ -45,7 +47,7 @@ class Scaling:
     peak: float
     divisor: int  # that would make it fit
     parts: Sequence[ScaledPart] = ()
-    obstacle: str = ""  # a tensor that no division of its part's operands scales evenly
+    obstacle: str = ""  # why there was no run
     error: float | None = None  # of the run with these parts scaled, and no node in float32
     is_enough: bool = False
 
@@ -53,7 +55,7 @@ class Scaling:
     def sentences(self) -> list[str]:
         peak = f"{self.tensor} reaches {number(self.peak)}"
         if self.error is None:
-            return [f"{peak}, and no scale factor helps: {self.obstacle} does not shrink in step with its operands."]
+            return [f"{peak}, and no scale factor was found: {self.obstacle}."]
         if not self.is_enough:
             return [f"{peak}. Scaling it down was tried too, and leaves an error of {percent(self.error)}."]
         works = f"Scaling also works, with no node in float32 and an error of {percent(self.error)}:"
@@ -76,14 +78,14 @@ def try_scaling(session: Session, expected: Mapping[str, Array]) -> Scaling | No
     scaling = Scaling(tensor, peaks[tensor], _divisor(peaks[tensor], 1))
     try:
         parts = [_scaled_part(session, nodes, peaks) for nodes in _overflowing_parts(graph, peaks)]
-    except _NotProportionalError as obstacle:
-        return replace(scaling, obstacle=str(obstacle))
-    for part in parts:
-        graph = _with_scaled(graph, part)
-    with closing(ModelBaseline(graph)) as scaled:
-        twin = scaled.following(session)
-        outputs = twin.outputs()
-        is_enough = outputs_match(twin, outputs, expected)
+        with closing(ModelBaseline(reduce(_with_scaled, parts, graph))) as scaled:
+            twin = scaled.following(session)
+            outputs = twin.outputs()
+            is_enough = outputs_match(twin, outputs, expected)
+    except _NotProportionalError as tensor_name:
+        return replace(scaling, obstacle=f"{tensor_name} does not shrink in step with its operands")
+    except VkvizError as error:  # which must not cost the answer about float32
+        return replace(scaling, obstacle=f"the scaled model did not run ({error})")
     return replace(scaling, parts=parts, error=worst_error(outputs, expected), is_enough=is_enough)
 
 

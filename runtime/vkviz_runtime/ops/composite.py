@@ -143,7 +143,9 @@ class _OnArrays(Steps):
         return [_Known(*spec, array) for spec, array in zip(specs, arrays, strict=True)]
 
     def table(self, shape: Shape, dtype: DType, make: Callable[[], Any]) -> Shaped:
-        return _Known(shape, dtype, np.asarray(make(), np.float64 if dtype.is_float else dtype.widened).reshape(shape))
+        with np.errstate(all="ignore"):
+            array = np.asarray(make(), np.float64 if dtype.is_float else dtype.widened)
+        return _Known(shape, dtype, array.reshape(shape))
 
 
 class _OnTensors(Steps):

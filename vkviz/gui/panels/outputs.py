@@ -75,5 +75,5 @@ class OutputsPage:
 
 def _cells(closeness: Closeness) -> list[str]:
     shares = ("" if share is None else f"{share:.1%}" for share in (closeness.top_1, closeness.top_k))
-    cosine = f"{closeness.cosine:.6f}".replace("nan", "NaN")
+    cosine = f"{closeness.cosine:.6f}".replace("nan", "none")  # as for an output of zeros
     return [number(closeness.largest_error, 3), cosine, f"{number(closeness.snr, 3)} dB", *shares]

@@ -16,7 +16,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 
 BUTTON_WIDTH = 92
-_ROW, _HEADING, _MOST_ROWS = 19, 42, 4
+_ROW, _HEADING, _MOST_ROWS = 17, 40, 3
 
 
 class _Answer(NamedTuple):

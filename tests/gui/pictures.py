@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 from PIL import Image, ImageGrab
-from test_builder import add
-from test_faults import STAND_IN
 
-from support import CORPUS
+from support import CORPUS, STAND_IN
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,6 +26,11 @@ def save(window, name, keeps_pointer=False):
     picture = ImageGrab.grab(xdisplay=os.environ["DISPLAY"])
     few_colours = picture.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
     few_colours.save(ROOT / "docs" / "pictures" / f"{name}.png", optimize=True)
+
+
+def add(window, operator):
+    window.press("a")
+    window.type(operator)
 
 
 def go_to(window, words):

@@ -1,5 +1,6 @@
 """A slider for each dim that can vary, and each input's shape to type over."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -105,7 +106,8 @@ class ShapesPanel:
 
     def _add_slider(self, tag: str, dim: Dim, tied: list[str]) -> None:
         highest = dim.highest or max(dim.default * _UNBOUNDED_REACH, 64)
-        name = palette.shortened(dim.name, 20).replace("%", "%%")
+        is_nameless = tied and re.fullmatch(r"s\d+", dim.name)  # torch.export's own symbols say nothing
+        name = palette.shortened(tied[0] if is_nameless else dim.name, 20).replace("%", "%%")
         dpg.add_slider_int(
             tag=tag,
             width=-1,

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageGrab
 
-from support import CORPUS, STAND_IN
+from support import CORPUS
 
 ROOT = Path(__file__).parents[2]
+STAND_IN = ROOT / "tests" / "probe" / "stand_in.py"
 
 
 @pytest.fixture

@@ -61,6 +61,7 @@ class Window:
             ours.settimeout(PATIENCE)
             self._line = ours.makefile("rwb", 0)
             command = [sys.executable, Path(__file__).with_name("observed_app.py"), str(theirs.fileno()), *arguments]
+            command += ["--paints-when-asked"] if draws else []
             # Rasterising is nine tenths of a frame, and these tests read no pixels. Compute shaders still run.
             environment = os.environ | ({} if draws else {"LP_NO_RAST": "1"})
             self.process = subprocess.Popen(
@@ -73,10 +74,10 @@ class Window:
         self.process.wait()
         self._answers.close()
 
-    def look(self, *, frames=0, rests=0):
+    def look(self, *, frames=0, rests=0, paints=False):
         """After so many frames, and so many rests with no work left. None if the app has ended."""
         with suppress(ConnectionError):
-            self._line.write(bytes([frames, rests]))
+            self._line.write(bytes([frames, rests, paints]))
             if answer := self._answers.readline():
                 self.last_seen = json.loads(answer)
                 return self.last_seen

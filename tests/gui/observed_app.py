@@ -1,6 +1,7 @@
 """Run the real app, and tell a test in another process what it shows and where."""
 
 import argparse
+import ctypes
 import itertools
 import json
 import select
@@ -24,6 +25,7 @@ from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.runner.device import SHADER_TIMEOUT
 
+GL_RASTERIZER_DISCARD = 0x8C89
 FRAMES_OF_A_REST = 4
 SECONDS_BETWEEN_FRAMES = 0.03  # while nobody waits for them, or work is being done
 CELLS = (0, 2, 3), (2, 0, 3), (0, 0, 1)
@@ -140,14 +142,15 @@ def observe(app):
     return seen
 
 
-def answer_on(line):
+def answer_on(line, paint):
     """Looking costs more than drawing, so it is done only when the test asks."""
 
     def answers(app):
         """It yields for each frame."""
         while True:
             if select.select([line], [], [], SECONDS_BETWEEN_FRAMES)[0]:
-                frames, rests = line.recv(2)
+                frames, rests, paints = line.recv(3)
+                paint(paints)
                 yield from range(frames)
                 for _ in range(rests):
                     yield from range(FRAMES_OF_A_REST)
@@ -161,6 +164,12 @@ def answer_on(line):
         next(answering(app))
 
     frame, answering, App.frame = App.frame, cache(answers), observed_frame
+
+
+def rasterise(is_wanted):
+    """Then only the frames of a picture cost their pixels."""
+    opengl = ctypes.CDLL("libGL.so.1")
+    (opengl.glDisable if is_wanted else opengl.glEnable)(GL_RASTERIZER_DISCARD)
 
 
 def confine_to(folder):
@@ -182,13 +191,14 @@ def main():
     parser.add_argument("--confined", action="store_true")
     parser.add_argument("--trace", action="store_true")
     parser.add_argument("--planted", action="store_true")
+    parser.add_argument("--paints-when-asked", action="store_true")
     given = parser.parse_intermixed_args()
     if given.confined:
         confine_to(Path.cwd())
     if given.planted:
         plant_error_in_memory_view()
 
-    answer_on(socket.socket(fileno=given.socket))
+    answer_on(socket.socket(fileno=given.socket), rasterise if given.paints_when_asked else lambda _: None)
     document = given.file and Document(vkviz.load(given.file))
     if given.trace:
         document = Document(in_place_trace(), title="Trace")

@@ -23,7 +23,7 @@ def screen():
 def save(window, name, keeps_pointer=False):
     if not keeps_pointer:  # or a tip would cover something
         window.send("mousemove", 1360, 2)
-    window.seen_after(frames=3)
+    window.seen_after(frames=3, paints=True)
     picture = ImageGrab.grab(xdisplay=os.environ["DISPLAY"])
     few_colours = picture.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
     few_colours.save(ROOT / "docs" / "pictures" / f"{name}.png", optimize=True)

@@ -102,10 +102,8 @@ class _Search:
         nothing = Nodes()
         before, matched = self._error(nothing), self._matches(nothing)
         limit = NOTICEABLE * leeway(Witness.of(self._session).coarsest_type)
-        is_right = matched and before <= limit
-        enough = (
-            None if is_right else next((each for each in self._widening(suspects) if self._will_do(each, limit)), None)
-        )
+        candidates = () if matched and before <= limit else self._widening(suspects)
+        enough = next((each for each in candidates if self._will_do(each, limit)), None)
         if enough is None and matched:
             return Float32Trial((), before, before, True, False, len(self._errors))
         if enough is None and self._matches(self._all):

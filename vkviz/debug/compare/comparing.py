@@ -12,7 +12,7 @@ from vkviz.debug.compare.baselines import REFERENCE, Baseline, ModelBaseline, op
 from vkviz.debug.compare.copies import damaged_uploads
 from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
-from vkviz.debug.compare.inside import judge_inside
+from vkviz.debug.compare.inside import Inner, judge_inside
 from vkviz.debug.compare.judging import Comparison, walk
 from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
@@ -116,9 +116,10 @@ def judge_so_far(session: Session, other: Baseline | None, progress: Progress, s
         del witnesses[0]
     comparison = walk(session, witnesses, progress, slack)
     held, given = set(held_inner_names(session)), partial(given_value, session)
-    judge_inside(comparison.findings, own, lambda name: session.tensor(name) if name in held else None, given, progress)
-    if other and theirs:
-        judge_inside(comparison.findings, theirs, partial(other.tensor, session), given, progress)
+    inners: list[tuple[Witness, Inner]] = [(own, lambda name: session.tensor(name) if name in held else None)]
+    inners += [(theirs, partial(other.tensor, session))] if other and theirs else []
+    for witness, inner in inners:
+        judge_inside(comparison.findings, witness, inner, given, slack, progress)
     if own.run.replay is None:
         return comparison
     uploads = list(damaged_uploads(own))

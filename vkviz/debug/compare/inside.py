@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from vkviz.debug.compare.explaining import spelled
-from vkviz.debug.compare.rounding import FLOAT32
+from vkviz.debug.compare.rounding import FLOAT32, Slack
 from vkviz.debug.compare.simulation import RandomRounding
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.inner import inner_names, inner_references
-from vkviz.debug.magnitudes import deviation, largest_size, masks_in, percent
+from vkviz.debug.magnitudes import deviation, largest_size, masks_in, percent, typical_size
 from vkviz.debug.progress import Progress
 from vkviz.debug.values import operands_of, rounding_of
 from vkviz.debug.verdict import Report
@@ -28,28 +29,25 @@ _TRIALS, _MARGIN = 4, 8  # a step may be so many times as far off as the worst s
 
 
 def judge_inside(
-    report: Report, witness: Witness, inner: Inner, given: Callable[[str], Array], progress: Progress
+    report: Report, witness: Witness, inner: Inner, given: Callable[[str], Array], slack: Slack, progress: Progress
 ) -> None:
     """A node that the report blames gains its first wrong step. Where the result is right, that step is a warning."""
     judged, plan = 0, witness.plan
     for node in witness.graph.nodes:
-        if not (names := inner_names(plan, node.name)) or rounding_of(plan.inference, node).jumps:
-            continue  # past a jump, honest runs part ways
+        names = inner_names(plan, node.name) if any(name in witness.tensors for name in node.outputs) else []
+        if not names or rounding_of(plan.inference, node).jumps:  # past a jump, honest runs part ways
+            continue
         progress.reach(progress.share or 0)
         held = {name: array for name in names if (array := inner(name)) is not None and array.dtype.kind == "f"}
         if not held or not (operands := _operands(witness, node, given)):
             continue
-        try:
+        with suppress(RejectedError):  # the node's own finding says so
             expected = inner_references(plan, node.name, operands)
-            held = {name: got for name, got in held.items() if name in expected and got.shape == expected[name].shape}
-            wrong = next(
-                (name for name in held if _is_wrong(witness, name, held[name], expected[name], operands)), None
-            )
-        except RejectedError:  # the node's own finding says so
-            continue
-        judged += len(held)
-        if wrong:
-            _report(report, witness, node, wrong, held[wrong], expected[wrong])
+            steps = [name for name, got in held.items() if name in expected and got.shape == expected[name].shape]
+            wrong = (name for name in steps if _is_wrong(witness, name, held[name], expected[name], operands, slack))
+            if first := next(wrong, None):
+                _report(report, witness, node, first, held[first], expected[first])
+            judged += len(steps)
     if judged:
         report.coverage.append(f"Judged {counted(judged, 'tensor')} inside fused nodes in {witness.run.title}.")
 
@@ -68,8 +66,10 @@ def _operands(witness: Witness, node: Node, given: Callable[[str], Array]) -> li
     return operands_of(inference, node, arrays.__getitem__)
 
 
-def _is_wrong(witness: Witness, name: Derived, got: Array, expected: Array, operands: list[Array | None]) -> bool:
-    off = deviation(got, expected).worst
+def _is_wrong(
+    witness: Witness, name: Derived, got: Array, expected: Array, operands: list[Array | None], slack: Slack
+) -> bool:
+    off = deviation(got, expected).worst - slack.rtol - slack.atol / (typical_size(expected) or 1)
     if off <= FLOAT32.least_fault or largest_size(expected) * FLOAT32.unit < FLOAT32.smallest_normal:
         return False
     arithmetic = witness.arithmetic(witness.graph.nodes_by_name[name.source])

@@ -124,4 +124,5 @@ def test_the_attention_matrix_is_pinned_resized_dumped_and_found_again(open_app,
     window.press("ctrl+o")
     window.type("dump.npz")
     assert not window.seen["texts"]["pinned0"]
-    assert summary in pin_the_matrix()
+    start, _, end = summary.partition("…")  # beside another pin it had less room
+    assert any(line.startswith(start) and line.endswith(end) for line in pin_the_matrix())

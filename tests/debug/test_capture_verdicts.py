@@ -48,7 +48,7 @@ def said(report):
 def test_a_replay_that_gives_the_recorded_bytes_is_clean_and_says_whose_shaders_ran():
     report = compared(capture(CHAIN, read_backs=[read_back(4, "out", RIGHT)]), device=None)
     assert (report.verdict, report) == ("clean", [])
-    assert "to the very bytes, and 2 of the 2 dispatches" in " ".join(report.coverage)
+    assert "to the very bytes, and 2 of the 2 dispatches " in " ".join(report.coverage)
     assert "the program's own shaders on " in " ".join(report.coverage)
 
 

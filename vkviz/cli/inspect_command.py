@@ -107,7 +107,12 @@ def tensor_entry(program: "Program", name: str) -> dict[str, Any]:
 
 
 def _tensor_facts(session: "Session", name: str) -> dict[str, Any]:
+    from vkviz_runtime.tensor.health import Health
+    from vkviz_runtime.trace.views import Basis
+
     health = session.viewed_run.health_of(name)
+    if not health and session.program.view_of(name).basis is not Basis.BYTES and session.runner.holds(name):
+        health = Health.of(session.tensor(name))  # the host gave it
     numbers = health and {key: json_number(each) for key, each in health._asdict().items()}
     writer = session.trace.values[name].ready - 1
     return tensor_entry(session.program, name) | {

@@ -43,7 +43,7 @@ def uniform_bindings(dispatch: Dispatch) -> list[Binding]:
 def constants_of(dispatch: Dispatch, content_of: Callable[[Binding], bytes]) -> Iterator[Constant]:
     """`content_of` gives what a uniform buffer holds, or nothing if that is not known."""
     interface, specialisation = interface_of(dispatch), dispatch.arguments.specialisation or {}
-    for number, name, code, default in interface.constants:
+    for number, name, code, default in sorted(interface.constants):
         given = specialisation.get(number, b"")
         is_given = len(given) >= struct.calcsize(code)
         yield Constant(

@@ -3,10 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 from networkx.utils import UnionFind
 
+from vkviz_runtime.spirv.accesses import reachable
+from vkviz_runtime.spirv.constants import Constants
 from vkviz_runtime.spirv.instruction import Instruction
 from vkviz_runtime.spirv.module import Module, module_of
 from vkviz_runtime.tensor import DType
@@ -49,6 +53,34 @@ def elements_in(spirv: bytes) -> dict[Slot, Element]:
         slot: first if all(each.dtype == first.dtype for each in others) else Element(None, 1)
         for slot, (first, *others) in declared.items()
     }
+
+
+@lru_cache(maxsize=1024)
+def reached_slots(spirv: bytes, specialisation: tuple[tuple[int, bytes], ...]) -> set[Slot]:
+    """The buffers that are used outside the branches which the specialisation constants rule out."""
+    module = module_of(spirv)
+    known, slots = Constants(module, dict(specialisation)).values, _buffers(module)
+    blocks: dict[int, list[Instruction]] = {}  # by label, or by function for what leads to its first block
+    for each in chain.from_iterable(module.functions.values()):
+        if each.op in ("OpFunction", "OpLabel"):
+            block = blocks[each["result"]] = []
+        block.append(each)
+    starts = {
+        function: [each["result"] for each in body if each.op == "OpLabel"][:1]
+        for function, body in module.functions.items()
+    }
+
+    def following(label: int) -> Iterator[int]:
+        yield from starts.get(label, ())
+        for each in blocks.get(label, ()):
+            if each.op == "OpBranchConditional" and isinstance(condition := known.get(each.ids[0]), np.bool):
+                yield each.ids[1 if condition else 2]
+            elif each.op.startswith("OpBranch") or each.op in ("OpSwitch", "OpFunctionCall"):
+                yield from filter(blocks.__contains__, each.ids)
+
+    entries = (each["entry_point"] for each in module.by_op["OpEntryPoint"])
+    labels = {label for entry in entries for label in reachable(entry, following)}
+    return {slots[one] for label in labels for each in blocks.get(label, ()) for one in each.ids if one in slots}
 
 
 def _buffers(module: Module) -> dict[int, Slot]:

@@ -3,7 +3,7 @@
 from functools import cached_property, lru_cache
 
 from vkviz.debug.captures.constants import constants_of, uniform_bindings
-from vkviz.debug.captures.elements import Element, elements_in
+from vkviz.debug.captures.elements import Element, elements_in, reached_slots
 from vkviz.debug.captures.replaying import as_bytes
 from vkviz.debug.captures.shapes import Size, buffer_shape, image_shape, sizes_among
 from vkviz.debug.captures.spans import overlap, value_span, within
@@ -14,6 +14,7 @@ from vkviz_runtime.trace.trace import Resource, Trace
 from vkviz_runtime.trace.views import Basis, View
 
 _MOST_UNIFORM_BYTES = 2**20  # of a host write that is read only to guess a shape
+_UNKNOWN = Element(None, 1)
 _MOST_COPIES = 4  # that a type is followed through
 
 
@@ -100,9 +101,22 @@ class Guesser:
 
 
 def _declared(dispatch: Dispatch, binding: Binding) -> Element:
+    """A range may be bound several times under different types, of which the specialisation chooses one."""
     if binding.view:  # a texel buffer
         return Element(binding.view.format.dtype, binding.view.format.nbytes)
-    return elements_in(spirv_with_lines(dispatch.shader)).get((binding.set, binding.number), Element(None, 1))
+    spirv, place = spirv_with_lines(dispatch.shader), (binding.resource, binding.offset, binding.writes)
+    elements = elements_in(spirv)
+    own = elements.get((binding.set, binding.number), _UNKNOWN)
+    slots = [
+        (each.set, each.number) for each in dispatch.bindings if (each.resource, each.offset, each.writes) == place
+    ]
+    if all(elements.get(each, own).dtype == own.dtype for each in slots):
+        return own
+    reached = reached_slots(spirv, tuple((dispatch.arguments.specialisation or {}).items()))
+    first, *others = [elements.get(each, _UNKNOWN) for each in slots if each in reached] or [own]
+    if all(each.dtype == first.dtype for each in others):
+        return first
+    return _UNKNOWN if binding.writes else own
 
 
 @lru_cache(maxsize=4096)  # each layer and each token repeats them

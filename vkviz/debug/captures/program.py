@@ -12,16 +12,16 @@ import numpy as np
 
 from vkviz.debug.captures.choosing import ViewChoice, changed_view
 from vkviz.debug.captures.guessing import Guesser
+from vkviz.debug.captures.outputs import outputs_of
 from vkviz.debug.captures.remembering import ViewStore
 from vkviz.debug.captures.replacing import dispatches_named, shader_from, with_shaders
 from vkviz.debug.captures.replaying import as_bytes
-from vkviz.debug.captures.spans import overlap, results_of
 from vkviz.formats.capture_dumps import DumpedCapture
 from vkviz.formats.gfxr.capture import Capture
 from vkviz.wording import counted, listing
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.tensor import Array
-from vkviz_runtime.trace.commands import HostWrite, Shader, Skipped
+from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.trace import Resource, Trace, Value
 from vkviz_runtime.trace.views import View, check_view
 
@@ -145,22 +145,7 @@ class Program:
 
     @cached_property
     def outputs(self) -> list[str]:
-        """The results that the host was seen to read, and those that last to the end and that no command reads."""
-        trace, read = self.raw, {name for reads in self.raw.reads for name in reads}
-        seen = {
-            name
-            for each in self.capture.read_backs
-            if each.host_write is None
-            for name, span in results_of(trace, each.writer).items()
-            if overlap(span, each.span)
-        }
-        return [
-            name
-            for command, names in zip(trace.commands, trace.writes, strict=True)
-            if not isinstance(command, HostWrite | Skipped)
-            for name in names
-            if name in seen or (name not in read and trace.values[name].lasts == len(trace.commands))
-        ]
+        return outputs_of(self.capture)
 
 
 class _Viewed(Mapping[str, Value]):

@@ -127,7 +127,8 @@ def _report(run: CaptureRun, outcomes: list[_Outcome]) -> Report:
     report += [_needing_zeros(run, each) for each in agreeing if each.needs_zeros][:1]
     report.unjudged += _doubts(run, made)
     judged = confirmed | feeding(run, (each.piece.command for each in made if each.read_back.is_sure))
-    unseen = [index for index in trace.dispatches if index not in judged and index not in program.capture.affected]
+    judged |= program.capture.affected.keys()  # the gaps speak for those
+    unseen = [index for index in trace.dispatches if trace.writes[index] and index not in judged]
     if not program.capture.read_backs:
         advice = "Compare with a second device, by --against device=NAME."
         report.unjudged.append(f"any value, as {program.title} holds no result that the program read back. {advice}")
@@ -155,10 +156,11 @@ def _doubts(run: CaptureRun, outcomes: list[_Outcome]) -> Iterator[str]:
 
 def _coverage(run: CaptureRun, agreeing: list[_Outcome], made: list[_Outcome], confirmed: int) -> Iterator[str]:
     if agreeing:
+        trace = run.program.raw
         worst = max(each.difference.error for each in agreeing)
         is_exact = all(each.difference.grade is Grade.SAME for each in agreeing)
         how = "to the very bytes" if is_exact else f"within {worst:.1g} of their size"
-        count = counted(len(run.program.raw.dispatches), "dispatch", "es")
+        count = counted(sum(bool(trace.writes[index]) for index in trace.dispatches), "dispatch", "es")
         nbytes = amount(sum(each.nbytes for each in agreeing))
         yield f"{nbytes} of recorded results agree {how}, and {confirmed:,} of the {count} lead to those."
     differing = (each.read_back for each in made if each.difference.grade > Grade.ROUNDING)

@@ -1,5 +1,7 @@
 """Hold a captured program's real pipelines, grids and resources against a target."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 
 from vkviz.debug.captures.constants import interface_of
@@ -45,43 +47,63 @@ def check_capture(program: Program, target: Target | None = None) -> Report:
 
 def _on_target(program: Program, target: Target) -> Report:
     """What a pipeline or a resource needs is said once, at its first dispatch."""
-    report, pipelines, said = Report([]), set(), set()
+    report, pipelines, said = Report([]), {}, set[object]()
     for dispatch in program.raw.dispatches.values():
         arguments = dispatch.arguments
         specialisation = tuple((arguments.specialisation or {}).items())
-        if (pipeline := (dispatch.shader, specialisation, arguments.subgroup_size)) not in pipelines:
-            pipelines.add(pipeline)
-            report = Report.joined([report, _of_pipeline(dispatch, target)])
+        pipeline = pipelines.setdefault((dispatch.shader, specialisation, arguments.subgroup_size), dispatch)
         groups = (1, 1, 1) if dispatch.indirect else dispatch.groups
-        report += [each.finding(dispatch.node, dispatch.op) for each in dispatch_excesses(target, groups, (1, 1, 1))]
+        if (pipeline, groups) not in said:
+            said.add((pipeline, groups))
+            report += [
+                each.finding(dispatch.node, dispatch.op) for each in dispatch_excesses(target, groups, (1, 1, 1))
+            ]
         for binding in dispatch.bindings:
             part = program.raw.resources[binding.resource].part(binding.offset, binding.size)
-            if (binding.resource, part) not in said and (excess := _storage_excess(target, binding, part)):
-                said.add((binding.resource, part))
-                report.append(excess.finding(dispatch.node, dispatch.op, binding.value))
-    report.unjudged = list(dict.fromkeys(report.unjudged))
-    return report
+            if (binding.resource, part, binding.type) not in said:
+                said.add((binding.resource, part, binding.type))
+                excess = _storage_excess(target, binding, part)
+                report += [excess.finding(dispatch.node, dispatch.op, binding.value)] if excess else []
+    firsts = pipelines.values()
+    of_pipelines = [_of_pipeline(each, target) for each in firsts]
+    return Report.joined([*of_pipelines, *_of_features(firsts, target), _of_subgroups(firsts, target), report])
 
 
 def _of_pipeline(dispatch: Dispatch, target: Target) -> Report:
-    node, op, arguments = dispatch.node, dispatch.op, dispatch.arguments
-    report = feature_findings(interface_of(dispatch).features, dispatch.shader.name, target, node, op)
+    arguments, report, shared = dispatch.arguments, Report([]), 0
     try:
         shared = _shared_bytes(dispatch.shader, tuple((arguments.specialisation or {}).items()))
     except UndefinedSizeError as error:
-        shared = 0
-        report.unjudged.append(f"the shared memory of {op}, in which {error}.")
+        report.unjudged.append(f"the shared memory of {dispatch.op}, in which {error}.")
     excesses = dispatch_excesses(target, (1, 1, 1), dispatch.local_size, shared, len(arguments.push))
-    report += [each.finding(node, op) for each in excesses]
-    if (required := arguments.subgroup_size) and not target.least_subgroup_size:
-        report.unjudged.append(
-            f"whether a pipeline may require subgroups of {required}, which the target does not state."
-        )
-    elif required and required not in target.subgroup_sizes:
-        message = (
-            f"It requires subgroups of {required}, and {target.name} has {listing(map(str, target.subgroup_sizes))}."
-        )
-        report.append(Finding(Kind.LIMIT, Severity.ERROR, node, op, message, "choosing the size by the device's."))
+    report += [each.finding(dispatch.node, dispatch.op) for each in excesses]
+    return report
+
+
+def _of_features(pipelines: Iterable[Dispatch], target: Target) -> Iterator[Report]:
+    users = defaultdict(list)
+    for dispatch in pipelines:
+        for feature in interface_of(dispatch).features:
+            users[feature].append(dispatch)
+    for feature, (first, *others) in users.items():
+        name = first.shader.name + (f", like {counted(len(others), 'more pipeline')}," if others else "")
+        yield feature_findings([feature], name, target, first.node, first.op)
+
+
+def _of_subgroups(pipelines: Iterable[Dispatch], target: Target) -> Report:
+    """A program that requires a size has asked its device for it, and would ask another too."""
+    report, users = Report([]), defaultdict(list)
+    for dispatch in pipelines:
+        if dispatch.arguments.subgroup_size not in (None, *target.subgroup_sizes):
+            users[dispatch.arguments.subgroup_size].append(dispatch)
+    for size, (first, *others) in users.items():
+        if not target.subgroup_sizes:
+            report.unjudged.append(f"subgroups of {size}, which {first.op} requires and the target does not state.")
+            continue
+        who = f"It and {counted(len(others), 'more pipeline')} require" if others else "It requires"
+        message = f"{who} subgroups of {size}, and {target.name} has {listing(map(str, target.subgroup_sizes))}."
+        advice = "making sure that the program takes the size from the device."
+        report.append(Finding(Kind.LIMIT, Severity.WARNING, first.node, first.op, message, advice))
     return report
 
 

@@ -62,6 +62,7 @@ def test_it_steps_both_ways_and_times_and_traces_its_dispatches():
     ("body", "declared", "dtype", "shape"),
     [
         ("y[i] = x[i] + 1", {}, "float32", (6, 8)),
+        ("y[i % columns * rows + i / columns] = x[i] + 1", {}, "float32", (8, 6)),
         ("y[i] = int(x[i])", {"y": "int"}, "int32", (6, 8)),
         ("y[i] = packHalf2x16(vec2(x[i]))", {"y": "uint"}, "float16", (6, 8, 2)),
         ("y[i] = floatBitsToUint(x[i] + 1)", {"y": "uint"}, "float32", (6, 8)),
@@ -77,6 +78,16 @@ def test_the_type_is_guessed_from_what_the_shader_does_and_the_shape_from_its_co
     )
     view = Program(capture([dataclasses.replace(made, shader=shader("some", text))])).view_of("y.1")
     assert (view.dtype, view.shape, view.basis) == (dtype, shape, "bytes" if dtype == "uint8" else "guess")
+
+
+def test_of_two_types_for_one_range_the_specialisation_chooses():
+    head = "layout(constant_id = 0) const int HALVES = 0;\nlayout(binding = 2) buffer H { uint h[]; };"
+    made = dispatch("cast", "if (HALVES == 1) h[i] = packHalf2x16(vec2(x[i])); else y[i] = -x[i]", "y", "x", head=head)
+    for flag, dtype in enumerate(("float32", "float16")):
+        arguments = made.arguments._replace(specialisation={0: struct.pack("<i", flag)})
+        both = dataclasses.replace(made, bindings=(*made.bindings, Binding("y", Access.WRITE, 2)), arguments=arguments)
+        program = Program(capture([both]))
+        assert ([program.view_of(name).dtype for name in ("y.1", "y.2")], program.outputs) == ([dtype] * 2, ["y.2"])
 
 
 def test_a_chosen_view_is_remembered_beside_the_capture_and_a_wrong_one_is_refused(tmp_path):

@@ -150,6 +150,15 @@ def test_a_nan_is_an_error_where_it_is_born_if_it_reaches_an_output():
     assert said(compared(capture([CHAIN[0], root, unused]))) == [("warning", "nan", "root_1")]
 
 
+def test_a_shader_that_does_away_with_a_nan_is_not_blamed_for_differing(tmp_path):
+    with np.errstate(invalid="ignore"):
+        recorded = [read_back(4, "out", np.log(X) + 1)]
+    (path := tmp_path / "mended.comp").write_text(source("y[i] = log(abs(x[i]))"))
+    made = capture([CHAIN[0], dispatch("root", "y[i] = log(x[i])", "a", "x"), *CHAIN[2:]], read_backs=recorded)
+    report = compared(made, shader={"root": path})
+    assert (report.verdict, said(report)) == ("incomplete", [("warning", "wrong-values", "root_1")])
+
+
 WROTE, READS = (COMPUTE, SHADER_WRITE), (COMPUTE, SHADER_READ)
 
 

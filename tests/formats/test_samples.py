@@ -12,7 +12,7 @@ from vkviz_runtime import assets
 @pytest.mark.parametrize("name", samples())
 def test_sample_runs(name):
     with vkviz.Session(vkviz.load(name)) as session:
-        assert all(np.isfinite(array).all() for array in session.run().values())
+        assert all(np.isfinite(array).all() for array in session.run().values()) == (name != "attention")
         if name == "fp16_overflow":
             assert session.tensor("exp_0").max() == 65504
 
@@ -20,6 +20,7 @@ def test_sample_runs(name):
 def test_every_file_belongs_to_a_sample():
     used = {path.name for sample in samples().values() for path in (sample.path, sample.inputs) if path}
     shaders = {node.shader.path.name for node in vkviz.load("shader_bugs").nodes if node.shader}
+    shaders |= {f"{name}.comp" for name in ("add", "matmul", "softmax", "softmax_mended")}  # of the capture
     files = {path.name for path in assets.folder("sample_graphs").rglob("*") if path.is_file()}
     assert files == {*used, *shaders, "samples.toml"}
 

@@ -1,5 +1,6 @@
 """`inspect`."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +15,9 @@ from vkviz_runtime.errors import InputError
 if TYPE_CHECKING:
     from vkviz.debug.captures.program import Program
     from vkviz.debug.session import Session
+    from vkviz_runtime.spirv.lines import Listing
+    from vkviz_runtime.tensor import Array
+    from vkviz_runtime.tensor.health import Health
 
 _MOST_PRINTED = 256  # elements
 
@@ -39,6 +43,11 @@ def _inspect(
     """Show one dispatch or one tensor of a capture.
 
     How you choose to see a tensor is remembered for that capture.
+
+    \b
+      vkviz inspect attention softmax_27
+      vkviz inspect attention softmax_27 --source
+      vkviz inspect attention scores.3 --as float32 --shape 3,4,12
     """
     from vkviz.debug.shapes import parse_sizes
 
@@ -52,7 +61,7 @@ def _inspect(
     if index is not None and (choice or forget):
         raise InputError(f"{name} is not a tensor; `vkviz inspect {file} {name}` lists those that it uses")
     if index is not None and shows_source:
-        _print_source(program, index, as_json)
+        _print_source(program.source_of(name), as_json)
         return
     if forget:
         program.forget_view(name)
@@ -78,12 +87,7 @@ inspect = with_session_options(
 )
 
 
-def _print_source(program: "Program", index: int, as_json: bool) -> None:
-    from vkviz_runtime.spirv.lines import listing_of
-
-    if index not in program.raw.dispatches:
-        raise InputError(f"{program.raw.commands[index].node} runs no shader")
-    listing = listing_of(program.raw.dispatches[index].shader)
+def _print_source(listing: "Listing", as_json: bool) -> None:
     if as_json:
         print_json({"file": listing.main_file, "files": dict(listing.files), "is_decompiled": listing.is_decompiled})
     else:
@@ -119,8 +123,13 @@ def _tensor_facts(session: "Session", name: str) -> dict[str, Any]:
         "reason": session.program.view_of(name).reason,
         "writer": session.trace.commands[writer].node if writer >= 0 else None,
         "health": numbers,
-        "summary": f"{number(health.lowest)} to {number(health.highest)} {health.oddities}".strip() if health else "",
+        "summary": _summary(health) if health else "",
     }
+
+
+def _summary(health: "Health") -> str:
+    span = "" if math.isnan(health.lowest) else f"{number(health.lowest)} to {number(health.highest)}"
+    return ", ".join(filter(None, (span, health.oddities))) or "unchanged"
 
 
 def _command_facts(session: "Session", index: int) -> dict[str, Any]:
@@ -168,16 +177,16 @@ def _seen_as(tensor: dict[str, Any]) -> str:
     return f"{tensor['dtype']} {list(tensor['shape'])}{packing} ({tensor['basis']})"
 
 
-def _print_tensor(report: dict[str, Any], array: Any) -> None:
+def _print_tensor(report: dict[str, Any], array: "Array") -> None:
     import numpy as np
 
     place = f"{report['bytes']:,} bytes of {report['resource']} from {report['offset']:,}"
     print(f"{report['name']}: {_seen_as(report)}")
     written = f"{report['writer']} wrote it last." if report["writer"] else "Nothing has written it."
     gap = f"It may not be what the program had: {report['gap']}." if report["gap"] else ""
-    summary = f"Its elements run from {report['summary']}." if report["summary"] else ""
+    summary = f"Its elements: {report['summary']}." if report["summary"] else ""
     print_paragraph(f"It is {place}. {report['reason']} {written} {summary} {gap}", indent="  ")
-    print(np.array2string(array, 120, 5, threshold=_MOST_PRINTED))
+    print(np.array2string(array, 120, threshold=_MOST_PRINTED, formatter={"float_kind": "{:8.4g}".format}))
 
 
 def _print_command(report: dict[str, Any]) -> None:

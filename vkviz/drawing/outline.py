@@ -1,6 +1,6 @@
 """A trace as nodes and values. The nodes are its model's, if it has one, and otherwise its commands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.runner.bare import command_nodes
 from vkviz_runtime.tensor import Array, Storage, TensorSpec
 from vkviz_runtime.trace.commands import Command, Copy, Fill
-from vkviz_runtime.trace.trace import Trace
+from vkviz_runtime.trace.trace import Trace, Value
 
 _STORAGES = {Storage.BUFFER: "buf", Storage.TEXTURE3D: "3d", Storage.TEXTURE2D: "2d"}
 
@@ -25,7 +25,23 @@ def transfer(command: Command) -> str:
 
 def initial_values(trace: Trace) -> list[str]:
     """Those that a command reads."""
-    return list(dict.fromkeys(name for reads in trace.reads for name in reads if not trace.values[name].ready))
+    return list(dict.fromkeys(name for reads in trace.reads for name in reads if name in trace.resources))
+
+
+class _Specs(Mapping[str, TensorSpec]):
+    """A capture's are guessed when they are looked up, and most never are."""
+
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> TensorSpec:
+        return self._values[name].tensor.spec
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +62,7 @@ class Outline:
     @classmethod
     def of_trace(cls, trace: Trace) -> "Outline":
         nodes = {node.name: node for node in command_nodes(trace)}
-        specs = {name: value.tensor.spec for name, value in trace.values.items()}
-        return cls(trace, nodes, trace.spans, specs, initial_values(trace))
+        return cls(trace, nodes, trace.spans, _Specs(trace.values), initial_values(trace))
 
     @cached_property
     def producers(self) -> dict[str, str]:

@@ -36,7 +36,7 @@ class Usage:
         self.accesses: dict[int, Effect] = defaultdict(lambda: Effect.NONE)  # by variable
         self.members: dict[int, set[int | None]] = defaultdict(set)  # of each handle that is used; None is all of them
         uses = []
-        for function in reachable(entry_point, self._callees):
+        for function in reachable([entry_point], self._callees):
             for each in module.functions.get(function, ()):
                 if (handles := self._handles.intersection(each.ids)) and not self._is_debug_information(each):
                     self._link(function, each, handles)
@@ -48,7 +48,7 @@ class Usage:
 
     def variables_of(self, handle: int) -> set[int]:
         """Those that it may come from."""
-        sources = reachable(handle, self._sources.__getitem__)
+        sources = reachable([handle], self._sources.__getitem__)
         return {each for each in sources if "storage_class" in self._module.definitions[each].operands}
 
     def _callees(self, function: int) -> list[int]:
@@ -102,8 +102,8 @@ def _access(instruction: Instruction, handle: int) -> Effect:
     return Effect.READ | Effect.WRITE
 
 
-def reachable(start: int, neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    found, waiting = set(), [start]
+def reachable(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    found, waiting = set(), list(starts)
     while waiting:
         if (current := waiting.pop()) not in found:
             found.add(current)

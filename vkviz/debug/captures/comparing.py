@@ -13,7 +13,7 @@ from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.read_backs import judge_read_backs, survey
 from vkviz.debug.captures.replaying import ByteReplay
 from vkviz.debug.captures.run import CaptureRun
-from vkviz.debug.findings import Finding, Kind, Severity, errors_in
+from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.progress import Progress
 from vkviz.debug.verdict import Report
 from vkviz.formats.capture_dumps import DumpedCapture
@@ -50,7 +50,7 @@ def compare_capture(
             parts.append(steps)
             if against is None:
                 recorded = judge_read_backs(run, unlike, atol, rtol, progress)
-                if errors_in(steps):  # those name the cause, and this only its effect
+                if steps:  # its findings name the cause, and this only its effect
                     recorded[:] = [each for each in recorded if each.kind is not Kind.WRONG_VALUES]
                 parts.append(recorded)
         except (DispatchLostError, NodeError) as error:
@@ -67,7 +67,7 @@ def _other_runs(
     program, others, remarks = run.program, [], Report([])
     if program.shaders:
         original = second_replay(program.capture.trace, run.chosen_device)
-        others.append(OtherRun("the replay with the program's own shaders", replayed_on(original)))
+        others.append(OtherRun("the replay with the program's own shaders", replayed_on(original), is_outdated=True))
     if repeat > 1:
         again = replayed_on(second_replay(program.raw, run.chosen_device))
         others += [OtherRun("another run", again, Kind.UNSTABLE, is_same_code=True)] * (repeat - 1)

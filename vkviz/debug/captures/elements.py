@@ -42,7 +42,7 @@ class Element(NamedTuple):
 def elements_in(spirv: bytes) -> dict[Slot, Element]:
     """A buffer may be declared several times. It then has a type only if they agree."""
     module = module_of(spirv)
-    slots = _buffers(module)
+    slots = buffer_slots(module)
     flows, uses = _flows(module)
     declared: dict[Slot, list[Element]] = defaultdict(list)
     for variable, slot in slots.items():
@@ -59,7 +59,7 @@ def elements_in(spirv: bytes) -> dict[Slot, Element]:
 def reached_slots(spirv: bytes, specialisation: tuple[tuple[int, bytes], ...]) -> set[Slot]:
     """The buffers that are used outside the branches which the specialisation constants rule out."""
     module = module_of(spirv)
-    known, slots = Constants(module, dict(specialisation)).values, _buffers(module)
+    known, slots = Constants(module, dict(specialisation)).values, buffer_slots(module)
     blocks: dict[int, list[Instruction]] = {}  # by label, or by function for what leads to its first block
     for each in chain.from_iterable(module.functions.values()):
         if each.op in ("OpFunction", "OpLabel"):
@@ -79,11 +79,11 @@ def reached_slots(spirv: bytes, specialisation: tuple[tuple[int, bytes], ...]) -
                 yield from filter(blocks.__contains__, each.ids)
 
     entries = (each["entry_point"] for each in module.by_op["OpEntryPoint"])
-    labels = {label for entry in entries for label in reachable(entry, following)}
+    labels = reachable(entries, following)
     return {slots[one] for label in labels for each in blocks.get(label, ()) for one in each.ids if one in slots}
 
 
-def _buffers(module: Module) -> dict[int, Slot]:
+def buffer_slots(module: Module) -> dict[int, Slot]:
     return {
         each["result"]: (decorations.get("DescriptorSet", 0), decorations.get("Binding", 0))
         for each in module.by_op["OpVariable"]

@@ -5,10 +5,11 @@ from functools import cached_property, lru_cache
 from vkviz.debug.captures.constants import constants_of, uniform_bindings
 from vkviz.debug.captures.elements import Element, elements_in, reached_slots
 from vkviz.debug.captures.replaying import as_bytes
-from vkviz.debug.captures.shapes import Size, buffer_shape, image_shape, sizes_among
+from vkviz.debug.captures.shapes import Clues, Size, buffer_shape, image_shape, sizes_among
 from vkviz.debug.captures.spans import overlap, value_span, within
+from vkviz.debug.captures.strides import multipliers_in
 from vkviz_runtime.spirv.lines import spirv_with_lines
-from vkviz_runtime.tensor import DType, Extents, Storage
+from vkviz_runtime.tensor import DType, Storage
 from vkviz_runtime.trace.commands import Binding, Copy, Dispatch, HostWrite, RegionCopy
 from vkviz_runtime.trace.trace import Resource, Trace
 from vkviz_runtime.trace.views import Basis, View
@@ -33,8 +34,7 @@ class Guesser:
             shape, layout = (shaped.shape, shaped.layout) if shaped else (value.tensor.shape, value.tensor.layout)
             return View(shape, part.dtype, layout, 0, Basis.GUESS, f"Its type is the image's. {source}")
         if dispatch and binding:
-            sizes = self._sizes_for(dispatch)
-            return _in_buffer(part, self._element(name), sizes, dispatch.global_size, binding.writes)
+            return _in_buffer(part, self._element(name), self._clues(dispatch, binding))
         return self._of_transfer(name, part)
 
     def only_moves(self, name: str) -> bool:
@@ -76,6 +76,12 @@ class Guesser:
                 if part.nbytes % seen.dtype.itemsize == 0:
                     return View((part.nbytes // seen.dtype.itemsize,), seen.dtype, basis=Basis.GUESS, reason=reason)
         return View((part.nbytes,), DType.UINT8, basis=Basis.BYTES)
+
+    def _clues(self, dispatch: Dispatch, binding: Binding) -> Clues:
+        sizes = self._sizes_for(dispatch)
+        names = multipliers_in(spirv_with_lines(dispatch.shader)).get((binding.set, binding.number), ())
+        rows = frozenset(each for each in sizes if each.name.rpartition(".")[2] in names)
+        return Clues(sizes, dispatch.global_size, rows, binding.writes)
 
     def _sizes_for(self, dispatch: Dispatch) -> tuple[Size, ...]:
         arguments, uniforms = dispatch.arguments, (each.value for each in uniform_bindings(dispatch))
@@ -120,12 +126,12 @@ def _declared(dispatch: Dispatch, binding: Binding) -> Element:
 
 
 @lru_cache(maxsize=4096)  # each layer and each token repeats them
-def _in_buffer(part: Resource, element: Element, sizes: tuple[Size, ...], grid: Extents, is_result: bool) -> View:
+def _in_buffer(part: Resource, element: Element, clues: Clues) -> View:
     dtype, item_bytes, nbytes = element.dtype, element.item_bytes, part.nbytes
     if dtype is None or nbytes < dtype.itemsize:
         has_rows = item_bytes > 1 and nbytes % item_bytes == 0
         return View((nbytes // item_bytes, item_bytes) if has_rows else (nbytes,), DType.UINT8, basis=Basis.BYTES)
-    shaped = buffer_shape(nbytes, dtype.itemsize, max(item_bytes // dtype.itemsize, 1), sizes, grid, is_result)
+    shaped = buffer_shape(nbytes, dtype.itemsize, max(item_bytes // dtype.itemsize, 1), clues)
     source = f"Its shape is from {shaped.source}." if shaped else "Nothing tells its shape."
     shape = shaped.shape if shaped else (nbytes // dtype.itemsize,)
     return View(shape, dtype, basis=Basis.GUESS, reason=f"Its type is the shader's. {source}")

@@ -28,12 +28,14 @@ class OtherRun(NamedTuple):
     results: Callable[[int, Results], Results]  # of a dispatch, given ours; it may lack some
     kind: Kind = Kind.WRONG_VALUES
     is_same_code: bool = False
+    is_outdated: bool = False  # it has the shaders that the user has replaced, perhaps to be rid of its NaN
 
 
 class _Step(NamedTuple):
     dispatch: int
     value: str
     difference: Difference
+    mended: int = 0  # how many NaN the other has there, if ours has none
 
 
 def replayed_on(replay: ByteReplay) -> Callable[[int, Results], Results]:
@@ -63,6 +65,8 @@ def in_lockstep(run: CaptureRun, other: OtherRun, atol: float, rtol: float, prog
                 step = _worst(run, index, ours, {name: theirs[name] for name in unlike}, allowance)
                 if step.difference.grade is Grade.WRONG and not other.is_same_code:
                     step = _unless_sensitive(run, step, before, ours, allowance)
+                if other.is_outdated and not _nans(run, step.value, ours):
+                    step = step._replace(mended=_nans(run, step.value, theirs))
                 steps.append(step)
                 run.replay.poke(index + 1, [Patch(spans[name], theirs[name]) for name in unlike])
     finally:
@@ -78,6 +82,12 @@ def _worst(run: CaptureRun, index: int, ours: Results, theirs: Results, allowanc
         found = difference(ours[name], expected, judged, run.program.view_of(name).dtype, allowance)
         steps.append(_Step(index, name, found))
     return max(steps, key=lambda each: each.difference)
+
+
+def _nans(run: CaptureRun, name: str, results: Results) -> int:
+    """Among the elements that the replay's own dispatch writes."""
+    footprint = run.footprints(run.program.raw.values[name].ready - 1)[name]
+    return int(np.isnan(run.written_numbers(name, results[name], footprint.mask(footprint.span))).sum())
 
 
 def _unless_sensitive(run: CaptureRun, step: _Step, before: list[Patch], ours: Results, allowance: Allowance) -> _Step:
@@ -107,9 +117,15 @@ def _unless_sensitive(run: CaptureRun, step: _Step, before: list[Patch], ours: R
 def _report(run: CaptureRun, other: OtherRun, steps: list[_Step], lacking: list[int]) -> Report:
     program, by_operator = run.program, defaultdict(list)
     for each in steps:
-        if each.difference.grade is Grade.WRONG:
+        if each.difference.grade is Grade.WRONG and not each.mended:
             by_operator[program.raw.commands[each.dispatch].op].append(each)
     report = Report(_finding(run, other, alike) for alike in by_operator.values())
+    if mended := [each for each in steps if each.mended]:
+        index, value, _, nans = mended[0]
+        names = dispatches_listed(program, [each.dispatch for each in mended])
+        message = f"With your shader, {value} has no NaN. In {other.title} it has {nans:,}."
+        report.append(finding_at(program, index, other.kind, Severity.WARNING, message, value=value))
+        report.unjudged.append(f"the new values of {names} and all that follows, as the program had NaN there.")
     if doubtful := [each for each in steps if each.difference.grade is Grade.DOUBTFUL]:
         names, first = dispatches_listed(program, [each.dispatch for each in doubtful]), doubtful[0]
         report.unjudged.append(
@@ -128,7 +144,7 @@ def _report(run: CaptureRun, other: OtherRun, steps: list[_Step], lacking: list[
 
 
 def _finding(run: CaptureRun, other: OtherRun, alike: list[_Step]) -> Finding:
-    (index, value, found), *later = alike
+    (index, value, found, _), *later = alike
     message = f"On the same inputs, {value} is not as in {other.title}: {found.text} there."
     if later:
         message += f" The same at {dispatches_listed(run.program, [each.dispatch for each in later])}."

@@ -20,6 +20,7 @@ from vkviz.formats.capture_dumps import DumpedCapture
 from vkviz.formats.gfxr.capture import Capture
 from vkviz.wording import counted, listing
 from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.spirv.lines import Listing, listing_of
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.trace import Resource, Trace, Value
@@ -109,6 +110,10 @@ class Program:
         )
 
     # Shaders
+
+    def source_of(self, name: str) -> Listing:
+        """Of a dispatch's shader: what its module embeds, or else decompiled."""
+        return listing_of(self.raw.dispatches[dispatches_named(self.raw, name)[0]].shader)
 
     def set_shader(self, name: str, file: str | PathLike[str] | None) -> None:
         """For one node, or for every dispatch of an operator. None gives them the program's own back."""

@@ -21,7 +21,7 @@ def dispatches_named(trace: Trace, name: str) -> list[int]:
     if found := by_node or [index for index, each in trace.dispatches.items() if each.op == name]:
         return found
     if name in trace.spans:
-        raise InputError(f"{name} cannot take a shader: it is not a dispatch")
+        raise InputError(f"{name} has no shader, as it is not a dispatch")
     operators = dict.fromkeys(each.op for each in trace.dispatches.values())
     raise unknown_name("dispatch or shader", name, [*operators, *(each.node for each in trace.dispatches.values())])
 

@@ -135,10 +135,14 @@ class CaptureRun(ViewedRun):
         return self.health_of(source.tensor.name) if is_whole and source.ready - 1 in trace.dispatches else None
 
     def _note_health(self, name: str, content: Array, is_written: Array) -> None:
+        if (view := self.program.view_of(name)).basis is not Basis.BYTES:
+            self._health[name, view] = Health.of(self.written_numbers(name, content, is_written))
+
+    def written_numbers(self, name: str, content: Array, is_written: Array) -> Array:
+        """From the bytes of a value's range, and a flag for each. A wrong guess of its shape hides no element."""
         view, part = self.program.view_of(name), self.program.part(name)
-        if view.basis is Basis.GUESS:  # a wrong guess of the shape must not hide an element
-            count = len(content) // view.dtype.itemsize
-            numbers = content[: count * view.dtype.itemsize].view(view.dtype.numpy)
-            self._health[name, view] = Health.of(numbers[is_written[:: view.dtype.itemsize][:count]])
-        elif view.basis is not Basis.BYTES:
-            self._health[name, view] = Health.of(view.array(content, part)[view.by_element(is_written, part)])
+        if view.basis in (Basis.USER, Basis.MODEL):
+            return np.asarray(view.array(content, part)[view.by_element(is_written, part)])
+        size = view.dtype.itemsize
+        count = len(content) // size
+        return np.asarray(content[: count * size].view(view.dtype.numpy)[is_written[::size][:count]])

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
 from typing import NamedTuple
 
-from vkviz.debug.captures.constants import Constant
+from vkviz.debug.captures.constants import Constant, ConstantKind
 from vkviz_runtime.tensor import Extents, Layout, Packing, Shape
 from vkviz_runtime.tensor.layout import MAX_TEXTURE_RANK
 from vkviz_runtime.trace.trace import Resource
@@ -18,6 +17,7 @@ _ROUNDED_UP_TO = 16  # bytes; programs pad a range to whole vectors
 class Size(NamedTuple):
     name: str
     number: int
+    is_specialised: bool
 
 
 class Shaped(NamedTuple):
@@ -27,33 +27,54 @@ class Shaped(NamedTuple):
 
 
 def sizes_among(constants: Iterable[Constant]) -> tuple[Size, ...]:
-    sizes = (Size(each.name, number) for each in constants for number in each.numbers if isinstance(number, int))
+    sizes = (
+        Size(each.name, number, each.kind is ConstantKind.SPECIALISATION)
+        for each in constants
+        for number in each.numbers
+        if isinstance(number, int)
+    )
     return tuple(sizes)[:_MOST_SIZES]
 
 
-def buffer_shape(
-    nbytes: int, itemsize: int, lanes: int, sizes: Sequence[Size], grid: Extents, is_result: bool
-) -> Shaped | None:
-    """Shaders list sizes innermost first, and those of a result after those of the inputs."""
-    counts = range(max(nbytes - _ROUNDED_UP_TO, 0) // itemsize + 1, nbytes // itemsize + 1)
-    counts = counts if nbytes % _ROUNDED_UP_TO == 0 else counts[-1:]
+class Clues(NamedTuple):
+    """What a dispatch tells of one of its buffers."""
+
+    sizes: tuple[Size, ...]
+    grid: Extents
+    row_lengths: frozenset[Size]  # the sizes that multiply an index into it
+    is_result: bool
+
+
+def buffer_shape(nbytes: int, itemsize: int, lanes: int, clues: Clues) -> Shaped | None:
+    """Unless its indexing says otherwise, a shader lists sizes innermost first, and a result's after the inputs'."""
+    count = nbytes // itemsize
+    padding = (_ROUNDED_UP_TO - 1) // itemsize if nbytes % _ROUNDED_UP_TO == 0 else 0
+    rows = {each.number: each for each in sorted(clues.row_lengths) if 1 < each.number < count}
     fitting = [
-        (len(dims), math.prod(dims) * width, Shaped((*dims, width) if width > 1 else dims, _named(run)))
-        for run in _runs(sizes, counts[-1], is_result)
-        for dims in [tuple(each.number for each in reversed(run) if each.number > 1)]
-        for width in {1, lanes}
-        if len(dims) > 1 and math.prod(dims) * width in counts
+        (
+            dims[-1] in rows,
+            math.prod(dims) * width,
+            len(dims),
+            Shaped((*dims, width) if width > 1 else dims, _named(run)),
+        )
+        for run in _runs(clues.sizes, count, clues.is_result)
+        for listed in [tuple(each.number for each in run if each.number > 1)]
+        for dims in (listed[::-1], listed)
+        for width in sorted({1, lanes})
+        if len(dims) > 1 and count - padding <= math.prod(dims) * width <= count
     ]
-    if fitting:
-        return max(fitting, key=lambda each: (each[1], each[0]))[-1]
-    count, spread = counts[-1], tuple(size for size in reversed(grid) if size > 1)
-    if len(spread) > 1 and math.prod(spread) in (count, count / lanes):
+    best = max(fitting, key=lambda each: each[:-1], default=None)
+    if best and best[0]:
+        return best[-1]
+    # A specialisation constant that fits no run of sizes is more likely the width of a tile.
+    lengths = [length for length, size in sorted(rows.items()) if not size.is_specialised]
+    if lengths := [length for length in lengths if count % (length * lanes) == 0 and length * lanes < count]:
+        shape = count // (lengths[0] * lanes), lengths[0]
+        return Shaped((*shape, lanes) if lanes > 1 else shape, rows[lengths[0]].name)
+    spread = tuple(size for size in reversed(clues.grid) if size > 1)
+    if not best and len(spread) > 1 and count in (math.prod(spread), math.prod(spread) * lanes):
         return Shaped(spread if math.prod(spread) == count else (*spread, lanes), "the grid")
-    pairs = [pair for pair in combinations(_distinct(sizes), 2) if pair[0].number * pair[1].number == count]
-    if len(pairs) == 1:
-        inner, outer = sorted(pairs[0], key=lambda each: (each.number != grid[0], -each.number))
-        return Shaped((outer.number, inner.number), _named((inner, outer)))
-    return None
+    return best and best[-1]
 
 
 def image_shape(image: Resource, sizes: Sequence[Size], is_result: bool) -> Shaped | None:
@@ -79,10 +100,6 @@ def _runs(sizes: Sequence[Size], most: int, from_last: bool) -> Iterator[Sequenc
             if not 0 < count <= most:
                 break
             yield sizes[start:stop]
-
-
-def _distinct(sizes: Sequence[Size]) -> list[Size]:
-    return list({each.number: each for each in reversed(sizes) if each.number > 1}.values())
 
 
 def _named(sizes: Sequence[Size]) -> str:

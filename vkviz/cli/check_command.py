@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,7 +37,7 @@ def _list_targets(context: typer.Context, is_asked: bool) -> None:
     raise typer.Exit
 
 
-@with_session_options
+@partial(with_session_options, without=("model", "call"))
 def check(
     file: File,
     options: SessionOptions,

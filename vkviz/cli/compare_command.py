@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, refuse_with_model, with_session_options
 from vkviz.cli.printing import json_number, print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
@@ -73,6 +73,8 @@ def compare(
     sanitising = Sanitising.asked(sanitise_for, target)
     if program := options.program(file):
         refuse_for_capture(sweep=sweep, nodes=nodes, try_float32=try_float32, report=report)
+    if options.model:
+        refuse_with_model(try_float32=try_float32, target=target, sanitise_for=sanitise_for)
     with (
         showing_progress() as progress,
         options.open(program or file, live=bool(program)) as session,

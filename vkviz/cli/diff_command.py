@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz.cli.options import FILE_HELP, Json, SessionOptions, with_session_options
+from vkviz.cli.options import FILE_HELP, OF_A_LINK, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import json_number, print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FAULTY, INCOMPLETE, print_paragraph
@@ -69,7 +69,7 @@ def _diff(
         raise typer.Exit(INCOMPLETE)
 
 
-diff = with_session_options(_diff, without=("source", "shader", "bind", "timeout"))
+diff = with_session_options(_diff, without=("source", "shader", "bind", "timeout", *OF_A_LINK))
 
 
 def _as_json(found: "Diff", values: "Divergence | None", timed: "list[NodeTimes] | None") -> dict[str, Any]:

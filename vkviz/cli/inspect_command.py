@@ -83,7 +83,8 @@ def _inspect(
 
 
 inspect = with_session_options(
-    _inspect, without=("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed")
+    _inspect,
+    without=("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed", "model", "call"),
 )
 
 

@@ -15,13 +15,16 @@ from vkviz_runtime.errors import InputError, SetupError
 
 if TYPE_CHECKING:
     from vkviz.debug.captures.program import Program
+    from vkviz.debug.linked.runner import Captured
     from vkviz.debug.session import Session
     from vkviz.debug.tensor_source import TensorSource
     from vkviz_runtime.graph import Graph
 
 Command = Callable[..., None]
 
-_ABOUT_A_MODEL = ("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed")
+_ABOUT_A_MODEL = ("inputs", "shape", "method", "source", "precision", "storage", "packing", "bind", "seed", "call")
+_OF_A_NEW_RUN = ("shape", "precision", "storage", "packing", "shader", "bind", "seed")
+OF_A_LINK = ("model", "call", "shader_folder")
 
 FILE_HELP = "A .pte, .bpte, .pt2, .onnx, a graph .json, a .gfxr, a dump, or the name of a sample."
 File = Annotated[str, typer.Argument(metavar="FILE", help=FILE_HELP)]
@@ -50,6 +53,15 @@ class SessionOptions:
     method: Annotated[str | None, typer.Option(metavar="NAME", help="The method of a .pte; forward by default.")] = None
     source: Annotated[
         Path | None, typer.Option(metavar="MODEL.pt2", help="Take a .pte's module paths and source lines from this.")
+    ] = None
+    model: Annotated[
+        str | None, typer.Option(metavar="MODEL.pte", help="For a capture of ExecuTorch: the file that it ran.")
+    ] = None
+    call: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --model: only this call of the capture.")
+    ] = None
+    shader_folder: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Name a capture's shaders after its build's .spv files.")
     ] = None
     device: Annotated[
         str | None, typer.Option(metavar="NAME|INDEX|reference", help="See `vkviz devices`; the best by default.")
@@ -85,27 +97,57 @@ class SessionOptions:
         return dict(_range_request(text) for text in self.shape or () if _is_range(text))
 
     def load(self, file: str) -> "Graph":
+        """For a capture with --model, that model."""
         from vkviz.cli.shader_options import with_shader_options
         from vkviz.debug.source_match import with_source
-        from vkviz.formats.loading import load
+        from vkviz.formats.loading import is_capture, load
 
-        graph = load(file, self.method)
+        for name in OF_A_LINK:
+            if getattr(self, name) and not is_capture(file):
+                raise InputError(f"--{name.replace('_', '-')} is for a capture, and {file} is none")
+        graph = load(self.model or file, self.method)
         graph = with_source(graph, load(self.source)) if self.source else graph
         return with_shader_options(graph, self.shader or (), self.bind or ()) if self.shader or self.bind else graph
 
     def program(self, file: str) -> "Program | None":
-        """If the file is a capture, that with any shaders of the user's. It needs no device."""
+        """If the file is a capture and has no --model, that with any shaders of the user's. It needs no device."""
         from vkviz.cli.shader_options import shader_files
-        from vkviz.debug.captures.program import Program
-        from vkviz.formats.loading import is_capture, load_capture
+        from vkviz.formats.loading import is_capture
 
-        if not is_capture(file):
+        if self.model or not is_capture(file):
             return None
         refuse_for_capture(**{name: getattr(self, name) for name in _ABOUT_A_MODEL})
-        program = Program(load_capture(file))
+        program = self._program_in(file)
         for name, path in shader_files(self.shader or ()).items():
             program.set_shader(name, path)
         return program
+
+    def _program_in(self, file: str) -> "Program":
+        from vkviz.debug.captures.program import Program
+        from vkviz.executorch.shader_folder import with_built_shaders
+        from vkviz.formats.loading import load_capture
+
+        capture = load_capture(file)
+        if self.shader_folder:
+            capture, unnamed = with_built_shaders(capture, self.shader_folder.expanduser())
+            if unnamed:
+                print_note(
+                    f"{self.shader_folder} lacks {len(unnamed)} of the capture's {len(capture.trace.shaders)} shaders"
+                )
+        return Program(capture)
+
+    def captured(self, file: str, graph: "Graph") -> "Captured":
+        """The capture that --model is linked to."""
+        from vkviz.debug.inputs import conformed
+        from vkviz.debug.linked.runner import Captured
+        from vkviz.debug.tensor_source import TensorSource
+
+        refuse_with_model(**{name: getattr(self, name) for name in _OF_A_NEW_RUN})
+        refuse_with_model(**{"device reference": self.device == "reference"})
+        shapes = {port.name: port.spec.shape for port in graph.inputs}
+        given = [conformed(graph, TensorSource(each).inputs(graph, shapes).arrays) for each in self.inputs or ()]
+        captured = Captured(self._program_in(file), given, self.call, self.device)
+        return captured._replace(timeout=self.timeout) if self.timeout else captured
 
     def open(
         self, file: "str | Graph | Program", *, default_device: str | None = None, live: bool = False
@@ -119,6 +161,8 @@ class SessionOptions:
         if isinstance(graph, Program):
             refuse_for_capture(**{"device reference": self.device == "reference"})
             return Session(graph, live=live, **settings)
+        if self.model and isinstance(file, str):
+            return Session(graph, device=self.captured(file, graph))
         live = live or self.sets_inputs or any((self.precision, self.storage, self.packing, self.seed))
         if live or not recording_of(graph):
             settings["device"] = self.device or default_device
@@ -133,7 +177,8 @@ class SessionOptions:
         """What no output may replace."""
         if session.has_capture:
             return [each for each in (session.program.capture.path, *session.program.shader_files.values()) if each]
-        return [each for each in (session.graph.path, *session.graph.files, *self.input_files()) if each]
+        capture = session.captured and session.captured.capture.path
+        return [each for each in (session.graph.path, *session.graph.files, *self.input_files(), capture) if each]
 
     def input_files(self) -> list[Path]:
         from vkviz.debug.tensor_source import TensorSource
@@ -142,13 +187,21 @@ class SessionOptions:
 
     def take_inputs_from(self, source: "TensorSource", files: str, session: "Session") -> None:
         """Those beside another run's outputs, unless the user chose any."""
-        if session.graph.inputs and not (self.sets_inputs or self.seed) and source.holds_inputs(session.graph):
+        if (
+            session.graph.inputs
+            and not (self.sets_inputs or self.seed or self.model)
+            and source.holds_inputs(session.graph)
+        ):
             print_note(f"the inputs are those in {source.title}")
             self.inputs = [files]
 
     def go_to_last_call(self, session: "Session", *, is_swept: bool = False) -> None:
         """Make a whole call for each `--inputs` but the last, and leave the session at the start of that one."""
         if session.has_capture:
+            return
+        if session.linked:
+            for note in session.model.notes():
+                print_note(note)
             return
         if self.ranges() and not is_swept:
             raise InputError("a range of sizes needs --sweep, which compare and probe have")
@@ -168,6 +221,11 @@ def refuse_for_capture(**options: object) -> None:
     """Any of these that was given."""
     if given := next((name for name, value in options.items() if value), None):
         raise InputError(f"--{given.replace('_', '-')} needs a model, and a capture is replayed as it was recorded")
+
+
+def refuse_with_model(**options: object) -> None:
+    if given := next((name for name, value in options.items() if value), None):
+        raise InputError(f"--{given.replace('_', '-')} does not go with --model, which shows the calls as they ran")
 
 
 def with_session_options(command: Command, *, without: Collection[str] = ()) -> Command:

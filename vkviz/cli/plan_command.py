@@ -47,6 +47,7 @@ def plan(
 
 def _report(session: "Session") -> dict[str, Any]:
     from vkviz.debug.problems import unsupported_nodes, why_it_stops
+    from vkviz_runtime.trace.commands import Phase
 
     graph, plan = session.graph, session.plan
     return {
@@ -59,7 +60,8 @@ def _report(session: "Session") -> dict[str, Any]:
                 "local": each.local_size,
                 "phase": each.phase,
             }
-            for each in plan.dispatches
+            for each in plan.trace.dispatches.values()
+            if not session.linked or each.phase not in (Phase.LOAD, Phase.COMMIT) or each.node in plan.spans
         ],
         "nodes": [
             {"node": node.name, "op": node.op, "place": node.place, "module": node.module, "source": node.source_line}

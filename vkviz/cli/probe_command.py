@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import OF_A_LINK, File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import (
@@ -45,7 +45,9 @@ def with_serial_attached(arguments: list[str]) -> list[str]:
     return ["--adb=" if word == "--adb" and not is_serial(following) else word for word, following in pairs]
 
 
-@partial(with_session_options, without=("device", "precision", "storage", "packing", "shader", "bind", "timeout"))
+@partial(
+    with_session_options, without=("device", "precision", "storage", "packing", "shader", "bind", "timeout", *OF_A_LINK)
+)
 def probe(
     file: File,
     options: SessionOptions,

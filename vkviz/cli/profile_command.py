@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, with_session_options
+from vkviz.cli.options import File, Json, SessionOptions, refuse_for_capture, refuse_with_model, with_session_options
 from vkviz.cli.printing import print_json, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz_runtime.errors import unknown_name
@@ -44,14 +44,17 @@ def profile(
     """
     from vkviz.debug import profiling
     from vkviz.debug.compare.baselines import open_baseline
-    from vkviz.debug.profiling import export, tables
+    from vkviz.debug.profiling import export, losses, tables
     from vkviz.debug.shapes import choice
     from vkviz.formats.saving import check_place
 
     grouping = choice(tables.Grouping, by)
     if program := options.program(file):
         refuse_for_capture(against=against, remeasure=remeasure)
-    columns = tables.TIME_COLUMNS if program else tables.COLUMNS + (tables.OTHER_COLUMNS if against else [])
+    if options.model:
+        refuse_with_model(remeasure=remeasure)
+    columns = tables.TIME_COLUMNS if program or options.model else tables.COLUMNS
+    columns = columns + (tables.OTHER_COLUMNS if against or options.model else [])
     order = None if sort is None else _column(columns, sort)
     with (
         showing_progress() as progress,
@@ -63,18 +66,24 @@ def profile(
         options.go_to_last_call(session)
         progress.begin("Timing")
         other = profiling.profile_of(run, session, progress) if against else None
+        own = losses.profile_own_kernels(session, progress) if session.linked and not against else None
+        other, title = (own, losses.OWN_KERNELS) if own else (other, run.title)
         measured = profiling.profile(session, progress=progress, measure_peaks=remeasure)
     if trace:
-        export.write_trace(trace, {measured.device: measured} | ({run.title: other} if other else {}))
+        export.write_trace(trace, {measured.device: measured} | ({title: other} if other else {}))
     if as_json:
-        print_json(export.as_json(measured) | ({"against": export.as_json(other)} if other else {}))
+        report = export.as_json(measured) | ({"against": export.as_json(other)} if other else {})
+        print_json(report | ({"losses": [each._asdict() for each in losses.losses(measured, own)]} if own else {}))
         return
     finest = tables.Grouping.NODE if other else tables.Grouping.DISPATCH  # two runs have the same nodes
-    for each in [grouping] if grouping else [finest, tables.Grouping.OPERATOR, tables.Grouping.LAYOUT]:
+    usual = [finest, tables.Grouping.OPERATOR, *([] if measured.program else [tables.Grouping.LAYOUT])]
+    for each in [grouping] if grouping else usual:
         _print_lines(measured, other, each, columns, order or (None if each.is_in_running_order else tables.TIME))
     print(f"{measured.device}: {tables.limits(measured)}\n{tables.summary(measured)}")
     if other:
-        print(f"Other ({run.title}): {tables.summary(other)}")
+        print(f"Other ({title}): {tables.summary(other)}")
+    if own:
+        print("", *losses.told(measured, own), sep="\n")
 
 
 def _column(columns: list["Column"], name: str) -> "Column":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkviz.cli.options import File, Json, SessionOptions, with_session_options
+from vkviz.cli.options import OF_A_LINK, File, Json, SessionOptions, with_session_options
 from vkviz.cli.printing import print_json, print_note, print_table
 from vkviz.cli.progress_bar import showing_progress
 from vkviz.cli.reporting import FailOn, Threshold, exit_for, findings_as_json, print_findings, print_paragraph
@@ -56,7 +56,7 @@ def _quantisation(
 
 
 quantisation = with_session_options(
-    _quantisation, without=("device", "precision", "storage", "packing", "shader", "bind", "timeout")
+    _quantisation, without=("device", "precision", "storage", "packing", "shader", "bind", "timeout", *OF_A_LINK)
 )
 
 

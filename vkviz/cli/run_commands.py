@@ -112,7 +112,7 @@ def _caveats(session: "Session") -> list[str]:
     if session.has_capture:
         return [f"left out: {each}" for each in gaps_report(session.program).unjudged]
     inputs, sizes = session.made_up_inputs, session.made_up_sizes
-    if not inputs:
+    if session.linked or not inputs:
         return []
     at = f", at {', '.join(f'{dim}={size}' for dim, size in sizes.items())}" if sizes else ""
     return [f"vkviz made up {', '.join(inputs)}{at}; give your own with --inputs{' or --shape' if sizes else ''}"]

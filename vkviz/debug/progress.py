@@ -34,3 +34,14 @@ class Progress:
             yield position
             stride = stride * 4 if time.monotonic() - began < _SECONDS_A_STRIDE else max(stride // 2, 1)
         yield stop
+
+
+class CancelOnly(Progress):
+    """For a part of the work, which can be cancelled and leaves the share as it is."""
+
+    def __init__(self, whole: Progress) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def reach(self, share: float) -> None:
+        self._whole.reach(self._whole.share or 0)

@@ -19,7 +19,7 @@ from vkviz_runtime.names import Derived
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.plan.planner import make_plan
 from vkviz_runtime.plan.trials import OWNERS, KernelTrial, node_trial, traced_operand, tracing_trial
-from vkviz_runtime.tensor import Array, Extents
+from vkviz_runtime.tensor import Array, Extents, Tensor
 
 _TIMED_RUNS = 5
 
@@ -28,7 +28,7 @@ def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
     if not (session.has_model and isinstance(kernel := session.plan.kernels[index], Kernel)):
         measured = trace_by_group(ShaderBench(session.replay, index))
-        return _as_viewed(session.program, measured) if session.has_capture else measured
+        return _as_viewed(session.captured, first_result(session, index), measured) if session.captured else measured
     plan, dispatch = session.plan, session.plan.dispatches[index]
     _, seen_as = traced_operand(plan, index)
     tensor = plan.trace.values[seen_as.name].tensor
@@ -39,10 +39,15 @@ def trace(session: Session, index: int) -> Ownership:
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
 
 
-def _as_viewed(program: Program, raw: Ownership) -> Ownership:
-    name = raw.tensor.name
-    owners = program.by_element(name, raw.owners)
-    return Ownership(program.trace.values[name].tensor, raw.grid, owners, raw.rule, by_group=True)
+def first_result(session: Session, index: int) -> Tensor:
+    """Of a dispatch, as the session shows it."""
+    return session.trace.values[
+        next(each.value for each in session.trace.dispatches[index].bindings if each.writes)
+    ].tensor
+
+
+def _as_viewed(program: Program, tensor: Tensor, raw: Ownership) -> Ownership:
+    return Ownership(tensor, raw.grid, program.by_element(raw.tensor.name, raw.owners), raw.rule, by_group=True)
 
 
 class Tried(NamedTuple):

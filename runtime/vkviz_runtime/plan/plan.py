@@ -48,6 +48,11 @@ class Options(NamedTuple):
     def of_whole_graph(self) -> dict[str, str | None]:
         return {"precision": self.precision, "storage": self.storage, "packing": self.packing}
 
+    @property
+    def overrides_anything(self) -> bool:
+        of_single_nodes = self.layouts, self.local_sizes, self.edits, self.modules, self.float32_nodes
+        return any(self.of_whole_graph.values()) or any(of_single_nodes)
+
 
 class Alarm(NamedTuple):
     node: str
@@ -65,7 +70,7 @@ class Plan:
     inputs: Mapping[str, Tensor]  # the staging buffer of each input that the device reads
     outputs: Mapping[str, Tensor]  # and of each output that the device computes
     spans: Mapping[str, range]  # the dispatches of each planned node
-    kernels: tuple[Kernel | UserKernel, ...]  # what each dispatch was made from
+    kernels: tuple[Kernel | UserKernel | None, ...]  # what each dispatch was made from, unless it was captured
     largest_shapes: Mapping[str, Shape]  # at the file's upper bounds, unless the plan is at them
     alarms: Mapping[str, Alarm]  # by resource
     host_steps: Mapping[int, HostStep]  # by the dispatch that each comes just before, in running order

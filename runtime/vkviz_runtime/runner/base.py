@@ -36,9 +36,16 @@ class Runner(Run):
         """How many dispatches need not run again."""
         return 0
 
+    def notes(self) -> list[str]:
+        """On tensors that are not what they seem."""
+        return []
+
     @abstractmethod
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
-        """Go back to the start, with this plan and these inputs. The state stays as the current call found it."""
+        """Go back to the start, with this plan and these inputs. The state stays as the current call found it.
+
+        Afterwards `plan` is this one, or the same with the dispatches that another runtime made for it.
+        """
 
     def follow(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
         """As `use`, for a plan that may take other branches or rounds than the last."""

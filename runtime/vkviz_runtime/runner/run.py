@@ -18,7 +18,7 @@ from vkviz_runtime.trace.replay import Replay
 class Kernels(StrEnum):
     VKVIZ = "vkviz"  # on a Vulkan device, but for the nodes that have a user's shader
     REFERENCE = "reference"
-    TRACE = "trace"  # those of a trace that has no model, on a Vulkan device
+    TRACE = "trace"  # those of a capture or another given trace, on a Vulkan device
     OTHER = "other"  # another runtime's, or unknown
 
 

@@ -14,6 +14,7 @@ from vkviz.debug.compare.describing import FindGroups
 from vkviz.debug.compare.groups import groups_of_foreign, groups_on_device
 from vkviz.debug.compare.inside import Inner, judge_inside
 from vkviz.debug.compare.judging import Comparison, walk
+from vkviz.debug.compare.linked import compare_linked
 from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
 from vkviz.debug.compare.patterns import Pattern
@@ -59,6 +60,8 @@ def compare(
     with opened as other:
         if not session.has_model and other.title == REFERENCE:
             return Comparison(_run_bare_trace(session, sanitising, progress), {})
+        if session.linked:
+            return compare_linked(session, session.linked, other, progress, slack)
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)
@@ -120,7 +123,7 @@ def judge_so_far(session: Session, other: Baseline | None, progress: Progress, s
     inners += [(theirs, partial(other.tensor, session))] if other and theirs else []
     for witness, inner in inners:
         judge_inside(comparison.findings, witness, inner, given, slack, progress)
-    if own.run.replay is None:
+    if own.is_foreign:
         return comparison
     uploads = list(damaged_uploads(own))
     misled = {node.name for each in uploads for node in session.graph.consumers.get(each.node, ())}

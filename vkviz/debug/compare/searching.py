@@ -18,6 +18,7 @@ from vkviz.debug.sanitiser import BY_DEFAULT, Sanitising
 from vkviz.debug.session import Session
 from vkviz.debug.verdict import Report
 from vkviz.formats.pte import is_pte
+from vkviz_runtime.errors import InputError
 
 
 class Search(NamedTuple):
@@ -33,8 +34,10 @@ def find_faults(session: Session, search: Search, progress: Progress) -> Compari
     slack = Slack(search.atol, search.rtol)
     if session.has_capture:
         return compare_captured(session, search.against, progress, slack, search.sanitising, search.repeat)
+    if session.linked and (search.repeat > 1 or search.sweep is not None):
+        raise InputError("a linked capture holds its calls as they ran, so it is neither swept nor repeated")
     comparison = compare(session, search.against, progress, slack, search.sanitising)
-    if not session.has_model:
+    if session.linked or not session.has_model:
         return comparison
     findings, coverage = [*comparison.findings], [*comparison.findings.coverage]
     unjudged = comparison.findings.unjudged

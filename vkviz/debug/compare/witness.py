@@ -38,7 +38,7 @@ class Witness:
     @property
     def is_foreign(self) -> bool:
         """Not made by vkviz's kernels just now."""
-        return self.run.replay is None
+        return self.run.replay is None or self.run.is_recorded
 
     def float_type(self, name: str, array: Array | None = None) -> FloatType:
         """A runtime may hand out as float32 what it keeps in fewer bits. `array` saves reading the tensor again."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from vkviz.debug.compare.foreign import Reference
 from vkviz.debug.cutting import nodes_between
-from vkviz.debug.probe.sizes import Reference
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.session import Session
 from vkviz.formats.loading import load

@@ -27,9 +27,7 @@ class TappedRunner(RecordedRunner):
         self._outcome: Mapping[str, Array] | InputError | None = None
 
     def use(self, plan: Plan, inputs: Mapping[str, Array]) -> None:
-        options = plan.options
-        of_single_nodes = options.layouts, options.local_sizes, options.edits, options.modules, options.float32_nodes
-        if any(options.of_whole_graph.values()) or any(of_single_nodes):
+        if plan.options.overrides_anything:
             raise InputError(f"{self.title} runs the file as it is; for overrides, edits and shaders, choose a device")
         self.plan, self.inputs, self._outcome = plan, inputs, None
 

@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from vkviz.debug.compare.advising import advised, unless_harmless
+from vkviz.debug.compare.foreign import NOTHING_JUDGED, Judged
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.findings import Finding, Kind, errors_in
 from vkviz.debug.probe import messages
 from vkviz.debug.probe.harness import Attempt, Harness, Taps, layered
 from vkviz.debug.probe.jobs import Exit, NotRunYetError, Outputs
-from vkviz.debug.probe.judging import NOTHING_JUDGED, Expectation, Judged, judged
+from vkviz.debug.probe.judging import Expectation, judged
 from vkviz.debug.probe.variants import Variants
 from vkviz.debug.verdict import Report, Verdict
 from vkviz.wording import counted, listing
 from vkviz_runtime.tensor import Array
-
-# What is too large can be cropped again later, or be masked. Wrong values are a fault, whatever becomes of them.
-_MAY_BE_HARMLESS = (Kind.WRONG_SHAPE, Kind.OVERFLOW)
 
 
 class Diagnosis:
@@ -83,9 +82,8 @@ class Diagnosis:
         changed = self._changed(outputs, taps)
         as_tapped = {name: outputs[name] for name in outputs if name not in changed}
         self._adopt(self._judge(layered(taps.tensors, as_tapped)))
-        if errors := errors_in(self.findings):
-            if all(each.kind in _MAY_BE_HARMLESS for each in errors) and self._are_right(outputs):
-                self.findings = list(map(messages.harmless, self.findings))
+        if errors_in(self.findings):
+            self.findings = unless_harmless(self.findings, lambda: self._are_right(outputs))
         elif changed:
             found = self.findings
             self._adopt(self._judge(layered(outputs, taps.tensors)))
@@ -118,7 +116,7 @@ class Diagnosis:
             sources = {self._steps[culprit[0]]: min(culprit[1].varying)}
         unstable = [messages.instability(self._graph, node, name, repeat, is_wrong) for node, name in sources.items()]
         blamed = {each.node for each in unstable}
-        others = [messages.advised(self._graph, each) for each in self._judged.report if each.node not in blamed]
+        others = [advised(self._graph, each) for each in self._judged.report if each.node not in blamed]
         self.findings = (unstable or unplaced) + others
 
     def _find_failure(self, whole: Exit) -> None:
@@ -149,7 +147,7 @@ class Diagnosis:
             remark = "It is the failure that the whole file shows."
             self.findings.append(messages.failure_at(self._graph, self._steps[later[0]], later[1].exited, remark))
         self._judged = self._judge(self._tap(at).tensors)
-        self.findings += [messages.advised(self._graph, each) for each in self._judged.report]
+        self.findings += [advised(self._graph, each) for each in self._judged.report]
         misshapen = [each.tensor or each.node for each in self._judged.report if each.kind is Kind.WRONG_SHAPE]
         may_inherit = node in self._graph.downstream(misshapen) and self._can_compute(node.reads)
         if may_inherit and not self._harness.attempt(self.variants.alone(node)).exited.failed:
@@ -179,7 +177,7 @@ class Diagnosis:
 
     def _adopt(self, judgement: Judged) -> None:
         self._judged = judgement
-        self.findings = [messages.advised(self._graph, each) for each in judgement.report]
+        self.findings = [advised(self._graph, each) for each in judgement.report]
 
     def _are_right(self, outputs: Outputs) -> bool:
         alone = self._judge(outputs).report

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vkviz.debug.probe.jobs import Exit, Job, Outputs
 from vkviz.debug.probe.runners import ExecuTorchRunner
 from vkviz.debug.probe.variants import Variants
-from vkviz.debug.progress import Progress
+from vkviz.debug.progress import CancelOnly, Progress
 from vkviz.wording import counted
 from vkviz_runtime.errors import SetupError
 from vkviz_runtime.tensor import Array
@@ -29,21 +29,10 @@ class Taps(NamedTuple):
     failure: Exit | None
 
 
-class _CancelOnly(Progress):
-    """For a part of the work, which can be cancelled and leaves the share as it is."""
-
-    def __init__(self, whole: Progress) -> None:
-        super().__init__()
-        self._whole = whole
-
-    def reach(self, share: float) -> None:
-        self._whole.reach(self._whole.share or 0)
-
-
 class Harness:
     def __init__(self, runner: ExecuTorchRunner, progress: Progress, repeat: int = 1) -> None:
         self.repeat = repeat
-        self.cancellation = _CancelOnly(progress)
+        self.cancellation = CancelOnly(progress)
         self.runs = 0
         self.tried: list[str] = []
         self.runner = runner

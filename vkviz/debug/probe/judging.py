@@ -2,31 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import product
 from os import PathLike
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement, scaled_atol
-from vkviz.debug.compare.judging import judge
+from vkviz.debug.compare.foreign import Foreign, Judged, judge_foreign
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.expecting import judge_outputs, loss_by_quantisation
 from vkviz.debug.findings import Finding, errors_in
 from vkviz.debug.probe import messages
-from vkviz.debug.probe.sizes import Reference
 from vkviz.debug.probe.variants import Variants
 from vkviz.debug.progress import Progress
-from vkviz.debug.session import Session
 from vkviz.debug.tensor_source import Given, TensorSource
-from vkviz.debug.verdict import Report
 from vkviz.wording import listing
-from vkviz_runtime.errors import InputError, NodeError, unknown_name
-from vkviz_runtime.graph import Graph, Input, Node, Output
-from vkviz_runtime.graph.weights import LazyArrays
+from vkviz_runtime.errors import InputError, unknown_name
+from vkviz_runtime.graph import Node, Output
 from vkviz_runtime.plan.plan import Plan
 from vkviz_runtime.tensor import Array, DType, Shape, TensorSpec
 
@@ -37,56 +32,12 @@ Expect = str | PathLike[str] | Mapping[str, ArrayLike]  # files, spelled as for 
 _COARSE_TYPES = (DType.FLOAT16, DType.INT8, DType.UINT8)
 
 
-class Judged(NamedTuple):
-    report: Report
-    nodes: frozenset[str]  # those whose result was judged, itself or through a later one
-
-    @property
-    def errors(self) -> list[Finding]:
-        return errors_in(self.report)
-
-    def with_findings(self, findings: Iterable[Finding]) -> "Judged":
-        return Judged(Report(findings, self.report.unjudged, self.report.coverage), self.nodes)
-
-
-NOTHING_JUDGED = Judged(Report([]), frozenset())
-
-
 def judged(variants: Variants, tensors: Mapping[str, Array], slack: Slack, progress: Progress) -> Judged:
-    """Also after a node that vkviz cannot compute: its tapped result stands in for it."""
+    def shaped(name: str, right: Shape | None) -> Array | None:
+        array = tensors[name]
+        return _in_its_shape(variants, name, array) if right is None else variants.reshaped(name, array, right)
 
-    def within(reference: Session) -> Judged:
-        graph, specs = reference.graph, reference.plan.inference.specs
-
-        def read(name: str) -> Array:
-            return variants.reshaped(name, tensors[name], specs[name].shape)
-
-        shown = LazyArrays({name: partial(read, name) for name in tensors if name in graph.values and name in specs})
-        if shown.keys().isdisjoint([*graph.producers, *graph.output_values.values()]):
-            return NOTHING_JUDGED
-        report = judge(reference, shown, _SOURCE, progress, slack).findings
-        return Judged(report, frozenset(node.name for node in graph.upstream(shown)))
-
-    if not variants.reference.plan.problems:
-        return within(variants.reference)
-    with _bridged_reference(variants, tensors) as reference:
-        return within(reference)
-
-
-def _bridged_reference(variants: Variants, tensors: Mapping[str, Array]) -> Session:
-    graph, made_up = variants.graph, variants.reference.made_up_inputs
-    gaps = {node.name for node in graph.nodes if node.kind is None} | variants.reference.plan.problems.keys()
-    while True:
-        results = (name for node in graph.nodes if node.name in gaps for name in node.outputs if name in tensors)
-        stand_ins = {
-            name: array for name in results if (array := _in_its_shape(variants, name, tensors[name])) is not None
-        }
-        try:
-            return Reference(_without(graph, gaps, stand_ins), variants.inputs | stand_ins, made_up)
-        except NodeError as error:  # a node that was never reached before
-            if error.node in gaps:
-                raise
-            gaps.add(error.node)
+    return judge_foreign(variants.reference, Foreign(_SOURCE, tensors.keys(), shaped), slack, progress)
 
 
 def _in_its_shape(variants: Variants, name: str, array: Array) -> Array | None:
@@ -97,23 +48,6 @@ def _in_its_shape(variants: Variants, name: str, array: Array) -> Array | None:
     choices = [{bound, *(size for was, size in shrunk if was == bound)} for bound in variants.bound(name)]
     fitting: list[Shape] = [shape for shape in product(*choices) if math.prod(shape) == array.size]
     return variants.reshaped(name, array, fitting[0]) if len(fitting) == 1 else None
-
-
-def _without(graph: Graph, gaps: Collection[str], stand_ins: Mapping[str, Array]) -> Graph:
-    """With inputs for the results of the `gaps`, and without all that needs a result for which there is none."""
-    added = [Input(name, TensorSpec(array.shape, DType.of(array))) for name, array in stand_ins.items()]
-    at_hand, nodes = set(graph.values) - graph.producers.keys() | stand_ins.keys(), []
-    for node in graph.nodes:
-        if node.name not in gaps and at_hand.issuperset(node.reads):
-            at_hand.update(node.outputs)
-            nodes.append(node)
-    return dataclasses.replace(
-        graph,
-        inputs=(*graph.inputs, *added),
-        nodes=tuple(nodes),
-        outputs=tuple(port for port in graph.outputs if port.value in at_hand and port.value not in stand_ins),
-        states=tuple(each if each.update in at_hand else each._replace(update=each.name) for each in graph.states),
-    )
 
 
 def read_expected(expect: Expect, variants: Variants) -> Given:

@@ -1,27 +1,16 @@
 """The findings of a probe, in words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from vkviz.debug.findings import Finding, Kind, Severity, errors_in
+from vkviz.debug.compare.advising import advice_for, as_warning
+from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.probe.jobs import Exit
-from vkviz.executorch.advice import OWN_MEMORY, keeping_on_cpu
+from vkviz.executorch.advice import OWN_MEMORY
 from vkviz.executorch.stock_runner import MISSING_OPERATOR
 from vkviz.formats.pte.delegate import BACKEND
 from vkviz.wording import listing
 from vkviz_runtime.graph import Graph, Node, Output
-
-
-def advice_for(graph: Graph, node: Node, *, fails: bool = False) -> str:
-    if node.op == BACKEND:
-        return "export it again with that part on the CPU; `vkviz check` says more."
-    if node.place.startswith(BACKEND):
-        way_out = keeping_on_cpu(graph, node)
-    elif fails:
-        way_out = "see that the runner was built with this kernel or backend."
-    else:
-        way_out = "it is not on the GPU, so use another library of kernels, or write it with other operators."
-    return f"{way_out} {_how_to_report(node.name)}"
 
 
 def failure_of_file(exited: Exit, remark: str) -> Finding:
@@ -86,50 +75,15 @@ def unexpected(graph: Graph, port: Output, complaint: str, suspects: Sequence[No
     return Finding(Kind.WRONG_VALUES, Severity.ERROR, name, op, message, advice, port.value)
 
 
-def harmless(finding: Finding) -> Finding:
-    return _warning(finding, "With these inputs, the model's outputs are right all the same.", "")
-
-
 def disputed(finding: Finding) -> Finding:
     remark = "But the runner gives the expected outputs and the reference does not, so the reference may be wrong."
-    return _warning(finding, remark, "")
+    return as_warning(finding, remark, "")
 
 
 def doubted(finding: Finding, dims: str, sizes: str) -> Finding:
     """For a fault at sizes that the model may never take."""
     remark = f"vkviz chose that size, and the file does not say that {dims} may vary. If it is fixed, ignore this."
-    return _warning(finding, remark, f"if it does vary, probe again with {sizes}.")
-
-
-def advised(graph: Graph, finding: Finding) -> Finding:
-    """A node is worth moving only if it is wrong, or is an approximation."""
-    node = graph.nodes_by_name.get(finding.node)
-    is_worth_moving = finding.severity is Severity.ERROR or finding.kind is Kind.WRONG_VALUES
-    if node is None or finding.advice or not is_worth_moving:
-        return finding
-    return replace(finding, advice=advice_for(graph, node))
-
-
-def with_cause(finding: Finding, known_faults: Iterable[Finding]) -> Finding:
-    """What `check` knows of the same node. Its advice is for that very cause, so it replaces the general one."""
-    causes = [each for each in known_faults if each.node == finding.node]
-    if not causes or finding.severity is Severity.WARNING:
-        return finding
-    sure = errors_in(causes)
-    message = f"{finding.message} Known of this node: {' '.join(each.message for each in sure or causes)}"
-    seen = sure or [each for each in causes if each.kind is finding.kind]  # only some releases have it, as this one
-    advice = f"{seen[0].advice} {_how_to_report(finding.node)}" if seen and seen[0].advice else finding.advice
-    return replace(finding, message=message, advice=advice)
-
-
-def _how_to_report(node: str) -> str:
-    return f"On the same inputs, `vkviz cut FILE --from {node} -o part.pte` makes a file to report."
-
-
-def _warning(finding: Finding, remark: str, advice: str) -> Finding:
-    if finding.severity is Severity.WARNING:
-        return finding
-    return replace(finding, severity=Severity.WARNING, message=f"{finding.message} {remark}", advice=advice)
+    return as_warning(finding, remark, f"if it does vary, probe again with {sizes}.")
 
 
 def _kind(exited: Exit) -> Kind:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import msgspec
 
+from vkviz.debug.compare.foreign import Reference
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.probe.harness import Harness
 from vkviz.debug.probe.jobs import DATA, RESULTS, Exit, Job, NotRunYetError, Outputs
 from vkviz.debug.probe.judging import Expect
 from vkviz.debug.probe.probing import Probed, at_each_size, diagnose, expected_of, variants_for
 from vkviz.debug.probe.runners import CANNOT_START, DEFAULT_TIMEOUT, CommandLine, ExecuTorchRunner
-from vkviz.debug.probe.sizes import Guess, Reference, Sizes, usual_sizes
+from vkviz.debug.probe.sizes import Guess, Sizes, usual_sizes
 from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session

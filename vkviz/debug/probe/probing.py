@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz.debug.check import check
+from vkviz.debug.compare.advising import with_cause
+from vkviz.debug.compare.foreign import Reference
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.probe import messages
@@ -15,9 +17,8 @@ from vkviz.debug.probe.diagnosis import Diagnosis
 from vkviz.debug.probe.harness import Harness
 from vkviz.debug.probe.jobs import Job, NotRunYetError
 from vkviz.debug.probe.judging import Expect, read_expected
-from vkviz.debug.probe.messages import with_cause
 from vkviz.debug.probe.runners import ExecuTorchRunner
-from vkviz.debug.probe.sizes import Guess, Reference, Sizes, spelled, usual_sizes
+from vkviz.debug.probe.sizes import Guess, Sizes, spelled, usual_sizes
 from vkviz.debug.probe.variants import DEFAULT_BUDGET, Variants
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session

@@ -1,15 +1,16 @@
 """The sizes that a probe tries, and the reference at each."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from vkviz.debug.compare.foreign import Reference
 from vkviz.debug.compare.sweep import Ranges, sweep_sizes
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
 from vkviz.debug.values import last_reads, reference_results
 from vkviz_runtime.errors import InputError, NodeError
-from vkviz_runtime.graph import Dim, Graph
+from vkviz_runtime.graph import Dim
 from vkviz_runtime.plan.dims import MOST_SIZES_TRIED, odd_sizes
 from vkviz_runtime.tensor import Array
 
@@ -18,19 +19,6 @@ Sizes = Mapping[str, int]  # by dim
 
 class Guess(dict[str, int]):
     """Sizes that vkviz chose, and not the user."""
-
-
-class Reference(Session):
-    """With the file's own precision and its first state, as a fresh process has them."""
-
-    def __init__(self, graph: Graph, inputs: Mapping[str, Array], made_up: Sequence[str] = ()) -> None:
-        """`made_up` names the inputs that are not as the user gave them, so that a NaN from them is no fault."""
-        self._not_the_users = list(made_up)
-        super().__init__(graph, device="reference", inputs=inputs)
-
-    @property
-    def made_up_inputs(self) -> list[str]:
-        return self._not_the_users
 
 
 def right_outputs(reference: Session, progress: Progress) -> dict[str, Array]:

@@ -171,7 +171,7 @@ def _keys(measured: Profile, grouping: Grouping) -> Iterator[tuple[int, Dispatch
 
 def _module_path(measured: Profile, index: int) -> Sequence[str]:
     """In a capture, the program's debug labels stand for modules."""
-    if measured.program:
+    if measured.program and not measured.plan:
         return measured.program.capture.labels.get(index, ())
     node = measured.plan and measured.plan.inference.graph.nodes_by_name.get(measured.trace.commands[index].node)
     return node.module.split(".") if node and node.module else ()

@@ -30,7 +30,7 @@ class Profile(NamedTuple):
     plan: Plan | None  # without one, nothing says what a dispatch must move or compute
     device: str
     peaks: Peaks | None
-    program: Program | None = None  # in place of a plan
+    program: Program | None = None  # if the dispatches are those of a capture
 
     @property
     def trace(self) -> Trace:
@@ -48,7 +48,7 @@ def profile(
         raise InputError("only a live run has dispatches to time; choose a Vulkan device")
     if runner.device.name == INTERPRETER:
         raise InputError("the interpreter's times say nothing of a GPU's; choose a Vulkan device")
-    if session.has_capture:
+    if session.captured:
         return _profile_capture(session, seconds, progress)
     was_timing = runner.is_timing
     latencies: list[float] = []
@@ -77,21 +77,28 @@ def profile(
 
 
 def _profile_capture(session: Session, seconds: float, progress: Progress) -> Profile:
-    """A whole replay is its call. One may take minutes, so the first counts, though not for the latency."""
-    replay, cursor, dispatches = session.capture_run.replay, session.cursor, session.trace.dispatches
+    """Without a model, a whole replay is its call. That may take minutes, so the first counts, but for the latency."""
+    replay, cursor, linked = session.replay, session.cursor, session.linked
+    commands = linked.call.commands if linked else session.steps
+    dispatches = {index: each for index, each in session.trace.dispatches.items() if index in commands}
     was_timing, samples, latencies = replay.is_timing, [], []
 
     def timed_replay(*, each_dispatch: bool) -> float:
+        if not linked:
+            session.capture_run.replay.start_afresh()
+        session.reset()
+        replay.seek(commands.start)
         replay.is_timing = each_dispatch
-        replay.start_afresh()
-        session.seek(0)
         started = time.perf_counter()
         session.seek(session.steps.stop, progress)
+        replay.seek(commands.stop)
         return time.perf_counter() - started
 
     try:
-        deadline = time.perf_counter() + seconds
-        while not latencies or (time.perf_counter() < deadline and len(latencies) < _MOST_RUNS):
+        if linked:  # it is set beside vkviz's kernels, and so is timed as they are
+            timed_replay(each_dispatch=False)
+        fewest, deadline = _FEWEST_RUNS if linked else 1, time.perf_counter() + seconds
+        while len(latencies) < fewest or (time.perf_counter() < deadline and len(latencies) < _MOST_RUNS):
             timed_replay(each_dispatch=True)
             samples.append([replay.gpu_ms[index] for index in dispatches])
             latencies.append(timed_replay(each_dispatch=False))
@@ -100,7 +107,8 @@ def _profile_capture(session: Session, seconds: float, progress: Progress) -> Pr
     session.seek(cursor)
     gpu_ms = dict(zip(dispatches.values(), np.median(samples, axis=0).tolist(), strict=True))
     latency_ms = statistics.median(latencies) * 1e3
-    return Profile(latency_ms, len(latencies), gpu_ms, None, session.device.name, None, session.program)
+    plan = session.plan if linked else None
+    return Profile(latency_ms, len(latencies), gpu_ms, plan, session.device.name, None, session.captured)
 
 
 def profile_of(run: Baseline, session: Session, progress: Progress | None = None) -> Profile:

@@ -1,6 +1,6 @@
 """A graph, its inputs and overrides, and the plan that they give on a runner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 
@@ -84,6 +84,14 @@ class Model:
         self.runner.reset_state()
         self._begin_call()
 
+    def take_recorded_call(self, lacking: Collection[str]) -> None:
+        """The runner has gone to another of its calls. It has only stand-ins for the inputs that are `lacking`."""
+        arrays = dict(self.runner.recorded_inputs or {})
+        self.adopt(arrays, strict=False)
+        self.choices.arrays = {name: array for name, array in arrays.items() if name not in lacking}
+        self.choices.dims = {dim.name for dim in self.source.dims}
+        self.calls_begun += 1
+
     def _begin_call(self) -> None:
         """Sizes and conditions may rest on the state."""
         self.calls_begun += 1
@@ -125,7 +133,7 @@ class Model:
             f"{name} was saved as float16 held it, cut off at 65,504; {STAND_IN:,.0f} stands in for its true size"
             for name in self.origin.saturated
         ]
-        return [*departures(self.source, self.shapes), *lost]
+        return [*departures(self.source, self.shapes), *lost, *self.runner.notes()]
 
     @cached_property
     def _graph_with_dims(self) -> Graph:
@@ -268,8 +276,8 @@ class Model:
             if previous:
                 self.runner.follow(*previous)
             raise
-        self._plan = plan
-        return plan
+        self._plan = self.runner.plan
+        return self._plan
 
 
 def _planning_inputs(graph: Graph) -> list[str]:

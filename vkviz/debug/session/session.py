@@ -14,6 +14,7 @@ from vkviz.debug.captures.dump_run import DumpRun
 from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.inputs import conformed
+from vkviz.debug.linked.runner import Captured, LinkedRunner
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.session.model import Model, overriding
 from vkviz.debug.session.stepper import NEEDS_A_MODEL, Stepper
@@ -58,10 +59,11 @@ class Session(Stepper):
         self,
         graph: Graph | GraphBuilder | Capture | Program | Trace,
         *,
+        model: Graph | str | PathLike[str] | None = None,
         inputs: Mapping[str, ArrayLike] | None = None,
         shape: ShapeRequest | None = None,
         method: str | None = None,
-        device: str | int | Runner | None = None,
+        device: str | int | Runner | Captured | None = None,
         precision: str | None = None,
         storage: str | None = None,
         packing: str | None = None,
@@ -72,7 +74,21 @@ class Session(Stepper):
         live: bool = False,
         timeout: float = SHADER_TIMEOUT,
     ) -> None:
-        """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver."""
+        """With `isolated`, Vulkan runs in a child process, and the session survives a crash of the driver.
+
+        `model` is the .pte that a capture's program ran. `inputs` are then needed only if the CPU alone read some.
+        """
+        if model is not None:
+            if (
+                not isinstance(graph, Capture | Program)
+                or device == "reference"
+                or not isinstance(device, str | int | None)
+            ):
+                raise InputError("a model is linked to a capture, which is replayed on a Vulkan device")
+            program = graph if isinstance(graph, Program) else Program(graph)
+            graph = model if isinstance(model, Graph) else load(model, method)
+            given = [] if inputs is None else [conformed(graph, inputs)]
+            device, inputs = Captured(program, given, None, device, timeout, memory_budget), None
         changes_model = any((inputs, shape, precision, storage, packing, seed))
         if isinstance(graph, Capture | Program | Trace):
             if changes_model or method or device == "reference" or not isinstance(device, str | int | None):
@@ -93,6 +109,8 @@ class Session(Stepper):
             runner = _runner_on(device, graph, isolated, timeout)
         super().__init__(runner, Model(graph, options, runner, seed))
         try:
+            if self.linked:
+                self.show_call(self.linked.number + 1)
             if inputs is not None:
                 self.set_inputs(inputs)
             if shape:
@@ -190,6 +208,15 @@ class Session(Stepper):
 
     # Calls of the model
 
+    def show_call(self, number: int) -> None:
+        """Go to the start of one of a linked capture's calls, counted from 1."""
+        if not (runner := self.linked):
+            raise InputError("only a capture with its model has calls to choose from")
+        call = runner.linker.call(runner.numbered(number))
+        runner.number = runner.numbered(number)
+        self.model.take_recorded_call(call.lacking)
+        self.reset()
+
     def run(self, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, Array]:
         """One whole call, on these inputs or the current ones. It commits state, such as a KV cache."""
         if inputs is not None:
@@ -212,7 +239,7 @@ class Session(Stepper):
         if self.has_capture:
             return self._outputs_of_capture()
         plan = self.plan
-        if plan.problem:
+        if plan.problem and not self.linked:
             self.seek(len(plan.dispatches))
             raise why_it_stops(self.graph, plan)
         with self._stopping_at_faults():
@@ -286,7 +313,9 @@ def _run_of(
     return CaptureRun(program, device, timeout, memory_budget)
 
 
-def _runner_on(device: str | int | Runner | None, graph: Graph, isolated: bool, timeout: float) -> Runner:
+def _runner_on(device: str | int | Runner | Captured | None, graph: Graph, isolated: bool, timeout: float) -> Runner:
+    if isinstance(device, Captured):
+        return LinkedRunner(graph, device)
     if device == "reference":
         return ReferenceRunner(graph)
     if isinstance(device, str | int | None):

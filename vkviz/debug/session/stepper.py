@@ -9,6 +9,7 @@ from typing import Self
 from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.captures.viewed_run import ViewedRun
+from vkviz.debug.linked.runner import LinkedRunner
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
 from vkviz.debug.session.model import Model
@@ -78,6 +79,17 @@ class Stepper:
     def has_capture(self) -> bool:
         """Whether it has a capture and no model."""
         return self._viewed is not None
+
+    @property
+    def linked(self) -> LinkedRunner | None:
+        """If it has a model whose dispatches are those of a capture."""
+        return self.runner if isinstance(self.runner, LinkedRunner) else None
+
+    @property
+    def captured(self) -> Program | None:
+        """The capture that its commands are from, with or without a model."""
+        run = self._viewed or self.linked
+        return run.program if run else None
 
     @property
     def viewed_run(self) -> ViewedRun:
@@ -221,6 +233,8 @@ class Stepper:
         if not self._model:
             return {name: each.tensor.spec for name, each in self.trace.values.items() if self.runner.holds(name)}
         specs = self.plan.inference.specs
+        if self.linked:
+            specs = {name: spec for name, spec in specs.items() if self.runner.holds(name)}
         return {**specs, **{name: specs[value] for name, value in self.graph.output_values.items() if value in specs}}
 
     def _value_name(self, name: str) -> str:

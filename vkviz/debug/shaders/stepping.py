@@ -8,7 +8,7 @@ import numpy as np
 from vkviz.debug.attaching import with_shaders
 from vkviz.debug.session import Session
 from vkviz.debug.shader_bench import LOUD, GroupRanges, ShaderBench, first_groups
-from vkviz.debug.work_groups import trace
+from vkviz.debug.work_groups import first_result, trace
 from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
@@ -53,15 +53,15 @@ class GroupSteps:
     def __init__(self, session: Session, index: int) -> None:
         self._dispatch = session.replay.trace.dispatches[index]
         self._bench = ShaderBench(session.replay, index) if self._dispatch.is_users else None
-        self._program = session.program if session.has_capture else None
+        self._program = session.captured
         if self._bench:
-            self.tensor = session.trace.values[self._bench.results[0].tensor.name].tensor
+            self.tensor = first_result(session, index)
             self.whole = self._result(self._bench, None)
         else:
             self._ownership = trace(session, index)
             self.tensor = self._ownership.tensor
             self.whole = session.runner.read([self.tensor.name])[self.tensor.name]
-        is_watched = session.has_model and "WATCH" in self._dispatch.shader.source
+        is_watched = session.has_model and not self._program and "WATCH" in self._dispatch.shader.source
         self._watcher = _Watcher(session, index, self._bench) if self._bench and is_watched else None
 
     def after(self, count: int) -> tuple[Array, Array]:
@@ -69,13 +69,15 @@ class GroupSteps:
         if not (bench := self._bench):
             owners = self._ownership.owners
             return self.whole, (owners >= 0) & (owners < count * self._ownership.group_size)
-        result, groups, name = bench.results[0], first_groups(bench.dispatch.groups, count), self.tensor.name
+        result, groups = bench.results[0], first_groups(bench.dispatch.groups, count)
+        name = result.tensor.name
         is_written = result.elements(bench.written_by(groups)[name])
         return self._result(bench, groups), self._program.by_element(name, is_written) if self._program else is_written
 
     def _result(self, bench: ShaderBench, groups: GroupRanges | None) -> Array:
-        elements = bench.results[0].elements(bench.run(LOUD, groups)[self.tensor.name])
-        return self._program.as_viewed(self.tensor.name, elements) if self._program else elements
+        name = bench.results[0].tensor.name
+        elements = bench.results[0].elements(bench.run(LOUD, groups)[name])
+        return self._program.as_viewed(name, elements) if self._program else elements
 
     def watched(self, group: int) -> list[Watched]:
         """By invocation, each in the order in which it came to them."""

@@ -1,6 +1,7 @@
 """The graph inside a Vulkan delegate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from vkviz.formats.aten import AtenName
@@ -8,7 +9,7 @@ from vkviz.formats.draft import Draft
 from vkviz.formats.pte import schema
 from vkviz.formats.pte.container import Container
 from vkviz.formats.pte.flatbuffer import decode
-from vkviz.formats.pte.stated import StatedCall, StatedDelegate, StatedSize, StatedTensor
+from vkviz.formats.pte.stated import Crossing, StatedCall, StatedDelegate, StatedSize, StatedTensor
 from vkviz.formats.stored import FileType, numbered_type, part_type
 from vkviz_runtime.graph import Format, Ref
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage
@@ -23,6 +24,7 @@ DATA_TYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float
 STORAGES = {**dict(enumerate(Storage)), schema.UNSET_CHOICE: Storage.TEXTURE3D}
 _W, _H, _C = (packing.axis for packing in Packing)
 PACKINGS = dict(enumerate(Packing))
+_LEFT_OPEN = 9
 # The int8 layouts. Each has its packing, the axis of a second side, and the order of its blocks in a buffer.
 INT8_PACKINGS = {
     3: (Packing.CHANNELS, _W, ()),  # 4W4C
@@ -30,7 +32,7 @@ INT8_PACKINGS = {
     5: (Packing.WIDTH, None, ()),  # 4W
     6: (Packing.CHANNELS, None, ()),  # 4C
     8: (Packing.CHANNELS, None, (_W, _C)),  # 4C1W
-    9: (Packing.CHANNELS, None, (_W, _C)),  # left to a convolution, which the runtime takes as 4C1W
+    _LEFT_OPEN: (Packing.CHANNELS, None, (_W, _C)),  # 4C1W, unless a convolution asks for another
 }
 
 
@@ -43,14 +45,17 @@ class VulkanDelegate:
         self.graph = decode(schema.VulkanGraph, blob.file.bytes, blob.span)
         self._known: dict[int, Any] = {}
         self._nodes: list[str] = []
+        self._uploads: list[Crossing] = []
+        self._downloads: list[Crossing] = []
         self.stand_in: str | None = None  # the node that was added in place of its calls
 
     def input_formats(self) -> list[Format]:
         return [self._format(index) for index in self.graph.inputs]
 
-    def add_nodes(self, inputs: Sequence[Any], instruction: int) -> list[Any]:
-        """Returns the delegate's outputs."""
+    def add_nodes(self, inputs: Sequence[Any], instruction: int, dim_orders: Sequence[tuple[int, ...]]) -> list[Any]:
+        """Returns the delegate's outputs. `dim_orders` are the method's, for the inputs and then the outputs."""
         self._known.update(zip(self.graph.inputs, inputs, strict=True))
+        self._uploads = self._crossings(self.graph.inputs, dim_orders[: len(inputs)])
         uploads: dict[Ref, Ref] = {}
         for number, call in enumerate(self.graph.calls):
             arguments, results = [self._argument(index) for index in call.args[:-1]], self._results(call)
@@ -76,6 +81,7 @@ class VulkanDelegate:
         for uploaded, constant in uploads.items():
             if self._draft.name_of(uploaded) != uploaded.value:  # it is uploaded once, so a change lasts: it is state
                 self._draft.overwrite(constant, uploaded)
+        self._downloads = self._crossings(self.graph.outputs, dim_orders[len(inputs) :])
         return [self._argument(index) for index in self.graph.outputs]
 
     def stated(self) -> StatedDelegate:
@@ -87,7 +93,17 @@ class VulkanDelegate:
             StatedCall(node, call.operator, listed(call.args[:-1]), listed(self._results(call)))
             for node, call in zip(nodes, self.graph.calls, strict=True)
         ]
-        return StatedDelegate(self._place, listed(self.graph.inputs), calls, listed(self.graph.outputs), self.stand_in)
+        inputs, outputs = listed(self.graph.inputs), listed(self.graph.outputs)
+        return StatedDelegate(self._place, inputs, calls, outputs, self.stand_in, self._uploads, self._downloads)
+
+    def _crossings(self, indices: Sequence[int], dim_orders: Sequence[tuple[int, ...]]) -> list[Crossing]:
+        crossings = []
+        for index, dim_order in zip(indices, dim_orders, strict=True):
+            tensor = self.graph.values[index].content
+            if isinstance(tensor, schema.VulkanTensor) and tensor.constant < 0:
+                number = tensor.data_type if tensor.staging_type == schema.SAME_AS_TYPE else tensor.staging_type
+                crossings.append(Crossing(self._stated(index), part_type(numbered_type(DATA_TYPES, number)), dim_order))
+        return crossings
 
     def _stated(self, index: int) -> Any:
         known = self._known.get(index)
@@ -102,8 +118,9 @@ class VulkanDelegate:
             case schema.VulkanTensor() as tensor:
                 is_constant = tensor.constant >= 0
                 shared = None if is_constant or tensor.memory_object < 0 else tensor.memory_object
+                dtype, layout = part_type(_type_of(tensor)), _layout_of(tensor)
                 return StatedTensor(
-                    name, tensor.dims, part_type(_type_of(tensor)), _layout_of(tensor), is_constant, shared, index
+                    name, tensor.dims, dtype, layout, is_constant, shared, index, _other_layouts(tensor)
                 )
             case content:
                 return content.value
@@ -163,6 +180,12 @@ def _layout_of(tensor: schema.VulkanTensor) -> Layout:
     has_channels = len(tensor.dims) >= 3 and tensor.dims[-3] != 1
     packing = PACKINGS.get(tensor.packing, Packing.CHANNELS if has_channels else Packing.WIDTH)
     return Layout(storage, packing)
+
+
+def _other_layouts(tensor: schema.VulkanTensor) -> tuple[Layout, ...]:
+    packings = INT8_PACKINGS if tensor.packing == _LEFT_OPEN else ()
+    layouts = (_layout_of(replace(tensor, packing=each)) for each in packings)
+    return tuple(each for each in layouts if each != _layout_of(tensor))
 
 
 def _type_of(tensor: schema.VulkanTensor) -> FileType:

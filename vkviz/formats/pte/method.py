@@ -185,7 +185,9 @@ class _MethodReader:
         for value, wanted in zip(inputs, vulkan.input_formats(), strict=True):
             if isinstance(value, Ref) and wanted.layout:
                 self.wanted_by_delegates.setdefault(value.value, wanted)
-        for index, value in zip(args[taken:], vulkan.add_nodes(inputs, instruction), strict=True):
+        contents = (self.method.values[index].content for index in args)
+        dim_orders = [tuple(each.dim_order) if isinstance(each, schema.Tensor) else () for each in contents]
+        for index, value in zip(args[taken:], vulkan.add_nodes(inputs, instruction, dim_orders), strict=True):
             self._write(index, value)
 
     def _opaque(

@@ -15,6 +15,7 @@ class StatedTensor(NamedTuple):
     is_constant: bool  # bytes in the delegate, which only an operator that prepacks them can read
     memory_object: int | None
     number: int  # among the delegate's values
+    other_layouts: tuple[Layout, ...] = ()  # that the runtime may choose at load, as suits the device
 
 
 class StatedSize(NamedTuple):
@@ -30,12 +31,22 @@ class StatedCall(NamedTuple):
     results: list[Any]
 
 
+class Crossing(NamedTuple):
+    """A tensor that the host copies into or out of a delegate, through a staging buffer."""
+
+    tensor: StatedTensor  # under the name that it has at that time
+    staged_as: DType
+    dim_order: tuple[int, ...]  # of the host's copy, whose bytes cross as they are
+
+
 class StatedDelegate(NamedTuple):
     place: str
     inputs: list[Any]
     calls: list[StatedCall]
     outputs: list[Any]
     stand_in: str | None  # the one node that stands for all of it, if its call does not fit it
+    uploads: list[Crossing]
+    downloads: list[Crossing]
 
 
 class StatedMethod(NamedTuple):

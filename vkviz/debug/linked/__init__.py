@@ -1,0 +1,1 @@
+"""A capture of ExecuTorch's runtime as a Run of its model."""

@@ -117,7 +117,7 @@ def inspect(
             done, now = done + len(part), time.thread_time()
             in_time = (start + seconds - now) / max(now - began, 1e-3) * len(part)
             in_log = (_ENOUGH_LOGGED / max(inspector.sharing.logged, 1) - 1) * done
-            count = len(groups) if math.isinf(seconds) else int(min(_GROWTH * len(part), in_time, in_log))
+            count = int(min(_GROWTH * len(part), in_time, in_log))
     except InputError as error:
         position = getattr(error, "position", None)
         if isinstance(error, EndlessLoopError) and position is not None:

@@ -26,6 +26,7 @@ from vkviz_runtime.trace.replay import Replay
 SUBGROUP_SIZES = (32, 4, 8, 16, 64, 128)  # the others are held against the first
 _FULL_SUBGROUPS = 2  # a pipeline with this flag is valid only where the size divides its groups' width
 _ALWAYS_WHOLE = 4096  # invocations
+_MOST_GROUPS = 2**22  # beyond these even endless time takes a sample
 _LEAST_SHARES = 10  # no dispatch's sample takes more than one of these of the time
 # Causes come before what may follow from them.
 _ORDER = (Kind.DIVERGENT_BARRIER, Kind.OUT_OF_BOUNDS, Kind.RACE, Kind.UNINITIALIZED, Kind.UNDEFINED)
@@ -64,7 +65,8 @@ def sanitise_dispatch(specimen: Specimen, how: Sanitising, device_size: int, pro
     sizes = _subgroup_sizes(dispatch, how.target, device_size)
     others = sizes[1:] if uses_subgroups(module) else []
     relaxes = how.target is not None and has_mediump(module)
-    groups, least = groups_in_order(dispatch.groups, max(_ALWAYS_WHOLE // math.prod(dispatch.local_size), 1))
+    whole = _MOST_GROUPS if math.isinf(how.seconds) else max(_ALWAYS_WHOLE // math.prod(dispatch.local_size), 1)
+    groups, least = groups_in_order(dispatch.groups, whole)
     inspector = Inspector(specimen, InterpreterOptions(sizes[0], step_limit=how.step_limit), progress)
     seconds = how.seconds / (1 + len(others) + relaxes)
     first = inspect(inspector, specimen.memory(), groups + specimen.first_group, least, seconds)

@@ -109,7 +109,7 @@ def test_shader(open_app, tmp_path):
 
 def test_runner(open_app):
     window = open_app(CORPUS / "trunc_division" / "model.pte", draws=True)
-    window.choose("toolbar.device", 2)
+    window.choose("toolbar.device", 3)
     window.click("runner.command")
     words = shlex.join([sys.executable, str(STAND_IN), "--fault=wrong:div_0"])
     window.deliver("type", "--delay", 4, words + " --model_path {model} --inputs {inputs} --output_file {outputs}")

@@ -113,7 +113,7 @@ def test_an_override_is_on_view_and_ends_with_its_file(open_app):
 @pytest.mark.usefixtures("long_trial")
 def test_a_runner_is_one_more_device(open_app):
     window = open_app(CORPUS / "trunc_division" / "model.pte")
-    window.choose("toolbar.device", 2)
+    window.choose("toolbar.device", 3)
     window.click("runner.command")
     words = shlex.join([sys.executable, str(STAND_IN), "--fault=wrong:div_0"])
     window.send("type", "--delay", 4, words + " --model_path {model} --inputs {inputs} --output_file {outputs}")

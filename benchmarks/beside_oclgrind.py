@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-
 from common import argument_parser, scratch_folder
+
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser.sanitising import Sanitising, sanitise_dispatch
 from vkviz.debug.sanitiser.specimen import Specimen
@@ -37,8 +37,8 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "reduction": Workload(
-        {"x": 4096 * 64, "y": 4096},
-        (4096 * 64, 1, 1),
+        {"x": 1024 * 64, "y": 1024},
+        (1024 * 64, 1, 1),
         (64, 1, 1),
         ["sums[64]"],
         """int own = LOCAL(0);
@@ -51,34 +51,34 @@ WORKLOADS = {
         if (own == 0) y[GROUP(0)] = sums[0];""",
     ),
     "matrix product": Workload(
-        {"a": 128 * 128, "b": 128 * 128, "y": 128 * 128},
-        (128, 128, 1),
+        {"a": 64 * 64, "b": 64 * 64, "y": 64 * 64},
+        (64, 64, 1),
         (16, 16, 1),
         ["left[16][16]", "right[16][16]"],
         """int row = GLOBAL(1), column = GLOBAL(0), r = LOCAL(1), c = LOCAL(0);
         float sum = 0.0f;
-        for (int start = 0; start < 128; start += 16) {
-          left[r][c] = a[row * 128 + start + c];
-          right[r][c] = b[(start + r) * 128 + column];
+        for (int start = 0; start < 64; start += 16) {
+          left[r][c] = a[row * 64 + start + c];
+          right[r][c] = b[(start + r) * 64 + column];
           BARRIER;
           for (int k = 0; k < 16; ++k) sum += left[r][k] * right[k][c];
           BARRIER;
         }
-        y[row * 128 + column] = sum;""",
+        y[row * 64 + column] = sum;""",
     ),
     "convolution": Workload(
-        {"x": 8 * 56 * 56, "weights": 8 * 8 * 9, "y": 8 * 56 * 56},
-        (56, 56, 8),
+        {"x": 4 * 56 * 56, "weights": 4 * 4 * 9, "y": 4 * 56 * 56},
+        (56, 56, 4),
         (8, 8, 1),
         [],
         """int w = GLOBAL(0), h = GLOBAL(1), feature = GLOBAL(2);
         float sum = 0.0f;
-        for (int channel = 0; channel < 8; ++channel)
+        for (int channel = 0; channel < 4; ++channel)
           for (int dh = 0; dh < 3; ++dh)
             for (int dw = 0; dw < 3; ++dw) {
               int row = h + dh - 1, column = w + dw - 1;
               if (row >= 0 && row < 56 && column >= 0 && column < 56)
-                sum += x[(channel * 56 + row) * 56 + column] * weights[((feature * 8 + channel) * 3 + dh) * 3 + dw];
+                sum += x[(channel * 56 + row) * 56 + column] * weights[((feature * 4 + channel) * 3 + dh) * 3 + dw];
             }
         y[(feature * 56 + h) * 56 + w] = sum;""",
     ),

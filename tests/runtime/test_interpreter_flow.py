@@ -186,11 +186,11 @@ def test_waiting_for_a_group_that_was_left_out_is_no_endless_loop():
 def test_only_a_loop_that_changes_nothing_is_called_endless():
     job = Job("for (uint k = own; k != 1; k += y[0]);", groups=2, y=zeros(1))
     with pytest.raises(EndlessLoopError) as caught:
-        job.interpreted(groups=[(0, 0, 0), (1, 0, 0)])
+        job.interpreted()
     assert module_of(job.shader.spirv).instructions[caught.value.position].op == "OpBranch"
     job.contents["y"][0] = 2
-    with pytest.raises(StepLimitError, match="after 5,000 steps"):
-        job.interpreted(step_limit=5000)
+    with pytest.raises(StepLimitError, match="after 9,000 steps"):
+        job.interpreted(step_limit=9000)
 
 
 def test_an_instruction_that_it_lacks_is_named_once_it_is_reached():

@@ -1,7 +1,6 @@
 """A function's blocks in structured order, and which values each of them still needs."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from vkviz_runtime.spirv.instruction import Instruction, SpirvError
 from vkviz_runtime.spirv.types import CHAINS
 from vkviz_runtime.spirv.values import Value
 
-_MOST_LIVE = 5_000_000  # values, summed over a function's blocks
+_MOST_WORK = 10_000_000  # live values, summed over a function's edges
 _PAUSING = ("OpFunctionCall", "OpControlBarrier")  # each ends a block, so that a strand can wait there
 _LEAVING = ("OpReturn", "OpReturnValue", "OpUnreachable", "OpKill", "OpTerminateInvocation")
 
@@ -44,6 +43,15 @@ class BasicBlock:
     @property
     def end(self) -> Instruction:
         return self.body[-1][1]
+
+
+class _Uses(NamedTuple):
+    """Of one block."""
+
+    needed: set[int]  # from earlier blocks, and not yet passed on to them
+    made: set[int]
+    arriving: set[int]  # its phis, or the result of the call before it
+    predecessors: list[BasicBlock]
 
 
 def blocks_of(function: Sequence[Placed]) -> list[BasicBlock]:
@@ -101,53 +109,48 @@ def _targets(end: Instruction) -> Sequence[int]:
 
 def _find_live(blocks: Sequence[BasicBlock], parameters: Sequence[int]) -> None:
     """A phi is set on the way to its block. A variable is dead before a store to all of it."""
-    before: dict[BasicBlock, list[BasicBlock]] = defaultdict(list)
-    own = {each.operands.get("result") for block in blocks for _, each in block.body}
-    own |= {*parameters, *(each["result"] for block in blocks for each in block.phis)}
+    results = [each.operands.get("result") for block in blocks for _, each in block.body if each.op != "OpVariable"]
+    own = {*results, *parameters, *(each["result"] for block in blocks for each in block.phis)}
     slots: dict[int, int] = {}  # the variable that each pointer leads into
-    needs: list[tuple[BasicBlock, int]] = []
-    sets: dict[BasicBlock, set[int]] = defaultdict(set)
+    uses = {block: _Uses(set(), set(), {each["result"] for each in block.phis}, []) for block in blocks}
     for block in blocks:
-        made = sets[block]
+        needed, made, _, _ = uses[block]
         for _, each in block.body:
-            used = [*filter(own.__contains__, each.ids)]
-            reached = [slots[pointer] for pointer in used if pointer in slots]
+            reached = [slots[pointer] for pointer in each.ids if pointer in slots]
             if each.op == "OpVariable":
                 made.add(slots.setdefault(each["result"], -each["result"]))
+                block.lasting.add(each["result"])
             elif each.op == "OpStore" and slots.get(each["pointer"]) == -each["pointer"]:
                 made.add(-each["pointer"])
             elif reached and each.op in (*CHAINS, "OpCopyObject"):
                 slots[each["result"]] = reached[0]
-            elif each.op == "OpFunctionCall":
+            needed |= own.intersection(each.ids).union(reached) - made
+            if each.op == "OpFunctionCall":
                 block.lent = reached
-            needs += [(block, key) for key in used + reached if key not in made]
-            if each.op != "OpFunctionCall":  # its result comes with the strands that return
+                uses[block.successors[0]].arriving.add(each["result"])
+            else:
                 made.add(each.operands.get("result", 0))
-        for successor in block.successors:
-            before[successor].append(block)
-            sources = [source for phi in successor.phis for source, label in phi["variables"] if label == block.label]
-            block.lasting.update(sources)
-            needs += [(block, key) for key in sources if key in own and key not in made]
-    _spread(needs, before, sets)
+        for successor in dict.fromkeys(block.successors):
+            uses[successor].predecessors.append(block)
+            sources = {source for phi in successor.phis for source, label in phi["variables"] if label == block.label}
+            block.lasting |= sources
+            needed |= (sources & own) - made
+    _spread(blocks, uses)
 
 
-def _spread(
-    needs: list[tuple[BasicBlock, int]], before: dict[BasicBlock, list[BasicBlock]], sets: dict[BasicBlock, set[int]]
-) -> None:
-    """Each need goes backwards until it meets whatever sets the value."""
-    arriving = {block: {each["result"] for each in block.phis} for block in sets}
-    for block in sets:
-        if block.end.op == "OpFunctionCall":
-            arriving[block.successors[0]].add(block.end["result"])
-    for _ in range(_MOST_LIVE):
-        if not needs:
-            return
-        block, key = needs.pop()
-        if key not in block.live:
-            block.live.add(key)
-            for earlier in () if key in arriving[block] else before[block]:
-                if key in sets[earlier]:
-                    earlier.lasting.add(key)
-                else:
-                    needs.append((earlier, key))
-    raise BeyondLimitError("one of its functions is too large to interpret")
+def _spread(blocks: Sequence[BasicBlock], uses: Mapping[BasicBlock, _Uses]) -> None:
+    """Each need goes backwards until it meets whatever sets the value. Loops take more passes."""
+    work = 0
+    while any(each.needed for each in uses.values()):
+        for block in reversed(blocks):
+            needed, _, arriving, predecessors = uses[block]
+            new = needed - block.live
+            needed.clear()
+            block.live |= new
+            new -= arriving
+            for earlier in predecessors:
+                earlier.lasting |= new & uses[earlier].made
+                uses[earlier].needed.update(new - uses[earlier].made)
+            work += (len(new) + 1) * len(predecessors)
+            if work > _MOST_WORK:
+                raise BeyondLimitError("one of its functions is too large to interpret")

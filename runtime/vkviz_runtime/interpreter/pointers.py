@@ -21,6 +21,7 @@ from vkviz_runtime.spirv.values import (
     choose,
     extracted,
     inserted,
+    is_tainted,
     mapped,
     scalars_of,
     tainted,
@@ -203,12 +204,14 @@ def _store_in_part(strand: Strand, whole: Lanes, pointer: Handle, pointee: Spirv
 
 
 def _zero_outside(strand: Strand, found: Value, pointee: SpirvType, inside: Lanes, marks: Scalar | None) -> Value:
-    return found if marks is None else tainted(choose(inside | ~strand.mask, found, pointee.zero), marks)
+    if marks is None or isinstance(found, Handle):  # there is no empty image to stand in
+        return found
+    return tainted(choose(inside | ~strand.mask, found, pointee.zero), marks)
 
 
 def as_read(strand: Strand, found: Value, name: str) -> Value:
     """With the observer's mark for what was never set, and with no taint that only inactive invocations have."""
-    if type(found) is not Tainted and not (type(found) is list and Tainted in map(type, scalars_of(found))):
+    if not is_tainted(found):
         return found
     unset = [each.marks == NEVER_SET for each in scalars_of(found) if type(each) is Tainted]
     lanes = strand.within(reduce(np.logical_or, unset))

@@ -38,9 +38,13 @@ def _memory_barrier(_: Form) -> Action:
 
 
 def _clock(form: Form) -> Action:
-    """It counts steps."""
     result = form.result
-    return lambda strand, _: result.assembled(iter(np.array([strand.batch.steps], "<u8").view(result.number)))
+
+    def read(strand: Strand, _scope: Value) -> Value:
+        strand.batch.stores += 1  # a loop that waits for the clock does get somewhere
+        return result.assembled(iter(np.array([strand.batch.steps], "<u8").view(result.number)))
+
+    return read
 
 
 _PREPARERS: dict[str, Preparer] = ARITHMETIC | COMPOSITES | VECTORS | VARIABLES | ATOMICS | SUBGROUPS | IMAGES
@@ -85,11 +89,11 @@ class PreparedShader:
     def prepare(self, block: BasicBlock) -> None:
         """The last step's action only gathers its operands: the scheduler does the rest."""
         kept, steps = block.lasting | block.live | self.constants.keys(), []
-        made = {each.operands.get("result") for _, each in block.body}
+        made = {each["result"] for _, each in block.body if "result" in each.operands}
         for position, each in reversed(block.body):
             form = Form.of(each, self.types)
             operands = form.operands if steps else self._end_operands(form)
-            spent = tuple({key for key in (*operands, each.operands.get("result")) if key in made} - kept - {None})
+            spent = tuple(made.intersection([*operands, each.operands.get("result", 0)]) - kept)
             kept.update(spent)
             action = self._action(form) if steps else _operands
             steps.append(_step(action, operands, spent if steps else (), (position, each)))

@@ -26,9 +26,10 @@ _Place = tuple[int, ...]  # the order of each caller, and of the block
 
 
 class _Round(NamedTuple):
-    """How things stood when a loop last went back to its header."""
+    """How things stood when a loop was last looked at, on its way back to its header."""
 
     mask: Lanes
+    steps: int
     stores: int
     updates: int
     polls: int
@@ -218,17 +219,19 @@ class Scheduler:
     # Loops that wait
 
     def _gives_way(self, strand: Strand) -> bool:
-        """Set a strand aside if its loop's last round changed nothing, or it has long only polled."""
+        """Set a strand aside if its loop's last rounds changed nothing, or it has long only polled."""
         batch, place = self._batch, _place(strand)
         last, state, idle, is_stuck = self._rounds.get(place), None, 0, False
-        if last and last.mask is strand.mask and last.updates == batch.updates:
+        if last and last.polls == batch.polls and batch.steps < last.steps + _STEPS_IN_A_TICK:
+            return False  # a loop that is stuck will still be so later
+        if last and last.updates == batch.updates and _are_same(last.mask, strand.mask):
             idle = last.idle + (last.polls != batch.polls)
             if last.stores == batch.stores:
                 keys = last.state or self._needed(strand, strand.block)
                 state = {key: strand.values.get(key) for key in keys}
                 is_stuck = last.state is not None and all(map(_are_same, state.values(), last.state.values()))
         gives_way = is_stuck or (idle >= _PATIENCE and bool(self.waiting))
-        counts = batch.stores, batch.updates, batch.polls, batch.outside_reads
+        counts = batch.steps, batch.stores, batch.updates, batch.polls, batch.outside_reads
         self._rounds[place] = _Round(strand.mask, *counts, state, idle % _PATIENCE)
         if last and gives_way:
             stuck_at = batch.stores + batch.updates if is_stuck else None

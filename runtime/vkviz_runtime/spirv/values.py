@@ -83,6 +83,13 @@ def plain(value: Value) -> Value:
     return value.value if type(value) is Tainted else value
 
 
+def is_tainted(value: Value) -> bool:
+    if type(value) is not list:
+        return type(value) is Tainted
+    kinds = set(map(type, value))
+    return Tainted in kinds or (list in kinds and any(map(is_tainted, value)))
+
+
 def marks_of(value: Value) -> Marks | None:
     """Of all its parts together, if it has any."""
     if type(value) is not list:

@@ -108,7 +108,7 @@ def sanitised(case, spirv, how=None, count=200, **arguments):
         Arguments({}, struct.pack("<i", count), specialisation, **arguments),
     )
     specimen = Specimen(
-        dispatch, 7, resources, {name: [(each, 0)] for name, each in contents.items()}, {"picture": PICTURE}
+        dispatch, 7, resources, {name: [(each, 0)] for name, each in contents.items()}, {"picture": PICTURE}, True
     )
     return sanitise_dispatch(specimen, how or Sanitising(), 8, Progress())
 

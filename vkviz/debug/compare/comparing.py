@@ -19,7 +19,7 @@ from vkviz.debug.compare.other_model import differences_in_meaning
 from vkviz.debug.compare.paths import on_its_path
 from vkviz.debug.compare.patterns import Pattern
 from vkviz.debug.compare.rounding import NO_SLACK, Slack
-from vkviz.debug.compare.sanitised import with_sanitiser
+from vkviz.debug.compare.sanitised import linked_with_sanitiser, with_sanitiser
 from vkviz.debug.compare.witness import Witness
 from vkviz.debug.findings import Finding, Kind, Severity, errors_in, in_running_order
 from vkviz.debug.inner import held_inner_names
@@ -61,7 +61,10 @@ def compare(
         if not session.has_model and other.title == REFERENCE:
             return Comparison(_run_bare_trace(session, sanitising, progress), {})
         if session.linked:
-            return compare_linked(session, session.linked, other, progress, slack)
+            comparison = compare_linked(session, session.linked, other, progress, slack)
+            report = linked_with_sanitiser(session.linked, comparison.findings, sanitising, progress)
+            report[:] = in_running_order(report, session.graph)
+            return dataclasses.replace(comparison, findings=report)
         other.lend_inputs(session)
         stops = _run_to_end(session, progress)
         comparison = judge_so_far(session, other, progress, slack)

@@ -34,7 +34,7 @@ _GROWTH = 8  # of a sample, from one part to the next
 class Inspector(TaintTracker):
     def __init__(self, specimen: Specimen, options: InterpreterOptions, progress: Progress) -> None:
         dispatch = specimen.dispatch
-        super().__init__(Notes(dispatch, specimen.index, options.subgroup_size), bool(specimen.tensors))
+        super().__init__(Notes(dispatch, specimen.index, options.subgroup_size), specimen.is_cropped)
         ordering = Ordering(math.prod(dispatch.local_size), options.subgroup_size)
         self.specimen, self.options, self.progress = specimen, options, progress
         self.sharing = Sharing(self.notes, specimen, ordering)

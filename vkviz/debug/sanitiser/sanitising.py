@@ -99,8 +99,19 @@ def _rank(finding: Finding) -> tuple[bool, int]:
     return finding.severity is Severity.WARNING, _ORDER.index(finding.kind) if finding.kind in _ORDER else len(_ORDER)
 
 
-def sanitise(replay: Replay, indices: Sequence[int], how: Sanitising, progress: Progress, *, has_model: bool) -> Report:
-    """These dispatches of its trace. `has_model` says that each value is a tensor of a known size."""
+def sanitise(
+    replay: Replay,
+    indices: Sequence[int],
+    how: Sanitising,
+    progress: Progress,
+    *,
+    has_model: bool,
+    linked: Callable[[Specimen], Specimen] = lambda specimen: specimen,
+) -> Report:
+    """These dispatches of its trace.
+
+    `has_model` says that it is a model's plan. Of a capture, `linked` adds what a model says of a dispatch.
+    """
     if not indices:
         idle = f"Nothing was run as on {how.target.name}: that is only for your own shaders." if how.target else ""
         return Report([], [], filter(None, [idle]))
@@ -109,15 +120,15 @@ def sanitise(replay: Replay, indices: Sequence[int], how: Sanitising, progress: 
     dispatches, start = replay.trace.dispatches, time.monotonic()
     firsts, *later = _rounds(indices, dispatches.__getitem__, has_model)
     share = how._replace(seconds=how.seconds / max(2 * len(firsts), _LEAST_SHARES))
-    done: dict[int, Sanitised] = {}
+    done: dict[int, tuple[Dispatch, Sanitised]] = {}
     for place, index in enumerate(
         progress.through([*firsts, *(each for part in later for each in part)], len(indices))
     ):
         if place >= len(firsts) and time.monotonic() - start > how.seconds:
             break
-        specimen = (as_tensors if has_model else as_bound)(replay, index)
-        done[index] = sanitise_dispatch(specimen, share, replay.device.subgroup_size, progress)
-    ordered = [(dispatches[index], done[index]) for index in sorted(done)]
+        specimen = as_tensors(replay, index) if has_model else linked(as_bound(replay, index))
+        done[index] = specimen.dispatch, sanitise_dispatch(specimen, share, replay.device.subgroup_size, progress)
+    ordered = [done[index] for index in sorted(done)]
     findings = [each for _, result in ordered for each in result.findings]
     unjudged = _halts(ordered)
     return Report(findings if has_model else _folded(ordered), unjudged, [" ".join(_coverage(ordered, indices, how))])
@@ -146,12 +157,12 @@ def _folded(results: Sequence[tuple[Dispatch, Sanitised]]) -> list[Finding]:
     for dispatch, result in results:
         for each in result.findings:
             alike.setdefault((dispatch.shader, each.kind, each.severity, each.file, each.line), []).append(each)
-    return [
-        dataclasses.replace(first, message=f"{first.message} So it is in {listing(each.node for each in others)}.")
-        if others
-        else first
-        for first, *others in alike.values()
-    ]
+    findings = []
+    for first, *others in alike.values():
+        nodes = dict.fromkeys(each.node for each in others if each.node != first.node)
+        remark = f" So it is in {listing(nodes)}." if nodes else ""
+        findings.append(dataclasses.replace(first, message=first.message + remark))
+    return findings
 
 
 def _halts(results: Sequence[tuple[Dispatch, Sanitised]]) -> list[str]:

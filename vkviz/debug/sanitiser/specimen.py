@@ -25,6 +25,7 @@ class Specimen:
     resources: Mapping[str, Resource]
     contents: Mapping[str, Sequence[tuple[Array, int]]]  # raw, each with its offset; all else is zero
     tensors: Mapping[str, Tensor] = field(default_factory=dict)  # in its images, if a model says so
+    is_cropped: bool = False  # its images end with their tensors, where the real ones may go on
     first_group: Extents = (0, 0, 0)
 
     def memory(self, earlier: Mapping[str, HostResource] | None = None) -> dict[str, HostResource]:
@@ -44,7 +45,11 @@ class Specimen:
     @cached_property
     def data_lanes(self) -> dict[str, Array]:
         """For each image that holds a tensor, which of its raw numbers are no padding."""
-        return {name: each.layout.pack(np.ones(each.shape, bool)) for name, each in self.tensors.items()}
+        lanes = {name: np.zeros(self.resources[name].raw_shape, bool) for name in self.tensors}
+        for name, tensor in self.tensors.items():
+            own = tensor.layout.pack(np.ones(tensor.shape, bool))
+            lanes[name][tuple(map(slice, own.shape))] = own
+        return lanes
 
 
 def as_bound(replay: Replay, index: int) -> Specimen:
@@ -81,7 +86,8 @@ def as_tensors(replay: Replay, index: int) -> Specimen:
         stride = strides.get(each.number, 1)  # a last vec4 may be loaded or stored whole
         bindings.append(_sized(each, ceil_div(resources[each.resource].nbytes, stride) * stride))
     images = {name: tensor for name, tensor in tensors.items() if tensor.layout.storage is not Storage.BUFFER}
-    return Specimen(dataclasses.replace(dispatch, bindings=tuple(bindings)), index, resources, contents, images)
+    sized = dataclasses.replace(dispatch, bindings=tuple(bindings))
+    return Specimen(sized, index, resources, contents, images, is_cropped=True)
 
 
 @lru_cache(maxsize=64)

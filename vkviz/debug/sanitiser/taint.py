@@ -47,9 +47,9 @@ class TaintTracker(Observer):
 
     tracks_unset = True
 
-    def __init__(self, notes: Notes, knows_sizes: bool) -> None:
-        """With `knows_sizes`, an image stands for a tensor, whose real storage may be larger."""
-        self.notes, self._knows_sizes = notes, knows_sizes
+    def __init__(self, notes: Notes, is_cropped: bool) -> None:
+        """With `is_cropped`, an image stands for a tensor, whose real storage may be larger."""
+        self.notes, self._is_cropped = notes, is_cropped
         self._origins: dict[int, _Origin] = {}
         self._marks: dict[tuple[int, object], list[int]] = defaultdict(list)  # by instruction and cause
         self._batch: Batch | None = None
@@ -82,7 +82,7 @@ class TaintTracker(Observer):
         if is_texel and kind is AccessKind.READ:
             advice = "clamp the coordinates or drop the texel, as not every GPU gives zeros there."
             return self._mark(strand, stray.unit, origin._replace(advice=advice))
-        if is_texel and not self._knows_sizes:
+        if is_texel and not self._is_cropped:
             advice = "nothing, if the image is never larger than its tensor: Vulkan drops such a write."
             origin = origin._replace(severity=Severity.WARNING, advice=advice)
         if self.notes.is_new(Kind.OUT_OF_BOUNDS, strand.step.position):

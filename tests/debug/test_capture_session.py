@@ -119,6 +119,22 @@ def test_a_chosen_view_is_remembered_beside_the_capture_and_a_wrong_one_is_refus
     assert (tmp_path / "moved.gfxr").read_bytes() == b"its content"
 
 
+def test_groups_are_traced_in_place_and_through_a_second_binding_of_the_same_range():
+    relu = dispatch("relu", "y[i] = max(x[i], 0) + float(gl_NumWorkGroups.x - 3)", "x", "x")
+    with opened(capture([upload("x", X), relu])) as session:
+        np.testing.assert_array_equal(work_groups.trace(session, 1).owners // 16, np.arange(48).reshape(6, 8) // 16)
+        np.testing.assert_array_equal(GroupSteps(session, 1).after(1)[0], np.where(X[2, 0] > X, 0, X))
+        np.testing.assert_array_equal(*session.run().values(), X.clip(0))
+
+
+def test_a_replacement_keeps_a_local_size_that_the_program_left_to_a_default(tmp_path):
+    text = source("y[i] = 2 * x[i]").replace("local_size_x = 16", "local_size_x = 16, local_size_x_id = 7")
+    made = dataclasses.replace(dispatch("double", "y[i] = x[i]", "y", "x"), shader=shader("double", text))
+    (path := tmp_path / "decompiled.comp").write_text(text.replace("local_size_x = 16, ", ""))
+    with opened(capture([upload("x", X), made]), shader={"double": path}) as session:
+        np.testing.assert_array_equal(*session.run().values(), 2 * X)
+
+
 def test_constants_go_by_name():
     head = "layout(constant_id = 3) const float GAIN = 1;\nlayout(binding = 2) uniform U { vec2 bias; } u;"
     made = dispatch("scale", "y[i] = GAIN * x[i] + u.bias.y", "y", "x", at=5, head=head)

@@ -2,18 +2,27 @@
 
 import math
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
-from vkviz.debug.shader_bench import ShaderBench
+from vkviz.debug.shader_bench import GroupRanges, ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
-from vkviz_runtime.tensor import Array, Extents
+from vkviz_runtime.tensor import Array, Extents, Tensor
+from vkviz_runtime.trace.commands import Dispatch
+
+
+class Bench(Protocol):
+    dispatch: Dispatch
+
+    def written_by(self, groups: GroupRanges | None) -> dict[str, Array]:
+        """For each result, which of its raw elements these groups write."""
 
 
 def trace_by_group(bench: ShaderBench) -> Ownership:
     """Of the dispatch's first result."""
-    dispatch, result = bench.dispatch, bench.results[0]
+    result = bench.results[0]
 
     def measured() -> Array:
         return result.elements(writers_of(bench)[result.tensor.name])
@@ -22,12 +31,16 @@ def trace_by_group(bench: ShaderBench) -> Ownership:
     if result.binding.reads and (groups < 0).any():  # in place, an element may have been written with what it held
         bench.forget_results()
         groups = np.where(groups < 0, measured(), groups)
+    return ownership_by_group(result.tensor, bench.dispatch, groups)
+
+
+def ownership_by_group(tensor: Tensor, dispatch: Dispatch, groups: Array) -> Ownership:
     owners = np.where(groups < 0, -1, groups * math.prod(dispatch.local_size))
     rule = "Measured by running parts of the grid: the group that wrote each element."
-    return Ownership(result.tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
+    return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule, by_group=True)
 
 
-def writers_of(bench: ShaderBench) -> dict[str, Array]:
+def writers_of(bench: Bench) -> dict[str, Array]:
     """For each raw element, the number of the group that wrote it, counting x first, or -1.
 
     Each bit of a group's id splits the grid in two, and an element shows which half wrote it.

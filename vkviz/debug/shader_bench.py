@@ -44,7 +44,7 @@ class PrivateCopy(NamedTuple):
 
 class ShaderBench:
     def __init__(self, replay: Replay, index: int) -> None:
-        self._replay, self.dispatch = replay, _direct(replay, index)
+        self._replay, self.dispatch = replay, direct_dispatch(replay, index)
         shader, bindings = self.dispatch.shader, self.dispatch.bindings
         module = Module(shader.spirv or compile_shaders([shader])[shader])
         interface = reflect(module, self.dispatch.arguments.specialisation or {}, shader.entry_point)
@@ -101,10 +101,10 @@ def first_groups(counts: Extents, number: int) -> GroupRanges:
     return tuple(each for each in ranges if 0 not in each[1])
 
 
-def _direct(replay: Replay, index: int) -> Dispatch:
+def direct_dispatch(replay: Replay, index: int) -> Dispatch:
     """With the group counts that it reads from a buffer, if it does."""
     dispatch = replay.trace.commands[index]
-    if not (isinstance(dispatch, Dispatch) and any(each.writes for each in dispatch.bindings)):
+    if not (isinstance(dispatch, Dispatch) and any(each.writes for each in dispatch.accesses)):
         raise InputError(f"{dispatch.node} has no work groups that write anything")
     if not dispatch.indirect:
         return dispatch

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.agreement import DEFAULT_TOLERANCE, HALF_TOLERANCE, Agreement, agreement
-from vkviz.debug.captures.program import Program
+from vkviz.debug.captures.groups import GroupBench
 from vkviz.debug.group_writers import trace_by_group
 from vkviz.debug.progress import Progress
 from vkviz.debug.session import Session
@@ -26,9 +26,11 @@ _TIMED_RUNS = 5
 
 def trace(session: Session, index: int) -> Ownership:
     """Measured on the device, with the dispatch's own shader."""
+    if session.captured:
+        bench, shown = captured_bench(session, index)
+        return bench.ownership(shown)
     if not (session.has_model and isinstance(kernel := session.plan.kernels[index], Kernel)):
-        measured = trace_by_group(ShaderBench(session.replay, index))
-        return _as_viewed(session.captured, first_result(session, index), measured) if session.captured else measured
+        return trace_by_group(ShaderBench(session.replay, index))
     plan, dispatch = session.plan, session.plan.dispatches[index]
     _, seen_as = traced_operand(plan, index)
     tensor = plan.trace.values[seen_as.name].tensor
@@ -39,15 +41,12 @@ def trace(session: Session, index: int) -> Ownership:
     return Ownership(tensor, Grid(dispatch.global_size, dispatch.local_size), owners, rule)
 
 
-def first_result(session: Session, index: int) -> Tensor:
-    """Of a dispatch, as the session shows it."""
-    return session.trace.values[
-        next(each.value for each in session.trace.dispatches[index].bindings if each.writes)
-    ].tensor
-
-
-def _as_viewed(program: Program, tensor: Tensor, raw: Ownership) -> Ownership:
-    return Ownership(tensor, raw.grid, program.by_element(raw.tensor.name, raw.owners), raw.rule, by_group=True)
+def captured_bench(session: Session, index: int) -> tuple[GroupBench, Tensor]:
+    """With the result that it measures, as the session shows that."""
+    bench = GroupBench(session.linked.capture_run if session.linked else session.capture_run, index)
+    pairs = zip(bench.dispatch.bindings, session.trace.dispatches[index].bindings, strict=True)
+    shown = {raw.value: each.value for raw, each in pairs}
+    return bench, session.trace.values[shown.get(bench.value, bench.value)].tensor
 
 
 class Tried(NamedTuple):

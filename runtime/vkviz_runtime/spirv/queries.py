@@ -15,6 +15,8 @@ from vkviz_runtime.spirv.module import Module, binary_of
 from vkviz_runtime.spirv.reflection import entry_point_of
 from vkviz_runtime.tensor import Extents, ceil_div
 
+_IMAGE_SIZES = ("OpImageQuerySize", "OpImageQuerySizeLod")
+
 
 def with_answers(
     module: Module, sizes: Mapping[int, Extents], groups: Extents, entry_point: str | None = None
@@ -40,7 +42,7 @@ def with_answers(
             stride = module.decorations(block["member_types"][member]).get("ArrayStride") or 1
             start = module.decorations((block["result"], member)).get("Offset", 0)
             numbers = [max(ceil_div(sizes[each["structure"]][0] - start, stride), 0)]
-        elif each.op in ("OpImageQuerySize", "OpImageQuerySizeLod") and (images := usage.variables_of(each["image"])):
+        elif each.op in _IMAGE_SIZES and sizes and (images := usage.variables_of(each["image"])):
             numbers, *others = {sizes[variable] for variable in images}
             if others:
                 raise RejectedError("one function asks for the sizes of unlike images; ask outside it")

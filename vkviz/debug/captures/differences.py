@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.agreement import is_same
-from vkviz.debug.magnitudes import typical_size
+from vkviz.debug.magnitudes import rms, typical_size
 from vkviz.wording import counted, number
 from vkviz_runtime.spirv.lines import spirv_with_lines
 from vkviz_runtime.spirv.module import module_of
@@ -21,6 +21,7 @@ from vkviz_runtime.trace.trace import Trace
 
 _NARROWING = range(54, 65)  # GLSL.std.450's packing into halves and normalised integers, and its unpacking
 _STEPPING = {1, 2, 3, 8, 9, 10}  # its Round, RoundEven, Trunc, Floor, Ceil and Fract
+_STRAYING = 3
 _FEW_FLIPS = 0.05  # of whole numbers that were rounded from floats
 
 
@@ -99,7 +100,7 @@ def difference(got: Array, expected: Array, judged: Array, dtype: DType, allowan
     ours, theirs = (each.view(dtype.numpy)[places].astype(dtype.widened) for each in (got, theirs))
     errors = _errors(ours, theirs, allowance)
     is_off = errors > (allowance.rounding if dtype.is_float else 0)
-    if not is_off.any():
+    if not is_off.any() or (dtype.is_float and _is_stray_rounding(errors, allowance)):
         return Difference(Grade.ROUNDING, float(errors.max()))
     is_doubtful = errors.max() <= allowance.doubt if dtype.is_float else _are_flips(ours, theirs, is_off, allowance)
     worst, first = errors.argmax(), is_off.argmax()
@@ -118,6 +119,12 @@ def _errors(ours: Array, theirs: Array, allowance: Allowance) -> Array:
         beyond = np.maximum(gaps - allowance.atol - allowance.rtol * size, 0)
         shares = np.nan_to_num(beyond / (size + (typical_size(wide) or 1)), nan=np.inf, posinf=np.inf)
     return np.where(is_same(ours, theirs), 0, shares)
+
+
+def _is_stray_rounding(errors: Array, allowance: Allowance) -> bool:
+    """A long sum leaves a few elements further off than the rest."""
+    furthest = min(_STRAYING * allowance.rounding, allowance.doubt)
+    return bool(errors.max() <= furthest and rms(errors) <= allowance.rounding / 2)
 
 
 def _are_flips(ours: Array, theirs: Array, is_off: Array, allowance: Allowance) -> bool:

@@ -25,7 +25,7 @@ from vkviz_runtime.errors import DispatchLostError
 from vkviz_runtime.host import in_batches
 from vkviz_runtime.spirv.lines import spirv_with_lines
 from vkviz_runtime.spirv.module import module_of
-from vkviz_runtime.tensor import Array
+from vkviz_runtime.tensor import Array, Storage
 from vkviz_runtime.trace.commands import Command, Dispatch, Skipped
 
 _HELD_BYTES = 256 * 2**20  # of suspects' contents; each such batch costs two replays
@@ -113,7 +113,7 @@ def suspects(run: CaptureRun) -> Iterator[Suspect]:
                 uses = pending[use.span.resource]
                 for earlier, footprints in list(uses.items()):
                     yield from judged(clash, earlier, use, footprint, *footprints)
-                    if footprint.is_solid and overlap(earlier.span, use.span) == earlier.span:
+                    if footprint.is_solid and overlap(earlier.span, footprint.hull) == earlier.span:
                         del uses[earlier]  # what follows must wait for this write, and so for that
         for use in own_reads:
             reads[use.span.resource][use] = ()
@@ -126,8 +126,12 @@ def _uses(run: CaptureRun, index: int) -> tuple[list[Use], dict[Use, Footprint]]
     trace, command = run.program.raw, run.program.raw.commands[index]
     read = (each for each in command.accesses if each.reads and not isinstance(command, Skipped))
     reads = sorted({Use(index, bound_span(trace, each), scope_of(command, each)) for each in read})
-    footprints = (each for each in run.footprints(index).values() if each.hull.size)
-    return reads, {Use(index, each.hull, scope_of(command, None)): each for each in footprints}
+    writes = {}
+    for each in run.footprints(index).values():
+        is_buffer = trace.resources[each.span.resource].storage is Storage.BUFFER  # an image has no parts
+        if each.hull.size:
+            writes[Use(index, each.hull if is_buffer else each.span, scope_of(command, None))] = each
+    return reads, writes
 
 
 def _unfinished(pending: _Pending, ordering: Ordering, submit: Submit) -> _Pending:

@@ -8,20 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from vkviz.debug.captures.choosing import ViewChoice, changed_view
 from vkviz.debug.captures.guessing import Guesser
 from vkviz.debug.captures.outputs import outputs_of
 from vkviz.debug.captures.remembering import ViewStore
 from vkviz.debug.captures.replacing import dispatches_named, shader_from, with_shaders
-from vkviz.debug.captures.replaying import as_bytes
 from vkviz.formats.capture_dumps import DumpedCapture
 from vkviz.formats.gfxr.capture import Capture
 from vkviz.wording import counted, listing
 from vkviz_runtime.errors import InputError, unknown_name
 from vkviz_runtime.spirv.lines import Listing, listing_of
-from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.trace import Resource, Trace, Value
 from vkviz_runtime.trace.views import View, check_view
@@ -97,17 +93,6 @@ class Program:
         self.__dict__.pop("trace", None)
         if self._store:
             self._store.update({name: None})
-
-    def as_viewed(self, name: str, raw: Array) -> Array:
-        """From a value as the raw trace has it."""
-        return self.view_of(name).array(as_bytes(self.raw.values[name].tensor.layout.pack(raw)), self.part(name))
-
-    def by_element(self, name: str, numbers: Array) -> Array:
-        """From a number for each element of a raw value, the greatest for each element of its view."""
-        tensor = self.raw.values[name].tensor
-        return self.view_of(name).by_element(
-            np.repeat(tensor.layout.pack(numbers), tensor.stored.itemsize), self.part(name)
-        )
 
     # Shaders
 

@@ -47,7 +47,12 @@ def with_shaders(trace: Trace, shaders: Mapping[int, Shader], left_out: Iterable
 
 
 def _with_shader(original: Dispatch, shader: Shader) -> Dispatch:
-    interface = interface_of(dataclasses.replace(original, shader=shader))
+    # A decompiler leaves out the defaults of a local size, and some programs patch theirs in there.
+    sized = zip(interface_of(original).local_ids, original.local_size, strict=True)
+    defaults = {number: size.to_bytes(4, "little") for number, size in sized if number is not None}
+    arguments = original.arguments._replace(specialisation=defaults | dict(original.arguments.specialisation or {}))
+    changed = dataclasses.replace(original, shader=shader, arguments=arguments)
+    interface = interface_of(changed)
     _check_fit(original, interface)
     read = {(each.set, each.binding) for each in interface.descriptors if Effect.READ in each.effect}
 
@@ -56,9 +61,7 @@ def _with_shader(original: Dispatch, shader: Shader) -> Dispatch:
 
     x, y, z = map(int.__mul__, original.groups, interface.local_size)
     bindings = tuple(map(rebound, original.bindings))
-    return dataclasses.replace(
-        original, shader=shader, bindings=bindings, global_size=(x, y, z), local_size=interface.local_size
-    )
+    return dataclasses.replace(changed, bindings=bindings, global_size=(x, y, z), local_size=interface.local_size)
 
 
 def _check_fit(original: Dispatch, new: Interface) -> None:

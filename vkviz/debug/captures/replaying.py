@@ -9,6 +9,7 @@ from vkviz.debug.captures.spans import merged, results_of
 from vkviz.formats.gfxr.capture import Span
 from vkviz_runtime.runner.bare import TraceRun
 from vkviz_runtime.tensor import Array
+from vkviz_runtime.trace.commands import Dispatch
 from vkviz_runtime.trace.trace import Trace
 
 
@@ -47,10 +48,12 @@ class ByteReplay(TraceRun):
 
         self._surviving(poke)
 
-    def results_with(self, index: int, patches: Sequence[Patch], position: int | None = None) -> list[Array]:
+    def results_with(
+        self, index: int, patches: Sequence[Patch], position: int | None = None, instead: Dispatch | None = None
+    ) -> list[Array]:
         """What a command leaves in its results if memory is patched so. Afterwards all is as it was.
 
-        The rest of memory is as at `position`, by default just before the command.
+        The rest of memory is as at `position`, by default just before the command. A dispatch may run `instead`.
         """
         results, at = list(results_of(self.trace, index).values()), index if position is None else position
         disturbed = merged([*results, *(each.span for each in patches)])
@@ -60,7 +63,12 @@ class ByteReplay(TraceRun):
             self._position = None  # should it fail halfway
             saved = list(map(Patch, disturbed, self._get(disturbed)))
             self._put(patches)
-            self._submit(index, index + 1)
+            if instead:
+                self._is_loaded = False
+                self._connection.load(Trace(self.trace.resources, [instead]))
+                self.executor.run(0, 1)
+            else:
+                self._submit(index, index + 1)
             contents = self._get(results)
             self._put(saved)
             self._position = at

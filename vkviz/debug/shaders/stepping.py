@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vkviz.debug.attaching import with_shaders
+from vkviz.debug.captures.groups import GroupBench
 from vkviz.debug.session import Session
-from vkviz.debug.shader_bench import LOUD, GroupRanges, ShaderBench, first_groups
-from vkviz.debug.work_groups import first_result, trace
+from vkviz.debug.shader_bench import LOUD, ShaderBench, first_groups
+from vkviz.debug.work_groups import captured_bench, trace
 from vkviz_runtime.kernel.ownership import unravelled
 from vkviz_runtime.kernel.user_dispatch import UserKernel, assemble_user
 from vkviz_runtime.kernel.user_module import UserModule
@@ -52,32 +53,31 @@ class GroupSteps:
 
     def __init__(self, session: Session, index: int) -> None:
         self._dispatch = session.replay.trace.dispatches[index]
-        self._bench = ShaderBench(session.replay, index) if self._dispatch.is_users else None
-        self._program = session.captured
-        if self._bench:
-            self.tensor = first_result(session, index)
-            self.whole = self._result(self._bench, None)
+        self._captured: GroupBench | None = None
+        self._bench: ShaderBench | None = None
+        if session.captured:
+            self._captured, self.tensor = captured_bench(session, index)
+            self.whole, _ = self._captured.after(None)
+        elif self._dispatch.is_users:
+            self._bench = ShaderBench(session.replay, index)
+            self.tensor = self._bench.results[0].tensor
+            self.whole = self._bench.results[0].elements(self._bench.run(LOUD)[self.tensor.name])
         else:
             self._ownership = trace(session, index)
             self.tensor = self._ownership.tensor
             self.whole = session.runner.read([self.tensor.name])[self.tensor.name]
-        is_watched = session.has_model and not self._program and "WATCH" in self._dispatch.shader.source
+        is_watched = session.has_model and "WATCH" in self._dispatch.shader.source
         self._watcher = _Watcher(session, index, self._bench) if self._bench and is_watched else None
 
     def after(self, count: int) -> tuple[Array, Array]:
         """The result after so many groups, and which of its elements they have written."""
+        if self._captured:
+            return self._captured.after(first_groups(self._captured.dispatch.groups, count))
         if not (bench := self._bench):
             owners = self._ownership.owners
             return self.whole, (owners >= 0) & (owners < count * self._ownership.group_size)
-        result, groups = bench.results[0], first_groups(bench.dispatch.groups, count)
-        name = result.tensor.name
-        is_written = result.elements(bench.written_by(groups)[name])
-        return self._result(bench, groups), self._program.by_element(name, is_written) if self._program else is_written
-
-    def _result(self, bench: ShaderBench, groups: GroupRanges | None) -> Array:
-        name = bench.results[0].tensor.name
-        elements = bench.results[0].elements(bench.run(LOUD, groups)[name])
-        return self._program.as_viewed(name, elements) if self._program else elements
+        result, groups, name = bench.results[0], first_groups(bench.dispatch.groups, count), self.tensor.name
+        return result.elements(bench.run(LOUD, groups)[name]), result.elements(bench.written_by(groups)[name])
 
     def watched(self, group: int) -> list[Watched]:
         """By invocation, each in the order in which it came to them."""

@@ -17,11 +17,11 @@ from vkviz_runtime.limits import MAX_UNPACKED_BYTES, Allowance, check_limit
 from vkviz_runtime.tensor import Array
 
 COMPRESSED = 1 << 31  # a bit of a block's type
+HEAD_BYTES = 12  # of a block, before its body
 
 _HEADER = struct.Struct("<4sIII")  # the magic, two version numbers, and the number of options
 _OPTION = struct.Struct("<II")
 _BLOCK = struct.Struct("<QII")  # the size after the type, the type, and the first word of the body
-_BODY = 12  # where a block's body starts
 _MOST_OPTIONS = 64
 _COMPRESSION_OPTION = 1
 _COMPARED_BYTES = 2**16  # at a time, of a block that repeats
@@ -71,7 +71,7 @@ class Blocks:
         position, end = self._first, self.file.size
         while position + _BLOCK.size <= end:
             size, kind, word = head(content, position)
-            start, stop = position + _BODY, position + _BODY + size
+            start, stop = position + HEAD_BYTES, position + HEAD_BYTES + size
             if stop > end:
                 break
             if size < 4:

@@ -117,7 +117,10 @@ class Program:
     def content(self):
         return b"GFXR" + u32(0, 1, 1, 1, self.compression) + b"".join(self.blocks)
 
-    def read(self, folder):
+    def read(self, folder, ends=True):
+        """A program that ends destroys its device."""
+        if ends:
+            self.call(0x00C, u64(2), NULL)
         (path := folder / f"{next(self._handles)}.gfxr").write_bytes(self.content())
         return read(path)
 

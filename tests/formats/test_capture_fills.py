@@ -66,6 +66,16 @@ def test_the_last_result_is_sure_even_if_it_is_all_zeros(program, y, tmp_path):
     assert read_backs(program.read(tmp_path)) == [("y", "sure")]
 
 
+@pytest.mark.parametrize("where", ["within a submit", "while recording", "in a failed submit"])
+def test_the_inputs_of_work_that_never_ran_accuse_nobody(where, program, y, tmp_path):
+    program.touch(y, words(20))
+    if where == "while recording":
+        program.commands().run("add", y)
+    elif where == "in a failed submit":
+        program.submit(result=-2)
+    assert read_backs(program.read(tmp_path, ends=where != "within a submit")) == [("y",)]
+
+
 def test_a_result_that_a_later_dispatch_reads_may_be_either(program, x, y, tmp_path):
     program.touch(y, words(20))
     program.dispatch("double", y, x)

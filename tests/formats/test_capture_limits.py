@@ -68,7 +68,7 @@ def test_stated_sizes(program, tmp_path):
     program.block(4 | 1 << 31, u32(0x1106E) + u64(1, limits.MAX_CALL_BYTES + 1) + b"x")
     with refused(limits.MAX_CALL_BYTES):
         program.read(tmp_path)
-    program.blocks.pop()
+    del program.blocks[-2:]
     program.meta(2, u64(5, 0, limits.MAX_UNPACKED_BYTES + 1), b"x")
     with refused(limits.MAX_UNPACKED_BYTES):
         program.read(tmp_path)
@@ -90,7 +90,7 @@ def test_commands_that_multiply(program, tmp_path):
     program.submit(*[commands] * 2000)
     with refused(limits.MAX_CAPTURED_COMMANDS):
         program.read(tmp_path)
-    program.blocks.pop()
+    del program.blocks[-2:]
     for _ in range(64):
         commands.execute(commands)
     with refused(limits.MAX_CAPTURED_COMMANDS):

@@ -130,7 +130,11 @@ class _Flow:
         if known and known.view and known.view.lasts is None:
             return known
         memory, (start, stop) = self._memory[binding.resource], self._range(binding)
-        sources, view = self._sources(binding, is_exact=False), memory.intact(start, stop)
+        view = memory.intact(start, stop)
+        if view and view is memory.written_at(start, stop) and len(self.writes[view.ready - 1]) == 1:
+            sources = {view.name: not (binding.address or view.is_addressed)}  # most often, and it needs no search
+        else:
+            sources = self._sources(binding, is_exact=False)
         if view is None or binding.value not in ("", view.name):
             view = self._new(binding, max(self.versions[name].ready for name in sources))
             memory.see(view)

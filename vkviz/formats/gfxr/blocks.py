@@ -48,7 +48,7 @@ class Blocks:
     def __init__(self, file: MappedFile) -> None:
         self.file = file
         self.bytes = cast(mmap.mmap, file.bytes.obj)  # its slices are bytes, which hash and compare quickly
-        self.is_cut_short = False
+        self.whole_bytes = 0  # where the last whole block stops, once all have been gone through
         self.recently_unpacked = lru_cache(2)(self.unpacked)  # a block's pieces are read one after another
         self.unpacking = Allowance(MAX_UNPACKED_BYTES + _UNPACKED_FOR_EACH_BYTE * file.size, "bytes to decompress")
         if file.size < _HEADER.size or self.bytes[:4] != b"GFXR":
@@ -78,7 +78,7 @@ class Blocks:
                 raise ValueError(f"the block at byte {position:,} is empty")
             yield kind, word, start, stop
             position = self._after_repeats(position, stop) if word in polls else stop
-        self.is_cut_short = position != end
+        self.whole_bytes = position
 
     def _after_repeats(self, start: int, stop: int) -> int:
         """Doubles its stride while the blocks stay the same, and then halves it."""

@@ -186,8 +186,9 @@ class _Judge:
             return unsure
         if run.is_seen:
             return Verdict()
-        is_spent = run.is_consumed and fill.position < len(self._timeline.steps)
-        return unsure._replace(input_to="", is_sure=not is_spent)
+        is_last = fill.position == len(self._timeline.steps)
+        may_be_reused = self._timeline.is_interrupted if is_last else run.is_consumed
+        return unsure._replace(input_to="", is_sure=not may_be_reused)
 
     def _beside_input(self, fill: Fill, run: _Run, verdict: Verdict) -> Verdict:
         """The layer fetches a page from the device only if the host's first touch is a read, or when it is mapped."""

@@ -124,8 +124,10 @@ class Queues:
             if each.device in (0, device):
                 self._see(each.last)
 
-    def finish(self) -> None:
-        if count := sum(len(each.waiting) for each in self._queues.values()):
+    def finish(self, is_within_submit: bool) -> None:
+        count = sum(len(each.waiting) for each in self._queues.values())
+        self._timeline.is_interrupted = is_within_submit or self._recorder.has_unsubmitted or count > 0
+        if count:
             reason = f"vkQueueSubmit: {count:,} of its batches still wait for a semaphore at the end, and are left out"
             self._timeline.lacks.append(Lack(GapKind.UNRECORDED, reason))
 
@@ -143,7 +145,9 @@ class Queues:
         result: int,
     ) -> None:
         self.calls += 1
-        if result < 0 and result != _DEVICE_LOST:  # the work that lost the device is the very thing to look at
+        # The work that lost the device is the very thing to look at.
+        self._recorder.has_unsubmitted = has_failed = result < 0 and result != _DEVICE_LOST
+        if has_failed:
             return
         queue, buffers = self._queue(handle), self._recorder.buffers
         self._allowance.spend(sum(len(buffers[each].operations) for commands, _, _ in batches for each in commands))

@@ -70,6 +70,7 @@ class _Reader:
         self._layer = self._program = ""
         self._is_snapshot = False
         self._first_submit = 0
+        self._last_fill = 0  # where it stops. Pages are written before their submit, and a call only once it returns.
         self._timeline = timeline = Timeline()
         self._objects = objects = Objects()
         self._maker = maker = StepMaker(objects)
@@ -89,7 +90,7 @@ class _Reader:
         self._objects.place()
         for action, parameters in actions:
             action(*parameters)
-        self._queues.finish()
+        self._queues.finish(is_within_submit=self._last_fill == self._blocks.whole_bytes)
         known = self._objects.physical_devices
         return replace(
             assembled(self._timeline, self._objects, self._maker),
@@ -98,7 +99,7 @@ class _Reader:
             layer=self._layer,
             program=self._program,
             is_snapshot=self._is_snapshot,
-            is_cut_short=self._blocks.is_cut_short,
+            is_cut_short=self._blocks.whole_bytes < self._blocks.file.size,
         )
 
     def _scan(self) -> list[_Action]:
@@ -194,6 +195,7 @@ class _Reader:
 
         match kind:
             case _Meta.FILL:
+                self._last_fill = stop
                 (memory, offset, size), start = self._fields("3Q", start, stop)
                 return [(self._host.fill, (memory, offset, content(start, size)))]
             case _Meta.BUFFER:

@@ -71,6 +71,7 @@ class Recorder:
         self.buffers: dict[int, _CommandBuffer] = defaultdict(
             lambda: _CommandBuffer([lambda batch: batch.add(_NOT_BEGUN)])
         )
+        self.has_unsubmitted = False  # a dispatch or a transfer was recorded after the last submit
         self._pipelines, self._sets, self._dispatches = pipelines, sets, dispatches
         self._inlining = Allowance(MAX_CAPTURED_COMMANDS, "commands in the secondary command buffers that it executes")
 
@@ -78,6 +79,7 @@ class Recorder:
         self.buffers[commands].operations.append(operation)
 
     def add(self, commands: int, step: Step) -> None:
+        self.has_unsubmitted = True
         self.record(commands, lambda batch: batch.add(step))
 
     def begin(self, commands: int) -> None:
@@ -150,6 +152,7 @@ class Recorder:
     def dispatch(
         self, commands: int, groups: Extents, first: Extents = (0, 0, 0), indirect: tuple[int, int] | None = None
     ) -> None:
+        self.has_unsubmitted = True
         buffer, step = self.buffers[commands], self._dispatches.step
         recorded = Recorded(buffer.pipeline, buffer.sets, buffer.push, groups, first, indirect, buffer.is_conditional)
         buffer.operations.append(lambda batch: batch.add(step(recorded)))

@@ -89,4 +89,5 @@ class Timeline:
     destroyed: dict[int, int] = field(default_factory=dict)  # by buffer: how many were destroyed before it
     saved_images: list[tuple[int, Step]] = field(default_factory=list)  # of a snapshot, with their positions
     finished: Finished = field(default_factory=dict)  # so far. It is replaced, and never changed.
+    is_interrupted: bool = False  # the program was preparing more work, so its last fills may be inputs to that
     lacks: list[Lack] = field(default_factory=list)  # that belong to no step

@@ -3,6 +3,7 @@
 import itertools
 import re
 import struct
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from support import DATA
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser import Sanitising
 from vkviz.debug.sanitiser.ordering import Ordering, Reach
-from vkviz.debug.sanitiser.races import Touch, first_race
+from vkviz.debug.sanitiser.races import Deed, Touch, first_race
 from vkviz.debug.sanitiser.sampling import groups_in_order
 from vkviz.debug.sanitiser.sanitising import sanitise_dispatch
 from vkviz.debug.sanitiser.specimen import Specimen
@@ -26,6 +27,12 @@ from vkviz_runtime.trace.trace import Resource
 PLANTED = DATA / "planted"
 HEAD = (PLANTED / "head.glsl").read_text()
 KINDS = ("race", "divergent-barrier", "out-of-bounds", "uninitialized", "undefined", "subgroup-size")
+TOLD_IN_FULL = (
+    "no barrier after the tile is filled",
+    "the bounds test returns before the barrier",
+    "room for four subgroups",
+    "the test is off by one",
+)
 PICTURE = Tensor("picture", (6, 40), DType.FLOAT32, Layout(Storage.TEXTURE2D, Packing.WIDTH), DType.FLOAT32)
 
 
@@ -71,10 +78,18 @@ def compiled(folder, sources, *options):
 
 
 @pytest.fixture(scope="module")
-def modules(tmp_path_factory):
-    bugs = cases(*KINDS, "warnings")
-    sources = [each.source for each in [*bugs, *(bug.mended for bug in bugs), *cases("right")]]
-    return compiled(tmp_path_factory.mktemp("planted"), sources, "-g")
+def modules(tmp_path_factory, request):
+    """By source. By default those of a seeded third of the cases, as glslc is most of their time."""
+    every = cases(*KINDS, "warnings", "right")
+    if not request.config.getoption("everything"):
+        every = [each for each in every if zlib.crc32(each.title.encode()) % 3 == 0 or each.title in TOLD_IN_FULL]
+    sources = {twin.source: None for each in every for twin in (each, each.mended)}
+    return SkippingOthers(compiled(tmp_path_factory.mktemp("planted"), list(sources), "-g"))
+
+
+class SkippingOthers(dict):
+    def __missing__(self, source):
+        pytest.skip("it runs with --everything")
 
 
 def sanitised(case, spirv, how=None, count=200, **arguments):
@@ -145,6 +160,7 @@ def test_a_right_idiom_is_clean(case, modules):
 
 
 def named(title):
+    assert title in TOLD_IN_FULL
     return next(each for each in cases(*KINDS, "right") if each.title == title)
 
 
@@ -246,7 +262,7 @@ def test_races_are_those_that_a_search_of_all_pairs_finds():
         for number in range(random.integers(2, 7)):
             invocation, cell, writes = random.integers(random.choice([4, 8])), random.integers(3), random.random() < 0.5
             arrays = np.array([invocation]), np.array([[4 * cell]]), np.uint32([[number]])
-            log.append(Touch(ordering.tick(), number, memory, writes, *arrays))
+            log.append(Touch(Deed(ordering.tick(), number, writes), memory, *arrays))
             accesses.append((invocation, cell, writes, epochs[invocation // 4]))
             if random.random() < 0.5:
                 epochs[group := random.integers(2)] += 1

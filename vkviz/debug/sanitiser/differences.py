@@ -30,7 +30,7 @@ class Written(NamedTuple):
         run, touch = next((run, each) for run, each in stores if (each.starts == start).any())
         invocation = touch.invocations[(touch.starts == start).any(axis=1)][-1]
         sharing = run.inspector.sharing
-        return sharing.site(touch.instruction, int(invocation)), sharing.place(touch, start)
+        return sharing.site(touch.deed.instruction, int(invocation)), sharing.place(touch, start)
 
     def spelled(self, number: int, run: Inspection) -> str:
         stores = run.writes.get(self.resource, ())
@@ -56,4 +56,4 @@ def distances(a: Array, b: Array) -> Array:
 
 
 def has_atomics(run: Inspection) -> bool:
-    return any(each.atomic > Reach.INVOCATION for touches in run.writes.values() for each in touches)
+    return any(each.deed.atomic > Reach.INVOCATION for touches in run.writes.values() for each in touches)

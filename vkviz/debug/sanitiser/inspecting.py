@@ -23,7 +23,7 @@ from vkviz_runtime.interpreter.events import AccessKind, BarrierScopes, MemoryAc
 from vkviz_runtime.interpreter.resources import HostResource
 from vkviz_runtime.interpreter.running import InterpreterOptions
 from vkviz_runtime.spirv.lines import spirv_with_lines
-from vkviz_runtime.spirv.values import SOUND, Marks, Scalar, choose, marks_of, scalars_of
+from vkviz_runtime.spirv.values import SOUND, Lanes, Marks, Scalar, choose, marks_of, scalars_of
 from vkviz_runtime.tensor import Array
 
 _ENOUGH_LOGGED = 2**24  # numbers; a sample ends here, as their log takes some 20 bytes for each
@@ -32,6 +32,8 @@ _GROWTH = 8  # of a sample, from one part to the next
 
 
 class Inspector(TaintTracker):
+    _latest: tuple[Batch, Lanes]  # the invocations at the last branch
+
     def __init__(self, specimen: Specimen, options: InterpreterOptions, progress: Progress) -> None:
         dispatch = specimen.dispatch
         super().__init__(Notes(dispatch, specimen.index, options.subgroup_size), specimen.is_cropped)
@@ -65,10 +67,9 @@ class Inspector(TaintTracker):
     def accessed(self, strand: Strand, access: MemoryAccess) -> None:
         self.sharing.accessed(strand, access)
         if self._texel and access.kind is AccessKind.WRITE:
-            texel, self._texel = self._texel[: len(access.leaves)], []
-            self._stored(
-                strand, access, [choose(access.lanes, SOUND if each is None else each, SOUND) for each in texel]
-            )
+            texel = [SOUND if each is None else choose(access.lanes, each, SOUND) for each in self._texel]
+            self._texel = []
+            self._stored(strand, access, texel[: len(access.leaves)])
 
     def never_ended(self, position: int) -> None:
         batch, lanes = self._latest

@@ -16,23 +16,22 @@ from vkviz_runtime.tensor import Array
 _WORD = 4  # bytes; a wider number is several cells
 
 
-class Touch(NamedTuple):
-    """One instruction's accesses."""
+class Deed(NamedTuple):
+    """What one run of an instruction does to memory."""
 
     time: int
     instruction: int
-    memory: Memory
     writes: bool
-    invocations: Array
-    starts: Array  # for each invocation and each number, its first byte
-    values: Array  # likewise, what was loaded or stored
     atomic: Reach = Reach.INVOCATION  # the scope within which it is atomic
     rechecks: bool = False  # an atomic that is right even after a stale look: compare and swap, minimum, maximum
 
-    def of(self, chosen: Array) -> "Touch":
-        return self._replace(
-            invocations=self.invocations[chosen], starts=self.starts[chosen], values=self.values[chosen]
-        )
+
+class Touch(NamedTuple):
+    deed: Deed
+    memory: Memory
+    invocations: Array
+    starts: Array  # for each invocation and each number, its first byte
+    values: Array  # likewise, what was loaded or stored
 
 
 class Side(NamedTuple):
@@ -59,7 +58,7 @@ class _Table(NamedTuple):
 
 
 def first_race(log: Sequence[Touch], nbytes: int, memory: str, ordering: Ordering) -> Race | None:
-    if not any(each.writes for each in log) or all(each.atomic is Reach.DEVICE for each in log):
+    if not any(each.deed.writes for each in log) or all(each.deed.atomic is Reach.DEVICE for each in log):
         return None
     unit = min(_WORD, *(each.values.itemsize for each in log))
     if (table := _contested(log, nbytes, unit)) is None:
@@ -77,8 +76,8 @@ def first_race(log: Sequence[Touch], nbytes: int, memory: str, ordering: Orderin
 
 
 def _side(touch: Touch, invocation: int, start: int) -> Side:
-    own = touch.of(touch.invocations == invocation)
-    return Side(touch, invocation, own.values[(own.starts <= start) & (start < own.starts + own.values.itemsize)][0])
+    covers = (touch.starts <= start) & (start < touch.starts + touch.values.itemsize)
+    return Side(touch, invocation, touch.values[covers & (touch.invocations == invocation)[:, None]][0])
 
 
 def _cells(touch: Touch, unit: int) -> Array:
@@ -91,7 +90,7 @@ def _contested(log: Sequence[Touch], nbytes: int, unit: int) -> _Table | None:
     marks = [~each.invocations.astype(np.int32)[:, None] for each in log]  # never 0
     writers = np.zeros(nbytes // unit + 1, np.int32)
     for touch, touched, mark in zip(log, cells, marks, strict=True):
-        if touch.writes:
+        if touch.deed.writes:
             writers[touched] = mark
     found = []
     for touched, mark in zip(cells, marks, strict=True):
@@ -115,7 +114,7 @@ def _contested(log: Sequence[Touch], nbytes: int, unit: int) -> _Table | None:
 class _Accesses:
     def __init__(self, log: Sequence[Touch], table: _Table, ordering: Ordering) -> None:
         def column(name: str) -> Array:
-            return np.asarray(np.array([getattr(each, name) for each in log])[table.touches])
+            return np.asarray(np.array([getattr(each.deed, name) for each in log])[table.touches])
 
         self._table, self._ordering = table, ordering
         self._times, self._writes, self._atomic = column("time"), column("writes"), column("atomic")

@@ -10,7 +10,7 @@ import numpy as np
 from vkviz.debug.findings import Kind, Site
 from vkviz.debug.sanitiser.notes import Lane, Notes, Spot, first_lane, spelled_number, who
 from vkviz.debug.sanitiser.ordering import Ordering, Reach
-from vkviz.debug.sanitiser.races import Race, Side, Touch, first_race
+from vkviz.debug.sanitiser.races import Deed, Race, Side, Touch, first_race
 from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz.wording import counted
 from vkviz_runtime.interpreter.batch import EVERY, Batch, Strand
@@ -24,14 +24,15 @@ _MEMORY_BITS = {_BUFFERS: 0x40, _SHARED: 0x100, _IMAGES: 0x800}
 _FENCES = {_BUFFERS: "memoryBarrierBuffer()", _SHARED: "memoryBarrierShared()", _IMAGES: "memoryBarrierImage()"}
 _RELEASING = 0x4 | 0x8 | 0x10  # Release, AcquireRelease and SequentiallyConsistent
 _REACHES = {WORKGROUP: Reach.GROUP, SUBGROUP: Reach.SUBGROUP, 4: Reach.INVOCATION}  # the other scopes are wider
-_RECHECKING = ("CompareExchange", "Min", "Max", "And", "Or")
+_RECHECKING = ("CompareExchange", "Min", "Max", "MinEXT", "MaxEXT", "And", "Or")
+_MOST_BETWEEN_BARRIERS = 2**24  # accesses to one shared variable; beyond these the middle half is forgotten
 _MOST_BRANCHES = 256  # that are remembered, to say where invocations have parted
 
 
 class _Logged(NamedTuple):
     """An access as the interpreter gave it. Most are never looked at again."""
 
-    like: Touch  # all but its arrays
+    deed: Deed
     access: MemoryAccess
     invocations: Array  # the numbers of its batch's
 
@@ -50,7 +51,7 @@ class _Logged(NamedTuple):
             places = [place for place, leaf in enumerate(leaves) if leaf[1] == dtype]
             values = [taken(cast(plain(scalars[place]), dtype) if scalars else dtype.type(0)) for place in places]
             distances = [leaves[place][0] for place in places]
-            yield self.like._replace(invocations=invocations, starts=starts + distances, values=np.stack(values, 1))
+            yield Touch(self.deed, memory, invocations, starts + distances, np.stack(values, 1))
 
     def among(self, groups: Lanes) -> list["_Logged"]:
         lanes = self.access.lanes & groups
@@ -78,34 +79,36 @@ class Sharing:
 
     def began(self, batch: Batch) -> None:
         self._judge_shared(EVERY)
-        first = len(self._groups) * batch.shape[1]
-        self._invocations = np.arange(first, first + batch.shape[0] * batch.shape[1], dtype=np.int32).reshape(
-            batch.shape
-        )
+        first, (groups, size) = len(self._groups) * batch.shape[1], batch.shape
+        self._invocations = np.arange(first, first + groups * size, dtype=np.int32).reshape(groups, size)
         self._groups += list(batch.groups)
 
     def accessed(self, strand: Strand, access: MemoryAccess) -> None:
-        memory, instruction = access.memory, strand.step.instruction
+        memory = access.memory
         if not memory.is_shared and not self._may_change(memory):
             return
-        nothing, writes, reach = self._invocations, access.kind is AccessKind.WRITE, Reach.INVOCATION
         if access.kind is AccessKind.ATOMIC:
-            scope, semantics = map(int, strand.step.fetch(strand.values)[1:3])
-            writes, reach = instruction.op != "OpAtomicLoad", _REACHES.get(scope, Reach.DEVICE)
-            invocations = self._invocations[strand.batch.spread(access.lanes)]
-            self._ordering.note_fence(invocations, reach, _released(semantics))
-        rechecks = reach > Reach.INVOCATION and any(each in instruction.op for each in _RECHECKING)
-        like = Touch(
-            self._ordering.tick(), strand.step.position, memory, writes, nothing, nothing, nothing, reach, rechecks
-        )
-        if access.kind is AccessKind.ATOMIC:
-            within = min(reach, Reach.GROUP) if memory.is_shared else reach
-            self._ordering.note_atomic(invocations, within, writes, strand.step.result in self._used_results)
-        if memory.is_shared:
-            self._shared[memory].append(_Logged(like, access, self._invocations))
+            deed = self._atomic(strand, access)
         else:
-            self._device[memory.resource].append(_Logged(like, access, self._invocations))
+            deed = Deed(self._ordering.tick(), strand.step.position, access.kind is AccessKind.WRITE)
+        log = self._shared[memory] if memory.is_shared else self._device[memory.resource]
+        log.append(_Logged(deed, access, self._invocations))
+        if not memory.is_shared:
             self.logged += self._invocations.size * len(access.leaves)
+        elif len(log) * self._invocations.size > _MOST_BETWEEN_BARRIERS:
+            self._judge(log, memory.bytes.size, _SHARED)
+            del log[len(log) // 4 : -len(log) // 4]
+
+    def _atomic(self, strand: Strand, access: MemoryAccess) -> Deed:
+        step, ordering = strand.step, self._ordering
+        scope, semantics = map(int, step.fetch(strand.values)[1:3])
+        writes, reach = step.instruction.op != "OpAtomicLoad", _REACHES.get(scope, Reach.DEVICE)
+        invocations = self._invocations[strand.batch.spread(access.lanes)]
+        ordering.note_fence(invocations, reach, _released(semantics))
+        deed = Deed(ordering.tick(), step.position, writes, reach, step.instruction.op.endswith(_RECHECKING))
+        within = min(reach, Reach.GROUP) if access.memory.is_shared else reach
+        ordering.note_atomic(invocations, within, writes, step.result in self._used_results)
+        return deed
 
     def branched(self, strand: Strand, selector: Scalar) -> None:
         if strand.mask is EVERY:
@@ -140,7 +143,7 @@ class Sharing:
         for name, log in self._device.items():
             resource = self._resources[name]
             memory = _BUFFERS if resource.storage is Storage.BUFFER else _IMAGES
-            writes[name] = [each for each in self._judge(log, resource.nbytes, memory) if each.writes]
+            writes[name] = [each for each in self._judge(log, resource.nbytes, memory) if each.deed.writes]
         return writes
 
     def site(self, position: int, invocation: int) -> Site:
@@ -168,7 +171,7 @@ class Sharing:
                 self._judge(past, memory.bytes.size, _SHARED)
 
     def _judge(self, log: Sequence[_Logged], nbytes: int, memory: str) -> list[Touch]:
-        if not any(each.like.writes for each in log):
+        if not any(each.deed.writes for each in log):
             return []
         touches = [touch for each in log for touch in each.touches()]
         if race := first_race(touches, nbytes, memory, self._ordering):
@@ -178,7 +181,7 @@ class Sharing:
     def _report(self, race: Race, kind: str) -> None:
         memory = race.second.touch.memory
         self._raced.add(memory.name)
-        first, second = (self.site(each.touch.instruction, each.invocation) for each in (race.first, race.second))
+        first, second = (self.site(each.touch.deed.instruction, each.invocation) for each in (race.first, race.second))
         place = self.place(race.second.touch, race.start)
         if first.group != second.group:
             why = "Nothing orders two groups of one dispatch."
@@ -190,7 +193,7 @@ class Sharing:
             why = "No barrier lies between them."
             advice = "a barrier() between them, an atomic, or an element for each invocation."
         message = (
-            f"{who(second)} {_deed(race.second)} {place}, and {who(first)} {_deed(race.first)} it, "
+            f"{who(second)} {_verb(race.second)} {place}, and {who(first)} {_verb(race.first)} it, "
             f"at {self._notes.line(first.instruction)}. {why} Races were seen in {counted(race.places, 'place')}."
         )
         self._notes.add(self._notes.finding(Kind.RACE, [second, first], message, advice), memory.name)
@@ -214,12 +217,8 @@ class Sharing:
         message = (
             f"Only {int(arrived.sum())} of the {arrived.size} invocations of group {sites[0].group} reach this barrier."
         )
-        together = (
-            each
-            for each in reversed(self._branches)
-            if batch.spread(each.mask)[absent[0], [present[1], absent[1]]].all()
-        )
-        branch = next(together, None)
+        pair = absent[0], [present[1], absent[1]]
+        branch = next((each for each in reversed(self._branches) if batch.spread(each.mask)[pair].all()), None)
         if branch and batch.spread(branch.selector)[present] != batch.spread(branch.selector)[absent]:
             sites.append(notes.site_in(batch, branch.position, absent))
             message += f" Invocation {sites[1].invocation} goes another way at {notes.line(branch.position)}."
@@ -232,8 +231,8 @@ def _released(semantics: int) -> list[str]:
     return [memory for memory, bit in _MEMORY_BITS.items() if semantics & bit and semantics & _RELEASING]
 
 
-def _deed(side: Side) -> str:
-    if side.touch.atomic > Reach.INVOCATION:
-        return "atomically updates" if side.touch.writes else "atomically reads"
+def _verb(side: Side) -> str:
+    if side.touch.deed.atomic > Reach.INVOCATION:
+        return "atomically updates" if side.touch.deed.writes else "atomically reads"
     value = spelled_number(side.value)
-    return f"writes {value} to" if side.touch.writes else f"reads {value} from"
+    return f"writes {value} to" if side.touch.deed.writes else f"reads {value} from"

@@ -178,8 +178,8 @@ class Program:
     def destroy(self, buffer):
         self.call(0x033, u64(2, buffer), NULL)
 
-    def view(self, image, texels=R32UI, level=0, levels=1):
-        return self.create(0x039, u32(0), u64(image), u32(1, texels, 3, 0, 0, 0, 1, level, levels, 0, 1))
+    def view(self, image, texels=R32UI, level=0, levels=1, red=3):
+        return self.create(0x039, u32(0), u64(image), u32(1, texels, red, 0, 0, 0, 1, level, levels, 0, 1))
 
     def sampler(self, mode=0, compares=0):
         return self.create(0x046, u32(0, 0, 0, 0, mode, mode, mode, 0, 0, 0, compares, 0, 0, 0, 0, 0))

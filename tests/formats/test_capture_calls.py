@@ -376,6 +376,7 @@ GAPS = {  # by a part of the reason: its kind, and what is recorded
     "no descriptor was written to binding 1": ("unrecorded", lambda p, c, y: c.run("double", y)),
     "buffer 5, which was never made": ("unrecorded", lambda p, c, y: c.copy(5, y)),
     "never begun": ("unrecorded", lambda p, c, y: c.call(0x088, handles(5))),
+    "swizzles": ("invalid", lambda p, c, y: c.run("store", y, (STORAGE_IMAGE, (0, p.view(p.image(), red=4))))),
     "bytes 8 to 24 of buffer": ("invalid", lambda p, c, y: c.run("add", (STORAGE, (y, 8, 16)))),
     "bytes 0 to 32 of buffer": ("invalid", lambda p, c, y: c.copy(p.buffer(size=32), y, 32)),
     "not lie within its memory": ("invalid", lambda p, c, y: c.copy(p.buffer(memory=p.memory(20), offset=8), y)),

@@ -24,7 +24,7 @@ _IN_FLIGHT = Lack(
 
 def assembled(timeline: Timeline, objects: Objects, maker: StepMaker) -> Capture:
     pieces, steps = judged(timeline), timeline.steps
-    used = {use for uses in {id(each.uses): each.uses for each in steps}.values() for use in uses}
+    used = {use for each in steps for use in each.uses}
     resources = _used_parts(used, objects)
     for piece in pieces:
         if (reader := piece.verdict.unknown_to) is not None:
@@ -40,16 +40,13 @@ def assembled(timeline: Timeline, objects: Objects, maker: StepMaker) -> Capture
     host_writes = {id(piece): indices[number] for number, piece in enumerate(inputs)}
 
     gaps, affected = found_gaps(merged, objects, timeline.lacks)
-    handles = {
-        id(uses): tuple([use.handle for use in uses]) for uses in {id(each.uses): each.uses for each in merged}.values()
-    }
     return Capture(
         traced(resources, [each.command for each in merged]),
         read_backs=sorted(_read_backs(pieces, host_writes, objects, shift), key=lambda each: each.position),
         submits=[shift.submit(each) for each in timeline.submits],
         barriers=[shift.barrier(each, resources) for each in timeline.barriers],
         objects={handle: _allocated(handle, objects, resources) for handle in sorted({use.handle for use in used})},
-        handles=[handles[id(each.uses)] for each in merged],
+        handles=[tuple([use.handle for use in each.uses]) for each in merged],
         labels={shift.after(step): labels for step, labels in timeline.labels.items()},
         gaps=gaps,
         affected=affected,

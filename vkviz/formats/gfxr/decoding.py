@@ -121,9 +121,8 @@ def _numbers(packing: struct.Struct) -> _Field:
 
 
 def _last_numbers(packing: struct.Struct) -> _Field:
-    return lambda encoded, position, values: _numbers(packing)(
-        encoded, max(position, len(encoded) - packing.size), values
-    )
+    read = _numbers(packing)
+    return lambda encoded, position, values: read(encoded, max(position, len(encoded) - packing.size), values)
 
 
 def _dropped(field: _Field) -> _Field:
@@ -215,7 +214,7 @@ def _raw(unit: int, convert: Callable[[bytes], object]) -> _Field:
 
 def _chain(encoded: bytes, position: int, values: list[Any]) -> int:
     """Each extension lies within the one before it, so all their heads come first, and their members in reverse."""
-    numbers = []
+    numbers: list[int] = []
     flags, position = _head(encoded, position + 4)
     while flags & _HAS_DATA:
         numbers += _U32(encoded, position)

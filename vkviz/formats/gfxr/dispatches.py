@@ -111,24 +111,27 @@ class Dispatches:
 
     def _bind(self, pipeline: Pipeline, recorded: Recorded) -> Step:
         """A dispatch that lacks only its grid and its push constants."""
-        op, lacks = pipeline.shader.name, []
-        bindings: dict[Binding, int] = {}
-        samplers, uniforms, is_opaque = [], {}, False
+        op, is_opaque = pipeline.shader.name, False
+        lacks: list[Lack] = []
+        bindings: dict[Binding, int] = {}  # with their handles
+        samplers: list[SamplerBinding] = []
+        uniforms: dict[int, bytes] = {}
         for slot in pipeline.slots:
             elements = self._held(slot, recorded.sets.get(slot.set))
             try:
                 if isinstance(elements, bytes) and slot.set == 0:
                     uniforms[slot.number] = elements
                 elif slot.type is DescriptorType.SAMPLER:
-                    each = enumerate(self._sampler(sampler) for sampler, *_ in _filled(slot, elements))
-                    samplers += [SamplerBinding(sampler, slot.number, slot.set, element) for element, sampler in each]
+                    for element, (sampler, *_) in enumerate(_filled(slot, elements)):
+                        samplers.append(SamplerBinding(self._sampler(sampler), slot.number, slot.set, element))
                 else:
                     bindings.update(self._binding(slot, *each) for each in enumerate(_filled(slot, elements)))
             except LackError as error:
                 lacks.append(error.lack)
                 is_opaque |= slot.access is not Access.READ and not isinstance(error, UnusableError)
         addressed = dict(self._addressed(pipeline.addressing)) if pipeline.addressing else {}
-        accesses, indirect = bindings | addressed, None
+        accesses = bindings | addressed
+        indirect = None
         if recorded.indirect:
             try:
                 resource, offset, size = self._objects.bytes_of(*recorded.indirect, INDIRECT_BYTES)
@@ -162,8 +165,10 @@ class Dispatches:
 
     def _binding(self, slot: Slot, element: int, descriptor: Descriptor) -> tuple[Binding, int]:
         """With the handle of its buffer or image."""
-        objects, view, sampler = self._objects, None, None
+        objects = self._objects
         size: int | None
+        view: TexelView | None = None
+        sampler = None
         if len(descriptor) == 1 and slot.type not in _TEXEL_BUFFERS:
             raise LackError(GapKind.INVALID, f"its binding {slot.number} is a {slot.type}, and holds a texel buffer")
         if slot.type in _BUFFERS:
@@ -171,9 +176,9 @@ class Dispatches:
             resource, offset, size = objects.bytes_of(*descriptor)
         elif slot.type in _TEXEL_BUFFERS:
             info = self._view(descriptor[0], "buffer")
-            handle, view = info.buffer, TexelView(texel_format(info.format))
+            handle, view = info.buffer, TexelView(texels := texel_format(info.format))
             resource, offset, size = objects.bytes_of(handle, info.offset, info.size)
-            size -= size % view.format.nbytes
+            size -= size % texels.nbytes
         elif slot.type is DescriptorType.OTHER:
             raise LackError(GapKind.UNSUPPORTED, f"its binding {slot.number} is an acceleration structure or the like")
         else:
@@ -197,6 +202,8 @@ class Dispatches:
         if view.type not in ViewType or max(view.swizzle) > _IDENTITY + 3:
             raise LackError(GapKind.INVALID, f"its view of image {view.image} has no valid type or swizzle")
         red, green, blue, alpha = (0 if each == _IDENTITY + lane else each for lane, each in enumerate(view.swizzle))
+        if not is_sampled and any((red, green, blue, alpha)):
+            raise LackError(GapKind.INVALID, f"it binds image {view.image} for storage, through a view that swizzles")
         layers = self._objects.layers_of(resource, view.part.layer, view.part.layers)
         return resource, TexelView(texel_format(view.format), ViewType(view.type), layers, (red, green, blue, alpha))
 
@@ -210,6 +217,10 @@ class Dispatches:
         if info.border >= _BORDERS or not is_finite or any(each not in AddressMode for each in info.modes):
             raise LackError(GapKind.UNSUPPORTED, f"sampler {handle} has a border, a mode or a level that is unknown")
         u, v, w = map(AddressMode, info.modes)
+        is_clamped = {u, v} <= {AddressMode.CLAMP_TO_EDGE, AddressMode.CLAMP_TO_BORDER}
+        is_plain = is_clamped and info.magnifier == info.minifier and not any(info.lod_range)
+        if info.lod_range[0] > info.lod_range[1] or (info.is_unnormalised and not is_plain):
+            raise LackError(GapKind.UNSUPPORTED, f"sampler {handle} has settings that Vulkan does not allow together")
         filters = bool(info.magnifier), bool(info.minifier)
         return Sampler(*filters, (u, v, w), info.border, bool(info.is_unnormalised), info.lod_bias, info.lod_range)
 

@@ -72,7 +72,7 @@ class BoundSet(NamedTuple):
         written = self.set.descriptors
         if not self.offsets:
             return written
-        moved = {}
+        moved: dict[Place, Descriptor] = {}
         for place in self.offsets.keys() & written.keys():
             buffer, offset, size = written[place]
             moved[place] = buffer, offset + self.offsets[place], size

@@ -74,7 +74,7 @@ def compare(
     if program := options.program(file):
         refuse_for_capture(sweep=sweep, nodes=nodes, try_float32=try_float32, report=report)
     if options.model:
-        refuse_with_model(try_float32=try_float32, target=target, sanitise_for=sanitise_for)
+        refuse_with_model(try_float32=try_float32)
     with (
         showing_progress() as progress,
         options.open(program or file, live=bool(program)) as session,

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.tensor import Array, Tensor
 from vkviz_runtime.trace.commands import Shader
 from vkviz_runtime.trace.executor import Completion, Counts, DeviceInfo
@@ -57,6 +58,7 @@ class ChildExecutor:
             self.close()
             raise
 
+    @collector_paused()
     def load(self, trace: Trace, spirv: Mapping[Shader, bytes]) -> set[str]:
         self._trace = trace
         is_known = self._call("knows", trace.identity)  # a long trace is slow to send

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from typing import IO, Any
 
 from vkviz_runtime.gpu.child import BROKEN_PIPE, OUT_OF_MEMORY, send
+from vkviz_runtime.host import collector_paused
 
 
 def main() -> None:
@@ -33,7 +34,12 @@ def _serve(calls: IO[bytes], answers: IO[bytes]) -> None:
     with closing(executor):
         send((executor.device, executor.devices), answers)
         while True:
-            send(_answer(executor, *pickle.load(calls)), answers)
+            send(_answer(executor, *_next_call(calls)), answers)
+
+
+@collector_paused()  # a long trace is many objects
+def _next_call(calls: IO[bytes]) -> Any:
+    return pickle.load(calls)
 
 
 def _answer(executor: object, method: str, *arguments: Any) -> Any:

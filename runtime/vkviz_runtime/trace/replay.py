@@ -281,7 +281,6 @@ class Replay:
         """If a submit crashes or hangs, start afresh and take it apart: either that works, or it shows the culprit."""
         with self._connection.lock:
             self._connection.begin_use()
-            self._in_flight = range(0)
             try:
                 return action()
             except DeviceLostError as error:
@@ -291,13 +290,15 @@ class Replay:
                 if (is_hang and len(suspects) < 2) or not self._can_start_afresh():
                     raise self._after_loss(error, is_located=is_hang) from error
                 self._give_up_device()
+            finally:
+                self._in_flight = range(0)
             self._suspects, self._batch = suspects or range(len(self.trace.commands)), 1
             try:
                 return action()
             except DeviceLostError as error:
                 raise self._after_loss(error, is_located=True) from error
             finally:
-                self._suspects = range(0)
+                self._suspects = self._in_flight = range(0)
 
     def _after_loss(self, error: DeviceLostError, is_located: bool) -> DeviceLostError:
         running, is_located = self._in_flight, is_located or self.is_in_users_shader

@@ -28,6 +28,16 @@ def long_trial(request):
 
 
 @pytest.fixture
+def real_layer():
+    from vkviz.recording import layer
+    from vkviz_runtime.gpu import instance
+
+    if layer.LAYER not in instance.installed_layers():
+        pytest.skip("GFXReconstruct's layer is not installed")
+    return layer.find_layer()
+
+
+@pytest.fixture
 def devices(request):
     """The reference, and for a seeded third of a test's cases Vulkan too: its compiling is most of their time."""
     is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 3 == 0

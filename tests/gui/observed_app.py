@@ -14,6 +14,7 @@ import dearpygui.dearpygui as dpg
 from hand_written import in_place_trace
 
 import vkviz
+from vkviz.cli.options import SessionOptions
 from vkviz.drawing.ports import inlets, outlets
 from vkviz.gui.app import App
 from vkviz.gui.control.document import Document
@@ -188,6 +189,7 @@ def main():
     parser.add_argument("socket", type=int)
     parser.add_argument("file", nargs="?")
     parser.add_argument("--timeout", type=float, default=SHADER_TIMEOUT)
+    parser.add_argument("--model")
     parser.add_argument("--confined", action="store_true")
     parser.add_argument("--trace", action="store_true")
     parser.add_argument("--planted", action="store_true")
@@ -199,10 +201,11 @@ def main():
         plant_error_in_memory_view()
 
     answer_on(socket.socket(fileno=given.socket), rasterise if given.paints_when_asked else lambda _: None)
-    document = given.file and Document(vkviz.load(given.file))
+    document = given.file and Document(vkviz.load(given.model or given.file))
+    settings = {"device": SessionOptions().captured(given.file, document.graph)} if given.model else {}
     if given.trace:
         document = Document(in_place_trace(), title="Trace")
-    launch(document, {"timeout": given.timeout}, lambda _: None)
+    launch(document, {"timeout": given.timeout} | settings, lambda _: None)
 
 
 if __name__ == "__main__":

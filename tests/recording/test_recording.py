@@ -26,13 +26,6 @@ COUNTING = sys.executable, str(PROGRAMS / "counting.py")
 
 
 @pytest.fixture
-def real_layer():
-    if layer.LAYER not in instance.installed_layers():
-        pytest.skip("GFXReconstruct's layer is not installed")
-    return layer.find_layer()
-
-
-@pytest.fixture
 def output(tmp_path):
     """A user's file, which only a new capture may replace."""
     (folder := tmp_path / "captures").mkdir()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vkviz.cli.options import FILE_HELP, SessionOptions, with_session_options
+from vkviz.cli.options import FILE_HELP, OF_A_LINK, SessionOptions, with_session_options
 from vkviz_runtime.errors import InputError
 
 
@@ -28,11 +28,13 @@ def open_app(
     from vkviz.gui.control.document import Document
     from vkviz.gui.launch import launch
 
-    for name in ("inputs", "shape", "method", "source", "shader", "bind"):
+    for name in ("inputs", "shape", "method", "source", "shader", "bind", *OF_A_LINK):
         if getattr(options, name) and not file:
             raise InputError(f"--{name} is about one model, so name its FILE too")
     if screenshot:
         check_place(screenshot)
     settings = options.settings() | {"live": options.sets_inputs}
     document = Document(options.load(file), source=str(options.source or "")) if file else None
+    if file and document and options.model:
+        settings["device"] = options.captured(file, document.graph)
     launch(document, settings, options.go_to_last_call, screenshot)

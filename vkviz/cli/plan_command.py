@@ -61,7 +61,7 @@ def _report(session: "Session") -> dict[str, Any]:
                 "phase": each.phase,
             }
             for each in plan.trace.dispatches.values()
-            if not session.linked or each.phase not in (Phase.LOAD, Phase.COMMIT) or each.node in plan.spans
+            if not session.linked or each.phase is not Phase.LOAD or each.node in plan.spans
         ],
         "nodes": [
             {"node": node.name, "op": node.op, "place": node.place, "module": node.module, "source": node.source_line}

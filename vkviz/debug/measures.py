@@ -25,10 +25,13 @@ def measure(session: Session, what: Measure, other: Baseline, progress: Progress
     spans, nodes = session.spans, session.nodes
     if what is Measure.TIME:
         timed = session.gpu_ms
-        return {node: sum(timed[at] for at in span) for node, span in spans.items() if span and span[-1] in timed}
+        return {
+            node: sum(timed.get(at, 0) for at in span) for node, span in spans.items() if span and span[-1] in timed
+        }
     if what is Measure.MEMORY:
+        values, results = session.trace.values, (name for node in nodes for name in node.outputs)
         return _by_node(
-            nodes, {name: Resource.holding(each.tensor).nbytes for name, each in session.trace.values.items()}, sum
+            nodes, {name: Resource.holding(values[name].tensor).nbytes for name in results if name in values}, sum
         )
     if what is Measure.HEALTH:
         peaks = {name: math.inf if each.oddities else each.magnitude for name, each in session.health().items()}

@@ -44,7 +44,7 @@ def record(
     layer = find_layer()
     with scratch_beside(output) as scratch:
         drafts, log = _Drafts(scratch), scratch / "log"
-        environment = _environment(settings(str(drafts.written / "run.gfxr"), layer, submits), log)
+        environment = environment_for(settings(str(drafts.written / "run.gfxr"), layer, submits), log)
         try:
             process = subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr)
         except (OSError, ValueError) as error:
@@ -57,7 +57,7 @@ def record(
     return Recording(captures, status, [*ending, *_shortfall(captures[0], submits)])
 
 
-def _environment(chosen: Mapping[str, str], log: Path) -> dict[str, str]:
+def environment_for(chosen: Mapping[str, str], log: Path) -> dict[str, str]:
     layers = [each for each in os.environ.get("VK_INSTANCE_LAYERS", "").split(os.pathsep) if each not in ("", LAYER)]
     quiet = {"log_output_to_console": "false", "log_file": str(log)}  # standard output is the program's
     options = {f"GFXRECON_{name.upper()}": value for name, value in {**chosen, **quiet}.items()}

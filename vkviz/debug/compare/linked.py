@@ -62,8 +62,8 @@ def _first_sightings(runner: LinkedRunner, reports: Mapping[int, Report]) -> Ite
         number = min(seen, key=lambda each: (seen[each].severity is not Severity.ERROR, each))
         finding = seen[number]
         if len(runner.linker) > 1:
-            others = [str(each + 1) for each in seen if each != number]
-            also = f" So it is in {'call' if len(others) == 1 else 'calls'} {listing(others)}." if others else ""
+            others = [each for each in seen if each != number]
+            also = f" It is also in {_numbered(others)}." if others else ""
             also = also or (" No other call shows it." if len(reports) > 1 else "")
             finding = dataclasses.replace(finding, message=f"At {_call(runner, number)}: {finding.message}{also}")
         yield finding

@@ -17,13 +17,11 @@ from vkviz_runtime.trace.trace import Trace, Value
 
 
 class LinkedPlans:
-    """All before a call counts as work at load, and all after it as the commit, so that only the call is stepped."""
+    """All before a call counts as work at load, so that only the call is stepped. Commands keep their numbers."""
 
     def __init__(self, program: Program) -> None:
-        self._program, trace = program, program.raw
-        self._before, self._after = (
-            [dataclasses.replace(each, phase=phase) for each in trace.commands] for phase in (Phase.LOAD, Phase.COMMIT)
-        )
+        self._program = program
+        self._loading = [dataclasses.replace(each, phase=Phase.LOAD) for each in program.raw.commands]
 
     def of(self, call: Call, own: Plan) -> Plan:
         """`own` is vkviz's plan for the same inputs."""
@@ -31,15 +29,15 @@ class LinkedPlans:
             with suppress(InputError):  # int8 codes in an image of ints have no view
                 self._program.annotate({link.held.value: link.view})
         graph, trace = own.inference.graph, self._program.trace
-        commands = self._before[: call.commands.stop] + self._after[call.commands.stop :]
+        commands = self._loading[: call.commands.stop]
         values = _values(call)
         names = {link.held.value: name for name, link in reversed(call.on_device.items())}
         spans = _label(commands, call, graph, names)
         for node, span in _spans_without_commands(graph, call, spans).items():
             spans.setdefault(node, span)
-        for name, node in graph.producers.items():
-            if name not in values and name in own.trace.values and name not in own.inference.host_values:
-                values[name] = Value(own.trace.values[name].tensor, "", spans[node.name].stop, len(commands))
+        for name in own.inference.specs.keys() & own.trace.values.keys() - values.keys():
+            ready = spans[graph.producers[name].name].stop if name in graph.producers else 0
+            values[name] = Value(own.trace.values[name].tensor, "", ready, len(commands))
         unplanned = graph.nodes_by_name.keys() - own.spans.keys()
         return dataclasses.replace(
             own,

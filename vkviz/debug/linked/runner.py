@@ -35,7 +35,11 @@ class Captured(NamedTuple):
     memory_budget: int | None = None
 
 
-class LinkedRunner(Runner):
+class MayBeLinked(Runner):
+    linked: "LinkedRunner | None" = None  # while its dispatches are those of a capture
+
+
+class LinkedRunner(MayBeLinked):
     """The tensors are a replay's, and the outputs those that the program got."""
 
     kernels = Kernels.TRACE
@@ -51,6 +55,7 @@ class LinkedRunner(Runner):
         self.capture_run = CaptureRun(self.program, captured.device, captured.timeout, captured.memory_budget)
         self.replay, self.device = self.capture_run.replay, self.capture_run.device
         self._plans = LinkedPlans(self.program)
+        self.linked = self
         self._shown: tuple[Call, Plan] | None = None
 
     def numbered(self, call: int) -> int:

@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +17,8 @@ from pathlib import Path
 from vkviz.debug.probe.jobs import DATA, MODEL, OUTPUTS, RESULTS, Exit, Job, Outputs, Scratch
 from vkviz.debug.progress import Progress
 from vkviz.executorch.stock_runner import STOCK_ARGUMENTS, last_words
+from vkviz.recording.layer import find_layer, settings
+from vkviz.recording.program import environment_for
 from vkviz_runtime.errors import InputError, SetupError
 
 DEFAULT_TIMEOUT = 120.0
@@ -95,24 +97,40 @@ class ExecuTorchRunner(ABC):
 
 class LocalRunner(ExecuTorchRunner):
     def run(self, job: Job, progress: Progress) -> Exit:
+        return self._run(job, Scratch(), None, progress)
+
+    def record(self, job: Job, progress: Progress) -> tuple[Exit, Path | None]:
+        """Under the capture layer. The capture lasts as long as the outputs do. Raises SetupError without a layer."""
         scratch = Scratch()
+        chosen = settings(str(scratch.path / "run.gfxr"), find_layer(), None)
+        exited = self._run(job, scratch, environment_for(chosen, scratch.path / "layer.log"), progress)
+        return exited, max(scratch.path.glob("*.gfxr"), key=lambda each: each.stat().st_size, default=None)
+
+    def _run(self, job: Job, scratch: Scratch, environment: Mapping[str, str] | None, progress: Progress) -> Exit:
         folder = scratch.path
         if "," in str(folder):
             raise SetupError(f"a runner cannot be given files in {folder.parent}, as it has a comma; set TMPDIR")
         job.write(folder)
         program, *arguments = self.command.arguments(job, str(folder), str(job.data))
-        status = execute([os.path.expanduser(program), *arguments], folder / "log", self.timeout, progress)  # noqa: PTH111
+        command = [os.path.expanduser(program), *arguments]  # noqa: PTH111
+        status = execute(command, folder / "log", self.timeout, progress, environment)
         (folder / MODEL).unlink(missing_ok=True)
         return Exit(Outputs(job, scratch), status, last_words(folder / "log"))
 
 
-def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progress) -> int | None:
+def execute(
+    arguments: Sequence[str],
+    log: Path,
+    timeout: float,
+    progress: Progress,
+    environment: Mapping[str, str] | None = None,
+) -> int | None:
     """The exit status, or None if time ran out. However it ends, nothing that it started is left running."""
     is_abandoned = threading.Event()
     # A signal unwinds only the main thread, where it could come after the start and before the clean-up is set.
     with ThreadPoolExecutor(1) as pool:
         try:
-            status = pool.submit(_supervise, arguments, log, timeout, progress, is_abandoned)
+            status = pool.submit(_supervise, arguments, log, timeout, progress, environment, is_abandoned)
             while wait([status], _POLL_SECONDS).not_done:
                 pass  # an endless wait would sleep through a signal that the system gives to another thread
             return status.result()
@@ -121,12 +139,22 @@ def execute(arguments: Sequence[str], log: Path, timeout: float, progress: Progr
 
 
 def _supervise(
-    arguments: Sequence[str], log: Path, timeout: float, progress: Progress, is_abandoned: threading.Event
+    arguments: Sequence[str],
+    log: Path,
+    timeout: float,
+    progress: Progress,
+    environment: Mapping[str, str] | None,
+    is_abandoned: threading.Event,
 ) -> int | None:
     with log.open("wb") as output:
         try:
             process = subprocess.Popen(
-                arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
+                arguments,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             raise SetupError(f"cannot start {arguments[0]}: {getattr(error, 'strerror', error)}") from error

@@ -37,7 +37,7 @@ def profile_own_kernels(session: Session, progress: Progress) -> Profile | None:
     """Of the same call on the same device, unless vkviz cannot run it."""
     if session.plan.problem:
         return None
-    with closing(LiveBaseline(device=str(session.device.number))) as own:
+    with closing(LiveBaseline(device=str(session.replay.device.number))) as own:
         return profile_of(own, session, progress)
 
 

@@ -108,7 +108,7 @@ def _profile_capture(session: Session, seconds: float, progress: Progress) -> Pr
     gpu_ms = dict(zip(dispatches.values(), np.median(samples, axis=0).tolist(), strict=True))
     latency_ms = statistics.median(latencies) * 1e3
     plan = session.plan if linked else None
-    return Profile(latency_ms, len(latencies), gpu_ms, plan, session.device.name, None, session.captured)
+    return Profile(latency_ms, len(latencies), gpu_ms, plan, replay.device.name, None, session.captured)
 
 
 def profile_of(run: Baseline, session: Session, progress: Progress | None = None) -> Profile:

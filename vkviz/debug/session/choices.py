@@ -1,6 +1,6 @@
 """What the user chose of a call's inputs, and what vkviz makes up for the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import gt
 from typing import NamedTuple
@@ -32,6 +32,7 @@ class InputChoices:
     inherited: Origin  # from the dump that the graph is from
     arrays: dict[str, Array] = field(default_factory=dict)  # a resize crops or repeats them
     dims: set[str] = field(default_factory=set)
+    captured: Collection[str] = ()  # the inputs that a capture's program had
 
     def inputs_at(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         return {
@@ -46,6 +47,7 @@ class InputChoices:
             port.name
             for port in graph.inputs
             if port.name not in self.arrays
+            and port.name not in self.captured
             and (self.seed or not example_at(port, shapes[port.name]) or port.name in self.inherited.made_up_inputs)
         ]
 
@@ -63,7 +65,8 @@ class InputChoices:
     def notes(self, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, InputNote]:
         made_up = self.made_up_inputs(graph, shapes)
         notes = dict.fromkeys(made_up, InputNote("made up", False))
-        for port in (each for each in graph.inputs if each.name not in made_up):
+        notes |= dict.fromkeys(self.captured, InputNote("from the capture", True))
+        for port in (each for each in graph.inputs if each.name not in notes):
             is_given = port.name in self.arrays
             had = self.arrays[port.name].shape if is_given else (port.example or port).spec.shape
             is_repeated = any(map(gt, shapes[port.name], had))

@@ -88,8 +88,7 @@ class Model:
         """The runner has gone to another of its calls. It has only stand-ins for the inputs that are `lacking`."""
         arrays = dict(self.runner.recorded_inputs or {})
         self.adopt(arrays, strict=False)
-        self.choices.arrays = {name: array for name, array in arrays.items() if name not in lacking}
-        self.choices.dims = {dim.name for dim in self.source.dims}
+        self.choices.captured = arrays.keys() - lacking
         self.calls_begun += 1
 
     def _begin_call(self) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.captures.viewed_run import ViewedRun
-from vkviz.debug.linked.runner import LinkedRunner
+from vkviz.debug.linked.runner import LinkedRunner, MayBeLinked
 from vkviz.debug.problems import why_it_stops
 from vkviz.debug.progress import Progress
 from vkviz.debug.session.model import Model
@@ -83,7 +83,7 @@ class Stepper:
     @property
     def linked(self) -> LinkedRunner | None:
         """If it has a model whose dispatches are those of a capture."""
-        return self.runner if isinstance(self.runner, LinkedRunner) else None
+        return self.runner.linked if isinstance(self.runner, MayBeLinked) else None
 
     @property
     def captured(self) -> Program | None:

@@ -77,12 +77,12 @@ def predicted_dispatches(snapshot: Snapshot, name: str) -> list[Geometry]:
 
 def selected_ownership(session: Session, snapshot: Snapshot, selection: Selection, *, is_predicted: bool) -> Ownership:
     """Of the tensor that the dispatch shares out, which for a reduction is its input. Raises why there is none."""
-    if (is_predicted or snapshot.is_recorded) and selection.node and selection.node in snapshot.outline.nodes:
+    if (is_predicted or snapshot.is_only_tensors) and selection.node and selection.node in snapshot.outline.nodes:
         try:
             return predicted_ownership(snapshot, selection.node)
         except InputError as reason:
             raise InputError(f"{PREDICTED}: {reason}.") from None
-    if is_predicted or snapshot.is_recorded or selection.command not in snapshot.trace.dispatches:
+    if is_predicted or snapshot.is_only_tensors or selection.command not in snapshot.trace.dispatches:
         raise InputError("No dispatch is selected.")
     return trace(session, selection.command)
 

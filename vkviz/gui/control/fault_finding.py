@@ -137,6 +137,8 @@ class FaultFinding:
 def _whose(snapshot: Snapshot) -> str:
     if snapshot.kernels is Kernels.REFERENCE:
         return "on the reference, with no shader"
+    if snapshot.linked_call:
+        return "with the runtime's own shaders"
     if snapshot.is_recorded:
         return f"on the tensors from {snapshot.device_name}"
     has_own = snapshot.model and snapshot.model.options.modules

@@ -101,11 +101,13 @@ def reload(controller: Controller, new_source: str = "") -> None:
                 refusals.append(f"Could not keep {shader.path.name} on {node}: {error}.")
         before = controller.holder.snapshot
         assert before.model
+        if before.linked_call and new.linked:
+            new.show_call(before.linked_call[0])
         experiment = before.model.experiment
         # An edited tensor stood in for what the old model computed.
         refusals.extend(f"The edit of {name} has ended." for name in experiment.edits)
         refusals.extend(replace(experiment, edits={}).repeat(new))
-        refusals.extend(_lost_state(controller.holder.session))
+        refusals.extend([] if new.linked else _lost_state(controller.holder.session))
         _go_to_same_place(before, new)
 
     def finish() -> None:
@@ -139,7 +141,7 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
         if not (model := before.model):
             controller.holder.replace(before.trace, lambda new: new.seek(before.cursor), **changes)
             return []
-        inputs = dict(model.inputs) if _is_dump(before) else model.experiment.inputs
+        inputs = model.experiment.inputs if old.runner.recorded_inputs is None else dict(model.inputs)
         experiment, refusals = replace(model.experiment, inputs=inputs if keeps_inputs else {}), _lost_state(old)
 
         def go_on(new: Session) -> None:

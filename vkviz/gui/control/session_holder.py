@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from vkviz.debug.probe import ExecuTorchRunner
-from vkviz.debug.probe.device import TappedRunner
+from vkviz.debug.probe.device import TappedRunner, as_device
 from vkviz.debug.session import Session
 from vkviz.formats.dumps import recording_of
 from vkviz.formats.pte import is_pte
@@ -79,7 +79,7 @@ class SessionHolder:
         self._session, self._settings = session, settings | {"live": not session.runner.is_recorded}
         self.tapped = tapped
         if replay and settings.get("device") != INTERPRETER:
-            self._vulkan_device = settings.get("device")
+            self._vulkan_device = self._vulkan_device if session.linked else settings.get("device")
             self._state.devices = tuple(each.name for each in replay.executor.devices)
             self._state.notes.pop("device", None)
 
@@ -121,7 +121,7 @@ class SessionHolder:
         if isinstance(runner := settings.get("device"), ExecuTorchRunner):
             settings = self._limits | {"seed": settings.get("seed", 0)}
             if is_pte(graph):  # it runs the file as it is
-                tapped = TappedRunner(graph, runner, lambda: self._worker.progress)
+                tapped = as_device(graph, runner, lambda: self._worker.progress)
                 return Session(graph, device=tapped, **settings), settings | {"device": runner}, tapped
             settings["device"] = self._vulkan_device
         if settings.get("device") is not None:

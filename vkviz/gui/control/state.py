@@ -89,6 +89,7 @@ class Snapshot:
     limits: Limits
     is_recorded: bool  # its tensors were made elsewhere
     kernels: Kernels  # whose computed them
+    linked_call: tuple[int, int] | None  # of a capture with its model: the number of this call, and of the last
     model: ModelSnapshot | None
 
     @classmethod
@@ -108,6 +109,7 @@ class Snapshot:
             limits=session.device.limits,
             is_recorded=session.runner.is_recorded,
             kernels=session.runner.kernels,
+            linked_call=(linked.number + 1, len(linked.linker)) if (linked := session.linked) else None,
             model=model,
         )
 
@@ -119,6 +121,11 @@ class Snapshot:
     def device_name(self) -> str:
         """Without the driver's details, which stand last. `Adreno (TM) 740` stays whole."""
         return re.sub(r"( \([^()]*\))+$", "", self.device)
+
+    @property
+    def is_only_tensors(self) -> bool:
+        """They were made elsewhere, and no dispatch runs here."""
+        return self.is_recorded and not self.linked_call
 
     @property
     def is_foreign(self) -> bool:

@@ -53,6 +53,9 @@ def run_to(controller: Controller, node: str) -> None:
 
 def next_call(controller: Controller) -> None:
     def commit(session: Session) -> None:
+        if linked := session.linked:
+            session.show_call((linked.number + 1) % len(linked.linker) + 1)
+            return
         session.outputs(commit=True)
         session.next_call()
 

@@ -31,6 +31,7 @@ _TITLES = {
     Kernels.REFERENCE: ["#", "planned only; NumPy runs", "shader", "global", "local", ""],
 }
 _SETUP, _CONTENTS, _DOWNLOADS = "Uploads and prepacking", "Initial contents", "Downloads"
+_EARLIER = "Loading, earlier calls and uploads"
 
 
 class _Fold(NamedTuple):
@@ -142,7 +143,8 @@ class DispatchPanel:
             }
         else:
             uploads = [each for each in trace.uploads if matches(_weight_name(snapshot, each))]
-            before = folded(_SETUP if snapshot.model else _CONTENTS, [*uploads, *flat(range(steps.start))])
+            first = _EARLIER if snapshot.linked_call else _SETUP
+            before = folded(first if snapshot.model else _CONTENTS, [*uploads, *flat(range(steps.start))])
             self.rows = [
                 *before,
                 *listed((at, trace.commands[at].node) for at in steps),

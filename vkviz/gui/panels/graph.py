@@ -312,7 +312,7 @@ class GraphPanel:
                 return scene, by_change(boxes, changed_nodes(session.model.source, other))
             what = Measure(chosen)
             numbers = measure(session, what, other, controller.worker.progress)
-            if what is Measure.TIME and snapshot.is_recorded:
+            if what is Measure.TIME and snapshot.is_only_tensors:
                 raise InputError("The times are not known.")
             colouring = by_number(boxes, numbers, _SPELLINGS[what], adds_up=what in (Measure.TIME, Measure.MEMORY))
             if what in _LACKS:
@@ -324,7 +324,7 @@ class GraphPanel:
                 self._operator_colours = boxes, by_operator(boxes)
             return self._operator_colours[1]
         if chosen == _PLAIN:
-            return _UNCOLOURED_RECORDING if snapshot.is_recorded else _UNCOLOURED
+            return _UNCOLOURED_RECORDING if snapshot.is_only_tensors else _UNCOLOURED
         known = self._colouring.follow((snapshot, scene, chosen, other), controller.asking(snapshot, work))
         return known[1] if known and known[0] is scene else Colouring({}, [(palette.LINE, self._colouring.refusal)])
 

@@ -65,7 +65,10 @@ class Toolbar:
             "back": ("Undo one command (Shift+F10)", move(stepping.back)),
             "step": ("Run one command (F10)", move(stepping.forward)),
             "run": ("Run to the next breakpoint or the end (F5)", partial(stepping.run, controller)),
-            "next_call": ("Finish this call, and start one from its state", partial(stepping.next_call, controller)),
+            "next_call": (
+                "Start the next call, from this one's state",
+                partial(stepping.next_call, controller),
+            ),
             "find": ("Run to the end, and judge each node on its own inputs (F8)", self._find_fault),
         }
         dpg.add_spacer(width=8)
@@ -107,7 +110,7 @@ class Toolbar:
 
     def _fit(self, snapshot: Snapshot) -> None:
         """The lists lose their arrows, then the buttons their words, and only then the device a part of its name."""
-        device = printable(f"from {snapshot.device_name}" if snapshot.is_recorded else snapshot.device_name)
+        device = printable(_source(snapshot))
         lists = {  # each is as wide as its longest choice, so that choosing moves nothing
             name: max([name, *map(str, choices)], key=_width)
             for name, choices in _OVERRIDES.items()
@@ -145,7 +148,7 @@ class Toolbar:
         for name in ("restart", "back"):
             dpg.configure_item(f"toolbar.{name}", enabled=snapshot.cursor > snapshot.steps.start)
         dpg.configure_item("toolbar.step", enabled=snapshot.cursor in snapshot.steps)
-        show_with_tip("toolbar.next_call", bool(graph.states))
+        show_with_tip("toolbar.next_call", snapshot.linked_call[1] > 1 if snapshot.linked_call else bool(graph.states))
         devices = [*(self._controller.state.devices or [_BEST_DEVICE]), INTERPRETER]
         if model:
             devices += ["reference", _OWN_RUNNER] if is_pte(graph) else ["reference"]
@@ -167,6 +170,12 @@ class Toolbar:
     def _configure(self, name: str) -> None:
         chosen = dpg.get_value(f"toolbar.{name}")
         self._controller.configure(**{name: None if chosen == _AS_IN_FILE else chosen})
+
+
+def _source(snapshot: Snapshot) -> str:
+    if (call := snapshot.linked_call) and call[1] > 1:
+        return f"call {call[0]} of {call[1]}, on {snapshot.device_name}"
+    return f"from {snapshot.device_name}" if snapshot.is_recorded else snapshot.device_name
 
 
 def _width(text: str) -> int:

@@ -47,7 +47,7 @@ def texel_sheet(session: Session, name: str, paint: Paint, ownership: Ownership 
         raise InputError("Not computed yet.")
     # In a model's resource, what follows a tensor is spare. In another trace it may belong to other values.
     raw = session.runner.read_allocation(name) if session.has_model else session.runner.read_raw([name])[name]
-    return TexelSheet(place.tensor, raw, paint, session.runner.is_recorded, codes_of(session, name), ownership)
+    return TexelSheet(place.tensor, raw, paint, session.runner.replay is None, codes_of(session, name), ownership)
 
 
 class TexelSheet(Sheet):

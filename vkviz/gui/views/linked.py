@@ -56,7 +56,7 @@ class LinkedTab:
                 self._sheets.refusal,
             )
         dpg.set_value(f"{self._tag}.Elements.title", f"Elements of {sheets.elements.tensor}" if sheets else "Elements")
-        is_recorded = bool(state.snapshot and state.snapshot.is_recorded)
+        is_recorded = bool(state.snapshot and state.snapshot.is_only_tensors)
         for title, recorded in _TITLES_OF_A_RECORDING.items():
             dpg.set_value(f"{self._tag}.{title}.title", recorded if is_recorded else title)
         notices = notice, "", sheets.lack if sheets else ""

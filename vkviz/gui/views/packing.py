@@ -79,8 +79,8 @@ class PackingTab:
         paint, selection = Paint(dpg.get_value(f"{self._tag}.paint")), self._controller.state.selection
         read = self._controller.asking(snapshot, partial(_sheet, snapshot, view.name, selection, paint))
         sheet = self._sheet.follow((view, selection, paint), read)
-        notes = [_RECONSTRUCTED] if snapshot.is_recorded else []
-        if paint is Paint.PREDICTED_GROUP or (paint is Paint.GROUP and snapshot.is_recorded):
+        notes = [_RECONSTRUCTED] if snapshot.is_only_tensors else []
+        if paint is Paint.PREDICTED_GROUP or (paint is Paint.GROUP and snapshot.is_only_tensors):
             notes += [f"{PREDICTED}."] if sheet else []
         if sheet and self._sheet.is_current and sheet.tensor != view.name:
             notes.append(f"This is {sheet.tensor}, which the dispatch shares out among its groups.")

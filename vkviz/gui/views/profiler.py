@@ -9,6 +9,7 @@ import dearpygui.dearpygui as dpg
 from vkviz.debug.compare.baselines import open_baseline
 from vkviz.debug.profiling import Profile, profile, profile_of, tables
 from vkviz.debug.profiling.export import write_trace
+from vkviz.debug.profiling.losses import OWN_KERNELS, profile_own_kernels, told
 from vkviz.debug.profiling.tables import Grouping, Line
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
@@ -45,6 +46,8 @@ class _Measured:
         self.lines = {each: tables.lines(self.own, each, self.other) for each in Grouping}
         self.bands = [Band.of(title, each) for title, each in runs.items()]
         self.summaries = [(f"{title}: " if others else "") + tables.summary(each) for title, each in runs.items()]
+        if OWN_KERNELS in runs:
+            self.summaries += told(self.own, runs[OWN_KERNELS])[:2]
 
 
 class ProfilerTab:
@@ -73,7 +76,7 @@ class ProfilerTab:
     @property
     def can_measure(self) -> bool:
         snapshot = self._controller.state.snapshot
-        return bool(snapshot and snapshot.model and not snapshot.is_recorded)
+        return bool(snapshot and snapshot.model and not snapshot.is_only_tensors)
 
     def measure(self) -> None:
         against, last = _OTHERS[dpg.get_value(f"{self._tag}.other")], self._measured
@@ -84,6 +87,8 @@ class ProfilerTab:
             runs = {_THIS_RUN: profile(session, progress=progress)}
             if against == _BEFORE:
                 runs |= {against: last.own} if last else {}
+            elif against == _ALONE and session.linked:
+                runs |= {OWN_KERNELS: own} if (own := profile_own_kernels(session, progress)) else {}
             elif against != _ALONE:
                 with closing(open_baseline(against)) as other:
                     runs[against] = profile_of(other, session, progress)

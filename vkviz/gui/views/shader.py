@@ -97,7 +97,7 @@ class ShaderTab:
         for name in ("copy", "open"):
             show_with_tip(f"{self._tag}.{name}", can_replace)
         enabled = {"copy": node and not path, "open": node, "save": path in state.unsaved_shaders}
-        for name, is_enabled in (enabled | {"time": dispatch and dispatch.is_users and state.model}).items():
+        for name, is_enabled in (enabled | {"time": dispatch and dispatch.is_users and can_replace}).items():
             dpg.configure_item(f"{self._tag}.{name}", enabled=bool(is_enabled))
         for row in (self._controls, self._heading):
             row.fit(self._seat.window)

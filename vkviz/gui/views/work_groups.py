@@ -104,10 +104,10 @@ class WorkGroupTab:
         self._controls.fit(self._seat.window)
         dpg.configure_item(f"{self._tag}.grids", show=not is_sweeping)
         dpg.configure_item(f"{self._tag}.plot", show=is_sweeping)
-        if snapshot and snapshot.is_recorded and (node := state.selected_node):
+        if snapshot and snapshot.is_only_tensors and (node := state.selected_node):
             self._show_prediction_alone(snapshot, node.name)
             return
-        if not snapshot or not dispatch or index is None or snapshot.is_recorded:
+        if not snapshot or not dispatch or index is None or snapshot.is_only_tensors:
             is_transfer = index is not None and not dispatch
             self.own.show("", None, f"{state.selection.node} runs no shader." if is_transfer else _NO_DISPATCH)
             self.theirs.show("", None, "")
@@ -120,7 +120,7 @@ class WorkGroupTab:
             self._show_sweep(snapshot, snapshot.model, index)
             return
         key, theirs, prediction = (snapshot.trace, index), None, ""
-        if snapshot.model:
+        if snapshot.model and not snapshot.linked_call:
             theirs = self._theirs.follow(key, partial(_predicted_sheets, snapshot, dispatch.node))
             prediction = PREDICTED if theirs else f"{PREDICTED}: {self._theirs.refusal}"
         own = self._own.follow(key, controller.asking(snapshot, lambda session: Sheets.of(trace(session, index))))

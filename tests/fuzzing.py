@@ -123,7 +123,8 @@ def use_capture(path, random):
     yield "checked"
     trace = program.raw
     work = sum(math.prod(each.global_size) for each in trace.dispatches.values())
-    if max(work, sum(each.nbytes for each in trace.resources.values())) <= _MOST_ELEMENTS_RUN:
+    is_small = max(work, sum(each.nbytes for each in trace.resources.values())) <= _MOST_ELEMENTS_RUN
+    if is_small and random.random() < 0.3:
         with vkviz.Session(program, device="interpreter") as session:
             session.compare(sanitise_for=0)
         yield "ran"

@@ -1,6 +1,8 @@
 """Stepping through a capture: views, constants, health, work groups, other shaders, dumps and cuts."""
 
 import dataclasses
+import json
+import random
 import struct
 
 import numpy as np
@@ -14,6 +16,7 @@ from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.provenance import _Bytes
 from vkviz.debug.captures.saving import cut_capture
 from vkviz.debug.captures.spans import Footprint
+from vkviz.debug.check import check_capture, find_target
 from vkviz.debug.profiling import tables
 from vkviz.debug.shaders.stepping import GroupSteps
 from vkviz.formats.gfxr.capture import Span
@@ -37,6 +40,7 @@ def opened(made, **options):
     return vkviz.Session(made, device="interpreter", **options)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_it_steps_both_ways_and_times_and_traces_its_dispatches():
     with vkviz.Session(chain(labels={2: ("block", "tail")})) as session:
         np.testing.assert_array_equal(session.run()["out.1"], RIGHT, strict=True)
@@ -70,6 +74,7 @@ def test_it_steps_both_ways_and_times_and_traces_its_dispatches():
         ("y[i / 2].a = x[i]", {"y": "struct { float a; int b; }"}, "uint8", (24, 8)),
     ],
 )
+@pytest.mark.usefixtures("long_trial")
 def test_the_type_is_guessed_from_what_the_shader_does_and_the_shape_from_its_constants(body, declared, dtype, shape):
     made = dispatch("some", "y[i] = x[i]", "y", "x")
     text = source(body, **declared).replace(
@@ -80,6 +85,7 @@ def test_the_type_is_guessed_from_what_the_shader_does_and_the_shape_from_its_co
     assert (view.dtype, view.shape, view.basis) == (dtype, shape, "bytes" if dtype == "uint8" else "guess")
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_of_two_types_for_one_range_the_specialisation_chooses():
     head = "layout(constant_id = 0) const int HALVES = 0;\nlayout(binding = 2) buffer H { uint h[]; };"
     made = dispatch("cast", "if (HALVES == 1) h[i] = packHalf2x16(vec2(x[i])); else y[i] = -x[i]", "y", "x", head=head)
@@ -127,6 +133,7 @@ def test_groups_are_traced_in_place_and_through_a_second_binding_of_the_same_ran
         np.testing.assert_array_equal(*session.run().values(), X.clip(0))
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_replacement_keeps_a_local_size_that_the_program_left_to_a_default(tmp_path):
     text = source("y[i] = 2 * x[i]").replace("local_size_x = 16", "local_size_x = 16, local_size_x_id = 7")
     made = dataclasses.replace(dispatch("double", "y[i] = x[i]", "y", "x"), shader=shader("double", text))
@@ -135,6 +142,7 @@ def test_a_replacement_keeps_a_local_size_that_the_program_left_to_a_default(tmp
         np.testing.assert_array_equal(*session.run().values(), 2 * X)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_constants_go_by_name():
     head = "layout(constant_id = 3) const float GAIN = 1;\nlayout(binding = 2) uniform U { vec2 bias; } u;"
     made = dispatch("scale", "y[i] = GAIN * x[i] + u.bias.y", "y", "x", at=5, head=head)
@@ -175,6 +183,7 @@ def test_health_counts_only_numbers_that_a_dispatch_wrote():
             assert session.resume().node == stop
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_shader_is_replaced_edited_and_given_back(tmp_path):
     (path := tmp_path / "mine.comp").write_text(source("y[i] = 3 * x[i]"))
     with opened(chain()) as session:
@@ -220,6 +229,29 @@ def test_a_part_of_a_dump_shows_but_does_not_run(tmp_path):
         assert list(session.run()) == session.written_names() == ["out.1"]
     with opened(vkviz.load(tmp_path / "part.npz")) as session, pytest.raises(vkviz.InputError, match="with --only"):
         session.run()
+
+
+def test_a_damaged_dump_is_refused_or_works(tmp_path, request):
+    with opened(chain()) as session:
+        session.run()
+        session.dump(tmp_path / "dump")
+    index, choose = tmp_path / "dump" / "vkviz.json", random.Random(0)
+    text, refused = index.read_text(), 0
+    for _ in range(1500 if request.config.getoption("everything") else 30):
+        header = json.loads(text)
+        parent, key = header, "capture"
+        while isinstance(inner := parent[key], dict | list) and inner and choose.random() < 0.9:
+            parent, key = inner, choose.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
+        parent[key] = choose.choice([None, -1, 0, 3, 2**40, "x", [], {}, [1, 2, 3], 0.5])
+        index.write_text(json.dumps(header))
+        try:
+            with vkviz.Session(vkviz.load(tmp_path / "dump")) as session:
+                assert all(each.tensor.shape for each in session.trace.values.values())
+                session.run()
+                check_capture(session.program, find_target("vulkan-1.1"))
+        except vkviz.InputError:
+            refused += 1
+    assert refused
 
 
 def test_a_cut_runs_alone_also_in_place(tmp_path):

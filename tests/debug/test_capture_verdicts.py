@@ -46,10 +46,10 @@ def said(report):
 
 
 def test_a_replay_that_gives_the_recorded_bytes_is_clean_and_says_whose_shaders_ran():
-    report = compared(capture(CHAIN, read_backs=[read_back(4, "out", RIGHT)]), device=None)
+    report = compared(capture(CHAIN, read_backs=[read_back(4, "out", RIGHT)]))
     assert (report.verdict, report) == ("clean", [])
     assert "to the very bytes, and 2 of the 2 dispatches " in " ".join(report.coverage)
-    assert "the program's own shaders on " in " ".join(report.coverage)
+    assert "the program's own shaders on interpreter" in " ".join(report.coverage)
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-6, "clean"), (1.002, "incomplete"), (1.2, "faulty")])
@@ -122,6 +122,7 @@ def test_a_planted_fault_is_found_at_its_own_dispatch(tmp_path, body):
     assert "but your planted.comp at double_1" in " ".join(report.coverage)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_two_honest_devices_agree_and_one_is_not_set_against_itself():
     commands = [upload("x", X), dispatch("curve", "y[i] = exp(x[i]) * tanh(x[i]) / 3", "a", "x"), CHAIN[2]]
     with vkviz.Session(capture(commands)) as session:
@@ -131,6 +132,7 @@ def test_two_honest_devices_agree_and_one_is_not_set_against_itself():
     assert compared(capture(commands), "device=interpreter").verdict == "incomplete"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_dump_from_elsewhere_names_only_the_dispatch_that_differs(tmp_path):
     (path := tmp_path / "planted.comp").write_text(source("y[i] = 2 * x[i] + float(i == 20)"))
     with vkviz.Session(capture(CHAIN), device="interpreter", shader={"double": path}) as session:
@@ -150,6 +152,7 @@ def test_a_nan_is_an_error_where_it_is_born_if_it_reaches_an_output():
     assert said(compared(capture([CHAIN[0], root, unused]))) == [("warning", "nan", "root_1")]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_shader_that_does_away_with_a_nan_is_not_blamed_for_differing(tmp_path):
     with np.errstate(invalid="ignore"):
         recorded = [read_back(4, "out", np.log(X) + 1)]
@@ -214,6 +217,7 @@ def test_wide_bindings_clash_only_where_the_bytes_do(second, clash):
     assert [clash in each.message for each in report] == ([True] if clash else [])
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_check_holds_the_real_pipelines_against_a_target():
     hungry = dispatch("hungry", "tile[i] = x[i]; y[i] = tile[i]", "a", "x", head="shared float tile[5000];")
     wide = dataclasses.replace(CHAIN[2], global_size=(16 * 70_000, 1, 1))

@@ -21,7 +21,7 @@ def capture_report(program: "Program") -> dict[str, Any]:
             trace.commands, trace.reads, trace.only_possible, trace.writes, strict=True
         )
     ]
-    dispatches = [
+    dispatches: list[dict[str, Any]] = [
         {
             "node": each.node,
             "op": each.op,

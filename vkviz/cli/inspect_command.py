@@ -53,8 +53,9 @@ def _inspect(
 
     if not (program := options.program(file)):
         raise InputError(f"inspect takes a capture; for a model, open the app with `vkviz {file}`")
-    choice = {"dtype": dtype, "packing": packed, "lanes": lanes, "offset": offset}
-    choice = {key: each for key, each in (choice | {"shape": sizes and parse_sizes(sizes)}).items() if each is not None}
+    shape = None if sizes is None else parse_sizes(sizes)
+    options_given = {"dtype": dtype, "shape": shape, "packing": packed, "lanes": lanes, "offset": offset}
+    choice: dict[str, Any] = {key: each for key, each in options_given.items() if each is not None}
     index = program.command_or_value(name)
     if index is None and (shows_source or groups):
         raise InputError(f"{name} is a tensor, and --source and --groups are about a dispatch")

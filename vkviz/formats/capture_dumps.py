@@ -153,7 +153,7 @@ def read_capture(file: TensorFile) -> DumpedCapture:
         whose_shaders=stored.whose_shaders,
         recording=stored.device and Recording(file.path.resolve().name, arrays, {}, stored.device, Kernels.TRACE),
         views=stored.views,
-        health={name: Health(*map(float, each[:3]), *map(int, each[3:])) for name, each in stored.health.items()},
+        health={name: msgspec.convert(each, Health, strict=False) for name, each in stored.health.items()},
         **{each.name: _converted(stored.facts[each.name], each.type) for each in _FACTS if each.name in stored.facts},
     )
     _check_references(capture)

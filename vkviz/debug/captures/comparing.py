@@ -44,12 +44,12 @@ def compare_capture(
 
         others, remarks = _other_runs(run, against, repeat, second_replay)
         try:
-            unlike = survey(run, progress)
+            surveyed = survey(run, progress, tries_litter=against is None)
             parts += [find_hazards(run, progress), Report(nan_findings(run))]
             steps = Report.joined(in_lockstep(run, each, atol, rtol, progress) for each in others)
             parts.append(steps)
             if against is None:
-                recorded = judge_read_backs(run, unlike, atol, rtol, progress)
+                recorded = judge_read_backs(run, surveyed, atol, rtol)
                 if steps:  # its findings name the cause, and this only its effect
                     recorded[:] = [each for each in recorded if each.kind is not Kind.WRONG_VALUES]
                 parts.append(recorded)
@@ -64,7 +64,7 @@ def _other_runs(
     run: CaptureRun, against: Against, repeat: int, second_replay: Callable[[Trace, str | int | None], ByteReplay]
 ) -> tuple[list[OtherRun], Report]:
     """With what a verdict must say of them."""
-    program, others, remarks = run.program, [], Report([])
+    program, others, remarks = run.program, list[OtherRun](), Report([])
     if program.shaders:
         original = second_replay(program.capture.trace, run.chosen_device)
         others.append(OtherRun("the replay with the program's own shaders", replayed_on(original), is_outdated=True))
@@ -93,9 +93,11 @@ def _dumped(run: CaptureRun, dump: DumpedCapture) -> OtherRun:
     if (dump.trace.resources, dump.trace.writes) != (program.raw.resources, program.raw.writes):
         raise InputError(f"{recording.title} is a dump of another capture than {program.title}")
 
+    arrays = recording.arrays
+
     def results(index: int, ours: Results) -> Results:
-        held = filter(recording.holds, ours)
-        return {name: dump.views[name].placed(recording.arrays[name], ours[name], program.part(name)) for name in held}
+        held = (name for name in ours if name in arrays)
+        return {name: dump.views[name].placed(arrays[name], ours[name], program.part(name)) for name in held}
 
     return OtherRun(f"{recording.title} from {recording.device.name}", results)
 

@@ -117,7 +117,9 @@ def _errors(ours: Array, theirs: Array, allowance: Allowance) -> Array:
         if theirs.dtype.kind != "f":
             gaps = np.maximum(gaps, 1)  # float64 cannot tell all int64 apart
         beyond = np.maximum(gaps - allowance.atol - allowance.rtol * size, 0)
-        shares = np.nan_to_num(beyond / (size + (typical_size(wide) or 1)), nan=np.inf, posinf=np.inf)
+        shares = np.nan_to_num(
+            beyond / (size + (typical_size(wide) or typical_size(ours) or 1)), nan=np.inf, posinf=np.inf
+        )
     return np.where(is_same(ours, theirs), 0, shares)
 
 

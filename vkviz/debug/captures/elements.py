@@ -7,7 +7,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from vkviz_runtime.spirv.accesses import reachable
 from vkviz_runtime.spirv.constants import Constants
@@ -43,12 +42,14 @@ def elements_in(spirv: bytes) -> dict[Slot, Element]:
     """A buffer may be declared several times. It then has a type only if they agree."""
     module = module_of(spirv)
     slots = buffer_slots(module)
-    flows, uses = _flows(module)
+    links, uses = _flows(module)
     declared: dict[Slot, list[Element]] = defaultdict(list)
     for variable, slot in slots.items():
-        if (flow := flows[variable]) in uses:
-            partners = frozenset(slots[each] for each in slots if flows[each] == flow and not uses[flow]) - {slot}
-            declared[slot].append(Element(*_element(module, variable, uses[flow]), partners))
+        if variable in links or variable in uses:
+            alike = reachable([variable], links.__getitem__)  # the ids that hold the same bits
+            used_by = {use for one in alike for use in uses.get(one, ())}
+            partners = () if used_by else (slots[one] for one in alike & slots.keys() if slots[one] != slot)
+            declared[slot].append(Element(*_element(module, variable, used_by), frozenset(partners)))
     return {
         slot: first if all(each.dtype == first.dtype for each in others) else Element(None, 1)
         for slot, (first, *others) in declared.items()
@@ -92,21 +93,21 @@ def buffer_slots(module: Module) -> dict[int, Slot]:
     }
 
 
-def _flows(module: Module) -> tuple[UnionFind, dict[int, set[str]]]:
-    """The ids that hold the same bits, and for each such set that is used, all else that makes or takes them."""
-    flows, touched = UnionFind(), []
+def _flows(module: Module) -> tuple[dict[int, set[int]], dict[int, set[str]]]:
+    """For each id, those that it passes bits to or takes them from, and all else that makes or uses it."""
+    links: dict[int, set[int]] = defaultdict(set)
+    uses: dict[int, set[str]] = defaultdict(set)
     for function, body in module.functions.items():
         for each in body:
             if (carriers := _carriers(module, function, each)) is not None:
-                for ids in carriers:  # a constant that goes to two places does not connect them
-                    flows.union(*(one for one in ids if not _is_constant(module, one)))
-                    touched.append((ids[0], ""))
+                for first, *others in carriers:  # a constant that goes to two places does not connect them
+                    for other in (one for one in others if not _is_constant(module, one)):
+                        links[first].add(other)
+                        links[other].add(first)
             elif each.op not in _UNRELATED and (use := _use(module, each)):
-                touched += [(one, use) for one in (*each.ids, each.operands.get("result", 0))]
-    uses: dict[int, set[str]] = defaultdict(set)
-    for one, use in touched:
-        uses[flows[one]].update([use] if use else [])
-    return flows, uses
+                for one in (*each.ids, each.operands.get("result", 0)):
+                    uses[one].add(use)
+    return links, uses
 
 
 def _carriers(module: Module, function: int, each: Instruction) -> list[tuple[int, ...]] | None:
@@ -155,7 +156,7 @@ def _element(module: Module, variable: int, uses: set[str]) -> tuple[DType | Non
 
 def _scalars(module: Module, declared: Instruction) -> Iterator[DType | None]:
     """The types of all numbers in a type. None stands for anything else."""
-    seen, waiting = set(), [declared]
+    seen, waiting = set[int](), [declared]
     while waiting:
         each = waiting.pop()
         if each.op in ("OpTypeInt", "OpTypeFloat") and "floating_point_encoding" not in each.operands:

@@ -29,7 +29,7 @@ class Guesser:
         part = self._trace.part_of(name)
         dispatch, binding = self._users.get(name, (None, None))
         if part.storage is not Storage.BUFFER:
-            shaped = dispatch and binding and image_shape(part, self._sizes_for(dispatch), binding.writes)
+            shaped = image_shape(part, self._sizes_for(dispatch), binding.writes) if dispatch and binding else None
             source = f"Its shape and its packing are from {shaped.source}." if shaped else "Its texels lie in rows."
             shape, layout = (shaped.shape, shaped.layout) if shaped else (value.tensor.shape, value.tensor.layout)
             return View(shape, part.dtype, layout, 0, Basis.GUESS, f"Its type is the image's. {source}")

@@ -65,7 +65,8 @@ class Suspect(NamedTuple):
 def find_hazards(run: CaptureRun, progress: Progress) -> Report:
     if not run.program.capture.submits:
         return Report([], [], [f"{run.program.title} holds no barriers, so hazards were not looked for."])
-    found, confirmed, erratic = list(suspects(run)), defaultdict(list), []
+    found, erratic = list(suspects(run)), list[int]()
+    confirmed: dict[object, list[Suspect]] = defaultdict(list)
     for batch in in_batches(found, lambda each: 2 * each.span.size, _HELD_BYTES):
         for suspect, matters in _tried(run, batch, progress):
             first, second = (run.program.raw.commands[index] for index in (suspect.first, suspect.second))

@@ -48,7 +48,7 @@ def replayed_on(replay: ByteReplay) -> Callable[[int, Results], Results]:
 
 def in_lockstep(run: CaptureRun, other: OtherRun, atol: float, rtol: float, progress: Progress) -> Report:
     """The run must have measured its footprints, as this leaves the other's values in its memory."""
-    trace, steps, lacking = run.program.raw, [], []
+    trace, steps, lacking = run.program.raw, list[_Step](), list[int]()
     run.replay.start_afresh()
     try:
         for index, dispatch in progress.through(trace.dispatches.items(), len(trace.dispatches)):
@@ -115,7 +115,8 @@ def _unless_sensitive(run: CaptureRun, step: _Step, before: list[Patch], ours: R
 
 
 def _report(run: CaptureRun, other: OtherRun, steps: list[_Step], lacking: list[int]) -> Report:
-    program, by_operator = run.program, defaultdict(list)
+    program = run.program
+    by_operator: dict[str, list[_Step]] = defaultdict(list)
     for each in steps:
         if each.difference.grade is Grade.WRONG and not each.mended:
             by_operator[program.raw.commands[each.dispatch].op].append(each)

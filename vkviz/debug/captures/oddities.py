@@ -36,7 +36,7 @@ def nan_findings(run: CaptureRun) -> list[Finding]:
 
 def _makers(run: CaptureRun, names: list[str]) -> set[str]:
     """The results of dispatches that these values are, or are copies of."""
-    trace, found, seen = run.program.raw, set(), set()
+    trace, found, seen = run.program.raw, set[str](), set[str]()
     while names:
         if (name := names.pop()) not in seen and (index := trace.values[name].ready - 1) >= 0:
             seen.add(name)

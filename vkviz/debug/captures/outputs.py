@@ -32,7 +32,7 @@ def outputs_of(capture: Capture) -> list[str]:
 
 
 def _unused(trace: Trace) -> Iterator[tuple[int, str]]:
-    used, computed = set(), set()
+    used, computed = set[str](), set[str]()
     for reads, possible in zip(trace.reads, trace.only_possible, strict=True):
         used.update(set(reads) - set(possible))
     for index, command in enumerate(trace.commands):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -34,57 +34,50 @@ class _Outcome(NamedTuple):
     is_undetermined: bool = False  # some of it depends on memory that nothing wrote, and is not as recorded
 
 
-def survey(run: CaptureRun, progress: Progress) -> dict[int, Array]:
-    """Replay it all, and measure what each command writes. Gives the bytes of each read-back that they differ from."""
-    capture, unlike = run.program.capture, {}
+class Survey(NamedTuple):
+    """By its number, the bytes of each read-back that a replay does not give as they were recorded."""
+
+    from_zeros: dict[int, Array]  # in memory that nothing has written, as any replay has
+    from_litter: dict[int, Array]
+
+
+def survey(run: CaptureRun, progress: Progress, *, tries_litter: bool) -> Survey:
+    """Replay it all, and measure what each command writes."""
+    capture, from_zeros = run.program.capture, dict[int, Array]()
+    from_litter = _from_litter(run, progress) if tries_litter and capture.read_backs else {}
     due = defaultdict(list)
     for number, each in enumerate(capture.read_backs):
         due[each.position].append(number)
     count = len(capture.trace.commands)
     for index in progress.through(range(count), count):
         run.footprints(index)
-        for number in due[index + 1]:
-            each = capture.read_backs[number]
-            if not np.array_equal(got := run.replay.peek(index + 1, [each.span])[0], each.read()):
-                unlike[number] = got
+        from_zeros |= _unlike(run, due[index + 1])
     run.seek(count)
+    if from_litter is None:  # nothing that differs can be relied on
+        from_litter = {number: ~got for number, got in from_zeros.items()}
+    return Survey(from_zeros, from_litter)
+
+
+def _unlike(run: CaptureRun, numbers: Iterable[int]) -> dict[int, Array]:
+    unlike = {}
+    for number in numbers:
+        each = run.program.capture.read_backs[number]
+        if not np.array_equal(got := run.replay.peek(each.position, [each.span])[0], each.read()):
+            unlike[number] = got
     return unlike
 
 
-def judge_read_backs(
-    run: CaptureRun, unlike: Mapping[int, Array], atol: float, rtol: float, progress: Progress
-) -> Report:
-    program, capture = run.program, run.program.capture
-    is_same_code = not program.shaders and [(each.name, each.api_version) for each in capture.devices] == [
-        (run.device.name, run.device.api_version)
-    ]
-    arithmetic = arithmetic_of(program.raw, program.raw.dispatches.values())
-    allowance = allowance_for(arithmetic, is_same_code=is_same_code, is_one_step=False)._replace(atol=atol, rtol=rtol)
-    from_litter = _from_litter(run, unlike, progress) if capture.read_backs else {}
-    outcomes = [
-        _outcome(run, each, piece, unlike.get(number), from_litter.get(number), allowance)
-        for number, each in enumerate(capture.read_backs)
-        if each.writer not in capture.affected
-        for piece in pieces_of(run, each.span, each.position)
-    ]
-    return _report(run, outcomes)
-
-
-def _from_litter(run: CaptureRun, unlike: Mapping[int, Array], progress: Progress) -> dict[int, Array]:
-    """A replay starts from zeros. Gives the read-backs that come out otherwise if unwritten memory holds litter."""
-    trace, read_backs, changed = run.program.raw, run.program.capture.read_backs, {}
+def _from_litter(run: CaptureRun, progress: Progress) -> dict[int, Array] | None:
+    """None if the device does not survive that, as with a loop whose count nothing has written."""
+    trace, count = run.program.raw, len(run.program.capture.read_backs)
     littered = [each._replace(read=partial(_litter, each.tensor)) for each in trace.uploads]
     run.replay.follow(dataclasses.replace(trace, uploads=littered))
     try:
-        for number, each in progress.through(enumerate(read_backs), len(read_backs)):
-            got = run.replay.peek(each.position, [each.span])[0]
-            if not np.array_equal(got, unlike[number] if number in unlike else each.read()):
-                changed[number] = got
-    except DispatchLostError:  # such as a loop whose count nothing has written: then none is to be relied on
-        changed |= {number: ~got for number, got in unlike.items()}
+        return _unlike(run, progress.through(range(count), count))
+    except DispatchLostError:
+        return None
     finally:
         run.replay.follow(trace)
-    return changed
 
 
 def _litter(tensor: Tensor) -> Array:
@@ -92,17 +85,32 @@ def _litter(tensor: Tensor) -> Array:
     return np.broadcast_to(element, tensor.shape)
 
 
+def judge_read_backs(run: CaptureRun, found: Survey, atol: float, rtol: float) -> Report:
+    program, capture = run.program, run.program.capture
+    recorders = {(each.name, each.api_version) for each in capture.devices}
+    is_same_code = not program.shaders and recorders == {(run.device.name, run.device.api_version)}
+    arithmetic = arithmetic_of(program.raw, program.raw.dispatches.values())
+    allowance = allowance_for(arithmetic, is_same_code=is_same_code, is_one_step=False)._replace(atol=atol, rtol=rtol)
+    outcomes = [
+        _outcome(run, each, piece, found.from_zeros.get(number), found.from_litter.get(number), allowance)
+        for number, each in enumerate(capture.read_backs)
+        if each.writer not in capture.affected
+        for piece in pieces_of(run, each.span, each.position)
+    ]
+    return _report(run, outcomes)
+
+
 def _outcome(
     run: CaptureRun, read_back: ReadBack, piece: Piece, got: Array | None, littered: Array | None, allowance: Allowance
 ) -> _Outcome:
-    """`got` is None if it is as recorded, and `littered` if it is as `got`."""
+    """`got` and `littered` are None if they are as recorded."""
     if got is None and littered is None:
         return _Outcome(read_back, piece, Difference(Grade.SAME), int(piece.is_own.sum()))
     dtype = run.program.view_of(piece.value).dtype
     whole = partial(_in_whole_elements, piece, dtype.itemsize)
     expected, judged = whole(read_back.read()[piece.at]), whole(piece.is_own)
     ours = expected if got is None else whole(got[piece.at])
-    other = ours if littered is None else whole(littered[piece.at])
+    other = expected if littered is None else whole(littered[piece.at])
     found = difference(ours, expected, judged, dtype, allowance)
     if found.grade <= Grade.ROUNDING:
         needs_zeros = difference(other, ours, judged, dtype, allowance).grade > Grade.ROUNDING

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 import platformdirs
-from filelock import FileLock
 
 from vkviz.formats.saving import replacing, writing
 from vkviz_runtime.trace.views import View
@@ -33,6 +32,8 @@ class ViewStore:
 
     def update(self, changes: Mapping[str, View | None]) -> None:
         """Beside whatever another process has chosen."""
+        from filelock import FileLock  # it would slow every start
+
         with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path.parent / "lock"), replacing(self.path) as draft:

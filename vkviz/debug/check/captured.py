@@ -47,7 +47,7 @@ def check_capture(program: Program, target: Target | None = None) -> Report:
 
 def _on_target(program: Program, target: Target) -> Report:
     """What a pipeline or a resource needs is said once, at its first dispatch."""
-    report, pipelines, said = Report([]), {}, set[object]()
+    report, pipelines, said = Report([]), dict[object, Dispatch](), set[object]()
     for dispatch in program.raw.dispatches.values():
         arguments = dispatch.arguments
         specialisation = tuple((arguments.specialisation or {}).items())
@@ -92,7 +92,8 @@ def _of_features(pipelines: Iterable[Dispatch], target: Target) -> Iterator[Repo
 
 def _of_subgroups(pipelines: Iterable[Dispatch], target: Target) -> Report:
     """A program that requires a size has asked its device for it, and would ask another too."""
-    report, users = Report([]), defaultdict(list)
+    report = Report([])
+    users: dict[int | None, list[Dispatch]] = defaultdict(list)
     for dispatch in pipelines:
         if dispatch.arguments.subgroup_size not in (None, *target.subgroup_sizes):
             users[dispatch.arguments.subgroup_size].append(dispatch)

@@ -81,7 +81,7 @@ def _profile_capture(session: Session, seconds: float, progress: Progress) -> Pr
     replay, cursor, linked = session.replay, session.cursor, session.linked
     commands = linked.call.commands if linked else session.steps
     dispatches = {index: each for index, each in session.trace.dispatches.items() if index in commands}
-    was_timing, samples, latencies = replay.is_timing, [], []
+    was_timing, samples, latencies = replay.is_timing, list[list[float]](), list[float]()
 
     def timed_replay(*, each_dispatch: bool) -> float:
         if not linked:

@@ -172,6 +172,17 @@ def test_a_result_counts_only_once_the_host_has_waited(wait, program, x, tmp_pat
         assert (read_backs(capture), capture.gaps) == ([("y", "fed")], [])
 
 
+@pytest.mark.parametrize(("offset", "fences", "is_sure"), [(16, [7, 8], False), (16, [8], True), (2**14, [7, 8], True)])
+def test_a_page_may_be_fetched_before_the_last_of_its_results(offset, fences, is_sure, program, x, tmp_path):
+    results = program.buffer("results", 2**15)
+    for fence, at in ((7, 0), (8, offset)):
+        program.submit(program.commands().copy(x, results, target_offset=at), fence=fence)
+    for fence in fences:
+        program.call(0x026, u64(2, fence), OK)
+    program.touch(results, words(count=2**13))
+    assert [each.is_sure for each in program.read(tmp_path).read_backs] == [is_sure] * 2
+
+
 def test_an_input_behind_a_wide_binding_is_still_fed(program, x, tmp_path):
     pool = program.buffer("pool", 512)
     program.dispatch("double", x, pool)

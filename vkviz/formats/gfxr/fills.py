@@ -5,9 +5,9 @@ would hide the very fault that is sought, and leaving out an input would make on
 the command that wrote it last, and by the one that uses it next. docs/capture_files.md has the rules as a table.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,9 @@ class _Run(NamedTuple):
     written: _Written | None
     is_consumed: bool  # a later step has read what was written
     is_seen: bool  # a sure read-back has shown it
+
+    def situation(self) -> object:
+        return self.reader, id(self.following), self.written, self.is_consumed, self.is_seen
 
 
 def judged(timeline: Timeline) -> list[Piece]:
@@ -152,14 +155,13 @@ class _Judge:
                         yield _Run(start, stop, future.reader, future.following, written, read_by > step, seen == step)
 
     def _judge(self, fill: Fill, runs: Iterable[_Run]) -> Iterator[Piece]:
-        runs = list(
-            _joined(runs, lambda each: (each.reader, id(each.following), each.written, each.is_consumed, each.is_seen))
-        )
-        changed = self._changed_pages(fill, runs)
+        runs = list(_joined(runs, _Run.situation))
+        stale = self._stale_pages(fill, runs)
+        verdicts = [self._verdict(fill, each) for each in runs]
         pieces = [
-            Piece(fill, start, stop, self._beside_input(fill, run, verdict) if is_changed else verdict)
-            for run, verdict in [(each, self._verdict(fill, each)) for each in runs]
-            for start, stop, is_changed in changed.runs(run.start, run.stop)
+            Piece(fill, start, stop, self._on_stale_page(fill, run, verdict) if is_stale else verdict)
+            for run, verdict in zip(runs, verdicts, strict=True)
+            for start, stop, is_stale in stale.runs(run.start, run.stop)
         ]
         for piece in _joined(pieces, lambda each: each.verdict):
             _, start, stop, verdict = piece
@@ -190,22 +192,39 @@ class _Judge:
         may_be_reused = self._timeline.is_interrupted if is_last else run.is_consumed
         return unsure._replace(input_to="", is_sure=not may_be_reused)
 
-    def _beside_input(self, fill: Fill, run: _Run, verdict: Verdict) -> Verdict:
-        """The layer fetches a page from the device only if the host's first touch is a read, or when it is mapped."""
-        if verdict.writer is None or (
-            run.reader is None and self._is_finished(verdict.writer, fill.finished_when_mapped)
-        ):
+    def _on_stale_page(self, fill: Fill, run: _Run, verdict: Verdict) -> Verdict:
+        if verdict.writer is None:
+            return verdict
+        if run.reader is None and self._is_finished(verdict.writer, fill.finished_when_mapped):
             return verdict
         return verdict._replace(is_sure=False, is_likely_input=verdict.is_likely_input or run.is_consumed)
 
-    def _changed_pages(self, fill: Fill, runs: Sequence[_Run]) -> Intervals[bool]:
-        """Those to which the host may have written. If no step wrote here, nobody asks, and nothing is unpacked."""
-        changed = Intervals(False)
-        for run in runs if any(each.written for each in runs) else ():
+    def _stale_pages(self, fill: Fill, runs: Sequence[_Run]) -> Intervals[bool]:
+        """The layer fetches a page from the device when it is mapped, and if the host's first touch is a read.
+
+        So it may be stale if the host wrote to it, or read it between the waits for two of its results.
+        """
+        stale = Intervals(False)
+        waits = [(each, self._wait_for(each.written.step, fill)) for each in runs if each.written]
+        if not waits:  # nobody asks, so nothing is unpacked
+            return stale
+        for run in runs:
             if self._may_be_input(fill, run):
-                first, last = ((each - fill.mapped_from) // self._page for each in (run.start, run.stop - 1))
-                changed.assign(fill.mapped_from + first * self._page, fill.mapped_from + (last + 1) * self._page, True)
-        return changed
+                stale.assign(self._page_of(fill, run.start), self._page_of(fill, run.stop - 1) + self._page, True)
+        for (first, first_wait), (second, second_wait) in pairwise(each for each in waits if each[1] is not None):
+            page = self._page_of(fill, second.start)
+            if first_wait != second_wait and first.stop > page:
+                stale.assign(page, page + self._page, True)
+        return stale
+
+    def _page_of(self, fill: Fill, address: int) -> int:
+        return address - (address - fill.mapped_from) % self._page
+
+    def _wait_for(self, step: int, fill: Fill) -> int | None:
+        """Which of the host's waits since its last submit saw a step complete."""
+        if self._is_finished(step, fill.waits[0]) or not self._is_finished(step, fill.finished):
+            return None
+        return bisect_left(fill.waits, True, key=lambda each: self._is_finished(step, each))
 
     def _may_be_input(self, fill: Fill, run: _Run) -> bool:
         if run.reader is None and (run.written or not _target(run)):

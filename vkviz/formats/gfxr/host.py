@@ -69,8 +69,9 @@ class Host:
 
     def _add(self, address: int, content: Content, mapped_from: int, finished_when_mapped: Finished) -> None:
         if content.size:
-            position, finished = len(self._timeline.steps), self._timeline.finished
-            self._timeline.host.append(Fill(position, address, content, mapped_from, finished, finished_when_mapped))
+            timeline = self._timeline
+            known = timeline.finished, finished_when_mapped, timeline.waits
+            timeline.host.append(Fill(len(timeline.steps), address, content, mapped_from, *known))
 
 
 def _is_saved_without_padding(image: Bound) -> bool:

@@ -114,7 +114,7 @@ class Queues:
     def see_event(self, event: int, status: int) -> None:
         moment = self._events.get(event)
         if status == _EVENT_SET and moment and (by := self._batches.get(moment.batch)):
-            self._timeline.finished = _merged(self._timeline.finished, {by.queue: by.batch.start + moment.position})
+            self._learn({by.queue: by.batch.start + moment.position})
 
     def wait_for_queue(self, queue: int) -> None:
         self._see(self._queue(queue).last)
@@ -145,6 +145,7 @@ class Queues:
         result: int,
     ) -> None:
         self.calls += 1
+        self._timeline.waits = [self._timeline.finished]
         # The work that lost the device is the very thing to look at.
         self._recorder.has_unsubmitted = has_failed = result < 0 and result != _DEVICE_LOST
         if has_failed:
@@ -222,7 +223,11 @@ class Queues:
 
     def _see(self, submitted: _Submitted | None) -> None:
         if submitted:
-            self._timeline.finished = _merged(self._timeline.finished, submitted.finished)
+            self._learn(submitted.finished)
+
+    def _learn(self, finished: Finished) -> None:
+        if (known := _merged(self._timeline.finished, finished)) != self._timeline.finished:
+            self._timeline.waits.append(known)
 
 
 def _merged(first: Finished, second: Finished) -> Finished:

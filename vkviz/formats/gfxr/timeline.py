@@ -3,7 +3,7 @@
 All allocations lie in one space of *addresses*, so that whatever shares memory overlaps there.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,6 +64,7 @@ class Fill(NamedTuple):
     mapped_from: int  # the address at which its pages start
     finished: Finished  # as far as the host knew
     finished_when_mapped: Finished
+    waits: Sequence[Finished]  # the timeline's, at that time
 
     @property
     def stop(self) -> int:
@@ -88,6 +89,10 @@ class Timeline:
     host: list[Fill | Reuse] = field(default_factory=list)
     destroyed: dict[int, int] = field(default_factory=dict)  # by buffer: how many were destroyed before it
     saved_images: list[tuple[int, Step]] = field(default_factory=list)  # of a snapshot, with their positions
-    finished: Finished = field(default_factory=dict)  # so far. It is replaced, and never changed.
+    waits: list[Finished] = field(default_factory=lambda: [{}])  # what the host knew at its last submit, and since
     is_interrupted: bool = False  # the program was preparing more work, so its last fills may be inputs to that
     lacks: list[Lack] = field(default_factory=list)  # that belong to no step
+
+    @property
+    def finished(self) -> Finished:
+        return self.waits[-1]

@@ -30,7 +30,7 @@ def assert_shows(seen, node):
 def test_it_steps_both_ways_and_shows_in_every_view(open_app):
     window = open_app("--trace")
     assert (window.seen["boxes"], window.seen["tensor"]) == (["x", *WRITTEN], "x")
-    assert {"y.2  8×8 f32 buf·W", "dispatch, in place", "y → z", "z = 1"} <= set(window.seen["texts"]["graph"])
+    assert {"y.2  8×8 f32 buf·W", "4×1×1 groups, in place", "y → z", "z = 1"} <= set(window.seen["texts"]["graph"])
     assert {"double_0", "64×1×1", "256 B", "128 B"} <= set(window.seen["texts"]["dispatches"])
     for node in WRITTEN:
         assert_shows(window.press("F10"), node)

@@ -22,6 +22,7 @@ def open_app(
     \b
       vkviz first_block
       vkviz model.pte --inputs inputs.npz --precision fp16
+      vkviz run.gfxr
       vkviz resnet --screenshot window.png
     """
     from vkviz.formats.saving import check_place
@@ -34,7 +35,8 @@ def open_app(
     if screenshot:
         check_place(screenshot)
     settings = options.settings() | {"live": options.sets_inputs}
-    document = Document(options.load(file), source=str(options.source or "")) if file else None
+    subject = (options.program(file) or options.load(file)) if file else None
+    document = Document(subject, source=str(options.source or "")) if subject else None
     if file and document and options.model:
         settings["device"] = options.captured(file, document.graph)
     launch(document, settings, options.go_to_last_call, screenshot)

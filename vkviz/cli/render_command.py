@@ -60,8 +60,7 @@ def _drawn(file: str, options: SessionOptions) -> "tuple[Graph | Trace, Outline,
     from vkviz.drawing.outline import Outline
 
     if program := options.program(file):
-        trace, gaps = program.trace, program.capture.gaps
-        return trace, Outline.of_trace(trace), {trace.commands[index].node for each in gaps for index in each.commands}
+        return program.capture.trace, Outline.of_capture(program.capture, program.trace, program.view_of), set()
     with options.open(file, default_device="reference") as session:
         options.go_to_last_call(session)
         return session.graph, Outline.of_model(session.graph, session.plan), session.plan.inference.problems.keys()

@@ -29,7 +29,7 @@ _FREE_FORM: dict[str, Callable[[Any], Any]] = {
 ARRANGEMENTS = (TOP_DOWN, LEFT_RIGHT, GENERATIONS, *_FREE_FORM)
 
 _LONGEST_ROUTED = 48  # ranks; each one that an edge spans costs a bend point, and they would outnumber the nodes
-_MOST_READERS = 5
+_MOST_READERS, _MOST_RANKS_READING = 5, 3
 _NARROWEST, _WIDEST = 148.0, 340.0  # of a box that is fitted to its text
 _CHARACTER, _AROUND_TEXT = 7.7, 22  # enough at the smallest zoom that counts as readable
 _MOST_FREE_FORM = 499  # boxes; those layouts take quadratic time, and from 500 on they need SciPy
@@ -41,6 +41,7 @@ class Edge(NamedTuple):
     bends: list[Spot] | None  # the points that it passes; None if it is too long to route
     value: str
     is_size: bool
+    is_possible: bool = False
 
     @property
     def ends(self) -> tuple[int, int]:
@@ -72,7 +73,7 @@ def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawin
     numbers = {box: number for number, box in enumerate(boxes)}
     facts = {(numbers[a], numbers[b]): each for a, after in structure.adjacency() for b, each in after.items()}
     if arrangement in _FREE_FORM:
-        edges = [Edge(*ends, [], each["value"], each["is_size"]) for ends, each in facts.items()]
+        edges = [Edge(*ends, [], **each) for ends, each in facts.items()]
         return Drawing(boxes, _free_form(structure, arrangement), edges, None)
     flow = 0 if arrangement == LEFT_RIGHT else 1
     widths = {box.name: _width(box) for box in boxes} if flow else {}
@@ -84,7 +85,7 @@ def arrange(structure: "nx.DiGraph[Box]", arrangement: str = TOP_DOWN) -> Drawin
         return spot[1 - flow] / across, spot[flow] / down
 
     bends = {ends: list(map(in_units, route)) for ends, route in layers.routes.items()}
-    edges = [Edge(*ends, bends.get(ends), each["value"], each["is_size"]) for ends, each in facts.items()]
+    edges = [Edge(*ends, bends.get(ends), **each) for ends, each in facts.items()]
     frames = tuple(Frame(block, in_units(low), in_units(high)) for block, low, high in layers.frames)
     return Drawing(boxes, np.array(list(map(in_units, layers.centres))).reshape(-1, 2), edges, flow, frames, widths)
 
@@ -100,10 +101,12 @@ def _width(box: Box) -> float:
 def _routed(size: int, facts: dict[Ends, Any]) -> dict[Ends, bool]:
     """Edges that carry a size or a mask to many boxes are not routed far, as they would pull the real flow apart."""
     ranks, readers = ranks_of(size, list(facts)), Counter(source for source, _ in facts)
+    ranks_reading = Counter(source for source, _ in {(source, ranks[target]) for source, target in facts})
 
     def is_routed(source: int, target: int) -> bool:
         most_readers = 3 if facts[source, target]["is_size"] else _MOST_READERS
-        return ranks[target] - ranks[source] <= (1 if readers[source] > most_readers else _LONGEST_ROUTED)
+        is_shared = readers[source] > most_readers or ranks_reading[source] > _MOST_RANKS_READING
+        return ranks[target] - ranks[source] <= (1 if is_shared else _LONGEST_ROUTED)
 
     return {ends: is_routed(*ends) for ends in facts}
 

@@ -12,6 +12,7 @@ from itertools import batched, count, groupby, pairwise, takewhile
 
 import numpy as np
 
+from vkviz.drawing.passes import LOADING, stages
 from vkviz.formats.aten import AtenName
 from vkviz.wording import counted
 from vkviz_runtime.graph import Graph, Node
@@ -22,7 +23,7 @@ from vkviz_runtime.runner.bare import command_nodes
 from vkviz_runtime.trace.trace import Trace
 
 _SMALLEST = 3  # nodes
-_MOST_PARTS = 24  # more repeats than this are bundled, so that one unfolding stays readable
+_MOST_PARTS, _BUNDLE = 40, 24  # more repeats than that are bundled, so that one unfolding stays readable
 _MOST_UNFOLDED = 70  # boxes, at first; a graph with more nodes is large
 _MOST_IN_A_ROW, _STRETCH = 500, 50  # more parts than that, with no structure, are cut into stretches
 _FEWEST_GATHERED = 6  # nodes between layers
@@ -78,7 +79,8 @@ class NodeBlock:
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
     nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
     path = ".".join(_shared([node.module.split(".") for node in nodes if node.module]))
-    root = NodeBlock("", "", tuple(_parts(nodes, 0, names)), tuple(nodes), path=path)
+    parts = _by_stages(subject, nodes, names) if isinstance(subject, Trace) else _parts(nodes, 0, names)
+    root = NodeBlock("", "", tuple(parts), tuple(nodes), path=path)
     return _gathered(root, names) if root.is_large else root
 
 
@@ -86,6 +88,8 @@ def folded_at_first(root: NodeBlock) -> frozenset[str]:
     """A small graph is unfolded. A large one is unfolded down to its layers, as far as the picture stays small."""
 
     def leads_to_layers(block: NodeBlock) -> bool:
+        if block.title == LOADING and not block.path:
+            return False
         is_most = 2 * len(block.nodes) > len(root.nodes)
         return is_most or (not _is_layer(block) and any(map(_is_layer, block.inner())))
 
@@ -127,6 +131,19 @@ def in_drawing_order(graph: Graph) -> list[Node]:
         if (node.outputs or node.kind in (None, node.op)) and (places[node.name][1] or not is_prepacking(node))
     )
     return sorted(drawn, key=lambda node: places[node.name])
+
+
+def _by_stages(trace: Trace, nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:
+    loose: list[NodeBlock | Node] = []
+    blocks = []
+    for title, places in stages([trace.commands[trace.spans[node.name].start] for node in nodes], _MOST_UNFOLDED):
+        own = nodes[places.start : places.stop]
+        if title:
+            blocks.append(_block(title, _by_repeats(own, names), own, names))
+        else:
+            loose = _by_repeats(own, names)
+    passes = list(filter(_is_layer, blocks))
+    return [*(each for each in blocks if not _is_layer(each)), *_bundled(passes, names), *loose]
 
 
 def _parts(nodes: Sequence[Node], depth: int, names: Counter[str]) -> list[NodeBlock | Node]:
@@ -262,7 +279,7 @@ def _by_module(
 def _by_repeats(nodes: Sequence[Node], names: Counter[str], stem: str = "block ") -> list[NodeBlock | Node]:
     """Views and copies do not count, as exporters add them to one layer and not to the next.
 
-    A long repeat, such as one call of many in a capture, has its own within it.
+    A long repeat has its own within it.
     """
 
     def repeat(run: Sequence[Node]) -> NodeBlock:
@@ -293,7 +310,8 @@ def _stretches(parts: list[NodeBlock | Node], names: Counter[str]) -> list[NodeB
 
 def _bundled(blocks: list[NodeBlock], names: Counter[str]) -> list[NodeBlock]:
     while len(blocks) > _MOST_PARTS:
-        runs = [blocks[start : start + _MOST_PARTS] for start in range(0, len(blocks), _MOST_PARTS)]
+        starts = range(0, len(blocks) - 1, _BUNDLE)  # a last one that is left over joins those before it
+        runs = [blocks[start:stop] for start, stop in pairwise([*starts, len(blocks)])]
         titles = [f"{run[0].title.partition('–')[0]}–{run[-1].title.split()[-1].rpartition('–')[2]}" for run in runs]
         blocks = [_block(title, [*run], nodes_in(run), names) for title, run in zip(titles, runs, strict=True)]
     return blocks

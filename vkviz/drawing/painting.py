@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, pairwise
-from typing import Protocol
 
 import numpy as np
 
 from vkviz import wording
 from vkviz.drawing import palette
 from vkviz.drawing.arrange import Edge
+from vkviz.drawing.marks import Doubt, Surface, doubt_of, paint_badge
 from vkviz.drawing.outline import Outline, transfer
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.ports import inlets, outlets
@@ -31,19 +31,6 @@ _CURVE, _LONG_CURVE = (
 _LOOP = [(t * t * (3 - 2 * t), 3 * t * (1 - t) * (1 - 2 * t)) for t in np.linspace(0, 1, 24)[:-1].tolist()]
 
 
-class Surface(Protocol):
-    def box(self, low: Point, high: Point, fill: Colour, outline: Colour = ..., rounding: float = ...) -> None: ...
-
-    def line(self, points: Sequence[Point], colour: Colour, thickness: float = ...) -> None: ...
-
-    def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None: ...
-
-    def text(
-        self, at: Point, text: str, colour: Colour, size: float = ..., align: float = ..., room: float = ...
-    ) -> None:
-        """`at` is half-way up the text; `align` is 0 for its left end and 1 for its right."""
-
-
 @dataclass(frozen=True, eq=False)
 class Look:
     """What to show on the boxes, which are known by their numbers."""
@@ -61,6 +48,7 @@ class Look:
     has_ports: bool = False  # edges meet the boxes at their ports
     # By box and cursor, as they are drawn. A folded block may hold too many nodes to go through in each frame.
     progress: dict[tuple[int, int | None], Colour | None] = field(default_factory=dict)
+    doubts: dict[int, Doubt | None] = field(default_factory=dict)
 
 
 def paint(scene: Scene, surface: Surface, look: Look, zoom: float, origin: Array, view: Array) -> None:
@@ -203,7 +191,7 @@ class _Painter:
         for target, own in stubs.items():
             (x, y), (reach, depth), zoom = self._centre(target), self._half(target), self.zoom
             x, y, named = x + 0.15 * reach, y - depth, [edge for edge in own if not edge.is_size]
-            self._paint_edge((named or own)[0], [(x, y - 16 * zoom), (x, y)])
+            self._paint_edge(min(named or own, key=lambda edge: edge.is_possible), [(x, y - 16 * zoom), (x, y)])
             if named and self.has_details:
                 text = self.boxes[named[0].source].title + (f" +{len(named) - 1}" if len(named) > 1 else "")
                 room = 0.85 * reach + 30 * zoom
@@ -216,7 +204,8 @@ class _Painter:
             colour = palette.SELECTED if edge.target == selected else palette.CONSUMER
         if edge.target in self.look.miswired:
             colour = palette.FAULT
-        self.surface.line(path, colour, 1.6 if selected in edge.ends else 1)
+        draw = self.surface.dashed_line if edge.is_possible else self.surface.line
+        draw(path, colour, 1.6 if selected in edge.ends else 1)
         if zoom >= LABELLED_ZOOM:
             (from_x, from_y), (x, y) = path[-2:]
             dx, dy = (x - from_x, y - from_y) if self.flow is None or edge.bends is None else (1 - self.flow, self.flow)
@@ -298,6 +287,10 @@ class _Painter:
             surface.box(low, high, fill, outline or palette.LINE, rounding)
         if number in look.breakpoints:
             self._paint_dot((high[0], low[1]), max(5 * zoom, 3), palette.FAULT)
+        if number not in look.doubts:
+            look.doubts[number] = doubt_of(look.outline, box)
+        if doubt := look.doubts[number]:
+            paint_badge(surface, (high[0], y), doubt)
         if is_faulty:
             self._paint_cross((low[0], y))
         elif status and zoom >= LABELLED_ZOOM / 2:
@@ -345,9 +338,9 @@ def _ground(depth: int) -> Colour:
 
 def _caption(outline: Outline, box: Box) -> str:
     if box.block:
-        result = outline.specs.get(box.value or "")
+        result = outline.specs.get(value := box.value or "")
         content = box.block.note or wording.counted(len(box.nodes), "node")
-        return f"{content} → {wording.sizes(result.shape)}" if result and result.shape else content
+        return f"{content} → {outline.shape_of(value)}" if result and result.shape else content
     if not box.nodes:
         return box.kind.name.lower()
     (node,) = box.nodes
@@ -355,7 +348,8 @@ def _caption(outline: Outline, box: Box) -> str:
         first = outline.spans[node.name].start
         if not (dispatch := outline.trace.dispatches.get(first)):
             return transfer(outline.trace.commands[first])
-        return "dispatch, in place" if any(each.reads and each.writes for each in dispatch.bindings) else "dispatch"
+        grid = "indirect" if dispatch.indirect else f"{wording.sizes(dispatch.groups)} groups"
+        return f"{grid}, in place" if any(each.reads and each.writes for each in dispatch.bindings) else grid
     if (known := outline.host_values.get(box.value or "")) is not None and known.size <= 6:
         return f"= {known.tolist()}"
     op = node.op.removesuffix(".default")

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from vkviz.drawing import palette
+from vkviz.drawing.marks import DASH, KEY_HEIGHT, SPACE, dashes, doubts_in, key_width, paint_key
 from vkviz.drawing.painting import Look, paint
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.scene import Point, Scene
@@ -30,10 +31,13 @@ def save_picture(path: Path, scene: Scene, look: Look) -> None:
         raise InputError(f"cannot write {path}: a picture's name ends in {' or '.join(PICTURE_SUFFIXES)}")
     size, is_svg = scene.high - scene.low, path.suffix.lower() == ".svg"
     zoom = 1.0 if is_svg else min(_PNG_ZOOM, (_MOST_PIXELS / size.prod()) ** 0.5, _LONGEST_SIDE / size.max())
-    width, height = np.ceil(size * zoom).astype(int).tolist()
+    doubts = doubts_in(scene, look.outline)
+    above = KEY_HEIGHT if doubts else 0
+    width, height = np.ceil(np.maximum(size * zoom + (0, above), (key_width(doubts) + above, 0))).astype(int).tolist()
     surface = _Svg(width, height) if is_svg else _Png(width, height)
     surface.box((0, 0), (width, height), palette.CANVAS)
-    paint(scene, surface, look, zoom, -scene.low * zoom, np.stack([scene.low, scene.high]))
+    paint(scene, surface, look, zoom, (0, above) - scene.low * zoom, np.stack([scene.low, scene.high]))
+    paint_key(surface, (above / 2, above / 2 + 4), doubts)
     with replacing(path) as draft:
         surface.save(draft)
 
@@ -67,6 +71,10 @@ class _Svg:
     def line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
         self._add("polyline", points=_points(points), fill="none", stroke=_css(colour), stroke_width=thickness)
 
+    def dashed_line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
+        self.line(points, colour, thickness)
+        self._root[-1].set("stroke-dasharray", f"{DASH} {SPACE}")
+
     def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None:
         self._add("polygon", points=_points([a, b, c]), fill=_css(colour))
 
@@ -98,6 +106,10 @@ class _Png:
 
     def line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
         self._draw.line(points, colour, max(round(thickness), 2), "curve")
+
+    def dashed_line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
+        for dash in dashes(points, self._image.size):
+            self.line(dash, colour, thickness)
 
     def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None:
         self._draw.polygon([a, b, c], colour)

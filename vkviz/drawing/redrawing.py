@@ -64,7 +64,7 @@ def redrawn(old: LaidOut, graph: Graph, wishes: Mapping[str, Point], renamed: Ma
             ends = numbers[a], numbers[b]
             known = keys[ends[0]], keys[ends[1]]
             bends = routes[known] if known in routes else _detour(drawing, *ends)
-            drawing.edges.append(Edge(*ends, bends, facts["value"], facts["is_size"]))
+            drawing.edges.append(Edge(*ends, bends, **facts))
     return old._replace(root=root, drawing=drawing)
 
 

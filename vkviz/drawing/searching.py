@@ -55,7 +55,8 @@ def _entries(outline: Outline, root: NodeBlock, graph: Graph | None) -> Iterator
     """Each with the text to look in."""
 
     def shape(tensor: str) -> str:
-        return wording.sizes(outline.specs[tensor].shape) if tensor in outline.specs else ""
+        """In a capture each would have to be guessed, and a long one has a hundred thousand."""
+        return wording.sizes(outline.specs[tensor].shape) if tensor in outline.specs and not outline.view_of else ""
 
     for block in root.inner():
         title = root.relative(block.path) or block.title
@@ -66,9 +67,10 @@ def _entries(outline: Outline, root: NodeBlock, graph: Graph | None) -> Iterator
     for name, tensor, role in ports:
         yield Match(name, tensor, name, role), f"{name} {role} {shape(tensor)}"
     for node in root.nodes:
-        text = " ".join([node.name, node.op, node.module, *map(shape, node.outputs)])
+        results = list(node.outputs if outline.view_of else map(shape, node.outputs))
+        text = " ".join([node.name, node.op, node.module, *results])
         module = root.relative(node.module)
-        title, detail = (module, node.name) if module else (node.name, " ".join(map(shape, node.outputs[:1])))
+        title, detail = (module, node.name) if module else (node.name, " ".join(results[:1]))
         yield Match(node.name, next(iter(node.outputs), None), title, detail), text
     weights = dict(parameter_names(graph)) if graph else {}
     for node in root.nodes:

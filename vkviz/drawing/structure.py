@@ -36,7 +36,10 @@ class Box:
 
 @collector_paused()
 def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] = ()) -> "nx.DiGraph[Box]":
-    """Boxes in running order. An edge has the `value` that it carries, and `is_size` if it is a size or a condition."""
+    """Boxes in running order. An edge has the `value` that it carries, and `is_size` if it is a size or a condition.
+
+    In a trace, an edge `is_possible` if none of the reads that it stands for is certain.
+    """
     if isinstance(subject, Graph):
         given = [Box(BoxKind.INPUT, each.name, each.name, each.name) for each in subject.inputs]
         given += [Box(BoxKind.STATE, each.name, each.name, each.name) for each in subject.states]
@@ -50,6 +53,7 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
     sources = {box.name: box for box in visible if not box.nodes}
     sources |= {value: box for box in visible for node in box.nodes for value in node.outputs}
     edges: dict[tuple[Box, Box], dict[str, object]] = {}
+    possible = _only_possible(subject) if isinstance(subject, Trace) else set()
     begun: set[Turn] = set()
     for box in visible:
         for node in box.nodes:
@@ -59,15 +63,22 @@ def structure(subject: Graph | Trace, root: NodeBlock, folded: Collection[str] =
                 begun.update(node.within)
             for value in reads:
                 source = sources.get(value, box)
-                if source is not box and ((source, box) not in edges or edges[source, box]["is_size"]):
-                    edges[source, box] = {"value": value, "is_size": value not in node.inputs or value in sizes}
+                known = edges.get((source, box))
+                if source is not box and (known is None or known["is_size"] or known["is_possible"]):
+                    is_size, is_possible = value not in node.inputs or value in sizes, (node.name, value) in possible
+                    edges[source, box] = {"value": value, "is_size": is_size, "is_possible": is_possible}
     for port in outputs:
         box = Box(BoxKind.OUTPUT, port.name, port.name, port.value)
         boxes.add_node(box)
         if port.value in sources:
-            edges[sources[port.value], box] = {"value": port.value, "is_size": False}
+            edges[sources[port.value], box] = {"value": port.value, "is_size": False, "is_possible": False}
     boxes.add_edges_from((*ends, facts) for ends, facts in edges.items())
     return boxes
+
+
+def _only_possible(trace: Trace) -> set[tuple[str, str]]:
+    """Nodes, each with a value that it may not read."""
+    return {(trace.commands[at].node, value) for at, values in enumerate(trace.only_possible) for value in values}
 
 
 def _with_resources(trace: Trace, boxes: Iterable[Box]) -> Iterator[Box]:

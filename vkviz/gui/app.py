@@ -110,7 +110,7 @@ class App:
             controller, preferences, self.picker, self.graph, self.views, guide, faults, new_graph, building
         )
         toolbar = Toolbar(controller, self.menus.add, faults.find_first, self._runner.open)
-        shapes, status = ShapesPanel(controller, self.picker), StatusLine(controller, "dispatches")
+        shapes, status = ShapesPanel(controller, self.picker, self.graph.go_to), StatusLine(controller, "dispatches")
         start = StartScreen(controller, self.menus.ask_for_model, new_graph, guide.start, preferences.chosen.recent)
         guard = partial(Guard, controller)
         self._guards = [

@@ -13,7 +13,8 @@ import numpy as np
 from vkviz.formats.building import GraphBuilder
 from vkviz.formats.dumps import recording_of
 from vkviz.formats.editing import set_shaders
-from vkviz.formats.loading import load, locate
+from vkviz.formats.gfxr.capture import Capture
+from vkviz.formats.loading import load_file, locate
 from vkviz.gui.control.document import UNTITLED, Document
 from vkviz.gui.display import find_screen
 from vkviz.gui.saving.bundle import Bundle, Manifest
@@ -25,10 +26,12 @@ from vkviz_runtime.trace.trace import Trace, Upload
 _REFUSAL, _TRACE = "refusal.txt", "trace.pickle"
 
 
-def show(graph: Graph | GraphBuilder | Trace | str | os.PathLike[str]) -> None:
+def show(graph: Graph | GraphBuilder | Capture | Trace | str | os.PathLike[str]) -> None:
     """Open the app on a copy of a graph or a trace, or on a file, and return when its window closes."""
+    if isinstance(graph, Capture):
+        graph = graph.path or graph.trace
     if not isinstance(graph, Graph | GraphBuilder | Trace | str | os.PathLike):
-        raise InputError(f"show takes a graph, a trace or a file, and not {type(graph).__name__}")
+        raise InputError(f"show takes a graph, a capture, a trace or a file, and not {type(graph).__name__}")
     if isinstance(graph, Trace):
         check_dataflow(graph)
     find_screen()
@@ -63,7 +66,7 @@ def _serve(folder: Path, file: str | None = None) -> None:
 
     try:
         if file:
-            document = Document(load(file))
+            document = Document(load_file(file))
         elif (folder / _TRACE).exists():  # in the private folder that the parent has just made
             document = Document(Trace(*pickle.loads((folder / _TRACE).read_bytes())), title="Trace")
         else:

@@ -1,10 +1,12 @@
 """The Run of a Trace that has no graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.gpu.connecting import Vulkan
 from vkviz_runtime.graph import Node
+from vkviz_runtime.host import collector_paused
 from vkviz_runtime.runner.run import Kernels, Run
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.connection import Connection
@@ -12,6 +14,7 @@ from vkviz_runtime.trace.replay import Replay
 from vkviz_runtime.trace.trace import Trace
 
 _LEAST_BUDGET = 64 * 2**20  # bytes for checkpoints; a larger trace gets a quarter of what its resources take
+_NODES: WeakKeyDictionary[Trace, Sequence[Node]] = WeakKeyDictionary()
 
 
 def check_dataflow(trace: Trace) -> None:
@@ -19,16 +22,25 @@ def check_dataflow(trace: Trace) -> None:
         raise InputError("this trace does not say what its commands read and write; make it with `traced`")
 
 
-def command_nodes(trace: Trace) -> list[Node]:
+def command_nodes(trace: Trace) -> Sequence[Node]:
     """Commands that have the same label make one node."""
+    if trace not in _NODES:
+        _NODES[trace] = _nodes_of(trace)
+    return _NODES[trace]
+
+
+@collector_paused()
+def _nodes_of(trace: Trace) -> list[Node]:
     labelled: dict[str, list[int]] = {}
     for index, command in enumerate(trace.commands):
         labelled.setdefault(command.node, []).append(index)
     nodes = []
     for name, own in labelled.items():
-        reads, writes = (tuple(value for at in own for value in side[at]) for side in (trace.reads, trace.writes))
-        op = trace.commands[own[0]].op
-        nodes.append(Node(name, op, op, tuple(value for value in reads if value not in writes), writes))
+        op, reads, writes = trace.commands[own[0]].op, trace.reads[own[0]], trace.writes[own[0]]
+        for at in own[1:]:
+            reads += tuple(value for value in trace.reads[at] if value not in writes)
+            writes += trace.writes[at]
+        nodes.append(Node(name, op, op, reads, writes))
     return nodes
 
 

@@ -13,6 +13,7 @@ from vkviz.debug.dumping import dump_session
 from vkviz.debug.session import Session
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import FileWatch
+from vkviz.gui.control.second_replay import SecondReplay
 from vkviz.gui.control.selecting import command_selection, renumbered, writer
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, ActionResult, SessionHolder
 from vkviz.gui.control.state import AppState, Message, Selection, Snapshot, TensorView, Tone
@@ -148,10 +149,12 @@ class Controller:
         self.act("Planning", lambda _: self.holder.configure(**overrides), f"configure {sorted(overrides)}")
 
     def compare_with(self, against: str | Path) -> None:
-        """A model, a file of tensors, or the choices of a second run."""
+        """A model, a file of tensors, or the choices of a second run. For a capture, a dump or a device."""
 
         def read() -> tuple[FileWatch, Baseline]:
             watch = FileWatch(against) if isinstance(against, Path) else FileWatch()
+            if self.state.capture:
+                return watch, SecondReplay(against)
             return watch, open_baseline(against, self.state.document.graph.method)
 
         def done(result: tuple[FileWatch, Baseline]) -> None:

@@ -5,13 +5,14 @@ import math
 from vkviz import wording
 from vkviz.debug.session import Session
 from vkviz.debug.work_groups import trace
-from vkviz.drawing.outline import transfer
+from vkviz.drawing.outline import GapAt, filling, transfer
 from vkviz.executorch.geometry import VERSION, Geometry, geometry
-from vkviz.gui.control.state import Selection, Snapshot
+from vkviz.formats.gfxr.capture import Capture
+from vkviz.gui.control.state import Selection, Snapshot, without_driver
 from vkviz_runtime.errors import InputError, RejectedError
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
-from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill
+from vkviz_runtime.trace.commands import Binding, Command, Dispatch, Fill, Skipped
 
 PREDICTED = f"Predicted for {VERSION}"
 ON_THE_HOST = "The host computes this node, as it needs 64 bits. Its dispatches only copy operands and results."
@@ -19,6 +20,8 @@ ON_THE_HOST = "The host computes this node, as it needs 64 bits. Its dispatches 
 
 def in_brief(snapshot: Snapshot, command: Command) -> tuple[str, str, str]:
     """What it does, its global size and its local size."""
+    if isinstance(command, Skipped):
+        return transfer(command), "", ""
     if not isinstance(command, Dispatch):
         return transfer(command), wording.amount(len(_bytes(snapshot, command.accesses[0]))), ""
     name = "host, then copy" if command.node in snapshot.outline.host_nodes else command.shader.name
@@ -29,11 +32,28 @@ def in_brief(snapshot: Snapshot, command: Command) -> tuple[str, str, str]:
 def in_full(snapshot: Snapshot, command: Command) -> dict[str, str]:
     if not isinstance(command, Dispatch):
         ranges = {"to" if each.writes else "from": _range(snapshot, each) for each in reversed(command.accesses)}
-        return ranges | ({"value": wording.number(command.number, 7)} if isinstance(command, Fill) else {})
+        return ranges | ({"value": filling(command)} if isinstance(command, Fill) else {})
     if command.indirect:
         counts = _range(snapshot, command.accesses[-1])
         return {"shader": command.shader.file_name, "local": wording.sizes(command.local_size), "groups": counts}
     return grid_facts(command.shader.file_name, Grid(command.global_size, command.local_size))
+
+
+def about_capture(capture: Capture) -> dict[str, str]:
+    """Those that it does not know are empty."""
+    devices = wording.listing(dict.fromkeys(without_driver(each.name) for each in capture.devices))
+    submits = len({each.number for each in capture.submits})
+    start = ", from within the run" if capture.is_snapshot else ""
+    facts = {"program": capture.program, "device": devices, "layer": capture.layer}
+    facts |= {"submits": f"{submits:,}{start}" if submits else "", "read-backs": f"{len(capture.read_backs):,}"}
+    return {label: wording.printable(text) for label, text in facts.items()}
+
+
+def about_gap(capture: Capture, at: GapAt) -> str:
+    if at.is_own:
+        return f"{at.gap.kind.capitalize()}: {at.gap.reason}."
+    cause = capture.trace.commands[at.gap.commands[0]].node if at.gap.commands else "a gap"
+    return f"Its results may not be the program's, as it depends on {cause}: {at.gap.reason}."
 
 
 def grid_facts(shader: str, grid: Grid) -> dict[str, str]:

@@ -6,9 +6,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
+from vkviz.debug.captures.program import Program
 from vkviz.drawing.redrawing import LaidOut, redrawn
 from vkviz.drawing.scene import Point
 from vkviz.formats import editing
+from vkviz.formats.gfxr.capture import Capture
 from vkviz.formats.graph_json.shader_files import shader_files
 from vkviz.formats.samples import samples
 from vkviz.gui.control.file_watch import FileWatch
@@ -19,6 +21,8 @@ from vkviz_runtime.trace.trace import Trace
 
 UNTITLED = "Untitled"
 
+Subject = Graph | Program | Trace
+
 
 class Version(NamedTuple):
     graph: Graph
@@ -27,11 +31,15 @@ class Version(NamedTuple):
 
 
 class Document:
-    def __init__(self, subject: Graph | Trace, *, file: Path | None = None, title: str = "", source: str = "") -> None:
-        """`source` is the file that lent it names. A bare trace takes no edit, so its graph stays empty."""
-        self._trace = subject if isinstance(subject, Trace) else None
+    def __init__(
+        self, subject: Subject | Capture, *, file: Path | None = None, title: str = "", source: str = ""
+    ) -> None:
+        """`source` is the file that lent it names. A capture or a trace takes no edit, so its graph stays empty."""
+        subject = Program(subject) if isinstance(subject, Capture) else subject
+        self.program = subject if isinstance(subject, Program) else None  # only the worker changes it
+        self._trace = self.program.capture.trace if self.program else subject if isinstance(subject, Trace) else None
         graph = subject if isinstance(subject, Graph) else editing.EMPTY
-        self.file, self.source = file or graph.path, source
+        self.file, self.source = file or (self.program.capture if self.program else graph).path, source
         self.is_sample = any(each.path == self.file for each in samples().values())
         self.title = title or (printable(self.file.name) if self.file else UNTITLED)
         self.now = Version(graph, object())
@@ -50,13 +58,13 @@ class Document:
         return self.now.graph
 
     @property
-    def subject(self) -> Graph | Trace:
+    def subject(self) -> Subject:
         """What is run."""
-        return self._trace or self.graph
+        return self.program or self._trace or self.graph
 
     @property
     def drawn(self) -> Graph | Trace:
-        return self._unrolled or self.subject
+        return self._trace or self._unrolled or self.graph
 
     @property
     def is_unrolled(self) -> bool:

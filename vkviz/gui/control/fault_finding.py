@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vkviz.debug.check import check, find_target
+from vkviz.debug.check import check, check_capture, find_target
 from vkviz.debug.compare.baselines import REFERENCE, Baseline
 from vkviz.debug.compare.judging import Comparison, judge
 from vkviz.debug.compare.searching import Search, find_faults
@@ -19,7 +19,8 @@ from vkviz.debug.session import Session
 from vkviz.debug.shaders.freshness import why_it_does_not_compile
 from vkviz.debug.verdict import Report
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.state import AppState, Elements, Judgement, ModelSnapshot, Selection, Snapshot
+from vkviz.gui.control.second_replay import SecondReplay
+from vkviz.gui.control.state import AppState, Elements, Judgement, Selection, Snapshot
 from vkviz_runtime.errors import InputError, VkvizError
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array
@@ -39,9 +40,16 @@ class FaultFinding:
             search, progress = Search(state.other_run, {} if sweeps else None, repeat), self._controller.worker.progress
             if tapped := self._controller.holder.tapped:
                 return _probed(session, tapped, state.other_run, search, progress)
+            if session.has_capture and session.program.shader_files:  # a file may have changed, or no longer compile
+                session.reload_shaders()
+            if isinstance(state.other_run, SecondReplay):
+                search = search._replace(against=state.other_run.against)
             return find_faults(session, search, progress)
 
         def title(snapshot: Snapshot) -> str:
+            if snapshot.capture:
+                is_second = isinstance(state.other_run, SecondReplay)
+                return f"Judged against {state.other_run.title if is_second else 'the recording'}"
             if not snapshot.model:
                 return "Sanitised, with no value judged"
             extent = "At several sizes" if sweeps else f"In {repeat} runs" if repeat > 1 else "Judged"
@@ -51,7 +59,10 @@ class FaultFinding:
 
     def check_against(self, name: str | Path) -> None:
         def work(session: Session) -> Comparison:
-            return Comparison(check(session.model.source, find_target(str(name)), session.options), {})
+            target = find_target(str(name))
+            if session.has_capture:
+                return Comparison(check_capture(session.program, target), {})
+            return Comparison(check(session.model.source, target, session.options), {})
 
         self._judge("Checking", work, lambda _: f"Checked for {Path(name).name}, with nothing run")
 
@@ -175,11 +186,9 @@ def _outputs_in(run: Baseline, session: Session) -> dict[str, Array]:
 
 def _with_what_did_not_run(report: Report, state: AppState) -> Report:
     """No verdict may pass over what the user has in front of them, and the session did not run."""
-    if not (model := state.model):
-        return report
-    findings, unjudged = [], list(_unjudged(state, model))
-    if awaited := state.awaited_shader:
-        node, file = model.graph.nodes_by_name.get(awaited.node), awaited.shader.path
+    findings, unjudged = [], list(_unjudged(state))
+    if (awaited := state.awaited_shader) and state.snapshot:
+        node, file = state.snapshot.outline.nodes.get(awaited.node), awaited.shader.path
         if node and state.compile_error:
             message = f"{why_it_does_not_compile(file, state.compile_error)} {node.name} ran without it."
             findings.append(Finding(Kind.MALFORMED, Severity.ERROR, node.name, node.op, message))
@@ -188,11 +197,12 @@ def _with_what_did_not_run(report: Report, state: AppState) -> Report:
     return Report.joined([Report(findings, unjudged), report])
 
 
-def _unjudged(state: AppState, model: ModelSnapshot) -> Iterator[str]:
-    if state.document.graph is not model.source:
+def _unjudged(state: AppState) -> Iterator[str]:
+    if state.model and state.document.graph is not state.model.source:
         yield "Your last edit of the graph, as it has not run."
-    for path, module in model.options.modules.items():
-        if state.unsaved_shaders.get(path, module.source) != module.source:
+    compiled = state.model.options.modules if state.model else state.capture.shaders if state.capture else {}
+    for path, shader in compiled.items():
+        if state.unsaved_shaders.get(path, shader.source) != shader.source:
             yield f"The text typed into {path.name}, as it is not saved. Ctrl+Enter saves and runs it."
     for path in state.document.changed_files:
         yield f"What {path.name} holds now, as it has changed or gone since it was read. Ctrl+R reads it again."

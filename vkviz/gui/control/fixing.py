@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vkviz.debug import cutting
+from vkviz.debug.captures.saving import commands_between, cut_capture
 from vkviz.debug.compare.baselines import REFERENCE
 from vkviz.debug.compare.comparing import compare
 from vkviz.debug.float32 import Float32Trial, try_float32
@@ -18,6 +19,7 @@ from vkviz.debug.verdict import Verdict
 from vkviz.formats.graph_json.files import save_graph
 from vkviz.formats.pte import is_pte
 from vkviz.formats.saving import check_place
+from vkviz.formats.tensor_files import check_writable
 from vkviz.gui.control.controller import EXPORT, Controller
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.file_watch import stamps_of
@@ -167,7 +169,12 @@ class Fixing:
         """From the first of these nodes to the last, with the inputs that they have."""
 
         def save(session: Session) -> list[Path]:
-            names = [node.name for node in session.graph.nodes if node.name in nodes]
+            names = [node.name for node in session.nodes if node.name in nodes]
+            if session.has_capture:
+                kept = commands_between(session.program, names[0], names[-1])
+                check_writable(path, sources=filter(None, [session.program.capture.path]))
+                cut_capture(session.capture_run, kept, path)
+                return [path]
             check_place(path, sources=filter(None, [session.graph.path]))
             if not names or path.suffix.lower() not in cut_suffixes(is_pte(session.graph)):
                 raise InputError(f"cannot write {path}: cut nodes to a .json, or those of a .pte to a .pte")

@@ -13,6 +13,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.document import Document, Version
 
 _MOST_SHOWN_WHOLE = 60  # nodes
+_MOST_GUESSED = 300  # boxes
 
 Refold = Callable[[NodeBlock, frozenset[str]], frozenset[str]]
 
@@ -88,7 +89,15 @@ class Folding:
     def _submit(self, work: Callable[[], LaidOut]) -> None:
         document = self._state.document
         keep = partial(_keep, document, document.now, document.path_taken)
-        self._controller.layout_worker.submit("Laying out", work, keep, "layout")
+        self._controller.layout_worker.submit("Laying out", lambda: _with_guesses(document, work()), keep, "layout")
+
+
+def _with_guesses(document: Document, laid_out: LaidOut) -> LaidOut:
+    """A guess of a capture's tensor parses its shader, for which the window should not wait when it draws a label."""
+    for box in laid_out.drawing.boxes[:_MOST_GUESSED]:
+        if document.program and box.value:
+            document.program.guess(box.value)
+    return laid_out
 
 
 def _keep(document: Document, version: Version, path_taken: object, laid_out: LaidOut) -> None:

@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from vkviz.debug.captures.program import Program
 from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.session import Session
 from vkviz.debug.source_match import with_source
 from vkviz.drawing.blocks import in_drawing_order
 from vkviz.formats.editing import EMPTY
 from vkviz.formats.graph_json import save_graph
-from vkviz.formats.loading import load
+from vkviz.formats.loading import load, load_file
 from vkviz.formats.pte import is_pte
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.document import Document
+from vkviz.gui.control.document import Document, Subject
 from vkviz.gui.control.overrides import active_overrides
 from vkviz.gui.control.selecting import last_written
 from vkviz.gui.control.session_holder import WHOLE_GRAPH_OVERRIDES, Action, ActionResult
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Message, Selection, Snapshot
 from vkviz_runtime.errors import VkvizError
-from vkviz_runtime.graph import Graph, State
+from vkviz_runtime.graph import State, UserShader
 from vkviz_runtime.runner.run import Kernels
-from vkviz_runtime.trace.trace import Trace
 
 Then = Callable[[], object]
 
@@ -37,7 +37,7 @@ def open_file(
     controller: Controller, file: str | Path, method: str | None = None, *, then: Then = lambda: None, **settings: Any
 ) -> None:
     title, show = f"Opening {Path(file).name}", partial(open_document, controller, then=then, **settings)
-    controller.confirm(title, lambda: _read(controller, title, lambda: Document(load(file, method)), show))
+    controller.confirm(title, lambda: _read(controller, title, lambda: Document(load_file(file, method)), show))
 
 
 def new_graph(controller: Controller, then: Then) -> None:
@@ -78,15 +78,26 @@ def attach_source(controller: Controller, source: Path) -> None:
         controller.say("A source can be attached only to a model that was opened from a file.")
 
 
+def attach_model(controller: Controller, file: Path) -> None:
+    """Its nodes and tensors take the place of the open capture's commands and ranges."""
+    if opened := controller.state.capture:
+        open_file(controller, file, device=controller.holder.linking(Program(opened.capture)))
+
+
 def reload(controller: Controller, new_source: str = "") -> None:
     """Open the file again, and keep all that was chosen for it, as far as it still fits. It does not ask."""
     state, old = controller.state, controller.state.document
     source = new_source or old.source
     shaders = {} if old.is_modified else old.added_shaders
+    if state.capture and state.snapshot:  # by operator, as a new recording may number its dispatches otherwise
+        nodes = state.snapshot.outline.nodes
+        shaders = {nodes[name].op: UserShader(path) for name, path in state.capture.shader_files.items()}
     shaders |= dict([state.awaited_shader] if state.awaited_shader else [])
     refusals: list[str] = []
 
     def read() -> Document:
+        if old.program:
+            return Document(load_file(str(old.file)))
         graph = load(str(old.file), old.graph.method or None)
         document = Document(with_source(graph, load(source)) if source else graph, source=source)
         document.is_sample = old.is_sample
@@ -100,14 +111,14 @@ def reload(controller: Controller, new_source: str = "") -> None:
             except VkvizError as error:
                 refusals.append(f"Could not keep {shader.path.name} on {node}: {error}.")
         before = controller.holder.snapshot
-        assert before.model
         if before.linked_call and new.linked:
             new.show_call(before.linked_call[0])
-        experiment = before.model.experiment
-        # An edited tensor stood in for what the old model computed.
-        refusals.extend(f"The edit of {name} has ended." for name in experiment.edits)
-        refusals.extend(replace(experiment, edits={}).repeat(new))
-        refusals.extend([] if new.linked else _lost_state(controller.holder.session))
+        if before.model:
+            experiment = before.model.experiment
+            # An edited tensor stood in for what the old model computed.
+            refusals.extend(f"The edit of {name} has ended." for name in experiment.edits)
+            refusals.extend(replace(experiment, edits={}).repeat(new))
+            refusals.extend([] if new.linked else _lost_state(controller.holder.session))
         _go_to_same_place(before, new)
 
     def finish() -> None:
@@ -139,7 +150,8 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
     def switch(old: Session) -> list[str]:
         before = controller.holder.snapshot
         if not (model := before.model):
-            controller.holder.replace(before.trace, lambda new: new.seek(before.cursor), **changes)
+            progress, subject = controller.worker.progress, old.captured or before.trace
+            controller.holder.replace(subject, lambda new: new.seek(before.cursor, progress), **changes)
             return []
         inputs = model.experiment.inputs if old.runner.recorded_inputs is None else dict(model.inputs)
         experiment, refusals = replace(model.experiment, inputs=inputs if keeps_inputs else {}), _lost_state(old)
@@ -158,7 +170,7 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
     controller.act("Starting the device", switch, then=controller.caution)
 
 
-def _show(controller: Controller, document: Document, start: Callable[[Graph | Trace], None], then: Then) -> None:
+def _show(controller: Controller, document: Document, start: Callable[[Subject], None], then: Then) -> None:
     def work() -> ActionResult:
         start(_private_copy(document, controller.scratch))
         return controller.holder.outcome(_go_to_end_of_dump, last_written)
@@ -192,7 +204,7 @@ def _go_to_end_of_dump(session: Session) -> None:
         session.seek(session.steps.stop)
 
 
-def _private_copy(document: Document, scratch: Path) -> Graph | Trace:
+def _private_copy(document: Document, scratch: Path) -> Subject:
     """A sample's shaders are there to be edited, and must be whole again for the next time."""
     graph = document.graph
     is_original = document.is_sample and graph.path and not graph.path.is_relative_to(scratch)

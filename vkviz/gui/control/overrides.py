@@ -4,8 +4,8 @@ from collections.abc import Collection
 from enum import StrEnum
 
 from vkviz.debug.compare.baselines import REFERENCE
-from vkviz.gui.control.state import AppState
-from vkviz.wording import counted
+from vkviz.gui.control.state import AppState, ModelSnapshot
+from vkviz.wording import counted, listing
 
 
 class Override(StrEnum):
@@ -24,10 +24,17 @@ class Override(StrEnum):
 
 def active_overrides(state: AppState) -> dict[Override, str]:
     """Each with a few words for it."""
-    if not (model := state.model):
-        return {}
-    options, experiment, other = model.options, model.experiment, state.other_run.title
-    words = {
+    words = _of_model(state, state.model) if state.model else {}
+    if state.capture:
+        words[Override.SHADERS] = listing((path.name for path in state.capture.shaders), 2)
+    if (other := state.other_run.title) != REFERENCE:
+        words[Override.COMPARISON] = f"against {other}"
+    return {override: text for override, text in words.items() if text}
+
+
+def _of_model(state: AppState, model: ModelSnapshot) -> dict[Override, str]:
+    options, experiment = model.options, model.experiment
+    return {
         Override.PRECISION: str(options.precision or ""),
         Override.STORAGE: str(options.storage or ""),
         Override.PACKING: f"{options.packing}-packed" if options.packing else "",
@@ -38,9 +45,7 @@ def active_overrides(state: AppState) -> dict[Override, str]:
         Override.EDITS: _of("edit", experiment.edits),
         Override.INPUTS: "other inputs" if experiment.inputs else "",
         Override.SEED: f"seed {model.seed}" if model.seed and len(experiment.inputs) < len(model.shapes) else "",
-        Override.COMPARISON: "" if other == REFERENCE else f"against {other}",
     }
-    return {override: text for override, text in words.items() if text}
 
 
 def _of(noun: str, names: Collection[str]) -> str:

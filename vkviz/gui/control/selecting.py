@@ -32,6 +32,8 @@ def command_selection(snapshot: Snapshot, index: int) -> Selection:
 def last_written(snapshot: Snapshot) -> Selection | None:
     if snapshot.cursor > snapshot.steps.start:
         return command_selection(snapshot, snapshot.cursor - 1)
+    if snapshot.capture:  # it has no input, and reading anything would keep its graph waiting for the device
+        return None
     return next((Selection(name, None, name) for name in snapshot.outline.inputs), None)
 
 

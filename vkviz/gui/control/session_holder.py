@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from vkviz.debug.captures.program import Program
+from vkviz.debug.linked.runner import Captured
 from vkviz.debug.probe import ExecuTorchRunner
 from vkviz.debug.probe.device import TappedRunner, as_device
 from vkviz.debug.session import Session
+from vkviz.formats.capture_dumps import DumpedCapture
 from vkviz.formats.dumps import recording_of
 from vkviz.formats.pte import is_pte
+from vkviz.gui.control.document import Subject
 from vkviz.gui.control.state import AppState, Selection, Snapshot, TensorView
 from vkviz.gui.control.worker import Worker
 from vkviz_runtime.errors import SetupError, VkvizError
@@ -54,17 +58,20 @@ class SessionHolder:
     def snapshot(self) -> Snapshot:
         return Snapshot.of(self.session, self._settings.get("seed", 0), self._state.snapshot)
 
-    def open(self, subject: Graph | Trace, prepare: Action, **settings: Any) -> None:
+    def open(self, subject: Subject, prepare: Action, **settings: Any) -> None:
         """Another file. Only the first gets the command line's settings."""
-        is_dump = isinstance(subject, Graph) and recording_of(subject)
-        lasting = self._limits | {"device": None if is_dump else self._vulkan_device}
+        lasting = self._limits | {"device": None if _is_dump(subject) else self._vulkan_device}
         self._adopt(subject, prepare, (lasting if self._session else self._settings) | settings)
 
-    def replace(self, subject: Graph | Trace, prepare: Action, **changes: Any) -> None:
+    def linking(self, program: Program) -> Captured:
+        """The device on which a model stands for a capture's dispatches."""
+        return Captured(program, device=self._vulkan_device, **self._limits)
+
+    def replace(self, subject: Subject, prepare: Action, **changes: Any) -> None:
         """The same file, read again or on another device."""
         self._adopt(subject, prepare, self._settings | changes)
 
-    def _adopt(self, subject: Graph | Trace, prepare: Action, settings: dict[str, Any]) -> None:
+    def _adopt(self, subject: Subject, prepare: Action, settings: dict[str, Any]) -> None:
         """If the new session cannot start or be prepared, the old one stays."""
         session, settings, tapped = self._start(subject, settings)
         if replay := session.runner.replay:
@@ -112,12 +119,10 @@ class SessionHolder:
             self._state.other_run.close()
             self._session.close()
 
-    def _start(
-        self, graph: Graph | Trace, settings: dict[str, Any]
-    ) -> tuple[Session, dict[str, Any], TappedRunner | None]:
+    def _start(self, graph: Subject, settings: dict[str, Any]) -> tuple[Session, dict[str, Any], TappedRunner | None]:
         """With the settings that hold from now on."""
-        if isinstance(graph, Trace):  # only Vulkan can run it
-            return Session(graph, isolated=True, **settings), settings, None
+        if not isinstance(graph, Graph):
+            return *self._start_replay(graph, settings), None
         if isinstance(runner := settings.get("device"), ExecuTorchRunner):
             settings = self._limits | {"seed": settings.get("seed", 0)}
             if is_pte(graph):  # it runs the file as it is
@@ -135,3 +140,19 @@ class SessionHolder:
             session = Session(graph, **settings)
             self._state.notes["device"] = f"Running on the NumPy reference, as {error}"
             return session, settings, None
+
+    def _start_replay(self, subject: Program | Trace, settings: dict[str, Any]) -> tuple[Session, dict[str, Any]]:
+        try:
+            return Session(subject, **settings), settings
+        except SetupError as error:
+            if settings.get("device") is not None:
+                raise
+            self._state.notes["device"] = f"Running on the interpreter, as {error}"
+            settings = settings | {"device": INTERPRETER}
+            return Session(subject, **settings), settings
+
+
+def _is_dump(subject: Subject) -> bool:
+    if isinstance(subject, Program):
+        return isinstance(subject.capture, DumpedCapture) and subject.capture.recording is not None
+    return isinstance(subject, Graph) and recording_of(subject) is not None

@@ -25,7 +25,10 @@ class ShaderActions:
 
     def edit_a_copy(self, node: str, path: Path) -> None:
         def write(session: Session) -> None:
-            _write(path, starter_shader(session.plan, session.graph.nodes_by_name[node]))
+            if session.has_capture:
+                _write(path, session.program.source_of(node).main_text)
+            else:
+                _write(path, starter_shader(session.plan, session.graph.nodes_by_name[node]))
 
         self._controller.act("Writing", write, then=lambda _: self.use(node, path))
 
@@ -62,6 +65,10 @@ class ShaderActions:
 
 
 def _run_with(node: str, shader: UserShader | None, session: Session) -> None:
+    if session.has_capture:  # a program has one shader for all those dispatches, and so would a mended one
+        session.set_shader(session.trace.commands[session.spans[node].start].op, shader)
+        session.seek(max(session.cursor, session.spans[node].stop))
+        return
     session.set_shader(node, shader)
     if not all(map(session.is_written, session.graph.nodes_by_name[node].outputs)):
         session.run_to(node)

@@ -12,6 +12,7 @@ import numpy as np
 
 from vkviz import wording
 from vkviz.debug.breakpoints import Condition
+from vkviz.debug.captures.program import Program
 from vkviz.debug.compare.baselines import Baseline, LiveBaseline
 from vkviz.debug.compare.judging import Comparison
 from vkviz.debug.findings import Finding
@@ -20,6 +21,7 @@ from vkviz.debug.session import Session
 from vkviz.debug.session.choices import InputNote
 from vkviz.drawing.outline import Outline
 from vkviz.formats.editing import EMPTY
+from vkviz.formats.gfxr.capture import Capture
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import FileWatch, stamps_of
@@ -30,11 +32,17 @@ from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.runner.run import Kernels
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Dispatch
+from vkviz_runtime.trace.commands import Dispatch, Shader
 from vkviz_runtime.trace.limits import Limits
 from vkviz_runtime.trace.trace import Trace
+from vkviz_runtime.trace.views import View
 
-NEEDS_A_MODEL = "needs a model, and this is a trace of commands alone"
+NEEDS_A_MODEL = "needs a model, and a capture or a trace has only commands"
+
+
+def without_driver(device: str) -> str:
+    """Its details stand last. `Adreno (TM) 740` stays whole."""
+    return re.sub(r"( \([^()]*\))+$", "", device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +84,17 @@ class ModelSnapshot:
         return self.plan.problems[node].reason if node in self.plan.problems else None
 
 
+class CaptureSnapshot(NamedTuple):
+    capture: Capture
+    shader_files: Mapping[str, Path]  # by node: the user's, in place of the program's
+    shaders: Mapping[Path, Shader]  # what each held when it was compiled
+
+    @classmethod
+    def of(cls, program: Program) -> "CaptureSnapshot":
+        files = {program.raw.commands[index].node: path for index, path in program.shader_files.items()}
+        return cls(program.capture, files, {path: program.shaders[at] for at, path in program.shader_files.items()})
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """A trace, and how far its run has come. A model, if there is one, adds to that."""
@@ -91,14 +110,19 @@ class Snapshot:
     kernels: Kernels  # whose computed them
     linked_call: tuple[int, int] | None  # of a capture with its model: the number of this call, and of the last
     model: ModelSnapshot | None
+    capture: CaptureSnapshot | None  # if it has no model
 
     @classmethod
     def of(cls, session: Session, seed: int, earlier: "Snapshot | None" = None) -> "Snapshot":
         model, trace = ModelSnapshot.of(session, seed) if session.has_model else None, session.trace
         if model:
             outline = Outline.of_model(model.graph, model.plan)
+        elif earlier and earlier.trace is trace:
+            outline = earlier.outline
+        elif session.has_capture:
+            outline = Outline.of_capture(session.program.capture, trace, session.program.view_of)
         else:
-            outline = earlier.outline if earlier and earlier.trace is trace else Outline.of_trace(trace)
+            outline = Outline.of_trace(trace)
         return cls(
             outline=outline,
             steps=session.steps,
@@ -111,6 +135,7 @@ class Snapshot:
             kernels=session.runner.kernels,
             linked_call=(linked.number + 1, len(linked.linker)) if (linked := session.linked) else None,
             model=model,
+            capture=CaptureSnapshot.of(session.program) if session.has_capture else None,
         )
 
     @property
@@ -119,8 +144,7 @@ class Snapshot:
 
     @property
     def device_name(self) -> str:
-        """Without the driver's details, which stand last. `Adreno (TM) 740` stays whole."""
-        return re.sub(r"( \([^()]*\))+$", "", self.device)
+        return without_driver(self.device)
 
     @property
     def is_only_tensors(self) -> bool:
@@ -147,10 +171,15 @@ class Snapshot:
     def time_of(self, command: int) -> str:
         return wording.duration(self.gpu_ms[command]) if command in self.gpu_ms else ""
 
+    def users_shader(self, node: str) -> Path | None:
+        if self.capture:
+            return self.capture.shader_files.get(node)
+        shader = self.outline.nodes[node].shader if node in self.outline.nodes else None
+        return shader.path if shader else None
+
     def unplanned_shader(self, node: str) -> Path | None:
         """A user's that ran where a dump was made. The trace has vkviz's own kernels in its place."""
-        shader = self.outline.nodes[node].shader if node in self.outline.nodes else None
-        return shader.path if shader and self.is_recorded and self.kernels is Kernels.VKVIZ else None
+        return self.users_shader(node) if self.is_recorded and self.kernels is Kernels.VKVIZ else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,20 +190,22 @@ class TensorView:
     tensor: Tensor | None  # None if only the host has it
     lack: str = ""  # why a tensor that is written has no values
     codes: Codes | None = None  # if it is quantised
+    seen_as: View | None = None  # if it is a range of a capture
 
     @classmethod
     def of(cls, session: Session, name: str) -> "TensorView":
         place = session.trace.values.get(name)
         tensor = place.tensor if place and place.resource else None
+        seen_as = session.program.view_of(name) if session.has_capture else None
         if not session.is_written(name):
-            return cls(name, None, None, tensor)
+            return cls(name, None, None, tensor, seen_as=seen_as)
         try:
             array = session.tensor(name)
         except InputError as error:
             if not session.runner.is_recorded:
                 raise
-            return cls(name, None, None, tensor, str(error))
-        return cls(name, array, Health.of(array), tensor, codes=codes_of(session, name))
+            return cls(name, None, None, tensor, str(error), seen_as=seen_as)
+        return cls(name, array, Health.of(array), tensor, codes=codes_of(session, name), seen_as=seen_as)
 
 
 class Selection(NamedTuple):
@@ -250,7 +281,12 @@ class AppState:
         return self.snapshot.model if self.snapshot else None
 
     @property
+    def capture(self) -> CaptureSnapshot | None:
+        return self.snapshot.capture if self.snapshot else None
+
+    @property
     def is_bare_trace(self) -> bool:
+        """It has no model, as a capture need not."""
         return self.snapshot is not None and self.snapshot.model is None
 
     @property
@@ -280,6 +316,7 @@ class AppState:
         """Those in use, and those that have been refused so far."""
         modules = self.model.options.modules.values() if self.model else ()
         files = [file for module in modules for file in module.files]
+        files += self.capture.shaders if self.capture else ()
         files += [self.awaited_shader.shader.path] if self.awaited_shader else []
         return files + ([self.compile_error.file] if self.compile_error else [])
 

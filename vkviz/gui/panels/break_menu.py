@@ -41,16 +41,17 @@ class BreakMenu:
 
     def update(self) -> None:
         state, operator = self._controller.state, self._operator()
-        if self._shown == (state.breakpoints, operator, state.is_bare_trace):
+        can_judge = state.capture is not None or not state.is_bare_trace
+        if self._shown == (state.breakpoints, operator, can_judge):
             return
-        self._shown = state.breakpoints, operator, state.is_bare_trace
+        self._shown = state.breakpoints, operator, can_judge
         if self._has_range and not any(isinstance(each, OutOfRange) for each in state.breakpoints):
             self._has_range = False
             for tag in ("break.low", "break.high", "break.tensors"):
                 dpg.set_value(tag, "")
         label = f"Before each {palette.shortened(operator.op, 32) if operator else 'node of this operator'}"
         dpg.configure_item("menu Before this operator", label=label, enabled=operator is not None)
-        dpg.configure_item("menu At the first wrong node", enabled=not state.is_bare_trace)
+        dpg.configure_item("menu At the first wrong node", enabled=can_judge)
         dpg.configure_item("menu Clear all", enabled=bool(state.breakpoints))
         dpg.set_value("menu Before this operator", operator in state.breakpoints)
         for label, condition in _SWITCHES.items():

@@ -23,6 +23,10 @@ _MOST_REJECTED = 20
 _INDENT, _GAPS = 22, 36
 _COLOURS = {Severity.ERROR: palette.FAULT, Severity.WARNING: palette.CAUTION}
 _HINT = "Find first fault (F8) runs the graph and judges each node."
+_HINT_FOR_A_CAPTURE = (
+    "Find first fault (F8) replays the capture. It looks for other results than were recorded, for missing barriers, "
+    "for NaN, and for faults inside the shaders."
+)
 _HINT_FOR_A_TRACE = (
     "A trace with no model has no reference to judge its values by. F8 finds only a crash or a hang, "
     "and the Break menu stops at a NaN or an overflow."
@@ -49,7 +53,8 @@ class FindingList:
         if state.judgement:
             self._add_judgement(state.judgement)
         elif not messages:
-            add_prose(_HINT if state.model else _HINT_FOR_A_TRACE, room, palette.FAINT)
+            hint = _HINT if state.model else _HINT_FOR_A_CAPTURE if state.capture else _HINT_FOR_A_TRACE
+            add_prose(hint, room, palette.FAINT)
 
     def _add_judgement(self, judgement: Judgement) -> None:
         report, predicted = judgement.comparison.findings, judgement.comparison.predicted

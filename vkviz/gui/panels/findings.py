@@ -64,7 +64,7 @@ class FindingsPanel:
         command, fix = partial(MenuCommand, needs_model=True), self._fixing.try_float32
         return [
             command("File", "Export a report…", "", self._ask_for_report),
-            command("File", "Cut the selected nodes…", "", self.ask_for_cut),
+            command("File", "Cut the selected nodes…", "", self.ask_for_cut, serves_capture=True),
             command("Compare", "Check the outputs", "F6", partial(self._unfold, "Outputs")),
             command("Compare", "Expected outputs…", "Shift+F6", self._ask_for_expected),
             command("Debug", "Try float32", "F7", fix),
@@ -190,13 +190,14 @@ class FindingsPanel:
     def ask_for_cut(self) -> None:
         state = self._controller.state
         chosen = {*self._editor.chosen, state.selection.node}
-        nodes = [node.name for node in state.model.graph.nodes if node.name in chosen] if state.model else []
-        if not (state.model and nodes):
+        nodes = [name for name in state.snapshot.outline.nodes if name in chosen] if state.snapshot else []
+        if not ((state.model or state.capture) and nodes):
             self._controller.say("Select a node to cut, or the first and the last of several.")
             return
-        suffixes = cut_suffixes(is_pte(state.model.graph))
+        suffixes = cut_suffixes(is_pte(state.model.graph)) if state.model else (".npz",)
         span = nodes[0] if len(nodes) == 1 else f"{nodes[0]} to {nodes[-1]}"
-        hint, name = f"{span} as a model of its own, with its real inputs.", Path(state.document.title).stem
+        hint = f"{span} as a {'model' if state.model else 'capture'} of its own, with its real inputs."
+        name = Path(state.document.title).stem
         self._picker.ask(Request("Cut", suffixes, partial(self._fixing.cut, nodes), hint, f"{name}-cut{suffixes[0]}"))
 
 

@@ -18,6 +18,7 @@ from vkviz.drawing import palette
 from vkviz.drawing.arrange import ARRANGEMENTS
 from vkviz.drawing.blocks import NodeBlock
 from vkviz.drawing.colouring import Colouring, by_number, by_operator, with_gaps
+from vkviz.drawing.marks import Doubt, doubts_in, key_width, paint_key
 from vkviz.drawing.painting import READABLE_ZOOM, Look
 from vkviz.drawing.pictures import save_picture
 from vkviz.drawing.redrawing import LaidOut
@@ -33,6 +34,7 @@ from vkviz.gui.builder.reasons import lack
 from vkviz.gui.control import stepping
 from vkviz.gui.control.changes import by_change, changed_nodes
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.describing import about_gap
 from vkviz.gui.control.folding import Folding
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
 from vkviz.gui.control.worker import Computed
@@ -78,6 +80,7 @@ class GraphPanel:
         self._wanted: str | None = None  # a block or a node; the camera goes there once it is laid out
         self._wants_tree: bool | None = None  # by default, if the graph is large
         self._look_of: object = None
+        self._doubts: list[Doubt] = []
         self._blamed: frozenset[str] = frozenset()
         with docking.panel("Graph", scrolls=False) as window:
             dpg.add_spacer(height=0)
@@ -96,11 +99,11 @@ class GraphPanel:
                 with_tip("graph.colour", "What to colour by. The total error is against the Run in the Compare menu.")
                 for combo in ("graph.layout", "graph.colour"):
                     dpg.bind_item_theme(combo, theme.PADDED)
-            self._overrides = OverrideStrip(controller, window)
             self.search = GraphSearch(controller, window, self._visit)
             with dpg.group(horizontal=True, horizontal_spacing=0):
                 self.tree = GraphTree(window, self.folding, self._go_to_block)
                 self.view = GraphCanvas(window)
+            self._overrides = OverrideStrip(controller, window)
         self.menu = GraphMenu(controller, editor, self.folding, self.view.fit)
         self.gestures = Gestures(editor, self.view, operators.open)
         self._overlay = Overlay(editor, self.view, self.gestures)
@@ -109,6 +112,7 @@ class GraphPanel:
     def update(self) -> None:
         state, canvas = self._controller.state, self.view.canvas
         self._overrides.update()
+        canvas.margin = self.tree.canvas.margin = 0, self._overrides.height
         self._offer_controls(has_model=not state.is_bare_trace)
         mouse = self.view.poll(state.selection.node)
         if not (snapshot := state.snapshot):
@@ -351,7 +355,7 @@ class GraphPanel:
                 for names in (blamed, state.breakpoints, [each.name for each in found or ()], refusing, chosen)
             )
             selected = scene.numbers.get(state.selection.node or "", -1)
-            self._look_of = key, chosen, has_ports
+            self._look_of, self._doubts = (key, chosen, has_ports), doubts_in(scene, snapshot.outline)
             marks = faulty, breakpoints, matches, colouring.tints, miswired, also
             self._last_look = Look(snapshot.outline, snapshot.cursor, selected, -1, *marks, has_ports)
         return self._last_look
@@ -359,8 +363,9 @@ class GraphPanel:
     def _draw_footer(self, colouring: Colouring) -> None:
         canvas, (width, height) = self.view.canvas, self.view.canvas.size
         canvas.box((0, height - FOOTER), (width, height), palette.CANVAS)
-        y, legend = height - FOOTER / 2, colouring.legend
-        if canvas.legend(10, y, legend or [(palette.LINE, "Run the graph to measure this.")]) < width - 40:
+        y, legend = height - FOOTER / 2, colouring.legend or [(palette.LINE, "Run the graph to measure this.")]
+        paint_key(canvas, (10, y), self._doubts)
+        if canvas.legend(10 + key_width(self._doubts), y, legend) < width - 40:
             canvas.text((width - 8, y), f"{self.view.zoom:.0%}", palette.FAINT, 12, align=1)
 
 
@@ -385,12 +390,14 @@ def _explained(snapshot: Snapshot, box: Box) -> list[str]:
     if not box.nodes:
         return [box.title, result]
     (node,) = box.nodes
+    gap = snapshot.outline.gaps.get(node.name)
     lines = (
         node.name,
         node.op,
         result,
         node.module,
         node.source_line,
+        about_gap(snapshot.capture.capture, gap) if snapshot.capture and gap else "",
         "double-click runs to here · right-click for more",
     )
     return [line for line in lines if line]

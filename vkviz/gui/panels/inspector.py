@@ -1,6 +1,6 @@
 """All that is known of the selected node and dispatch, or the form that edits it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import dearpygui.dearpygui as dpg
@@ -16,14 +16,16 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.describing import (
     ON_THE_HOST,
     PREDICTED,
+    about_gap,
     binding_label,
     grid_facts,
     in_full,
     predicted_dispatches,
 )
 from vkviz.gui.control.state import ModelSnapshot, Snapshot
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import Switch, with_tip
+from vkviz.gui.widgets.controls import Switch, add_facts, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker, Request
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
@@ -43,6 +45,7 @@ class InspectorPanel:
         self._controller, self._editor, self._picker = controller, editor, picker
         self._shown: object = None
         self._shows_stack = False
+        self._outputs = Computed[list[str]](controller.sheet_worker, "Finding the outputs")  # of a capture
         with docking.panel("Inspector"):
             self.switch = Switch("inspector", _SIDES, self._unlock_for_form)
             dpg.add_group(tag="inspector.content")
@@ -75,7 +78,9 @@ class InspectorPanel:
             return
         self._columns = int((dpg.get_item_rect_size("inspector")[0] / theme.scale - 34) / palette.text_width("x"))
         root = laid_out.root if (laid_out := state.document.now.laid_out) else None
-        shown = snapshot, selection, self._columns, root, self._shows_stack
+        program = state.document.program if root else None  # the graph comes first
+        outputs = self._outputs.follow(program, lambda: program.outputs) if program else None
+        shown = snapshot, selection, self._columns, root, self._shows_stack, outputs
         if not snapshot or self._shown == shown:
             return
         self._shown = shown
@@ -86,23 +91,24 @@ class InspectorPanel:
             elif snapshot.model:
                 self._describe_model(snapshot, snapshot.model)
             else:
-                self._describe_trace(snapshot)
+                self._describe_trace(snapshot, (outputs if self._outputs.is_current else None) or [])
             if snapshot.is_foreign:
                 if node:
                     _describe_prediction(snapshot, node)
             elif shader := snapshot.unplanned_shader(selection.node or ""):
                 _heading("Dispatch")
-                _facts({"shader": shader.name, "grid": "not in the dump"})
+                add_facts({"shader": shader.name, "grid": "not in the dump"})
             elif selection.command is not None:
                 self._describe_command(snapshot, selection.command)
 
-    def _describe_trace(self, snapshot: Snapshot) -> None:
+    def _describe_trace(self, snapshot: Snapshot, outputs: list[str]) -> None:
         trace = snapshot.trace
-        _title(self._controller.state.document.title, "A trace with no model")
+        _title(self._controller.state.document.title, "A capture" if snapshot.capture else "A trace with no model")
         memory = wording.amount(sum(resource.nbytes for resource in trace.resources.values()))
         counts = {"commands": f"{len(trace.commands):,}", "dispatches": f"{len(trace.dispatches):,}"}
-        _facts(counts | {"on the device": memory})
-        self._tensors(snapshot, "Initial contents", ((each.tensor.name, each.tensor.name) for each in trace.uploads))
+        add_facts(counts | {"on the device": memory})
+        names = outputs if snapshot.capture else [each.tensor.name for each in trace.uploads]
+        self._tensors(snapshot, "Outputs" if snapshot.capture else "Initial contents", zip(names, names, strict=True))
 
     def _describe_model(self, snapshot: Snapshot, model: ModelSnapshot) -> None:
         graph, plan = model.graph, model.plan
@@ -114,7 +120,7 @@ class InspectorPanel:
         facts = {"nodes": f"{len(graph.nodes):,}", "weights": wording.amount(weights)}
         if snapshot.kernels is Kernels.VKVIZ:
             facts |= {"dispatches": f"{len(steps):,}{numbered}", "on the device": wording.amount(memory)}
-        _facts(facts)
+        add_facts(facts)
         self._offer_source(model)
         self._tensors(snapshot, "Inputs", ((each.name, each.name) for each in graph.inputs))
         self._tensors(snapshot, "State", ((each.name, each.name) for each in graph.states))
@@ -153,8 +159,17 @@ class InspectorPanel:
                 dpg.add_text(ON_THE_HOST, color=palette.DIM, wrap=0)
             attributes = model.plan.inference.operators.get(node.name, node).attributes
             facts = {name: _spelled(value) for name, value in attributes.items() if value is not None}
-            _facts({"placed on": node.place} | facts)
-        self._tensors(snapshot, "Inputs", ((_label(snapshot, node, name), name) for name in node.reads))
+            add_facts({"placed on": node.place} | facts)
+        possible: Sequence[str] = ()
+        if snapshot.capture:
+            capture, index = snapshot.capture.capture, snapshot.outline.spans[node.name].start
+            possible = capture.trace.only_possible[index]
+            add_facts({"labels": wording.printable(" ▸ ".join(capture.labels.get(index, ())))})
+            if gap := snapshot.outline.gaps.get(node.name):
+                dpg.add_text(wording.printable(about_gap(capture, gap)), color=palette.CAUTION, wrap=0)
+        certain = (name for name in node.reads if name not in possible)
+        self._tensors(snapshot, "Inputs", ((_label(snapshot, node, name), name) for name in certain))
+        self._tensors(snapshot, "Only possibly read", ((name, name) for name in possible))
         self._tensors(snapshot, "Outputs", ((name, name) for name in node.outputs))
         self._describe_source(node)
         if model and not node.source_line:
@@ -165,7 +180,7 @@ class InspectorPanel:
         heading = f"Dispatch {index}" if dispatch else f"Command {index}"
         heading += ", which only copies" if command.node in snapshot.outline.host_nodes else ""
         _heading(f"{heading}, planned only" if snapshot.kernels is Kernels.REFERENCE else heading)
-        _facts(in_full(snapshot, command) | {"time": snapshot.time_of(index)})
+        add_facts(in_full(snapshot, command) | {"time": snapshot.time_of(index)})
         bindings = dispatch.bindings if dispatch else ()
         node = snapshot.outline.nodes.get(command.node)
         labelled = ((f"{binding_label(each)} {_label(snapshot, node, each.value)}", each.value) for each in bindings)
@@ -184,6 +199,7 @@ class InspectorPanel:
             tensor = values[name].tensor if name in values else None
             spec = tensor.spec if tensor else snapshot.outline.specs.get(name)
             shape = wording.sizes(spec.shape) if spec else "?"
+            shape = snapshot.outline.shape_of(name) if snapshot.capture else shape
             room = max(self._columns - len(shape) - 1, 4)
             row = dpg.add_selectable(
                 label=f"{palette.shortened(label.replace('##', '#'), room):{room}} {shape}",
@@ -204,7 +220,7 @@ def _describe_prediction(snapshot: Snapshot, node: Node) -> None:
     _heading(PREDICTED)
     try:
         for each in predicted_dispatches(snapshot, node.name):
-            _facts(grid_facts(each.shader, each.grid))
+            add_facts(grid_facts(each.shader, each.grid))
     except InputError as reason:
         dpg.add_text(f"No grid, as {reason}.", color=palette.DIM, wrap=0)
 
@@ -226,18 +242,6 @@ def _title(name: str, subtitle: str) -> None:
 def _heading(text: str) -> None:
     dpg.add_separator()
     dpg.add_text(text, color=palette.FAINT, wrap=0)
-
-
-def _facts(facts: Mapping[str, str]) -> None:
-    with dpg.table(header_row=False) as table:
-        dpg.add_table_column(width_fixed=True)
-        dpg.add_table_column()
-        for label, text in facts.items():
-            if text:
-                with dpg.table_row():
-                    dpg.add_text(label, color=palette.DIM)
-                    dpg.add_text(text, wrap=0)
-    dpg.bind_item_theme(table, theme.UNPADDED)
 
 
 def _spelled(value: object) -> str:

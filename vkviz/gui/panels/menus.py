@@ -17,8 +17,10 @@ from vkviz.gui.control import opening, stepping
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.fault_finding import REPEATS, FaultFinding
 from vkviz.gui.control.preferences import SCALES, Preferences
+from vkviz.gui.control.second_replay import on_device
 from vkviz.gui.control.state import NEEDS_A_MODEL
 from vkviz.gui.panels.break_menu import BreakMenu
+from vkviz.gui.panels.capture_summary import ask_for_linked_model
 from vkviz.gui.panels.graph import GraphPanel
 from vkviz.gui.panels.graph_commands import graph_commands
 from vkviz.gui.panels.guide import Guide
@@ -27,6 +29,10 @@ from vkviz.gui.panels.views import VIEWS, ViewsPanel
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.commands import MenuCommand, add_menu_items, toggle_shortcut_list
 from vkviz.gui.widgets.file_picker import TENSOR_SUFFIXES, FilePicker, Request
+from vkviz.wording import printable
+from vkviz_runtime.trace.executor import INTERPRETER
+
+_ATTACH = "Attach the model (.pte)…"
 
 
 class Menus:
@@ -47,6 +53,7 @@ class Menus:
         self._open = partial(opening.open_file, controller)
         move = partial(partial, stepping.move, controller)
         self._listed: object = ()
+        self._offered: object = None
         self.keeps_panels = True
         self.has_quit = False  # by the user's choice, and not by a failure
         show_views = (
@@ -54,6 +61,7 @@ class Menus:
             for number, name in enumerate(VIEWS, 1)
         )
         of_model = partial(MenuCommand, needs_model=True)
+        of_file = partial(of_model, serves_capture=True)
         live_runs = {"The reference": "reference", "fp32 on this device": "fp32", "fp16 on this device": "fp16"}
         live_runs |= {"Buffers on this device": "buffer", "3D textures on this device": "texture3d"}
         compare = (
@@ -64,10 +72,11 @@ class Menus:
         commands = [
             MenuCommand("File", "New graph", "Ctrl+N", new_graph),
             MenuCommand("File", "Open…", "Ctrl+O", self.ask_for_model),
-            of_model("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
+            of_file("File", "Reload", "Ctrl+R", partial(controller.confirm, "Reloading", reload)),
             of_model("File", "Attach the source (.pt2)…", "", partial(ask_for_source, controller, picker)),
+            MenuCommand("File", _ATTACH, "", partial(ask_for_linked_model, controller, picker)),
             *building,
-            of_model("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
+            of_file("File", "Export a dump…", "Ctrl+D", self._ask_for_dump),
             MenuCommand("File", "Export the graph's picture…", "Ctrl+E", self._ask_for_picture),
             MenuCommand("File", "Quit", "Ctrl+Q", self.quit, starts_group=True),
             MenuCommand("", "Run", "F5", partial(stepping.run, controller)),
@@ -77,7 +86,7 @@ class Menus:
             MenuCommand("", "Set or clear a breakpoint", "F9", controller.state.toggle_breakpoint),
             MenuCommand("Debug", "Find first fault", "F8", faults.find_first),
             of_model("Debug", "Find faults at other sizes", "Shift+F8", partial(faults.find_first, sweeps=True)),
-            of_model("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
+            of_file("Debug", "Find results that vary", "", partial(faults.find_first, repeat=REPEATS)),
             of_model("Debug", "Undo all edits of tensors", "", faults.undo_edits),
             of_model("Debug", "Reset the state", "", move(Session.reset_state)),
             MenuCommand("", "Cancel long work", "Escape", controller.cancel),
@@ -89,18 +98,22 @@ class Menus:
             of_model("Compare", "Another model…", "Ctrl+M", partial(_show_changes, views), starts_group=True),
             of_model("Compare", "Next change", "F4", partial(_step_through_changes, views, 1)),
             of_model("Compare", "Previous change", "Shift+F4", partial(_step_through_changes, views, -1)),
-            of_model("Compare", "A dump…", "", self._ask_for_run),
+            of_file("Compare", "A dump…", "", self._ask_for_run),
         ]
         self.commands = [
             each._replace(action=partial(self._with_model, each)) if each.needs_model else each for each in commands
         ]
 
     def _with_model(self, command: MenuCommand) -> None:
-        """Its menu entry is off for a bare trace, so this answers its key."""
-        if self._controller.state.is_bare_trace:
-            self._controller.say(f"“{command.label.rstrip('…')}” {NEEDS_A_MODEL}.")
-        else:
+        """Where its menu entry is off, this answers its key."""
+        if self._can_do(command):
             command.action()
+        else:
+            self._controller.say(f"“{command.label.rstrip('…')}” {NEEDS_A_MODEL}.")
+
+    def _can_do(self, command: MenuCommand) -> bool:
+        state = self._controller.state
+        return not state.is_bare_trace or (command.serves_capture and state.capture is not None)
 
     def add(self) -> None:
         with dpg.menu(label="File", tag="menu File"):
@@ -118,6 +131,7 @@ class Menus:
                 label = f"Scale {scale:.0%}" + ("  ✓" if scale == theme.scale else "")
                 dpg.add_menu_item(label=label, tag=f"menu {scale:.0%}", callback=partial(self._rescale, scale))
         with dpg.menu(label="Compare", tag="menu Compare"):
+            dpg.add_menu(label="Replay against", tag="menu Replay against", show=False)
             add_menu_items(self.commands, "Compare")
         with dpg.menu(label="Debug", tag="menu Debug"):
             add_menu_items(self.commands, "Debug")
@@ -139,8 +153,7 @@ class Menus:
         self._breaks.update()
         self._controller.state.notes["settings"] = self._preferences.trouble
         document = self._controller.state.document
-        for label in ("Check", *(each.label for each in self.commands if each.needs_model)):
-            dpg.configure_item(f"menu {label}", enabled=not self._controller.state.is_bare_trace)
+        self._offer()
         dpg.configure_item("menu Undo", enabled=document.can_undo)
         dpg.configure_item("menu Redo", enabled=document.can_redo)
         if document.file == self._listed:
@@ -153,6 +166,26 @@ class Menus:
         for file in self._preferences.chosen.recent:
             dpg.add_menu_item(label=file, parent="menu Recent", callback=partial(self._open, file))
 
+    def _offer(self) -> None:
+        """What the open file allows."""
+        controller, state = self._controller, self._controller.state
+        is_capture = state.capture is not None
+        if self._offered == (state.is_bare_trace, is_capture, state.devices):
+            return
+        self._offered = state.is_bare_trace, is_capture, state.devices
+        for each in self.commands:
+            if each.needs_model:
+                dpg.configure_item(f"menu {each.label}", enabled=self._can_do(each))
+        dpg.configure_item("menu Check", enabled=is_capture or not state.is_bare_trace)
+        for label in (_ATTACH, "Replay against"):
+            dpg.configure_item(f"menu {label}", show=is_capture)
+        dpg.delete_item("menu Replay against", children_only=True)
+        add = partial(dpg.add_menu_item, parent="menu Replay against")
+        add(label="The recording", tag="menu The recording", callback=controller.end_comparison)
+        for number, name in enumerate([*state.devices, INTERPRETER]):
+            compare = partial(controller.compare_with, on_device(name))
+            add(label=printable(name), tag=f"menu Replay against {number}", callback=compare)
+
     def quit(self) -> None:
         def stop() -> None:
             self.has_quit = True
@@ -161,7 +194,9 @@ class Menus:
         self._controller.after_writing(partial(self._controller.confirm, "Quitting", stop))
 
     def ask_for_model(self) -> None:
-        self._picker.ask(Request("Open a model", OPENED_SUFFIXES, self._open, "Click a file, or type its path."))
+        self._picker.ask(
+            Request("Open a model or a capture", OPENED_SUFFIXES, self._open, "Click a file, or type its path.")
+        )
 
     def _ask_for_dump(self) -> None:
         if stem := self._stem():
@@ -179,6 +214,8 @@ class Menus:
 
     def _ask_for_run(self) -> None:
         hint = "Matched by name, or else by order and shape."
+        if self._controller.state.capture:
+            hint = "A dump of this capture, such as one from another machine."
         self._picker.ask(Request("Compare with a dump", SOURCE_SUFFIXES, self._controller.compare_with, hint))
 
     def _ask_for_target(self) -> None:

@@ -37,7 +37,8 @@ class NodeTensors:
         model, values = snapshot.model, snapshot.trace.values
         inside = inner_names(model.plan, node.name) if model and snapshot.kernels is Kernels.VKVIZ else []
         shapes: dict[str, Shape] = {name: values[name].tensor.shape for name in inside}
-        shapes |= {name: spec.shape for name, spec in snapshot.outline.specs.items()}
+        specs = snapshot.outline.specs
+        shapes |= {name: specs[name].shape for name in (*node.reads, *node.outputs) if name in specs}
         dpg.delete_item(f"{_TAG}.rows", children_only=True)
         for role, names in (("reads", node.reads), ("inside", inside), ("writes", node.outputs)):
             for number, name in enumerate([each for each in dict.fromkeys(names) if each in shapes][:_MOST_LISTED]):

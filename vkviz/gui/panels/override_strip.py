@@ -1,4 +1,4 @@
-"""A row of buttons over the graph, one for each override. A click ends it."""
+"""A row of buttons below the graph, one for each override. A click ends it."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,12 +14,11 @@ from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import ModelSnapshot
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
-from vkviz.gui.widgets.graph_canvas import FOOTER
 from vkviz.wording import printable
 
 _TITLE = "Overrides"
 _LONGEST_LABEL = 36
-_MARGIN, _AROUND_A_LABEL, _MINIMAP = 8, 20, 80
+_MARGIN, _AROUND_A_LABEL, _ROW = 8, 20, 26
 _TIP = "It holds until you open another file. A click ends it."
 
 
@@ -27,15 +26,16 @@ class OverrideStrip:
     def __init__(self, controller: Controller, window: str) -> None:
         self._controller, self._window = controller, window
         self._shown: object = None
-        fitted = {"auto_resize_x": True, "auto_resize_y": True, "no_scrollbar": True, "border": False}
-        dpg.bind_item_theme(dpg.add_child_window(tag="overrides", pos=(0, 0), show=False, **fitted), theme.DENSE)
+        self.height = 0  # which the graph leaves it
+        dpg.bind_item_theme(dpg.add_group(tag="overrides", show=False), theme.DENSE)
 
     def update(self) -> None:
-        """It floats above the graph's legend, so that nothing moves when it comes or goes."""
-        (left, top), (width, height) = dpg.get_item_rect_min("graph.canvas"), dpg.get_item_rect_size("graph.canvas")
-        (x, y), own_height = dpg.get_item_pos(self._window), dpg.get_item_rect_size("overrides")[1]
-        dpg.set_item_pos("overrides", [left - x + theme.px(_MARGIN), top - y + height - theme.px(FOOTER) - own_height])
-        self._list(active_overrides(self._controller.state), width - theme.px(_MINIMAP))
+        width, height = dpg.get_item_rect_size(self._window)
+        self._list(active_overrides(self._controller.state), width - theme.px(_MARGIN))
+        rows = dpg.get_item_children("overrides", 1) if dpg.is_item_shown("overrides") else []
+        self.height = _ROW * len(rows)
+        for number, row in enumerate(rows):
+            dpg.set_item_pos(row, [theme.px(_MARGIN), height - theme.px(self.height - _ROW * number)])
 
     def _list(self, active: dict[Override, str], width: float) -> None:
         if self._shown == (active, width) or dpg.get_frame_count() <= 1:  # text has no size before the first frame
@@ -44,7 +44,7 @@ class OverrideStrip:
         dpg.configure_item("overrides", show=bool(active))
         dpg.delete_item("overrides", children_only=True)
         row = dpg.add_group(horizontal=True, parent="overrides")
-        dpg.add_button(label=_TITLE, enabled=False, parent=row)  # unlike a text, it hides what lies beneath
+        dpg.add_button(label=_TITLE, enabled=False, parent=row)  # unlike a text, it lines up with the others
         taken = _room_for(_TITLE)
         for override, words in active.items():
             label = f"{palette.shortened(printable(words), _LONGEST_LABEL).replace('##', '#')}  ×"
@@ -69,6 +69,8 @@ class OverrideStrip:
                 controller.act("Editing", Session.undo_edits)
             case Override.FLOAT32:
                 controller.act("Planning", lambda session: session.keep_in_float32(()))
+            case Override.SHADERS if opened := controller.state.capture:
+                controller.act("Compiling", partial(_with_own_shaders, list(opened.shader_files)))
             case Override.SHADERS:
                 for node in document.added_shaders:
                     ShaderActions(controller).use(node, document.filed_shader(node))
@@ -82,6 +84,11 @@ class OverrideStrip:
         kept = replace(ModelSnapshot.of(session, 0).experiment, inputs={}, sizes={}, edits={})
         holder.configure()  # which ends both kinds
         (replace(kept, layouts={}) if override is Override.LAYOUTS else replace(kept, local_sizes={})).repeat(session)
+
+
+def _with_own_shaders(nodes: list[str], session: Session) -> None:
+    for op in {node.op for node in session.nodes if node.name in nodes}:
+        session.set_shader(op, None)
 
 
 def _room_for(label: str) -> float:

@@ -1,6 +1,7 @@
 """A slider for each dim that can vary, and each input's shape to type over."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from vkviz.debug.tensor_source import SOURCE_SUFFIXES
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.state import ModelSnapshot
+from vkviz.gui.panels.capture_summary import CaptureSummary, ask_for_linked_model
 from vkviz.gui.panels.input_menu import InputMenu
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import add_line, set_line, show_with_tip, with_tip
@@ -24,7 +26,7 @@ _FIXED = "A trace has fixed sizes and contents. Resizing, other inputs, override
 
 
 class ShapesPanel:
-    def __init__(self, controller: Controller, picker: FilePicker) -> None:
+    def __init__(self, controller: Controller, picker: FilePicker, go_to: Callable[[str], None]) -> None:
         self._controller = controller
         self._picker = picker
         self._built_for: object = None
@@ -34,17 +36,25 @@ class ShapesPanel:
                 dpg.add_table_column()
                 dpg.add_table_column(width_fixed=True)
                 with dpg.table_row():
-                    dpg.bind_item_font(dpg.add_text("Shapes"), theme.HEADING)
+                    dpg.bind_item_font(dpg.add_text("Shapes", tag="shapes.title"), theme.HEADING)
                     with dpg.group():
                         dpg.add_button(label="Load…", tag="shapes.load", callback=self._ask_for_inputs)
                         with_tip("shapes.load", "Take all inputs from a file.")
+                        attach = partial(ask_for_linked_model, controller, picker)
+                        dpg.add_button(label="Model…", tag="shapes.attach", callback=attach)
+                        with_tip("shapes.attach", "If ExecuTorch made these dispatches, attach the .pte that it ran.")
             dpg.bind_item_theme(dpg.add_group(tag="shapes.content"), theme.DENSE)
             add_line("shapes.lack", palette.FAINT)
+            self._summary = CaptureSummary(go_to)
 
     def update(self) -> None:
         model, is_bare_trace = self._controller.state.model, self._controller.state.is_bare_trace
         dpg.configure_item("shapes.content", show=not is_bare_trace)
-        set_line("shapes.lack", _FIXED if is_bare_trace else "")
+        opened = self._controller.state.capture
+        set_line("shapes.lack", _FIXED if is_bare_trace and not opened else "")
+        dpg.set_value("shapes.title", "Capture" if opened else "Shapes")
+        show_with_tip("shapes.attach", opened is not None)
+        self._summary.show(opened.capture if opened else None)
         show_with_tip("shapes.load", bool(model and model.graph.inputs))
         if not model or dpg.get_frame_count() <= 1:  # text has no size before the first frame
             return

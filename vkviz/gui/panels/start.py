@@ -21,7 +21,7 @@ _GAP = 12
 _COLUMNS = 3
 _WIDTH = _COLUMNS * (_CARD[0] + _GAP) - _GAP
 _MENU_BAR = 23
-_OPENS = "It opens models (.pte, .pt2, .onnx), graphs (.json) and dumps (.npz, .safetensors)."
+_OPENS = "It opens models (.pte, .pt2, .onnx), captures (.gfxr), graphs (.json) and dumps."
 
 
 class StartScreen:

@@ -13,6 +13,7 @@ from vkviz.gui.control.pinning import Pin
 from vkviz.gui.control.state import NEEDS_A_MODEL, Selection, Snapshot, TensorView
 from vkviz.gui.panels.node_tensors import NodeTensors
 from vkviz.gui.panels.pinned import MakeView, PinnedPanel, View
+from vkviz.gui.panels.view_menu import ViewMenu
 from vkviz.gui.views.changes import ChangesTab
 from vkviz.gui.views.cost import CostTab
 from vkviz.gui.views.edit_menu import EditMenu
@@ -27,6 +28,7 @@ from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import docking, theme
 from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker
+from vkviz_runtime.trace.views import Basis
 
 VIEWS = {
     "Tensor": "The values (Ctrl+1)",
@@ -43,6 +45,7 @@ _OF_A_MODEL = {
     "Errors": "Errors are against its reference.",
     "Changes": "It sets two models side by side.",
 }
+_BASES = {Basis.GUESS: "a guess", Basis.BYTES: "only bytes", Basis.USER: "your choice"}
 _ROOM_FOR_THE_PIN = 34
 _WIDTH_FOR_ROOMY_TABS, _WIDTH_FOR_ONE_LINE = 548, 1000
 
@@ -63,7 +66,9 @@ class ViewsPanel:
                     self._node_menu = NodeTensors(controller, partial(self._hold, "Tensor"))
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
-                add_line("views.facts")
+                with dpg.group(horizontal=True, horizontal_spacing=6):
+                    self._view_menu = ViewMenu(controller)
+                    add_line("views.facts")
             dpg.bind_item_theme("views.header", theme.PROSE)
             add_line("views.lack")
             self._pages, self._seat = Pages(), Seat("views")
@@ -98,7 +103,7 @@ class ViewsPanel:
         dpg.configure_item("views.header", show=has_header)
         if has_header:
             self._show_header(width)
-        is_off = state.is_bare_trace and chosen in _OF_A_MODEL
+        is_off = state.is_bare_trace and chosen in _OF_A_MODEL and not (state.capture and chosen == "Cost")
         set_line("views.lack", f"This view {NEEDS_A_MODEL}. {_OF_A_MODEL[chosen]}" if is_off else "")
         dpg.configure_item("views.pin", enabled=not is_off)
         if not self._pages.show("" if is_off else chosen):
@@ -109,6 +114,7 @@ class ViewsPanel:
     def _show_header(self, width: float) -> None:
         state, view = self._controller.state, self._controller.state.view
         self._node_menu.update()
+        self._view_menu.update()
         if not view:
             for item in ("views.name", "views.run_to", "views.facts"):
                 dpg.hide_item(item)
@@ -116,7 +122,8 @@ class ViewsPanel:
         is_edited = state.model and view.name in state.model.options.edits
         dpg.configure_item("views.name", default_value=f"{view.name}  (edited)" if is_edited else view.name, show=True)
         note = state.model.input_notes.get(view.name) if state.model else None
-        set_line("views.facts", _facts(view, state.snapshot) + (f" · {note.text}" if note else ""))
+        remark = note.text if note else _BASES[view.seen_as.basis] if view.seen_as else ""
+        set_line("views.facts", _facts(view, state.snapshot) + (f" · {remark}" if remark else ""))
         dpg.configure_item("views.header", horizontal=width >= theme.px(_WIDTH_FOR_ONE_LINE))
         is_ahead = view.array is None and not view.lack
         dpg.configure_item("views.run_to", show=is_ahead and self._producer() is not None)

@@ -16,7 +16,7 @@ _COSTS = {"Memory": "Lifetimes and the peak", "Time": "Each dispatch against thi
 class CostTab:
     def __init__(self, controller: Controller, picker: FilePicker, seat: Seat) -> None:
         self._tag, self._seat = seat.tag("cost"), seat
-        self._pages = Pages()
+        self._state, self._pages = controller.state, Pages()
         self._controls = Flow()
         with self._controls.filling():
             self.switch = Switch(self._tag, _COSTS)
@@ -27,6 +27,9 @@ class CostTab:
             self.profiler = ProfilerTab(controller, picker, seat, actions)
 
     def update(self) -> None:
+        if self._state.is_bare_trace and self.switch.chosen != "Time":  # only a model tells how long a tensor lives
+            self.switch.choose("Time")
+        dpg.configure_item(self.switch.group, show=not self._state.is_bare_trace)
         is_time = self.switch.chosen == "Time"
         dpg.configure_item(f"{self._tag}.actions", show=is_time)
         self._controls.fit(self._seat.window)

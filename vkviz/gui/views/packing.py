@@ -72,6 +72,8 @@ class PackingTab:
         if not (snapshot and view):
             self.texels.show(None, "Select a node, or one of its weights, to see how it lies in memory.")
             return
+        paints = [each for each in Paint if snapshot.model or each is not Paint.PREDICTED_GROUP]
+        dpg.configure_item(f"{self._tag}.paint", items=paints)
         has_layouts = snapshot.model is not None and dpg.get_value(f"{self._tag}.prices")
         show_with_tip(f"{self._tag}.prices", snapshot.model is not None)
         show_with_tip(f"{self._tag}.everywhere", has_layouts and not snapshot.is_recorded)

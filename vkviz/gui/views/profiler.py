@@ -76,7 +76,7 @@ class ProfilerTab:
     @property
     def can_measure(self) -> bool:
         snapshot = self._controller.state.snapshot
-        return bool(snapshot and snapshot.model and not snapshot.is_only_tensors)
+        return bool(snapshot and (snapshot.model or snapshot.capture) and not snapshot.is_only_tensors)
 
     def measure(self) -> None:
         against, last = _OTHERS[dpg.get_value(f"{self._tag}.other")], self._measured
@@ -103,6 +103,9 @@ class ProfilerTab:
             self._measured = None
         for control in (f"{self._tag}.measure", f"{self._tag}.other"):
             dpg.configure_item(control, enabled=not is_recorded)
+        others = list(_OTHERS)[:2] if state.capture else list(_OTHERS)  # the rest override a model
+        chosen = dpg.get_value(f"{self._tag}.other")
+        dpg.configure_item(f"{self._tag}.other", items=others, default_value=chosen if chosen in others else _ALONE)
         measured, grouping = self._measured, _GROUPINGS[self._grouping.chosen][0]
         set_line(f"{self._tag}.stale", "Measured before the last change." if measured and not self.is_current else "")
         summaries, width = measured.summaries if measured else [], theme.px(self.table.canvas.size[0])
@@ -129,11 +132,11 @@ class ProfilerTab:
         """The slowest of its dispatches."""
         if self._measured and line.dispatches:
             own = self._measured.own
-            index = max(line.dispatches, key=lambda each: own.gpu_ms[own.plan.dispatches[each]])
+            index = max(line.dispatches, key=lambda each: own.gpu_ms[own.trace.dispatches[each]])
             if self.is_current:
                 self._controller.select_command(index)
             else:
-                self._controller.select_node(own.plan.dispatches[index].node)
+                self._controller.select_node(own.trace.commands[index].node)
 
     def _save_trace(self) -> None:
         if measured := self._measured:

@@ -12,6 +12,7 @@ from vkviz.gui.control.controller import Controller
 from vkviz.gui.control.describing import ON_THE_HOST, PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Snapshot
+from vkviz.gui.control.worker import Computed
 from vkviz.gui.views.group_stepper import GroupStepper
 from vkviz.gui.views.seat import Seat
 from vkviz.gui.views.shader_values import ShaderValues
@@ -22,7 +23,8 @@ from vkviz.gui.widgets.flow import Flow
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Node
 from vkviz_runtime.runner.run import Kernels
-from vkviz_runtime.trace.commands import Dispatch
+from vkviz_runtime.spirv.lines import listing_of
+from vkviz_runtime.trace.commands import Dispatch, Shader
 
 _MODES = {
     "Source": "The text that was compiled.",
@@ -38,11 +40,12 @@ class ShaderTab:
         self._state, self._picker = controller.state, picker
         self._actions = ShaderActions(controller)
         self._pages = Pages()
+        self._listed = Computed[Shader](controller.sheet_worker, "Decompiling")
         self._controls, self._heading = Flow(), Flow()
         with self._controls.filling():
             self._mode = Switch(self._tag, _MODES)
             self._add_button(
-                "copy", "Edit a copy…", "Write a plain shader for this node, and run that.", self._ask_for_copy
+                "copy", "Edit a copy…", "Write a shader for this node to a file, and run that.", self._ask_for_copy
             )
             self._add_button(
                 "open", "Use a file…", "Run your GLSL or SPIR-V in place of this node's.", self._ask_for_file
@@ -51,7 +54,9 @@ class ShaderTab:
             with dpg.group(horizontal=True, horizontal_spacing=2, tag=f"{self._tag}.own"):
                 self._add_button("save", "Save", "Write the file, compile it and run it (Ctrl+Enter).", self._save)
                 self._add_button("time", "Time", "Time it beside the built-in kernel.", self._time)
-                self._add_button("revert", "Built-in", "Go back to vkviz's own. The file stays.", self._revert)
+                self._add_button(
+                    "revert", "Built-in", "Go back to the shader that was there. The file stays.", self._revert
+                )
             dpg.add_text(tag=f"{self._tag}.title")
         add_line(f"{self._tag}.notice")
         add_line(f"{self._tag}.error", palette.FAULT)
@@ -76,19 +81,24 @@ class ShaderTab:
         if not self._pages.show(mode):
             return
         if mode == "Source":
-            self._editor.show(path, dispatch.shader if dispatch else None)
+            self._editor.show(path, self._with_source(dispatch.shader) if dispatch else None)
         elif snapshot and dispatch and index is not None:
             (self._values if mode == "Values" else self.stepper).show(snapshot, index)
 
+    def _with_source(self, shader: Shader) -> Shader | None:
+        """If it is only SPIR-V, the text that it embeds, or else one that is decompiled."""
+        return shader if shader.source else self._listed.follow(shader, partial(_as_listed, shader))
+
     def _show_header(self, dispatch: Dispatch | None, path: Path | None) -> None:
         state, node = self._state, self._state.selected_node
-        title = dispatch.shader.file_name if dispatch else ""
+        shader = dispatch and (self._with_source(dispatch.shader) or dispatch.shader)
+        title = shader.file_name if shader else ""
         if path:
             title = f"{path.name} •" if path in state.unsaved_shaders else path.name
         dpg.set_value(f"{self._tag}.title", title)
         set_line(f"{self._tag}.notice", _notice(state.snapshot, node, has_shader=bool(title)) if state.snapshot else "")
         # Only another file or device hides a button, so none moves as the selection or the shader changes.
-        can_replace = bool(state.snapshot and state.model and not state.snapshot.is_recorded)
+        can_replace = bool(state.snapshot and (state.model or state.capture) and not state.snapshot.is_recorded)
         is_foreign = bool(state.snapshot and state.snapshot.is_foreign)
         dpg.configure_item(self._controls.group, show=self._seat.shows_controls and not is_foreign)
         dpg.configure_item(self._heading.group, show=bool(title))
@@ -96,6 +106,9 @@ class ShaderTab:
         self._mode.enable(dispatch is not None)
         for name in ("copy", "open"):
             show_with_tip(f"{self._tag}.{name}", can_replace)
+        dpg.set_item_label(f"{self._tag}.revert", "Original" if state.capture else "Built-in")
+        show_with_tip(f"{self._tag}.time", not state.capture)
+        node = node if dispatch or not state.capture else None
         enabled = {"copy": node and not path, "open": node, "save": path in state.unsaved_shaders}
         for name, is_enabled in (enabled | {"time": dispatch and dispatch.is_users and can_replace}).items():
             dpg.configure_item(f"{self._tag}.{name}", enabled=bool(is_enabled))
@@ -112,7 +125,7 @@ class ShaderTab:
     def _path(self) -> Path | None:
         if (awaited := self._state.awaited_shader) and awaited.node == self._node_name:
             return awaited.shader.path
-        return node.shader.path if (node := self._state.selected_node) and node.shader else None
+        return self._state.snapshot.users_shader(self._node_name) if self._state.snapshot else None
 
     def _save(self) -> None:
         if path := self._path():
@@ -134,7 +147,14 @@ class ShaderTab:
 
     def _ask_for_file(self) -> None:
         hint = "In set 0, the node's results and then its inputs take bindings 0, 1, ..."
+        if self._state.capture:
+            hint = "It gets the program's bindings, constants and groups, at each dispatch of this shader."
         self._picker.ask(Request("Use a shader", _SUFFIXES, partial(self._actions.use, self._node_name), hint))
+
+
+def _as_listed(shader: Shader) -> Shader:
+    listing = listing_of(shader)
+    return shader._replace(name=listing.main_file, source=listing.main_text)
 
 
 def _notice(snapshot: Snapshot, node: Node | None, *, has_shader: bool) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 import dearpygui.dearpygui as dpg
 
 from vkviz import wording
+from vkviz.debug.captures.constants import Constant, ConstantKind
 from vkviz.debug.session import Session
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
@@ -24,6 +25,7 @@ class ShaderValues:
         self._tag = seat.tag("values")
         self._controller = controller
         self._health = Computed[dict[str, Health]](controller.worker, "Reading")
+        self._constants = Computed[list[Constant]](controller.worker, "Reading")  # of a captured dispatch
         self._shown: object = None
         dpg.add_child_window(tag=self._tag, border=False)
 
@@ -32,9 +34,12 @@ class ShaderValues:
         tensors = {each.value: snapshot.trace.values[each.value].tensor for each in dispatch.bindings}
         read = self._controller.asking(snapshot, partial(_health, list(tensors)))
         health = self._health.follow((snapshot, index), read) or {}
-        if self._shown == (dispatch, health):
+        read_constants = self._controller.asking(snapshot, partial(_constants, index))
+        captured = self._constants.follow((snapshot.trace, index), read_constants)
+        captured = captured if captured and self._constants.is_current else []
+        if self._shown == (dispatch, tensors, health, captured):
             return
-        self._shown = dispatch, health
+        self._shown = dispatch, tensors, health, captured
         dpg.delete_item(self._tag, children_only=True)
         bindings = (
             (
@@ -57,10 +62,22 @@ class ShaderValues:
             _add_rows("Grid", ((name, wording.sizes(sizes)) for name, sizes in grid.items()))
             for title, values in (("Specialisation", dispatch.constants), ("Uniform and push", dispatch.parameters)):
                 _add_rows(title, ((name, _spelled(value, count)) for name, value in values.items()))
+            for kind in ConstantKind:
+                own = ((name, numbers if numbers[1:] else numbers[0]) for of, name, numbers in captured if of is kind)
+                _add_rows(kind.capitalize(), ((name, _spelled(value, None)) for name, value in own))
         dpg.bind_item_font(table, theme.MONO)
 
 
+def _constants(index: int, session: Session) -> list[Constant]:
+    if session.linked:
+        return session.linked.capture_run.constants(index)
+    return session.viewed_run.constants(index) if session.has_capture else []
+
+
 def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
+    if session.has_capture:  # of what was really written
+        measured = {name: session.viewed_run.health_of(name) for name in names if session.is_written(name)}
+        return {name: health for name, health in measured.items() if health}
     known = session.trace.values if session.runner.replay else session.plan.inference.specs
     return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
 

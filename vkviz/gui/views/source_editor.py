@@ -66,8 +66,6 @@ class SourceEditor:
     def _load(self, path: Path | None, shader: Shader | None) -> None:
         is_binary = path is not None and path.suffix.lower() == ".spv"
         text = shader.source if shader else ""
-        if is_binary or (shader and not text):
-            text = "// SPIR-V has no source to show."
         if path and not is_binary:
             with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
                 text = file.read(MAX_SHADER_BYTES)  # which may be newer than what last compiled

@@ -17,6 +17,7 @@ from vkviz.drawing import palette
 from vkviz.formats.containers import write_npy
 from vkviz.formats.saving import replacing
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.second_replay import SecondReplay
 from vkviz.gui.control.state import Elements, TensorView
 from vkviz.gui.control.worker import Computed
 from vkviz.gui.sheets import landmarks
@@ -140,12 +141,18 @@ class TensorTab:
             notice = self._sheet.refusal or self._spread.refusal
         below = self._trail.height if self._trail else 0
         self.slice.canvas.margin = 10, _MARGIN + histogram.HEIGHT + 6 + below
-        self._histogram.canvas.margin = 10 + (trail.BUTTON_WIDTH + _MARGIN if self._trail else 0), _MARGIN + below
+        self._histogram.canvas.margin = 10 + (self._trail.width if self._trail else 0), _MARGIN + below
         self.slice.shows_table = self._mode.chosen == "Values"
         self.slice.has_square_cells = isinstance(sheet, ImageSheet)
         self.slice.show(sheet, notice)
         counted = self._spread.result if sheet else None
         self._histogram.show(counted.spread if counted else None, _caption(view))
+
+    @property
+    def _has_other_run(self) -> bool:
+        """A capture has no reference."""
+        state = self._controller.state
+        return state.model is not None or isinstance(state.other_run, SecondReplay)
 
     def _current_view(self) -> tuple[TensorView | None, str]:
         """And what to say if it has nothing to draw."""
@@ -155,7 +162,7 @@ class TensorTab:
         dpg.configure_item(f"{tag}.controls", show=has_values)
         if view and not has_values:
             notice = view.lack or "Not computed yet." if view.array is None else "This tensor has no elements."
-        elif view and state.snapshot and state.model and dpg.get_value(f"{tag}.difference"):
+        elif view and state.snapshot and self._has_other_run and dpg.get_value(f"{tag}.difference"):
             subtract = self._controller.asking(state.snapshot, partial(_difference, view, state.other_run))
             view, notice = self._difference.follow((view, state.other_run), subtract), self._difference.refusal
         elif view and view.codes:
@@ -184,9 +191,9 @@ class TensorTab:
         has_boxes = self._seat.shows_controls or dpg.get_value(f"{tag}.difference")
         dpg.configure_item(f"{tag}.boxes", show=has_boxes)
         dpg.set_item_label(f"{tag}.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
-        show_with_tip(f"{tag}.difference", not state.is_bare_trace)
+        show_with_tip(f"{tag}.difference", self._has_other_run)
         show_with_tip(f"{tag}.real", bool(state.view and state.view.codes and not state.view.codes.rounded_by))
-        dpg.configure_item(f"{tag}.go.worst", enabled=not state.is_bare_trace)
+        dpg.configure_item(f"{tag}.go.worst", enabled=self._has_other_run)
         if self._edits:
             self._edits.update()
         width -= dpg.get_item_rect_size(f"{tag}.boxes")[0] + theme.px(_MARGIN) if has_boxes else 0

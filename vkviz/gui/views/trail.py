@@ -15,7 +15,7 @@ from vkviz.gui.control.state import Elements
 from vkviz.gui.widgets import theme
 from vkviz.gui.widgets.controls import with_tip
 
-BUTTON_WIDTH = 92
+_BUTTON_WIDTH, _BESIDE = 92, 8
 _ROW, _HEADING, _MOST_ROWS = 17, 40, 3
 
 
@@ -36,9 +36,9 @@ class Trail:
             "sources": ("Made from", "Click an element first. Lists the elements that made it.", self._sources),
             "walk": ("Walk back", "Click a wrong element first. Follows its error to where it began.", self._walk),
         }
-        with dpg.group() as group:
+        with dpg.group(tag="trail.questions") as group:
             for name, (label, tip, ask) in questions.items():
-                size = {"width": theme.px(BUTTON_WIDTH), "height": theme.px(21)}
+                size = {"width": theme.px(_BUTTON_WIDTH), "height": theme.px(21)}
                 dpg.add_button(label=label, tag=f"trail.{name}", callback=partial(self._ask, label, ask), **size)
                 with_tip(f"trail.{name}", tip)
         dpg.bind_item_theme(group, theme.PROSE)
@@ -53,11 +53,17 @@ class Trail:
         dpg.bind_item_font("trail.rows", theme.MONO)
 
     @property
+    def width(self) -> int:
+        """Of its buttons. Both need a model's reference."""
+        return 0 if self._controller.state.is_bare_trace else _BUTTON_WIDTH + _BESIDE
+
+    @property
     def height(self) -> int:
         return _HEADING + _ROW * min(len(self._answer.rows), _MOST_ROWS) if self._answer else 0
 
     def update(self) -> None:
         state = self._controller.state
+        dpg.configure_item("trail.questions", show=bool(self.width))
         for name in ("sources", "walk"):
             dpg.configure_item(
                 f"trail.{name}", enabled=bool(state.model and state.picked and len(state.picked.indices))

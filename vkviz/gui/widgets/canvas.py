@@ -10,6 +10,7 @@ import dearpygui.dearpygui as dpg
 import numpy as np
 
 from vkviz.drawing import palette
+from vkviz.drawing.marks import dashes
 from vkviz.drawing.palette import Colour
 from vkviz.drawing.scene import Point
 from vkviz.gui.widgets import theme
@@ -104,6 +105,10 @@ class Canvas:
 
     def line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
         dpg.draw_polyline(list(_scaled(points)), color=colour, thickness=thickness * theme.scale, parent=self._target)
+
+    def dashed_line(self, points: Sequence[Point], colour: Colour, thickness: float = 1) -> None:
+        for dash in dashes(points, self.size):
+            self.line(dash, colour, thickness)
 
     def triangle(self, a: Point, b: Point, c: Point, colour: Colour) -> None:
         dpg.draw_triangle(*_scaled((a, b, c)), color=colour, fill=colour, parent=self._target)

@@ -32,6 +32,7 @@ class MenuCommand(NamedTuple):
     is_for_text_too: bool = False  # its key is left to a field that has the focus
     starts_group: bool = False
     needs_model: bool = False
+    serves_capture: bool = False  # if it needs a model, a capture will do too
 
 
 def add_menu_items(commands: Sequence[MenuCommand], menu: str) -> None:

@@ -117,6 +117,19 @@ def set_line(tag: str, text: str) -> None:
     dpg.configure_item(tag, default_value=text, show=bool(text))
 
 
+def add_facts(facts: Mapping[str, str]) -> None:
+    """A row for each that has a text."""
+    with dpg.table(header_row=False) as table:
+        dpg.add_table_column(width_fixed=True)
+        dpg.add_table_column()
+        for label, text in facts.items():
+            if text:
+                with dpg.table_row():
+                    dpg.add_text(label, color=palette.DIM)
+                    dpg.add_text(text, wrap=0)
+    dpg.bind_item_theme(table, theme.UNPADDED)
+
+
 def fitted(text: str, width: float, font: str | int = 0) -> str:
     """Shortened to one line."""
     size = dpg.get_text_size(text := wording.printable(text), font=font)

@@ -1,0 +1,43 @@
+"""Where a program's commands part: it loads its weights, and then writes an input before each pass over them."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite
+
+LOADING = "loading"
+
+_MOST_FOR_A_WEIGHT = 3  # dispatches after its upload
+_SHORTEST_LOADING = 24  # commands
+
+
+class Stage(NamedTuple):
+    title: str  # empty if its commands make no block
+    places: range
+
+
+def stages(commands: Sequence[Command], shortest_pass: int) -> list[Stage]:
+    """Together they hold every command. One pass alone makes no block."""
+    turns = _turns(commands)
+    before = [0, *accumulate(isinstance(each, Dispatch) for each in commands)]
+    work = next((each for each in turns if before[each.stop] - before[each.start] > _MOST_FOR_A_WEIGHT), range(0))
+    start = next((at for at in work if isinstance(commands[at], Dispatch)), 0)
+    start = start if start >= _SHORTEST_LOADING else 0
+    loading = [Stage(LOADING, range(start))] if start else []
+    ends = [each.stop for each in turns if each.stop - max(each.start, start) > shortest_pass]
+    if len(ends) < 2:
+        return [*loading, Stage("", range(start, len(commands)))]
+    bounds = pairwise([start, *ends[:-1], len(commands)])
+    return [*loading, *(Stage(f"pass {number}", range(*each)) for number, each in enumerate(bounds, 1))]
+
+
+def _turns(commands: Sequence[Command]) -> list[range]:
+    """Each starts where the host first writes again after a dispatch."""
+    starts, has_computed = [0], False
+    for at, command in enumerate(commands):
+        if has_computed and isinstance(command, HostWrite):
+            starts.append(at)
+            has_computed = False
+        has_computed |= isinstance(command, Dispatch)
+    return [range(*each) for each in pairwise([*starts, len(commands)])]

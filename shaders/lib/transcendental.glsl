@@ -14,6 +14,10 @@ float logarithm(float a) {
   return mix(mix(NAN, of_positive, a > 0.0), -INFINITY, a == 0.0);
 }
 
+// GLSL leaves these undefined where IEEE 754 gives NaN or an infinity.
+float square_root(float a) { return a < 0.0 ? NAN : sqrt(a); }
+float inverse_root(float a) { return a < 0.0 ? NAN : a == 0.0 ? with_sign_of(INFINITY, a) : inversesqrt(a); }
+
 float log1p(float a) { return abs(a) < 0.5 ? log_ratio(a / (2.0 + a)) : logarithm(1.0 + a); }
 
 float expm1(float a) {

@@ -122,8 +122,8 @@ Abs = function("abs", "abs(a)", lambda a: abs(a), EXACT, grows=True)
 function("sign", "int(a > 0) - int(a < 0)", lambda a: 1 * (a > 0) - (a < 0), DECISION)
 function("square", "a * a", lambda a: a * a, ONE_ROUNDING, grows=True)
 function("reciprocal", "divide(1.0, a)", lambda a: 1 / a, QUOTIENT, FLOAT, domain=POSITIVE, positive="a")
-Sqrt = function("sqrt", "sqrt(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT, positive="a")
-function("rsqrt", "inversesqrt(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT, positive="a")
+Sqrt = function("sqrt", "square_root(a)", lambda a: np.sqrt(a), QUOTIENT, FLOAT, positive="a")
+function("rsqrt", "inverse_root(a)", lambda a: 1 / np.sqrt(a), QUOTIENT, FLOAT, positive="a")
 
 # Limits and rounding
 Minimum = function("minimum", "minimum(a, b)", lambda a, b: np.minimum(a, b), EXACT, dtypes=ANY_TYPE, ceilings="ab")

@@ -162,6 +162,12 @@ def test_a_shader_that_does_away_with_a_nan_is_not_blamed_for_differing(tmp_path
     assert (report.verdict, said(report)) == ("incomplete", [("warning", "wrong-values", "root_1")])
 
 
+def test_the_top_of_float16_is_a_warning_and_a_mask_is_not():
+    halved = "y[i] = packHalf2x16(vec2(at * exp(4 * x[i])))"
+    for sign, expected in [(1, [("warning", "overflow", "grow_1")]), (-1, [])]:
+        assert said(compared(capture([CHAIN[0], dispatch("grow", halved, "a", "x", y="uint", at=sign)]))) == expected
+
+
 WROTE, READS = (COMPUTE, SHADER_WRITE), (COMPUTE, SHADER_READ)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from vkviz.debug.captures.gaps import gaps_report
 from vkviz.debug.captures.hazards import find_hazards
 from vkviz.debug.captures.lockstep import OtherRun, Results, in_lockstep, replayed_on
-from vkviz.debug.captures.oddities import nan_findings
+from vkviz.debug.captures.oddities import nan_findings, overflow_findings
 from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.read_backs import judge_read_backs, survey
 from vkviz.debug.captures.replaying import ByteReplay
@@ -45,7 +45,7 @@ def compare_capture(
         others, remarks = _other_runs(run, against, repeat, second_replay)
         try:
             surveyed = survey(run, progress, tries_litter=against is None)
-            parts += [find_hazards(run, progress), Report(nan_findings(run))]
+            parts += [find_hazards(run, progress), Report([*nan_findings(run), *overflow_findings(run)])]
             steps = Report.joined(in_lockstep(run, each, atol, rtol, progress) for each in others)
             parts.append(steps)
             if against is None:

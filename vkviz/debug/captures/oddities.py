@@ -1,4 +1,4 @@
-"""Where a NaN is born, and whether it lasts into what the program gets."""
+"""Where a NaN or an overflow is born, and whether it lasts into what the program gets."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +8,9 @@ from vkviz.debug.captures.findings import finding_at
 from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.captures.spans import Footprint
 from vkviz.debug.findings import Finding, Kind, Severity
-from vkviz_runtime.tensor.health import Health
+from vkviz.wording import counted
+from vkviz_runtime.tensor import DType
+from vkviz_runtime.tensor.health import LARGEST_HALF, Health
 from vkviz_runtime.trace.commands import Dispatch
 
 Count = Callable[[Health], int]
@@ -32,6 +34,22 @@ def nan_findings(run: CaptureRun) -> list[Finding]:
         _finding(run, name, "It reaches no output, so it may be only padding.", Severity.WARNING)
         for name in computed[:1]
     ]
+
+
+def overflow_findings(run: CaptureRun) -> Iterator[Finding]:
+    """The first result that is computed beyond the top of float16. The bottom is where masks lie."""
+    program = run.program
+    for name, health in run.health(len(program.raw.commands)).items():
+        is_half = program.view_of(name).dtype is DType.FLOAT16
+        if is_half and _overflows(health) and not (program.only_moves(name) or program.capture.gap_behind(name)):
+            index = program.raw.values[name].ready - 1
+            footprint = run.footprints(index)[name]
+            numbers = run.written_numbers(name, run.contents([name])[name], footprint.mask(footprint.span))
+            if count := int((numbers >= LARGEST_HALF).sum()):
+                message = f"In {counted(count, 'element')}, {name} reaches 65,504, where float16 ends."
+                advice = "float32 for this result, or scaling what it is made from."
+                yield finding_at(program, index, Kind.OVERFLOW, Severity.WARNING, message, advice, value=name)
+                return
 
 
 def _makers(run: CaptureRun, names: list[str]) -> set[str]:

@@ -260,7 +260,12 @@ def test_a_cut_runs_alone_also_in_place(tmp_path):
     with opened(vkviz.load(tmp_path / "cut.npz")) as session:
         assert [node.name for node in session.nodes] == ["input_0", "square_2"]
         np.testing.assert_array_equal(*session.run().values(), RIGHT)
-        assert session.compare().verdict == "clean"
+        report = session.compare()
+        assert (report, report.unjudged) == (
+            [],
+            ["any value, as interpreter was set against itself. Choose another device."],
+        )
+        assert "to the very bytes" in " ".join(report.coverage)
 
 
 def test_sets_of_bytes_agree_with_masks():

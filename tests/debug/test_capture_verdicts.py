@@ -106,6 +106,8 @@ def test_a_read_back_that_is_fed_in_hides_neither_a_fault_nor_another_shader(tmp
     (path := tmp_path / "triple.comp").write_text(source("y[i] = 3 * x[i]"))
     with vkviz.Session(echoing(2 * X), device="interpreter", shader={"double": path}) as session:
         np.testing.assert_array_equal(session.run()["b.1"], 3 * X + 1)
+        path.write_text(source(DOUBLE))
+        assert "has changed since" in session.compare(sanitise_for=0).unjudged[-1]
 
 
 def test_relying_on_zeros_in_fresh_memory_is_a_warning():

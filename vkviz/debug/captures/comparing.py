@@ -11,6 +11,7 @@ from vkviz.debug.captures.lockstep import OtherRun, Results, in_lockstep, replay
 from vkviz.debug.captures.oddities import nan_findings, overflow_findings
 from vkviz.debug.captures.program import Program
 from vkviz.debug.captures.read_backs import judge_read_backs, survey
+from vkviz.debug.captures.replacing import shader_from
 from vkviz.debug.captures.replaying import ByteReplay
 from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.findings import Finding, Kind, Severity
@@ -64,7 +65,7 @@ def _other_runs(
     run: CaptureRun, against: Against, repeat: int, second_replay: Callable[[Trace, str | int | None], ByteReplay]
 ) -> tuple[list[OtherRun], Report]:
     """With what a verdict must say of them."""
-    program, others, remarks = run.program, list[OtherRun](), Report([])
+    program, others, remarks = run.program, list[OtherRun](), Report([], _outdated(run.program))
     if program.shaders:
         original = second_replay(program.capture.trace, run.chosen_device)
         others.append(OtherRun("the replay with the program's own shaders", replayed_on(original), is_outdated=True))
@@ -72,19 +73,39 @@ def _other_runs(
         again = replayed_on(second_replay(program.raw, run.chosen_device))
         others += [OtherRun("another run", again, Kind.UNSTABLE, is_same_code=True)] * (repeat - 1)
     if against is None:
-        if isinstance(program.capture, DumpedCapture) and program.capture.recording:
-            others.append(_dumped(run, program.capture))
+        saved = program.capture if isinstance(program.capture, DumpedCapture) else None
+        others += [_dumped(run, saved)] if saved and saved.recording else []
+        is_itself = saved is not None and not saved.recording and _is_from_this_run(run, saved)  # a cut
     elif str(against).startswith("device=") and not isinstance(against, PathLike):
         replay = second_replay(program.raw, str(against).removeprefix("device="))
         others.append(OtherRun(f"the replay on {replay.device.name}", replayed_on(replay)))
-        if replay.device == run.device:
-            remarks.unjudged.append("any value, as a device was set against itself. Choose another.")
+        is_itself = replay.device == run.device
     else:
         dump = load_capture(against) if Path(against).expanduser().exists() and is_capture(against) else None
         if not (isinstance(dump, DumpedCapture) and dump.recording):
             raise InputError(f"a capture is compared against device=NAME or a dump of itself, and not {against}")
         others.append(_dumped(run, dump))
+        is_itself = _is_from_this_run(run, dump)
+    if is_itself:
+        remarks.unjudged.append(f"any value, as {run.device.name} was set against itself. Choose another device.")
     return others, remarks
+
+
+def _is_from_this_run(run: CaptureRun, saved: DumpedCapture) -> bool:
+    """Whether the results that vkviz saved are those of this device, with these shaders."""
+    makers = [saved.recording.device] if saved.recording else saved.devices
+    is_same_device = [(each.name, each.api_version) for each in makers] == [(run.device.name, run.device.api_version)]
+    return is_same_device and saved.trace.shaders == run.program.raw.shaders
+
+
+def _outdated(program: Program) -> Iterator[str]:
+    """Each file is compiled again, as only the compiler knows all that it includes."""
+    for path, shader in {program.shader_files[index]: each for index, each in program.shaders.items()}.items():
+        try:
+            if shader_from(path).spirv != shader.spirv:
+                yield f"{path.name}, as it or a file that it includes has changed since it was loaded."
+        except InputError as error:
+            yield f"{path.name}, as it cannot be loaded again ({error})."
 
 
 def _dumped(run: CaptureRun, dump: DumpedCapture) -> OtherRun:

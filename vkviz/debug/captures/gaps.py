@@ -1,5 +1,7 @@
 """What a capture lacks, or a replay leaves out, as a part of any verdict on it."""
 
+import re
+
 from vkviz.debug.captures.findings import finding_at
 from vkviz.debug.captures.program import Program
 from vkviz.debug.findings import Kind, Severity
@@ -16,9 +18,7 @@ _OWN_FAULTS = {
 def gaps_report(program: Program) -> Report:
     capture, report = program.capture, Report([])
     for number, (kind, reason, commands) in enumerate(capture.gaps):
-        sentence = (
-            f"{reason[:1].upper()}{reason[1:]}." if " " in reason and reason.split()[0].islower() else f"{reason}."
-        )
+        sentence = re.sub(r"^[a-z]+\b", lambda word: word[0].capitalize(), f"{reason}.")  # but not vkCmdDraw
         if not commands:
             report.coverage.append(sentence)
             continue

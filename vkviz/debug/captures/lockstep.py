@@ -15,6 +15,7 @@ from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.debug.progress import Progress
 from vkviz.debug.verdict import Report
 from vkviz.wording import counted
+from vkviz_runtime.errors import DispatchLostError, LimitError
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.trace.descriptors import DescriptorType
 
@@ -55,7 +56,7 @@ def in_lockstep(run: CaptureRun, other: OtherRun, atol: float, rtol: float, prog
             spans = results_of(trace, index)
             before = list(map(Patch, spans.values(), run.replay.peek(index, list(spans.values()))))
             ours = replayed_on(run.replay)(index, {})
-            theirs = other.results(index, ours)
+            theirs = _results_of(other, index, ours)
             lacking += [] if theirs.keys() == ours.keys() else [index]
             if unlike := [name for name in theirs if not np.array_equal(ours[name], theirs[name])]:
                 allowance = allowance_for(
@@ -72,6 +73,13 @@ def in_lockstep(run: CaptureRun, other: OtherRun, atol: float, rtol: float, prog
     finally:
         run.replay.start_afresh()
     return _report(run, other, steps, lacking)
+
+
+def _results_of(other: OtherRun, index: int, ours: Results) -> Results:
+    try:
+        return other.results(index, ours)
+    except DispatchLostError as error:  # which is no fault of this run's shaders
+        raise LimitError(error.node, error.op, f"in {other.title}, {error}") from error
 
 
 def _worst(run: CaptureRun, index: int, ours: Results, theirs: Results, allowance: Allowance) -> _Step:

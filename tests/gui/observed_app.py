@@ -81,6 +81,19 @@ def sheet_canvases(views):
     return [each for each in (views.tensor.slice, views.packing.texels, *grids, *views.linked.canvases) if each.sheet]
 
 
+def debugger_places(panel):
+    source, values = panel.source, panel.values
+    places = {
+        f"line {row + 1}": on_screen(source.canvas, (95, source.rows.middle_of(row))) for row in source.rows.visible
+    }
+    places |= {
+        f"value {row}": on_screen(values.canvas, (40, values.rows.middle_of(row))) for row in values.rows.visible
+    }
+    if heat_map := values.heat_map.sheet and values.heat_map:
+        places["map 0,0,1"] = on_screen(heat_map.canvas, heat_map.centre_of((0, 0, 1)))
+    return places
+
+
 def is_busy(app):
     return app.controller.is_busy or app.question.is_changing
 
@@ -136,6 +149,10 @@ def observe(app):
             "tensor": view and view.name,
             "tensor_shape": view and view.array is not None and view.array.shape,
         }
+    if state.pause:
+        places |= debugger_places(app.debugger)
+        seen["line"] = state.pause.line.line
+        seen["invocation"] = state.pause.invocation
     seen["visible"] = [tag for tag, each in placed.items() if each.get("visible")]
     left, top, width, height = places["graph.canvas"]
     drawn = {name: place for name, place in places.items() if name.startswith(("box ", "result ", "operand "))}

@@ -107,6 +107,20 @@ def test_shader(open_app, tmp_path):
     save(window, "shader")
 
 
+def test_debugger(open_app):
+    window = open_app("softmax", draws=True)
+    window.press("F5")
+    window.click("tensor.canvas 0,2,3")
+    window.click("views.debug")
+    window.click("debugger.list.read")
+    window.click("value 0")
+    window.click("debugger.list.variables")
+    window.press("F12")
+    window.click("line 165")
+    window.click("value 3")
+    save(window, "debugger")
+
+
 def test_runner(open_app):
     window = open_app(CORPUS / "trunc_division" / "model.pte", draws=True)
     window.choose("toolbar.device", 3)

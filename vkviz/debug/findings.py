@@ -49,6 +49,7 @@ class Site:
     subgroup_size: int
     file: str
     line: int | None
+    is_relaxed: bool = False  # `mediump` ran as float16
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from vkviz.debug.shader_bench import GroupRanges, ShaderBench
 from vkviz_runtime.kernel.grid import Grid
 from vkviz_runtime.kernel.ownership import Ownership
-from vkviz_runtime.tensor import Array, Extents, Tensor
+from vkviz_runtime.tensor import Array, Extents, Tensor, ceil_div
 from vkviz_runtime.trace.commands import Dispatch
 
 
@@ -55,6 +55,26 @@ def writers_of(bench: Bench) -> dict[str, Array]:
             for name in written:
                 lowest[name] += weight * (with_bit[name] & ~clear[name])
     return {name: np.where(mask, lowest[name], -1) for name, mask in written.items()}
+
+
+def writer_of(bench: ShaderBench, name: str, start: int, size: int) -> Extents | None:
+    """The last group that changes these bytes of a raw result, by halving the grid."""
+
+    def writes(first: list[int], counts: list[int]) -> bool:
+        ranges = (((first[0], first[1], first[2]), (counts[0], counts[1], counts[2])),)
+        return bool(bench.written_by(ranges)[name].reshape(-1)[elements].any())
+
+    itemsize = next(each.resource.dtype.itemsize for each in bench.results if each.tensor.name == name)
+    elements = slice(start // itemsize, ceil_div(start + size, itemsize))
+    first, counts = [0, 0, 0], list(bench.dispatch.groups)
+    if start < 0 or not writes(first, counts):
+        return None
+    for axis in (2, 1, 0):
+        while (whole := counts[axis]) > 1:
+            first[axis], counts[axis] = first[axis] + whole // 2, whole - whole // 2
+            if not writes(first, counts):
+                first[axis], counts[axis] = first[axis] - whole // 2, whole // 2
+    return first[0], first[1], first[2]
 
 
 def _half(counts: Extents, axis: int, bit: int, side: int) -> Iterator[tuple[Extents, Extents]]:

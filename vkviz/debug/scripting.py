@@ -10,8 +10,11 @@ from vkviz.debug import session
 from vkviz.debug.breakpoints import Condition, Stop, run_to_breakpoint
 from vkviz.debug.compare.baselines import Baseline, open_baseline
 from vkviz.debug.compare.comparing import compare
+from vkviz.debug.debugger import ShaderDebugger, debug_dispatch, debug_element, debug_finding
+from vkviz.debug.debugger.opening import STEP_LIMIT
 from vkviz.debug.dumping import dump_session
 from vkviz.debug.elements import Source, Walk, sources, walk_back
+from vkviz.debug.findings import Finding
 from vkviz.debug.float32 import Float32Trial, try_float32
 from vkviz.debug.progress import Progress
 from vkviz.debug.quantisation import Ranking, rank_layers
@@ -55,6 +58,25 @@ class Session(session.Session):
         """From a wrong element to the one at which its error began. `against` is as for `compare`."""
         with closing(open_baseline(against)) as other:
             return walk_back(self, name, index, other)
+
+    def debug(self, name: str, index: Sequence[int], *, step_limit: int = STEP_LIMIT) -> ShaderDebugger:
+        """The invocation that wrote this element, just before its store."""
+        return debug_element(self, name, index, Progress(), step_limit)
+
+    def debug_finding(self, finding: Finding, side: int = 0) -> ShaderDebugger:
+        """At one of the `sites` of a sanitiser's finding."""
+        return debug_finding(self, finding, side, Progress())
+
+    def debug_dispatch(
+        self,
+        dispatch: int | str,
+        group: Sequence[int] = (),
+        invocation: Sequence[int] = (),
+        *,
+        step_limit: int = STEP_LIMIT,
+    ) -> ShaderDebugger:
+        """Any invocation, at its first line. A node's name stands for its last dispatch."""
+        return debug_dispatch(self, dispatch, group, invocation, Progress(), step_limit)
 
     def dump(
         self,

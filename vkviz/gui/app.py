@@ -18,6 +18,7 @@ from vkviz.gui.control.preferences import Preferences
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.display import Screen
 from vkviz.gui.frame_loop import FrameLoop, callbacks
+from vkviz.gui.panels.debugger import DebuggerPanel
 from vkviz.gui.panels.dispatches import DispatchPanel
 from vkviz.gui.panels.edit_commands import edit_commands
 from vkviz.gui.panels.findings import FindingsPanel
@@ -104,7 +105,8 @@ class App:
         new_graph = partial(opening.new_graph, controller, partial(inspector.switch.choose, "Edit"))
         building = edit_commands(self.editor, self._saving, self.graph, inspector.edit_name)
         findings = FindingsPanel(controller, faults, self.editor, self.picker)
-        building += findings.commands
+        self.debugger = DebuggerPanel(controller)
+        building += findings.commands + self.debugger.commands
         self.graph.menu.on_tensor["Cut to a file…"] = findings.ask_for_cut
         self.menus = Menus(
             controller, preferences, self.picker, self.graph, self.views, guide, faults, new_graph, building
@@ -119,6 +121,7 @@ class App:
             guard(shapes.update, "shapes"),
             guard(inspector.update, "inspector"),
             guard(findings.update, "findings"),
+            guard(self.debugger.update, "debugger"),
             guard(self.graph.update, "graph"),
             guard(self.views.update, "views"),
             *(guard(panel.update, tag) for tag, panel in self.views.pinned.items()),
@@ -134,7 +137,7 @@ class App:
         started, controller = time.monotonic(), self.controller
         was_busy = controller.is_busy
         has_keys = not (self._is_in_dialog or self._operators.is_open)
-        keyed = [each.action for each in pressed(self.menus.commands)] if has_keys else []
+        keyed = [each.action for each in pressed(self.debugger.with_own_keys(self.menus.commands))] if has_keys else []
         if has_keys and dpg.is_key_pressed(dpg.mvKey_Escape):
             self._lists.close()
         for action in (*keyed, *callbacks(), *(worker.deliver for worker in controller.workers)):

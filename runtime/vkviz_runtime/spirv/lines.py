@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from vkviz_runtime import assets
-from vkviz_runtime.errors import InputError
 from vkviz_runtime.spirv.decompiling import decompiled, disassembled
 from vkviz_runtime.spirv.instruction import Instruction
 from vkviz_runtime.spirv.module import Module, module_of
 from vkviz_runtime.trace.commands import Shader
-from vkviz_runtime.trace.compiler import run_compiler
+from vkviz_runtime.trace.compiler import compile_with_lines
 
 _PIPED = "<stdin>"  # what glslc calls the text that vkviz gives it
 _OPTIONS = re.compile(r"\A(// OpModuleProcessed .*\n)+#line 1\n")  # glslang puts these before the text
+_CONSTANT = re.compile(r"(layout\s*\(.*\)\s*)?const\s")  # outside any function
 _DEBUG_SET = "NonSemantic.Shader.DebugInfo.100"
 _DEBUG_SOURCE, _DEBUG_SOURCE_CONTINUED, _DEBUG_LINE = 35, 102, 103
 
@@ -51,13 +50,9 @@ def listing_of(shader: Shader) -> Listing:
     spirv = spirv_with_lines(shader)
     module = module_of(spirv)
     files = {shader.file_name if name == _PIPED else name: text for name, text in _texts(module).items() if text}
-    places = {
-        position: SourceLine(shader.file_name if file == _PIPED else file, line)
-        for position, (file, line) in _stated_lines(module)
-    }
     if shader.source and shader.file_name in files:
         files[shader.file_name] = shader.source  # the module's has vkviz's preamble in it
-    if places and files:
+    if files and (places := dict(_stated_lines(module, shader.file_name, files))):
         return Listing(spirv, shader.file_name if shader.file_name in files else next(iter(files)), files, places)
     glsl = decompiled(module, shader.entry_point)
     name = f"{shader.name} ({'decompiled' if glsl else 'disassembled'})"
@@ -69,13 +64,7 @@ def listing_of(shader: Shader) -> Listing:
 @lru_cache(maxsize=256)
 def spirv_with_lines(shader: Shader) -> bytes:
     """Its own module, or if it has only a source, that compiled with debug information."""
-    if shader.spirv is not None:
-        return shader.spirv
-    arguments = ["-fshader-stage=compute", "-g", "-", "-o", "-"]
-    result = run_compiler(arguments, assets.folder("shaders"), shader.source.encode())
-    if result.returncode:
-        raise InputError(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
-    return result.stdout
+    return compile_with_lines(shader) if shader.spirv is None else shader.spirv
 
 
 def _texts(module: Module) -> dict[str, str]:
@@ -95,16 +84,26 @@ def _texts(module: Module) -> dict[str, str]:
     return texts
 
 
-def _stated_lines(module: Module) -> Iterator[tuple[int, SourceLine]]:
-    """A line holds until the next, also into another block: compilers state none for a loop's own branches."""
+def _stated_lines(module: Module, piped_file: str, files: Mapping[str, str]) -> Iterator[tuple[int, SourceLine]]:
+    """A line holds until the next, also into another block: compilers state none for a loop's own branches.
+
+    Where a specialisation constant is used, glslang states the line that declares it, which is passed over.
+    """
+    lines = ((name, *each) for name, text in files.items() for each in enumerate(text.split("\n"), 1))
+    constants = {(name, number) for name, number, line in lines if _CONSTANT.match(line)}
     place = None
+
+    def stated(file: int, line: int) -> SourceLine | None:
+        found = SourceLine(piped_file if (name := _string(module, file)) == _PIPED else name, line)
+        return place if found in constants else found
+
     for position, each in enumerate(module.instructions):
         if each.op == "OpLine":
-            place = SourceLine(_string(module, each["file"]), each["line"])
+            place = stated(each["file"], each["line"])
         elif len(operands := _debug_operands(module, each, _DEBUG_LINE)) > 1:
             source, line = (module.definitions.get(operand, each) for operand in operands[:2])
             if file := _debug_operands(module, source, _DEBUG_SOURCE):
-                place = SourceLine(_string(module, file[0]), line.operands.get("value", 0))
+                place = stated(file[0], line.operands.get("value", 0))
         elif each.op == "OpFunctionEnd":
             place = None
         elif place:

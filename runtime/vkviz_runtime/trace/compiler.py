@@ -57,6 +57,18 @@ def compile_shaders(shaders: Collection[Shader]) -> dict[Shader, bytes]:
     return found
 
 
+def compile_with_lines(shader: Shader) -> bytes:
+    """With debug information, in which its own text is the file `<stdin>`."""
+    if spirv := read_cached(key := f"{_key(shader)}-lines"):
+        return spirv
+    arguments = ["-fshader-stage=compute", "-g", "-", "-o", "-"]
+    result = run_compiler(arguments, assets.folder("shaders"), shader.source.encode())
+    if result.returncode:
+        raise InputError(f"glslc failed:\n{result.stderr.decode(errors='replace').strip()}")
+    write_cached(key, result.stdout)
+    return result.stdout
+
+
 def _compile_batch(shaders: Sequence[Shader]) -> dict[Shader, bytes]:
     try:
         with tempfile.TemporaryDirectory(prefix="vkviz-") as folder:

@@ -62,7 +62,12 @@ def in_float16(exact: Inspection) -> tuple[list[Finding], str]:
     ]
     if not run.halt and (loss := _loss(exact, run, watch)):
         findings.append(loss)
+    findings = [dataclasses.replace(each, sites=tuple(map(_relaxed, each.sites))) for each in findings]
     return findings, run.halt and f"{run.halt}, with mediump as float16"
+
+
+def _relaxed(site: Site) -> Site:
+    return dataclasses.replace(site, is_relaxed=True)
 
 
 def _loss(exact: Inspection, run: Inspection, watch: _OverflowWatch) -> Finding | None:

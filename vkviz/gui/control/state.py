@@ -25,11 +25,13 @@ from vkviz.formats.gfxr.capture import Capture
 from vkviz.gui.control.document import Document
 from vkviz.gui.control.experiment import Experiment
 from vkviz.gui.control.file_watch import FileWatch, stamps_of
+from vkviz.gui.control.pause import Pause
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.graph import Dim, Graph, Node, UserShader
 from vkviz_runtime.kernel.user_module import CompileError
 from vkviz_runtime.plan.plan import Options, Plan
 from vkviz_runtime.runner.run import Kernels
+from vkviz_runtime.spirv.lines import SourceLine
 from vkviz_runtime.tensor import Array, Shape, Tensor
 from vkviz_runtime.tensor.health import Health
 from vkviz_runtime.trace.commands import Dispatch, Shader
@@ -269,6 +271,11 @@ class AppState:
     picked: Elements | None = None
     hovered: Elements | None = None
     related: Mapping[str, Elements] = field(default_factory=dict)  # by tensor: those that made the picked one
+    wants_element_menu: bool = False  # for the picked one
+    pause: Pause | None = None  # while the line debugger is open
+    pause_call: object = None  # the snapshot's, which it has recorded
+    line_breakpoints: frozenset[SourceLine] = frozenset()
+    read_so_far: Mapping[str, Elements] = field(default_factory=dict)  # by the debugger's invocation
     notes: dict[str, str] = field(default_factory=dict)  # by topic, what stays true whatever the user does next
     devices: tuple[str, ...] = ()
     judgement: Judgement | None = None
@@ -299,7 +306,7 @@ class AppState:
         return self.snapshot.trace.dispatches.get(index) if self.snapshot and index is not None else None
 
     def lit_in(self, tensor: str) -> Elements | None:
-        candidates = self.hovered, self.picked, self.related.get(tensor)
+        candidates = self.hovered, self.picked, self.read_so_far.get(tensor), self.related.get(tensor)
         return next((each for each in candidates if each and each.tensor == tensor), None)
 
     def toggle_breakpoint(self, node: str | None = None) -> None:

@@ -10,6 +10,7 @@ from vkviz.debug.findings import Finding, Kind, Severity, errors_in, grouped
 from vkviz.debug.problems import unsupported_nodes
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.debugging import DebuggerActions
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.state import AppState, Judgement, Message, ModelSnapshot, Tone
 from vkviz.gui.panels.status_line import TONES
@@ -76,13 +77,19 @@ class FindingList:
             with self._line(tag, number == 0 and first.severity is Severity.ERROR) as is_open:
                 title = self._add_title(group, tag)
                 if not is_open:
-                    start = self._fitted(first.message.removeprefix(f"{first.node} "), title)
+                    start = self._fitted(first.shader_line or first.message.removeprefix(f"{first.node} "), title)
                     dpg.add_text(start, color=self._ink(palette.DIM))
                     continue
                 if may_fix and self._is_current and first.kind in (Kind.OVERFLOW, Kind.PRECISION):
                     fix = dpg.add_button(label="Try float32", tag=f"{tag}.fix", callback=partial(self._try_float32))
                     dpg.bind_item_theme(fix, theme.ACCENTED)
                     with_tip(fix, "Keep these nodes in float32, run again, and compare the outputs (F7)")
+                if first.sites and self._is_current:
+                    debug = partial(DebuggerActions(self._controller).open_finding, first)
+                    dpg.bind_item_theme(
+                        dpg.add_button(label="Debug this", tag=f"{tag}.debug", callback=debug), theme.ACCENTED
+                    )
+                    with_tip(f"{tag}.debug", "Step through the shader, from where this happens")
                 dpg.add_button(label="Copy", tag=f"{tag}.copy", callback=partial(self._copy, group))
             with dpg.group(indent=theme.px(_INDENT)):
                 self._add_details(group)

@@ -8,6 +8,7 @@ import dearpygui.dearpygui as dpg
 from vkviz import wording
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.debugging import DebuggerActions
 from vkviz.gui.control.fault_finding import FaultFinding
 from vkviz.gui.control.pinning import Pin
 from vkviz.gui.control.state import NEEDS_A_MODEL, Selection, Snapshot, TensorView
@@ -26,7 +27,7 @@ from vkviz.gui.views.tensor import TensorTab
 from vkviz.gui.views.trail import Trail
 from vkviz.gui.views.work_groups import WorkGroupTab
 from vkviz.gui.widgets import docking, theme
-from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, with_tip
+from vkviz.gui.widgets.controls import Pages, Switch, add_line, set_line, show_with_tip, with_tip
 from vkviz.gui.widgets.file_picker import FilePicker
 from vkviz_runtime.trace.views import Basis
 
@@ -62,10 +63,13 @@ class ViewsPanel:
                 with_tip("views.pin", "Keep a copy of this view, on this selection, in a panel of its own.")
             dpg.bind_item_theme("views.pin", theme.TALL_LINK)
             with dpg.group(tag="views.header"):
-                with dpg.group(horizontal=True, horizontal_spacing=4):
+                with dpg.group(horizontal=True, horizontal_spacing=8):
                     self._node_menu = NodeTensors(controller, partial(self._hold, "Tensor"))
                     dpg.bind_item_font(dpg.add_text(tag="views.name"), theme.HEADING)
                     dpg.add_button(label="Run to here", tag="views.run_to", callback=self._run_to_here)
+                    debug = DebuggerActions(controller).open_picked
+                    dpg.add_button(label="Debug this", tag="views.debug", callback=debug)
+                    with_tip("views.debug", "Click an element first. Steps through the shader that wrote it (Ctrl+B).")
                 with dpg.group(horizontal=True, horizontal_spacing=6):
                     self._view_menu = ViewMenu(controller)
                     add_line("views.facts")
@@ -114,6 +118,8 @@ class ViewsPanel:
     def _show_header(self, width: float) -> None:
         state, view = self._controller.state, self._controller.state.view
         self._node_menu.update()
+        show_with_tip("views.debug", bool(view and view.array is not None))
+        dpg.configure_item("views.debug", enabled=bool(state.picked and len(state.picked.indices)))
         self._view_menu.update()
         if not view:
             for item in ("views.name", "views.run_to", "views.facts"):

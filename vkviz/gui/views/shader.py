@@ -9,6 +9,7 @@ import dearpygui.dearpygui as dpg
 
 from vkviz.drawing import palette
 from vkviz.gui.control.controller import Controller
+from vkviz.gui.control.debugging import DebuggerActions
 from vkviz.gui.control.describing import ON_THE_HOST, PREDICTED, predicted_dispatches
 from vkviz.gui.control.shader_actions import ShaderActions
 from vkviz.gui.control.state import Snapshot
@@ -38,12 +39,13 @@ class ShaderTab:
     def __init__(self, controller: Controller, picker: FilePicker, seat: Seat) -> None:
         self._tag, self._seat = seat.tag("shader"), seat
         self._state, self._picker = controller.state, picker
-        self._actions = ShaderActions(controller)
+        self._actions, self._debugger = ShaderActions(controller), DebuggerActions(controller)
         self._pages = Pages()
         self._listed = Computed[Shader](controller.sheet_worker, "Decompiling")
         self._controls, self._heading = Flow(), Flow()
         with self._controls.filling():
             self._mode = Switch(self._tag, _MODES)
+            self._add_button("debug", "Debug", "Step through its first work group, line by line.", self._debug)
             self._add_button(
                 "copy", "Edit a copy…", "Write a shader for this node to a file, and run that.", self._ask_for_copy
             )
@@ -104,6 +106,7 @@ class ShaderTab:
         dpg.configure_item(self._heading.group, show=bool(title))
         dpg.configure_item(f"{self._tag}.own", show=bool(path) and self._seat.shows_controls)
         self._mode.enable(dispatch is not None)
+        dpg.configure_item(f"{self._tag}.debug", enabled=dispatch is not None)
         for name in ("copy", "open"):
             show_with_tip(f"{self._tag}.{name}", can_replace)
         dpg.set_item_label(f"{self._tag}.revert", "Original" if state.capture else "Built-in")
@@ -130,6 +133,10 @@ class ShaderTab:
     def _save(self) -> None:
         if path := self._path():
             self._actions.save(path)
+
+    def _debug(self) -> None:
+        if (index := self._state.selection.command) is not None:
+            self._debugger.open_dispatch(index)
 
     def _time(self) -> None:
         self._actions.time(self._node_name)

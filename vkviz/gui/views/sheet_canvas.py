@@ -135,6 +135,8 @@ class SheetCanvas:
             self._state.hovered = self._hovered[2]
         if mouse.clicked:
             self._state.picked = self._hovered[2] if self._hovered else None
+        elif mouse.right_clicked and self._hovered and len(self._hovered[2].indices):
+            self._state.picked, self._state.wants_element_menu = self._hovered[2], True
 
     def _leave(self) -> None:
         if self._hovered and self._state.hovered is self._hovered[2]:

@@ -133,7 +133,8 @@ class TensorTab:
         if view is not self._view:
             self._adopt(view)
         state = self._controller.state
-        self._follow(state.picked, state.related.get(view.name) if view else None)
+        name = view.name if view else ""
+        self._follow(state.picked, state.read_so_far.get(name), state.related.get(name))
         self._cut = self._show_controls()
         sheet = None
         if view and (array := view.array) is not None and array.size and (health := view.health):

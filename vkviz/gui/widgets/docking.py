@@ -11,6 +11,7 @@ from vkviz.drawing import palette
 # The ids that DearPyGui's own dock space has.
 _SPACE = "ID=0x08BD597D Window=0x1BBC0F80"
 _DOCK_OF = {"shapes": 5, "inspector": 6, "graph": 7, "views": 8, "dispatches": 9, "findings": 10, "verdict": 11}
+_DOCK_OF["debugger"] = 12  # it shows in place of all four to the left of the views
 PINNED = {"pinned0": 33, "pinned1": 34}  # hidden at first, and until then the graph has their room
 _SHAPES_HEIGHT, _FINDINGS_HEIGHT, _VERDICT_HEIGHT = 230, 310, 34
 
@@ -63,20 +64,22 @@ def settings(width: int, height: int, scale: float) -> str:
 
     docks = [
         f"DockSpace {_SPACE} Pos=0,0 Size={width},{height} Split=X\n",
-        dock(1, 1, 0x08BD597D, (left, height), "Split=Y"),
-        dock(2, _DOCK_OF["shapes"], 1, (left, shapes)),
-        dock(2, _DOCK_OF["inspector"], 1, (left, height - shapes)),
-        dock(1, 2, 0x08BD597D, (width - left, height), "Split=X"),
-        dock(2, 31, 2, (middle, height), "Split=Y"),
-        dock(3, 32, 31, (middle, pinned), "Split=X"),
-        *(dock(4, number, 32, (middle // 2, pinned)) for number in PINNED.values()),
-        dock(3, 3, 31, (middle, height - pinned), "Split=Y"),
-        dock(4, _DOCK_OF["graph"], 3, (middle, height - bottom)),
-        dock(4, _DOCK_OF["dispatches"], 3, (middle, bottom)),
-        dock(2, 4, 2, (right, height), "Split=Y"),
-        dock(3, 35, 4, (right, height - findings), "Split=Y"),
-        dock(4, _DOCK_OF["views"], 35, (right, height - verdict)),
-        dock(4, _DOCK_OF["verdict"], 35, (right, verdict)),
-        dock(3, _DOCK_OF["findings"], 4, (right, findings)),
+        dock(1, 36, 0x08BD597D, (width - right, height), "Split=Y"),
+        dock(2, _DOCK_OF["debugger"], 36, (width - right, height)),
+        dock(2, 2, 36, (width - right, pinned), "Split=X"),
+        dock(3, 1, 2, (left, height), "Split=Y"),
+        dock(4, _DOCK_OF["shapes"], 1, (left, shapes)),
+        dock(4, _DOCK_OF["inspector"], 1, (left, height - shapes)),
+        dock(3, 31, 2, (middle, height), "Split=Y"),
+        dock(4, 32, 31, (middle, pinned), "Split=X"),
+        *(dock(5, number, 32, (middle // 2, pinned)) for number in PINNED.values()),
+        dock(4, 3, 31, (middle, height - pinned), "Split=Y"),
+        dock(5, _DOCK_OF["graph"], 3, (middle, height - bottom)),
+        dock(5, _DOCK_OF["dispatches"], 3, (middle, bottom)),
+        dock(1, 4, 0x08BD597D, (right, height), "Split=Y"),
+        dock(2, 35, 4, (right, height - findings), "Split=Y"),
+        dock(3, _DOCK_OF["views"], 35, (right, height - verdict)),
+        dock(3, _DOCK_OF["verdict"], 35, (right, verdict)),
+        dock(2, _DOCK_OF["findings"], 4, (right, findings)),
     ]
     return "".join([*windows, "[Docking][Data]\n", *docks])

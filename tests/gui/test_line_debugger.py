@@ -1,0 +1,47 @@
+"""From a finding and from an element into the line debugger, and through it by keys and clicks."""
+
+import vkviz
+
+SHADER = """#version 450
+// bind global = 4
+layout(local_size_x = 4) in;
+layout(binding = 0) writeonly buffer Result { float y[]; };
+layout(binding = 1) readonly buffer Input { float x[]; };
+shared float parts[4];
+void main() {
+  uint own = gl_LocalInvocationID.x;
+  for (uint row = 0; row < 3; ++row) {
+    float loaded = x[4 * row + own];
+    y[4 * row + own] = max(loaded, 0);
+  }
+  parts[own] = own;
+  float other = parts[3 - own];
+}
+"""
+
+
+def test_a_finding_and_an_element_open_in_the_debugger(open_app, tmp_path):
+    (tmp_path / "relu.comp").write_text(SHADER)
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", (3, 4)).relu(shader=tmp_path / "relu.comp"))
+    graph.save(tmp_path / "graph.json")
+    window = open_app(tmp_path / "graph.json")
+    window.press("F8")
+    assert "relu.comp:1" in window.said()
+    lines = [window.click(each)["line"] for each in ("findings.error0.debug", "debugger.side1")]
+    assert sorted(lines) == [13, 14]
+
+    window.click("tensor.canvas 0,2,3", button=3)
+    seen = window.click("debugger.menu.element")
+    assert (seen["line"], seen["invocation"]) == (11, [3, 0, 0])
+    assert "graph.canvas" not in seen["visible"]
+    window.click("line 10")
+    assert window.press("shift+F5")["line"] == 10
+    assert "row 2" in window.said("debugger")
+    assert window.click("map 0,0,1")["invocation"] == [1, 0, 0]
+    window.click("debugger.list.read")
+    assert window.click("value 0")["lit"]["tensor.canvas"] == [[0, 0, 1], [0, 1, 1]]
+    assert window.press("F10")["lit"]["tensor.canvas"] == [[0, 0, 1], [0, 1, 1], [0, 2, 1]]
+    seen = window.click("debugger.close")
+    assert "graph.canvas" in seen["visible"]
+    assert not seen["lit"]["tensor.canvas"]

@@ -10,7 +10,7 @@ import pytest
 import vkviz
 from support import CHANNELS, DATA
 from vkviz import InputError
-from vkviz.formats.containers import DUMP_VERSION
+from vkviz.formats.containers import CAPTURE_VERSION, DUMP_VERSION
 from vkviz.formats.graph_json import entries
 from vkviz.formats.tensor_files import read_tensors, write_tensors
 
@@ -24,6 +24,14 @@ def test_each_version_has_its_stored_files():
             assert read_tensors(DATA / "dumps" / f"v{version}{suffix}").header["vkviz_dump"] == version
     for version in range(1, entries.GRAPH_VERSION + 1):
         assert json.loads((DATA / "graphs" / f"v{version}_every_key.json").read_bytes())["vkviz_graph"] == version
+
+
+def test_a_stored_cut_of_a_capture_gives_its_stored_results():
+    path = DATA / "dumps" / "v3_cut.npz"
+    assert read_tensors(path).header["vkviz_dump"] == CAPTURE_VERSION
+    with vkviz.Session(capture := vkviz.load(path), device="interpreter") as session:
+        (weights,), (read_back,) = session.run().values(), capture.read_backs
+    np.testing.assert_allclose(weights, read_back.read().view(np.float32).reshape(12, 12), 1e-5, 1e-30)
 
 
 def keys_in(item):
@@ -80,7 +88,7 @@ def test_a_later_dump_is_refused_by_its_version(tmp_path, target):
         with zipfile.ZipFile(tmp_path / target, "a") as archive:
             archive.comment = b'{"vkviz_dump": 99, "header": "in a new place"}'
     for read in vkviz.load, read_tensors:
-        with pytest.raises(InputError, match=f"dump of version 99, and this vkviz reads up to {DUMP_VERSION}"):
+        with pytest.raises(InputError, match=f"dump of version 99, and this vkviz reads up to {CAPTURE_VERSION}"):
             read(tmp_path / target)
 
 

@@ -6,8 +6,9 @@ from vkviz.debug.captures.constants import constants_of, uniform_bindings
 from vkviz.debug.captures.elements import Element, elements_in, reached_slots
 from vkviz.debug.captures.replaying import as_bytes
 from vkviz.debug.captures.shapes import Clues, Size, buffer_shape, image_shape, sizes_among
-from vkviz.debug.captures.spans import overlap, value_span, within
+from vkviz.debug.captures.spans import bound_span, overlap, value_span, within
 from vkviz.debug.captures.strides import multipliers_in
+from vkviz.formats.gfxr.capture import Span
 from vkviz_runtime.spirv.lines import spirv_with_lines
 from vkviz_runtime.tensor import DType, Storage
 from vkviz_runtime.trace.commands import Binding, Copy, Dispatch, HostWrite, RegionCopy
@@ -91,19 +92,23 @@ class Guesser:
         return self._sizes[key]
 
     def _written_by_host(self, binding: Binding) -> bytes:
-        """The start of a uniform buffer, if that can be told without running anything."""
+        """The start of a uniform buffer, if the host wrote it there or to where it was copied from."""
         trace, span = self._trace, value_span(self._trace, binding.value)
         ready = trace.values[binding.value].ready
-        command = trace.commands[ready - 1] if ready else None
-        if not isinstance(command, HostWrite) or command.content.nbytes > _MOST_UNIFORM_BYTES:
-            return b""
-        written = value_span(trace, trace.writes[ready - 1][0])
-        shared = overlap(span, written)
-        return (
-            as_bytes(command.read())[within(shared, written)].tobytes()
-            if shared and written.offset <= span.offset
-            else b""
-        )
+        for _ in range(_MOST_COPIES):
+            command = trace.commands[ready - 1] if ready else None
+            if not isinstance(command, Copy | HostWrite):
+                break
+            written = bound_span(trace, command.accesses[0])
+            shared = overlap(span, written)
+            if not shared or shared.offset > span.offset:
+                break
+            if isinstance(command, HostWrite):
+                is_small = written.size <= _MOST_UNIFORM_BYTES
+                return as_bytes(command.read())[within(shared, written)].tobytes() if is_small else b""
+            span = Span(command.source, command.source_offset + shared.offset - written.offset, shared.size)
+            ready = max(trace.values[each].ready for each in trace.reads[ready - 1])
+        return b""
 
 
 def _declared(dispatch: Dispatch, binding: Binding) -> Element:

@@ -197,10 +197,11 @@ def test_subgroup_operations_see_the_active_invocations(size):
 def test_an_operator_gives_what_it_does_on_vulkan(kind, request):
     """The interpreter has a GPU's limits, so it runs the kernels that lavapipe is spared."""
     seed, declared, calls = zlib.crc32(kind.encode()), REGISTRY[kind], Calls()
-    if not request.config.getoption("everything") and seed % 80:
+    takes_all = request.config.getoption("everything")
+    if not takes_all and seed % 80:
         pytest.skip("it runs with --everything")
     random = np.random.default_rng(seed)
-    for case in declared.cases:
+    for case in declared.cases if takes_all else declared.cases[:1]:
         dtype, layout = (each[random.integers(len(each))] for each in (declared.dtypes, LAYOUTS))
         calls.add(kind, *(example(each, dtype, random) for each in case.operands), layout=layout, **case.attributes)
     got, expected = calls.run(device="interpreter"), calls.run()

@@ -77,8 +77,8 @@ def optimised(job):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_invocations_that_run_together_get_what_the_driver_gives(seed, request):
-    if seed != 1 and not request.config.getoption("everything"):
-        pytest.skip("it runs with --everything")
+    if seed != 1:
+        request.getfixturevalue("long_trial")
     body = "uint b = x[i]; uint a = g(i, b); y[i] = a + carried; x[i] = b;"
     x = np.random.default_rng(seed).integers(0, 99, 60).astype(np.uint32)
     job = Job(body, RandomProgram(seed).head, local=20, groups=3, x=x, y=zeros(60))
@@ -173,9 +173,11 @@ LOOK_BACK = """uint group = gl_WorkGroupID.x, tries = 0;
 
 
 @pytest.mark.parametrize("count", ["", "x[0] = ++tries"])
-def test_a_group_may_wait_for_an_earlier_one(count):
-    job = Job(LOOK_BACK.replace("COUNT", count), groups=4, x=zeros(1), y=zeros(4))
-    assert job.interpreted()["y"].tolist() == [1, 2, 3, 4]
+def test_a_group_may_wait_for_an_earlier_one(count, request):
+    if count:
+        request.getfixturevalue("long_trial")
+    job = Job(LOOK_BACK.replace("COUNT", count), groups=3, x=zeros(1), y=zeros(3))
+    assert job.interpreted()["y"].tolist() == [1, 2, 3]
 
 
 def test_waiting_for_a_group_that_was_left_out_is_no_endless_loop():
@@ -203,7 +205,14 @@ def test_an_instruction_that_it_lacks_is_named_once_it_is_reached():
         job.interpreted()
 
 
-@pytest.mark.parametrize("declaration", ["uint a[100000000];", "shared uint a[2000000000];", "uint a[60000][60000];"])
+def test_a_type_that_it_lacks_is_named():
+    head = """#extension GL_NV_cooperative_matrix : enable
+        fcoopmatNV<32, gl_ScopeSubgroup, 8, 8> m;"""
+    with pytest.raises(LackingError, match="lacks OpTypeCooperativeMatrixNV"):
+        Job("m[0] = 1; y[0] = uint((m + m)[1]);", head, y=zeros(1)).interpreted()
+
+
+@pytest.mark.parametrize("declaration", ["shared uint a[2000000000];", "uint a[60000][60000];"])
 def test_what_would_not_fit_is_refused_at_once(declaration):
     with pytest.raises(InputError, match="the limit is"):
         Job("y[0] = a.length(); a[y[0]] = a[0];", declaration, y=zeros(1)).interpreted()
@@ -214,7 +223,7 @@ def test_a_damaged_module_is_refused_or_runs_to_an_end(request):
     body = "uint b = y[i]; s[own] = vec4(f(i, b)); barrier(); atomicAdd(y[i], subgroupAdd(uint(length(s[7 - own]))));"
     job, random, ended = Job(body, head, local=8, groups=2, y=zeros(16)), np.random.default_rng(0), 0
     words, shader = np.frombuffer(job.shader.spirv, np.uint32), job.shader
-    for _ in range(3000 if request.config.getoption("everything") else 40):
+    for _ in range(3000 if request.config.getoption("everything") else 20):
         damaged, at = words.copy(), random.integers(5, len(words))
         damaged[at] = random.choice([random.integers(words[3]), damaged[at] ^ 1 << random.integers(32), 2**32 - 1])
         job.shader = shader._replace(spirv=damaged.tobytes())

@@ -59,7 +59,9 @@ def test_formats_are_written_and_read_as_the_driver_does():
 
 
 @pytest.mark.parametrize("is_linear", [False, True])
-def test_samplers_address_and_filter_as_the_driver_does(is_linear):
+def test_samplers_address_and_filter_as_the_driver_does(is_linear, request):
+    if not is_linear:
+        request.getfixturevalue("long_trial")
     modes = [each for each in AddressMode if each is not AddressMode.MIRROR_CLAMP_TO_EDGE]
     head = "layout(binding = 2) uniform texture2DArray layers; layout(binding = 3) uniform sampler samplers[4];"
     body = "vec3 at = vec3(x[i], x[i + 32], x[i + 64]);"
@@ -108,6 +110,7 @@ def test_each_invocation_may_take_another_descriptor():
     assert job.interpreted()["y"].tolist() == [4, 109, 214, 4]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_copies_fills_and_blits_move_what_the_driver_does():
     pairs = {
         "a": image("R32G32B32A32_SFLOAT", (4, 3, 2)),

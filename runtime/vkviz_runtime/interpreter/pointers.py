@@ -154,7 +154,7 @@ def load(strand: Strand, pointer: Value, pointee: SpirvType) -> Value:
             found = _zero_outside(strand, found, pointee, *told(strand, pointer.strays, AccessKind.READ))
         return as_read(strand, found, pointer.name)
     if type(pointer) is not MemoryPointer:
-        return each_target(strand, pointer, lambda each: load(strand, _single(strand, each), pointee))
+        return each_target(strand, pointer, lambda each: load(strand, in_memory(strand, each), pointee))
     offset, lanes, marks = located(strand, pointer, pointee.size, AccessKind.READ)
     if marks is not None and not lanes.any():
         return tainted(pointee.zero, marks)
@@ -179,8 +179,7 @@ def store(strand: Strand, pointer: Value, pointee: SpirvType, value: Value) -> N
             scalars = list(scalars_of(value))
             write(strand, MemoryAccess(pointer.memory, AccessKind.WRITE, lanes, offset, pointee.leaves, scalars))
     else:
-        mask = strand.mask
-        each_target(strand, pointer, lambda each: _store_in_part(strand, mask, _single(strand, each), pointee, value))
+        each_target(strand, pointer, lambda each: store(strand, in_memory(strand, each), pointee, value))
 
 
 def write(strand: Strand, access: MemoryAccess) -> None:
@@ -190,17 +189,6 @@ def write(strand: Strand, access: MemoryAccess) -> None:
     strand.observer.accessed(strand, access)
     memory.store(access.offset, access.leaves, access.scalars, access.lanes)
     strand.batch.stores += 1
-
-
-def _single(strand: Strand, pointer: Handle) -> Handle:
-    return pointer if type(pointer) is VariablePointer else in_memory(strand, pointer)
-
-
-def _store_in_part(strand: Strand, whole: Lanes, pointer: Handle, pointee: SpirvType, value: Value) -> None:
-    """A strand's variables have no mask, so its other invocations are given what they have."""
-    if type(pointer) is VariablePointer and strand.mask is not whole:
-        value = choose(strand.mask, value, extracted(strand.values[pointer.slot], pointer.path))
-    store(strand, pointer, pointee, value)
 
 
 def _zero_outside(strand: Strand, found: Value, pointee: SpirvType, inside: Lanes, marks: Scalar | None) -> Value:

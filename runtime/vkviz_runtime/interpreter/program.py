@@ -30,6 +30,9 @@ _SCALAR_BYTES = 8
 _SMALL = 16  # scalars; a larger value counts as several steps
 _OWN = ("Function", "Private")
 _LACKING_MODES = ("RoundingModeRTZ", "DenormFlushToZero")
+_TYPES = {"Void", "Bool", "Int", "Float", "Vector", "Matrix", "Array", "RuntimeArray", "Struct", "Pointer", "Function"}
+_TYPES |= {"Image", "Sampler", "SampledImage"}
+_DEBUG_SETS = ("NonSemantic.", "OpenCL.DebugInfo", "DebugInfo")
 _IGNORED = ("OpLine", "OpNoLine", "OpNop", "OpUndef", "OpFunctionEnd", "OpAssumeTrueKHR")  # OpUndef is a constant
 
 
@@ -65,14 +68,12 @@ class PreparedShader:
         }
         self.main: int = entry_point_of(module, entry_point)["entry_point"]
         self.local_size, _ = work_group(module, constants, self.main)
-        for mode in module.by_op["OpExecutionMode"]:
-            if mode["entry_point"] == self.main and mode["mode"] in _LACKING_MODES:
-                raise LackingError(f"the execution mode {mode['mode']}")
         self.instructions = [each for function in self._called() for _, each in self._bodies[function]]
         used = {target for each in self.instructions for target in each.ids}
         placed = enumerate(module.instructions)
         self.globals = [(at, each) for at, each in placed if _is_global(each) and each["result"] in used]
-        used.update(target for _, each in self.globals for target in each.ids)
+        used.update(*(each.ids for _, each in self.globals if each["storage_class"] != "Workgroup"))
+        self._refuse_what_it_lacks(used)
         self.constants = {key: plain(value) for key, value in self._constants.items() if key in used}
         self.private = [-each["result"] for _, each in self.globals if each["storage_class"] == "Private"]
         self.prologue = list(self._prologue())
@@ -129,15 +130,20 @@ class PreparedShader:
                 body.append((position, each))
 
     def _is_non_semantic(self, each: Instruction) -> bool:
-        return (
-            each.op.startswith("OpExtInst")
-            and "set" in each.operands
-            and (
-                self.module.definitions[each["set"]]["name"].startswith(
-                    ("NonSemantic.", "OpenCL.DebugInfo", "DebugInfo")
-                )
-            )
-        )
+        is_extended = each.op in ("OpExtInst", "OpExtInstWithForwardRefsKHR")
+        return is_extended and self.module.definitions[each["set"]]["name"].startswith(_DEBUG_SETS)
+
+    def _refuse_what_it_lacks(self, used: set[int]) -> None:
+        """What would change the meaning of instructions that it has."""
+        for mode in self.module.by_op["OpExecutionMode"]:
+            if mode["entry_point"] == self.main and mode["mode"] in _LACKING_MODES:
+                raise LackingError(f"the execution mode {mode['mode']}")
+        for result, each in self.module.definitions.items():
+            if each.op.startswith("OpType") and each.op.removeprefix("OpType") not in _TYPES:
+                raise LackingError(each.op)
+            is_constant = each.op.startswith(("OpConstant", "OpSpecConstant", "OpUndef"))
+            if is_constant and result in used and result not in self._constants:
+                raise BeyondLimitError(f"the interpreter cannot compute or hold one of its constants, an {each.op}")
 
     def _called(self) -> list[int]:
         functions = [self.main]
@@ -171,18 +177,18 @@ class PreparedShader:
 
     def _action(self, form: Form) -> Action:
         """What cannot be run is refused only if it is reached."""
-        decorations = self.module.decorations(form.instruction.operands.get("result", 0))
         try:
-            if form.name not in _PREPARERS:
-                raise LackingError(form.name)
-            if (rounding := decorations.get("FPRoundingMode", "RTE")) != "RTE":
-                raise LackingError(f"{form.name} with the rounding mode {rounding}")
-            for each in map(self.module.definitions.__getitem__, form.operands):
-                if "Constant" in each.op and each["result"] not in self._constants:
-                    raise LackingError(f"a value for an {each.op}")
-            action = _PREPARERS[form.name](form)
-        except BeyondLimitError as error:
-            return _raising(error)
+            return self._prepared(form)
+        except BeyondLimitError:
+            return lambda *_: self._prepared(form)
+
+    def _prepared(self, form: Form) -> Action:
+        decorations = self.module.decorations(form.instruction.operands.get("result", 0))
+        if form.name not in _PREPARERS:
+            raise LackingError(form.name)
+        if (rounding := decorations.get("FPRoundingMode", "RTE")) != "RTE":
+            raise LackingError(f"{form.name} with the rounding mode {rounding}")
+        action = _PREPARERS[form.name](form)
         if self._relaxes and "RelaxedPrecision" in decorations:
             return lambda *arguments: mapped(_as_half, action(*arguments))
         return action
@@ -194,13 +200,6 @@ def _is_global(each: Instruction) -> bool:
 
 def _operands(_: Strand, *operands: Value) -> Sequence[Value]:
     return operands
-
-
-def _raising(error: Exception) -> Action:
-    def refuse(*_: Value) -> None:
-        raise error
-
-    return refuse
 
 
 def _undefined(constant: Value) -> Action:

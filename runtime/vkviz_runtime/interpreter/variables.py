@@ -172,12 +172,7 @@ def _led(strand: Strand, base: Value, levels: Sequence[_Level], indices: list[Sc
                 strays += outside(strand, base.name, index, count)
         return VariablePointer(base.name, base.slot, (*base.path, *indices), strays)
     if type(base) is not MemoryPointer:
-        single = (VariablePointer, MemoryPointer)
-        return each_target(
-            strand,
-            base,
-            lambda x: _led(strand, x if type(x) in single else in_memory(strand, x), levels, indices, shift),
-        )
+        return each_target(strand, base, lambda each: _led(strand, in_memory(strand, each), levels, indices, shift))
     memory, start = base.memory, base.offset if shift is None else base.offset + shift
     offset, strays = _followed(strand, memory.name, memory.size, start, levels, indices)
     return MemoryPointer(memory, offset, base.strays + strays)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vkviz_runtime.spirv.accesses import Effect, Usage, usage_of
 from vkviz_runtime.spirv.capabilities import features_for
 from vkviz_runtime.spirv.constants import Constants
-from vkviz_runtime.spirv.instruction import Instruction, SpirvError
+from vkviz_runtime.spirv.instruction import Instruction, SpirvError, refusing_ill_typed
 from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.spirv.types import aligned
 from vkviz_runtime.tensor import Extents
@@ -100,6 +100,7 @@ def reflect(
     return Interface(entry["name"], tuple(descriptors), push, constants, local_size, local_ids, features)
 
 
+@refusing_ill_typed()
 def shared_bytes(module: Module, specialisation: Mapping[int, bytes]) -> int:
     """Laid out as a storage buffer would be, which is the most that Vulkan lets a driver take."""
     constants = Constants(module, specialisation)

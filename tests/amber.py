@@ -42,7 +42,9 @@ class DataType(NamedTuple):
         bits = np.dtype(f"u{self.dtype.itemsize}")
         numbers = []
         for word in words:
-            if self.dtype.kind == "f" and not word.startswith("0x"):
+            if self.dtype == np.float16 and not word.startswith("0x"):  # Amber cuts off what does not fit
+                numbers.append((np.float32(word).view(np.uint32) >> 13 << 13).view(np.float32))
+            elif self.dtype.kind == "f" and not word.startswith("0x"):
                 numbers.append(self.dtype.type(word))
             else:
                 whole = int(word, 16) if "0x" in word else int(word.partition(".")[0])

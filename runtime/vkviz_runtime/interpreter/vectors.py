@@ -64,13 +64,9 @@ _PRODUCTS: dict[str, Callable[..., Value]] = {  # each element is tainted by its
     "OpVectorTimesMatrix": lambda vector, matrix: [_dot(vector, column) for column in matrix],
     "OpMatrixTimesMatrix": lambda left, right: [_applied(left, column) for column in right],
     "OpOuterProduct": lambda a, b: [[each * factor for each in a] for factor in b],
+    "Determinant": _determinant,
     "Cross": _cross,
 }
-
-
-def _widened(matrix: Value) -> Value:
-    """Cofactors cancel each other, and would leave too little of a float16."""
-    return mapped(lambda each: cast(each, np.promote_types(each.dtype, np.float32)), matrix)
 
 
 def _inverse(matrix: Value) -> Value:
@@ -128,8 +124,7 @@ def _unpacked(dtype: np.dtype[Any], word: Value) -> Value:
 
 _PACKINGS = {"Snorm4x8": "i1", "Unorm4x8": "u1", "Snorm2x16": "i2", "Unorm2x16": "u2", "Half2x16": "f2"}
 _WHOLE: dict[str, Callable[..., Value]] = {  # each operand comes as a list, and taints all of the result
-    "Determinant": lambda matrix: _determinant(_widened(matrix)),
-    "MatrixInverse": lambda matrix: _inverse(_widened(matrix)),
+    "MatrixInverse": _inverse,
     "Length": _length,
     "Distance": lambda a, b: _length(list(map(operator.sub, a, b))),
     "Normalize": _normalised,

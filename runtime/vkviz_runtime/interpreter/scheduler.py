@@ -240,7 +240,7 @@ class Scheduler:
         return gives_way
 
     def _deadlock(self) -> HaltError:
-        error: HaltError = EndlessLoopError("a loop never ends, as its rounds change nothing")
+        error: HaltError = EndlessLoopError("a loop goes round for ever and changes nothing")
         has_every_group = len(self._batch.groups) == math.prod(self._batch.surroundings.group_counts)
         if not has_every_group and any(each.reads_outside for each in self._spinning):
             error = StalledError("a loop waits for memory that only a group which is not running could change")

@@ -97,7 +97,6 @@ class Script:
     def __init__(self, path, device):
         self._path, self._device = path, device
         self._contents, self._types, self._images = {}, {}, {}
-        self.expectations = 0
 
     def run(self):
         text = self._path.read_text(errors="replace")
@@ -171,10 +170,8 @@ class Script:
         match words:
             case ["EQ_BUFFER", other]:
                 np.testing.assert_array_equal(content.view(np.uint8), self._contents[other].view(np.uint8))
-                self.expectations += 1
             case ["IDX", x, y, "SIZE", width, height, "EQ_RGBA", *colour]:
                 assert (content[0, int(y) :, int(x) :][: int(height), : int(width)] == list(map(int, colour))).all()
-                self.expectations += 1
             case ["IDX", offset, "TOLERANCE", tolerance, "EQ", *numbers]:
                 self._probe(name, self._types[name], offset, numbers, tolerance)
             case ["IDX", offset, "EQ", *numbers]:
@@ -192,7 +189,6 @@ class Script:
             np.testing.assert_allclose(got, expected, rtol=float(tolerance[:-1]) / 100)
         else:
             np.testing.assert_allclose(got, expected, rtol=0, atol=float(tolerance))
-        self.expectations += 1
 
     def _run_vk_script(self, sections):
         pipeline = Pipeline()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import vkviz
-from support import arrays
+from support import DATA, arrays
 from vkviz.cli.commands import execute
 from vkviz.formats.gfxr.reading import read
 from vkviz.recording import keeping, layer
@@ -172,3 +172,15 @@ def test_a_file_that_cannot_be_opened_is_kept_beside_the_old_one(output, tmp_pat
     (kept,) = keeping.keep([draft], output)
     assert (kept.path.name, output.read_text()) == ("run.2.gfxr", "precious")
     assert kept.problem.startswith("its format has version")
+
+
+def test_a_range_of_submits_from_the_current_layer_starts_from_its_snapshot():
+    path = DATA / "captures" / "counting_3_to_4.gfxr"
+    assert [each.number for each in read(path).submits] == [3, 4]
+    assert final_words(path, "total") == 104
+
+
+def test_a_capture_by_the_current_layer_replays():
+    got = np.concatenate(list(arrays(DATA / "captures" / "features.npz").values()))
+    replayed = final_words(DATA / "captures" / "features.gfxr", "results")
+    np.testing.assert_allclose(replayed.view(np.float32), got.view(np.float32), rtol=1e-5)  # it is another processor's

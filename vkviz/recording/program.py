@@ -59,7 +59,8 @@ def record(
 
 def environment_for(chosen: Mapping[str, str], log: Path) -> dict[str, str]:
     layers = [each for each in os.environ.get("VK_INSTANCE_LAYERS", "").split(os.pathsep) if each not in ("", LAYER)]
-    quiet = {"log_output_to_console": "false", "log_file": str(log)}  # standard output is the program's
+    # Standard output is the program's. That the log is there shows that the layer was loaded.
+    quiet = {"log_level": "fatal", "log_file": str(log)}
     options = {f"GFXRECON_{name.upper()}": value for name, value in {**chosen, **quiet}.items()}
     return os.environ | options | {"VK_INSTANCE_LAYERS": os.pathsep.join([LAYER, *layers])}
 

@@ -293,10 +293,12 @@ def test_a_failed_submit_is_left_out_unless_it_lost_the_device(result, count, pr
     assert len(program.read(tmp_path).trace.commands) == count
 
 
-def snapshot(program, tiling=0, memory=None, extent=(4, 2, 1)):
+def snapshot(program, tiling=0, memory=None, row_bytes=64):
     program.meta(49, u64(6))
     program.block(2, u32(1) + u64(0))
-    y, image = program.buffer("y", 32), program.image("image", extent, tiling=tiling, memory=memory)
+    y, image = program.buffer("y", 32), program.image("image", (4, 2, 1), tiling=tiling, memory=memory)
+    if tiling:
+        program.call(0x038, u64(2, image), pointer(u32(1, 0, 0)), pointer(u64(0, 256, row_bytes, 0, 256)))
     program.meta(7, u64(2, y, 32), words(50, 8))
     program.meta(8, u64(2, image, 32) + u32(1, 1, 1) + u64(32), words(count=8))
     program.meta(7, u64(2, program.buffer("unused"), 16), words())
@@ -316,6 +318,21 @@ def test_a_linear_image_that_was_saved_with_its_padding_is_a_gap(program, tmp_pa
     capture = program.read(tmp_path)
     assert [each.kind for each in capture.gaps] == [GapKind.UNRECORDED]
     assert [ops(capture)[each] for each in capture.affected] == ["upload", "fetch"]
+
+
+def test_a_padded_image_that_is_written_first_needs_no_saved_content(program, tmp_path):
+    x, image = program.buffer("x"), program.image("image", (4, 2, 1), tiling=1, memory=program.memory())
+    program.meta(8, u64(2, image, 32) + u32(1, 1, 1) + u64(32), words(count=8))
+    program.dispatch("store", x, (STORAGE_IMAGE, (0, program.view(image))))
+    assert ops(program.read(tmp_path)) == ["store"]
+
+
+def test_a_linear_image_without_padding_is_whole_until_the_host_touches_it(program, tmp_path):
+    snapshot(program, tiling=1, memory=(memory := program.memory()), row_bytes=16)
+    capture = program.read(tmp_path)
+    assert (capture.gaps, final(capture, "y")[:4]) == ([], [1, 2, 3, 4])
+    program.meta(2, u64(memory, 16, 16), words())
+    assert [each.commands for each in program.read(tmp_path).gaps] == [(3,)]
 
 
 def test_only_what_follows_from_drawing_is_affected(program, tmp_path):

@@ -32,7 +32,7 @@ def assembled(timeline: Timeline, objects: Objects, maker: StepMaker) -> Capture
 
     inputs = [each for each in pieces if each.verdict.input_to]
     writes = [(each.fill.position, maker.step(_host_write(each, objects), [0])) for each in inputs]
-    writes += [(position, step) for position, step in timeline.saved_images if step.uses[0].resource in resources]
+    writes += _needed(timeline.saved_images, steps)
     order = sorted(range(len(writes)), key=lambda each: writes[each][0])
     shift = _Shift([writes[each][0] for each in order])
     merged = shift.merged(steps, [writes[each][1] for each in order])
@@ -83,6 +83,17 @@ class _Shift:
         if span and span.resource not in resources:  # it still orders execution
             source, target, span = source._replace(accesses=0), target._replace(accesses=0), None
         return Barrier(self.after(position), queue, source, target, span, self.after(since))
+
+
+def _needed(saved_images: Sequence[tuple[int, Step]], steps: Sequence[Step]) -> Iterator[tuple[int, Step]]:
+    """One that was not saved whole is no gap if it is written first. It then starts as unset memory does."""
+    is_read_first: dict[str, bool] = {}
+    for step in reversed(steps if saved_images else ()):
+        is_read_first |= {use.resource: use.reads for use in sorted(step.uses, key=lambda use: use.reads)}
+    for position, step in saved_images:
+        resource = step.uses[0].resource
+        if resource in is_read_first and (is_read_first[resource] or not step.lack):
+            yield position, step
 
 
 def _used_parts(used: set[Use], objects: Objects) -> dict[str, Resource]:

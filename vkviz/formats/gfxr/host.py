@@ -1,17 +1,19 @@
 """What the host does to memory: the layer's fills of mapped pages, and a snapshot's saved contents."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from vkviz.formats.gfxr.blocks import Content
 from vkviz.formats.gfxr.capture import GapKind
 from vkviz.formats.gfxr.decoding import Record
+from vkviz.formats.gfxr.intervals import Intervals
 from vkviz.formats.gfxr.objects import HOST_CACHED, HOST_VISIBLE, Bound, Objects
 from vkviz.formats.gfxr.steps import StepMaker
 from vkviz.formats.gfxr.timeline import Fill, Finished, Lack, Reuse, Step, Timeline
 from vkviz_runtime.trace.commands import Access, Binding, Deferred, HostWrite
 
 _LINEAR = 1
+_TEXELS_IN_PLACE = Lack(GapKind.UNSUPPORTED, "the host touched the texels of a linear image in place")
 _PADDED = Lack(GapKind.UNRECORDED, "the snapshot lacks a part of a linear image; record the run from its start")
 
 
@@ -42,6 +44,9 @@ class Host:
         if memory in self._mappings:
             address, finished = self._mappings[memory]
             self._add(address + offset, content, address, finished)
+            start = address + offset
+            if content.size and any(is_image for *_, is_image in self._saved_linear.runs(start, start + content.size)):
+                self._timeline.steps.append(Step.opaque("upload", _TEXELS_IN_PLACE))
         elif memory in self._objects.memories and not self._objects.memories[memory].is_shared:
             lack = Lack(GapKind.UNRECORDED, f"vkMapMemory: memory {memory} is written, and was never mapped")
             self._timeline.steps.append(Step.opaque("upload", lack))
@@ -67,6 +72,15 @@ class Host:
             self._timeline.saved_images.append((len(self._timeline.steps), step))
             offset += size
 
+    @cached_property
+    def _saved_linear(self) -> Intervals[bool]:
+        """Where a snapshot's linear images lie. The program may have asked for their layouts before it."""
+        found = Intervals(False)
+        for each in self._objects.bound.values():
+            if each.saved_layout and each.spans:
+                found.assign(each.address, each.address + each.size, True)
+        return found
+
     def _add(self, address: int, content: Content, mapped_from: int, finished_when_mapped: Finished) -> None:
         if content.size:
             timeline = self._timeline
@@ -74,8 +88,14 @@ class Host:
             timeline.host.append(Fill(len(timeline.steps), address, content, mapped_from, *known))
 
 
-def _is_saved_without_padding(image: Bound) -> bool:
+def _is_saved_without_padding(bound: Bound) -> bool:
     """The layer saves a linear image that the host can read as it lies, in only as many bytes as its texels need."""
-    is_readable = image.memory and image.memory.flags & HOST_VISIBLE and image.memory.flags & HOST_CACHED
-    is_one_row = image.size == image.spans[0].size and image.image.extent[1:] == (1, 1) and image.image.layers == 1
-    return not (is_readable and image.image.tiling == _LINEAR) or is_one_row or image.required_size == image.size
+    image, layout, flags = bound.image, bound.saved_layout, bound.memory.flags if bound.memory else 0
+    if image.tiling != _LINEAR or not (flags & HOST_VISIBLE and flags & HOST_CACHED):
+        return True
+    if not layout or layout.offset or image.levels > 1 or image.layers > 1:
+        return False
+    _, height, depth = image.extent
+    slice_bytes = bound.size // depth
+    are_rows_tight = height == 1 or layout.row_bytes * height == slice_bytes
+    return bool(are_rows_tight and (depth == 1 or layout.slice_bytes == slice_bytes))

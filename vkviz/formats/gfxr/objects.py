@@ -43,7 +43,7 @@ class Bound:
     usage: int
     size: int = 0  # of an image, that of its texels: it may take more
     image: Record = None
-    required_size: int = 0  # of an image, if the capture says
+    saved_layout: Record = None  # of a linear image in a snapshot
     is_laid_out: bool = False  # the host knows where its texels lie
     memory: Memory | None = None
     address: int = 0
@@ -52,6 +52,7 @@ class Bound:
 
 class Objects:
     def __init__(self) -> None:
+        self.is_in_snapshot = False
         self.physical_devices: dict[int, RecordingDevice] = {}
         self.memory_types: dict[int, Sequence[int]] = {}  # by physical device: the flags of each
         self.devices: dict[int, int] = {}  # the physical device of each
@@ -83,12 +84,11 @@ class Objects:
     def create_image(self, image: Record, handle: int) -> None:
         self.bound[handle] = Bound(handle, image.usage, image=image, is_laid_out=image.first_layout == _PREINITIALIZED)
 
-    def ask_for_size(self, image: int, size: int) -> None:
-        if image in self.bound:
-            self.bound[image].required_size = size
-
-    def ask_for_layout(self, image: int) -> None:
-        if image in self.bound:
+    def ask_for_layout(self, image: int, layout: Record = None) -> None:
+        """In a snapshot it is the layer that asks."""
+        if image in self.bound and self.is_in_snapshot:
+            self.bound[image].saved_layout = layout
+        elif image in self.bound:
             self.bound[image].is_laid_out = True
 
     def bind_memory(self, handle: int, memory: int, offset: int) -> None:

@@ -169,7 +169,7 @@ class _Reader:
             case BlockType.META:
                 return self._meta(word & 0xFFFF, bool(kind & COMPRESSED), start + _THREAD, stop)
             case BlockType.SNAPSHOT:
-                self._is_snapshot = True
+                self._is_snapshot, self._objects.is_in_snapshot = True, word != _SNAPSHOT_ENDS
                 return [(self._count_submits_from, [self._first_submit])] if word == _SNAPSHOT_ENDS else ()
             case BlockType.ANNOTATION:
                 if not self._layer and (version := _LAYER_VERSION.search(self._blocks.bytes, start, stop)):

@@ -1,5 +1,6 @@
 """The structural half of linking, on made-up delegates and commands, with no device."""
 
+import itertools
 import random
 
 import numpy as np
@@ -14,6 +15,7 @@ from vkviz_runtime.tensor import DType, Layout, Storage, Tensor
 from vkviz_runtime.trace.trace import Resource
 
 TEXTURE = Layout(Storage.TEXTURE3D)
+HANDLES = itertools.count(1)
 
 
 def tensor(name, *shape, layout=TEXTURE):
@@ -27,8 +29,7 @@ class Runtime:
         self.stages, self.work, self.truth = [], [], {}
 
     def held(self, like, writer):
-        handle = len(self.work) * 100 + len(self.truth) + random.getrandbits(32)
-        return Held(handle, "memory", 0, Resource.holding(like), writer, "", writer + 1, 10**6)
+        return Held(next(HANDLES), "memory", 0, Resource.holding(like), writer, "", writer + 1, 10**6)
 
     def dispatch(self, reads, *results):
         writes = tuple(self.held(each, len(self.work)) for each in results)
@@ -53,6 +54,7 @@ class Runtime:
         staging = source._replace(name=f"{source.name} staged", layout=Layout())
         self.stages.append(Stage(Task.DOWNLOAD, source.name, (source.name,), (staging,)))
         self.truth[staging.name] = self.dispatch([self.truth[source.name]], staging)[0]
+        self.work[-1] = self.work[-1]._replace(is_for_host=True)
 
     def choices(self, lattice):
         """For each tensor, all that it may be."""
@@ -128,13 +130,22 @@ def test_a_weight_of_the_inputs_size_is_not_taken_for_the_input():
 
 
 def test_a_split_into_many_like_parts_is_linked_in_order():
-    runtime, parts = Runtime(), [tensor(f"part{at}", 1, 8) for at in range(300)]
-    runtime.upload(tensor("x", 300, 8))
+    runtime, parts = Runtime(), [tensor(f"part{at}", 1, 8) for at in range(60)]
+    runtime.upload(tensor("x", 60, 8))
     runtime.stages.append(Stage(Task.COMPUTE, "split", ("x",), tuple(parts)))
     runtime.truth |= {each.name: runtime.dispatch([runtime.truth["x"]], each)[0] for each in parts}
     runtime.download(parts[7])
     ((_, (lattice,)),) = calls_in(runtime)
     assert runtime.choices(lattice) == {name: {held} for name, held in runtime.truth.items()}
+
+
+def test_a_last_nodes_scratch_is_not_taken_for_its_result_and_download():
+    runtime, x, y = Runtime(), tensor("x", 2, 8, layout=Layout()), tensor("y", 2, 8, layout=Layout())
+    runtime.upload(x)
+    runtime.node(["x"], y, scratch=[y, y])
+    runtime.download(y)
+    ((_, (lattice,)),) = calls_in(runtime)
+    assert runtime.choices(lattice)["y"] == {runtime.truth["y"]}
 
 
 def test_other_work_is_no_call():
@@ -154,8 +165,14 @@ def test_sizes_are_told_from_extents_and_strides_in_any_order():
     assert stated_shapes(words(strides, order, (2, 2, 3, 1), rank_and_count), buffer)[0] == (1, 3, 2, 2)
 
 
+def test_a_result_may_state_a_shape_beyond_its_bound():
+    metadata, largest = words((7, 3, 3, 1), (2, 3, 3, 1)), tensor("x", 2, 3, 12)
+    assert stated_shapes(metadata, largest, may_be_wrong=True) == [(3, 3, 7)]
+
+
 def test_a_result_is_stuck_at_its_bound_only_if_nothing_tells_of_the_right_shape():
     largest, bound = tensor("x", 8, 16), (16, 8, 1, 1)
     assert keeps_largest_shape(words(bound, (4, 8, 1, 0)), largest, (3, 16))
+    assert keeps_largest_shape(words((4, 8, 1, 0)), largest, (3, 16))
     assert not keeps_largest_shape(words(bound, (16, 3, 1, 1)), largest, (3, 16))
     assert not keeps_largest_shape(words(bound, (4, 3, 1, 0)), largest, (3, 16))

@@ -177,7 +177,7 @@ class SessionOptions:
         """What no output may replace."""
         if session.has_capture:
             return [each for each in (session.program.capture.path, *session.program.shader_files.values()) if each]
-        capture = session.captured and session.captured.capture.path
+        capture = session.captured.capture.path if session.captured else None
         return [each for each in (session.graph.path, *session.graph.files, *self.input_files(), capture) if each]
 
     def input_files(self) -> list[Path]:

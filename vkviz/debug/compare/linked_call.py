@@ -190,7 +190,7 @@ class CallJudge:
             names = [name for name, gap in self._gaps.items() if gap.reason == reason]
             yield f"{listing(names)}, each by itself, as the replay lacks a command: {reason}."
         if unrecorded := [name for name in call.downloads if name not in self._recorded]:
-            yield f"{listing(unrecorded)} as the program got it, since {title} does not hold that."
+            yield f"{listing(unrecorded)} as the program got it, which {title} lacks; give the outputs with --against."
         reasons: dict[str, list[str]] = {}
         for node in self._left(judged):
             if set(call.unlinked).isdisjoint(node.outputs):

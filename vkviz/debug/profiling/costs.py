@@ -19,12 +19,13 @@ class Cost(NamedTuple):
 def dispatch_cost(plan: Plan, index: int) -> Cost:
     """The arithmetic of a user's shader is unknown, and counts as none."""
     kernel = plan.kernels[index]
+    assert kernel, "a captured dispatch has no known cost"
     return Cost(sum(_touched(kernel).values()), _flops(kernel))
 
 
 def node_cost(plan: Plan, node: Node) -> Cost:
     """As if one dispatch did it all: what the node's dispatches pass to each other is left out."""
-    kernels = [plan.kernels[index] for index in plan.spans[node.name]]
+    kernels = [kernel for index in plan.spans[node.name] if (kernel := plan.kernels[index])]
     touched: Counter[str] = Counter()
     for kernel in kernels:
         touched.update(_touched(kernel))

@@ -140,7 +140,8 @@ class _Aligner:
         else:  # a staging buffer has room for padding too
             operand = dict(operands).get(stage.name)
             is_operand = operand and operand.version == source.version if operands else source.writer < self._first
-            targets = [target] if is_operand and target.is_buffer and target.region.nbytes >= result.nbytes else []
+            is_staging = work.is_for_host and target.is_buffer and target.region.nbytes >= result.nbytes
+            targets = [target] if is_operand and is_staging else []
         for each in targets:
             yield Move(range(position, position + 1), operands, ((result.name, each),))
 

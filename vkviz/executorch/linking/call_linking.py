@@ -106,10 +106,10 @@ class CallLinker:
             if (held := settled.held(largest.name)) and len(shapes := self._stated_shapes(held.writer, largest)) == 1:
                 yield largest.name, shapes[0]
 
-    def _stated_shapes(self, index: int, largest: Tensor) -> list[Shape]:
+    def _stated_shapes(self, index: int, largest: Tensor, *, may_be_wrong: bool = False) -> list[Shape]:
         if not self._is_dynamic or largest.name in self._graph.static_values or largest.numel == 1:
             return [largest.shape]
-        return stated_shapes(self.memory.metadata(index), largest)
+        return stated_shapes(self.memory.metadata(index), largest, may_be_wrong=may_be_wrong)
 
     def _inputs(self, given: Mapping[str, Array], uploads: Mapping[str, Array]) -> dict[str, Array]:
         inputs = dict(given)
@@ -129,8 +129,10 @@ class CallLinker:
         for largest in stage.results:
             name, held = largest.name, settled.held(largest.name)
             if stage.task is Task.DOWNLOAD:
-                if held and (staged := self._download(call, delegate, stage.name, held)):
+                if held and (staged := self._download(delegate, stage.name, held)):
                     call.downloads[stage.name] = staged
+                else:
+                    call.unlinked.append(name)
             elif held and name in specs and is_within(specs[name].shape, largest.shape):
                 shape = specs[name].shape
                 is_resized = shape != largest.shape and stage.task is Task.COMPUTE and settled.work
@@ -139,13 +141,12 @@ class CallLinker:
             elif name not in stage.spare and name not in call.links:
                 call.unlinked.append(name)
 
-    def _download(self, call: Call, delegate: Delegate, name: str, held: Held) -> Staged | None:
+    def _download(self, delegate: Delegate, name: str, held: Held) -> Staged | None:
         """Its dispatch tells the shape that the program got, which need not be the right one."""
-        crossing, right = delegate.downloads[name], call.inference.specs.get(name)
+        crossing = delegate.downloads[name]
         staging = delegate.staging(crossing)
-        shapes = self._stated_shapes(held.writer, staging._replace(name=name, layout=crossing.tensor.layout))
-        if right and is_within(right.shape, staging.shape):
-            shapes.append(right.shape)
+        source = staging._replace(name=name, layout=crossing.tensor.layout)
+        shapes = self._stated_shapes(held.writer, source, may_be_wrong=True)
         return Staged(Link(staging._replace(shape=shapes[0]), held), crossing.dim_order) if shapes else None
 
     # What was on the device before the call: weights and state

@@ -60,9 +60,7 @@ class Linker:
     @cached_property
     def has_other_calls(self) -> bool:
         """Of another method or model. Work at load leaves nothing for the host, as each of those does."""
-        read = {held.object for work in self._work for held in work.reads}
-        computing = (each for each in self._outside if not each.is_upload)
-        return any(read.isdisjoint(held.object for held in each.writes) for each in computing)
+        return any(each.is_for_host and not each.is_upload for each in self._outside)
 
     @cached_property
     def _outside(self) -> list[Work]:
@@ -73,7 +71,8 @@ class Linker:
         furthest = []
         for has_half in (True, False):
             if not (delegates := delegates_of(self._export, has_half=has_half)):
-                raise InputError(f"{self._export.path.name} has no Vulkan delegate that can run, so nothing to link to")
+                name = self._export.path.name
+                raise InputError(f"{name} has no sound Vulkan delegate to link to; `vkviz check {name}` says more")
             finder = Finder(delegates, self._work)
             if found := finder.calls():
                 return delegates, found

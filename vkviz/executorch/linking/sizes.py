@@ -9,31 +9,33 @@ from collections.abc import Iterator, Sequence
 from vkviz_runtime.tensor import LANES, Array, Shape, Tensor
 
 
-def stated_shapes(metadata: Sequence[Array], largest: Tensor) -> list[Shape]:
-    """The likeliest first. Extents and strides can pass for sizes, but do not come with extents of their own."""
-    shapes = dict.fromkeys(_shapes(metadata, largest.shape))
+def stated_shapes(metadata: Sequence[Array], largest: Tensor, *, may_be_wrong: bool = False) -> list[Shape]:
+    """The likeliest first. Extents and strides can pass for sizes, but do not come with extents of their own.
+
+    A shape that a runtime has got wrong may pass the bound along a dim, as long as its elements fit.
+    """
+    fitting = (each for each in _shapes(metadata, largest.rank) if math.prod(each) <= largest.numel)
+    shapes = dict.fromkeys(each for each in fitting if may_be_wrong or is_within(each, largest.shape))
     borne_out = [each for each in shapes if _is_borne_out(metadata, largest._replace(shape=each))]
     return borne_out or list(shapes)
 
 
 def keeps_largest_shape(metadata: Sequence[Array], largest: Tensor, right: Shape) -> bool:
     """Whether a dispatch knows its result only at the upper bound, as when a runtime has failed to resize it."""
-    shapes = set(_shapes(metadata, largest.shape))
-    if right in shapes or largest.shape not in shapes:
+    shapes = set(_shapes(metadata, largest.rank))
+    if right in shapes or _count(metadata, _measure(largest._replace(shape=right))):
         return False
-    return not _count(metadata, _measure(largest._replace(shape=right)))
+    return largest.shape in shapes or (largest.layout.is_texture and bool(_count(metadata, _measure(largest))))
 
 
 def is_within(shape: Shape, bound: Shape) -> bool:
     return len(shape) == len(bound) and all(map(int.__le__, shape, bound))
 
 
-def _shapes(metadata: Sequence[Array], bound: Shape) -> Iterator[Shape]:
-    rank = len(bound)
+def _shapes(metadata: Sequence[Array], rank: int) -> Iterator[Shape]:
     for vector in _vectors(metadata, max(rank, LANES)):
-        shape = vector[:rank][::-1]
-        if all(size == 1 for size in vector[rank:]) and min(shape, default=1) > 0 and is_within(shape, bound):
-            yield shape
+        if min(vector) > 0 and all(size == 1 for size in vector[rank:]):
+            yield vector[:rank][::-1]
 
 
 def _is_borne_out(metadata: Sequence[Array], tensor: Tensor) -> bool:

@@ -15,6 +15,8 @@ from vkviz_runtime.trace.views import Basis, View
 NO_COMMAND = -1
 _BUFFER_SLACK = 64  # bytes that a runtime may add to a buffer, so that shaders can load whole vectors
 
+ObjectKey = tuple[int, str, int]  # a handle, and where it lies
+
 
 class Held(NamedTuple):
     """What a buffer or an image holds after one write. Objects that share memory stay apart."""
@@ -30,11 +32,11 @@ class Held(NamedTuple):
     layout: Layout | None = None  # that it is taken to have, where the file leaves that to the runtime
 
     @property
-    def object(self) -> tuple[int, str, int]:
+    def object(self) -> ObjectKey:
         return self.handle, self.resource, self.offset
 
     @property
-    def version(self) -> tuple[object, int]:
+    def version(self) -> tuple[ObjectKey, int]:
         return self.object, self.writer
 
     @property
@@ -69,6 +71,7 @@ class Work(NamedTuple):
     index: int
     reads: tuple[Held, ...]  # without uniforms, and without what it also writes
     writes: tuple[Held, ...]
+    is_for_host: bool = False  # no command ever reads the objects that it writes
 
     @property
     def is_upload(self) -> bool:
@@ -84,7 +87,7 @@ def commands_of(work: Sequence[Work], stretch: range) -> range:
 
 def work_in(capture: Capture) -> list[Work]:
     trace, found = capture.trace, []
-    latest: dict[tuple[int, str, int], Held] = {}
+    latest: dict[ObjectKey, Held] = {}
 
     def held(handle: int, binding: Binding, writer: int, value: str) -> Held:
         region = trace.resources[binding.resource].part(binding.offset, binding.size)
@@ -109,7 +112,8 @@ def work_in(capture: Capture) -> list[Work]:
         )
         found.append(Work(index, tuple(dict.fromkeys(reads)), tuple(writes)))
         latest.update((each.object, each) for each in writes)
-    return found
+    read = {held.object for each in found for held in each.reads}
+    return [each._replace(is_for_host=read.isdisjoint(held.object for held in each.writes)) for each in found]
 
 
 class Link(NamedTuple):

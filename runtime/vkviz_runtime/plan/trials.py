@@ -49,6 +49,7 @@ def node_trial(plan: Plan, variant: Plan, node: str) -> KernelTrial:
 def traced_operand(plan: Plan, index: int) -> tuple[str, Tensor]:
     """The tensor that a dispatch's invocations share out: its result, or the input of a reduction."""
     kernel = plan.kernels[index]
+    assert kernel
     walked = kernel.walks if isinstance(kernel, Kernel) else None
     return next((name, tensor) for name, tensor, _ in kernel.operands() if walked in (None, name))
 

@@ -134,9 +134,9 @@ class Dispatches:
         indirect = None
         if recorded.indirect:
             try:
-                resource, offset, size = self._objects.bytes_of(*recorded.indirect, INDIRECT_BYTES)
+                resource, offset, length = self._objects.bytes_of(*recorded.indirect, INDIRECT_BYTES)
                 indirect = resource, offset
-                accesses[Binding(resource, Access.READ, offset=offset, size=size)] = recorded.indirect[0]
+                accesses[Binding(resource, Access.READ, offset=offset, size=length)] = recorded.indirect[0]
             except LackError as error:
                 lacks.append(error.lack)
         if recorded.is_conditional:

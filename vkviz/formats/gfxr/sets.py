@@ -143,14 +143,14 @@ class Sets:
             position += 8 * count
 
     def _copy(self, source: DescriptorSet, target: DescriptorSet, copy: Record) -> None:
-        number, element = copy.source_slot
+        (number, element), (to_number, to_element) = copy.source_slot, copy.target_slot
         self.allowance.spend(copy.length)
         if number in source.inline:
-            target.write_inline(*copy.target_slot, source.inline[number][element : element + copy.length])
+            target.write_inline(to_number, to_element, source.inline[number][element : element + copy.length])
             return
         places = (
             source.layout.places(number, element, copy.length),
-            target.layout.places(*copy.target_slot, copy.length),
+            target.layout.places(to_number, to_element, copy.length),
         )
         pairs = zip(*places, strict=False)
         target.descriptors |= {to: source.descriptors[at] for at, to in pairs if at in source.descriptors}

@@ -12,7 +12,7 @@ from functools import partial
 
 from layout import transformer_like
 
-import vkviz
+from vkviz.formats.loading import load
 from vkviz.gui.app import App
 from vkviz.gui.builder.editor import Spot
 from vkviz.gui.control import opening, stepping
@@ -40,7 +40,7 @@ def report(title: str, app: App, edit: Callable[[], None]) -> None:
 
 
 def main() -> None:
-    graph = vkviz.load(sys.argv[1]) if sys.argv[1:] else transformer_like(2000)
+    graph = load(sys.argv[1]) if sys.argv[1:] else transformer_like(2000)
     with (
         closing(Controller({})) as controller,
         closing(open_window(controller, find_screen(), Preferences())) as app,

@@ -69,4 +69,6 @@ def _fits(tensor: Tensor, image: Resource) -> bool:
 def _joined(report: Report, found: Report) -> Report:
     warnings = [each for each in found if each.severity is Severity.WARNING]
     coverage = [*report.coverage[:1], *found.coverage, *report.coverage[1:]]
-    return Report([*errors_in(found), *report, *warnings], [*report.unjudged, *found.unjudged], coverage)
+    # A file that no longer compiles comes first, as the other findings are about an earlier version of it.
+    findings = sorted([*errors_in(found), *report, *warnings], key=lambda each: each.kind is not Kind.MALFORMED)
+    return Report(findings, [*report.unjudged, *found.unjudged], coverage)

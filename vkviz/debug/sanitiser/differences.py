@@ -52,7 +52,8 @@ def distances(a: Array, b: Array) -> Array:
     """Zero where both are the same, also if that is NaN, and infinite where only one is finite."""
     with np.errstate(all="ignore"):
         apart = np.abs(a.astype(np.float64) - b.astype(np.float64))
-        return np.where((a == b) | np.isnan(a) & np.isnan(b), 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))
+        is_same = (a == b) | np.isnan(a) & np.isnan(b)
+        return np.asarray(np.where(is_same, 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf)))
 
 
 def has_atomics(run: Inspection) -> bool:

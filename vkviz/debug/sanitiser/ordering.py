@@ -84,7 +84,7 @@ class Ordering:
             case Reach.INVOCATION:
                 return invocations
             case Reach.SUBGROUP:
-                return invocations - invocations % self.group_size % self.subgroup_size
+                return np.asarray(invocations - invocations % self.group_size % self.subgroup_size)
             case Reach.GROUP:
                 return invocations // self.group_size
             case Reach.DEVICE:

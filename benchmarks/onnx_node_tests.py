@@ -61,10 +61,11 @@ def _comparable(array: NDArray[Any]) -> NDArray[Any]:
 
 def _by_vkviz(model: onnx.ModelProto, inputs: Arrays, device: str | None) -> Arrays:
     import vkviz
+    from vkviz.formats.loading import load
 
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder) / "model.onnx")
-        graph = vkviz.load(Path(folder) / "model.onnx")
+        graph = load(Path(folder) / "model.onnx")
         named = {port.name: array for port, array in zip(graph.inputs, inputs, strict=True)}
         with vkviz.Session(graph, inputs=named, device=device) as session:
             outputs = session.run()

@@ -137,7 +137,8 @@ class RoiAlign(Operator):
         points = start + step * np.add.outer(np.arange(bins), (np.arange(samples) + 0.5) / max(samples, 1))
         below, rest = np.divmod(np.nan_to_num(points).clip(0, size - 1), 1)
         is_inside = np.tile((points >= -1) & (points <= size), 2)
-        return np.hstack([below, np.minimum(below + 1, size - 1)]).astype(int), np.hstack([1 - rest, rest]) * is_inside
+        above: Array = np.minimum(below + 1, size - 1)
+        return np.hstack([below, above]).astype(int), np.hstack([1 - rest, rest]) * is_inside
 
     def round_off(self, x: TensorSpec, regions: TensorSpec, members: TensorSpec) -> Rounding:
         """A sample at the edge counts or does not, and a bin may take one more."""

@@ -71,7 +71,8 @@ class GridSample(Operator):
     def _padded(self, points: Array, size: int) -> Array:
         if self.padding == "reflection":
             low, span = (0, max(size - 1, 1)) if self.align_corners else (-0.5, size)
-            flips, rest = np.divmod(np.abs(points - low), span)
+            distances: Array = abs(points - low)
+            flips, rest = distances // span, distances % span
             points = low + np.where(flips % 2, span - rest, rest)
         return points if self.padding == "zeros" else points.clip(0, size - 1)
 

@@ -37,7 +37,8 @@ class _Turn(Operator):
     def reference(self, x: Array, cos: Array, sin: Array) -> Array:
         if not self.halves:
             first, second = x[..., ::2], x[..., 1::2]
-            return np.stack([first * cos - second * sin, first * sin + second * cos], -1).reshape(x.shape)
+            real, imaginary = first * cos - second * sin, first * sin + second * cos
+            return np.stack([real, imaginary], -1).reshape(x.shape)
         first, second, rest = np.split(x, [cos.shape[-1] // 2, cos.shape[-1]], -1)
         turned = np.concatenate([first, second], -1) * cos + np.concatenate([-second, first], -1) * sin
         return np.concatenate([turned, rest], -1)

@@ -36,7 +36,9 @@ class CosineWindow(Composite):
         if self.length == 1:
             return np.ones(1)
         angles = np.linspace(-np.pi, np.pi, self.length, endpoint=not self.periodic)
-        return np.asarray(np.cos(np.outer(angles, np.arange(len(self.terms)))) @ np.array(self.terms, float))
+        multiples: Array = np.outer(angles, range(len(self.terms)))
+        cosines: Array = np.cos(multiples)
+        return cosines @ np.array(self.terms, float)
 
     def round_off(self, *_: TensorSpec | None) -> Rounding:
         """The terms cancel at both ends."""

@@ -117,7 +117,9 @@ class Drifting(Simulation):
             return result
         rows = result.reshape(drift.shape if drift.size == result.size else total.shape or operands[0].shape)
         if total.power == 0:
-            return np.asarray(rows + np.log(drift) * (1 if drift.size == result.size else -1)).reshape(result.shape)
+            shift: Array = np.log(drift)
+            shifted: Array = rows + shift if drift.size == result.size else rows - shift
+            return shifted.reshape(result.shape)
         return np.asarray(rows * drift**total.power).reshape(result.shape)
 
 

@@ -150,6 +150,8 @@ def test_a_nan_is_an_error_where_it_is_born_if_it_reaches_an_output():
     root = dispatch("root", "y[i] = log(x[i])", "a", "x")
     report = compared(capture([CHAIN[0], root, *CHAIN[2:]]))
     assert (said(report), report[0].element) == ([("error", "nan", "root_1")], (0, 0))
+    clamp = dispatch("clamp", "if (y[i] > 1) y[i] = 1", "a", access=Access.READ_WRITE)
+    assert said(compared(capture([CHAIN[0], root, clamp, clamp]))) == [("error", "nan", "root_1")]
     unused = dispatch("last_half", "y[i] = x[24 + i / 2]", "b", "a")
     assert said(compared(capture([CHAIN[0], root, unused]))) == [("warning", "nan", "root_1")]
 

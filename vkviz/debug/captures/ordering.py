@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum, IntFlag
-from heapq import merge
 from typing import NamedTuple
 
 from vkviz.debug.captures.spans import merged, overlap
@@ -76,7 +75,8 @@ class Ordering:
         self._submits = capture.submits
         self.submit_of = {index: each for each in capture.submits for index in range(each.start, each.stop)}
         waits = [_Wait(each.start, each.queue, wait) for each in capture.submits for wait in each.waits]
-        self._events = list[_Wait | Barrier](merge(waits, capture.barriers, key=lambda each: each.position))
+        self._events: list[_Wait | Barrier] = [*waits, *capture.barriers]
+        self._events.sort(key=lambda each: each.position)  # a submit's waits stay before its first barriers
         self._positions = [each.position for each in self._events]
 
     def has_finished(self, index: int, before: Submit) -> bool:

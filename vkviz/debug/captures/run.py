@@ -11,7 +11,7 @@ from vkviz.debug.captures.viewed_run import ViewedRun
 from vkviz.formats.gfxr.capture import Span
 from vkviz_runtime.tensor import Array
 from vkviz_runtime.tensor.health import Health
-from vkviz_runtime.trace.commands import Copy, Dispatch, RegionCopy, Skipped
+from vkviz_runtime.trace.commands import Copy, Dispatch, HostWrite, RegionCopy, Skipped
 from vkviz_runtime.trace.trace import Trace
 from vkviz_runtime.trace.views import Basis, View, check_view
 
@@ -24,6 +24,7 @@ class CaptureRun(ViewedRun):
         self.replay = ByteReplay(program.raw, device, timeout, memory_budget)
         self.device, self.title = self.replay.device, f"the replay on {self.replay.device.name}"
         self._footprints: dict[int, dict[str, Footprint]] = {}
+        self._counted: dict[str, Footprint] = {}  # by result of a dispatch: the bytes that its health covers
         self._health: dict[tuple[str, View], Health] = {}
         try:
             self.follow_program()
@@ -37,7 +38,7 @@ class CaptureRun(ViewedRun):
             self.replay.follow(self.program.capture.trace)
             self.program.leave_out(self._echoes())
         self.replay.follow(self.program.raw)
-        self._footprints, self._health = {}, {}
+        self._footprints, self._counted, self._health = {}, {}, {}
 
     def _echoes(self) -> set[int]:
         """The host writes that only repeat what the program had read back. They would undo another shader's work."""
@@ -101,8 +102,35 @@ class CaptureRun(ViewedRun):
                 changed[place] |= again[place] != ~before[place]
         footprints = dict(zip(results, map(Footprint.of, spans, changed), strict=True))
         for name, content, is_written in zip(results, after, changed, strict=True):
-            self._note_health(name, content, is_written)
+            is_counted = is_written | self._inherited(index, name, results[name])
+            self._counted[name] = Footprint.of(results[name], is_counted)
+            self._note_health(name, content, is_counted)
         return footprints
+
+    def _inherited(self, index: int, name: str, span: Span) -> Array:
+        """In place, a NaN may pass through with the same bits. So all of the tensor that was there counts too."""
+        trace, guess, source = self.program.raw, self.program.guess, self._replaced(index, span)
+        if source is None or (source in self._counted and guess(source).dtype is not guess(name).dtype):
+            return np.zeros(span.size, bool)
+        if source in self._counted:
+            return self._counted[source].mask(span)
+        return np.full(span.size, isinstance(trace.commands[trace.values[source].ready - 1], Copy | HostWrite))
+
+    def _measure_in_place(self, index: int, span: Span) -> None:
+        """A dispatch, after those that worked on the same tensor before it."""
+        trace, chain = self.program.raw, [index]
+        while (source := self._replaced(chain[-1], span)) and source not in self._counted:
+            chain.append(trace.values[source].ready - 1)
+        for each in reversed(chain):
+            self.footprints(each)
+
+    def _replaced(self, index: int, span: Span) -> str | None:
+        """The tensor that a command works on in place."""
+        trace = self.program.raw
+        for source in trace.reads[index]:
+            if trace.values[source].ready and value_span(trace, source) == span:
+                return source
+        return None
 
     def _changed(self, name: str, before: Array, after: Array) -> Array:
         """For each byte, whether its element has."""
@@ -121,7 +149,9 @@ class CaptureRun(ViewedRun):
         is_computed = isinstance(trace.commands[index], Dispatch) and name in trace.writes[index]
         if not is_computed and view.basis is Basis.GUESS:  # it may take in bytes that nothing wrote
             return self._health_of_copy(index, name)
-        footprint = self.footprints(index)[name] if is_computed else Footprint.whole(value_span(trace, name))
+        if is_computed and name not in self._counted:
+            self._measure_in_place(index, value_span(trace, name))
+        footprint = self._counted[name] if is_computed else Footprint.whole(value_span(trace, name))
         if (name, view) not in self._health:
             self._note_health(name, self.contents([name])[name], footprint.mask(footprint.span))
         return self._health[name, view]

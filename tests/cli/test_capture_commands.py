@@ -30,6 +30,7 @@ def test_plan_check_and_render_need_no_device(tmp_path, monkeypatch):
     assert "float total" in answer("inspect", "attention", "softmax_13", "--source")["files"].popitem()[1]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_run_stops_at_the_first_nan_and_its_dump_opens(tmp_path):
     stopped = answer("run", "attention", *QUICK, "--break", "nan", "--dump", tmp_path / "so_far.npz", status=1)
     assert stopped["stop"]["node"] == "softmax_27"

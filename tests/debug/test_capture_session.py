@@ -125,6 +125,7 @@ def test_a_chosen_view_is_remembered_beside_the_capture_and_a_wrong_one_is_refus
     assert (tmp_path / "moved.gfxr").read_bytes() == b"its content"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_groups_are_traced_in_place_and_through_a_second_binding_of_the_same_range():
     relu = dispatch("relu", "y[i] = max(x[i], 0) + float(gl_NumWorkGroups.x - 3)", "x", "x")
     with opened(capture([upload("x", X), relu])) as session:
@@ -221,6 +222,7 @@ def test_a_dump_opens_alone_shows_its_tensors_and_runs_again(tmp_path, name):
         assert session.compare().verdict == "clean"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_part_of_a_dump_shows_but_does_not_run(tmp_path):
     with opened(chain()) as session:
         session.run()
@@ -231,13 +233,14 @@ def test_a_part_of_a_dump_shows_but_does_not_run(tmp_path):
         session.run()
 
 
-def test_a_damaged_dump_is_refused_or_works(tmp_path, request):
+@pytest.mark.usefixtures("long_trial")
+def test_a_damaged_dump_is_refused_or_works(tmp_path):
     with opened(chain()) as session:
         session.run()
         session.dump(tmp_path / "dump")
     index, choose = tmp_path / "dump" / "vkviz.json", random.Random(0)
     text, refused = index.read_text(), 0
-    for _ in range(1500 if request.config.getoption("everything") else 30):
+    for _ in range(500):
         header = json.loads(text)
         parent, key = header, "capture"
         while isinstance(inner := parent[key], dict | list) and inner and choose.random() < 0.9:

@@ -100,6 +100,7 @@ def echoing(recorded):
     return capture(commands, read_backs=read_backs, submits=[Submit(0, 1, 2), Submit(0, 3, 4, finished={0: 2})])
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_read_back_that_is_fed_in_hides_neither_a_fault_nor_another_shader(tmp_path):
     assert compared(echoing(2 * X)).verdict == "clean"
     assert compared(echoing(3 * X)).unjudged[-1].startswith("double_1, from which nothing leads")
@@ -110,6 +111,7 @@ def test_a_read_back_that_is_fed_in_hides_neither_a_fault_nor_another_shader(tmp
         assert "has changed since" in session.compare(sanitise_for=0).unjudged[-1]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_relying_on_zeros_in_fresh_memory_is_a_warning():
     adding = dispatch("count", "y[i] += 1", "a", y="int", access=Access.READ_WRITE)
     report = compared(capture([adding], read_backs=[read_back(1, "a", np.ones(48, np.int32))]))
@@ -166,6 +168,7 @@ def test_a_shader_that_does_away_with_a_nan_is_not_blamed_for_differing(tmp_path
     assert (report.verdict, said(report)) == ("incomplete", [("warning", "wrong-values", "root_1")])
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_the_top_of_float16_is_a_warning_and_a_mask_is_not():
     halved = "y[i] = packHalf2x16(vec2(at * exp(4 * x[i])))"
     for sign, expected in [(1, [("warning", "overflow", "grow_1")]), (-1, [])]:

@@ -47,7 +47,6 @@ def _inspect(
     \b
       vkviz inspect attention softmax_27
       vkviz inspect attention softmax_27 --source
-      vkviz inspect attention scores.3 --as float32 --shape 3,4,12
     """
     from vkviz.debug.shapes import parse_sizes
 

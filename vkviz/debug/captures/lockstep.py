@@ -108,9 +108,8 @@ def _unless_sensitive(run: CaptureRun, step: _Step, before: list[Patch], ours: R
         is_data = binding.reads and binding.type is not DescriptorType.UNIFORM_BUFFER
         if is_data and dtype.is_float and span.size % dtype.itemsize == 0:
             numbers = run.replay.peek(index + 1, [span])[0].view(dtype.numpy)
-            flips = (
-                random.integers(0, 2, len(numbers), np.uint8) & np.isfinite(numbers) & (numbers != np.trunc(numbers))
-            )
+            may_move: Array = np.isfinite(numbers) & (numbers != np.trunc(numbers))  # a whole number may be an index
+            flips: Array = random.integers(0, 2, len(numbers), np.uint8) & may_move
             patches.append(Patch(span, (numbers.view(f"u{dtype.itemsize}") ^ flips).view(np.uint8)))
     nudged = dict(zip(ours, run.replay.results_with(index, patches, index + 1), strict=True))
     run.replay.poke(

@@ -9,7 +9,7 @@ from vkviz.debug.captures.run import CaptureRun
 from vkviz.debug.captures.spans import Footprint
 from vkviz.debug.findings import Finding, Kind, Severity
 from vkviz.wording import counted
-from vkviz_runtime.tensor import DType
+from vkviz_runtime.tensor import Array, DType
 from vkviz_runtime.tensor.health import LARGEST_HALF, Health
 from vkviz_runtime.trace.commands import Dispatch
 
@@ -115,6 +115,8 @@ def _overflows(health: Health) -> int:
 def _first_nan(run: CaptureRun, name: str, footprint: Footprint) -> int | None:
     dtype, content = run.program.guess(name).dtype, run.contents([name])[name]
     count = len(content) // dtype.itemsize
-    is_nan = np.isnan(content[: count * dtype.itemsize].view(dtype.numpy))
-    places = np.flatnonzero(is_nan & footprint.mask(footprint.span)[:: dtype.itemsize][:count])
+    whole: Array = content[: count * dtype.itemsize]
+    is_nan: Array = np.isnan(whole.view(dtype.numpy))
+    is_written: Array = footprint.mask(footprint.span)[: len(whole) : dtype.itemsize]
+    places = np.flatnonzero(is_nan & is_written)
     return int(places[0]) * dtype.itemsize if len(places) else None

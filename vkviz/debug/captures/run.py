@@ -172,7 +172,12 @@ class CaptureRun(ViewedRun):
         """From the bytes of a value's range, and a flag for each. A wrong guess of its shape hides no element."""
         view, part = self.program.view_of(name), self.program.part(name)
         if view.basis in (Basis.USER, Basis.MODEL):
-            return np.asarray(view.array(content, part)[view.by_element(is_written, part)])
+            elements: Array = view.array(content, part)[view.by_element(is_written, part)]
+            return elements
         size = view.dtype.itemsize
         count = len(content) // size
-        return np.asarray(content[: count * size].view(view.dtype.numpy)[is_written[::size][:count]])
+        whole: Array = content[: count * size]
+        numbers: Array = whole.view(view.dtype.numpy)
+        chosen: Array = is_written[: count * size : size]
+        written: Array = numbers[chosen]
+        return written

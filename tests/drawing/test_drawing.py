@@ -18,7 +18,7 @@ from vkviz.drawing.scene import Scene
 from vkviz.drawing.searching import search
 from vkviz.drawing.sizes import HALF_HEIGHT
 from vkviz.drawing.structure import structure
-from vkviz_runtime.graph import Graph, Input, Node, Output
+from vkviz_runtime.graph import Graph, Input, Node, Output, Weight
 from vkviz_runtime.tensor import DType, TensorSpec
 from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
 from vkviz_runtime.trace.dataflow import traced
@@ -187,3 +187,25 @@ def test_frames_follow_a_box_that_is_moved(arrangement):
     for box in scene.drawing.boxes:
         for corner in scene.bounds_of(box.name).tolist():
             assert set(box.within) <= set(scene.blocks_at(corner))
+
+
+def chain(*reads, modules=None):
+    """Node `n2` adds up the values in `reads[2]`."""
+    nodes = tuple(
+        Node(f"n{at}", "add", "add", own, (f"n{at}",), module=modules[at] if modules else "")
+        for at, own in enumerate(reads)
+    )
+    weights = {"w": Weight.of(np.ones(2, np.float32))}
+    return Graph((Input("x", TensorSpec((2,), DType.FLOAT32)),), nodes, (Output("y", nodes[-1].name),), weights)
+
+
+def test_a_constant_of_an_outer_module_does_not_cut_an_inner_one_in_two():
+    reads = [("w", "w"), ("x", "x"), ("n1", "x"), ("n2", "x"), ("n3", "n0"), ("n4", "x"), ("n5", "x")]
+    root = find_blocks(chain(*reads, modules=["model", *["model.layers"] * 6]))
+    assert [(block.title, len(block.nodes)) for block in root.blocks] == [("layers", 6)]
+
+
+def test_a_mask_for_five_layers_does_not_push_them_aside():
+    graph = chain(("x", "x"), *((f"n{at}", "n0") for at in range(5)))
+    drawing = arrange(structure(graph, find_blocks(graph)))
+    assert np.ptp(drawing.centres[:, 0]) < 1e-6

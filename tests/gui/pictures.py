@@ -133,11 +133,11 @@ def test_runner(open_app):
     save(window, "runner")
 
 
-def test_trace(open_app):
-    window = open_app("--trace", draws=True)
-    for _ in range(3):
-        window.press("F10")
-    save(window, "trace")
+def test_capture(open_app):
+    window = open_app("attention", draws=True)
+    window.press("F8")
+    window.click("findings.error1")
+    save(window, "capture")
 
 
 def test_builder(open_app):

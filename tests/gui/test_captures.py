@@ -143,6 +143,12 @@ def test_it_is_checked_for_a_phone_and_cut(opened, tmp_path):
         assert [np.isnan(each).sum() for each in session.run().values()] == [28]
 
 
+def test_no_selection_outlasts_its_file(opened):
+    opened.controller.select_node("softmax_27")
+    opened.open(doubling())
+    assert (opened.state.selection.tensor, opened.state.message) == (None, None)
+
+
 def test_a_model_that_it_did_not_run_leaves_it_open(opened):
     opening.attach_model(opened.controller, samples()["first_block"].path)
     opened.settle()

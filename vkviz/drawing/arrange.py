@@ -94,7 +94,7 @@ def _width(box: Box) -> float:
     """Boxes within a frame may be narrow, so that more of them fit side by side."""
     is_node = box.kind is BoxKind.NODE
     texts = [box.title, box.name, box.nodes[0].op.removesuffix(".default")] if is_node else [box.title]
-    narrowest = _NARROWEST if box.within and is_node else 2 * HALF_WIDTH
+    narrowest = _NARROWEST if box.within and box.nodes and not box.block else 2 * HALF_WIDTH
     return min(max(_CHARACTER * max(map(len, texts)) + _AROUND_TEXT, narrowest), _WIDEST)
 
 

@@ -12,7 +12,7 @@ from itertools import batched, count, groupby, pairwise, takewhile
 
 import numpy as np
 
-from vkviz.drawing.passes import LOADING, stages
+from vkviz.drawing.passes import LOADING, stages, with_uploads_at_readers
 from vkviz.formats.aten import AtenName
 from vkviz.wording import counted
 from vkviz_runtime.graph import Graph, Node
@@ -77,7 +77,7 @@ class NodeBlock:
 
 @collector_paused()
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
-    nodes, names = command_nodes(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
+    nodes, names = _drawn_commands(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
     path = ".".join(_shared([node.module.split(".") for node in nodes if node.module]))
     parts = _by_stages(subject, nodes, names) if isinstance(subject, Trace) else _parts(nodes, 0, names)
     root = NodeBlock("", "", tuple(parts), tuple(nodes), path=path)
@@ -124,13 +124,31 @@ def in_drawing_order(graph: Graph) -> list[Node]:
         if fixed.issuperset(node.outputs) and not node.within:
             uses = [places[user.name][0] for value in node.outputs for user in graph.consumers.get(value, ())]
             if uses:
-                places[node.name] = starts[min(uses)], 0
+                places[node.name] = starts[_before_other_module(graph.nodes, min(uses), node)], 0
     drawn = (
         node
         for node in graph.nodes
         if (node.outputs or node.kind in (None, node.op)) and (places[node.name][1] or not is_prepacking(node))
     )
     return sorted(drawn, key=lambda node: places[node.name])
+
+
+def _before_other_module(nodes: Sequence[Node], place: int, moved: Node) -> int:
+    """A node that is put within a module that it does not belong to would cut that in two."""
+    path = nodes[place].module.split(".")
+    depth = len(_shared([path, moved.module.split(".")]))
+    for at in reversed(range(place if moved.module and depth < len(path) else 0)):
+        if nodes[at].module.split(".")[: depth + 1] == path[: depth + 1]:
+            place = at
+        elif nodes[at].module:
+            break
+    return place
+
+
+def _drawn_commands(trace: Trace) -> Sequence[Node]:
+    """A long trace has a block for its uploads."""
+    nodes = command_nodes(trace)
+    return nodes if len(nodes) > _MOST_UNFOLDED else with_uploads_at_readers(trace, nodes)
 
 
 def _by_stages(trace: Trace, nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:

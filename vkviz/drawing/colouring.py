@@ -12,6 +12,7 @@ from vkviz_runtime.ops import REGISTRY
 
 # None is near the red of a fault or the amber of the next node.
 _OPERATOR_COLOURS = [palette.CATEGORIES[at] for at in (0, 2, 3, 7, 5)]
+_TRANSFERS = ("upload", "update", "fill", "clear")  # of a capture
 _LEAST_RANGE = 100  # or numbers that hardly differ, such as rounding errors, would take every colour
 
 
@@ -21,8 +22,8 @@ class Colouring(NamedTuple):
 
 
 def by_operator(boxes: Sequence[Box]) -> Colouring:
-    """The most common get a colour each, but for views. A block takes that of its most common."""
-    plain = {None, *(kind for kind, each in REGISTRY.items() if each.is_view or each.is_identity)}
+    """The most common get a colour each, but for views and transfers. A block takes that of its most common."""
+    plain = {None, *_TRANSFERS, *(kind for kind, each in REGISTRY.items() if each.is_view or each.is_identity)}
     counts = Counter(node.kind for box in boxes for node in box.nodes if node.kind not in plain)
     common = (kind for kind, _ in counts.most_common(len(_OPERATOR_COLOURS)))
     colours = dict(zip(common, _OPERATOR_COLOURS, strict=False))

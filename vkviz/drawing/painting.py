@@ -339,10 +339,10 @@ def _ground(depth: int) -> Colour:
 def _caption(outline: Outline, box: Box) -> str:
     if box.block:
         result = outline.specs.get(value := box.value or "")
-        content = box.block.note or wording.counted(len(box.nodes), "node")
+        content = box.block.note or wording.counted(len(box.nodes), "command" if outline.view_of else "node")
         return f"{content} → {outline.shape_of(value)}" if result and result.shape else content
     if not box.nodes:
-        return box.kind.name.lower()
+        return "nothing wrote it" if outline.view_of else box.kind.name.lower()
     (node,) = box.nodes
     if box.kind is BoxKind.COMMAND:
         first = outline.spans[node.name].start

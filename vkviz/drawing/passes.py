@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from vkviz_runtime.trace.commands import Command, Dispatch, HostWrite
+from vkviz_runtime.graph import Node
+from vkviz_runtime.trace.commands import Command, Copy, Dispatch, HostWrite, RegionCopy
+from vkviz_runtime.trace.trace import Trace
 
 LOADING = "loading"
 
@@ -30,6 +32,29 @@ def stages(commands: Sequence[Command], shortest_pass: int) -> list[Stage]:
         return [*loading, Stage("", range(start, len(commands)))]
     bounds = pairwise([start, *ends[:-1], len(commands)])
     return [*loading, *(Stage(f"pass {number}", range(*each)) for number, each in enumerate(bounds, 1))]
+
+
+def with_uploads_at_readers(trace: Trace, nodes: Sequence[Node]) -> list[Node]:
+    """What the host writes, and any copy of that, moves to just before the first command that needs it."""
+    waiting: dict[str, Node] = {}  # by what each writes
+    order: dict[Node, None] = {}
+
+    def place(node: Node) -> None:
+        for value in node.inputs:
+            if value in waiting:
+                place(waiting.pop(value))
+        order.setdefault(node)
+
+    for node in nodes:
+        command = trace.commands[trace.spans[node.name].start]
+        is_staged = isinstance(command, Copy | RegionCopy) and all(value in waiting for value in node.inputs)
+        if isinstance(command, HostWrite) or is_staged:
+            waiting |= dict.fromkeys(node.outputs, node)
+        else:
+            place(node)
+    for node in nodes:
+        place(node)
+    return list(order)
 
 
 def _turns(commands: Sequence[Command]) -> list[range]:

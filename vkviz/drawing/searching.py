@@ -24,10 +24,13 @@ class Match(NamedTuple):
 
 def matcher(query: str) -> Callable[[str], bool]:
     """A text must hold every word. A shape may be typed as 1x8 or [1, 8], and `layer.1` does not find `layer.10`."""
-    words = (re.escape(word.strip("[]()")) for word in _normal(query).split())
-    patterns = [re.compile(rf"(?!(?<=\d)\d){word}(?!(?<=\d)\d)") for word in words]
+    words = [word.strip("[]()") for word in _normal(query).split()]
+    patterns = [re.compile(rf"(?!(?<=\d)\d){re.escape(word)}(?!(?<=\d)\d)") for word in words]
+    parts = [part for word in words for part in word.split("×")]
 
     def matches(text: str) -> bool:
+        if not all(map(text.casefold().__contains__, parts)):  # as for most, and the patterns are slow
+            return False
         normal = _normal(text)
         return all(pattern.search(normal) for pattern in patterns)
 

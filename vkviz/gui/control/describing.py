@@ -18,13 +18,19 @@ PREDICTED = f"Predicted for {VERSION}"
 ON_THE_HOST = "The host computes this node, as it needs 64 bits. Its dispatches only copy operands and results."
 
 
+def what_it_does(snapshot: Snapshot, command: Command) -> str:
+    if not isinstance(command, Dispatch):
+        return transfer(command)
+    return "host, then copy" if command.node in snapshot.outline.host_nodes else command.shader.name
+
+
 def in_brief(snapshot: Snapshot, command: Command) -> tuple[str, str, str]:
     """What it does, its global size and its local size."""
+    name = what_it_does(snapshot, command)
     if isinstance(command, Skipped):
-        return transfer(command), "", ""
+        return name, "", ""
     if not isinstance(command, Dispatch):
-        return transfer(command), wording.amount(len(_bytes(snapshot, command.accesses[0]))), ""
-    name = "host, then copy" if command.node in snapshot.outline.host_nodes else command.shader.name
+        return name, wording.amount(len(_bytes(snapshot, command.accesses[0]))), ""
     size = "indirect" if command.indirect else wording.sizes(command.global_size)
     return name, size, wording.sizes(command.local_size)
 

@@ -173,7 +173,7 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
 def _show(controller: Controller, document: Document, start: Callable[[Subject], None], then: Then) -> None:
     def work() -> ActionResult:
         start(_private_copy(document, controller.scratch))
-        return controller.holder.outcome(_go_to_end_of_dump, last_written)
+        return controller.holder.outcome(_go_to_end_of_dump, lambda new: last_written(new) or Selection())
 
     def done(outcome: ActionResult) -> None:
         state = controller.state

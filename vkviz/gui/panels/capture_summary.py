@@ -42,7 +42,9 @@ class CaptureSummary:
             add_facts(about_capture(capture))
             if capture.is_cut_short:
                 dpg.add_text("The file is cut short.", color=palette.CAUTION, wrap=0)
-            if not capture.gaps:
+            if not capture.trace.dispatches:
+                dpg.add_text("It holds no dispatch.", color=palette.CAUTION, wrap=0)
+            elif not capture.gaps:
                 dpg.add_text("Every command is supported.", color=palette.FAINT, wrap=0)
             for number, gap in enumerate(capture.gaps[:_MOST_GAPS]):
                 self._add_gap(capture, gap, f"{_TAG}.gap{number}")

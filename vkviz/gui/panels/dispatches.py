@@ -12,7 +12,7 @@ from vkviz.drawing.scene import Point
 from vkviz.drawing.searching import matcher, parameter_names
 from vkviz.gui.control import stepping
 from vkviz.gui.control.controller import Controller
-from vkviz.gui.control.describing import PREDICTED, in_brief, predicted_dispatches
+from vkviz.gui.control.describing import PREDICTED, in_brief, predicted_dispatches, what_it_does
 from vkviz.gui.control.listing import Heading, Item, grouped
 from vkviz.gui.control.state import Selection, Snapshot
 from vkviz.gui.widgets import docking, theme
@@ -103,6 +103,7 @@ class DispatchPanel:
         self._root = root = laid_out.root if laid_out else None
         has_groups = bool(root and root.is_large and root.blocks)
         show_with_tip("dispatches.group", has_groups)
+        dpg.set_item_label("dispatches.group", "By block" if self._controller.state.is_bare_trace else "By module")
         self._query = dpg.get_value("dispatches.filter").strip()
         self._groups = has_groups and dpg.get_value("dispatches.group") and not self._query
 
@@ -143,6 +144,7 @@ class DispatchPanel:
             }
         else:
             uploads = [each for each in trace.uploads if matches(_weight_name(snapshot, each))]
+            uploads = [] if snapshot.capture else uploads  # a program's memory starts unset
             first = _EARLIER if snapshot.linked_call else _SETUP
             before = folded(first if snapshot.model else _CONTENTS, [*uploads, *flat(range(steps.start))])
             self.rows = [
@@ -241,6 +243,8 @@ class DispatchPanel:
         is_further = isinstance(above, Item) and snapshot.trace.commands[above.number].node == node
         if is_further and not self._has_shader_column:
             cells[1] = _indented(f"↳ {cells[2]}", row.depth)
+        elif snapshot.capture and index not in snapshot.trace.dispatches and not self._has_shader_column:
+            cells[1] += _APART + cells[2].removeprefix("host ")
         if shader := snapshot.unplanned_shader(node):
             cells = [str(index), title, shader.name, "not known", "", ""]
         self._draw_cells(y, cells, palette.TEXT if has_run else palette.DIM, palette.DIM if has_run else palette.FAINT)
@@ -312,7 +316,7 @@ def _weight_name(snapshot: Snapshot, upload: Upload) -> str:
 def _words(snapshot: Snapshot, index: int, name: str) -> str:
     """What the filter looks in."""
     node = snapshot.outline.nodes.get(name)
-    shader = "" if snapshot.is_foreign else in_brief(snapshot, snapshot.trace.commands[index])[0]
+    shader = "" if snapshot.is_foreign else what_it_does(snapshot, snapshot.trace.commands[index])
     return f"{name} {node.module} {node.op} {shader}" if node else f"{name} {shader}"
 
 

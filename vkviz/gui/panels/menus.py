@@ -105,7 +105,7 @@ class Menus:
         ]
 
     def _with_model(self, command: MenuCommand) -> None:
-        """Where its menu entry is off, this answers its key."""
+        """Where its menu entry is hidden, this answers its key."""
         if self._can_do(command):
             command.action()
         else:
@@ -175,8 +175,8 @@ class Menus:
         self._offered = state.is_bare_trace, is_capture, state.devices
         for each in self.commands:
             if each.needs_model:
-                dpg.configure_item(f"menu {each.label}", enabled=self._can_do(each))
-        dpg.configure_item("menu Check", enabled=is_capture or not state.is_bare_trace)
+                dpg.configure_item(f"menu {each.label}", show=self._can_do(each))
+        dpg.configure_item("menu Check", show=is_capture or not state.is_bare_trace)
         for label in (_ATTACH, "Replay against"):
             dpg.configure_item(f"menu {label}", show=is_capture)
         dpg.delete_item("menu Replay against", children_only=True)

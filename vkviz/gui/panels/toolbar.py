@@ -69,7 +69,7 @@ class Toolbar:
                 "Start the next call, from this one's state",
                 partial(stepping.next_call, controller),
             ),
-            "find": ("Run to the end, and judge each node on its own inputs (F8)", self._find_fault),
+            "find": ("Run to the end, and judge each node or dispatch (F8)", self._find_fault),
         }
         dpg.add_spacer(width=8)
         for name, (tip, action) in buttons.items():

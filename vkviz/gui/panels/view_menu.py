@@ -15,7 +15,7 @@ from vkviz_runtime.tensor import DType, Packing
 from vkviz_runtime.trace.views import Basis, View
 
 _TAG = "view_as"
-_FIELD, _WIDTH = 180, 290
+_FIELD, _WIDTH, _BESIDE = 180, 290, 32
 _BASES = {
     Basis.BYTES: "Nothing tells what these bytes stand for.",
     Basis.GUESS: "This is a guess.",
@@ -41,6 +41,7 @@ class ViewMenu:
             self._add_field("offset", tip, lambda name, text: choose(name, offset=number(text)))
             dpg.add_text(tag=f"{_TAG}.range", color=palette.FAINT, wrap=theme.px(_WIDTH))
             dpg.add_button(label="Forget my choice", tag=f"{_TAG}.forget", callback=self._forget)
+        dpg.set_item_callback(_TAG, _open_beside)
         with_tip(_TAG, "A capture holds only bytes. Choose their type, shape, packing and offset.")
 
     def _add_list(self, label: str, items: list[str], choose: Callable[[str, str], None]) -> None:
@@ -84,6 +85,12 @@ class ViewMenu:
     def _forget(self) -> None:
         if view := self._controller.state.view:
             viewing.forget_view(self._controller, view.name)
+
+
+def _open_beside() -> None:
+    """To the left, so that the tensor stays in sight as it changes."""
+    left, top = dpg.get_item_rect_min(_TAG)
+    dpg.configure_item(f"{_TAG}.menu", show=True, pos=(max(left - theme.px(_WIDTH + _BESIDE), 0), top))
 
 
 def _spelled(view: View) -> dict[str, str]:

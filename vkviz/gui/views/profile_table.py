@@ -21,6 +21,7 @@ class ProfileTable:
         self._order: tuple[Column | None, bool] = TIME, True  # None is the running order; and whether it is reversed
         self._source: list[Line] = []
         self._rows: list[Line] = []
+        self._columns = COLUMNS
         self._followed: int | None = None
         self._view = Rows(self.canvas, _FOOTER)
 
@@ -31,7 +32,9 @@ class ProfileTable:
 
     def update(self, lines: list[Line], grouping: Grouping, has_other: bool, selected: int | None, footer: str) -> None:
         canvas, mouse = self.canvas, self.canvas.poll()
-        rights = self._right_edges(COLUMNS + OTHER_COLUMNS if has_other else COLUMNS)
+        if lines is not self._source:  # a capture has no rates
+            self._columns = [each for each in COLUMNS if any(map(each.text, lines))] or COLUMNS
+        rights = self._right_edges(self._columns + OTHER_COLUMNS if has_other else self._columns)
         if lines is not self._source:
             self._source, self._followed = lines, selected  # it opens at its top, wherever the selection is
             self._sort(*self._order if self._order[0] in (None, *rights) else (TIME, True))

@@ -116,7 +116,7 @@ class ProfilerTab:
         selected = state.selection.command if self.is_current else None
         self.timeline.update(measured.bands if measured else [], selected)
         if measured:
-            footer = f"Measured limits: {tables.limits(measured.own)}"
+            footer = f"Measured limits: {tables.limits(measured.own)}" if measured.own.peaks else ""
             self.table.update(measured.lines[grouping], grouping, measured.other is not None, selected, footer)
         elif is_recorded:
             self.table.show_notice("These tensors were made elsewhere, so their times are not known.")

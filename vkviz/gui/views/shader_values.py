@@ -44,7 +44,7 @@ class ShaderValues:
         bindings = (
             (
                 f"{each.number} {binding_label(each)}",
-                _facts(tensors[each.value], health.get(each.value)),
+                _facts(tensors[each.value], snapshot.outline.shape_of(each.value), health.get(each.value)),
             )
             for each in dispatch.bindings
         )
@@ -82,9 +82,9 @@ def _health(names: Sequence[str], session: Session) -> dict[str, Health]:
     return {name: Health.of(session.tensor(name)) for name in names if name in known and session.is_written(name)}
 
 
-def _facts(tensor: Tensor, health: Health | None) -> str:
+def _facts(tensor: Tensor, shape: str, health: Health | None) -> str:
     held = f"\n{wording.number(health.lowest)} to {wording.number(health.highest)} {health.oddities}" if health else ""
-    return f"{tensor.name}\n{wording.sizes(tensor.shape)} {tensor.stored}, {tensor.layout}{held}"
+    return f"{tensor.name}\n{shape} {tensor.stored}, {tensor.layout}{held}"
 
 
 def _add_rows(title: str, rows: Iterable[tuple[str, str]]) -> None:

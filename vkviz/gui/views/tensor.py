@@ -189,10 +189,9 @@ class TensorTab:
         dpg.configure_item(self._buttons.group, show=self._seat.shows_controls)
         self._buttons.fit(self._seat.window)
         # A difference must not pass for values.
-        has_boxes = self._seat.shows_controls or dpg.get_value(f"{tag}.difference")
+        has_boxes = self._has_other_run and (self._seat.shows_controls or dpg.get_value(f"{tag}.difference"))
         dpg.configure_item(f"{tag}.boxes", show=has_boxes)
         dpg.set_item_label(f"{tag}.difference", f"minus {palette.shortened(state.other_run.title, 12)}")
-        show_with_tip(f"{tag}.difference", self._has_other_run)
         show_with_tip(f"{tag}.real", bool(state.view and state.view.codes and not state.view.codes.rounded_by))
         dpg.configure_item(f"{tag}.go.worst", enabled=self._has_other_run)
         if self._edits:

@@ -65,7 +65,7 @@ def add_shortcut_list(commands: Sequence[MenuCommand]) -> None:
         dialog("shortcuts", label="Shortcuts"),
         dpg.table(header_row=False, policy=dpg.mvTable_SizingFixedFit) as table,
     ):
-        for width in (100, 220, 130, 300):
+        for width in (100, 220, 130, 316):
             dpg.add_table_column(width_fixed=True, init_width_or_weight=theme.px(width))
         for row in range(half):
             with dpg.table_row():

@@ -99,7 +99,8 @@ def _bridged(reference: Session, tensors: Foreign, left_out: Collection[str]) ->
 def _without(graph: Graph, gaps: Collection[str], tensors: Foreign) -> tuple[Graph, dict[str, Array]]:
     """With inputs for the results of the nodes that cannot be computed, as far as the runtime has given them."""
     shaped = set(graph.values) - graph.producers.keys()
-    at_hand, nodes, stand_ins = shaped.difference(gaps), [], {}
+    at_hand, nodes = shaped.difference(gaps), []
+    stand_ins: dict[str, Array] = {}
     for node in graph.nodes:
         needed = at_hand if declaration(node.kind).reads_data else shaped
         if node.name not in gaps and needed.issuperset(node.reads):

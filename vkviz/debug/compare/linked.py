@@ -94,7 +94,7 @@ def _unjudged(runner: LinkedRunner, reports: Mapping[int, Report]) -> list[str]:
         sentences.append(f"the like in {_numbered(rest)}.")
     linker = runner.linker
     if linker.unmatched and not runner.is_chosen:
-        commands, first = counted(len(linker.unmatched), "command"), linker.unmatched[0].index
+        commands, first = counted(len(linker.unmatched), "command"), linker.unmatched[0].command
         sentences.append(
             f"{commands} from number {first} on, which work on the model's tensors but make no whole call."
         )

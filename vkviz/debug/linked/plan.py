@@ -33,8 +33,8 @@ class LinkedPlans:
         values = _values(call)
         names = {link.held.value: name for name, link in reversed(call.on_device.items())}
         spans = _label(commands, call, graph, names)
-        for node, span in _spans_without_commands(graph, call, spans).items():
-            spans.setdefault(node, span)
+        for name, span in _spans_without_commands(graph, call, spans).items():
+            spans.setdefault(name, span)
         for name in own.inference.specs.keys() & own.trace.values.keys() - values.keys():
             ready = spans[graph.producers[name].name].stop if name in graph.producers else 0
             values[name] = Value(own.trace.values[name].tensor, "", ready, len(commands))
@@ -77,10 +77,10 @@ def _label(commands: list[Command], call: Call, graph: Graph, names: Mapping[str
         for index in spans[node]:
             commands[index] = _labelled(commands[index], node, op, phase, names)
     for name, link in call.links.items():
-        node = graph.producers.get(name)
-        if node and node.name not in spans and 0 <= (index := link.held.writer) < call.commands.start:
-            spans[node.name] = range(index, index + 1)
-            commands[index] = _labelled(commands[index], node.name, node.op, Phase.LOAD, names)
+        maker = graph.producers.get(name)
+        if maker and maker.name not in spans and 0 <= (index := link.held.writer) < call.commands.start:
+            spans[maker.name] = range(index, index + 1)
+            commands[index] = _labelled(commands[index], maker.name, maker.op, Phase.LOAD, names)
     return spans
 
 

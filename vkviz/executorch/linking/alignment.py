@@ -106,7 +106,7 @@ def _reached(costs: dict[_State, int], edges: list[_Edge], cost: Callable[[Move]
 class _Aligner:
     def __init__(self, stages: Sequence[Stage], work: Sequence[Work], start: int, stop: int, is_lenient: bool) -> None:
         self._stages, self._work, self._stop, self._is_lenient = stages, work, stop, is_lenient
-        self._first = work[start].index
+        self._first = work[start].command
         self._last_read = defaultdict(int, {name: at for at, stage in enumerate(stages) for name in stage.operands})
         self._uploads = [stage for stage in stages if stage.task is Task.UPLOAD]
 
@@ -149,7 +149,7 @@ class _Aligner:
         allowed, misfits = {held.version for _, held in operands}, 0
         written: dict[object, Held] = {}
         for at in range(position, self._stop):
-            work, first = self._work[at], self._work[position].index
+            work, first = self._work[at], self._work[position].command
             misfits += sum(self._first <= each.writer < first and each.version not in allowed for each in work.reads)
             # Or a weight that is uploaded just before an input of its size could be taken for that input.
             misfits += work.is_upload and any(each.placings(each.results[0], work.writes) for each in self._uploads)

@@ -93,11 +93,11 @@ class CallLinker:
         return shapes, uploads
 
     def _upload(self, delegate: Delegate, largest: Tensor, work: Work) -> tuple[Shape, Array | None]:
-        if not (shapes := self._stated_shapes(work.index, largest)):
+        if not (shapes := self._stated_shapes(work.command, largest)):
             raise InputError(f"the capture does not tell the shape of {largest.name}, which is dynamic")
         crossing, source = delegate.uploads[largest.name], work.reads[0]
         tensor = delegate.staging(crossing)._replace(shape=shapes[0])
-        raw = self.memory.written(Span(source.resource, source.offset, tensor.nbytes), work.index)
+        raw = self.memory.written(Span(source.resource, source.offset, tensor.nbytes), work.command)
         staged = Staged(Link(tensor, source), crossing.dim_order)
         return tensor.shape, None if raw is None else staged.on_host(raw)
 

@@ -54,7 +54,7 @@ class Linker:
     def unmatched(self) -> list[Work]:
         """Work on the objects that the calls write, and yet outside them: a call that is cut off, for one."""
         own = {held.object for found in self._found for at in found.work for held in self._work[at].writes}
-        later = (each for each in self._outside if each.index > self._work[self._found[0].work.start].index)
+        later = (each for each in self._outside if each.command > self._work[self._found[0].work.start].command)
         return [each for each in later if any(held.object in own for held in each.writes)]
 
     @cached_property

@@ -18,7 +18,7 @@ class WeightCheck:
     def __init__(
         self, work: Iterable[Work], memory: HostMemory, constants: Mapping[str, Weight], has_half: bool
     ) -> None:
-        self._uploads = {each.index: each.reads[0] for each in work if each.is_upload}
+        self._uploads = {each.command: each.reads[0] for each in work if each.is_upload}
         self._memory, self._constants, self._has_half = memory, constants, has_half
         self._known: dict[tuple[str, frozenset[Held]], bool | None] = {}
 

@@ -68,7 +68,7 @@ ReadRaw = Callable[[Held], Array]  # from a replay: all that the buffer or image
 class Work(NamedTuple):
     """A command that writes something on the device."""
 
-    index: int
+    command: int  # its index
     reads: tuple[Held, ...]  # without uniforms, and without what it also writes
     writes: tuple[Held, ...]
     is_for_host: bool = False  # no command ever reads the objects that it writes
@@ -81,8 +81,8 @@ class Work(NamedTuple):
 
 def commands_of(work: Sequence[Work], stretch: range) -> range:
     """From the first of that work to the last. If there is none, it is the empty range where it would be."""
-    start = work[stretch.start].index if stretch.start < len(work) else work[-1].index + 1
-    return range(start, work[stretch.stop - 1].index + 1 if stretch else start)
+    start = work[stretch.start].command if stretch.start < len(work) else work[-1].command + 1
+    return range(start, work[stretch.stop - 1].command + 1 if stretch else start)
 
 
 def work_in(capture: Capture) -> list[Work]:

@@ -109,8 +109,8 @@ def _targets(end: Instruction) -> Sequence[int]:
 
 def _find_live(blocks: Sequence[BasicBlock], parameters: Sequence[int]) -> None:
     """A phi is set on the way to its block. A variable is dead before a store to all of it."""
-    results = [each.operands.get("result") for block in blocks for _, each in block.body if each.op != "OpVariable"]
-    own = {*results, *parameters, *(each["result"] for block in blocks for each in block.phis)}
+    results = [each.operands.get("result", 0) for block in blocks for _, each in block.body if each.op != "OpVariable"]
+    own: set[int] = {*results, *parameters, *(each["result"] for block in blocks for each in block.phis)}
     slots: dict[int, int] = {}  # the variable that each pointer leads into
     uses = {block: _Uses(set(), set(), {each["result"] for each in block.phis}, []) for block in blocks}
     for block in blocks:

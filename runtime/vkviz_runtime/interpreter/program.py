@@ -89,7 +89,8 @@ class PreparedShader:
 
     def prepare(self, block: BasicBlock) -> None:
         """The last step's action only gathers its operands: the scheduler does the rest."""
-        kept, steps = block.lasting | block.live | self.constants.keys(), []
+        kept = block.lasting | block.live | self.constants.keys()
+        steps: list[PreparedStep] = []
         made = {each["result"] for _, each in block.body if "result" in each.operands}
         for position, each in reversed(block.body):
             form = Form.of(each, self.types)

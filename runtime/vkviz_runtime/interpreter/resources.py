@@ -50,7 +50,7 @@ class HostResource:
         if fill.pattern is None:
             texels[...] = fill.number
         else:
-            colour = np.frombuffer(fill.pattern, _CLEAR_TYPES.get(stated.format.numeric, np.float32))
+            colour: Array = np.frombuffer(fill.pattern, _CLEAR_TYPES.get(stated.format.numeric, np.float32))
             texels.view(stated.format.dtype.numpy)[...] = lanes_of(stated.format, list(colour))
 
     def box(self, at: Rows | Extents, extents: Extents) -> Array:

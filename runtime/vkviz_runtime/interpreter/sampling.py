@@ -9,7 +9,7 @@ from vkviz_runtime.interpreter.batch import Strand
 from vkviz_runtime.interpreter.errors import LackingError
 from vkviz_runtime.interpreter.texels import BoundImage
 from vkviz_runtime.spirv.numerics import truncated
-from vkviz_runtime.spirv.values import Lanes, Scalar, Value, cast, choose, converted, mapped
+from vkviz_runtime.spirv.values import Lanes, Scalar, Value, cast, choose, converted
 from vkviz_runtime.trace.descriptors import AddressMode, ViewType
 
 _BORDERS = ((0, 0, 0, 0), (0, 0, 0, 1), (1, 1, 1, 1))
@@ -55,7 +55,7 @@ class Footprint:
     def linear(self) -> list[Value]:
         total: list[Value] = [_FLOAT.type(0)] * 4
         for weight, texel in self.corners():
-            parts = mapped(lambda each, weight=weight: converted(each, _FLOAT) * weight, texel)
+            parts = [converted(each, _FLOAT) * weight for each in texel]
             total = choose(weight == 0, total, [sum_ + part for sum_, part in zip(total, parts, strict=True)])
         return total
 

@@ -212,7 +212,8 @@ def _of_ballot(form: Form) -> Action:
     def act(strand: Strand, ballot: Value, index: Value = None) -> Value:
         size, words = strand.batch.subgroup_size, plain(ballot)
         own = strand.batch.columns % size if index is None else cast(plain(index), np.int64)
-        is_any, found = np.False_, np.int64(0)
+        is_any: Lanes = np.False_
+        found: Scalar = np.int64(0)
         for place in reversed(range(size)) if name == "BallotFindLSB" else range(size):
             bit = (words[place // 32] >> place % 32 & 1) != 0
             if name.startswith("BallotFind"):

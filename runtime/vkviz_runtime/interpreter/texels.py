@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vkviz_runtime.interpreter.batch import Strand
-from vkviz_runtime.interpreter.events import AccessKind, MemoryAccess, Sink
+from vkviz_runtime.interpreter.events import AccessKind, MemoryAccess, Sink, Stray
 from vkviz_runtime.interpreter.formats import channels_of, lanes_of
 from vkviz_runtime.interpreter.memory import Memory
 from vkviz_runtime.interpreter.pointers import START, MemoryPointer, as_read, outside, told, write
@@ -44,7 +44,8 @@ class BoundImage(Handle):
     def pointer(self, strand: Strand, coordinates: Sequence[Scalar]) -> MemoryPointer:
         """Its offset is inside the image for every invocation."""
         width, height, _ = self.extents
-        offset, strays = START, []
+        offset: Scalar = START
+        strays: list[Stray] = []
         for axis, index in zip(self.axes, coordinates, strict=False):
             length, stride = self.extents[axis], (1, width, width * height)[axis] * self.view.format.nbytes
             strays += outside(strand, self.memory.name, index, length, "xyz"[axis])

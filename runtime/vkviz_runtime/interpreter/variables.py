@@ -109,7 +109,7 @@ class _Level(NamedTuple):
     """One index of a chain."""
 
     stride: int
-    count: int | None  # none for a runtime array
+    length: int | None  # none for a runtime array
     member_offset: int | None = None  # if it picks a member of a struct
 
 
@@ -168,7 +168,7 @@ def _led(strand: Strand, base: Value, levels: Sequence[_Level], indices: list[Sc
         strays = base.strays
         for level, index in zip(levels, indices, strict=True):
             if level.member_offset is None:
-                count = len(strand.values[base.slot]) if level.count is None else level.count
+                count = len(strand.values[base.slot]) if level.length is None else level.length
                 strays += outside(strand, base.name, index, count)
         return VariablePointer(base.name, base.slot, (*base.path, *indices), strays)
     if type(base) is not MemoryPointer:

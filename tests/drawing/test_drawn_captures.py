@@ -65,7 +65,7 @@ def test_dashes_stay_on_the_surface_and_cover_their_share(seed):
 
 def test_a_long_capture_folds_into_its_loading_and_its_passes():
     loading = [each for at in range(15) for each in (upload("staging", X), copying(f"weight{at}", "staging"))]
-    passes = [[upload("x", X), *[copying("x", "weight0")] * length] for length in (90, 80, 81)]
+    passes = [[upload("x", X), *[copying("x", "x")] * length] for length in (90, 80, 81)]
     trace = capture([*loading, *passes[0], *passes[1], *passes[2]]).trace
     root = find_blocks(trace)
     boxes = structure(trace, root, folded_at_first(root))

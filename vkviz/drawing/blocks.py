@@ -154,7 +154,7 @@ def _drawn_commands(trace: Trace) -> Sequence[Node]:
 def _by_stages(trace: Trace, nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:
     loose: list[NodeBlock | Node] = []
     blocks = []
-    for title, places in stages([trace.commands[trace.spans[node.name].start] for node in nodes], _MOST_UNFOLDED):
+    for title, places in stages(trace, nodes, _MOST_UNFOLDED):
         own = nodes[places.start : places.stop]
         if title:
             blocks.append(_block(title, _by_repeats(own, names), own, names))

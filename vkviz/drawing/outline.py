@@ -1,5 +1,6 @@
 """A trace as nodes and values. The nodes are its model's, if it has one, and otherwise its commands."""
 
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,10 +30,10 @@ def transfer(command: Command) -> str:
 
 
 def filling(fill: Fill) -> str:
-    """A program's is bytes, of which nothing tells the type."""
+    """A program's is words, of which nothing tells the type."""
     if not fill.pattern:
         return wording.number(fill.number, 7)
-    return f"0x{fill.pattern[::-1].hex()}" if any(fill.pattern) else "0"
+    return ", ".join(f"{word:#x}" for (word,) in struct.iter_unpack("<I", fill.pattern))
 
 
 def initial_values(trace: Trace) -> list[str]:

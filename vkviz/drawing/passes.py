@@ -1,7 +1,7 @@
 """Where a program's commands part: it loads its weights, and then writes an input before each pass over them."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from vkviz_runtime.graph import Node
@@ -10,7 +10,7 @@ from vkviz_runtime.trace.trace import Trace
 
 LOADING = "loading"
 
-_MOST_FOR_A_WEIGHT = 3  # dispatches after its upload
+_MOST_FOR_A_WEIGHT = 3  # dispatches in a chain after its upload
 _SHORTEST_LOADING = 24  # commands
 
 
@@ -19,12 +19,10 @@ class Stage(NamedTuple):
     places: range
 
 
-def stages(commands: Sequence[Command], shortest_pass: int) -> list[Stage]:
+def stages(trace: Trace, nodes: Sequence[Node], shortest_pass: int) -> list[Stage]:
     """Together they hold every command. One pass alone makes no block."""
-    turns = _turns(commands)
-    before = [0, *accumulate(isinstance(each, Dispatch) for each in commands)]
-    work = next((each for each in turns if before[each.stop] - before[each.start] > _MOST_FOR_A_WEIGHT), range(0))
-    start = next((at for at in work if isinstance(commands[at], Dispatch)), 0)
+    commands = [trace.commands[trace.spans[node.name].start] for node in nodes]
+    turns, start = _turns(commands), _start_of_work(commands, nodes)
     start = start if start >= _SHORTEST_LOADING else 0
     loading = [Stage(LOADING, range(start))] if start else []
     ends = [each.stop for each in turns if each.stop - max(each.start, start) > shortest_pass]
@@ -55,6 +53,20 @@ def with_uploads_at_readers(trace: Trace, nodes: Sequence[Node]) -> list[Node]:
     for node in nodes:
         place(node)
     return list(order)
+
+
+def _start_of_work(commands: Sequence[Command], nodes: Sequence[Node]) -> int:
+    """The first dispatch of the first long chain, in which each follows from the last result that it reads."""
+    writers: dict[str, int] = {}
+    chains: list[tuple[int, ...]] = []  # for each command, the dispatches that lead to it
+    for at, (command, node) in enumerate(zip(commands, nodes, strict=True)):
+        leading = [chains[writers[value]] for value in node.inputs if value in writers]
+        chain = max(leading, key=lambda each: each[-1:], default=())
+        chains.append((*chain, at) if isinstance(command, Dispatch) else chain)
+        if len(chains[at]) > _MOST_FOR_A_WEIGHT:
+            return chains[at][0]
+        writers |= dict.fromkeys(node.outputs, at)
+    return 0
 
 
 def _turns(commands: Sequence[Command]) -> list[range]:

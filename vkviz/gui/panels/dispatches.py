@@ -283,13 +283,14 @@ class DispatchPanel:
         right = min(self.canvas.size[0] - SCROLLBAR - 6, 900)
         self.canvas.text((_GUTTER + 28, y), number, weak, align=1)
         has_shader, has_sizes = self._has_shader_column, right > 440
-        taken = 384 if has_shader else 246 if has_sizes else 70
+        shader_room = max(124, (right - 340) * 2 // 5)
+        taken = 260 + shader_room if has_shader else 246 if has_sizes else 70
         room = right - taken - _GUTTER - 46
         if palette.text_width(node) > room:  # a module's name is worth more than its node's
             node = node.rpartition(_APART)[0].rstrip() or node
         self.canvas.text((_GUTTER + 42, y), node, strong, room=room)
         if has_shader:
-            self.canvas.text((right - 384, y), shader, weak, room=124)
+            self.canvas.text((right - taken, y), shader, weak, room=shader_room)
         if has_sizes:
             self.canvas.text((right - 150, y), global_size, weak, align=1, room=94)
             self.canvas.text((right - 78, y), local_size, weak, align=1)

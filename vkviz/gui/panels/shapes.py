@@ -22,6 +22,7 @@ from vkviz_runtime.tensor import Shape
 
 _UNBOUNDED_REACH = 4  # times the default; a larger size can be typed
 _AROUND_A_SHAPE = 76  # margins, and the button
+_AS_RECORDED = "The inputs are the capture's. For others, choose a device."
 _FIXED = "A trace has fixed sizes and contents. Resizing, other inputs, overrides and editing need a model."
 
 
@@ -59,8 +60,9 @@ class ShapesPanel:
         if not model or dpg.get_frame_count() <= 1:  # text has no size before the first frame
             return
         width = dpg.get_item_rect_size("shapes")[0]
-        if (outline := (model.graph.inputs, list(model.dims), width)) != self._built_for:
-            self._build(model, width)
+        is_linked = bool((snapshot := self._controller.state.snapshot) and snapshot.linked_call)
+        if (outline := (model.graph.inputs, list(model.dims), width, is_linked)) != self._built_for:
+            self._build(model, width, is_linked)
             self._built_for = outline
         # A control that is let go shows the truth again, which after a refusal is the last good size.
         for number, value in enumerate(model.dims.values()):
@@ -74,7 +76,7 @@ class ShapesPanel:
             colour = palette.FAINT if is_real else palette.CAUTION
             dpg.configure_item(f"shapes.note{number}", default_value=text, color=colour)
 
-    def _build(self, model: ModelSnapshot, width: float) -> None:
+    def _build(self, model: ModelSnapshot, width: float, is_linked: bool) -> None:
         for menu in self._menus:
             dpg.delete_item(menu)
         inputs = model.graph.inputs
@@ -86,7 +88,9 @@ class ShapesPanel:
         with dpg.group(parent="shapes.content"):
             for number, dim in enumerate(model.dims):
                 self._add_slider(f"shapes.dim{number}", dim, model.ties[dim])
-            if not model.dims:
+            if is_linked:
+                dpg.add_text(_AS_RECORDED, color=palette.FAINT, wrap=0)
+            elif not model.dims:
                 hint = "Every size is fixed. Type a shape to try another." if inputs else "The graph has no input."
                 dpg.add_text(hint, color=palette.FAINT, wrap=0)
             dpg.add_separator(show=bool(inputs))

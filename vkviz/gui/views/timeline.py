@@ -30,6 +30,7 @@ class Band:
     ops: list[str]
     edges: Array  # in milliseconds: each dispatch's start, and the last one's end
     slowest_ops: list[str]
+    has_limits: bool  # a capture's dispatches have none
 
     @classmethod
     def of(cls, title: str, measured: Profile) -> "Band":
@@ -39,7 +40,7 @@ class Band:
         for op, line in zip(ops, own, strict=True):
             totals[op] = totals.get(op, 0) + line.ms
         slowest = sorted(totals, key=totals.__getitem__, reverse=True)[:_NAMED_OPERATORS]
-        return cls(title, own, ops, np.cumsum([0, *(line.ms for line in own)]), slowest)
+        return cls(title, own, ops, np.cumsum([0, *(line.ms for line in own)]), slowest, measured.peaks is not None)
 
     def at(self, ms: Array) -> Array:
         """The numbers of the lines that run at these times; one too many after the end."""
@@ -105,9 +106,10 @@ class Timeline:
         for share in (0, 0.25, 0.5, 0.75, 1):
             label = wording.duration(float(self._ms_at(share * width)))
             canvas.text((share * width, height - _LEGEND - _AXIS / 2 - 2), label, palette.FAINT, 12, share)
-        canvas.text((0, height - _LEGEND / 2), _MEANING, palette.FAINT, 12)
+        meaning = _MEANING if self._bands[0].has_limits else ""
+        canvas.text((0, height - _LEGEND / 2), meaning, palette.FAINT, 12)
         named = ((colour, _bare(op)) for op, colour in colours.items())
-        canvas.legend(palette.text_width(_MEANING, 12) + 14, height - _LEGEND / 2, named)
+        canvas.legend(palette.text_width(meaning, 12) + 14 if meaning else 0, height - _LEGEND / 2, named)
 
     def _draw_band(
         self, band: Band, top: float, colours: dict[str, tuple[int, int, int]], selected: int | None

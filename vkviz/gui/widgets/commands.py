@@ -76,7 +76,7 @@ def add_shortcut_list(commands: Sequence[MenuCommand]) -> None:
 
 
 def toggle_shortcut_list() -> None:
-    dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts"), pos=centred(800, 500))
+    dpg.configure_item("shortcuts", show=not dpg.is_item_shown("shortcuts"), pos=centred(810, 650))
 
 
 def _is_typing() -> bool:

@@ -87,6 +87,7 @@ def test_a_view_is_remembered_and_a_wrong_one_changes_nothing(opened):
     assert state.snapshot.outline.describe("attention.1") == "12×12? f32 buf·W"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_an_edited_shader_runs_everywhere_and_outlasts_a_reload(opened, tmp_path):
     state, path = opened.state, tmp_path / "mine.comp"
     ShaderActions(opened.controller).edit_a_copy("softmax_27", path)
@@ -114,6 +115,7 @@ def test_text_that_is_not_saved_is_not_passed_over(bench, tmp_path):
     assert "not saved" in bench.judge().unjudged[0]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_it_is_judged_against_a_second_device_or_a_dump(bench, tmp_path):
     controller, state = bench.controller, bench.state
     bench.open(doubling())
@@ -134,6 +136,7 @@ def test_it_is_judged_against_a_second_device_or_a_dump(bench, tmp_path):
     assert (state.snapshot.is_recorded, state.snapshot.next_node) == (False, None)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_it_is_checked_for_a_phone_and_cut(opened, tmp_path):
     opened.faults.check_against(target_names()[0])
     Fixing(opened.controller, opened.faults).cut(["softmax_27"], tmp_path / "cut.npz")

@@ -20,6 +20,7 @@ from vkviz_runtime.graph.graph import BRANCHES
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.runner.bare import command_nodes
+from vkviz_runtime.trace.commands import HostWrite
 from vkviz_runtime.trace.trace import Trace
 
 _SMALLEST = 3  # nodes
@@ -77,10 +78,13 @@ class NodeBlock:
 
 @collector_paused()
 def find_blocks(subject: Graph | Trace) -> NodeBlock:
-    nodes, names = _drawn_commands(subject) if isinstance(subject, Trace) else in_drawing_order(subject), Counter[str]()
+    names = Counter[str]()
+    if isinstance(subject, Trace):
+        commands = _drawn_commands(subject)
+        return NodeBlock("", "", tuple(_by_stages(subject, commands, names)), tuple(commands))
+    nodes = in_drawing_order(subject)
     path = ".".join(_shared([node.module.split(".") for node in nodes if node.module]))
-    parts = _by_stages(subject, nodes, names) if isinstance(subject, Trace) else _parts(nodes, 0, names)
-    root = NodeBlock("", "", tuple(parts), tuple(nodes), path=path)
+    root = NodeBlock("", "", tuple(_parts(nodes, 0, names)), tuple(nodes), path=path)
     return _gathered(root, names) if root.is_large else root
 
 
@@ -152,14 +156,24 @@ def _drawn_commands(trace: Trace) -> Sequence[Node]:
 
 
 def _by_stages(trace: Trace, nodes: Sequence[Node], names: Counter[str]) -> list[NodeBlock | Node]:
+    def is_upload(node: Node) -> bool:
+        return isinstance(trace.commands[trace.spans[node.name].start], HostWrite)
+
+    def within(own: Sequence[Node]) -> list[NodeBlock | Node]:
+        """A run of uploads at its start is one block, and no repeat."""
+        uploads = list(takewhile(is_upload, own))
+        if not _FEWEST_GATHERED <= len(uploads) <= _MOST_IN_A_ROW:
+            return _by_repeats(own, names)
+        return [_block("uploads", [*uploads], uploads, names), *_by_repeats(own[len(uploads) :], names)]
+
     loose: list[NodeBlock | Node] = []
     blocks = []
     for title, places in stages(trace, nodes, _MOST_UNFOLDED):
         own = nodes[places.start : places.stop]
         if title:
-            blocks.append(_block(title, _by_repeats(own, names), own, names))
+            blocks.append(_block(title, within(own), own, names))
         else:
-            loose = _by_repeats(own, names)
+            loose = within(own)
     passes = list(filter(_is_layer, blocks))
     return [*(each for each in blocks if not _is_layer(each)), *_bundled(passes, names), *loose]
 

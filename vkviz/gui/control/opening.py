@@ -153,7 +153,7 @@ def restart(controller: Controller, *, keeps_inputs: bool = True, **changes: Any
             progress, subject = controller.worker.progress, old.captured or before.trace
             controller.holder.replace(subject, lambda new: new.seek(before.cursor, progress), **changes)
             return []
-        inputs = model.experiment.inputs if old.runner.recorded_inputs is None else dict(model.inputs)
+        inputs = model.experiment.inputs if old.model.runner.recorded_inputs is None else dict(model.inputs)
         experiment, refusals = replace(model.experiment, inputs=inputs if keeps_inputs else {}), _lost_state(old)
 
         def go_on(new: Session) -> None:

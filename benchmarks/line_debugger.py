@@ -2,8 +2,8 @@
 
 python benchmarks/line_debugger.py [FILE] [--most COUNT]
 
-It takes the middle element that each pipeline first writes. The first opening reads the shader; the second is another
-element. Programs that vkviz starts count too, and so does a device that runs on the CPU.
+It takes the middle element that each shader first writes. The first opening reads the shader; the second is another
+element. glslc and spirv-cross count too, but not the process in which foreign shaders run on the device.
 """
 
 import os
@@ -11,14 +11,16 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from common import argument_parser
 
 import vkviz
 from vkviz.cli.printing import print_table
 from vkviz.debug.debugger import ShaderDebugger
+from vkviz.gui.control.pause import Occasion, Pause
 
-_STEPS = 20
+_STEPS, _ROWS = 20, 12
 
 
 def timed[Result](action: Callable[[], Result]) -> tuple[Result, float]:
@@ -29,12 +31,10 @@ def timed[Result](action: Callable[[], Result]) -> tuple[Result, float]:
     return action(), (spent() - started) * 1e3
 
 
-def step(debugger: ShaderDebugger) -> None:
+def step(debugger: ShaderDebugger) -> object:
     debugger.step_into(back=True)
-    for each in list(debugger.variables().values())[:12]:
-        assert each.value is not None
-    debugger.shared()
-    debugger.read_so_far()
+    pause = Pause.of(debugger, Occasion(""))
+    return [each.value for each in list(pause.variables.values())[:_ROWS]]
 
 
 def measured(session: vkviz.Session, most: int) -> Iterator[list[str]]:
@@ -44,12 +44,12 @@ def measured(session: vkviz.Session, most: int) -> Iterator[list[str]]:
         name = next(each.value for each in dispatch.bindings if each.writes)
         shape = session.trace.values[name].tensor.shape
         try:
-            _, first = timed(lambda: session.debug(name, [size // 2 for size in shape]))  # noqa: B023
-            debugger, second = timed(lambda: session.debug(name, [size // 3 for size in shape]))  # noqa: B023
+            _, first = timed(partial(session.debug, name, [size // 2 for size in shape]))
+            debugger, second = timed(partial(session.debug, name, [size // 3 for size in shape]))
         except vkviz.InputError as error:
             print(f"{dispatch.node}: {error}")
             continue
-        each_step = statistics.median(timed(lambda: step(debugger))[1] for _ in range(_STEPS))  # noqa: B023
+        each_step = statistics.median(timed(partial(step, debugger))[1] for _ in range(_STEPS))
         instructions = sum(each.instructions for each in debugger.counts.values())
         yield [dispatch.node, f"{instructions:,}", f"{first:.0f}", f"{second:.0f}", f"{each_step:.1f}", debugger.halt]
 

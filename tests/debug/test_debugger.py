@@ -9,7 +9,9 @@ from vkviz.debug.debugger.places import TensorPlace
 from vkviz.debug.debugger.recording import record
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser import Sanitising, sanitise
+from vkviz.gui.sheets.group_values import SharedSheet
 from vkviz_runtime.errors import InputError
+from vkviz_runtime.interpreter import program
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, Tensor
 from vkviz_runtime.tensor.layout import Side
 from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
@@ -109,6 +111,7 @@ def test_an_element_opens_at_its_store(sums):
     assert debugger.active.tolist() == [each == 5 for each in range(8)]
     np.testing.assert_array_equal(debugger["parts"], 2 * X[4].reshape(3, 8).sum(0))
     assert debugger.read_so_far()["x"].tolist() == [[4, 5], [4, 13], [4, 21]]
+    assert debugger.variables()["pair.at"].type == "ivec2"
     assert "k" not in debugger.variables()
     assert debugger.variables()["pair.at"].values.tolist() == [[n if n < 3 else None, None] for n in range(8)]
     with pytest.raises(InputError, match="no invocation of test writes"):
@@ -142,6 +145,7 @@ def test_breakpoints_calls_and_counts(sums):
     assert debugger.step_out()
     assert (label(debugger), debugger["pair.sum"]) == ("add", 2 * X[2, 1])
     assert debugger["parts"].mask.all()
+    assert SharedSheet("parts", debugger["parts"]).describe((0, 1, 2)) == ["parts[6] = never set"]
     own, everybody = (
         {place.line: each for place, each in side.items()} for side in (debugger.counts, debugger.group_counts)
     )
@@ -202,6 +206,16 @@ def test_a_halt_keeps_what_was_recorded(sums):
     assert "had not ended after 60 steps" in debugger.halt
     assert walk(debugger.step_over)[:3] == ["zero", "loop", "add"]
     assert debugger["own"] == 0
+
+
+def test_an_instruction_that_the_interpreter_lacks_is_named(modules, monkeypatch):
+    with session_of(modules["sums"]) as session:
+        monkeypatch.delitem(program._PREPARERS, "OpFMul")
+        program.prepared.cache_clear()
+        debugger = session.debug_dispatch("test")
+    program.prepared.cache_clear()
+    assert f"line {line_of('double')} of sums.comp, as the interpreter lacks OpFMul" in debugger.halt
+    assert walk(debugger.step_into) == ["zero", "loop", "add", "count", "double"]
 
 
 def test_the_device_finds_the_group_in_a_large_grid(modules, monkeypatch):

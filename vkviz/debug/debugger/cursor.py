@@ -42,6 +42,11 @@ class Variable:
     _lane: int
     _invocations: int
 
+    @property
+    def type(self) -> str:
+        """As GLSL spells it."""
+        return self.symbol.field.spelling
+
     @cached_property
     def value(self) -> Masked:
         """For the debugger's invocation."""
@@ -58,7 +63,7 @@ class Variable:
         found = field.unset(self._invocations)
         for who, (_, _, value) in history.latest(self.symbol.key, self._time, wanted):
             held = [(who, value)]
-            if type(value) is VariablePointer:  # a parameter
+            if isinstance(value, VariablePointer):  # a parameter
                 changes = history.latest(value.slot, self._time, who)
                 held = [(bits, extracted(whole, value.path)) for bits, (_, _, whole) in changes]
             for bits, content in held:

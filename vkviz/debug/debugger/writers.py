@@ -13,6 +13,7 @@ from vkviz.debug.sanitiser.specimen import Specimen
 from vkviz.debug.session import Session
 from vkviz.debug.shader_bench import ShaderBench
 from vkviz.formats.gfxr.capture import Span
+from vkviz_runtime.errors import DeviceLostError
 from vkviz_runtime.interpreter.batch import Batch, Observer, Strand
 from vkviz_runtime.interpreter.dispatching import interpret_dispatch
 from vkviz_runtime.interpreter.errors import HaltError
@@ -22,7 +23,8 @@ from vkviz_runtime.spirv.lines import spirv_with_lines
 from vkviz_runtime.tensor import Extents, ceil_div
 from vkviz_runtime.trace.replay import Replay
 
-_FEW_INVOCATIONS = 1024  # so many cost the interpreter hardly more than one
+# The interpreter searches so small a dispatch sooner than a driver builds a pipeline.
+_FEW_INVOCATIONS, _FEW_STEPS = 2**12, 2**14
 
 
 def writing_commands(session: Session, name: str, element: Sequence[int]) -> Iterator[tuple[int, Span]]:
@@ -49,25 +51,30 @@ def writing_commands(session: Session, name: str, element: Sequence[int]) -> Ite
 def writing_groups(
     replay: Replay, specimen: Specimen, span: Span, options: InterpreterOptions, progress: Progress
 ) -> Iterator[Extents]:
-    """Candidates, which a recording must confirm. The device halves a large grid, but sees only what changes."""
+    """Candidates, which a recording must confirm, from the cheapest way of finding them on."""
     dispatch = specimen.dispatch
     if dispatch.groups == (1, 1, 1):
         yield specimen.first_group
         return
-    if math.prod(dispatch.global_size) <= _FEW_INVOCATIONS or dispatch.addressed or any(specimen.first_group):
+    if math.prod(dispatch.global_size) <= _FEW_INVOCATIONS:
+        brief = options._replace(step_limit=min(options.step_limit, _FEW_STEPS))
         with suppress(HaltError):
-            yield from _interpreted(specimen, span, options, progress)
+            yield from _interpreted(specimen, span, brief, progress)
             return
-    bench = ShaderBench(replay, specimen.index)
-    results = [each.value for each in dispatch.bindings if each.writes and each.resource == span.resource]
-    for name in results:
-        if group := writer_of(bench, name, span.offset - replay.trace.values[name].offset, span.size):
-            yield group
-            break
-    else:
-        if not any(each.reads and each.writes for each in dispatch.bindings):
-            return
+    if not (dispatch.addressed or any(specimen.first_group)):
+        with suppress(DeviceLostError):
+            yield from (found := _measured(replay, specimen, span))
+            # The device sees only what changes, and in place an element may be written with what it held.
+            if not found and not any(each.reads and each.writes for each in dispatch.bindings):
+                return
     yield from _interpreted(specimen, span, options, progress)
+
+
+def _measured(replay: Replay, specimen: Specimen, span: Span) -> list[Extents]:
+    bench, values = ShaderBench(replay, specimen.index), replay.trace.values
+    results = [each.value for each in specimen.dispatch.bindings if each.writes and each.resource == span.resource]
+    groups = (writer_of(bench, name, span.offset - values[name].offset, span.size) for name in results)
+    return list(filter(None, groups))
 
 
 class _FoundError(Exception):

@@ -94,7 +94,7 @@ class ShaderLines:
         name = next((each[0] for each in words if each.start() <= column < each.end()), "")
         for each in (name, name.rpartition(".")[0]):  # which may end in a swizzle
             if each in pause.variables:
-                return [f"{each} = {spelled(pause.variables[each].value)}"]
+                return [f"{pause.variables[each].type} {each} = {spelled(pause.variables[each].value)}"]
             if each in pause.constants:
                 return [f"{each} = {spelled(pause.constants[each])}"]
         return []

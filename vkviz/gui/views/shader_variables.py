@@ -1,6 +1,7 @@
 """The debugger's lists of values, and the heat map of the one that is chosen."""
 
 import re
+import textwrap
 from collections.abc import Callable, Mapping
 
 import dearpygui.dearpygui as dpg
@@ -30,7 +31,7 @@ _LISTS = {
     "Constants": "Push constants, uniforms and specialisation constants.",
 }
 _NOTHING = {"Variables": "None is in scope.", "Shared": "This shader has no shared memory."}
-_MOST_SPELLED = 16
+_MOST_SPELLED, _TIP_COLUMNS = 16, 48
 _NAME_SHARE = 0.41
 
 
@@ -79,6 +80,9 @@ class ShaderVariables:
         mapped = self._mapped(pause, page)
         if self.canvas.needs_redraw(pause, page, mapped, row, self.rows.visible, self._controller.state.selection):
             self._draw(pause, page, names, mapped, row)
+        with self.canvas.overlay():
+            if row is not None and mouse.at:
+                self.canvas.tooltip(mouse.at, _in_full(pause, page, names[row]))
         self._show_map(pause, *mapped)
 
     def _choose(self, page: str, name: str) -> None:
@@ -150,6 +154,11 @@ def _text(pause: Pause, page: str, name: str) -> str:
     if page == "Variables":
         return spelled(pause.variables[name].value)
     return spelled((pause.shared if page == "Shared" else pause.constants)[name])
+
+
+def _in_full(pause: Pause, page: str, name: str) -> list[str]:
+    heading = f"{pause.variables[name].type} {name}" if page == "Variables" else name
+    return [heading, *textwrap.wrap(_text(pause, page, name), _TIP_COLUMNS)]
 
 
 def _extent(indices: Array) -> str:

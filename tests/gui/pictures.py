@@ -115,9 +115,9 @@ def test_debugger(open_app):
     window.click("debugger.list.read")
     window.click("value 0")
     window.click("debugger.list.variables")
-    window.press("F12")
+    window.press("shift+F12")
     window.click("line 165")
-    window.click("value 3")
+    window.click("value 7")
     save(window, "debugger")
 
 

@@ -155,7 +155,7 @@ def test_breakpoints_calls_and_counts(sums):
     assert everybody[line_of("store")].stores == 1
     with pytest.raises(InputError, match="runs line 1 "):
         debugger.break_at(1)
-    with pytest.raises(InputError, match=r"no invocation \(8,\)"):
+    with pytest.raises(InputError, match=r"no invocation \(8, 0, 0\)"):
         debugger.invocation = (8,)
 
 

@@ -238,5 +238,5 @@ def number_in(what: str, given: Sequence[int], counts: Extents) -> int:
     """Of an id of up to three numbers, counting x first."""
     x, y, z, *more = *given, *(0,) * (3 - len(given))
     if more or not all(0 <= at < count for at, count in zip((x, y, z), counts, strict=True)):
-        raise InputError(f"there is no {what} {tuple(given)} among {sizes(counts)}")
+        raise InputError(f"there is no {what} {(x, y, z, *more)} among {sizes(counts)}")
     return x + counts[0] * (y + counts[1] * z)

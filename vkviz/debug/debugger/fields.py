@@ -7,7 +7,7 @@ import numpy as np
 
 from vkviz_runtime.spirv.module import Module
 from vkviz_runtime.spirv.types import SpirvType
-from vkviz_runtime.spirv.values import Tainted, Value
+from vkviz_runtime.spirv.values import Scalar, Tainted, Value
 from vkviz_runtime.tensor import Array
 
 Masked = np.ma.MaskedArray[Any, np.dtype[Any]]  # what was never set is masked
@@ -81,5 +81,5 @@ def _scalars(value: Value, path: Path) -> Iterator[Value]:
         yield from _scalars(part, path[1:])
 
 
-def _of_lanes(scalar: Array, lanes: Array) -> Array:
+def _of_lanes(scalar: Scalar, lanes: Array) -> Scalar:
     return scalar.reshape(-1)[lanes if scalar.size > 1 else 0]

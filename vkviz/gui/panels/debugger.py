@@ -33,7 +33,7 @@ class DebuggerPanel:
         self._controller, self._state = controller, controller.state
         self._actions = DebuggerActions(controller)
         self._shown: object = None
-        self._opened_at: int | None = None  # the frame
+        self._hidden_at = 0  # the last frame without it
         with docking.panel("Debugger", scrolls=False) as window:
             with dpg.group(horizontal=True):
                 dpg.add_button(label="×", tag="debugger.close", callback=self._actions.close)
@@ -65,8 +65,12 @@ class DebuggerPanel:
 
     @property
     def commands(self) -> list[MenuCommand]:
-        """For the menus."""
-        return [MenuCommand("Debug", "Debug the picked element", "Ctrl+B", self._actions.open_picked)]
+        """For the menus and the list of shortcuts."""
+        return [
+            MenuCommand("Debug", "Debug the picked element", "Ctrl+B", self._actions.open_picked),
+            MenuCommand("", "In a shader, step into a call", "F11", partial(self._actions.move, Stride.INTO)),
+            MenuCommand("", "In a shader, step out of a call", "F12", partial(self._actions.move, Stride.OUT)),
+        ]
 
     def with_own_keys(self, commands: list[MenuCommand]) -> list[MenuCommand]:
         """While it is open, the keys that step through dispatches step through lines."""
@@ -90,15 +94,15 @@ class DebuggerPanel:
         docking.show("debugger", pause is not None)
         for window in _COVERED:
             docking.show(window, pause is None)
-        self._opened_at = pause and (self._opened_at or dpg.get_frame_count())
-        if not (pause and self._opened_at):
+        if not pause:
+            self._hidden_at = dpg.get_frame_count()
             return
         width = dpg.get_item_rect_size("debugger")[0]
         if self._shown != (pause, width):
             self._shown = pause, width
             self._show_heading(pause, width)
             self._show_stack(pause)
-        if dpg.get_frame_count() > self._opened_at + 1:  # until it has been drawn, its canvases have no place
+        if dpg.get_frame_count() > self._hidden_at + 2:  # until it has been drawn, its canvases have no place
             self.source.show(pause, state.line_breakpoints)
             self.values.show(pause)
             dpg.set_value("debugger.file", self.source.file)

@@ -17,7 +17,7 @@ from vkviz_runtime.tensor.health import Health
 NEVER_SET = "never set"
 
 _MOST_TILES = 256
-_DIMMED = 0.3
+_DIMMED = 0.22
 
 
 class FoldedSheet(Sheet):

@@ -38,7 +38,8 @@ def step(debugger: ShaderDebugger) -> object:
 
 
 def measured(session: vkviz.Session, most: int) -> Iterator[list[str]]:
-    firsts = {each.shader: (index, each) for index, each in reversed(session.trace.dispatches.items())}
+    stepped = [each for each in session.trace.dispatches.items() if each[0] < session.steps.stop]
+    firsts = {each.shader: (index, each) for index, each in reversed(stepped)}
     for index, dispatch in sorted(firsts.values(), key=lambda each: each[0])[:most]:
         session.seek(max(session.cursor, index + 1))
         name = next(each.value for each in dispatch.bindings if each.writes)
@@ -57,7 +58,7 @@ def measured(session: vkviz.Session, most: int) -> Iterator[list[str]]:
 def main() -> int:
     parser = argument_parser(__doc__)
     parser.add_argument("file", nargs="?", default="bert")
-    parser.add_argument("--most", type=int, default=12, help="shaders")
+    parser.add_argument("--most", type=int, default=40, help="shaders")
     given = parser.parse_args()
     titles = ["instructions", "first ms", "second ms", "step ms"]
     with vkviz.Session(vkviz.load(given.file)) as session:

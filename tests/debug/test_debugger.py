@@ -232,6 +232,7 @@ def test_own_kernels_and_a_capture_show_what_they_read():
     assert debugger["quad"][2] == result[1, 2, 3, 6]
     assert {(n, 2, 3, 6) for n in range(3)} <= set(map(tuple, debugger.read_so_far()["input_0"].tolist()))
     assert any(each.file == "lib/rows.glsl" for each in debugger.counts)
+    assert not any("const int WORKERS" in debugger.listing.text(each) for each in debugger.counts)
     with vkviz.Session(vkviz.load("attention"), device="interpreter") as session:
         session.run_to("softmax_13")
         debugger = session.debug("attention.1", (10, 3))

@@ -9,12 +9,13 @@ from vkviz.debug.debugger.places import TensorPlace
 from vkviz.debug.debugger.recording import record
 from vkviz.debug.progress import Progress
 from vkviz.debug.sanitiser import Sanitising, sanitise
+from vkviz.formats.gfxr.capture import Capture
 from vkviz.gui.sheets.group_values import SharedSheet
 from vkviz_runtime.errors import InputError
 from vkviz_runtime.interpreter import program
 from vkviz_runtime.tensor import Block, DType, Layout, Packing, Storage, Tensor
 from vkviz_runtime.tensor.layout import Side
-from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
+from vkviz_runtime.trace.commands import Access, Binding, Copy, Dispatch, HostWrite, Shader
 from vkviz_runtime.trace.compiler import run_compiler
 from vkviz_runtime.trace.dataflow import traced
 from vkviz_runtime.trace.trace import Resource
@@ -50,6 +51,7 @@ void main() {{
 }}
 """
 SCATTER = HEAD + "void main() { y[gl_GlobalInvocationID.x * 7 % 8000] = gl_GlobalInvocationID.x + 1; }"
+ROOT = HEAD + "void main() { y[gl_LocalInvocationID.x] = sqrt(y[gl_LocalInvocationID.x]); }"
 ROUNDS = HEAD + "void main() {\nuint own = gl_LocalInvocationID.x;\nfor (int round = 0; round < 4; ++round) {\n%s\n}\n}"
 FAULTS = {  # each in the third round
     "race": "parts[own] = round;\nif (round != 2) barrier();\ny[own] = parts[7 - own];\nbarrier();",
@@ -63,7 +65,8 @@ FAULTS = {  # each in the third round
 @pytest.fixture(scope="module")
 def modules(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shaders")
-    sources = {"sums": SUMS, "scatter": SCATTER} | {kind: ROUNDS % body for kind, body in FAULTS.items()}
+    sources = {"sums": SUMS, "scatter": SCATTER, "root": ROOT}
+    sources |= {kind: ROUNDS % body for kind, body in FAULTS.items()}
     for name, source in sources.items():
         (folder / f"{name}.comp").write_text(source)
     assert not run_compiler(["-c", "-g", *(f"{name}.comp" for name in sources)], folder).stderr
@@ -223,6 +226,21 @@ def test_the_device_finds_the_group_in_a_large_grid(modules, monkeypatch):
     with session_of(modules["scatter"], groups=1000, device=None) as session:
         debugger = session.debug(result_of(session), [5003 * 7 % 8000])
     assert (debugger.group, debugger.invocation) == ((625, 0, 0), (3, 0, 0))
+
+
+def test_in_a_capture_an_element_is_followed_through_copies_and_unchanged_stores(modules):
+    x = np.array([4, 0, 9, 0, 1, 1, 1, 1], np.float32)
+    bindings = (Binding("y", Access.READ_WRITE, 0),)
+    dispatch = Dispatch(Shader("root.spv", spirv=modules["root"]), bindings, (8, 1, 1), (8, 1, 1), node="root")
+    commands = [HostWrite("y", x.view(np.uint8)), dispatch, Copy("y", "z", 16, source_offset=4)]
+    trace = traced({"y": Resource.of_bytes(32), "z": Resource.of_bytes(16)}, commands)
+    with vkviz.Session(Capture(trace), device="interpreter") as session:
+        session.seek(session.steps.stop)
+        root, copy = trace.writes[1][0], trace.writes[2][0]
+        for name in (root, copy):
+            session.program.choose_view(name, dtype="float32")
+        assert session.debug(root, [4]).invocation == (4, 0, 0)
+        assert session.debug(copy, [1]).invocation == (2, 0, 0)
 
 
 def test_own_kernels_and_a_capture_show_what_they_read():

@@ -29,7 +29,8 @@ class Field(NamedTuple):
 
     def copy(self, value: Value, lanes: Array, target: Masked) -> None:
         """From what some invocations hold, to their rows of the target."""
-        numbers, is_unset = (each.reshape(len(target), -1) for each in (target.data, np.ma.getmaskarray(target)))
+        numbers = np.ma.getdata(target).reshape(len(target), -1)
+        is_unset = np.ma.getmaskarray(target).reshape(len(target), -1)
         for column, scalar in enumerate(_scalars(value, self.path)):
             plain, marks = (scalar.value, scalar.marks) if type(scalar) is Tainted else (scalar, np.False_)
             numbers[lanes, column], is_unset[lanes, column] = (_of_lanes(each, lanes) for each in (plain, marks))

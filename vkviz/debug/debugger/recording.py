@@ -133,7 +133,8 @@ class _Recorder(Observer):
         )
         self._barriers: list[int] = []
         self._mishaps: dict[int, list[tuple[int, Bits]]] = defaultdict(list)
-        self._lanes, self._bits = None, 0  # the latest mask
+        self._lanes: Lanes = None  # the latest mask
+        self._bits = 0
         if run.suspects:
             tracker = TaintTracker(Notes(run.specimen.dispatch, run.specimen.index, run.options.subgroup_size), False)
             self.checks = {name: partial(self._check, check) for name, check in tracker.checks.items()}

@@ -32,7 +32,11 @@ def writing_commands(session: Session, name: str, element: Sequence[int]) -> Ite
     trace, place = session.trace, TensorPlace.of(session, name)
     span = Span(place.resource, place.byte_of(element), ceil_div(place.bits, 8))
     if session.has_capture:  # its bytes may be older than the value, or have come by copies
-        for piece in pieces_of(session.capture_run, span, trace.values[name].ready):
+        ready = trace.values[name].ready
+        is_computed = ready - 1 in trace.dispatches
+        if is_computed:  # whose footprint would miss an element that it writes in place with what that held
+            yield ready - 1, span
+        for piece in pieces_of(session.capture_run, span, ready - is_computed):
             made = session.program.raw.values[piece.value]
             size = piece.at.stop - piece.at.start
             yield piece.command, Span(made.resource, made.offset + piece.value_offset, size)

@@ -28,7 +28,7 @@ class FoldedSheet(Sheet):
         self._count, self._parts, self._is_bright = len(items), items.shape[1:], is_bright
         self._width = width if width < self._count else min(self._count, max(2 ** (self._count.bit_length() // 2), 4))
         self._items = items.reshape(self._count, -1)[:, :_MOST_TILES]
-        numbers, is_unset = self._items.data.astype(np.float64), np.ma.getmaskarray(self._items)
+        numbers, is_unset = np.ma.getdata(self._items).astype(np.float64), np.ma.getmaskarray(self._items)
         self.scale = Spread.of(numbers[~is_unset]).scale(Reach.ALL)
         codes = np.where(is_unset, colours.PADDING, self.scale.codes(numbers)).astype(np.int32)
         table = self.scale.table()

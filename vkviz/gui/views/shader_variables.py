@@ -93,13 +93,13 @@ class ShaderVariables:
             self._controller.select(tensor_selection(snapshot, name))
 
     def _mapped(self, pause: Pause, page: str) -> tuple[str, str]:
-        """The chosen one while it is there, and otherwise the first that the line names."""
+        """The chosen one while it is there, and otherwise the first with a value that the line names."""
         page = "Shared" if page == "Shared" and pause.shared else "Variables"
         names = _listed(pause, page)
         if self._chosen[0] == page and self._chosen[1] in names:
             return self._chosen
-        named = (each for each in re.findall(r"[\w.]+", pause.code) if each in names)
-        return page, next(named, next(iter(names), ""))
+        ranked = [*(each for each in re.findall(r"[\w.]+", pause.code) if each in names), *names]
+        return page, next((each for each in ranked if _text(pause, page, each) != NEVER_SET), next(iter(names), ""))
 
     def _draw(self, pause: Pause, page: str, names: list[str], mapped: tuple[str, str], hovered: int | None) -> None:
         canvas, width = self.canvas, self.canvas.size[0] - SCROLLBAR

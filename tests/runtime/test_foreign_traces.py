@@ -138,6 +138,17 @@ def with_capability(number):
     return COUNT._replace(spirv=spirv[:20] + struct.pack("2I", 2 << 16 | 17, number) + spirv[20:])
 
 
+def test_only_a_cpu_runs_more_groups_than_it_states(limited):
+    dispatch = Dispatch(COUNT, (Binding("x", Access.READ_WRITE),), (1, 1, 1), (1, 1, 1), Arguments({}, b"", {}))
+    trace = traced({"x": np.zeros(4, np.uint32)}, [dispatch])
+    limited(groups=(0, 0, 0), is_cpu=True)
+    with replaying(trace) as replay:
+        assert final(replay, "x")[0] == 1
+    limited(groups=(0, 0, 0), is_cpu=False)
+    with replaying(trace) as replay, pytest.raises(LimitError, match="this device allows 0"):
+        replay.seek(1)
+
+
 def test_what_the_device_lacks_stops_the_replay_there_and_no_sooner():
     x = Binding("x", Access.READ_WRITE)
     as_texels = x._replace(type=DescriptorType.STORAGE_TEXEL_BUFFER, view=TexelView(FORMATS["R8G8B8A8_SRGB"]))
@@ -150,6 +161,8 @@ def test_what_the_device_lacks_stops_the_replay_there_and_no_sooner():
     }
     for words, dispatch in refused.items():
         with replaying(traced({"x": np.zeros(4, np.uint32)}, [Fill("x", 7), dispatch])) as replay:
+            if "storage buffers" in words and not replay.device.limits.is_cpu:  # a GPU may allow a million
+                continue
             with pytest.raises(LimitError, match=words):
                 replay.seek(2)
             assert replay.read(["x.1"])["x.1"].tolist() == [7] * 4

@@ -1,6 +1,6 @@
 """A trace tied to its pipelines and resources, with a command buffer for each range that has run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
@@ -70,6 +70,14 @@ class BoundTrace:
         self._device.submit(recording.commands)
         return self._milliseconds(recording.timestamps, stop - start) if timed else []
 
+    def compile(self, indices: Collection[int]) -> None:
+        """These dispatches of users' shaders, without running them."""
+        with ExitStack() as owner:
+            users = self._bind({index: self.trace.dispatches[index] for index in indices}, owner=owner)
+            with self._device.recording(owner) as commands:
+                self._warm_up(commands, dict.fromkeys(indices, users))
+            self._device.submit(commands)
+
     def close(self) -> None:
         for recording in self._recordings.values():
             recording.owner.close()
@@ -131,16 +139,19 @@ class BoundTrace:
                 _BETWEEN_DISPATCHES.record(commands)
             lib.vkCmdDispatchBase(commands, *first, *counts)
 
-    def _start_timing(
-        self, commands: Handle, bound: Mapping[int, BoundDispatches], timed: int, owner: ExitStack
-    ) -> Handle:
-        if not self._device.physical.timestamp_bits:
-            raise SetupError("this device has no timestamps, so dispatches cannot be timed")
+    def _warm_up(self, commands: Handle, bound: Mapping[int, BoundDispatches]) -> None:
         if self._device.physical.info.limits.is_cpu:  # lavapipe compiles at a first dispatch, even an empty one
             for index, dispatches in bound.items():
                 dispatches.bind(commands, index)
                 lib.vkCmdDispatch(commands, 0, 0, 0)
                 _BETWEEN_DISPATCHES.record(commands)
+
+    def _start_timing(
+        self, commands: Handle, bound: Mapping[int, BoundDispatches], timed: int, owner: ExitStack
+    ) -> Handle:
+        if not self._device.physical.timestamp_bits:
+            raise SetupError("this device has no timestamps, so dispatches cannot be timed")
+        self._warm_up(commands, bound)
         queries = timed + 1
         info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=queries)
         timestamps = self._device.create("QueryPool", info, owner)

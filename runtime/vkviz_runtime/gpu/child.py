@@ -13,7 +13,7 @@ from typing import IO, Any
 from vkviz_runtime.errors import DeviceLostError, HangError, SetupError
 from vkviz_runtime.host import collector_paused
 from vkviz_runtime.tensor import Array, Tensor
-from vkviz_runtime.trace.commands import Shader
+from vkviz_runtime.trace.commands import Dispatch, Shader
 from vkviz_runtime.trace.executor import Completion, Counts, DeviceInfo
 from vkviz_runtime.trace.trace import Resource, Trace
 
@@ -21,7 +21,7 @@ OUT_OF_MEMORY = 12  # the child's exit status
 BROKEN_PIPE = (EOFError, OSError, pickle.UnpicklingError)
 
 _PIPE_BYTES = 2**20
-_SECONDS_TO_CLOSE = 5
+_SECONDS_TO_CLOSE, _SECONDS_TO_COMPILE = 5, 600
 
 
 def send(message: Any, pipe: IO[bytes]) -> None:
@@ -38,6 +38,7 @@ class ChildExecutor:
         """`timeout` is the seconds that a user's shader may run."""
         self._timeout = timeout
         self._trace = Trace({}, ())
+        self._compiled: set[object] = set()
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vkviz_runtime.gpu.child_main"],
@@ -72,22 +73,30 @@ class ChildExecutor:
         self._call("write", contents, offset)
 
     def run(self, start: int, stop: int, timed: bool = False) -> Completion:
-        if self._timeout is None or not self._trace.users_within(start, stop):
+        if self._timeout is None or not (users := self._trace.users_within(start, stop)):
             return Completion(*self._call("run", start, stop, timed))
+        pipelines = {_pipeline_of(self._trace.dispatches[index]): index for index in users}
+        if new := [index for each, index in pipelines.items() if each not in self._compiled]:
+            # A slow compilation is no hang of the shader's.
+            self._call_within(max(self._timeout, _SECONDS_TO_COMPILE), "compiled", "compile", sorted(new))
+            self._compiled.update(pipelines)
+        return Completion(*self._call_within(self._timeout, "finished", "run", start, stop, timed))
+
+    def _call_within(self, seconds: float, deed: str, *message: Any) -> Any:
         is_late = threading.Event()
 
         def give_up() -> None:
             is_late.set()
             self.interrupt()
 
-        alarm = threading.Timer(self._timeout, give_up)
+        alarm = threading.Timer(seconds, give_up)
         alarm.daemon = True
         try:
             alarm.start()
-            return Completion(*self._call("run", start, stop, timed))
+            return self._call(*message)
         except DeviceLostError:
             if is_late.is_set():
-                raise HangError(f"the shader had not finished after {self._timeout:g} s") from None
+                raise HangError(f"the shader had not {deed} after {seconds:g} s") from None
             raise
         finally:
             alarm.cancel()
@@ -129,6 +138,11 @@ class ChildExecutor:
             self.process.wait(patience)
         self.process.kill()
         return self.process.wait()
+
+
+def _pipeline_of(dispatch: Dispatch) -> object:
+    given = dispatch.arguments.specialisation or {}
+    return dispatch.shader, dispatch.local_size, *dispatch.constants.values(), *given.items()
 
 
 def _cause_of_death(status: int) -> str:

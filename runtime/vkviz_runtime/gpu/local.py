@@ -70,6 +70,10 @@ class LocalExecutor:
         self._resources.write(contents, offset)
 
     @translated_errors
+    def compile(self, indices: Collection[int]) -> None:
+        next(reversed(self._traces.values())).compile(indices)
+
+    @translated_errors
     def run(self, start: int, stop: int, timed: bool = False) -> Completion:
         bound = next(reversed(self._traces.values()))
         gpu_ms = bound.run(start, stop, timed) if start < stop else []

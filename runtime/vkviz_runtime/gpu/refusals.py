@@ -12,7 +12,9 @@ _FULL_SUBGROUPS = 2  # of VkPipelineShaderStageCreateFlags
 
 
 def check_sizes(dispatch: Dispatch, device: Device) -> None:
-    limits, groups = device.physical.info.limits, (0, 0, 0) if dispatch.indirect else dispatch.groups
+    limits = device.physical.info.limits
+    # lavapipe runs more groups than it states, and programs do ask for them: ExecuTorch, to pack a large table.
+    groups = (0, 0, 0) if dispatch.indirect or limits.is_cpu else dispatch.groups
     sizes = groups, dispatch.local_size, dispatch.shader.shared_bytes, len(dispatch.arguments.push)
     for excess in limits.broken_by(*sizes):
         raise refusal(dispatch, f"it needs {excess.need:,} {excess.what}, and this device allows {excess.limit:,}")

@@ -1,5 +1,7 @@
 """The sanitiser as a part of `compare`, for a model and for a capture. The device is the interpreter."""
 
+import dataclasses
+
 import pytest
 
 import vkviz
@@ -30,6 +32,23 @@ def test_a_captured_fault_is_told_once_and_time_goes_to_each_pipeline_first():
     hurried = compared(made, sanitise_for=1e-9)
     assert of_shaders(hurried) == of_shaders(report)
     assert "interpreted 1 of 3 dispatches" in " ".join(hurried.coverage)
+
+
+@pytest.mark.parametrize(
+    ("body", "if_robust"),
+    [
+        ("y[i] = x[i + 1]", ["warning"]),
+        ("y[i + 1] = x[i]", ["warning"]),
+        ("float next = x[i + 1]; y[i] = i < 47 ? next : 0.0", []),
+        ("float own[2] = {1.0, 2.0}; y[i] = own[i] * x[i]", ["error"]),
+    ],
+)
+def test_a_program_that_asks_for_robustness_may_stray_from_its_buffers_alone(body, if_robust):
+    plain = dispatch("stray", body, "a", "x")
+    robust = dataclasses.replace(plain, arguments=plain.arguments._replace(is_robust=True))
+    for command, severities in (plain, ["error"]), (robust, if_robust):
+        found = of_shaders(compared(capture([upload("x", X), command])))
+        assert [each[1:] for each in found] == [("out-of-bounds", each) for each in severities]
 
 
 def test_data_that_a_capture_lacks_accuses_no_shader():

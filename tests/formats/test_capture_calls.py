@@ -62,6 +62,13 @@ def final(capture, resource):
         return run.read_before(len(capture.trace.commands), Binding(resource, Access.READ)).view("<u4").tolist()
 
 
+@pytest.mark.parametrize(("kind", "is_robust"), [(1000286000, True), (1000335000, False)])
+def test_robustness_is_found_behind_features_that_are_unknown(kind, is_robust, tmp_path):
+    program = Program(features=extension(1999999000, u32(1), chain=extension(kind, u32(1, 1, 0))))
+    program.dispatch("double", program.buffer("x"), program.buffer("y"))
+    assert [each.arguments.is_robust for each in dispatches(program.read(tmp_path))] == [is_robust]
+
+
 @pytest.mark.parametrize("compression", range(4))
 def test_each_compression_replays(compression, tmp_path):
     program = Program(compression)

@@ -42,6 +42,7 @@ class Stray(NamedTuple):
     index: Scalar
     length: Scalar | int
     unit: str = "element"  # or "byte", "address", or a texel's "x", "y" or "z"
+    is_in_buffer: bool = False  # a bound one, which robust access covers
 
 
 class BarrierScopes(NamedTuple):

@@ -96,6 +96,8 @@ def located(strand: Strand, pointer: MemoryPointer, size: int, kind: AccessKind)
         last = choose(offset < 0, offset, offset + (size - 1))
         strays += (Stray(memory.name, beyond, last, memory.size, "byte"),)
         offset = choose(beyond, START, offset)
+    if strays and memory.storage_class in ("StorageBuffer", "Uniform"):
+        strays = tuple(each._replace(is_in_buffer=True) for each in strays)
     lanes, marks = told(strand, strays, kind)
     if marks is not None and memory.is_common:
         # As on any driver, an index beyond a declared length still reaches what the binding's range has there.

@@ -81,6 +81,7 @@ class Arguments(NamedTuple):
     samplers: tuple[SamplerBinding, ...] = ()
     subgroup_size: int | None = None  # if the pipeline requires one
     stage_flags: int = 0  # VkPipelineShaderStageCreateFlags: 1 lets the subgroup size vary, 2 asks for full subgroups
+    is_robust: bool = False  # its program asked for robustness2, under which it may stray from a buffer or an image
 
 
 class Phase(StrEnum):

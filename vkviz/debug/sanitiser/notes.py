@@ -61,6 +61,7 @@ class Notes:
 
     def __init__(self, dispatch: Dispatch, index: int, subgroup_size: int) -> None:
         self._dispatch, self._index, self._subgroup_size = dispatch, index, subgroup_size
+        self.is_robust = dispatch.arguments.is_robust
         self._notes: dict[tuple[Kind, str, int | None], _Note] = {}
         self._seen: set[object] = set()
 

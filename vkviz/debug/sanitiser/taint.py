@@ -28,6 +28,9 @@ _USES = {Sink.STORE: "is stored", Sink.BRANCH: "decides a branch", Sink.ADDRESS:
 _VERBS = {AccessKind.READ: "reads", AccessKind.WRITE: "writes", AccessKind.ATOMIC: "updates"}
 _DROPPED_READ, _USED_READ, _WRITE = range(3)  # the gravity of a stray
 _UNUSED = " The value was not seen to be used, but without robust access the load itself may fault."
+_IF_ROBUST = (
+    "nothing, on devices with robustness2. The program asks for it, so it reads zeros and writes nothing there."
+)
 _TEST_BOUNDS = "compare the bounds test with the size at this shape."
 
 
@@ -79,16 +82,23 @@ class TaintTracker(Observer):
             Kind.OUT_OF_BOUNDS, Severity.ERROR, Spot.of(strand), stray.lanes, deed, _TEST_BOUNDS, stray.name
         )
         origin = origin._replace(gravity=_DROPPED_READ if kind is AccessKind.READ else _WRITE)
-        if is_texel and kind is AccessKind.READ:
+        if self.notes.is_robust and (is_texel or stray.is_in_buffer):
+            origin = origin._replace(severity=Severity.WARNING, advice=_IF_ROBUST)
+            if kind is AccessKind.READ:
+                return self._mark(strand, stray.name, origin)
+        elif is_texel and kind is AccessKind.READ:
             advice = "clamp the coordinates or drop the texel, as not every GPU gives zeros there."
             return self._mark(strand, stray.unit, origin._replace(advice=advice))
-        if is_texel and not self._is_cropped:
+        elif is_texel and not self._is_cropped:
             advice = "nothing, if the image is never larger than its tensor: Vulkan drops such a write."
             origin = origin._replace(severity=Severity.WARNING, advice=advice)
-        if self.notes.is_new(Kind.OUT_OF_BOUNDS, strand.step.position):
-            remark = _UNUSED if origin.gravity == _DROPPED_READ else ""
-            self._report(strand.batch, origin, first_lane(strand.batch, stray.lanes), remark)
+        self._tell(strand, origin)
         return self._mark(strand, stray.name, origin._replace(gravity=_USED_READ)) if kind is AccessKind.READ else 0
+
+    def _tell(self, strand: Strand, stray: _Origin) -> None:
+        if self.notes.is_new(Kind.OUT_OF_BOUNDS, strand.step.position):
+            remark = _UNUSED if stray.gravity == _DROPPED_READ else ""
+            self._report(strand.batch, stray, first_lane(strand.batch, stray.lanes), remark)
 
     def _check(self, name: str, strand: Strand, operands: Sequence[Value], result: Value) -> Value:
         for table, severity in ((UNDEFINED, Severity.ERROR), (DRIVER_DEPENDENT, Severity.WARNING)):

@@ -7,6 +7,7 @@ A field is `name:type`, or only a type if nobody needs its value. The types are:
     *T  [T]  n[T]     a pointer, an array, and an array that follows its count
     text bytes words  a string, and arrays of 8 or 32 bits as bytes
     chain             sType and pNext, as the extensions by name
+    links             the same, as only the extensions' sTypes; their members are left unread
     pointer  info     the head of a pointer whose target follows; `info` is `pointer chain`
     ...  rest         skip to the numbers that end the call; take all that is left
     ok                the result. A call that did not succeed is passed over.
@@ -212,7 +213,7 @@ def _raw(unit: int, convert: Callable[[bytes], object]) -> _Field:
     return read
 
 
-def _chain(encoded: bytes, position: int, values: list[Any]) -> int:
+def _links(encoded: bytes, position: int, values: list[Any]) -> int:
     """Each extension lies within the one before it, so all their heads come first, and their members in reverse."""
     numbers: list[int] = []
     flags, position = _head(encoded, position + 4)
@@ -220,8 +221,13 @@ def _chain(encoded: bytes, position: int, values: list[Any]) -> int:
         numbers += _U32(encoded, position)
         check_limit(len(numbers), MAX_EXTENSIONS, "extensions", "a structure")
         flags, position = _head(encoded, position + 4)
-    chain = {}
-    for number in reversed(numbers):
+    values.append(numbers)
+    return position
+
+
+def _chain(encoded: bytes, position: int, values: list[Any]) -> int:
+    position, chain = _links(encoded, position, values), {}
+    for number in reversed(values.pop()):
         if number not in layouts().extensions:
             raise UnknownExtensionError(number)
         name, fields = layouts().extensions[number]
@@ -241,6 +247,7 @@ _SIMPLE: dict[str, _Field] = {
     "bytes": _raw(1, bytes),
     "words": _raw(4, bytes),
     "chain": _chain,
+    "links": _links,
     "pointer": lambda encoded, position, _: _head(encoded, position)[1],
     "info": lambda encoded, position, values: _chain(encoded, _head(encoded, position)[1], values),
     "rest": _rest,

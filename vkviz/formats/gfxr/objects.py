@@ -19,6 +19,7 @@ WHOLE_SIZE = 2**64 - 1
 ALL_THE_REST = 2**32 - 1  # of levels or layers
 HOST_VISIBLE, HOST_CACHED = 0x2, 0x8
 
+_ROBUSTNESS_2 = 1000286000  # the sType of its features
 _ADDRESS_BITS = 66  # for each allocation: more than any offset and size together
 _ALIGNMENT = 256  # the most that a device may ask of a descriptor's offset
 _PREINITIALIZED = 8  # of VkImageLayout
@@ -53,6 +54,7 @@ class Bound:
 class Objects:
     def __init__(self) -> None:
         self.is_in_snapshot = False
+        self.is_robust = True  # on all its devices
         self.physical_devices: dict[int, RecordingDevice] = {}
         self.memory_types: dict[int, Sequence[int]] = {}  # by physical device: the flags of each
         self.devices: dict[int, int] = {}  # the physical device of each
@@ -65,8 +67,9 @@ class Objects:
         self.resources: dict[str, Resource] = {}
         self.addresses: dict[str, int] = {}  # of each resource
 
-    def create_device(self, physical: int, device: int) -> None:
+    def create_device(self, physical: int, features: Sequence[int], device: int) -> None:
         self.devices[device] = physical
+        self.is_robust &= _ROBUSTNESS_2 in features
 
     def allocate_memory(self, device: int, chain: Chain, size: int, kind: int, memory: int) -> None:
         types = self.memory_types.get(self.devices.get(device, 0), ())

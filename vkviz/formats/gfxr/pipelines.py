@@ -128,7 +128,8 @@ class Pipelines:
             raise LackError(GapKind.INVALID, f"the layout of pipeline {handle} does not suit its push constants")
         required = stage.chain.get("RequiredSubgroupSize")
         push = bytes(push_bytes if interface.push else 0)
-        arguments = Arguments({}, push, constants, (), required and required.size, stage.flags & _STAGE_FLAGS)
+        size, flags = required and required.size, stage.flags & _STAGE_FLAGS
+        arguments = Arguments({}, push, constants, (), size, flags, self._objects.is_robust)
         slots = _slots(interface.descriptors, module, Constants(module, constants))
         return Pipeline(shader, interface.local_size, arguments, slots, tuple(_places(slots)), _addressing(module))
 

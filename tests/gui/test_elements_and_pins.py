@@ -34,7 +34,7 @@ def test_a_wrong_output_is_walked_back_and_pinned_beside_its_input(open_app, tmp
     assert window.click("trail.sources")["lit"]["pinned0.tensor.canvas"] == [[0, 2, column] for column in range(6)]
     window.click("views.shader")
     window.click("views.pin")
-    assert window.click("box last")["tensor"] == "last"
+    assert window.press("shift+Down")["tensor"] == "last"
     assert "elementwise.glsl" in window.said("views")  # the view shows twice
     assert "Shader: product" in window.said("pinned1")
     assert "matmul.glsl" in window.said("pinned1")

@@ -29,7 +29,7 @@ def test_first_fault_breakpoint_and_edit(open_app):
     assert "overflow at exp_0" in window.said()
     assert "10 saturated" in window.said("views")
     window.press("ctrl+6")
-    assert "These must stay float32: exp_0, sum_0" in window.said("views")
+    assert "These must stay float32: exp_0 and sum_0" in window.said("views")
     window.point("errors.canvas", 0.75)
     assert window.send("click", 1)["node"] == "div_0"
 

@@ -218,7 +218,7 @@ class SheetCanvas:
         canvas.box((0, 0), (left - 2, top + self._extent[1]), palette.PANEL)
         if sheet.key:
             canvas.text((0, _KEY_HEIGHT / 2), sheet.key, palette.DIM, 12, room=canvas.size[0])
-        y = _RULERS[1] / 2 + (_KEY_HEIGHT if sheet.key else 0)
+        y: float = _RULERS[1] / 2 + (_KEY_HEIGHT if sheet.key else 0)
         widest = palette.text_width(str(sheet.tile_size[1] // together), 12)
         for number, x in self._marks(sheet, 0, columns, together, widest + 14):
             if x + palette.text_width(str(number), 12) / 2 <= canvas.size[0]:

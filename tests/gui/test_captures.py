@@ -119,11 +119,13 @@ def test_text_that_is_not_saved_is_not_passed_over(bench, tmp_path):
 def test_it_is_judged_against_a_second_device_or_a_dump(bench, tmp_path):
     controller, state = bench.controller, bench.state
     bench.open(doubling())
+    opening.choose_device(controller, "interpreter")
     controller.export(tmp_path / "dump.npz")
+    opening.choose_device(controller, state.devices[0])
     for against in (on_device("interpreter"), tmp_path / "dump.npz"):
         controller.compare_with(against)
         bench.settle()
-        assert bench.judge().verdict is Verdict.CLEAN
+        assert (report := bench.judge()).verdict is Verdict.CLEAN, report.unjudged
         assert state.judgement.title == f"Judged {bench.overrides.pop()}"
         assert np.array_equal(bench.ask(lambda session: state.other_run.tensor(session, "y.1")), 2 * X)
 

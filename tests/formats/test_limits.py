@@ -218,7 +218,8 @@ def test_a_text_past_its_limit_is_refused(tmp_path):
 
 
 def test_the_manual_states_each_limit():
-    table = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8").partition("## Limits")[2]
+    pages = (Path(__file__).parents[2] / "docs" / name for name in ("formats.md", "capture_files.md"))
+    table = "".join(page.read_text(encoding="utf-8").partition("## Limits")[2] for page in pages)
     for name, limit in vars(limits).items():
         if name.startswith("MAX_"):
             spellings = f"{limit:,}", f"{limit / 2**20:g} MiB", f"{limit / 2**30:g} GiB"

@@ -181,6 +181,9 @@ def test_a_range_of_submits_from_the_current_layer_starts_from_its_snapshot():
 
 
 def test_a_capture_by_the_current_layer_replays():
+    with vkviz.Session(vkviz.load("attention")) as session:
+        if session.device.subgroup_size != 8:
+            pytest.skip("one of its pipelines requires subgroups of 8")
     got = np.concatenate(list(arrays(DATA / "captures" / "features.npz").values()))
     replayed = final_words(DATA / "captures" / "features.gfxr", "results")
     np.testing.assert_allclose(replayed.view(np.float32), got.view(np.float32), rtol=1e-5)  # it is another processor's

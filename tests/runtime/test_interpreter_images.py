@@ -92,7 +92,8 @@ def test_views_texel_buffers_and_atomics_on_images():
     job.add("texels", Resource.of_bytes(512), np.arange(512).astype(np.uint8) * 7, 2, type=kind, view=view, offset=256)
     job.add("counts", *image("R32_UINT", (2, 3, 4), dims=3), 3)
     got, expected = job.interpreted(), job.on_vulkan()
-    np.testing.assert_allclose(got["y"], expected["y"], atol=0.002)  # lavapipe's sRGB is a polynomial
+    # lavapipe's sRGB is a polynomial, and NVIDIA's a table with 8 significant bits.
+    np.testing.assert_allclose(got["y"], expected["y"], rtol=2**-8, atol=0.002)
     np.testing.assert_array_equal(got["counts"], expected["counts"])
 
 

@@ -141,4 +141,5 @@ def test_the_source_names_only_instructions_that_exist():
     """They are strings, which no type checker sees."""
     source = "".join(path.read_text() for path in Path(vkviz_runtime.spirv.__file__).parent.glob("*.py"))
     known = {line.split()[0] for line in grammar().instructions.values()}
-    assert set(re.findall(r'"(Op[A-Z]\w*)"', source)) - known == {"OpType", "OpImageQuery"}  # these are prefixes
+    prefixes = {"OpType", "OpImageQuery", "OpAtomic", "OpCooperative"}
+    assert set(re.findall(r'"(Op[A-Z]\w*)"', source)) - known == prefixes

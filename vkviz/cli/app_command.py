@@ -22,7 +22,7 @@ def open_app(
     \b
       vkviz first_block
       vkviz model.pte --inputs inputs.npz --precision fp16
-      vkviz run.gfxr
+      vkviz attention
       vkviz resnet --screenshot window.png
     """
     from vkviz.formats.saving import check_place

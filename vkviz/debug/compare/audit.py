@@ -27,6 +27,7 @@ from vkviz_runtime.tensor import Array
 
 _LARGEST_INTEGER = np.float64(2**31)
 _MOST_NOISE, _MOST_BIAS = 0.02, 0.0025  # that one node's own long sum is believed to add, as shares of its result
+_PEAK_OF_NOISE = 3  # times its root mean square
 _OF_TIES = 0.01  # one step of int8 is a little less
 _NEAR = 0.05
 _HIDES_ANYTHING = 0.5  # of a typical element
@@ -279,7 +280,8 @@ class Audit:
         else:
             is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
             noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)
-            is_doubtful = is_biased or off.worst > noise + least
+            peak = np.clip(_PEAK_OF_NOISE * (envelope.honest_noise - least), _MOST_BIAS, _MOST_NOISE)
+            is_doubtful = is_biased or off.rms > noise + least or off.peak > peak + least
         if is_doubtful:
             self.doubts.append(Doubt(gap.name, off.worst, count, least if expected.dtype.kind == "f" else 0))
 

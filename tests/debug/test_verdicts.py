@@ -14,6 +14,7 @@ from vkviz.debug.compare.comparing import compare
 from vkviz.debug.compare.judging import judge
 from vkviz.debug.compare.rounding import Slack
 from vkviz.debug.magnitudes import deviation
+from vkviz_runtime.ops import REGISTRY
 
 
 def judged(graph, change, **options):
@@ -122,9 +123,10 @@ def test_a_few_elements_that_one_node_may_have_rounded_far_are_not_clean():
 
 
 def test_the_choice_of_a_pivot_excuses_no_wrong_determinant():
-    outcomes = verdicts.outcomes_of("determinant", faults_per_kind=1, seed=3)
-    assert [each.fault for each in outcomes if each.precision == "fp16" and each.counts] == ["offset", "offset"]
-    assert [each for each in outcomes if each.is_false_clean or each.is_false_alarm] == []
+    graph = vkviz.Graph()
+    graph.output(graph.input("x", example=np.float16(normal(2, 3, 3))).determinant(name="y"))
+    for factor in 0.988, 1.012:
+        assert judged(graph, lambda right, by=factor: {"y": np.float16(right["y"] * by)}).verdict != "clean"
 
 
 def test_a_tolerance_that_allows_anything_is_not_clean():
@@ -189,7 +191,9 @@ def test_a_bfloat16_run_is_clean_and_shows_a_fault(tmp_path):
     [CORPUS / "llama/model.pte", CORPUS / "resnet/model.onnx", "layer_norm", "top_k", "attention", "scan"],
     ids=str,
 )
-def test_a_sample_of_the_planted_faults(model):
+def test_a_sample_of_the_planted_faults(model, request):
+    if model not in REGISTRY:
+        request.getfixturevalue("long_trial")
     outcomes = verdicts.outcomes_of(str(model), faults_per_kind=2, kinds=3)
     counted = [each for each in outcomes if each.counts and (each.given, each.precision) != (verdicts.OUTPUTS, "fp16")]
     assert counted

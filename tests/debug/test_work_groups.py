@@ -77,7 +77,9 @@ def test_a_trace_finds_each_texel_with_the_invocation_at_its_position():
 
 
 @pytest.mark.parametrize("sample", ["first_block", "resnet", "llama", "llama_kv_cache", "linear_int4"])
-def test_every_shader_can_be_traced_and_leaves_the_results_alone(sample):
+def test_every_shader_can_be_traced_and_leaves_the_results_alone(sample, request):
+    if sample.startswith("llama"):
+        request.getfixturevalue("long_trial")
     with vkviz.Session(vkviz.load(sample)) as session:
         before = session.outputs()
         for index in {each.shader.name: at for at, each in enumerate(session.plan.dispatches)}.values():

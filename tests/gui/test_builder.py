@@ -107,6 +107,7 @@ def test_select_move_paste_delete_and_ask_before_losing_it(open_app, click_close
     assert [each["op"] for each in json.loads(small.read_text())["nodes"]] == ["relu", "neg"] * 2
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_work_is_recovered_after_a_kill(open_app, tmp_path):
     window = open_app("shader_bugs")
     node = next(each.name for each in vkviz.load("shader_bugs").nodes if each.shader)

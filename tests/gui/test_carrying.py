@@ -96,6 +96,7 @@ def test_a_reload_and_another_device_keep_all_and_name_what_they_cannot(bench, c
     assert "Could not keep the local size of a" in bench.state.message.text
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_reload_keeps_sizes_and_awaits_a_shader_that_no_longer_compiles(bench, tmp_path):
     bench.open(vkviz.load(shutil.copy(CORPUS / "first_block" / "model.pte", tmp_path)))
     bench.ask(lambda session: session.resize({"input_0.2": 7}))

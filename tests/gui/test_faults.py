@@ -91,6 +91,7 @@ def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     assert "at image" not in window.said()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_an_override_is_on_view_and_ends_with_its_file(open_app):
     window = open_app("fp16_overflow")
     window.choose("toolbar.precision", 1)

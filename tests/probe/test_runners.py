@@ -230,6 +230,7 @@ def test_emitted_files_come_back_and_are_judged(stand_in, tmp_path):
         collect(CORPUS / "resnet" / "model.pte", folder)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_the_script_searches_by_itself_and_a_further_round_narrows_it(stand_in, session, tmp_path, monkeypatch):
     monkeypatch.setattr(offline, "_MOST_PREFIXES", 1)
     emit(session, stand_in("abort:linear_1"), tmp_path / "out")
@@ -238,6 +239,7 @@ def test_the_script_searches_by_itself_and_a_further_round_narrows_it(stand_in, 
     assert blamed(collect(MODEL, run_elsewhere(folder, "second"))) == [("crash", "linear_1")]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_expected_outputs_travel_with_the_folder_and_a_round_that_is_owed_is_incomplete(stand_in, tmp_path):
     inputs, expected = MODEL.with_name("inputs.npz"), MODEL.with_name("expected.npz")
     np.savez(tmp_path / "other.npz", **{name: array + 1 for name, array in arrays(expected).items()})

@@ -51,6 +51,7 @@ def test_a_cache_that_cannot_be_written(cache):
     assert len(compiler.compile_shaders(small_shaders())) == 2
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_two_instances_fill_one_cache(cache):
     with ThreadPoolExecutor() as pool:
         for each in [pool.submit(checked_run) for _ in range(2)]:
@@ -70,6 +71,7 @@ def on_small_disks(disks, *arguments):
     return subprocess.run([*wrapper, sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_full_disk_under_the_cache_and_shared_memory(cache):
     cache.parent.mkdir()  # the driver's own cache is there too
     code = "import sys, vkviz; assert vkviz.Session(vkviz.load(sys.argv[1]), isolated=True).compare() == []"

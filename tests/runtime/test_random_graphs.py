@@ -13,7 +13,7 @@ ALL_SEEDS = range(2 * len(KINDS))
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", ALL_SEEDS if metafunc.config.getoption("everything") else ALL_SEEDS[::250])
+    metafunc.parametrize("seed", ALL_SEEDS if metafunc.config.getoption("everything") else ALL_SEEDS[::500])
 
 
 def described(session, finding):

@@ -38,7 +38,7 @@ class CosineWindow(Composite):
         angles = np.linspace(-np.pi, np.pi, self.length, endpoint=not self.periodic)
         multiples: Array = np.outer(angles, range(len(self.terms)))
         cosines: Array = np.cos(multiples)
-        return cosines @ np.array(self.terms, float)
+        return np.asarray(cosines @ np.array(self.terms, float))
 
     def round_off(self, *_: TensorSpec | None) -> Rounding:
         """The terms cancel at both ends."""

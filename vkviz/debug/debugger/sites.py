@@ -59,7 +59,7 @@ def _meeting(first: Witnessed, second: Witnessed) -> tuple[int, int] | None:
     if not len(own):
         return None
     best = np.abs(barriers[own] - other_barriers[other]).argmin() if first.recording is second.recording else 0
-    return int(times[own[best]]), int(other_times[other[best]])
+    return times.item(own.item(best)), other_times.item(other.item(best))
 
 
 def _accesses(site: Witnessed) -> tuple[Array, Array, Array, Array]:

@@ -23,7 +23,7 @@ class Stops:
         self._numbers = {line: number for number, line in enumerate(lines)}
         line_of = np.array([self._numbers[each.line] for each in timeline.stretches])
         position_of = np.array([each.positions[0] for each in timeline.stretches])
-        is_own = timeline.weights(1 << lane)[passes["mask"]] > 0
+        is_own = timeline.weights(1 << lane).take(passes["mask"]) > 0
         self.times = np.flatnonzero(is_own & (line_of[passes["stretch"]] > 0))  # all at which it is on a line
         stretches, calls = passes["stretch"][self.times], passes["calls"][self.times]
         is_new = (np.diff(line_of[stretches], prepend=-1) != 0) | (np.diff(calls, prepend=-1) != 0)

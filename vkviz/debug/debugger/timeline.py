@@ -87,7 +87,9 @@ class Timeline:
         return np.flatnonzero(has_it[self.passes["stretch"]] & (self.weights(who)[self.passes["mask"]] > 0))
 
     def touches(self, lane: int) -> Touches:
-        own = self.accesses[self.weights(1 << lane)[self.accesses["mask"]] > 0]
+        masks: Array = self.accesses["mask"]
+        is_own: Array = self.weights(1 << lane)[masks] > 0
+        own: Array = self.accesses[is_own]
         distances = np.array([each[lane % len(each)] for each in self.patterns], np.int64)
         origins = np.array([each.memory.start for each in self.ports], np.int64)
         return Touches(own["time"], own["port"], origins[own["port"]] + own["first"] + distances[own["pattern"]])
@@ -95,7 +97,9 @@ class Timeline:
     def last_store(self, resource: str, byte: int, invocations: int) -> tuple[int, int] | None:
         """The time and the invocation. Of several that store at once, the interpreter lets the last win."""
         ports = [each.memory.resource == resource and each.kind is not AccessKind.READ for each in self.ports]
-        stores = self.accesses[np.array(ports, bool)[self.accesses["port"]]]
+        used: Array = self.accesses["port"]
+        is_store: Array = np.array(ports, bool)[used]
+        stores: Array = self.accesses[is_store]
         for time, number, mask, first, pattern in reversed(stores.tolist()):
             port = self.ports[number]
             distances = np.broadcast_to(byte - port.memory.start - first - self.patterns[pattern], invocations)
@@ -107,8 +111,9 @@ class Timeline:
     def counts(self, who: Bits) -> dict[SourceLine, LineCounts]:
         """Summed over these invocations, for the lines that they run."""
         weights, count = self.weights(who), len(self.stretches)
-        runs = np.bincount(self.passes["stretch"], weights[self.passes["mask"]], count)
-        stretches, lanes = self.passes["stretch"][self.accesses["time"]], weights[self.accesses["mask"]]
+        passed, masks, times = self.passes["stretch"], self.passes["mask"], self.accesses["time"]
+        runs = np.bincount(passed, weights.take(masks), count)
+        stretches, lanes = passed.take(times), weights.take(self.accesses["mask"])
         is_load = np.array([each.kind is AccessKind.READ for each in self.ports], bool)[self.accesses["port"]]
         loads, stores = (np.bincount(stretches, lanes * side, count) for side in (is_load, ~is_load))
         totals: dict[SourceLine, LineCounts] = {}

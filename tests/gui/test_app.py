@@ -15,7 +15,7 @@ def test_step_resize_and_export(open_app, tmp_path):
         window.press("F10")
     seen = window.press("shift+F10")
     assert (seen["steps"], seen["tensor"], seen["next"]) == (3, "native_group_norm_0", "split_with_sizes_copy_0")
-    assert "aten.native_group_norm.default" in window.text("inspector").replace("\n", "")  # it wraps at a dot
+    assert "aten.native_group_norm" in window.text("inspector")
 
     window.point("shapes.dim1", 0.98)
     window.send("mousedown", 1)

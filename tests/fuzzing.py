@@ -144,7 +144,7 @@ def _in(folder, name, models):
 
 
 def _shaders(folder):
-    for source in sorted((SAMPLES / "shaders").iterdir()):
+    for source in sorted((SAMPLES / "shaders").glob("*.comp")):
         subprocess.run(["glslc", "-DWATCH(x)=x", source, "-o", folder / f"{source.stem}.spv"], check=True)
     return sorted(folder.glob("*.spv"))
 

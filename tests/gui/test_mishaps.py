@@ -68,6 +68,7 @@ def chain(tmp_path):
     return graph.save(tmp_path / "chain.json")[0]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_disk_with_no_room_costs_no_work_and_no_file(open_app, chain, tmp_path):
     def allow_files_of(size):
         resource.prlimit(window.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

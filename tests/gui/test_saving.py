@@ -78,6 +78,7 @@ def experiment(bench, folder):
     bench.ask(change)
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_overrides_become_the_graphs_own(bench, user, tmp_path):
     experiment(bench, tmp_path)
     expected = bench.ask(how_it_runs)

@@ -27,6 +27,7 @@ def assert_shows(seen, node):
     assert (seen["node"], seen["tensor"], seen["values"]) == (node, value, array.tolist())
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_it_steps_both_ways_and_shows_in_every_view(open_app):
     window = open_app("--trace")
     assert (window.seen["boxes"], window.seen["tensor"]) == (["x", *WRITTEN], "x")

@@ -15,6 +15,7 @@ from vkviz.gui.views import memory
 BLOCK = CORPUS / "first_block" / "model.pte"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_graph_folds_searches_colours_and_exports(open_app, tmp_path):
     window = open_app("llama")
     folded = window.press("ctrl+k")["boxes"]

@@ -129,6 +129,15 @@ def test_the_choice_of_a_pivot_excuses_no_wrong_determinant():
         assert judged(graph, lambda right, by=factor: {"y": np.float16(right["y"] * by)}).verdict != "clean"
 
 
+def test_a_near_tie_within_a_node_does_not_make_any_count_clean():
+    boxes = np.float16([[[0, 0, 1, 1], [0, 0.5, 1, 1.5], [0, 1, 1, 2]]])  # the middle one overlaps both others
+    graph = vkviz.Graph()
+    scores = graph.input("scores", example=np.float16([[[0.9, 0.9, 0.1]]]))
+    graph.output(graph.input("boxes", example=boxes).non_max_suppression(scores, most=3, overlap=0.1, name="count"))
+    assert judged(graph, lambda right: {"count": right["count"]}).verdict == "clean"
+    assert judged(graph, lambda right: {"count": right["count"] * 0}).verdict != "clean"
+
+
 def test_a_tolerance_that_allows_anything_is_not_clean():
     with vkviz.Session(small_classifier()) as session:
         assert compare(session, slack=Slack(atol=10)).findings.verdict == "incomplete"

@@ -276,7 +276,9 @@ class Audit:
         elif has_steps or expected.dtype.kind != "f":
             # Only the elements on a step were let off, and that is fair while they are few.
             is_let_off = ~np.isclose(got, expected, least, least * typical, equal_nan=True)
-            is_doubtful = not rounding.has_ties and is_let_off.sum() > max(4, got.size / 2)
+            is_doubtful = is_let_off.sum() > max(4, got.size / 2)
+            if rounding.has_ties:  # any of the tied may win, but a calculation that goes on from there is not bounded
+                is_doubtful = not rounding.is_exact
         else:
             is_biased = off.rms > least and envelope.largest_bias > _MOST_BIAS + least
             noise = np.clip(envelope.honest_noise - least, _MOST_BIAS, _MOST_NOISE)

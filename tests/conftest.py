@@ -39,8 +39,8 @@ def real_layer():
 
 @pytest.fixture
 def devices(request):
-    """The reference, and for a seeded third of a test's cases Vulkan too: its compiling is most of their time."""
-    is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 3 == 0
+    """The reference, and for a seeded sixth of a test's cases Vulkan too: its compiling is most of their time."""
+    is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 6 == 0
     return ["reference", None] if is_chosen or request.config.getoption("exports") else ["reference"]
 
 

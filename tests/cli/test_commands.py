@@ -66,6 +66,7 @@ def test_no_output_replaces_a_graph_or_its_weights(words, tmp_path):
         assert_fails(command(words[0], tmp_path / "graph.json", words[1], file), 2, "would be lost")
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_probe_allows_the_error_that_it_is_told_to():
     stand_in = shlex.join([sys.executable, str(DATA.parent / "probe" / "stand_in.py"), "--fault=wrong:tanh_0"])
     runner = stand_in + " --model_path {model} --inputs {inputs} --output_file {outputs}"

@@ -32,6 +32,7 @@ def check_range(session, first, last, folder):
 
 
 @pytest.mark.parametrize(("model", "inputs", "options"), CASES, ids=[each[0] for each in CASES])
+@pytest.mark.usefixtures("long_trial")
 def test_random_ranges_reproduce(tmp_path, request, model, inputs, options):
     path, random = CORPUS / model, np.random.default_rng(0)
     with vkviz.Session(vkviz.load(path), inputs=arrays(path.with_name(inputs)), **options) as session:

@@ -230,6 +230,7 @@ def test_starters_work_in_every_layout(tmp_path, request):
         assert min(times) > 0
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_the_options_and_a_script_with_no_main_guard(graph, tmp_path):
     vkviz.save_graph(graph, tmp_path / "graph.json")
     head = "layout(push_constant) uniform P { int n; };"

@@ -93,6 +93,7 @@ def test_every_shader_can_be_traced_and_leaves_the_results_alone(sample, request
 @pytest.mark.parametrize(
     ("sample", "shader"), [("softmax", "softmax"), ("first_block", "elementwise"), ("llama", "matmul")]
 )
+@pytest.mark.usefixtures("long_trial")
 def test_no_local_size_changes_the_result(sample, shader):
     with vkviz.Session(vkviz.load(sample)) as session:
         before = session.run()

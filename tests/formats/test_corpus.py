@@ -19,6 +19,7 @@ MODELS = [
 
 
 @pytest.mark.parametrize("case", FAMILIES)
+@pytest.mark.usefixtures("long_trial")
 def test_family_in_every_storage_and_packing(case, request):
     layouts = list(itertools.product(Storage, Packing))
     if not request.config.getoption("everything"):  # the families share them out
@@ -56,6 +57,7 @@ def test_made_up_inputs_are_valid_at_every_dims_limits(path):
         ("bert", "onnx", "texture2d", "width"),
     ],
 )
+@pytest.mark.usefixtures("long_trial")
 def test_whole_model_in_another_layout_and_little_memory(case, suffix, storage, packing):
     graph = vkviz.load(CORPUS / case / f"model.{suffix}")
     with vkviz.Session(graph, storage=storage, packing=packing, memory_budget=0) as session:

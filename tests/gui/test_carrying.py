@@ -76,6 +76,7 @@ def test_a_chosen_device_does_not_run_the_next_dump_again(bench, chain, tmp_path
     assert bench.state.snapshot.is_recorded
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_reload_and_another_device_keep_all_and_name_what_they_cannot(bench, chain, tmp_path):
     bench.open(vkviz.load(chain))
     kept = change_everything(bench, tmp_path)

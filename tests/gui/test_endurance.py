@@ -31,6 +31,7 @@ def test_opening_and_closing_models_leaves_nothing_behind(request):
     assert last == first
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_random_clicks_drags_and_keys_break_nothing(open_app, request, tmp_path, monkeypatch):
     for name in ("HOME", "TMPDIR"):
         monkeypatch.setenv(name, str(tmp_path))

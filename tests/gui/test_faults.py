@@ -52,6 +52,7 @@ def test_first_fault_breakpoint_and_edit(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_shader_is_stepped_broken_and_mended(open_app, tmp_path):
     samples = assets.folder("sample_graphs")
     shutil.copytree(samples / "shaders", tmp_path / "shaders")

@@ -54,6 +54,7 @@ def test_the_tree_and_the_boxes_by_keys_alone(open_app):
     assert "graph.list" not in window.press("ctrl+t")["visible"]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_source_names_only_its_own_export(bench):
     bench.open(vkviz.load(BERT / "model.pte"))
     opening.attach_source(bench.controller, CORPUS / "llama" / "model.pt2")

@@ -97,6 +97,7 @@ def test_overrides_become_the_graphs_own(bench, user, tmp_path):
     assert reopened(user.path) == bench.ask(how_it_runs) != expected
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_recovered_work_has_its_overrides(bench, user, tmp_path):
     experiment(bench, tmp_path)
     bench.ask(lambda session: session.edit("c", 0.5))

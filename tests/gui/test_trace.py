@@ -95,6 +95,7 @@ def test_it_takes_the_place_of_a_model_and_takes_no_edit(bench):
     assert not bench.state.has_unsaved_work
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_show_opens_it_from_python(click_close_button):
     script = "import vkviz, hand_written; vkviz.show(hand_written.in_place_trace())"
     with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent, stderr=subprocess.PIPE) as process:

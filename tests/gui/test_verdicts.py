@@ -104,6 +104,7 @@ def test_the_reference_does_not_pass_itself(bench):
     assert bench.judge().verdict != "clean"
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_runner_is_held_to_the_comparison_file_and_its_dump_steps_by_node(bench, tmp_path):
     stand_in = shlex.join([sys.executable, str(Path(__file__).parents[1] / "probe" / "stand_in.py")])
     bench.open(vkviz.load(CORPUS / "fp16_overflow" / "model.pte"))

@@ -52,6 +52,7 @@ def test_graph_folds_searches_colours_and_exports(open_app, tmp_path):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_tensor_fill_grid_difference_and_export(open_app, tmp_path):
     window = open_app(BLOCK)
     window.click("shapes.fill0")
@@ -126,6 +127,7 @@ def test_packing_work_groups_links_and_memory(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_guided_tour(open_app):
     window = open_app()
     assert window.click("start.softmax.guide")["tensor"] == "softmax_4"

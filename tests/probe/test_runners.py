@@ -195,6 +195,7 @@ def test_ctrl_c_ends_the_runner_whichever_thread_the_system_gives_it_to(session,
     assert not (tmp_path / "ran_on").exists()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_phone_is_probed_and_left_clean(stand_in, phone):
     runner = f"{stand_in('wrong:gelu_0')} --data_path {{data}}"
     result = command("probe", CORPUS / "small_external" / "model.pte", "--adb", "serial7", "--runner", runner)

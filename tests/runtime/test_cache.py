@@ -79,6 +79,7 @@ def test_a_full_disk_under_the_cache_and_shared_memory(cache):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_a_full_disk_under_the_compiler_does_not_spoil_the_cache(cache, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()

@@ -92,6 +92,7 @@ def test_closing_does_not_wait_for_another_threads_run(tmp_path):
 
 
 @pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.usefixtures("long_trial")
 def test_closing_at_any_moment_ends_another_threads_runs(isolated):
     def run_for_ever(session):
         while True:

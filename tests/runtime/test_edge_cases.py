@@ -102,6 +102,7 @@ def test_norms_when_the_mean_dwarfs_the_deviation(layout):
 @pytest.mark.parametrize(
     ("shape", "layout"), [((1, 1, 5_000_003), BUFFER), ((1, 1, 1501, 2003), WIDTH)], ids=["buffer", "texture"]
 )
+@pytest.mark.usefixtures("long_trial")
 def test_rows_of_millions(shape, layout):
     x = 3 * normal(*shape) + 1
     calls = Calls()
@@ -145,6 +146,7 @@ def add_every_family(calls, x, random, layout):
 
 
 @pytest.mark.parametrize("rank", range(9))
+@pytest.mark.usefixtures("long_trial")
 def test_every_rank_with_mixed_packings(rank, request):
     random = np.random.default_rng(rank)
     calls = Calls()

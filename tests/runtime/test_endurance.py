@@ -82,6 +82,7 @@ def sessions(isolated, is_long):
 
 @pytest.mark.parametrize("isolated", [False, True])
 @pytest.mark.parametrize("trial", ["resizes", "sessions"])
+@pytest.mark.usefixtures("long_trial")
 def test_nothing_is_left_behind(trial, isolated, request, monkeypatch):
     """In a fresh process, and without the validation layer, which itself keeps some 20 KiB for each resize."""
     code = f"{trial}({isolated}, {request.config.getoption('everything')})"

@@ -269,6 +269,7 @@ CPU_TILES = [
 
 
 @pytest.mark.parametrize(("tile", "splits", "sizes"), GPU_TILES + CPU_TILES)
+@pytest.mark.usefixtures("long_trial")
 def test_every_tile_size(limited, monkeypatch, tile, splits, sizes):
     """A product that gets one of the larger tiles takes lavapipe too long, so a small, ragged one is given the tile."""
     (batch, rows, depth, columns), is_cpu = sizes, (tile, splits, sizes) in CPU_TILES

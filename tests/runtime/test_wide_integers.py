@@ -59,6 +59,7 @@ EDGES = [
 
 
 @pytest.mark.parametrize(("kind", "fitting", "outgrowing", "attributes"), EDGES, ids=[each[0] for each in EDGES])
+@pytest.mark.usefixtures("long_trial")
 def test_an_int64_is_right_to_the_end_of_the_range_and_refused_beyond(kind, fitting, outgrowing, attributes):
     fitting, outgrowing = ([np.int64(each) for each in operands] for operands in (fitting, outgrowing))
     layout = CHANNELS if len(kind) % 2 else BUFFER

@@ -38,6 +38,13 @@ def real_layer():
 
 
 @pytest.fixture
+def one_in_three(request):
+    """A seeded sample of a test's cases."""
+    if zlib.crc32(request.node.name.encode()) % 3 and not request.config.getoption("exports"):
+        request.getfixturevalue("long_trial")
+
+
+@pytest.fixture
 def devices(request):
     """The reference, and for a seeded sixth of a test's cases Vulkan too: its compiling is most of their time."""
     is_chosen = request.config.getoption("everything") or zlib.crc32(request.node.name.encode()) % 6 == 0

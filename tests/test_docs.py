@@ -72,6 +72,7 @@ def test_the_examples_of_a_page_run_in_order(page):
 
 @pytest.mark.usefixtures("_readers_folder")
 @pytest.mark.parametrize("name", ["", *COMMANDS])
+@pytest.mark.usefixtures("one_in_three")
 def test_the_help_has_examples_that_run(name):
     examples = re.findall(r"^    (vkviz\b.*)", execute([*name.split(), "--help"]).stdout, re.MULTILINE)
     assert len(examples) >= 2

@@ -77,6 +77,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(start, tmp_path):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda sent: sent.name)
+@pytest.mark.usefixtures("one_in_three")
 def test_a_signal_during_a_save_is_silent_and_keeps_the_old_file(sent, start, tmp_path):
     graph = vkviz.Graph()
     graph.output(x := -graph.input("x", (1000, 1000)))
@@ -123,6 +124,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     assert r"\xe9.json" in result.stdout
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_without_a_driver_only_a_device_is_missing(tmp_path, monkeypatch):
     for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(variable, os.devnull)

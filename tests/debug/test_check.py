@@ -186,6 +186,7 @@ def test_the_command_folds_equal_findings_and_fails_on_warnings_if_asked():
     assert command("check", model, "--fail-on", "warning").returncode == 1
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_the_command_takes_shapes_and_layouts(tmp_path):
     graph = vkviz.Graph()
     graph.output(graph.input("x", (graph.dim("rows", 4), 8)).exp())

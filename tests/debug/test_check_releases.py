@@ -91,6 +91,7 @@ def test_releases_are_named_in_runs():
 
 
 @pytest.mark.parametrize(("version", "status", "verdict"), [("v1.4.1", 1, "faulty"), ("1.7.0+cpu", 0, "clean")])
+@pytest.mark.usefixtures("long_trial")
 def test_the_command_takes_a_version(version, status, verdict):
     result = command("check", CORPUS / "vit" / "model.pte", "--executorch-version", version, "--json")
     assert (result.returncode, json.loads(result.stdout)["verdict"]) == (status, verdict)

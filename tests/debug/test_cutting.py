@@ -88,6 +88,7 @@ def test_a_node_that_fails_is_cut_with_the_inputs_that_make_it_fail():
         session.run()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_the_command_saves_a_part_or_the_whole(tmp_path):
     part, whole = tmp_path / "part.json", tmp_path / "whole.json"
     report = json.loads(

@@ -170,6 +170,7 @@ def test_a_dump_without_a_graph_says_what_it_is_good_for():
         vkviz.load(DATA / "dumps" / "v1.npz")
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_commands_take_a_dump_and_only_a_run_needs_a_driver(ran, tmp_path, monkeypatch):
     dump = tmp_path / "dump.npz"
     ran.dump(dump)

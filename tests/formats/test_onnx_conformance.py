@@ -50,5 +50,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("case", "device"), runs)
 
 
+@pytest.mark.usefixtures("one_in_three")
 def test_node(case, device):
     check(case, device)

@@ -10,6 +10,7 @@ from vkviz_runtime import assets
 
 
 @pytest.mark.parametrize("name", samples())
+@pytest.mark.usefixtures("one_in_three")
 def test_sample_runs(name):
     with vkviz.Session(vkviz.load(name)) as session:
         assert all(np.isfinite(array).all() for array in session.run().values()) == (name != "attention")

@@ -83,6 +83,7 @@ def test_a_damaged_file_leaves_the_start_screen_usable(open_app, tmp_path):
 
 
 @pytest.mark.usefixtures("display")
+@pytest.mark.usefixtures("long_trial")
 def test_screenshot(tmp_path):
     result = command("first_block", "--screenshot", tmp_path / "window.png")
     assert (result.returncode, result.stderr) == (0, "")

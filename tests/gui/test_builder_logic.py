@@ -54,6 +54,7 @@ def edit_at_random(bench, choose, kinds):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.usefixtures("long_trial")
 def test_random_edits_run_as_a_fresh_session_would_and_undo_whole(bench, tmp_path, seed):
     choose, editor = random.Random(seed), bench.open(editing.EMPTY)
     for step in range(70):

@@ -23,6 +23,7 @@ def hanging(tmp_path):
     return graph.save(tmp_path / "mine.json")[0]
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_escape_stops_a_shader_that_hangs(open_app, hanging):
     window = open_app("--timeout=600", hanging)
     window.press("F10")

@@ -78,6 +78,7 @@ def test_it_steps_both_ways_and_shows_in_every_view(open_app):
     window.quit()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_it_takes_the_place_of_a_model_and_takes_no_edit(bench):
     bench.open(vkviz.load("softmax"))
     bench.controller.configure(precision="fp16")

@@ -85,6 +85,7 @@ def test_the_command_names_the_node_and_saves_a_dump(stand_in, tmp_path):
     assert model.read_bytes() == MODEL.read_bytes()
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_an_abort_comes_with_the_runners_own_message(stand_in, session):
     (finding,) = probe(session, make_runner(stand_in("abort:linear_0"))).findings
     assert (finding.kind.value, finding.node) == ("crash", "linear_0")
@@ -127,6 +128,7 @@ def test_a_bad_command_is_refused(session, template, message):
         ([MODEL, "--runner", "true", "--precision", "fp16"], "--precision"),
     ],
 )
+@pytest.mark.usefixtures("one_in_three")
 def test_bad_usage_gets_one_message(arguments, message):
     result = command("probe", *arguments)
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
@@ -220,6 +222,7 @@ def run_elsewhere(folder, name):
     return moved
 
 
+@pytest.mark.usefixtures("long_trial")
 def test_emitted_files_come_back_and_are_judged(stand_in, tmp_path):
     assert command("probe", MODEL, "--runner", stand_in("wrong:tanh_0"), "--emit", tmp_path / "out").returncode == 0
     with pytest.raises(vkviz.InputError, match="has not been run"):

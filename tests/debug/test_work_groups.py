@@ -14,6 +14,8 @@ from vkviz_runtime.tensor import Layout, Packing, Storage
 from vkviz_runtime.trace.commands import Access, Binding, Dispatch, Shader
 from vkviz_runtime.trace.dataflow import traced
 
+pytestmark = pytest.mark.usefixtures("one_in_three")
+
 RECORDED = json.loads((DATA / "work_groups.json").read_text())
 
 

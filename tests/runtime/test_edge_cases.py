@@ -11,6 +11,8 @@ from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.elementwise import Elementwise
 from vkviz_runtime.tensor import Layout, Packing, Storage
 
+pytestmark = pytest.mark.usefixtures("one_in_three")
+
 SPECIAL = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 10, -33, 1e-20, np.inf, -np.inf, np.nan], np.float32)
 
 

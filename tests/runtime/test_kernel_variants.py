@@ -11,6 +11,8 @@ from vkviz_runtime.plan.plan import Options
 from vkviz_runtime.plan.plans import Plans
 from vkviz_runtime.trace.limits import Limits
 
+pytestmark = pytest.mark.usefixtures("one_in_three")
+
 
 def assert_same_bits(calls):
     got, expected = calls.run(), calls.run(device="reference")

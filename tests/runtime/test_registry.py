@@ -54,7 +54,7 @@ def shuffled_rounds(items, random):
 def test_operator_agrees_with_its_reference(kind, request):
     declared = REGISTRY[kind]
     assert declared.cases
-    is_left_out = issubclass(declared, DERIVED) and kind not in ("add", "sum") and zlib.crc32(kind.encode()) % 2
+    is_left_out = issubclass(declared, DERIVED) and kind not in ("add", "sum") and zlib.crc32(kind.encode()) % 4
     if (is_left_out or kind in SLOW_TO_COMPILE.split()) and not request.config.getoption("everything"):
         pytest.skip("it runs with --everything")
     random = np.random.default_rng(zlib.crc32(kind.encode()))

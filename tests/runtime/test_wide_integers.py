@@ -12,6 +12,8 @@ from vkviz_runtime.ops import REGISTRY
 from vkviz_runtime.ops.operator import listed
 from vkviz_runtime.tensor import DType, TensorSpec
 
+pytestmark = pytest.mark.usefixtures("one_in_three")
+
 MOST, LEAST = 2**31 - 1, -(2**31)
 NO_LIMIT = np.iinfo(np.int64)
 BIG = 2_000_000_000
